@@ -1,0 +1,93 @@
+package route
+
+import (
+	"iter"
+	"strings"
+
+	"github.com/coney/coney/message"
+)
+
+// topic is a trie of patterns, walked like an automaton: each word of a key moves a set of nodes
+// forward, and a node enters the set once. So the cost follows the patterns that the key touches,
+// and a pattern full of # cannot make it explode.
+type topic[B comparable] struct {
+	root          node[B]
+	step          uint64
+	current, next []*node[B]
+}
+
+type node[B comparable] struct {
+	parent   *node[B]
+	word     string
+	children map[string]*node[B]
+	bindings []B
+	entered  uint64 // the last step that reached this node
+}
+
+// words splits a key or pattern. The empty key has no words.
+func words(key string) iter.Seq[string] {
+	if key == "" {
+		return func(func(string) bool) {}
+	}
+	return strings.SplitSeq(key, ".")
+}
+
+func (t *topic[B]) Add(b B, pattern string, _ message.Table) error {
+	n := &t.root
+	for word := range words(pattern) {
+		if n.children == nil {
+			n.children = map[string]*node[B]{}
+		}
+		if n.children[word] == nil {
+			n.children[word] = &node[B]{parent: n, word: word}
+		}
+		n = n.children[word]
+	}
+	n.bindings = append(n.bindings, b)
+	return nil
+}
+
+func (t *topic[B]) Remove(b B, pattern string) {
+	n := &t.root
+	for word := range words(pattern) {
+		if n = n.children[word]; n == nil {
+			return
+		}
+	}
+	n.bindings = without(n.bindings, b)
+	for ; n.parent != nil && len(n.bindings)+len(n.children) == 0; n = n.parent {
+		delete(n.parent.children, n.word)
+	}
+}
+
+func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
+	t.advance()
+	t.enter(&t.root)
+	for word := range words(key) {
+		t.advance()
+		for _, n := range t.current {
+			if n.word == "#" {
+				t.enter(n)
+			}
+			t.enter(n.children[word])
+			t.enter(n.children["*"])
+		}
+	}
+	for _, n := range t.next {
+		found = append(found, n.bindings...)
+	}
+	return found
+}
+
+func (t *topic[B]) advance() {
+	t.step++
+	t.current, t.next = t.next, t.current[:0]
+}
+
+// enter adds n to the next set, and every # below it, since # may stand for no word at all.
+func (t *topic[B]) enter(n *node[B]) {
+	for ; n != nil && n.entered != t.step; n = n.children["#"] {
+		n.entered = t.step
+		t.next = append(t.next, n)
+	}
+}

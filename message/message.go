@@ -1,0 +1,92 @@
+// Package message holds what every part of coney shares: the message, its typed headers, stream
+// ids, and the errors that callers can test for with [errors.Is].
+package message
+
+import (
+	"bytes"
+	"time"
+)
+
+// Message is what a publisher sends and a consumer receives. Only Body is needed; the rest comes
+// back as it was sent, over any protocol.
+type Message struct {
+	// Exchange is the exchange that the message is published to. Empty is the default exchange,
+	// which sends a message to the queue or stream that Key names.
+	Exchange string
+	// Key is the routing key.
+	Key     string
+	Body    []byte
+	Headers Table
+
+	// The broker stores these and does not act on them.
+	ContentType     string
+	ContentEncoding string
+	CorrelationID   string
+	ReplyTo         string
+	MessageID       string
+	Type            string
+	UserID          string
+	AppID           string
+	ClusterID       string
+	Timestamp       int64 // Unix seconds, by the publisher's clock
+
+	// TTL is how long the message may wait in a queue, in whole milliseconds.
+	TTL time.Duration
+	// Priority orders the message in a queue that has priorities; higher goes first.
+	Priority uint8
+	// Transient lets a classic queue drop the message when the broker restarts.
+	Transient bool
+	// Fields says that Body is a list of fields, as Redis's XADD sends, written as a JSON object.
+	Fields bool
+	// Explicit marks properties that are present although their value is zero, such as a TTL of 0.
+	Explicit Property
+
+	// DedupID makes a queue or stream drop later messages with the same id, for as long as the
+	// broker's deduplication window. It is not delivered.
+	DedupID string
+	// Delay holds the message back for this long before it joins a queue or stream.
+	Delay time.Duration
+}
+
+// Property is a set of a message's optional properties.
+type Property uint16
+
+// The properties that [Message.Explicit] can mark.
+const (
+	ContentType Property = 1 << iota
+	ContentEncoding
+	CorrelationID
+	ReplyTo
+	MessageID
+	Type
+	UserID
+	AppID
+	ClusterID
+	Timestamp
+	TTL
+	Priority
+	// Transient marks a message whose publisher said that it is transient, where others left it unsaid.
+	Transient
+)
+
+// Clone returns a copy of m whose body and list of headers can be changed without changing m.
+func (m Message) Clone() Message {
+	m.Body = bytes.Clone(m.Body)
+	m.Headers = m.Headers.clone()
+	return m
+}
+
+// Stored is a message as a queue or stream holds it.
+type Stored struct {
+	Message
+	// Time is when the message joined its queue or stream.
+	Time time.Time
+	// Offset and ID place an entry in its stream. They are zero in a queue.
+	Offset int64
+	ID     ID
+	// Deliveries counts the times that the message was, or may have been, delivered before.
+	Deliveries int64
+}
+
+// Redelivered reports whether a consumer may have seen the message before.
+func (s Stored) Redelivered() bool { return s.Deliveries > 0 }
