@@ -1,0 +1,93 @@
+package store
+
+const (
+	// cacheBytes bounds the records that all caches hold between batches.
+	cacheBytes = 6 << 20
+	// listedBytes is charged for each cache in the list, which may keep a deleted queue in memory.
+	listedBytes = 256
+)
+
+// Cache holds some consecutive records of one queue or stream, so that a consumer that keeps up
+// reads nothing from the file. All caches share one budget.
+type Cache struct {
+	records []Record
+	bytes   int
+	page    int
+	listed  bool
+}
+
+// caches is every Cache that has held something since they were last emptied.
+type caches struct {
+	all   []*Cache
+	bytes int
+}
+
+// trimCaches empties all caches when they exceed the budget. Those in use fill again, by small pages.
+func (tx *Tx) trimCaches() {
+	if tx.caches.bytes+len(tx.caches.all)*listedBytes <= cacheBytes {
+		return
+	}
+	for _, c := range tx.caches.all {
+		c.Clear(tx)
+		c.page, c.listed = c.page/16, false
+	}
+	tx.caches.all = nil
+}
+
+// NextPage returns how many records to read now that the cache is empty. It grows with use.
+func (c *Cache) NextPage() int {
+	c.page = min(max(c.page*4, 1), 256)
+	return c.page
+}
+
+func (r *Record) footprint() int {
+	const record, field = 400, 128
+	if r.Message == nil {
+		return record
+	}
+	size := record + r.Size
+	for _, f := range r.Headers {
+		text, isText := f.Value.Text()
+		if size += field + len(text); !isText {
+			size += 4 * field // a guess that covers small nested values
+		}
+	}
+	return size
+}
+
+// Records returns what the cache holds, oldest first. The slice is valid until the cache changes.
+func (c *Cache) Records() []Record { return c.records }
+
+// Bytes returns about how much memory the cache holds.
+func (c *Cache) Bytes() int { return c.bytes }
+
+// Push adds records at the end. They stay at least until the batch ends.
+func (c *Cache) Push(tx *Tx, records ...Record) {
+	for i := range records {
+		size := records[i].footprint()
+		c.bytes += size
+		tx.caches.bytes += size
+	}
+	c.records = append(c.records, records...)
+	if !c.listed {
+		c.listed = true
+		tx.caches.all = append(tx.caches.all, c)
+	}
+}
+
+// Pop removes the oldest record.
+func (c *Cache) Pop(tx *Tx) {
+	size := c.records[0].footprint()
+	c.bytes -= size
+	tx.caches.bytes -= size
+	c.records[0] = Record{}
+	if c.records = c.records[1:]; len(c.records) == 0 {
+		c.records = nil
+	}
+}
+
+// Clear empties the cache.
+func (c *Cache) Clear(tx *Tx) {
+	tx.caches.bytes -= c.bytes
+	c.records, c.bytes = nil, 0
+}

@@ -1,0 +1,166 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jmoiron/sqlx"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+)
+
+// file is the one connection that writes. It passes no context that can end: an interrupt would
+// roll back the transaction behind our back.
+type file struct {
+	db       *sqlx.DB
+	conn     *sqlx.Conn
+	prepared map[*Statement]*sqlx.Stmt
+	open     bool // a transaction is open
+	commits  int64
+}
+
+var (
+	beginStatement    = &Statement{name: "begin", sql: "BEGIN IMMEDIATE"}
+	commitStatement   = &Statement{name: "commit", sql: "COMMIT"}
+	rollbackStatement = &Statement{name: "rollback", sql: "ROLLBACK"}
+)
+
+func (f *file) prepare(statement *Statement) (*sqlx.Stmt, error) {
+	prepared := f.prepared[statement]
+	if prepared != nil {
+		return prepared, nil
+	}
+	prepared, err := f.conn.PreparexContext(context.Background(), statement.sql)
+	if err == nil {
+		f.prepared[statement] = prepared
+	}
+	return prepared, err
+}
+
+func (f *file) exec(statement *Statement, args ...any) error {
+	prepared, err := f.prepare(statement)
+	if err == nil {
+		_, err = prepared.ExecContext(context.Background(), args...)
+	}
+	return err
+}
+
+// write begins the transaction if need be, so that a batch which only reads costs no commit.
+func (f *file) write(statement *Statement, args []any) error {
+	if !f.open {
+		if err := f.exec(beginStatement); err != nil {
+			return err
+		}
+		f.open = true
+	}
+	return f.exec(statement, args...)
+}
+
+func (f *file) commit() error {
+	if !f.open {
+		return nil
+	}
+	if err := f.exec(commitStatement); err != nil {
+		return fmt.Errorf("commit: %w", err)
+	}
+	f.open = false
+	f.commits++
+	return nil
+}
+
+func (f *file) rollback() {
+	if f.open {
+		// It fails when SQLite has already rolled back; if for another reason, so will the next BEGIN.
+		_ = f.exec(rollbackStatement)
+		f.open = false
+	}
+}
+
+func (f *file) script(sql string) error {
+	_, err := f.conn.ExecContext(context.Background(), sql)
+	return err
+}
+
+func (f *file) pragma(name string) (value int64, err error) {
+	err = f.conn.GetContext(context.Background(), &value, "PRAGMA "+name)
+	return value, err
+}
+
+// checkpoint copies the WAL into the database without waiting for readers, and reports whether
+// one of them kept it from finishing.
+func (f *file) checkpoint(mode string) (blocked bool, err error) {
+	if err := f.script("PRAGMA busy_timeout = 0"); err != nil {
+		return false, err
+	}
+	var frames, copied int64
+	err = f.conn.QueryRowContext(context.Background(), "PRAGMA wal_checkpoint("+mode+")").Scan(&blocked, &frames, &copied)
+	return blocked || copied < frames, errors.Join(err, f.script(setBusyTimeout))
+}
+
+// vacuum cuts up to this many free pages off the file's end, for about as long as limit.
+func (f *file) vacuum(pages int64, limit time.Duration) error {
+	const step = 16
+	err := f.script("BEGIN IMMEDIATE")
+	for began := time.Now(); err == nil && pages > 0 && time.Since(began) < limit; pages -= step {
+		err = f.script(fmt.Sprintf("PRAGMA incremental_vacuum(%d)", step))
+	}
+	if err == nil {
+		err = f.script("COMMIT")
+	}
+	if err != nil {
+		_ = f.exec(rollbackStatement) // as in rollback
+	}
+	return err
+}
+
+// close folds the WAL into the database first, in case a reader keeps SQLite from doing so.
+func (f *file) close() error {
+	var errs []error
+	for _, prepared := range f.prepared {
+		errs = append(errs, prepared.Close())
+	}
+	if f.commits > 0 {
+		_, err := f.checkpoint("TRUNCATE")
+		errs = append(errs, err)
+	}
+	return errors.Join(append(errs, f.conn.Close(), f.db.Close())...)
+}
+
+func resultCode(err error) int {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		return e.Code() & 0xff
+	}
+	return sqlite3.SQLITE_OK
+}
+
+// harmless reports whether a failed batch is known to have left the file as it was.
+func harmless(err error) bool {
+	switch resultCode(err) {
+	case sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_TOOBIG:
+		return true
+	}
+	return errors.Is(err, errPanic) || errors.Is(err, ErrNoOwner)
+}
+
+// Damaged returns the error for rows that break the format's own rules.
+func Damaged(format string, args ...any) error {
+	return fault.New(message.ErrBadFile, "the file is damaged: "+format, args...)
+}
+
+// describe names the file in an error from SQLite, and gives it a kind.
+func describe(path string, err error) error {
+	switch resultCode(err) {
+	case sqlite3.SQLITE_NOTADB:
+		return fault.New(message.ErrBadFile, "%s is not a coney file: it is not a SQLite database", path)
+	case sqlite3.SQLITE_CORRUPT:
+		return fault.New(message.ErrBadFile, "%s is damaged: %v", path, err)
+	case sqlite3.SQLITE_FULL:
+		return fault.New(message.ErrNoSpace, "%s: the disk is full", path)
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}

@@ -1,0 +1,144 @@
+package store
+
+import (
+	"database/sql"
+	"fmt"
+)
+
+// One slice of deletion takes at most this much, unless a single row is larger.
+const (
+	sliceRows  = 2048
+	sliceBytes = 1 << 20
+)
+
+// Heap is a table whose rows can be discarded in any number at once: they stop counting at the
+// commit, and the loop deletes them a slice at a time, across restarts.
+type Heap struct {
+	name            string
+	keyed           bool
+	measure, delete *Statement
+}
+
+// heaps finds a Heap by the name in a garbage row. Only package initialisation writes it.
+var heaps = map[string]*Heap{}
+
+// KeyedHeap declares a table whose rowid is a [Key]. size is SQL for the bytes of a row.
+func KeyedHeap(table, size string) *Heap {
+	h := newHeap(table, "key", "key", size)
+	h.keyed = true
+	h.delete = SQL(table+".delete-range", `DELETE FROM `+table+` WHERE key BETWEEN ? AND ?`)
+	return h
+}
+
+// ChildHeap declares a table whose rows belong to the id in the column parent. order lists the
+// columns of an index that starts with parent and is unique, and row those of the primary key.
+func ChildHeap(table, parent, order, row, size string) *Heap {
+	h := newHeap(table, parent, order, size)
+	h.delete = SQL(table+".delete-some", fmt.Sprintf(
+		`DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s BETWEEN ? AND ? ORDER BY %[4]s LIMIT ?+0)`,
+		table, row, parent, order))
+	return h
+}
+
+func newHeap(table, column, order, size string) *Heap {
+	heaps[table] = &Heap{name: table, measure: SQL(table+".measure", fmt.Sprintf(
+		`SELECT count(*), max(k), total(size) FROM (SELECT %[2]s AS k, %[4]s AS size FROM %[1]s WHERE %[2]s BETWEEN ? AND ? ORDER BY %[3]s LIMIT ?+0)`,
+		table, column, order, size))}
+	return heaps[table]
+}
+
+// Delete removes a keyed heap's rows from first to last now. The caller knows that they are few.
+func (tx *Tx) Delete(h *Heap, first, last int64) { tx.Exec(h.delete, first, last) }
+
+type garbageRow struct {
+	ID, First, Last int64
+	Heap            string
+}
+
+type garbageList struct {
+	rows  []garbageRow
+	sweep Task
+}
+
+var (
+	selectGarbage = SQL("garbage.load", `SELECT id, heap, first, last FROM garbage ORDER BY id`)
+	insertGarbage = SQL("garbage.add", `INSERT INTO garbage (id, heap, first, last) VALUES (?, ?, ?, ?)`)
+	deleteGarbage = SQL("garbage.remove", `DELETE FROM garbage WHERE id = ?`)
+)
+
+func (tx *Tx) loadGarbage() {
+	tx.garbage.sweep.Do = (*Tx).sweep
+	for _, g := range Select[garbageRow](tx, selectGarbage) {
+		if heaps[g.Heap] == nil {
+			tx.Fail(Damaged("garbage in an unknown table %q", g.Heap))
+			return
+		}
+		tx.addGarbage(g)
+	}
+}
+
+func (tx *Tx) addGarbage(g garbageRow) {
+	if heaps[g.Heap].keyed {
+		tx.KeepOwner(Owner(g.First))
+	}
+	tx.garbage.rows = append(tx.garbage.rows, g)
+	tx.NextBatch(&tx.garbage.sweep)
+}
+
+// Discard gives up the rows whose keys, all of one owner, or whose parents lie from first to last.
+// No row may be added to that range afterwards.
+func (tx *Tx) Discard(h *Heap, first, last int64) {
+	g := garbageRow{Heap: h.name, First: first, Last: last}
+	if first > last || !tx.Full() && tx.deleteSlice(&g) {
+		return
+	}
+	g.ID = tx.NewID()
+	tx.Exec(insertGarbage, g.ID, g.Heap, g.First, g.Last)
+	tx.addGarbage(g)
+}
+
+// DiscardOwner gives up all the rows of one owner.
+func (tx *Tx) DiscardOwner(h *Heap, owner int64) {
+	tx.Discard(h, Key(owner, 0), Key(owner, MaxPosition))
+}
+
+func (tx *Tx) sweep() {
+	list := &tx.garbage
+	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < sliceRows && !tx.Full(); {
+		if g := &list.rows[0]; tx.deleteSlice(g) {
+			tx.Exec(deleteGarbage, g.ID)
+			if heaps[g.Heap].keyed {
+				tx.FreeOwner(Owner(g.Last))
+			}
+			list.rows = list.rows[1:]
+		}
+	}
+	if len(list.rows) > 0 {
+		tx.NextBatch(&list.sweep)
+	}
+}
+
+// deleteSlice deletes the first of g's rows, and reports whether that was all of them.
+func (tx *Tx) deleteSlice(g *garbageRow) (done bool) {
+	h := heaps[g.Heap]
+	for limit := sliceRows; ; {
+		var count int
+		var last sql.NullInt64
+		var bytes float64
+		if !tx.Get(h.measure, []any{&count, &last, &bytes}, g.First, g.Last, limit) || count == 0 {
+			return true
+		}
+		if bytes > sliceBytes && count > 1 {
+			limit = max(1, int(float64(count)*sliceBytes/bytes))
+			continue
+		}
+		if h.keyed {
+			tx.Delete(h, g.First, last.Int64)
+			g.First = last.Int64
+		} else {
+			tx.Exec(h.delete, g.First, g.Last, count)
+		}
+		tx.Charge(count, int(bytes))
+		return count < limit
+	}
+}

@@ -1,0 +1,160 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+)
+
+func (s *Store) loop() {
+	defer close(s.stopped)
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for s.Err() == nil {
+		if s.await(alarm) {
+			s.runBatch(s.runWaiting)
+			continue
+		}
+		s.runBatch((*Tx).checkpoint)
+		return
+	}
+}
+
+// await blocks until there is something to do, and returns false when that is to stop.
+func (s *Store) await(alarm *time.Timer) bool {
+	for {
+		s.mu.Lock()
+		jobs, closing := len(s.waiting), s.closing
+		s.mu.Unlock()
+		if jobs > 0 || closing {
+			return jobs > 0
+		}
+		if s.tx.nextBatch.len() > 0 {
+			return true
+		}
+		if wait, ok := s.tx.untilNextTimer(); !ok {
+			alarm.Stop()
+		} else if wait > 0 {
+			alarm.Reset(wait)
+		} else {
+			return true
+		}
+		select {
+		case <-s.wake:
+		case <-alarm.C:
+			return true
+		}
+	}
+}
+
+// runWaiting fills a batch: what timers and earlier batches left to do, then jobs until none is
+// waiting or the batch is full. One job always runs, so that upkeep cannot starve clients.
+func (s *Store) runWaiting(tx *Tx) {
+	tx.runDeferred()
+	for job := s.nextJob(); job != nil; job = s.nextJob() {
+		tx.Join(job)
+		job.Run(tx)
+		tx.RunWoken()
+		if tx.Charge(1, 0); tx.Full() {
+			return
+		}
+	}
+}
+
+func (s *Store) nextJob() Job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.waiting) == 0 {
+		return nil
+	}
+	job := s.waiting[0]
+	s.waiting[0] = nil
+	s.waiting = s.waiting[1:]
+	return job
+}
+
+func (s *Store) runBatch(work func(*Tx)) {
+	tx := &s.tx
+	if err := tx.transact(work); err != nil {
+		s.recoverFrom(err)
+		return
+	}
+	finish(tx.joined, nil)
+	tx.joined = tx.joined[:0]
+	if err := tx.reclaimIfDue(); err != nil {
+		s.recoverFrom(err)
+	}
+}
+
+func finish(jobs []Job, err error) {
+	for i, job := range jobs {
+		job.Done(err)
+		jobs[i] = nil
+	}
+}
+
+// errPanic is a fault in coney's own code. The file is sound, since the batch was dropped.
+var errPanic = errors.New("internal error")
+
+// transact runs work as one batch, and commits it or rolls it back.
+func (tx *Tx) transact(work func(*Tx)) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			tx.Log.Error("panic on the loop", "panic", p, "stack", string(debug.Stack()))
+			tx.Fail(errPanic)
+		}
+		if err = tx.err; err != nil {
+			tx.file.rollback()
+		}
+	}()
+	tx.begin()
+	work(tx)
+	tx.commit()
+	return nil
+}
+
+// recoverFrom deals with a dropped batch. After an I/O error a later sync would prove nothing about
+// earlier writes, so the store goes on only where the cause is known to have left the file sound.
+func (s *Store) recoverFrom(cause error) {
+	s.config.Log.Error("a batch was dropped", "cause", cause)
+	unknown := fault.New(message.ErrOutcomeUnknown, "the write failed and may or may not have been stored: %v", cause)
+	finish(s.tx.joined, unknown)
+	s.config.Drop(unknown, false)
+	if harmless(cause) {
+		if cause = s.load(false); cause == nil {
+			return
+		}
+	}
+	s.config.Log.Error("stopped writing: the file cannot be trusted", "file", s.config.Path, "cause", cause)
+	failure := fmt.Errorf("%w: the broker has stopped: %w", message.ErrClosed, describe(s.config.Path, cause))
+	s.mu.Lock()
+	s.failure = failure
+	refused := s.waiting
+	s.waiting = nil
+	s.mu.Unlock()
+	finish(refused, failure)
+	s.config.Drop(failure, true)
+	close(s.failed)
+}
+
+// load forgets all that is in memory and reads it from the file.
+func (s *Store) load(start bool) error {
+	s.tx.forgetTasks()
+	clock := s.tx.clock
+	s.tx = Tx{Log: s.config.Log, file: s.file, clock: clock, owners: map[int64]int{}}
+	s.tx.clock.source = s.config.Clock
+	err := s.tx.transact(func(tx *Tx) {
+		tx.loadMeta(start)
+		tx.loadGarbage()
+		if tx.err == nil {
+			s.config.Load(tx, start)
+		}
+	})
+	finish(s.tx.joined, err)
+	s.tx.joined = nil
+	return err
+}

@@ -1,0 +1,158 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/jmoiron/sqlx"
+	"modernc.org/sqlite"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+)
+
+//go:generate cp ../../schema.sql schema.sql
+//go:embed schema.sql
+var schema string
+
+const (
+	applicationID = 0x636f6e79 // "cony"
+	// Format is the version of the file format that this build reads and writes.
+	Format   = 1
+	pageSize = 4096
+
+	setBusyTimeout = "PRAGMA busy_timeout = 2000"
+)
+
+// connect opens one connection. The URL keeps a ?, # or % in the path from meaning anything.
+func connect(path, query string) (*file, error) {
+	slashed := filepath.ToSlash(path)
+	if !strings.HasPrefix(slashed, "/") {
+		slashed = "/" + slashed
+	}
+	connector, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: slashed, RawQuery: query}).String())
+	if err != nil {
+		return nil, err
+	}
+	f := &file{db: sqlx.NewDb(sql.OpenDB(connector), "sqlite3"), prepared: map[*Statement]*sqlx.Stmt{}}
+	if f.conn, err = f.db.Connx(context.Background()); err != nil {
+		return nil, errors.Join(err, f.db.Close())
+	}
+	if err := f.script(setBusyTimeout + "; PRAGMA trusted_schema = OFF"); err != nil {
+		return nil, errors.Join(err, f.close())
+	}
+	return f, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Check refuses a file that is not coney's or is of a newer format, without changing it or leaving
+// anything beside it. A missing or empty file passes.
+func Check(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return fault.New(message.ErrBadFile, "%s is not a coney file: it is a folder or a device", path)
+	case info.Size() == 0 || exists(path+"-journal"):
+		return nil // creation was cut short; only a writer can roll that back, and it checks again
+	case info.Size() < 512:
+		return fault.New(message.ErrBadFile, "%s is not a coney file: it is not a SQLite database", path)
+	}
+	query := "mode=ro"
+	if !exists(path + "-wal") {
+		query += "&immutable=1"
+	}
+	f, err := connect(path, query)
+	if err != nil {
+		return describe(path, err)
+	}
+	_, err = f.identify(path)
+	return errors.Join(err, f.close())
+}
+
+// identify reports whether the file is blank, and refuses it unless it is that or ours.
+func (f *file) identify(path string) (blank bool, err error) {
+	var id, format, objects int64
+	err = f.conn.QueryRowContext(context.Background(), `SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+		FROM pragma_application_id, pragma_user_version`).Scan(&id, &format, &objects)
+	switch {
+	case err != nil:
+		return false, describe(path, err)
+	case id == 0 && format == 0 && objects == 0:
+		return true, nil
+	case id != applicationID || format < 1:
+		return false, fault.New(message.ErrBadFile, "%s is not a coney file: it is another program's SQLite database", path)
+	case format > Format:
+		return false, fault.New(message.ErrBadFile, "%s has format %d and this coney reads up to %d: use a newer coney", path, format, Format)
+	}
+	return false, nil
+}
+
+func openFile(path string) (*file, error) {
+	if err := Check(path); err != nil {
+		return nil, err
+	}
+	// SQLite would make the file readable by all, and gives its side files the same mode. Only a new
+	// file may be opened like this: closing any descriptor of a live one drops SQLite's locks.
+	if created, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
+		if err := created.Close(); err != nil {
+			return nil, err
+		}
+	} else if !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	f, err := connect(path, "")
+	if err != nil {
+		return nil, describe(path, err)
+	}
+	blank, err := f.identify(path)
+	if err != nil {
+		return nil, errors.Join(err, f.close())
+	}
+	if err := f.setUp(blank); err != nil {
+		return nil, errors.Join(describe(path, err), f.close())
+	}
+	return f, nil
+}
+
+func (f *file) setUp(blank bool) error {
+	if blank {
+		// SQLite silently ignores each of these after the next, and both after WAL mode.
+		if err := f.script(fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL", pageSize)); err != nil {
+			return err
+		}
+	}
+	if err := f.script(`PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
+		PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 16777216`); err != nil {
+		return err
+	}
+	var mode string
+	if err := f.conn.GetContext(context.Background(), &mode, "PRAGMA journal_mode = WAL"); err != nil {
+		return err
+	} else if mode != "wal" {
+		return errors.New("this file system does not support SQLite's WAL mode")
+	}
+	if blank {
+		return f.script(fmt.Sprintf("BEGIN IMMEDIATE;\n%s\nPRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
+			schema, applicationID, Format))
+	}
+	// A commit that was written but not synced before a kill is visible now, and a power cut could
+	// still take it. A checkpoint syncs it before anything is delivered or confirmed on its strength.
+	_, err := f.checkpoint("PASSIVE")
+	return err
+}

@@ -1,0 +1,56 @@
+package store
+
+import "time"
+
+// Free pages go back to the file system a while after rows were deleted. A file in use keeps more
+// of them, since it would only grow again.
+const (
+	reclaimDelay = 1000
+	quietSlack   = 256 << 10
+	busySlack    = 64 << 20
+	reclaimTime  = 10 * time.Millisecond
+	reclaimPages = 2048
+)
+
+// reclaimer shrinks the file. It moves pages and changes no row, so it runs between batches.
+type reclaimer struct {
+	timer   Task
+	due     bool
+	commits int64 // the file's count when it last looked
+	shrunk  bool
+}
+
+func (tx *Tx) reclaimLater() {
+	if r := &tx.reclaim; r.timer.slot == 0 {
+		r.timer.Do = func(*Tx) { r.due = true }
+		tx.At(&r.timer, tx.Now()+reclaimDelay)
+	}
+}
+
+func (tx *Tx) reclaimIfDue() error {
+	r, f := &tx.reclaim, tx.file
+	if !r.due {
+		return nil
+	}
+	busy := f.commits != r.commits
+	r.due, r.commits = false, f.commits
+	free, err := f.pragma("freelist_count")
+	if err != nil {
+		return err
+	}
+	slack := int64(quietSlack)
+	if busy {
+		slack = busySlack
+		tx.reclaimLater()
+	}
+	if free*pageSize > slack || r.shrunk && !busy && free > 0 {
+		r.shrunk = true
+		tx.NextBatch(&r.timer)
+		return f.vacuum(min(free, reclaimPages), reclaimTime)
+	}
+	if r.shrunk {
+		r.shrunk = false
+		_, err = f.checkpoint("TRUNCATE")
+	}
+	return err
+}

@@ -1,0 +1,299 @@
+-- The coney file, format 1 (PRAGMA application_id is 0x636f6e79, "cony"; user_version is the format).
+--
+-- Read it through the views, which keep their names and columns in every release. The tables are
+-- the broker's own: change nothing in them, and never write while a broker has the file.
+--
+-- Times are Unix milliseconds. A "steady" time is on the broker's own clock, which does not follow
+-- when the wall clock is stepped; deadlines use it. It is the wall time plus the skew of the moment.
+--
+-- A "key" packs an owner (18 bits) and a position (45 bits) as (owner << 45) + position, so that the
+-- rows of one queue or stream lie together, in order, with no index. Every other id comes from
+-- meta.next_id, and is never used twice in a file.
+--
+-- Comments stand inside the statements, where the .schema command of sqlite3 shows them.
+
+CREATE TABLE meta ( -- exactly one row
+  id       INTEGER PRIMARY KEY CHECK (id = 1),
+  identity TEXT NOT NULL,    -- random; tells this file from every other
+  next_id  INTEGER NOT NULL, -- the next id to give out
+  clock    INTEGER NOT NULL, -- the wall time when this row was last written
+  skew     INTEGER NOT NULL  -- steady time minus wall time at that moment
+) STRICT;
+
+CREATE TABLE garbage ( -- rows that no longer count, and are being deleted a slice at a time
+  id    INTEGER PRIMARY KEY,
+  heap  TEXT NOT NULL,    -- the table that holds them
+  first INTEGER NOT NULL, -- their keys or their parents' ids, first to last inclusive
+  last  INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE vhost ( -- a namespace that shares nothing with the others
+  id   INTEGER PRIMARY KEY,
+  name TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE exchange ( -- the default exchange, whose name is empty, has no row
+  id       INTEGER PRIMARY KEY,
+  vhost_id INTEGER NOT NULL,
+  name     TEXT NOT NULL,
+  options  TEXT NOT NULL -- JSON, named as in the line protocol
+) STRICT;
+
+CREATE TABLE destination ( -- a queue or a stream; they share the names of a vhost
+  id       INTEGER PRIMARY KEY,
+  vhost_id INTEGER NOT NULL,
+  name     TEXT NOT NULL,
+  kind     TEXT NOT NULL, -- 'queue' or 'stream'
+  options  TEXT NOT NULL  -- JSON, named as in the line protocol
+) STRICT;
+
+CREATE TABLE binding (
+  id             INTEGER PRIMARY KEY,
+  exchange_id    INTEGER NOT NULL,
+  target_id      INTEGER NOT NULL, -- a destination or another exchange
+  routing_key    TEXT NOT NULL,
+  arguments      TEXT NOT NULL,    -- JSON
+  argument_types TEXT NOT NULL     -- as "header-types" in message.properties
+) STRICT;
+
+CREATE TABLE lane ( -- the messages of one priority in one queue
+  owner       INTEGER PRIMARY KEY,
+  queue_id    INTEGER NOT NULL,
+  priority    INTEGER NOT NULL,
+  head        INTEGER NOT NULL, -- below this position, only what a delivery row covers still counts
+  tail        INTEGER NOT NULL, -- the counters cover head to tail - 1; later rows are counted at start
+  stale_below INTEGER NOT NULL, -- a transient message below this position was lost in a restart
+  count       INTEGER NOT NULL,
+  bytes       INTEGER NOT NULL, -- of bodies
+  transient_count INTEGER NOT NULL, -- the part of count and bytes that a restart drops
+  transient_bytes INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE message ( -- a message in a queue; an acknowledgement deletes it
+  key         INTEGER PRIMARY KEY, -- (lane.owner << 45) + position
+  time        INTEGER NOT NULL,    -- when it joined the queue
+  checksum    INTEGER NOT NULL,    -- CRC-32C of the time and the columns from flags to the end
+  skew        INTEGER NOT NULL DEFAULT 0, -- steady time minus time
+  deliveries  INTEGER NOT NULL DEFAULT 0, -- before it got this position; a retry gives a new one
+  flags       INTEGER NOT NULL,    -- 1: transient; 2: the body is a field list; 4: the routing key is the queue's name
+  exchange    TEXT,                -- NULL: the default exchange
+  routing_key TEXT,                -- NULL: empty, or see flag 4
+  properties  TEXT,                -- JSON or NULL; "header-types" has an AMQP type letter for each header value, depth first
+  headers     TEXT,                -- JSON or NULL
+  body        BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE delivery ( -- a run of a queue's messages that were delivered; those acknowledged since are gone from message
+  key        INTEGER PRIMARY KEY, -- of the first
+  last_key   INTEGER NOT NULL,
+  consumer   TEXT,                -- NULL: they were returned, and wait in their old places
+  time       INTEGER NOT NULL,    -- of the last delivery
+  deliveries INTEGER NOT NULL     -- how often each was delivered
+) STRICT;
+
+CREATE TABLE delayed ( -- a message that waits for its time; the columns from time on are those of message
+  key         INTEGER PRIMARY KEY, -- an id
+  target_id   INTEGER NOT NULL,    -- a destination, or an exchange that routes it when it is due
+  due         INTEGER NOT NULL,    -- steady time
+  time        INTEGER NOT NULL,
+  checksum    INTEGER NOT NULL,
+  deliveries  INTEGER NOT NULL,
+  flags       INTEGER NOT NULL,
+  exchange    TEXT,
+  routing_key TEXT,
+  properties  TEXT,
+  headers     TEXT,
+  body        BLOB NOT NULL
+) STRICT;
+CREATE INDEX delayed_by_due ON delayed (due /* finds what is due next */);
+CREATE INDEX delayed_by_target ON delayed (target_id /* lists and drops the messages of one target */);
+
+CREATE TABLE stream ( -- the counters of a stream, as of next_offset; later entries are counted at start
+  id             INTEGER PRIMARY KEY, -- destination.id
+  owner          INTEGER NOT NULL,
+  identity       TEXT NOT NULL,    -- random; tells this stream from any other of the same name
+  first_offset   INTEGER NOT NULL, -- entries below it no longer count
+  next_offset    INTEGER NOT NULL,
+  length         INTEGER NOT NULL,
+  bytes          INTEGER NOT NULL, -- of bodies
+  segments       INTEGER NOT NULL,
+  entries_added  INTEGER NOT NULL,
+  last_id        TEXT NOT NULL,    -- the highest id given out, as ms-seq
+  max_deleted_id TEXT NOT NULL     -- the highest id deleted by itself rather than trimmed
+) STRICT;
+
+CREATE TABLE segment ( -- a run of a stream's entries; retention drops whole segments, and times never fall within one
+  key         INTEGER PRIMARY KEY, -- of the first entry that it had
+  next_offset INTEGER NOT NULL,    -- one past its last entry
+  count       INTEGER NOT NULL,
+  bytes       INTEGER NOT NULL,
+  first_id    TEXT NOT NULL,
+  last_id     TEXT NOT NULL,
+  first_time  INTEGER NOT NULL,
+  last_time   INTEGER NOT NULL,
+  skew        INTEGER NOT NULL     -- steady time minus time, for all its entries
+) STRICT;
+
+CREATE TABLE entry ( -- an entry in a stream; the columns without a comment are those of message
+  key         INTEGER PRIMARY KEY, -- (stream.owner << 45) + offset
+  time        INTEGER NOT NULL,
+  checksum    INTEGER NOT NULL,    -- covers the id too
+  id_ms       INTEGER,             -- the id's first part; NULL: the same as time
+  id_seq      INTEGER NOT NULL,    -- its second part; both parts are unsigned
+  flags       INTEGER NOT NULL,
+  exchange    TEXT,
+  routing_key TEXT,
+  properties  TEXT,
+  headers     TEXT,
+  body        BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE consumer_offset ( -- where a named consumer of a stream resumes
+  stream_id   INTEGER NOT NULL,
+  name        TEXT NOT NULL,
+  next_offset INTEGER NOT NULL, -- it has acknowledged everything below
+  PRIMARY KEY (stream_id, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE consumer_group ( -- consumers that share the entries of a stream
+  id           INTEGER PRIMARY KEY,
+  stream_id    INTEGER NOT NULL,
+  name         TEXT NOT NULL,
+  last_id      TEXT NOT NULL,    -- the last entry handed out
+  entries_read INTEGER NOT NULL, -- -1: not known
+  released     INTEGER NOT NULL  -- pending entries that no member holds
+) STRICT;
+
+CREATE TABLE group_member (
+  id       INTEGER PRIMARY KEY,
+  group_id INTEGER NOT NULL,
+  name     TEXT NOT NULL,
+  pending  INTEGER NOT NULL,
+  seen     INTEGER NOT NULL, -- steady time of its last request
+  active   INTEGER NOT NULL, -- steady time when it last got an entry; -1: never
+  unnamed  INTEGER NOT NULL  -- 1: the broker named it, and it goes with its connection
+) STRICT;
+
+CREATE TABLE group_pending ( -- a run of entries that a group handed out and that are not acknowledged
+  group_id   INTEGER NOT NULL,
+  last_id    BLOB NOT NULL,    -- of the run, as two big-endian 64-bit numbers; runs do not overlap
+  member_id  INTEGER NOT NULL, -- 0: released, for any member to claim
+  delivered  INTEGER NOT NULL, -- steady time
+  turn       INTEGER NOT NULL, -- orders runs that were delivered or released at the same time
+  deliveries INTEGER NOT NULL,
+  entries    TEXT NOT NULL     -- JSON: each entry's id and offset; an entry may have been deleted since
+) STRICT;
+CREATE UNIQUE INDEX group_pending_by_id ON group_pending (group_id, last_id /* finds an entry */);
+CREATE INDEX group_pending_by_member ON group_pending (group_id, member_id, last_id /* rereads a member's entries */);
+CREATE INDEX group_pending_by_age ON group_pending (group_id, delivered, turn, last_id /* finds the longest idle */);
+
+CREATE TABLE dedup ( -- a deduplication id that a destination has seen
+  destination_id INTEGER NOT NULL,
+  dedup_id       TEXT NOT NULL,
+  expires        INTEGER NOT NULL, -- steady time; later publishes delete expired rows
+  entry_offset   INTEGER NOT NULL, -- what the first publish was told; -1 unless it joined a stream
+  entry_id       TEXT NOT NULL,
+  PRIMARY KEY (destination_id, dedup_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX dedup_by_expiry ON dedup (expires /* finds the expired */);
+
+CREATE TABLE producer ( -- how far a publisher that numbers its messages has got
+  vhost_id INTEGER NOT NULL,
+  name     TEXT NOT NULL,
+  seq      INTEGER NOT NULL,
+  expires  INTEGER NOT NULL, -- steady time
+  PRIMARY KEY (vhost_id, name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX producer_by_expiry ON producer (expires /* finds the expired */);
+
+-- The views. In each, time is UTC text that compares with datetime(), and time_ms is the same as a
+-- number. json is the body if that is JSON, else NULL. CROSS JOIN fixes the order of a join, so
+-- that selecting one queue or stream reads only its rows.
+
+CREATE VIEW exchanges AS
+SELECT v.name AS vhost, x.name, x.options ->> 'type' AS type, x.options
+FROM exchange x JOIN vhost v ON v.id = x.vhost_id;
+
+CREATE VIEW bindings AS
+SELECT v.name AS vhost, x.name AS exchange, coalesce(d.name, t.name) AS destination,
+  coalesce(d.kind, 'exchange') AS destination_type, b.routing_key, b.arguments
+FROM binding b JOIN exchange x ON x.id = b.exchange_id JOIN vhost v ON v.id = x.vhost_id
+LEFT JOIN destination d ON d.id = b.target_id LEFT JOIN exchange t ON t.id = b.target_id;
+
+CREATE VIEW queue_messages AS -- in order of delivery with: ORDER BY priority DESC, position
+SELECT v.name AS vhost, d.name AS queue, l.priority, m.key - (l.owner << 45) AS position,
+  CASE WHEN r.consumer IS NULL THEN 'ready' ELSE 'unacked' END AS state,
+  coalesce(r.deliveries, m.deliveries) AS deliveries,
+  strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
+  coalesce(m.exchange, '') AS exchange,
+  CASE WHEN m.flags & 4 THEN d.name ELSE coalesce(m.routing_key, '') END AS routing_key,
+  coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
+  CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json
+FROM destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN lane l ON l.queue_id = d.id
+CROSS JOIN message m ON m.key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff
+LEFT JOIN delivery r ON r.key = (SELECT max(key) FROM delivery WHERE key <= m.key) AND r.last_key >= m.key
+WHERE (r.key IS NOT NULL OR m.key >= (l.owner << 45) + l.head)
+  AND NOT (m.flags & 1 AND m.key < (l.owner << 45) + l.stale_below);
+
+CREATE VIEW queues AS -- messages and bytes count the ready and the unacknowledged, by reading them
+SELECT v.name AS vhost, d.name, coalesce(d.options ->> 'type', 'classic') AS type,
+  (SELECT count(*) FROM queue_messages m WHERE m.vhost = v.name AND m.queue = d.name) AS messages,
+  (SELECT coalesce(sum(length(m.body)), 0) FROM queue_messages m WHERE m.vhost = v.name AND m.queue = d.name) AS bytes,
+  d.options
+FROM destination d JOIN vhost v ON v.id = d.vhost_id WHERE d.kind = 'queue';
+
+CREATE VIEW delayed_messages AS
+SELECT v.name AS vhost, coalesce(d.name, x.name) AS destination, coalesce(d.kind, 'exchange') AS destination_type,
+  m.key AS id, strftime('%Y-%m-%d %H:%M:%f', (m.due - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS due,
+  strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
+  coalesce(m.exchange, '') AS exchange, coalesce(m.routing_key, '') AS routing_key,
+  coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
+  CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json
+FROM delayed m LEFT JOIN destination d ON d.id = m.target_id LEFT JOIN exchange x ON x.id = m.target_id
+JOIN vhost v ON v.id = coalesce(d.vhost_id, x.vhost_id);
+
+CREATE VIEW streams AS -- seek_base + an offset is that entry's stream_entries.seek
+SELECT v.name AS vhost, d.name, s.first_offset,
+  s.next_offset + (SELECT count(*) FROM entry WHERE key BETWEEN (s.owner << 45) + s.next_offset AND (s.owner << 45) + 0x1fffffffffff) AS next_offset,
+  s.length + (SELECT count(*) FROM entry WHERE key BETWEEN (s.owner << 45) + s.next_offset AND (s.owner << 45) + 0x1fffffffffff) AS length,
+  s.bytes + (SELECT coalesce(sum(length(body)), 0) FROM entry WHERE key BETWEEN (s.owner << 45) + s.next_offset AND (s.owner << 45) + 0x1fffffffffff) AS bytes,
+  s.segments, s.identity, s.owner << 45 AS seek_base, d.options
+FROM destination d JOIN vhost v ON v.id = d.vhost_id JOIN stream s ON s.id = d.id;
+
+CREATE VIEW stream_entries AS -- a condition on seek jumps into a stream, where one on offset or time reads all of it
+SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
+  printf('%u-%u', coalesce(e.id_ms, e.time), e.id_seq) AS id,
+  strftime('%Y-%m-%d %H:%M:%f', e.time / 1000.0, 'unixepoch') AS time, e.time AS time_ms,
+  coalesce(e.exchange, '') AS exchange,
+  CASE WHEN e.flags & 4 THEN d.name ELSE coalesce(e.routing_key, '') END AS routing_key,
+  coalesce(e.properties, '{}') AS properties, coalesce(e.headers, '{}') AS headers, e.body,
+  CASE WHEN json_valid(CAST(e.body AS TEXT)) AND NOT instr(e.body, x'00') THEN CAST(e.body AS TEXT) END AS json,
+  e.key AS seek
+FROM destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN stream s ON s.id = d.id
+CROSS JOIN entry e ON likelihood(e.key >= (s.owner << 45) + s.first_offset, 0.9) AND likelihood(e.key <= (s.owner << 45) + 0x1fffffffffff, 0.9);
+
+CREATE VIEW consumer_offsets AS -- offset is the next one that the consumer will get
+SELECT s.vhost, s.name AS stream, o.name AS consumer, o.next_offset AS offset,
+  s.next_offset - max(o.next_offset, s.first_offset) AS lag
+FROM consumer_offset o JOIN destination d ON d.id = o.stream_id JOIN vhost v ON v.id = d.vhost_id
+JOIN streams s ON s.vhost = v.name AND s.name = d.name;
+
+CREATE VIEW consumer_groups AS
+SELECT v.name AS vhost, d.name AS stream, g.name, g.last_id,
+  (SELECT count(*) FROM group_member WHERE group_id = g.id) AS consumers,
+  g.released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id) AS pending
+FROM consumer_group g JOIN destination d ON d.id = g.stream_id JOIN vhost v ON v.id = d.vhost_id;
+
+CREATE VIEW pending AS -- a row for each unacknowledged message; position is the offset in a stream
+SELECT v.name AS vhost, d.kind, d.name, NULL AS consumer_group, r.consumer,
+  m.key - (l.owner << 45) AS position, NULL AS id, r.deliveries,
+  strftime('%Y-%m-%d %H:%M:%f', r.time / 1000.0, 'unixepoch') AS time, r.time AS time_ms
+FROM delivery r CROSS JOIN lane l ON l.owner = r.key >> 45 CROSS JOIN destination d ON d.id = l.queue_id
+CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN message m ON m.key BETWEEN r.key AND r.last_key
+WHERE r.consumer IS NOT NULL
+UNION ALL
+SELECT v.name, d.kind, d.name, g.name, c.name, e.value, e.key, p.deliveries,
+  strftime('%Y-%m-%d %H:%M:%f', (p.delivered - meta.skew) / 1000.0, 'unixepoch'), p.delivered - meta.skew
+FROM consumer_group g CROSS JOIN destination d ON d.id = g.stream_id CROSS JOIN vhost v ON v.id = d.vhost_id
+CROSS JOIN meta CROSS JOIN group_pending p ON p.group_id = g.id LEFT JOIN group_member c ON c.id = p.member_id
+CROSS JOIN json_each(p.entries) e;

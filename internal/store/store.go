@@ -1,0 +1,124 @@
+// Package store owns the SQLite file, and the one loop that reads and writes it.
+//
+//   - Jobs run one at a time on the loop, so what they touch needs no lock.
+//   - The jobs that are waiting share one transaction and one sync. Each hears of the outcome
+//     only after that sync.
+//   - Every write is a named [Statement] with all its values bound, so the writes of a batch give
+//     the same rows on any machine.
+//   - A batch in which anything fails is dropped whole. Memory is then rebuilt from the file or,
+//     if the file cannot be trusted, the store stops.
+package store
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+)
+
+// Config says which file to open and who keeps state about it.
+type Config struct {
+	// Path is absolute, and the caller holds its lock.
+	Path string
+	Log  *slog.Logger
+	// Clock is the wall clock. Nil is time.Now.
+	Clock func() time.Time
+	// Load builds memory from the file: at the start, and again after a dropped batch.
+	Load func(tx *Tx, start bool)
+	// Drop says that memory no longer matches the file and, if final, that the store has stopped.
+	// It runs outside any batch.
+	Drop func(cause error, final bool)
+}
+
+// Job is work for the loop. Its methods run on the loop, and must not block.
+type Job interface {
+	Run(tx *Tx)
+	// Done gets nil once the batch that the job ran in, or joined, is committed. Otherwise the
+	// error wraps [message.ErrOutcomeUnknown], or says why the job never ran.
+	Done(err error)
+}
+
+// Store is an open file and its loop.
+type Store struct {
+	config Config
+	file   *file
+	tx     Tx
+
+	mu      sync.Mutex
+	waiting []Job
+	closing bool
+	failure error // why the store stopped by itself
+
+	wake    chan struct{}
+	failed  chan struct{}
+	stopped chan struct{}
+}
+
+// ErrClosed refuses work after Close.
+var ErrClosed = fault.New(message.ErrClosed, "the broker is shutting down")
+
+// Open opens or creates the file, loads it and starts the loop.
+func Open(config Config) (*Store, error) {
+	if config.Clock == nil {
+		config.Clock = time.Now
+	}
+	f, err := openFile(config.Path)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		config: config, file: f,
+		wake: make(chan struct{}, 1), failed: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	if err := s.load(true); err != nil {
+		return nil, errors.Join(describe(config.Path, err), f.close())
+	}
+	go s.loop()
+	return s, nil
+}
+
+// Submit queues a job, or returns why it will never run. It does not block.
+func (s *Store) Submit(job Job) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.failure != nil:
+		return s.failure
+	case s.closing:
+		return ErrClosed
+	}
+	s.waiting = append(s.waiting, job)
+	s.signal()
+	return nil
+}
+
+func (s *Store) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Failed is closed when the store has stopped because the file cannot be trusted. Err says why.
+func (s *Store) Failed() <-chan struct{} { return s.failed }
+
+// Err returns what stopped the store, or nil.
+func (s *Store) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failure
+}
+
+// Close runs the jobs that are waiting, saves the counters, and leaves one self-contained file.
+// Call it once.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	s.closing = true
+	s.signal()
+	s.mu.Unlock()
+	<-s.stopped
+	return errors.Join(s.Err(), s.file.close())
+}

@@ -1,0 +1,84 @@
+package store
+
+import (
+	"log/slog"
+)
+
+// A batch ends once it has this much in it. A command that is under way is finished first.
+const (
+	batchRows  = 4096
+	batchBytes = 2 << 20
+)
+
+// Tx is the batch in progress, and a job's only way to the file. It is valid only on the loop.
+//
+// Its methods return no errors. The first failure is kept, later calls do nothing and read nothing,
+// and the batch is dropped at its end; so code that loops on a read must stop when it gets no rows.
+type Tx struct {
+	Log *slog.Logger
+
+	file   *file
+	err    error
+	joined []Job
+	rows   int
+	bytes  int
+	wrote  bool
+
+	tables  []tableLog
+	touched []*tableLog
+	encoded encodedMessage
+	caches  caches
+
+	clock clock
+	meta  meta
+	tasks
+	owners    map[int64]int // how many things use each owner id
+	lastOwner int64
+	garbage   garbageList
+	reclaim   reclaimer
+}
+
+func (tx *Tx) begin() {
+	tx.rows, tx.bytes, tx.wrote = 0, 0, false
+	tx.readClock()
+}
+
+func (tx *Tx) commit() {
+	if tx.unsaved >= checkpointRows {
+		tx.checkpoint()
+	}
+	tx.runBeforeCommit()
+	tx.saveMeta()
+	for _, table := range tx.touched {
+		tx.flush(table)
+		table.touched = false
+	}
+	tx.touched = tx.touched[:0]
+	tx.encoded = encodedMessage{}
+	tx.trimCaches()
+	if tx.err == nil {
+		tx.Fail(tx.file.commit())
+	}
+}
+
+// Fail drops the batch at its end, unless err is nil.
+func (tx *Tx) Fail(err error) {
+	if tx.err == nil {
+		tx.err = err
+	}
+}
+
+// Failed reports whether the batch will be dropped.
+func (tx *Tx) Failed() bool { return tx.err != nil }
+
+// Join makes job hear of this batch's outcome, as if it had run in it.
+func (tx *Tx) Join(job Job) { tx.joined = append(tx.joined, job) }
+
+// Charge counts work toward the batch's bound. Rows that are read or written count by themselves.
+func (tx *Tx) Charge(rows, bytes int) {
+	tx.rows += rows
+	tx.bytes += bytes
+}
+
+// Full reports whether the batch should end, so that work which can wait is left for the next.
+func (tx *Tx) Full() bool { return tx.rows >= batchRows || tx.bytes >= batchBytes || tx.err != nil }
