@@ -1,0 +1,88 @@
+package queue
+
+import (
+	"math"
+
+	"github.com/coney/coney/internal/store"
+)
+
+// Place returns where a browsed or delivered record stands in its queue. Places rise in the order
+// of delivery, from 0, and a message keeps its place for as long as it is in the queue.
+func (q *Queue) Place(r *store.Record) int64 {
+	return store.Key(int64(q.options.MaxPriority-q.priorityOf(r.Message)), store.Position(r.Row))
+}
+
+// Browse returns ready messages from a place on, in order, and changes nothing. It stops at limit
+// or after a page's worth of reading; next is the place to go on from, or -1 at the end.
+func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.Record, next int64) {
+	for _, l := range q.lanes {
+		rank := int64(q.options.MaxPriority - l.priority)
+		if rank < store.Owner(from) || l.isEmpty() {
+			continue
+		}
+		position := int64(0)
+		if rank == store.Owner(from) {
+			position = store.Position(from)
+		}
+		if found, position = l.browse(tx, position, limit); position >= 0 {
+			return found, store.Key(rank, position)
+		}
+	}
+	return nil, -1
+}
+
+// browse returns -1 as next only with no records, when nothing is left from this position on.
+func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Record, next int64) {
+	next = -1
+	if l.returned != nil {
+		bytes := 0
+		l.returned.AscendGreaterOrEqual(&Held{position: from}, func(h *Held) bool {
+			if r := h.read(tx); r.Message != nil {
+				r.Deliveries = h.deliveries
+				found, bytes = append(found, r), bytes+r.Size
+			}
+			next = h.position + 1
+			return len(found) < limit && bytes < store.PageBytes
+		})
+	}
+	if from = max(from, l.head); next >= 0 || from >= l.tail {
+		return found, next
+	}
+	for _, r := range l.read(tx, from, l.tail-1, limit) {
+		if next = store.Position(r.Row) + 1; r.Message != nil && !l.isStale(&r) {
+			found = append(found, r)
+		}
+	}
+	return found, next
+}
+
+// End returns a function that reports whether a record joined the queue after this call.
+func (q *Queue) End() func(*store.Record) bool {
+	tails := map[int64]int64{}
+	for _, l := range q.lanes {
+		tails[l.owner] = l.tail
+	}
+	return func(r *store.Record) bool { return store.Position(r.Row) >= tails[store.Owner(r.Row)] }
+}
+
+// Remove takes a record that Browse returned in this batch out of the queue.
+func (q *Queue) Remove(tx *store.Tx, r *store.Record) {
+	l, position := q.findLane(q.priorityOf(r.Message)), store.Position(r.Row)
+	if position < l.head {
+		h, _ := l.returned.Get(&Held{position: position})
+		l.takeReturned(h)
+		h.forget(tx)
+		l.remove(tx, position)
+	} else {
+		// At once, since a read from head on must not find the row.
+		tx.Delete(messageHeap, r.Row, r.Row)
+		l.count(r, -1)
+		l.cache.Clear(tx)
+		l.saveAtCommit(tx)
+	}
+	q.nextDeadline = math.MinInt64
+	q.Wake(tx)
+}
+
+// NextPriority returns the place where the priority after a record's own begins.
+func (q *Queue) NextPriority(r *store.Record) int64 { return store.Key(store.Owner(q.Place(r))+1, 0) }

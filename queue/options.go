@@ -1,0 +1,157 @@
+// Package queue hands each message to one consumer at a time.
+//
+//   - Messages leave in order of priority, then of arrival.
+//   - Delivery is at least once: a message that is not acknowledged returns to its original place,
+//     flagged, when its consumer goes or the broker restarts.
+//   - Memory holds counters and what is in flight. The backlog stays in the file.
+//
+// An app needs only [Options] and [Info], which package broker takes and returns. The rest is the
+// engine: it runs inside the broker's transaction, which no other module can obtain, and is not
+// part of the API.
+package queue
+
+import (
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+)
+
+// Options are a queue's settings. The zero value is a durable queue with no limits. A pointer is
+// there where zero has a meaning of its own; write it as new(time.Minute) or new(int64(1000)).
+type Options struct {
+	// Type is Classic unless set.
+	Type Type `opt:"type" help:"classic, or quorum: every message durable, and a delivery limit of 20 unless set"`
+	// Transient drops the queue and its messages when the broker restarts.
+	Transient bool `opt:"transient" help:"drop the queue when the broker restarts"`
+	// Exclusive keeps other connections from using the queue, and drops it with its connection.
+	Exclusive bool `opt:"exclusive" help:"keep the queue to the connection that declares it, and drop it with that connection"`
+	// AutoDelete drops the queue when its last consumer goes.
+	AutoDelete bool `opt:"auto-delete" help:"drop the queue when its last consumer goes"`
+	// Expires drops the queue after this long with no consumer, get or declaration.
+	Expires time.Duration `opt:"expires" help:"drop the queue after this long unused, such as 30m"`
+
+	// MessageTTL is how long a message may wait.
+	MessageTTL *time.Duration `opt:"message-ttl" help:"how long a message may wait, such as 1h"`
+	// MaxLength and MaxBytes limit the messages that are ready, and the bytes of their bodies.
+	MaxLength *int64 `opt:"max-length" help:"most messages that may be ready"`
+	MaxBytes  *int64 `opt:"max-bytes,size" help:"most bytes of bodies that may be ready, such as 20MB"`
+	// Overflow says what happens at those limits. It is DropHead unless set.
+	Overflow Overflow `opt:"overflow" help:"at a limit: drop-head, reject-publish or reject-publish-dlx"`
+
+	// DeadLetterExchange gets the messages that expire, overflow or are rejected. Empty is the
+	// default exchange. DeadLetterKey replaces their routing key.
+	DeadLetterExchange *string `opt:"dead-letter-exchange" help:"exchange that gets expired, overflowing and rejected messages"`
+	DeadLetterKey      *string `opt:"dead-letter-key" help:"routing key for dead letters; by itself, the queue that gets them"`
+	// DeliveryLimit dead-letters a message that comes back more often than this. Negative is no limit.
+	DeliveryLimit *int64 `opt:"delivery-limit" help:"dead-letter a message that comes back more often than this"`
+	// RetryDelay holds back a message that a consumer rejects for another try, twice as long each
+	// time up to RetryMaxDelay (an hour unless set). It then joins the end of the queue.
+	RetryDelay    time.Duration `opt:"retry-delay" help:"wait this long before a rejected message is tried again, doubling each time"`
+	RetryMaxDelay time.Duration `opt:"retry-max-delay" help:"the longest such wait (default 1h)"`
+	// AckTimeout cancels a consumer that holds a message for this long, and takes its messages back.
+	AckTimeout time.Duration `opt:"ack-timeout" help:"cancel a consumer that holds a message for this long"`
+
+	// MaxPriority turns priorities on. A message with a higher one counts as having this.
+	MaxPriority uint8 `opt:"max-priority" help:"deliver by priority, from this down to 0"`
+	// SingleActive gives all messages to the oldest consumer; the others stand by.
+	SingleActive bool `opt:"single-active" help:"deliver to one consumer while the others stand by"`
+}
+
+// Type is a queue's type.
+type Type string
+
+// The types of queue.
+const (
+	// Classic keeps a message across a restart unless the message or the queue is transient.
+	Classic Type = "classic"
+	// Quorum keeps every message, and has a delivery limit of 20 unless one is set.
+	Quorum Type = "quorum"
+)
+
+// Overflow is what a queue does at its length or byte limit.
+type Overflow string
+
+// The ways to overflow.
+const (
+	// DropHead dead-letters the oldest messages to make room.
+	DropHead Overflow = "drop-head"
+	// RejectPublish refuses the new message.
+	RejectPublish Overflow = "reject-publish"
+	// RejectPublishDLX refuses the new message and dead-letters it.
+	RejectPublishDLX Overflow = "reject-publish-dlx"
+)
+
+// Info describes a queue at one moment.
+type Info struct {
+	Name string `opt:"name,always"`
+	// Ready messages wait for a consumer; Bytes counts their bodies.
+	Ready     int64 `opt:"ready,always"`
+	Unacked   int64 `opt:"unacked,always"`
+	Bytes     int64 `opt:"bytes,always"`
+	Consumers int   `opt:"consumers,always"`
+	Options
+}
+
+const (
+	quorumDeliveryLimit  = 20
+	defaultRetryMaxDelay = time.Hour
+)
+
+// normalized returns the options in the one form that is stored and compared, or what is wrong with them.
+func (o Options) normalized() (Options, error) {
+	if o.Type == Classic {
+		o.Type = ""
+	}
+	if o.DeadLetterKey != nil && o.DeadLetterExchange == nil {
+		o.DeadLetterExchange = new("")
+	}
+	// The caller keeps its pointers, so the queue must not.
+	o.MessageTTL, o.MaxLength, o.MaxBytes = clone(o.MessageTTL), clone(o.MaxLength), clone(o.MaxBytes)
+	o.DeadLetterExchange, o.DeadLetterKey, o.DeliveryLimit = clone(o.DeadLetterExchange), clone(o.DeadLetterKey), clone(o.DeliveryLimit)
+	switch {
+	case o.Type != "" && o.Type != Quorum:
+		return o, fault.Invalid("type %.64q is not classic or quorum", o.Type)
+	case o.Overflow != "" && o.Overflow != DropHead && o.Overflow != RejectPublish && o.Overflow != RejectPublishDLX:
+		return o, fault.Invalid("overflow %.64q is not drop-head, reject-publish or reject-publish-dlx", o.Overflow)
+	case negative(o.MaxLength) || negative(o.MaxBytes):
+		return o, fault.Invalid("max-length and max-bytes cannot be negative")
+	case negative(o.MessageTTL) || min(o.Expires, o.RetryDelay, o.RetryMaxDelay, o.AckTimeout) < 0:
+		return o, fault.Invalid("a queue's durations cannot be negative")
+	case o.Type == Quorum && (o.Transient || o.Exclusive || o.AutoDelete || o.MaxPriority > 0):
+		return o, fault.Invalid("a quorum queue cannot be transient, exclusive or auto-delete, or have max-priority")
+	case tooLong(o.DeadLetterExchange) || tooLong(o.DeadLetterKey):
+		return o, fault.Invalid("dead-letter-exchange and dead-letter-key are at most 255 bytes")
+	}
+	return o, nil
+}
+
+func negative[T ~int64](n *T) bool { return n != nil && *n < 0 }
+
+func tooLong(name *string) bool { return name != nil && len(*name) > 255 }
+
+func clone[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
+}
+
+func (o *Options) deliveryLimit() (limit int64, limited bool) {
+	if o.DeliveryLimit != nil {
+		return *o.DeliveryLimit, *o.DeliveryLimit >= 0
+	}
+	return quorumDeliveryLimit, o.Type == Quorum
+}
+
+// retryDelay returns the wait, in milliseconds, after a message's nth delivery.
+func (o *Options) retryDelay(deliveries int64) int64 {
+	longest := o.RetryMaxDelay
+	if longest == 0 {
+		longest = max(defaultRetryMaxDelay, o.RetryDelay)
+	}
+	delay := max(o.RetryDelay.Milliseconds(), 1)
+	for ; deliveries > 1 && delay < longest.Milliseconds(); deliveries-- {
+		delay *= 2
+	}
+	return min(delay, longest.Milliseconds())
+}

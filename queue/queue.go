@@ -1,0 +1,185 @@
+package queue
+
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Host is what a queue needs from the broker around it.
+type Host interface {
+	// DeadLetter routes a letter by its Exchange and Key, and by these further keys.
+	DeadLetter(tx *store.Tx, letter *message.Message, keys []string)
+	// Delay keeps a record out of the queue until a steady time.
+	Delay(tx *store.Tx, r *store.Record, due int64)
+	// Unused deletes the queue, which has expired or lost its last consumer.
+	Unused(tx *store.Tx)
+}
+
+// Queue is the engine's state for one queue.
+type Queue struct {
+	id      int64
+	name    string
+	options Options
+	host    Host
+
+	lanes      []*lane // by falling priority
+	ready      int64
+	readyBytes int64
+	unacked    int64
+
+	consumers []*Consumer // by falling priority, then by whose turn it is
+	active    *Consumer   // in a single-active queue
+	draining  int         // consumers that stop when the queue is empty
+
+	nextDeadline int64 // when the first of the messages at the heads of the lanes expires
+	headChecked  bool  // those messages have not changed since
+	deleted      bool
+	work, idle   store.Task
+}
+
+// New returns an empty queue, or says what is wrong with its options. It writes nothing.
+func New(tx *store.Tx, id int64, name string, options Options, host Host) (*Queue, error) {
+	options, err := options.normalized()
+	if err != nil {
+		return nil, err
+	}
+	q := &Queue{id: id, name: name, options: options, host: host}
+	q.work.Do, q.idle.Do = q.advance, host.Unused
+	q.Touch(tx)
+	return q, nil
+}
+
+// Options returns the queue's settings, which the caller must not change.
+func (q *Queue) Options() *Options { return &q.options }
+
+// Info returns the queue's counters and settings.
+func (q *Queue) Info() Info {
+	options, _ := q.options.normalized() // for a copy of what its pointers hold
+	return Info{Name: q.name, Ready: q.ready, Unacked: q.unacked, Bytes: q.readyBytes, Consumers: len(q.consumers), Options: options}
+}
+
+// Redeclare checks that a second declaration asks for the same queue.
+func (q *Queue) Redeclare(tx *store.Tx, options Options) error {
+	options, err := options.normalized()
+	if err != nil {
+		return err
+	}
+	if difference := option.Difference(q.options, options); difference != "" {
+		return fault.New(message.ErrConflict, "queue %q exists with %s", q.name, difference)
+	}
+	q.Touch(tx)
+	return nil
+}
+
+// Touch counts as using the queue, which puts off its expiry.
+func (q *Queue) Touch(tx *store.Tx) {
+	if q.options.Expires > 0 && len(q.consumers) == 0 {
+		tx.At(&q.idle, tx.Now()+q.options.Expires.Milliseconds())
+	}
+}
+
+// Load is what a transaction has already been admitted to add to a queue.
+type Load struct{ Count, Bytes int64 }
+
+// Admit says why Publish may not be called for m after the messages of earlier, or returns nil.
+func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Load) error {
+	if l := q.findLane(q.priorityOf(m)); l == nil && !tx.HasOwners(1) {
+		return store.ErrNoOwner
+	} else if l != nil && l.tail+earlier.Count >= store.MaxPosition {
+		return fault.New(message.ErrLimit, "queue %q has used all its positions: delete it and declare it again", q.name)
+	}
+	if q.options.Overflow != RejectPublish && q.options.Overflow != RejectPublishDLX {
+		return nil
+	}
+	if !q.exceeds(q.ready+earlier.Count+1, q.readyBytes+earlier.Bytes+int64(len(m.Body))) {
+		return nil
+	}
+	if q.ready+earlier.Count == 0 && q.readyConsumer() >= 0 {
+		return nil // it will not wait, so it takes no room
+	}
+	return fault.New(message.ErrQueueFull, "queue %q is full", q.name)
+}
+
+// Refuse dead-letters a message that Admit found no room for, if the queue is set to do that.
+func (q *Queue) Refuse(tx *store.Tx, m *message.Message) {
+	if q.options.Overflow == RejectPublishDLX {
+		q.deadLetter(tx, m, reasonMaxLength)
+	}
+}
+
+func (q *Queue) exceeds(count, bytes int64) bool {
+	o := &q.options
+	return o.MaxLength != nil && count > *o.MaxLength || o.MaxBytes != nil && bytes > *o.MaxBytes
+}
+
+// Publish adds m, which must not change afterwards, to the end of the queue.
+func (q *Queue) Publish(tx *store.Tx, m *message.Message, deliveries int64) {
+	if m.Transient && q.options.Type == Quorum {
+		durable := *m
+		durable.Transient, durable.Explicit = false, m.Explicit&^message.Transient
+		m = &durable
+	}
+	priority := q.priorityOf(m)
+	l := q.findLane(priority)
+	if l == nil {
+		l = q.addLane(tx.NewOwner(), priority)
+		l.saveAtCommit(tx)
+	}
+	l.append(tx, m, deliveries)
+	q.Wake(tx)
+}
+
+func (q *Queue) priorityOf(m *message.Message) uint8 { return min(m.Priority, q.options.MaxPriority) }
+
+func (q *Queue) findLane(priority uint8) *lane {
+	for _, l := range q.lanes {
+		if l.priority == priority {
+			return l
+		}
+	}
+	return nil
+}
+
+func (q *Queue) addLane(owner int64, priority uint8) *lane {
+	l := newLane(q, owner, priority)
+	q.lanes = append(q.lanes, l)
+	slices.SortFunc(q.lanes, func(a, b *lane) int { return int(b.priority) - int(a.priority) })
+	return l
+}
+
+// Wake makes the queue deliver what it can once the current command is answered.
+func (q *Queue) Wake(tx *store.Tx) {
+	if !q.deleted {
+		tx.Soon(&q.work)
+	}
+}
+
+// Purge drops the messages that are ready, and returns how many there were.
+func (q *Queue) Purge(tx *store.Tx) int64 {
+	purged := q.ready
+	for _, l := range q.lanes {
+		l.purge(tx)
+	}
+	q.Wake(tx)
+	return purged
+}
+
+// Delete drops every message. The caller has removed the consumers; settling what they still hold
+// does nothing.
+func (q *Queue) Delete(tx *store.Tx) {
+	q.deleted = true
+	tx.Cancel(&q.work)
+	tx.Cancel(&q.idle)
+	for _, l := range q.lanes {
+		l.delete(tx)
+	}
+}
+
+// HasRoom reports whether m would fit within the queue's limits.
+func (q *Queue) HasRoom(m *message.Message) bool {
+	return !q.exceeds(q.ready+1, q.readyBytes+int64(len(m.Body)))
+}

@@ -1,0 +1,46 @@
+package stream
+
+import (
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// A group counts the entries that it has read as Redis does, so that XINFO gives the same answers:
+// the count is unknown while a deleted entry may lie in the way.
+
+// countRead counts the entry with this id, which the group is about to hand out.
+func (g *Group) countRead(tx *store.Tx, id message.ID) {
+	s := g.stream
+	first, _ := s.firstEntry(tx)
+	if g.entriesRead != UnknownCount && g.lastID.Compare(first.ID) >= 0 && !s.hasDeletedFrom(g.lastID) {
+		g.entriesRead++
+	} else {
+		g.entriesRead = s.addedUpTo(tx, id)
+	}
+}
+
+func (s *Stream) hasDeletedFrom(id message.ID) bool {
+	return s.length > 0 && s.maxDeletedID != (message.ID{}) && id.Compare(s.maxDeletedID) <= 0
+}
+
+// addedUpTo returns how many entries the stream has ever had up to an id, or UnknownCount.
+func (s *Stream) addedUpTo(tx *store.Tx, id message.ID) int64 {
+	switch toLast := id.Compare(s.lastID); {
+	case s.added == 0:
+		return 0
+	case s.length == 0 && toLast <= 0:
+		return s.added
+	case id != (message.ID{}) && id.Compare(s.maxDeletedID) < 0, toLast > 0:
+		return UnknownCount
+	case toLast == 0:
+		return s.added
+	}
+	first, _ := s.firstEntry(tx)
+	switch toFirst := id.Compare(first.ID); {
+	case toFirst > 0 || s.maxDeletedID.Compare(first.ID) >= 0:
+		return UnknownCount
+	case toFirst == 0:
+		return s.added - s.length + 1
+	}
+	return s.added - s.length
+}

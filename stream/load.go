@@ -1,0 +1,69 @@
+package stream
+
+import (
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+type streamRow struct {
+	ID, Owner, Length, Bytes, Segments int64
+	Identity                           string
+	First                              int64    `db:"first_offset"`
+	Next                               int64    `db:"next_offset"`
+	Added                              int64    `db:"entries_added"`
+	LastID                             idColumn `db:"last_id"`
+	MaxDeletedID                       idColumn `db:"max_deleted_id"`
+	Lags                               bool
+}
+
+var (
+	// It reads entry too, which has no buffered writes at the start.
+	selectStreams = store.SQL("stream.load", `SELECT id, owner, identity, first_offset, next_offset, length, bytes, segments,
+		entries_added, last_id, max_deleted_id,
+		EXISTS (SELECT 1 FROM entry WHERE key BETWEEN (owner << 45) + next_offset AND (owner << 45) + 0x1fffffffffff) AS lags
+		FROM stream ORDER BY id`)
+	countUnsaved = store.SQL("entry.count", `SELECT count(*), coalesce(sum(length(body)), 0) FROM entry WHERE key BETWEEN ? AND ?`)
+)
+
+// LoadAll returns the file's streams by id; describe gives each one's name and options. It reads
+// only the entries that the saved counters do not cover.
+func LoadAll(tx *store.Tx, describe func(id int64) (string, Options)) map[int64]*Stream {
+	rows := store.Select[streamRow](tx, selectStreams)
+	streams := make(map[int64]*Stream, len(rows))
+	for _, row := range rows {
+		name, options := describe(row.ID)
+		s := newStream(row.ID, name, options)
+		s.owner, s.identity, s.first, s.swept, s.next = row.Owner, row.Identity, row.First, row.First, row.Next
+		s.length, s.bytes, s.segments, s.added = row.Length, row.Bytes, row.Segments, row.Added
+		s.lastID, s.maxDeletedID = message.ID(row.LastID), message.ID(row.MaxDeletedID)
+		tx.KeepOwner(s.owner)
+		if s.segments > 0 {
+			s.active = s.findSegment(tx, latestSegment, store.MaxPosition)
+		}
+		if s.active == nil && (row.Lags || s.length > 0) {
+			tx.Fail(store.Damaged("stream %q has entries and no segment", name))
+			return nil
+		}
+		if row.Lags {
+			s.countUnsaved(tx)
+		}
+		if options != (Options{}) {
+			tx.NextBatch(&s.retain)
+		}
+		streams[row.ID] = s
+	}
+	loadOffsets(tx, streams)
+	loadGroups(tx, streams)
+	return streams
+}
+
+// countUnsaved adds the entries appended since the last save. A new segment forces a save, so they
+// all belong to the active one.
+func (s *Stream) countUnsaved(tx *store.Tx) {
+	var count, bytes int64
+	tx.Get(countUnsaved, []any{&count, &bytes}, s.key(s.next), s.key(store.MaxPosition))
+	for _, last := range s.briefs(tx, selectLastBrief, s.next, store.MaxPosition, 1) {
+		s.grow(count, bytes, last)
+	}
+	s.saveAtCommit(tx)
+}

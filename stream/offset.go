@@ -1,0 +1,99 @@
+package stream
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// storedOffset is where a named consumer resumes.
+type storedOffset struct {
+	next   int64
+	reader *Reader // the last to read under this name; only its acknowledgements count
+	flush  store.Task
+}
+
+type offsetRow struct {
+	StreamID int64 `db:"stream_id"`
+	Next     int64 `db:"next_offset"`
+	Name     string
+}
+
+var (
+	selectOffsets = store.SQL("consumer_offset.load", `SELECT stream_id, name, next_offset FROM consumer_offset`)
+	saveOffset    = store.SQL("consumer_offset.save", `INSERT OR REPLACE INTO consumer_offset (stream_id, name, next_offset) VALUES (?, ?, ?)`)
+	deleteOffset  = store.SQL("consumer_offset.delete", `DELETE FROM consumer_offset WHERE stream_id = ? AND name = ?`)
+	deleteOffsets = store.SQL("consumer_offset.delete-all", `DELETE FROM consumer_offset WHERE stream_id = ?`)
+)
+
+func loadOffsets(tx *store.Tx, streams map[int64]*Stream) {
+	for _, row := range store.Select[offsetRow](tx, selectOffsets) {
+		if s := streams[row.StreamID]; s != nil {
+			s.addOffset(row.Name, row.Next)
+		}
+	}
+}
+
+func (s *Stream) addOffset(name string, next int64) *storedOffset {
+	o := &storedOffset{next: next}
+	o.flush.Do = func(tx *store.Tx) { tx.Exec(saveOffset, s.id, name, o.next) }
+	if s.offsets == nil {
+		s.offsets = map[string]*storedOffset{}
+	}
+	s.offsets[name] = o
+	return o
+}
+
+// checkIdle refuses to disturb a named consumer that is reading.
+func (s *Stream) checkIdle(name string) error {
+	if o := s.offsets[name]; o != nil && o.reader != nil && o.reader.subscribed {
+		return fault.New(message.ErrLocked, "consumer %q is reading stream %q now; to share the entries, use a group", name, s.name)
+	}
+	return nil
+}
+
+// SetOffset makes a named consumer resume from a position.
+func (s *Stream) SetOffset(tx *store.Tx, name string, from Position) (OffsetInfo, error) {
+	if err := s.checkIdle(name); err != nil {
+		return OffsetInfo{}, err
+	}
+	o := s.offsets[name]
+	if o == nil {
+		o = s.addOffset(name, 0)
+	}
+	o.next, o.reader = s.Resolve(tx, from), nil
+	tx.BeforeCommit(&o.flush)
+	return s.offsetInfo(name), nil
+}
+
+// DeleteOffset forgets a named consumer.
+func (s *Stream) DeleteOffset(tx *store.Tx, name string) error {
+	o := s.offsets[name]
+	if o == nil {
+		return fault.New(message.ErrNotFound, "stream %q has no consumer named %q", s.name, name)
+	}
+	if err := s.checkIdle(name); err != nil {
+		return err
+	}
+	o.reader = nil
+	delete(s.offsets, name)
+	tx.Cancel(&o.flush)
+	tx.Exec(deleteOffset, s.id, name)
+	return nil
+}
+
+// Offsets describes the named consumers, by name.
+func (s *Stream) Offsets() (all []OffsetInfo) {
+	for _, name := range slices.Sorted(maps.Keys(s.offsets)) {
+		all = append(all, s.offsetInfo(name))
+	}
+	return all
+}
+
+func (s *Stream) offsetInfo(name string) OffsetInfo {
+	next := s.offsets[name].next
+	return OffsetInfo{Consumer: name, Offset: next, Lag: s.next - max(next, s.first)}
+}

@@ -1,0 +1,136 @@
+package stream
+
+import (
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+const (
+	defaultSegmentBytes = 8 << 20
+	// segmentEntries ends a segment of tiny entries, and bounds the work of trimming inside one.
+	segmentEntries = 65536
+	// segmentsPerLimit is how finely retention follows a limit when no segment size is given.
+	segmentsPerLimit = 8
+)
+
+// segment describes a run of entries. Its first id and time are those that it started with.
+type segment struct {
+	first, next         int64
+	count, bytes        int64
+	firstID, lastID     message.ID
+	firstTime, lastTime int64
+	skew                int64
+	changed             bool
+}
+
+// endsSegment reports whether r belongs in a new segment.
+func (s *Stream) endsSegment(r *store.Record) bool {
+	a, o := s.active, &s.options
+	if r.Skew != a.skew || r.Time < a.lastTime || a.next-a.first >= segmentEntries {
+		return true
+	}
+	if o.SegmentBytes > 0 {
+		return a.bytes >= o.SegmentBytes
+	}
+	return a.bytes >= defaultSegmentBytes ||
+		o.MaxBytes > 0 && a.bytes >= o.MaxBytes/segmentsPerLimit ||
+		o.MaxLength > 0 && a.count >= o.MaxLength/segmentsPerLimit ||
+		o.MaxAge > 0 && r.Time-a.firstTime > o.MaxAge.Milliseconds()/segmentsPerLimit
+}
+
+func (s *Stream) startSegment(tx *store.Tx, r *store.Record) {
+	if s.active != nil {
+		s.saveSegment(tx, s.active)
+	}
+	s.active = &segment{first: s.next, firstID: r.ID, firstTime: r.Time, skew: r.Skew}
+	s.segments++
+	s.saveAtCommit(tx)
+}
+
+const segmentColumns = `key, next_offset, count, bytes, first_id, last_id, first_time, last_time, skew`
+
+var (
+	segmentHeap   = store.KeyedHeap("segment", "0")
+	saveSegment   = store.SQL("segment.save", `INSERT OR REPLACE INTO segment (`+segmentColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`)
+	firstSegment  = store.SQL("segment.first", `SELECT `+segmentColumns+` FROM segment WHERE key BETWEEN ? AND ? ORDER BY key LIMIT 1`)
+	latestSegment = store.SQL("segment.latest", `SELECT `+segmentColumns+` FROM segment WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1`)
+)
+
+func (s *Stream) saveSegment(tx *store.Tx, g *segment) {
+	tx.Exec(saveSegment, s.key(g.first), g.next, g.count, g.bytes, g.firstID.String(), g.lastID.String(), g.firstTime, g.lastTime, g.skew)
+	g.changed = false
+}
+
+// findSegment runs a query over the stream's segments that start up to an offset. It prefers the
+// copies in memory, which are ahead of their rows.
+func (s *Stream) findSegment(tx *store.Tx, query *store.Statement, upTo int64, args ...any) *segment {
+	var g segment
+	dest := []any{&g.first, &g.next, &g.count, &g.bytes, (*idColumn)(&g.firstID), (*idColumn)(&g.lastID), &g.firstTime, &g.lastTime, &g.skew}
+	if !tx.Get(query, dest, append([]any{s.key(0), s.key(upTo)}, args...)...) {
+		return nil
+	}
+	g.first = store.Position(g.first)
+	for _, held := range []*segment{s.active, s.oldest} {
+		if held != nil && held.first == g.first {
+			return held
+		}
+	}
+	return &g
+}
+
+func (s *Stream) oldestSegment(tx *store.Tx) *segment {
+	if s.oldest == nil && s.active != nil {
+		if s.oldest = s.active; s.segments > 1 {
+			s.oldest = s.findSegment(tx, firstSegment, store.MaxPosition)
+		}
+	}
+	return s.oldest
+}
+
+// dropOldest drops the segment that oldestSegment returned. Its entries go in one range at the commit.
+func (s *Stream) dropOldest(tx *store.Tx) {
+	g := s.oldest
+	tx.Delete(segmentHeap, s.key(g.first), s.key(g.first))
+	s.first = g.next
+	s.length -= g.count
+	s.bytes -= g.bytes
+	s.segments--
+	if s.oldest, s.heads = nil, nil; g == s.active {
+		s.active = nil
+	}
+	s.saveAtCommit(tx)
+}
+
+func (s *Stream) applyRetention(tx *store.Tx) {
+	o := &s.options
+	for dropped := 0; s.oldestSegment(tx) != nil; dropped++ {
+		g := s.oldest
+		expiry := g.lastTime + g.skew + o.MaxAge.Milliseconds()
+		tooOld := o.MaxAge > 0 && expiry <= tx.Now()
+		tooMuch := o.MaxBytes > 0 && s.bytes > o.MaxBytes || o.MaxLength > 0 && s.length-g.count >= o.MaxLength
+		switch {
+		case !tooOld && (!tooMuch || g == s.active):
+			if o.MaxAge > 0 {
+				tx.NoLaterThan(&s.retain, expiry)
+			}
+			return
+		case dropped >= 256 && tx.Full():
+			tx.NextBatch(&s.retain)
+			return
+		}
+		s.dropOldest(tx)
+	}
+}
+
+// idColumn scans an id that is stored as text.
+type idColumn message.ID
+
+func (c *idColumn) Scan(value any) error {
+	text, _ := value.(string)
+	id, err := message.ParseID(text)
+	if err != nil {
+		return store.Damaged("%v", err)
+	}
+	*c = idColumn(id)
+	return nil
+}

@@ -1,0 +1,77 @@
+package stream
+
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// firstEntry returns the oldest entry, if the stream has any.
+func (s *Stream) firstEntry(tx *store.Tx) (brief, bool) {
+	if len(s.heads) == 0 && s.length > 0 {
+		s.heads = s.briefs(tx, selectBriefs, s.first, s.next, 256)
+	}
+	if len(s.heads) == 0 {
+		return brief{}, false
+	}
+	return s.heads[0], true
+}
+
+// Trim removes up to limit of the oldest entries, for as long as they are more than keep and their
+// ids are at most upTo, and returns how many it removed. It passes over whole segments unread.
+func (s *Stream) Trim(tx *store.Tx, keep int64, upTo message.ID, limit int64) (removed int64) {
+	for s.length > keep && removed < limit && s.oldestSegment(tx) != nil {
+		g := s.oldest
+		whole := g.count <= min(s.length-keep, limit-removed) && g.lastID.Compare(upTo) <= 0
+		if whole || g.count == 0 {
+			removed += g.count
+			s.dropOldest(tx)
+			continue
+		}
+		head, ok := s.firstEntry(tx)
+		if !ok || head.ID.Compare(upTo) > 0 {
+			break
+		}
+		s.heads, s.first = s.heads[1:], head.Offset+1
+		s.shrink(tx, g, head)
+		removed++
+	}
+	return removed
+}
+
+func (s *Stream) shrink(tx *store.Tx, g *segment, gone brief) {
+	g.count--
+	g.bytes -= gone.Size
+	g.changed = true
+	s.length--
+	s.bytes -= gone.Size
+	s.saveAtCommit(tx)
+}
+
+// Remove deletes the entry with this id, and reports whether there was one. Its offset stays unused.
+func (s *Stream) Remove(tx *store.Tx, id message.ID) bool {
+	found := s.briefs(tx, selectBriefs, s.Seek(tx, id), s.next, 1)
+	if len(found) == 0 || found[0].ID != id {
+		return false
+	}
+	gone, g := found[0], s.active
+	if gone.Offset < g.first {
+		if g = s.findSegment(tx, latestSegment, gone.Offset); g == nil {
+			tx.Fail(store.Damaged("entry %d of stream %q is in no segment", gone.Offset, s.name))
+			return false
+		}
+	}
+	tx.Delete(entryHeap, s.key(gone.Offset), s.key(gone.Offset))
+	s.shrink(tx, g, gone)
+	if g != s.active && g != s.oldest {
+		s.saveSegment(tx, g)
+	}
+	if id.Compare(s.maxDeletedID) > 0 {
+		s.maxDeletedID = id
+	}
+	s.heads = slices.DeleteFunc(s.heads, func(b brief) bool { return b.Offset == gone.Offset })
+	s.recent.Clear(tx)
+	s.epoch++
+	return true
+}
