@@ -1,0 +1,110 @@
+// Package broker embeds coney in a Go program: one SQLite file, and no port.
+//
+//   - A call that changes something returns nil only once the change is synced to disk.
+//   - Calls from many goroutines share syncs. For one goroutine, [Vhost.PublishBatch] does.
+//   - Errors wrap the sentinels of package message. Unless one is [message.ErrOutcomeUnknown], the
+//     call changed nothing.
+//   - The package never exits, prints, panics on input or changes a setting of the process.
+//
+// While the broker is open, the process must not open the file or its -shm file by any means but
+// SQLite, not even to copy it: closing such a descriptor drops SQLite's locks, and commits can be lost.
+//
+// The packages under transport serve a broker on the app's own listeners.
+package broker
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+)
+
+// Options are a broker's settings. The zero value is the default.
+type Options struct {
+	// Log gets what an operator should know. Nil logs nothing.
+	Log *slog.Logger
+	// MaxMessageBytes is the largest body. It is 16 MiB unless set.
+	MaxMessageBytes int
+	// DedupWindow is how long a deduplication id is remembered. It is an hour unless set.
+	DedupWindow time.Duration
+
+	tuning
+}
+
+// Broker is an open file. It is safe for concurrent use. The methods of its embedded [Vhost] act in
+// the default vhost, "/".
+type Broker struct {
+	Vhost
+	handle
+}
+
+// These carry what the rest of this module needs and no other can reach.
+type (
+	handle = core.Handle
+	tuning = core.Tuning
+)
+
+// Open opens the file at path, and creates it if it is missing. If a coney command has the file,
+// that gives it up; if a server or another app does, the error wraps [message.ErrLocked].
+func Open(path string) (*Broker, error) { return OpenWith(path, Options{}) }
+
+// OpenWith is Open with options.
+func OpenWith(path string, options Options) (*Broker, error) {
+	config := *core.Tune(&options)
+	config.Path, config.Log = path, options.Log
+	config.MaxMessageBytes, config.DedupWindow = options.MaxMessageBytes, options.DedupWindow
+	c, err := core.Open(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Broker{Vhost: Vhost{engine: c, name: core.DefaultVhost}, handle: core.NewHandle(c)}, nil
+}
+
+// Close ends the consumers, listeners and connections, waits for their goroutines, and leaves one
+// self-contained file. Unacknowledged messages return to their places. It may be called twice.
+func (b *Broker) Close() error { return b.engine.Close() }
+
+// Vhost is a namespace of exchanges, queues and streams that shares nothing with the others.
+type Vhost struct {
+	engine *core.Broker
+	name   string
+}
+
+// In returns the vhost with this name. If there is none, its methods return [message.ErrNotFound].
+func (b *Broker) In(vhost string) *Vhost { return &Vhost{engine: b.engine, name: vhost} }
+
+var app = core.Peer{Protocol: "go", Address: "app", Local: true, Owner: true, App: true}
+
+func (v *Vhost) do(ctx context.Context, operation func(*store.Tx, *core.Session) error) error {
+	return v.engine.Call(ctx, app, v.name, operation)
+}
+
+// ask is do for an operation with a result.
+func ask[T any](ctx context.Context, v *Vhost, operation func(*store.Tx, *core.Session) (T, error)) (T, error) {
+	var result, zero T
+	err := v.do(ctx, func(tx *store.Tx, s *core.Session) (err error) {
+		result, err = operation(tx, s)
+		return err
+	})
+	if err != nil {
+		return zero, err // the loop may still be writing result
+	}
+	return result, nil
+}
+
+// DeclareVhost creates a vhost unless it exists.
+func (b *Broker) DeclareVhost(ctx context.Context, name string) error {
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeclareVhost(tx, name) })
+}
+
+// DeleteVhost deletes a vhost with all that is in it.
+func (b *Broker) DeleteVhost(ctx context.Context, name string) error {
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteVhost(tx, name) })
+}
+
+// Vhosts returns the names of the vhosts, in order.
+func (b *Broker) Vhosts(ctx context.Context) ([]string, error) {
+	return ask(ctx, &b.Vhost, func(_ *store.Tx, s *core.Session) ([]string, error) { return s.Vhosts(), nil })
+}

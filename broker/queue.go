@@ -1,0 +1,160 @@
+package broker
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
+)
+
+// DeclareQueue creates a queue. If it exists with other options, the error wraps
+// [message.ErrConflict]. An exclusive queue belongs to the app, and lasts until Close.
+func (v *Vhost) DeclareQueue(ctx context.Context, name string, options queue.Options) error {
+	if err := core.CheckName("queue", name); err != nil {
+		return err
+	}
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
+		_, err := s.DeclareQueue(tx, name, options)
+		return err
+	})
+}
+
+// DeleteOptions make a deletion conditional. When one refuses, the error wraps [message.ErrConflict].
+type DeleteOptions struct {
+	// IfUnused refuses if there are consumers, and IfEmpty if there are messages.
+	IfUnused, IfEmpty bool
+}
+
+// DeleteQueue deletes a queue with its messages and bindings, and ends its consumers.
+func (v *Vhost) DeleteQueue(ctx context.Context, name string, options DeleteOptions) error {
+	return v.delete(ctx, core.QueueKind, name, options)
+}
+
+func (v *Vhost) delete(ctx context.Context, kind core.Kind, name string, options DeleteOptions) error {
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
+		_, err := s.Delete(tx, kind, name, core.DeleteOptions(options))
+		return err
+	})
+}
+
+// Purge drops a queue's ready messages, and returns how many there were.
+func (v *Vhost) Purge(ctx context.Context, name string) (int64, error) {
+	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (int64, error) { return s.Purge(tx, name) })
+}
+
+// Queue describes a queue.
+func (v *Vhost) Queue(ctx context.Context, name string) (queue.Info, error) {
+	return ask(ctx, v, func(_ *store.Tx, s *core.Session) (queue.Info, error) { return s.Queue(name) })
+}
+
+// Queues describes all the queues, by name.
+func (v *Vhost) Queues(ctx context.Context) ([]queue.Info, error) {
+	return ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]queue.Info, error) { return s.Queues() })
+}
+
+// pages yields what a paged read returns. read gets -1 at first, and returns -1 as next at the end.
+func pages[T any](ctx context.Context, v *Vhost, read func(tx *store.Tx, s *core.Session, from int64) (items []T, next int64, err error)) iter.Seq2[T, error] {
+	type page struct {
+		items []T
+		next  int64
+	}
+	return func(yield func(T, error) bool) {
+		for from := int64(-1); ; {
+			got, err := ask(ctx, v, func(tx *store.Tx, s *core.Session) (p page, err error) {
+				p.items, p.next, err = read(tx, s, from)
+				return p, err
+			})
+			if err != nil {
+				var none T
+				yield(none, err)
+				return
+			}
+			for _, item := range got.items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if from = got.next; from < 0 {
+				return
+			}
+		}
+	}
+}
+
+// Browse yields a queue's ready messages, or a stream's entries, without consuming them. The zero
+// Position starts at the first; a queue has no other start. An error ends the sequence.
+func (v *Vhost) Browse(ctx context.Context, name string, from stream.Position) iter.Seq2[message.Stored, error] {
+	return pages(ctx, v, func(tx *store.Tx, s *core.Session, next int64) ([]message.Stored, int64, error) {
+		start := from
+		if next >= 0 {
+			start = stream.AtOffset(next)
+		}
+		page, err := s.Browse(tx, name, start, core.MaxPage)
+		return convert(page.Records, func(r store.Record) message.Stored { return page.From.Stored(&r) }), page.Next, err
+	})
+}
+
+// DelayedTarget names what delayed messages wait for: a queue or a stream, or a Delayed exchange.
+type DelayedTarget struct {
+	Name       string
+	OfExchange bool
+}
+
+// Delayed is a message that waits for its time: one published with a Delay, or one to be retried.
+type Delayed struct {
+	message.Message
+	ID  int64
+	Due time.Time
+}
+
+// Delayed yields a target's delayed messages, in the order that they came. An error ends the sequence.
+func (v *Vhost) Delayed(ctx context.Context, target DelayedTarget) iter.Seq2[Delayed, error] {
+	return pages(ctx, v, func(tx *store.Tx, s *core.Session, from int64) ([]Delayed, int64, error) {
+		found, next, err := s.Delayed(tx, core.DelayedTarget(target), from, core.MaxPage)
+		return convert(found, func(d queue.Delayed) Delayed { return Delayed{d.Clone(), d.Row, core.DueTime(tx, &d)} }), next, err
+	})
+}
+
+// CancelDelayed drops a delayed message.
+func (v *Vhost) CancelDelayed(ctx context.Context, target DelayedTarget, id int64) error {
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.CancelDelayed(tx, core.DelayedTarget(target), id) })
+}
+
+// RedriveOptions choose dead letters by their latest death. The zero value chooses all.
+type RedriveOptions struct {
+	// Origin is the queue that they died in.
+	Origin string
+	// Reason is rejected, expired, maxlen or delivery_limit.
+	Reason string
+	// Key is a topic pattern for the routing key that they had there.
+	Key string
+	// Headers must all be among theirs.
+	Headers message.Table
+	// Count is the most to move.
+	Count int64
+	// DryRun counts them and changes nothing.
+	DryRun bool
+}
+
+// RedriveResult counts the dead letters that were chosen.
+type RedriveResult struct {
+	// Stuck ones stay where they are, because their queue is gone or full.
+	Moved, Stuck int64
+}
+
+// Redrive sends the dead letters in a queue back to the queues that they died in. Each moves whole
+// or not at all; after an error, some may have moved.
+func (v *Vhost) Redrive(ctx context.Context, name string, options RedriveOptions) (RedriveResult, error) {
+	options.Headers = slices.Clone(options.Headers)
+	r := &core.Redrive{Name: name, Options: core.RedriveOptions(options)}
+	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (RedriveResult, error) {
+		err := s.Redrive(tx, r)
+		return RedriveResult(r.Result), err
+	})
+}

@@ -1,0 +1,172 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Binding names a binding; broker.Binding explains it.
+type Binding struct {
+	Exchange    string        `opt:"exchange,always"`
+	Destination string        `opt:"destination,always"`
+	ToExchange  bool          `opt:"to-exchange" help:"the destination is another exchange"`
+	Key         string        `opt:"key,always" help:"routing key, or for a topic exchange a pattern such as eu.*.sensor.#"`
+	Headers     message.Table `opt:"headers" help:"for a headers exchange, a header to match, as NAME=VALUE; x-match=any asks for one of them"`
+}
+
+// target is what exchanges and destinations share: something that a message can be routed to.
+type target struct {
+	vhost   *vhost
+	id      int64
+	name    string
+	inbound map[*binding]struct{}
+	visited uint64 // the last routing that reached it
+	deleted bool
+}
+
+// drop removes what points at a target that is being deleted.
+func (t *target) drop(tx *store.Tx) {
+	t.deleted = true
+	for _, b := range slices.SortedFunc(maps.Keys(t.inbound), compareBindings) {
+		b.remove(tx)
+	}
+	t.vhost.broker.schedule.Drop(tx, t.id)
+}
+
+// binding leads from an exchange to exactly one of a destination, an exchange and a subscriber.
+type binding struct {
+	id        int64
+	key       bindingKey
+	arguments message.Table
+	source    *exchange
+
+	destination *Destination
+	exchange    *exchange
+	subscriber  *Consumer
+}
+
+// bindingKey makes binding twice the same as binding once.
+type bindingKey struct {
+	target          *target
+	key, argumentID string
+}
+
+func compareBindings(a, b *binding) int { return cmp.Compare(a.id, b.id) }
+
+func newBinding(source *exchange, destination *Destination, next *exchange, key string, arguments message.Table) *binding {
+	b := &binding{source: source, destination: destination, exchange: next, key: bindingKey{key: key}}
+	if destination != nil {
+		b.key.target = &destination.target
+	} else {
+		b.key.target = &next.target
+	}
+	if len(arguments) > 0 {
+		b.arguments = slices.SortedStableFunc(slices.Values(arguments), func(a, b message.Field) int { return strings.Compare(a.Name, b.Name) })
+		b.key.argumentID, _ = codec.EncodeTable(b.arguments)
+	}
+	return b
+}
+
+func (b *binding) add() error {
+	if err := b.source.table.Add(b, b.key.key, b.arguments); err != nil {
+		return err
+	}
+	b.source.bindings[b.key] = b
+	if b.key.target.inbound == nil {
+		b.key.target.inbound = map[*binding]struct{}{}
+	}
+	b.key.target.inbound[b] = struct{}{}
+	return nil
+}
+
+var (
+	insertBinding = store.NewInsert("binding.add", `INSERT INTO binding (id, exchange_id, target_id, routing_key, arguments, argument_types)`)
+	deleteBinding = store.SQL("binding.delete", `DELETE FROM binding WHERE id = ?`)
+)
+
+func (b *binding) remove(tx *store.Tx) {
+	x := b.source
+	if x.bindings[b.key] != b {
+		return
+	}
+	x.table.Remove(b, b.key.key)
+	delete(x.bindings, b.key)
+	delete(b.key.target.inbound, b)
+	tx.Exec(deleteBinding, b.id)
+	if x.options.AutoDelete && len(x.bindings) == 0 {
+		x.delete(tx)
+	}
+}
+
+func (s *Session) resolveBinding(named Binding) (*binding, error) {
+	if err := checkRouting(named.Key, named.Headers); err != nil {
+		return nil, err
+	}
+	if named.ToExchange && named.Destination == "" {
+		return nil, errDefaultExchange
+	}
+	source, err := s.exchange(named.Exchange)
+	if err != nil {
+		return nil, err
+	}
+	var destination *Destination
+	var next *exchange
+	if named.ToExchange {
+		next, err = s.exchange(named.Destination)
+	} else {
+		destination, err = s.Destination(named.Destination)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return newBinding(source, destination, next, named.Key, named.Headers), nil
+}
+
+// Bind adds a binding unless it exists.
+func (s *Session) Bind(tx *store.Tx, named Binding) error {
+	b, err := s.resolveBinding(named)
+	if err != nil || b.source.bindings[b.key] != nil {
+		return err
+	}
+	if err := b.add(); err != nil {
+		return err
+	}
+	b.id = tx.NewID()
+	arguments, kinds := codec.EncodeTable(b.arguments)
+	tx.Insert(insertBinding, b.id, b.source.id, b.key.target.id, b.key.key, arguments, kinds)
+	return nil
+}
+
+// Unbind removes a binding.
+func (s *Session) Unbind(tx *store.Tx, named Binding) error {
+	b, err := s.resolveBinding(named)
+	if err != nil {
+		return err
+	}
+	if b = b.source.bindings[b.key]; b == nil {
+		return fault.New(message.ErrNotFound, "no such binding from %q to %q with key %q", named.Exchange, named.Destination, named.Key)
+	}
+	b.remove(tx)
+	return nil
+}
+
+// Bindings lists the vhost's bindings, by exchange and then by age.
+func (s *Session) Bindings() (all []Binding, err error) {
+	v, err := s.vhost()
+	if err != nil {
+		return nil, err
+	}
+	for _, x := range byName(v.exchanges) {
+		for _, b := range x.bindingsInOrder() {
+			all = append(all, Binding{x.name, b.key.target.name, b.exchange != nil, b.key.key, slices.Clone(b.arguments)})
+		}
+	}
+	return all, nil
+}

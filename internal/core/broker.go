@@ -1,0 +1,200 @@
+// Package core joins the engines to the store. It holds vhosts, exchanges, sessions and channels,
+// and every rule of messaging that is not a queue's or a stream's own.
+//
+// Package broker is its face for Go programs, and the transports are its faces for the network.
+// They all act through a [Session], so no way in can miss a rule.
+//
+//   - A function that takes a *store.Tx runs on the loop, and must not block.
+//   - One that returns an error has changed nothing.
+//   - Nothing that it says to a client may leave before the batch is committed.
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/holder"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/queue"
+)
+
+// Config is what Open needs. Only Path must be set.
+type Config struct {
+	Path string
+	Role holder.Role
+	Log  *slog.Logger
+	// Clock is the wall clock, for tests of its steps.
+	Clock func() time.Time
+
+	MaxMessageBytes int
+	DedupWindow     time.Duration
+}
+
+// The defaults of Config, and the most that MaxMessageBytes may be.
+const (
+	DefaultMaxMessageBytes = 16 << 20
+	DefaultDedupWindow     = time.Hour
+	largestMessage         = 512 << 20
+)
+
+// drainTime is how long Close waits for clients to settle what they hold and leave.
+const drainTime = time.Second
+
+// Broker is an open file and all that is known about it.
+type Broker struct {
+	config Config
+	lock   *holder.Lock
+	store  *store.Store
+
+	// These belong to the loop.
+	vhosts       map[string]*vhost
+	exchanges    map[int64]*exchange
+	destinations map[int64]*Destination
+	sessions     map[*Session]struct{}
+	app          Session // owns the exclusive queues of the embedding app
+	schedule     *queue.Schedule
+	dedup        *dedup
+	routing      router
+	lastSession  int64
+	draining     bool
+	drained      chan struct{}
+
+	closing   context.Context //nolint:containedctx // It is the broker's own lifetime.
+	stop      context.CancelCauseFunc
+	yield     func()
+	yielded   <-chan struct{}
+	mu        sync.Mutex
+	workers   sync.WaitGroup
+	closeOnce func() error
+}
+
+// Open takes the file, creating it if need be, and starts the loop.
+func Open(config Config) (*Broker, error) {
+	if config.Path == "" {
+		return nil, fault.Invalid("the file's path is empty")
+	}
+	if config.MaxMessageBytes < 0 || config.MaxMessageBytes > largestMessage || config.DedupWindow < 0 {
+		return nil, fault.Invalid("the largest message must be from 1 byte to 512 MiB, and the deduplication window positive")
+	}
+	config.Role = cmp.Or(config.Role, holder.App)
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	config.MaxMessageBytes = cmp.Or(config.MaxMessageBytes, DefaultMaxMessageBytes)
+	config.DedupWindow = cmp.Or(config.DedupWindow, DefaultDedupWindow)
+	var err error
+	if config.Path, err = holder.Resolve(config.Path); err != nil {
+		return nil, err
+	}
+	// Someone else's file must not even get a lock file. Ours may look broken while it is being created.
+	if !holder.EverHeld(config.Path) {
+		if err := store.Check(config.Path); err != nil && !holder.EverHeld(config.Path) {
+			return nil, err
+		}
+	}
+	b := &Broker{config: config, sessions: map[*Session]struct{}{}, drained: make(chan struct{}, 1)}
+	if b.lock, err = holder.Acquire(config.Path, config.Role); err != nil {
+		return nil, err
+	}
+	b.store, err = store.Open(store.Config{Path: config.Path, Log: config.Log, Clock: config.Clock, Load: b.load, Drop: b.drop})
+	if err != nil {
+		return nil, errors.Join(err, b.lock.Release())
+	}
+	yielded := make(chan struct{})
+	b.yield, b.yielded = sync.OnceFunc(func() { close(yielded) }), yielded
+	b.closing, b.stop = context.WithCancelCause(context.Background())
+	b.closeOnce = sync.OnceValue(b.close)
+	return b, nil
+}
+
+// Config returns the settings in force, with the file's resolved path.
+func (b *Broker) Config() *Config { return &b.config }
+
+// Submit queues a job for the loop, or returns why it will never run.
+func (b *Broker) Submit(job store.Job) error { return b.store.Submit(job) }
+
+// Closing ends when Close begins.
+func (b *Broker) Closing() context.Context { return b.closing }
+
+// Failed is closed when the broker has stopped because the file cannot be trusted. Close says why.
+func (b *Broker) Failed() <-chan struct{} { return b.store.Failed() }
+
+// Yielded is closed when a server or an app has asked this command for the file.
+func (b *Broker) Yielded() <-chan struct{} { return b.yielded }
+
+// Enter makes Close wait until leave is called, or returns [store.ErrClosed] if Close has begun.
+// A goroutine that serves a listener or a connection calls it first.
+func (b *Broker) Enter() (leave func(), err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closing.Err() != nil {
+		return nil, store.ErrClosed
+	}
+	b.workers.Add(1)
+	return b.workers.Done, nil
+}
+
+// ListenLocally opens the private socket through which commands reach this broker.
+func (b *Broker) ListenLocally() (net.Listener, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closing.Err() != nil {
+		return nil, store.ErrClosed
+	}
+	return b.lock.Listen()
+}
+
+// Close stops the deliveries, gives clients a moment to settle what they hold, ends their sessions,
+// and gives up the file. Later calls return the same.
+func (b *Broker) Close() error { return b.closeOnce() }
+
+func (b *Broker) close() error {
+	b.mu.Lock()
+	b.stop(store.ErrClosed)
+	b.mu.Unlock()
+	// If these fail the store has stopped, which ended every session; closing it gives the cause.
+	if b.onLoop(b.startDraining) == nil {
+		patience := time.NewTimer(drainTime)
+		select {
+		case <-b.drained:
+		case <-patience.C:
+		}
+		patience.Stop()
+	}
+	_ = b.onLoop(func(tx *store.Tx) {
+		for _, s := range b.sessionsInOrder() {
+			s.End(tx, store.ErrClosed)
+		}
+	})
+	b.workers.Wait()
+	return errors.Join(b.store.Close(), b.lock.Release())
+}
+
+// Handle lets package broker carry a Broker that transports can reach and other modules cannot.
+type Handle struct{ broker *Broker }
+
+// NewHandle returns a Handle to embed.
+func NewHandle(b *Broker) Handle { return Handle{b} }
+
+func (h Handle) core() *Broker { return h.broker }
+
+// Of returns the Broker inside a value that embeds a Handle.
+func Of(carrier interface{ core() *Broker }) *Broker { return carrier.core() }
+
+// Tuning lets broker.Options carry the settings that only this module can set.
+type Tuning struct{ hidden *Config }
+
+func (t *Tuning) self() *Tuning { return t }
+
+// Tune returns the Config from which Open starts, inside a value that embeds a Tuning.
+func Tune(carrier interface{ self() *Tuning }) *Config {
+	t := carrier.self()
+	if t.hidden == nil {
+		t.hidden = &Config{}
+	}
+	return t.hidden
+}

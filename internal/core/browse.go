@@ -1,0 +1,75 @@
+package core
+
+import (
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// A read that is not a consumer's returns one page. These are its default and its largest size.
+const (
+	defaultPage = 100
+	MaxPage     = 1000
+)
+
+func pageSize(asked int) int {
+	if asked <= 0 {
+		return defaultPage
+	}
+	return min(asked, MaxPage)
+}
+
+// Page is some of a destination's messages.
+type Page struct {
+	From    *Destination
+	Records []store.Record
+	// Next is the offset to go on from, or -1 at the end. A page may be empty before the end.
+	Next int64
+}
+
+// Browse reads ready messages without consuming them. It starts at the first unless told otherwise.
+// In a queue, the only other start is an offset that an earlier page gave as Next.
+func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count int) (Page, error) {
+	d, err := s.Destination(name)
+	if err != nil {
+		return Page{}, err
+	}
+	if from == (stream.Position{}) {
+		from = stream.First()
+	}
+	page := Page{From: d}
+	if d.Stream != nil {
+		end := d.Stream.Resolve(tx, stream.Next())
+		if page.Records, page.Next = d.Stream.Read(tx, d.Stream.Resolve(tx, from), end, pageSize(count)); page.Next == end {
+			page.Next = -1
+		}
+		return page, nil
+	}
+	place, ok := from.Offset()
+	if !ok && from != stream.First() {
+		return Page{}, fault.New(message.ErrWrongType, "%q is a queue, which cannot be browsed from %s", name, from)
+	}
+	// The queue gives returned messages, and each priority, a page of their own.
+	bytes := 0
+	for page.Next = max(place, 0); page.Next >= 0 && len(page.Records) < pageSize(count) && bytes < store.PageBytes; {
+		var found []store.Record
+		found, page.Next = d.Queue.Browse(tx, page.Next, pageSize(count)-len(page.Records))
+		for _, r := range found {
+			bytes += r.Size
+		}
+		if page.Records = append(page.Records, found...); tx.Full() {
+			break
+		}
+	}
+	return page, nil
+}
+
+// Stored returns a record of this destination, or of a live subscription if d is nil, as users see it.
+func (d *Destination) Stored(r *store.Record) message.Stored {
+	stored := r.Stored()
+	if d != nil && d.Stream != nil {
+		stored.Offset = stream.Offset(r)
+	}
+	return stored
+}

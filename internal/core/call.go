@@ -1,0 +1,80 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// ErrAgain says that an operation has done a batch's worth of work, and must be called again in the
+// next batch with the same arguments. Call and the transports' shared connection do that.
+var ErrAgain = errors.New("call again in the next batch")
+
+// call is one function that a goroutine waits for.
+type call struct {
+	do      func(*store.Tx) error
+	claimed atomic.Bool // by the loop, to run it, or by the caller, to withdraw it
+	err     error
+	done    chan error
+}
+
+func (c *call) Run(tx *store.Tx) {
+	if c.claimed.CompareAndSwap(false, true) {
+		c.err = c.do(tx)
+	}
+}
+
+func (c *call) Done(err error) {
+	if err == nil {
+		err = c.err
+	}
+	c.done <- err
+}
+
+// Do runs a function on the loop and waits for its commit. If ctx ends before the function has
+// started, it never runs; after that, the error wraps [message.ErrOutcomeUnknown] too, and the
+// caller must not read what the function writes.
+func (b *Broker) Do(ctx context.Context, do func(*store.Tx) error) error {
+	for {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		c := &call{do: do, done: make(chan error, 1)}
+		if err := b.store.Submit(c); err != nil {
+			return err
+		}
+		select {
+		case err := <-c.done:
+			if !errors.Is(err, ErrAgain) {
+				return err
+			}
+		case <-ctx.Done():
+			if c.claimed.CompareAndSwap(false, true) {
+				return ctx.Err()
+			}
+			return fmt.Errorf("%w: %w", message.ErrOutcomeUnknown, ctx.Err())
+		}
+	}
+}
+
+// Call is Do for one operation of a peer in a vhost, in a session that lasts only as long.
+func (b *Broker) Call(ctx context.Context, peer Peer, vhost string, do func(*store.Tx, *Session) error) error {
+	return b.Do(ctx, func(tx *store.Tx) error {
+		s := Session{broker: b, Peer: peer, vhostName: vhost}
+		if err := s.admit(); err != nil {
+			return err
+		}
+		return do(tx, &s)
+	})
+}
+
+func (b *Broker) onLoop(do func(*store.Tx)) error {
+	return b.Do(context.Background(), func(tx *store.Tx) error {
+		do(tx)
+		return nil
+	})
+}

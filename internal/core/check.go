@@ -1,0 +1,114 @@
+package core
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+)
+
+const (
+	// MaxHeaderBytes bounds a message's headers, which AMQP must fit in one frame.
+	MaxHeaderBytes = 128 << 10
+	// maxCopyKeys bounds CC and BCC together, since each key is routed by itself.
+	maxCopyKeys = 1024
+	// longestWait bounds a delay or a TTL, as RabbitMQ does.
+	longestWait = 10 * 365 * 24 * time.Hour
+
+	delayHeader = "x-delay"
+)
+
+// CheckSize refuses a body of this many bytes if it is too large. A transport calls it before it
+// buffers one.
+func (b *Broker) CheckSize(bytes int64) error {
+	if limit := b.config.MaxMessageBytes; bytes > int64(limit) {
+		return fault.New(message.ErrTooLarge, "a message of %d bytes is larger than the limit of %d", bytes, limit)
+	}
+	return nil
+}
+
+func checkShort(what, text string) error {
+	if len(text) > codec.MaxShortText {
+		return fault.New(message.ErrTooLarge, "%s %.32q… is longer than %d bytes", what, text, codec.MaxShortText)
+	}
+	return nil
+}
+
+func checkRouting(key string, headers message.Table) error {
+	if size, err := codec.Measure(headers); err != nil {
+		return err
+	} else if size > MaxHeaderBytes {
+		return fault.New(message.ErrTooLarge, "headers of %d bytes are larger than the limit of %d", size, MaxHeaderBytes)
+	}
+	return checkShort("routing key", key)
+}
+
+// prepare checks a message that a client publishes, and acts on the headers that are meant for the
+// broker. It returns the routing keys of CC and BCC.
+func (s *Session) prepare(m *message.Message) (keys []string, err error) {
+	if err := s.broker.CheckSize(int64(len(m.Body))); err != nil {
+		return nil, err
+	}
+	if err := checkRouting(m.Key, m.Headers); err != nil {
+		return nil, err
+	}
+	if err := s.checkProperties(m); err != nil {
+		return nil, err
+	}
+	if len(m.Headers) > 0 {
+		if keys, err = takeCopyKeys(m); err != nil {
+			return nil, err
+		}
+		takeDelay(m)
+	}
+	if m.TTL < 0 || m.TTL > longestWait || m.Delay < 0 || m.Delay > longestWait {
+		return nil, fault.Invalid("a TTL or a delay must be from 0 to 10 years")
+	}
+	return keys, nil
+}
+
+func (s *Session) checkProperties(m *message.Message) error {
+	if codec.Present(m) != 0 {
+		for _, p := range codec.TextProperties {
+			if err := checkShort(p.Name, *p.Field(m)); err != nil {
+				return err
+			}
+		}
+		if m.UserID != "" && s.user != "" && m.UserID != s.user {
+			return fault.Invalid("user-id is %q, but the user who logged in is %q", m.UserID, s.user)
+		}
+	}
+	return checkShort("deduplication id", m.DedupID)
+}
+
+func takeCopyKeys(m *message.Message) (keys []string, err error) {
+	for _, header := range []string{"CC", "BCC"} {
+		if v, ok := m.Headers.Get(header); ok && v.Kind() != message.KindArray {
+			return nil, fault.Invalid("header %s must be a list of routing keys", header)
+		}
+		keys = append(keys, queue.CopyKeys(m, header)...)
+	}
+	if len(keys) > maxCopyKeys {
+		return nil, fault.New(message.ErrTooLarge, "CC and BCC have %d keys, and the limit is %d", len(keys), maxCopyKeys)
+	}
+	if _, blind := m.Headers.Get("BCC"); blind {
+		m.Headers = m.Headers.Without("BCC")
+	}
+	return keys, nil
+}
+
+// takeDelay turns x-delay into Delay. It negates the header, as RabbitMQ's plugin does, so that a
+// consumer which publishes the message again does not delay it again.
+func takeDelay(m *message.Message) {
+	v, ok := m.Headers.Get(delayHeader)
+	if !ok {
+		return
+	}
+	if ms, err := strconv.ParseFloat(v.String(), 64); err == nil && ms >= 1 {
+		m.Delay = time.Duration(min(ms, float64(longestWait.Milliseconds()+1))) * time.Millisecond
+		m.Headers = m.Headers.With(delayHeader, message.Int(-m.Delay.Milliseconds()))
+	}
+}

@@ -1,0 +1,236 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
+)
+
+// ConsumeOptions are a consumer's settings; broker.ConsumeOptions explains them.
+type ConsumeOptions struct {
+	Prefetch int   `opt:"prefetch" help:"most messages that may be unacknowledged at once"`
+	AutoAck  bool  `opt:"auto-ack" help:"count a message as acknowledged once it is sent"`
+	Count    int64 `opt:"count" help:"stop after this many messages"`
+	Drain    bool  `opt:"drain" help:"stop when no message is left"`
+
+	Exclusive bool  `opt:"exclusive" help:"in a queue, be the only consumer"`
+	Priority  int64 `opt:"priority" help:"in a queue, get messages before consumers of lower priority"`
+
+	From       stream.Position `opt:"from" help:"in a stream, where to start: first, last, next, an offset, an id, a time or an age"`
+	Consumer   string          `opt:"consumer" help:"in a stream, a name under which the broker remembers what was acknowledged"`
+	Group      string          `opt:"group" help:"in a stream, share the entries with the other consumers of this group"`
+	Claim      time.Duration   `opt:"claim" help:"in a group, take over entries that others have left pending this long"`
+	Filter     []string        `opt:"filter" help:"in a stream, only entries whose x-stream-filter-value header is this"`
+	Unfiltered bool            `opt:"unfiltered" help:"with a filter, also entries that have no such header"`
+}
+
+const filterHeader = "x-stream-filter-value"
+
+// Consumer takes messages from a queue, a stream or a live subscription.
+type Consumer struct {
+	// Tag names it in its channel. It is empty in a delivery that Get made.
+	Tag string
+	// Start is the offset from which a consumer of a stream began, and -1 for any other.
+	Start int64
+
+	channel    *Channel
+	from       *Destination
+	options    ConsumeOptions
+	ackTimeout int64
+	holding    int
+	delivered  int64
+	cancelled  bool
+
+	taker        *queue.Consumer
+	reader       *stream.Reader
+	subscription []*binding
+	visited      uint64
+}
+
+func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOptions) *Consumer {
+	c := &Consumer{Tag: tag, Start: -1, channel: ch, from: from, options: options}
+	if from != nil && from.Queue != nil {
+		c.ackTimeout = cmp.Or(from.Queue.Options().AckTimeout, ch.AckTimeout).Milliseconds()
+		c.taker = &queue.Consumer{
+			Sink: sink{c}, Name: cmp.Or(options.Consumer, tag, "get"),
+			Priority: options.Priority, Exclusive: options.Exclusive, AutoAck: options.AutoAck, Drain: options.Drain,
+		}
+	}
+	return c
+}
+
+// Consume subscribes to a queue or a stream under a tag that is not in use. Deliveries start once
+// the current command is answered.
+func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOptions) (*Consumer, error) {
+	d, err := ch.session.Destination(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := options.check(d); err != nil {
+		return nil, err
+	}
+	c := ch.newConsumer(tag, d, options)
+	if d.Queue != nil {
+		err = d.Queue.Subscribe(tx, c.taker)
+	} else {
+		err = c.subscribeToStream(tx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	d.consumers, ch.consumers = append(d.consumers, c), append(ch.consumers, c)
+	return c, nil
+}
+
+func (o *ConsumeOptions) check(d *Destination) error {
+	switch {
+	case o.Prefetch < 0 || o.Count < 0 || o.Claim < 0:
+		return fault.Invalid("prefetch, count and claim cannot be negative")
+	case d.Queue != nil && (o.From != stream.Position{} && o.From != stream.First() || o.Group != "" || o.Claim != 0 || len(o.Filter) > 0):
+		return fault.New(message.ErrWrongType, "%q is a queue, and from, group, claim and filter are for streams", d.name)
+	case d.Stream != nil && (o.Exclusive || o.Priority != 0):
+		return fault.New(message.ErrWrongType, "%q is a stream, and exclusive and priority are for queues", d.name)
+	}
+	if err := CheckName("consumer", cmp.Or(o.Consumer, "unnamed")); err != nil {
+		return err
+	}
+	return CheckName("group", cmp.Or(o.Group, "none"))
+}
+
+func (c *Consumer) subscribeToStream(tx *store.Tx) error {
+	o := &c.options
+	c.reader = &stream.Reader{
+		Sink: sink{c}, From: o.From, Name: o.Consumer, Group: o.Group, Claim: o.Claim.Milliseconds(),
+		AutoAck: !c.tracksAcks(), Drain: o.Drain,
+	}
+	if len(o.Filter) > 0 {
+		c.reader.Filter = func(m *message.Message) bool {
+			v, has := m.Headers.Get(filterHeader)
+			return has && slices.Contains(o.Filter, v.String()) || !has && o.Unfiltered
+		}
+	}
+	if err := c.from.Stream.Subscribe(tx, c.reader); err != nil {
+		return err
+	}
+	c.Start = c.reader.Start(tx)
+	return nil
+}
+
+// tracksAcks is false where an acknowledgement would mean nothing, so that such a consumer can read
+// any amount without sending one.
+func (c *Consumer) tracksAcks() bool {
+	o := &c.options
+	return !o.AutoAck && c.from != nil && (c.from.Queue != nil || o.Prefetch > 0 || o.Consumer != "" || o.Group != "")
+}
+
+// Get delivers one message from a queue to the receiver before it returns, if there is one. It may
+// return [ErrAgain].
+func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err error) {
+	d, err := ch.session.find(QueueKind, name)
+	if err != nil {
+		return false, err
+	}
+	if !autoAck && ch.unsettled.live >= MaxUnsettled {
+		return false, fault.New(message.ErrLimit, "%d messages are unacknowledged, which is the limit", MaxUnsettled)
+	}
+	if c := ch.getter; c == nil || c.from != d || c.options.AutoAck != autoAck {
+		ch.getter = ch.newConsumer("", d, ConsumeOptions{AutoAck: autoAck})
+		ch.getter.cancelled = true // it was never subscribed
+	}
+	found, again := d.Queue.Get(tx, ch.getter.taker)
+	if again {
+		return false, ErrAgain
+	}
+	return found, nil
+}
+
+// SetPrefetch changes how many deliveries the consumer may hold. Zero is no limit.
+func (c *Consumer) SetPrefetch(tx *store.Tx, n int) {
+	if c.reader == nil || n > 0 && c.options.Prefetch > 0 { // a stream's reader cannot start or stop tracking
+		c.options.Prefetch = n
+		c.wake(tx)
+	}
+}
+
+// Cancel stops the deliveries. What the consumer holds can still be settled.
+func (c *Consumer) Cancel(tx *store.Tx) {
+	if c.cancelled {
+		return
+	}
+	c.cancelled = true
+	c.channel.consumers = without(c.channel.consumers, c)
+	switch {
+	case c.from == nil:
+		c.unsubscribe()
+		return
+	case c.reader != nil:
+		c.reader.Unsubscribe(tx)
+	default:
+		c.from.Queue.Unsubscribe(tx, c.taker)
+	}
+	c.from.consumers = without(c.from.consumers, c)
+}
+
+// end is Cancel from the broker's side.
+func (c *Consumer) end(tx *store.Tx, cause error) {
+	if !c.cancelled {
+		c.Cancel(tx)
+		c.channel.receiver.Cancelled(tx, c, cause)
+	}
+}
+
+func (c *Consumer) wake(tx *store.Tx) {
+	switch {
+	case c.cancelled:
+	case c.reader != nil:
+		c.reader.Wake(tx)
+	case c.taker != nil:
+		c.from.Queue.Wake(tx)
+	}
+}
+
+func (c *Consumer) deliver(tx *store.Tx, r *store.Record, held *queue.Held) {
+	ch := c.channel
+	ch.lastTag++
+	if c.tracksAcks() {
+		ch.unsettled.add(outstanding{
+			tag: ch.lastTag, consumer: c, held: held, time: tx.Now(),
+			receipt: stream.Receipt{Offset: stream.Offset(r), ID: r.ID, Deliveries: r.Deliveries},
+		})
+		if c.holding++; c.Tag != "" {
+			ch.consumed++
+		}
+		if c.ackTimeout > 0 {
+			tx.NoLaterThan(&ch.timeout, tx.Now()+c.ackTimeout)
+		}
+	} else if !c.options.AutoAck {
+		ch.untracked = true
+	}
+	ch.delivery = Delivery{Record: *r, Consumer: c, From: c.from, Tag: ch.lastTag}
+	ch.receiver.Deliver(tx, &ch.delivery)
+	ch.delivery = Delivery{}
+	if c.delivered++; c.delivered == c.options.Count {
+		c.end(tx, nil)
+	}
+}
+
+// sink is a consumer as the engines see it.
+type sink struct{ *Consumer }
+
+func (s sink) Ready() bool {
+	ch := s.channel
+	if s.tracksAcks() && (s.options.Prefetch > 0 && s.holding >= s.options.Prefetch || ch.isFull()) {
+		return false
+	}
+	return !ch.session.broker.draining && !ch.receiver.Congested()
+}
+
+func (s sink) TakeMessage(tx *store.Tx, r *store.Record, h *queue.Held) { s.deliver(tx, r, h) }
+func (s sink) TakeEntry(tx *store.Tx, r *store.Record)                  { s.deliver(tx, r, nil) }
+func (s sink) CaughtUp(tx *store.Tx)                                    { s.end(tx, nil) }

@@ -1,0 +1,94 @@
+package core
+
+import (
+	"errors"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+)
+
+// delay keeps m for a target until it is due. An exchange routes it only then, so it keeps the
+// further routing keys too, as BCC.
+func (b *Broker) delay(tx *store.Tx, t *target, m *message.Message, keys []string, due int64) {
+	if b.exchanges[t.id] != nil && len(keys) > 0 {
+		values := make([]message.Value, len(keys))
+		for i, key := range keys {
+			values[i] = message.String(key)
+		}
+		kept := *m
+		kept.Headers = m.Headers.With("BCC", message.Array(values...))
+		m = &kept
+	}
+	b.schedule.Add(tx, t.id, &store.Record{Message: m}, due)
+}
+
+// release stores a message that is due. It was confirmed long ago, so a full queue takes it too.
+func (b *Broker) release(tx *store.Tx, due *queue.Delayed) {
+	var to routes
+	if d := b.destinations[due.Target]; d != nil {
+		to.destinations = append(to.destinations, d)
+	} else if x := b.exchanges[due.Target]; x != nil {
+		keys, _ := takeCopyKeys(due.Message)
+		x.vhost.route(&to, x, due.Message, keys)
+	}
+	for _, d := range to.destinations {
+		if err := b.admit(tx, d, due.Message, nil); err == nil || errors.Is(err, message.ErrQueueFull) {
+			d.add(tx, due.Message, due.Deliveries)
+		} else {
+			const patience = 60_000
+			b.schedule.Add(tx, d.id, &due.Record, tx.Now()+patience)
+		}
+	}
+	to.notify(tx, due.Message)
+}
+
+// DelayedTarget names a queue or a stream, or a delayed exchange.
+type DelayedTarget struct {
+	Name       string
+	OfExchange bool
+}
+
+func (s *Session) delayedTarget(named DelayedTarget) (*target, error) {
+	if named.OfExchange {
+		x, err := s.exchange(named.Name)
+		if err != nil {
+			return nil, err
+		}
+		return &x.target, nil
+	}
+	d, err := s.Destination(named.Name)
+	if err != nil {
+		return nil, err
+	}
+	return &d.target, nil
+}
+
+// Delayed lists a page of a target's delayed messages, from an id on. next is the id to go on from,
+// or -1 at the end.
+func (s *Session) Delayed(tx *store.Tx, named DelayedTarget, from int64, limit int) (found []queue.Delayed, next int64, err error) {
+	t, err := s.delayedTarget(named)
+	if err != nil {
+		return nil, 0, err
+	}
+	found, next = s.broker.schedule.List(tx, t.id, from, pageSize(limit))
+	return found, next, nil
+}
+
+// DueTime returns when a delayed message is due, by the wall clock.
+func DueTime(tx *store.Tx, d *queue.Delayed) time.Time { return time.UnixMilli(d.Due - tx.Skew()) }
+
+// CancelDelayed drops one of a target's delayed messages.
+func (s *Session) CancelDelayed(tx *store.Tx, named DelayedTarget, id int64) error {
+	found, _, err := s.Delayed(tx, named, id, 1)
+	if err != nil {
+		return err
+	}
+	if len(found) == 0 || found[0].Row != id {
+		return fault.New(message.ErrNotFound, "%q has no delayed message with id %d", named.Name, id)
+	}
+	s.broker.schedule.Cancel(tx, id)
+	return nil
+}

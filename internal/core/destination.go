@@ -1,0 +1,290 @@
+package core
+
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
+)
+
+// Kind is what a destination is. Where a Kind is asked for, AnyKind accepts all.
+type Kind string
+
+// The kinds of destination, as the file names them.
+const (
+	AnyKind    Kind = ""
+	QueueKind  Kind = "queue"
+	StreamKind Kind = "stream"
+)
+
+// Destination is a name that holds messages. Exactly one of its engines is set. It is valid until
+// the end of the command that found it.
+type Destination struct {
+	target
+	Kind   Kind
+	Queue  *queue.Queue
+	Stream *stream.Stream
+
+	owner     *Session // of an exclusive queue
+	consumers []*Consumer
+}
+
+var (
+	insertDestination = store.NewInsert("destination.add", `INSERT INTO destination (id, vhost_id, name, kind, options)`)
+	deleteDestination = store.SQL("destination.delete", `DELETE FROM destination WHERE id = ?`)
+)
+
+// Name returns the destination's name.
+func (d *Destination) Name() string { return d.name }
+
+func (v *vhost) newDestination(id int64, name string, kind Kind) *Destination {
+	return &Destination{target: target{vhost: v, id: id, name: name}, Kind: kind}
+}
+
+func (d *Destination) register() {
+	d.vhost.destinations[d.name], d.vhost.broker.destinations[d.id] = d, d
+}
+
+func (d *Destination) create(tx *store.Tx, options string) {
+	d.register()
+	tx.Insert(insertDestination, d.id, d.vhost.id, d.name, string(d.Kind), options)
+}
+
+func noDestination(kind Kind, name string) error {
+	if kind == AnyKind {
+		kind = "queue or stream"
+	}
+	return fault.New(message.ErrNotFound, "no %s named %.255q", kind, name)
+}
+
+// Destination finds a queue or a stream that the session may use.
+func (s *Session) Destination(name string) (*Destination, error) { return s.find(AnyKind, name) }
+
+func (s *Session) find(kind Kind, name string) (*Destination, error) {
+	d, err := s.look(kind, name)
+	if err != nil {
+		return nil, err
+	}
+	return d, s.checkOwner(d)
+}
+
+// look is find for what anyone may see of another connection's exclusive queue.
+func (s *Session) look(kind Kind, name string) (*Destination, error) {
+	v, err := s.vhost()
+	if err != nil {
+		return nil, err
+	}
+	d := v.destinations[name]
+	if d == nil {
+		return nil, noDestination(kind, name)
+	}
+	return d, d.checkKind(kind)
+}
+
+func (d *Destination) checkKind(kind Kind) error {
+	if kind != AnyKind && kind != d.Kind {
+		return fault.New(message.ErrWrongType, "%q is a %s, not a %s", d.name, d.Kind, kind)
+	}
+	return nil
+}
+
+// claimant returns the session that this one's exclusive queues belong to.
+func (s *Session) claimant() *Session {
+	if s.App {
+		return &s.broker.app
+	}
+	return s
+}
+
+func (s *Session) checkOwner(d *Destination) error {
+	if d.owner != nil && d.owner != s.claimant() {
+		return fault.New(message.ErrLocked, "queue %q is exclusive to another connection", d.name)
+	}
+	return nil
+}
+
+// DeclareQueue creates a queue, or checks that the one of this name has these options. An empty
+// name has the broker make one up.
+func (s *Session) DeclareQueue(tx *store.Tx, name string, options queue.Options) (*Destination, error) {
+	v, err := s.vhost()
+	if err != nil {
+		return nil, err
+	}
+	if d := v.destinations[name]; d != nil && name != "" {
+		return d, s.redeclareQueue(tx, d, options)
+	}
+	if name == "" {
+		name = GenerateName("amq.gen-")
+	} else if err := checkUnreservedName("queue", name); err != nil {
+		return nil, err
+	}
+	if options.Exclusive && s.client == nil && !s.App {
+		return nil, fault.Invalid("an exclusive queue needs a connection to belong to")
+	}
+	d := v.newDestination(tx.NewID(), name, QueueKind)
+	if d.Queue, err = queue.New(tx, d.id, name, options, queueHost{d}); err != nil {
+		return nil, err
+	}
+	if options.Exclusive {
+		d.owner = s.claimant()
+		d.owner.exclusive = append(d.owner.exclusive, d)
+	}
+	d.create(tx, option.JSON(*d.Queue.Options()))
+	return d, nil
+}
+
+func (s *Session) redeclareQueue(tx *store.Tx, d *Destination, options queue.Options) error {
+	if err := d.checkKind(QueueKind); err != nil {
+		return err
+	}
+	if err := s.checkOwner(d); err != nil {
+		return err
+	}
+	if options.Exclusive != (d.owner != nil) {
+		return fault.New(message.ErrLocked, "queue %q exists with exclusive=%t", d.name, d.owner != nil)
+	}
+	return d.Queue.Redeclare(tx, options)
+}
+
+// DeclareStream creates a stream, or checks that the one of this name has these options.
+func (s *Session) DeclareStream(tx *store.Tx, name string, options stream.Options) (*Destination, error) {
+	v, err := s.vhost()
+	if err != nil {
+		return nil, err
+	}
+	if d := v.destinations[name]; d != nil {
+		if err := d.checkKind(StreamKind); err != nil {
+			return nil, err
+		}
+		return d, d.Stream.Redeclare(options)
+	}
+	if err := checkUnreservedName("stream", name); err != nil {
+		return nil, err
+	}
+	return v.createStream(tx, name, options)
+}
+
+func (v *vhost) createStream(tx *store.Tx, name string, options stream.Options) (_ *Destination, err error) {
+	d := v.newDestination(tx.NewID(), name, StreamKind)
+	if d.Stream, err = stream.Create(tx, d.id, name, options); err != nil {
+		return nil, err
+	}
+	d.create(tx, option.JSON(options))
+	return d, nil
+}
+
+// DeleteOptions make a deletion conditional.
+type DeleteOptions struct {
+	IfUnused bool `opt:"if-unused" help:"refuse if it has consumers"`
+	IfEmpty  bool `opt:"if-empty" help:"refuse if it holds messages"`
+}
+
+// Delete deletes a queue or a stream, and returns how many messages were ready in it.
+func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOptions) (int64, error) {
+	d, err := s.find(kind, name)
+	if err != nil {
+		return 0, err
+	}
+	count := d.Ready()
+	if options.IfUnused && len(d.consumers) > 0 {
+		return 0, fault.New(message.ErrConflict, "%s %q has consumers", d.Kind, name)
+	}
+	if options.IfEmpty && count > 0 {
+		return 0, fault.New(message.ErrConflict, "%s %q is not empty", d.Kind, name)
+	}
+	d.delete(tx)
+	return count, nil
+}
+
+// Ready returns how many messages a new consumer could get.
+func (d *Destination) Ready() int64 {
+	if d.Queue != nil {
+		return d.Queue.Ready()
+	}
+	return d.Stream.Info().Length
+}
+
+// Consumers returns how many consumers are subscribed.
+func (d *Destination) Consumers() int { return len(d.consumers) }
+
+func (d *Destination) delete(tx *store.Tx) {
+	if d.deleted {
+		return
+	}
+	delete(d.vhost.destinations, d.name)
+	delete(d.vhost.broker.destinations, d.id)
+	d.drop(tx)
+	for len(d.consumers) > 0 {
+		d.consumers[0].end(tx, fault.New(message.ErrNotFound, "%s %q was deleted", d.Kind, d.name))
+	}
+	if d.owner != nil {
+		d.owner.exclusive = without(d.owner.exclusive, d)
+	}
+	if d.Queue != nil {
+		d.Queue.Delete(tx)
+	} else {
+		d.Stream.Delete(tx)
+	}
+	tx.Exec(deleteDestination, d.id)
+}
+
+func without[T comparable](list []T, gone T) []T {
+	if i := slices.Index(list, gone); i >= 0 {
+		return slices.Delete(list, i, i+1)
+	}
+	return list
+}
+
+// Purge drops a queue's ready messages, and returns how many there were.
+func (s *Session) Purge(tx *store.Tx, name string) (int64, error) {
+	d, err := s.find(QueueKind, name)
+	if err != nil {
+		return 0, err
+	}
+	return d.Queue.Purge(tx), nil
+}
+
+// Queue describes one queue.
+func (s *Session) Queue(name string) (queue.Info, error) {
+	d, err := s.look(QueueKind, name)
+	if err != nil {
+		return queue.Info{}, err
+	}
+	return d.Queue.Info(), nil
+}
+
+// Stream describes one stream.
+func (s *Session) Stream(name string) (stream.Info, error) {
+	d, err := s.look(StreamKind, name)
+	if err != nil {
+		return stream.Info{}, err
+	}
+	return d.Stream.Info(), nil
+}
+
+// Queues describes the vhost's queues, by name.
+func (s *Session) Queues() ([]queue.Info, error) {
+	return describeAll(s, QueueKind, func(d *Destination) queue.Info { return d.Queue.Info() })
+}
+
+// Streams describes the vhost's streams, by name.
+func (s *Session) Streams() ([]stream.Info, error) {
+	return describeAll(s, StreamKind, func(d *Destination) stream.Info { return d.Stream.Info() })
+}
+
+func describeAll[T any](s *Session, kind Kind, describe func(*Destination) T) (all []T, err error) {
+	v, err := s.vhost()
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range byName(v.destinations) {
+		if d.Kind == kind {
+			all = append(all, describe(d))
+		}
+	}
+	return all, nil
+}

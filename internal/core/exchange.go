@@ -1,0 +1,163 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// ExchangeOptions are an exchange's settings; broker.ExchangeOptions explains them.
+type ExchangeOptions struct {
+	Type       string `opt:"type" help:"direct (the default), fanout, topic or headers"`
+	Transient  bool   `opt:"transient" help:"drop the exchange when the broker restarts"`
+	AutoDelete bool   `opt:"auto-delete" help:"drop the exchange when its last binding goes"`
+	Internal   bool   `opt:"internal" help:"take messages only from other exchanges"`
+	Alternate  string `opt:"alternate" help:"exchange that gets the messages which match no binding"`
+	Delayed    bool   `opt:"delayed" help:"route a delayed message when it is due, not when it is published"`
+}
+
+// ExchangeInfo describes an exchange.
+type ExchangeInfo struct {
+	Name     string `opt:"name,always"`
+	Bindings int    `opt:"bindings,always"`
+	ExchangeOptions
+}
+
+type exchange struct {
+	target
+	options     ExchangeOptions
+	table       route.Table[*binding]
+	bindings    map[bindingKey]*binding
+	subscribers []*Consumer
+}
+
+var (
+	insertExchange = store.SQL("exchange.add", `INSERT INTO exchange (id, vhost_id, name, options) VALUES (?, ?, ?, ?)`)
+	deleteExchange = store.SQL("exchange.delete", `DELETE FROM exchange WHERE id = ?`)
+)
+
+var errDefaultExchange = fault.New(message.ErrDenied, "the default exchange cannot be declared, deleted, bound or subscribed to")
+
+func (v *vhost) addExchange(id int64, name string, options ExchangeOptions) *exchange {
+	x := &exchange{
+		target: target{vhost: v, id: id, name: name}, options: options,
+		table: route.New[*binding](options.Type), bindings: map[bindingKey]*binding{},
+	}
+	v.exchanges[name], v.broker.exchanges[id] = x, x
+	return x
+}
+
+func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOptions) {
+	x := v.addExchange(tx.NewID(), name, options)
+	tx.Exec(insertExchange, x.id, v.id, name, option.JSON(options))
+}
+
+func (s *Session) exchange(name string) (*exchange, error) {
+	v, err := s.vhost()
+	if err != nil {
+		return nil, err
+	}
+	if name == "" {
+		return nil, errDefaultExchange
+	}
+	if x := v.exchanges[name]; x != nil {
+		return x, nil
+	}
+	return nil, fault.New(message.ErrNotFound, "no exchange named %.255q", name)
+}
+
+// DeclareExchange creates an exchange, or checks that the one of this name has these options.
+func (s *Session) DeclareExchange(tx *store.Tx, name string, options ExchangeOptions) error {
+	v, err := s.vhost()
+	if err != nil {
+		return err
+	}
+	options.Type = cmp.Or(options.Type, "direct")
+	switch x := v.exchanges[name]; {
+	case route.New[*binding](options.Type) == nil:
+		return fault.Invalid("type %.64q is not direct, fanout, topic or headers", options.Type)
+	case name == "":
+		return errDefaultExchange
+	case x != nil:
+		if difference := option.Difference(x.options, options); difference != "" {
+			return fault.New(message.ErrConflict, "exchange %q exists with %s", name, difference)
+		}
+		return nil
+	}
+	if err := checkUnreservedName("exchange", name); err != nil {
+		return err
+	}
+	if options.Alternate != "" {
+		if err := CheckName("alternate exchange", options.Alternate); err != nil {
+			return err
+		}
+	}
+	v.createExchange(tx, name, options)
+	return nil
+}
+
+// DeleteExchange deletes an exchange and its bindings.
+func (s *Session) DeleteExchange(tx *store.Tx, name string, ifUnused bool) error {
+	if strings.HasPrefix(name, reservedPrefix) {
+		return fault.New(message.ErrDenied, "the standard exchange %.255q cannot be deleted", name)
+	}
+	x, err := s.exchange(name)
+	if err != nil {
+		return err
+	}
+	if ifUnused && len(x.bindings) > 0 {
+		return fault.New(message.ErrConflict, "exchange %q has bindings", name)
+	}
+	x.delete(tx)
+	return nil
+}
+
+func (x *exchange) delete(tx *store.Tx) {
+	if x.deleted {
+		return
+	}
+	delete(x.vhost.exchanges, x.name)
+	delete(x.vhost.broker.exchanges, x.id)
+	x.drop(tx)
+	for _, b := range x.bindingsInOrder() {
+		b.remove(tx)
+	}
+	for len(x.subscribers) > 0 {
+		x.subscribers[0].end(tx, fault.New(message.ErrNotFound, "exchange %q was deleted", x.name))
+	}
+	tx.Exec(deleteExchange, x.id)
+}
+
+func (x *exchange) bindingsInOrder() []*binding {
+	return slices.SortedFunc(maps.Values(x.bindings), compareBindings)
+}
+
+func (x *exchange) info() ExchangeInfo { return ExchangeInfo{x.name, len(x.bindings), x.options} }
+
+// Exchange describes one exchange.
+func (s *Session) Exchange(name string) (ExchangeInfo, error) {
+	x, err := s.exchange(name)
+	if err != nil {
+		return ExchangeInfo{}, err
+	}
+	return x.info(), nil
+}
+
+// Exchanges describes the vhost's exchanges, by name.
+func (s *Session) Exchanges() (all []ExchangeInfo, err error) {
+	v, err := s.vhost()
+	if err != nil {
+		return nil, err
+	}
+	for _, x := range byName(v.exchanges) {
+		all = append(all, x.info())
+	}
+	return all, nil
+}

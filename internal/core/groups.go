@@ -1,0 +1,140 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// Offsets describes a stream's named consumers.
+func (s *Session) Offsets(name string) ([]stream.OffsetInfo, error) {
+	d, err := s.find(StreamKind, name)
+	if err != nil {
+		return nil, err
+	}
+	return d.Stream.Offsets(), nil
+}
+
+// SetOffset makes a named consumer resume from a position.
+func (s *Session) SetOffset(tx *store.Tx, name, consumer string, from stream.Position) (stream.OffsetInfo, error) {
+	d, err := s.find(StreamKind, name)
+	if err == nil {
+		err = CheckName("consumer", consumer)
+	}
+	if err != nil {
+		return stream.OffsetInfo{}, err
+	}
+	return d.Stream.SetOffset(tx, consumer, from)
+}
+
+// DeleteOffset forgets a named consumer.
+func (s *Session) DeleteOffset(tx *store.Tx, name, consumer string) error {
+	d, err := s.find(StreamKind, name)
+	if err != nil {
+		return err
+	}
+	return d.Stream.DeleteOffset(tx, consumer)
+}
+
+// Groups describes a stream's groups.
+func (s *Session) Groups(tx *store.Tx, name string) (all []stream.GroupInfo, err error) {
+	d, err := s.find(StreamKind, name)
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range d.Stream.Groups() {
+		all = append(all, g.Info(tx))
+	}
+	return all, nil
+}
+
+// DeclareGroup creates a group that starts from a position, unless it exists.
+func (s *Session) DeclareGroup(tx *store.Tx, name, group string, from stream.Position) error {
+	d, err := s.find(StreamKind, name)
+	if err != nil || d.Stream.Group(group) != nil {
+		return err
+	}
+	if err := CheckName("group", group); err != nil {
+		return err
+	}
+	d.Stream.CreateGroupAt(tx, group, from)
+	return nil
+}
+
+func (s *Session) group(name, group string) (*Destination, *stream.Group, error) {
+	d, err := s.find(StreamKind, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	g := d.Stream.Group(group)
+	if g == nil {
+		return nil, nil, fault.New(message.ErrNotFound, "stream %q has no group named %.255q", name, group)
+	}
+	return d, g, nil
+}
+
+// DeleteGroup deletes a group with its pending entries, and ends its consumers.
+func (s *Session) DeleteGroup(tx *store.Tx, name, group string) error {
+	d, g, err := s.group(name, group)
+	if err != nil {
+		return err
+	}
+	for _, c := range slices.Clone(d.consumers) {
+		if c.options.Group == group && group != "" {
+			c.end(tx, fault.New(message.ErrNotFound, "group %q was deleted", group))
+		}
+	}
+	g.Delete(tx)
+	return nil
+}
+
+// PendingOptions choose a page of a group's pending list.
+type PendingOptions struct {
+	Consumer string     `opt:"consumer" help:"only what this consumer holds"`
+	From     message.ID `opt:"from" help:"start at this id"`
+	Count    int        `opt:"count" help:"how many to list (default 100, at most 1000)"`
+}
+
+// Pending lists the entries that a group has handed out and that are not acknowledged, by id.
+func (s *Session) Pending(tx *store.Tx, name, group string, options PendingOptions) (all []stream.PendingInfo, err error) {
+	_, g, err := s.group(name, group)
+	if err != nil {
+		return nil, err
+	}
+	var member *stream.Member
+	if options.Consumer != "" {
+		if member = g.Member(options.Consumer); member == nil {
+			return nil, fault.New(message.ErrNotFound, "group %q has no consumer named %.255q", group, options.Consumer)
+		}
+	}
+	for _, p := range g.List(tx, options.From, member, pageSize(options.Count)) {
+		all = append(all, g.Describe(tx, p))
+	}
+	return all, nil
+}
+
+// ClaimOptions choose the pending entries that a consumer takes over.
+type ClaimOptions struct {
+	Idle  time.Duration `opt:"idle" help:"only entries that have been pending for this long"`
+	Count int           `opt:"count" help:"most entries to claim (default 100, at most 1000)"`
+}
+
+// Claim gives a group's longest idle entries to a consumer. One that is reading gets them at once;
+// otherwise it gets them when it next joins.
+func (s *Session) Claim(tx *store.Tx, name, group, consumer string, options ClaimOptions) (claimed []stream.PendingInfo, err error) {
+	_, g, err := s.group(name, group)
+	if err == nil {
+		err = CheckName("consumer", consumer)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range g.Assign(tx, consumer, options.Idle.Milliseconds(), pageSize(options.Count)) {
+		claimed = append(claimed, g.Describe(tx, p))
+	}
+	return claimed, nil
+}

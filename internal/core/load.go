@@ -1,0 +1,133 @@
+package core
+
+import (
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
+)
+
+type namedRow struct {
+	ID            int64
+	VhostID       int64 `db:"vhost_id"`
+	Name, Options string
+	Kind          Kind
+}
+
+type bindingRow struct {
+	ID            int64
+	ExchangeID    int64  `db:"exchange_id"`
+	TargetID      int64  `db:"target_id"`
+	Key           string `db:"routing_key"`
+	Arguments     string
+	ArgumentTypes string `db:"argument_types"`
+}
+
+var (
+	selectVhosts       = store.SQL("vhost.load", `SELECT id, name FROM vhost`)
+	selectExchanges    = store.SQL("exchange.load", `SELECT id, vhost_id, name, options FROM exchange`)
+	selectDestinations = store.SQL("destination.load", `SELECT id, vhost_id, name, kind, options FROM destination`)
+	selectBindings     = store.SQL("binding.load",
+		`SELECT id, exchange_id, target_id, routing_key, arguments, argument_types FROM binding ORDER BY id`)
+)
+
+// load builds all of memory from the file. restart is false after a dropped batch, when what is
+// transient lives on.
+func (b *Broker) load(tx *store.Tx, restart bool) {
+	b.vhosts, b.exchanges, b.destinations = map[string]*vhost{}, map[int64]*exchange{}, map[int64]*Destination{}
+	b.app.exclusive = nil
+	b.schedule = queue.LoadSchedule(tx, b.release)
+	b.dedup = loadDedup(tx, b.config.DedupWindow)
+	vhosts := map[int64]*vhost{}
+	for _, row := range store.Select[namedRow](tx, selectVhosts) {
+		vhosts[row.ID] = b.addVhost(row.ID, row.Name)
+	}
+	b.loadExchanges(tx, vhosts)
+	b.loadDestinations(tx, vhosts, restart)
+	b.loadBindings(tx)
+	if tx.Failed() {
+		return
+	}
+	if b.vhosts[DefaultVhost] == nil {
+		b.createVhost(tx, DefaultVhost)
+	}
+	for _, d := range b.destinations {
+		if q := d.Queue; q != nil && (q.Options().Exclusive || restart && q.Options().Transient) {
+			d.delete(tx)
+		}
+	}
+	for _, x := range b.exchanges {
+		if restart && x.options.Transient {
+			x.delete(tx)
+		}
+	}
+}
+
+func (b *Broker) loadExchanges(tx *store.Tx, vhosts map[int64]*vhost) {
+	for _, row := range store.Select[namedRow](tx, selectExchanges) {
+		options, err := option.FromJSON[ExchangeOptions](row.Options)
+		if err != nil || vhosts[row.VhostID] == nil || route.New[*binding](options.Type) == nil {
+			tx.Fail(store.Damaged("exchange %q cannot be read", row.Name))
+			return
+		}
+		vhosts[row.VhostID].addExchange(row.ID, row.Name, options)
+	}
+}
+
+func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart bool) {
+	streamOptions := map[int64]stream.Options{}
+	for _, row := range store.Select[namedRow](tx, selectDestinations) {
+		v, err := vhosts[row.VhostID], error(nil)
+		if v == nil {
+			tx.Fail(store.Damaged("%s %q is in no vhost", row.Kind, row.Name))
+			return
+		}
+		d := v.newDestination(row.ID, row.Name, row.Kind)
+		switch row.Kind {
+		case QueueKind:
+			var options queue.Options
+			if options, err = option.FromJSON[queue.Options](row.Options); err == nil {
+				d.Queue, err = queue.New(tx, d.id, d.name, options, queueHost{d})
+			}
+		case StreamKind:
+			streamOptions[d.id], err = option.FromJSON[stream.Options](row.Options)
+		}
+		if err != nil {
+			tx.Fail(store.Damaged("%s %q: %v", row.Kind, row.Name, err))
+			return
+		}
+		d.register()
+	}
+	queue.LoadAll(tx, func(id int64) *queue.Queue { return b.loaded(id).Queue }, restart)
+	streams := stream.LoadAll(tx, func(id int64) (string, stream.Options) { return b.loaded(id).name, streamOptions[id] })
+	for id, d := range b.destinations {
+		if d.Stream = streams[id]; (d.Stream == nil) == (d.Queue == nil) {
+			tx.Fail(store.Damaged("%s %q lacks its rows", d.Kind, d.name))
+		}
+	}
+}
+
+// loaded returns the destination with this id, or an empty one.
+func (b *Broker) loaded(id int64) *Destination {
+	if d := b.destinations[id]; d != nil {
+		return d
+	}
+	return &Destination{}
+}
+
+func (b *Broker) loadBindings(tx *store.Tx) {
+	for _, row := range store.Select[bindingRow](tx, selectBindings) {
+		source, destination, next := b.exchanges[row.ExchangeID], b.destinations[row.TargetID], b.exchanges[row.TargetID]
+		arguments, err := codec.DecodeTable(row.Arguments, row.ArgumentTypes)
+		if err == nil && source != nil && (destination != nil || next != nil) {
+			loaded := newBinding(source, destination, next, row.Key, arguments)
+			if loaded.id = row.ID; loaded.add() == nil {
+				continue
+			}
+		}
+		tx.Fail(store.Damaged("binding %d cannot be read", row.ID))
+		return
+	}
+}

@@ -1,0 +1,256 @@
+package core
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+)
+
+// Publication is a message and how to publish it.
+type Publication struct {
+	// Message passes to the broker, which keeps it. The publisher must not change it afterwards.
+	Message *message.Message
+	// Mandatory refuses a message that goes nowhere. The default exchange does so anyway, unless Lenient.
+	Mandatory bool
+	// Lenient is AMQP's way: a message that goes nowhere is never an error, and one that a full
+	// queue refuses still goes to the others. The receipt says what happened.
+	Lenient bool
+	// Producer and Seq number a publisher's messages 1, 2, 3, …, so that it can resend any of them.
+	Producer string
+	Seq      int64
+}
+
+// Receipt says what became of a published message.
+type Receipt struct {
+	// Routed is false if it went nowhere. Duplicate is true if it had been stored before.
+	Routed, Duplicate bool
+	// Refused is why some queue did not take a Lenient publication.
+	Refused error
+	// Appended says that exactly one stream has it, at this Offset and ID.
+	Appended bool
+	Offset   int64
+	ID       message.ID
+}
+
+// plan is a publication that has passed its checks, and where it goes.
+type plan struct {
+	*routes
+	message *message.Message
+	keys    []string
+	refused []*Destination
+	receipt Receipt
+}
+
+// Publish routes and stores one message.
+func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
+	v, err := s.vhost()
+	if err != nil {
+		return Receipt{}, err
+	}
+	var from *producer
+	if p.Producer != "" {
+		var repeat bool
+		if from, repeat, err = s.broker.dedup.checkSeq(tx, v, p); repeat || err != nil {
+			return Receipt{Routed: repeat, Duplicate: repeat}, err
+		}
+	}
+	planned := plan{routes: &s.broker.routing.scratch}
+	defer planned.reset()
+	if err := s.plan(tx, &planned, p, nil); err != nil {
+		planned.refuse(tx)
+		return Receipt{}, err
+	}
+	if from != nil {
+		from.seq = p.Seq
+	}
+	return planned.carryOut(tx, s.broker), nil
+}
+
+// plan checks and routes p, and writes nothing. admitted is what the plans before it in a
+// transaction will add, or nil.
+func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Load) (err error) {
+	m := p.Message
+	v, x, err := s.entrance(m.Exchange)
+	if err != nil {
+		return err
+	}
+	if into.keys, err = s.prepare(m); err != nil {
+		return err
+	}
+	into.message = m
+	v.route(into.routes, x, m, into.keys)
+	into.receipt.Routed = !into.isEmpty()
+	switch {
+	case into.receipt.Routed || p.Lenient:
+	case x == nil:
+		return noDestination(AnyKind, m.Key)
+	case p.Mandatory:
+		return fault.New(message.ErrNotFound, "exchange %q has no route for key %q", x.name, m.Key)
+	}
+	for _, d := range into.destinations {
+		if err := s.broker.admit(tx, d, m, admitted); err != nil {
+			if !errors.Is(err, message.ErrQueueFull) {
+				return err
+			}
+			into.refused, into.receipt.Refused = append(into.refused, d), err
+		}
+	}
+	if p.Lenient {
+		return nil
+	}
+	return into.receipt.Refused
+}
+
+// entrance finds the exchange that a client publishes to. It is nil for the default one.
+func (s *Session) entrance(name string) (*vhost, *exchange, error) {
+	v, err := s.vhost()
+	if err != nil || name == "" {
+		return v, nil, err
+	}
+	x, err := s.exchange(name)
+	if err == nil && x.options.Internal {
+		err = fault.New(message.ErrDenied, "exchange %q is internal: only other exchanges can publish to it", name)
+	}
+	return v, x, err
+}
+
+func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitted map[*Destination]queue.Load) (err error) {
+	earlier := admitted[d]
+	switch {
+	case m.Delay > 0:
+		return nil
+	case d.Queue == nil:
+		err = d.Stream.Admit(earlier.Count + 1)
+	default:
+		err = d.Queue.Admit(tx, m, earlier)
+	}
+	if err != nil && m.DedupID != "" {
+		if _, repeat := b.dedup.seen(tx, d.id, m.DedupID); repeat {
+			return nil // it needs no room
+		}
+	}
+	if err == nil && admitted != nil {
+		admitted[d] = queue.Load{Count: earlier.Count + 1, Bytes: earlier.Bytes + int64(len(m.Body))}
+	}
+	return err
+}
+
+func (p *plan) refuse(tx *store.Tx) {
+	for _, d := range p.refused {
+		d.Queue.Refuse(tx, settled(p.message))
+	}
+}
+
+// settled returns m as it is stored and delivered: without what only concerned its publishing.
+func settled(m *message.Message) *message.Message {
+	if m.DedupID == "" && m.Delay == 0 {
+		return m
+	}
+	plain := *m
+	plain.DedupID, plain.Delay = "", 0
+	return &plain
+}
+
+func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
+	m, dedupID, due := settled(p.message), p.message.DedupID, tx.Now()+p.message.Delay.Milliseconds()
+	fresh, repeats, streams := 0, 0, 0
+	// put stores the message for one target, unless that has seen its deduplication id.
+	put := func(t *target, d *Destination) {
+		at, repeat := noPlace, false
+		if dedupID != "" {
+			at, repeat = b.dedup.seen(tx, t.id, dedupID)
+		}
+		if repeat {
+			repeats++
+		} else {
+			fresh++
+			if p.message.Delay > 0 {
+				b.delay(tx, t, m, p.keys, due)
+			} else {
+				at = d.add(tx, m, 0)
+			}
+			if dedupID != "" {
+				b.dedup.remember(tx, t.id, dedupID, at)
+			}
+		}
+		if at != noPlace {
+			streams++
+			p.receipt.Offset, p.receipt.ID = at.offset, at.id
+		}
+	}
+	for _, d := range p.destinations {
+		if !slices.Contains(p.refused, d) {
+			put(&d.target, d)
+		}
+	}
+	for _, x := range p.delays {
+		put(&x.target, nil)
+	}
+	p.refuse(tx)
+	p.receipt.Duplicate = repeats > 0 && fresh == 0
+	if p.receipt.Appended = streams == 1; !p.receipt.Appended {
+		p.receipt.Offset, p.receipt.ID = 0, message.ID{}
+	}
+	if !p.receipt.Duplicate {
+		p.notify(tx, m)
+	}
+	return p.receipt
+}
+
+// place is where a message stands in a stream.
+type place struct {
+	offset int64
+	id     message.ID
+}
+
+var noPlace = place{offset: -1}
+
+// add is the one step by which a message joins a destination.
+func (d *Destination) add(tx *store.Tx, m *message.Message, deliveries int64) place {
+	if d.Queue != nil {
+		d.Queue.Publish(tx, m, deliveries)
+		return noPlace
+	}
+	id := d.Stream.NextID(tx)
+	return place{d.Stream.Append(tx, m, id), id}
+}
+
+func (r *routes) notify(tx *store.Tx, m *message.Message) {
+	for _, c := range r.subscribers {
+		c.notify(tx, m)
+	}
+}
+
+// queueHost is a destination as its queue sees it.
+type queueHost struct{ *Destination }
+
+// DeadLetter drops a letter whose exchange is missing or whose queue is full, as RabbitMQ does.
+func (h queueHost) DeadLetter(tx *store.Tx, letter *message.Message, keys []string) {
+	x := h.vhost.exchanges[letter.Exchange]
+	if x == nil && letter.Exchange != "" {
+		return
+	}
+	var to routes
+	h.vhost.route(&to, x, letter, keys)
+	for _, d := range to.destinations {
+		if d.Queue != nil && d.Queue.WouldCycle(letter) {
+			continue
+		}
+		if err := h.vhost.broker.admit(tx, d, letter, nil); err == nil {
+			d.add(tx, letter, 0)
+		} else if errors.Is(err, message.ErrQueueFull) {
+			d.Queue.Refuse(tx, letter)
+		}
+	}
+	to.notify(tx, letter)
+}
+
+func (h queueHost) Delay(tx *store.Tx, r *store.Record, due int64) {
+	h.vhost.broker.schedule.Add(tx, h.id, r, due)
+}
+
+func (h queueHost) Unused(tx *store.Tx) { h.delete(tx) }

@@ -1,0 +1,115 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+)
+
+// RedriveOptions choose the dead letters to send back; broker.RedriveOptions explains them.
+type RedriveOptions struct {
+	Origin  string        `opt:"origin" help:"only messages that died in this queue"`
+	Reason  string        `opt:"reason" help:"only messages that died for this reason: rejected, expired, maxlen or delivery_limit"`
+	Key     string        `opt:"key" help:"only messages whose original routing key matches this topic pattern"`
+	Headers message.Table `opt:"headers" help:"only messages with this header, as NAME=VALUE"`
+	Count   int64         `opt:"count" help:"send back at most this many"`
+	DryRun  bool          `opt:"dry-run" help:"count the messages, and change nothing"`
+}
+
+// RedriveResult counts what a redrive did, or would do.
+type RedriveResult struct {
+	Moved int64 `opt:"moved,always"`
+	// Stuck messages matched, but their queue is gone or full. They stay where they are.
+	Stuck int64 `opt:"stuck,always"`
+}
+
+// Redrive is a redrive under way. Each message moves whole or not at all.
+type Redrive struct {
+	Name    string
+	Options RedriveOptions
+	Result  RedriveResult
+
+	from          *Destination
+	isNew         func(*store.Record) bool
+	place         int64
+	keys, headers route.Table[bool]
+}
+
+// Redrive sends a queue's dead letters back to the queues that they last died in. It returns
+// [ErrAgain] until it has looked at every message that was there when it began.
+func (s *Session) Redrive(tx *store.Tx, r *Redrive) error {
+	d, err := s.find(QueueKind, r.Name)
+	if err != nil {
+		return err
+	}
+	if r.from == nil {
+		if err := r.begin(d); err != nil {
+			return err
+		}
+	} else if r.from != d {
+		return noDestination(QueueKind, r.Name)
+	}
+	var page []store.Record
+	page, r.place = d.Queue.Browse(tx, r.place, 256)
+	for i := range page {
+		if r.isNew(&page[i]) {
+			r.place = d.Queue.NextPriority(&page[i])
+			break
+		}
+		if r.move(tx, s, &page[i]); r.Result.Moved > 0 && r.Result.Moved == r.Options.Count {
+			return nil
+		}
+	}
+	if r.place >= 0 {
+		return ErrAgain
+	}
+	return nil
+}
+
+func (r *Redrive) begin(d *Destination) error {
+	o := &r.Options
+	switch o.Reason {
+	case "", "rejected", "expired", "maxlen", "delivery_limit":
+	default:
+		return fault.Invalid("reason %.64q is not rejected, expired, maxlen or delivery_limit", o.Reason)
+	}
+	if o.Count < 0 {
+		return fault.Invalid("count cannot be negative")
+	}
+	r.keys, r.headers = route.New[bool]("topic"), route.New[bool]("headers")
+	wanted := o.Headers
+	if _, ok := wanted.Get("x-match"); !ok {
+		wanted = wanted.With("x-match", message.String("all-with-x"))
+	}
+	if err := errors.Join(checkRouting(o.Key, wanted), r.keys.Add(true, cmp.Or(o.Key, "#"), nil), r.headers.Add(true, "", wanted)); err != nil {
+		return err
+	}
+	r.from, r.isNew = d, d.Queue.End()
+	return nil
+}
+
+func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.Record) {
+	o := &r.Options
+	death, ok := queue.LastDeath(letter)
+	if !ok || cmp.Or(o.Origin, death.Queue) != death.Queue || cmp.Or(o.Reason, death.Reason) != death.Reason ||
+		len(r.keys.Match(nil, death.Key, nil)) == 0 || len(r.headers.Match(nil, "", letter.Headers)) == 0 {
+		return
+	}
+	m := *letter.Message
+	m.Exchange, m.Key = death.Exchange, death.Key
+	origin, err := s.look(QueueKind, death.Queue)
+	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
+	if err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil {
+		r.Result.Stuck++
+		return
+	}
+	if r.Result.Moved++; !o.DryRun {
+		origin.add(tx, &m, 0)
+		r.from.Queue.Remove(tx, letter)
+	}
+}

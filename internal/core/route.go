@@ -1,0 +1,94 @@
+package core
+
+import (
+	"github.com/coney/coney/message"
+)
+
+// routes is everywhere that one message goes, each once.
+type routes struct {
+	destinations []*Destination
+	subscribers  []*Consumer
+	delays       []*exchange // which hold the message, and route it when it is due
+}
+
+func (r *routes) isEmpty() bool { return len(r.destinations)+len(r.subscribers)+len(r.delays) == 0 }
+
+func (r *routes) reset() {
+	clear(r.destinations)
+	clear(r.subscribers)
+	clear(r.delays)
+	r.destinations, r.subscribers, r.delays = r.destinations[:0], r.subscribers[:0], r.delays[:0]
+}
+
+// router walks the exchanges. A stamp on each thing reached keeps cycles finite and arrivals single.
+type router struct {
+	stamp   uint64
+	pending []*exchange
+	matched []*binding
+	scratch routes
+}
+
+func (r *router) firstVisit(visited *uint64) bool {
+	first := *visited != r.stamp
+	*visited = r.stamp
+	return first
+}
+
+// route adds where m goes from an exchange, or from the default one if from is nil. keys are
+// routing keys besides m's own.
+func (v *vhost) route(into *routes, from *exchange, m *message.Message, keys []string) {
+	r := &v.broker.routing
+	r.stamp++
+	if from == nil {
+		r.addDestination(into, v.destinations[m.Key])
+		for _, key := range keys {
+			r.addDestination(into, v.destinations[key])
+		}
+		return
+	}
+	r.addExchange(from)
+	for i := 0; i < len(r.pending); i++ {
+		x := r.pending[i]
+		if x.options.Delayed && m.Delay > 0 {
+			into.delays = append(into.delays, x)
+			continue
+		}
+		r.matched = x.table.Match(r.matched[:0], m.Key, m.Headers)
+		for _, key := range keys {
+			r.matched = x.table.Match(r.matched, key, m.Headers)
+		}
+		if !r.follow(into) && x.options.Alternate != "" {
+			r.addExchange(v.exchanges[x.options.Alternate])
+		}
+		clear(r.matched)
+	}
+	clear(r.pending)
+	r.pending = r.pending[:0]
+}
+
+// follow reports whether a stored binding matched. A live subscriber does not count, so that
+// watching an exchange cannot keep messages from its alternate.
+func (r *router) follow(into *routes) (stored bool) {
+	for _, b := range r.matched {
+		if b.subscriber == nil {
+			stored = true
+			r.addDestination(into, b.destination)
+			r.addExchange(b.exchange)
+		} else if r.firstVisit(&b.subscriber.visited) {
+			into.subscribers = append(into.subscribers, b.subscriber)
+		}
+	}
+	return stored
+}
+
+func (r *router) addDestination(into *routes, d *Destination) {
+	if d != nil && r.firstVisit(&d.visited) {
+		into.destinations = append(into.destinations, d)
+	}
+}
+
+func (r *router) addExchange(x *exchange) {
+	if x != nil && r.firstVisit(&x.visited) {
+		r.pending = append(r.pending, x)
+	}
+}

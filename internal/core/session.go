@@ -1,0 +1,207 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"net"
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/holder"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Peer is who is at the other end of a session.
+type Peer struct {
+	Protocol string
+	Address  string
+	// Local is a peer on this machine.
+	Local bool
+	// Owner is a peer that could open the file itself: the app, its child's stdio, the local socket.
+	Owner bool
+	// App is the program that embeds the broker. All its sessions share their exclusive queues.
+	App bool
+}
+
+// PeerAt returns the peer at a connection's remote address.
+func PeerAt(protocol string, address net.Addr) Peer {
+	peer := Peer{Protocol: protocol, Address: address.String()}
+	if tcp, ok := address.(*net.TCPAddr); ok {
+		peer.Local = tcp.IP.IsLoopback()
+	} else {
+		peer.Local = address.Network() == "unix" || address.Network() == "pipe"
+	}
+	return peer
+}
+
+// Client is a session's transport. Its methods run on the loop.
+type Client interface {
+	// Closing says that the broker is shutting down. Deliveries have stopped, and commands still run
+	// for a moment. It returns whether the broker should wait for this client to leave by itself.
+	Closing(tx *store.Tx) (wait bool)
+	// Ended says that the broker has ended the session. tx is nil if a dropped batch is the cause.
+	Ended(tx *store.Tx, cause error)
+}
+
+// Session is one client's connection, and its way to do anything at all.
+type Session struct {
+	Peer
+	ID int64
+
+	broker    *Broker
+	client    Client
+	user      string
+	vhostName string // not the vhost, which a dropped batch replaces
+	channels  []*Channel
+	exclusive []*Destination
+	awaited   bool
+	closed    bool
+}
+
+// DefaultVhost is where a session starts.
+const DefaultVhost = "/"
+
+// Connect starts a session, or says why the peer is not let in.
+func (b *Broker) Connect(peer Peer, client Client) (*Session, error) {
+	s := &Session{Peer: peer, broker: b, client: client, vhostName: DefaultVhost}
+	if err := s.admit(); err != nil {
+		return nil, err
+	}
+	if b.draining {
+		return nil, store.ErrClosed
+	}
+	b.lastSession++
+	s.ID = b.lastSession
+	b.sessions[s] = struct{}{}
+	return s, nil
+}
+
+func (s *Session) admit() error {
+	if !s.Local && !s.Owner {
+		return fault.New(message.ErrDenied, "only clients on this machine are let in")
+	}
+	return nil
+}
+
+// Login checks a user's password.
+func (s *Session) Login(user, password string) error {
+	if user != "guest" || password != "guest" {
+		return fault.New(message.ErrDenied, "wrong user or password")
+	}
+	s.user = user
+	return nil
+}
+
+// Broker returns the session's broker.
+func (s *Session) Broker() *Broker { return s.broker }
+
+// Vhost returns the name of the vhost that the session is in.
+func (s *Session) Vhost() string { return s.vhostName }
+
+// UseVhost moves the session to another vhost.
+func (s *Session) UseVhost(name string) error {
+	if s.broker.vhosts[name] == nil {
+		return noVhost(name)
+	}
+	if name != s.vhostName && s.holdsAnything() {
+		return fault.New(message.ErrConflict, "a connection with consumers, unacknowledged messages or exclusive queues cannot change its vhost")
+	}
+	s.vhostName = name
+	return nil
+}
+
+func (s *Session) holdsAnything() bool {
+	return len(s.exclusive) > 0 || slices.ContainsFunc(s.channels, (*Channel).holdsAnything)
+}
+
+// Wake resumes the deliveries that stopped because the session's client was congested.
+func (s *Session) Wake(tx *store.Tx) {
+	for _, ch := range s.channels {
+		ch.wake(tx)
+	}
+}
+
+// Close ends the session for a client that has gone: its unacknowledged messages return, and its
+// exclusive queues are deleted.
+func (s *Session) Close(tx *store.Tx) {
+	if s.closed {
+		return
+	}
+	s.forget()
+	for len(s.channels) > 0 {
+		s.channels[0].Close(tx)
+	}
+	for len(s.exclusive) > 0 {
+		s.exclusive[0].delete(tx)
+	}
+}
+
+// End is Close from the broker's side, which tells the client why.
+func (s *Session) End(tx *store.Tx, cause error) {
+	if !s.closed {
+		s.Close(tx)
+		s.client.Ended(tx, cause)
+	}
+}
+
+func (s *Session) forget() {
+	s.closed = true
+	delete(s.broker.sessions, s)
+	if s.awaited {
+		s.broker.checkDrained()
+	}
+}
+
+// Yield asks a command that holds the file to give it up.
+func (s *Session) Yield() error {
+	if !s.Owner || s.broker.config.Role != holder.Command {
+		return fault.New(message.ErrDenied, "only a command yields its file, and only when asked on its local socket")
+	}
+	s.broker.yield()
+	return nil
+}
+
+func (b *Broker) sessionsInOrder() []*Session {
+	return slices.SortedFunc(maps.Keys(b.sessions), func(a, b *Session) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+func (b *Broker) startDraining(tx *store.Tx) {
+	b.draining = true
+	for _, s := range b.sessionsInOrder() {
+		s.awaited = s.client.Closing(tx)
+	}
+	b.checkDrained()
+}
+
+func (b *Broker) checkDrained() {
+	for s := range b.sessions {
+		if s.awaited {
+			return
+		}
+	}
+	select {
+	case b.drained <- struct{}{}:
+	default:
+	}
+}
+
+// HoldsDeliveries reports whether the session has messages that it has not settled.
+func (s *Session) HoldsDeliveries() bool {
+	return slices.ContainsFunc(s.channels, func(ch *Channel) bool { return ch.unsettled.live > 0 })
+}
+
+// drop ends the sessions that hold anything in the memory which a dropped batch has spoiled. The
+// others carry on with what is loaded next, unless the store is stopping.
+func (b *Broker) drop(cause error, final bool) {
+	for _, s := range b.sessionsInOrder() {
+		if final || s.holdsAnything() {
+			for _, ch := range s.channels {
+				ch.abandon()
+			}
+			s.channels, s.exclusive = nil, nil
+			s.forget()
+			s.client.Ended(nil, cause)
+		}
+	}
+}

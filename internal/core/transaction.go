@@ -1,0 +1,113 @@
+package core
+
+import (
+	"fmt"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+)
+
+// The most that one transaction may hold. Bytes count beyond the first message.
+const (
+	MaxTransactionSteps = 250_000
+	MaxTransactionBytes = 128 << 20
+)
+
+// Transaction gathers publishes and settlements that happen together or not at all. The zero value
+// is empty, as it is again after Commit or Rollback.
+type Transaction struct {
+	publications []Publication
+	settlements  []reservation
+	bytes        int
+}
+
+type reservation struct {
+	channel *Channel
+	tag     uint64
+	outcome Outcome
+}
+
+// Publish adds a message. It needs no loop.
+func (t *Transaction) Publish(p Publication) error {
+	if p.Producer != "" {
+		return fault.Invalid("producer and seq cannot be used in a transaction; use deduplication ids")
+	}
+	headers, err := codec.Measure(p.Message.Headers)
+	if err != nil {
+		return err
+	}
+	size := len(p.Message.Body) + headers
+	if len(t.publications) >= MaxTransactionSteps || len(t.publications) > 0 && t.bytes+size > MaxTransactionBytes {
+		return fault.New(message.ErrLimit, "a transaction holds at most %d messages and %d MiB", MaxTransactionSteps, MaxTransactionBytes>>20)
+	}
+	t.publications = append(t.publications, p)
+	t.bytes += size
+	return nil
+}
+
+// Publications returns what has been added, in the order of Commit's receipts.
+func (t *Transaction) Publications() []Publication { return t.publications }
+
+// Settle adds a settlement. Its deliveries cannot be settled otherwise until the transaction ends.
+func (t *Transaction) Settle(ch *Channel, s Settlement) error {
+	first, end, err := ch.span(s)
+	for i := first; i < end; i++ {
+		if o := &ch.unsettled.entries[i]; o.consumer != nil && !o.reserved {
+			o.reserved = true
+			t.settlements = append(t.settlements, reservation{ch, o.tag, s.Outcome})
+		}
+	}
+	return err
+}
+
+// Rollback empties the transaction. Its deliveries stay outstanding.
+func (t *Transaction) Rollback() {
+	for _, r := range t.settlements {
+		if i, found := r.channel.unsettled.index(r.tag); found {
+			r.channel.unsettled.entries[i].reserved = false
+		}
+	}
+	*t = Transaction{}
+}
+
+// CheckEntrance says why nothing can be published to an exchange, so that a transport can refuse a
+// step of a transaction before its commit.
+func (s *Session) CheckEntrance(exchange string) error {
+	_, _, err := s.entrance(exchange)
+	return err
+}
+
+// Commit carries a transaction out, or rolls it back and says why. It checks every step before it
+// takes the first.
+func (s *Session) Commit(tx *store.Tx, t *Transaction) ([]Receipt, error) {
+	defer t.Rollback()
+	for _, r := range t.settlements {
+		if _, found := r.channel.unsettled.index(r.tag); !found {
+			return nil, fault.New(message.ErrConflict, "delivery %d returned to its queue before the commit", r.tag)
+		}
+	}
+	plans, all := make([]plan, len(t.publications)), make([]routes, len(t.publications))
+	admitted := map[*Destination]queue.Load{}
+	for i, p := range t.publications {
+		plans[i].routes = &all[i]
+		if err := s.plan(tx, &plans[i], p, admitted); err != nil {
+			if len(plans) > 1 && !p.Lenient {
+				err = fmt.Errorf("message %d of %d: %w", i+1, len(plans), err)
+			}
+			return nil, err
+		}
+	}
+	receipts := make([]Receipt, len(plans))
+	for i := range plans {
+		receipts[i] = plans[i].carryOut(tx, s.broker)
+	}
+	for _, r := range t.settlements {
+		i, _ := r.channel.unsettled.index(r.tag)
+		r.channel.settle(tx, i, r.outcome)
+		r.channel.unsettled.tidy()
+	}
+	return receipts, nil
+}

@@ -1,0 +1,130 @@
+package core
+
+import (
+	"crypto/rand"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// vhost is a namespace of exchanges and destinations. Nothing in it can reach another.
+type vhost struct {
+	broker       *Broker
+	id           int64
+	name         string
+	exchanges    map[string]*exchange
+	destinations map[string]*Destination
+}
+
+var (
+	insertVhost = store.SQL("vhost.add", `INSERT INTO vhost (id, name) VALUES (?, ?)`)
+	deleteVhost = store.SQL("vhost.delete", `DELETE FROM vhost WHERE id = ?`)
+)
+
+// standardExchanges are in every vhost.
+var standardExchanges = []struct{ name, kind string }{
+	{"amq.direct", "direct"}, {"amq.fanout", "fanout"}, {"amq.topic", "topic"}, {"amq.headers", "headers"}, {"amq.match", "headers"},
+}
+
+func (b *Broker) addVhost(id int64, name string) *vhost {
+	v := &vhost{broker: b, id: id, name: name, exchanges: map[string]*exchange{}, destinations: map[string]*Destination{}}
+	b.vhosts[name] = v
+	return v
+}
+
+func (b *Broker) createVhost(tx *store.Tx, name string) *vhost {
+	v := b.addVhost(tx.NewID(), name)
+	tx.Exec(insertVhost, v.id, name)
+	for _, x := range standardExchanges {
+		v.createExchange(tx, x.name, ExchangeOptions{Type: x.kind})
+	}
+	return v
+}
+
+func noVhost(name string) error { return fault.New(message.ErrNotFound, "no vhost named %.255q", name) }
+
+func (s *Session) vhost() (*vhost, error) {
+	if v := s.broker.vhosts[s.vhostName]; v != nil {
+		return v, nil
+	}
+	return nil, noVhost(s.vhostName)
+}
+
+// DeclareVhost creates a vhost unless it exists.
+func (s *Session) DeclareVhost(tx *store.Tx, name string) error {
+	if s.broker.vhosts[name] != nil {
+		return nil
+	}
+	if err := CheckName("vhost", name); err != nil {
+		return err
+	}
+	s.broker.createVhost(tx, name)
+	return nil
+}
+
+// DeleteVhost deletes a vhost with all that is in it, and ends the other sessions there.
+func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
+	v := s.broker.vhosts[name]
+	if v == nil {
+		return noVhost(name)
+	}
+	if name == DefaultVhost {
+		return fault.New(message.ErrDenied, "the default vhost cannot be deleted")
+	}
+	for _, other := range s.broker.sessionsInOrder() {
+		if other != s && other.vhostName == name {
+			other.End(tx, fault.New(message.ErrClosed, "vhost %q was deleted", name))
+		}
+	}
+	for _, d := range byName(v.destinations) {
+		d.delete(tx)
+	}
+	for _, x := range byName(v.exchanges) {
+		x.delete(tx)
+	}
+	delete(s.broker.vhosts, name)
+	tx.Exec(deleteVhost, v.id)
+	return nil
+}
+
+// Vhosts returns the names of the vhosts, in order.
+func (s *Session) Vhosts() []string { return slices.Sorted(maps.Keys(s.broker.vhosts)) }
+
+func byName[T any](named map[string]*T) []*T {
+	all := make([]*T, 0, len(named))
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		all = append(all, named[name])
+	}
+	return all
+}
+
+// CheckName refuses a name for something new unless it is 1 to 255 bytes of UTF-8.
+func CheckName(what, name string) error {
+	switch {
+	case name == "":
+		return fault.Invalid("the %s's name is empty", what)
+	case len(name) > codec.MaxShortText:
+		return fault.New(message.ErrTooLarge, "%s name %.32q… is longer than %d bytes", what, name, codec.MaxShortText)
+	case !utf8.ValidString(name):
+		return fault.Invalid("%s name %q is not UTF-8", what, name)
+	}
+	return nil
+}
+
+const reservedPrefix = "amq."
+
+func checkUnreservedName(what, name string) error {
+	if strings.HasPrefix(name, reservedPrefix) {
+		return fault.New(message.ErrDenied, "%s name %.255q starts with the reserved %q", what, name, reservedPrefix)
+	}
+	return CheckName(what, name)
+}
+
+// GenerateName returns a name, with this prefix, that no one can guess.
+func GenerateName(prefix string) string { return prefix + rand.Text() }

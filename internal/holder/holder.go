@@ -1,0 +1,177 @@
+// Package holder decides which process has a file, and lets the others find it.
+//
+// The holder locks FILE.lock and writes into it who it is and where its local socket is. It empties
+// the lock file when it leaves, and never deletes it: another process may be waiting on it.
+package holder
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/coney/coney/message"
+)
+
+// Role says what kind of process holds a file.
+type Role string
+
+// A Command gives the file up when a Server or an App asks for it.
+const (
+	Command Role = "command"
+	Server  Role = "server"
+	App     Role = "app"
+)
+
+// Info is what a holder says about itself. It is zero while the holder is starting or leaving.
+type Info struct {
+	PID     int    `json:"pid"`
+	Program string `json:"program"`
+	Role    Role   `json:"role"`
+	Socket  string `json:"socket,omitempty"`
+}
+
+// HeldError says that another holder has the file. It wraps [message.ErrLocked].
+type HeldError struct {
+	Path string
+	Info
+}
+
+func (e *HeldError) Unwrap() error { return message.ErrLocked }
+
+func (e *HeldError) Error() string {
+	if e.PID == 0 {
+		return e.Path + " is held by another process"
+	}
+	return fmt.Sprintf("%s is held by the %s %q (process %d)", e.Path, e.Role, e.Program, e.PID)
+}
+
+// Lock is the hold on a file.
+type Lock struct {
+	path string
+	file *os.File
+	info Info
+}
+
+// Resolve returns the absolute path of a file, which need not exist, with no symbolic link in it.
+// Two names of one file must lead to one lock.
+func Resolve(path string) (string, error) {
+	const longestChain = 40
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	for range longestChain {
+		folder, err := filepath.EvalSymlinks(filepath.Dir(path))
+		if errors.Is(err, fs.ErrNotExist) {
+			return "", fmt.Errorf("%s: its folder does not exist: %w", path, fs.ErrNotExist)
+		} else if err != nil {
+			return "", err
+		}
+		path = filepath.Join(folder, filepath.Base(path))
+		target, err := os.Readlink(path)
+		if err != nil {
+			return path, nil //nolint:nilerr // It is not a link, or is not there yet.
+		}
+		if path = target; !filepath.IsAbs(target) {
+			path = filepath.Join(folder, target)
+		}
+	}
+	return "", fmt.Errorf("%s: too many symbolic links", path)
+}
+
+// EverHeld reports whether a resolved path has a lock file.
+func EverHeld(path string) bool {
+	_, err := os.Stat(path + ".lock")
+	return err == nil
+}
+
+// A Server or an App waits this long for a Command to yield, and for any other holder to turn out
+// to be a dead one's leftover words.
+const (
+	yieldPatience = 10 * time.Second
+	stalePatience = 50 * time.Millisecond
+)
+
+// Acquire takes the lock on a resolved path, or returns a [*HeldError]. Unless the role is Command,
+// it asks a Command that holds the file to yield, and waits for that.
+func Acquire(path string, role Role) (*Lock, error) {
+	var asked Info
+	for began := time.Now(); ; time.Sleep(2 * time.Millisecond) {
+		lock, err := try(path, role)
+		held, ok := errors.AsType[*HeldError](err)
+		if !ok || role == Command {
+			return lock, err
+		}
+		patience := stalePatience
+		if held.Role == Command || held.PID == 0 {
+			patience = yieldPatience
+		}
+		if time.Since(began) > patience {
+			return nil, err
+		}
+		if held.Role == Command && held.Info != asked && askToYield(held.Socket) == nil {
+			asked = held.Info
+		}
+	}
+}
+
+func try(path string, role Role) (*Lock, error) {
+	file, err := os.OpenFile(path+".lock", os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if taken, err := lockFile(file); err != nil {
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", file.Name(), err), file.Close())
+	} else if !taken {
+		held := &HeldError{Path: path}
+		if json.NewDecoder(io.LimitReader(file, 4096)).Decode(&held.Info) != nil {
+			held.Info = Info{}
+		}
+		return nil, errors.Join(held, file.Close())
+	}
+	lock := &Lock{path: path, file: file, info: Info{PID: os.Getpid(), Program: filepath.Base(os.Args[0]), Role: role}}
+	lock.announce()
+	return lock, nil
+}
+
+// announce is best effort, so that a broker starts on a full disk. Others then cannot name or reach it.
+func (l *Lock) announce() {
+	if text, err := json.Marshal(l.info); err == nil {
+		if _, err := l.file.WriteAt(text, 0); err == nil {
+			_ = l.file.Truncate(int64(len(text)))
+		}
+	}
+}
+
+func askToYield(socket string) error {
+	conn, err := Dial(socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(time.Second)); err != nil {
+		return err
+	}
+	if _, err := io.WriteString(conn, "YIELD\n"); err != nil {
+		return err
+	}
+	_, err = conn.Read(make([]byte, 64))
+	return err
+}
+
+// Dial connects to a holder's socket.
+func Dial(socket string) (net.Conn, error) {
+	if socket == "" {
+		return nil, errors.New("it offers no local socket")
+	}
+	return net.DialTimeout("unix", socket, time.Second)
+}
+
+// Release gives the file up.
+func (l *Lock) Release() error { return errors.Join(l.file.Truncate(0), l.file.Close()) }

@@ -1,0 +1,368 @@
+// Package wire is what every transport's connection shares: the way from a socket to the loop and back.
+//
+//   - One goroutine parses. It hands over all that it has parsed just before it would wait for more,
+//     and pauses while too much of that has not been committed.
+//   - The loop runs the commands in order, and stages their replies in the [Outbox].
+//   - Nothing staged leaves before the commit. The loop never waits for a socket.
+package wire
+
+import (
+	"io"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+)
+
+const (
+	// inboxBytes is how much a connection may have parsed and not yet committed.
+	inboxBytes = 2 << 20
+	// commandOverhead is charged for each command besides its own bytes.
+	commandOverhead = 384
+	// A connection that is ending gets lingerTime to close its side, and lingerRounds times that to
+	// take its last output.
+	lingerTime   = time.Second
+	lingerRounds = 30
+)
+
+// Step says how a command ended.
+type Step uint8
+
+// The ways in which a command can end.
+const (
+	// Next goes on to the next command.
+	Next Step = iota
+	// Again runs the same command in the next batch, once the output is not congested.
+	Again
+	// Wait runs the same command when Resume is called. Later commands wait behind it.
+	Wait
+)
+
+// Handler is a protocol's side of one connection. Parse runs on the connection's goroutine, and
+// all else on the loop.
+type Handler[C any] interface {
+	// Parse reads commands and gives each to Push, until the input ends or cannot be read further.
+	Parse(r *Reader)
+	// Execute runs one command, and stages its reply.
+	Execute(tx *store.Tx, command *C) Step
+	// Closing says that the broker is shutting down, and returns whether it should wait a moment for
+	// the client to leave by itself.
+	Closing(tx *store.Tx) (wait bool)
+	// Farewell stages the connection's last words when the broker ends it or will not let it in.
+	// After a dropped batch, lost is how many commands had run in it; their replies are gone.
+	Farewell(cause error, lost int)
+	// Release lets go of whatever the handler holds beyond its session, once the connection is over.
+	Release(tx *store.Tx)
+}
+
+// Conn is one client's connection.
+type Conn[C any] struct {
+	Outbox
+	// Session is set before the first command runs.
+	Session *core.Session
+
+	broker  *core.Broker
+	peer    core.Peer
+	socket  io.ReadWriteCloser
+	handler Handler[C]
+
+	// These belong to the parsing goroutine.
+	parsed      []C
+	parsedBytes int
+
+	mu        sync.Mutex
+	room      sync.Cond
+	inbox     []parcel[C]
+	inflight  int
+	submitted bool
+	inputOver bool
+	over      bool // no more commands will run
+	linger    *time.Timer
+
+	// These belong to the loop.
+	queue    []parcel[C]
+	ran      int // commands in this batch
+	ranBytes int
+	joined   bool
+	waiting  bool
+	ending   bool
+	released bool
+
+	finished chan struct{}
+}
+
+// parcel is the commands of one hand-over.
+type parcel[C any] struct {
+	commands []C
+	bytes    int
+}
+
+// NewConn returns a connection that is not served yet.
+func NewConn[C any](b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) *Conn[C] {
+	c := &Conn[C]{broker: b, peer: peer, socket: socket, finished: make(chan struct{})}
+	c.room.L = &c.mu
+	c.destination, c.onDrained, c.onFinished = socket, c.Resume, c.finish
+	return c
+}
+
+// Serve runs the connection to its end, and closes the socket.
+func (c *Conn[C]) Serve(handler Handler[C]) {
+	c.handler = handler
+	leave, err := c.broker.Enter()
+	if err != nil {
+		_ = c.socket.Close()
+		return
+	}
+	defer leave()
+	c.Resume() // starts the session, so that the broker knows of a client that says nothing
+	c.parse()
+	c.handOver()
+	c.mu.Lock()
+	c.inputOver = true
+	c.mu.Unlock()
+	c.Resume()
+	// Closing a socket with unread input would reset it, and the client could lose its last replies.
+	_, _ = io.Copy(io.Discard, c.socket)
+	<-c.finished
+	_ = c.socket.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.over = true; c.linger != nil {
+		c.linger.Stop()
+	}
+}
+
+func (c *Conn[C]) parse() {
+	defer func() {
+		if p := recover(); p != nil {
+			c.broker.Config().Log.Error("panic in a connection", "peer", c.peer.Address, "panic", p, "stack", string(debug.Stack()))
+		}
+	}()
+	c.handler.Parse(NewReader(input[C]{c}))
+}
+
+// input is the socket as the parser reads it.
+type input[C any] struct{ *Conn[C] }
+
+func (in input[C]) Read(b []byte) (int, error) {
+	if in.handOver(); !in.awaitRoom() {
+		return 0, io.EOF
+	}
+	return in.socket.Read(b)
+}
+
+// Push adds a parsed command that holds about this many bytes.
+func (c *Conn[C]) Push(command C, bytes int) {
+	c.parsed = append(c.parsed, command)
+	c.parsedBytes += bytes + commandOverhead
+}
+
+func (c *Conn[C]) handOver() {
+	if n := len(c.parsed); n > 0 {
+		c.mu.Lock()
+		c.inbox = append(c.inbox, parcel[C]{c.parsed, c.parsedBytes})
+		c.inflight += c.parsedBytes
+		c.mu.Unlock()
+		if c.parsed, c.parsedBytes = nil, 0; n > 1 {
+			c.parsed = make([]C, 0, n)
+		}
+		c.Resume()
+	}
+}
+
+// awaitRoom waits until more may be parsed, and reports whether there is any point in that.
+func (c *Conn[C]) awaitRoom() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.inflight > inboxBytes && !c.over {
+		c.room.Wait()
+	}
+	return !c.over
+}
+
+// Resume makes the loop look at the connection again. Any goroutine may call it.
+func (c *Conn[C]) Resume() {
+	c.mu.Lock()
+	submit := !c.submitted
+	c.submitted = true
+	c.mu.Unlock()
+	if submit && c.broker.Submit(job[C]{c}) != nil {
+		// The store has stopped. Its loop has ended the session, or there never was one.
+		c.stopInput()
+		c.send(true)
+	}
+}
+
+// Touch must be called before anything is staged outside Execute, so that the commit releases it.
+func (c *Conn[C]) Touch(tx *store.Tx) {
+	if !c.joined {
+		c.joined = true
+		c.prepare()
+		tx.Join(job[C]{c})
+	}
+}
+
+// End closes the session, and then the connection once what is staged has been written.
+func (c *Conn[C]) End(tx *store.Tx) {
+	c.Touch(tx)
+	c.ending = true
+	if c.Session != nil {
+		c.Session.Close(tx)
+	}
+	if !c.released {
+		c.released = true
+		c.handler.Release(tx)
+	}
+}
+
+// job is a connection as the loop sees it.
+type job[C any] struct{ *Conn[C] }
+
+func (j job[C]) Run(tx *store.Tx) {
+	c := j.Conn
+	c.joined = true
+	c.prepare()
+	c.mu.Lock()
+	c.queue = append(c.queue, c.inbox...)
+	clear(c.inbox)
+	c.inbox, c.submitted = c.inbox[:0], false
+	inputOver := c.inputOver
+	c.mu.Unlock()
+	if c.Session == nil && !c.ending {
+		var err error
+		if c.Session, err = c.broker.Connect(c.peer, client[C]{c}); err != nil {
+			c.handler.Farewell(err, 0)
+			c.ending = true
+		}
+	}
+	if !c.ending {
+		if c.drained.Swap(false) {
+			c.Session.Wake(tx)
+		}
+		c.RunCommands(tx)
+	}
+	if c.ending || inputOver && (len(c.queue) == 0 || c.waiting) || c.waiting && c.broken.Load() {
+		tx.RunWoken()
+		c.End(tx)
+	}
+}
+
+// RunCommands goes on with the connection's commands now. The loop calls it by itself; a handler
+// calls it, outside Execute, to retry a command that waits without losing its turn.
+func (c *Conn[C]) RunCommands(tx *store.Tx) {
+	c.Touch(tx)
+	c.waiting = false
+	for ran := false; len(c.queue) > 0 && !c.ending; ran = true {
+		if c.exceeds(stalledBytes) {
+			return
+		}
+		if ran && tx.Full() {
+			c.Resume()
+			return
+		}
+		p := &c.queue[0]
+		c.ran++
+		step := c.handler.Execute(tx, &p.commands[0])
+		if step == Next {
+			if p.commands = p.commands[1:]; len(p.commands) == 0 {
+				c.ranBytes += p.bytes
+				c.queue[0] = parcel[C]{}
+				c.queue = c.queue[1:]
+			}
+		} else if c.waiting = step == Wait || c.broken.Load(); !c.waiting && !c.Congested() {
+			tx.NextBatch(&store.Task{Do: func(*store.Tx) { c.Resume() }})
+		}
+		if tx.RunWoken(); step != Next {
+			return
+		}
+	}
+}
+
+func (j job[C]) Done(err error) {
+	c := j.Conn
+	if !c.joined && err == nil {
+		return
+	}
+	ran, ranBytes := c.ran, c.ranBytes
+	c.joined, c.ran, c.ranBytes = false, 0, 0
+	if err != nil {
+		c.discard()
+		c.abort(err, ran)
+		return
+	}
+	if c.release(c.ending); c.ending {
+		c.stopInput()
+	} else if ranBytes > 0 {
+		c.mu.Lock()
+		c.inflight -= ranBytes
+		c.room.Signal()
+		c.mu.Unlock()
+	}
+}
+
+// abort ends the connection outside a batch. The session is closed in the next.
+func (c *Conn[C]) abort(cause error, lost int) {
+	c.mu.Lock()
+	over := c.over
+	c.mu.Unlock()
+	if !over {
+		c.handler.Farewell(cause, lost)
+	}
+	c.ending = true
+	c.release(true)
+	c.stopInput()
+	c.Resume()
+}
+
+// stopInput frees the parser, and gives the output a moment before the socket is closed under it.
+func (c *Conn[C]) stopInput() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.over {
+		return
+	}
+	c.over = true
+	c.room.Signal()
+	rounds := 0
+	c.linger = time.AfterFunc(lingerTime, func() {
+		c.mu.Lock()
+		rounds++
+		patient := c.unsent.Load() > 0 && rounds < lingerRounds && c.broker.Closing().Err() == nil
+		if patient {
+			c.linger.Reset(lingerTime)
+		}
+		c.mu.Unlock()
+		if !patient {
+			_ = c.socket.Close()
+		}
+	})
+}
+
+// finish runs when the last output is written, or cannot be.
+func (c *Conn[C]) finish() {
+	half, ok := c.socket.(interface{ CloseWrite() error })
+	if !ok || c.broker.Closing().Err() != nil || half.CloseWrite() != nil {
+		_ = c.socket.Close()
+	}
+	close(c.finished)
+}
+
+// client is a connection as its session sees it.
+type client[C any] struct{ *Conn[C] }
+
+func (c client[C]) Closing(tx *store.Tx) bool {
+	c.Touch(tx)
+	return c.handler.Closing(tx)
+}
+
+func (c client[C]) Ended(tx *store.Tx, cause error) {
+	if tx == nil {
+		c.abort(cause, 0)
+		return
+	}
+	c.Touch(tx)
+	c.handler.Farewell(cause, 0)
+	c.End(tx)
+}

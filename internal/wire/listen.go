@@ -1,0 +1,54 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+)
+
+// Accept serves each of a listener's connections on a goroutine of its own, until the listener or the
+// broker is closed. It closes the listener. Connections outlive it, and end with the broker.
+func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
+	defer listener.Close()
+	leave, err := b.Enter()
+	if err != nil {
+		return nil //nolint:nilerr // The broker closed first, which is the usual way to stop.
+	}
+	defer leave()
+	defer context.AfterFunc(b.Closing(), func() { _ = listener.Close() })()
+	for pause := time.Duration(0); ; {
+		conn, err := listener.Accept()
+		if err == nil {
+			pause = 0
+			if Go(b, func() { serve(conn) }) != nil {
+				_ = conn.Close()
+			}
+			continue
+		}
+		if errors.Is(err, net.ErrClosed) || b.Closing().Err() != nil {
+			return nil
+		}
+		// Running out of descriptors is the usual cause, and passes.
+		if passing, ok := errors.AsType[*net.OpError](err); !ok || !passing.Temporary() {
+			return err
+		}
+		pause = min(2*pause+5*time.Millisecond, time.Second)
+		b.Config().Log.Warn("cannot accept a connection", "cause", err, "retry", pause)
+		time.Sleep(pause)
+	}
+}
+
+// Go runs work on a goroutine that the broker's Close waits for, unless Close has begun.
+func Go(b *core.Broker, work func()) error {
+	leave, err := b.Enter()
+	if err == nil {
+		go func() {
+			defer leave()
+			work()
+		}()
+	}
+	return err
+}
