@@ -5,8 +5,6 @@ import "time"
 const (
 	// stepTolerance is how far the wall clock may part from elapsed time before that counts as a step.
 	stepTolerance = 2000
-	// earliestPlausible is 2000-01-01. A wall clock before it was never set.
-	earliestPlausible = 946_684_800_000
 	// longestPlausibleStop is a year. A longer gap between two runs is taken for a wrong clock.
 	longestPlausibleStop = 366 * 24 * 3600 * 1000
 )
@@ -45,11 +43,11 @@ func (tx *Tx) readClock() {
 }
 
 // resume starts the clock from what the last run saved. The time between the runs counts only if
-// both readings of the wall clock are believable.
+// it is believable.
 func (c *clock) resume(savedWall, savedSkew int64) {
 	c.read, c.wall, c.skew = time.Now(), c.source().UnixMilli(), savedSkew
 	stop := c.wall - savedWall
-	if savedWall != 0 && (stop < 0 || stop > longestPlausibleStop || savedWall < earliestPlausible) {
+	if savedWall != 0 && (stop < 0 || stop > longestPlausibleStop) {
 		c.skew -= stop
 	}
 	c.steady = c.wall + c.skew
