@@ -204,6 +204,9 @@ func (c *Conn[C]) Touch(tx *store.Tx) {
 	}
 }
 
+// Ran returns how many commands have run in this batch, with the one that is running.
+func (c *Conn[C]) Ran() int { return c.ran }
+
 // End closes the session, and then the connection once what is staged has been written.
 func (c *Conn[C]) End(tx *store.Tx) {
 	c.Touch(tx)

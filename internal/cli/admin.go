@@ -1,0 +1,200 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/native"
+	"github.com/coney/coney/message"
+)
+
+// admin is a command that is one verb of the native protocol. Its arguments, flags and help are the verb's.
+type admin struct {
+	name, verb string
+	kind       adminKind
+	// result says what the reply's count is, or names the columns of a list.
+	result string
+	// details are further verbs whose lists a description shows.
+	details []admin
+}
+
+type adminKind uint8
+
+const (
+	// declares may create the file, and can be repeated.
+	declares adminKind = iota
+	// changes cannot be repeated if its answer is lost.
+	changes
+	describes
+	lists
+	// pages is a list that takes --count, and may need many requests.
+	pages
+)
+
+const (
+	messageColumns = "time exchange key deliveries headers body"
+	pendingColumns = "id offset consumer idle deliveries"
+)
+
+var (
+	listOffsets = admin{name: "list", verb: "OFFSETS", kind: lists, result: "consumer offset lag"}
+	listGroups  = admin{name: "list", verb: "GROUPS", kind: lists, result: "name consumers pending last-id lag"}
+)
+
+func adminCommands() []*cli.Command {
+	return []*cli.Command{
+		admin{name: "browse", verb: "BROWSE", kind: pages, result: "offset id " + messageColumns}.command(),
+		family("queue", "create, list, show, purge and delete queues",
+			admin{name: "create", verb: "QUEUE"},
+			admin{name: "list", verb: "QUEUES", kind: lists, result: "name ready unacked bytes consumers ..."},
+			admin{name: "show", verb: "SHOW-QUEUE", kind: describes},
+			admin{name: "purge", verb: "PURGE", kind: changes, result: "purged"},
+			admin{name: "redrive", verb: "REDRIVE", kind: changes},
+			admin{name: "delete", verb: "DELETE-QUEUE", kind: changes, result: "deleted it with"}),
+		family("stream", "create, list, show and delete streams",
+			admin{name: "create", verb: "STREAM"},
+			admin{name: "list", verb: "STREAMS", kind: lists, result: "name length bytes first-offset last-offset last-id segments consumers groups ..."},
+			admin{name: "show", verb: "SHOW-STREAM", kind: describes, details: []admin{listOffsets, listGroups}},
+			admin{name: "delete", verb: "DELETE-STREAM", kind: changes, result: "deleted it with"}),
+		family("offset", "list, set and delete the offsets of a stream's named consumers",
+			listOffsets,
+			admin{name: "set", verb: "OFFSET", kind: changes},
+			admin{name: "delete", verb: "DELETE-OFFSET", kind: changes}),
+		family("group", "manage a stream's consumer groups",
+			admin{name: "create", verb: "GROUP", kind: changes},
+			listGroups,
+			admin{name: "pending", verb: "PENDING", kind: lists, result: pendingColumns},
+			admin{name: "claim", verb: "CLAIM", kind: changes, result: pendingColumns},
+			admin{name: "delete", verb: "DELETE-GROUP", kind: changes}),
+		family("delayed", "list and cancel the messages that wait for their time",
+			admin{name: "list", verb: "DELAYED", kind: pages, result: "id due " + messageColumns},
+			admin{name: "cancel", verb: "CANCEL-DELAYED", kind: changes}),
+		family("exchange", "create, list, show and delete exchanges",
+			admin{name: "create", verb: "EXCHANGE"},
+			admin{name: "list", verb: "EXCHANGES", kind: lists, result: "name type bindings ..."},
+			admin{name: "show", verb: "SHOW-EXCHANGE", kind: describes},
+			admin{name: "delete", verb: "DELETE-EXCHANGE", kind: changes}),
+		admin{name: "bind", verb: "BIND", kind: changes}.command(),
+		admin{name: "unbind", verb: "UNBIND", kind: changes}.command(),
+		admin{name: "bindings", verb: "BINDINGS", kind: lists, result: "exchange destination key ..."}.command(),
+		family("vhost", "create, list and delete vhosts",
+			admin{name: "create", verb: "CREATE-VHOST"},
+			admin{name: "list", verb: "VHOSTS", kind: lists, result: "name"},
+			admin{name: "delete", verb: "DELETE-VHOST", kind: changes}),
+	}
+}
+
+func family(name, usage string, members ...admin) *cli.Command {
+	c := &cli.Command{Name: name, Usage: usage}
+	for _, a := range members {
+		c.Subcommands = append(c.Subcommands, a.command())
+	}
+	return c
+}
+
+func (a admin) command() *cli.Command {
+	v := native.Lookup(a.verb)
+	return &cli.Command{
+		Name: a.name, Usage: v.Help, ArgsUsage: strings.ToUpper(strings.Join(v.Args, " ")),
+		Flags: verbFlags(a.verb, connectionOnly[a.verb]...), Action: a.run,
+	}
+}
+
+// connectionOnly are options that mean nothing to a command, whose connection ends at once.
+var connectionOnly = map[string][]string{"QUEUE": {"exclusive"}}
+
+func (a admin) run(c *cli.Context) error {
+	r, err := newRequest(c, a.verb, c.Args().Slice()...)
+	if err != nil {
+		return err
+	}
+	if a.kind == pages {
+		return a.runPages(c, r)
+	}
+	var reply jsonx.Raw
+	details := make([]jsonx.Raw, len(a.details))
+	err = throughHolder(c, access{json: true, create: a.kind == declares}, func(l *link) (err error) {
+		reply, err = l.ask(c.Context, r, a.kind != changes)
+		for i := 0; err == nil && i < len(details) && !c.Bool("json"); i++ {
+			details[i], err = l.ask(c.Context, request{verb: a.details[i].verb, args: r.args}, true)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	out := newOutput(c)
+	a.print(out, reply)
+	for i, list := range details {
+		if list.Get("count") != "0" {
+			out.line("")
+			a.details[i].print(out, list)
+		}
+	}
+	return out.flush()
+}
+
+// ask is call for a link in JSON framing. A holder that leaves in good order answers all that it
+// ran, so a request is in doubt only if the holder was killed.
+func (l *link) ask(ctx context.Context, r request, repeatable bool) (jsonx.Raw, error) {
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
+	err := l.call(r)
+	if errors.Is(err, errLinkLost) && !repeatable && !l.leaving {
+		err = fmt.Errorf("%w: the connection to the broker was lost before it answered", message.ErrOutcomeUnknown)
+	}
+	return l.object, err
+}
+
+func (a admin) print(out *output, reply jsonx.Raw) {
+	fields := jsonx.Raw(without(reply, "ok"))
+	switch items := reply.Get("items"); {
+	case out.json && items != "":
+		out.line(string(items))
+	case out.json:
+		out.line(string(fields))
+	case items != "":
+		out.table(strings.Fields(a.result), slices.Collect(items.Elements()))
+	case a.result != "":
+		count, _ := strconv.ParseInt(string(reply.Get("count")), 10, 64)
+		out.line(a.result + " " + plural(count, "message"))
+	default:
+		out.fields(fields)
+	}
+}
+
+// runPages writes each page as it comes: for programs, an object a line.
+func (a admin) runPages(c *cli.Context, r request) error {
+	const defaultCount = 100
+	left, _ := strconv.ParseInt(c.String("count"), 10, 64)
+	if left <= 0 {
+		left = defaultCount
+	}
+	out := newOutput(c)
+	return throughHolder(c, access{json: true}, func(l *link) error {
+		for left > 0 {
+			reply, err := l.ask(c.Context, r.withNumber("count", left), true)
+			if err != nil {
+				return err
+			}
+			items := slices.Collect(reply.Get("items").Elements())
+			if left -= int64(len(items)); !out.json && len(items) > 0 {
+				out.sparseTable(strings.Fields(a.result), items)
+			}
+			for i := 0; out.json && i < len(items); i++ {
+				out.line(string(items[i]))
+			}
+			if err := out.flush(); err != nil || reply.Get("next") == "" {
+				return err
+			}
+			r = r.with("from", string(reply.Get("next")))
+		}
+		return nil
+	})
+}

@@ -1,0 +1,126 @@
+// Package cli is the coney command. Apart from serve, a command is a client of the native protocol:
+// of whichever process holds the file, which is often itself.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/core"
+)
+
+// Exit codes.
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+	exitBrokenPipe  = 141
+)
+
+// usageError is a command line that cannot be understood.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Run runs a command line, without the program's name, and returns the exit code.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	app := newApp()
+	app.Reader, app.Writer, app.ErrWriter = stdin, stdout, stderr
+	args, err := reorder(app, args)
+	if err == nil {
+		err = app.RunContext(ctx, append([]string{app.Name}, args...))
+	}
+	if err == nil {
+		return 0
+	}
+	if errors.Is(err, errOutput) && errors.Is(err, syscall.EPIPE) {
+		return exitBrokenPipe
+	}
+	_, _ = fmt.Fprintln(stderr, "coney:", printable(err.Error()))
+	if _, ok := errors.AsType[usageError](err); ok {
+		return exitUsage
+	} else if errors.Is(err, errInterrupted) {
+		return exitInterrupted
+	}
+	return exitFailure
+}
+
+var errInterrupted = errors.New("interrupted")
+
+func newApp() *cli.App {
+	app := &cli.App{
+		Name:  "coney",
+		Usage: "a message broker in one binary and one SQLite file",
+		Description: "No server is needed: a command opens the file itself, or goes through the process that has it.\n\n" +
+			"   coney queue create jobs\n   coney publish jobs hello\n   coney consume jobs",
+		Commands:                  slices.Concat([]*cli.Command{serveCommand(), publishCommand(), consumeCommand(), subscribeCommand()}, adminCommands(), []*cli.Command{versionCommand()}),
+		Flags:                     commonFlags(),
+		HideVersion:               true,
+		DisableSliceFlagSeparator: true,
+		ExitErrHandler:            func(*cli.Context, error) {}, // the default would call os.Exit
+	}
+	finish(app.Commands)
+	return app
+}
+
+// finish gives every command what they all share.
+func finish(commands []*cli.Command) {
+	for _, c := range commands {
+		c.HideHelpCommand = true // or a queue named "help" could not be used
+		c.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return usageError{err} }
+		if finish(c.Subcommands); c.Action == nil {
+			continue
+		}
+		for _, common := range commonFlags() {
+			if findFlag(c.Flags, common.Names()[0]) == nil {
+				c.Flags = append(c.Flags, common)
+			}
+		}
+		action := c.Action
+		c.Action = func(ctx *cli.Context) error {
+			if err := checkArgs(ctx); err != nil {
+				return err
+			}
+			return action(ctx)
+		}
+	}
+}
+
+func commonFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "db", Value: "coney.db", EnvVars: []string{"CONEY_DB"}, Usage: "the broker's `FILE`", TakesFile: true},
+		&cli.StringFlag{Name: "vhost", Value: core.DefaultVhost, EnvVars: []string{"CONEY_VHOST"}, Usage: "the `NAME` of the vhost to act in"},
+		&cli.BoolFlag{Name: "json", Usage: "write JSON, for programs", DisableDefaultText: true},
+	}
+}
+
+// checkArgs holds a command to its ArgsUsage, where [NAME] is optional and NAME... may be repeated.
+func checkArgs(c *cli.Context) error {
+	names := strings.Fields(c.Command.ArgsUsage)
+	usage := strings.TrimSpace(c.Command.HelpName + " " + c.Command.ArgsUsage)
+	if n := c.NArg(); n < len(names) && !strings.HasPrefix(names[n], "[") {
+		return usagef("%s is missing: %s", names[n], usage)
+	} else if n > len(names) && !strings.Contains(c.Command.ArgsUsage, "...") {
+		return usagef("unexpected argument %q: %s", c.Args().Get(len(names)), usage)
+	}
+	return nil
+}
+
+func versionCommand() *cli.Command {
+	return &cli.Command{Name: "version", Usage: "print the version", Action: func(c *cli.Context) error {
+		version := "unknown"
+		if info, ok := debug.ReadBuildInfo(); ok {
+			version = info.Main.Version
+		}
+		_, err := fmt.Fprintln(c.App.Writer, "coney", version)
+		return err
+	}}
+}

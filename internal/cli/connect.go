@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/holder"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/transport/line"
+)
+
+const (
+	// answerPatience is how long one holder gets to answer, and socketPatience how long a server or
+	// an app gets to offer its socket.
+	answerPatience = 10 * time.Second
+	socketPatience = 3 * time.Second
+	// yieldPause leaves the file to the server or app that has just asked for it.
+	yieldPause = 250 * time.Millisecond
+	// mostLostWrites is how often in a row a command goes on after a write whose outcome is unknown.
+	mostLostWrites = 3
+)
+
+// access is how a command reaches the file.
+type access struct {
+	json   bool // the link's framing
+	create bool // a missing file is created
+}
+
+// throughHolder runs work on a link to the file's holder, which is this process if there is no other.
+// Whenever the holder goes, it runs work again on a link to the next.
+func throughHolder(c *cli.Context, how access, work func(*link) error) error {
+	path := c.String("db")
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !how.create {
+		return fmt.Errorf("%s does not exist; 'coney queue create NAME' or 'coney stream create NAME' makes it, and --db names another", path)
+	}
+	var last holder.Info
+	for since := time.Now(); c.Err() == nil; {
+		conn, release, other, err := reach(c, path)
+		if other == nil && err != nil {
+			return err
+		}
+		if other != nil && other.Info != last {
+			last, since = other.Info, time.Now()
+		}
+		pause := 5 * time.Millisecond
+		if err == nil {
+			l := newLink(conn, how.json)
+			if err = l.greet(c.String("vhost")); err == nil {
+				err = work(l)
+				since = time.Now()
+			}
+			_ = l.Close()
+			if closeErr := release(); closeErr != nil || !errors.Is(err, errLinkLost) {
+				return errors.Join(err, closeErr)
+			}
+			if l.yielding {
+				pause = yieldPause
+			}
+		}
+		if other != nil && time.Since(since) > patience(other.Info) {
+			return fmt.Errorf("%w, which does not answer: %w", other, err)
+		}
+		time.Sleep(pause)
+	}
+	return errInterrupted
+}
+
+func patience(other holder.Info) time.Duration {
+	if other.Socket == "" && other.Role == holder.App {
+		return socketPatience
+	}
+	return answerPatience
+}
+
+// reach opens the file, or dials the other process that holds it.
+func reach(c *cli.Context, path string) (conn net.Conn, release func() error, other *holder.HeldError, err error) {
+	options := broker.Options{Log: slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelError}))}
+	core.Tune(&options).Role = holder.Command
+	b, err := broker.OpenWith(path, options)
+	if other, ok := errors.AsType[*holder.HeldError](err); ok {
+		conn, err = holder.Dial(other.Socket)
+		return conn, func() error { return nil }, other, err
+	} else if err != nil {
+		return nil, nil, nil, err
+	}
+	if err := line.OfferSocket(b); err != nil {
+		options.Log.Error("other commands cannot reach this one", "cause", err)
+	}
+	near, far := net.Pipe()
+	var workers sync.WaitGroup
+	workers.Go(func() { line.ServeConn(b, far) })
+	workers.Go(func() {
+		select {
+		case <-core.Of(b).Yielded():
+			_ = b.Close() // release reports the error
+		case <-core.Of(b).Closing().Done():
+		}
+	})
+	return near, func() error {
+		defer workers.Wait()
+		return b.Close()
+	}, nil, nil
+}
+
+// greet makes sure that the holder is answering before anything is asked of it.
+func (l *link) greet(vhost string) error {
+	if l.SetDeadline(time.Now().Add(answerPatience)) != nil {
+		return errLinkLost
+	}
+	err := l.call(request{verb: "HELLO"})
+	l.maxBody, _ = strconv.Atoi(l.get("max-message-bytes"))
+	if err == nil && vhost != core.DefaultVhost {
+		err = l.call(request{verb: "VHOST", args: []string{vhost}})
+	}
+	if errors.Is(err, message.ErrClosed) || err == nil && (l.leaving || l.SetDeadline(time.Time{}) != nil) {
+		return errLinkLost
+	}
+	return err
+}

@@ -1,0 +1,155 @@
+package cli
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/native"
+	"github.com/coney/coney/internal/option"
+)
+
+// reorder returns a command line as the cli package needs it: the command, its flags, then its
+// arguments. So flags work anywhere, and one that is not known is never taken for an argument.
+func reorder(app *cli.App, args []string) ([]string, error) {
+	var path, flags, words []string
+	commands, known := app.Commands, app.Flags
+	for i := 0; i < len(args); i++ {
+		arg := args[i]
+		name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		_, notNumber := strconv.ParseFloat(arg, 64)
+		switch {
+		case arg == "--":
+			words, i = append(words, args[i+1:]...), len(args)
+		case arg == "--help" || arg == "-h" || arg == "help" && len(commands) > 0:
+			return append(helpPath(commands, path, args[i+1:]), "--help"), nil
+		case arg == "--version" && len(path) == 0:
+			return []string{"version"}, nil
+		case len(arg) > 1 && arg[0] == '-' && notNumber != nil:
+			flag, ok := findFlag(known, name).(cli.DocGenerationFlag)
+			if !ok {
+				return nil, usagef("unknown flag %s; see %s --help", strings.SplitN(arg, "=", 2)[0], commandName(path))
+			}
+			if flags = append(flags, arg); flag.TakesValue() && !hasValue {
+				if i++; i == len(args) {
+					return nil, usagef("%s needs a value", arg)
+				}
+				flags = append(flags, args[i])
+			}
+		case len(commands) == 0:
+			words = append(words, arg)
+		default:
+			command := findCommand(commands, arg)
+			if command == nil {
+				return nil, usagef("unknown command %q; see %s --help", arg, commandName(path))
+			}
+			if path, commands = append(path, arg), command.Subcommands; len(commands) == 0 {
+				known = command.Flags
+			}
+		}
+	}
+	if len(commands) > 0 {
+		return append(path, "--help"), nil
+	}
+	return slices.Concat(path, flags, []string{"--"}, words), nil
+}
+
+func commandName(path []string) string { return strings.Join(append([]string{"coney"}, path...), " ") }
+
+// helpPath follows what comes after "help" for as long as it names commands.
+func helpPath(commands []*cli.Command, path, rest []string) []string {
+	for _, name := range rest {
+		command := findCommand(commands, name)
+		if command == nil {
+			break
+		}
+		path, commands = append(path, name), command.Subcommands
+	}
+	return path
+}
+
+func findCommand(commands []*cli.Command, name string) *cli.Command {
+	if i := slices.IndexFunc(commands, func(c *cli.Command) bool { return c.HasName(name) }); i >= 0 {
+		return commands[i]
+	}
+	return nil
+}
+
+func findFlag(flags []cli.Flag, name string) cli.Flag {
+	if i := slices.IndexFunc(flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) }); i >= 0 {
+		return flags[i]
+	}
+	return nil
+}
+
+// flagName is an option's name, but singular for a table, which takes a flag for each entry.
+func flagName(f option.Field) string {
+	if f.Table {
+		return strings.TrimSuffix(f.Name, "s")
+	}
+	return f.Name
+}
+
+// verbFlags returns a flag for each of a verb's options, apart from those left out.
+func verbFlags(verb string, leftOut ...string) (flags []cli.Flag) {
+	for _, f := range native.Lookup(verb).Options {
+		switch {
+		case f.Help == "" || slices.Contains(leftOut, f.Name):
+		case f.Switch:
+			flags = append(flags, &cli.BoolFlag{Name: f.Name, Usage: f.Help, DisableDefaultText: true})
+		case f.List || f.Table:
+			flags = append(flags, &cli.StringSliceFlag{Name: flagName(f), Usage: f.Help, KeepSpace: true})
+		default:
+			flags = append(flags, &cli.StringFlag{Name: f.Name, Usage: f.Help})
+		}
+	}
+	return flags
+}
+
+// request is a command of the native protocol.
+type request struct {
+	verb    string
+	args    []string
+	options []option.Pair
+}
+
+// newRequest returns a verb with these arguments, and the options that the command's flags set.
+func newRequest(c *cli.Context, verb string, args ...string) (request, error) {
+	r, v := request{verb: verb, args: args}, native.Lookup(verb)
+	for _, f := range v.Options {
+		switch name := flagName(f); {
+		case !c.IsSet(name):
+		case f.Switch:
+			r.options = append(r.options, option.Pair{Name: name, Text: strconv.FormatBool(c.Bool(name))})
+		case f.List || f.Table:
+			for _, text := range c.StringSlice(name) {
+				pair := option.Pair{Name: name, Text: text}
+				if key, value, ok := strings.Cut(text, "="); f.Table && ok && key != "" {
+					pair = option.Pair{Name: name + "." + key, Text: value}
+				} else if f.Table {
+					return r, usagef("--%s takes NAME=VALUE, not %q", name, text)
+				}
+				r.options = append(r.options, pair)
+			}
+		default:
+			r.options = append(r.options, option.Pair{Name: name, Text: c.String(name)})
+		}
+	}
+	if err := v.Check(args, r.options); err != nil {
+		return r, usagef("%s", strings.Replace(err.Error(), "option ", "--", 1))
+	}
+	return r, nil
+}
+
+// with returns the request with an option set, in place of any that it had.
+func (r request) with(name, text string) request {
+	r.options = slices.DeleteFunc(slices.Clone(r.options), func(p option.Pair) bool { return p.Name == name })
+	r.options = append(r.options, option.Pair{Name: name, Text: text})
+	return r
+}
+
+func (r request) withNumber(name string, n int64) request {
+	return r.with(name, strconv.FormatInt(n, 10))
+}

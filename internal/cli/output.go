@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"github.com/coney/coney/internal/jsonx"
+)
+
+var errOutput = errors.New("cannot write the output")
+
+// output is a command's standard output. A failed write shows at the next flush.
+type output struct {
+	*bufio.Writer
+	json     bool
+	terminal bool
+}
+
+func newOutput(c *cli.Context) *output {
+	return &output{Writer: bufio.NewWriterSize(c.App.Writer, 64<<10), json: c.Bool("json"), terminal: isTerminal(c.App.Writer)}
+}
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+func (o *output) flush() error {
+	if err := o.Flush(); err != nil {
+		return fmt.Errorf("%w: %w", errOutput, err)
+	}
+	return nil
+}
+
+func (o *output) line(text string) {
+	_, _ = o.WriteString(text)
+	_ = o.WriteByte('\n')
+}
+
+// body writes a message's body as it is, except to a terminal, which it must not be able to control.
+func (o *output) body(body []byte) {
+	if o.terminal {
+		body = []byte(escape(string(body), "\t\n"))
+	}
+	_, _ = o.Write(body)
+	_ = o.WriteByte('\n')
+}
+
+// printable returns text on one line, with all that could control a terminal escaped.
+func printable(text string) string { return escape(text, "") }
+
+func escape(text, kept string) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if unsafe := unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) || r == utf8.RuneError && size == 1; unsafe && !strings.ContainsRune(kept, r) {
+			quoted := strconv.QuoteToASCII(text[:size])
+			b.WriteString(quoted[1 : len(quoted)-1])
+		} else {
+			b.WriteString(text[:size])
+		}
+		text = text[size:]
+	}
+	return b.String()
+}
+
+func (o *output) columns(rows [][]string) {
+	var aligned strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		_, _ = io.WriteString(w, strings.Join(row, "\t")+"\n") // to memory
+	}
+	_ = w.Flush()
+	for line := range strings.Lines(aligned.String()) {
+		o.line(strings.TrimRight(line, " \n"))
+	}
+}
+
+// fields writes an object's members, one a line.
+func (o *output) fields(object jsonx.Raw) {
+	var rows [][]string
+	for name, value := range object.Members() {
+		rows = append(rows, []string{name, printable(value.Text())})
+	}
+	o.columns(rows)
+}
+
+// table writes objects under these columns. The column "..." holds all their other members.
+func (o *output) table(columns []string, items []jsonx.Raw) {
+	rows := [][]string{strings.Fields(strings.ToUpper(strings.Replace(strings.Join(columns, " "), "...", "options", 1)))}
+	for _, item := range items {
+		row := make([]string, len(columns))
+		for i, column := range columns {
+			row[i] = printable(cell(item, column, columns))
+		}
+		rows = append(rows, row)
+	}
+	o.columns(rows)
+}
+
+// sparseTable is table without the columns that are empty throughout.
+func (o *output) sparseTable(columns []string, items []jsonx.Raw) {
+	o.table(slices.DeleteFunc(columns, func(column string) bool {
+		return !slices.ContainsFunc(items, func(item jsonx.Raw) bool { return cell(item, column, nil) != "" })
+	}), items)
+}
+
+func cell(item jsonx.Raw, column string, columns []string) string {
+	const widest = 80
+	if column == "..." {
+		var others []string
+		for name, value := range item.Members() {
+			if !slices.Contains(columns, name) {
+				others = append(others, name+"="+value.Text())
+			}
+		}
+		return strings.Join(others, " ")
+	}
+	text := item.Get(column).Text()
+	if binary := item.Get(column + "_base64"); binary != "" {
+		text = "base64:" + binary.Text()
+	}
+	if (column == "body" || column == "headers") && len(text) > widest {
+		text = strings.ToValidUTF8(text[:widest], "") + "…"
+	}
+	return text
+}
+
+func plural(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return humanize.Comma(n) + " " + noun
+}
+
+// progress shows how long work is going on standard error, if that is a terminal.
+type progress struct {
+	terminal     io.Writer
+	verb         string
+	began, shown time.Time
+}
+
+func newProgress(c *cli.Context, verb string) *progress {
+	p := &progress{verb: verb, began: time.Now()}
+	if isTerminal(c.App.ErrWriter) {
+		p.terminal = c.App.ErrWriter
+	}
+	return p
+}
+
+func (p *progress) update(messages int64) {
+	const quiet, interval = 500 * time.Millisecond, 100 * time.Millisecond
+	if p.terminal != nil && time.Since(p.began) > quiet && time.Since(p.shown) > interval {
+		p.show(messages)
+	}
+}
+
+func (p *progress) show(messages int64) {
+	p.shown = time.Now()
+	rate := int64(float64(messages) / time.Since(p.began).Seconds())
+	_, _ = fmt.Fprintf(p.terminal, "\r\x1b[K%s %s, %s a second", p.verb, plural(messages, "message"), humanize.Comma(rate))
+}
+
+func (p *progress) finish(messages int64) {
+	if !p.shown.IsZero() {
+		p.show(messages)
+		_, _ = fmt.Fprintln(p.terminal)
+	}
+}

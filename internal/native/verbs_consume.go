@@ -1,0 +1,122 @@
+package native
+
+import (
+	"strconv"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+type detailsOption struct {
+	Details bool `opt:"details" help:"add each message's time, position and count of deliveries"`
+}
+
+type consumeOptions struct {
+	core.ConsumeOptions
+	detailsOption
+}
+
+type subscribeOptions struct {
+	core.SubscribeOptions
+	detailsOption
+}
+
+type getOptions struct {
+	AutoAck bool `opt:"auto-ack" help:"count the message as acknowledged once it is sent"`
+	detailsOption
+}
+
+type ackOptions struct {
+	Multiple bool `opt:"multiple" help:"also every earlier delivery; with tag 0, all"`
+}
+
+type nackOptions struct {
+	ackOptions
+	Requeue *bool `opt:"requeue" help:"put the message back, or else dead-letter or drop it"`
+}
+
+func (o *nackOptions) outcome(requeueByDefault bool) core.Outcome {
+	if o.Requeue == nil && requeueByDefault || o.Requeue != nil && *o.Requeue {
+		return core.Requeue
+	}
+	return core.Reject
+}
+
+func consumeVerbs() []*Verb {
+	return []*Verb{
+		define("CONSUME name", "receive a queue's or a stream's messages", func(c *conn, tx *store.Tx, args []string, o *consumeOptions) error {
+			consumer, err := c.channel.Consume(tx, c.nextTag(), args[0], o.ConsumeOptions)
+			return c.started(consumer, o.Details, err)
+		}),
+		define("SUBSCRIBE exchange", "receive what an exchange routes from now on, unstored", func(c *conn, _ *store.Tx, args []string, o *subscribeOptions) error {
+			consumer, err := c.channel.Subscribe(c.nextTag(), args[0], o.SubscribeOptions)
+			return c.started(consumer, o.Details, err)
+		}),
+		define("CANCEL consumer", "stop a consumer; what it holds can still be settled", (*conn).cancel),
+		define("GET name", "take one message from a queue", (*conn).get),
+		define("ACK tag", "acknowledge a delivery", func(c *conn, tx *store.Tx, args []string, o *ackOptions) error {
+			return c.settle(tx, args[0], o.Multiple, core.Ack)
+		}),
+		define("NACK tag", "give a delivery back for another try", func(c *conn, tx *store.Tx, args []string, o *nackOptions) error {
+			return c.settle(tx, args[0], o.Multiple, o.outcome(true))
+		}),
+		define("REJECT tag", "give a delivery up, to be dead-lettered or dropped", func(c *conn, tx *store.Tx, args []string, o *nackOptions) error {
+			return c.settle(tx, args[0], o.Multiple, o.outcome(false))
+		}),
+	}
+}
+
+func (c *conn) nextTag() string { return "c" + strconv.Itoa(c.consumers+1) }
+
+func (c *conn) started(consumer *core.Consumer, details bool, err error) error {
+	if err != nil {
+		return err
+	}
+	c.consumers++
+	c.openReply(c.ref, true)
+	if c.word("consumer", consumer.Tag); details {
+		if c.detailed == nil {
+			c.detailed = map[*core.Consumer]bool{}
+		}
+		if c.detailed[consumer] = true; consumer.Start >= 0 {
+			c.number("offset", consumer.Start)
+		}
+	}
+	c.end()
+	return nil
+}
+
+func (c *conn) cancel(tx *store.Tx, args []string, _ *noOptions) error {
+	consumer := c.channel.Consumer(args[0])
+	if consumer == nil {
+		return fault.New(message.ErrNotFound, "this connection has no consumer %.64q", args[0])
+	}
+	consumer.Cancel(tx)
+	delete(c.detailed, consumer)
+	return c.ok()
+}
+
+// get leaves the reply to Deliver if there is a message.
+func (c *conn) get(tx *store.Tx, args []string, o *getOptions) error {
+	c.details = o.Details
+	found, err := c.channel.Get(tx, args[0], o.AutoAck)
+	if found || err != nil {
+		return err
+	}
+	return c.ok(option.Pair{Name: "empty", Text: "true", Literal: true})
+}
+
+func (c *conn) settle(tx *store.Tx, tag string, multiple bool, outcome core.Outcome) error {
+	n, err := strconv.ParseUint(tag, 10, 64)
+	if err != nil {
+		return fault.Invalid("%.64q is not a delivery tag, which is the number after the consumer in a MSG", tag)
+	}
+	settlement := core.Settlement{Tag: n, Multiple: multiple, Outcome: outcome}
+	if c.txn != nil {
+		return c.done(c.txn.Settle(c.channel, settlement))
+	}
+	return c.done(c.channel.Settle(tx, settlement))
+}

@@ -1,0 +1,131 @@
+package native
+
+import (
+	"strconv"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/stream"
+)
+
+type browseOptions struct {
+	From  stream.Position `opt:"from" help:"in a stream, where to start: first (the default), last, an offset, an id, a time or an age"`
+	Count int             `opt:"count" help:"how many messages to show (default 100)"`
+}
+
+type delayedTargetOption struct {
+	OfExchange bool `opt:"of-exchange" help:"the name is that of a delayed exchange"`
+}
+
+type delayedOptions struct {
+	delayedTargetOption
+	From  int64 `opt:"from" help:"start at this id"`
+	Count int   `opt:"count" help:"how many messages to show (default 100)"`
+}
+
+// redrive keeps a redrive's progress beside its options, since it takes many batches.
+type redrive struct {
+	core.RedriveOptions
+	progress *core.Redrive
+}
+
+type vhostInfo struct {
+	Name string `opt:"name"`
+}
+
+// lister makes a verb that lists what a session returns.
+func lister[T any](usage, help string, all func(*core.Session) ([]T, error)) *Verb {
+	return define(usage, help, func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+		items, err := all(c.Session)
+		return list(c, items, err)
+	})
+}
+
+// shower makes a verb that describes one thing.
+func shower[T any](usage, help string, one func(*core.Session, string) (T, error)) *Verb {
+	return define(usage, help, func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
+		info, err := one(c.Session, args[0])
+		return show(c, info, err)
+	})
+}
+
+func inspectVerbs() []*Verb {
+	return []*Verb{
+		lister("QUEUES", "list the queues", (*core.Session).Queues),
+		lister("STREAMS", "list the streams", (*core.Session).Streams),
+		lister("EXCHANGES", "list the exchanges", (*core.Session).Exchanges),
+		lister("BINDINGS", "list the bindings", (*core.Session).Bindings),
+		lister("VHOSTS", "list the vhosts", func(s *core.Session) (all []vhostInfo, _ error) {
+			for _, name := range s.Vhosts() {
+				all = append(all, vhostInfo{name})
+			}
+			return all, nil
+		}),
+		shower("SHOW-QUEUE name", "describe a queue", (*core.Session).Queue),
+		shower("SHOW-STREAM name", "describe a stream", (*core.Session).Stream),
+		shower("SHOW-EXCHANGE name", "describe an exchange", (*core.Session).Exchange),
+		define("OFFSETS name", "list a stream's named consumers", func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
+			items, err := c.Session.Offsets(args[0])
+			return list(c, items, err)
+		}),
+		define("GROUPS name", "list a stream's consumer groups", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+			items, err := c.Session.Groups(tx, args[0])
+			return list(c, items, err)
+		}),
+		define("PENDING name group", "list what a group has handed out and is not acknowledged", func(c *conn, tx *store.Tx, args []string, o *core.PendingOptions) error {
+			items, err := c.Session.Pending(tx, args[0], args[1], *o)
+			return list(c, items, err)
+		}),
+		define("CLAIM name group consumer", "give a group's longest idle entries to a consumer", func(c *conn, tx *store.Tx, args []string, o *core.ClaimOptions) error {
+			items, err := c.Session.Claim(tx, args[0], args[1], args[2], *o)
+			return list(c, items, err)
+		}),
+		define("BROWSE name", "read messages without consuming them", (*conn).browse),
+		define("DELAYED name", "list the messages that wait for their time", (*conn).delayed),
+		define("CANCEL-DELAYED name id", "drop a delayed message", func(c *conn, tx *store.Tx, args []string, o *delayedTargetOption) error {
+			id, err := strconv.ParseInt(args[1], 10, 64)
+			if err != nil {
+				return fault.Invalid("%.64q is not the id of a delayed message", args[1])
+			}
+			return c.done(c.Session.CancelDelayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, id))
+		}),
+		define("REDRIVE name", "send a queue's dead letters back to the queues that they died in", func(c *conn, tx *store.Tx, args []string, r *redrive) error {
+			if r.progress == nil {
+				r.progress = &core.Redrive{Name: args[0], Options: r.RedriveOptions}
+			}
+			err := c.Session.Redrive(tx, r.progress)
+			return show(c, r.progress.Result, err)
+		}),
+	}
+}
+
+func (c *conn) browse(tx *store.Tx, args []string, o *browseOptions) error {
+	page, err := c.Session.Browse(tx, args[0], o.From, o.Count)
+	if err == nil {
+		c.openList(c.ref, len(page.Records), func(i int) { c.record(page.From, &page.Records[i], true) })
+		c.endPage(page.Next)
+	}
+	return err
+}
+
+func (c *conn) delayed(tx *store.Tx, args []string, o *delayedOptions) error {
+	found, next, err := c.Session.Delayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, o.From, o.Count)
+	if err == nil {
+		c.openList(c.ref, len(found), func(i int) {
+			c.number("id", found[i].Row)
+			c.time("due", core.DueTime(tx, &found[i]))
+			c.record(nil, &found[i].Record, true)
+		})
+		c.endPage(next)
+	}
+	return err
+}
+
+// endPage ends a list's reply with what to pass as from for the next page, if there may be one.
+func (c *conn) endPage(next int64) {
+	if next >= 0 {
+		c.number("next", next)
+	}
+	c.end()
+}

@@ -1,0 +1,52 @@
+package native
+
+import (
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+)
+
+type greeting struct {
+	Server          string `opt:"server"`
+	Protocol        int    `opt:"protocol"`
+	MaxMessageBytes int    `opt:"max-message-bytes"`
+	MaxHeaderBytes  int    `opt:"max-header-bytes"`
+	MaxUnacked      int    `opt:"max-unacked"`
+	MaxTransaction  int    `opt:"max-transaction"`
+}
+
+type verbHelp struct {
+	Usage string `opt:"usage"`
+	Help  string `opt:"help"`
+}
+
+func sessionVerbs() []*Verb {
+	return []*Verb{
+		define("HELLO", "give the protocol's version and the limits", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+			return show(c, greeting{"coney", Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, core.MaxTransactionSteps}, nil)
+		}),
+		define("AUTH user password", "log in", func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
+			return c.done(c.Session.Login(args[0], args[1]))
+		}),
+		define("VHOST name", "move to another vhost", func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
+			if c.txn != nil {
+				return errInTransaction
+			}
+			return c.done(c.Session.UseVhost(args[0]))
+		}),
+		define("PING", "answer OK", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error { return c.ok() }),
+		define("QUIT", "answer OK and close the connection", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
+			c.End(tx)
+			return c.ok()
+		}),
+		define("HELP", "list the verbs", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+			var all []verbHelp
+			for _, v := range Verbs() {
+				all = append(all, verbHelp{v.Usage(), v.Help})
+			}
+			return list(c, all, nil)
+		}),
+		define("YIELD", "ask a command that holds the file to give it up", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+			return c.done(c.Session.Yield())
+		}),
+	}
+}

@@ -1,0 +1,49 @@
+// Package line serves coney's line protocol, which is made to be typed into nc. docs/protocol.md
+// describes it.
+package line
+
+import (
+	"errors"
+	"io"
+	"net"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/native"
+	"github.com/coney/coney/internal/wire"
+)
+
+// Serve accepts clients on a TCP or Unix listener, and returns nil once that or the broker is
+// closed. It closes the listener. Connections last until the broker closes.
+func Serve(b *broker.Broker, listener net.Listener) error {
+	engine := core.Of(b)
+	return wire.Accept(engine, listener, func(conn net.Conn) {
+		native.ServeLines(engine, core.PeerAt("line", conn.RemoteAddr()), conn)
+	})
+}
+
+// ServeConn serves one client that has all the rights of the file's owner, such as the process at
+// the other end of a pipe. It returns when the input ends or the broker closes, and closes conn,
+// which must interrupt a Read.
+func ServeConn(b *broker.Broker, conn io.ReadWriteCloser) {
+	native.ServeLines(core.Of(b), core.Peer{Protocol: "line", Address: "local", Local: true, Owner: true}, conn)
+}
+
+// OfferSocket lets coney commands on the same file go through this broker, until it closes. They
+// reach it by a Unix socket in a folder that only the file's owner can enter.
+func OfferSocket(b *broker.Broker) error {
+	engine := core.Of(b)
+	listener, err := engine.ListenLocally()
+	if err != nil {
+		return err
+	}
+	err = wire.Go(engine, func() {
+		if err := wire.Accept(engine, listener, func(conn net.Conn) { ServeConn(b, conn) }); err != nil {
+			engine.Config().Log.Error("the local socket stopped", "cause", err)
+		}
+	})
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package ws
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"nhooyr.io/websocket"
+)
+
+const (
+	// A client that does not answer a ping before the next is due is dropped.
+	pingInterval = 30 * time.Second
+	// closePatience is how long a client gets to answer the closing handshake.
+	closePatience = 500 * time.Millisecond
+	corkBytes     = 64 << 10
+)
+
+// socket makes a WebSocket look like a stream with a message on each line.
+type socket struct {
+	conn    *websocket.Conn
+	cork    *cork
+	message io.Reader // the one being read, or nil
+	ended   bool      // it has been read, and its line end is still to give
+
+	closing sync.Once
+	closed  chan struct{}
+	workers sync.WaitGroup
+}
+
+func newSocket(conn *websocket.Conn, cork *cork) *socket {
+	s := &socket{conn: conn, cork: cork, closed: make(chan struct{})}
+	s.workers.Go(s.keepAlive)
+	return s
+}
+
+func (s *socket) Read(b []byte) (n int, err error) {
+	if s.message == nil && !s.ended {
+		if _, s.message, err = s.conn.Reader(context.Background()); err != nil {
+			s.message = nil
+			return 0, errors.Join(net.ErrClosed, err)
+		}
+	}
+	for s.message != nil && n < len(b) && err == nil {
+		var more int
+		more, err = s.message.Read(b[n:])
+		if n += more; err == io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection, not a whole message.
+			s.message, s.ended, err = nil, true, nil
+		}
+	}
+	// JSON allows a tab wherever it allows a line end, and nowhere else.
+	for rest := b[:n]; ; {
+		i := bytes.IndexByte(rest, '\n')
+		if i < 0 {
+			break
+		}
+		rest[i], rest = '\t', rest[i:]
+	}
+	if s.ended && n < len(b) {
+		b[n], s.ended = '\n', false
+		n++
+	}
+	return n, err
+}
+
+func (s *socket) Write(lines []byte) (int, error) {
+	s.cork.hold()
+	for line := range bytes.Lines(lines) {
+		if err := s.conn.Write(context.Background(), websocket.MessageText, line[:len(line)-1]); err != nil {
+			return 0, err
+		}
+	}
+	return len(lines), s.cork.release()
+}
+
+func (s *socket) keepAlive() {
+	ticker := time.NewTicker(pingInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.closed:
+			return
+		case <-ticker.C:
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), pingInterval)
+		err := s.conn.Ping(ctx)
+		if cancel(); err != nil {
+			_ = s.cork.Close()
+			return
+		}
+	}
+}
+
+// Close says goodbye if the client is listening, and does not wait for one that is stuck.
+func (s *socket) Close() error {
+	s.closing.Do(func() {
+		close(s.closed)
+		impatient := time.AfterFunc(closePatience, func() { _ = s.cork.Close() })
+		defer impatient.Stop()
+		_ = s.conn.Close(websocket.StatusGoingAway, "") // it fails if the client closed first
+		_ = s.cork.Close()
+	})
+	return nil
+}
+
+func (s *socket) wait() {
+	_ = s.Close()
+	s.workers.Wait()
+}
+
+// cork gathers the messages of one batch into few writes, where the library would make one each.
+type cork struct {
+	net.Conn
+	mu      sync.Mutex
+	holding bool
+	held    []byte
+}
+
+func (c *cork) hold() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holding = true
+}
+
+func (c *cork) Write(b []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.holding {
+		return c.Conn.Write(b)
+	}
+	if c.held = append(c.held, b...); len(c.held) < corkBytes {
+		return len(b), nil
+	}
+	_, err := c.Conn.Write(c.held)
+	c.held = c.held[:0]
+	return len(b), err
+}
+
+func (c *cork) release() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, err := c.Conn.Write(c.held)
+	c.holding, c.held = false, nil
+	return err
+}

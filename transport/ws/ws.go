@@ -1,0 +1,90 @@
+// Package ws serves coney's native protocol as JSON over WebSocket. docs/protocol.md describes it.
+//
+// A web page may connect only if it comes from the broker itself or from an origin that is allowed,
+// and only under a host name that cannot be a foreign one rebound to this machine.
+package ws
+
+import (
+	"bufio"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"nhooyr.io/websocket"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/httpd"
+	"github.com/coney/coney/internal/native"
+)
+
+// Options say which web pages may connect. Clients that are not browsers need neither.
+type Options struct {
+	// AllowOrigins admits pages from these origins, such as "https://app.example:8443", or "*" for all.
+	AllowOrigins []string
+	// AllowHosts are names that the broker may be reached by, besides localhost and IP addresses.
+	AllowHosts []string
+}
+
+// Serve accepts clients at the path /ws, and returns nil once the listener or the broker is closed.
+// It closes the listener.
+func Serve(b *broker.Broker, listener net.Listener, options Options) error {
+	mux := http.NewServeMux()
+	mux.Handle("/ws", Handler(b, options))
+	return httpd.Serve(core.Of(b), listener, mux)
+}
+
+// Handler accepts clients on the app's own HTTP server. Middleware must keep [http.Hijacker].
+func Handler(b *broker.Broker, options Options) http.Handler {
+	engine, guard := core.Of(b), httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		leave, err := engine.Enter()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		defer leave()
+		if err := guard.Check(r); err != nil {
+			http.Error(w, err.Error(), http.StatusForbidden)
+			return
+		}
+		hijacked := &corkedResponse{ResponseWriter: w}
+		conn, err := websocket.Accept(hijacked, r, &websocket.AcceptOptions{InsecureSkipVerify: true}) // the guard has checked
+		if err != nil {
+			return // Accept has answered
+		}
+		conn.SetReadLimit(-1) // the protocol refuses a long message as it streams by, and goes on
+		s := newSocket(conn, hijacked.cork)
+		defer s.wait()
+		native.ServeJSON(engine, core.PeerAt("ws", remoteAddress(r, hijacked.cork)), s)
+	})
+}
+
+// remoteAddress prefers the request's, which the app's middleware may have taken from a proxy.
+func remoteAddress(r *http.Request, conn net.Conn) net.Addr {
+	if address, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
+		return net.TCPAddrFromAddrPort(address)
+	}
+	return conn.RemoteAddr()
+}
+
+// corkedResponse hands the WebSocket library a connection whose writes can be gathered.
+type corkedResponse struct {
+	http.ResponseWriter
+	cork *cork
+}
+
+func (c *corkedResponse) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(c.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := errors.Join(buffered.Flush(), conn.SetDeadline(time.Time{})); err != nil {
+		return nil, nil, errors.Join(err, conn.Close())
+	}
+	c.cork = &cork{Conn: conn}
+	buffered.Writer.Reset(c.cork)
+	return c.cork, buffered, nil
+}
