@@ -53,6 +53,8 @@ type Channel struct {
 	untracked bool // it has had deliveries that need no acknowledgement, but may get one
 	delivery  Delivery
 	timeout   store.Task
+
+	replyAddress string
 }
 
 // OpenChannel adds a channel to the session.
@@ -78,6 +80,7 @@ func (ch *Channel) abandon() {
 	for _, c := range ch.consumers {
 		c.cancelled = true
 	}
+	ch.dropReplyAddress()
 	ch.consumers, ch.unsettled = nil, unsettled{}
 }
 

@@ -46,28 +46,39 @@ func checkRouting(key string, headers message.Table) error {
 	return checkShort("routing key", key)
 }
 
-// prepare checks a message that a client publishes, and acts on the headers that are meant for the
-// broker. It returns the routing keys of CC and BCC.
-func (s *Session) prepare(m *message.Message) (keys []string, err error) {
+// CheckMessage says why a message cannot be published, so that a transport can refuse a step of a
+// transaction before its commit.
+func (s *Session) CheckMessage(m *message.Message) error {
+	if err := s.CheckEntrance(m.Exchange); err != nil {
+		return err
+	}
+	_, _, err := s.prepare(m)
+	return err
+}
+
+// prepare checks a message that a client publishes. It returns the routing keys of CC and BCC, and
+// the message after acting on the headers that are meant for the broker. That is a copy if it
+// differs, so that a refused publish can be tried again.
+func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string, err error) {
 	if err := s.broker.CheckSize(int64(len(m.Body))); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := checkRouting(m.Key, m.Headers); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := s.checkProperties(m); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(m.Headers) > 0 {
-		if keys, err = takeCopyKeys(m); err != nil {
-			return nil, err
+		if m, keys, err = takeCopyKeys(m); err != nil {
+			return nil, nil, err
 		}
-		takeDelay(m)
+		m = takeDelay(m)
 	}
 	if m.TTL < 0 || m.TTL > longestWait || m.Delay < 0 || m.Delay > longestWait {
-		return nil, fault.Invalid("a TTL or a delay must be from 0 to 10 years")
+		return nil, nil, fault.Invalid("a TTL or a delay must be from 0 to 10 years")
 	}
-	return keys, nil
+	return m, keys, nil
 }
 
 func (s *Session) checkProperties(m *message.Message) error {
@@ -84,31 +95,35 @@ func (s *Session) checkProperties(m *message.Message) error {
 	return checkShort("deduplication id", m.DedupID)
 }
 
-func takeCopyKeys(m *message.Message) (keys []string, err error) {
+// takeCopyKeys returns m without its BCC header, and the keys of CC and BCC.
+func takeCopyKeys(m *message.Message) (_ *message.Message, keys []string, err error) {
 	for _, header := range []string{"CC", "BCC"} {
 		if v, ok := m.Headers.Get(header); ok && v.Kind() != message.KindArray {
-			return nil, fault.Invalid("header %s must be a list of routing keys", header)
+			return m, nil, fault.Invalid("header %s must be a list of routing keys", header)
 		}
 		keys = append(keys, queue.CopyKeys(m, header)...)
 	}
 	if len(keys) > maxCopyKeys {
-		return nil, fault.New(message.ErrTooLarge, "CC and BCC have %d keys, and the limit is %d", len(keys), maxCopyKeys)
+		return m, nil, fault.New(message.ErrTooLarge, "CC and BCC have %d keys, and the limit is %d", len(keys), maxCopyKeys)
 	}
 	if _, blind := m.Headers.Get("BCC"); blind {
+		m = new(*m)
 		m.Headers = m.Headers.Without("BCC")
 	}
-	return keys, nil
+	return m, keys, nil
 }
 
 // takeDelay turns x-delay into Delay. It negates the header, as RabbitMQ's plugin does, so that a
 // consumer which publishes the message again does not delay it again.
-func takeDelay(m *message.Message) {
+func takeDelay(m *message.Message) *message.Message {
 	v, ok := m.Headers.Get(delayHeader)
 	if !ok {
-		return
+		return m
 	}
 	if ms, err := strconv.ParseFloat(v.String(), 64); err == nil && ms >= 1 {
+		m = new(*m)
 		m.Delay = time.Duration(min(ms, float64(longestWait.Milliseconds()+1))) * time.Millisecond
 		m.Headers = m.Headers.With(delayHeader, message.Int(-m.Delay.Milliseconds()))
 	}
+	return m
 }

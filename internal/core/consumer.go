@@ -50,6 +50,7 @@ type Consumer struct {
 	taker        *queue.Consumer
 	reader       *stream.Reader
 	subscription []*binding
+	takesReplies bool
 	visited      uint64
 }
 
@@ -166,6 +167,9 @@ func (c *Consumer) Cancel(tx *store.Tx) {
 	c.cancelled = true
 	c.channel.consumers = without(c.channel.consumers, c)
 	switch {
+	case c.takesReplies:
+		c.channel.dropReplyAddress()
+		return
 	case c.from == nil:
 		c.unsubscribe()
 		return

@@ -31,7 +31,8 @@ func (b *Broker) release(tx *store.Tx, due *queue.Delayed) {
 	if d := b.destinations[due.Target]; d != nil {
 		to.destinations = append(to.destinations, d)
 	} else if x := b.exchanges[due.Target]; x != nil {
-		keys, _ := takeCopyKeys(due.Message)
+		var keys []string
+		due.Message, keys, _ = takeCopyKeys(due.Message) // they were checked when it was published
 		x.vhost.route(&to, x, due.Message, keys)
 	}
 	for _, d := range to.destinations {

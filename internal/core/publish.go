@@ -78,7 +78,7 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	if err != nil {
 		return err
 	}
-	if into.keys, err = s.prepare(m); err != nil {
+	if m, into.keys, err = s.prepare(m); err != nil {
 		return err
 	}
 	into.message = m

@@ -26,6 +26,8 @@ type router struct {
 	pending []*exchange
 	matched []*binding
 	scratch routes
+
+	repliers map[string]*Consumer // by reply address
 }
 
 func (r *router) firstVisit(visited *uint64) bool {
@@ -40,9 +42,9 @@ func (v *vhost) route(into *routes, from *exchange, m *message.Message, keys []s
 	r := &v.broker.routing
 	r.stamp++
 	if from == nil {
-		r.addDestination(into, v.destinations[m.Key])
+		r.addNamed(into, v, m.Key)
 		for _, key := range keys {
-			r.addDestination(into, v.destinations[key])
+			r.addNamed(into, v, key)
 		}
 		return
 	}
@@ -79,6 +81,15 @@ func (r *router) follow(into *routes) (stored bool) {
 		}
 	}
 	return stored
+}
+
+// addNamed is the default exchange.
+func (r *router) addNamed(into *routes, v *vhost, name string) {
+	if d := v.destinations[name]; d != nil {
+		r.addDestination(into, d)
+	} else if c := r.replier(v.name, name); c != nil && r.firstVisit(&c.visited) {
+		into.subscribers = append(into.subscribers, c)
+	}
 }
 
 func (r *router) addDestination(into *routes, d *Destination) {
