@@ -1,0 +1,214 @@
+package amqp
+
+import (
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
+)
+
+// The values of x-queue-type.
+const (
+	classicType = "classic"
+	quorumType  = "quorum"
+	streamType  = "stream"
+)
+
+const (
+	day = 24 * time.Hour
+	// longestMillis is the longest TTL or expiry that RabbitMQ takes.
+	longestMillis = int64(10 * 365 * day / time.Millisecond)
+)
+
+// arguments turns a method's table into an engine's options. It passes over names that it does not
+// know, and keeps its first error.
+type arguments struct {
+	table message.Table
+	of    string // what they are for, as an error names it
+	err   error
+}
+
+func (a *arguments) refuse(name, why string) {
+	if a.err == nil {
+		a.err = preconditionFailed.because("invalid arg '%s' for %s: %s", name, a.of, why)
+	}
+}
+
+// forbid refuses arguments that belong to another type of queue.
+func (a *arguments) forbid(kind string, names ...string) {
+	for _, name := range names {
+		if _, given := a.table.Get(name); given {
+			a.refuse(name, "a "+kind+" queue does not take it")
+		}
+	}
+}
+
+// typed returns an argument if it is given, and of the type that read wants.
+func typed[T any](a *arguments, name, wanted string, read func(message.Value) (T, bool)) (value T, ok bool) {
+	if v, given := a.table.Get(name); given {
+		if value, ok = read(v); !ok {
+			a.refuse(name, "it must be "+wanted)
+		}
+	}
+	return value, ok
+}
+
+func (a *arguments) text(name string) (string, bool) {
+	return typed(a, name, "a string", message.Value.Text)
+}
+
+func (a *arguments) integer(name string) (int64, bool) {
+	return typed(a, name, "an integer", message.Value.Int)
+}
+
+func (a *arguments) flag(name string) bool {
+	yes, _ := typed(a, name, "a boolean", message.Value.Bool)
+	return yes
+}
+
+func (a *arguments) between(name string, least, most int64) (int64, bool) {
+	n, ok := a.integer(name)
+	if ok && (n < least || n > most) {
+		a.refuse(name, "it must be from "+strconv.FormatInt(least, 10)+" to "+strconv.FormatInt(most, 10))
+	}
+	return n, ok
+}
+
+func (a *arguments) amount(name string) (int64, bool) { return a.between(name, 0, math.MaxInt64) }
+
+func (a *arguments) millis(name string, least int64) (time.Duration, bool) {
+	n, ok := a.between(name, least, longestMillis)
+	return time.Duration(n) * time.Millisecond, ok
+}
+
+func optional[T any](value T, given bool) *T {
+	if !given {
+		return nil
+	}
+	return &value
+}
+
+var intervalUnits = map[byte]time.Duration{'Y': 365 * day, 'M': 30 * day, 'D': day, 'h': time.Hour, 'm': time.Minute, 's': time.Second}
+
+// interval reads a number and one unit, such as 7D.
+func interval(v message.Value) (time.Duration, bool) {
+	text, _ := v.Text()
+	if text == "" {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(text[:len(text)-1], 10, 63)
+	unit := intervalUnits[text[len(text)-1]]
+	if err != nil || unit == 0 {
+		return 0, false
+	}
+	return min(time.Duration(n), math.MaxInt64/unit) * unit, true
+}
+
+func (a *arguments) exchangeOptions(kind string) (o core.ExchangeOptions) {
+	o.Type = kind
+	o.Alternate, _ = a.text("alternate-exchange")
+	if o.Delayed = kind == "x-delayed-message"; o.Delayed {
+		if o.Type, _ = a.text("x-delayed-type"); o.Type == "" {
+			a.refuse("x-delayed-type", "it must name the type by which the exchange routes")
+		}
+	} else if kind == "" {
+		a.err = preconditionFailed.because("the type of %s is empty", a.of)
+	}
+	return o
+}
+
+func (a *arguments) queueType() string {
+	kind, given := a.text("x-queue-type")
+	if !given {
+		return classicType
+	}
+	if kind != classicType && kind != quorumType && kind != streamType {
+		a.refuse("x-queue-type", "it must be classic, quorum or stream")
+	}
+	return kind
+}
+
+func (a *arguments) queueOptions(kind string) queue.Options {
+	a.forbid(kind, "x-max-age", "x-stream-max-segment-size-bytes", "x-stream-filter-size-bytes")
+	if kind == quorumType {
+		a.forbid(kind, "x-max-priority", "x-queue-mode")
+	}
+	o := queue.Options{
+		Type:               queue.Type(kind),
+		MessageTTL:         optional(a.millis("x-message-ttl", 0)),
+		MaxLength:          optional(a.amount("x-max-length")),
+		MaxBytes:           optional(a.amount("x-max-length-bytes")),
+		DeadLetterExchange: optional(a.text("x-dead-letter-exchange")),
+		DeadLetterKey:      optional(a.text("x-dead-letter-routing-key")),
+		DeliveryLimit:      optional(a.integer("x-delivery-limit")),
+		SingleActive:       a.flag("x-single-active-consumer"),
+	}
+	o.Expires, _ = a.millis("x-expires", 1)
+	o.AckTimeout, _ = a.millis("x-consumer-timeout", 0)
+	o.RetryDelay, _ = a.millis("x-retry-delay", 0)
+	o.RetryMaxDelay, _ = a.millis("x-retry-max-delay", 0)
+	priority, _ := a.between("x-max-priority", 0, math.MaxUint8)
+	overflow, given := a.text("x-overflow")
+	o.MaxPriority, o.Overflow = uint8(priority), queue.Overflow(overflow)
+	if given && overflow == "" {
+		a.refuse("x-overflow", "it is empty")
+	}
+	if o.DeadLetterKey != nil && o.DeadLetterExchange == nil {
+		a.refuse("x-dead-letter-routing-key", "it needs x-dead-letter-exchange")
+	}
+	return o
+}
+
+func (a *arguments) streamOptions() (o stream.Options) {
+	a.forbid(streamType, "x-message-ttl", "x-expires", "x-max-length", "x-overflow", "x-max-priority", "x-queue-mode",
+		"x-dead-letter-exchange", "x-dead-letter-routing-key", "x-dead-letter-strategy", "x-delivery-limit",
+		"x-single-active-consumer", "x-retry-delay", "x-retry-max-delay")
+	o.MaxAge, _ = typed(a, "x-max-age", "a number and one of the units Y, M, D, h, m and s", interval)
+	o.MaxBytes, _ = a.amount("x-max-length-bytes")
+	o.SegmentBytes, _ = a.amount("x-stream-max-segment-size-bytes")
+	return o
+}
+
+func (a *arguments) readerOptions() (o core.ConsumeOptions) {
+	o.From, _ = typed(a, "x-stream-offset", "first, last, next, an offset, a timestamp or an interval such as 5m", position)
+	o.Filter, _ = typed(a, "x-stream-filter", "a string or an array of strings", texts)
+	o.Unfiltered = a.flag("x-stream-match-unfiltered")
+	o.Consumer, _ = a.text("x-stream-consumer")
+	return o
+}
+
+var namedPositions = map[string]stream.Position{"first": stream.First(), "last": stream.Last(), "next": stream.Next()}
+
+func position(v message.Value) (stream.Position, bool) {
+	if offset, ok := v.Int(); ok {
+		return stream.AtOffset(max(offset, 0)), true
+	}
+	if seconds, ok := v.Unix(); ok {
+		return stream.AtTime(time.Unix(int64(min(uint64(seconds), math.MaxInt64/1000)), 0)), true
+	}
+	if age, ok := interval(v); ok {
+		return stream.AtAge(age), true
+	}
+	text, _ := v.Text()
+	named, ok := namedPositions[text]
+	return named, ok
+}
+
+func texts(v message.Value) (all []string, ok bool) {
+	values, isArray := v.Array()
+	if !isArray {
+		values = []message.Value{v}
+	}
+	for _, element := range values {
+		text, ok := element.Text()
+		if !ok {
+			return nil, false
+		}
+		all = append(all, text)
+	}
+	return all, true
+}

@@ -1,0 +1,122 @@
+package amqp
+
+import (
+	"github.com/coney/coney/message"
+)
+
+// spareContentBytes is how much a connection may hold of unfinished messages, beyond one of the largest.
+const spareContentBytes = 64 << 20
+
+// content is a publish whose frames have not all come.
+type content struct {
+	command   // its message is nil while the place is free
+	hasHeader bool
+	missing   uint64 // bytes of the body
+	held      int    // bytes of memory
+}
+
+// assembler keeps the unfinished messages. Channels may interleave theirs, though few clients do.
+type assembler struct {
+	first  content
+	others map[uint16]*content
+	held   int
+
+	lastExchange, lastKey string
+}
+
+func (a *assembler) contentOn(channel uint16) *content {
+	if a.first.message != nil && a.first.channel == channel {
+		return &a.first
+	}
+	return a.others[channel]
+}
+
+func (p *parser) startContent(c *command, d *decoder) error {
+	d.take(2)
+	c.message = &message.Message{Exchange: d.repeatedText(&p.lastExchange), Key: d.repeatedText(&p.lastKey)}
+	c.bits = bits(d.uint8())
+	if err := d.finish(); err != nil {
+		return err
+	}
+	if p.first.message == nil {
+		p.first.command = *c
+		return nil
+	}
+	if p.others == nil {
+		p.others = map[uint16]*content{}
+	}
+	p.others[c.channel] = &content{command: *c}
+	return nil
+}
+
+func (p *parser) contentHeader(channel uint16, payload []byte) error {
+	c := p.contentOn(channel)
+	if c == nil {
+		return unexpectedFrame.because("expected a method on channel %d, not a content header", channel)
+	}
+	p.culprit = basicPublish
+	d := decoder{frame: payload}
+	if class := d.uint16(); c.hasHeader || d.err == nil && class != classBasic {
+		return unexpectedFrame.because("a content header of class %d is out of place", class)
+	}
+	d.take(2)
+	c.hasHeader, c.missing = true, d.uint64()
+	problem := d.properties(c.message)
+	if err := d.finish(); err != nil {
+		return err
+	}
+	if problem == nil {
+		problem = p.checkSize(int64(min(c.missing, 1<<62)))
+	}
+	if problem != nil {
+		// The client hears at once. The body that it may still send is counted and dropped.
+		c.fields = &fields{problem: problem}
+		p.push(c.command, len(payload)+d.values*valueBytes)
+	}
+	return p.grown(c, len(payload)+d.values*valueBytes)
+}
+
+func (p *parser) contentBody(channel uint16, payload []byte) error {
+	c := p.contentOn(channel)
+	if c == nil {
+		return unexpectedFrame.because("expected a method on channel %d, not a content body", channel)
+	}
+	p.culprit = basicPublish
+	switch {
+	case !c.hasHeader:
+		return unexpectedFrame.because("expected a content header, not a content body")
+	case uint64(len(payload)) > c.missing:
+		return frameError.because("a body is longer than its content header says")
+	}
+	c.missing -= uint64(len(payload))
+	if c.fields != nil {
+		return p.grown(c, 0)
+	}
+	body := c.message.Body
+	before := cap(body)
+	if size := len(body) + len(payload); size > before {
+		body = append(make([]byte, 0, min(size+int(c.missing), 4*size)), body...)
+	}
+	c.message.Body = append(body, payload...)
+	return p.grown(c, cap(body)-before)
+}
+
+// grown counts the memory that a frame took, and pushes the publish if that was its last.
+func (p *parser) grown(c *content, bytes int) error {
+	c.held += bytes
+	p.held += bytes
+	if c.missing > 0 {
+		if p.held > p.maxBody+spareContentBytes {
+			return resourceError.because("unfinished messages take more than %d bytes", p.maxBody+spareContentBytes)
+		}
+		return nil
+	}
+	if p.held -= c.held; c.fields == nil {
+		p.push(c.command, c.held)
+	}
+	if c != &p.first {
+		delete(p.others, c.channel)
+	}
+	*c = content{}
+	return nil
+}

@@ -1,0 +1,149 @@
+package amqp
+
+import (
+	"errors"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+const (
+	// maxUncommittedBytes bounds the transactions of all a connection's channels together.
+	maxUncommittedBytes = 2 * core.MaxTransactionBytes
+	// messageBytes is about what a message takes in memory besides its body and headers.
+	messageBytes = 400
+)
+
+func (ch *channel) publish(tx *store.Tx, cmd *command) error {
+	mandatory, immediate, m := cmd.bits.has(0), cmd.bits.has(1), cmd.message
+	if immediate {
+		return notImplemented.because("immediate=true")
+	}
+	if m.ReplyTo == core.ReplyQueue {
+		address, ok := ch.core.ReplyAddress()
+		if !ok {
+			return preconditionFailed.because("fast reply consumer does not exist")
+		}
+		m.ReplyTo = address
+	}
+	p := core.Publication{Message: m, Mandatory: mandatory, Lenient: true}
+	if ch.transaction != nil {
+		return ch.addToTransaction(p)
+	}
+	receipt, err := ch.conn.Session.Publish(tx, p)
+	if err != nil {
+		return err
+	}
+	if mandatory && !receipt.Routed {
+		ch.giveBack(m)
+	}
+	if ch.confirms {
+		ch.confirm(tx, receipt.Refused == nil)
+	}
+	return nil
+}
+
+func (ch *channel) giveBack(m *message.Message) {
+	ch.conn.stage(ch.begin(basicReturn).uint16(noRoute.number).shortText(noRoute.name).shortText(m.Exchange).shortText(m.Key))
+	ch.conn.stageContent(ch.number, m, nil)
+}
+
+func (ch *channel) selectConfirms(_ *store.Tx, cmd *command) error {
+	if ch.transaction != nil {
+		return preconditionFailed.because("cannot switch from tx to confirm mode")
+	}
+	ch.confirms = true
+	return ch.ok(cmd)
+}
+
+// confirm answers the next publish. The acks of one batch go as one frame, at its end.
+func (ch *channel) confirm(tx *store.Tx, stored bool) {
+	if stored {
+		ch.published++
+		tx.BeforeCommit(&ch.confirming)
+		return
+	}
+	ch.flushConfirms()
+	ch.published++
+	ch.confirmed++
+	ch.conn.stage(ch.begin(basicNack).uint64(ch.published).uint8(0))
+}
+
+func (ch *channel) flushConfirms() {
+	if owed := ch.published - ch.confirmed; owed > 0 {
+		ch.conn.stage(ch.begin(basicAck).uint64(ch.published).bool(owed > 1))
+		ch.confirmed = ch.published
+	}
+}
+
+func (ch *channel) selectTransactions(_ *store.Tx, cmd *command) error {
+	if ch.confirms {
+		return preconditionFailed.because("cannot switch from confirm to tx mode")
+	}
+	if ch.transaction == nil {
+		ch.transaction = &core.Transaction{}
+	}
+	return ch.ok(cmd)
+}
+
+func (ch *channel) addToTransaction(p core.Publication) error {
+	if err := ch.conn.Session.CheckMessage(p.Message); err != nil {
+		return err
+	}
+	headerBytes, _ := codec.Measure(p.Message.Headers) // CheckMessage has measured them too
+	size := messageBytes + headerBytes + len(p.Message.Body)
+	if ch.conn.uncommitted > 0 && ch.conn.uncommitted+size > maxUncommittedBytes {
+		return preconditionFailed.because("a connection's transactions hold at most %d MiB together", maxUncommittedBytes>>20)
+	}
+	ch.transactionBytes += size
+	ch.conn.uncommitted += size
+	return ch.transaction.Publish(p)
+}
+
+func (ch *channel) dropTransaction() {
+	if ch.transaction != nil {
+		ch.transaction.Rollback()
+		ch.conn.uncommitted -= ch.transactionBytes
+		ch.transactionBytes = 0
+	}
+}
+
+var errNotTransactional = preconditionFailed.because("channel is not transactional")
+
+func (ch *channel) commit(tx *store.Tx, cmd *command) error {
+	if ch.transaction == nil {
+		return errNotTransactional
+	}
+	whole := *ch.transaction
+	receipts, err := ch.conn.Session.Commit(tx, ch.transaction)
+	if errors.Is(err, message.ErrNoSpace) {
+		*ch.transaction = whole // the commit runs again once there is room
+	}
+	if err != nil {
+		return err
+	}
+	ch.dropTransaction()
+	var refused error
+	for i, p := range whole.Publications() {
+		if p.Mandatory && !receipts[i].Routed {
+			ch.giveBack(p.Message)
+		}
+		if refused == nil {
+			refused = receipts[i].Refused
+		}
+	}
+	if refused != nil {
+		return preconditionFailed.because("partial tx completion: %v", refused)
+	}
+	return ch.ok(cmd)
+}
+
+func (ch *channel) rollback(_ *store.Tx, cmd *command) error {
+	if ch.transaction == nil {
+		return errNotTransactional
+	}
+	ch.dropTransaction()
+	return ch.ok(cmd)
+}

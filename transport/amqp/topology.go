@@ -1,0 +1,191 @@
+package amqp
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// describe names a queue as RabbitMQ's errors do, which some applications match.
+func (ch *channel) describe(queue string) string {
+	return "queue '" + queue + "' in vhost '" + ch.conn.Session.Vhost() + "'"
+}
+
+// queueName returns the name that a method means: an empty one is the channel's latest declaration.
+func (ch *channel) queueName(name string) (string, error) {
+	switch {
+	case name != "":
+		return name, nil
+	case ch.lastQueue == "":
+		return "", notFound.because("no previously declared queue")
+	}
+	return ch.lastQueue, nil
+}
+
+func (ch *channel) find(name string) (*core.Destination, error) {
+	name, err := ch.queueName(name)
+	if err != nil {
+		return nil, err
+	}
+	d, err := ch.conn.Session.Destination(name)
+	if errors.Is(err, message.ErrNotFound) {
+		return nil, notFound.because("no %s", ch.describe(name))
+	}
+	return d, err
+}
+
+// unlessMissing is for deleting what may already be gone, which RabbitMQ allows.
+func unlessMissing(err error) error {
+	if errors.Is(err, message.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (ch *channel) declareExchange(tx *store.Tx, cmd *command) error {
+	name, session := cmd.texts[0], ch.conn.Session
+	if passive := cmd.bits.has(0); passive {
+		if _, err := session.Exchange(name); errors.Is(err, message.ErrNotFound) {
+			return notFound.because("no exchange '%s' in vhost '%s'", name, session.Vhost())
+		} else if err != nil {
+			return err
+		}
+		return ch.ok(cmd)
+	}
+	args := arguments{table: cmd.table, of: "exchange '" + name + "'"}
+	options := args.exchangeOptions(cmd.texts[1])
+	options.Transient, options.AutoDelete, options.Internal = !cmd.bits.has(1), cmd.bits.has(2), cmd.bits.has(3)
+	if args.err != nil {
+		return args.err
+	}
+	if err := session.DeclareExchange(tx, name, options); err != nil {
+		return err
+	}
+	return ch.ok(cmd)
+}
+
+func (ch *channel) deleteExchange(tx *store.Tx, cmd *command) error {
+	if err := unlessMissing(ch.conn.Session.DeleteExchange(tx, cmd.texts[0], cmd.bits.has(0))); err != nil {
+		return err
+	}
+	return ch.ok(cmd)
+}
+
+// binding reads any of the four methods that bind and unbind.
+func (ch *channel) binding(cmd *command) (b core.Binding, err error) {
+	b = core.Binding{Destination: cmd.texts[0], Exchange: cmd.texts[1], Key: cmd.texts[2], Headers: cmd.table}
+	if b.ToExchange = cmd.id == exchangeBind || cmd.id == exchangeUnbind; !b.ToExchange && b.Destination == "" {
+		if b.Destination, err = ch.queueName(""); b.Key == "" {
+			b.Key = b.Destination
+		}
+	}
+	return b, err
+}
+
+func (ch *channel) bind(tx *store.Tx, cmd *command) error {
+	b, err := ch.binding(cmd)
+	if err != nil {
+		return err
+	}
+	if err := ch.conn.Session.Bind(tx, b); err != nil {
+		return err
+	}
+	return ch.ok(cmd)
+}
+
+func (ch *channel) unbind(tx *store.Tx, cmd *command) error {
+	b, err := ch.binding(cmd)
+	if err != nil {
+		return err
+	}
+	if err := unlessMissing(ch.conn.Session.Unbind(tx, b)); err != nil {
+		return err
+	}
+	return ch.ok(cmd)
+}
+
+func (ch *channel) declareQueue(tx *store.Tx, cmd *command) (err error) {
+	var d *core.Destination
+	switch name, passive := cmd.texts[0], cmd.bits.has(0); {
+	case strings.HasPrefix(name, core.ReplyQueue):
+		// Responders declare a reply address to learn whether its requester is still there.
+		if name != core.ReplyQueue && !ch.conn.Session.AwaitsReplies(name) {
+			return notFound.because("no %s", ch.describe(name))
+		}
+		return ch.answer(cmd, ch.reply(cmd).shortText(name).count(0).count(1))
+	case passive && name == "":
+		return notFound.because("no %s", ch.describe(name))
+	case passive:
+		if d, err = ch.find(name); err == nil && d.Queue != nil {
+			d.Queue.Touch(tx)
+		}
+	default:
+		d, err = ch.create(tx, cmd)
+	}
+	if err != nil {
+		return err
+	}
+	ch.lastQueue = d.Name()
+	return ch.answer(cmd, ch.reply(cmd).shortText(d.Name()).count(d.Ready()).count(int64(d.Consumers())))
+}
+
+func (ch *channel) create(tx *store.Tx, cmd *command) (*core.Destination, error) {
+	name, durable, exclusive, autoDelete := cmd.texts[0], cmd.bits.has(1), cmd.bits.has(2), cmd.bits.has(3)
+	args := arguments{table: cmd.table, of: ch.describe(name)}
+	kind := args.queueType()
+	if kind != classicType && args.err == nil {
+		switch {
+		case name == "":
+			return nil, preconditionFailed.because("a %s queue cannot be named by the server", kind)
+		case autoDelete:
+			return nil, preconditionFailed.because("invalid property 'auto-delete' for %s", args.of)
+		case exclusive:
+			return nil, preconditionFailed.because("invalid property 'exclusive-owner' for %s", args.of)
+		case !durable:
+			return nil, preconditionFailed.because("invalid property 'non-durable' for %s", args.of)
+		}
+	}
+	if kind == streamType {
+		options := args.streamOptions()
+		if args.err != nil {
+			return nil, args.err
+		}
+		return ch.conn.Session.DeclareStream(tx, name, options)
+	}
+	options := args.queueOptions(kind)
+	if args.err != nil {
+		return nil, args.err
+	}
+	options.Transient, options.Exclusive, options.AutoDelete = !durable || exclusive, exclusive, autoDelete
+	return ch.conn.Session.DeclareQueue(tx, name, options)
+}
+
+func (ch *channel) purge(tx *store.Tx, cmd *command) error {
+	d, err := ch.find(cmd.texts[0])
+	if err != nil {
+		return err
+	}
+	if d.Stream != nil {
+		return notImplemented.because("queue.purge not supported by stream %s", ch.describe(d.Name()))
+	}
+	count, err := ch.conn.Session.Purge(tx, d.Name())
+	if err != nil {
+		return err
+	}
+	return ch.answer(cmd, ch.reply(cmd).count(count))
+}
+
+func (ch *channel) deleteQueue(tx *store.Tx, cmd *command) error {
+	name, err := ch.queueName(cmd.texts[0])
+	if err != nil {
+		return err
+	}
+	count, err := ch.conn.Session.Delete(tx, core.AnyKind, name, core.DeleteOptions{IfUnused: cmd.bits.has(0), IfEmpty: cmd.bits.has(1)})
+	if err := unlessMissing(err); err != nil {
+		return err
+	}
+	return ch.answer(cmd, ch.reply(cmd).count(count))
+}
