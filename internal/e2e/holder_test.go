@@ -1,0 +1,91 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/transport/line"
+)
+
+func TestManyCommandsAtOnce(t *testing.T) {
+	s := newShell(t)
+	const commands, each = 16, 300
+	var all sync.WaitGroup
+	for i := range commands {
+		all.Go(func() {
+			s.run("queue create q")
+			s.feed(numbers(i*each, (i+1)*each), "publish", "q")
+		})
+	}
+	all.Wait()
+	outputs := make([]string, 4)
+	for i := range outputs {
+		all.Go(func() { outputs[i] = s.run("consume q --prefetch 50") })
+	}
+	all.Wait()
+	got, want := strings.Fields(strings.Join(outputs, "")), strings.Fields(numbers(0, commands*each))
+	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		t.Errorf("got %d messages that are not the %d published, each once", len(got), len(want))
+	}
+}
+
+// The file passes from a command to a server, which is killed, to a command, to an app, and back.
+func TestAChangeOfHolderLosesAndRepeatsNothing(t *testing.T) {
+	for _, kind := range []string{"queue", "stream"} {
+		t.Run(kind, func(t *testing.T) {
+			s := newShell(t)
+			s.run(kind + " create x")
+			const step = 5000
+			consumer := s.start(fmt.Sprintf("consume x --follow --from first --count %d", 5*step))
+			publisher := s.start("publish x")
+			sent := 0
+			during := func(change func()) {
+				from := sent
+				sent += step
+				go func() { _, _ = io.WriteString(publisher.in, numbers(from, from+step)) }()
+				for n := from; n < from+step; n++ {
+					if s.expectLine(consumer.out, fmt.Sprint(n)); n == from {
+						change()
+					}
+				}
+			}
+			var server *process
+			var app *broker.Broker
+			during(func() { server = s.serve("") })
+			during(func() { s.kill(server) })
+			during(func() {
+				app = brokertest.OpenAt(t, s.path("coney.db"), broker.Options{})
+				brokertest.Must(t, line.OfferSocket(app))
+			})
+			during(func() { brokertest.Must(t, app.Close()) })
+			during(func() {})
+			brokertest.Must(t, publisher.in.Close())
+			s.wait(publisher)
+			s.wait(consumer)
+			if want := map[string]string{"queue": "", "stream": numbers(0, sent)}[kind]; s.run("consume x --from first") != want {
+				t.Error("the file does not hold what it should")
+			}
+			if lock, _ := os.ReadFile(s.path("coney.db.lock")); s.files() != "coney.db coney.db.lock" || len(lock) > 0 {
+				t.Errorf("the folder holds %s, and the lock file %q", s.files(), lock)
+			}
+		})
+	}
+}
+
+func TestTheHolderIsNamed(t *testing.T) {
+	s := newShell(t)
+	server := s.serve("")
+	brokertest.Must(t, os.Symlink("coney.db", s.path("alias.db")))
+	s.refuses("serve --stdio --db alias.db", 1, fmt.Sprintf("coney.db is held by the server \"coney.exe\" (process %d)", server.Process.Pid))
+	s.stop(server, syscall.SIGTERM)
+	brokertest.OpenAt(t, s.path("coney.db"), broker.Options{})
+	s.refuses("queue list", 1, fmt.Sprintf("(process %d), which does not answer: it offers no local socket", os.Getpid()))
+}
