@@ -30,7 +30,7 @@ type Options struct {
 	// DedupWindow is how long a deduplication id is remembered. It is an hour unless set.
 	DedupWindow time.Duration
 
-	tuning
+	tuning //nolint:unused // core.Tune reaches it through a promoted method.
 }
 
 // Broker is an open file. It is safe for concurrent use. The methods of its embedded [Vhost] act in
@@ -43,7 +43,7 @@ type Broker struct {
 // These carry what the rest of this module needs and no other can reach.
 type (
 	handle = core.Handle
-	tuning = core.Tuning
+	tuning = core.Tuning //nolint:unused // As above.
 )
 
 // Open opens the file at path, and creates it if it is missing. If a coney command has the file,

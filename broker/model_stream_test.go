@@ -178,7 +178,7 @@ func TestStreamsFollowTheModel(t *testing.T) {
 		must(t, w.SetOffset(background, "s", "named", stream.First()))
 		t.Repeat(map[string]func(*rapid.T){
 			"publish": m.publish, "publish again": m.publish, "seek": m.seek, "resume": m.resume, "share": m.share, "claim": m.claim,
-			"wait": m.wait, "step clock": m.stepClock, "restart": func(t *rapid.T) { m.restart(t) }, "": m.check,
+			"wait": m.wait, "step clock": m.stepClock, "restart": m.restart, "": m.check,
 		})
 	})
 }

@@ -72,9 +72,9 @@ func (w *world) open(t *rapid.T) {
 }
 
 // restart closes and opens the broker, or goes on with what a crash would have left of its file.
-func (w *world) restart(t *rapid.T) (crashed bool) {
+func (w *world) restart(t *rapid.T) {
 	synctest.Wait()
-	if crashed = rapid.Bool().Draw(t, "crash"); crashed {
+	if rapid.Bool().Draw(t, "crash") {
 		w.crashes++
 		next := filepath.Join(w.folder, fmt.Sprint(w.crashes, ".db"))
 		for _, suffix := range []string{"", "-wal"} {
@@ -86,7 +86,6 @@ func (w *world) restart(t *rapid.T) (crashed bool) {
 	}
 	must(t, w.Close())
 	w.open(t)
-	return crashed
 }
 
 func (w *world) wait(t *rapid.T) {

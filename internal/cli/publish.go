@@ -220,7 +220,7 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 		}
 	}
 	_ = l.Close()
-	<-failed
+	_ = <-failed //nolint:staticcheck // It can only be the closing above.
 	if ctx.Err() != nil {
 		return errInterrupted
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/httpd"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
 	"github.com/coney/coney/transport/ws"
 )
@@ -30,6 +31,9 @@ var protocols = []protocol{
 	}},
 	{"http", "127.0.0.1:15672", "WebSocket at /ws", func(c *cli.Context, b *broker.Broker, l net.Listener) error {
 		return ws.Serve(b, l, ws.Options{AllowOrigins: c.StringSlice("allow-origin"), AllowHosts: c.StringSlice("allow-host")})
+	}},
+	{"amqp", "127.0.0.1:5672", "RabbitMQ's clients", func(_ *cli.Context, b *broker.Broker, l net.Listener) error {
+		return amqp.Serve(b, l, amqp.Options{})
 	}},
 }
 

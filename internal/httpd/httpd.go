@@ -24,7 +24,7 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 	defer listener.Close()
 	leave, err := b.Enter()
 	if err != nil {
-		return nil //nolint:nilerr // The broker closed first, which is the usual way to stop.
+		return nil // the broker closed first, which is the usual way to stop
 	}
 	defer leave()
 	var open sync.WaitGroup
@@ -32,9 +32,10 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(b.Config().Log.Handler(), slog.LevelWarn),
 		ConnState: func(_ net.Conn, state http.ConnState) {
-			if state == http.StateNew {
+			switch state {
+			case http.StateNew:
 				open.Add(1)
-			} else if state == http.StateClosed || state == http.StateHijacked {
+			case http.StateClosed, http.StateHijacked:
 				open.Done()
 			}
 		},

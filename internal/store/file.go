@@ -91,15 +91,9 @@ func (f *file) pragma(name string) (value int64, err error) {
 	return value, err
 }
 
-// checkpoint copies the WAL into the database without waiting for readers, and reports whether
-// one of them kept it from finishing.
-func (f *file) checkpoint(mode string) (blocked bool, err error) {
-	if err := f.script("PRAGMA busy_timeout = 0"); err != nil {
-		return false, err
-	}
-	var frames, copied int64
-	err = f.conn.QueryRowContext(context.Background(), "PRAGMA wal_checkpoint("+mode+")").Scan(&blocked, &frames, &copied)
-	return blocked || copied < frames, errors.Join(err, f.script(setBusyTimeout))
+// checkpoint copies as much of the WAL into the database as it can without waiting for readers.
+func (f *file) checkpoint(mode string) error {
+	return errors.Join(f.script("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint("+mode+")"), f.script(setBusyTimeout))
 }
 
 // vacuum cuts up to this many free pages off the file's end, for about as long as limit.
@@ -125,8 +119,7 @@ func (f *file) close() error {
 		errs = append(errs, prepared.Close())
 	}
 	if f.commits > 0 {
-		_, err := f.checkpoint("TRUNCATE")
-		errs = append(errs, err)
+		errs = append(errs, f.checkpoint("TRUNCATE"))
 	}
 	return errors.Join(append(errs, f.conn.Close(), f.db.Close())...)
 }

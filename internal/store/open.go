@@ -153,6 +153,5 @@ func (f *file) setUp(blank bool) error {
 	}
 	// A commit that was written but not synced before a kill is visible now, and a power cut could
 	// still take it. A checkpoint syncs it before anything is delivered or confirmed on its strength.
-	_, err := f.checkpoint("PASSIVE")
-	return err
+	return f.checkpoint("PASSIVE")
 }

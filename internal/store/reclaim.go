@@ -50,7 +50,7 @@ func (tx *Tx) reclaimIfDue() error {
 	}
 	if r.shrunk {
 		r.shrunk = false
-		_, err = f.checkpoint("TRUNCATE")
+		err = f.checkpoint("TRUNCATE")
 	}
 	return err
 }

@@ -15,7 +15,7 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 	defer listener.Close()
 	leave, err := b.Enter()
 	if err != nil {
-		return nil //nolint:nilerr // The broker closed first, which is the usual way to stop.
+		return nil // the broker closed first, which is the usual way to stop
 	}
 	defer leave()
 	defer context.AfterFunc(b.Closing(), func() { _ = listener.Close() })()

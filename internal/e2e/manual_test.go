@@ -1,0 +1,39 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/coney/coney/internal/brokertest"
+)
+
+var consoleBlock = regexp.MustCompile("(?s)```console\n(.*?)```")
+
+// The console blocks of each page, run in order in an empty folder, must give the output that they show.
+func TestTheManualsTranscripts(t *testing.T) {
+	for _, page := range []string{"README.md", "docs/routing.md", "docs/streams.md", "docs/embedding.md", "docs/file-format.md"} {
+		t.Run(page, func(t *testing.T) {
+			s := newShell(t)
+			sh := brokertest.Program(t, "sh")
+			text, err := os.ReadFile(filepath.Join("../..", page))
+			brokertest.Must(t, err)
+			for _, block := range consoleBlock.FindAllStringSubmatch(string(text), -1) {
+				for _, step := range strings.Split("\n"+block[1], "\n$ ")[1:] {
+					line, want, _ := strings.Cut(step, "\n")
+					if strings.HasPrefix(line, "sqlite3") {
+						brokertest.Program(t, "sqlite3")
+					}
+					cmd := exec.Command(sh, "-c", `coney() { "$0" "$@"; }; `+line, binary)
+					cmd.Dir, cmd.Env = s.folder, s.command().Env
+					if got, err := cmd.CombinedOutput(); err != nil || strings.TrimSpace(string(got)) != strings.TrimSpace(want) {
+						t.Fatalf("%s: %v: gave %q, want %q", line, err, got, want)
+					}
+				}
+			}
+		})
+	}
+}
