@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/coney/coney/internal/store"
@@ -117,7 +118,7 @@ func (s *Stream) addGroup(id int64, name string, lastID message.ID, entriesRead 
 
 // CreateGroup adds a group, of a name not in use, that starts after an id.
 func (s *Stream) CreateGroup(tx *store.Tx, name string, lastID message.ID, entriesRead int64) *Group {
-	g := s.addGroup(tx.NewID(), name, lastID, entriesRead)
+	g := s.addGroup(tx.NewID(), strings.Clone(name), lastID, entriesRead)
 	tx.BeforeCommit(&g.save)
 	return g
 }
@@ -160,6 +161,7 @@ func (g *Group) Delete(tx *store.Tx) {
 	}
 	tx.Exec(deleteGroup, g.id)
 	tx.Discard(pendingHeap, g.id, g.id)
+	g.stream.Woken(tx)
 }
 
 // Info describes the group.
@@ -206,14 +208,14 @@ func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.Record {
 // Claim hands a member a pending entry again. If the entry is gone it stops being pending, and
 // Claim returns nil.
 func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.Record {
-	r := g.stream.Entry(tx, p.Offset)
+	r := g.Content(tx, p)
 	if r == nil {
 		g.Ack(tx, p.ID)
 		return nil
 	}
 	r.Deliveries = p.Deliveries
 	m.Seen, m.Active = tx.Now(), tx.Now()
-	g.Put(tx, Pending{ID: p.ID, Offset: p.Offset, Member: m, Delivered: tx.Now(), Deliveries: max(p.Deliveries, p.Deliveries+1)})
+	g.Put(tx, Pending{ID: p.ID, Offset: Offset(r), Member: m, Delivered: tx.Now(), Deliveries: oneMore(p.Deliveries)})
 	return r
 }
 
@@ -242,7 +244,7 @@ func (g *Group) addMember(id int64, name string) *Member {
 
 // AddMember adds a member of a name not in use.
 func (g *Group) AddMember(tx *store.Tx, name string) *Member {
-	m := g.addMember(tx.NewID(), name)
+	m := g.addMember(tx.NewID(), strings.Clone(name))
 	m.Seen = tx.Now()
 	tx.BeforeCommit(&m.save)
 	return m

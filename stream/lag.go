@@ -44,3 +44,18 @@ func (s *Stream) addedUpTo(tx *store.Tx, id message.ID) int64 {
 	}
 	return s.added - s.length
 }
+
+// Lag returns how many entries the group has yet to hand out, and whether that is known.
+func (g *Group) Lag(tx *store.Tx) (lag int64, known bool) {
+	s := g.stream
+	switch first := s.FirstID(tx); {
+	case s.added == 0 || s.length == 0:
+		return 0, true
+	case g.lastID.Compare(first) < 0 && s.maxDeletedID.Compare(first) < 0:
+		return s.length, true
+	case g.entriesRead != UnknownCount && !s.hasDeletedFrom(g.lastID):
+		return s.added - g.entriesRead, true
+	}
+	read := s.addedUpTo(tx, g.lastID)
+	return s.added - read, read != UnknownCount
+}

@@ -54,6 +54,7 @@ func LoadAll(tx *store.Tx, describe func(id int64) (string, Options)) map[int64]
 	}
 	loadOffsets(tx, streams)
 	loadGroups(tx, streams)
+	loadTokens(tx, streams)
 	return streams
 }
 

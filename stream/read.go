@@ -128,6 +128,13 @@ func (c *cursor) peek(tx *store.Tx, s *Stream) *store.Record {
 	}
 }
 
+// forget makes sure that the cursor does not hold an entry that is being deleted.
+func (c *cursor) forget(tx *store.Tx, offset int64) {
+	if offset >= c.next {
+		c.ahead.Clear(tx)
+	}
+}
+
 // brief is an entry without its message.
 type brief struct {
 	Offset, Time, Size int64
@@ -178,10 +185,23 @@ func (s *Stream) Seek(tx *store.Tx, id message.ID) int64 {
 		i := sort.Search(len(recent), func(i int) bool { return recent[i].ID.Compare(id) >= 0 })
 		return max(low, Offset(&recent[0])+int64(i))
 	}
+	if n := len(s.heads); n > 0 && s.heads[n-1].ID.Compare(id) >= 0 {
+		return s.heads[sort.Search(n, func(i int) bool { return s.heads[i].ID.Compare(id) >= 0 })].Offset
+	}
 	if after, _ := s.hint.ID.Next(); s.hint.Offset >= low && after == id {
 		return s.hint.Offset + 1
 	}
-	return s.search(tx, low, high, func(b brief) bool { return b.ID.Compare(id) >= 0 })
+	reached := func(b brief) bool { return b.ID.Compare(id) >= 0 }
+	// What is sought mostly lies just after the last read, so one look there may spare a search.
+	if near := s.hint.Offset + 1; near > low && near < high && !reached(s.hint) {
+		low = near
+		for _, b := range s.briefs(tx, selectBriefs, low, high, 1) {
+			if reached(b) {
+				return b.Offset
+			}
+		}
+	}
+	return s.search(tx, low, high, reached)
 }
 
 // Segments whose times overlap come from a clock that was stepped. A time is sought in one that

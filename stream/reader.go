@@ -97,6 +97,11 @@ func (r *Reader) Unsubscribe(tx *store.Tx) {
 
 // Wake makes the stream serve its readers once the current command is answered.
 func (s *Stream) Wake(tx *store.Tx) {
+	s.Woken(tx)
+	s.wakeReaders(tx)
+}
+
+func (s *Stream) wakeReaders(tx *store.Tx) {
 	if len(s.readers) > 0 {
 		tx.Soon(&s.work)
 	}

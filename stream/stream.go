@@ -3,6 +3,7 @@ package stream
 import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/snapshot"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -12,6 +13,11 @@ const recentBytes = 2 << 20
 
 // Stream is the engine's state for one stream.
 type Stream struct {
+	// Changed is called when entries are added or removed, and Woken when a reader may have something new.
+	Changed, Woken func(*store.Tx)
+	// Snapshots are of ranges of offsets.
+	Snapshots snapshot.Set
+
 	id, owner int64
 	name      string
 	identity  string
@@ -31,12 +37,13 @@ type Stream struct {
 
 	recent      store.Cache // consecutive entries up to next
 	recentUntil int64       // until when it is kept up with no reader subscribed
-	epoch       int64       // rises when an entry is deleted, which spoils every cursor's cache
+	epoch       int64       // rises with a change that spoils every cursor's cache
 	hint        brief       // the last entry that Read returned, where the next read is likely to start
 
 	readers []*Reader
 	offsets map[string]*storedOffset
 	groups  map[string]*Group
+	tokens  *tokens // nil until a producer uses one
 
 	deleted                  bool
 	work, retain, checkpoint store.Task
@@ -44,6 +51,7 @@ type Stream struct {
 
 func newStream(id int64, name string, options Options) *Stream {
 	s := &Stream{id: id, name: name, options: options, hint: brief{Offset: -1}}
+	s.Changed, s.Woken = func(*store.Tx) {}, func(*store.Tx) {}
 	s.work.Do, s.retain.Do, s.checkpoint.Do = s.serveReaders, s.applyRetention, s.save
 	return s
 }
@@ -129,7 +137,8 @@ func (s *Stream) Append(tx *store.Tx, m *message.Message, id message.ID) int64 {
 	if s.options != (Options{}) {
 		tx.BeforeCommit(&s.retain)
 	}
-	s.Wake(tx)
+	s.Changed(tx)
+	s.wakeReaders(tx)
 	return s.next - 1
 }
 
@@ -184,7 +193,9 @@ func (s *Stream) save(tx *store.Tx) {
 // Delete drops the stream with its offsets and groups. The caller has removed the readers; settling
 // what they still hold does nothing.
 func (s *Stream) Delete(tx *store.Tx) {
+	s.Snapshots.Edit(tx, snapshot.Range{From: s.first, To: s.next}, 0)
 	s.deleted = true
+	s.deleteTokens(tx)
 	tx.Cancel(&s.work)
 	tx.Cancel(&s.retain)
 	tx.Cancel(&s.checkpoint)

@@ -3,6 +3,7 @@ package stream
 import (
 	"slices"
 
+	"github.com/coney/coney/internal/snapshot"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -33,6 +34,7 @@ func (s *Stream) Trim(tx *store.Tx, keep int64, upTo message.ID, limit int64) (r
 		if !ok || head.ID.Compare(upTo) > 0 {
 			break
 		}
+		s.Snapshots.Edit(tx, snapshot.Range{From: head.Offset, To: head.Offset + 1}, 0)
 		s.heads, s.first = s.heads[1:], head.Offset+1
 		s.shrink(tx, g, head)
 		removed++
@@ -47,31 +49,47 @@ func (s *Stream) shrink(tx *store.Tx, g *segment, gone brief) {
 	s.length--
 	s.bytes -= gone.Size
 	s.saveAtCommit(tx)
+	s.Changed(tx)
 }
 
 // Remove deletes the entry with this id, and reports whether there was one. Its offset stays unused.
 func (s *Stream) Remove(tx *store.Tx, id message.ID) bool {
+	if first, ok := s.firstEntry(tx); !ok || id.Compare(first.ID) < 0 {
+		return false
+	}
 	found := s.briefs(tx, selectBriefs, s.Seek(tx, id), s.next, 1)
 	if len(found) == 0 || found[0].ID != id {
 		return false
 	}
-	gone, g := found[0], s.active
+	if s.remove(tx, found[0]); id.Compare(s.maxDeletedID) > 0 {
+		s.maxDeletedID = id
+	}
+	return true
+}
+
+func (s *Stream) remove(tx *store.Tx, gone brief) {
+	g := s.active
 	if gone.Offset < g.first {
 		if g = s.findSegment(tx, latestSegment, gone.Offset); g == nil {
 			tx.Fail(store.Damaged("entry %d of stream %q is in no segment", gone.Offset, s.name))
-			return false
+			return
 		}
 	}
+	s.Snapshots.Edit(tx, snapshot.Range{From: gone.Offset, To: gone.Offset + 1}, 0)
 	tx.Delete(entryHeap, s.key(gone.Offset), s.key(gone.Offset))
 	s.shrink(tx, g, gone)
 	if g != s.active && g != s.oldest {
 		s.saveSegment(tx, g)
 	}
-	if id.Compare(s.maxDeletedID) > 0 {
-		s.maxDeletedID = id
+	s.heads, s.hint = slices.DeleteFunc(s.heads, func(b brief) bool { return b.Offset == gone.Offset }), gone
+	for len(s.recent.Records()) > 0 && Offset(&s.recent.Records()[0]) <= gone.Offset {
+		s.recent.Pop(tx)
 	}
-	s.heads = slices.DeleteFunc(s.heads, func(b brief) bool { return b.Offset == gone.Offset })
-	s.recent.Clear(tx)
-	s.epoch++
-	return true
+	// An entry is usually deleted after it was read, which leaves what was read ahead as it is.
+	for _, group := range s.groups {
+		group.cursor.forget(tx, gone.Offset)
+	}
+	for _, r := range s.readers {
+		r.cursor.forget(tx, gone.Offset)
+	}
 }

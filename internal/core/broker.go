@@ -61,6 +61,9 @@ type Broker struct {
 	schedule     *queue.Schedule
 	dedup        *dedup
 	routing      router
+	interests    map[keyName]*interest
+	pubSub       pubSub
+	noRoom       error // why keys may not grow now
 	lastSession  int64
 	draining     bool
 	drained      chan struct{}
@@ -97,6 +100,7 @@ func Open(config Config) (*Broker, error) {
 		}
 	}
 	b := &Broker{config: config, sessions: map[*Session]struct{}{}, drained: make(chan struct{}, 1)}
+	b.interests = map[keyName]*interest{}
 	if b.lock, err = holder.Acquire(config.Path, config.Role); err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package core
 
 import (
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/snapshot"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -29,9 +30,10 @@ type Page struct {
 }
 
 // Browse reads ready messages without consuming them. It starts at the first unless told otherwise.
-// In a queue, the only other start is an offset that an earlier page gave as Next.
+// In a queue, the only other start is an offset that an earlier page gave as Next. In a list, an
+// offset is an index from the left.
 func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count int) (Page, error) {
-	d, err := s.Destination(name)
+	d, err := s.find(AnyKind, name)
 	if err != nil {
 		return Page{}, err
 	}
@@ -48,7 +50,10 @@ func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count 
 	}
 	place, ok := from.Offset()
 	if !ok && from != stream.First() {
-		return Page{}, fault.New(message.ErrWrongType, "%q is a queue, which cannot be browsed from %s", name, from)
+		return Page{}, fault.New(message.ErrWrongType, "%q is a %s, which cannot be browsed from %s", name, d.Kind, from)
+	}
+	if d.List != nil {
+		return d.browseList(tx, min(max(place, 0), d.List.Len()), pageSize(count)), nil
 	}
 	// The queue gives returned messages, and each priority, a page of their own.
 	bytes := 0
@@ -63,6 +68,21 @@ func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count 
 		}
 	}
 	return page, nil
+}
+
+func (d *Destination) browseList(tx *store.Tx, from int64, count int) Page {
+	page := Page{From: d, Next: from}
+	for _, item := range d.List.Read(tx, snapshot.Range{From: from, To: from + int64(count)}) {
+		if item.Body != nil {
+			m := &message.Message{Key: d.name, Body: item.Body}
+			page.Records = append(page.Records, store.Record{Message: m, Row: page.Next, Time: item.Time, Size: len(m.Body)})
+		}
+		page.Next++
+	}
+	if page.Next >= d.List.Len() {
+		page.Next = -1
+	}
+	return page
 }
 
 // Stored returns a record of this destination, or of a live subscription if d is nil, as users see it.

@@ -19,6 +19,7 @@ const (
 	AnyKind    Kind = ""
 	QueueKind  Kind = "queue"
 	StreamKind Kind = "stream"
+	ListKind   Kind = "list"
 )
 
 // Destination is a name that holds messages. Exactly one of its engines is set. It is valid until
@@ -28,13 +29,15 @@ type Destination struct {
 	Kind   Kind
 	Queue  *queue.Queue
 	Stream *stream.Stream
+	List   *queue.List
 
+	keyState
 	owner     *Session // of an exclusive queue
 	consumers []*Consumer
 }
 
 var (
-	insertDestination = store.NewInsert("destination.add", `INSERT INTO destination (id, vhost_id, name, kind, options)`)
+	insertDestination = store.NewInsert("destination.add", `INSERT INTO destination (id, vhost_id, name, kind, options, implicit)`)
 	deleteDestination = store.SQL("destination.delete", `DELETE FROM destination WHERE id = ?`)
 )
 
@@ -51,7 +54,7 @@ func (d *Destination) register() {
 
 func (d *Destination) create(tx *store.Tx, options string) {
 	d.register()
-	tx.Insert(insertDestination, d.id, d.vhost.id, d.name, string(d.Kind), options)
+	tx.Insert(insertDestination, d.id, d.vhost.id, d.name, string(d.Kind), options, d.implicit)
 }
 
 func noDestination(kind Kind, name string) error {
@@ -62,7 +65,13 @@ func noDestination(kind Kind, name string) error {
 }
 
 // Destination finds a queue or a stream that the session may use.
-func (s *Session) Destination(name string) (*Destination, error) { return s.find(AnyKind, name) }
+func (s *Session) Destination(name string) (*Destination, error) {
+	d, err := s.find(AnyKind, name)
+	if err != nil {
+		return nil, err
+	}
+	return d, d.refuseList()
+}
 
 func (s *Session) find(kind Kind, name string) (*Destination, error) {
 	d, err := s.look(kind, name)
@@ -160,7 +169,14 @@ func (s *Session) DeclareStream(tx *store.Tx, name string, options stream.Option
 		if err := d.checkKind(StreamKind); err != nil {
 			return nil, err
 		}
-		return d, d.Stream.Redeclare(options)
+		if err := d.Stream.Redeclare(options); err != nil {
+			return nil, err
+		}
+		if d.implicit { // from now on FLUSHDB spares it
+			d.implicit = false
+			d.saveKey(tx)
+		}
+		return d, nil
 	}
 	if err := checkUnreservedName("stream", name); err != nil {
 		return nil, err
@@ -174,6 +190,8 @@ func (v *vhost) createStream(tx *store.Tx, name string, options stream.Options) 
 		return nil, err
 	}
 	d.create(tx, option.JSON(options))
+	d.startKey(tx)
+	d.changed(tx)
 	return d, nil
 }
 
@@ -183,7 +201,7 @@ type DeleteOptions struct {
 	IfEmpty  bool `opt:"if-empty" help:"refuse if it holds messages"`
 }
 
-// Delete deletes a queue or a stream, and returns how many messages were ready in it.
+// Delete deletes a queue, a stream or a list, and returns how many messages were ready in it.
 func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOptions) (int64, error) {
 	d, err := s.find(kind, name)
 	if err != nil {
@@ -202,10 +220,13 @@ func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOpt
 
 // Ready returns how many messages a new consumer could get.
 func (d *Destination) Ready() int64 {
-	if d.Queue != nil {
+	switch d.Kind {
+	case QueueKind:
 		return d.Queue.Ready()
+	case ListKind:
+		return d.List.Len()
 	}
-	return d.Stream.Info().Length
+	return d.Stream.Len()
 }
 
 // Consumers returns how many consumers are subscribed.
@@ -224,10 +245,15 @@ func (d *Destination) delete(tx *store.Tx) {
 	if d.owner != nil {
 		d.owner.exclusive = without(d.owner.exclusive, d)
 	}
-	if d.Queue != nil {
+	switch d.Kind {
+	case QueueKind:
 		d.Queue.Delete(tx)
-	} else {
+	case ListKind:
+		d.List.Delete(tx)
+		d.endKey(tx)
+	default:
 		d.Stream.Delete(tx)
+		d.endKey(tx)
 	}
 	tx.Exec(deleteDestination, d.id)
 }

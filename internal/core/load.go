@@ -14,6 +14,8 @@ type namedRow struct {
 	VhostID       int64 `db:"vhost_id"`
 	Name, Options string
 	Kind          Kind
+	Implicit      bool
+	Expires       int64
 }
 
 type bindingRow struct {
@@ -28,7 +30,7 @@ type bindingRow struct {
 var (
 	selectVhosts       = store.SQL("vhost.load", `SELECT id, name FROM vhost`)
 	selectExchanges    = store.SQL("exchange.load", `SELECT id, vhost_id, name, options FROM exchange`)
-	selectDestinations = store.SQL("destination.load", `SELECT id, vhost_id, name, kind, options FROM destination`)
+	selectDestinations = store.SQL("destination.load", `SELECT id, vhost_id, name, kind, options, implicit, expires FROM destination`)
 	selectBindings     = store.SQL("binding.load",
 		`SELECT id, exchange_id, target_id, routing_key, arguments, argument_types FROM binding ORDER BY id`)
 )
@@ -53,6 +55,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	if b.vhosts[DefaultVhost] == nil {
 		b.createVhost(tx, DefaultVhost)
 	}
+	b.pubSub.attach(b)
 	for _, d := range b.destinations {
 		if q := d.Queue; q != nil && (q.Options().Exclusive || restart && q.Options().Transient) {
 			d.delete(tx)
@@ -85,6 +88,7 @@ func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart
 			return
 		}
 		d := v.newDestination(row.ID, row.Name, row.Kind)
+		d.implicit, d.expires = row.Implicit, row.Expires
 		switch row.Kind {
 		case QueueKind:
 			var options queue.Options
@@ -102,9 +106,15 @@ func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart
 	}
 	queue.LoadAll(tx, func(id int64) *queue.Queue { return b.loaded(id).Queue }, restart)
 	streams := stream.LoadAll(tx, func(id int64) (string, stream.Options) { return b.loaded(id).name, streamOptions[id] })
+	lists := queue.LoadLists(tx)
 	for id, d := range b.destinations {
-		if d.Stream = streams[id]; (d.Stream == nil) == (d.Queue == nil) {
+		switch d.Stream, d.List = streams[id], lists[id]; {
+		case (d.Stream != nil) != (d.Kind == StreamKind) || (d.List != nil) != (d.Kind == ListKind):
 			tx.Fail(store.Damaged("%s %q lacks its rows", d.Kind, d.name))
+		case d.Stream != nil || d.List != nil:
+			d.startKey(tx)
+		case d.Queue == nil:
+			tx.Fail(store.Damaged("%q is of the unknown kind %q", d.name, d.Kind))
 		}
 	}
 }

@@ -121,6 +121,8 @@ func (s *Session) entrance(name string) (*vhost, *exchange, error) {
 func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitted map[*Destination]queue.Load) (err error) {
 	earlier := admitted[d]
 	switch {
+	case d.List != nil:
+		return d.refuseList()
 	case m.Delay > 0:
 		return nil
 	case d.Queue == nil:

@@ -55,6 +55,7 @@ type Session struct {
 	vhostName string // not the vhost, which a dropped batch replaces
 	channels  []*Channel
 	exclusive []*Destination
+	pins      int
 	awaited   bool
 	closed    bool
 }
@@ -195,7 +196,7 @@ func (s *Session) HoldsDeliveries() bool {
 // others carry on with what is loaded next, unless the store is stopping.
 func (b *Broker) drop(cause error, final bool) {
 	for _, s := range b.sessionsInOrder() {
-		if final || s.holdsAnything() {
+		if final || s.holdsAnything() || s.pins > 0 {
 			for _, ch := range s.channels {
 				ch.abandon()
 			}

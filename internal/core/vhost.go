@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/google/btree"
+
 	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
@@ -20,6 +22,8 @@ type vhost struct {
 	name         string
 	exchanges    map[string]*exchange
 	destinations map[string]*Destination
+	keys         *btree.BTreeG[*Destination] // the streams and lists, by id
+	expiring     map[*Destination]struct{}
 }
 
 var (
@@ -34,6 +38,8 @@ var standardExchanges = []struct{ name, kind string }{
 
 func (b *Broker) addVhost(id int64, name string) *vhost {
 	v := &vhost{broker: b, id: id, name: name, exchanges: map[string]*exchange{}, destinations: map[string]*Destination{}}
+	v.keys = btree.NewG(16, func(a, b *Destination) bool { return a.id < b.id })
+	v.expiring = map[*Destination]struct{}{}
 	b.vhosts[name] = v
 	return v
 }

@@ -39,12 +39,14 @@ CREATE TABLE exchange ( -- the default exchange, whose name is empty, has no row
   options  TEXT NOT NULL -- JSON, named as in the line protocol
 ) STRICT;
 
-CREATE TABLE destination ( -- a queue or a stream; they share the names of a vhost
+CREATE TABLE destination ( -- a queue, a stream or a list; they share the names of a vhost
   id       INTEGER PRIMARY KEY,
   vhost_id INTEGER NOT NULL,
   name     TEXT NOT NULL,
-  kind     TEXT NOT NULL, -- 'queue' or 'stream'
-  options  TEXT NOT NULL  -- JSON, named as in the line protocol
+  kind     TEXT NOT NULL, -- 'queue', 'stream' or 'list'
+  options  TEXT NOT NULL, -- JSON, named as in the line protocol
+  implicit INTEGER NOT NULL DEFAULT 0, -- 1: a Redis client's write created it, and FLUSHDB removes it
+  expires  INTEGER NOT NULL DEFAULT 0  -- steady time at which it is deleted; 0: never
 ) STRICT;
 
 CREATE TABLE binding (
@@ -187,6 +189,43 @@ CREATE UNIQUE INDEX group_pending_by_id ON group_pending (group_id, last_id /* f
 CREATE INDEX group_pending_by_member ON group_pending (group_id, member_id, last_id /* rereads a member's entries */);
 CREATE INDEX group_pending_by_age ON group_pending (group_id, delivered, turn, last_id /* finds the longest idle */);
 
+CREATE TABLE idempotence ( -- how a stream treats XADD IDMP; a stream that has never had one has no row
+  stream_id    INTEGER PRIMARY KEY,
+  scope        INTEGER NOT NULL, -- of its tokens; it changes when they are forgotten
+  seconds      INTEGER NOT NULL, -- how long a token counts
+  per_producer INTEGER NOT NULL, -- how many of one producer's tokens are kept
+  added        INTEGER NOT NULL, -- entries that came with a token
+  duplicates   INTEGER NOT NULL  -- entries that were turned away
+) STRICT;
+
+CREATE TABLE entry_token ( -- a producer's own name for an entry that it added
+  scope    INTEGER NOT NULL,
+  producer BLOB NOT NULL,
+  name     BLOB NOT NULL,
+  turn     INTEGER NOT NULL, -- counts the producer's tokens
+  time     INTEGER NOT NULL, -- steady time
+  entry_id TEXT NOT NULL,
+  PRIMARY KEY (scope, producer, name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX entry_token_by_turn ON entry_token (scope, producer, turn /* finds a producer's oldest */);
+CREATE INDEX entry_token_by_time ON entry_token (scope, time /* finds the expired */);
+
+CREATE TABLE list ( -- the order of a list's items; an empty list is deleted
+  id          INTEGER PRIMARY KEY, -- destination.id
+  length      INTEGER NOT NULL,
+  next_right  INTEGER NOT NULL, -- the key for the next push on the right; keys rise at both ends
+  next_left   INTEGER NOT NULL,
+  next_middle INTEGER NOT NULL, -- the key for the next item that is inserted, or moved to join runs
+  runs        TEXT NOT NULL     -- JSON, left to right: [index, leftmost key, rightmost key] of each run of consecutive keys
+) STRICT;
+
+CREATE TABLE list_item ( -- a value in a list; it counts only while one of list.runs covers it
+  key      INTEGER PRIMARY KEY, -- (owner << 45) + position
+  time     INTEGER NOT NULL,    -- when it was pushed or set
+  checksum INTEGER NOT NULL,    -- CRC-32C of the body
+  body     BLOB NOT NULL
+) STRICT;
+
 CREATE TABLE dedup ( -- a deduplication id that a destination has seen
   destination_id INTEGER NOT NULL,
   dedup_id       TEXT NOT NULL,
@@ -271,6 +310,18 @@ SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
   e.key AS seek
 FROM destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN stream s ON s.id = d.id
 CROSS JOIN entry e ON likelihood(e.key >= (s.owner << 45) + s.first_offset, 0.9) AND likelihood(e.key <= (s.owner << 45) + 0x1fffffffffff, 0.9);
+
+CREATE VIEW lists AS
+SELECT v.name AS vhost, d.name, l.length,
+  strftime('%Y-%m-%d %H:%M:%f', (nullif(d.expires, 0) - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS expires
+FROM destination d JOIN vhost v ON v.id = d.vhost_id JOIN list l ON l.id = d.id;
+
+CREATE VIEW list_items AS -- position is the index from the left, as in LINDEX
+SELECT v.name AS vhost, d.name AS list, (r.value ->> 0) + abs(i.key - (r.value ->> 1)) AS position,
+  strftime('%Y-%m-%d %H:%M:%f', i.time / 1000.0, 'unixepoch') AS time, i.time AS time_ms, i.body,
+  CASE WHEN json_valid(CAST(i.body AS TEXT)) AND NOT instr(i.body, x'00') THEN CAST(i.body AS TEXT) END AS json
+FROM destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN list l ON l.id = d.id CROSS JOIN json_each(l.runs) r
+CROSS JOIN list_item i ON i.key BETWEEN min(r.value ->> 1, r.value ->> 2) AND max(r.value ->> 1, r.value ->> 2);
 
 CREATE VIEW consumer_offsets AS -- offset is the next one that the consumer will get
 SELECT s.vhost, s.name AS stream, o.name AS consumer, o.next_offset AS offset,

@@ -1,0 +1,49 @@
+package codec
+
+import (
+	"encoding/base64"
+	"iter"
+	"unicode/utf8"
+
+	"github.com/coney/coney/internal/jsonx"
+)
+
+// EncodeFields writes names and values, which alternate, as a JSON object that keeps their order and
+// repeats. A value that is not UTF-8 becomes {"base64":"…"}.
+func EncodeFields(pairs []string) []byte {
+	size := 2
+	for _, text := range pairs {
+		size += len(text) + 3
+	}
+	b := append(make([]byte, 0, size), '{')
+	for i := 0; i+1 < len(pairs); i += 2 {
+		if b = jsonx.AppendName(b, pairs[i]); utf8.ValidString(pairs[i+1]) {
+			b = jsonx.AppendString(b, pairs[i+1])
+		} else {
+			b = append(base64.StdEncoding.AppendEncode(append(b, `{"base64":"`...), []byte(pairs[i+1])), `"}`...)
+		}
+	}
+	return append(b, '}')
+}
+
+// Fields is the reverse of EncodeFields. Any other JSON value is given as it is written.
+func Fields(object string) iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
+		for name, value := range jsonx.Raw(object).Members() {
+			if !yield(name, fieldValue(value)) {
+				return
+			}
+		}
+	}
+}
+
+func fieldValue(value jsonx.Raw) string {
+	if value.IsObject() {
+		if encoded := value.Get("base64"); encoded.IsString() {
+			if decoded, err := base64.StdEncoding.DecodeString(encoded.Text()); err == nil {
+				return string(decoded)
+			}
+		}
+	}
+	return value.Text()
+}

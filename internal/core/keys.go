@@ -1,0 +1,313 @@
+package core
+
+import (
+	"iter"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
+)
+
+// Streams and lists are keys to Redis clients. A key comes into being at its first write, may have any
+// bytes for a name, and may expire. Numbered databases are vhosts.
+
+const (
+	// Databases is how many numbered databases there are.
+	Databases = 16
+	// MaxKeyBytes bounds the name of a key, and of a group, consumer or channel that a Redis client names.
+	MaxKeyBytes = 64 << 10
+)
+
+// Access is what a command does with a key.
+type Access uint8
+
+// The kinds of access.
+const (
+	// Read changes nothing.
+	Read Access = iota
+	// Consume takes from a key, or moves a group's place in it.
+	Consume
+	// Write removes or changes things.
+	Write
+	// Add is a write that makes the file grow.
+	Add
+)
+
+// keyState is the part of a destination that only keys have.
+type keyState struct {
+	implicit bool  // a write created it, and no one has declared it
+	expires  int64 // steady time, or 0
+	expiry   store.Task
+}
+
+var updateKey = store.SQL("destination.update", `UPDATE destination SET name = ?, implicit = ?, expires = ? WHERE id = ?`)
+
+func (d *Destination) saveKey(tx *store.Tx) { tx.Exec(updateKey, d.name, d.implicit, d.expires, d.id) }
+
+// startKey connects a stream or a list, new or loaded, to those who watch or wait for its name.
+func (d *Destination) startKey(tx *store.Tx) {
+	if d.Stream != nil {
+		d.Stream.Changed, d.Stream.Woken = d.changed, d.wake
+	} else {
+		d.List.Changed = func(tx *store.Tx) {
+			if d.List.Len() == 0 {
+				d.delete(tx)
+			} else {
+				d.changed(tx)
+			}
+		}
+	}
+	d.vhost.keys.ReplaceOrInsert(d)
+	d.expiry.Do = d.delete
+	d.armExpiry(tx)
+}
+
+func (d *Destination) armExpiry(tx *store.Tx) {
+	if d.expires == 0 {
+		tx.Cancel(&d.expiry)
+		delete(d.vhost.expiring, d)
+	} else {
+		tx.At(&d.expiry, d.expires)
+		d.vhost.expiring[d] = struct{}{}
+	}
+}
+
+func (d *Destination) endKey(tx *store.Tx) {
+	d.expires = 0
+	d.armExpiry(tx)
+	d.vhost.keys.Delete(d)
+	d.changed(tx)
+}
+
+func (d *Destination) expired(tx *store.Tx) bool { return d.expires != 0 && d.expires <= tx.Now() }
+
+func databaseName(n int) string {
+	if n == 0 {
+		return DefaultVhost
+	}
+	return "db" + strconv.Itoa(n)
+}
+
+// UseDatabase moves the session to a numbered database, whose vhost need not exist yet.
+func (s *Session) UseDatabase(n int) { s.vhostName = databaseName(n) }
+
+// RefuseGrowth makes each write that adds to a key fail with cause, until it is called with nil. It
+// runs on the loop.
+func (b *Broker) RefuseGrowth(cause error) { b.noRoom = cause }
+
+// CheckKeyName refuses a name that is too long for something new.
+func CheckKeyName(what, name string) error {
+	if len(name) > MaxKeyBytes {
+		return fault.New(message.ErrTooLarge, "%s name %.32q… is longer than %d bytes", what, name, MaxKeyBytes)
+	}
+	return nil
+}
+
+// Key is the one way to a key. It returns nil if there is none of this name. AnyKind accepts a stream
+// or a list, and for Read also a queue.
+func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Destination, error) {
+	if access == Add && s.broker.noRoom != nil {
+		return nil, s.broker.noRoom
+	}
+	d := s.broker.key(tx, keyName{s.vhostName, name})
+	switch {
+	case d == nil:
+		return nil, nil
+	case kind == AnyKind && access != Read && d.Queue != nil:
+		return nil, d.checkKind("stream or a list")
+	}
+	if err := d.checkKind(kind); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func (b *Broker) key(tx *store.Tx, name keyName) *Destination {
+	v := b.vhosts[name.vhost]
+	if v == nil {
+		return nil
+	}
+	d := v.destinations[name.key]
+	if d != nil && d.expired(tx) { // its timer may be waiting behind others
+		d.delete(tx)
+		return nil
+	}
+	return d
+}
+
+// EnsureKey is Key for Add, and creates the stream or list if there is none. A new list must be pushed to.
+func (s *Session) EnsureKey(tx *store.Tx, name string, kind Kind) (*Destination, error) {
+	d, err := s.Key(tx, name, kind, Add)
+	if d != nil || err != nil {
+		return d, err
+	}
+	return s.createKey(tx, name, kind)
+}
+
+func (s *Session) createKey(tx *store.Tx, name string, kind Kind) (d *Destination, err error) {
+	if err := CheckKeyName("key", name); err != nil {
+		return nil, err
+	}
+	if !tx.HasOwners(1) {
+		return nil, store.ErrNoOwner
+	}
+	v := s.broker.vhosts[s.vhostName]
+	if v == nil {
+		v = s.broker.createVhost(tx, s.vhostName)
+	}
+	d = v.newDestination(tx.NewID(), strings.Clone(name), kind)
+	if d.implicit = true; kind == ListKind {
+		d.List, err = queue.NewList(tx, d.id)
+	} else {
+		d.Stream, err = stream.Create(tx, d.id, d.name, stream.Options{})
+	}
+	if err != nil {
+		return nil, err
+	}
+	d.create(tx, "{}")
+	d.startKey(tx)
+	d.changed(tx)
+	return d, nil
+}
+
+// DeleteKey deletes a key that was found for Write, and reports whether it was still there.
+func (d *Destination) DeleteKey(tx *store.Tx) bool {
+	existed := !d.deleted
+	d.delete(tx)
+	return existed
+}
+
+// MoveItem pops a value from one list and pushes it to another, and returns it, or nil if there is none.
+func (s *Session) MoveItem(tx *store.Tx, source string, from queue.End, target string, to queue.End) ([]byte, error) {
+	d, err := s.Key(tx, source, ListKind, Consume)
+	if d == nil {
+		return nil, err
+	}
+	// The file does not grow, and a move is how reliable consumers make room, so this is no Add.
+	next, err := s.Key(tx, target, ListKind, Write)
+	if next == nil && err == nil {
+		next, err = s.createKey(tx, target, ListKind)
+	}
+	if err == nil {
+		err = next.List.Admit(1)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d.List.Move(tx, from, next.List, to), nil
+}
+
+// RenameKey gives a key that was found for Write another name, and deletes the key that has it, if any.
+// The key's consumers of other protocols are ended.
+func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
+	old, err := s.Key(tx, name, AnyKind, Write)
+	if err != nil || old == d {
+		return err
+	}
+	if err := CheckKeyName("key", name); err != nil {
+		return err
+	}
+	if len(d.inbound) > 0 { // other protocols list and remove bindings by name
+		if err := CheckName("bound stream", name); err != nil {
+			return err
+		}
+	}
+	if old != nil {
+		old.delete(tx)
+	}
+	for len(d.consumers) > 0 {
+		d.consumers[0].end(tx, fault.New(message.ErrNotFound, "%s %q was renamed", d.Kind, d.name))
+	}
+	d.changed(tx)
+	delete(d.vhost.destinations, d.name)
+	d.name = strings.Clone(name)
+	if d.register(); d.Stream != nil {
+		d.Stream.Rename(tx, d.name)
+	}
+	d.saveKey(tx)
+	d.changed(tx)
+	return nil
+}
+
+// Expiry returns when a key expires, in Unix milliseconds, and whether it does.
+func (d *Destination) Expiry(tx *store.Tx) (int64, bool) {
+	return d.expires - tx.Skew(), d.expires != 0
+}
+
+// ExpireAt makes a key that was found for Write go at a time in Unix milliseconds, or now if that has passed.
+func (d *Destination) ExpireAt(tx *store.Tx, wall int64) {
+	if wall <= tx.Wall() {
+		d.delete(tx)
+		return
+	}
+	d.setExpiry(tx, min(wall, math.MaxInt64-max(tx.Skew(), 0))+tx.Skew())
+}
+
+// Persist undoes ExpireAt.
+func (d *Destination) Persist(tx *store.Tx) { d.setExpiry(tx, 0) }
+
+func (d *Destination) setExpiry(tx *store.Tx, steady int64) {
+	d.expires = steady
+	d.armExpiry(tx)
+	d.saveKey(tx)
+	d.changed(tx)
+}
+
+// Keys yields the keys of the session's database from a cursor on, oldest first, each with its own
+// cursor. The first cursor is 0. The keys must not change meanwhile.
+func (s *Session) Keys(tx *store.Tx, cursor int64) iter.Seq2[int64, *Destination] {
+	return func(yield func(int64, *Destination) bool) {
+		if v := s.broker.vhosts[s.vhostName]; v != nil {
+			v.keys.AscendGreaterOrEqual(&Destination{target: target{id: cursor}}, func(d *Destination) bool {
+				return d.expired(tx) || yield(d.id, d)
+			})
+		}
+	}
+}
+
+// CountKeys returns how many keys a numbered database has, and how many of them will expire.
+func (s *Session) CountKeys(database int) (keys, expiring int) {
+	if v := s.broker.vhosts[databaseName(database)]; v != nil {
+		return v.keys.Len(), len(v.expiring)
+	}
+	return 0, 0
+}
+
+// Flush deletes the keys of a numbered database that no one has declared.
+func (s *Session) Flush(tx *store.Tx, database int) error {
+	defer func(name string) { s.vhostName = name }(s.vhostName)
+	s.UseDatabase(database)
+	var doomed []*Destination
+	for _, d := range s.Keys(tx, 0) {
+		if d.implicit {
+			doomed = append(doomed, d)
+		}
+	}
+	for _, d := range doomed {
+		if _, err := s.Key(tx, d.name, AnyKind, Write); err != nil {
+			return err
+		}
+	}
+	for _, d := range doomed {
+		d.delete(tx)
+	}
+	return nil
+}
+
+// Lists describes the vhost's lists, by name.
+func (s *Session) Lists() ([]queue.ListInfo, error) {
+	return describeAll(s, ListKind, func(d *Destination) queue.ListInfo { return queue.ListInfo{Name: d.name, Length: d.List.Len()} })
+}
+
+// refuseList keeps a list from being used as a queue or a stream.
+func (d *Destination) refuseList() error {
+	if d.List != nil {
+		return fault.New(message.ErrWrongType, "%.255q is a list, which only Redis clients can push to and pop from", d.name)
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package core
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Redis's pub/sub is the exchange amq.topic of the default vhost, with the channel as routing key. Its
+// listeners match literally or by glob, so they stand beside the exchange's own table.
+
+const (
+	pubSubExchange = "amq.topic"
+	// maxPatternBytes keeps matching cheap, which takes up to a pattern's length times a channel's.
+	maxPatternBytes = 1024
+)
+
+// TopicKind is how a listener names what it wants to hear.
+type TopicKind uint8
+
+// The kinds of topic. Shard channels are a namespace of their own, which no exchange sees.
+const (
+	ChannelTopic TopicKind = iota
+	PatternTopic
+	ShardTopic
+	TopicKinds
+)
+
+// Topic is a channel, a pattern or a shard channel.
+type Topic struct {
+	Kind TopicKind
+	Name string
+}
+
+// Listener hears what is published. Hear runs on the loop, and must not call back into a session.
+type Listener interface {
+	Hear(tx *store.Tx, topic Topic, m *message.Message)
+}
+
+// pubSub holds the listeners. To the exchange it is one subscriber, bound to the keys that they match.
+type pubSub struct {
+	route.Table[*binding]
+	listeners [TopicKinds]map[string]map[Listener]struct{}
+	binding   binding
+	heard     int // deliveries of the latest Broadcast
+}
+
+// attach puts the listeners beside the table of an exchange that has just been loaded.
+func (p *pubSub) attach(b *Broker) {
+	if x := b.vhosts[DefaultVhost].exchanges[pubSubExchange]; x != nil {
+		ch := &Channel{session: &b.app, receiver: p}
+		p.binding = binding{source: x, subscriber: ch.newConsumer("", nil, ConsumeOptions{})}
+		p.Table, x.table = x.table, p
+	}
+}
+
+func (p *pubSub) Match(into []*binding, key string, headers message.Table) []*binding {
+	if into = p.Table.Match(into, key, headers); p.listeners[ChannelTopic][key] != nil {
+		return append(into, &p.binding)
+	}
+	for pattern := range p.listeners[PatternTopic] {
+		if route.Glob(pattern, key) {
+			return append(into, &p.binding)
+		}
+	}
+	return into
+}
+
+func (p *pubSub) Congested() bool                       { return false }
+func (p *pubSub) Overrun() bool                         { return false }
+func (p *pubSub) Cancelled(*store.Tx, *Consumer, error) {}
+func (p *pubSub) Deliver(tx *store.Tx, d *Delivery)     { p.tellAll(tx, d.Message) }
+
+func (p *pubSub) tellAll(tx *store.Tx, m *message.Message) {
+	p.tell(tx, Topic{ChannelTopic, m.Key}, m)
+	for pattern := range p.listeners[PatternTopic] {
+		if route.Glob(pattern, m.Key) {
+			p.tell(tx, Topic{PatternTopic, pattern}, m)
+		}
+	}
+}
+
+func (p *pubSub) tell(tx *store.Tx, topic Topic, m *message.Message) {
+	for l := range p.listeners[topic.Kind][topic.Name] {
+		l.Hear(tx, topic, m)
+		tx.Charge(1, len(m.Body))
+		p.heard++
+	}
+}
+
+// CheckPattern refuses a glob pattern that is too long.
+func CheckPattern(pattern string) error {
+	if len(pattern) > maxPatternBytes {
+		return fault.New(message.ErrTooLarge, "pattern %.32q… is longer than %d bytes", pattern, maxPatternBytes)
+	}
+	return nil
+}
+
+// CheckTopic says why the session may not listen to a topic, or returns nil.
+func (s *Session) CheckTopic(topic Topic) error {
+	if topic.Kind == PatternTopic {
+		return CheckPattern(topic.Name)
+	}
+	return CheckKeyName("channel", topic.Name)
+}
+
+// Listen makes l hear a topic that has passed CheckTopic.
+func (s *Session) Listen(l Listener, topic Topic) {
+	named := &s.broker.pubSub.listeners[topic.Kind]
+	if *named == nil {
+		*named = map[string]map[Listener]struct{}{}
+	}
+	if (*named)[topic.Name] == nil {
+		(*named)[topic.Name] = map[Listener]struct{}{}
+	}
+	(*named)[topic.Name][l] = struct{}{}
+}
+
+// StopListening undoes Listen.
+func (s *Session) StopListening(l Listener, topic Topic) {
+	named := s.broker.pubSub.listeners[topic.Kind]
+	if delete(named[topic.Name], l); len(named[topic.Name]) == 0 {
+		delete(named, topic.Name)
+	}
+}
+
+// Topics returns the names of one kind that have listeners, in order.
+func (s *Session) Topics(kind TopicKind) []string {
+	return slices.Sorted(maps.Keys(s.broker.pubSub.listeners[kind]))
+}
+
+// Listeners returns how many listen to a topic.
+func (s *Session) Listeners(topic Topic) int {
+	return len(s.broker.pubSub.listeners[topic.Kind][topic.Name])
+}
+
+// Broadcast publishes a body to a channel or a shard channel, and returns how often listeners heard it.
+func (s *Session) Broadcast(tx *store.Tx, topic Topic, body []byte) (heard int, err error) {
+	if err := s.CheckTopic(topic); err != nil {
+		return 0, err
+	}
+	p, m := &s.broker.pubSub, &message.Message{Exchange: pubSubExchange, Key: topic.Name, Body: body}
+	switch p.heard = 0; {
+	case topic.Kind == ShardTopic:
+		p.tell(tx, topic, m)
+	case len(m.Key) > codec.MaxShortText: // too long for a routing key
+		p.tellAll(tx, m)
+	default:
+		own := s.vhostName
+		s.vhostName = DefaultVhost
+		_, err = s.Publish(tx, Publication{Message: m})
+		s.vhostName = own
+	}
+	return p.heard, err
+}

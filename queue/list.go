@@ -1,0 +1,237 @@
+package queue
+
+import (
+	"hash/crc32"
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// List is the engine's state for a list: values that are pushed and popped at both ends, and found by
+// an index that counts from 0 at the left.
+type List struct {
+	// Changed is called after each change.
+	Changed func(tx *store.Tx)
+	// Snapshots are of ranges of indexes.
+	Snapshots snapshot.Set
+
+	id, owner int64
+	length    int64
+	runs      []itemRun
+	next      [regions]int64 // the next key of each region
+	dead      []itemRun      // rows to delete at the commit
+
+	ahead    []Item // the items nearest aheadEnd, outermost first; kept only until the commit
+	aheadEnd End
+	page     int64
+
+	save store.Task
+}
+
+// ListInfo describes a list at one moment.
+type ListInfo struct {
+	Name   string `opt:"name,always"`
+	Length int64  `opt:"length,always"`
+}
+
+// End is one end of a list.
+type End uint8
+
+// The ends of a list.
+const (
+	Right End = iota
+	Left
+)
+
+// Item is a value in a list. Body is nil if its row is damaged.
+type Item struct {
+	Time int64
+	Body []byte
+}
+
+var (
+	itemHeap   = store.KeyedHeap("list_item", "length(body)")
+	insertItem = store.NewInsert("list_item.add", `INSERT INTO list_item (key, time, checksum, body)`)
+	updateItem = store.SQL("list_item.set", `UPDATE list_item SET time = ?, checksum = ?, body = ? WHERE key = ?`)
+
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+func itemChecksum(body []byte) int64 { return int64(int32(crc32.Checksum(body, castagnoli))) }
+
+// NewList returns an empty list. Push to it in the same command, since the file holds no empty lists.
+func NewList(tx *store.Tx, id int64) (*List, error) {
+	if !tx.HasOwners(1) {
+		return nil, store.ErrNoOwner
+	}
+	l := &List{id: id, owner: tx.NewOwner()}
+	l.save.Do = l.write
+	for i := range l.next {
+		l.next[i] = store.Key(l.owner, int64(i)<<regionBits)
+	}
+	return l, nil
+}
+
+// Len returns how many items the list has.
+func (l *List) Len() int64 { return l.length }
+
+// Admit says why n more items cannot be added, or returns nil.
+func (l *List) Admit(n int) error {
+	for _, next := range l.next {
+		if next&(1<<regionBits-1)+int64(n) > 1<<(regionBits-1) {
+			return fault.New(message.ErrLimit, "the list has used all its positions; it gets new ones once it has been empty")
+		}
+	}
+	return nil
+}
+
+// Push adds a value, which must not change afterwards, at one end.
+func (l *List) Push(tx *store.Tx, end End, body []byte) {
+	index, edge := l.length, len(l.runs)-1
+	if end == Left {
+		index, edge = 0, 0
+	}
+	l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index}, 1)
+	added := l.store(tx, region(end), body)
+	switch {
+	case len(l.runs) > 0 && l.runs[edge].last+1 == added.first && l.runs[edge].falling == added.falling:
+		l.runs[edge].last++
+	case end == Left:
+		l.runs = slices.Insert(l.runs, 0, added)
+	default:
+		l.runs = append(l.runs, added)
+	}
+	if end == l.aheadEnd {
+		l.ahead = nil
+	}
+	l.changed(tx)
+}
+
+// store writes a new item's row, and returns it as a run.
+func (l *List) store(tx *store.Tx, in region, body []byte) itemRun {
+	key := l.next[in]
+	l.next[in]++
+	l.length++
+	tx.Insert(insertItem, key, tx.Wall(), itemChecksum(body), notNil(body))
+	tx.Charge(0, len(body))
+	return itemRun{first: key, last: key, falling: in == region(Left)}
+}
+
+// notNil keeps an empty value from binding as NULL, or from looking damaged.
+func notNil(body []byte) []byte {
+	if body == nil {
+		return []byte{}
+	}
+	return body
+}
+
+func (l *List) changed(tx *store.Tx) {
+	l.compact(tx)
+	tx.BeforeCommit(&l.save)
+	l.Changed(tx)
+}
+
+// Pop removes up to count items from one end, outermost first: at least one, and at most a page.
+func (l *List) Pop(tx *store.Tx, end End, count int64) []Item {
+	popped := l.take(tx, end, count)
+	l.changed(tx)
+	return popped
+}
+
+func (l *List) take(tx *store.Tx, end End, count int64) []Item {
+	if len(l.ahead) == 0 || l.aheadEnd != end {
+		// Pops that share a batch share a read, which grows as they keep coming.
+		l.page = min(max(4*l.page, 1), 256)
+		l.ahead, l.aheadEnd = l.read(tx, l.edge(end, max(count, l.page)), end == Right), end
+	}
+	n := min(count, int64(len(l.ahead)))
+	taken, rest := l.ahead[:n], l.ahead[n:]
+	l.cut(tx, l.edge(end, n))
+	l.ahead = rest
+	return taken
+}
+
+// edge returns the indexes of up to n items at one end.
+func (l *List) edge(end End, n int64) snapshot.Range {
+	if n = min(n, l.length); end == Left {
+		return snapshot.Range{To: n}
+	}
+	return snapshot.Range{From: l.length - n, To: l.length}
+}
+
+// Move pops an item and pushes it to a list, which may be the same. It returns the value.
+func (l *List) Move(tx *store.Tx, from End, target *List, to End) (body []byte) {
+	for _, item := range l.take(tx, from, 1) {
+		if body = item.Body; body != nil {
+			target.Push(tx, to, body)
+		}
+	}
+	if l.changed(tx); body == nil && target != l {
+		target.changed(tx) // it may be new, and still empty
+	}
+	return body
+}
+
+// Set replaces the value at an index.
+func (l *List) Set(tx *store.Tx, index int64, body []byte) {
+	l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index + 1}, 0)
+	i, before := l.locate(index)
+	tx.Exec(updateItem, tx.Wall(), itemChecksum(body), notNil(body), l.runs[i].part(before, before+1).first)
+	tx.Charge(0, len(body))
+	l.ahead = nil
+	l.changed(tx)
+}
+
+// Insert adds a value that then has this index.
+func (l *List) Insert(tx *store.Tx, index int64, body []byte) {
+	l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index}, 1)
+	at := l.split(index)
+	l.runs, l.ahead = slices.Insert(l.runs, at, l.store(tx, middle, body)), nil
+	l.changed(tx)
+}
+
+// Trim removes all but a range of indexes.
+func (l *List) Trim(tx *store.Tx, keep snapshot.Range) {
+	if keep.Len() == 0 {
+		keep = snapshot.Range{}
+	}
+	l.cut(tx, snapshot.Range{From: keep.To, To: l.length})
+	l.cut(tx, snapshot.Range{To: keep.From})
+	l.changed(tx)
+}
+
+// Remove removes the items at some indexes, which are distinct. It sorts them.
+func (l *List) Remove(tx *store.Tx, indexes []int64) {
+	slices.Sort(indexes)
+	kept, start := make([]itemRun, 0, len(l.runs)+len(indexes)), int64(0)
+	var gone []itemRun
+	for _, r := range l.runs {
+		from := int64(0)
+		for ; len(gone) < len(indexes) && indexes[len(gone)] < start+r.len(); from++ {
+			at := indexes[len(gone)] - start
+			kept, gone, from = append(kept, r.part(from, at)), append(gone, r.part(at, at+1)), at
+		}
+		kept, start = append(kept, r.part(from, r.len())), start+r.len()
+	}
+	// From the right, so that each edit leaves the indexes of the next as they are.
+	for _, index := range slices.Backward(indexes) {
+		l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index + 1}, -1)
+	}
+	for _, r := range gone {
+		l.drop(tx, r)
+	}
+	l.runs, l.ahead = slices.DeleteFunc(kept, func(r itemRun) bool { return r.len() == 0 }), nil
+	l.changed(tx)
+}
+
+// Delete drops the list with its items.
+func (l *List) Delete(tx *store.Tx) {
+	l.cut(tx, snapshot.Range{To: l.length})
+	l.bury(tx)
+	tx.Cancel(&l.save)
+	tx.Exec(deleteList, l.id)
+	tx.FreeOwner(l.owner)
+}

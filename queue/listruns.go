@@ -1,0 +1,214 @@
+package queue
+
+import (
+	"encoding/json"
+	"slices"
+	"strconv"
+
+	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/store"
+)
+
+// A list is a short sequence of runs of consecutive keys. Each end takes rising keys from a region of
+// its own, so a list that is only pushed and popped has at most a few runs. An insertion or removal in
+// the middle splits a run and moves no row. Only when that makes too many runs are the shortest
+// neighbours moved to new keys, as one run.
+
+const (
+	maxRuns = 128
+	// fewRows can be deleted at once. More are left to the store's sweeper.
+	fewRows = 1024
+)
+
+// region is a part of a list's keys: one for each End, and one for the middle.
+type region uint8
+
+const (
+	middle     region = 2
+	regions           = 3
+	regionBits        = 43
+)
+
+// itemRun is the items with keys from first to last.
+type itemRun struct {
+	first, last int64
+	falling     bool // the leftmost item has the last key
+}
+
+func (r itemRun) len() int64 { return r.last - r.first + 1 }
+
+// part returns the run's items from one index in it up to another.
+func (r itemRun) part(from, to int64) itemRun {
+	if r.falling {
+		return itemRun{r.last - to + 1, r.last - from, true}
+	}
+	return itemRun{r.first + from, r.first + to - 1, false}
+}
+
+// locate returns the run that has an index, and how many of its items come before.
+func (l *List) locate(index int64) (i int, before int64) {
+	for ; i < len(l.runs) && index >= l.runs[i].len(); i++ {
+		index -= l.runs[i].len()
+	}
+	return i, index
+}
+
+// split makes a run start at an index, and returns which.
+func (l *List) split(index int64) int {
+	i, before := l.locate(index)
+	if before == 0 {
+		return i
+	}
+	r := l.runs[i]
+	l.runs[i] = r.part(0, before)
+	l.runs = slices.Insert(l.runs, i+1, r.part(before, r.len()))
+	return i + 1
+}
+
+// cut removes a range of indexes.
+func (l *List) cut(tx *store.Tx, gone snapshot.Range) {
+	if gone.Len() == 0 {
+		return
+	}
+	l.Snapshots.Edit(tx, gone, -gone.Len())
+	from := l.split(gone.From)
+	to := l.split(gone.To)
+	for _, r := range l.runs[from:to] {
+		l.drop(tx, r)
+	}
+	l.runs, l.ahead = slices.Delete(l.runs, from, to), nil
+}
+
+// drop gives up the rows of a run that is leaving the list.
+func (l *List) drop(tx *store.Tx, r itemRun) {
+	l.length -= r.len()
+	next, n := &l.next[store.Position(r.first)>>regionBits], len(l.dead)
+	switch {
+	case r.len() > fewRows:
+		tx.Discard(itemHeap, r.first, r.last)
+	case r.last+1 == *next: // the keys are used again, so that a stack stays one run
+		tx.Delete(itemHeap, r.first, r.last)
+		*next = r.first
+	case n > 0 && l.dead[n-1].last+1 == r.first:
+		l.dead[n-1].last = r.last
+	default:
+		l.dead = append(l.dead, r)
+	}
+}
+
+func (l *List) bury(tx *store.Tx) {
+	for _, r := range l.dead {
+		tx.Delete(itemHeap, r.first, r.last)
+	}
+	l.dead = nil
+}
+
+var moveItems = store.SQL("list_item.move", `UPDATE list_item SET key = ? + key * ? WHERE key BETWEEN ? AND ?`)
+
+// compact joins neighbouring runs until few enough are left, and the shortest that will do.
+func (l *List) compact(tx *store.Tx) {
+	if len(l.runs) <= maxRuns {
+		return
+	}
+	var groups [][]itemRun
+	for limit := int64(2); groups == nil || len(groups) > maxRuns; limit *= 2 {
+		groups = groupRuns(groups[:0], l.runs, limit)
+	}
+	joined := make([]itemRun, len(groups))
+	for i, group := range groups {
+		if joined[i] = group[0]; len(group) == 1 {
+			continue
+		}
+		joined[i] = itemRun{first: l.next[middle]}
+		for _, r := range group {
+			if r.falling {
+				tx.Exec(moveItems, l.next[middle]+r.last, -1, r.first, r.last)
+			} else {
+				tx.Exec(moveItems, l.next[middle]-r.first, 1, r.first, r.last)
+			}
+			l.next[middle] += r.len()
+			tx.Charge(int(r.len()), 0)
+		}
+		joined[i].last = l.next[middle] - 1
+	}
+	l.runs = joined
+}
+
+// groupRuns puts neighbours together, up to limit items in a group, for as long as there are too many.
+func groupRuns(groups [][]itemRun, runs []itemRun, limit int64) [][]itemRun {
+	for excess := len(runs) - maxRuns; len(runs) > 0; {
+		n, items := 1, runs[0].len()
+		for ; excess > 0 && n < len(runs) && items+runs[n].len() <= limit; n++ {
+			items += runs[n].len()
+			excess--
+		}
+		groups, runs = append(groups, runs[:n]), runs[n:]
+	}
+	return groups
+}
+
+var (
+	saveList    = store.SQL("list.save", `INSERT OR REPLACE INTO list (id, length, next_right, next_left, next_middle, runs) VALUES (?, ?, ?, ?, ?, ?)`)
+	deleteList  = store.SQL("list.delete", `DELETE FROM list WHERE id = ?`)
+	selectLists = store.SQL("list.load", `SELECT id, next_right, next_left, next_middle, runs FROM list`)
+)
+
+func (l *List) write(tx *store.Tx) {
+	l.bury(tx)
+	l.ahead, l.page = nil, 0
+	runs, index := []byte{'['}, int64(0)
+	for i, r := range l.runs {
+		if i > 0 {
+			runs = append(runs, ',')
+		}
+		from, to := r.first, r.last
+		if r.falling {
+			from, to = to, from
+		}
+		runs = append(strconv.AppendInt(append(runs, '['), index, 10), ',')
+		runs = append(strconv.AppendInt(append(strconv.AppendInt(runs, from, 10), ','), to, 10), ']')
+		index += r.len()
+	}
+	tx.Exec(saveList, l.id, l.length, l.next[Right], l.next[Left], l.next[middle], string(append(runs, ']')))
+}
+
+type listRow struct {
+	ID     int64
+	Right  int64 `db:"next_right"`
+	Left   int64 `db:"next_left"`
+	Middle int64 `db:"next_middle"`
+	Runs   string
+}
+
+// LoadLists returns the file's lists by id. It reads none of their items.
+func LoadLists(tx *store.Tx) map[int64]*List {
+	lists := map[int64]*List{}
+	for _, row := range store.Select[listRow](tx, selectLists) {
+		l := &List{id: row.ID, owner: store.Owner(row.Right), next: [regions]int64{row.Right, row.Left, row.Middle}}
+		l.save.Do = l.write
+		if !l.loadRuns(row.Runs) {
+			tx.Fail(store.Damaged("the runs of list %d cannot be read", row.ID))
+			return nil
+		}
+		tx.KeepOwner(l.owner)
+		lists[row.ID] = l
+	}
+	return lists
+}
+
+func (l *List) loadRuns(text string) bool {
+	var runs [][3]int64
+	if json.Unmarshal([]byte(text), &runs) != nil {
+		return false
+	}
+	for _, stored := range runs {
+		r := itemRun{first: min(stored[1], stored[2]), last: max(stored[1], stored[2])}
+		in := region(store.Position(r.first) >> regionBits)
+		if store.Owner(r.first) != l.owner || in >= regions || r.last >= l.next[in] {
+			return false
+		}
+		r.falling = in == region(Left)
+		l.runs, l.length = append(l.runs, r), l.length+r.len()
+	}
+	return l.length > 0
+}

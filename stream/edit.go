@@ -1,0 +1,189 @@
+package stream
+
+import (
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// History is what a stream remembers of the entries that it has had.
+type History struct {
+	LastID message.ID
+	// MaxDeletedID is the highest id that was deleted by itself rather than trimmed.
+	MaxDeletedID message.ID
+	Added        int64
+}
+
+// History returns the stream's history.
+func (s *Stream) History() History { return History{s.lastID, s.maxDeletedID, s.added} }
+
+// Len returns how many entries the stream has.
+func (s *Stream) Len() int64 { return s.length }
+
+// FirstID returns the id of the oldest entry, or the zero id.
+func (s *Stream) FirstID(tx *store.Tx) message.ID {
+	first, _ := s.firstEntry(tx)
+	return first.ID
+}
+
+// TopID returns the id of the newest entry that is still there, or the zero id.
+func (s *Stream) TopID(tx *store.Tx) message.ID {
+	for _, top := range s.briefs(tx, selectLastBrief, s.first, s.next, 1) {
+		return top.ID
+	}
+	return message.ID{}
+}
+
+// SetHistory replaces the history, or says how it contradicts the entries.
+func (s *Stream) SetHistory(tx *store.Tx, h History) error {
+	switch {
+	case h.LastID.Compare(s.maxDeletedID) < 0:
+		return fault.Invalid("The ID specified in XSETID is smaller than current max_deleted_entry_id")
+	case h.LastID.Compare(s.TopID(tx)) < 0:
+		return fault.Invalid("The ID specified in XSETID is smaller than the target stream top item")
+	case h.Added < s.length:
+		return fault.Invalid("The entries_added specified in XSETID is smaller than the target stream length")
+	}
+	s.lastID, s.maxDeletedID, s.added = h.LastID, h.MaxDeletedID, h.Added
+	// Ids may now repeat those of entries that are gone.
+	s.forgetCached(tx)
+	for _, g := range s.groups {
+		g.placed = false
+	}
+	s.saveAtCommit(tx)
+	return nil
+}
+
+// Rename gives the stream another name, which is the routing key of most entries.
+func (s *Stream) Rename(tx *store.Tx, name string) {
+	s.name = name
+	s.forgetCached(tx)
+}
+
+func (s *Stream) forgetCached(tx *store.Tx) {
+	s.recent.Clear(tx)
+	s.hint = brief{Offset: -1}
+	s.epoch++
+}
+
+// References says what a removal does about the groups that still need an entry.
+type References uint8
+
+// The ways to treat references.
+const (
+	// KeepReferences leaves the entry pending, without its content.
+	KeepReferences References = iota
+	// DropReferences takes it off every pending list.
+	DropReferences
+	// RespectReferences removes it only if every group has read and acknowledged it.
+	RespectReferences
+)
+
+// clearReferences prepares an entry's removal, and reports whether that may go ahead.
+func (s *Stream) clearReferences(tx *store.Tx, id message.ID, policy References) bool {
+	switch policy {
+	case DropReferences:
+		for _, g := range s.Groups() {
+			g.Ack(tx, id)
+		}
+	case RespectReferences:
+		for _, g := range s.Groups() {
+			if _, pending := g.Find(tx, id); pending || g.lastID.Compare(id) < 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// RemoveWith is Remove under a policy. allowed is false if that kept the entry, or would have.
+func (s *Stream) RemoveWith(tx *store.Tx, id message.ID, policy References) (removed, allowed bool) {
+	allowed = s.clearReferences(tx, id, policy)
+	return allowed && s.Remove(tx, id), allowed
+}
+
+// TrimWith is Trim under a policy. An entry that the policy keeps is passed over.
+func (s *Stream) TrimWith(tx *store.Tx, keep int64, upTo message.ID, limit int64, policy References) (removed int64) {
+	var pending int64
+	for _, g := range s.groups {
+		if pending += g.pending; policy == RespectReferences && g.lastID.Compare(upTo) < 0 {
+			upTo = g.lastID
+		}
+	}
+	if policy == KeepReferences || pending == 0 {
+		return s.Trim(tx, keep, upTo, limit)
+	}
+	for from, page := s.first, 1; s.length > keep && removed < limit; page = min(4*page, 256) {
+		entries := s.briefs(tx, selectBriefs, from, s.next, page)
+		if len(entries) == 0 {
+			break
+		}
+		for _, e := range entries {
+			if s.length <= keep || removed >= limit || e.ID.Compare(upTo) > 0 {
+				return removed
+			}
+			if from = e.Offset + 1; !s.clearReferences(tx, e.ID, policy) {
+				continue
+			}
+			if first, _ := s.firstEntry(tx); first.Offset == e.Offset {
+				s.Trim(tx, keep, e.ID, 1)
+			} else {
+				s.remove(tx, e)
+			}
+			removed++
+		}
+	}
+	return removed
+}
+
+// Place returns the last id that the group has handed out, and its count of entries read.
+func (g *Group) Place() (lastID message.ID, entriesRead int64) { return g.lastID, g.entriesRead }
+
+// SetPlace makes the group go on after another id.
+func (g *Group) SetPlace(tx *store.Tx, lastID message.ID, entriesRead int64) {
+	g.lastID, g.entriesRead, g.placed = lastID, entriesRead, false
+	tx.BeforeCommit(&g.save)
+	g.stream.Wake(tx)
+}
+
+// Name returns the group's name.
+func (g *Group) Name() string { return g.name }
+
+// MemberCount returns how many members the group has.
+func (g *Group) MemberCount() int { return len(g.members) }
+
+// ReleasedCount returns how many pending entries no member holds.
+func (g *Group) ReleasedCount() int64 { return g.released }
+
+// Greet returns the member with this name, which it adds if need be, and notes that it was seen.
+func (g *Group) Greet(tx *store.Tx, name string) *Member {
+	m := g.members[name]
+	if m == nil {
+		return g.AddMember(tx, name)
+	}
+	m.Seen = tx.Now()
+	tx.AtCheckpoint(&m.save, 0)
+	return m
+}
+
+// DeleteMember removes a member and forgets what it holds, and returns how many entries those were.
+func (g *Group) DeleteMember(tx *store.Tx, m *Member) int64 {
+	held := m.pending
+	for m.pending > 0 && !tx.Failed() {
+		page := g.List(tx, message.ID{}, m, 1024)
+		if len(page) == 0 {
+			break
+		}
+		for _, p := range page {
+			g.Ack(tx, p.ID)
+		}
+	}
+	g.forgetMember(tx, m)
+	return held
+}
+
+// Name returns the member's name.
+func (m *Member) Name() string { return m.name }
+
+// PendingCount returns how many entries the member holds.
+func (m *Member) PendingCount() int64 { return m.pending }

@@ -1,0 +1,151 @@
+package stream
+
+import (
+	"database/sql"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Idempotence says how much a stream remembers of the tokens under which producers added entries.
+type Idempotence struct {
+	// Seconds is how long a token is kept, and PerProducer how many of one producer's.
+	Seconds, PerProducer int64
+	// Added counts the entries that came with a token, and Duplicates those that were turned away.
+	Added, Duplicates int64
+}
+
+// Token is a producer's own name for an entry.
+type Token struct{ Producer, Name string }
+
+// tokens is a stream's memory of them, which stays in the file.
+type tokens struct {
+	Idempotence
+	scope       int64 // the parent of their rows; a new one forgets them all at once
+	save, sweep store.Task
+}
+
+var defaultIdempotence = Idempotence{Seconds: 100, PerProducer: 100}
+
+var (
+	saveIdempotence = store.SQL("idempotence.save",
+		`INSERT OR REPLACE INTO idempotence (stream_id, scope, seconds, per_producer, added, duplicates) VALUES (?, ?, ?, ?, ?, ?)`)
+	deleteIdempotence = store.SQL("idempotence.delete", `DELETE FROM idempotence WHERE stream_id = ?`)
+	selectIdempotence = store.SQL("idempotence.load", `SELECT stream_id, scope, seconds, per_producer, added, duplicates FROM idempotence`)
+
+	tokenHeap   = store.ChildHeap("entry_token", "scope", "scope, producer, name", "scope, producer, name", "length(producer) + length(name)")
+	findToken   = store.SQL("entry_token.find", `SELECT entry_id FROM entry_token WHERE scope = ? AND producer = ? AND name = ? AND time > ?`)
+	lastTurn    = store.SQL("entry_token.last-turn", `SELECT coalesce(max(turn), 0) FROM entry_token WHERE scope = ?+0 AND producer = ?`)
+	insertToken = store.SQL("entry_token.add", `INSERT OR REPLACE INTO entry_token (scope, producer, name, turn, time, entry_id) VALUES (?, ?, ?, ?, ?, ?)`)
+	evictTokens = store.SQL("entry_token.evict", `DELETE FROM entry_token WHERE scope = ? AND producer = ? AND turn <= ?`)
+	countTokens = store.SQL("entry_token.count", `SELECT count(DISTINCT producer), count(*) FROM entry_token WHERE scope = ? AND time > ?`)
+	oldestToken = store.SQL("entry_token.oldest", `SELECT min(time) FROM entry_token WHERE scope = ?+0`)
+	sweepTokens = store.SQL("entry_token.sweep", `DELETE FROM entry_token WHERE (scope, producer, name) IN
+		(SELECT scope, producer, name FROM entry_token WHERE scope = ?+0 AND time <= ?+0 ORDER BY time, producer, name LIMIT 1024)`)
+)
+
+// sweepLag lets expired tokens gather, so that one commit deletes many.
+const sweepLag = 10_000
+
+type idempotenceRow struct {
+	StreamID                          int64 `db:"stream_id"`
+	PerProducer                       int64 `db:"per_producer"`
+	Scope, Seconds, Added, Duplicates int64
+}
+
+func loadTokens(tx *store.Tx, streams map[int64]*Stream) {
+	for _, row := range store.Select[idempotenceRow](tx, selectIdempotence) {
+		if s := streams[row.StreamID]; s != nil {
+			s.startTokens(row.Scope, Idempotence{row.Seconds, row.PerProducer, row.Added, row.Duplicates})
+			s.tokens.arm(tx)
+		}
+	}
+}
+
+func (s *Stream) startTokens(scope int64, settings Idempotence) {
+	t := &tokens{Idempotence: settings, scope: scope}
+	t.save.Do = func(tx *store.Tx) {
+		tx.Exec(saveIdempotence, s.id, t.scope, t.Seconds, t.PerProducer, t.Added, t.Duplicates)
+	}
+	t.sweep.Do = func(tx *store.Tx) {
+		tx.Exec(sweepTokens, t.scope, t.horizon(tx))
+		t.arm(tx)
+	}
+	s.tokens = t
+}
+
+// horizon is the latest time of a token that no longer counts.
+func (t *tokens) horizon(tx *store.Tx) int64 { return tx.Now() - 1000*t.Seconds }
+
+func (t *tokens) arm(tx *store.Tx) {
+	var oldest sql.NullInt64
+	if tx.Get(oldestToken, []any{&oldest}, t.scope); oldest.Valid {
+		tx.NoLaterThan(&t.sweep, oldest.Int64+1000*t.Seconds+sweepLag)
+	}
+}
+
+func (s *Stream) changeTokens(tx *store.Tx) *tokens {
+	if s.tokens == nil {
+		s.startTokens(tx.NewID(), defaultIdempotence)
+	}
+	tx.BeforeCommit(&s.tokens.save)
+	return s.tokens
+}
+
+func (s *Stream) deleteTokens(tx *store.Tx) {
+	if t := s.tokens; t != nil {
+		tx.Cancel(&t.save)
+		tx.Cancel(&t.sweep)
+		tx.Discard(tokenHeap, t.scope, t.scope)
+		tx.Exec(deleteIdempotence, s.id)
+	}
+}
+
+// Idempotence returns the stream's settings and counters.
+func (s *Stream) Idempotence() Idempotence {
+	if s.tokens == nil {
+		return defaultIdempotence
+	}
+	return s.tokens.Idempotence
+}
+
+// SetIdempotence changes the settings. If they differ, every token is forgotten.
+func (s *Stream) SetIdempotence(tx *store.Tx, seconds, perProducer int64) {
+	if old := s.Idempotence(); old.Seconds != seconds || old.PerProducer != perProducer {
+		t := s.changeTokens(tx)
+		tx.Discard(tokenHeap, t.scope, t.scope)
+		t.scope, t.Seconds, t.PerProducer = tx.NewID(), seconds, perProducer
+	}
+}
+
+// CountTokens returns how many producers and tokens the stream remembers.
+func (s *Stream) CountTokens(tx *store.Tx) (producers, count int64) {
+	if t := s.tokens; t != nil {
+		tx.Get(countTokens, []any{&producers, &count}, t.scope, t.horizon(tx))
+	}
+	return producers, count
+}
+
+// Recall returns the id of the entry that was added under a token, if that is remembered.
+func (s *Stream) Recall(tx *store.Tx, token Token) (id message.ID, found bool) {
+	t := s.tokens
+	found = t != nil && tx.Get(findToken, []any{(*idColumn)(&id)}, t.scope, []byte(token.Producer), []byte(token.Name), t.horizon(tx))
+	return id, found
+}
+
+// CountDuplicate notes that an entry was turned away because of its token.
+func (s *Stream) CountDuplicate(tx *store.Tx) { s.changeTokens(tx).Duplicates++ }
+
+// Remember notes the token under which an entry was added.
+func (s *Stream) Remember(tx *store.Tx, token Token, id message.ID) {
+	t, producer := s.changeTokens(tx), []byte(token.Producer)
+	var turn int64
+	tx.Get(lastTurn, []any{&turn}, t.scope, producer)
+	turn++
+	tx.Exec(insertToken, t.scope, producer, []byte(token.Name), turn, tx.Now(), id.String())
+	if turn > t.PerProducer {
+		tx.Exec(evictTokens, t.scope, producer, turn-t.PerProducer)
+	}
+	t.Added++
+	tx.NoLaterThan(&t.sweep, tx.Now()+1000*t.Seconds+sweepLag)
+}

@@ -1,0 +1,180 @@
+package resp
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/coney/coney/message"
+)
+
+// replyError is an error in Redis's words, which start with its code.
+type replyError string
+
+func (e replyError) Error() string { return string(e) }
+
+func errorf(format string, args ...any) error { return replyError(fmt.Sprintf(format, args...)) }
+
+const (
+	errSyntax     replyError = "ERR syntax error"
+	errNotInteger replyError = "ERR value is not an integer or out of range"
+	errNoKey      replyError = "ERR no such key"
+	errBadID      replyError = "ERR Invalid stream ID specified as stream command argument"
+)
+
+func errArity(name string) error {
+	return errorf("ERR wrong number of arguments for '%s' command", name)
+}
+
+// errorText translates any error into what a client is sent.
+func errorText(err error) string {
+	if reply, ok := errors.AsType[replyError](err); ok {
+		return string(reply)
+	}
+	switch {
+	case errors.Is(err, message.ErrOutcomeUnknown):
+	case errors.Is(err, message.ErrWrongType):
+		return "WRONGTYPE Operation against a key holding the wrong kind of value"
+	case errors.Is(err, message.ErrNoSpace), errors.Is(err, message.ErrQueueFull):
+		return "OOM " + err.Error()
+	case errors.Is(err, message.ErrDenied):
+		return "NOPERM " + err.Error()
+	}
+	return "ERR " + err.Error()
+}
+
+// is reports whether an argument is a keyword, which is written in lower case, in any case of ASCII.
+func is(arg, keyword string) bool { return len(arg) == len(keyword) && strings.EqualFold(arg, keyword) }
+
+// parseInt accepts only the shortest way to write a number, as Redis does.
+func parseInt(text string) (int64, bool) {
+	digits := strings.TrimPrefix(text, "-")
+	if digits == "" || digits[0] == '+' || digits[0] == '0' && text != "0" {
+		return 0, false
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	return n, err == nil
+}
+
+func integer(text string) (int64, error) { return atLeast(text, math.MinInt64, errNotInteger) }
+
+func atLeast(text string, least int64, otherwise replyError) (int64, error) {
+	n, ok := parseInt(text)
+	if !ok || n < least {
+		return 0, otherwise
+	}
+	return n, nil
+}
+
+// notNegative has a complaint of its own only for a number that is negative.
+func notNegative(text string, otherwise replyError) (int64, error) {
+	if _, err := integer(text); err != nil {
+		return 0, err
+	}
+	return atLeast(text, 0, otherwise)
+}
+
+var lastID = message.ID{Ms: math.MaxUint64, Seq: math.MaxUint64}
+
+func parseIDPart(text string) (uint64, bool) {
+	n, err := strconv.ParseUint(strings.TrimPrefix(text, "+"), 10, 64)
+	return n, err == nil
+}
+
+// parsePartialID reads "ms-seq", or "ms" with seq for its second part.
+func parsePartialID(text string, seq uint64) (message.ID, error) {
+	before, after, whole := strings.Cut(text, "-")
+	ms, ok := parseIDPart(before)
+	if whole && ok {
+		seq, ok = parseIDPart(after)
+	}
+	if !ok {
+		return message.ID{}, errBadID
+	}
+	return message.ID{Ms: ms, Seq: seq}, nil
+}
+
+func parseID(text string) (message.ID, error) { return parsePartialID(text, 0) }
+
+func parseIDs(texts []string) (ids []message.ID, err error) {
+	ids = make([]message.ID, len(texts))
+	for i, text := range texts {
+		if ids[i], err = parseID(text); err != nil {
+			return nil, err
+		}
+	}
+	return ids, nil
+}
+
+// parseBound also reads - and +.
+func parseBound(text string, seq uint64) (message.ID, error) {
+	switch text {
+	case "-":
+		return message.ID{}, nil
+	case "+":
+		return lastID, nil
+	}
+	return parsePartialID(text, seq)
+}
+
+// parseStart reads the start of a range, which ( makes exclusive.
+func parseStart(text string) (message.ID, error) {
+	text, exclusive := strings.CutPrefix(text, "(")
+	if !exclusive {
+		return parseBound(text, 0)
+	}
+	id, err := parseID(text)
+	if next, ok := id.Next(); ok || err != nil {
+		return next, err
+	}
+	return id, replyError("ERR invalid start ID for the interval")
+}
+
+// parseEnd is parseStart for the other end.
+func parseEnd(text string) (message.ID, error) {
+	text, exclusive := strings.CutPrefix(text, "(")
+	if !exclusive {
+		return parseBound(text, math.MaxUint64)
+	}
+	id, err := parsePartialID(text, math.MaxUint64)
+	if err == nil && id == (message.ID{}) {
+		err = replyError("ERR invalid end ID for the interval")
+	}
+	return previousID(id), err
+}
+
+func previousID(id message.ID) message.ID {
+	if id.Seq == 0 {
+		id.Ms--
+	}
+	id.Seq--
+	return id
+}
+
+// options walks the arguments that follow a command's fixed ones.
+type options struct{ rest []string }
+
+func (o *options) more() bool { return len(o.rest) > 0 }
+
+// flag consumes a keyword if that comes next.
+func (o *options) flag(keyword string) bool { return o.take(keyword, 0) }
+
+// valued consumes a keyword if that comes next and a value follows it.
+func (o *options) valued(keyword string) bool { return o.take(keyword, 1) }
+
+func (o *options) take(keyword string, values int) bool {
+	found := len(o.rest) > values && is(o.rest[0], keyword)
+	if found {
+		o.rest = o.rest[1:]
+	}
+	return found
+}
+
+// next consumes any argument.
+func (o *options) next() string {
+	arg := o.rest[0]
+	o.rest = o.rest[1:]
+	return arg
+}

@@ -1,0 +1,113 @@
+package resp
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+)
+
+// errBlocked is returned by a command that has no reply yet.
+var errBlocked = errors.New("blocked")
+
+// blocked is a command that waits. It runs again, whole, each time that it may succeed.
+type blocked struct {
+	command        command
+	waiter         core.Waiter
+	timeout, retry store.Task
+}
+
+// block makes the running command wait for keys of a kind, for some milliseconds or, if 0, for good.
+// In a transaction it answers at once, as if the time had run out.
+func (c *conn) block(keys []string, kind core.Kind, timeout int64) error {
+	if c.executing() {
+		c.nullArray()
+		return nil
+	}
+	if c.blocked != nil {
+		return errBlocked // it keeps its turn and its deadline
+	}
+	b := &blocked{command: *c.current}
+	b.retry.Do = func(tx *store.Tx) {
+		c.Touch(tx)
+		if c.attempt(tx, &b.command); c.blocked == nil {
+			c.carryOn()
+		}
+	}
+	b.timeout.Do = func(tx *store.Tx) { c.unblock(tx, nil) }
+	b.waiter = core.Waiter{Kind: kind, Retry: b.retry.Do}
+	c.blocked = b
+	c.Session.Wait(&b.waiter, keys)
+	if timeout > 0 {
+		// The batch's time is rounded down, and a timeout must not come early.
+		c.tx.At(&b.timeout, later(c.tx.Now()+1, timeout))
+	}
+	return errBlocked
+}
+
+func later(time, by int64) int64 { return time + min(by, math.MaxInt64-max(time, 0)) }
+
+// unblock answers the waiting command with an error or, if there is none, as if its time had run out.
+func (c *conn) unblock(tx *store.Tx, err error) {
+	c.Touch(tx)
+	switch c.stopBlocking(tx); {
+	case c.muted || c.skipNext:
+		c.skipNext = false
+	case err != nil:
+		c.error(err)
+	default:
+		c.nullArray()
+	}
+	c.carryOn()
+}
+
+// carryOn lets the commands behind an answered one run, after the other waiters have had their turn.
+func (c *conn) carryOn() {
+	c.answered = true
+	c.Resume()
+}
+
+func (c *conn) stopBlocking(tx *store.Tx) {
+	if b := c.blocked; b != nil {
+		c.blocked = nil
+		c.Session.StopWaiting(&b.waiter)
+		tx.Cancel(&b.timeout)
+		tx.Cancel(&b.retry)
+	}
+}
+
+const (
+	errNegativeTimeout replyError = "ERR timeout is negative"
+	errHugeTimeout     replyError = "ERR timeout is out of range"
+)
+
+// seconds reads a timeout, and returns it in milliseconds.
+func (c *conn) seconds(text string) (int64, error) {
+	seconds, err := strconv.ParseFloat(text, 64)
+	switch ms := math.Ceil(seconds * 1000); {
+	case err != nil || math.IsNaN(ms) || strings.Contains(text, "_"):
+		return 0, replyError("ERR timeout is not a float or out of range")
+	case ms < 0:
+		return 0, errNegativeTimeout
+	case ms >= float64(math.MaxInt64-c.tx.Wall()):
+		return 0, errHugeTimeout
+	default:
+		return int64(ms), nil
+	}
+}
+
+func (c *conn) milliseconds(text string) (int64, error) {
+	switch ms, ok := parseInt(text); {
+	case !ok:
+		return 0, replyError("ERR timeout is not an integer or out of range")
+	case ms < 0:
+		return 0, errNegativeTimeout
+	case ms > math.MaxInt64-c.tx.Wall():
+		return 0, errHugeTimeout
+	default:
+		return ms, nil
+	}
+}

@@ -1,0 +1,353 @@
+package resp
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+)
+
+// defaultUser is the user of a client that names none.
+const defaultUser = "default"
+
+func (c *conn) ping(args []string) error {
+	switch {
+	case len(args) > 1:
+		return errArity("ping")
+	case !c.resp3 && c.subscribed():
+		c.bulks([]string{"pong", strings.Join(args, "")})
+	case len(args) == 1:
+		c.bulk(args[0])
+	default:
+		c.raw("+PONG\r\n")
+	}
+	return nil
+}
+
+func (c *conn) echo(args []string) error {
+	c.bulk(args[0])
+	return nil
+}
+
+func (c *conn) quit([]string) error {
+	c.quitting = true
+	c.ok()
+	return nil
+}
+
+func (c *conn) reset([]string) error {
+	c.forgetState()
+	c.resp3, c.muted, c.name, c.database = false, false, "", 0
+	c.Session.UseDatabase(0)
+	c.simple("RESET")
+	return nil
+}
+
+func (c *conn) login(user, password string) error {
+	if c.Session.Login(user, password) != nil {
+		return replyError("WRONGPASS invalid username-password pair or user is disabled.")
+	}
+	c.user = user
+	return nil
+}
+
+func (c *conn) auth(args []string) (err error) {
+	switch len(args) {
+	case 1:
+		err = c.login(defaultUser, args[0])
+	case 2:
+		err = c.login(args[0], args[1])
+	default:
+		err = errSyntax
+	}
+	if err == nil {
+		c.ok()
+	}
+	return err
+}
+
+func (c *conn) hello(args []string) error {
+	o, resp3, name := options{args}, c.resp3, c.name
+	if o.more() {
+		version, ok := parseInt(o.next())
+		if !ok {
+			return replyError("ERR Protocol version is not an integer or out of range")
+		}
+		if resp3 = version == 3; !resp3 && version != 2 {
+			return replyError("NOPROTO unsupported protocol version")
+		}
+	}
+	var credentials []string
+	for o.more() {
+		switch {
+		case o.take("auth", 2):
+			credentials = []string{o.next(), o.next()}
+		case o.valued("setname"):
+			name = o.next()
+		default:
+			return errorf("ERR Syntax error in HELLO option '%.128s'", o.next())
+		}
+	}
+	err := checkLabel("Client names", name)
+	if err == nil && credentials != nil {
+		err = c.login(credentials[0], credentials[1])
+	}
+	if err != nil {
+		return err
+	}
+	c.resp3, c.name = resp3, name
+	c.pairs(7)
+	c.namedBulk("server", "redis")
+	c.namedBulk("version", redisVersion)
+	c.namedInt("proto", c.protocol())
+	c.namedInt("id", c.Session.ID)
+	c.namedBulk("mode", "standalone")
+	c.namedBulk("role", "master")
+	c.bulk("modules")
+	c.array(0)
+	return nil
+}
+
+func (c *conn) protocol() int64 {
+	if c.resp3 {
+		return 3
+	}
+	return 2
+}
+
+// checkLabel keeps what a client says of itself from breaking the lines of CLIENT LIST.
+func checkLabel(what, label string) error {
+	if strings.ContainsFunc(label, func(r rune) bool { return r < '!' || r > '~' }) {
+		return errorf("ERR %s cannot contain spaces, newlines or special characters.", what)
+	}
+	return core.CheckKeyName("client", label)
+}
+
+func (c *conn) setLabel(label *string, what, value string) error {
+	err := checkLabel(what, value)
+	if err == nil {
+		*label = value
+		c.ok()
+	}
+	return err
+}
+
+func (c *conn) setName(args []string) error { return c.setLabel(&c.name, "Client names", args[0]) }
+
+func (c *conn) setInfo(args []string) error {
+	switch {
+	case is(args[0], "lib-name"):
+		return c.setLabel(&c.library, args[0], args[1])
+	case is(args[0], "lib-ver"):
+		return c.setLabel(&c.libraryVersion, args[0], args[1])
+	}
+	return errorf("ERR Unrecognized option '%.128s'", args[0])
+}
+
+func (c *conn) getName([]string) error {
+	if c.name == "" {
+		c.null()
+	} else {
+		c.bulk(c.name)
+	}
+	return nil
+}
+
+func (c *conn) clientID([]string) error {
+	c.int(c.Session.ID)
+	return nil
+}
+
+func (c *conn) clientReply(args []string) error {
+	switch {
+	case c.executing():
+		return replyError("ERR CLIENT REPLY is not allowed inside MULTI")
+	case is(args[0], "on"):
+		c.muted = false
+		c.ok()
+	case is(args[0], "off"):
+		c.muted = true
+	case is(args[0], "skip"):
+		c.skipNext = true
+	default:
+		return errSyntax
+	}
+	return nil
+}
+
+// describe returns a line of CLIENT LIST.
+func (c *conn) describe(now int64) string {
+	flags, queued, last, idle := "", -1, "NULL", time.Since(c.opened).Milliseconds()
+	if c.subscribed() {
+		flags += "P"
+	}
+	if c.transaction != nil {
+		flags, queued = flags+"x", len(c.transaction.commands)
+	}
+	if c.blocked != nil {
+		flags += "b"
+	}
+	if c.last != nil {
+		last, idle = c.last.name, now-c.lastAt
+	}
+	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d watch=%d "+
+		"omem=%d cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s tot-cmds=%d\n",
+		c.Session.ID, c.Session.Address, c.local, c.name, c.age(), idle/1000, cmp.Or(flags, "N"), c.database,
+		len(c.topics[core.ChannelTopic]), len(c.topics[core.PatternTopic]), len(c.topics[core.ShardTopic]), queued, c.watch.Len(),
+		c.Backlog(), last, cmp.Or(c.user, defaultUser), c.protocol(), c.library, c.libraryVersion, c.ran)
+}
+
+func (c *conn) age() int64 { return int64(time.Since(c.opened).Seconds()) }
+
+func (c *conn) clientInfo([]string) error {
+	c.verbatim(c.describe(c.tx.Now()))
+	return nil
+}
+
+// filter chooses clients.
+type filter func(*conn) bool
+
+func ofType(name string) (filter, error) {
+	switch {
+	case is(name, "normal") || is(name, "pubsub"):
+		return func(c *conn) bool { return c.subscribed() == is(name, "pubsub") }, nil
+	case is(name, "master") || is(name, "replica") || is(name, "slave"):
+		return func(*conn) bool { return false }, nil
+	}
+	return nil, errorf("ERR Unknown client type '%.128s'", name)
+}
+
+func withID(texts ...string) (filter, error) {
+	ids := map[int64]bool{}
+	for _, text := range texts {
+		id, err := atLeast(text, 1, "ERR Invalid client ID")
+		if err != nil {
+			return nil, err
+		}
+		ids[id] = true
+	}
+	return func(c *conn) bool { return ids[c.Session.ID] }, nil
+}
+
+func (c *conn) chosenClients(filters ...filter) []*conn {
+	return slices.DeleteFunc(c.server.clients(), func(other *conn) bool {
+		return slices.ContainsFunc(filters, func(f filter) bool { return f != nil && !f(other) })
+	})
+}
+
+func (c *conn) clientList(args []string) (err error) {
+	var chosen filter
+	switch o := (options{args}); {
+	case len(args) == 2 && o.flag("type"):
+		chosen, err = ofType(o.next())
+	case o.valued("id"):
+		chosen, err = withID(o.rest...)
+	case o.more():
+		err = errSyntax
+	}
+	if err != nil {
+		return err
+	}
+	var lines strings.Builder
+	for _, other := range c.chosenClients(chosen) {
+		lines.WriteString(other.describe(c.tx.Now()))
+	}
+	c.verbatim(lines.String())
+	return nil
+}
+
+func (c *conn) parseKillFilters(args []string) (filters []filter, err error) {
+	skipMe := true
+	for pair := range slices.Chunk(args, 2) {
+		var f filter
+		switch name, value := pair[0], pair[len(pair)-1]; {
+		case len(pair) < 2:
+			err = errSyntax
+		case is(name, "id"):
+			f, err = withID(value)
+		case is(name, "type"):
+			f, err = ofType(value)
+		case is(name, "addr"):
+			f = func(c *conn) bool { return c.Session.Address == value }
+		case is(name, "laddr"):
+			f = func(c *conn) bool { return c.local.String() == value }
+		case is(name, "user"):
+			f = func(c *conn) bool { return cmp.Or(c.user, defaultUser) == value }
+		case is(name, "maxage"):
+			var age int64
+			age, err = atLeast(value, 1, "ERR maxage should be greater than 0")
+			f = func(c *conn) bool { return c.age() >= age }
+		case is(name, "skipme") && (is(value, "yes") || is(value, "no")):
+			skipMe = is(value, "yes")
+		default:
+			err = errSyntax
+		}
+		if err != nil {
+			return nil, err
+		}
+		filters = append(filters, f)
+	}
+	return append(filters, func(other *conn) bool { return other != c || !skipMe }), nil
+}
+
+func (c *conn) clientKill(args []string) error {
+	byAddress := len(args) == 1
+	if byAddress {
+		args = []string{"addr", args[0], "skipme", "no"}
+	}
+	filters, err := c.parseKillFilters(args)
+	if err != nil {
+		return err
+	}
+	doomed := c.chosenClients(filters...)
+	for _, other := range doomed {
+		if other == c {
+			c.quitting = true
+		} else {
+			other.Session.End(c.tx, fault.New(message.ErrClosed, "client %d killed this connection", c.Session.ID))
+		}
+	}
+	switch {
+	case !byAddress:
+		c.count(len(doomed))
+	case len(doomed) == 0:
+		return replyError("ERR No such client")
+	default:
+		c.ok()
+	}
+	return nil
+}
+
+func (c *conn) clientUnblock(args []string) error {
+	var reason error
+	switch {
+	case len(args) > 2:
+		return c.errSubcommand()
+	case len(args) == 2 && is(args[1], "error"):
+		reason = replyError("UNBLOCKED client unblocked via CLIENT UNBLOCK")
+	case len(args) == 2 && !is(args[1], "timeout"):
+		return replyError("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")
+	}
+	id, err := integer(args[0])
+	if err != nil {
+		return err
+	}
+	waiting := c.chosenClients(func(other *conn) bool { return other.Session.ID == id && other.blocked != nil })
+	for _, other := range waiting {
+		other.unblock(c.tx, reason)
+	}
+	c.count(len(waiting))
+	return nil
+}
+
+func (c *conn) time([]string) error {
+	now := c.tx.Wall()
+	c.bulks([]string{strconv.FormatInt(now/1000, 10), strconv.FormatInt(now%1000*1000, 10)})
+	return nil
+}

@@ -1,0 +1,294 @@
+package resp
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/route"
+)
+
+// handler runs a command with the arguments that follow its name. It writes a reply or returns an
+// error, never both.
+type handler func(c *conn, args []string) error
+
+type flags uint8
+
+const (
+	reads flags = 1 << iota
+	writes
+	adds
+	blocks
+	movableKeys
+	whileSubscribed // allowed on a subscribed RESP2 connection
+	neverQueued     // runs at once inside MULTI
+	neverMuted      // answers in spite of CLIENT REPLY
+
+	grows = writes | adds
+)
+
+// keyRange is the first and the last argument that are keys. A negative one counts from the end.
+type keyRange struct{ first, last int }
+
+// spec is a row of the table, with its place there.
+type spec struct {
+	row
+	group       string
+	words       int // in its name
+	subcommands map[string]*spec
+}
+
+var (
+	specs   = map[string]*spec{}
+	missing = map[string]string{} // the kind of data that each command out of scope is for
+)
+
+// The table's handlers read specs, so it cannot be a variable's initial value.
+func init() {
+	for group, rows := range table() {
+		for _, r := range rows {
+			s := &spec{row: r, group: group, words: 1}
+			if parent, name, nested := strings.Cut(r.name, "|"); nested {
+				specs[parent].adopt(name, s)
+			} else {
+				specs[r.name] = s
+			}
+		}
+	}
+	for kind, names := range outOfScope {
+		for name := range strings.FieldsSeq(names) {
+			missing[name] = kind
+		}
+	}
+}
+
+func (s *spec) adopt(name string, child *spec) {
+	if s.subcommands == nil {
+		s.subcommands = map[string]*spec{}
+		s.adopt("help", &spec{row: row{name: s.name + "|help", arity: 2, run: s.help}, group: s.group})
+	}
+	child.words, s.subcommands[name] = 2, child
+}
+
+func (s *spec) help(c *conn, _ []string) error {
+	c.array(1 + len(s.subcommands))
+	c.simple(strings.ToUpper(s.name) + " has these subcommands:")
+	for _, name := range slices.Sorted(maps.Keys(s.subcommands)) {
+		c.simple(strings.TrimSpace(strings.ToUpper(name) + " " + s.subcommands[name].usage))
+	}
+	return nil
+}
+
+// lookUp finds a name in any case, without allocating.
+func lookUp[T any](named map[string]T, name string) (found T) {
+	var lower [24]byte
+	if len(name) > len(lower) {
+		return found
+	}
+	for i := range len(name) {
+		if lower[i] = name[i]; name[i] >= 'A' && name[i] <= 'Z' {
+			lower[i] += 'a' - 'A'
+		}
+	}
+	return named[string(lower[:len(name)])]
+}
+
+// newCommand does all for a request that needs no state.
+func newCommand(args []string, size int) command {
+	cmd := command{spec: lookUp(specs, args[0]), args: args, size: size}
+	if cmd.spec == nil {
+		cmd.refusal = errUnknown(args)
+		return cmd
+	}
+	if parent := cmd.spec; parent.subcommands != nil && len(args) > 1 {
+		if cmd.spec = lookUp(parent.subcommands, args[1]); cmd.spec == nil {
+			cmd.refusal = errorf("ERR unknown subcommand '%.128s'. Try %s HELP.", args[1], strings.ToUpper(parent.name))
+			return cmd
+		}
+	}
+	if arity := cmd.spec.arity; len(args) < -arity || arity > 0 && len(args) != arity {
+		cmd.refusal = errArity(cmd.spec.name)
+	} else if cmd.spec.name == "xadd" {
+		cmd.addition = parseAddition(args[1:])
+	}
+	return cmd
+}
+
+func (cmd *command) run(c *conn) error { return cmd.spec.run(c, cmd.args[cmd.spec.words:]) }
+
+func errUnknown(args []string) error {
+	if kind := lookUp(missing, args[0]); kind != "" {
+		return errorf("ERR unknown command '%s': coney has streams, lists and pub/sub, and %s are out of its scope", args[0], kind)
+	}
+	shown := ""
+	for i := 1; i < len(args) && len(shown) < 128; i++ {
+		shown += fmt.Sprintf("'%.*s' ", 128-len(shown), args[i])
+	}
+	return errorf("ERR unknown command '%.128s', with args beginning with: %s", args[0], shown)
+}
+
+// errSubcommand refuses the arguments of the running subcommand.
+func (c *conn) errSubcommand() error {
+	args := c.current.args
+	return errorf("ERR unknown subcommand or wrong number of arguments for '%s'. Try %s HELP.", args[1], strings.ToUpper(args[0]))
+}
+
+func sortedSpecs(named map[string]*spec) []*spec {
+	return slices.SortedFunc(maps.Values(named), func(a, b *spec) int { return strings.Compare(a.name, b.name) })
+}
+
+// namedSpecs returns the commands with these names, nil for each that is unknown, or else all.
+func namedSpecs(names []string) (found []*spec) {
+	if len(names) == 0 {
+		return sortedSpecs(specs)
+	}
+	for _, name := range names {
+		name, subcommand, nested := strings.Cut(name, "|")
+		s := lookUp(specs, name)
+		if s != nil && nested {
+			s = lookUp(s.subcommands, subcommand)
+		}
+		found = append(found, s)
+	}
+	return found
+}
+
+// flagNames are a flag's names among a command's flags and among its ACL categories.
+var flagNames = []struct {
+	flag           flags
+	name, category string
+}{
+	{writes, "write", "@write"}, {reads, "readonly", "@read"}, {adds, "denyoom", ""},
+	{blocks, "blocking", "@blocking"}, {movableKeys, "movablekeys", ""},
+}
+
+func (s *spec) labels() (flags, categories []string) {
+	for _, f := range flagNames {
+		if s.flags&f.flag != 0 {
+			if flags = append(flags, f.name); f.category != "" {
+				categories = append(categories, f.category)
+			}
+		}
+	}
+	switch s.group {
+	case "generic":
+		return flags, append(categories, "@keyspace")
+	case "transactions":
+		return flags, append(categories, "@transaction")
+	case "server":
+		return flags, categories
+	}
+	return flags, append(categories, "@"+s.group)
+}
+
+func (c *conn) commandInfo(names []string) error {
+	c.describeCommands(namedSpecs(names))
+	return nil
+}
+
+func (c *conn) describeCommands(all []*spec) {
+	simpleSet := func(words []string) {
+		c.set(len(words))
+		for _, word := range words {
+			c.simple(word)
+		}
+	}
+	c.array(len(all))
+	for _, s := range all {
+		if s == nil {
+			c.null()
+			continue
+		}
+		flags, categories := s.labels()
+		c.array(10)
+		c.namedInt(s.name, int64(s.arity))
+		simpleSet(flags)
+		c.count(s.keys.first)
+		c.count(s.keys.last)
+		c.count(min(s.keys.first, 1))
+		simpleSet(categories)
+		c.set(0) // tips
+		c.set(0) // key specifications
+		c.describeCommands(sortedSpecs(s.subcommands))
+	}
+}
+
+func (c *conn) commandDocs(names []string) error {
+	c.documentCommands(slices.DeleteFunc(namedSpecs(names), func(s *spec) bool { return s == nil }))
+	return nil
+}
+
+func (c *conn) documentCommands(all []*spec) {
+	c.pairs(len(all))
+	for _, s := range all {
+		c.bulk(s.name)
+		c.pairs(2 + min(len(s.subcommands), 1))
+		c.namedBulk("summary", strings.TrimSpace(strings.ToUpper(strings.ReplaceAll(s.name, "|", " "))+" "+s.usage))
+		if c.namedBulk("group", s.group); s.subcommands != nil {
+			c.bulk("subcommands")
+			c.documentCommands(sortedSpecs(s.subcommands))
+		}
+	}
+}
+
+func (c *conn) commandCount([]string) error {
+	c.count(len(specs))
+	return nil
+}
+
+func (c *conn) commandList(args []string) error {
+	chosen := func(*spec) bool { return true }
+	switch o := (options{args}); {
+	case !o.more():
+	case len(args) != 3 || !o.flag("filterby"):
+		return errSyntax
+	case o.flag("pattern"):
+		chosen = func(s *spec) bool { return route.Glob(strings.ToLower(args[2]), s.name) }
+	case o.flag("aclcat"):
+		chosen = func(s *spec) bool {
+			_, categories := s.labels()
+			return slices.Contains(categories, "@"+strings.ToLower(args[2]))
+		}
+	case o.flag("module"):
+		chosen = func(*spec) bool { return false }
+	default:
+		return errSyntax
+	}
+	var names []string
+	for _, parent := range sortedSpecs(specs) {
+		for _, s := range append([]*spec{parent}, sortedSpecs(parent.subcommands)...) {
+			if chosen(s) {
+				names = append(names, s.name)
+			}
+		}
+	}
+	c.bulks(names)
+	return nil
+}
+
+func (c *conn) commandKeys(args []string) (err error) {
+	cmd := newCommand(args, 0)
+	var keys []string
+	switch s := cmd.spec; {
+	case s == nil:
+		return replyError("ERR Invalid command specified")
+	case cmd.refusal != nil:
+		return replyError("ERR Invalid number of arguments specified for command")
+	case s.flags&movableKeys != 0 && s.group == "stream":
+		var r reading
+		r, err = c.parseReading(args[1:], s.name == "xreadgroup")
+		keys = r.keys
+	case s.flags&movableKeys != 0:
+		keys, _, _, err = parseMultiPop(args[-s.arity-3:]) // BLMPOP has its timeout first
+	case s.keys == noKeys || s.group == "pubsub":
+		return replyError("ERR The command has no key arguments")
+	default:
+		keys = args[s.keys.first : (s.keys.last+len(args))%len(args)+1]
+	}
+	if err != nil {
+		return replyError("ERR Invalid arguments specified for command")
+	}
+	c.bulks(keys)
+	return nil
+}

@@ -1,0 +1,170 @@
+package resp
+
+import (
+	"errors"
+	"net"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/message"
+)
+
+// command is a parsed request.
+type command struct {
+	spec *spec
+	args []string // with the command's name
+	size int
+	// refusal is why it cannot run at all. Without a spec or arguments, it ends the connection.
+	refusal error
+	// addition is an XADD, taken apart before it reaches the loop.
+	addition *addition
+}
+
+// conn is one client. Apart from Parse, it belongs to the loop.
+type conn struct {
+	*wire.Conn[command]
+	writer
+	server *server
+	local  net.Addr
+	opened time.Time
+
+	tx      *store.Tx
+	current *command // while it runs
+	last    *spec
+	lastAt  int64
+	ran     int64
+
+	user, name, library, libraryVersion string
+	database                            int
+	muted, skipNext                     bool
+	quitting, released                  bool
+
+	transaction *transaction
+	watch       core.Watch
+	blocked     *blocked
+	answered    bool // the command at the head has its reply, which may still be going out in pages
+	pages       []*pagedReply
+	topics      [core.TopicKinds]map[string]struct{}
+	heard       []byte // pushes that wait for the end of the running command's reply
+	overrun     *store.Task
+}
+
+var errHTTP = errors.New("an HTTP request")
+
+// Parse implements [wire.Handler].
+func (c *conn) Parse(r *wire.Reader) {
+	p := parser{r: r, limits: c.server.limits}
+	for {
+		args, size, err := p.next()
+		if err != nil {
+			if _, bad := errors.AsType[protocolError](err); bad {
+				c.Push(command{refusal: err}, 0)
+			}
+			return
+		}
+		// A web page can make a browser post commands to a local port.
+		if is(args[0], "post") || is(args[0], "host:") {
+			c.Push(command{refusal: errHTTP}, 0)
+			return
+		}
+		c.Push(newCommand(args, size), size)
+	}
+}
+
+// Execute implements [wire.Handler].
+func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
+	if c.blocked == nil && !c.answered {
+		c.server.commands++
+		c.ran++
+		c.attempt(tx, cmd)
+	}
+	if c.blocked != nil {
+		return wire.Wait
+	}
+	if c.answered = len(c.pages) > 0 && c.sendPages(tx); c.answered {
+		return wire.Again
+	}
+	if c.quitting {
+		c.End(tx)
+	}
+	return wire.Next
+}
+
+// attempt runs a command, for the first time or after it has waited.
+func (c *conn) attempt(tx *store.Tx, cmd *command) {
+	c.tx, c.current, c.lastAt = tx, cmd, tx.Now()
+	start, skip := c.mark(), c.skipNext
+	c.skipNext = false
+	if err := c.dispatch(cmd); errors.Is(err, errBlocked) {
+		c.skipNext, c.current = skip, nil
+		return
+	} else if err != nil {
+		c.error(err)
+	}
+	if c.stopBlocking(tx); (skip || c.muted) && (cmd.spec == nil || cmd.spec.flags&neverMuted == 0) {
+		c.closePages()
+		start.undo()
+	}
+	if c.current = nil; len(c.heard) > 0 {
+		*c.out, c.heard = append(*c.out, c.heard...), nil
+	}
+}
+
+func (c *conn) dispatch(cmd *command) error {
+	if cmd.args == nil {
+		if c.quitting = true; errors.Is(cmd.refusal, errHTTP) {
+			c.tx.Log.Warn("dropped an HTTP request to the Redis port", "peer", c.Session.Address)
+			return nil
+		}
+		return cmd.refusal
+	}
+	if cmd.refusal != nil {
+		return c.refuse(cmd, cmd.refusal)
+	}
+	if c.last = cmd.spec; !c.resp3 && c.subscribed() && cmd.spec.flags&whileSubscribed == 0 {
+		return c.refuse(cmd, errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET "+
+			"are allowed in this context", cmd.spec.name))
+	}
+	if c.transaction != nil && cmd.spec.flags&neverQueued == 0 {
+		return c.enqueue(cmd)
+	}
+	return cmd.run(c)
+}
+
+// Closing implements [wire.Handler].
+func (c *conn) Closing(*store.Tx) bool { return false }
+
+// Farewell implements [wire.Handler]. Clients reconnect after a close but give up after an error, so
+// only a refusal and a write of unknown outcome get one.
+func (c *conn) Farewell(cause error, lost int) {
+	switch {
+	case c.Session == nil && errors.Is(cause, message.ErrDenied):
+		c.error(replyError("DENIED " + cause.Error()))
+	case lost > 0 && len(c.pages) == 0 && !c.answered:
+		c.error(cause)
+	}
+}
+
+// Release implements [wire.Handler].
+func (c *conn) Release(tx *store.Tx) {
+	if c.released = true; c.Session != nil {
+		c.tx = tx
+		c.stopBlocking(tx)
+		c.closePages()
+		c.forgetState()
+	}
+}
+
+// forgetState ends the transaction, the watch and the subscriptions.
+func (c *conn) forgetState() {
+	c.transaction = nil
+	c.Session.Unwatch(c.tx, &c.watch)
+	for kind, names := range c.topics {
+		for name := range names {
+			c.Session.StopListening(c, core.Topic{Kind: core.TopicKind(kind), Name: name})
+		}
+	}
+	clear(c.topics[:])
+}

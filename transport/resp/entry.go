@@ -1,0 +1,91 @@
+package resp
+
+import (
+	"math"
+	"slices"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// pageEntries is the most entries that one read returns.
+const pageEntries = 1024
+
+// newEntry returns the message for the fields of an XADD.
+func newEntry(key string, fields []string) message.Message {
+	if len(fields) == 2 && fields[0] == "body" {
+		return message.Message{Key: key, Body: bytesOf(fields[1])}
+	}
+	return message.Message{Key: key, Body: codec.EncodeFields(fields), Fields: true}
+}
+
+func appendEntry(b []byte, r *store.Record, key string) []byte {
+	return appendFields(appendID(append(b, "*2\r\n"...), r.ID), r.Message, key)
+}
+
+// appendFields is the reverse of newEntry, for a message that any protocol put in the stream called key.
+func appendFields(b []byte, m *message.Message, key string) []byte {
+	start, n := len(b), 0
+	b = append(b, "*2\r\n"...) // room for the usual header
+	field := func(name, value string) {
+		b, n = appendBulk(appendBulk(b, name), value), n+2
+	}
+	if m.Fields {
+		for name, value := range codec.Fields(textOf(m.Body)) {
+			field(name, value)
+		}
+	}
+	if n == 0 {
+		field("body", textOf(m.Body))
+		if m.Key != "" && (m.Exchange != "" || m.Key != key) {
+			field("routing_key", m.Key)
+		}
+		if len(m.Headers) > 0 {
+			headers, _ := codec.EncodeTable(m.Headers)
+			field("headers", headers)
+		}
+	}
+	if n < 10 {
+		b[start+1] = byte('0' + n)
+		return b
+	}
+	return slices.Replace(b, start, start+4, appendHeader(nil, '*', int64(n))...)
+}
+
+// entries is a stream as a source of elements.
+type entries struct {
+	*core.Destination
+	backward bool
+}
+
+func (s entries) page(tx *store.Tx, into []byte, r snapshot.Range, limit int64) ([]byte, snapshot.Range, int64) {
+	var found []store.Record
+	if n := int(min(limit, pageEntries)); s.backward {
+		found, r.To = s.Stream.ReadBack(tx, r.From, r.To, n)
+	} else {
+		found, r.From = s.Stream.Read(tx, r.From, r.To, n)
+	}
+	for i := range found {
+		into = appendEntry(into, &found[i], s.Name())
+	}
+	return into, r, int64(len(found))
+}
+
+func (s entries) span(tx *store.Tx, r snapshot.Range, limit int64) (snapshot.Range, int64) {
+	return s.Stream.Span(tx, r, limit, s.backward)
+}
+
+func (s entries) open(r snapshot.Range, page snapshot.Page) *snapshot.Snapshot {
+	return s.Stream.Snapshots.Open(r, s.backward, page)
+}
+
+// unlimited turns a count for which 0 means all into a limit.
+func unlimited(count int64) int64 {
+	if count <= 0 {
+		return math.MaxInt64
+	}
+	return count
+}

@@ -1,0 +1,186 @@
+package resp
+
+import (
+	"cmp"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// findGroup returns a stream and one of its groups. Either may be nil.
+func (c *conn) findGroup(key, name string, access core.Access) (*core.Destination, *stream.Group, error) {
+	d, err := c.Session.Key(c.tx, key, core.StreamKind, access)
+	if d == nil {
+		return nil, nil, err
+	}
+	return d, d.Stream.Group(name), nil
+}
+
+func errNoGroup(key, name string) error {
+	return errorf("NOGROUP No such key '%.255s' or consumer group '%.255s'", key, name)
+}
+
+func errNoGroupIn(key, name string) error {
+	return errorf("NOGROUP No such consumer group '%.255s' for key name '%.255s'", name, key)
+}
+
+// existingGroup finds the group that "key group" names.
+func (c *conn) existingGroup(args []string, access core.Access) (*core.Destination, *stream.Group, error) {
+	d, g, err := c.findGroup(args[0], args[1], access)
+	if g == nil && err == nil {
+		err = errNoGroup(args[0], args[1])
+	}
+	return d, g, err
+}
+
+const errNoStreamForGroup replyError = "ERR The XGROUP subcommand requires the key to exist. " +
+	"Note that for CREATE you may want to use the MKSTREAM option to create an empty stream automatically."
+
+// managedGroup is existingGroup in the words of XGROUP.
+func (c *conn) managedGroup(args []string) (*core.Destination, *stream.Group, error) {
+	d, g, err := c.findGroup(args[0], args[1], core.Consume)
+	switch {
+	case err != nil:
+	case d == nil:
+		err = errNoStreamForGroup
+	case g == nil:
+		err = errNoGroupIn(args[0], args[1])
+	}
+	return d, g, err
+}
+
+func (c *conn) parseGroupOptions(args []string, creating bool) (entriesRead int64, makeStream bool, err error) {
+	entriesRead = stream.UnknownCount
+	for o := (options{args}); o.more() && err == nil; {
+		switch {
+		case creating && o.flag("mkstream"):
+			makeStream = true
+		case o.valued("entriesread"):
+			if entriesRead, err = integer(o.next()); entriesRead < stream.UnknownCount {
+				err = replyError("ERR value for ENTRIESREAD must be positive or -1")
+			}
+		default:
+			err = c.errSubcommand()
+		}
+	}
+	return entriesRead, makeStream, err
+}
+
+func (c *conn) createGroup(args []string) error {
+	entriesRead, makeStream, err := c.parseGroupOptions(args[3:], true)
+	if err != nil {
+		return err
+	}
+	d, g, err := c.findGroup(args[0], args[1], core.Consume)
+	var after message.ID
+	switch {
+	case err != nil:
+	case d == nil && !makeStream:
+		err = errNoStreamForGroup
+	case len(args) > 6:
+		err = c.errSubcommand()
+	case args[2] != "$":
+		after, err = parseID(args[2])
+	case d != nil:
+		after = d.Stream.History().LastID
+	}
+	if err = cmp.Or(err, core.CheckKeyName("group", args[1])); err != nil {
+		return err
+	}
+	if g != nil {
+		return replyError("BUSYGROUP Consumer Group name already exists")
+	}
+	if d == nil {
+		if d, err = c.Session.EnsureKey(c.tx, args[0], core.StreamKind); err != nil {
+			return err
+		}
+	}
+	d.Stream.CreateGroup(c.tx, args[1], after, min(entriesRead, d.Stream.History().Added))
+	c.ok()
+	return nil
+}
+
+func (c *conn) setGroupID(args []string) error {
+	entriesRead, _, err := c.parseGroupOptions(args[3:], false)
+	if err != nil {
+		return err
+	}
+	d, g, err := c.managedGroup(args)
+	if err != nil {
+		return err
+	}
+	if len(args) > 5 {
+		return c.errSubcommand()
+	}
+	history := d.Stream.History()
+	after := history.LastID
+	if args[2] != "$" {
+		if after, err = parseBound(args[2], 0); err != nil {
+			return err
+		}
+	}
+	g.SetPlace(c.tx, after, min(entriesRead, history.Added))
+	c.ok()
+	return nil
+}
+
+func (c *conn) destroyGroup(args []string) error {
+	d, g, err := c.findGroup(args[0], args[1], core.Write)
+	switch {
+	case err != nil:
+	case d == nil:
+		err = errNoStreamForGroup
+	case g != nil:
+		err = c.Session.DeleteGroup(c.tx, args[0], args[1])
+	}
+	if err == nil {
+		c.bool(g != nil)
+	}
+	return err
+}
+
+func (c *conn) createConsumer(args []string) error {
+	_, g, err := c.managedGroup(args)
+	if err = cmp.Or(err, core.CheckKeyName("consumer", args[2])); err != nil {
+		return err
+	}
+	missing := g.Member(args[2]) == nil
+	if missing {
+		g.AddMember(c.tx, args[2])
+	}
+	c.bool(missing)
+	return nil
+}
+
+func (c *conn) deleteConsumer(args []string) error {
+	_, g, err := c.managedGroup(args)
+	if err != nil {
+		return err
+	}
+	if m := g.Member(args[2]); m == nil {
+		c.int(0)
+	} else {
+		c.int(g.DeleteMember(c.tx, m))
+	}
+	return nil
+}
+
+func (c *conn) xack(args []string) error {
+	_, g, err := c.findGroup(args[0], args[1], core.Consume)
+	var ids []message.ID
+	if g != nil {
+		ids, err = parseIDs(args[2:])
+	}
+	if err != nil {
+		return err
+	}
+	acked := 0
+	for _, id := range ids {
+		if g.Ack(c.tx, id) {
+			acked++
+		}
+	}
+	c.count(acked)
+	return nil
+}

@@ -1,0 +1,140 @@
+package resp
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/route"
+)
+
+// redisVersion is the release whose behaviour is followed. Clients choose their commands by it.
+const redisVersion = "8.8.0"
+
+// infoSections are in the order that INFO prints them.
+var infoSections = []struct {
+	name  string
+	lines func(*conn) string
+}{
+	{"Server", (*conn).serverSection},
+	{"Clients", (*conn).clientsSection},
+	{"Memory", (*conn).memorySection},
+	{"Persistence", func(*conn) string { return "loading:0\nasync_loading:0\n" }},
+	{"Stats", (*conn).statsSection},
+	{"Replication", func(*conn) string { return "role:master\nconnected_slaves:0\n" }},
+	{"Cluster", func(*conn) string { return "cluster_enabled:0\n" }},
+	{"Keyspace", (*conn).keyspaceSection},
+}
+
+func (c *conn) info(asked []string) error {
+	var sections []string
+	for _, section := range infoSections {
+		if len(asked) == 0 || slices.ContainsFunc(asked, func(name string) bool {
+			return is(name, section.name) || is(name, "all") || is(name, "default") || is(name, "everything")
+		}) {
+			sections = append(sections, "# "+section.name+"\n"+section.lines(c))
+		}
+	}
+	c.verbatim(strings.ReplaceAll(strings.Join(sections, "\n"), "\n", "\r\n"))
+	return nil
+}
+
+func (s *server) port() int {
+	if tcp, ok := s.address.(*net.TCPAddr); ok {
+		return tcp.Port
+	}
+	return 0
+}
+
+func (c *conn) serverSection() string {
+	uptime := int64(time.Since(c.server.started).Seconds())
+	return fmt.Sprintf("redis_version:%s\nserver_name:coney\nredis_mode:standalone\nos:%s %s\narch_bits:%d\nprocess_id:%d\n"+
+		"tcp_port:%d\nserver_time_usec:%d\nuptime_in_seconds:%d\nuptime_in_days:%d\n",
+		redisVersion, runtime.GOOS, runtime.GOARCH, strconv.IntSize, os.Getpid(), c.server.port(), 1000*c.tx.Wall(), uptime, uptime/86400)
+}
+
+func (c *conn) clientsSection() string {
+	var blocked, subscribed, watching int
+	clients := c.server.clients()
+	for _, other := range clients {
+		if other.blocked != nil {
+			blocked++
+		}
+		if other.subscribed() {
+			subscribed++
+		}
+		watching += min(other.watch.Len(), 1)
+	}
+	return fmt.Sprintf("connected_clients:%d\nblocked_clients:%d\npubsub_clients:%d\nwatching_clients:%d\n", len(clients), blocked, subscribed, watching)
+}
+
+func (c *conn) memorySection() string {
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	metrics.Read(heap)
+	used := heap[0].Value.Uint64()
+	return fmt.Sprintf("used_memory:%d\nused_memory_human:%.2fM\nmaxmemory:0\nmaxmemory_policy:noeviction\n", used, float64(used)/(1<<20))
+}
+
+func (c *conn) statsSection() string {
+	c.server.mu.Lock()
+	accepted := c.server.accepted
+	c.server.mu.Unlock()
+	return fmt.Sprintf("total_connections_received:%d\ntotal_commands_processed:%d\nevicted_keys:0\n"+
+		"pubsub_channels:%d\npubsub_patterns:%d\npubsubshard_channels:%d\n", accepted, c.server.commands,
+		len(c.Session.Topics(core.ChannelTopic)), len(c.Session.Topics(core.PatternTopic)), len(c.Session.Topics(core.ShardTopic)))
+}
+
+func (c *conn) keyspaceSection() string {
+	var lines strings.Builder
+	for database := range core.Databases {
+		if keys, expiring := c.Session.CountKeys(database); keys > 0 {
+			fmt.Fprintf(&lines, "db%d:keys=%d,expires=%d,avg_ttl=0\n", database, keys, expiring)
+		}
+	}
+	return lines.String()
+}
+
+// settings are the parameters of Redis that have a true value here.
+func (s *server) settings() map[string]string {
+	return map[string]string{
+		"appendonly": "yes", "appendfsync": "always", "save": "",
+		"maxmemory": "0", "maxmemory-policy": "noeviction",
+		"cluster-enabled": "no", "notify-keyspace-events": "", "timeout": "0",
+		"stream-idmp-duration": "100", "stream-idmp-maxsize": "100",
+		"databases":                 strconv.Itoa(core.Databases),
+		"port":                      strconv.Itoa(s.port()),
+		"proto-max-bulk-len":        strconv.Itoa(s.limits.argument),
+		"client-query-buffer-limit": strconv.Itoa(s.limits.command),
+	}
+}
+
+func (c *conn) configGet(patterns []string) error {
+	settings := c.server.settings()
+	maps.DeleteFunc(settings, func(name, _ string) bool {
+		return !slices.ContainsFunc(patterns, func(pattern string) bool { return route.Glob(strings.ToLower(pattern), name) })
+	})
+	c.pairs(len(settings))
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		c.namedBulk(name, settings[name])
+	}
+	return nil
+}
+
+func (c *conn) configSet([]string) error {
+	return replyError("ERR CONFIG SET is not supported: coney takes its settings when it starts")
+}
+
+func (c *conn) role([]string) error {
+	c.array(3)
+	c.namedInt("master", 0)
+	c.array(0)
+	return nil
+}

@@ -1,0 +1,296 @@
+package resp
+
+import (
+	"math"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/queue"
+)
+
+// list finds a list, or returns nil.
+func (c *conn) list(name string, access core.Access) (*queue.List, error) {
+	d, err := c.Session.Key(c.tx, name, core.ListKind, access)
+	if d == nil {
+		return nil, err
+	}
+	return d.List, nil
+}
+
+func (c *conn) checkSizes(values []string) error {
+	for _, value := range values {
+		if err := c.server.broker.CheckSize(int64(len(value))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// listToGrow finds a list that is about to get these values, or returns nil.
+func (c *conn) listToGrow(name string, values []string) (*queue.List, error) {
+	if err := c.checkSizes(values); err != nil {
+		return nil, err
+	}
+	l, err := c.list(name, core.Add)
+	if l == nil {
+		return nil, err
+	}
+	return l, l.Admit(len(values))
+}
+
+func push(end queue.End, create bool) handler {
+	return func(c *conn, args []string) error {
+		l, err := c.listToGrow(args[0], args[1:])
+		if err != nil {
+			return err
+		}
+		if l == nil && !create {
+			c.int(0)
+			return nil
+		}
+		if l == nil {
+			d, err := c.Session.EnsureKey(c.tx, args[0], core.ListKind)
+			if err != nil {
+				return err
+			}
+			l = d.List
+		}
+		for _, value := range args[1:] {
+			l.Push(c.tx, end, bytesOf(value))
+		}
+		c.int(l.Len())
+		return nil
+	}
+}
+
+func (c *conn) llen(args []string) error {
+	switch l, err := c.list(args[0], core.Read); {
+	case err != nil:
+		return err
+	case l == nil:
+		c.int(0)
+	default:
+		c.int(l.Len())
+	}
+	return nil
+}
+
+// value writes an item's value, or null for a damaged one.
+func (c *conn) value(body []byte) {
+	if body == nil {
+		c.null()
+	} else {
+		c.bulk(textOf(body))
+	}
+}
+
+// parseIndex reads an index that may count from the right, and reports whether the list has it.
+func parseIndex(l *queue.List, text string) (index int64, inRange bool, err error) {
+	if index, err = integer(text); index < 0 {
+		index += l.Len()
+	}
+	return index, index >= 0 && index < l.Len(), err
+}
+
+func (c *conn) lindex(args []string) error {
+	l, err := c.list(args[0], core.Read)
+	var body []byte
+	if l != nil {
+		var index int64
+		var inRange bool
+		if index, inRange, err = parseIndex(l, args[1]); inRange && err == nil {
+			for _, item := range l.Read(c.tx, snapshot.Range{From: index, To: index + 1}) {
+				body = item.Body
+			}
+		}
+	}
+	if err == nil {
+		c.value(body)
+	}
+	return err
+}
+
+func (c *conn) lset(args []string) error {
+	l, err := c.listToGrow(args[0], args[2:])
+	if err != nil {
+		return err
+	}
+	if l == nil {
+		return errNoKey
+	}
+	index, inRange, err := parseIndex(l, args[1])
+	if err != nil {
+		return err
+	}
+	if !inRange {
+		return replyError("ERR index out of range")
+	}
+	l.Set(c.tx, index, bytesOf(args[2]))
+	c.ok()
+	return nil
+}
+
+// listRange reads "key start stop". The list is nil if there is none.
+func (c *conn) listRange(args []string, access core.Access) (l *queue.List, r snapshot.Range, err error) {
+	start, err := integer(args[1])
+	if err != nil {
+		return nil, r, err
+	}
+	stop, err := integer(args[2])
+	if err != nil {
+		return nil, r, err
+	}
+	if l, err = c.list(args[0], access); l == nil {
+		return nil, r, err
+	}
+	if start < 0 {
+		start += l.Len()
+	}
+	if stop < 0 {
+		stop += l.Len()
+	}
+	return l, snapshot.Range{From: min(max(start, 0), l.Len()), To: max(min(stop, l.Len()-1)+1, 0)}, nil
+}
+
+func (c *conn) lrange(args []string) error {
+	l, r, err := c.listRange(args, core.Read)
+	if err == nil {
+		c.elements(items{l}, r, math.MaxInt64)
+	}
+	return err
+}
+
+// items is a list as a source of elements.
+type items struct{ *queue.List }
+
+func (l items) page(tx *store.Tx, into []byte, r snapshot.Range, _ int64) ([]byte, snapshot.Range, int64) {
+	found, n := l.Read(tx, r), int64(0)
+	for _, item := range found {
+		if item.Body != nil {
+			into, n = appendBulk(into, textOf(item.Body)), n+1
+		}
+	}
+	if r.From += int64(len(found)); tx.Failed() {
+		r.From = r.To
+	}
+	return into, r, n
+}
+
+func (l items) span(_ *store.Tx, r snapshot.Range, _ int64) (snapshot.Range, int64) {
+	return r, r.Len()
+}
+
+func (l items) open(r snapshot.Range, page snapshot.Page) *snapshot.Snapshot {
+	return l.Snapshots.Open(r, false, page)
+}
+
+func (c *conn) ltrim(args []string) error {
+	l, keep, err := c.listRange(args, core.Write)
+	if err != nil {
+		return err
+	}
+	if l != nil {
+		l.Trim(c.tx, keep)
+	}
+	c.ok()
+	return nil
+}
+
+func (c *conn) lrem(args []string) error {
+	count, err := atLeast(args[1], -math.MaxInt64, errNotInteger)
+	if err != nil {
+		return err
+	}
+	l, err := c.list(args[0], core.Write)
+	if err != nil {
+		return err
+	}
+	search := queue.Search{From: queue.Left, Count: count}
+	if count < 0 {
+		search = queue.Search{From: queue.Right, Count: -count}
+	}
+	var found []int64
+	if l != nil {
+		if found = l.Find(c.tx, bytesOf(args[2]), search); len(found) > 0 {
+			l.Remove(c.tx, found)
+		}
+	}
+	c.count(len(found))
+	return nil
+}
+
+func (c *conn) linsert(args []string) error {
+	after := is(args[1], "after")
+	if !after && !is(args[1], "before") {
+		return errSyntax
+	}
+	l, err := c.listToGrow(args[0], args[3:])
+	if err != nil {
+		return err
+	}
+	if l == nil {
+		c.int(0)
+		return nil
+	}
+	found := l.Find(c.tx, bytesOf(args[2]), queue.Search{From: queue.Left, Count: 1})
+	if len(found) == 0 {
+		c.int(-1)
+		return nil
+	}
+	if after {
+		found[0]++
+	}
+	l.Insert(c.tx, found[0], bytesOf(args[3]))
+	c.int(l.Len())
+	return nil
+}
+
+func parseSearch(args []string) (search queue.Search, many bool, err error) {
+	rank := int64(1)
+	search.Count = 1
+	for o := (options{args}); o.more() && err == nil; {
+		switch {
+		case o.valued("rank"):
+			if rank, err = atLeast(o.next(), -math.MaxInt64, errNotInteger); rank == 0 && err == nil {
+				err = replyError("ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... " +
+					"or use negative to start from the end of the list")
+			}
+		case o.valued("count"):
+			search.Count, err = atLeast(o.next(), 0, "ERR COUNT can't be negative")
+			many = true
+		case o.valued("maxlen"):
+			search.Within, err = atLeast(o.next(), 0, "ERR MAXLEN can't be negative")
+		default:
+			err = errSyntax
+		}
+	}
+	if search.From, search.Skip = queue.Left, rank-1; rank < 0 {
+		search.From, search.Skip = queue.Right, -rank-1
+	}
+	return search, many, err
+}
+
+func (c *conn) lpos(args []string) error {
+	search, many, err := parseSearch(args[2:])
+	if err != nil {
+		return err
+	}
+	l, err := c.list(args[0], core.Read)
+	if err != nil {
+		return err
+	}
+	var found []int64
+	if l != nil {
+		found = l.Find(c.tx, bytesOf(args[1]), search)
+	}
+	if many {
+		c.array(len(found))
+	} else if len(found) == 0 {
+		c.null()
+	}
+	for _, index := range found {
+		c.int(index)
+	}
+	return nil
+}

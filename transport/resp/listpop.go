@@ -1,0 +1,185 @@
+package resp
+
+import (
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/queue"
+)
+
+// A command that changes what it returns cannot be paged, so it returns about this much at most.
+const (
+	takenBytes    = 64 << 20
+	takenElements = 1 << 18
+)
+
+// popSome writes up to count values from one end, passing over damaged ones, and returns how many.
+func (c *conn) popSome(l *queue.List, end queue.End, count int64) (n int) {
+	count = min(count, takenElements)
+	for start := c.mark(); int64(n) < count && l.Len() > 0 && start.written() < takenBytes && !c.tx.Failed(); {
+		for _, item := range l.Pop(c.tx, end, count-int64(n)) {
+			if item.Body != nil {
+				c.bulk(textOf(item.Body))
+				n++
+			}
+		}
+	}
+	return n
+}
+
+func (c *conn) popArray(l *queue.List, end queue.End, count int64) int {
+	start := c.mark()
+	n := c.popSome(l, end, count)
+	start.header('*', n)
+	return n
+}
+
+func pop(end queue.End) handler {
+	return func(c *conn, args []string) (err error) {
+		count, many := int64(1), len(args) == 2
+		if len(args) > 2 {
+			return errArity(c.current.spec.name)
+		} else if many {
+			if count, err = atLeast(args[1], 0, "ERR value is out of range, must be positive"); err != nil {
+				return err
+			}
+		}
+		switch l, err := c.list(args[0], core.Consume); {
+		case err != nil:
+			return err
+		case many && l == nil:
+			c.nullArray()
+		case many:
+			c.popArray(l, end, count)
+		case l == nil || c.popSome(l, end, 1) == 0:
+			c.null()
+		}
+		return nil
+	}
+}
+
+// popFirst answers with the name of the first of some lists that exists, and what it pops from that: an
+// array of up to count values, or if count is 0 a value alone.
+func (c *conn) popFirst(names []string, end queue.End, count int64) (found bool, err error) {
+	for _, name := range names {
+		l, err := c.list(name, core.Consume)
+		if err != nil {
+			return false, err
+		}
+		if l == nil {
+			continue
+		}
+		start := c.mark()
+		c.array(2)
+		if c.bulk(name); count == 0 && c.popSome(l, end, 1) > 0 || count > 0 && c.popArray(l, end, count) > 0 {
+			return true, nil
+		}
+		start.undo()
+	}
+	return false, nil
+}
+
+func blockingPop(end queue.End) handler {
+	return func(c *conn, args []string) error {
+		names := args[:len(args)-1]
+		timeout, err := c.seconds(args[len(names)])
+		if err != nil {
+			return err
+		}
+		if found, err := c.popFirst(names, end, 0); found || err != nil {
+			return err
+		}
+		return c.block(names, core.ListKind, timeout)
+	}
+}
+
+func parseListEnd(text string) (queue.End, error) {
+	switch {
+	case is(text, "left"):
+		return queue.Left, nil
+	case is(text, "right"):
+		return queue.Right, nil
+	}
+	return 0, errSyntax
+}
+
+// parseMultiPop reads "numkeys key… LEFT|RIGHT [COUNT count]".
+func parseMultiPop(args []string) (names []string, end queue.End, count int64, err error) {
+	n, err := atLeast(args[0], 1, "ERR numkeys should be greater than 0")
+	if err != nil {
+		return nil, 0, 0, err
+	}
+	if n > int64(len(args)-2) {
+		return nil, 0, 0, errSyntax
+	}
+	end, err = parseListEnd(args[n+1])
+	count = 1
+	o := options{args[n+2:]}
+	if err == nil && o.valued("count") {
+		count, err = atLeast(o.next(), 1, "ERR count should be greater than 0")
+	}
+	if err == nil && o.more() {
+		err = errSyntax
+	}
+	return args[1 : n+1], end, count, err
+}
+
+func (c *conn) lmpop(args []string) error {
+	names, end, count, err := parseMultiPop(args)
+	if err != nil {
+		return err
+	}
+	found, err := c.popFirst(names, end, count)
+	if !found && err == nil {
+		c.nullArray()
+	}
+	return err
+}
+
+func (c *conn) blmpop(args []string) error {
+	names, end, count, err := parseMultiPop(args[1:])
+	if err != nil {
+		return err
+	}
+	timeout, err := c.seconds(args[0])
+	if err != nil {
+		return err
+	}
+	if found, err := c.popFirst(names, end, count); found || err != nil {
+		return err
+	}
+	return c.block(names, core.ListKind, timeout)
+}
+
+func (c *conn) lmove(args []string) error {
+	from, err := parseListEnd(args[2])
+	if err != nil {
+		return err
+	}
+	to, err := parseListEnd(args[3])
+	if err != nil {
+		return err
+	}
+	return c.move(args[:2], from, to, args[4:])
+}
+
+func (c *conn) rpoplpush(args []string) error {
+	return c.move(args[:2], queue.Right, queue.Left, args[2:])
+}
+
+// move moves a value from the first list to the second. It blocks if it is given a timeout.
+func (c *conn) move(names []string, from, to queue.End, timeouts []string) (err error) {
+	var timeout int64
+	for _, text := range timeouts {
+		if timeout, err = c.seconds(text); err != nil {
+			return err
+		}
+	}
+	body, err := c.Session.MoveItem(c.tx, names[0], from, names[1], to)
+	if err != nil {
+		return err
+	}
+	if body == nil && len(timeouts) > 0 && !c.executing() {
+		return c.block(names[:1], core.ListKind, timeout)
+	}
+	c.value(body)
+	return nil
+}

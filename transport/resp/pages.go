@@ -1,0 +1,89 @@
+package resp
+
+import (
+	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/store"
+)
+
+// pagedReply is the elements of an array that are too many to encode at once, and the output that has
+// to wait behind them.
+type pagedReply struct {
+	snapshot *snapshot.Snapshot
+	owed     int64 // elements that the header promised and that have not been encoded
+	after    []byte
+}
+
+// source is a stream or a list, read in one direction.
+type source interface {
+	// page encodes up to limit elements from the leading end of a range, and says how many they were.
+	page(tx *store.Tx, into []byte, r snapshot.Range, limit int64) (out []byte, rest snapshot.Range, n int64)
+	// span narrows a range to its first limit elements, and counts them.
+	span(tx *store.Tx, r snapshot.Range, limit int64) (snapshot.Range, int64)
+	open(r snapshot.Range, page snapshot.Page) *snapshot.Snapshot
+}
+
+// elements writes an array of the first limit elements of a range, and returns how many they are. What
+// does not fit in one page is sent after the command.
+func (c *conn) elements(from source, r snapshot.Range, limit int64) int64 {
+	start := c.mark()
+	var written, owed int64
+	if r.Len() > 0 && !c.replyIsLarge() {
+		*c.out, r, written = from.page(c.tx, *c.out, r, limit)
+	}
+	if r.Len() > 0 && written < limit {
+		r, owed = from.span(c.tx, r, limit-written)
+	}
+	if start.header('*', int(written+owed)); owed > 0 {
+		p := &pagedReply{owed: owed}
+		p.snapshot = from.open(r, func(tx *store.Tx, into []byte, r snapshot.Range) ([]byte, snapshot.Range) {
+			into, r, n := from.page(tx, into, r, r.Len())
+			p.owed -= n
+			return into, r
+		})
+		p.snapshot.Unlimited = c.executing()
+		c.pages, c.out = append(c.pages, p), &p.after
+		c.Session.Pin()
+	}
+	return written + owed
+}
+
+// replyIsLarge reports whether so much is waiting to be sent that no more should be read ahead of need.
+func (c *conn) replyIsLarge() bool { return len(c.pages) > 0 || len(c.Staged) > 8<<20 }
+
+// sendPages stages what the client has room for, and reports whether more is left.
+func (c *conn) sendPages(tx *store.Tx) (more bool) {
+	for sent := false; len(c.pages) > 0; {
+		p := c.pages[0]
+		switch {
+		case p.snapshot.Lost():
+			tx.Log.Warn("closed a connection whose long reply was overtaken by deletions", "peer", c.Session.Address)
+			c.quitting = true
+			return false
+		case !p.snapshot.More():
+			for range p.owed { // damaged rows
+				c.Staged = append(c.Staged, c.choose("*-1\r\n", "_\r\n")...)
+			}
+			c.Staged = append(c.Staged, p.after...)
+			c.closePage()
+		case c.Congested() || sent && tx.Full():
+			return true
+		default:
+			c.Staged, sent = p.snapshot.Next(tx, c.Staged), true
+		}
+	}
+	return false
+}
+
+func (c *conn) closePage() {
+	c.pages[0].snapshot.Close()
+	c.Session.Unpin()
+	if c.pages = c.pages[1:]; len(c.pages) == 0 {
+		c.pages, c.out = nil, &c.Staged
+	}
+}
+
+func (c *conn) closePages() {
+	for len(c.pages) > 0 {
+		c.closePage()
+	}
+}

@@ -1,0 +1,283 @@
+package resp
+
+import (
+	"cmp"
+	"math"
+	"strconv"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// parseSelection reads "[IDLE ms] start end count [consumer]".
+func parseSelection(args []string) (s stream.Selection, consumers []string, err error) {
+	o := options{args}
+	if len(args) < 3 || len(args) > 6 {
+		return s, nil, errSyntax
+	}
+	if o.flag("idle") {
+		if s.MinIdle, err = integer(o.next()); err != nil || len(o.rest) < 3 {
+			return s, nil, cmp.Or(err, error(errSyntax))
+		}
+	}
+	count, countErr := integer(o.rest[2])
+	from, fromErr := parseStart(o.rest[0])
+	to, toErr := parseEnd(o.rest[1])
+	s.From, s.To, s.Limit = from, to, int(min(max(count, 0), takenElements))
+	return s, o.rest[3:], cmp.Or(countErr, fromErr, toErr)
+}
+
+func (c *conn) xpending(args []string) (err error) {
+	var selection stream.Selection
+	var consumers []string
+	if len(args) > 2 {
+		if selection, consumers, err = parseSelection(args[2:]); err != nil {
+			return err
+		}
+	}
+	_, g, err := c.existingGroup(args, core.Read)
+	if err != nil {
+		return err
+	}
+	if len(args) == 2 {
+		c.pendingSummary(g)
+		return nil
+	}
+	if len(consumers) > 0 {
+		if selection.Member = g.Member(consumers[0]); selection.Member == nil {
+			selection.Limit = 0
+		}
+	}
+	found := g.Select(c.tx, selection)
+	c.array(len(found))
+	for _, p := range found {
+		c.array(4)
+		if c.id(p.ID); p.Member == nil {
+			c.bulk("")
+			c.int(-1)
+		} else {
+			c.bulk(p.Member.Name())
+			c.int(max(c.tx.Now()-p.Delivered, 0))
+		}
+		c.int(p.Deliveries)
+	}
+	return nil
+}
+
+func (c *conn) pendingSummary(g *stream.Group) {
+	c.array(4)
+	c.int(g.PendingCount())
+	first := g.List(c.tx, message.ID{}, nil, 1)
+	if len(first) == 0 {
+		c.null()
+		c.null()
+		c.nullArray()
+		return
+	}
+	last, _ := g.LastPending(c.tx)
+	c.id(first[0].ID)
+	c.id(last)
+	start, holders := c.mark(), 0
+	for _, m := range g.Members() {
+		if m.PendingCount() > 0 {
+			c.bulks([]string{m.Name(), strconv.FormatInt(m.PendingCount(), 10)})
+			holders++
+		}
+	}
+	start.header('*', holders)
+}
+
+// claimed writes an entry that was claimed, or only its id.
+func (c *conn) claimed(d *core.Destination, r *store.Record, justID bool) {
+	if justID {
+		c.id(r.ID)
+	} else {
+		*c.out = appendEntry(*c.out, r, d.Name())
+	}
+}
+
+// parseTakeover reads the options of XCLAIM.
+func (c *conn) parseTakeover(args []string, t *stream.Takeover) (last message.ID, err error) {
+	now := c.tx.Wall()
+	at := now
+	for o := (options{args}); o.more() && err == nil; {
+		switch {
+		case o.flag("force"):
+			t.Force = true
+		case o.flag("justid"):
+			t.Uncounted = true
+		case o.valued("idle"):
+			at, err = atLeast(o.next(), math.MinInt64, "ERR Invalid IDLE option argument for XCLAIM")
+			at = now - max(at, 0)
+		case o.valued("time"):
+			at, err = atLeast(o.next(), math.MinInt64, "ERR Invalid TIME option argument for XCLAIM")
+		case o.valued("retrycount"):
+			t.Deliveries, err = atLeast(o.next(), math.MinInt64, "ERR Invalid RETRYCOUNT option argument for XCLAIM")
+		case o.valued("lastid"):
+			last, err = parseID(o.next())
+		default:
+			err = errorf("ERR Unrecognized XCLAIM option '%.128s'", o.next())
+		}
+	}
+	if at < 0 || at > now {
+		at = now
+	}
+	t.Delivered = at + c.tx.Skew()
+	return last, err
+}
+
+func (c *conn) xclaim(args []string) error {
+	d, g, err := c.existingGroup(args, core.Consume)
+	if err != nil {
+		return err
+	}
+	t := stream.Takeover{Deliveries: -1}
+	if t.MinIdle, err = atLeast(args[3], math.MinInt64, "ERR Invalid min-idle-time argument for XCLAIM"); err != nil {
+		return err
+	}
+	var ids []message.ID
+	for _, text := range args[4:] {
+		id, err := parseID(text)
+		if err != nil {
+			break // the options start here
+		}
+		ids = append(ids, id)
+	}
+	last, err := c.parseTakeover(args[4+len(ids):], &t)
+	if err = cmp.Or(err, core.CheckKeyName("consumer", args[2])); err != nil {
+		return err
+	}
+	if place, entriesRead := g.Place(); last.Compare(place) > 0 {
+		g.SetPlace(c.tx, last, entriesRead)
+	}
+	t.By = g.Greet(c.tx, args[2])
+	start, n := c.mark(), 0
+	for i := 0; i < len(ids) && start.written() < takenBytes; i++ {
+		if r, _ := g.Take(c.tx, ids[i], t); r != nil {
+			c.claimed(d, r, t.Uncounted)
+			n++
+		}
+	}
+	start.header('*', n)
+	return nil
+}
+
+// attemptsPerClaim is how many pending entries XAUTOCLAIM looks at for each that it is asked for.
+const attemptsPerClaim = 10
+
+func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count int64, err error) {
+	const errCount replyError = "ERR COUNT must be > 0"
+	t.Deliveries, count = -1, 100
+	if t.MinIdle, err = atLeast(args[0], math.MinInt64, "ERR Invalid min-idle-time argument for XAUTOCLAIM"); err == nil {
+		from, err = parseStart(args[1])
+	}
+	for o := (options{args[2:]}); o.more() && err == nil; {
+		switch {
+		case o.flag("justid"):
+			t.Uncounted = true
+		case o.valued("count"):
+			if count, err = atLeast(o.next(), 1, errCount); count > math.MaxInt64/16 {
+				err = errCount
+			}
+		default:
+			err = errSyntax
+		}
+	}
+	return t, from, min(count, takenElements), err
+}
+
+func (c *conn) xautoclaim(args []string) error {
+	t, cursor, count, err := parseAutoClaim(args[3:])
+	if err = cmp.Or(err, core.CheckKeyName("consumer", args[2])); err != nil {
+		return err
+	}
+	d, g, err := c.existingGroup(args, core.Consume)
+	if err != nil {
+		return err
+	}
+	t.By, t.Delivered = g.Greet(c.tx, args[2]), c.tx.Now()
+	start, n := c.mark(), 0
+	var deleted []message.ID
+	var page []stream.Pending
+	for attempts, more := attemptsPerClaim*count, true; ; attempts-- {
+		if len(page) == 0 && more {
+			page = g.List(c.tx, cursor, nil, int(min(count+1, 1024)))
+		}
+		if len(page) == 0 || attempts == 0 || count == 0 || start.written() >= takenBytes {
+			break
+		}
+		id := page[0].ID
+		cursor, more = id.Next()
+		page = page[1:]
+		if r, gone := g.Take(c.tx, id, t); gone {
+			deleted, count = append(deleted, id), count-1
+		} else if r != nil {
+			c.claimed(d, r, t.Uncounted)
+			n, count = n+1, count-1
+		}
+	}
+	if cursor = (message.ID{}); len(page) > 0 {
+		cursor = page[0].ID
+	}
+	start.header('*', n)
+	start.insert(appendID([]byte("*3\r\n"), cursor))
+	c.array(len(deleted))
+	for _, id := range deleted {
+		c.id(id)
+	}
+	return nil
+}
+
+func parseNackMode(mode string) (recount func(int64) int64, err error) {
+	switch {
+	case is(mode, "silent"):
+		return func(n int64) int64 { return max(n-1, 0) }, nil
+	case is(mode, "fail"):
+		return func(n int64) int64 { return n }, nil
+	case is(mode, "fatal"):
+		return func(int64) int64 { return math.MaxInt64 }, nil
+	}
+	return nil, replyError("ERR mode must be SILENT, FAIL, or FATAL")
+}
+
+func (c *conn) xnack(args []string) error {
+	_, g, err := c.existingGroup(args, core.Consume)
+	if err != nil {
+		return err
+	}
+	recount, err := parseNackMode(args[2])
+	var ids []message.ID
+	force := false
+	for o := (options{args[3:]}); o.more() && err == nil; {
+		var n int64
+		switch {
+		case o.valued("ids"):
+			if n, err = atLeast(o.next(), 1, "ERR numids must be a positive integer"); n > int64(len(o.rest)) {
+				err = replyError("ERR number of IDs doesn't match numids")
+			} else if err == nil {
+				ids, err = parseIDs(o.rest[:n])
+				o.rest = o.rest[n:]
+			}
+		case o.flag("force"):
+			force = true
+		case o.valued("retrycount"):
+			n, err = notNegative(o.next(), "ERR Invalid RETRYCOUNT value, must be >= 0")
+			recount = func(int64) int64 { return n }
+		default:
+			err = errorf("ERR Unrecognized XNACK option '%.128s'", o.next())
+		}
+	}
+	if err != nil || ids == nil {
+		return cmp.Or(err, error(replyError("ERR syntax error, expected IDS keyword")))
+	}
+	released := 0
+	for _, id := range ids {
+		if g.Nack(c.tx, id, force, recount) {
+			released++
+		}
+	}
+	c.count(released)
+	return nil
+}

@@ -1,0 +1,154 @@
+package resp
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// topicPrefixes start the words subscribe, unsubscribe and message for each kind of topic.
+var topicPrefixes = [core.TopicKinds]string{core.PatternTopic: "p", core.ShardTopic: "s"}
+
+// waitingPushBytes bounds the pushes that wait behind a reply.
+const waitingPushBytes = 32 << 20
+
+func (c *conn) subscribed() bool {
+	return len(c.topics[core.ChannelTopic])+len(c.topics[core.PatternTopic])+len(c.topics[core.ShardTopic]) > 0
+}
+
+// Hear implements [core.Listener].
+func (c *conn) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
+	c.Touch(tx)
+	w := c.writer
+	if c.current != nil { // a push must not land inside a reply
+		w.out = &c.heard
+	}
+	direct := w.out == &c.Staged
+	if c.overrun == nil && (c.Overrun() || !direct && len(*w.out) > waitingPushBytes) {
+		c.overrun = &store.Task{Do: func(tx *store.Tx) {
+			tx.Log.Warn("disconnected a subscriber that fell too far behind", "peer", c.Session.Address)
+			c.Session.End(tx, fault.New(message.ErrLimit, "the subscriber fell too far behind"))
+		}}
+		tx.Soon(c.overrun)
+	}
+	if c.overrun != nil {
+		return
+	}
+	if topic.Kind == core.PatternTopic {
+		w.push(4)
+		w.bulk("pmessage")
+		w.bulk(topic.Name)
+	} else {
+		w.push(3)
+		w.bulk(topicPrefixes[topic.Kind] + "message")
+	}
+	if w.bulk(m.Key); !direct {
+		w.bulk(textOf(m.Body))
+		return
+	}
+	c.Staged = appendHeader(c.Staged, '$', int64(len(m.Body)))
+	c.AppendBody(m.Body)
+	w.raw("\r\n")
+}
+
+// confirm tells the client of a change to its subscriptions. name is nil if there was none to end.
+func (c *conn) confirm(kind core.TopicKind, verb string, name *string) {
+	c.push(3)
+	if c.bulk(topicPrefixes[kind] + verb); name == nil {
+		c.null()
+	} else {
+		c.bulk(*name)
+	}
+	if kind == core.ShardTopic {
+		c.count(len(c.topics[kind]))
+	} else {
+		c.count(len(c.topics[core.ChannelTopic]) + len(c.topics[core.PatternTopic]))
+	}
+}
+
+func subscribe(kind core.TopicKind) handler {
+	return func(c *conn, names []string) error {
+		if len(c.topics[kind])+len(names) > maxWatched {
+			return errorf("ERR a connection can have at most %d subscriptions of a kind", maxWatched)
+		}
+		for _, name := range names {
+			if err := c.Session.CheckTopic(core.Topic{Kind: kind, Name: name}); err != nil {
+				return err
+			}
+		}
+		if c.topics[kind] == nil {
+			c.topics[kind] = map[string]struct{}{}
+		}
+		for _, name := range names {
+			name = strings.Clone(name)
+			c.topics[kind][name] = struct{}{}
+			c.Session.Listen(c, core.Topic{Kind: kind, Name: name})
+			c.confirm(kind, "subscribe", &name)
+		}
+		return nil
+	}
+}
+
+func unsubscribe(kind core.TopicKind) handler {
+	return func(c *conn, names []string) error {
+		if len(names) == 0 {
+			if names = slices.Sorted(maps.Keys(c.topics[kind])); len(names) == 0 {
+				c.confirm(kind, "unsubscribe", nil)
+			}
+		}
+		for _, name := range names {
+			delete(c.topics[kind], name)
+			c.Session.StopListening(c, core.Topic{Kind: kind, Name: name})
+			c.confirm(kind, "unsubscribe", &name)
+		}
+		return nil
+	}
+}
+
+func publish(kind core.TopicKind) handler {
+	return func(c *conn, args []string) error {
+		heard, err := c.Session.Broadcast(c.tx, core.Topic{Kind: kind, Name: args[0]}, bytesOf(args[1]))
+		if err == nil {
+			c.count(heard)
+		}
+		return err
+	}
+}
+
+func listChannels(kind core.TopicKind) handler {
+	return func(c *conn, args []string) error {
+		if len(args) > 1 {
+			return c.errSubcommand()
+		}
+		names := c.Session.Topics(kind)
+		for _, pattern := range args {
+			if err := core.CheckPattern(pattern); err != nil {
+				return err
+			}
+			names = slices.DeleteFunc(names, func(name string) bool { return !route.Glob(pattern, name) })
+		}
+		c.bulks(names)
+		return nil
+	}
+}
+
+func countSubscribers(kind core.TopicKind) handler {
+	return func(c *conn, names []string) error {
+		c.array(2 * len(names))
+		for _, name := range names {
+			c.namedInt(name, int64(c.Session.Listeners(core.Topic{Kind: kind, Name: name})))
+		}
+		return nil
+	}
+}
+
+func (c *conn) countPatterns([]string) error {
+	c.count(len(c.Session.Topics(core.PatternTopic)))
+	return nil
+}

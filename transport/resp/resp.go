@@ -1,0 +1,93 @@
+// Package resp serves a broker to Redis clients, over RESP2 and RESP3: streams with consumer groups,
+// lists and pub/sub.
+//
+//   - The reply to a write comes after its sync.
+//   - Streams and groups are the same ones that every other protocol sees.
+//   - Blocked clients are woken, first come first served, by a write from any protocol.
+//   - A long reply shows one moment, yet is read from the file only as fast as the client takes it.
+//
+// docs/redis.md lists the commands, and every difference from Redis.
+package resp
+
+import (
+	"cmp"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/wire"
+)
+
+// Options are the settings of one listener. The zero value is the default.
+type Options struct {
+	// MaxCommandBytes bounds the arguments of one command, and the commands of one transaction. Unless
+	// set, it is 128 MiB or twice the broker's largest message, whichever is more.
+	MaxCommandBytes int
+}
+
+// Serve answers Redis clients on a listener until that or the broker is closed, and then returns nil.
+// It closes the listener. Connections last until the broker is closed.
+func Serve(b *broker.Broker, listener net.Listener, options Options) error {
+	if options.MaxCommandBytes < 0 {
+		_ = listener.Close()
+		return fault.Invalid("the largest command cannot be negative")
+	}
+	engine := core.Of(b)
+	largest := engine.Config().MaxMessageBytes
+	s := &server{
+		broker: engine, address: listener.Addr(), started: time.Now(), conns: map[*conn]struct{}{},
+		limits: limits{
+			// A name must get through even where messages are kept tiny.
+			argument: max(largest, core.MaxKeyBytes),
+			command:  cmp.Or(options.MaxCommandBytes, max(128<<20, 2*largest)),
+		},
+	}
+	return wire.Accept(engine, listener, s.serve)
+}
+
+// server is what the connections of one listener share.
+type server struct {
+	broker  *core.Broker
+	address net.Addr
+	started time.Time
+	limits  limits
+
+	commands int64 // belongs to the loop
+
+	mu       sync.Mutex
+	conns    map[*conn]struct{}
+	accepted int64
+}
+
+func (s *server) serve(socket net.Conn) {
+	c := &conn{server: s, local: socket.LocalAddr(), opened: time.Now()}
+	c.Conn = wire.NewConn[command](s.broker, core.PeerAt("resp", socket.RemoteAddr()), socket)
+	c.out = &c.Staged
+	s.mu.Lock()
+	s.conns[c] = struct{}{}
+	s.accepted++
+	s.mu.Unlock()
+	defer s.forget(c)
+	c.Serve(c)
+}
+
+func (s *server) forget(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, c)
+}
+
+// clients returns the connections that have a session, oldest first. It runs on the loop.
+func (s *server) clients() []*conn {
+	s.mu.Lock()
+	all := slices.Collect(maps.Keys(s.conns))
+	s.mu.Unlock()
+	all = slices.DeleteFunc(all, func(c *conn) bool { return c.Session == nil || c.released })
+	slices.SortFunc(all, func(a, b *conn) int { return cmp.Compare(a.Session.ID, b.Session.ID) })
+	return all
+}

@@ -1,0 +1,204 @@
+package resp
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// stream finds a stream, or returns nil.
+func (c *conn) stream(name string, access core.Access) (*stream.Stream, error) {
+	d, err := c.Session.Key(c.tx, name, core.StreamKind, access)
+	if d == nil {
+		return nil, err
+	}
+	return d.Stream, nil
+}
+
+func (c *conn) xlen(args []string) error {
+	switch s, err := c.stream(args[0], core.Read); {
+	case err != nil:
+		return err
+	case s == nil:
+		c.int(0)
+	default:
+		c.int(s.Len())
+	}
+	return nil
+}
+
+func xrange(backward bool) handler {
+	return func(c *conn, args []string) error {
+		start, end := args[1], args[2]
+		if backward {
+			start, end = end, start
+		}
+		first, err := parseStart(start)
+		if err != nil {
+			return err
+		}
+		last, err := parseEnd(end)
+		count := int64(math.MaxInt64)
+		for o := (options{args[3:]}); o.more() && err == nil; {
+			if err = errSyntax; o.valued("count") {
+				count, err = integer(o.next())
+			}
+		}
+		if err != nil {
+			return err
+		}
+		switch d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Read); {
+		case err != nil:
+			return err
+		case d == nil:
+			c.array(0)
+		case count <= 0:
+			c.nullArray()
+		default:
+			c.elements(entries{d, backward}, d.Stream.Between(c.tx, first, last), count)
+		}
+		return nil
+	}
+}
+
+func (c *conn) xdel(args []string) error {
+	s, err := c.stream(args[0], core.Write)
+	var ids []message.ID
+	if s != nil {
+		ids, err = parseIDs(args[1:])
+	}
+	if err != nil {
+		return err
+	}
+	removed := 0
+	for _, id := range ids {
+		if s.Remove(c.tx, id) {
+			removed++
+		}
+	}
+	c.count(removed)
+	return nil
+}
+
+// What XDELEX and XACKDEL answer for each id.
+const (
+	entryNotFound   = -1
+	entryDeleted    = 1
+	entryReferenced = 2
+)
+
+// parseRemoval reads a policy and "IDS count id…", in either order.
+func parseRemoval(args []string) (policy stream.References, ids []string, err error) {
+	hasPolicy := false
+	for o := (options{args}); o.more(); {
+		if o.valued("ids") {
+			n, err := atLeast(o.next(), 1, "ERR Number of IDs must be a positive integer")
+			if err != nil {
+				return 0, nil, err
+			}
+			if n > int64(len(o.rest)) {
+				return 0, nil, replyError("ERR The `numids` parameter must match the number of arguments")
+			}
+			ids, o.rest = o.rest[:n], o.rest[n:]
+		} else if hasPolicy {
+			return 0, nil, errSyntax
+		} else if policy, hasPolicy = o.referencePolicy(); !hasPolicy {
+			return 0, nil, errSyntax
+		}
+	}
+	if ids == nil {
+		return 0, nil, replyError("ERR IDS option is required")
+	}
+	return policy, ids, nil
+}
+
+// answerEach writes what outcome says of each id, or, if there is nothing to look in, that it was not found.
+func (c *conn) answerEach(texts []string, exists bool, outcome func(message.ID) int64) (err error) {
+	ids := make([]message.ID, len(texts))
+	if !exists {
+		outcome = func(message.ID) int64 { return entryNotFound }
+	} else if ids, err = parseIDs(texts); err != nil {
+		return err
+	}
+	c.array(len(ids))
+	for _, id := range ids {
+		c.int(outcome(id))
+	}
+	return nil
+}
+
+func (c *conn) xdelex(args []string) error {
+	s, err := c.stream(args[0], core.Write)
+	if err != nil {
+		return err
+	}
+	policy, ids, err := parseRemoval(args[1:])
+	if err != nil {
+		return err
+	}
+	return c.answerEach(ids, s != nil, func(id message.ID) int64 {
+		switch removed, allowed := s.RemoveWith(c.tx, id, policy); {
+		case removed:
+			return entryDeleted
+		case allowed:
+			return entryNotFound
+		}
+		return entryReferenced
+	})
+}
+
+func (c *conn) xackdel(args []string) error {
+	d, g, err := c.findGroup(args[0], args[1], core.Write)
+	if err != nil {
+		return err
+	}
+	policy, ids, err := parseRemoval(args[2:])
+	if err != nil {
+		return err
+	}
+	return c.answerEach(ids, g != nil, func(id message.ID) int64 {
+		if !g.Ack(c.tx, id) {
+			return entryNotFound
+		}
+		if _, allowed := d.Stream.RemoveWith(c.tx, id, policy); allowed {
+			return entryDeleted
+		}
+		return entryReferenced
+	})
+}
+
+func (c *conn) xsetid(args []string) error {
+	last, err := parseID(args[1])
+	var maxDeleted message.ID
+	added := int64(-1)
+	for o := (options{args[2:]}); o.more() && err == nil; {
+		switch {
+		case o.valued("entriesadded"):
+			added, err = notNegative(o.next(), "ERR entries_added must be positive")
+		case o.valued("maxdeletedid"):
+			if maxDeleted, err = parseID(o.next()); err == nil && last.Compare(maxDeleted) < 0 {
+				err = replyError("ERR The ID specified in XSETID is smaller than the provided max_deleted_entry_id")
+			}
+		default:
+			err = errSyntax
+		}
+	}
+	if err != nil {
+		return err
+	}
+	d, err := c.existingKey(args[0], core.StreamKind, core.Write)
+	if err != nil {
+		return err
+	}
+	h := d.Stream.History()
+	if h.LastID, h.MaxDeletedID = last, cmp.Or(maxDeleted, h.MaxDeletedID); added >= 0 {
+		h.Added = added
+	}
+	if err = d.Stream.SetHistory(c.tx, h); err == nil {
+		c.ok()
+	}
+	return err
+}

@@ -1,0 +1,326 @@
+package resp
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// approximateLimit is how many entries a trim with ~ removes at most, unless it says otherwise.
+const approximateLimit = 10_000
+
+// trimming is the options that XADD and XTRIM share.
+type trimming struct {
+	wanted, approximate, limited bool
+	policy                       stream.References
+	hasPolicy                    bool
+	keep, limit                  int64
+	upTo                         message.ID
+}
+
+// referencePolicy consumes KEEPREF, DELREF or ACKED.
+func (o *options) referencePolicy() (stream.References, bool) {
+	switch {
+	case o.flag("keepref"):
+		return stream.KeepReferences, true
+	case o.flag("delref"):
+		return stream.DropReferences, true
+	case o.flag("acked"):
+		return stream.RespectReferences, true
+	}
+	return stream.KeepReferences, false
+}
+
+// parseOption consumes one option, and reports whether the next argument was one.
+func (t *trimming) parseOption(o *options) (found bool, err error) {
+	byLength := o.valued("maxlen")
+	switch {
+	case byLength || o.valued("minid"):
+		return true, t.parseThreshold(o, byLength)
+	case o.valued("limit"):
+		t.limited = true
+		t.limit, err = notNegative(o.next(), "ERR The LIMIT argument must be >= 0.")
+		return true, err
+	case !t.hasPolicy:
+		t.policy, t.hasPolicy = o.referencePolicy()
+		return t.hasPolicy, nil
+	}
+	return false, nil
+}
+
+func (t *trimming) parseThreshold(o *options, byLength bool) (err error) {
+	if t.wanted {
+		return replyError("ERR syntax error, MAXLEN and MINID options at the same time are not compatible")
+	}
+	if t.wanted, t.approximate = true, o.valued("~"); !t.approximate {
+		o.valued("=")
+	}
+	if byLength {
+		t.upTo = lastID
+		t.keep, err = notNegative(o.next(), "ERR The MAXLEN argument must be >= 0.")
+		return err
+	}
+	lowest, err := parseID(o.next())
+	if lowest != (message.ID{}) {
+		t.upTo = previousID(lowest)
+	}
+	return err
+}
+
+func (t *trimming) check() error {
+	switch {
+	case t.limit > 0 && !t.wanted:
+		return replyError("ERR syntax error, LIMIT cannot be used without specifying a trimming strategy")
+	case t.limited && !t.approximate:
+		return replyError("ERR syntax error, LIMIT cannot be used without the special ~ option")
+	case t.approximate && !t.limited:
+		t.limit = approximateLimit
+	}
+	return nil
+}
+
+func (c *conn) trim(s *stream.Stream, t *trimming) int64 {
+	return s.TrimWith(c.tx, t.keep, t.upTo, unlimited(t.limit), t.policy)
+}
+
+func (c *conn) xtrim(args []string) error {
+	var t trimming
+	for o := (options{args[1:]}); o.more(); {
+		if found, err := t.parseOption(&o); err != nil {
+			return err
+		} else if !found {
+			return errSyntax
+		}
+	}
+	if err := t.check(); err != nil {
+		return err
+	}
+	if !t.wanted {
+		return replyError("ERR syntax error, XTRIM must be called with a trimming strategy")
+	}
+	switch s, err := c.stream(args[0], core.Write); {
+	case err != nil:
+		return err
+	case s == nil:
+		c.int(0)
+	default:
+		c.int(c.trim(s, &t))
+	}
+	return nil
+}
+
+// addition is an XADD.
+type addition struct {
+	message        message.Message
+	trimming       trimming
+	token          *stream.Token
+	id             message.ID
+	hasMs, hasSeq  bool
+	onlyIfExisting bool
+	err            error
+}
+
+func parseAddition(args []string) *addition {
+	a := &addition{}
+	o := options{args[1:]}
+	if a.err = a.parseOptions(&o); a.err == nil {
+		a.err = a.trimming.check()
+	}
+	switch {
+	case a.err != nil:
+	case a.token != nil && a.hasMs:
+		a.err = replyError("ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs")
+	case len(o.rest) < 2 || len(o.rest)%2 != 0:
+		a.err = errArity("xadd")
+	case a.hasSeq && a.id == message.ID{}:
+		a.err = replyError("ERR The ID specified in XADD must be greater than 0-0")
+	default:
+		if a.message = newEntry(args[0], o.rest); a.token != nil && a.token.Name == "" {
+			a.token.Name = digest(o.rest)
+		}
+	}
+	return a
+}
+
+// parseOptions consumes all up to the fields.
+func (a *addition) parseOptions(o *options) error {
+	for o.more() && !o.flag("*") {
+		found, err := a.trimming.parseOption(o)
+		switch {
+		case found:
+		case o.flag("nomkstream"):
+			a.onlyIfExisting = true
+		case o.valued("idmpauto"):
+			err = a.setToken("IDMPAUTO", stream.Token{Producer: o.next()})
+		case o.take("idmp", 2):
+			if err = a.setToken("IDMP", stream.Token{Producer: o.next(), Name: o.next()}); err == nil && a.token.Name == "" {
+				err = replyError("ERR syntax error, IDMP requires a non-empty idempotent ID")
+			}
+		default:
+			text, automatic := strings.CutSuffix(o.next(), "-*")
+			if automatic && strings.Contains(text, "-") {
+				return errBadID
+			}
+			a.id, err = parseID(text)
+			a.hasMs, a.hasSeq = true, !automatic
+			return err
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *addition) setToken(option string, token stream.Token) error {
+	switch {
+	case a.token != nil:
+		return replyError("ERR syntax error, IDMP/IDMPAUTO specified multiple times")
+	case token.Producer == "":
+		return errorf("ERR syntax error, %s requires a non-empty producer ID", option)
+	}
+	a.token = &token
+	return checkToken(token)
+}
+
+func checkToken(token stream.Token) error {
+	return cmp.Or(core.CheckKeyName("producer", token.Producer), core.CheckKeyName("idempotent id", token.Name))
+}
+
+// digest names a list of fields, whatever their order.
+func digest(fields []string) string {
+	pairs := make([]string, 0, len(fields)/2)
+	for pair := range slices.Chunk(fields, 2) {
+		sum := sha256.Sum256(appendBulk(appendBulk(nil, pair[0]), pair[1]))
+		pairs = append(pairs, string(sum[:]))
+	}
+	slices.Sort(pairs)
+	sum := sha256.Sum256([]byte(strings.Join(pairs, "")))
+	return string(sum[:16])
+}
+
+// chooseID returns the id that an addition gets in a stream.
+func (c *conn) chooseID(s *stream.Stream, a *addition) (message.ID, error) {
+	last, id := s.History().LastID, a.id
+	switch {
+	case last == lastID:
+		return id, replyError("ERR The stream has exhausted the last possible ID, unable to add more items")
+	case !a.hasMs:
+		id = s.NextID(c.tx)
+	case !a.hasSeq && id.Ms == last.Ms && last.Seq < math.MaxUint64:
+		id.Seq = last.Seq + 1
+	}
+	if id.Compare(last) <= 0 {
+		return id, replyError("ERR The ID specified in XADD is equal or smaller than the target stream top item")
+	}
+	return id, s.Admit(1)
+}
+
+func (c *conn) xadd(args []string) error {
+	a := c.current.addition
+	if a.err != nil {
+		return a.err
+	}
+	if err := c.server.broker.CheckSize(int64(len(a.message.Body))); err != nil {
+		return err
+	}
+	d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Add)
+	if d == nil && err == nil {
+		if a.onlyIfExisting {
+			c.null()
+			return nil
+		}
+		d, err = c.Session.EnsureKey(c.tx, args[0], core.StreamKind)
+	}
+	if err != nil {
+		return err
+	}
+	s := d.Stream
+	if a.token != nil {
+		if id, seen := s.Recall(c.tx, *a.token); seen {
+			s.CountDuplicate(c.tx)
+			c.id(id)
+			return nil
+		}
+	}
+	id, err := c.chooseID(s, a)
+	if err != nil {
+		return err
+	}
+	if s.Append(c.tx, &a.message, id); a.token != nil {
+		s.Remember(c.tx, *a.token, id)
+	}
+	if a.trimming.wanted {
+		c.trim(s, &a.trimming)
+	}
+	c.id(id)
+	return nil
+}
+
+func (c *conn) xcfgset(args []string) error {
+	d, err := c.existingKey(args[0], core.StreamKind, core.Write)
+	if err != nil {
+		return err
+	}
+	if len(args) == 1 {
+		return replyError("ERR At least one parameter must be specified")
+	}
+	var seconds, size int64
+	for o := (options{args[1:]}); o.more(); {
+		switch {
+		case o.valued("idmp-duration"):
+			err = setOnce(&seconds, o.next(), "IDMP-DURATION", 86400, "seconds")
+		case o.valued("idmp-maxsize"):
+			err = setOnce(&size, o.next(), "IDMP-MAXSIZE", 10000, "entries")
+		default:
+			err = errSyntax
+		}
+		if err != nil {
+			return err
+		}
+	}
+	old := d.Stream.Idempotence()
+	d.Stream.SetIdempotence(c.tx, cmp.Or(seconds, old.Seconds), cmp.Or(size, old.PerProducer))
+	c.ok()
+	return nil
+}
+
+func setOnce(setting *int64, text, name string, most int64, unit string) (err error) {
+	if *setting != 0 {
+		return errorf("ERR %s specified multiple times", name)
+	}
+	if *setting, err = integer(text); err == nil && (*setting < 1 || *setting > most) {
+		err = errorf("ERR %s must be between 1 and %d %s", name, most, unit)
+	}
+	return err
+}
+
+func (c *conn) xidmprecord(args []string) error {
+	d, err := c.existingKey(args[0], core.StreamKind, core.Add)
+	if err != nil {
+		return err
+	}
+	id, err := parseID(args[3])
+	token := stream.Token{Producer: args[1], Name: args[2]}
+	if err = cmp.Or(err, checkToken(token)); err != nil {
+		return err
+	}
+	switch known, seen := d.Stream.Recall(c.tx, token); {
+	case token.Producer == "" || token.Name == "":
+		return replyError("ERR the producer ID and the idempotent ID must be non-empty")
+	case d.Stream.Lookup(c.tx, id) == nil:
+		return replyError("ERR No such message in stream")
+	case seen && known != id:
+		return replyError("ERR IID already exists for this producer with a different stream ID")
+	case !seen:
+		d.Stream.Remember(c.tx, token, id)
+	}
+	c.ok()
+	return nil
+}

@@ -1,0 +1,172 @@
+package resp
+
+import (
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+func (c *conn) streamInfo(args []string) error {
+	d, err := c.existingKey(args[0], core.StreamKind, core.Read)
+	if err != nil {
+		return err
+	}
+	o, count := options{args[1:]}, int64(10)
+	full := o.flag("full")
+	if full && len(o.rest) == 2 && o.flag("count") {
+		if count, err = integer(o.next()); err != nil {
+			return err
+		} else if count < 0 {
+			count = 10
+		}
+	}
+	if o.more() {
+		return c.errSubcommand()
+	}
+	s := d.Stream
+	all := s.Between(c.tx, message.ID{}, lastID)
+	if full {
+		c.streamCounters(s, 2)
+		c.bulk("entries")
+		c.elements(entries{Destination: d}, all, unlimited(count))
+		c.bulk("groups")
+		groups := s.Groups()
+		c.array(len(groups))
+		for _, g := range groups {
+			c.fullGroupInfo(g, int(min(unlimited(count), takenElements)))
+		}
+		return nil
+	}
+	c.streamCounters(s, 3)
+	c.namedInt("groups", int64(s.Info().Groups))
+	for i, name := range []string{"first-entry", "last-entry"} {
+		var found int64
+		c.bulk(name)
+		if *c.out, _, found = (entries{d, i == 1}).page(c.tx, *c.out, all, 1); found == 0 {
+			c.null()
+		}
+	}
+	return nil
+}
+
+// streamCounters starts the map of XINFO STREAM, which is to have some more pairs.
+func (c *conn) streamCounters(s *stream.Stream, more int) {
+	history, idempotence, segments := s.History(), s.Idempotence(), s.Info().Segments
+	producers, tokens := s.CountTokens(c.tx)
+	c.pairs(13 + more)
+	c.namedInt("length", s.Len())
+	c.namedInt("radix-tree-keys", segments)
+	c.namedInt("radix-tree-nodes", segments)
+	c.namedID("last-generated-id", history.LastID)
+	c.namedID("max-deleted-entry-id", history.MaxDeletedID)
+	c.namedInt("entries-added", history.Added)
+	c.namedID("recorded-first-entry-id", s.FirstID(c.tx))
+	c.namedInt("idmp-duration", idempotence.Seconds)
+	c.namedInt("idmp-maxsize", idempotence.PerProducer)
+	c.namedInt("pids-tracked", producers)
+	c.namedInt("iids-tracked", tokens)
+	c.namedInt("iids-added", idempotence.Added)
+	c.namedInt("iids-duplicates", idempotence.Duplicates)
+}
+
+// groupProgress writes three pairs.
+func (c *conn) groupProgress(g *stream.Group) {
+	last, entriesRead := g.Place()
+	c.namedID("last-delivered-id", last)
+	lag, known := g.Lag(c.tx)
+	c.namedCount("entries-read", entriesRead, entriesRead != stream.UnknownCount)
+	c.namedCount("lag", lag, known)
+}
+
+func (c *conn) namedCount(name string, n int64, known bool) {
+	if c.bulk(name); known {
+		c.int(n)
+	} else {
+		c.null()
+	}
+}
+
+func (c *conn) fullGroupInfo(g *stream.Group, limit int) {
+	c.pairs(8)
+	c.namedBulk("name", g.Name())
+	c.groupProgress(g)
+	c.namedInt("pel-count", g.PendingCount())
+	c.namedInt("nacked-count", g.ReleasedCount())
+	c.pendingInfo(g, nil, limit)
+	c.bulk("consumers")
+	c.array(g.MemberCount())
+	for _, m := range g.Members() {
+		c.pairs(5)
+		c.namedBulk("name", m.Name())
+		if c.namedInt("seen-time", m.Seen-c.tx.Skew()); m.Active < 0 {
+			c.namedInt("active-time", -1)
+		} else {
+			c.namedInt("active-time", m.Active-c.tx.Skew())
+		}
+		c.namedInt("pel-count", m.PendingCount())
+		c.pendingInfo(g, m, limit)
+	}
+}
+
+// pendingInfo writes the pending entries of one member or, with their holders, those of all.
+func (c *conn) pendingInfo(g *stream.Group, of *stream.Member, limit int) {
+	found := g.List(c.tx, message.ID{}, of, limit)
+	c.bulk("pending")
+	c.array(len(found))
+	for _, p := range found {
+		holder, delivered := "", int64(0)
+		if p.Member != nil {
+			holder, delivered = p.Member.Name(), p.Delivered-c.tx.Skew()
+		}
+		if of == nil {
+			c.array(4)
+			c.id(p.ID)
+			c.bulk(holder)
+		} else {
+			c.array(3)
+			c.id(p.ID)
+		}
+		c.int(delivered)
+		c.int(p.Deliveries)
+	}
+}
+
+func (c *conn) groupsInfo(args []string) error {
+	d, err := c.existingKey(args[0], core.StreamKind, core.Read)
+	if err != nil {
+		return err
+	}
+	groups := d.Stream.Groups()
+	c.array(len(groups))
+	for _, g := range groups {
+		c.pairs(6)
+		c.namedBulk("name", g.Name())
+		c.namedInt("consumers", int64(g.MemberCount()))
+		c.namedInt("pending", g.PendingCount())
+		c.groupProgress(g)
+	}
+	return nil
+}
+
+func (c *conn) consumersInfo(args []string) error {
+	d, err := c.existingKey(args[0], core.StreamKind, core.Read)
+	if err != nil {
+		return err
+	}
+	g := d.Stream.Group(args[1])
+	if g == nil {
+		return errNoGroupIn(args[0], args[1])
+	}
+	c.array(g.MemberCount())
+	for _, m := range g.Members() {
+		c.pairs(4)
+		c.namedBulk("name", m.Name())
+		c.namedInt("pending", m.PendingCount())
+		if c.namedInt("idle", max(c.tx.Now()-m.Seen, 0)); m.Active < 0 {
+			c.namedInt("inactive", -1)
+		} else {
+			c.namedInt("inactive", max(c.tx.Now()-m.Active, 0))
+		}
+	}
+	return nil
+}

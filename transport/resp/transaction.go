@@ -1,0 +1,113 @@
+package resp
+
+// transaction is the commands between MULTI and EXEC.
+type transaction struct {
+	commands []command
+	size     int
+	spoiled  bool
+	running  bool
+}
+
+// commandOverhead is charged for each queued command besides its arguments.
+const commandOverhead = 128
+
+func (c *conn) executing() bool { return c.transaction != nil && c.transaction.running }
+
+// refuse turns a command away before it runs, which spoils a transaction.
+func (c *conn) refuse(cmd *command, cause error) error {
+	if cmd.spec != nil && cmd.spec.name == "exec" {
+		c.endTransaction()
+		return replyError("EXECABORT Transaction discarded because of: " + errorText(cause))
+	}
+	if t := c.transaction; t != nil {
+		t.spoiled, t.commands = true, nil
+	}
+	return cause
+}
+
+func (c *conn) enqueue(cmd *command) error {
+	t := c.transaction
+	if !t.spoiled {
+		if t.size += cmd.size + commandOverhead; t.size > c.server.limits.command {
+			return c.refuse(cmd, errorf("ERR the transaction is larger than the limit of %d bytes", c.server.limits.command))
+		}
+		t.commands = append(t.commands, *cmd)
+	}
+	c.raw("+QUEUED\r\n")
+	return nil
+}
+
+// endTransaction reports whether a watched key had changed.
+func (c *conn) endTransaction() bool {
+	c.transaction = nil
+	return c.Session.Unwatch(c.tx, &c.watch)
+}
+
+func (c *conn) multi([]string) error {
+	if c.transaction != nil {
+		return replyError("ERR MULTI calls can not be nested")
+	}
+	c.transaction = &transaction{}
+	c.ok()
+	return nil
+}
+
+func (c *conn) discard([]string) error {
+	if c.transaction == nil {
+		return replyError("ERR DISCARD without MULTI")
+	}
+	c.endTransaction()
+	c.ok()
+	return nil
+}
+
+func (c *conn) exec([]string) error {
+	t := c.transaction
+	if t == nil {
+		return replyError("ERR EXEC without MULTI")
+	}
+	if changed := c.endTransaction(); t.spoiled {
+		return replyError("EXECABORT Transaction discarded because of previous errors.")
+	} else if changed {
+		c.nullArray()
+		return nil
+	}
+	c.transaction, t.running = t, true
+	c.array(len(t.commands))
+	for i := range t.commands {
+		c.current = &t.commands[i]
+		if err := c.current.run(c); err != nil {
+			c.error(err)
+		}
+	}
+	c.transaction = nil
+	for _, p := range c.pages {
+		p.snapshot.Unlimited = false
+	}
+	return nil
+}
+
+// maxWatched bounds the keys that one connection watches, and the topics of one kind that it hears.
+const maxWatched = 1 << 16
+
+func (c *conn) watchKeys(keys []string) error {
+	if c.transaction != nil {
+		return replyError("ERR WATCH inside MULTI is not allowed")
+	}
+	if c.watch.Len()+len(keys) > maxWatched {
+		return errorf("ERR a connection can watch at most %d keys", maxWatched)
+	}
+	for _, key := range keys {
+		if err := c.Session.Watch(c.tx, &c.watch, key); err != nil {
+			return err
+		}
+	}
+	c.ok()
+	return nil
+}
+
+func (c *conn) unwatch([]string) error {
+	c.Session.Unwatch(c.tx, &c.watch)
+	c.ok()
+	return nil
+}
