@@ -16,6 +16,8 @@ const (
 // and the batch is dropped at its end; so code that loops on a read must stop when it gets no rows.
 type Tx struct {
 	Log *slog.Logger
+	// Frozen says that the file is evidence, in which nothing expires. Config.Load sets it.
+	Frozen bool
 
 	file   *file
 	err    error
