@@ -9,14 +9,14 @@ import (
 // Place returns where a browsed or delivered record stands in its queue. Places rise in the order
 // of delivery, from 0, and a message keeps its place for as long as it is in the queue.
 func (q *Queue) Place(r *store.Record) int64 {
-	return store.Key(int64(q.options.MaxPriority-q.priorityOf(r.Message)), store.Position(r.Row))
+	return store.Key(int64(q.options.topPriority()-q.priorityOf(r.Message)), store.Position(r.Row))
 }
 
 // Browse returns ready messages from a place on, in order, and changes nothing. It stops at limit
 // or after a page's worth of reading; next is the place to go on from, or -1 at the end.
 func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.Record, next int64) {
 	for _, l := range q.lanes {
-		rank := int64(q.options.MaxPriority - l.priority)
+		rank := int64(q.options.topPriority() - l.priority)
 		if rank < store.Owner(from) || l.isEmpty() {
 			continue
 		}

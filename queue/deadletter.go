@@ -29,7 +29,7 @@ func (q *Queue) deadLetter(tx *store.Tx, m *message.Message, reason string) {
 	letter.Headers = q.recordDeath(m, reason, tx.Wall()/1000)
 	copies := CopyKeys(m, "CC")
 	if key := q.options.DeadLetterKey; key != nil {
-		letter.Key, letter.Headers, copies = *key, letter.Headers.Without("CC"), nil
+		letter.Key, copies = *key, nil
 	}
 	q.host.DeadLetter(tx, &letter, copies)
 }
@@ -50,6 +50,10 @@ func CopyKeys(m *message.Message, header string) (keys []string) {
 // in one queue for one reason.
 func (q *Queue) recordDeath(m *message.Message, reason string, unixSeconds int64) message.Table {
 	history := deaths(m)
+	if len(history) > 0 && q.wasRepublished(m, history[0]) {
+		history = nil
+	}
+	firstDeath := len(history) == 0
 	i := slices.IndexFunc(history, func(d message.Table) bool {
 		return text(d, "queue") == q.name && text(d, "reason") == reason
 	})
@@ -68,7 +72,7 @@ func (q *Queue) recordDeath(m *message.Message, reason string, unixSeconds int64
 	}
 	headers := m.Headers.With(deathHeader, message.Array(values...))
 	prefixes := []string{"x-first-death-", "x-last-death-"}
-	if _, diedBefore := headers.Get("x-first-death-reason"); diedBefore {
+	if !firstDeath {
 		prefixes = prefixes[1:]
 	}
 	for _, prefix := range prefixes {
@@ -76,6 +80,18 @@ func (q *Queue) recordDeath(m *message.Message, reason string, unixSeconds int64
 			With(prefix+"queue", message.String(q.name)).With(prefix+"reason", message.String(reason))
 	}
 	return headers
+}
+
+// wasRepublished reports whether m did not come the way that its latest death would have sent it. A
+// client has then published it again, and its history starts anew, as in RabbitMQ 4. Otherwise a
+// second journey through the same queues would be taken for a cycle, and dropped.
+func (q *Queue) wasRepublished(m *message.Message, latest message.Table) bool {
+	origin := q.host.Neighbour(text(latest, "queue"))
+	if origin == nil {
+		return false
+	}
+	exchange, key := origin.options.DeadLetterExchange, origin.options.DeadLetterKey
+	return exchange == nil || *exchange != m.Exchange || key != nil && *key != m.Key
 }
 
 func (q *Queue) newDeath(m *message.Message, reason string, unixSeconds int64) message.Table {

@@ -30,6 +30,8 @@ type Consumer struct {
 	Exclusive bool
 	AutoAck   bool
 	Drain     bool
+
+	holding int
 }
 
 // Subscribe adds a consumer.
@@ -122,6 +124,13 @@ func (q *Queue) dispatch(tx *store.Tx) (done bool) {
 }
 
 func (q *Queue) readyConsumer() int {
+	// In a quorum queue the active consumer yields to a higher one, once it has settled what it holds.
+	if q.active != nil && q.options.Type == Quorum && q.consumers[0].Priority > q.active.Priority {
+		if q.active.holding > 0 {
+			return -1
+		}
+		q.active = q.consumers[0]
+	}
 	for i, c := range q.consumers {
 		if (q.active == nil || q.active == c) && c.Sink.Ready() {
 			return i
@@ -140,6 +149,11 @@ func (q *Queue) takeTurn(i int) *Consumer {
 }
 
 func (q *Queue) deliver(tx *store.Tx, l *lane, c *Consumer) {
+	if lowest := q.lanes[len(q.lanes)-1]; l == lowest || lowest.isEmpty() {
+		q.overtaken = 0
+	} else {
+		q.overtaken++
+	}
 	if c.AutoAck {
 		r := l.drop(tx)
 		c.Sink.TakeMessage(tx, &r, nil)
@@ -154,11 +168,18 @@ func (q *Queue) deliver(tx *store.Tx, l *lane, c *Consumer) {
 		h.run.change(tx)
 	}
 	q.unacked++
+	c.holding++
 	c.Sink.TakeMessage(tx, &r, h)
 }
 
 // nextLive returns the lane whose front message is the next to deliver.
 func (q *Queue) nextLive(tx *store.Tx) *lane {
+	if q.options.Type == Quorum && q.overtaken >= quorumHighShare {
+		lowest := q.lanes[len(q.lanes)-1]
+		if _, found := q.dropDead(tx, lowest, tx.Now()-1); found {
+			return lowest
+		}
+	}
 	for _, l := range q.lanes {
 		// A message is still good at its deadline, so that a TTL of 0 reaches a waiting consumer.
 		if _, found := q.dropDead(tx, l, tx.Now()-1); found {

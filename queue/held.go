@@ -110,6 +110,7 @@ func (h *Held) forget(tx *store.Tx) {
 func (h *Held) Ack(tx *store.Tx) {
 	if l := h.run.lane; !l.queue.deleted {
 		l.queue.unacked--
+		h.consumer.holding--
 		h.forget(tx)
 		l.remove(tx, h.position)
 		tx.Charge(0, int(h.size))
@@ -149,6 +150,7 @@ func (h *Held) Return(tx *store.Tx) {
 		h.kill(tx, reasonDeliveryLimit)
 	default:
 		q.unacked--
+		h.consumer.holding--
 		h.consumer = nil
 		h.run.change(tx)
 		l.addReturned(h)

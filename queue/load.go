@@ -54,7 +54,7 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 	}
 	for _, row := range store.Select[deliveryRow](tx, selectDeliveries) {
 		if l := lanes[store.Owner(row.Key)]; l != nil { // else it is garbage, not yet swept
-			l.loadRun(tx, row, restart)
+			l.loadRun(tx, row, restart && l.losesTransient())
 		}
 	}
 	for _, row := range rows {
@@ -64,7 +64,7 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 		}
 		l.queue.ready += l.waiting.Count
 		l.queue.readyBytes += l.waiting.Bytes
-		if restart && l.waiting.TransientCount > 0 {
+		if restart && l.losesTransient() && l.waiting.TransientCount > 0 {
 			l.dropTransient(tx)
 		}
 		if !l.isEmpty() {
@@ -73,7 +73,9 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 	}
 }
 
-func (l *lane) loadRun(tx *store.Tx, row deliveryRow, restart bool) {
+func (l *lane) losesTransient() bool { return l.queue.options.Type != Quorum }
+
+func (l *lane) loadRun(tx *store.Tx, row deliveryRow, dropTransient bool) {
 	if row.LastKey < row.Key || row.LastKey-row.Key >= runLength {
 		tx.Fail(store.Damaged("delivery %d has an impossible length", row.Key))
 		return
@@ -81,7 +83,7 @@ func (l *lane) loadRun(tx *store.Tx, row deliveryRow, restart bool) {
 	r := &run{lane: l, first: store.Position(row.Key), held: make([]*Held, row.LastKey-row.Key+1), time: row.Time, stored: true}
 	for _, m := range store.Select[heldRow](tx, selectHeld, row.Key, row.LastKey) {
 		position := store.Position(m.Key)
-		if restart && store.Flags(m.Flags)&store.Transient != 0 {
+		if dropTransient && store.Flags(m.Flags)&store.Transient != 0 {
 			l.remove(tx, position)
 			continue
 		}

@@ -64,7 +64,8 @@ type Type string
 const (
 	// Classic keeps a message across a restart unless the message or the queue is transient.
 	Classic Type = "classic"
-	// Quorum keeps every message, and has a delivery limit of 20 unless one is set.
+	// Quorum keeps every message, has a delivery limit of 20 unless one is set, and favours messages
+	// of priority 5 or more by two to one.
 	Quorum Type = "quorum"
 )
 
@@ -93,7 +94,12 @@ type Info struct {
 }
 
 const (
-	quorumDeliveryLimit  = 20
+	quorumDeliveryLimit = 20
+	// A quorum queue has two priorities. It delivers quorumHighShare messages of quorumHighPriority
+	// or more for each of the others, so that those do not starve.
+	quorumHighPriority = 5
+	quorumHighShare    = 2
+
 	defaultRetryMaxDelay = time.Hour
 )
 
@@ -134,6 +140,13 @@ func clone[T any](p *T) *T {
 		return nil
 	}
 	return new(*p)
+}
+
+func (o *Options) topPriority() uint8 {
+	if o.Type == Quorum {
+		return quorumHighPriority
+	}
+	return o.MaxPriority
 }
 
 func (o *Options) deliveryLimit() (limit int64, limited bool) {

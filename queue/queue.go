@@ -15,6 +15,8 @@ type Host interface {
 	DeadLetter(tx *store.Tx, letter *message.Message, keys []string)
 	// Delay keeps a record out of the queue until a steady time.
 	Delay(tx *store.Tx, r *store.Record, due int64)
+	// Neighbour returns another queue of the same vhost, or nil.
+	Neighbour(name string) *Queue
 	// Unused deletes the queue, which has expired or lost its last consumer.
 	Unused(tx *store.Tx)
 }
@@ -33,6 +35,7 @@ type Queue struct {
 
 	consumers []*Consumer // by falling priority, then by whose turn it is
 	active    *Consumer   // in a single-active queue
+	overtaken int         // deliveries in a row from above the lowest lane
 	draining  int         // consumers that stop when the queue is empty
 
 	nextDeadline int64 // when the first of the messages at the heads of the lanes expires
@@ -118,11 +121,6 @@ func (q *Queue) exceeds(count, bytes int64) bool {
 
 // Publish adds m, which must not change afterwards, to the end of the queue.
 func (q *Queue) Publish(tx *store.Tx, m *message.Message, deliveries int64) {
-	if m.Transient && q.options.Type == Quorum {
-		durable := *m
-		durable.Transient, durable.Explicit = false, m.Explicit&^message.Transient
-		m = &durable
-	}
 	priority := q.priorityOf(m)
 	l := q.findLane(priority)
 	if l == nil {
@@ -133,7 +131,12 @@ func (q *Queue) Publish(tx *store.Tx, m *message.Message, deliveries int64) {
 	q.Wake(tx)
 }
 
-func (q *Queue) priorityOf(m *message.Message) uint8 { return min(m.Priority, q.options.MaxPriority) }
+func (q *Queue) priorityOf(m *message.Message) uint8 {
+	if q.options.Type == Quorum && m.Priority < quorumHighPriority {
+		return 0
+	}
+	return min(m.Priority, q.options.topPriority())
+}
 
 func (q *Queue) findLane(priority uint8) *lane {
 	for _, l := range q.lanes {

@@ -70,7 +70,7 @@ func (ch *Channel) Close(tx *store.Tx) {
 	for len(ch.consumers) > 0 {
 		ch.consumers[0].Cancel(tx)
 	}
-	ch.Recover(tx)
+	ch.takeBack(tx, func(*outstanding) bool { return true })
 	tx.Cancel(&ch.timeout)
 	ch.session.channels = without(ch.session.channels, ch)
 }
@@ -167,14 +167,14 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) error {
 	return err
 }
 
-// Recover returns every outstanding delivery to its queue.
+// Recover returns every outstanding delivery to its queue, except those that a transaction has settled.
 func (ch *Channel) Recover(tx *store.Tx) {
-	ch.takeBack(tx, func(*Consumer) bool { return true })
+	ch.takeBack(tx, func(o *outstanding) bool { return !o.reserved })
 }
 
-func (ch *Channel) takeBack(tx *store.Tx, from func(*Consumer) bool) {
+func (ch *Channel) takeBack(tx *store.Tx, chosen func(*outstanding) bool) {
 	for i := range ch.unsettled.entries {
-		if c := ch.unsettled.entries[i].consumer; c != nil && from(c) {
+		if o := &ch.unsettled.entries[i]; o.consumer != nil && chosen(o) {
 			ch.settle(tx, i, abandoned)
 		}
 	}
@@ -227,7 +227,7 @@ func (ch *Channel) cancelOverdue(tx *store.Tx) {
 	if next < math.MaxInt64 {
 		tx.At(&ch.timeout, next)
 	}
-	ch.takeBack(tx, func(c *Consumer) bool { return slices.Contains(overdue, c) })
+	ch.takeBack(tx, func(o *outstanding) bool { return slices.Contains(overdue, o.consumer) })
 	for _, c := range overdue {
 		c.Cancel(tx)
 		ch.receiver.Cancelled(tx, c, ErrAckTimeout)

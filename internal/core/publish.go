@@ -255,4 +255,11 @@ func (h queueHost) Delay(tx *store.Tx, r *store.Record, due int64) {
 	h.vhost.broker.schedule.Add(tx, h.id, r, due)
 }
 
+func (h queueHost) Neighbour(name string) *queue.Queue {
+	if d := h.vhost.destinations[name]; d != nil {
+		return d.Queue
+	}
+	return nil
+}
+
 func (h queueHost) Unused(tx *store.Tx) { h.delete(tx) }
