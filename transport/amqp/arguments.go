@@ -105,7 +105,7 @@ func interval(v message.Value) (time.Duration, bool) {
 	if err != nil || unit == 0 {
 		return 0, false
 	}
-	return min(time.Duration(n), math.MaxInt64/unit) * unit, true
+	return time.Duration(min(int64(n), math.MaxInt64/int64(unit))) * unit, true
 }
 
 func (a *arguments) exchangeOptions(kind string) (o core.ExchangeOptions) {

@@ -170,6 +170,7 @@ func (c *connection) Farewell(cause error, lost int) {
 // Release implements [wire.Handler].
 func (c *connection) Release(tx *store.Tx) {
 	for _, ch := range c.channels {
+		ch.flushConfirms() // a client that has closed only its own side still reads
 		tx.Cancel(&ch.confirming)
 	}
 	clear(c.channels)

@@ -56,6 +56,7 @@ func (ch *channel) subscribe(tx *store.Tx, name, tag string, options core.Consum
 	args := arguments{table: table, of: ch.describe(d.Name())}
 	switch {
 	case d.Stream == nil:
+		args.forbid("classic or quorum", "x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered", "x-stream-consumer")
 		if options.Priority, _ = args.integer("x-priority"); !ch.conn.client.qosCoversChannel {
 			options.Prefetch = ch.prefetch
 		}

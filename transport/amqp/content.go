@@ -92,13 +92,13 @@ func (p *parser) contentBody(channel uint16, payload []byte) error {
 	if c.fields != nil {
 		return p.grown(c, 0)
 	}
-	body := c.message.Body
-	before := cap(body)
-	if size := len(body) + len(payload); size > before {
-		body = append(make([]byte, 0, min(size+int(c.missing), 4*size)), body...)
+	m := c.message
+	before := cap(m.Body)
+	if size := len(m.Body) + len(payload); size > before {
+		m.Body = append(make([]byte, 0, min(size+int(c.missing), 4*size)), m.Body...)
 	}
-	c.message.Body = append(body, payload...)
-	return p.grown(c, cap(body)-before)
+	m.Body = append(m.Body, payload...)
+	return p.grown(c, cap(m.Body)-before)
 }
 
 // grown counts the memory that a frame took, and pushes the publish if that was its last.

@@ -164,8 +164,10 @@ func (p *parser) checkOrder(c *command) error {
 		return nil
 	case p.awaited != 0 && (c.id != p.awaited || c.channel != 0):
 		return channelError.because("expected %s, not %s on channel %d", methods[p.awaited].name, c.method.name, c.channel)
-	case onConnection != (c.channel == 0):
-		return channelError.because("%s cannot be sent on channel %d", c.method.name, c.channel)
+	case onConnection && c.channel != 0:
+		return commandInvalid.because("%s belongs on channel 0", c.method.name)
+	case !onConnection && c.channel == 0:
+		return channelError.because("%s cannot be sent on channel 0", c.method.name)
 	case onConnection && p.awaited == 0 && c.id != connectionUpdateSecret:
 		return channelError.because("%s came on a connection that is open", c.method.name)
 	case c.channel > p.limits.channels:

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/core"
@@ -45,7 +46,14 @@ func (ch *channel) publish(tx *store.Tx, cmd *command) error {
 	return nil
 }
 
+// giveBack returns a mandatory message that went nowhere. A requester that has left is no fault of
+// its responder's, so a direct reply is never returned.
 func (ch *channel) giveBack(m *message.Message) {
+	if m.Exchange == "" && strings.HasPrefix(m.Key, core.ReplyQueue+".") {
+		return
+	}
+	m = new(*m)
+	m.Headers = m.Headers.Without("BCC")
 	ch.conn.stage(ch.begin(basicReturn).uint16(noRoute.number).shortText(noRoute.name).shortText(m.Exchange).shortText(m.Key))
 	ch.conn.stageContent(ch.number, m, nil)
 }
