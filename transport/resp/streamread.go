@@ -157,6 +157,7 @@ func (c *conn) xreadgroup(args []string) error {
 		member := from.group.Greet(c.tx, r.consumer)
 		if !from.fresh {
 			start.header('*', c.readHistory(from, member, r.count, whole))
+			r.claim = -1 // Redis ignores CLAIM for every stream after one of history
 			return true
 		}
 		n := c.readFresh(from, member, &r, whole)
