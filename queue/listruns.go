@@ -23,10 +23,11 @@ const (
 // region is a part of a list's keys: one for each End, and one for the middle.
 type region uint8
 
+const middle region = 2
+
 const (
-	middle     region = 2
-	regions           = 3
-	regionBits        = 43
+	regions    = 3
+	regionBits = 43
 )
 
 // itemRun is the items with keys from first to last.

@@ -92,4 +92,8 @@ func (s *Stream) remove(tx *store.Tx, gone brief) {
 	for _, r := range s.readers {
 		r.cursor.forget(tx, gone.Offset)
 	}
+	// A stream whose entries are all deleted one by one must not gather empty segments.
+	for g.count == 0 && s.oldestSegment(tx) != nil && s.oldest != s.active && s.oldest.count == 0 {
+		s.dropOldest(tx)
+	}
 }

@@ -181,7 +181,7 @@ func (c *conn) clientReply(args []string) error {
 	return nil
 }
 
-// describe returns a line of CLIENT LIST.
+// describe returns a line of CLIENT LIST. Redis's own buffers are there, empty, because clients parse them.
 func (c *conn) describe(now int64) string {
 	flags, queued, last, idle := "", -1, "NULL", time.Since(c.opened).Milliseconds()
 	if c.subscribed() {
@@ -197,10 +197,10 @@ func (c *conn) describe(now int64) string {
 		last, idle = c.last.name, now-c.lastAt
 	}
 	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d watch=%d "+
-		"omem=%d cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s tot-cmds=%d\n",
+		"qbuf=0 qbuf-free=0 argv-mem=0 obl=0 oll=0 omem=%d tot-mem=%d cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s tot-cmds=%d\n",
 		c.Session.ID, c.Session.Address, c.local, c.name, c.age(), idle/1000, cmp.Or(flags, "N"), c.database,
 		len(c.topics[core.ChannelTopic]), len(c.topics[core.PatternTopic]), len(c.topics[core.ShardTopic]), queued, c.watch.Len(),
-		c.Backlog(), last, cmp.Or(c.user, defaultUser), c.protocol(), c.library, c.libraryVersion, c.ran)
+		c.Backlog(), c.Backlog(), last, cmp.Or(c.user, defaultUser), c.protocol(), c.library, c.libraryVersion, c.ran)
 }
 
 func (c *conn) age() int64 { return int64(time.Since(c.opened).Seconds()) }

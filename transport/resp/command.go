@@ -223,8 +223,13 @@ func (c *conn) documentCommands(all []*spec) {
 	c.pairs(len(all))
 	for _, s := range all {
 		c.bulk(s.name)
-		c.pairs(2 + min(len(s.subcommands), 1))
-		c.namedBulk("summary", strings.TrimSpace(strings.ToUpper(strings.ReplaceAll(s.name, "|", " "))+" "+s.usage))
+		c.pairs(3 + min(len(s.subcommands), 1))
+		c.namedBulk("summary", "As in Redis, but for the differences in coney's docs/redis.md.")
+		c.bulk("arguments") // as one, which is enough for redis-cli to show
+		c.array(1)
+		c.pairs(2)
+		c.namedBulk("name", s.usage)
+		c.namedBulk("type", "string")
 		if c.namedBulk("group", s.group); s.subcommands != nil {
 			c.bulk("subcommands")
 			c.documentCommands(sortedSpecs(s.subcommands))

@@ -55,6 +55,7 @@ func ids(entries []redis.XMessage) string {
 
 func TestGroupsSurviveARestart(t *testing.T) {
 	withGoRedis(t, func(t *testing.T, s *server, connect func() *redis.Client) {
+		t.Helper()
 		ctx, r := t.Context(), connect()
 		read := func(consumer, from string, count int64) string {
 			args := &redis.XReadGroupArgs{Group: "g", Consumer: consumer, Streams: []string{"s", from}, Count: count, Block: -1}
@@ -86,6 +87,7 @@ func TestGroupsSurviveARestart(t *testing.T) {
 
 func TestWorkersShareEachJobOnce(t *testing.T) {
 	withGoRedis(t, func(t *testing.T, _ *server, connect func() *redis.Client) {
+		t.Helper()
 		const workers, each = 4, 25
 		ctx, r := t.Context(), connect()
 		get(t, r.XGroupCreateMkStream(ctx, "s", "g", "$"))
@@ -122,6 +124,7 @@ func TestWorkersShareEachJobOnce(t *testing.T) {
 
 func TestKeysSurviveARestart(t *testing.T) {
 	withGoRedis(t, func(t *testing.T, s *server, connect func() *redis.Client) {
+		t.Helper()
 		ctx, r := t.Context(), connect()
 		get(t, r.RPush(ctx, "old", "b", "", "d"))
 		get(t, r.LPush(ctx, "old", "a"))
@@ -143,6 +146,7 @@ func TestKeysSurviveARestart(t *testing.T) {
 
 func TestPubSubAndTransactions(t *testing.T) {
 	withGoRedis(t, func(t *testing.T, _ *server, connect func() *redis.Client) {
+		t.Helper()
 		ctx, r := t.Context(), connect()
 		sub := r.PSubscribe(ctx, "news.*")
 		defer func() { _ = sub.Close() }()
@@ -168,6 +172,7 @@ func TestPubSubAndTransactions(t *testing.T) {
 
 func TestClientsCanAskAboutTheServer(t *testing.T) {
 	withGoRedis(t, func(t *testing.T, _ *server, connect func() *redis.Client) {
+		t.Helper()
 		ctx, r := t.Context(), connect()
 		info := get(t, r.InfoMap(ctx))
 		equal(t, info["Server"]["redis_version"]+info["Persistence"]["loading"]+info["Replication"]["role"], "8.8.00master")

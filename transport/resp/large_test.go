@@ -86,13 +86,13 @@ func TestALongRangeOfAListShowsOneMoment(t *testing.T) {
 		p, m := servePipes(t, path), &listModel{Rand: rand.New(rand.NewPCG(2, 2))}
 		c, slow := p.dial(), p.dial()
 		c.fill(6000, func(i int) string {
-			if item := fmt.Sprint("first", i, padding); i%2 == 0 {
+			item := fmt.Sprint("first", i, padding)
+			if i%2 == 0 {
 				m.items = append(m.items, item)
 				return "RPUSH l " + item
-			} else {
-				m.items = slices.Insert(m.items, 0, item)
-				return "LPUSH l " + item
 			}
+			m.items = slices.Insert(m.items, 0, item)
+			return "LPUSH l " + item
 		})
 		want := slices.Clone(m.items)
 		slow.send("LRANGE l 0 -1", "PING")
@@ -180,6 +180,19 @@ func TestLongRangesOfAStreamShowOneMoment(t *testing.T) {
 		sameElements(t, texts(streams[0].items[1]), all)
 		sameElements(t, texts(streams[1].items[1]), all[1:])
 	})
+}
+
+func TestDeletingEntriesOneByOneLeavesNoEmptySegments(t *testing.T) {
+	s := start(t)
+	brokertest.Must(t, s.DeclareStream(t.Context(), "s", stream.Options{SegmentBytes: 10}))
+	c := s.dial()
+	c.fill(100, func(i int) string { return fmt.Sprint("XADD s ", i, " body 12345") })
+	c.fill(97, func(i int) string { return fmt.Sprint("XDEL s ", 98-i) })
+	s.restart()
+	info, err := s.Stream(t.Context(), "s")
+	brokertest.Must(t, err)
+	equal(t, []int64{info.Segments, info.Length}, []int64{2, 3})
+	s.dial().check("XRANGE s - + COUNT 1", "[[98-0 [body 12345]]]")
 }
 
 func TestAReplyThatDeletionsOvertakeEndsItsConnection(t *testing.T) {
