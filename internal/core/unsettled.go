@@ -23,9 +23,20 @@ type outstanding struct {
 type unsettled struct {
 	entries []outstanding
 	live    int
+	room    []outstanding // the array that entries slides along
 }
 
+// keptRoom is the most entries that an idle channel keeps room for.
+const keptRoom = 2048
+
 func (u *unsettled) add(o outstanding) {
+	if n := len(u.entries); n == cap(u.entries) {
+		if 2*n >= len(u.room) {
+			u.room = make([]outstanding, 2*n+2)
+		}
+		u.entries = u.room[:copy(u.room, u.entries)]
+		clear(u.room[n:])
+	}
 	u.entries = append(u.entries, o)
 	u.live++
 }
@@ -51,8 +62,8 @@ func (u *unsettled) tidy() {
 	for len(u.entries) > 0 && u.entries[0].consumer == nil {
 		u.entries = u.entries[1:]
 	}
-	if len(u.entries) == 0 {
-		u.entries = nil
+	if len(u.entries) == 0 && len(u.room) > keptRoom {
+		u.entries, u.room = nil, nil
 	} else if len(u.entries) > 2*u.live+64 {
 		u.entries = slices.DeleteFunc(u.entries, func(o outstanding) bool { return o.consumer == nil })
 	}
