@@ -162,6 +162,7 @@ func (in *inbox) Run(tx *store.Tx) {
 	in.applySettlements(tx)
 	in.session.Wake(tx)
 	in.closeIfSpent(tx)
+	tx.Quiet()
 }
 
 func (in *inbox) closeIfSpent(tx *store.Tx) {

@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/ws"
 )
 
@@ -34,6 +35,9 @@ var protocols = []protocol{
 	}},
 	{"amqp", "127.0.0.1:5672", "RabbitMQ's clients", func(_ *cli.Context, b *broker.Broker, l net.Listener) error {
 		return amqp.Serve(b, l, amqp.Options{})
+	}},
+	{"resp", "127.0.0.1:6379", "Redis's clients", func(_ *cli.Context, b *broker.Broker, l net.Listener) error {
+		return resp.Serve(b, l, resp.Options{})
 	}},
 }
 

@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/coney/coney/message"
@@ -55,6 +56,7 @@ func (e *HeldError) Error() string {
 type Lock struct {
 	path string
 	file *os.File
+	mu   sync.Mutex
 	info Info
 }
 
@@ -136,16 +138,14 @@ func try(path string, role Role) (*Lock, error) {
 		return nil, errors.Join(held, file.Close())
 	}
 	lock := &Lock{path: path, file: file, info: Info{PID: os.Getpid(), Program: filepath.Base(os.Args[0]), Role: role}}
-	lock.announce()
+	_ = lock.Unreserve() // on a full disk, what the last holder set aside is the room to start in
 	return lock, nil
 }
 
 // announce is best effort, so that a broker starts on a full disk. Others then cannot name or reach it.
 func (l *Lock) announce() {
 	if text, err := json.Marshal(l.info); err == nil {
-		if _, err := l.file.WriteAt(text, 0); err == nil {
-			_ = l.file.Truncate(int64(len(text)))
-		}
+		_, _ = l.file.WriteAt(text, 0) // it is never shorter than before
 	}
 }
 
@@ -173,5 +173,23 @@ func Dial(socket string) (net.Conn, error) {
 	return net.DialTimeout("unix", socket, time.Second)
 }
 
-// Release gives the file up.
-func (l *Lock) Release() error { return errors.Join(l.file.Truncate(0), l.file.Close()) }
+// Reserve sets disk space aside, beyond the end of the lock file, where the system can.
+func (l *Lock) Reserve(bytes int64) error { return reserve(l.file, bytes) }
+
+// Unreserve gives that space back.
+func (l *Lock) Unreserve() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer l.announce()
+	return l.file.Truncate(0)
+}
+
+// startBytes is the room that a broker needs to start and to delete messages.
+const startBytes = 2 << 20
+
+// Release gives the file up, and leaves the next holder room to start in if the disk fills meanwhile.
+func (l *Lock) Release() error {
+	err := l.file.Truncate(0)
+	_ = l.Reserve(startBytes) // not every system can
+	return errors.Join(err, l.file.Close())
+}

@@ -16,6 +16,8 @@ const longestSocketPath = 100
 // Listen opens the holder's local socket, and tells other processes where it is. Whoever can reach
 // it is the file's owner, since its folder is private. Closing the listener removes the socket.
 func (l *Lock) Listen() (net.Listener, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.info.Socket != "" {
 		return nil, errors.New("the local socket is already offered")
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"time"
@@ -17,11 +18,16 @@ import (
 // file is the one connection that writes. It passes no context that can end: an interrupt would
 // roll back the transaction behind our back.
 type file struct {
+	path     string
 	db       *sqlx.DB
 	conn     *sqlx.Conn
 	prepared map[*Statement]*sqlx.Stmt
 	open     bool // a transaction is open
 	commits  int64
+	walBytes int64 // written since the last checkpoint
+	// distrusted keeps close from writing, after an I/O error or corruption.
+	distrusted bool
+	direct     map[*Statement]directStatement
 }
 
 var (
@@ -42,41 +48,42 @@ func (f *file) prepare(statement *Statement) (*sqlx.Stmt, error) {
 	return prepared, err
 }
 
-func (f *file) exec(statement *Statement, args ...any) error {
+// get reads one row with no arguments.
+func (f *file) get(statement *Statement, dest ...any) error {
 	prepared, err := f.prepare(statement)
-	if err == nil {
-		_, err = prepared.ExecContext(context.Background(), args...)
+	if err != nil {
+		return err
 	}
-	return err
+	return prepared.QueryRowContext(context.Background()).Scan(dest...)
 }
 
 // write begins the transaction if need be, so that a batch which only reads costs no commit.
-func (f *file) write(statement *Statement, args []any) error {
+func (f *file) write(statement *Statement, args []driver.NamedValue) error {
 	if !f.open {
-		if err := f.exec(beginStatement); err != nil {
+		if err := f.exec(beginStatement, nil); err != nil {
 			return err
 		}
 		f.open = true
 	}
-	return f.exec(statement, args...)
+	return f.exec(statement, args)
 }
 
 func (f *file) commit() error {
 	if !f.open {
 		return nil
 	}
-	if err := f.exec(commitStatement); err != nil {
+	if err := f.exec(commitStatement, nil); err != nil {
 		return fmt.Errorf("commit: %w", err)
 	}
 	f.open = false
 	f.commits++
-	return nil
+	return f.countWritten()
 }
 
 func (f *file) rollback() {
 	if f.open {
 		// It fails when SQLite has already rolled back; if for another reason, so will the next BEGIN.
-		_ = f.exec(rollbackStatement)
+		_ = f.exec(rollbackStatement, nil)
 		f.open = false
 	}
 }
@@ -93,6 +100,7 @@ func (f *file) pragma(name string) (value int64, err error) {
 
 // checkpoint copies as much of the WAL into the database as it can without waiting for readers.
 func (f *file) checkpoint(mode string) error {
+	f.walBytes = 0
 	return errors.Join(f.script("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint("+mode+")"), f.script(setBusyTimeout))
 }
 
@@ -107,9 +115,10 @@ func (f *file) vacuum(pages int64, limit time.Duration) error {
 		err = f.script("COMMIT")
 	}
 	if err != nil {
-		_ = f.exec(rollbackStatement) // as in rollback
+		_ = f.exec(rollbackStatement, nil) // as in rollback
+		return err
 	}
-	return err
+	return f.countWritten()
 }
 
 // close folds the WAL into the database first, in case a reader keeps SQLite from doing so.
@@ -118,8 +127,12 @@ func (f *file) close() error {
 	for _, prepared := range f.prepared {
 		errs = append(errs, prepared.Close())
 	}
-	if f.commits > 0 {
-		errs = append(errs, f.checkpoint("TRUNCATE"))
+	errs = append(errs, f.closeDirect())
+	if f.commits > 0 && !f.distrusted {
+		// On a full disk the WAL stays, and the next start finds it.
+		if err := f.checkpoint("TRUNCATE"); !isFull(err) {
+			errs = append(errs, err)
+		}
 	}
 	return errors.Join(append(errs, f.conn.Close(), f.db.Close())...)
 }
@@ -131,13 +144,18 @@ func resultCode(err error) int {
 	return sqlite3.SQLITE_OK
 }
 
+func isFull(err error) bool {
+	e, ok := errors.AsType[*sqlite.Error](err)
+	return ok && (e.Code() == sqlite3.SQLITE_FULL || e.Code() == sqlite3.SQLITE_IOERR_SHMSIZE)
+}
+
 // harmless reports whether a failed batch is known to have left the file as it was.
 func harmless(err error) bool {
 	switch resultCode(err) {
-	case sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_TOOBIG:
+	case sqlite3.SQLITE_BUSY, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_TOOBIG:
 		return true
 	}
-	return errors.Is(err, errPanic) || errors.Is(err, ErrNoOwner)
+	return isFull(err) || errors.Is(err, errPanic) || errors.Is(err, ErrNoOwner)
 }
 
 // Damaged returns the error for rows that break the format's own rules.
@@ -152,7 +170,8 @@ func describe(path string, err error) error {
 		return fault.New(message.ErrBadFile, "%s is not a coney file: it is not a SQLite database", path)
 	case sqlite3.SQLITE_CORRUPT:
 		return fault.New(message.ErrBadFile, "%s is damaged: %v", path, err)
-	case sqlite3.SQLITE_FULL:
+	}
+	if isFull(err) {
 		return fault.New(message.ErrNoSpace, "%s: the disk is full", path)
 	}
 	return fmt.Errorf("%s: %w", path, err)

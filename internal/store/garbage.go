@@ -9,6 +9,8 @@ import (
 const (
 	sliceRows  = 2048
 	sliceBytes = 1 << 20
+	// busySliceRows is for when clients are waiting.
+	busySliceRows = 256
 )
 
 // Heap is a table whose rows can be discarded in any number at once: they stop counting at the
@@ -58,6 +60,7 @@ type garbageRow struct {
 type garbageList struct {
 	rows  []garbageRow
 	sweep Task
+	added int // records written since the last sweep
 }
 
 var (
@@ -89,7 +92,7 @@ func (tx *Tx) addGarbage(g garbageRow) {
 // No row may be added to that range afterwards.
 func (tx *Tx) Discard(h *Heap, first, last int64) {
 	g := garbageRow{Heap: h.name, First: first, Last: last}
-	if first > last || !tx.Full() && tx.deleteSlice(&g) {
+	if first > last || !tx.Full() && tx.deleteSlice(&g, sliceRows) {
 		return
 	}
 	g.ID = tx.NewID()
@@ -104,8 +107,12 @@ func (tx *Tx) DiscardOwner(h *Heap, owner int64) {
 
 func (tx *Tx) sweep() {
 	list := &tx.garbage
-	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < sliceRows && !tx.Full(); {
-		if g := &list.rows[0]; tx.deleteSlice(g) {
+	limit := sliceRows
+	if tx.busy {
+		limit = max(busySliceRows, min(list.added, sliceRows)) // it must keep up with what clients add
+	}
+	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < limit && !tx.Full(); {
+		if g := &list.rows[0]; tx.deleteSlice(g, limit) {
 			tx.Exec(deleteGarbage, g.ID)
 			if heaps[g.Heap].keyed {
 				tx.FreeOwner(Owner(g.Last))
@@ -113,15 +120,15 @@ func (tx *Tx) sweep() {
 			list.rows = list.rows[1:]
 		}
 	}
-	if len(list.rows) > 0 {
+	if list.added = 0; len(list.rows) > 0 {
 		tx.NextBatch(&list.sweep)
 	}
 }
 
 // deleteSlice deletes the first of g's rows, and reports whether that was all of them.
-func (tx *Tx) deleteSlice(g *garbageRow) (done bool) {
+func (tx *Tx) deleteSlice(g *garbageRow, limit int) (done bool) {
 	h := heaps[g.Heap]
-	for limit := sliceRows; ; {
+	for {
 		var count int
 		var last sql.NullInt64
 		var bytes float64

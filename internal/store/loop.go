@@ -6,6 +6,8 @@ import (
 	"runtime/debug"
 	"time"
 
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/message"
 )
@@ -19,7 +21,10 @@ func (s *Store) loop() {
 			s.runBatch(s.runWaiting)
 			continue
 		}
-		s.runBatch((*Tx).checkpoint)
+		s.runBatch(func(tx *Tx) {
+			tx.checkpoint()
+			tx.sync.forced = true
+		})
 		return
 	}
 }
@@ -30,7 +35,7 @@ func (s *Store) await(alarm *time.Timer) bool {
 		s.mu.Lock()
 		jobs, closing := len(s.waiting), s.closing
 		s.mu.Unlock()
-		if jobs > 0 || closing {
+		if s.tx.busy = jobs > 0; jobs > 0 || closing {
 			return jobs > 0
 		}
 		if s.tx.nextBatch.len() > 0 {
@@ -57,7 +62,10 @@ func (s *Store) runWaiting(tx *Tx) {
 	tx.runDeferred()
 	for job := s.nextJob(); job != nil; job = s.nextJob() {
 		tx.Join(job)
-		job.Run(tx)
+		tx.sync.quiet = false
+		if job.Run(tx); !tx.sync.quiet {
+			tx.NeedSync()
+		}
 		tx.RunWoken()
 		if tx.Charge(1, 0); tx.Full() {
 			return
@@ -85,7 +93,10 @@ func (s *Store) runBatch(work func(*Tx)) {
 	}
 	finish(tx.joined, nil)
 	tx.joined = tx.joined[:0]
-	if err := tx.reclaimIfDue(); err != nil {
+	if err := tx.maintain(); isFull(err) || resultCode(err) == sqlite3.SQLITE_BUSY {
+		tx.space.dropBallast() // no row has changed, and it is tried again later
+		tx.space.measuredAt = 0
+	} else if err != nil {
 		s.recoverFrom(err)
 	}
 }
@@ -123,22 +134,57 @@ func (s *Store) recoverFrom(cause error) {
 	s.config.Log.Error("a batch was dropped", "cause", cause)
 	unknown := fault.New(message.ErrOutcomeUnknown, "the write failed and may or may not have been stored: %v", cause)
 	finish(s.tx.joined, unknown)
+	s.tx.joined = nil
 	s.config.Drop(unknown, false)
-	if harmless(cause) {
-		if cause = s.load(false); cause == nil {
+	for tries := 0; harmless(cause); tries++ {
+		if isFull(cause) {
+			s.tx.space.dropBallast()
+		}
+		if tries == 1 {
+			s.refuse(fault.New(message.ErrNoSpace, "the broker can write nothing for now: %v", cause))
+		}
+		if tries > 0 && !s.pause() {
 			return
+		}
+		if err := s.file.checkpoint("PASSIVE"); err != nil && !harmless(err) {
+			cause = err
+		} else if cause = s.load(false); cause == nil {
+			s.refuse(nil)
+			return
+		} else if errors.Is(cause, errPanic) {
+			break
 		}
 	}
 	s.config.Log.Error("stopped writing: the file cannot be trusted", "file", s.config.Path, "cause", cause)
-	failure := fmt.Errorf("%w: the broker has stopped: %w", message.ErrClosed, describe(s.config.Path, cause))
+	s.file.distrusted = true
+	s.refuse(fmt.Errorf("%w: the broker has stopped: %w", message.ErrClosed, describe(s.config.Path, cause)))
+	close(s.failed)
+}
+
+// refuse answers every job with failure from now on, or with nil takes jobs again.
+func (s *Store) refuse(failure error) {
 	s.mu.Lock()
 	s.failure = failure
-	refused := s.waiting
-	s.waiting = nil
+	var refused []Job
+	if failure != nil {
+		refused, s.waiting = s.waiting, nil
+	}
 	s.mu.Unlock()
-	finish(refused, failure)
-	s.config.Drop(failure, true)
-	close(s.failed)
+	if failure != nil {
+		finish(refused, failure)
+		s.config.Drop(failure, true)
+	}
+}
+
+// pause waits a moment, and returns false if the store is closing.
+func (s *Store) pause() bool {
+	select {
+	case <-s.wake:
+	case <-time.After(time.Second):
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.closing
 }
 
 // load forgets all that is in memory and reads it from the file.
@@ -149,6 +195,8 @@ func (s *Store) load(start bool) error {
 	s.tx.clock.source = s.config.Clock
 	err := s.tx.transact(func(tx *Tx) {
 		tx.loadMeta(start)
+		tx.loadSyncer(s.config.SyncInterval)
+		tx.loadSpace(&s.config)
 		tx.loadGarbage()
 		if tx.err == nil {
 			s.config.Load(tx, start)

@@ -42,7 +42,7 @@ func connect(path, query string) (*file, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &file{db: sqlx.NewDb(sql.OpenDB(connector), "sqlite3"), prepared: map[*Statement]*sqlx.Stmt{}}
+	f := &file{path: path, direct: map[*Statement]directStatement{}, db: sqlx.NewDb(sql.OpenDB(connector), "sqlite3"), prepared: map[*Statement]*sqlx.Stmt{}}
 	if f.conn, err = f.db.Connx(context.Background()); err != nil {
 		return nil, errors.Join(err, f.db.Close())
 	}
@@ -103,20 +103,29 @@ func (f *file) identify(path string) (blank bool, err error) {
 	return false, nil
 }
 
-func openFile(path string) (*file, error) {
+func create(path string) error {
 	if err := Check(path); err != nil {
-		return nil, err
+		return err
 	}
 	// SQLite would make the file readable by all, and gives its side files the same mode. Only a new
 	// file may be opened like this: closing any descriptor of a live one drops SQLite's locks.
 	if created, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
-		if err := created.Close(); err != nil {
-			return nil, err
-		}
+		return created.Close()
 	} else if !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+func openFile(path, vfs string) (*file, error) {
+	var query string
+	if vfs != "" {
+		// A VFS in Go has no shared memory, which WAL mode needs unless it has the file to itself.
+		query = url.Values{"vfs": {vfs}, "_pragma": {"locking_mode(EXCLUSIVE)"}}.Encode()
+	} else if err := create(path); err != nil {
 		return nil, err
 	}
-	f, err := connect(path, "")
+	f, err := connect(path, query)
 	if err != nil {
 		return nil, describe(path, err)
 	}
@@ -138,7 +147,7 @@ func (f *file) setUp(blank bool) error {
 		}
 	}
 	if err := f.script(`PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
-		PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 16777216`); err != nil {
+		PRAGMA cache_size = -4096; PRAGMA wal_autocheckpoint = 0`); err != nil {
 		return err
 	}
 	var mode string

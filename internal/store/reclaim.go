@@ -9,7 +9,6 @@ const (
 	quietSlack   = 256 << 10
 	busySlack    = 64 << 20
 	reclaimTime  = 10 * time.Millisecond
-	reclaimPages = 2048
 )
 
 // reclaimer shrinks the file. It moves pages and changes no row, so it runs between batches.
@@ -22,17 +21,17 @@ type reclaimer struct {
 
 func (tx *Tx) reclaimLater() {
 	if r := &tx.reclaim; r.timer.slot == 0 {
-		r.timer.Do = func(*Tx) { r.due = true }
+		r.timer.Do = func(*Tx) { r.due, tx.sync.forced = true, true }
 		tx.At(&r.timer, tx.Now()+reclaimDelay)
 	}
 }
 
 func (tx *Tx) reclaimIfDue() error {
 	r, f := &tx.reclaim, tx.file
-	if !r.due {
+	if !r.due || f.open {
 		return nil
 	}
-	busy := f.commits != r.commits
+	busy := f.commits != r.commits && tx.space.Alarm == nil
 	r.due, r.commits = false, f.commits
 	free, err := f.pragma("freelist_count")
 	if err != nil {
@@ -46,7 +45,7 @@ func (tx *Tx) reclaimIfDue() error {
 	if free*pageSize > slack || r.shrunk && !busy && free > 0 {
 		r.shrunk = true
 		tx.NextBatch(&r.timer)
-		return f.vacuum(min(free, reclaimPages), reclaimTime)
+		return f.vacuum(min(free, tx.space.walPart/2/pageSize), reclaimTime)
 	}
 	if r.shrunk {
 		r.shrunk = false

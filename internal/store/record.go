@@ -1,12 +1,10 @@
 package store
 
 import (
-	"database/sql"
+	"database/sql/driver"
 	"encoding/binary"
 	"hash/crc32"
 	"time"
-
-	"github.com/jmoiron/sqlx"
 
 	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/message"
@@ -98,6 +96,8 @@ func (tx *Tx) Encode(r *Record) Columns {
 		c.Body = []byte{} // nil would bind as NULL
 	}
 	c.Checksum = tx.checksum(r, &c)
+	tx.NeedSync() // its place must be on disk before anyone can be told of it
+	tx.garbage.added++
 	tx.bytes += len(c.Body) + len(c.Properties) + len(c.Headers)
 	return c
 }
@@ -134,33 +134,29 @@ const PageBytes = 512 << 10
 // ReadRecords appends the records that a statement selects, up to PageBytes, from the queue or
 // stream called name. A record whose checksum fails has no Message.
 func (tx *Tx) ReadRecords(into []Record, how Reading, name string, args ...any) []Record {
-	tx.query(how.Statement, args, func(rows *sqlx.Rows) error {
-		var (
-			r           Record
-			c           Columns
-			flags, a, b integer
-			text        [4]sql.NullString
-		)
-		dest := []any{
-			(*integer)(&r.Row), (*integer)(&r.Time), (*integer)(&c.Checksum), &flags,
-			&text[0], &text[1], &text[2], &text[3], (*blob)(&c.Body), &a, &b,
+	var row [11]driver.Value
+	bytes := 0
+	tx.scan(how.Statement, args, row[:], func() bool {
+		// A value of the wrong type reads as zero, and then fails the checksum.
+		into = append(into, Record{Row: as[int64](row[0]), Time: as[int64](row[1]), Flags: Flags(as[int64](row[3]))})
+		r, c := &into[len(into)-1], Columns{
+			Checksum: as[int64](row[2]), Exchange: as[string](row[4]), Key: as[string](row[5]),
+			Properties: as[string](row[6]), Headers: as[string](row[7]), Body: as[[]byte](row[8]),
 		}
-		for bytes := 0; bytes < PageBytes && rows.Next(); {
-			if err := rows.Scan(dest...); err != nil {
-				return err
-			}
-			c.Exchange, c.Key, c.Properties, c.Headers = text[0].String, text[1].String, text[2].String, text[3].String
-			r.Flags, r.Size = Flags(flags), len(c.Body)
-			how.Finish(&r, int64(a), int64(b))
-			r.Message = tx.decode(&r, &c, name)
-			into = append(into, r)
-			size := r.Size + len(c.Headers)
-			bytes += size
-			tx.Charge(1, size)
-		}
-		return nil
+		r.Size = len(c.Body)
+		how.Finish(r, as[int64](row[9]), as[int64](row[10]))
+		r.Message = tx.decode(r, &c, name)
+		size := r.Size + len(c.Headers)
+		tx.Charge(1, size)
+		bytes += size
+		return bytes < PageBytes
 	})
 	return into
+}
+
+func as[T any](value driver.Value) T {
+	typed, _ := value.(T)
+	return typed
 }
 
 func (tx *Tx) decode(r *Record, c *Columns, name string) *message.Message {
@@ -176,23 +172,4 @@ func (tx *Tx) decode(r *Record, c *Columns, name string) *message.Message {
 		return nil
 	}
 	return m
-}
-
-// integer and blob scan a column without reflection or a second copy. A value of the wrong type
-// reads as zero, and then fails the checksum.
-type (
-	integer int64
-	blob    []byte
-)
-
-func (n *integer) Scan(value any) error {
-	i, _ := value.(int64)
-	*n = integer(i)
-	return nil
-}
-
-// Scan keeps the driver's slice, which this driver allocates afresh for each row.
-func (b *blob) Scan(value any) error {
-	*b, _ = value.([]byte)
-	return nil
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql/driver"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,6 +43,8 @@ var insertSizes = [...]int{64, 16, 4, 1}
 // NewInsert declares an Insert. head is the SQL up to VALUES, with its list of columns.
 func NewInsert(name, head string) *Insert {
 	insert := &Insert{width: strings.Count(head, ",") + 1}
+	// A failure drops the whole batch, so SQLite need not keep a journal to undo the one statement.
+	head = strings.Replace(head, "INSERT INTO", "INSERT OR FAIL INTO", 1)
 	row := ",(?" + strings.Repeat(",?", insert.width-1) + ")"
 	for i, rows := range insertSizes {
 		insert.sizes[i] = SQL(fmt.Sprintf("%s*%d", name, rows), head+" VALUES "+strings.Repeat(row, rows)[1:])
@@ -52,7 +55,7 @@ func NewInsert(name, head string) *Insert {
 // tableLog holds the writes to one table that SQLite has not seen yet, in order.
 type tableLog struct {
 	writes  []write
-	args    []any
+	args    []driver.NamedValue
 	touched bool
 }
 
@@ -76,7 +79,7 @@ func (tx *Tx) buffer(table int, w write, args []any) {
 		log.touched = true
 		tx.touched = append(tx.touched, log)
 	}
-	log.args = append(log.args, args...)
+	log.args = appendArgs(log.args, args)
 	w.end = len(log.args)
 	if last := len(log.writes) - 1; last >= 0 && w.insert != nil && log.writes[last].insert == w.insert {
 		log.writes[last] = w
@@ -120,7 +123,7 @@ func (tx *Tx) flush(log *tableLog) {
 	log.writes, log.args = log.writes[:0], log.args[:0]
 }
 
-func (tx *Tx) execute(statement *Statement, args []any) {
+func (tx *Tx) execute(statement *Statement, args []driver.NamedValue) {
 	if tx.err != nil {
 		return
 	}

@@ -2,7 +2,7 @@
 //
 //   - Jobs run one at a time on the loop, so what they touch needs no lock.
 //   - The jobs that are waiting share one transaction and one sync. Each hears of the outcome
-//     only after that sync.
+//     only after that sync, unless it has called [Tx.Quiet] or [Config.SyncInterval] is set.
 //   - Every write is a named [Statement] with all its values bound, so the writes of a batch give
 //     the same rows on any machine.
 //   - A batch in which anything fails is dropped whole. Memory is then rebuilt from the file or,
@@ -26,6 +26,15 @@ type Config struct {
 	Log  *slog.Logger
 	// Clock is the wall clock. Nil is time.Now.
 	Clock func() time.Time
+	// MaxBytes limits the file and its WAL together. Zero is no limit.
+	MaxBytes int64
+	// SyncInterval, unless zero, lets jobs hear of their writes up to this long before they are synced.
+	SyncInterval time.Duration
+	// Ballast may be nil.
+	Ballast Ballast
+	// VFS names a SQLite VFS to use, for tests of power cuts and I/O errors. No one else can then
+	// read the file.
+	VFS string
 	// Load builds memory from the file: at the start, and again after a dropped batch.
 	Load func(tx *Tx, start bool)
 	// Drop says that memory no longer matches the file and, if final, that the store has stopped.
@@ -50,7 +59,7 @@ type Store struct {
 	mu      sync.Mutex
 	waiting []Job
 	closing bool
-	failure error // why the store stopped by itself
+	failure error // why the store has stopped by itself, for good or until the disk has room
 
 	wake    chan struct{}
 	failed  chan struct{}
@@ -65,7 +74,7 @@ func Open(config Config) (*Store, error) {
 	if config.Clock == nil {
 		config.Clock = time.Now
 	}
-	f, err := openFile(config.Path)
+	f, err := openFile(config.Path, config.VFS)
 	if err != nil {
 		return nil, err
 	}

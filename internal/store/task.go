@@ -23,6 +23,7 @@ const (
 	nextBatch
 	beforeCommit
 	atCheckpoint
+	whenRoom
 )
 
 // checkpointRows bounds the rows that counters in the file may lag by, and so the rows that are
@@ -137,6 +138,7 @@ func (tx *Tx) runDeferred() {
 		tx.NextBatch(t)
 	}
 	for left := tx.nextBatch.len(); left > 0 && !tx.Full(); left-- {
+		tx.NeedSync()
 		tx.nextBatch.runFirst(tx, nextBatch)
 		tx.RunWoken()
 	}
@@ -151,7 +153,7 @@ func (tx *Tx) untilNextTimer() (time.Duration, bool) {
 
 // forgetTasks leaves the tasks that outlive a dropped batch fit to be asked for again.
 func (tx *Tx) forgetTasks() {
-	for _, list := range [][]*Task{tx.woken.tasks, tx.nextBatch.tasks, tx.beforeCommit.tasks, tx.atCheckpoint.tasks, tx.timers} {
+	for _, list := range [][]*Task{tx.woken.tasks, tx.nextBatch.tasks, tx.beforeCommit.tasks, tx.atCheckpoint.tasks, tx.space.waiters.tasks, tx.timers} {
 		for _, t := range list {
 			t.queued, t.slot = 0, 0
 		}

@@ -38,10 +38,15 @@ type Tx struct {
 	lastOwner int64
 	garbage   garbageList
 	reclaim   reclaimer
+	space     space
+	sync      syncer
+	// busy says that jobs are waiting, so upkeep should take small steps.
+	busy bool
 }
 
 func (tx *Tx) begin() {
 	tx.rows, tx.bytes, tx.wrote = 0, 0, false
+	tx.sync.needed, tx.space.fresh, tx.space.inBatch = false, false, 0
 	tx.readClock()
 }
 
@@ -59,7 +64,7 @@ func (tx *Tx) commit() {
 	tx.encoded = encodedMessage{}
 	tx.trimCaches()
 	if tx.err == nil {
-		tx.Fail(tx.file.commit())
+		tx.Fail(tx.syncOrDefer())
 	}
 }
 

@@ -34,6 +34,8 @@ type Step uint8
 const (
 	// Next goes on to the next command.
 	Next Step = iota
+	// Quiet is Next for a command that has no reply, so that its writes may wait for a later sync.
+	Quiet
 	// Again runs the same command in the next batch, once the output is not congested.
 	Again
 	// Wait runs the same command when Resume is called. Later commands wait behind it.
@@ -86,6 +88,8 @@ type Conn[C any] struct {
 	ran      int // commands in this batch
 	ranBytes int
 	joined   bool
+	loud     bool // a command in this batch was not Quiet
+	retry    store.Task
 	waiting  bool
 	ending   bool
 	released bool
@@ -102,7 +106,7 @@ type parcel[C any] struct {
 // NewConn returns a connection that is not served yet.
 func NewConn[C any](b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) *Conn[C] {
 	c := &Conn[C]{broker: b, peer: peer, socket: socket, finished: make(chan struct{})}
-	c.room.L = &c.mu
+	c.room.L, c.retry.Do = &c.mu, func(*store.Tx) { c.Resume() }
 	c.destination, c.onDrained, c.onFinished = socket, c.Resume, c.finish
 	return c
 }
@@ -116,7 +120,13 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 		return
 	}
 	defer leave()
-	c.Resume() // starts the session, so that the broker knows of a client that says nothing
+	// This starts the session, so that the broker knows of a client that says nothing.
+	c.submitted = true
+	if err := c.broker.Submit(job[C]{c}); err != nil {
+		handler.Farewell(err, 0)
+		c.release(true)
+		c.stopInput()
+	}
 	c.parse()
 	c.handOver()
 	c.mu.Lock()
@@ -199,9 +209,9 @@ func (c *Conn[C]) Resume() {
 func (c *Conn[C]) Touch(tx *store.Tx) {
 	if !c.joined {
 		c.joined = true
-		c.prepare()
 		tx.Join(job[C]{c})
 	}
+	c.prepare()
 }
 
 // Ran returns how many commands have run in this batch, with the one that is running.
@@ -249,6 +259,8 @@ func (j job[C]) Run(tx *store.Tx) {
 	if c.ending || inputOver && (len(c.queue) == 0 || c.waiting) || c.waiting && c.broken.Load() {
 		tx.RunWoken()
 		c.End(tx)
+	} else if !c.loud {
+		tx.Quiet()
 	}
 }
 
@@ -257,6 +269,11 @@ func (j job[C]) Run(tx *store.Tx) {
 func (c *Conn[C]) RunCommands(tx *store.Tx) {
 	c.Touch(tx)
 	c.waiting = false
+	defer func() {
+		if c.loud {
+			tx.NeedSync() // another connection's job may be the one that is running
+		}
+	}()
 	for ran := false; len(c.queue) > 0 && !c.ending; ran = true {
 		if c.exceeds(stalledBytes) {
 			return
@@ -267,7 +284,13 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 		}
 		p := &c.queue[0]
 		c.ran++
+		c.prepare()
 		step := c.handler.Execute(tx, &p.commands[0])
+		if c.loud = c.loud || step != Quiet; step == Quiet {
+			step = Next
+		} else if step == Wait && tx.Refused() {
+			tx.WhenRoom(&c.retry)
+		}
 		if step == Next {
 			if p.commands = p.commands[1:]; len(p.commands) == 0 {
 				c.ranBytes += p.bytes
@@ -275,7 +298,7 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 				c.queue = c.queue[1:]
 			}
 		} else if c.waiting = step == Wait || c.broken.Load(); !c.waiting && !c.Congested() {
-			tx.NextBatch(&store.Task{Do: func(*store.Tx) { c.Resume() }})
+			tx.NextBatch(&c.retry)
 		}
 		if tx.RunWoken(); step != Next {
 			return
@@ -289,7 +312,7 @@ func (j job[C]) Done(err error) {
 		return
 	}
 	ran, ranBytes := c.ran, c.ranBytes
-	c.joined, c.ran, c.ranBytes = false, 0, 0
+	c.joined, c.loud, c.ran, c.ranBytes = false, false, 0, 0
 	if err != nil {
 		c.discard()
 		c.abort(err, ran)

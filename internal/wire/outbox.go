@@ -3,6 +3,7 @@ package wire
 import (
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -26,6 +27,7 @@ type Outbox struct {
 	Staged      []byte
 	staged      []chunk // what comes before it
 	stagedBytes int
+	buffer      *[]byte // from the pool; Staged lies in it unless it has outgrown it
 
 	destination io.Writer
 	onDrained   func()
@@ -43,20 +45,37 @@ type Outbox struct {
 
 type chunk struct {
 	bytes  []byte
-	pooled bool
+	buffer *[]byte // goes back to the pool once this and all before it are written
 }
 
-var buffers = sync.Pool{New: func() any { return new([pooledBytes]byte) }}
+// Staged moves up through buffers of these sizes, which are used again once they are written.
+var (
+	bufferSizes = [...]int{4 << 10, 32 << 10, 256 << 10, congestedBytes + 64<<10}
+	buffers     [len(bufferSizes)]sync.Pool
+)
 
-const pooledBytes = 4096
-
-// prepare gives Staged some room at the start of a batch.
+// prepare makes room in Staged for a reply or a delivery of the usual size.
 func (o *Outbox) prepare() {
-	if o.Staged == nil {
-		if b, ok := buffers.Get().(*[pooledBytes]byte); ok {
-			o.Staged = b[:0]
-		}
+	const usual = 1 << 10
+	if cap(o.Staged)-len(o.Staged) >= usual {
+		return
 	}
+	class := slices.IndexFunc(bufferSizes[:], func(size int) bool { return size >= len(o.Staged)+usual })
+	if class < 0 {
+		return
+	}
+	next, ok := buffers[class].Get().(*[]byte)
+	if !ok {
+		next = new(make([]byte, 0, bufferSizes[class]))
+	}
+	o.Staged = append(*next, o.Staged...)
+	// What was staged before a large body may still lie in the old buffer.
+	if old := (chunk{buffer: o.buffer}); len(o.staged) > 0 {
+		o.staged = append(o.staged, old)
+	} else {
+		old.recycle()
+	}
+	o.buffer = next
 }
 
 // AppendBody stages bytes that will not change, without copying them if they are many.
@@ -88,12 +107,15 @@ func (o *Outbox) Congested() bool { return o.exceeds(congestedBytes) || o.broken
 // Overrun reports whether the client is too far behind for a live subscription.
 func (o *Outbox) Overrun() bool { return o.Backlog() >= overrunBytes }
 
-func (o *Outbox) discard() { o.Staged, o.staged, o.stagedBytes = nil, nil, 0 }
+func (o *Outbox) discard() { o.Staged, o.staged, o.stagedBytes, o.buffer = nil, nil, 0, nil }
 
 // release sends what is staged. After last, nothing more is sent, and onFinished follows.
 func (o *Outbox) release(last bool) {
-	// Only a buffer that was neither outgrown nor split can go back to the pool.
-	o.send(last, append(o.staged, chunk{o.Staged, len(o.staged) == 0 && cap(o.Staged) == pooledBytes})...)
+	if last || o.stagedBytes+len(o.Staged) > 0 {
+		o.send(last, append(o.staged, chunk{o.Staged, o.buffer})...)
+	} else {
+		chunk{buffer: o.buffer}.recycle()
+	}
 	o.discard()
 }
 
@@ -107,12 +129,8 @@ func (o *Outbox) send(last bool, chunks ...chunk) {
 		return
 	}
 	for _, c := range chunks {
-		if len(c.bytes) > 0 {
-			o.queue = append(o.queue, c)
-			o.unsent.Add(int64(len(c.bytes)))
-		} else {
-			c.recycle()
-		}
+		o.queue = append(o.queue, c)
+		o.unsent.Add(int64(len(c.bytes)))
 	}
 	if o.closed = last; !o.writing && (last || len(o.queue) > 0) {
 		o.writing = true
@@ -121,8 +139,8 @@ func (o *Outbox) send(last bool, chunks ...chunk) {
 }
 
 func (c chunk) recycle() {
-	if c.pooled {
-		buffers.Put((*[pooledBytes]byte)(c.bytes[:pooledBytes]))
+	if c.buffer != nil {
+		buffers[slices.Index(bufferSizes[:], cap(*c.buffer))].Put(c.buffer)
 	}
 }
 
@@ -148,13 +166,15 @@ func (o *Outbox) write() {
 func (o *Outbox) writeChunks(chunks []chunk) {
 	var err error
 	switch {
-	case o.broken.Load():
+	case o.broken.Load() || len(chunks) == 1 && len(chunks[0].bytes) == 0:
 	case len(chunks) == 1:
 		_, err = o.destination.Write(chunks[0].bytes)
 	default:
-		all := make(net.Buffers, len(chunks))
-		for i, c := range chunks {
-			all[i] = c.bytes
+		all := make(net.Buffers, 0, len(chunks))
+		for _, c := range chunks {
+			if len(c.bytes) > 0 {
+				all = append(all, c.bytes)
+			}
 		}
 		_, err = all.WriteTo(o.destination)
 	}
