@@ -258,7 +258,7 @@ func (g *generator) command(pattern string) (args []string) {
 		strings.Contains(pattern, "<idle>") || strings.HasPrefix(pattern, "XADD idem")
 	if len(args) > 1 && !timed && g.IntN(12) == 0 {
 		at := 1 + g.IntN(len(args)-1)
-		junk := []string{g.pick("", "x", "-1", "0", "01", "+1", "1.5", "-", "+", "$", "(0", "COUNT", "9223372036854775808", "-9223372036854775807")}
+		junk := []string{g.pick("", "x", "-1", "0", "01", "+1", "1.5", "-", "+", "$", "(0", "COUNT", "9223372036854775808", "-2147483647")}
 		args = slices.Replace(args, at, at+g.IntN(2), junk[:g.IntN(2)]...)
 	}
 	return args
