@@ -24,6 +24,8 @@ type List struct {
 	next      [regions]int64 // the next key of each region
 	dead      []itemRun      // rows to delete at the commit
 
+	recent store.Cache // the latest pushes to a short list, with consecutive keys
+
 	ahead    []Item // the items nearest aheadEnd, outermost first; kept only until the commit
 	aheadEnd End
 	page     int64
@@ -96,6 +98,7 @@ func (l *List) Push(tx *store.Tx, end End, body []byte) {
 	}
 	l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index}, 1)
 	added := l.store(tx, region(end), body)
+	l.remember(tx, added.first, body)
 	switch {
 	case len(l.runs) > 0 && l.runs[edge].last+1 == added.first && l.runs[edge].falling == added.falling:
 		l.runs[edge].last++
@@ -164,10 +167,13 @@ func (l *List) edge(end End, n int64) snapshot.Range {
 
 // Move pops an item and pushes it to a list, which may be the same. It returns the value.
 func (l *List) Move(tx *store.Tx, from End, target *List, to End) (body []byte) {
-	for _, item := range l.take(tx, from, 1) {
-		if body = item.Body; body != nil {
-			target.Push(tx, to, body)
+	for body == nil && l.length > 0 && !tx.Failed() { // a damaged item is dropped
+		for _, item := range l.take(tx, from, 1) {
+			body = item.Body
 		}
+	}
+	if body != nil {
+		target.Push(tx, to, body)
 	}
 	if l.changed(tx); body == nil && target != l {
 		target.changed(tx) // it may be new, and still empty
@@ -181,6 +187,7 @@ func (l *List) Set(tx *store.Tx, index int64, body []byte) {
 	i, before := l.locate(index)
 	tx.Exec(updateItem, tx.Wall(), itemChecksum(body), notNil(body), l.runs[i].part(before, before+1).first)
 	tx.Charge(0, len(body))
+	l.recent.Clear(tx)
 	l.ahead = nil
 	l.changed(tx)
 }
@@ -231,6 +238,7 @@ func (l *List) Remove(tx *store.Tx, indexes []int64) {
 func (l *List) Delete(tx *store.Tx) {
 	l.cut(tx, snapshot.Range{To: l.length})
 	l.bury(tx)
+	l.recent.Clear(tx)
 	tx.Cancel(&l.save)
 	tx.Exec(deleteList, l.id)
 	tx.FreeOwner(l.owner)

@@ -50,19 +50,26 @@ func (l *List) read(tx *store.Tx, within snapshot.Range, backward bool) []Item {
 	bytes := 0
 	dest := []any{store.Integer(&item.Time), store.Integer(&checksum), store.Blob(&item.Body)}
 	hasRoom := func() bool { return len(items) < pageItems && bytes < store.PageBytes }
+	scanned := func() bool {
+		if item.Body = notNil(item.Body); itemChecksum(item.Body) != checksum {
+			tx.Log.Error("an item of a list is damaged", "list", l.id)
+			item.Body = nil
+		}
+		items, bytes = append(items, item), bytes+len(item.Body)
+		return hasRoom()
+	}
 	for _, r := range l.parts(within, backward) {
 		query, want := itemsRising, int64(len(items))+r.len()
 		if r.falling != backward {
 			query = itemsFalling
 		}
-		tx.Each(query, dest, func() bool {
-			if item.Body = notNil(item.Body); itemChecksum(item.Body) != checksum {
-				tx.Log.Error("an item of a list is damaged", "list", l.id)
-				item.Body = nil
+		if cached := l.cached(r); cached != nil && query == itemsRising {
+			for i := 0; i < len(cached) && hasRoom(); i++ {
+				items, bytes = append(items, Item{cached[i].Time, cached[i].Body}), bytes+cached[i].Size
 			}
-			items, bytes = append(items, item), bytes+len(item.Body)
-			return hasRoom()
-		}, r.first, r.last)
+		} else {
+			tx.Each(query, dest, scanned, r.first, r.last)
+		}
 		if !hasRoom() {
 			break
 		}

@@ -83,6 +83,7 @@ func (l *List) cut(tx *store.Tx, gone snapshot.Range) {
 // drop gives up the rows of a run that is leaving the list.
 func (l *List) drop(tx *store.Tx, r itemRun) {
 	l.length -= r.len()
+	l.forget(tx, r)
 	next, n := &l.next[store.Position(r.first)>>regionBits], len(l.dead)
 	switch {
 	case r.len() > fewRows:

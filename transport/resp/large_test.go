@@ -212,6 +212,15 @@ func TestAReplyThatDeletionsOvertakeEndsItsConnection(t *testing.T) {
 	})
 }
 
+func TestADamagedItemIsPassedOver(t *testing.T) {
+	s := start(t)
+	s.dial().check("RPUSH l a b c d", ":4")
+	brokertest.Must(t, s.Close())
+	equal(t, len(query(t, s.path, "UPDATE list_item SET body = x'21' WHERE body IN (x'61', x'63') RETURNING key")), 2)
+	s.open()
+	s.dial().check("LRANGE l 0 -1", "[b d]", "LINDEX l 0", "_$", "LPOP l", "b", "LMOVE l m LEFT LEFT", "d", "KEYS *", "[m]")
+}
+
 func BenchmarkPipelines(b *testing.B) {
 	body := strings.Repeat("x", 128)
 	for name, commands := range map[string][]string{
