@@ -46,7 +46,10 @@ type Takeover struct {
 // and had been deleted, and is now off the pending list.
 func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.Record, gone bool) {
 	p, pending := g.Find(tx, id)
-	switch {
+	early := p.Member != nil && t.MinIdle > 0 && tx.Now()-p.Delivered < t.MinIdle
+	switch s := g.stream; {
+	case early && p.Offset >= s.first && s.length == s.next-s.first: // with no holes, it need not be read
+		return nil, false
 	case pending:
 		r = g.Content(tx, p)
 	case t.Force:
@@ -55,7 +58,7 @@ func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.Record, 
 	if r == nil {
 		return nil, pending && g.Ack(tx, id)
 	}
-	if p.Member != nil && t.MinIdle > 0 && tx.Now()-p.Delivered < t.MinIdle {
+	if early {
 		return nil, false
 	}
 	if t.Deliveries >= 0 {
@@ -88,11 +91,11 @@ func (g *Group) Nack(tx *store.Tx, id message.ID, force bool, recount func(int64
 // Claimable returns up to limit pending entries that are still in the stream and were delivered by a
 // steady time, longest idle first.
 func (g *Group) Claimable(tx *store.Tx, by int64, limit int) []Pending {
-	if g.pending == 0 {
+	if g.pending == 0 || g.stream.length == 0 {
 		return nil
 	}
 	for ask := limit; ; ask *= 4 {
-		idle := g.Idle(tx, max(by, ReleasedAt), ask)
+		idle := g.idleFrom(tx, g.stream.FirstID(tx), max(by, ReleasedAt), ask)
 		all := len(idle) < ask
 		if idle = slices.DeleteFunc(idle, func(p Pending) bool { return g.Content(tx, p) == nil }); all || len(idle) >= limit {
 			return idle[:min(len(idle), limit)]

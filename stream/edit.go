@@ -47,6 +47,7 @@ func (s *Stream) SetHistory(tx *store.Tx, h History) error {
 	s.lastID, s.maxDeletedID, s.added = h.LastID, h.MaxDeletedID, h.Added
 	// Ids may now repeat those of entries that are gone.
 	s.forgetCached(tx)
+	s.passed = passed{}
 	for _, g := range s.groups {
 		g.placed = false
 	}
@@ -64,76 +65,6 @@ func (s *Stream) forgetCached(tx *store.Tx) {
 	s.recent.Clear(tx)
 	s.hint = brief{Offset: -1}
 	s.epoch++
-}
-
-// References says what a removal does about the groups that still need an entry.
-type References uint8
-
-// The ways to treat references.
-const (
-	// KeepReferences leaves the entry pending, without its content.
-	KeepReferences References = iota
-	// DropReferences takes it off every pending list.
-	DropReferences
-	// RespectReferences removes it only if every group has read and acknowledged it.
-	RespectReferences
-)
-
-// clearReferences prepares an entry's removal, and reports whether that may go ahead.
-func (s *Stream) clearReferences(tx *store.Tx, id message.ID, policy References) bool {
-	switch policy {
-	case DropReferences:
-		for _, g := range s.Groups() {
-			g.Ack(tx, id)
-		}
-	case RespectReferences:
-		for _, g := range s.Groups() {
-			if _, pending := g.Find(tx, id); pending || g.lastID.Compare(id) < 0 {
-				return false
-			}
-		}
-	}
-	return true
-}
-
-// RemoveWith is Remove under a policy. allowed is false if that kept the entry, or would have.
-func (s *Stream) RemoveWith(tx *store.Tx, id message.ID, policy References) (removed, allowed bool) {
-	allowed = s.clearReferences(tx, id, policy)
-	return allowed && s.Remove(tx, id), allowed
-}
-
-// TrimWith is Trim under a policy. An entry that the policy keeps is passed over.
-func (s *Stream) TrimWith(tx *store.Tx, keep int64, upTo message.ID, limit int64, policy References) (removed int64) {
-	var pending int64
-	for _, g := range s.groups {
-		if pending += g.pending; policy == RespectReferences && g.lastID.Compare(upTo) < 0 {
-			upTo = g.lastID
-		}
-	}
-	if policy == KeepReferences || pending == 0 {
-		return s.Trim(tx, keep, upTo, limit)
-	}
-	for from, page := s.first, 1; s.length > keep && removed < limit; page = min(4*page, 256) {
-		entries := s.briefs(tx, selectBriefs, from, s.next, page)
-		if len(entries) == 0 {
-			break
-		}
-		for _, e := range entries {
-			if s.length <= keep || removed >= limit || e.ID.Compare(upTo) > 0 {
-				return removed
-			}
-			if from = e.Offset + 1; !s.clearReferences(tx, e.ID, policy) {
-				continue
-			}
-			if first, _ := s.firstEntry(tx); first.Offset == e.Offset {
-				s.Trim(tx, keep, e.ID, 1)
-			} else {
-				s.remove(tx, e)
-			}
-			removed++
-		}
-	}
-	return removed
 }
 
 // Place returns the last id that the group has handed out, and its count of entries read.

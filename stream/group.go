@@ -151,7 +151,7 @@ func byName[T any](named map[string]*T) []*T {
 
 // Delete drops the group with its members and pending entries. The caller has removed its readers.
 func (g *Group) Delete(tx *store.Tx) {
-	g.deleted = true
+	g.deleted, g.stream.passed = true, passed{}
 	delete(g.stream.groups, g.name)
 	tx.Cancel(&g.flush)
 	tx.Cancel(&g.save)

@@ -63,7 +63,7 @@ var (
 	pendingOfMember = store.SQL("group_pending.of-member", selectPending+`AND member_id = ?+0 AND last_id >= ? ORDER BY last_id LIMIT ?+0`)
 	pendingLast     = store.SQL("group_pending.last", selectPending+`ORDER BY last_id DESC LIMIT 1`)
 	pendingIdle     = store.SQL("group_pending.idle", selectPending+
-		`AND (delivered, turn, last_id) > (?+0, ?+0, ?) AND delivered <= ?+0 ORDER BY delivered, turn, last_id LIMIT ?+0`)
+		`AND (delivered, turn, last_id) > (?+0, ?+0, ?) AND delivered <= ?+0 AND +last_id >= ? ORDER BY delivered, turn, last_id LIMIT ?+0`)
 )
 
 func idKey(id message.ID) []byte {
@@ -203,6 +203,7 @@ func (g *Group) Ack(tx *store.Tx, id message.ID) bool {
 	i, found := g.locate(tx, id)
 	if w := &g.window; found {
 		g.countPending(tx, w.entries[i].Member, -1)
+		g.stream.passed.noteAck(w.entries[i].Offset)
 		if i == 0 {
 			w.entries = w.entries[1:]
 		} else {
@@ -248,11 +249,16 @@ func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (foun
 }
 
 // Idle returns up to limit pending entries that were delivered by a steady time, longest idle first.
-func (g *Group) Idle(tx *store.Tx, by int64, limit int) (found []Pending) {
+func (g *Group) Idle(tx *store.Tx, by int64, limit int) []Pending {
+	return g.idleFrom(tx, message.ID{}, by, limit)
+}
+
+// idleFrom is Idle without the runs that end before an id.
+func (g *Group) idleFrom(tx *store.Tx, from message.ID, by int64, limit int) (found []Pending) {
 	g.writeWindow(tx)
 	after := pendingRow{Delivered: math.MinInt64, LastID: []byte{}}
 	for len(found) < limit {
-		rows := store.Select[pendingRow](tx, pendingIdle, g.id, after.Delivered, after.Turn, after.LastID, by, min(1+len(found), 64))
+		rows := store.Select[pendingRow](tx, pendingIdle, g.id, after.Delivered, after.Turn, after.LastID, by, idKey(from), min(1+len(found), 64))
 		if len(rows) == 0 {
 			break
 		}

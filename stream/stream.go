@@ -33,7 +33,8 @@ type Stream struct {
 	active   *segment // the newest; nil when there are none
 	oldest   *segment // nil until it is needed
 	heads    []brief  // the oldest entries, read ahead for trimming
-	swept    int64    // rows below this offset have been discarded
+	passed   passed
+	swept    int64 // rows below this offset have been discarded
 
 	recent      store.Cache // consecutive entries up to next
 	recentUntil int64       // until when it is kept up with no reader subscribed

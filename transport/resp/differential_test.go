@@ -189,6 +189,10 @@ var (
 		"XAUTOCLAIM <s> <g> <c> <idle> <bound> [COUNT+<n>] [JUSTID]",
 		"XINFO STREAM <s> [FULL|FULL+COUNT+<n>]", "XINFO GROUPS <s>", "XINFO CONSUMERS <s> <g>",
 	}
+	ackedPatterns = []string{
+		"XADD s1 ACKED MAXLEN <n> <new> f v", "XREADGROUP GROUP <g> <c> STREAMS s1 >", "XACK s1 <g> <id> <id> <old>",
+		"XGROUP CREATE s1 <g> 0 MKSTREAM", "XRANGE s1 - <plus>",
+	}
 	idempotencePatterns = []string{
 		"XADD idem IDMP+<c>+<v>|IDMPAUTO+<c> * f <v>", "XADD idem IDMP <c> <n> MAXLEN <big> * f v",
 		"XCFGSET idem [IDMP-DURATION+500|IDMP-DURATION+600] [IDMP-MAXSIZE+<n>]",
@@ -215,6 +219,8 @@ func newGenerator(seed uint64) *generator {
 		g.patterns = slices.Concat(listPatterns, listPatterns, keyPatterns)
 	case 1:
 		g.patterns = streamPatterns
+	case 2:
+		g.patterns = slices.Concat(streamPatterns, slices.Repeat(ackedPatterns, 12))
 	default:
 		g.patterns = slices.Concat(streamPatterns, streamPatterns, streamPatterns, idempotencePatterns, listPatterns, keyPatterns)
 	}

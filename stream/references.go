@@ -1,0 +1,134 @@
+package stream
+
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// References says what a removal does about the groups that still need an entry.
+type References uint8
+
+// The ways to treat references.
+const (
+	// KeepReferences leaves the entry pending, without its content.
+	KeepReferences References = iota
+	// DropReferences takes it off every pending list.
+	DropReferences
+	// RespectReferences removes it only if every group has read and acknowledged it.
+	RespectReferences
+)
+
+// clearReferences prepares an entry's removal, and reports whether that may go ahead.
+func (s *Stream) clearReferences(tx *store.Tx, id message.ID, policy References) bool {
+	switch policy {
+	case DropReferences:
+		for _, g := range s.Groups() {
+			g.Ack(tx, id)
+		}
+	case RespectReferences:
+		for _, g := range s.Groups() {
+			if _, pending := g.Find(tx, id); pending || g.lastID.Compare(id) < 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// RemoveWith is Remove under a policy. allowed is false if that kept the entry, or would have.
+func (s *Stream) RemoveWith(tx *store.Tx, id message.ID, policy References) (removed, allowed bool) {
+	allowed = s.clearReferences(tx, id, policy)
+	return allowed && s.Remove(tx, id), allowed
+}
+
+// TrimWith is Trim under a policy. An entry that the policy keeps is passed over.
+func (s *Stream) TrimWith(tx *store.Tx, keep int64, upTo message.ID, limit int64, policy References) (removed int64) {
+	var pending int64
+	for _, g := range s.groups {
+		if pending += g.pending; policy == RespectReferences && g.lastID.Compare(upTo) < 0 {
+			upTo = g.lastID
+		}
+	}
+	if policy == KeepReferences || pending == 0 {
+		return s.Trim(tx, keep, upTo, limit)
+	}
+	t := trimming{Stream: s, keep: keep, upTo: upTo, limit: limit, policy: policy}
+	if policy == DropReferences {
+		t.from(tx, s.first)
+	} else if t.acknowledged(tx) {
+		s.passed.below = t.from(tx, max(s.first, s.passed.below))
+	}
+	return t.removed
+}
+
+// passed is what trims that respect references have passed over, so that the next need not look again.
+type passed struct {
+	below int64   // every entry before this offset is pending in some group,
+	acked []int64 // unless it is one of these
+}
+
+// noteAck is told of each entry that leaves a pending list.
+func (p *passed) noteAck(offset int64) {
+	const remembered = 1 << 16
+	if offset < p.below {
+		if p.acked = append(p.acked, offset); len(p.acked) > remembered {
+			*p = passed{}
+		}
+	}
+}
+
+// trimming is a trim that judges an entry at a time.
+type trimming struct {
+	*Stream
+	keep, limit, removed int64
+	upTo                 message.ID
+	policy               References
+}
+
+// visit removes an entry if the policy lets it, and returns false if the trim ends before it.
+func (t *trimming) visit(tx *store.Tx, e brief) bool {
+	if t.length <= t.keep || t.removed >= t.limit || e.ID.Compare(t.upTo) > 0 {
+		return false
+	}
+	if t.clearReferences(tx, e.ID, t.policy) {
+		if first, _ := t.firstEntry(tx); first.Offset == e.Offset {
+			t.Trim(tx, t.keep, e.ID, 1)
+		} else {
+			t.remove(tx, e)
+		}
+		t.removed++
+	}
+	return true
+}
+
+// from visits the entries from an offset on, and returns where it stopped.
+func (t *trimming) from(tx *store.Tx, offset int64) int64 {
+	for page := 1; t.length > t.keep; page = min(4*page, 256) {
+		entries := t.briefs(tx, selectBriefs, offset, t.next, page)
+		if len(entries) == 0 {
+			break
+		}
+		for _, e := range entries {
+			if !t.visit(tx, e) {
+				return offset
+			}
+			offset = e.Offset + 1
+		}
+	}
+	return offset
+}
+
+// acknowledged visits what was acknowledged after it had been passed over, and reports whether to go on.
+func (t *trimming) acknowledged(tx *store.Tx) bool {
+	p := &t.passed
+	for slices.Sort(p.acked); len(p.acked) > 0; p.acked = p.acked[1:] {
+		for _, e := range t.briefs(tx, selectBriefs, max(p.acked[0], t.first), p.acked[0]+1, 1) {
+			if !t.visit(tx, e) {
+				return false
+			}
+		}
+	}
+	return true
+}
