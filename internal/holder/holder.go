@@ -56,6 +56,7 @@ func (e *HeldError) Error() string {
 type Lock struct {
 	path string
 	file *os.File
+	pin  *os.File // may be nil
 	mu   sync.Mutex
 	info Info
 }
@@ -124,12 +125,26 @@ func Acquire(path string, role Role) (*Lock, error) {
 }
 
 func try(path string, role Role) (*Lock, error) {
-	file, err := os.OpenFile(path+".lock", os.O_CREATE|os.O_RDWR, 0o600)
+	file, err := lockOrName(path+".lock", path)
+	if err != nil {
+		return nil, err
+	}
+	lock := &Lock{path: path, file: file, info: Info{PID: os.Getpid(), Program: filepath.Base(os.Args[0]), Role: role}}
+	if lock.pin, err = pin(path); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	_ = lock.Unreserve() // on a full disk, what the last holder set aside is the room to start in
+	return lock, nil
+}
+
+// lockOrName locks a lock file, or returns a [*HeldError] with what its holder has written there.
+func lockOrName(name, path string) (*os.File, error) {
+	file, err := os.OpenFile(name, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	if taken, err := lockFile(file); err != nil {
-		return nil, errors.Join(fmt.Errorf("lock %s: %w", file.Name(), err), file.Close())
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", name, err), file.Close())
 	} else if !taken {
 		held := &HeldError{Path: path}
 		if json.NewDecoder(io.LimitReader(file, 4096)).Decode(&held.Info) != nil {
@@ -137,15 +152,16 @@ func try(path string, role Role) (*Lock, error) {
 		}
 		return nil, errors.Join(held, file.Close())
 	}
-	lock := &Lock{path: path, file: file, info: Info{PID: os.Getpid(), Program: filepath.Base(os.Args[0]), Role: role}}
-	_ = lock.Unreserve() // on a full disk, what the last holder set aside is the room to start in
-	return lock, nil
+	return file, nil
 }
 
 // announce is best effort, so that a broker starts on a full disk. Others then cannot name or reach it.
 func (l *Lock) announce() {
 	if text, err := json.Marshal(l.info); err == nil {
 		_, _ = l.file.WriteAt(text, 0) // it is never shorter than before
+		if l.pin != nil {
+			_, _ = l.pin.WriteAt(text, 0) // a reader stops at its end
+		}
 	}
 }
 
@@ -189,6 +205,10 @@ const startBytes = 2 << 20
 
 // Release gives the file up, and leaves the next holder room to start in if the disk fills meanwhile.
 func (l *Lock) Release() error {
+	if l.pin != nil {
+		_ = os.Remove(l.pin.Name()) // a cleaner of /tmp may have been first
+		_ = l.pin.Close()
+	}
 	err := l.file.Truncate(0)
 	_ = l.Reserve(startBytes) // not every system can
 	return errors.Join(err, l.file.Close())

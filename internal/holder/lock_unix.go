@@ -4,6 +4,7 @@ package holder
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
@@ -23,4 +24,11 @@ func lockFile(file *os.File) (taken bool, err error) {
 func isPrivate(info fs.FileInfo) bool {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	return ok && int(stat.Uid) == os.Getuid() && info.Mode().Perm()&0o077 == 0
+}
+
+func identityOf(info fs.FileInfo) string {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return fmt.Sprintf("%x-%x", stat.Dev, stat.Ino)
+	}
+	return ""
 }

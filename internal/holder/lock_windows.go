@@ -20,3 +20,6 @@ func lockFile(file *os.File) (taken bool, err error) {
 
 // isPrivate trusts the folder, since each Windows user has a temporary folder of their own.
 func isPrivate(fs.FileInfo) bool { return true }
+
+// identityOf is not needed here, where an open file can be neither deleted nor renamed.
+func identityOf(fs.FileInfo) string { return "" }

@@ -24,7 +24,7 @@ func (l *Lock) Listen() (net.Listener, error) {
 	sum := sha256.Sum256([]byte(l.path))
 	var errs []error
 	for _, parent := range []string{os.Getenv("XDG_RUNTIME_DIR"), os.TempDir(), "/tmp"} {
-		folder := filepath.Join(parent, fmt.Sprintf("coney-%d", os.Getuid()))
+		folder := privateFolder(parent)
 		socket := filepath.Join(folder, fmt.Sprintf("%x.sock", sum[:8]))
 		if !filepath.IsAbs(parent) || len(socket) > longestSocketPath {
 			continue
@@ -40,16 +40,24 @@ func (l *Lock) Listen() (net.Listener, error) {
 	return nil, fmt.Errorf("no private folder for the local socket: %w", errors.Join(errs...))
 }
 
-func listenPrivately(folder, socket string) (net.Listener, error) {
+func privateFolder(parent string) string {
+	return filepath.Join(parent, fmt.Sprintf("coney-%d", os.Getuid()))
+}
+
+func makePrivate(folder string) error {
 	if err := os.Mkdir(folder, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return nil, err
+		return err
 	}
 	info, err := os.Lstat(folder)
-	if err != nil {
-		return nil, err
+	if err == nil && (!info.IsDir() || !isPrivate(info)) {
+		err = fmt.Errorf("%s is not a folder that only this user can enter", folder)
 	}
-	if !info.IsDir() || !isPrivate(info) {
-		return nil, fmt.Errorf("%s is not a folder that only this user can enter", folder)
+	return err
+}
+
+func listenPrivately(folder, socket string) (net.Listener, error) {
+	if err := makePrivate(folder); err != nil {
+		return nil, err
 	}
 	// The lock is ours, so a socket of this name was left by a holder that was killed.
 	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -21,11 +21,30 @@ func (s *Store) loop() {
 			s.runBatch(s.runWaiting)
 			continue
 		}
+		s.tidy()
+		if s.Err() != nil {
+			return
+		}
 		s.runBatch(func(tx *Tx) {
+			tx.run(&tx.atClose, atClose)
 			tx.checkpoint()
 			tx.sync.forced = true
 		})
 		return
+	}
+}
+
+// tidy gives space back before the file is closed, for a holder that never runs long enough otherwise.
+func (s *Store) tidy() {
+	tx := &s.tx
+	for began := time.Now(); s.Err() == nil && time.Since(began) < s.config.TidyTime; {
+		s.runBatch(func(tx *Tx) {
+			tx.sweep()
+			tx.reclaim.due, tx.reclaim.commits, tx.sync.forced = len(tx.garbage.rows) == 0, -1, true
+		})
+		if len(tx.garbage.rows) == 0 && !tx.reclaim.shrunk {
+			return
+		}
 	}
 }
 
@@ -57,9 +76,13 @@ func (s *Store) await(alarm *time.Timer) bool {
 }
 
 // runWaiting fills a batch: what timers and earlier batches left to do, then jobs until none is
-// waiting or the batch is full. One job always runs, so that upkeep cannot starve clients.
+// waiting or the batch is full. Upkeep gets only a quarter of it while clients wait.
 func (s *Store) runWaiting(tx *Tx) {
+	if tx.busy {
+		tx.share = 2
+	}
 	tx.runDeferred()
+	tx.share = 0
 	for job := s.nextJob(); job != nil; job = s.nextJob() {
 		tx.Join(job)
 		tx.sync.quiet = false

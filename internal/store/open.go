@@ -103,26 +103,12 @@ func (f *file) identify(path string) (blank bool, err error) {
 	return false, nil
 }
 
-func create(path string) error {
-	if err := Check(path); err != nil {
-		return err
-	}
-	// SQLite would make the file readable by all, and gives its side files the same mode. Only a new
-	// file may be opened like this: closing any descriptor of a live one drops SQLite's locks.
-	if created, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
-		return created.Close()
-	} else if !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
-}
-
 func openFile(path, vfs string) (*file, error) {
 	var query string
 	if vfs != "" {
 		// A VFS in Go has no shared memory, which WAL mode needs unless it has the file to itself.
 		query = url.Values{"vfs": {vfs}, "_pragma": {"locking_mode(EXCLUSIVE)"}}.Encode()
-	} else if err := create(path); err != nil {
+	} else if err := Check(path); err != nil {
 		return nil, err
 	}
 	f, err := connect(path, query)

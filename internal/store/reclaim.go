@@ -15,7 +15,7 @@ const (
 type reclaimer struct {
 	timer   Task
 	due     bool
-	commits int64 // the file's count when it last looked
+	commits int64 // the file's count when it last looked; -1 asks for all the space back
 	shrunk  bool
 }
 
@@ -31,7 +31,7 @@ func (tx *Tx) reclaimIfDue() error {
 	if !r.due || f.open {
 		return nil
 	}
-	busy := f.commits != r.commits && tx.space.Alarm == nil
+	busy := f.commits != r.commits && r.commits >= 0 && tx.space.Alarm == nil
 	r.due, r.commits = false, f.commits
 	free, err := f.pragma("freelist_count")
 	if err != nil {

@@ -76,7 +76,9 @@ func (tx *Tx) loadSpace(config *Config) {
 	if !tx.file.open {
 		tx.Fail(tx.file.script(fmt.Sprint("PRAGMA journal_size_limit = ", 2*s.walPart)))
 	}
-	tx.Fail(tx.measure())
+	if tx.Fail(tx.measure()); s.UnusedBytes > quietSlack {
+		tx.reclaimLater()
+	}
 }
 
 func (tx *Tx) measure() error {

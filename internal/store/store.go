@@ -21,7 +21,7 @@ import (
 
 // Config says which file to open and who keeps state about it.
 type Config struct {
-	// Path is absolute, and the caller holds its lock.
+	// Path is absolute, and the caller holds its lock. SQLite gives the side files its mode.
 	Path string
 	Log  *slog.Logger
 	// Clock is the wall clock. Nil is time.Now.
@@ -30,6 +30,8 @@ type Config struct {
 	MaxBytes int64
 	// SyncInterval, unless zero, lets jobs hear of their writes up to this long before they are synced.
 	SyncInterval time.Duration
+	// TidyTime is how long Close may spend on deleting garbage and shrinking the file.
+	TidyTime time.Duration
 	// Ballast may be nil.
 	Ballast Ballast
 	// VFS names a SQLite VFS to use, for tests of power cuts and I/O errors. No one else can then

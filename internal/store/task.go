@@ -24,6 +24,7 @@ const (
 	beforeCommit
 	atCheckpoint
 	whenRoom
+	atClose
 )
 
 // checkpointRows bounds the rows that counters in the file may lag by, and so the rows that are
@@ -31,7 +32,7 @@ const (
 const checkpointRows = 32768
 
 type tasks struct {
-	woken, nextBatch, beforeCommit, atCheckpoint taskList
+	woken, nextBatch, beforeCommit, atCheckpoint, atClose taskList
 
 	timers  timerHeap
 	unsaved int
@@ -78,6 +79,13 @@ func (tx *Tx) BeforeCommit(t *Task) { enqueue(&tx.beforeCommit, t, beforeCommit)
 func (tx *Tx) AtCheckpoint(t *Task, bytes int) {
 	enqueue(&tx.atCheckpoint, t, atCheckpoint)
 	tx.unsaved += 1 + min(bytes, 4096)/256
+}
+
+// AtClose runs t before the file is closed. It may run earlier, to keep the list short.
+func (tx *Tx) AtClose(t *Task) {
+	if enqueue(&tx.atClose, t, atClose); tx.atClose.len() > 1024 {
+		tx.atClose.runFirst(tx, atClose)
+	}
 }
 
 // At runs t once the steady clock reaches due, instead of at any time asked for before.
@@ -153,7 +161,7 @@ func (tx *Tx) untilNextTimer() (time.Duration, bool) {
 
 // forgetTasks leaves the tasks that outlive a dropped batch fit to be asked for again.
 func (tx *Tx) forgetTasks() {
-	for _, list := range [][]*Task{tx.woken.tasks, tx.nextBatch.tasks, tx.beforeCommit.tasks, tx.atCheckpoint.tasks, tx.space.waiters.tasks, tx.timers} {
+	for _, list := range [][]*Task{tx.woken.tasks, tx.nextBatch.tasks, tx.beforeCommit.tasks, tx.atCheckpoint.tasks, tx.atClose.tasks, tx.space.waiters.tasks, tx.timers} {
 		for _, t := range list {
 			t.queued, t.slot = 0, 0
 		}

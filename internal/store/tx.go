@@ -25,6 +25,7 @@ type Tx struct {
 	rows   int
 	bytes  int
 	wrote  bool
+	batch  int64
 
 	tables  []tableLog
 	touched []*tableLog
@@ -41,11 +42,13 @@ type Tx struct {
 	space     space
 	sync      syncer
 	// busy says that jobs are waiting, so upkeep should take small steps.
-	busy bool
+	busy  bool
+	share uint // Full comes at this many halvings of the bounds
 }
 
 func (tx *Tx) begin() {
 	tx.rows, tx.bytes, tx.wrote = 0, 0, false
+	tx.batch++
 	tx.sync.needed, tx.space.fresh, tx.space.inBatch = false, false, 0
 	tx.readClock()
 }
@@ -68,6 +71,9 @@ func (tx *Tx) commit() {
 	}
 }
 
+// Batch returns a number that tells this batch from the others.
+func (tx *Tx) Batch() int64 { return tx.batch }
+
 // Fail drops the batch at its end, unless err is nil.
 func (tx *Tx) Fail(err error) {
 	if tx.err == nil {
@@ -88,4 +94,6 @@ func (tx *Tx) Charge(rows, bytes int) {
 }
 
 // Full reports whether the batch should end, so that work which can wait is left for the next.
-func (tx *Tx) Full() bool { return tx.rows >= batchRows || tx.bytes >= batchBytes || tx.err != nil }
+func (tx *Tx) Full() bool {
+	return tx.rows >= batchRows>>tx.share || tx.bytes >= batchBytes>>tx.share || tx.err != nil
+}
