@@ -226,3 +226,39 @@ func TestFreedSpaceGoesBackWhileServingAndThenNothingIsWritten(t *testing.T) {
 		}
 	})
 }
+
+func TestPrefetchedMessagesThatWereNotYieldedDoNotCountAsDelivered(t *testing.T) {
+	b := brokertest.Open(t)
+	must(t, b.DeclareQueue(background, "q", queue.Options{DeliveryLimit: new(int64(0))}))
+	fill(t, b, "q", 10, 1)
+	seen := 0
+	for range 10 {
+		for d, err := range b.Consume(background, "q", broker.ConsumeOptions{Drain: true, AutoAck: true}) {
+			if must(t, err); !d.Redelivered() {
+				seen++
+			}
+			break
+		}
+	}
+	if seen != 10 {
+		t.Errorf("saw %d of 10 messages", seen)
+	}
+}
+
+func TestAConsumerThatTimesOutYieldsNothingMore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := brokertest.Open(t)
+		must(t, b.DeclareQueue(background, "q", queue.Options{AckTimeout: time.Second}))
+		fill(t, b, "q", 3, 1)
+		var errs []error
+		for d, err := range b.Consume(background, "q", broker.ConsumeOptions{Prefetch: 3, Drain: true}) {
+			if time.Sleep(2 * time.Second); err == nil {
+				err = d.Ack()
+			}
+			errs = append(errs, err)
+		}
+		if len(errs) != 2 || !errors.Is(errs[0], message.ErrClosed) || !errors.Is(errs[1], message.ErrLimit) {
+			t.Errorf("got %v", errs)
+		}
+	})
+}

@@ -20,8 +20,8 @@ const defaultPrefetch = 1000
 // ConsumeOptions are a consumer's settings. With the zero value it waits for messages until its
 // context ends, and each one from a queue must be acknowledged.
 type ConsumeOptions struct {
-	// Prefetch is how many messages may be unacknowledged at once. It is 1,000 unless set; a low one
-	// shares slow work more evenly.
+	// Prefetch is how many messages may be unacknowledged at once. Unless set it is 1,000, or 1 in a
+	// queue with an AckTimeout. A low one shares slow work more evenly.
 	Prefetch int
 	// AutoAck acknowledges each message that is still unsettled when the loop's body ends.
 	AutoAck bool
@@ -64,7 +64,9 @@ func (v *Vhost) Consume(ctx context.Context, name string, options ConsumeOptions
 			return err
 		}
 		settings := settings
-		if d.Queue != nil || options.Consumer != "" || options.Group != "" {
+		if d.Queue != nil && d.Queue.Options().AckTimeout > 0 {
+			settings.Prefetch = cmp.Or(options.Prefetch, 1) // the time runs while a message waits here
+		} else if d.Queue != nil || options.Consumer != "" || options.Group != "" {
 			settings.Prefetch = cmp.Or(options.Prefetch, defaultPrefetch)
 		}
 		_, err = in.channel.Consume(tx, "go", name, settings)
@@ -87,6 +89,7 @@ type SubscribeOptions struct {
 func (v *Vhost) Subscribe(ctx context.Context, exchange string, options SubscribeOptions) iter.Seq2[Delivery, error] {
 	options.Keys, options.Headers = slices.Clone(options.Keys), slices.Clone(options.Headers)
 	return v.receive(ctx, false, func(_ *store.Tx, in *inbox) error {
+		in.live = true
 		_, err := in.channel.Subscribe("go", exchange, core.SubscribeOptions(options))
 		return err
 	})

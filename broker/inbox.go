@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -27,6 +28,7 @@ type inbox struct {
 	// These belong to the loop.
 	session *core.Session
 	channel *core.Channel
+	live    bool // it is a subscription
 	single  bool // it is for one Get, and ends when that is settled
 	staged  []arrival
 	ending  bool
@@ -46,6 +48,8 @@ type inbox struct {
 	submitted   bool
 	over        bool  // nothing more will arrive
 	err         error // why, unless the consumer asked for it
+	spoiled     bool  // what has arrived is no longer the consumer's to see or settle
+	lastTaken   uint64
 	closed      bool
 }
 
@@ -83,12 +87,15 @@ func (in *inbox) next(ctx context.Context) (d Delivery, ok bool, err error) {
 			return d, false, err
 		}
 		in.mu.Lock()
-		over, err, closed := in.over, in.err, in.closed
+		over, err, spoiled := in.over, in.err, in.spoiled
 		if len(in.taken) == 0 {
 			in.taken, in.ready = in.ready, nil
 		}
+		if len(in.taken) > 0 && !spoiled {
+			in.lastTaken = in.taken[0].Tag
+		}
 		in.mu.Unlock()
-		if closed || over && len(in.taken) == 0 {
+		if spoiled || over && len(in.taken) == 0 {
 			return d, false, err
 		}
 		if len(in.taken) > 0 {
@@ -117,7 +124,7 @@ func (in *inbox) settle(s core.Settlement) error { return in.submit(&s) }
 func (in *inbox) submit(s *core.Settlement) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.closed {
+	if in.closed || in.spoiled {
 		return errConsumerEnded
 	}
 	if s != nil {
@@ -141,11 +148,20 @@ func (in *inbox) close() error {
 	}
 	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
 		if in.session != nil {
-			in.applySettlements(tx)
+			in.giveBack(tx)
 			in.session.Close(tx)
 		}
 		return nil
 	})
+}
+
+// giveBack settles what the app has settled, and returns what was prefetched but never yielded.
+func (in *inbox) giveBack(tx *store.Tx) {
+	in.applySettlements(tx)
+	in.mu.Lock()
+	seen := in.lastTaken
+	in.mu.Unlock()
+	in.channel.Unsend(tx, seen)
 }
 
 func (in *inbox) applySettlements(tx *store.Tx) {
@@ -174,8 +190,11 @@ func (in *inbox) closeIfSpent(tx *store.Tx) {
 func (in *inbox) Done(err error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if err == nil && !in.live {
+		err = in.cause
+	}
 	if err != nil {
-		in.over, in.err = true, err
+		in.over, in.spoiled, in.err = true, true, cmp.Or(in.err, err)
 	} else if !in.over {
 		if len(in.ready) == 0 {
 			in.ready = in.staged
@@ -221,14 +240,9 @@ func (in *inbox) Cancelled(tx *store.Tx, _ *core.Consumer, cause error) {
 
 // Closing refuses further settlements, so that each one that was accepted is carried out.
 func (in *inbox) Closing(tx *store.Tx) bool {
-	in.Ended(tx, store.ErrClosed)
-	in.applySettlements(tx)
+	in.Done(store.ErrClosed)
+	in.giveBack(tx)
 	return false
 }
 
-func (in *inbox) Ended(_ *store.Tx, cause error) {
-	in.mu.Lock()
-	in.closed = true
-	in.mu.Unlock()
-	in.Done(cause)
-}
+func (in *inbox) Ended(_ *store.Tx, cause error) { in.Done(cause) }

@@ -158,6 +158,13 @@ func (h *Held) Return(tx *store.Tx) {
 	}
 }
 
+// Unsend is Return for a message that its consumer vouches was never looked at, so that the
+// delivery does not count.
+func (h *Held) Unsend(tx *store.Tx) {
+	h.deliveries--
+	h.Return(tx)
+}
+
 func (q *Queue) overLimit(deliveries int64) bool {
 	limit, limited := q.options.deliveryLimit()
 	return limited && deliveries > limit

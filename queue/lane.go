@@ -171,6 +171,7 @@ func (l *lane) pass(tx *store.Tx) {
 // pop takes the record that front returned out of the ready messages. It returns its Held if it had
 // been delivered before.
 func (l *lane) pop(tx *store.Tx) (store.Record, *Held) {
+	tx.NeedSync()
 	l.queue.headChecked = false
 	if h := l.firstReturned(); h != nil {
 		r := l.reread

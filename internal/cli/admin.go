@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -115,12 +116,16 @@ func (a admin) run(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if a.kind == declares && c.Args().First() == "" {
+		return usagef("NAME is empty")
+	}
 	if a.kind == pages {
 		return a.runPages(c, r)
 	}
 	var reply jsonx.Raw
 	details := make([]jsonx.Raw, len(a.details))
 	err = throughHolder(c, access{json: true, create: a.kind == declares}, func(l *link) (err error) {
+		warnIfTransient(c, l)
 		reply, err = l.ask(c.Context, r, a.kind != changes)
 		for i := 0; err == nil && i < len(details) && !c.Bool("json"); i++ {
 			details[i], err = l.ask(c.Context, request{verb: a.details[i].verb, args: r.args}, true)
@@ -145,6 +150,10 @@ func (a admin) run(c *cli.Context) error {
 // ran, so a request is in doubt only if the holder was killed.
 func (l *link) ask(ctx context.Context, r request, repeatable bool) (jsonx.Raw, error) {
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
+	if r.verb != "REDRIVE" { // which takes as long as its queue is long
+		_ = l.SetDeadline(time.Now().Add(answerPatience)) // the call fails if this does
+		defer l.SetDeadline(time.Time{})                  //nolint:errcheck // As above.
+	}
 	err := l.call(r)
 	if errors.Is(err, errLinkLost) && !repeatable && !l.leaving {
 		err = fmt.Errorf("%w: the connection to the broker was lost before it answered", message.ErrOutcomeUnknown)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -41,7 +42,10 @@ type access struct {
 // Whenever the holder goes, it runs work again on a link to the next.
 func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	path := c.String("db")
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !how.create {
+	info, err := os.Stat(path)
+	if err == nil && info.Size() == 0 && !how.create && !holder.EverHeld(path) {
+		return fmt.Errorf("%s is not a coney file: it is empty", path)
+	} else if errors.Is(err, fs.ErrNotExist) && !how.create {
 		return fmt.Errorf("%s does not exist; 'coney queue create NAME' or 'coney stream create NAME' makes it, and --db names another", path)
 	}
 	var last holder.Info
@@ -56,7 +60,8 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		pause := 5 * time.Millisecond
 		if err == nil {
 			l := newLink(conn, how.json)
-			if err = l.greet(c.String("vhost")); err == nil {
+			l.own = other == nil
+			if err = l.greet(c.Context, c.String("vhost")); err == nil {
 				err = work(l)
 				since = time.Now()
 			}
@@ -68,7 +73,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 				pause = yieldPause
 			}
 		}
-		if other != nil && time.Since(since) > patience(other.Info) {
+		if other != nil && time.Since(since) > patience(other.Info) && c.Err() == nil {
 			return fmt.Errorf("%w, which does not answer: %w", other, err)
 		}
 		time.Sleep(pause)
@@ -114,17 +119,22 @@ func reach(c *cli.Context, path string) (conn net.Conn, release func() error, ot
 }
 
 // greet makes sure that the holder is answering before anything is asked of it.
-func (l *link) greet(vhost string) error {
-	if l.SetDeadline(time.Now().Add(answerPatience)) != nil {
-		return errLinkLost
+func (l *link) greet(ctx context.Context, vhost string) error {
+	_, err := l.ask(ctx, request{verb: "HELLO"}, true)
+	if err == nil {
+		l.maxBody, _ = strconv.Atoi(l.get("max-message-bytes"))
 	}
-	err := l.call(request{verb: "HELLO"})
-	l.maxBody, _ = strconv.Atoi(l.get("max-message-bytes"))
 	if err == nil && vhost != core.DefaultVhost {
-		err = l.call(request{verb: "VHOST", args: []string{vhost}})
+		_, err = l.ask(ctx, request{verb: "VHOST", args: []string{vhost}}, true)
 	}
-	if errors.Is(err, message.ErrClosed) || err == nil && (l.leaving || l.SetDeadline(time.Time{}) != nil) {
+	if errors.Is(err, message.ErrClosed) || err == nil && l.leaving {
 		return errLinkLost
 	}
 	return err
+}
+
+func warnIfTransient(c *cli.Context, l *link) {
+	if l.own && c.Bool("transient") {
+		_, _ = fmt.Fprintln(c.App.ErrWriter, "coney: no server has the file, so what is transient goes when this command ends")
+	}
 }

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"time"
 
@@ -29,12 +31,18 @@ func subscribeCommand() *cli.Command {
 	}
 }
 
-const consumePrefetch = 2000
+const (
+	consumePrefetch = 2000
+	// A write of up to pipeBytes to a pipe that has room does not block.
+	pipeBytes = 4096
+	fileBytes = 64 << 10
+)
 
-// consumer writes messages out, and then acknowledges them. When the holder changes in between, they
+// consumer writes messages out, and then acknowledges them. When the holder is killed in between, they
 // come again; it knows them by place and time, and acknowledges them without writing them twice.
 type consumer struct {
 	out      *output
+	pipe     *os.File // the output, if a write to it can block
 	progress *progress
 	request  request
 	acks     bool
@@ -45,12 +53,10 @@ type consumer struct {
 
 	inDoubt map[identity]struct{} // written, on an earlier link, and not known to be acknowledged
 	recent  []identity            // the same on this link, in order
-	acking  []int                 // how many of recent each unanswered ACK covers
+	acking  []int                 // how many of recent each unanswered command covers
 	unacked int
 	lastTag string
 }
-
-type identity struct{ place, time string }
 
 func runConsumer(c *cli.Context, verb string) error {
 	r, err := newRequest(c, verb, c.Args().First())
@@ -63,6 +69,11 @@ func runConsumer(c *cli.Context, verb string) error {
 	}
 	if k.limit, _ = strconv.ParseInt(c.String("count"), 10, 64); c.IsSet("count") && k.limit <= 0 {
 		return usagef("--count must be 1 or more")
+	}
+	if f, ok := c.App.Writer.(*os.File); ok {
+		if info, err := f.Stat(); err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0 {
+			k.pipe = f
+		}
 	}
 	follows := c.Bool("follow") || !k.acks
 	if !follows {
@@ -98,84 +109,140 @@ func (k *consumer) nextRequest() request {
 	if k.limit > 0 {
 		r = r.withNumber("count", k.limit-k.written+int64(len(k.inDoubt)))
 	}
-	if k.limit > 0 && k.written == k.limit && k.acks {
+	if k.satisfied() && k.acks {
 		r = r.with("drain", "true")
 	}
 	return r
 }
 
-func (k *consumer) run(ctx context.Context, l *link) (err error) {
+func (k *consumer) satisfied() bool { return k.limit > 0 && k.written == k.limit }
+
+func (k *consumer) run(ctx context.Context, l *link) error {
 	r := k.nextRequest()
-	if k.limit > 0 && k.written == k.limit && len(k.inDoubt) == 0 {
+	if k.satisfied() && len(k.inDoubt) == 0 {
 		return nil
 	}
-	if err := l.call(r); err != nil {
+	if _, err := l.ask(ctx, r, true); err != nil {
 		return err
 	}
 	if start, err := strconv.ParseInt(l.get("offset"), 10, 64); err == nil {
 		k.next = start
 	}
-	// An interrupt ends the wait for messages. What was acknowledged by then is carried out, since
-	// the holder runs all that it has received.
-	defer context.AfterFunc(ctx, func() { _ = l.SetReadDeadline(time.Now()) })()
-	for done := false; err == nil && (!done && !l.leaving || len(k.acking) > 0); {
-		var kind string
-		switch kind, err = l.receive(); {
-		case err != nil:
-		case kind == replyFrame && len(k.acking) > 0:
-			k.recent, k.acking = k.recent[k.acking[0]:], k.acking[1:]
-		case kind == messageFrame && !done:
-			done = !k.write(l)
-		case kind == noticeFrame && l.word(0, "notice") == "done":
-			done = true
-		}
-		if err != nil || done || l.leaving || l.idle() || k.unacked >= consumePrefetch/4 {
-			if err := k.settle(l); err != nil {
-				return err
+	tag, in := l.word(0, "consumer"), startReceiver(l, k.out)
+	defer in.stop(l)
+	outcome := k.copy(ctx, l, in)
+	if k.acks {
+		// What was not written goes back as if it had never left, so that it counts toward no limit.
+		k.ack(l)
+		k.send(l, request{verb: "CANCEL", args: []string{tag}}, 0)
+		k.send(l, request{verb: "NACK", args: []string{"0"}}.with("multiple", "true").with("unseen", "true"), 0)
+	}
+	for patience := time.After(answerPatience); len(k.acking) > 0; {
+		n := in.take(receivedBytes)
+		if k.count(n.replies); n.err != nil && len(k.acking) > 0 {
+			return cmp.Or(outcome, n.err)
+		} else if len(k.acking) > 0 {
+			select {
+			case <-in.arrived:
+			case <-patience:
+				return cmp.Or(outcome, errLinkLost)
 			}
 		}
-		if done && len(k.acking) == 0 {
+	}
+	return outcome
+}
+
+// copy writes messages as they come, until it has all that it wants or must stop.
+func (k *consumer) copy(ctx context.Context, l *link, in *receiver) error {
+	var waiting []received
+	for freed, before := 0, k.written; ; {
+		n := in.take(freed)
+		k.count(n.replies)
+		waiting, freed = append(waiting, n.messages...), 0
+		switch {
+		case k.satisfied() && (k.written > before || len(waiting) > 0 && !k.isRepeat(waiting[0])), n.done && len(waiting) == 0:
 			return nil
+		case ctx.Err() != nil:
+			return errInterrupted
+		case n.leaving:
+			return errLinkLost
+		case n.err != nil && (k.acks || len(waiting) == 0):
+			return n.err
+		case len(waiting) == 0:
+			k.ack(l)
+			select {
+			case <-in.arrived:
+			case <-ctx.Done():
+			}
+		case k.pipe != nil && !awaitWritable(k.pipe, 0):
+			k.ack(l)
+			awaitWritable(k.pipe, 50*time.Millisecond)
+		default:
+			count, bytes, err := k.write(waiting)
+			if err != nil {
+				return err
+			}
+			clear(waiting[:count])
+			if waiting, freed = waiting[count:], bytes; k.unacked >= consumePrefetch/4 {
+				k.ack(l)
+			}
 		}
 	}
-	if ctx.Err() != nil {
-		return errInterrupted
-	} else if err == nil {
-		return errLinkLost
-	}
-	return err
 }
 
-// write writes a message out unless that was done before, and returns false if it is one too many.
-func (k *consumer) write(l *link) bool {
-	offset := l.get("offset")
-	id := identity{offset + l.get("position"), l.get("time")}
-	if _, repeat := k.inDoubt[id]; repeat {
-		delete(k.inDoubt, id)
-	} else if k.limit > 0 && k.written == k.limit {
-		return false
-	} else if k.written++; k.out.json {
-		k.out.line(string(without(l.object, "op", "consumer", "tag")))
-	} else {
-		k.out.body(l.frame.Body)
-	}
-	if n, err := strconv.ParseInt(offset, 10, 64); offset != "" && err == nil {
-		k.next = n + 1
-	}
-	if k.acks {
-		k.recent, k.lastTag = append(k.recent, id), l.word(1, "tag")
-		k.unacked++
-	}
-	return true
+func (k *consumer) isRepeat(m received) bool {
+	_, repeat := k.inDoubt[m.id]
+	return repeat
 }
 
-func (k *consumer) settle(l *link) error {
+// write writes the first of these messages, and as many more as one write takes.
+func (k *consumer) write(waiting []received) (count, bytes int, err error) {
+	room, written := fileBytes, k.written
+	if k.pipe != nil {
+		room = pipeBytes
+	}
+	for _, m := range waiting {
+		if !k.isRepeat(m) {
+			if written == k.limit && k.limit > 0 || count > 0 && bytes+count+len(m.text) >= room {
+				break
+			}
+			_, _ = k.out.Write(m.text)
+			_ = k.out.WriteByte('\n')
+			written++
+		}
+		count, bytes = count+1, bytes+len(m.text)
+	}
 	if err := k.out.flush(); err != nil {
-		return err
+		return 0, 0, err
 	}
-	if k.progress.update(k.written); k.unacked > 0 {
-		k.acking, k.unacked = append(k.acking, k.unacked), 0
-		_ = l.send(request{verb: "ACK", args: []string{k.lastTag}}.with("multiple", "true")) // receive hears of a failure too
+	for _, m := range waiting[:count] {
+		if delete(k.inDoubt, m.id); m.offset >= 0 {
+			k.next = m.offset + 1
+		}
+		if k.acks {
+			k.recent, k.lastTag = append(k.recent, m.id), m.tag
+			k.unacked++
+		}
 	}
-	return nil
+	k.written = written
+	k.progress.update(written)
+	return count, bytes, nil
+}
+
+func (k *consumer) ack(l *link) {
+	if k.unacked > 0 {
+		k.send(l, request{verb: "ACK", args: []string{k.lastTag}}.with("multiple", "true"), k.unacked)
+		k.unacked = 0
+	}
+}
+
+func (k *consumer) send(l *link, r request, covers int) {
+	k.acking = append(k.acking, covers)
+	_ = l.send(r) // the receiver hears of a failure too
+}
+
+func (k *consumer) count(replies int) {
+	for ; replies > 0 && len(k.acking) > 0; replies-- {
+		k.recent, k.acking = k.recent[k.acking[0]:], k.acking[1:]
+	}
 }

@@ -50,7 +50,9 @@ func reorder(app *cli.App, args []string) ([]string, error) {
 			}
 		}
 	}
-	if len(commands) > 0 {
+	if len(commands) > 0 && len(path) > 0 {
+		return nil, usagef("%s needs a command; see %[1]s --help", commandName(path))
+	} else if len(commands) > 0 {
 		return append(path, "--help"), nil
 	}
 	return slices.Concat(path, flags, []string{"--"}, words), nil

@@ -23,6 +23,7 @@ type link struct {
 	frame    native.Frame
 	object   jsonx.Raw // the last frame, in JSON framing
 	maxBody  int
+	own      bool // this process is the holder
 	leaving  bool // the holder has said that it is shutting down
 	yielding bool // to a server or an app
 }

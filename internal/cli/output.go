@@ -51,15 +51,6 @@ func (o *output) line(text string) {
 	_ = o.WriteByte('\n')
 }
 
-// body writes a message's body as it is, except to a terminal, which it must not be able to control.
-func (o *output) body(body []byte) {
-	if o.terminal {
-		body = []byte(escape(string(body), "\t\n"))
-	}
-	_, _ = o.Write(body)
-	_ = o.WriteByte('\n')
-}
-
 // printable returns text on one line, with all that could control a terminal escaped.
 func printable(text string) string { return escape(text, "") }
 

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
@@ -33,6 +34,9 @@ func publishCommand() *cli.Command {
 
 // windowBytes is how much a publisher sends ahead of the confirms, and keeps for resending.
 const windowBytes = 1 << 20
+
+// interruptPatience is how long an interrupted publisher waits to hear how far it got.
+const interruptPatience = 2 * time.Second
 
 // parcel is some encoded PUBLISH commands, numbered from first to last.
 type parcel struct {
@@ -84,6 +88,7 @@ func runPublish(c *cli.Context) error {
 	err = throughHolder(c, access{}, func(l *link) error {
 		// The goroutine may stay blocked in a read of standard input, until the process ends.
 		start.Do(func() {
+			warnIfTransient(c, l)
 			go p.encodeInput(ctx, c, &parceller{head: r.with("producer", rand.Text()[:20]).appendHead(nil), limit: l.maxBody})
 		})
 		return p.sendAll(ctx, l)
@@ -189,13 +194,20 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 	advanced, failed := make(chan struct{}, 1), make(chan error, 1)
 	go func() { failed <- p.readConfirms(l, next, &confirmed, advanced) }()
 
+	// A holder that has stopped answering is left, and then named when it does not greet either.
+	watchdog := time.AfterFunc(answerPatience, func() { _ = l.Close() })
+	defer watchdog.Stop()
 	window := 0
 	for _, sent := range p.unconfirmed {
 		window += len(sent.commands)
 		_ = l.write(sent.commands) // readConfirms hears of a failure too
 	}
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(interruptPatience, func() { _ = l.Close() }) })()
 	interrupted, inputOver := ctx.Done(), false
 	for !inputOver || len(p.unconfirmed) > 0 {
+		if len(p.unconfirmed) == 0 {
+			watchdog.Stop()
+		}
 		input := p.input
 		if inputOver || window > windowBytes {
 			input = nil
@@ -203,10 +215,14 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 		select {
 		case more, ok := <-input:
 			if inputOver = !ok; ok {
+				if len(p.unconfirmed) == 0 {
+					watchdog.Reset(answerPatience)
+				}
 				p.unconfirmed, window = append(p.unconfirmed, more), window+len(more.commands)
 				_ = l.write(more.commands)
 			}
 		case <-advanced:
+			watchdog.Reset(answerPatience)
 			for len(p.unconfirmed) > 0 && p.unconfirmed[0].last <= confirmed.Load() {
 				window -= len(p.unconfirmed[0].commands)
 				p.unconfirmed[0] = parcel{}

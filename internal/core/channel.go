@@ -124,6 +124,8 @@ const (
 	Requeue
 	// Reject dead-letters or drops the message.
 	Reject
+	// Unseen gives back a prefetched message that nobody looked at. The delivery does not count.
+	Unseen
 	// abandoned is a delivery whose consumer went without a word.
 	abandoned
 )
@@ -172,6 +174,16 @@ func (ch *Channel) Recover(tx *store.Tx) {
 	ch.takeBack(tx, func(o *outstanding) bool { return !o.reserved })
 }
 
+// Unsend settles every outstanding delivery after a tag as [Unseen].
+func (ch *Channel) Unsend(tx *store.Tx, after uint64) {
+	for i, o := range ch.unsettled.entries {
+		if o.consumer != nil && o.tag > after {
+			ch.settle(tx, i, Unseen)
+		}
+	}
+	ch.unsettled.tidy()
+}
+
 func (ch *Channel) takeBack(tx *store.Tx, chosen func(*outstanding) bool) {
 	for i := range ch.unsettled.entries {
 		if o := &ch.unsettled.entries[i]; o.consumer != nil && chosen(o) {
@@ -194,7 +206,7 @@ func (ch *Channel) settle(tx *store.Tx, i int, outcome Outcome) {
 	switch {
 	case o.held == nil && outcome == Requeue:
 		c.reader.Retry(tx, o.receipt)
-	case o.held == nil && outcome == abandoned:
+	case o.held == nil && (outcome == abandoned || outcome == Unseen):
 		c.reader.Abandon(tx)
 	case o.held == nil:
 		c.reader.Ack(tx, o.receipt)
@@ -204,6 +216,8 @@ func (ch *Channel) settle(tx *store.Tx, i int, outcome Outcome) {
 		o.held.Retry(tx)
 	case outcome == Reject:
 		o.held.Reject(tx)
+	case outcome == Unseen:
+		o.held.Unsend(tx)
 	default:
 		o.held.Return(tx)
 	}

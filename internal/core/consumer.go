@@ -202,6 +202,9 @@ func (c *Consumer) wake(tx *store.Tx) {
 func (c *Consumer) deliver(tx *store.Tx, r *store.Record, held *queue.Held) {
 	ch := c.channel
 	ch.lastTag++
+	if c.options.Group != "" {
+		tx.NeedSync() // or a crash could bring the entry back as new
+	}
 	if c.tracksAcks() {
 		ch.unsettled.add(outstanding{
 			tag: ch.lastTag, consumer: c, held: held, time: tx.Now(),

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -91,6 +92,11 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	case p.Mandatory:
 		return fault.New(message.ErrNotFound, "exchange %q has no route for key %q", x.name, m.Key)
 	}
+	if rows := len(into.destinations) + len(into.delays); rows > 0 {
+		if err := tx.Room(rows, storedSize(m)); err != nil {
+			return err
+		}
+	}
 	for _, d := range into.destinations {
 		if err := s.broker.admit(tx, d, m, admitted); err != nil {
 			if !errors.Is(err, message.ErrQueueFull) {
@@ -103,6 +109,12 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 		return nil
 	}
 	return into.receipt.Refused
+}
+
+// storedSize is about how many bytes m takes in a row.
+func storedSize(m *message.Message) int {
+	headers, _ := codec.Measure(m.Headers) // it has been checked
+	return len(m.Body) + len(m.Key) + len(m.DedupID) + headers
 }
 
 // entrance finds the exchange that a client publishes to. It is nil for the default one.
@@ -262,4 +274,9 @@ func (h queueHost) Neighbour(name string) *queue.Queue {
 	return nil
 }
 
-func (h queueHost) Unused(tx *store.Tx) { h.delete(tx) }
+// Unused spares a queue whose consumers leave only because the broker does; they may be back.
+func (h queueHost) Unused(tx *store.Tx) {
+	if !h.vhost.broker.draining {
+		h.delete(tx)
+	}
+}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/coney/coney/internal/codec"
@@ -21,6 +22,7 @@ const (
 type Transaction struct {
 	publications []Publication
 	settlements  []reservation
+	covered      reservation // all its channel's deliveries up to this one are among them
 	bytes        int
 }
 
@@ -54,6 +56,12 @@ func (t *Transaction) Publications() []Publication { return t.publications }
 // Settle adds a settlement. Its deliveries cannot be settled otherwise until the transaction ends.
 func (t *Transaction) Settle(ch *Channel, s Settlement) error {
 	first, end, err := ch.span(s)
+	if s.Multiple && end > 0 {
+		if t.covered.channel == ch {
+			first, _ = ch.unsettled.index(t.covered.tag)
+		}
+		t.covered = reservation{channel: ch, tag: ch.unsettled.entries[end-1].tag}
+	}
 	for i := first; i < end; i++ {
 		if o := &ch.unsettled.entries[i]; o.consumer != nil && !o.reserved {
 			o.reserved = true
@@ -81,9 +89,13 @@ func (s *Session) CheckEntrance(exchange string) error {
 }
 
 // Commit carries a transaction out, or rolls it back and says why. It checks every step before it
-// takes the first.
-func (s *Session) Commit(tx *store.Tx, t *Transaction) ([]Receipt, error) {
-	defer t.Rollback()
+// takes the first. After [message.ErrNoSpace] the transaction is kept, so that it can be tried again.
+func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) {
+	defer func() {
+		if !errors.Is(err, message.ErrNoSpace) {
+			t.Rollback()
+		}
+	}()
 	for _, r := range t.settlements {
 		if _, found := r.channel.unsettled.index(r.tag); !found {
 			return nil, fault.New(message.ErrConflict, "delivery %d returned to its queue before the commit", r.tag)

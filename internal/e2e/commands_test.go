@@ -93,7 +93,7 @@ func TestMistakesAreNamedAndChangeNothing(t *testing.T) {
 
 func TestConsumeAcknowledgesOnlyWhatItWrote(t *testing.T) {
 	s := newShell(t)
-	s.run("queue create q")
+	s.run("queue create q --delivery-limit 0")
 	s.feed(numbers(0, 3), "publish", "q")
 	reader, writer, err := os.Pipe()
 	brokertest.Must(t, err)
@@ -105,6 +105,16 @@ func TestConsumeAcknowledgesOnlyWhatItWrote(t *testing.T) {
 	}
 	brokertest.Must(t, writer.Close())
 	s.expect("consume q", numbers(0, 3))
+}
+
+func TestACommandGivesFreedSpaceBack(t *testing.T) {
+	s := newShell(t)
+	s.run("queue create q")
+	s.feed(strings.Repeat(strings.Repeat("x", 500)+"\n", 10_000), "publish", "q")
+	s.expect("queue purge q", "purged 10,000 messages\n")
+	if info, err := os.Stat(s.path("coney.db")); err != nil || info.Size() > 500<<10 {
+		t.Errorf("the file takes %d bytes, %v", info.Size(), err)
+	}
 }
 
 func (s shell) sqlite(file, query string) string {

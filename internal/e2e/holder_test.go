@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -80,11 +81,35 @@ func TestAChangeOfHolderLosesAndRepeatsNothing(t *testing.T) {
 	}
 }
 
+// The consumer's output is full, so it holds messages that it has not written when the holder leaves.
+func TestABlockedConsumerGivesBackWhatItHasNotWritten(t *testing.T) {
+	s := newShell(t)
+	server := s.serve("")
+	s.run("queue create q")
+	const count = 1500
+	s.feed(strings.Repeat(strings.Repeat("x", 200)+"\n", count), "publish", "q")
+	blocked := s.start("consume q --follow")
+	s.readLine(blocked.out)
+	s.stop(server, syscall.SIGTERM)
+	s.run("queue show q")
+	brokertest.Must(t, blocked.Process.Signal(syscall.SIGTERM))
+	_, _ = io.ReadAll(blocked.log) // it ends although nobody reads its output
+	written, err := io.ReadAll(blocked.out)
+	brokertest.Must(t, errors.Join(err, blocked.Wait()))
+	rest := s.run("consume q --json")
+	if first, others := 1+strings.Count(string(written), "\n"), strings.Count(rest, "\n"); first+others != count || strings.Contains(rest, "redelivered") {
+		t.Errorf("%d were written by the first and %d by the second, of %d, or some were flagged", first, others, count)
+	}
+}
+
 func TestTheHolderIsNamed(t *testing.T) {
 	s := newShell(t)
 	server := s.serve("")
 	brokertest.Must(t, os.Symlink("coney.db", s.path("alias.db")))
 	s.refuses("serve --stdio --db alias.db", 1, fmt.Sprintf("coney.db is held by the server \"coney.exe\" (process %d)", server.Process.Pid))
+	brokertest.Must(t, errors.Join(os.Remove(s.path("coney.db.lock")), os.Link(s.path("coney.db"), s.path("linked.db"))))
+	s.refuses("serve --stdio", 1, "is held by the server")
+	s.refuses("serve --stdio --db linked.db", 1, "is held by the server")
 	s.stop(server, syscall.SIGTERM)
 	brokertest.OpenAt(t, s.path("coney.db"), broker.Options{})
 	s.refuses("queue list", 1, fmt.Sprintf("(process %d), which does not answer: it offers no local socket", os.Getpid()))

@@ -43,6 +43,11 @@ func TestStdioEndsWithItsInput(t *testing.T) {
 	if r := s.try("QUEUE q\nPUBLISH q :x\nGET q\n", "serve", "--stdio"); r.code != 0 || r.out != "OK\nOK\nOK tag=1 key=q :x\n" || strings.Contains(r.err, "listening") {
 		t.Errorf("got %+v", r)
 	}
+	s.run("stream create s")
+	s.feed(numbers(0, 30_000), "publish", "s")
+	if r := s.try("CONSUME s from=first drain=true\n", "serve", "--stdio"); !strings.HasSuffix(r.out, ":29999\nNOTICE done consumer=c1\n") {
+		t.Errorf("a draining consumer was cut off after %d bytes", len(r.out))
+	}
 }
 
 func TestAKillLosesNothingThatWasConfirmed(t *testing.T) {

@@ -3,6 +3,7 @@ package native
 import (
 	"errors"
 	"io"
+	"strconv"
 	"time"
 
 	"github.com/coney/coney/internal/core"
@@ -36,7 +37,8 @@ type conn struct {
 	channel   *core.Channel
 	consumers int
 	detailed  map[*core.Consumer]bool
-	details   bool // of the GET that is running
+	draining  map[*core.Consumer]bool // those that can finish without another word from the client
+	details   bool                    // of the GET that is running
 	txn       *transaction
 }
 
@@ -87,11 +89,23 @@ func (c *conn) Parse(r *wire.Reader) {
 			return
 		}
 		if err != nil {
-			run = func(*conn, *store.Tx) error { return err }
+			run = refuse(f, err)
 		}
 		if c.Push(command{run, f.Ref, d.JSON}, f.Size); refused.fatal {
 			return
 		}
+	}
+}
+
+// refuse returns the action for a command that cannot be run.
+func refuse(f *Frame, cause error) action {
+	producer := f.Option("producer")
+	seq, _ := strconv.ParseInt(f.Option("seq"), 10, 64)
+	return func(c *conn, tx *store.Tx) error {
+		if producer != "" {
+			c.Session.Refuse(tx, producer, seq)
+		}
+		return cause
 	}
 }
 
@@ -213,9 +227,18 @@ func (c *conn) cause(err error) {
 	c.text("message", err.Error())
 }
 
+func (c *conn) forget(consumer *core.Consumer) {
+	delete(c.detailed, consumer)
+	if c.draining[consumer] {
+		delete(c.draining, consumer)
+		c.Unfinished = len(c.draining) > 0
+		c.Resume()
+	}
+}
+
 func (c *conn) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error) {
 	c.Touch(tx)
-	delete(c.detailed, consumer)
+	c.forget(consumer)
 	if cause == nil {
 		c.openNotice("done")
 		c.text("consumer", consumer.Tag)

@@ -121,10 +121,15 @@ func (d *Decoder) refuseLongLine(f *Frame, start []byte) error {
 		if ref := jsonx.Raw(start).Get("ref"); json.Valid([]byte(ref)) {
 			f.Ref = string(ref)
 		}
-	} else if _, body := cutBody(start); body == nil {
+		return refusal{error: fault.New(message.ErrTooLarge, "the command is longer than %d bytes: a body may have %d, and body_base64 needs no escapes",
+			2*d.MaxBody+maxHeadBytes, d.MaxBody)}
+	}
+	head, body := cutBody(start)
+	if body == nil {
 		// Its end may announce a counted body, which must not be taken for commands.
 		return refusal{errLongHead, true}
 	}
+	_ = f.parseHead(string(head)) // for its producer and number
 	return refusal{error: d.tooLarge("over " + strconv.Itoa(d.MaxBody))}
 }
 

@@ -36,9 +36,13 @@ type ackOptions struct {
 type nackOptions struct {
 	ackOptions
 	Requeue *bool `opt:"requeue" help:"put the message back, or else dead-letter or drop it"`
+	Unseen  bool  `opt:"unseen" help:"nobody looked at the message, so put it back as if it had not been delivered"`
 }
 
 func (o *nackOptions) outcome(requeueByDefault bool) core.Outcome {
+	if o.Unseen {
+		return core.Unseen
+	}
 	if o.Requeue == nil && requeueByDefault || o.Requeue != nil && *o.Requeue {
 		return core.Requeue
 	}
@@ -49,6 +53,12 @@ func consumeVerbs() []*Verb {
 	return []*Verb{
 		define("CONSUME name", "receive a queue's or a stream's messages", func(c *conn, tx *store.Tx, args []string, o *consumeOptions) error {
 			consumer, err := c.channel.Consume(tx, c.nextTag(), args[0], o.ConsumeOptions)
+			if err == nil && o.Drain && (o.AutoAck || consumer.Start >= 0 && o.Prefetch == 0 && o.Consumer+o.Group == "") {
+				if c.draining == nil {
+					c.draining = map[*core.Consumer]bool{}
+				}
+				c.draining[consumer], c.Unfinished = true, true
+			}
 			return c.started(consumer, o.Details, err)
 		}),
 		define("SUBSCRIBE exchange", "receive what an exchange routes from now on, unstored", func(c *conn, _ *store.Tx, args []string, o *subscribeOptions) error {
@@ -95,7 +105,7 @@ func (c *conn) cancel(tx *store.Tx, args []string, _ *noOptions) error {
 		return fault.New(message.ErrNotFound, "this connection has no consumer %.64q", args[0])
 	}
 	consumer.Cancel(tx)
-	delete(c.detailed, consumer)
+	c.forget(consumer)
 	return c.ok()
 }
 

@@ -189,8 +189,8 @@ func (c *conn) commit(tx *store.Tx, _ []string, o *commitOptions) error {
 	if t == nil {
 		return errNoTransaction
 	}
+	defer t.Rollback()
 	if c.txn = nil; t.failure != nil {
-		t.Rollback()
 		return fmt.Errorf("rolled back, since a command in the transaction failed: %w", t.failure)
 	}
 	receipts, err := c.Session.Commit(tx, &t.Transaction)

@@ -64,6 +64,9 @@ type Conn[C any] struct {
 	Outbox
 	// Session is set before the first command runs.
 	Session *core.Session
+	// Unfinished keeps the connection after its input has ended, for output that is still to come.
+	// Call Resume after clearing it.
+	Unfinished bool
 
 	broker  *core.Broker
 	peer    core.Peer
@@ -256,7 +259,7 @@ func (j job[C]) Run(tx *store.Tx) {
 		}
 		c.RunCommands(tx)
 	}
-	if c.ending || inputOver && (len(c.queue) == 0 || c.waiting) || c.waiting && c.broken.Load() {
+	if c.ending || inputOver && (len(c.queue) == 0 && (!c.Unfinished || c.broken.Load()) || c.waiting) || c.waiting && c.broken.Load() {
 		tx.RunWoken()
 		c.End(tx)
 	} else if !c.loud {

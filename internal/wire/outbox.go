@@ -180,6 +180,7 @@ func (o *Outbox) writeChunks(chunks []chunk) {
 	}
 	if err != nil {
 		o.broken.Store(true)
+		o.awaited.Store(true)
 	}
 	for _, c := range chunks {
 		o.unsent.Add(-int64(len(c.bytes)))

@@ -58,6 +58,9 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 	if c.blocked {
 		c.setBlocked(false)
 	}
+	if err == nil && (cmd.id == basicAck || cmd.id == basicNack || cmd.id == basicReject) {
+		return wire.Quiet
+	}
 	return wire.Next
 }
 

@@ -25,6 +25,7 @@ type socket struct {
 	conn    *websocket.Conn
 	cork    *cork
 	message io.Reader // the one being read, or nil
+	spoke   bool      // it has more than white space
 	ended   bool      // it has been read, and its line end is still to give
 
 	closing sync.Once
@@ -60,7 +61,12 @@ func (s *socket) Read(b []byte) (n int, err error) {
 		}
 		rest[i], rest = '\t', rest[i:]
 	}
+	if s.spoke = s.spoke || len(bytes.Trim(b[:n], " \t\r")) > 0; s.ended && !s.spoke && n < len(b) {
+		b[n], s.spoke = '?', true // a blank line would get no reply, and a blank message should
+		n++
+	}
 	if s.ended && n < len(b) {
+		s.spoke = false
 		b[n], s.ended = '\n', false
 		n++
 	}

@@ -65,6 +65,7 @@ func TestAConversation(t *testing.T) {
 	c.say(`{"ref":4,"op":"publish","name":"jobs","body":"`+strings.Repeat("x", 8<<20)+`"}`, `{"ref":4,"ok":false,"code":"too-large"`)
 	c.say("{\"op\":\"ping\"}\n{\"op\":\"ping\"}", `{"ok":false,"code":"invalid"`)
 	c.say("{\"op\":\"publish\",\"name\":\"jobs\",\"body\":\"\xff\"}", `{"ok":false,"code":"invalid"`)
+	c.say(" ", `{"ok":false,"code":"invalid"`)
 	c.say(`{"op":"ack","tag":2}`, `{"ok":true}`)
 
 	closed := make(chan error)
