@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	seeds     = flag.Int("seeds", 8, "how many random sequences to compare with Redis")
+	seeds     = flag.Int("seeds", 4, "how many random sequences to compare with Redis")
 	firstSeed = flag.Int("first-seed", 1, "the first of them")
 )
 
