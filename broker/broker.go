@@ -29,6 +29,12 @@ type Options struct {
 	MaxMessageBytes int
 	// DedupWindow is how long a deduplication id is remembered. It is an hour unless set.
 	DedupWindow time.Duration
+	// MaxSize limits the file and its WAL together, in bytes. At the limit, and on a nearly full disk,
+	// publishing fails with [message.ErrNoSpace] until there is room again.
+	MaxSize int64
+	// Sync, unless zero, syncs this often instead of before each call returns. A crash can then lose
+	// that much of the latest work, but never the file.
+	Sync time.Duration
 
 	tuning //nolint:unused // core.Tune reaches it through a promoted method.
 }
@@ -55,6 +61,7 @@ func OpenWith(path string, options Options) (*Broker, error) {
 	config := *core.Tune(&options)
 	config.Path, config.Log = path, options.Log
 	config.MaxMessageBytes, config.DedupWindow = options.MaxMessageBytes, options.DedupWindow
+	config.MaxSize, config.Sync = options.MaxSize, options.Sync
 	c, err := core.Open(config)
 	if err != nil {
 		return nil, err

@@ -71,17 +71,25 @@ func (w *world) open(t *rapid.T) {
 	w.Broker = b
 }
 
+// copyLiveFile makes what a kill would leave of a file whose broker is at rest.
+func copyLiveFile(t fataler, from, to string) {
+	t.Helper()
+	for _, suffix := range []string{"", "-wal"} {
+		bytes, err := os.ReadFile(from + suffix)
+		must(t, err)
+		must(t, os.WriteFile(to+suffix, bytes, 0o600))
+	}
+}
+
 // restart closes and opens the broker, or goes on with what a crash would have left of its file.
 func (w *world) restart(t *rapid.T) {
 	synctest.Wait()
 	if rapid.Bool().Draw(t, "crash") {
+		_, err := w.Vhosts(background) // so that the last acknowledgements are not waiting for a sync
+		must(t, err)
 		w.crashes++
 		next := filepath.Join(w.folder, fmt.Sprint(w.crashes, ".db"))
-		for _, suffix := range []string{"", "-wal"} {
-			bytes, err := os.ReadFile(w.path + suffix)
-			must(t, err)
-			must(t, os.WriteFile(next+suffix, bytes, 0o600))
-		}
+		copyLiveFile(t, w.path, next)
 		w.path = next
 	}
 	must(t, w.Close())

@@ -58,6 +58,11 @@ func (v *Vhost) Queues(ctx context.Context) ([]queue.Info, error) {
 	return ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]queue.Info, error) { return s.Queues() })
 }
 
+// Lists describes the lists that Redis clients have made, by name. Browse reads one.
+func (v *Vhost) Lists(ctx context.Context) ([]queue.ListInfo, error) {
+	return ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]queue.ListInfo, error) { return s.Lists() })
+}
+
 // pages yields what a paged read returns. read gets -1 at first, and returns -1 as next at the end.
 func pages[T any](ctx context.Context, v *Vhost, read func(tx *store.Tx, s *core.Session, from int64) (items []T, next int64, err error)) iter.Seq2[T, error] {
 	type page struct {

@@ -21,6 +21,8 @@ type lane struct {
 
 	head, tail int64
 	staleBelow int64
+	doubtBelow int64 // a lease covered these when the broker crashed
+	lease      lease
 	waiting    counters
 	cache      store.Cache // the first records from head on
 	returned   *btree.BTreeG[*Held]
@@ -32,7 +34,7 @@ type lane struct {
 	changed   []*run
 	open      *run // the run that deliveries of this batch may still join
 
-	flush, checkpoint store.Task
+	flush, checkpoint, renewal store.Task
 }
 
 // counters describe a lane's messages from head on.
@@ -53,7 +55,7 @@ func (c *counters) add(r *store.Record, n int64) {
 
 func newLane(q *Queue, owner int64, priority uint8) *lane {
 	l := &lane{queue: q, owner: owner, priority: priority}
-	l.flush.Do, l.checkpoint.Do = l.writeChanges, l.save
+	l.flush.Do, l.checkpoint.Do, l.renewal.Do = l.writeChanges, l.save, l.renewLease
 	return l
 }
 
@@ -101,7 +103,11 @@ func (l *lane) append(tx *store.Tx, m *message.Message, deliveries int64) {
 
 // read returns up to limit records from first to last.
 func (l *lane) read(tx *store.Tx, first, last int64, limit int) []store.Record {
-	return tx.ReadRecords(make([]store.Record, 0, limit), readMessages, l.queue.name, l.key(first), l.key(last), limit)
+	records := tx.ReadRecords(make([]store.Record, 0, limit), readMessages, l.queue.name, l.key(first), l.key(last), limit)
+	for i := 0; i < len(records) && store.Position(records[i].Row) < l.doubtBelow; i++ {
+		records[i].Deliveries = max(records[i].Deliveries, 1)
+	}
+	return records
 }
 
 func (l *lane) isStale(r *store.Record) bool {
@@ -171,14 +177,15 @@ func (l *lane) pass(tx *store.Tx) {
 // pop takes the record that front returned out of the ready messages. It returns its Held if it had
 // been delivered before.
 func (l *lane) pop(tx *store.Tx) (store.Record, *Held) {
-	tx.NeedSync()
 	l.queue.headChecked = false
 	if h := l.firstReturned(); h != nil {
 		r := l.reread
+		tx.NeedSync()
 		l.takeReturned(h)
 		return r, h
 	}
 	r := l.cache.Records()[0]
+	l.cover(tx, store.Position(r.Row))
 	l.count(&r, -1)
 	l.pass(tx)
 	return r, nil
@@ -263,14 +270,14 @@ func (l *lane) writeChanges(tx *store.Tx) {
 
 var (
 	saveLane = store.SQL("lane.save", `INSERT OR REPLACE INTO lane
-		(owner, queue_id, priority, head, tail, stale_below, count, bytes, transient_count, transient_bytes)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`)
+		(owner, queue_id, priority, head, tail, stale_below, doubt_below, count, bytes, transient_count, transient_bytes)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`)
 	deleteLane = store.SQL("lane.delete", `DELETE FROM lane WHERE owner = ?`)
 )
 
 func (l *lane) save(tx *store.Tx) {
 	w := l.waiting
-	tx.Exec(saveLane, l.owner, l.queue.id, int64(l.priority), l.head, l.tail, l.staleBelow,
+	tx.Exec(saveLane, l.owner, l.queue.id, int64(l.priority), l.head, l.tail, l.staleBelow, max(l.doubtBelow, l.lease.below),
 		w.Count, w.Bytes, w.TransientCount, w.TransientBytes)
 	l.savedTail, l.mustSave = l.tail, false
 }
@@ -278,6 +285,8 @@ func (l *lane) save(tx *store.Tx) {
 func (l *lane) delete(tx *store.Tx) {
 	tx.Cancel(&l.flush)
 	tx.Cancel(&l.checkpoint)
+	tx.Cancel(&l.renewal)
+	tx.Cancel(&l.lease.expiry)
 	l.cache.Clear(tx)
 	tx.Exec(deleteLane, l.owner)
 	tx.DiscardOwner(messageHeap, l.owner)

@@ -9,6 +9,7 @@ type laneRow struct {
 	Priority          uint8
 	QueueID           int64 `db:"queue_id"`
 	StaleBelow        int64 `db:"stale_below"`
+	DoubtBelow        int64 `db:"doubt_below"`
 	Lags              bool
 	counters
 }
@@ -23,7 +24,7 @@ type heldRow struct{ Key, Size, Flags int64 }
 
 var (
 	// It reads message too, which has no buffered writes at the start.
-	selectLanes = store.SQL("lane.load", `SELECT owner, queue_id, priority, head, tail, stale_below,
+	selectLanes = store.SQL("lane.load", `SELECT owner, queue_id, priority, head, tail, stale_below, doubt_below,
 		count, bytes, transient_count, transient_bytes,
 		EXISTS (SELECT 1 FROM message WHERE key BETWEEN (owner << 45) + tail AND (owner << 45) + 0x1fffffffffff) AS lags
 		FROM lane ORDER BY owner`)
@@ -50,7 +51,7 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 		tx.KeepOwner(row.Owner)
 		l := q.addLane(row.Owner, row.Priority)
 		l.head, l.tail, l.savedTail, l.staleBelow, l.waiting = row.Head, row.Tail, row.Tail, row.StaleBelow, row.counters
-		lanes[row.Owner] = l
+		l.doubtBelow, lanes[row.Owner] = row.DoubtBelow, l
 	}
 	for _, row := range store.Select[deliveryRow](tx, selectDeliveries) {
 		if l := lanes[store.Owner(row.Key)]; l != nil { // else it is garbage, not yet swept

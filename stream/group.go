@@ -172,6 +172,8 @@ func (g *Group) Info(tx *store.Tx) GroupInfo {
 // PendingCount returns how many entries are not acknowledged.
 func (g *Group) PendingCount() int64 { return g.pending }
 
+func (g *Group) isDry() bool { return g.placed && g.cursor.next >= g.stream.next && g.released == 0 }
+
 // position returns the offset of the first entry that the group has not handed out.
 func (g *Group) position(tx *store.Tx) int64 {
 	s := g.stream

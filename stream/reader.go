@@ -116,14 +116,22 @@ func (r *Reader) Wake(tx *store.Tx) {
 
 // serveReaders sends a member of a group that got something to the back, so that members take turns.
 func (s *Stream) serveReaders(tx *store.Tx) {
+	var dry *Group // has nothing left, so its other members need not look
 	for i, left := 0, len(s.readers); left > 0 && i < len(s.readers); left-- {
 		r := s.readers[i]
+		if r.share != nil && r.share.group == dry && r.Claim == 0 {
+			i++
+			continue
+		}
 		switch served := r.serve(tx); {
 		case !r.subscribed:
 		case served && r.share != nil:
 			s.readers = append(slices.Delete(s.readers, i, i+1), r)
 		default:
 			i++
+		}
+		if r.share != nil && r.share.group.isDry() {
+			dry = r.share.group
 		}
 	}
 }

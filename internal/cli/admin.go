@@ -64,6 +64,7 @@ func adminCommands() []*cli.Command {
 			admin{name: "list", verb: "STREAMS", kind: lists, result: "name length bytes first-offset last-offset last-id segments consumers groups ..."},
 			admin{name: "show", verb: "SHOW-STREAM", kind: describes, details: []admin{listOffsets, listGroups}},
 			admin{name: "delete", verb: "DELETE-STREAM", kind: changes, result: "deleted it with"}),
+		admin{name: "lists", verb: "LISTS", kind: lists, result: "name length"}.command(),
 		family("offset", "list, set and delete the offsets of a stream's named consumers",
 			listOffsets,
 			admin{name: "set", verb: "OFFSET", kind: changes},

@@ -56,6 +56,8 @@ func serveCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"},
 			&cli.StringFlag{Name: "max-message-bytes", Value: "16MiB", Usage: "the `SIZE` of the largest body"},
 			&cli.StringFlag{Name: "dedup-window", Value: "1h", Usage: "the `DURATION` for which a deduplication id is remembered"},
+			&cli.StringFlag{Name: "max-size", Usage: "refuse new messages when the file and its WAL reach this `SIZE`"},
+			&cli.StringFlag{Name: "sync", Value: "always", Usage: "sync before each confirm, or once in a `DURATION` such as 1s, which a crash can then lose"},
 			&cli.StringFlag{Name: "vhost", Hidden: true},
 			&cli.BoolFlag{Name: "json", Usage: "log as JSON", DisableDefaultText: true},
 		),
@@ -70,6 +72,16 @@ func serveOptions(c *cli.Context) (options broker.Options, err error) {
 	}
 	if options.DedupWindow, err = option.ParseDuration(c.String("dedup-window")); err != nil || options.DedupWindow == 0 {
 		return options, usagef("--dedup-window: %q is not a duration such as 10m or 24h", c.String("dedup-window"))
+	}
+	if text := c.String("max-size"); text != "" {
+		if options.MaxSize, err = option.ParseSize(text); err != nil {
+			return options, usagef("--max-size: %w", err)
+		}
+	}
+	if text := c.String("sync"); text != "always" {
+		if options.Sync, err = option.ParseDuration(text); err != nil {
+			return options, usagef("--sync: %w, or always", err)
+		}
 	}
 	for _, origin := range c.StringSlice("allow-origin") {
 		if err := httpd.CheckOrigin(origin); err != nil {

@@ -31,9 +31,13 @@ type Config struct {
 	Log  *slog.Logger
 	// Clock is the wall clock, for tests of its steps.
 	Clock func() time.Time
+	// VFS names a SQLite VFS, for tests of power cuts and I/O errors.
+	VFS string
 
 	MaxMessageBytes int
 	DedupWindow     time.Duration
+	MaxSize         int64
+	Sync            time.Duration
 }
 
 // The defaults of Config, and the most that MaxMessageBytes may be.
@@ -42,6 +46,9 @@ const (
 	DefaultDedupWindow     = time.Hour
 	largestMessage         = 512 << 20
 )
+
+// commandTidyTime is how long a command, which may be the only holder ever, spends on giving space back.
+const commandTidyTime = 3 * time.Second
 
 // drainTime is how long Close waits for clients to settle what they hold and leave.
 const drainTime = time.Second
@@ -63,7 +70,6 @@ type Broker struct {
 	routing      router
 	interests    map[keyName]*interest
 	pubSub       pubSub
-	noRoom       error // why keys may not grow now
 	lastSession  int64
 	draining     bool
 	drained      chan struct{}
@@ -85,6 +91,9 @@ func Open(config Config) (*Broker, error) {
 	if config.MaxMessageBytes < 0 || config.MaxMessageBytes > largestMessage || config.DedupWindow < 0 {
 		return nil, fault.Invalid("the largest message must be from 1 byte to 512 MiB, and the deduplication window positive")
 	}
+	if config.MaxSize != 0 && config.MaxSize < store.SmallestMaxBytes || config.Sync < 0 || config.Sync > time.Hour {
+		return nil, fault.Invalid("the file's size limit must be at least 8 MiB, and the time between syncs at most an hour")
+	}
 	config.Role = cmp.Or(config.Role, holder.App)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	config.MaxMessageBytes = cmp.Or(config.MaxMessageBytes, DefaultMaxMessageBytes)
@@ -104,7 +113,7 @@ func Open(config Config) (*Broker, error) {
 	if b.lock, err = holder.Acquire(config.Path, config.Role); err != nil {
 		return nil, err
 	}
-	b.store, err = store.Open(store.Config{Path: config.Path, Log: config.Log, Clock: config.Clock, Load: b.load, Drop: b.drop})
+	b.store, err = store.Open(b.storeConfig())
 	if err != nil {
 		return nil, errors.Join(err, b.lock.Release())
 	}
@@ -113,6 +122,17 @@ func Open(config Config) (*Broker, error) {
 	b.closing, b.stop = context.WithCancelCause(context.Background())
 	b.closeOnce = sync.OnceValue(b.close)
 	return b, nil
+}
+
+func (b *Broker) storeConfig() store.Config {
+	c := store.Config{
+		Path: b.config.Path, Log: b.config.Log, Clock: b.config.Clock, VFS: b.config.VFS,
+		MaxBytes: b.config.MaxSize, SyncInterval: b.config.Sync, Ballast: b.lock, Load: b.load, Drop: b.drop,
+	}
+	if b.config.Role == holder.Command {
+		c.TidyTime = commandTidyTime
+	}
+	return c
 }
 
 // Config returns the settings in force, with the file's resolved path.

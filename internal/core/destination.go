@@ -198,7 +198,7 @@ func (v *vhost) createStream(tx *store.Tx, name string, options stream.Options) 
 // DeleteOptions make a deletion conditional.
 type DeleteOptions struct {
 	IfUnused bool `opt:"if-unused" help:"refuse if it has consumers"`
-	IfEmpty  bool `opt:"if-empty" help:"refuse if it holds messages"`
+	IfEmpty  bool `opt:"if-empty" help:"refuse if it has messages that are ready"`
 }
 
 // Delete deletes a queue, a stream or a list, and returns how many messages were ready in it.

@@ -96,9 +96,9 @@ func databaseName(n int) string {
 // UseDatabase moves the session to a numbered database, whose vhost need not exist yet.
 func (s *Session) UseDatabase(n int) { s.vhostName = databaseName(n) }
 
-// RefuseGrowth makes each write that adds to a key fail with cause, until it is called with nil. It
-// runs on the loop.
-func (b *Broker) RefuseGrowth(cause error) { b.noRoom = cause }
+// Room admits rows that are about to be added to a key, with so many bytes in all, or says that the
+// disk has no room for them.
+func (s *Session) Room(tx *store.Tx, rows, bytes int) error { return tx.Room(rows, bytes/max(rows, 1)) }
 
 // CheckKeyName refuses a name that is too long for something new.
 func CheckKeyName(what, name string) error {
@@ -111,8 +111,10 @@ func CheckKeyName(what, name string) error {
 // Key is the one way to a key. It returns nil if there is none of this name. AnyKind accepts a stream
 // or a list, and for Read also a queue.
 func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Destination, error) {
-	if access == Add && s.broker.noRoom != nil {
-		return nil, s.broker.noRoom
+	if access == Add {
+		if err := tx.Room(1, len(name)); err != nil {
+			return nil, err
+		}
 	}
 	d := s.broker.key(tx, keyName{s.vhostName, name})
 	switch {

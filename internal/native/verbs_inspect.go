@@ -54,6 +54,7 @@ func inspectVerbs() []*Verb {
 	return []*Verb{
 		lister("QUEUES", "list the queues", (*core.Session).Queues),
 		lister("STREAMS", "list the streams", (*core.Session).Streams),
+		lister("LISTS", "list the lists that Redis clients have made", (*core.Session).Lists),
 		lister("EXCHANGES", "list the exchanges", (*core.Session).Exchanges),
 		lister("BINDINGS", "list the bindings", (*core.Session).Bindings),
 		lister("VHOSTS", "list the vhosts", func(s *core.Session) (all []vhostInfo, _ error) {

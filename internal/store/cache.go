@@ -1,11 +1,9 @@
 package store
 
-const (
-	// cacheBytes bounds the records that all caches hold between batches.
-	cacheBytes = 6 << 20
-	// listedBytes is charged for each cache in the list, which may keep a deleted queue in memory.
-	listedBytes = 256
-)
+import "slices"
+
+// cacheBytes bounds the records that all caches hold between batches.
+const cacheBytes = 6 << 20
 
 // Cache holds some consecutive records of one queue or stream, so that a consumer that keeps up
 // reads nothing from the file. All caches share one budget.
@@ -20,18 +18,27 @@ type Cache struct {
 type caches struct {
 	all   []*Cache
 	bytes int
+	kept  int // how many were listed when the empty ones were last taken off
 }
 
 // trimCaches empties all caches when they exceed the budget. Those in use fill again, by small pages.
 func (tx *Tx) trimCaches() {
-	if tx.caches.bytes+len(tx.caches.all)*listedBytes <= cacheBytes {
+	if list := &tx.caches; len(list.all) > 2*list.kept+16 {
+		// A listed cache keeps its queue or list in memory, even a deleted one.
+		list.all = slices.DeleteFunc(list.all, func(c *Cache) bool {
+			c.listed = len(c.records) > 0
+			return !c.listed
+		})
+		list.kept = len(list.all)
+	}
+	if tx.caches.bytes <= cacheBytes {
 		return
 	}
 	for _, c := range tx.caches.all {
 		c.Clear(tx)
 		c.page, c.listed = c.page/16, false
 	}
-	tx.caches.all = nil
+	tx.caches.all, tx.caches.kept = nil, 0
 }
 
 // NextPage returns how many records to read now that the cache is empty. It grows with use.

@@ -65,6 +65,7 @@ CREATE TABLE lane ( -- the messages of one priority in one queue
   head        INTEGER NOT NULL, -- below this position, only what a delivery row covers still counts
   tail        INTEGER NOT NULL, -- the counters cover head to tail - 1; later rows are counted at start
   stale_below INTEGER NOT NULL, -- a transient message below this position was lost in a restart
+  doubt_below INTEGER NOT NULL, -- a message below this position may have been delivered, even with no delivery row
   count       INTEGER NOT NULL,
   bytes       INTEGER NOT NULL, -- of bodies
   transient_count INTEGER NOT NULL, -- the part of count and bytes that a restart drops

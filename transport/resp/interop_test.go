@@ -2,16 +2,17 @@ package resp_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/brokertest"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
+	"github.com/coney/coney/transport/resp"
 )
 
 func bodies(t *testing.T, v *broker.Vhost, name string) (all []string) {
@@ -129,18 +130,21 @@ func TestFlushSparesWhatWasDeclared(t *testing.T) {
 	s.dial().check("FLUSHALL", "+OK", "KEYS *", "[declared adopted]", "XLEN declared", ":1", "DEL declared", ":1")
 }
 
-func TestAFullDiskRefusesOnlyGrowth(t *testing.T) {
-	s := start(t)
-	c, engine := s.dial(), core.Of(s.Broker)
+func TestAFullFileRefusesOnlyGrowth(t *testing.T) {
+	s := startWith(t, broker.Options{MaxSize: 8 << 20}, resp.Options{})
+	c := s.dial()
 	c.check("RPUSH l a b", ":2", "XADD s 1 f v", "1-0")
-	brokertest.Must(t, engine.Do(t.Context(), func(*store.Tx) error {
-		engine.RefuseGrowth(fault.New(message.ErrNoSpace, "the disk is full"))
-		return nil
-	}))
-	for _, command := range []string{"XADD s * f v", "XADD t * f v", "LPUSH l x", "LSET l 0 x", "LINSERT l BEFORE a x", "XGROUP CREATE t g $ MKSTREAM"} {
-		c.check(command, "-OOM the disk is full")
+	brokertest.Must(t, s.DeclareQueue(t.Context(), "filler", queue.Options{}))
+	for size := 1 << 20; size >= 1000; {
+		if _, err := s.Publish(t.Context(), "filler", message.Message{Body: make([]byte, size)}); err != nil {
+			size /= 2
+		}
 	}
-	c.check("RPOPLPUSH l m", "b", "LPOP l", "a", "XDEL s 1", ":1", "KEYS *", "[s m]")
+	large := strings.Repeat("x", 20_000)
+	for _, command := range []string{"XADD s * f ", "XADD t * f ", "LPUSH l ", "LSET l 0 ", "LINSERT l BEFORE a "} {
+		c.check(command+large, "-OOM the file is at its size limit of 8.0 MiB; consume, purge or trim to make room")
+	}
+	c.check("RPOPLPUSH l m", "b", "LPOP l", "a", "XDEL s 1", ":1", "KEYS [a-z]", "[s m]")
 }
 
 func TestADroppedBatchEndsOnlyWhoDependedOnIt(t *testing.T) {

@@ -32,6 +32,9 @@ func (c *conn) listToGrow(name string, values []string) (*queue.List, error) {
 	if err := c.checkSizes(values); err != nil {
 		return nil, err
 	}
+	if err := c.Session.Room(c.tx, len(values), c.current.size); err != nil {
+		return nil, err
+	}
 	l, err := c.list(name, core.Add)
 	if l == nil {
 		return nil, err

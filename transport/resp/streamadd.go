@@ -230,6 +230,9 @@ func (c *conn) xadd(args []string) error {
 	if err := c.server.broker.CheckSize(int64(len(a.message.Body))); err != nil {
 		return err
 	}
+	if err := c.Session.Room(c.tx, 1, len(a.message.Body)); err != nil {
+		return err
+	}
 	d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Add)
 	if d == nil && err == nil {
 		if a.onlyIfExisting {
