@@ -148,6 +148,10 @@ CREATE TABLE entry ( -- an entry in a stream; the columns without a comment are 
   routing_key TEXT,
   properties  TEXT,
   headers     TEXT,
+  origin        TEXT,    -- these four are NULL unless it was merged, imported or forwarded: the name of where it was first stored,
+  origin_stream TEXT,    -- the identity of what it was read from,
+  origin_offset INTEGER, -- its place there,
+  origin_time   INTEGER, -- and when it was stored there
   body        BLOB NOT NULL
 ) STRICT;
 
@@ -246,6 +250,37 @@ CREATE TABLE producer ( -- how far a publisher that numbers its messages has got
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX producer_by_expiry ON producer (expires /* finds the expired */);
 
+CREATE TABLE origin_run ( -- consecutive messages of one origin that a target has had; they are dropped if they come again
+  target_id INTEGER NOT NULL, -- a destination or an exchange
+  stream    TEXT NOT NULL,    -- as entry.origin_stream; it starts with ~ if its offsets may skip
+  first     INTEGER NOT NULL, -- offsets, inclusive
+  last      INTEGER NOT NULL,
+  time      INTEGER NOT NULL, -- the latest original time among them; a later one is a new message at an old offset
+  name      TEXT NOT NULL,    -- as entry.origin
+  PRIMARY KEY (target_id, stream, first)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE forward ( -- a rule that sends a queue or a stream to another broker; in a stream, its position is the consumer "forward:NAME"
+  id         INTEGER PRIMARY KEY,
+  source_id  INTEGER NOT NULL, -- a destination
+  url        TEXT NOT NULL,    -- without the password
+  options    TEXT NOT NULL,    -- JSON, named as in the line protocol
+  identity   TEXT NOT NULL,    -- of a queue, as the far side's origin_stream; empty until the first link
+  error      TEXT NOT NULL,    -- the last failure, or empty
+  error_time INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE forward_login ( -- a credential, which a snapshot leaves out
+  forward_id INTEGER PRIMARY KEY,
+  password   TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE frozen ( -- a snapshot has one row until it is thawed; meanwhile nothing expires or is forwarded
+  id      INTEGER PRIMARY KEY CHECK (id = 1),
+  time    INTEGER NOT NULL, -- when it was taken
+  next_id INTEGER NOT NULL  -- delayed messages with lower ids stay delayed
+) STRICT;
+
 -- The views. In each, time is UTC text that compares with datetime(), and time_ms is the same as a
 -- number. json is the body if that is JSON, else NULL. CROSS JOIN fixes the order of a join, so
 -- that selecting one queue or stream reads only its rows.
@@ -308,7 +343,8 @@ SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
   CASE WHEN e.flags & 4 THEN d.name ELSE coalesce(e.routing_key, '') END AS routing_key,
   coalesce(e.properties, '{}') AS properties, coalesce(e.headers, '{}') AS headers, e.body,
   CASE WHEN json_valid(CAST(e.body AS TEXT)) AND NOT instr(e.body, x'00') THEN CAST(e.body AS TEXT) END AS json,
-  e.key AS seek
+  e.key AS seek, e.origin, e.origin_offset,
+  strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms
 FROM destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN stream s ON s.id = d.id
 CROSS JOIN entry e ON likelihood(e.key >= (s.owner << 45) + s.first_offset, 0.9) AND likelihood(e.key <= (s.owner << 45) + 0x1fffffffffff, 0.9);
 

@@ -196,7 +196,9 @@ func (q *Queue) nextLive(tx *store.Tx) *lane {
 func (q *Queue) dropDead(tx *store.Tx, l *lane, then int64) (deadline int64, found bool) {
 	for r := l.front(tx); r != nil; r = l.front(tx) {
 		reason := reasonExpired
-		if q.overLimit(r.Deliveries) {
+		if tx.Frozen {
+			return math.MaxInt64, true
+		} else if q.overLimit(r.Deliveries) {
 			reason = reasonDeliveryLimit
 		} else if deadline := q.deadline(r); deadline > then {
 			return deadline, true
@@ -222,7 +224,7 @@ func (q *Queue) deadline(r *store.Record) int64 {
 
 // shed drops messages from the head while the queue is over its limits.
 func (q *Queue) shed(tx *store.Tx) (done bool) {
-	if q.options.Overflow != "" && q.options.Overflow != DropHead {
+	if tx.Frozen || q.options.Overflow != "" && q.options.Overflow != DropHead {
 		return true
 	}
 	for _, l := range q.lanes {

@@ -11,6 +11,8 @@ import (
 type Schedule struct {
 	release func(tx *store.Tx, d *Delayed)
 	timer   store.Task
+
+	heldBelow int64 // messages with lower ids are never due
 }
 
 // Delayed is a message in a Schedule. Its record's Row is its id.
@@ -30,8 +32,8 @@ var (
 	insertDelayed = store.NewInsert("delayed.add", `INSERT INTO delayed
 		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body)`)
 	deleteDelayed = store.SQL("delayed.delete", `DELETE FROM delayed WHERE key = ?`)
-	selectNextDue = store.SQL("delayed.next", `SELECT min(due) FROM delayed`)
-	selectDue     = store.SQL("delayed.due", `SELECT key, due, target_id FROM delayed WHERE due <= ?+0 ORDER BY due, key LIMIT 256`)
+	selectNextDue = store.SQL("delayed.next", `SELECT due FROM delayed WHERE +key >= ?+0 ORDER BY due LIMIT 1`)
+	selectDue     = store.SQL("delayed.due", `SELECT key, due, target_id FROM delayed WHERE due <= ?+0 AND +key >= ?+0 ORDER BY due, key LIMIT 256`)
 	selectDelayed = store.SQL("delayed.list",
 		`SELECT key, due, target_id FROM delayed WHERE target_id = ?+0 AND key >= ?+0 ORDER BY key LIMIT ?+0`)
 	readDelayed = store.Reading{
@@ -60,13 +62,13 @@ func (s *Schedule) Add(tx *store.Tx, target int64, r *store.Record, due int64) {
 
 func (s *Schedule) arm(tx *store.Tx) {
 	var due sql.NullInt64
-	if tx.Get(selectNextDue, []any{&due}); due.Valid {
+	if tx.Get(selectNextDue, []any{&due}, s.heldBelow); due.Valid {
 		tx.At(&s.timer, due.Int64)
 	}
 }
 
 func (s *Schedule) releaseDue(tx *store.Tx) {
-	for _, row := range store.Select[delayedRow](tx, selectDue, tx.Now()) {
+	for _, row := range store.Select[delayedRow](tx, selectDue, tx.Now(), s.heldBelow) {
 		d := row.read(tx)
 		s.Cancel(tx, row.Key)
 		if d.Message != nil {

@@ -27,6 +27,8 @@ type Options struct {
 	// SegmentBytes ends a segment once its bodies add up to this. Unless it is set, a segment ends
 	// at 8 MiB or at an eighth of any limit above.
 	SegmentBytes int64 `opt:"segment-bytes,size" help:"size of the segments that retention drops whole (default 8MiB, or an eighth of a limit)"`
+	// Record gives the stream a copy of every message that is published in its vhost.
+	Record bool `opt:"record" help:"get a copy of everything that is published in the vhost"`
 }
 
 func (o Options) check() error {

@@ -107,7 +107,7 @@ func (s *Stream) dropOldest(tx *store.Tx) {
 
 func (s *Stream) applyRetention(tx *store.Tx) {
 	o := &s.options
-	for dropped := 0; s.oldestSegment(tx) != nil; dropped++ {
+	for dropped := 0; !tx.Frozen && s.oldestSegment(tx) != nil; dropped++ {
 		g := s.oldest
 		expiry := g.lastTime + g.skew + o.MaxAge.Milliseconds()
 		tooOld := o.MaxAge > 0 && expiry <= tx.Now()

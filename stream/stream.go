@@ -117,9 +117,19 @@ var (
 // Append adds m, which must not change afterwards, and returns its offset. id must be above the
 // stream's last.
 func (s *Stream) Append(tx *store.Tx, m *message.Message, id message.ID) int64 {
+	return s.Adopt(tx, m, id, nil)
+}
+
+// Adopt is Append for a message that was first stored elsewhere. A nil origin is none.
+func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
+	if s.next == 0 { // so that devices which start from copies of one prepared file do not share it
+		s.identity = store.NewIdentity()
+	}
 	r := tx.NewRecord(s.key(s.next), m, s.name)
 	r.ID = id
-	if c := tx.Encode(&r); c.Bare() && int64(id.Ms) == r.Time {
+	if c := tx.Encode(&r); origin != nil {
+		insertWithOrigin(tx, &r, &c, origin)
+	} else if c.Bare() && int64(id.Ms) == r.Time {
 		tx.Insert(insertBare, r.Row, r.Time, c.Checksum, int64(id.Seq), int64(r.Flags), c.Body)
 	} else {
 		var ms any

@@ -38,6 +38,7 @@ func (t *target) drop(tx *store.Tx) {
 		b.remove(tx)
 	}
 	t.vhost.broker.schedule.Drop(tx, t.id)
+	t.vhost.broker.dropShipping(tx, t.id)
 }
 
 // binding leads from an exchange to exactly one of a destination, an exchange and a subscriber.

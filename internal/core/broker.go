@@ -67,6 +67,8 @@ type Broker struct {
 	app          Session // owns the exclusive queues of the embedding app
 	schedule     *queue.Schedule
 	dedup        *dedup
+	origins      *origins
+	forwards     forwards
 	routing      router
 	interests    map[keyName]*interest
 	pubSub       pubSub

@@ -53,6 +53,7 @@ func (d *Destination) saveKey(tx *store.Tx) { tx.Exec(updateKey, d.name, d.impli
 func (d *Destination) startKey(tx *store.Tx) {
 	if d.Stream != nil {
 		d.Stream.Changed, d.Stream.Woken = d.changed, d.wake
+		d.startRecording()
 	} else {
 		d.List.Changed = func(tx *store.Tx) {
 			if d.List.Len() == 0 {
@@ -68,7 +69,7 @@ func (d *Destination) startKey(tx *store.Tx) {
 }
 
 func (d *Destination) armExpiry(tx *store.Tx) {
-	if d.expires == 0 {
+	if d.expires == 0 || tx.Frozen {
 		tx.Cancel(&d.expiry)
 		delete(d.vhost.expiring, d)
 	} else {
@@ -81,10 +82,13 @@ func (d *Destination) endKey(tx *store.Tx) {
 	d.expires = 0
 	d.armExpiry(tx)
 	d.vhost.keys.Delete(d)
+	d.vhost.recorders = without(d.vhost.recorders, d)
 	d.changed(tx)
 }
 
-func (d *Destination) expired(tx *store.Tx) bool { return d.expires != 0 && d.expires <= tx.Now() }
+func (d *Destination) expired(tx *store.Tx) bool {
+	return d.expires != 0 && d.expires <= tx.Now() && !tx.Frozen
+}
 
 func databaseName(n int) string {
 	if n == 0 {

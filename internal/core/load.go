@@ -42,6 +42,9 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.app.exclusive = nil
 	b.schedule = queue.LoadSchedule(tx, b.release)
 	b.dedup = loadDedup(tx, b.config.DedupWindow)
+	b.origins = loadOrigins(tx)
+	b.loadFrozen(tx)
+	restart = restart && !tx.Frozen
 	vhosts := map[int64]*vhost{}
 	for _, row := range store.Select[namedRow](tx, selectVhosts) {
 		vhosts[row.ID] = b.addVhost(row.ID, row.Name)
@@ -49,6 +52,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.loadExchanges(tx, vhosts)
 	b.loadDestinations(tx, vhosts, restart)
 	b.loadBindings(tx)
+	b.loadForwards(tx)
 	if tx.Failed() {
 		return
 	}
@@ -57,7 +61,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	}
 	b.pubSub.attach(b)
 	for _, d := range b.destinations {
-		if q := d.Queue; q != nil && (q.Options().Exclusive || restart && q.Options().Transient) {
+		if q := d.Queue; q != nil && !tx.Frozen && (q.Options().Exclusive || restart && q.Options().Transient) {
 			d.delete(tx)
 		}
 	}

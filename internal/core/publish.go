@@ -23,6 +23,8 @@ type Publication struct {
 	// Producer and Seq number a publisher's messages 1, 2, 3, …, so that it can resend any of them.
 	Producer string
 	Seq      int64
+	// Put is nil unless the message has been published before.
+	Put *Put
 }
 
 // Receipt says what became of a published message.
@@ -44,6 +46,10 @@ type plan struct {
 	keys    []string
 	refused []*Destination
 	receipt Receipt
+
+	vhost    *vhost // whose recorders get a copy, or nil
+	origin   *store.Origin
+	entrance int64 // the target that remembers the origin
 }
 
 // Publish routes and stores one message.
@@ -74,6 +80,9 @@ func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
 // plan checks and routes p, and writes nothing. admitted is what the plans before it in a
 // transaction will add, or nil.
 func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Load) (err error) {
+	if p.Put != nil {
+		return s.planPut(tx, into, p, admitted)
+	}
 	m := p.Message
 	v, x, err := s.entrance(m.Exchange)
 	if err != nil {
@@ -82,7 +91,7 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	if m, into.keys, err = s.prepare(m); err != nil {
 		return err
 	}
-	into.message = m
+	into.message, into.vhost = m, v
 	v.route(into.routes, x, m, into.keys)
 	into.receipt.Routed = !into.isEmpty()
 	switch {
@@ -170,6 +179,9 @@ func settled(m *message.Message) *message.Message {
 }
 
 func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
+	if p.origin != nil && p.isRepeat(tx, b) {
+		return Receipt{Routed: true, Duplicate: true}
+	}
 	m, dedupID, due := settled(p.message), p.message.DedupID, tx.Now()+p.message.Delay.Milliseconds()
 	fresh, repeats, streams := 0, 0, 0
 	// put stores the message for one target, unless that has seen its deduplication id.
@@ -185,7 +197,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 			if p.message.Delay > 0 {
 				b.delay(tx, t, m, p.keys, due)
 			} else {
-				at = d.add(tx, m, 0)
+				at = d.adopt(tx, m, p.origin)
 			}
 			if dedupID != "" {
 				b.dedup.remember(tx, t.id, dedupID, at)
@@ -211,6 +223,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 	}
 	if !p.receipt.Duplicate {
 		p.notify(tx, m)
+		p.record(tx, m)
 	}
 	return p.receipt
 }
@@ -276,7 +289,7 @@ func (h queueHost) Neighbour(name string) *queue.Queue {
 
 // Unused spares a queue whose consumers leave only because the broker does; they may be back.
 func (h queueHost) Unused(tx *store.Tx) {
-	if !h.vhost.broker.draining {
+	if !h.vhost.broker.draining && !tx.Frozen {
 		h.delete(tx)
 	}
 }

@@ -22,6 +22,7 @@ type vhost struct {
 	name         string
 	exchanges    map[string]*exchange
 	destinations map[string]*Destination
+	recorders    []*Destination
 	keys         *btree.BTreeG[*Destination] // the streams and lists, by id
 	expiring     map[*Destination]struct{}
 }

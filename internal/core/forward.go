@@ -1,0 +1,350 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// ForwardOptions are a forwarding rule's settings; broker.ForwardOptions explains them.
+type ForwardOptions struct {
+	Name     string          `opt:"name" help:"the rule's own name (default: the source's)"`
+	As       string          `opt:"as" help:"the queue or stream on the far side (default: the source's name)"`
+	Exchange string          `opt:"exchange" help:"publish to this exchange on the far side instead, with each message's own key"`
+	From     stream.Position `opt:"from" help:"in a stream, where to start: first (the default), next, an offset, an id, a time or an age"`
+	Origin   string          `opt:"origin" help:"the origin that a far coney shows (default: this machine's name)"`
+	Timeout  time.Duration   `opt:"timeout" help:"how long a silent link is trusted (default 30s)"`
+}
+
+// ForwardInfo describes a rule; broker.ForwardInfo explains it.
+type ForwardInfo struct {
+	Name      string    `opt:"name,always"`
+	Source    string    `opt:"source,always"`
+	URL       string    `opt:"url,always"`
+	As        string    `opt:"as"`
+	Exchange  string    `opt:"exchange"`
+	State     string    `opt:"state,always"`
+	Lag       int64     `opt:"lag,always"`
+	Error     string    `opt:"error"`
+	ErrorTime time.Time `opt:"error-time"`
+}
+
+// forward is a rule. Package transport/forward carries it out, through an [Outflow].
+type forward struct {
+	id        int64
+	source    *Destination
+	url       url.URL // with its password
+	options   ForwardOptions
+	identity  string // of a queue as an origin
+	failure   string
+	failureAt int64
+	up        bool
+	outflow   *Outflow
+}
+
+// forwards holds the rules, by id.
+type forwards struct {
+	rules   []*forward
+	running bool
+	changed chan struct{}
+}
+
+func (f *forwards) announce() {
+	if f.changed != nil {
+		close(f.changed)
+		f.changed = nil
+	}
+}
+
+type forwardRow struct {
+	ID                                      int64
+	SourceID                                int64 `db:"source_id"`
+	ErrorTime                               int64 `db:"error_time"`
+	URL, Options, Identity, Error, Password string
+}
+
+var (
+	// It reads forward_login too, which has no buffered writes at the start.
+	selectForwards = store.SQL("forward.load", `SELECT id, source_id, url, options, identity, error, error_time,
+		coalesce((SELECT password FROM forward_login WHERE forward_id = id), '') AS password FROM forward ORDER BY id`)
+	saveForward = store.SQL("forward.save",
+		`INSERT OR REPLACE INTO forward (id, source_id, url, options, identity, error, error_time) VALUES (?, ?, ?, ?, ?, ?, ?)`)
+	deleteForward      = store.SQL("forward.delete", `DELETE FROM forward WHERE id = ?`)
+	saveForwardLogin   = store.SQL("forward_login.save", `INSERT OR REPLACE INTO forward_login (forward_id, password) VALUES (?, ?)`)
+	deleteForwardLogin = store.SQL("forward_login.delete", `DELETE FROM forward_login WHERE forward_id = ?`)
+)
+
+func (b *Broker) loadForwards(tx *store.Tx) {
+	b.forwards.rules = nil
+	b.forwards.announce()
+	for _, row := range store.Select[forwardRow](tx, selectForwards) {
+		source := b.destinations[row.SourceID]
+		options, err := option.FromJSON[ForwardOptions](row.Options)
+		target, urlErr := parseForwardURL(row.URL)
+		if err != nil || urlErr != nil || source == nil || source.List != nil {
+			tx.Fail(store.Damaged("forwarding rule %d cannot be read", row.ID))
+			return
+		}
+		if row.Password != "" {
+			target.User = url.UserPassword(target.User.Username(), row.Password)
+		}
+		b.forwards.rules = append(b.forwards.rules, &forward{
+			id: row.ID, source: source, url: *target, options: options, identity: row.Identity, failure: row.Error, failureAt: row.ErrorTime,
+		})
+	}
+}
+
+// parseForwardURL keeps the text out of its error, since that may hold a password.
+func parseForwardURL(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || len(text) > 2048 || u.Hostname() == "" || u.RawQuery+u.Fragment != "" ||
+		!slices.Contains([]string{"coney", "coneys", "amqp", "amqps"}, u.Scheme) {
+		return nil, fault.Invalid("the target is not a URL such as coney://host:5680 or amqp://user:password@host:5672/vhost")
+	}
+	return u, nil
+}
+
+func (f *forward) publicURL() string {
+	u := f.url
+	if u.User != nil {
+		u.User = url.User(u.User.Username())
+	}
+	return u.String()
+}
+
+func (f *forward) save(tx *store.Tx) {
+	tx.Exec(saveForward, f.id, f.source.id, f.publicURL(), option.JSON(f.options), f.identity, f.failure, f.failureAt)
+}
+
+// consumer names the rule's position in a stream.
+func (f *forward) consumer() string { return "forward:" + f.options.Name }
+
+func (s *Session) findForward(name string) *forward {
+	for _, f := range s.broker.forwards.rules {
+		if f.options.Name == name && f.source.vhost.name == s.vhostName {
+			return f
+		}
+	}
+	return nil
+}
+
+func (o *ForwardOptions) check(source *Destination) error {
+	switch {
+	case source.owner != nil:
+		return fault.New(message.ErrLocked, "queue %q is exclusive, so it cannot be forwarded", source.name)
+	case source.Queue != nil && o.From != stream.Position{} && o.From != stream.First():
+		return fault.New(message.ErrWrongType, "%q is a queue, and from is for streams", source.name)
+	case o.As != "" && o.Exchange != "":
+		return fault.Invalid("a rule takes as or exchange, not both")
+	case o.Timeout < 0 || o.Timeout != 0 && o.Timeout < 100*time.Millisecond:
+		return fault.Invalid("a rule's timeout must be 100ms or more")
+	}
+	return cmp.Or(source.refuseList(), CheckName("rule", "forward:"+o.Name), CheckName("far side", cmp.Or(o.As, o.Exchange, source.name)), checkShort("origin", o.Origin))
+}
+
+// DeclareForward stores a rule that sends a queue or a stream to another broker. If the source has a
+// rule of this name, that takes the new URL and options, and keeps its position.
+func (s *Session) DeclareForward(tx *store.Tx, source, target string, options ForwardOptions) error {
+	if err := s.checkOwnsFile("forward its messages"); err != nil {
+		return err
+	}
+	u, err := parseForwardURL(target)
+	if err != nil {
+		return err
+	}
+	d, err := s.Destination(source)
+	if err != nil {
+		return err
+	}
+	options.Name = cmp.Or(options.Name, source)
+	if err := options.check(d); err != nil {
+		return err
+	}
+	from := cmp.Or(options.From, stream.First())
+	options.From = stream.Position{}
+	f := &forward{source: d, url: *u, options: options}
+	if old := s.findForward(options.Name); old != nil {
+		return s.redeclareForward(tx, old, f)
+	}
+	if d.Stream != nil {
+		if _, err := d.Stream.SetOffset(tx, f.consumer(), from); err != nil {
+			return err
+		}
+	}
+	f.id = tx.NewID()
+	s.broker.forwards.rules = append(s.broker.forwards.rules, f)
+	f.store(tx, s.broker)
+	return nil
+}
+
+// redeclareForward lets a rule's login and timeout change. Another far side would miss what the first has taken.
+func (s *Session) redeclareForward(tx *store.Tx, old, asked *forward) error {
+	a, b := old.url, asked.url
+	if a.User, b.User = nil, nil; a != b || old.source != asked.source || old.options.As != asked.options.As || old.options.Exchange != asked.options.Exchange {
+		return fault.New(message.ErrConflict, "rule %q exists, from %q to %s: delete it, or give this one another name",
+			old.options.Name, old.source.name, old.publicURL())
+	}
+	if old.url.String() != asked.url.String() || old.options != asked.options {
+		old.url, old.options = asked.url, asked.options
+		old.store(tx, s.broker)
+	}
+	return nil
+}
+
+func (f *forward) store(tx *store.Tx, b *Broker) {
+	f.save(tx)
+	if password, _ := f.url.User.Password(); password != "" {
+		tx.Exec(saveForwardLogin, f.id, password)
+	} else {
+		tx.Exec(deleteForwardLogin, f.id)
+	}
+	b.forwards.announce()
+}
+
+// DeleteForward deletes a rule and its position.
+func (s *Session) DeleteForward(tx *store.Tx, name string) error {
+	if err := s.checkOwnsFile("stop forwarding"); err != nil {
+		return err
+	}
+	f := s.findForward(name)
+	if f == nil {
+		return fault.New(message.ErrNotFound, "no forwarding rule named %.255q", name)
+	}
+	if s.broker.forwards.remove(tx, f); f.source.Stream != nil {
+		_ = f.source.Stream.DeleteOffset(tx, f.consumer()) // someone may have done so, or be reading under that name
+	}
+	return nil
+}
+
+func (f *forwards) remove(tx *store.Tx, rule *forward) {
+	if rule.outflow != nil {
+		rule.outflow.session.End(tx, errNoRule)
+	}
+	tx.Exec(deleteForward, rule.id)
+	tx.Exec(deleteForwardLogin, rule.id)
+	f.rules = without(f.rules, rule)
+	f.announce()
+}
+
+// dropShipping forgets the origins and the rules of a target that is being deleted.
+func (b *Broker) dropShipping(tx *store.Tx, target int64) {
+	b.origins.drop(tx, target)
+	for _, rule := range slices.Clone(b.forwards.rules) {
+		if rule.source.id == target {
+			b.forwards.remove(tx, rule)
+		}
+	}
+}
+
+// Forwards describes the vhost's rules, oldest first.
+func (s *Session) Forwards(tx *store.Tx) (all []ForwardInfo, err error) {
+	if err := s.checkOwnsFile("see where it is forwarded"); err != nil {
+		return nil, err
+	}
+	v, err := s.vhost()
+	for _, f := range s.broker.forwards.rules {
+		if f.source.vhost != v {
+			continue
+		}
+		info := ForwardInfo{
+			Name: f.options.Name, Source: f.source.name, URL: f.publicURL(), As: f.options.As, Exchange: f.options.Exchange,
+			State: "down", Lag: f.lag(), Error: f.failure,
+		}
+		switch {
+		case tx.Frozen:
+			info.State = "frozen"
+		case !s.broker.forwards.running:
+			info.State = "stopped"
+		case f.up:
+			info.State = "up"
+		}
+		if f.failure != "" {
+			info.ErrorTime = time.UnixMilli(f.failureAt)
+		}
+		all = append(all, info)
+	}
+	return all, err
+}
+
+func (f *forward) lag() int64 {
+	if q := f.source.Queue; q != nil {
+		return q.Info().Ready + q.Info().Unacked
+	}
+	for _, o := range f.source.Stream.Offsets() {
+		if o.Consumer == f.consumer() {
+			return o.Lag
+		}
+	}
+	return f.source.Stream.Info().Length
+}
+
+// Rule is what it takes to carry a forwarding rule out. It is comparable.
+type Rule struct {
+	ID                 int64
+	Vhost, Source, URL string
+	Kind               Kind
+	ForwardOptions
+}
+
+// StartForwarding makes the caller the one who carries the rules out, until the broker closes.
+func (b *Broker) StartForwarding(ctx context.Context) error {
+	return b.Do(ctx, func(*store.Tx) error {
+		if b.forwards.running {
+			return fault.New(message.ErrConflict, "the forwarding rules are being run already")
+		}
+		b.forwards.running = true
+		return nil
+	})
+}
+
+// Rules returns the rules to carry out, which are none in a frozen file, and a channel that is closed
+// when they may have changed.
+func (b *Broker) Rules() (rules []Rule, changed <-chan struct{}, err error) {
+	err = b.onLoop(func(tx *store.Tx) {
+		if b.forwards.changed == nil {
+			b.forwards.changed = make(chan struct{})
+		}
+		changed = b.forwards.changed
+		for _, f := range b.forwards.rules {
+			if !tx.Frozen {
+				rules = append(rules, Rule{f.id, f.source.vhost.name, f.source.name, f.url.String(), f.source.Kind, f.options})
+			}
+		}
+	})
+	return rules, changed, err
+}
+
+var errNoRule = fault.New(message.ErrNotFound, "the forwarding rule was deleted")
+
+func (b *Broker) onRule(id int64, do func(*store.Tx, *forward) error) error {
+	return b.Do(context.Background(), func(tx *store.Tx) error {
+		if i := slices.IndexFunc(b.forwards.rules, func(f *forward) bool { return f.id == id }); i >= 0 {
+			return do(tx, b.forwards.rules[i])
+		}
+		return errNoRule
+	})
+}
+
+// errorSaveInterval keeps a link that stays down from wearing out the disk.
+const errorSaveInterval = 3600_000
+
+// ReportLink notes that a rule's link is up, or why it is down.
+func (b *Broker) ReportLink(id int64, failure error) error {
+	return b.onRule(id, func(tx *store.Tx, f *forward) error {
+		news := f.up || f.failure == "" || tx.Wall()/errorSaveInterval != f.failureAt/errorSaveInterval
+		if f.up = failure == nil; !f.up {
+			if f.failure, f.failureAt = failure.Error(), tx.Wall(); news {
+				f.save(tx)
+			}
+		}
+		return nil
+	})
+}

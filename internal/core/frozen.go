@@ -1,0 +1,52 @@
+package core
+
+import (
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+var (
+	selectFrozen = store.SQL("frozen.load", `SELECT next_id FROM frozen`)
+	deleteFrozen = store.SQL("frozen.delete", `DELETE FROM frozen`)
+)
+
+// loadFrozen tells the engines whether the file is a snapshot, in which nothing may go by itself.
+func (b *Broker) loadFrozen(tx *store.Tx) {
+	var nextID int64
+	if tx.Frozen = tx.Get(selectFrozen, []any{&nextID}); tx.Frozen {
+		b.schedule.Hold(tx, nextID)
+	}
+}
+
+// checkOwnsFile refuses what only someone who could open the file itself may do.
+func (s *Session) checkOwnsFile(what string) error {
+	if !s.Owner {
+		return fault.New(message.ErrDenied, "only the file's owner may %s: use the coney command", what)
+	}
+	return nil
+}
+
+// Thaw makes a snapshot an ordinary file, and reports whether it was frozen.
+func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
+	if err := s.checkOwnsFile("thaw it"); err != nil || !tx.Frozen {
+		return false, err
+	}
+	b := s.broker
+	tx.Frozen = false
+	tx.Exec(deleteFrozen)
+	b.schedule.Hold(tx, 0)
+	for _, v := range byName(b.vhosts) {
+		for _, d := range byName(v.destinations) {
+			if d.Queue != nil {
+				d.Queue.Thaw(tx)
+				continue
+			}
+			if d.armExpiry(tx); d.Stream != nil {
+				d.Stream.Thaw(tx)
+			}
+		}
+	}
+	b.forwards.announce()
+	return true, nil
+}

@@ -1,0 +1,131 @@
+package core
+
+import (
+	"math"
+
+	"github.com/coney/coney/internal/store"
+)
+
+// origins knows for good which messages of which origins each target has had, as runs of offsets. So
+// snapshots can be merged in any order, and a forwarder can resend after any time.
+type origins struct {
+	targets map[int64]bool // those that have runs
+	runs    map[originKey]*originRun
+	used    []*originRun // the same, in the order of their first use in this batch
+	flush   store.Task
+}
+
+type originKey struct {
+	target int64
+	stream string
+}
+
+// originRun is the run that the latest offset lay in or after.
+type originRun struct {
+	originKey
+	name        string
+	first, last int64
+	time        int64 // the latest among its messages
+	limit       int64 // where the next run starts
+	changed     bool
+}
+
+var (
+	originHeap          = store.ChildHeap("origin_run", "target_id", "target_id, stream, first", "target_id, stream, first", "0")
+	selectOriginTargets = store.SQL("origin_run.targets", `WITH RECURSIVE t(id) AS (SELECT min(target_id) FROM origin_run
+		UNION ALL SELECT (SELECT min(target_id) FROM origin_run WHERE target_id > t.id) FROM t WHERE id IS NOT NULL)
+		SELECT id FROM t WHERE id IS NOT NULL`)
+	selectRun = store.SQL("origin_run.find", `SELECT name, first, last, time FROM origin_run
+		WHERE target_id = ?+0 AND stream = ? AND first <= ?+0 ORDER BY first DESC LIMIT 1`)
+	selectNextRun = store.SQL("origin_run.next", `SELECT first FROM origin_run WHERE target_id = ?+0 AND stream = ? AND first > ?+0 ORDER BY first LIMIT 1`)
+	saveRun       = store.SQL("origin_run.save", `INSERT OR REPLACE INTO origin_run (target_id, stream, first, last, time, name) VALUES (?, ?, ?, ?, ?, ?)`)
+	selectGaps    = store.SQL("origin_run.gaps", `SELECT name AS origin, reached + 1 AS first, first - 1 AS last FROM (
+		SELECT name, first, coalesce(max(last) OVER (PARTITION BY stream ORDER BY first ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), -1) AS reached
+		FROM origin_run WHERE target_id = ?+0 AND stream NOT GLOB '`+SparseOrigin+`*') WHERE first > reached + 1 LIMIT 1000`)
+)
+
+// SparseOrigin starts the identity of an origin whose offsets are not meant to be consecutive: a
+// queue's positions, or the lines of an import.
+const SparseOrigin = "~"
+
+func loadOrigins(tx *store.Tx) *origins {
+	o := &origins{targets: map[int64]bool{}, runs: map[originKey]*originRun{}}
+	for _, row := range store.Select[struct{ ID int64 }](tx, selectOriginTargets) {
+		o.targets[row.ID] = true
+	}
+	o.flush.Do = o.save
+	return o
+}
+
+func (o *origins) save(tx *store.Tx) {
+	for _, r := range o.used {
+		r.save(tx)
+	}
+	o.used = nil
+	clear(o.runs)
+}
+
+func (r *originRun) save(tx *store.Tx) {
+	if r.changed {
+		tx.Exec(saveRun, r.target, r.stream, r.first, r.last, r.time, r.name)
+		r.changed = false
+	}
+}
+
+func (o *origins) find(tx *store.Tx, target int64, origin *store.Origin) *originRun {
+	key := originKey{target, origin.Stream}
+	r := o.runs[key]
+	if r == nil {
+		r = &originRun{}
+		o.runs[key], o.used = r, append(o.used, r)
+		tx.BeforeCommit(&o.flush)
+	} else if origin.Offset >= r.first && origin.Offset < r.limit {
+		return r
+	}
+	r.save(tx)
+	*r = originRun{originKey: key, first: -2, last: -2, limit: math.MaxInt64}
+	tx.Get(selectRun, []any{&r.name, &r.first, &r.last, &r.time}, target, origin.Stream, origin.Offset)
+	tx.Get(selectNextRun, []any{&r.limit}, target, origin.Stream, origin.Offset)
+	return r
+}
+
+// has goes by the time too: a file that was restored from a backup gives old offsets to new messages.
+func (o *origins) has(tx *store.Tx, target int64, origin *store.Origin) bool {
+	r := o.find(tx, target, origin)
+	return origin.Offset <= r.last && origin.Time <= r.time
+}
+
+func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin) {
+	r := o.find(tx, target, origin)
+	if origin.Offset != r.last+1 {
+		r.save(tx)
+		r.first, r.time = origin.Offset, origin.Time
+	}
+	r.name, r.last, r.time, r.changed = origin.Name, origin.Offset, max(r.time, origin.Time), true
+	o.targets[target] = true
+}
+
+func (o *origins) drop(tx *store.Tx, target int64) {
+	if o.targets[target] {
+		o.save(tx)
+		delete(o.targets, target)
+		tx.Discard(originHeap, target, target)
+	}
+}
+
+// Gap is a run of an origin's offsets that a queue or a stream has not had, although it has had a later one.
+type Gap struct {
+	Origin string `opt:"origin,always"`
+	First  int64  `opt:"first,always"`
+	Last   int64  `opt:"last,always"`
+}
+
+// Gaps lists up to a thousand of a destination's gaps.
+func (s *Session) Gaps(tx *store.Tx, name string) ([]Gap, error) {
+	d, err := s.Destination(name)
+	if err != nil {
+		return nil, err
+	}
+	s.broker.origins.save(tx)
+	return store.Select[Gap](tx, selectGaps, d.id), nil
+}

@@ -1,0 +1,150 @@
+package core
+
+import (
+	"context"
+	"slices"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// An Outflow holds up to this many messages and bytes that are not confirmed.
+const (
+	outflowMessages = 2048
+	outflowBytes    = 1 << 20
+)
+
+// Outflow is the consumer of a forwarding rule. It outlasts a link, so that a bad one does not use up
+// a queue's delivery limit. Its exported methods are for one goroutine, off the loop.
+type Outflow struct {
+	broker *Broker
+	ready  chan struct{}
+
+	// These belong to the loop.
+	rule    *forward
+	session *Session
+	channel *Channel
+	held    []Outgoing
+	bytes   int
+	ended   error
+}
+
+// Outgoing is a message to forward. Its origin has no name unless it came from elsewhere.
+type Outgoing struct {
+	Message *message.Message
+	Origin  store.Origin
+
+	tag    uint64
+	offset int64
+}
+
+var forwarder = Peer{Protocol: "forward", Address: "local", Local: true, Owner: true}
+
+// OpenOutflow starts to consume a rule's source.
+func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
+	o := &Outflow{broker: b, ready: make(chan struct{}, 1)}
+	return o, b.onRule(id, func(tx *store.Tx, f *forward) (err error) {
+		if o.session, err = b.Connect(forwarder, outflowClient{o}); err != nil {
+			return err
+		}
+		o.rule, o.session.vhostName, o.channel = f, f.source.vhost.name, o.session.OpenChannel(outflowClient{o})
+		options := ConsumeOptions{Prefetch: outflowMessages, Consumer: f.consumer(), From: stream.First()}
+		if _, err := o.channel.Consume(tx, f.consumer(), f.source.name, options); err != nil {
+			o.session.Close(tx)
+			return err
+		}
+		// Only now, so that devices which start from copies of one prepared file do not share it.
+		if f.outflow = o; f.identity == "" && f.source.Queue != nil {
+			f.identity = SparseOrigin + store.NewIdentity()
+			f.save(tx)
+		}
+		return nil
+	})
+}
+
+// Ready has a value when Advance may have something new to say.
+func (o *Outflow) Ready() <-chan struct{} { return o.ready }
+
+// Advance acknowledges the first messages that it returned last time, which the far side has
+// confirmed, and returns all that are still to be sent. After an error the Outflow must be closed.
+func (o *Outflow) Advance(confirmed int) (unsent []Outgoing, err error) {
+	err = o.broker.Do(context.Background(), func(tx *store.Tx) error {
+		if o.ended != nil {
+			return o.ended
+		}
+		if confirmed > 0 {
+			if err := o.channel.Settle(tx, Settlement{Tag: o.held[confirmed-1].tag, Multiple: true}); err != nil {
+				return err
+			}
+			for _, sent := range o.held[:confirmed] {
+				o.bytes -= len(sent.Message.Body)
+			}
+			o.held = slices.Delete(o.held, 0, confirmed)
+			o.session.Wake(tx)
+			tx.RunWoken()
+		}
+		unsent = slices.Clone(o.held)
+		o.keepOrigins(tx, unsent)
+		return o.ended
+	})
+	return unsent, err
+}
+
+// keepOrigins lets an entry that came from elsewhere go on under its first origin, so that a ring of
+// brokers, or two ways to one, adds nothing twice.
+func (o *Outflow) keepOrigins(tx *store.Tx, unsent []Outgoing) {
+	s := o.rule.source.Stream
+	if s == nil || len(unsent) == 0 || len(o.broker.origins.targets) == 0 {
+		return
+	}
+	origins := s.Origins(tx, unsent[0].offset, unsent[len(unsent)-1].offset)
+	for i := range unsent {
+		if origin, ok := origins[unsent[i].offset]; ok {
+			unsent[i].Origin = origin
+		}
+	}
+}
+
+// Close returns what is not confirmed to its place.
+func (o *Outflow) Close() {
+	_ = o.broker.onLoop(func(tx *store.Tx) { // if that fails, the session has ended anyway
+		if o.session.Close(tx); o.rule.outflow == o {
+			o.rule.outflow = nil
+		}
+	})
+}
+
+// outflowClient is an Outflow as its session sees it.
+type outflowClient struct{ *Outflow }
+
+func (c outflowClient) signal() {
+	select {
+	case c.ready <- struct{}{}:
+	default:
+	}
+}
+
+func (c outflowClient) Deliver(_ *store.Tx, d *Delivery) {
+	out := Outgoing{Message: d.Message, tag: d.Tag}
+	if d.From.Stream != nil {
+		out.offset = stream.Offset(&d.Record)
+		out.Origin = store.Origin{Stream: d.From.Stream.Identity(), Offset: out.offset, Time: d.Time}
+	} else {
+		out.Origin = store.Origin{Stream: c.rule.identity, Offset: d.From.Queue.Place(&d.Record), Time: d.Time}
+	}
+	c.held, c.bytes = append(c.held, out), c.bytes+len(d.Body)
+	c.signal()
+}
+
+func (c outflowClient) Ended(_ *store.Tx, cause error) {
+	c.ended = cause
+	c.signal()
+}
+
+func (c outflowClient) Cancelled(tx *store.Tx, _ *Consumer, cause error) { c.Ended(tx, cause) }
+func (c outflowClient) Congested() bool                                  { return c.bytes >= outflowBytes }
+func (c outflowClient) Overrun() bool                                    { return false }
+
+// Closing asks for a moment in which the confirms that are on their way can be acknowledged.
+func (c outflowClient) Closing(*store.Tx) bool { return len(c.held) > 0 }

@@ -1,0 +1,125 @@
+package core
+
+import (
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+)
+
+// Put says where to publish a message that has been published before: one that is replayed, merged,
+// imported or forwarded.
+type Put struct {
+	// Name is a queue or a stream, which takes the message as it is, with its exchange and key. If
+	// Route, it is an exchange, and a message that goes nowhere from there is not an error.
+	Name  string
+	Route bool
+	// Origin makes the queue, stream or exchange drop the message if it has ever had it. It may be nil.
+	Origin *store.Origin
+}
+
+// CheckPut says why no broker would take a message, whatever its size. It needs no loop.
+func CheckPut(m *message.Message, origin string) error {
+	for _, p := range codec.TextProperties {
+		if err := checkShort(p.Name, *p.Field(m)); err != nil {
+			return err
+		}
+	}
+	if m.TTL < 0 || m.TTL > longestWait {
+		return fault.Invalid("a TTL must be from 0 to 10 years")
+	}
+	if err := checkShort("exchange", m.Exchange); err != nil {
+		return err
+	}
+	if err := checkShort("origin", origin); err != nil {
+		return err
+	}
+	return checkRouting(m.Key, m.Headers)
+}
+
+// planPut is plan for a publication with a Put.
+func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Load) error {
+	m, put := p.Message, p.Put
+	if o := put.Origin; o != nil && (o.Stream == "" || len(o.Stream) > codec.MaxShortText || o.Offset < 0 || put.Route && put.Name == "") {
+		return fault.Invalid("an origin needs a stream of 1 to %d bytes, an offset from 0, and a queue, stream or named exchange to go to", codec.MaxShortText)
+	}
+	into.message, into.origin = m, put.Origin
+	if put.Route {
+		return s.planRoutedPut(tx, into, p, admitted)
+	}
+	d, err := s.Destination(put.Name)
+	if err != nil {
+		return err
+	}
+	if err := s.checkPut(m, put); err != nil {
+		return err
+	}
+	if into.receipt.Routed, into.entrance = true, d.id; d.Queue != nil {
+		into.vhost = d.vhost // only what a consumer can remove needs recording
+	}
+	if put.Origin != nil && (d.Stream != nil && d.Stream.IsOwn(tx, put.Origin) || s.broker.origins.has(tx, d.id, put.Origin)) {
+		into.receipt.Duplicate = true // it needs no room
+		return nil
+	}
+	into.destinations = append(into.destinations, d)
+	return s.broker.admit(tx, d, m, admitted)
+}
+
+func (s *Session) checkPut(m *message.Message, put *Put) error {
+	var origin string
+	if put.Origin != nil {
+		origin = put.Origin.Name
+	}
+	if m.Delay != 0 || m.DedupID != "" {
+		return fault.Invalid("a message that is put takes no delay and no deduplication id")
+	}
+	if err := s.broker.CheckSize(int64(len(m.Body))); err != nil {
+		return err
+	}
+	if err := s.checkProperties(m); err != nil {
+		return err
+	}
+	return CheckPut(m, origin)
+}
+
+func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Load) error {
+	m, put := new(*p.Message), p.Put
+	m.Exchange = put.Name
+	v, x, err := s.entrance(put.Name)
+	if err == nil {
+		err = s.checkPut(m, put)
+	}
+	if err != nil {
+		return err
+	}
+	if d := v.destinations[m.Key]; x == nil && (d == nil || d.List != nil) {
+		return nil
+	}
+	if put.Origin != nil {
+		if into.entrance = x.id; s.broker.origins.has(tx, x.id, put.Origin) {
+			into.receipt = Receipt{Routed: true, Duplicate: true}
+			return nil
+		}
+	}
+	return s.plan(tx, into, Publication{Message: m}, admitted)
+}
+
+// isRepeat notes a plan's origin, and reports whether it was there before. It looks again, since an
+// earlier step of a transaction may have had the same.
+func (p *plan) isRepeat(tx *store.Tx, b *Broker) bool {
+	if p.receipt.Duplicate || b.origins.has(tx, p.entrance, p.origin) {
+		return true
+	}
+	b.origins.add(tx, p.entrance, p.origin)
+	return false
+}
+
+// adopt is add for a message that may have an origin, which only a stream keeps.
+func (d *Destination) adopt(tx *store.Tx, m *message.Message, origin *store.Origin) place {
+	if origin == nil || d.Stream == nil {
+		return d.add(tx, m, 0)
+	}
+	id := d.Stream.NextID(tx)
+	return place{d.Stream.Adopt(tx, m, id, origin), id}
+}
