@@ -1,0 +1,193 @@
+// Package remote sends messages to a coney, a RabbitMQ or a Redis, and says which of them it has confirmed.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Item is a message and where to send it.
+type Item struct {
+	*message.Message
+	// To is a queue or a stream or, if Route, an exchange that routes the message by its key.
+	To    string
+	Route bool
+	// Origin lets a coney drop repeats, and keep the original time. It may be nil.
+	Origin *store.Origin
+}
+
+// Size returns about how many bytes the item takes.
+func (i *Item) Size() int {
+	const overhead, header = 64, 48
+	size := overhead + len(i.Body)
+	for _, f := range i.Headers {
+		text, _ := f.Value.Text()
+		size += header + len(text)
+	}
+	return size
+}
+
+// Link is a connection to a broker. Only Close may be called while another method runs. After an
+// error, the link is of no more use.
+type Link interface {
+	// Ensure creates a "queue" or a "stream", unless something has that name.
+	Ensure(name, kind string) error
+	// Send sends items in order, and returns how many of the first ones are confirmed.
+	Send(items []Item) (confirmed int, err error)
+	// Unrouted counts the confirmed items that an exchange had nowhere to send.
+	Unrouted() int64
+	// Ping checks that the broker still answers.
+	Ping() error
+	Close() error
+}
+
+// ErrLost is a connection that was cut or has gone silent.
+var ErrLost = errors.New("the connection was lost")
+
+// DefaultTimeout is how long a link may be silent while an answer is due.
+const DefaultTimeout = 30 * time.Second
+
+var defaultPorts = map[string]string{"coney": "5680", "coneys": "5680", "amqp": "5672", "amqps": "5671", "redis": "6379", "rediss": "6379"}
+
+// IsURL reports whether text is meant as a URL rather than a path.
+func IsURL(text string) bool { return strings.Contains(text, "://") }
+
+// Parse reads a broker's URL. Its error never repeats a password.
+func Parse(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || defaultPorts[u.Scheme] == "" || u.Hostname() == "" {
+		return nil, fault.Invalid("the target is not a URL such as coney://host:5680, amqp://user:password@host:5672/vhost or redis://host:6379/0")
+	}
+	return u, nil
+}
+
+// Dial connects and logs in. ctx bounds only that.
+func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (link Link, err error) {
+	protocol, secure := u.Scheme, u.Scheme == "coneys" || u.Scheme == "amqps" || u.Scheme == "rediss"
+	dialer := net.Dialer{Timeout: timeout}
+	socket, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])))
+	if err != nil {
+		return nil, err
+	}
+	conn := watch(socket, timeout)
+	if secure {
+		protocol, conn.Conn = protocol[:len(protocol)-1], tls.Client(socket, &tls.Config{ServerName: u.Hostname()})
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	switch protocol {
+	case "coney":
+		link, err = openConey(conn, u)
+	case "amqp":
+		link, err = openAMQP(conn, u)
+	default:
+		link, err = openRedis(conn, u)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return link, nil
+}
+
+// watched is a connection that closes itself if no byte moves for too long while an answer is due.
+// So a slow link lives, however large the message, and a dead one does not.
+type watched struct {
+	net.Conn
+	socket   net.Conn // under any TLS, whose own Close would wait for the peer
+	timeout  time.Duration
+	timedOut atomic.Bool
+
+	mu    sync.Mutex
+	alarm *time.Timer // nil unless an answer is due
+}
+
+// watch takes a timeout of zero for none.
+func watch(socket net.Conn, timeout time.Duration) *watched {
+	return &watched{Conn: socket, socket: socket, timeout: timeout}
+}
+
+// expect says that an answer is due until done is called.
+func (w *watched) expect() (done func()) {
+	if w.timeout == 0 {
+		return func() {}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.alarm = time.AfterFunc(w.timeout, func() {
+		w.timedOut.Store(true)
+		_ = w.Close()
+	})
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.alarm.Stop()
+		w.alarm = nil
+	}
+}
+
+func (w *watched) moved() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.alarm != nil {
+		w.alarm.Reset(w.timeout)
+	}
+}
+
+func (w *watched) Read(b []byte) (int, error) {
+	n, err := w.Conn.Read(b)
+	w.moved()
+	return n, err
+}
+
+func (w *watched) Write(b []byte) (written int, err error) {
+	const piece = 32 << 10
+	for written < len(b) && err == nil {
+		var n int
+		n, err = w.Conn.Write(b[written:min(written+piece, len(b))])
+		// Only a long write counts as a sign of life, since the system takes a short one whatever the peer does.
+		if written += n; n >= piece {
+			w.moved()
+		}
+	}
+	return written, err
+}
+
+func (w *watched) Close() error { return w.socket.Close() }
+
+// lost describes a failed read or write.
+func (w *watched) lost(cause error) error {
+	if w.timedOut.Load() {
+		return fmt.Errorf("%w: no answer for %v", ErrLost, w.timeout)
+	}
+	return fmt.Errorf("%w: %w", ErrLost, cause)
+}
+
+// exchange writes requests while it reads their answers, since either could block the other. A
+// failure that leaves some unwritten closes the connection.
+func (w *watched) exchange(requests []byte, read func() error) error {
+	defer w.expect()()
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		_, _ = w.Write(requests) // read hears of a failure too
+	}()
+	err := read()
+	if err != nil {
+		_ = w.Close()
+	}
+	<-written
+	return err
+}

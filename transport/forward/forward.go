@@ -1,0 +1,81 @@
+// Package forward carries out a broker's forwarding rules. docs/forwarding.md describes them.
+//
+//   - A rule's position moves only when the far side has confirmed.
+//   - A link that is cut or goes silent is made again, after a pause that grows.
+//   - A far coney drops what it has had before, so each message arrives there once.
+package forward
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/message"
+)
+
+// Run forwards by the broker's rules, those added later too, and returns nil once the broker is closed.
+func Run(b *broker.Broker) error {
+	engine := core.Of(b)
+	leave, err := engine.Enter()
+	if err == nil {
+		defer leave()
+		// It writes nothing, so it holds even if its batch was dropped.
+		if err = engine.StartForwarding(context.Background()); err == nil || errors.Is(err, message.ErrOutcomeUnknown) {
+			err = supervise(engine)
+		}
+	}
+	if errors.Is(err, message.ErrClosed) {
+		return nil
+	}
+	return err
+}
+
+// supervise keeps one goroutine for each rule.
+func supervise(engine *core.Broker) error {
+	stops := map[core.Rule]func(){}
+	defer func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}()
+	for {
+		rules, changed, err := engine.Rules()
+		if errors.Is(err, message.ErrOutcomeUnknown) { // it shared a batch that was dropped
+			continue
+		} else if err != nil {
+			return err
+		}
+		wanted := map[core.Rule]bool{}
+		for _, rule := range rules {
+			wanted[rule] = true
+		}
+		for rule, stop := range stops {
+			if !wanted[rule] {
+				stop()
+				delete(stops, rule)
+			}
+		}
+		for _, rule := range rules {
+			if stops[rule] == nil {
+				stops[rule] = start(engine, rule)
+			}
+		}
+		select {
+		case <-changed:
+		case <-engine.Closing().Done():
+			return nil
+		}
+	}
+}
+
+func start(engine *core.Broker, rule core.Rule) (stop func()) {
+	ctx, cancel := context.WithCancel(engine.Closing())
+	var worker sync.WaitGroup
+	worker.Go(func() { newRunner(engine, rule).run(ctx) })
+	return func() {
+		cancel()
+		worker.Wait()
+	}
+}

@@ -1,0 +1,145 @@
+package forward
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/remote"
+)
+
+const (
+	firstPause   = 100 * time.Millisecond
+	longestPause = 30 * time.Second
+	// lastWords is how long a rule that is stopping waits for the confirms that are on their way.
+	lastWords = 500 * time.Millisecond
+)
+
+// runner carries out one rule.
+type runner struct {
+	engine  *core.Broker
+	rule    core.Rule
+	log     *slog.Logger
+	outflow *core.Outflow // nil until a link has been up
+	up      bool
+	pause   time.Duration
+}
+
+func newRunner(engine *core.Broker, rule core.Rule) *runner {
+	host, _ := os.Hostname() // without one the origin has no name, which only people need
+	rule.Origin, rule.Timeout = cmp.Or(rule.Origin, host), cmp.Or(rule.Timeout, remote.DefaultTimeout)
+	return &runner{engine: engine, rule: rule, log: engine.Config().Log.With("rule", rule.Name, "vhost", rule.Vhost), pause: firstPause}
+}
+
+func (r *runner) run(ctx context.Context) {
+	defer r.closeOutflow()
+	for first := true; ; first = false {
+		err := r.useLink(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if r.up || first {
+			r.log.Warn("forwarding is down, and will be tried again", "cause", err)
+		}
+		r.up = false
+		_ = r.engine.ReportLink(r.rule.ID, err) // the rule or the broker may be going
+		// A random part keeps a fleet from calling all at once when its server returns.
+		select {
+		case <-time.After(r.pause/2 + rand.N(r.pause/2)):
+			r.pause = min(2*r.pause, longestPause)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *runner) closeOutflow() {
+	if r.outflow != nil {
+		r.outflow.Close()
+		r.outflow = nil
+	}
+}
+
+// useLink connects, and forwards until something fails.
+func (r *runner) useLink(ctx context.Context) error {
+	target, err := remote.Parse(r.rule.URL)
+	if err != nil {
+		return err
+	}
+	link, err := remote.Dial(ctx, target, r.rule.Timeout)
+	if err != nil {
+		return err
+	}
+	finished, closed := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(closed)
+		select {
+		case <-finished:
+		case <-ctx.Done():
+			select {
+			case <-finished:
+			case <-time.After(lastWords):
+			}
+		}
+		_ = link.Close() // nothing unconfirmed counts as sent
+	}()
+	defer func() {
+		close(finished)
+		<-closed
+	}()
+	if r.rule.Exchange == "" {
+		if err := link.Ensure(cmp.Or(r.rule.As, r.rule.Source), string(r.rule.Kind)); err != nil {
+			return err
+		}
+	}
+	if r.outflow == nil {
+		outflow, err := r.engine.OpenOutflow(r.rule.ID)
+		if err != nil {
+			return err
+		}
+		r.outflow = outflow
+	}
+	return r.pump(ctx, link)
+}
+
+func (r *runner) pump(ctx context.Context, link remote.Link) (failure error) {
+	for confirmed := 0; ; {
+		unsent, err := r.outflow.Advance(confirmed)
+		if err != nil {
+			r.closeOutflow()
+		}
+		if err := cmp.Or(failure, err, ctx.Err()); err != nil {
+			return err
+		}
+		// A link counts as up once it has taken something, or has nothing to take.
+		if !r.up && (confirmed > 0 || len(unsent) == 0) {
+			r.up, r.pause = true, firstPause
+			r.log.Info("forwarding is up")
+			_ = r.engine.ReportLink(r.rule.ID, nil) // Advance hears of a failure too
+		}
+		if confirmed = 0; len(unsent) > 0 {
+			confirmed, failure = link.Send(r.items(unsent))
+			continue
+		}
+		select {
+		case <-r.outflow.Ready():
+		case <-time.After(r.rule.Timeout):
+			failure = link.Ping()
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *runner) items(unsent []core.Outgoing) []remote.Item {
+	items := make([]remote.Item, len(unsent))
+	for i := range unsent {
+		out := &unsent[i]
+		out.Origin.Name = cmp.Or(out.Origin.Name, r.rule.Origin)
+		items[i] = remote.Item{Message: out.Message, To: cmp.Or(r.rule.Exchange, r.rule.As, r.rule.Source), Route: r.rule.Exchange != "", Origin: &out.Origin}
+	}
+	return items
+}
