@@ -15,6 +15,7 @@ import (
 	"github.com/coney/coney/internal/httpd"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/transport/amqp"
+	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"
 	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/ws"
@@ -114,7 +115,7 @@ func runServe(c *cli.Context) error {
 		log.Warn("commands cannot reach this server", "cause", err)
 	}
 	var workers sync.WaitGroup
-	ended := make(chan error, len(protocols)+1)
+	ended := make(chan error, len(protocols)+2)
 	for _, a := range addresses {
 		listener, err := a.listen()
 		if err != nil && c.IsSet(a.name) {
@@ -127,6 +128,7 @@ func runServe(c *cli.Context) error {
 		log.Info("listening", "protocol", a.name, "address", listener.Addr().String())
 		workers.Go(func() { ended <- a.serve(c, b, listener) })
 	}
+	workers.Go(func() { ended <- forward.Run(b) })
 	if c.Bool("stdio") {
 		workers.Go(func() {
 			line.ServeConn(b, newStdio(c.App.Reader, c.App.Writer))

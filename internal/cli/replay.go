@@ -1,0 +1,298 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/jsonl"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/remote"
+	"github.com/coney/coney/internal/replay"
+)
+
+// confirmPatience is how long an interrupted replay waits for the confirms of what it has sent.
+const confirmPatience = 3 * time.Second
+
+func rangeFlags(more ...cli.Flag) []cli.Flag {
+	return choiceFlags(append([]cli.Flag{
+		listFlag("from", "start at this `OFFSET`; with several streams, NAME=OFFSET for each"),
+		listFlag("through", "stop after this `OFFSET`, or NAME=OFFSET"),
+		listFlag("key", "only messages whose routing key matches this topic `PATTERN`, such as eu.*.temp; may be repeated"),
+	}, more...)...)
+}
+
+func replayCommand() *cli.Command {
+	return &cli.Command{
+		Name: "replay", Usage: "publish a file's messages again, in order and with their properties", ArgsUsage: "[FILE]",
+		Description: "TARGET is - for standard output, another file, or a running broker: coney://host:5680,\n" +
+			"amqp://user:password@host:5672/vhost or redis://host:6379/0. Several streams are merged by time.\n" +
+			"FILE does not change, and a queue's messages stay in it.",
+		Flags: rangeFlags(
+			&cli.StringFlag{Name: "to", Value: "-", Usage: "the `TARGET`"},
+			&cli.StringFlag{Name: "as", Usage: "send to the queue or stream of this `NAME`, rather than of the same name"},
+			&cli.StringFlag{Name: "exchange", Usage: "publish to the exchange of this `NAME`, with each message's own key"},
+			switchFlag("original", "publish each message to the exchange, and with the key, that it first had"),
+			&cli.StringFlag{Name: "speed", Usage: "1 keeps the original timing, and 10 is ten times as fast (default: as fast as possible)"},
+			&cli.StringFlag{Name: "max-pause", Usage: "with --speed, wait at most this `DURATION` between two messages"},
+		),
+		Action: runReplay,
+	}
+}
+
+func exportCommand() *cli.Command {
+	return &cli.Command{
+		Name: "export", Usage: "write a file's messages as JSON Lines or CSV", ArgsUsage: "[FILE]",
+		Description: "Without --stream or --queue it writes all those of the vhost, merged by time.",
+		Flags:       rangeFlags(switchFlag("csv", "write CSV, for spreadsheets; it cannot be imported"), &cli.BoolFlag{Name: "json", Hidden: true}),
+		Action: func(c *cli.Context) error {
+			return playing(c, replay.Options{}, func(p *playback) error {
+				var encoder jsonl.Encoder
+				if !c.Bool("csv") {
+					return p.write(encoder.AppendLine, "")
+				}
+				return p.write(encoder.AppendRow, jsonl.CSVHead)
+			})
+		},
+	}
+}
+
+// playback is a replay or an export under way.
+type playback struct {
+	*replay.Player
+	c        *cli.Context
+	parts    []replay.Part
+	progress *progress
+	unrouted int64
+}
+
+func playing(c *cli.Context, options replay.Options, work func(*playback) error) error {
+	span, err := chosenSpan(c)
+	if err != nil {
+		return err
+	}
+	return reading(c, fileArgument(c), func(f *readonly.File) (err error) {
+		p := &playback{c: c, progress: newProgress(c, c.Command.Name+"ed")}
+		if p.parts, err = chosenParts(c, f, span); err != nil {
+			return err
+		}
+		options.Keys, options.Progress = c.StringSlice("key"), p.progress.update
+		if p.Player, err = replay.NewPlayer(c.Context, p.parts, options); err != nil {
+			return err
+		}
+		err = work(p)
+		p.progress.finish(p.Played)
+		return p.conclude(interruption(err))
+	})
+}
+
+func chosenParts(c *cli.Context, f *readonly.File, span readonly.Span) ([]replay.Part, error) {
+	chosen, err := chosenDestinations(c, f)
+	if err == nil && chosen == nil {
+		chosen, err = f.Destinations(c.Context)
+		chosen = slices.DeleteFunc(chosen, func(d readonly.Destination) bool {
+			return d.Vhost != c.String("vhost") || d.Kind != readonly.Stream && d.Kind != readonly.Queue
+		})
+	}
+	if err != nil {
+		return nil, err
+	} else if len(chosen) == 0 {
+		return nil, fmt.Errorf("%s has no queue or stream in vhost %q", f.Name(), c.String("vhost"))
+	}
+	parts := make([]replay.Part, len(chosen))
+	for i := range chosen {
+		parts[i] = replay.Part{File: f, From: &chosen[i], Range: readonly.Range{Last: math.MaxInt64, Span: span}}
+	}
+	return parts, errors.Join(
+		setOffsets(c, "from", parts, func(p *replay.Part) *int64 { return &p.First }),
+		setOffsets(c, "through", parts, func(p *replay.Part) *int64 { return &p.Last }))
+}
+
+func setOffsets(c *cli.Context, flag string, parts []replay.Part, field func(*replay.Part) *int64) error {
+	for _, text := range c.StringSlice(flag) {
+		cut := strings.LastIndexByte(text, '=')
+		i := slices.IndexFunc(parts, func(p replay.Part) bool { return cut < 0 || p.From.Name == text[:cut] })
+		offset, err := strconv.ParseUint(text[cut+1:], 10, 63)
+		switch {
+		case text == "first" && flag == "from":
+		case err != nil:
+			return usagef("--%s: %q is not an offset; --since and --until take times", flag, text[cut+1:])
+		case i < 0:
+			return usagef("--%s: %q is not among the chosen streams and queues", flag, text[:cut])
+		case cut < 0 && len(parts) > 1:
+			return usagef("--%s: each stream has its own offsets, so write NAME=%s", flag, text)
+		default:
+			*field(&parts[i]) = int64(offset)
+		}
+	}
+	return nil
+}
+
+// conclude says what was passed over and, after a failure, where to resume.
+func (p *playback) conclude(err error) error {
+	if n := p.Overtaken(); n > 0 {
+		warn(p.c, "retention dropped %s before they were read", plural(n, "offset"))
+	}
+	if p.unrouted > 0 {
+		warn(p.c, "the target dropped %s that matched no binding", plural(p.unrouted, "message"))
+	}
+	if n := p.Damaged(); err == nil && n > 0 {
+		return fmt.Errorf("passed over %s that failed the checksum; the other %d are done", plural(n, "message"), p.Played)
+	}
+	if err == nil || p.Played == 0 {
+		return err
+	}
+	var flags string
+	for _, part := range p.parts {
+		text := strconv.FormatInt(p.Next(part.From), 10)
+		if len(p.parts) > 1 {
+			text = part.From.Name + "=" + text
+		}
+		flags += " --from " + shellWord(text)
+	}
+	return fmt.Errorf("%w after %s; to resume, add%s", err, plural(p.Played, "message"), flags)
+}
+
+func shellWord(text string) string {
+	if regexp.MustCompile(`^[\w.:/=-]+$`).MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// write plays to standard output.
+func (p *playback) write(encode func([]byte, *readonly.Entry) []byte, head string) error {
+	out := newOutput(p.c)
+	if out.terminal {
+		p.progress.terminal = nil
+	}
+	_, _ = out.WriteString(head)
+	var b []byte
+	err := p.Play(p.c.Context, func(entries []readonly.Entry) (int, error) {
+		b = b[:0]
+		for i := range entries {
+			b = encode(b, &entries[i])
+		}
+		if out.terminal {
+			b = []byte(escape(strings.ReplaceAll(string(b), "\r\n", "\n"), "\t\n"))
+		}
+		_, _ = out.Write(b)
+		if err := out.flush(); err != nil {
+			return 0, err
+		}
+		return len(entries), nil
+	})
+	if err != nil {
+		return err
+	}
+	return out.flush()
+}
+
+func (p *playback) send(address replay.Address, link remote.Link) error {
+	sink, err := address.Sink(link, p.parts)
+	if err == nil {
+		err = p.Play(p.c.Context, sink)
+	}
+	p.unrouted = link.Unrouted()
+	return err
+}
+
+func replayOptions(c *cli.Context) (options replay.Options, address replay.Address, err error) {
+	address = replay.Address{As: c.String("as"), Exchange: c.String("exchange"), Original: c.Bool("original")}
+	ways := slices.DeleteFunc([]string{"as", "exchange", "original"}, func(name string) bool { return !c.IsSet(name) })
+	switch to := c.String("to"); {
+	case !c.IsSet("stream") && !c.IsSet("queue"):
+		return options, address, usagef("say what to replay with --stream NAME or --queue NAME; 'coney inspect' lists them")
+	case len(ways) > 1:
+		return options, address, usagef("choose one of --as, --exchange and --original")
+	case len(ways) > 0 && to == "-":
+		return options, address, usagef("--%s needs a file or a broker as --to", ways[0])
+	case to == "" || regexp.MustCompile(`^[^/\\]*:\d+$`).MatchString(to):
+		return options, address, usagef("--to: write a broker's address as a URL that starts with coney://, amqp:// or redis://")
+	}
+	if c.IsSet("speed") {
+		options.Speed, err = strconv.ParseFloat(strings.TrimSuffix(c.String("speed"), "x"), 64)
+		if err != nil || !(options.Speed > 0) {
+			return options, address, usagef("--speed: %q is not a number above 0, such as 0.5, 1 or 10", c.String("speed"))
+		}
+	}
+	if c.IsSet("max-pause") {
+		if options.MaxPause, err = option.ParseDuration(c.String("max-pause")); err != nil {
+			return options, address, usagef("--max-pause: %w", err)
+		}
+	}
+	return options, address, nil
+}
+
+func runReplay(c *cli.Context) error {
+	options, address, err := replayOptions(c)
+	if err != nil {
+		return err
+	}
+	to := c.String("to")
+	return playing(c, options, func(p *playback) (err error) {
+		switch {
+		case to == "-" && c.Bool("json"):
+			return p.write(new(jsonl.Encoder).AppendLine, "")
+		case to == "-":
+			return p.write(func(b []byte, e *readonly.Entry) []byte { return append(append(b, e.Body...), '\n') }, "")
+		case remote.IsURL(to):
+			err = p.sendToBroker(address, to)
+		default:
+			if err = c.Set("db", to); err == nil {
+				err = writing(c, func(link *remote.Coney) error { return p.send(address, link) })
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return p.report()
+	})
+}
+
+func (p *playback) sendToBroker(address replay.Address, to string) error {
+	target, err := remote.Parse(to)
+	if err != nil {
+		return usagef("--to: %w", err)
+	}
+	link, err := remote.Dial(p.c.Context, target, remote.DefaultTimeout)
+	if err == nil {
+		defer link.Close() //nolint:errcheck // Only what is confirmed counts.
+		defer context.AfterFunc(p.c.Context, func() { time.AfterFunc(confirmPatience, func() { _ = link.Close() }) })()
+		err = p.send(address, link)
+	}
+	if err != nil && p.c.Err() != nil {
+		return errInterrupted
+	} else if err != nil {
+		return fmt.Errorf("%s://%s: %w", target.Scheme, target.Host, err)
+	}
+	return nil
+}
+
+func (p *playback) report() error {
+	p.progress.clear()
+	out := newOutput(p.c)
+	if out.json {
+		out.line(fmt.Sprintf(`{"replayed":%d,"unrouted":%d}`, p.Played, p.unrouted))
+	} else {
+		out.line("replayed " + plural(p.Played, "message"))
+	}
+	return out.flush()
+}
+
+// clear removes the line of progress, where a result is about to take its place.
+func (p *progress) clear() {
+	if !p.shown.IsZero() {
+		p.shown = time.Time{}
+		_, _ = fmt.Fprint(p.terminal, "\r\x1b[K")
+	}
+}

@@ -1,0 +1,240 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/clone"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/remote"
+)
+
+// shipCommands move messages between files and brokers.
+func shipCommands() []*cli.Command {
+	return []*cli.Command{
+		snapshotCommand(), inspectCommand(), sqlCommand(), replayCommand(), mergeCommand(), exportCommand(), importCommand(), thawCommand(),
+		family("forward", "add, list and delete rules that send a queue or a stream to another broker",
+			admin{name: "add", verb: "FORWARD", kind: changes},
+			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag error-time error"},
+			admin{name: "delete", verb: "DELETE-FORWARD", kind: changes}),
+	}
+}
+
+func switchFlag(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+}
+
+func listFlag(name, usage string) cli.Flag {
+	return &cli.StringSliceFlag{Name: name, Usage: usage, KeepSpace: true}
+}
+
+// choiceFlags choose queues and streams, and a span of time.
+func choiceFlags(more ...cli.Flag) []cli.Flag {
+	return append([]cli.Flag{
+		listFlag("stream", "the `NAME` of a stream; may be repeated"),
+		listFlag("queue", "the `NAME` of a queue; may be repeated"),
+		&cli.StringFlag{Name: "since", Usage: "only messages from this `TIME` on, such as 2026-12-25T08:30:00Z, or 2h for that long ago"},
+		&cli.StringFlag{Name: "until", Usage: "only messages before this `TIME`"},
+	}, more...)
+}
+
+func chosenSpan(c *cli.Context) (span readonly.Span, err error) {
+	for name, t := range map[string]*time.Time{"since": &span.Since, "until": &span.Until} {
+		if !c.IsSet(name) {
+			continue
+		}
+		if age, err := option.ParseDuration(c.String(name)); err == nil {
+			*t = time.Now().Add(-age)
+		} else if *t, err = option.ParseTime(c.String(name)); err != nil {
+			return span, usagef("--%s: %w, or an age such as 2h", name, err)
+		}
+	}
+	if !span.Since.IsZero() && !span.Until.IsZero() && !span.Since.Before(span.Until) {
+		return span, usagef("--since must be before --until")
+	}
+	return span, nil
+}
+
+// chosenDestinations returns those that --stream and --queue name, or nil if they name none.
+func chosenDestinations(c *cli.Context, f *readonly.File) (chosen []readonly.Destination, _ error) {
+	all, err := f.Destinations(c.Context)
+	if err != nil {
+		return nil, err
+	}
+	for _, kind := range []string{readonly.Stream, readonly.Queue} {
+		for _, name := range c.StringSlice(kind) {
+			i := slices.IndexFunc(all, func(d readonly.Destination) bool { return d.Name == name && d.Vhost == c.String("vhost") })
+			switch {
+			case i < 0:
+				return nil, fmt.Errorf("%s has no %s named %q in vhost %q; 'coney inspect' lists what it has", f.Name(), kind, name, c.String("vhost"))
+			case all[i].Kind != kind:
+				return nil, fmt.Errorf("%q is a %s, not a %s", name, all[i].Kind, kind)
+			case !slices.Contains(chosen, all[i]):
+				chosen = append(chosen, all[i])
+			}
+		}
+	}
+	return chosen, nil
+}
+
+// fileArgument is a command's FILE, for which --db can stand.
+func fileArgument(c *cli.Context) string {
+	if c.NArg() > 0 {
+		return c.Args().First()
+	}
+	return c.String("db")
+}
+
+// reading runs work on a file that it does not hold.
+func reading(c *cli.Context, path string, work func(*readonly.File) error) error {
+	f, err := readonly.Open(c.Context, path)
+	if err == nil {
+		err = work(f)
+		err = errors.Join(err, f.Close())
+	}
+	return interruption(err)
+}
+
+func interruption(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return errInterrupted
+	}
+	return err
+}
+
+// writing runs work on a link to a vhost of the file that --db names, and again whenever the file's
+// holder changes. It creates both if need be.
+func writing(c *cli.Context, work func(*remote.Coney) error) error {
+	vhost := c.String("vhost")
+	if err := c.Set("vhost", core.DefaultVhost); err != nil {
+		return err
+	}
+	var far remote.Coney
+	return throughHolder(c, access{create: true}, func(l *link) (err error) {
+		far.Durable = l.own
+		if far.Attach(l.Conn); vhost != core.DefaultVhost {
+			err = far.Enter(vhost)
+		}
+		if err == nil {
+			err = work(&far)
+		}
+		if l.yielding = far.Yielding; errors.Is(err, remote.ErrLost) {
+			return errLinkLost
+		}
+		return interruption(err)
+	})
+}
+
+func warn(c *cli.Context, format string, args ...any) {
+	_, _ = fmt.Fprintln(c.App.ErrWriter, "coney:", printable(fmt.Sprintf(format, args...)))
+}
+
+// stem returns a file's name without its folder and extension.
+func stem(path string) string {
+	return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+}
+
+func snapshotCommand() *cli.Command {
+	return &cli.Command{
+		Name: "snapshot", Usage: "write a compact copy of the file as it is now, to send to someone", ArgsUsage: "OUT",
+		Description: "The broker goes on serving meanwhile. The copy has no credentials, and is frozen: nothing in it\n" +
+			"expires or is forwarded until 'coney thaw'.",
+		Flags: choiceFlags(
+			switchFlag("credentials", "keep the credentials too, which makes it a backup"),
+			switchFlag("force", "replace OUT if it exists")),
+		Action: runSnapshot,
+	}
+}
+
+func runSnapshot(c *cli.Context) (err error) {
+	path, options := c.Args().First(), clone.Options{Credentials: c.Bool("credentials"), Replace: c.Bool("force")}
+	if options.Span, err = chosenSpan(c); err != nil {
+		return err
+	} else if path == "-" {
+		return usagef("a snapshot is a file, and cannot go to standard output; 'coney export' can")
+	}
+	err = reading(c, c.String("db"), func(f *readonly.File) (err error) {
+		if options.Only, err = chosenDestinations(c, f); err != nil {
+			return err
+		}
+		return clone.Write(c.Context, f, path, options)
+	})
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	out := newOutput(c)
+	if out.json {
+		out.line(string(option.AppendMembers([]byte{'{'}, option.Pair{Name: "file", Text: path},
+			option.Pair{Name: "bytes", Text: strconv.FormatInt(info.Size(), 10), Literal: true})) + "}")
+	} else {
+		out.line("wrote " + printable(path) + ", " + humanize.IBytes(uint64(info.Size())))
+	}
+	return out.flush()
+}
+
+func thawCommand() *cli.Command {
+	return &cli.Command{
+		Name: "thaw", Usage: "make a snapshot an ordinary file, whose messages expire and are forwarded", ArgsUsage: "[FILE]",
+		Action: func(c *cli.Context) error {
+			if err := c.Set("db", fileArgument(c)); err != nil {
+				return err
+			}
+			out := newOutput(c)
+			err := throughHolder(c, access{json: true}, func(l *link) error {
+				reply, err := l.ask(c.Context, request{verb: "THAW"}, true)
+				switch {
+				case err != nil:
+				case out.json:
+					out.line(string(without(reply, "ok")))
+				case reply.Get("thawed") == "true":
+					out.line("thawed " + printable(c.String("db")))
+				default:
+					out.line(printable(c.String("db")) + " is not frozen")
+				}
+				return err
+			})
+			return errors.Join(err, out.flush())
+		},
+	}
+}
+
+// forkable lets serve run on a scratch snapshot of its file.
+func forkable(serve *cli.Command) *cli.Command {
+	run := serve.Action
+	serve.Flags = append(serve.Flags, switchFlag("fork", "serve a frozen scratch copy, which is deleted at the end, and leave the file as it is"))
+	serve.Action = func(c *cli.Context) (err error) {
+		if !c.Bool("fork") {
+			return run(c)
+		}
+		scratch, err := os.MkdirTemp("", "coney-fork-")
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
+		path := filepath.Join(scratch, "fork.db")
+		if err := reading(c, c.String("db"), func(f *readonly.File) error { return clone.Write(c.Context, f, path, clone.Options{}) }); err != nil {
+			return err
+		}
+		if err := c.Set("db", path); err != nil {
+			return err
+		}
+		return run(c)
+	}
+	return serve
+}

@@ -1,0 +1,128 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/coney/coney/internal/native"
+	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/remote"
+)
+
+// Source is a file to merge, and the name of the origin that its entries get.
+type Source struct {
+	File   *readonly.File
+	Origin string
+}
+
+// Merger adds the streams of files to the streams of the same vhosts and names in another.
+type Merger struct {
+	Results []*Merged
+
+	groups []*mergeGroup
+}
+
+// Merged says what a merge did to one stream.
+type Merged struct {
+	Vhost  string `json:"vhost"`
+	Stream string `json:"stream"`
+	Added  int64  `json:"added"`
+	// Repeats were there already, and Damaged entries failed their checksums.
+	Repeats int64 `json:"repeats"`
+	Damaged int64 `json:"damaged"`
+	// Gaps are what the stream now lacks of each origin, below the last entry that it has.
+	Gaps []Gap `json:"gaps"`
+}
+
+// Gap is a run of an origin's offsets.
+type Gap struct {
+	Origin string `json:"origin"`
+	First  int64  `json:"first"`
+	Last   int64  `json:"last"`
+}
+
+type mergeGroup struct {
+	*Merged
+	parts   []Part
+	origins map[*readonly.Destination]string
+	player  *Player
+}
+
+// NewMerger plans a merge of the sources' streams that wanted accepts.
+func NewMerger(ctx context.Context, sources []Source, wanted func(*readonly.Destination) bool) (*Merger, error) {
+	m, groups := &Merger{}, map[[2]string]*mergeGroup{}
+	for _, source := range sources {
+		all, err := source.File.Destinations(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for i := range all {
+			d := &all[i]
+			if d.Kind != readonly.Stream || !wanted(d) {
+				continue
+			}
+			g := groups[[2]string{d.Vhost, d.Name}]
+			if g == nil {
+				g = &mergeGroup{Merged: &Merged{Vhost: d.Vhost, Stream: d.Name}, origins: map[*readonly.Destination]string{}}
+				groups[[2]string{d.Vhost, d.Name}], m.groups, m.Results = g, append(m.groups, g), append(m.Results, g.Merged)
+			}
+			g.parts, g.origins[d] = append(g.parts, Part{source.File, d, readonly.All}), source.Origin
+		}
+	}
+	return m, nil
+}
+
+// Run merges each stream's entries by time. After a link is lost it can be called again.
+func (m *Merger) Run(ctx context.Context, link *remote.Coney, progress func(entries int64)) error {
+	for ; len(m.groups) > 0; m.groups = slices.Delete(m.groups, 0, 1) {
+		if err := m.groups[0].run(ctx, link, func(int64) { progress(m.Entries()) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Entries counts those that have been dealt with.
+func (m *Merger) Entries() (n int64) {
+	for _, r := range m.Results {
+		n += r.Added + r.Repeats
+	}
+	return n
+}
+
+func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(int64)) (err error) {
+	if g.player == nil {
+		if g.player, err = NewPlayer(ctx, g.parts, Options{Progress: progress}); err != nil {
+			return err
+		}
+	}
+	if err := link.Enter(g.Vhost); err != nil {
+		return err
+	}
+	send, err := Address{Origins: func(d *readonly.Destination) string { return g.origins[d] }}.Sink(link, g.parts)
+	if err != nil {
+		return err
+	}
+	if err := link.Call(nil, "SHOW-STREAM", g.Stream); err != nil { // the name may be a queue's
+		return err
+	}
+	err = g.player.Play(ctx, func(entries []readonly.Entry) (int, error) {
+		before := link.Duplicates
+		confirmed, err := send(entries)
+		g.Repeats += link.Duplicates - before
+		g.Added += int64(confirmed) - (link.Duplicates - before)
+		return confirmed, err
+	})
+	if g.Damaged, g.Gaps = g.player.Damaged(), []Gap{}; err != nil {
+		return err
+	}
+	return link.Call(func(item *native.Frame) {
+		first, firstErr := strconv.ParseInt(item.Option("first"), 10, 64)
+		last, lastErr := strconv.ParseInt(item.Option("last"), 10, 64)
+		if errors.Join(firstErr, lastErr) == nil {
+			g.Gaps = append(g.Gaps, Gap{item.Option("origin"), first, last})
+		}
+	}, "GAPS", g.Stream)
+}
