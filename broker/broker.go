@@ -35,6 +35,8 @@ type Options struct {
 	// Sync, unless zero, syncs this often instead of before each call returns. A crash can then lose
 	// that much of the latest work, but never the file.
 	Sync time.Duration
+	// Limits bound what clients can make the broker hold.
+	Limits Limits
 
 	tuning //nolint:unused // core.Tune reaches it through a promoted method.
 }
@@ -62,6 +64,7 @@ func OpenWith(path string, options Options) (*Broker, error) {
 	config.Path, config.Log = path, options.Log
 	config.MaxMessageBytes, config.DedupWindow = options.MaxMessageBytes, options.DedupWindow
 	config.MaxSize, config.Sync = options.MaxSize, options.Sync
+	config.Limits = core.Limits(options.Limits)
 	c, err := core.Open(config)
 	if err != nil {
 		return nil, err

@@ -75,7 +75,7 @@ func (t *Transaction) Publish(name string, m message.Message) {
 	if t.err == nil {
 		var p core.Publication
 		if p, t.err = t.vhost.publication(name, &m); t.err == nil {
-			t.err = t.steps.Publish(p)
+			t.err = t.steps.Publish(t.vhost.engine, p)
 		}
 	}
 }

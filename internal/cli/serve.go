@@ -34,8 +34,8 @@ var protocols = []protocol{
 	{"http", "127.0.0.1:15672", "WebSocket at /ws", func(c *cli.Context, b *broker.Broker, l net.Listener) error {
 		return ws.Serve(b, l, ws.Options{AllowOrigins: c.StringSlice("allow-origin"), AllowHosts: c.StringSlice("allow-host")})
 	}},
-	{"amqp", "127.0.0.1:5672", "RabbitMQ's clients", func(_ *cli.Context, b *broker.Broker, l net.Listener) error {
-		return amqp.Serve(b, l, amqp.Options{})
+	{"amqp", "127.0.0.1:5672", "RabbitMQ's clients", func(c *cli.Context, b *broker.Broker, l net.Listener) error {
+		return amqp.Serve(b, l, amqp.Options{MaxChannels: c.Int("max-channels")})
 	}},
 	{"resp", "127.0.0.1:6379", "Redis's clients", func(_ *cli.Context, b *broker.Broker, l net.Listener) error {
 		return resp.Serve(b, l, resp.Options{})
@@ -43,7 +43,7 @@ var protocols = []protocol{
 }
 
 func serveCommand() *cli.Command {
-	var flags []cli.Flag
+	flags := limitFlags()
 	for _, p := range protocols {
 		flags = append(flags, &cli.StringFlag{Name: p.name, Value: p.address, Usage: "`ADDR` for " + p.usage})
 	}
@@ -83,6 +83,9 @@ func serveOptions(c *cli.Context) (options broker.Options, err error) {
 		if options.Sync, err = option.ParseDuration(text); err != nil {
 			return options, usagef("--sync: %w, or always", err)
 		}
+	}
+	if options.Limits, err = readLimits(c, int(size)); err != nil {
+		return options, err
 	}
 	for _, origin := range c.StringSlice("allow-origin") {
 		if err := httpd.CheckOrigin(origin); err != nil {

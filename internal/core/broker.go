@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coney/coney/internal/budget"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/store"
@@ -36,6 +37,7 @@ type Config struct {
 
 	MaxMessageBytes int
 	DedupWindow     time.Duration
+	Limits          Limits
 	MaxSize         int64
 	Sync            time.Duration
 }
@@ -58,6 +60,7 @@ type Broker struct {
 	config Config
 	lock   *holder.Lock
 	store  *store.Store
+	budget *budget.Budget
 
 	// These belong to the loop.
 	vhosts       map[string]*vhost
@@ -72,6 +75,7 @@ type Broker struct {
 	routing      router
 	interests    map[keyName]*interest
 	pubSub       pubSub
+	bulky        map[int64]bool // the destinations that lately delivered a large message
 	lastSession  int64
 	draining     bool
 	drained      chan struct{}
@@ -101,6 +105,9 @@ func Open(config Config) (*Broker, error) {
 	config.MaxMessageBytes = cmp.Or(config.MaxMessageBytes, DefaultMaxMessageBytes)
 	config.DedupWindow = cmp.Or(config.DedupWindow, DefaultDedupWindow)
 	var err error
+	if config.Limits, err = config.Limits.WithDefaults(config.MaxMessageBytes); err != nil {
+		return nil, err
+	}
 	if config.Path, err = holder.Resolve(config.Path); err != nil {
 		return nil, err
 	}
@@ -111,6 +118,7 @@ func Open(config Config) (*Broker, error) {
 		}
 	}
 	b := &Broker{config: config, sessions: map[*Session]struct{}{}, drained: make(chan struct{}, 1)}
+	b.budget, b.bulky = config.Limits.newBudget(), map[int64]bool{}
 	b.interests = map[keyName]*interest{}
 	if b.lock, err = holder.Acquire(config.Path, config.Role); err != nil {
 		return nil, err

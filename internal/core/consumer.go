@@ -73,7 +73,7 @@ func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOption
 	if err != nil {
 		return nil, err
 	}
-	if err := options.check(d); err != nil {
+	if err := cmp.Or(options.check(d), ch.admitConsumer()); err != nil {
 		return nil, err
 	}
 	c := ch.newConsumer(tag, d, options)
@@ -202,6 +202,7 @@ func (c *Consumer) wake(tx *store.Tx) {
 func (c *Consumer) deliver(tx *store.Tx, r *store.Record, held *queue.Held) {
 	ch := c.channel
 	ch.lastTag++
+	c.noteSize(r.Size)
 	if c.options.Group != "" {
 		tx.NeedSync() // or a crash could bring the entry back as new
 	}
@@ -235,7 +236,7 @@ func (s sink) Ready() bool {
 	if s.tracksAcks() && (s.options.Prefetch > 0 && s.holding >= s.options.Prefetch || ch.isFull()) {
 		return false
 	}
-	return !ch.session.broker.draining && !ch.receiver.Congested()
+	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut()
 }
 
 func (s sink) TakeMessage(tx *store.Tx, r *store.Record, h *queue.Held) { s.deliver(tx, r, h) }

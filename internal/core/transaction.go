@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
@@ -11,11 +13,12 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// The most that one transaction may hold. Bytes count beyond the first message.
-const (
-	MaxTransactionSteps = 250_000
-	MaxTransactionBytes = 128 << 20
-)
+// Weight returns about how much memory a transaction takes to keep p.
+func (p Publication) Weight() int {
+	const overhead = 400
+	headers, _ := codec.Measure(p.Message.Headers) // what cannot be measured is refused
+	return overhead + headers + len(p.Message.Body)
+}
 
 // Transaction gathers publishes and settlements that happen together or not at all. The zero value
 // is empty, as it is again after Commit or Rollback.
@@ -32,8 +35,8 @@ type reservation struct {
 	outcome Outcome
 }
 
-// Publish adds a message. It needs no loop.
-func (t *Transaction) Publish(p Publication) error {
+// Publish adds a message. It needs no loop. The first may be of any size.
+func (t *Transaction) Publish(b *Broker, p Publication) error {
 	if p.Producer != "" {
 		return fault.Invalid("producer and seq cannot be used in a transaction; use deduplication ids")
 	}
@@ -41,9 +44,9 @@ func (t *Transaction) Publish(p Publication) error {
 	if err != nil {
 		return err
 	}
-	size := len(p.Message.Body) + headers
-	if len(t.publications) >= MaxTransactionSteps || len(t.publications) > 0 && t.bytes+size > MaxTransactionBytes {
-		return fault.New(message.ErrLimit, "a transaction holds at most %d messages and %d MiB", MaxTransactionSteps, MaxTransactionBytes>>20)
+	size, limits := len(p.Message.Body)+headers, &b.config.Limits
+	if len(t.publications) >= limits.TransactionMessages || len(t.publications) > 0 && t.bytes+size > limits.TransactionBytes {
+		return fault.New(message.ErrLimit, "a transaction holds at most %d messages and %s", limits.TransactionMessages, humanize.IBytes(uint64(limits.TransactionBytes)))
 	}
 	t.publications = append(t.publications, p)
 	t.bytes += size

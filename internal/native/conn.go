@@ -48,7 +48,7 @@ func ServeLines(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
 	serve(b, peer, socket, false)
 }
 
-// ServeJSON serves one client that speaks JSON, an object a line. Each Write holds whole lines.
+// ServeJSON serves one client that speaks JSON, an object a line.
 func ServeJSON(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
 	serve(b, peer, socket, true)
 }
@@ -99,6 +99,7 @@ func (c *conn) Parse(r *wire.Reader) {
 
 // refuse returns the action for a command that cannot be run.
 func refuse(f *Frame, cause error) action {
+	f.Body = nil
 	producer := f.Option("producer")
 	seq, _ := strconv.ParseInt(f.Option("seq"), 10, 64)
 	return func(c *conn, tx *store.Tx) error {
@@ -271,7 +272,7 @@ func (c *conn) Farewell(cause error, lost int) {
 		}
 		c.fault(ref, cause)
 	}
-	if errors.Is(cause, message.ErrDenied) {
+	if errors.Is(cause, message.ErrDenied) || c.Session == nil && errors.Is(cause, message.ErrLimit) {
 		c.fault("", cause)
 		return
 	}

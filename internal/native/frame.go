@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
@@ -85,6 +86,7 @@ func (d *Decoder) Next(f *Frame) error {
 	}
 	*f = Frame{Words: f.Words[:0], Options: f.Options[:0]}
 	for {
+		d.Reader.Mark(0)
 		limit := d.MaxBody + maxHeadBytes
 		if d.JSON {
 			limit += d.MaxBody
@@ -270,20 +272,23 @@ func (d *Decoder) parseObject(f *Frame, line []byte) error {
 		return refusal{error: fault.Invalid("a command must be one JSON object in UTF-8, and %.32q is not", line)}
 	}
 	var errs error
-	for name, raw := range jsonx.Raw(line).Members() {
+	// The line lies in the reader's buffer, so whatever is kept of it must be copied.
+	for name, raw := range jsonx.Raw(unsafe.String(&line[0], len(line))).Members() {
 		var err error
 		switch {
+		case (name == "ref" || name == "op") && len(raw) > maxHeadBytes:
+			err = errLongHead
 		case name == "ref":
-			f.Ref = compact(raw)
+			f.Ref = strings.Clone(compact(raw))
 		case name == "op":
-			f.Verb = raw.Text()
+			f.Verb = strings.Clone(raw.Text())
 		case raw == "null":
 		case name == "body" || name == "body_base64":
 			err = d.setBody(f, name, raw)
-		case len(f.Options) >= maxOptions || len(raw) > maxHeadBytes:
+		case len(f.Options) >= maxOptions || len(name)+len(raw) > maxHeadBytes:
 			err = errLongHead
-		default: // copied, lest a stored key keep the whole line in memory
-			f.Options = append(f.Options, option.PairOf(name, jsonx.Raw(strings.Clone(string(raw)))))
+		default:
+			f.Options = append(f.Options, option.PairOf(strings.Clone(name), jsonx.Raw(strings.Clone(string(raw)))))
 		}
 		if errs == nil {
 			errs = err
@@ -308,9 +313,12 @@ func (d *Decoder) setBody(f *Frame, name string, raw jsonx.Raw) (err error) {
 	if f.Body != nil {
 		return fault.Invalid("a command has one body or body_base64")
 	}
-	if name == "body" {
-		f.Body = append([]byte{}, raw.Text()...)
-	} else if f.Body, err = base64.StdEncoding.AppendDecode([]byte{}, []byte(raw.Text())); err != nil {
+	text := raw.Text()
+	if name == "body" && len(text) > d.MaxBody {
+		return d.tooLarge(strconv.Itoa(len(text)))
+	} else if name == "body" {
+		f.Body = append([]byte{}, text...)
+	} else if f.Body, err = base64.StdEncoding.AppendDecode([]byte{}, unsafe.Slice(unsafe.StringData(text), len(text))); err != nil {
 		return fault.Invalid("body_base64 is not base64: %v", err)
 	}
 	if len(f.Body) > d.MaxBody {

@@ -138,7 +138,13 @@ func (o *publishOptions) apply(p *core.Publication, headers []option.Pair) (err 
 
 func (c *conn) publish(tx *store.Tx, p core.Publication) error {
 	if c.txn != nil {
-		return c.done(c.txn.Publish(p))
+		if c.txn.failure != nil {
+			return c.ok() // it cannot commit, so nothing more is kept
+		}
+		if err := c.Retain(p.Weight()); err != nil {
+			return err
+		}
+		return c.done(c.txn.Publish(c.broker, p))
 	}
 	receipt, err := c.Session.Publish(tx, p)
 	if err == nil {
@@ -190,6 +196,7 @@ func (c *conn) commit(tx *store.Tx, _ []string, o *commitOptions) error {
 		return errNoTransaction
 	}
 	defer t.Rollback()
+	c.LetGo(c.Retained())
 	if c.txn = nil; t.failure != nil {
 		return fmt.Errorf("rolled back, since a command in the transaction failed: %w", t.failure)
 	}
@@ -207,6 +214,7 @@ func (c *conn) rollback(*store.Tx, []string, *noOptions) error {
 		return errNoTransaction
 	}
 	c.txn.Rollback()
+	c.LetGo(c.Retained())
 	c.txn = nil
 	return c.ok()
 }

@@ -22,7 +22,7 @@ type verbHelp struct {
 func sessionVerbs() []*Verb {
 	return []*Verb{
 		define("HELLO", "give the protocol's version and the limits", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
-			return show(c, greeting{"coney", Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, core.MaxTransactionSteps}, nil)
+			return show(c, greeting{"coney", Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, c.broker.Config().Limits.TransactionMessages}, nil)
 		}),
 		define("AUTH user password", "log in", func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.Login(args[0], args[1]))

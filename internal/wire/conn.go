@@ -4,6 +4,7 @@
 //     and pauses while too much of that has not been committed.
 //   - The loop runs the commands in order, and stages their replies in the [Outbox].
 //   - Nothing staged leaves before the commit. The loop never waits for a socket.
+//   - Input and output count toward the broker's budget, so no number of clients can exhaust memory.
 package wire
 
 import (
@@ -12,15 +13,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coney/coney/internal/budget"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 const (
-	// inboxBytes is how much a connection may have parsed and not yet committed.
-	inboxBytes = 2 << 20
-	// commandOverhead is charged for each command besides its own bytes.
-	commandOverhead = 384
 	// A connection that is ending gets lingerTime to close its side, and lingerRounds times that to
 	// take its last output.
 	lingerTime   = time.Second
@@ -69,6 +69,8 @@ type Conn[C any] struct {
 	Unfinished bool
 
 	broker  *core.Broker
+	limits  *core.Limits
+	budget  *budget.Budget
 	peer    core.Peer
 	socket  io.ReadWriteCloser
 	handler Handler[C]
@@ -76,11 +78,13 @@ type Conn[C any] struct {
 	// These belong to the parsing goroutine.
 	parsed      []C
 	parsedBytes int
+	intake
 
 	mu        sync.Mutex
 	room      sync.Cond
 	inbox     []parcel[C]
-	inflight  int
+	inflight  load
+	expelled  error
 	submitted bool
 	inputOver bool
 	over      bool // no more commands will run
@@ -89,7 +93,8 @@ type Conn[C any] struct {
 	// These belong to the loop.
 	queue    []parcel[C]
 	ran      int // commands in this batch
-	ranBytes int
+	ranLoad  load
+	retained int
 	joined   bool
 	loud     bool // a command in this batch was not Quiet
 	retry    store.Task
@@ -97,20 +102,27 @@ type Conn[C any] struct {
 	ending   bool
 	released bool
 
+	stopped  chan struct{} // closed when over is set
 	finished chan struct{}
 }
 
 // parcel is the commands of one hand-over.
 type parcel[C any] struct {
 	commands []C
-	bytes    int
+	load
 }
 
 // NewConn returns a connection that is not served yet.
 func NewConn[C any](b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) *Conn[C] {
-	c := &Conn[C]{broker: b, peer: peer, socket: socket, finished: make(chan struct{})}
+	c := &Conn[C]{broker: b, peer: peer, socket: socket, stopped: make(chan struct{}), finished: make(chan struct{})}
+	c.limits, c.budget = &b.Config().Limits, b.Budget()
 	c.room.L, c.retry.Do = &c.mu, func(*store.Tx) { c.Resume() }
-	c.destination, c.onDrained, c.onFinished = socket, c.Resume, c.finish
+	c.destination, c.onFinished, c.pool, c.overrunBytes = socket, c.finish, &c.budget.Output, c.limits.OutputBytes
+	c.recount, c.share.Evict = c.count, c.evict
+	c.share.Wake = func() {
+		c.drained.Store(true)
+		c.Resume()
+	}
 	return c
 }
 
@@ -125,6 +137,15 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 	defer leave()
 	// This starts the session, so that the broker knows of a client that says nothing.
 	c.submitted = true
+	c.pool.Join(&c.share)
+	defer c.pool.Leave(&c.share)
+	if !c.peer.Owner {
+		if c.budget.Connections.Take(1) {
+			defer c.budget.Connections.Add(-1)
+		} else {
+			c.expelled = fault.New(message.ErrLimit, "the broker has %d connections, which is its limit", c.limits.Connections)
+		}
+	}
 	if err := c.broker.Submit(job[C]{c}); err != nil {
 		handler.Farewell(err, 0)
 		c.release(true)
@@ -142,57 +163,27 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 	_ = c.socket.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.unload(c.inflight)
 	if c.over = true; c.linger != nil {
 		c.linger.Stop()
 	}
 }
 
+// errPanic ends a connection whose input has met a fault in coney's own code.
+var errPanic = fault.New(message.ErrClosed, "the broker failed on this connection's input; its log says why")
+
 func (c *Conn[C]) parse() {
 	defer func() {
 		if p := recover(); p != nil {
 			c.broker.Config().Log.Error("panic in a connection", "peer", c.peer.Address, "panic", p, "stack", string(debug.Stack()))
+			c.expel(errPanic)
 		}
+		c.reader = nil
+		c.dropClaim()
+		c.budget.Buffers.Add(-c.buffered)
 	}()
-	c.handler.Parse(NewReader(input[C]{c}))
-}
-
-// input is the socket as the parser reads it.
-type input[C any] struct{ *Conn[C] }
-
-func (in input[C]) Read(b []byte) (int, error) {
-	if in.handOver(); !in.awaitRoom() {
-		return 0, io.EOF
-	}
-	return in.socket.Read(b)
-}
-
-// Push adds a parsed command that holds about this many bytes.
-func (c *Conn[C]) Push(command C, bytes int) {
-	c.parsed = append(c.parsed, command)
-	c.parsedBytes += bytes + commandOverhead
-}
-
-func (c *Conn[C]) handOver() {
-	if n := len(c.parsed); n > 0 {
-		c.mu.Lock()
-		c.inbox = append(c.inbox, parcel[C]{c.parsed, c.parsedBytes})
-		c.inflight += c.parsedBytes
-		c.mu.Unlock()
-		if c.parsed, c.parsedBytes = nil, 0; n > 1 {
-			c.parsed = make([]C, 0, n)
-		}
-		c.Resume()
-	}
-}
-
-// awaitRoom waits until more may be parsed, and reports whether there is any point in that.
-func (c *Conn[C]) awaitRoom() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for c.inflight > inboxBytes && !c.over {
-		c.room.Wait()
-	}
-	return !c.over
+	c.reader = &Reader{source: input[C]{c}, mayGrow: c.mayGrow, onMark: func() { c.pace.restart = true }}
+	c.handler.Parse(c.reader)
 }
 
 // Resume makes the loop look at the connection again. Any goroutine may call it.
@@ -224,6 +215,7 @@ func (c *Conn[C]) Ran() int { return c.ran }
 func (c *Conn[C]) End(tx *store.Tx) {
 	c.Touch(tx)
 	c.ending = true
+	c.LetGo(c.retained)
 	if c.Session != nil {
 		c.Session.Close(tx)
 	}
@@ -244,8 +236,12 @@ func (j job[C]) Run(tx *store.Tx) {
 	c.queue = append(c.queue, c.inbox...)
 	clear(c.inbox)
 	c.inbox, c.submitted = c.inbox[:0], false
-	inputOver := c.inputOver
+	inputOver, expelled := c.inputOver, c.expelled
 	c.mu.Unlock()
+	if expelled != nil && !c.ending {
+		c.handler.Farewell(expelled, 0)
+		c.ending = true
+	}
 	if c.Session == nil && !c.ending {
 		var err error
 		if c.Session, err = c.broker.Connect(c.peer, client[C]{c}); err != nil {
@@ -278,7 +274,7 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 		}
 	}()
 	for ran := false; len(c.queue) > 0 && !c.ending; ran = true {
-		if c.exceeds(stalledBytes) {
+		if c.stalled() {
 			return
 		}
 		if ran && tx.Full() {
@@ -293,10 +289,12 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 			step = Next
 		} else if step == Wait && tx.Refused() {
 			tx.WhenRoom(&c.retry)
+		} else if step == Wait && p.claimed > blockedBytes && len(p.commands) == 1 {
+			c.expel(fault.New(message.ErrLimit, "a command that blocks may have at most %d bytes", blockedBytes))
 		}
 		if step == Next {
 			if p.commands = p.commands[1:]; len(p.commands) == 0 {
-				c.ranBytes += p.bytes
+				c.ranLoad.add(p.load)
 				c.queue[0] = parcel[C]{}
 				c.queue = c.queue[1:]
 			}
@@ -314,8 +312,8 @@ func (j job[C]) Done(err error) {
 	if !c.joined && err == nil {
 		return
 	}
-	ran, ranBytes := c.ran, c.ranBytes
-	c.joined, c.loud, c.ran, c.ranBytes = false, false, 0, 0
+	ran, ranLoad := c.ran, c.ranLoad
+	c.joined, c.loud, c.ran, c.ranLoad = false, false, 0, load{}
 	if err != nil {
 		c.discard()
 		c.abort(err, ran)
@@ -323,10 +321,9 @@ func (j job[C]) Done(err error) {
 	}
 	if c.release(c.ending); c.ending {
 		c.stopInput()
-	} else if ranBytes > 0 {
+	} else if ranLoad.bytes > 0 {
 		c.mu.Lock()
-		c.inflight -= ranBytes
-		c.room.Signal()
+		c.unload(ranLoad)
 		c.mu.Unlock()
 	}
 }
@@ -340,6 +337,7 @@ func (c *Conn[C]) abort(cause error, lost int) {
 		c.handler.Farewell(cause, lost)
 	}
 	c.ending = true
+	c.LetGo(c.retained)
 	c.release(true)
 	c.stopInput()
 	c.Resume()
@@ -353,12 +351,13 @@ func (c *Conn[C]) stopInput() {
 		return
 	}
 	c.over = true
+	close(c.stopped)
 	c.room.Signal()
 	rounds := 0
 	c.linger = time.AfterFunc(lingerTime, func() {
 		c.mu.Lock()
 		rounds++
-		patient := c.unsent.Load() > 0 && rounds < lingerRounds && c.broker.Closing().Err() == nil
+		patient := c.share.Unsent() > 0 && rounds < lingerRounds && c.broker.Closing().Err() == nil
 		if patient {
 			c.linger.Reset(lingerTime)
 		}
@@ -367,6 +366,13 @@ func (c *Conn[C]) stopInput() {
 			_ = c.socket.Close()
 		}
 	})
+}
+
+// evict drops a client that does not take its output, which is why it cannot be told.
+func (c *Conn[C]) evict() {
+	c.expel(fault.New(message.ErrLimit, "the client did not read while others waited for the memory of its output"))
+	c.broken.Store(true)
+	_ = Go(c.broker, func() { _ = c.socket.Close() }) // a broker that is closing does that anyway
 }
 
 // finish runs when the last output is written, or cannot be.

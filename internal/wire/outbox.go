@@ -2,19 +2,24 @@ package wire
 
 import (
 	"io"
+	"math"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/coney/coney/internal/budget"
 )
 
-// What a connection has waiting to be written decides what stops: first deliveries, then live
-// subscriptions, then its own commands. The last is high because some clients send a whole pipeline
-// before they read.
+// What a connection has waiting to be written decides what stops: first deliveries, then at the limit
+// on output live subscriptions, and at twice that its own commands. The last is high because some
+// clients send a whole pipeline before they read.
 const (
 	congestedBytes = 512 << 10
-	overrunBytes   = 32 << 20
-	stalledBytes   = 64 << 20
+	// While the output of all connections is crowded, deliveries stop at crowdedBytes instead.
+	crowdedBytes = 16 << 10
+	// pieceBytes is the most that is written at once, so that a slow client is seen to make progress.
+	pieceBytes = 1 << 20
 )
 
 // sharedBytes is the size from which a body is written from where it lies, instead of being copied.
@@ -28,11 +33,16 @@ type Outbox struct {
 	staged      []chunk // what comes before it
 	stagedBytes int
 	buffer      *[]byte // from the pool; Staged lies in it unless it has outgrown it
+	bodyBytes   int     // of stagedBytes, those that were not copied
+
+	pool                   *budget.Output
+	share                  budget.Writer
+	overrunBytes           int
+	recount                func()
+	counted, countedCopies int // what the pool knows of the staged bytes
 
 	destination io.Writer
-	onDrained   func()
 	onFinished  func()
-	unsent      atomic.Int64
 	awaited     atomic.Bool // the loop wants to know when congestion has passed
 	drained     atomic.Bool // it has
 	broken      atomic.Bool // a write failed, so the rest is dropped; what the client has sent still runs
@@ -57,6 +67,11 @@ var (
 // prepare makes room in Staged for a reply or a delivery of the usual size.
 func (o *Outbox) prepare() {
 	const usual = 1 << 10
+	// Whoever stages calls this first, so only the last to do so can have bytes that are not counted.
+	if o.pool.Recount != nil {
+		o.pool.Recount()
+	}
+	o.pool.Recount = o.recount
 	if cap(o.Staged)-len(o.Staged) >= usual {
 		return
 	}
@@ -88,10 +103,11 @@ func (o *Outbox) AppendBody(body []byte) {
 	o.Staged = head[len(head):]
 	o.staged = append(o.staged, chunk{bytes: head}, chunk{bytes: body})
 	o.stagedBytes += len(head) + len(body)
+	o.bodyBytes += len(body)
 }
 
 // Backlog returns the bytes that are staged or not yet written.
-func (o *Outbox) Backlog() int { return int(o.unsent.Load()) + o.stagedBytes + len(o.Staged) }
+func (o *Outbox) Backlog() int { return o.share.Unsent() + o.stagedBytes + len(o.Staged) }
 
 func (o *Outbox) exceeds(limit int) bool {
 	if o.Backlog() < limit {
@@ -101,13 +117,49 @@ func (o *Outbox) exceeds(limit int) bool {
 	return o.Backlog() >= limit // the writer may have finished just before it could see the flag
 }
 
+// count brings the budget up to date with what is staged.
+func (o *Outbox) count() {
+	staged := o.stagedBytes + len(o.Staged)
+	o.pool.Staged += staged - o.counted
+	o.pool.Copied += staged - o.bodyBytes - o.countedCopies
+	o.counted, o.countedCopies = staged, staged-o.bodyBytes
+}
+
+// waitsIf has the connection woken when the pressure on all output may have passed.
+func (o *Outbox) waitsIf(pressed bool) bool {
+	if pressed {
+		o.pool.Await(&o.share)
+	}
+	return pressed
+}
+
 // Congested reports whether deliveries should wait. The session is woken when that has passed.
-func (o *Outbox) Congested() bool { return o.exceeds(congestedBytes) || o.broken.Load() }
+func (o *Outbox) Congested() bool {
+	crowded, full := o.pool.Pressure()
+	return o.exceeds(congestedBytes) || o.broken.Load() || crowded && (o.exceeds(crowdedBytes) || o.waitsIf(full))
+}
+
+// Crowded is Congested for large messages, which wait sooner.
+func (o *Outbox) Crowded() bool {
+	crowded, _ := o.pool.Pressure()
+	return o.waitsIf(crowded)
+}
 
 // Overrun reports whether the client is too far behind for a live subscription.
-func (o *Outbox) Overrun() bool { return o.Backlog() >= overrunBytes }
+func (o *Outbox) Overrun() bool { return o.Backlog() >= o.overrunBytes || o.pool.Flooded() }
 
-func (o *Outbox) discard() { o.Staged, o.staged, o.stagedBytes, o.buffer = nil, nil, 0, nil }
+// stalled reports whether the connection's commands should wait.
+func (o *Outbox) stalled() bool {
+	_, full := o.pool.Pressure()
+	return o.exceeds(o.overrunBytes+min(o.overrunBytes, math.MaxInt-o.overrunBytes)) || o.waitsIf(full)
+}
+
+func (o *Outbox) discard() {
+	o.Staged, o.staged, o.stagedBytes, o.bodyBytes, o.buffer = nil, nil, 0, 0, nil
+	if o.counted > 0 {
+		o.count()
+	}
+}
 
 // release sends what is staged. After last, nothing more is sent, and onFinished follows.
 func (o *Outbox) release(last bool) {
@@ -130,7 +182,7 @@ func (o *Outbox) send(last bool, chunks ...chunk) {
 	}
 	for _, c := range chunks {
 		o.queue = append(o.queue, c)
-		o.unsent.Add(int64(len(c.bytes)))
+		o.pool.Add(&o.share, len(c.bytes))
 	}
 	if o.closed = last; !o.writing && (last || len(o.queue) > 0) {
 		o.writing = true
@@ -156,9 +208,8 @@ func (o *Outbox) write() {
 			}
 			return
 		}
-		if o.writeChunks(queue); o.unsent.Load() < congestedBytes && o.awaited.Swap(false) {
-			o.drained.Store(true)
-			o.onDrained()
+		if o.writeChunks(queue); o.share.Unsent() < congestedBytes && o.awaited.Swap(false) {
+			o.share.Wake()
 		}
 	}
 }
@@ -167,23 +218,38 @@ func (o *Outbox) writeChunks(chunks []chunk) {
 	var err error
 	switch {
 	case o.broken.Load() || len(chunks) == 1 && len(chunks[0].bytes) == 0:
-	case len(chunks) == 1:
+	case len(chunks) == 1 && len(chunks[0].bytes) <= pieceBytes:
 		_, err = o.destination.Write(chunks[0].bytes)
 	default:
-		all := make(net.Buffers, 0, len(chunks))
-		for _, c := range chunks {
-			if len(c.bytes) > 0 {
-				all = append(all, c.bytes)
-			}
-		}
-		_, err = all.WriteTo(o.destination)
+		err = o.writePieces(chunks)
 	}
 	if err != nil {
 		o.broken.Store(true)
 		o.awaited.Store(true)
 	}
+	bytes := 0
 	for _, c := range chunks {
-		o.unsent.Add(-int64(len(c.bytes)))
+		bytes += len(c.bytes)
 		c.recycle()
 	}
+	o.pool.Sent(&o.share, bytes)
+}
+
+func (o *Outbox) writePieces(chunks []chunk) error {
+	piece, size := make(net.Buffers, 0, len(chunks)), 0
+	for _, c := range chunks {
+		for rest := c.bytes; len(rest) > 0; {
+			n := min(len(rest), pieceBytes-size)
+			piece, size, rest = append(piece, rest[:n]), size+n, rest[n:]
+			if size == pieceBytes {
+				if _, err := piece.WriteTo(o.destination); err != nil {
+					return err
+				}
+				o.share.Progress()
+				size = 0
+			}
+		}
+	}
+	_, err := piece.WriteTo(o.destination)
+	return err
 }

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math"
 )
 
 // A Reader's buffer starts small, since most connections are idle, and grows while reads fill it.
 const (
 	smallBuffer = 512
+	freeBuffer  = 8 << 10
 	largeBuffer = 64 << 10
 )
 
@@ -22,6 +24,12 @@ type Reader struct {
 	buffer     []byte
 	start, end int
 	filled     bool // the last read used all the room
+
+	// unfinished is about how many bytes the parser holds of a command, with those that are buffered.
+	unfinished int
+	// These are nil outside a connection.
+	mayGrow func(size int) bool
+	onMark  func()
 }
 
 // NewReader returns a Reader of source.
@@ -30,16 +38,37 @@ func NewReader(source io.Reader) *Reader { return &Reader{source: source} }
 // Buffered returns how many bytes can be had without waiting.
 func (r *Reader) Buffered() int { return r.end - r.start }
 
+// Mark says that the parser is between commands, and still holds this many bytes of unfinished ones.
+// What it reads from here on counts toward the budget, and must come in time.
+func (r *Reader) Mark(held int) {
+	if r.unfinished = held + r.Buffered(); held == 0 && r.onMark != nil {
+		r.onMark()
+	}
+}
+
 // fill reads at least one more byte.
-func (r *Reader) fill() error {
+func (r *Reader) fill() error { return r.fillUpTo(math.MaxInt) }
+
+// skip is fill for bytes that are thrown away, which hold no memory but must still come in time.
+func (r *Reader) skip() error {
+	r.start, r.unfinished = r.end, 1
+	return r.fill()
+}
+
+// fillUpTo is fill with a buffer that need not be larger than most.
+func (r *Reader) fillUpTo(most int) error {
 	held, size := r.Buffered(), max(len(r.buffer), smallBuffer)
 	switch {
 	case held == size:
-		size *= 2
-	case r.filled && size < largeBuffer:
+		if size *= 2; size > most-most/4 {
+			size = most
+		}
+	case r.filled && size < largeBuffer && r.allows(4*size):
 		size *= 4
-	case size > 2*largeBuffer && held < largeBuffer:
+	case size > 2*largeBuffer && held < largeBuffer && r.allows(largeBuffer):
 		size = largeBuffer
+	case size > freeBuffer && held < freeBuffer && !r.allows(min(size, 2*largeBuffer)):
+		size = freeBuffer
 	}
 	if size != len(r.buffer) {
 		r.buffer = append(make([]byte, 0, size), r.buffer[r.start:r.end]...)[:size]
@@ -48,7 +77,12 @@ func (r *Reader) fill() error {
 	}
 	n, err := io.ReadAtLeast(r.source, r.buffer[held:], 1)
 	r.start, r.end, r.filled = 0, held+n, held+n == size
+	r.unfinished += n
 	return err
+}
+
+func (r *Reader) allows(size int) bool {
+	return size <= freeBuffer || r.mayGrow == nil || r.mayGrow(size)
 }
 
 // Peek returns the next n bytes without consuming them. They are valid until the next call.
@@ -92,8 +126,7 @@ func (r *Reader) Append(b []byte, n, total int) ([]byte, error) {
 func (r *Reader) Discard(n int64) error {
 	for n > int64(r.Buffered()) {
 		n -= int64(r.Buffered())
-		r.start = r.end
-		if err := r.fill(); err != nil {
+		if err := r.skip(); err != nil {
 			return err
 		}
 	}
@@ -114,7 +147,7 @@ func (r *Reader) ReadLine(limit int) ([]byte, error) {
 		if searched = len(held); searched > limit {
 			return held[:limit], ErrLineTooLong
 		}
-		if err := r.fill(); err != nil {
+		if err := r.fillUpTo(max(limit, limit+1, smallBuffer*2)); err != nil {
 			held, r.start = r.buffer[r.start:r.end], r.end
 			return held, err
 		}
@@ -128,8 +161,7 @@ func (r *Reader) SkipLine() error {
 			r.start += i + 1
 			return nil
 		}
-		r.start = r.end
-		if err := r.fill(); err != nil {
+		if err := r.skip(); err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,8 @@ type Options struct {
 	// AckTimeout closes a channel that holds a queue's message for this long, unless the queue has
 	// a timeout of its own. It is 30 minutes unless set; negative is no limit.
 	AckTimeout time.Duration
-	// HandshakeTimeout is how long a client has to log in and open a vhost. It is 10 seconds unless set.
+	// HandshakeTimeout is how long a client has to log in and open a vhost. Unless set, it is the
+	// broker's LoginTimeout.
 	HandshakeTimeout time.Duration
 	// Heartbeat is the interval that clients are offered, in whole seconds; their answer decides. It
 	// is a minute unless set; negative offers none.
@@ -63,6 +64,7 @@ func (o Options) withDefaults() (Options, error) {
 // Serve answers a listener's connections until the listener or the broker is closed, and then
 // returns nil. It closes the listener. Connections outlive it, and end with the broker.
 func Serve(b *broker.Broker, listener net.Listener, options Options) error {
+	options.HandshakeTimeout = cmp.Or(options.HandshakeTimeout, core.Of(b).Config().Limits.LoginTimeout)
 	options, err := options.withDefaults()
 	if err != nil {
 		_ = listener.Close()

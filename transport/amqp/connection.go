@@ -20,7 +20,6 @@ type connection struct {
 	client        client
 	frameBytes    int
 	channels      map[uint16]*channel
-	uncommitted   int // bytes in the channels' transactions
 	blocked, over bool
 }
 
@@ -165,9 +164,14 @@ func (c *connection) Farewell(cause error, lost int) {
 	if lost > 0 {
 		clear(c.channels) // the confirms that they owe are for messages which may not be stored
 	}
-	if !c.over {
-		c.raise(c.translate(cause), 0)
+	if c.over {
+		return
 	}
+	e := c.translate(cause)
+	if errors.Is(cause, message.ErrLimit) {
+		e.replyCode = resourceError
+	}
+	c.raise(e, 0)
 }
 
 // Release implements [wire.Handler].

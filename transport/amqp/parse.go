@@ -90,6 +90,7 @@ func (p *parser) greeting(r *wire.Reader) error {
 
 func (p *parser) frame(r *wire.Reader) error {
 	p.culprit = 0
+	r.Mark(p.held)
 	head, err := p.watch.peek(r, frameHeadBytes)
 	if err != nil {
 		return err

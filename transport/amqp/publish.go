@@ -4,17 +4,11 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/coney/coney/internal/codec"
+	"github.com/dustin/go-humanize"
+
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
-)
-
-const (
-	// maxUncommittedBytes bounds the transactions of all a connection's channels together.
-	maxUncommittedBytes = 2 * core.MaxTransactionBytes
-	// messageBytes is about what a message takes in memory besides its body and headers.
-	messageBytes = 400
 )
 
 func (ch *channel) publish(tx *store.Tx, cmd *command) error {
@@ -100,20 +94,21 @@ func (ch *channel) addToTransaction(p core.Publication) error {
 	if err := ch.conn.Session.CheckMessage(p.Message); err != nil {
 		return err
 	}
-	headerBytes, _ := codec.Measure(p.Message.Headers) // CheckMessage has measured them too
-	size := messageBytes + headerBytes + len(p.Message.Body)
-	if ch.conn.uncommitted > 0 && ch.conn.uncommitted+size > maxUncommittedBytes {
-		return preconditionFailed.because("a connection's transactions hold at most %d MiB together", maxUncommittedBytes>>20)
+	c, size := ch.conn, p.Weight()
+	if limit := c.Session.Broker().Config().Limits.TransactionBytes; c.Retained() > 0 && (c.Retained()+size)/2 > limit {
+		return preconditionFailed.because("a connection's transactions hold at most %s together", humanize.IBytes(2*uint64(limit)))
+	}
+	if err := c.Retain(size); err != nil {
+		return err
 	}
 	ch.transactionBytes += size
-	ch.conn.uncommitted += size
-	return ch.transaction.Publish(p)
+	return ch.transaction.Publish(c.Session.Broker(), p)
 }
 
 func (ch *channel) dropTransaction() {
 	if ch.transaction != nil {
 		ch.transaction.Rollback()
-		ch.conn.uncommitted -= ch.transactionBytes
+		ch.conn.LetGo(ch.transactionBytes)
 		ch.transactionBytes = 0
 	}
 }

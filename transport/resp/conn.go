@@ -142,6 +142,8 @@ func (c *conn) Farewell(cause error, lost int) {
 	switch {
 	case c.Session == nil && errors.Is(cause, message.ErrDenied):
 		c.error(replyError("DENIED " + cause.Error()))
+	case c.Session == nil && errors.Is(cause, message.ErrLimit):
+		c.error(replyError("ERR max number of clients reached"))
 	case lost > 0 && len(c.pages) == 0 && !c.answered:
 		c.error(cause)
 	}
@@ -160,6 +162,7 @@ func (c *conn) Release(tx *store.Tx) {
 // forgetState ends the transaction, the watch and the subscriptions.
 func (c *conn) forgetState() {
 	c.transaction = nil
+	c.LetGo(c.Retained())
 	c.Session.Unwatch(c.tx, &c.watch)
 	for kind, names := range c.topics {
 		for name := range names {

@@ -39,6 +39,7 @@ type parser struct {
 func (p *parser) next() (args []string, size int, err error) {
 	for len(args) == 0 && err == nil {
 		var first []byte
+		p.r.Mark(0)
 		if first, err = p.r.Peek(1); err != nil {
 			break
 		}

@@ -26,7 +26,7 @@ import (
 // Options are the settings of one listener. The zero value is the default.
 type Options struct {
 	// MaxCommandBytes bounds the arguments of one command, and the commands of one transaction. Unless
-	// set, it is 128 MiB or twice the broker's largest message, whichever is more.
+	// set, it is the broker's TransactionBytes or twice its largest message, whichever is more.
 	MaxCommandBytes int
 }
 
@@ -44,7 +44,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 		limits: limits{
 			// A name must get through even where messages are kept tiny.
 			argument: max(largest, core.MaxKeyBytes),
-			command:  cmp.Or(options.MaxCommandBytes, max(128<<20, 2*largest)),
+			command:  cmp.Or(options.MaxCommandBytes, max(engine.Config().Limits.TransactionBytes, 2*largest)),
 		},
 	}
 	return wire.Accept(engine, listener, s.serve)

@@ -21,6 +21,7 @@ func (c *conn) refuse(cmd *command, cause error) error {
 	}
 	if t := c.transaction; t != nil {
 		t.spoiled, t.commands = true, nil
+		c.LetGo(c.Retained())
 	}
 	return cause
 }
@@ -31,6 +32,9 @@ func (c *conn) enqueue(cmd *command) error {
 		if t.size += cmd.size + commandOverhead; t.size > c.server.limits.command {
 			return c.refuse(cmd, errorf("ERR the transaction is larger than the limit of %d bytes", c.server.limits.command))
 		}
+		if err := c.Retain(cmd.size + commandOverhead); err != nil {
+			return c.refuse(cmd, errorf("ERR %v", err))
+		}
 		t.commands = append(t.commands, *cmd)
 	}
 	c.raw("+QUEUED\r\n")
@@ -40,6 +44,7 @@ func (c *conn) enqueue(cmd *command) error {
 // endTransaction reports whether a watched key had changed.
 func (c *conn) endTransaction() bool {
 	c.transaction = nil
+	c.LetGo(c.Retained())
 	return c.Session.Unwatch(c.tx, &c.watch)
 }
 

@@ -24,9 +24,10 @@ const (
 type socket struct {
 	conn    *websocket.Conn
 	cork    *cork
-	message io.Reader // the one being read, or nil
-	spoke   bool      // it has more than white space
-	ended   bool      // it has been read, and its line end is still to give
+	message io.Reader      // the one being read, or nil
+	spoke   bool           // it has more than white space
+	ended   bool           // it has been read, and its line end is still to give
+	sending io.WriteCloser // the message whose end is still to be written, or nil
 
 	closing sync.Once
 	closed  chan struct{}
@@ -73,14 +74,30 @@ func (s *socket) Read(b []byte) (n int, err error) {
 	return n, err
 }
 
+// Write sends each line as a message. A long one may come, and then goes, in pieces.
 func (s *socket) Write(lines []byte) (int, error) {
 	s.cork.hold()
 	for line := range bytes.Lines(lines) {
-		if err := s.conn.Write(context.Background(), websocket.MessageText, line[:len(line)-1]); err != nil {
+		if err := s.writeLine(bytes.CutSuffix(line, []byte("\n"))); err != nil {
 			return 0, err
 		}
 	}
 	return len(lines), s.cork.release()
+}
+
+func (s *socket) writeLine(text []byte, ends bool) (err error) {
+	if s.sending == nil {
+		if ends {
+			return s.conn.Write(context.Background(), websocket.MessageText, text)
+		}
+		if s.sending, err = s.conn.Writer(context.Background(), websocket.MessageText); err != nil {
+			return err
+		}
+	}
+	if _, err = s.sending.Write(text); err == nil && ends {
+		err, s.sending = s.sending.Close(), nil
+	}
+	return err
 }
 
 func (s *socket) keepAlive() {
@@ -137,6 +154,11 @@ func (c *cork) Write(b []byte) (int, error) {
 	defer c.mu.Unlock()
 	if !c.holding {
 		return c.Conn.Write(b)
+	}
+	if len(b) >= corkBytes {
+		_, err := (&net.Buffers{c.held, b}).WriteTo(c.Conn)
+		c.held = c.held[:0]
+		return len(b), err
 	}
 	if c.held = append(c.held, b...); len(c.held) < corkBytes {
 		return len(b), nil

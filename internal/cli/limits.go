@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/option"
+)
+
+func limitFlags() []cli.Flag {
+	const category = "limits"
+	flags := []cli.Flag{&cli.IntFlag{Name: "max-channels", Value: 2047, Category: category, Usage: "the most channels on an AMQP connection"}}
+	for _, f := range option.Fields[core.Limits]() {
+		flags = append(flags, &cli.StringFlag{Name: f.Name, Category: category, Usage: f.Help})
+	}
+	return flags
+}
+
+func readLimits(c *cli.Context, maxMessageBytes int) (broker.Limits, error) {
+	var limits core.Limits
+	for _, f := range option.Fields[core.Limits]() {
+		if !c.IsSet(f.Name) {
+			continue
+		}
+		before := limits
+		err := option.Set(&limits, option.Pair{Name: f.Name, Text: c.String(f.Name)})
+		if err == nil && limits == before {
+			return broker.Limits{}, usagef("--%s must be above zero", f.Name)
+		}
+		_, unworkable := limits.WithDefaults(maxMessageBytes)
+		if err = cmp.Or(err, unworkable); err != nil {
+			return broker.Limits{}, usagef("--%s: %w", f.Name, err)
+		}
+	}
+	if n := c.Int("max-channels"); n < 1 || n > math.MaxUint16 {
+		return broker.Limits{}, usagef("--max-channels must be from 1 to 65535")
+	}
+	return broker.Limits(limits), nil
+}
