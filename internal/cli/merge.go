@@ -50,6 +50,9 @@ func runMerge(c *cli.Context) (err error) {
 			return interruption(err)
 		}
 		sources = append(sources, replay.Source{File: f, Origin: cmp.Or(c.String("origin"), stem(path))})
+		if err := f.Rest(); err != nil {
+			return err
+		}
 	}
 	names := c.StringSlice("stream")
 	m, err := replay.NewMerger(c.Context, sources, func(d *readonly.Destination) bool {
@@ -143,6 +146,9 @@ func runImport(c *cli.Context) (err error) {
 		return fmt.Errorf("%s: %w; the lines up to %d are stored, and --skip %[3]d goes on from there", name, err, im.Line)
 	} else if err != nil {
 		return fmt.Errorf("%s: %w; nothing was imported", name, interruption(err))
+	}
+	if im.Imported == 0 && im.Skip == 0 {
+		warn(c, "%s is empty", name)
 	}
 	out := newOutput(c)
 	if out.json {

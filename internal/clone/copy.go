@@ -8,9 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/coney/coney/internal/readonly"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
 
 // copier fills the database main from the attached source. It goes by the schema's conventions
@@ -63,10 +65,12 @@ func build(ctx context.Context, source *readonly.File, partial, name string, opt
 		c.exec(ctx, recountLanes)
 	}
 	c.exec(ctx, `INSERT OR IGNORE INTO main.frozen (id, time, next_id) SELECT 1, ?, next_id FROM main.meta`, time.Now().UnixMilli())
-	if c.exec(ctx, "COMMIT"); c.err == nil {
-		return nil
-	} else if described := store.Describe(name, c.err); errors.Is(described, message.ErrNoSpace) {
-		return described
+	c.exec(ctx, "COMMIT")
+	// Any other failure is the source's.
+	if e, ok := errors.AsType[*sqlite.Error](c.err); ok && e.Code() == sqlite3.SQLITE_FULL {
+		return store.Describe(name, e)
+	} else if ok && e.Code() == sqlite3.SQLITE_IOERR_WRITE {
+		return fmt.Errorf("cannot write %s: %s", name, e.Error())
 	}
 	return c.err
 }

@@ -2,17 +2,24 @@ package e2e
 
 import (
 	"bufio"
+	"crypto/tls"
 	"encoding/json"
+	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/transport/line"
 )
 
 func (s shell) content(name string) string {
@@ -351,4 +358,93 @@ func TestImportIsAllOrNothing(t *testing.T) {
 	s.expect("consume q", "")
 	s.feed(numbers(0, 25_000), "import", "--bodies", "--stream", "s", "--skip", "10")
 	s.expect("replay --stream s", numbers(10, 25_000))
+}
+
+func TestMergeOfManyFiles(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create s --db image.db")
+	command := "merge"
+	for n := range 35 {
+		name := fmt.Sprintf("%d.db", n)
+		brokertest.Must(t, os.WriteFile(s.path(name), []byte(s.content("image.db")), 0o600))
+		s.run("publish s x --db " + name)
+		command += " " + name
+	}
+	s.expect(command, "s: added 35, 0 already there\n")
+	s.expectRows("coney.db", "SELECT count(DISTINCT origin) FROM stream_entries", "35")
+}
+
+func TestRedisClientsAreRecordedAndTheirKeysFreeze(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create box --record")
+	conn, replies := s.dial("tcp", s.serve("--resp 127.0.0.1:0").addresses["resp"])
+	s.send(conn, "XADD s 1-1 t 21\r\nRPUSH l a b\r\nPUBLISH news c\r\nXADD box * body d\r\nEXPIRE l 3600\r\nQUIT\r\n")
+	_, err := io.ReadAll(replies)
+	brokertest.Must(t, err)
+	s.expectRows("coney.db", "SELECT exchange, routing_key, coalesce(json ->> 't', body) FROM stream_entries WHERE stream = 'box'",
+		",s,21 ,l,a ,l,b amq.topic,news,c ,box,d")
+	s.run("snapshot part.db --stream s")
+	s.expectRows("part.db", "SELECT count(*) FROM list_item", "0")
+
+	s.run("snapshot field.db")
+	old, err := readonly.Connect(t.Context(), readonly.URI(s.path("field.db"), ""))
+	brokertest.Must(t, err)
+	_, err = old.ExecContext(t.Context(), "UPDATE destination SET expires = 1 WHERE name = 'l'") // as if years had passed
+	brokertest.Must(t, errors.Join(err, old.Close()))
+	conn, replies = s.dial("tcp", s.serve("--db field.db --resp 127.0.0.1:0").addresses["resp"])
+	s.send(conn, "LLEN l\r\n")
+	s.expectLine(replies, ":2\r")
+	s.run("thaw field.db")
+	s.send(conn, "LLEN l\r\n")
+	s.expectLine(replies, ":0\r")
+}
+
+func TestReadersWhileCommandsComeAndGo(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create s")
+	s.feed(numbers(0, 5000), "publish", "s")
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for n := 5000; n < 5040; n++ {
+			s.run(fmt.Sprint("publish s ", n))
+		}
+	}()
+	for finished := false; !finished; {
+		select {
+		case <-done:
+			finished = true
+		default:
+		}
+		s.run("snapshot copy.db --force")
+		for _, file := range []string{"coney.db", "copy.db"} {
+			if got := s.run("replay --stream s " + file); !strings.HasPrefix(numbers(0, 5040), got) || len(got) < len(numbers(0, 5000)) {
+				t.Errorf("%s gave %d bytes", file, len(got))
+			}
+		}
+	}
+	if got := s.files(); got != "coney.db coney.db.lock copy.db" {
+		t.Errorf("the folder has %s", got)
+	}
+}
+
+func TestReplayOverTLS(t *testing.T) {
+	s := newShell(t)
+	if runtime.GOOS != "linux" {
+		t.Skip("only on Linux can a test choose the trusted certificates")
+	}
+	site := httptest.NewTLSServer(nil) // for its certificate, which is valid for loopback
+	site.Close()
+	brokertest.Must(t, os.WriteFile(s.path("ca.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: site.Certificate().Raw}), 0o600))
+	far := brokertest.Open(t)
+	url := "coneys://" + brokertest.Serve(t, func(l net.Listener) error {
+		return line.Serve(far, tls.NewListener(l, &tls.Config{Certificates: site.TLS.Certificates}))
+	})
+	s.importSensors()
+	s.refuses("replay --stream blackbox --to "+url, 1, "unknown authority")
+	trusting := s.command("replay", "--stream", "blackbox", "--to", url)
+	trusting.Env = append(trusting.Env, "SSL_CERT_FILE=ca.pem")
+	if out, err := trusting.CombinedOutput(); string(out) != "replayed 102 messages\n" {
+		t.Errorf("%s: %v", out, err)
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/coney/coney/internal/codec"
@@ -89,12 +90,19 @@ func checkJSON(text []byte) error {
 		return nil
 	}
 	err := json.Unmarshal(text, new(json.RawMessage))
-	if text[0] == '[' || string(text) == "{" || text[len(text)-1] == ',' {
-		return fault.Invalid("it is part of a longer JSON document, and each line must be one whole object; jq -c '.[]' converts an array")
-	} else if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fault.Invalid("it is not JSON: %v, at byte %d", err, syntax.Offset)
+	at := 0
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		at = min(max(int(syntax.Offset)-1, 0), len(text))
 	}
-	return fault.Invalid("it is not JSON: %v", err)
+	switch rest := string(text[at:min(at+8, len(text))]); {
+	case text[0] == '[' || string(text) == "{" || text[len(text)-1] == ',':
+		return fault.Invalid("it is part of a longer JSON document, and each line must be one whole object; jq -c '.[]' converts an array")
+	case strings.HasPrefix(rest, "NaN") || rest == "Infinity":
+		return fault.Invalid("JSON has no NaN or Infinity, at byte %d: write null or a string", at+1)
+	case strings.HasPrefix(rest, "//") || strings.HasPrefix(rest, "#") || strings.HasPrefix(rest, "```"):
+		return fault.Invalid("JSON has no comments or Markdown fences, at byte %d: remove it", at+1)
+	}
+	return fault.Invalid("it is not JSON: %v, at byte %d", err, at+1)
 }
 
 func (r *Reader) parse(text []byte) (line Line, err error) {
@@ -164,6 +172,17 @@ func expect(ok bool, name string, value jsonx.Raw, what string) error {
 	return fault.Invalid("%q is %.64s, and must be %s", name, string(value), what)
 }
 
+// parseTime also takes a zone as strftime, PostgreSQL and people write it: +0100, +01 or UTC.
+func parseTime(text string) (time.Time, error) {
+	t, err := option.ParseTime(strings.TrimSuffix(text, " UTC"))
+	for _, zone := range []string{"Z0700", "Z07", " Z0700", " Z07:00"} {
+		if err != nil && len(text) > len(time.DateOnly) {
+			t, err = time.Parse(time.DateOnly+text[len(time.DateOnly):][:1]+time.TimeOnly+zone, text)
+		}
+	}
+	return t, err
+}
+
 func (l *Line) set(name string, value jsonx.Raw) (err error) {
 	text := value.Text()
 	switch name {
@@ -185,7 +204,7 @@ func (l *Line) set(name string, value jsonx.Raw) (err error) {
 		l.Fields = value == "true"
 		return expect(l.Fields || value == "false", name, value, "true or false")
 	case "time":
-		t, err := option.ParseTime(strings.TrimSpace(text))
+		t, err := parseTime(strings.TrimSpace(text))
 		l.Time = new(t.UnixMilli())
 		return expect(err == nil, name, value, `a time such as "2026-12-25T08:30:00Z"`)
 	case "stream", "queue":

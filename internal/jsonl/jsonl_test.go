@@ -63,6 +63,8 @@ func TestNamesTheLineAndTheCause(t *testing.T) {
 		`{"body":1}{"body":2}`:                     "at byte 11",
 		`[`:                                        "part of a longer JSON document",
 		`[{"body":1}]`:                             "not a JSON object",
+		`{"body":-Infinity}`:                       "no NaN or Infinity",
+		`// notes`:                                 "no comments",
 		`{"temp":21}`:                              "--bodies",
 		`{"key":"k"}`:                              `no "body"`,
 		`{"body":1,"body":2}`:                      "twice",
@@ -81,6 +83,16 @@ func TestNamesTheLineAndTheCause(t *testing.T) {
 	}
 	if _, err := readAll(inUTF16(binary.LittleEndian, "{\"body\":0}\n{\"body\":\"") + "\x00\xd8\"\x00}\x00"); !strings.HasPrefix(fmt.Sprint(err), "line 2: it is not UTF") {
 		t.Errorf("half a character: %v", err)
+	}
+}
+
+func TestTimesWithAnyZone(t *testing.T) {
+	for _, text := range []string{
+		"1970-01-01T00:00:01.5Z", "1970-01-01 00:00:01.500", "1970-01-01T01:00:01.5+0100", "1970-01-01 01:00:01.5+01", "1970-01-01 00:00:01.5 UTC", "1970-01-01 01:00:01.5 +0100",
+	} {
+		if lines, err := readAll(`{"body":0,"time":"` + text + `"}`); err != nil || *lines[0].Time != 1500 {
+			t.Errorf("%s: %+v, %v", text, lines, err)
+		}
 	}
 }
 

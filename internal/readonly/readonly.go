@@ -50,6 +50,9 @@ type File struct {
 	// opened, and a read counts only if it is still as seen.
 	shared bool
 	seen   fs.FileInfo
+	// These say that the side files were there, and that the lock file named a holder, at some connect.
+	sawSides, sawHolder bool
+	sawFrames           bool // the -wal had any
 }
 
 // Open opens a file, and refuses one that is missing, foreign, newer, altered, cut short or damaged.
@@ -145,7 +148,9 @@ func inTransition(err error) bool {
 }
 
 func (f *File) describe(err error) error {
-	if _, ok := errors.AsType[*sqlite.Error](err); ok {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code()&0xff == sqlite3.SQLITE_CANTOPEN {
+		return fault.New(message.ErrDenied, "%s cannot be opened: this user must be able to read it, and its -wal and -shm if it has them", f.name)
+	} else if ok {
 		return store.Describe(f.name, err)
 	}
 	return err
@@ -186,11 +191,13 @@ func (f *File) connect(ctx context.Context) (err error) {
 	}
 	// Plain mode=ro would create the side files, or rebuild a crashed broker's -shm.
 	query := "mode=ro&immutable=1"
+	f.sawHolder = f.sawHolder || size(f.path+".lock") > 0
 	switch wal := size(f.path + "-wal"); {
 	case f.scratch != "":
 		f.shared, query = true, "mode=ro"
 	case wal >= 0 && size(f.path+"-shm") >= 0:
 		f.shared, query = true, "mode=ro&readonly_shm=1"
+		f.sawSides, f.sawFrames = true, f.sawFrames || wal > 0
 	case wal > 0:
 		if err := f.moveToScratch(); err != nil {
 			return fmt.Errorf("%s has a -wal and no -shm, so it must be read from a temporary copy: %w", f.name, err)
@@ -234,21 +241,30 @@ func (f *File) disconnect() (err error) {
 		err = f.conn.Close()
 		f.conn = nil
 	}
-	if f.shared && size(f.path+"-wal") == 0 && size(f.path+".lock") == 0 {
+	if f.sawSides && f.brokerLeft() {
 		f.removeSideFiles()
 	}
 	return err
 }
 
-// removeSideFiles tidies up for a broker that stopped cleanly while this reader kept it from doing
-// so. SQLite removes them when its last connection closes, if that one may write; the -wal is empty,
-// so nothing is written.
+// brokerLeft reports whether a broker has stopped cleanly since this reader came, and its -wal is
+// still there. It empties the -wal if no read is under way, and then its lock file.
+func (f *File) brokerLeft() bool {
+	wal, released := size(f.path+"-wal"), size(f.path+".lock") == 0
+	return wal == 0 && (f.sawFrames || released) || wal > 0 && f.sawHolder && released
+}
+
+// removeSideFiles finishes a clean stop that this reader was in the way of, so that the file is whole
+// by itself. SQLite does that when its last connection closes, if that one may write.
 func (f *File) removeSideFiles() {
 	if c, err := Connect(context.Background(), URI(f.path, "mode=rw")); err == nil {
-		_, _ = c.ExecContext(context.Background(), "PRAGMA user_version") // at worst two empty files stay
+		_, _ = c.ExecContext(context.Background(), "PRAGMA fullfsync = ON; PRAGMA user_version") // at worst they stay, as after a crash
 		_ = c.Close()
 	}
 }
+
+// Rest gives back the memory and descriptors that the file takes, until it is next read.
+func (f *File) Rest() error { return f.disconnect() }
 
 // Close ends the reading.
 func (f *File) Close() error {

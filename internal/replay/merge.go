@@ -55,7 +55,7 @@ func NewMerger(ctx context.Context, sources []Source, wanted func(*readonly.Dest
 	m, groups := &Merger{}, map[[2]string]*mergeGroup{}
 	for _, source := range sources {
 		all, err := source.File.Destinations(ctx)
-		if err != nil {
+		if err := errors.Join(err, source.File.Rest()); err != nil {
 			return nil, err
 		}
 		for i := range all {
@@ -92,12 +92,10 @@ func (m *Merger) Entries() (n int64) {
 	return n
 }
 
-func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(int64)) (err error) {
-	if g.player == nil {
-		if g.player, err = NewPlayer(ctx, g.parts, Options{Progress: progress}); err != nil {
-			return err
-		}
-	}
+// filesAtOnce bounds the files that are open, and so those whose entries are merged by time.
+const filesAtOnce = 32
+
+func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(int64)) error {
 	if err := link.Enter(g.Vhost); err != nil {
 		return err
 	}
@@ -108,16 +106,31 @@ func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(
 	if err := link.Call(nil, "SHOW-STREAM", g.Stream); err != nil { // the name may be a queue's
 		return err
 	}
-	err = g.player.Play(ctx, func(entries []readonly.Entry) (int, error) {
+	count := func(entries []readonly.Entry) (int, error) {
 		before := link.Duplicates
 		confirmed, err := send(entries)
 		g.Repeats += link.Duplicates - before
 		g.Added += int64(confirmed) - (link.Duplicates - before)
 		return confirmed, err
-	})
-	if g.Damaged, g.Gaps = g.player.Damaged(), []Gap{}; err != nil {
-		return err
 	}
+	for len(g.parts) > 0 {
+		parts := g.parts[:min(len(g.parts), filesAtOnce)]
+		if g.player == nil {
+			if g.player, err = NewPlayer(ctx, parts, Options{Progress: progress}); err != nil {
+				return err
+			}
+		}
+		if err := g.player.Play(ctx, count); err != nil {
+			return err
+		}
+		g.Damaged, g.player, g.parts = g.Damaged+g.player.Damaged(), nil, g.parts[len(parts):]
+		for _, part := range parts {
+			if err := part.File.Rest(); err != nil {
+				return err
+			}
+		}
+	}
+	g.Gaps = []Gap{}
 	return link.Call(func(item *native.Frame) {
 		first, firstErr := strconv.ParseInt(item.Option("first"), 10, 64)
 		last, lastErr := strconv.ParseInt(item.Option("last"), 10, 64)
