@@ -23,6 +23,9 @@ func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consu
 	if err != nil {
 		return nil, err
 	}
+	if err := ch.admitConsumer(); err != nil {
+		return nil, err
+	}
 	keys := slices.Compact(slices.Sorted(slices.Values(options.Keys)))
 	switch {
 	case options.Count < 0 || len(keys) > maxCopyKeys:

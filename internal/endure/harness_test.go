@@ -30,6 +30,7 @@ type server struct {
 	t                    *testing.T
 	log                  *logBuffer
 	line, ws, amqp, resp string
+	clients              []net.Conn
 }
 
 // open opens a broker that listens for nothing yet. What closing it returns is the test's business.
@@ -100,7 +101,15 @@ func (s *server) dial(address string) *client {
 	must(s.t, err)
 	must(s.t, conn.SetDeadline(time.Now().Add(2*patience)))
 	s.t.Cleanup(func() { _ = conn.Close() })
+	s.clients = append(s.clients, conn)
 	return &client{conn, s.t, bufio.NewReader(conn)}
+}
+
+// hangUp spares the broker the moment that it gives clients to leave.
+func (s *server) hangUp() {
+	for _, conn := range s.clients {
+		_ = conn.Close()
+	}
 }
 
 func (c *client) send(text string) *client {
