@@ -86,6 +86,7 @@ func adminCommands() []*cli.Command {
 		admin{name: "bind", verb: "BIND", kind: changes}.command(),
 		admin{name: "unbind", verb: "UNBIND", kind: changes}.command(),
 		admin{name: "bindings", verb: "BINDINGS", kind: lists, result: "exchange destination key ..."}.command(),
+		benchCommand(),
 		family("vhost", "create, list and delete vhosts",
 			admin{name: "create", verb: "CREATE-VHOST"},
 			admin{name: "list", verb: "VHOSTS", kind: lists, result: "name"},

@@ -194,3 +194,10 @@ CONSUME s group=g consumer=ann from=first count=1
 		t.Errorf("selecting one stream reads them all:\n%s", plan)
 	}
 }
+
+func TestBenchLeavesNothingBehind(t *testing.T) {
+	s := newShell(t)
+	if got := s.run("bench --duration 20ms"); strings.Count(got, "\n") != 7 || !strings.Contains(got, "P99-US") || s.files() != "" {
+		t.Errorf("it wrote %q, and left %q", got, s.files())
+	}
+}
