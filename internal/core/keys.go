@@ -102,7 +102,13 @@ func (s *Session) UseDatabase(n int) { s.vhostName = databaseName(n) }
 
 // Room admits rows that are about to be added to a key, with so many bytes in all, or says that the
 // disk has no room for them.
-func (s *Session) Room(tx *store.Tx, rows, bytes int) error { return tx.Room(rows, bytes/max(rows, 1)) }
+func (s *Session) Room(tx *store.Tx, rows, bytes int) error {
+	copies := 1
+	if v := s.broker.vhosts[s.vhostName]; v != nil {
+		copies += len(v.recorders)
+	}
+	return tx.Room(copies*rows, bytes/max(rows, 1))
+}
 
 // CheckKeyName refuses a name that is too long for something new.
 func CheckKeyName(what, name string) error {

@@ -62,6 +62,16 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 		into.receipt.Duplicate = true // it needs no room
 		return nil
 	}
+	rows, size := 1, storedSize(m)
+	if into.vhost != nil {
+		rows += len(into.vhost.recorders)
+	}
+	if o := put.Origin; o != nil {
+		size += len(o.Name) + len(o.Stream)
+	}
+	if err := tx.Room(rows, size); err != nil {
+		return err
+	}
 	into.destinations = append(into.destinations, d)
 	return s.broker.admit(tx, d, m, admitted)
 }

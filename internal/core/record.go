@@ -23,7 +23,7 @@ func (p *plan) record(tx *store.Tx, m *message.Message) {
 // record gives the vhost's recorders a copy of m, apart from those that have it by routing.
 func (v *vhost) record(tx *store.Tx, m *message.Message, routedTo ...*Destination) {
 	for _, r := range v.recorders {
-		if !slices.Contains(routedTo, r) && r.Stream.Admit(1) == nil {
+		if !slices.Contains(routedTo, r) && v.broker.admit(tx, r, m, nil) == nil {
 			r.add(tx, m, 0)
 		}
 	}

@@ -448,3 +448,34 @@ func TestReplayOverTLS(t *testing.T) {
 		t.Errorf("%s: %v", out, err)
 	}
 }
+
+func TestADamagedEntryIsPassedOverAndReported(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create s")
+	s.feed("first\nsecond-one\nthird\n", "publish", "s")
+	s.run("snapshot field.db")
+	brokertest.Must(t, os.WriteFile(s.path("field.db"), []byte(strings.Replace(s.content("field.db"), "second-one", "second-two", 1)), 0o600))
+	for command, want := range map[string]string{
+		"replay field.db --stream s": "first\nthird\n",
+		"merge field.db --db all.db": "s: added 2, 0 already there\ns: gap in field: offsets 1 to 1 are missing\n",
+	} {
+		if r := s.try("", strings.Fields(command)...); r.code != 1 || r.out != want || !strings.Contains(r.err, "1 message that failed the checksum") {
+			t.Errorf("%s: %+v", command, r)
+		}
+	}
+}
+
+func TestMergingAndRecordingKeepToTheSizeLimit(t *testing.T) {
+	s := newShell(t)
+	lines := strings.Repeat(strings.Repeat("x", 100_000)+"\n", 120)
+	s.run("stream create s --db big.db")
+	s.feed(lines, "publish", "s", "--db", "big.db")
+	s.serve("--max-size 8MiB")
+	s.refuses("merge big.db", 1, "at its size limit")
+
+	s.serve("--max-size 8MiB --db recorded.db")
+	s.run("stream create box --record --db recorded.db")
+	if r := s.try(lines, "publish", "nobody", "--exchange", "amq.topic", "--db", "recorded.db"); r.code != 1 || !strings.Contains(r.err, "at its size limit") {
+		t.Errorf("%+v", r)
+	}
+}

@@ -2,6 +2,7 @@ package forward_test
 
 import (
 	"errors"
+	"io"
 	"net"
 	"reflect"
 	"slices"
@@ -277,5 +278,18 @@ func TestRules(t *testing.T) {
 	must(t, near.DeleteStream(ctx, "x", broker.DeleteOptions{}))
 	if rules, err := near.Forwards(ctx); err != nil || len(rules) > 0 {
 		t.Errorf("the rule stays: %v, %v", rules, err)
+	}
+}
+
+func TestAClientOnAPortCannotTouchRules(t *testing.T) {
+	b := brokertest.Open(t)
+	declare(t, b, "stream")
+	conn, err := net.Dial("tcp", listen(t, b, "coney"))
+	must(t, err)
+	defer conn.Close()
+	_, err = io.WriteString(conn, "FORWARD x coney://127.0.0.1:1\nFORWARDS\nDELETE-FORWARD x\nTHAW\nQUIT\n")
+	must(t, err)
+	if replies, err := io.ReadAll(conn); strings.Count(string(replies), "ERR denied") != 4 {
+		t.Errorf("%s: %v", replies, err)
 	}
 }
