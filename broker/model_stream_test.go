@@ -86,6 +86,31 @@ func (m *streamModel) seek(t *rapid.T) {
 	m.expect(t, broker.ConsumeOptions{From: stream.AtAge(m.elapsed - m.entries[i].at)}, m.from(int64(sameAge)), nil)
 }
 
+// readWhileTrimming stops a reader in its tracks while retention goes on. It must then get what it had
+// been sent, and go on with the oldest entry that is left.
+func (m *streamModel) readWhileTrimming(t *rapid.T) {
+	prefetch, next, sent := rapid.IntRange(1, 3).Draw(t, "prefetch"), m.first, int64(0)
+	if next == int64(len(m.entries)) {
+		t.Skip("nothing to read")
+	}
+	for d, err := range m.Consume(background, "s", broker.ConsumeOptions{From: stream.First(), Prefetch: prefetch, Drain: true}) {
+		must(t, err)
+		if sent == 0 {
+			sent = min(next+int64(prefetch), int64(len(m.entries)))
+			for range rapid.IntRange(1, 6).Draw(t, "batches") {
+				m.publish(t)
+			}
+			m.wait(t)
+			m.check(t)
+		}
+		if d.Offset != next && (next < sent || d.Offset != max(next, m.first)) || string(d.Body) != m.entries[d.Offset].body {
+			t.Fatalf("got offset %d, want %d or, after %d, the first one, %d", d.Offset, next, sent, m.first)
+		}
+		next = d.Offset + 1
+		must(t, d.Ack())
+	}
+}
+
 func (m *streamModel) resume(t *rapid.T) {
 	m.offset = max(m.offset, m.first)
 	acked := map[int64]bool{}
@@ -178,7 +203,7 @@ func TestStreamsFollowTheModel(t *testing.T) {
 		must(t, w.SetOffset(background, "s", "named", stream.First()))
 		t.Repeat(map[string]func(*rapid.T){
 			"publish": m.publish, "publish again": m.publish, "seek": m.seek, "resume": m.resume, "share": m.share, "claim": m.claim,
-			"wait": m.wait, "step clock": m.stepClock, "restart": m.restart, "": m.check,
+			"read while trimming": m.readWhileTrimming, "wait": m.wait, "step clock": m.stepClock, "restart": m.restart, "": m.check,
 		})
 	})
 }

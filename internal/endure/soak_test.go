@@ -280,6 +280,9 @@ func TestSoak(t *testing.T) {
 	if last.heapKiB > settledIn.heapKiB+8<<10 || last.residentKiB > settledIn.residentKiB*3/2+32<<10 || last.fileKiB > settledIn.fileKiB+12<<10 {
 		t.Errorf("it grew from %+v to %+v", settledIn, last)
 	}
+	if found := findings(t, path); found != "" {
+		t.Errorf("check says: %s", found)
+	}
 	var stored int
 	eventually(t, "every confirmed message is delivered and settled", func() bool {
 		s.play(rounds, 200*time.Millisecond, s.consumeByLine, s.readByRedis)

@@ -219,6 +219,9 @@ func (l ledger) audit(t *testing.T, path string) error {
 		return fmt.Errorf("the broker does not start: %w", err)
 	}
 	defer func() { _ = b.Close() }()
+	if found := findings(t, path); found != "" {
+		return fmt.Errorf("the file is damaged: %s", found)
+	}
 	for places, confirmed := range l.confirmed {
 		var counts []int
 		for place := range strings.FieldsSeq(places) {

@@ -148,5 +148,9 @@ func (f *file) setUp(blank bool) error {
 	}
 	// A commit that was written but not synced before a kill is visible now, and a power cut could
 	// still take it. A checkpoint syncs it before anything is delivered or confirmed on its strength.
-	return f.checkpoint("PASSIVE")
+	// It does that first, so one that then finds the disk full has still done it.
+	if err := f.checkpoint("PASSIVE"); !isFull(err) {
+		return err
+	}
+	return nil
 }

@@ -118,7 +118,7 @@ func NewConn[C any](b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) *
 	c.limits, c.budget = &b.Config().Limits, b.Budget()
 	c.room.L, c.retry.Do = &c.mu, func(*store.Tx) { c.Resume() }
 	c.destination, c.onFinished, c.pool, c.overrunBytes = socket, c.finish, &c.budget.Output, c.limits.OutputBytes
-	c.recount, c.share.Evict = c.count, c.evict
+	c.recount, c.share.Evict, c.onPanic = c.count, c.evict, c.panicked
 	c.share.Wake = func() {
 		c.drained.Store(true)
 		c.Resume()
@@ -169,14 +169,18 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 	}
 }
 
-// errPanic ends a connection whose input has met a fault in coney's own code.
-var errPanic = fault.New(message.ErrClosed, "the broker failed on this connection's input; its log says why")
+// errPanic ends a connection that has met a fault in coney's own code.
+var errPanic = fault.New(message.ErrClosed, "the broker failed on this connection; its log says why")
+
+func (c *Conn[C]) panicked(value any) {
+	c.broker.Config().Log.Error("panic in a connection", "peer", c.peer.Address, "panic", value, "stack", string(debug.Stack()))
+	c.expel(errPanic)
+}
 
 func (c *Conn[C]) parse() {
 	defer func() {
 		if p := recover(); p != nil {
-			c.broker.Config().Log.Error("panic in a connection", "peer", c.peer.Address, "panic", p, "stack", string(debug.Stack()))
-			c.expel(errPanic)
+			c.panicked(p)
 		}
 		c.reader = nil
 		c.dropClaim()

@@ -43,6 +43,7 @@ type Outbox struct {
 
 	destination io.Writer
 	onFinished  func()
+	onPanic     func(value any)
 	awaited     atomic.Bool // the loop wants to know when congestion has passed
 	drained     atomic.Bool // it has
 	broken      atomic.Bool // a write failed, so the rest is dropped; what the client has sent still runs
@@ -215,15 +216,7 @@ func (o *Outbox) write() {
 }
 
 func (o *Outbox) writeChunks(chunks []chunk) {
-	var err error
-	switch {
-	case o.broken.Load() || len(chunks) == 1 && len(chunks[0].bytes) == 0:
-	case len(chunks) == 1 && len(chunks[0].bytes) <= pieceBytes:
-		_, err = o.destination.Write(chunks[0].bytes)
-	default:
-		err = o.writePieces(chunks)
-	}
-	if err != nil {
+	if !o.tryWrite(chunks) {
 		o.broken.Store(true)
 		o.awaited.Store(true)
 	}
@@ -233,6 +226,23 @@ func (o *Outbox) writeChunks(chunks []chunk) {
 		c.recycle()
 	}
 	o.pool.Sent(&o.share, bytes)
+}
+
+func (o *Outbox) tryWrite(chunks []chunk) (written bool) {
+	defer func() {
+		if p := recover(); p != nil {
+			o.onPanic(p)
+		}
+	}()
+	var err error
+	switch {
+	case o.broken.Load() || len(chunks) == 1 && len(chunks[0].bytes) == 0:
+	case len(chunks) == 1 && len(chunks[0].bytes) <= pieceBytes:
+		_, err = o.destination.Write(chunks[0].bytes)
+	default:
+		err = o.writePieces(chunks)
+	}
+	return err == nil
 }
 
 func (o *Outbox) writePieces(chunks []chunk) error {

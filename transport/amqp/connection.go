@@ -43,7 +43,7 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 	case errors.Is(err, core.ErrAgain):
 		return wire.Again
 	case errors.Is(err, message.ErrNoSpace):
-		c.setBlocked(true)
+		c.setBlocked(err)
 		return wire.Wait
 	default:
 		if e := c.translate(err); ch != nil && !e.closesConnection {
@@ -55,7 +55,7 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 		}
 	}
 	if c.blocked {
-		c.setBlocked(false)
+		c.setBlocked(nil)
 	}
 	if err == nil && (cmd.id == basicAck || cmd.id == basicNack || cmd.id == basicReject) {
 		return wire.Quiet
@@ -143,14 +143,16 @@ func (c *connection) flushConfirms() {
 	}
 }
 
-func (c *connection) setBlocked(blocked bool) {
+// setBlocked tells the client why it must wait or, with nil, that it need not any more.
+func (c *connection) setBlocked(reason error) {
+	blocked := reason != nil
 	if c.blocked == blocked {
 		return
 	}
 	switch c.blocked = blocked; {
 	case !c.client.hearsBlocked:
 	case blocked:
-		c.stage(c.begin(0, connectionBlocked).shortText("low on disk space"))
+		c.stage(c.begin(0, connectionBlocked).shortText(reason.Error()))
 	default:
 		c.stage(c.begin(0, connectionUnblocked))
 	}

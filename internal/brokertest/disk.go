@@ -1,0 +1,31 @@
+package brokertest
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+)
+
+// SmallDisk mounts a file system of 16 MiB until the test ends, and returns its folder. It skips the
+// test where it cannot.
+func SmallDisk(tb testing.TB) string {
+	tb.Helper()
+	folder := tb.TempDir()
+	if out, err := exec.Command("mount", "-t", "tmpfs", "-o", "size=16m", "coney-test", folder).CombinedOutput(); err != nil {
+		tb.Skipf("mounting a tmpfs needs Linux and root: %v: %s", err, out)
+	}
+	tb.Cleanup(func() { Must(tb, exec.Command("umount", folder).Run()) })
+	return folder
+}
+
+// FillDisk takes every free byte of a SmallDisk, as another program might, and returns how to undo that.
+func FillDisk(tb testing.TB, folder string) (undo func()) {
+	tb.Helper()
+	f, err := os.CreateTemp(folder, "filler")
+	Must(tb, err)
+	for block := make([]byte, 4096); err == nil; {
+		_, err = f.Write(block)
+	}
+	Must(tb, f.Close())
+	return func() { Must(tb, os.Remove(f.Name())) }
+}
