@@ -64,13 +64,14 @@ func (m *measured) stop(signal syscall.Signal) {
 	_ = m.cmd.Wait() // it may have been killed
 }
 
-// counter reads a number from one of the server's files under /proc.
-func (m *measured) counter(file, name string) (n float64) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", m.cmd.Process.Pid, file))
+// mebibytes reads the server's memory: VmRSS now, or VmHWM at its peak.
+func (m *measured) mebibytes(name string) float64 {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.cmd.Process.Pid))
 	brokertest.Must(m, err)
 	_, rest, _ := strings.Cut(string(text), name+":")
-	_, _ = fmt.Sscan(rest, &n)
-	return n
+	var kibibytes float64
+	_, _ = fmt.Sscan(rest, &kibibytes)
+	return kibibytes / 1024
 }
 
 // publish sends count messages of 128 bytes, and returns the rate.
@@ -115,12 +116,12 @@ func BenchmarkBacklog(b *testing.B) {
 			b.ReportMetric(m.publish("q", sample), "first-msg/s")
 			m.publish("q", waiting-2*sample)
 			b.ReportMetric(m.publish("q", sample), "last-msg/s")
-			b.ReportMetric(m.counter("status", "VmHWM")/1024, "peak-MiB")
+			b.ReportMetric(m.mebibytes("VmHWM"), "peak-MiB")
 			b.ReportMetric(size()/float64(waiting*128), "file/bodies")
 			m.stop(syscall.SIGKILL)
 			launch(b, db, "ms-after-kill").stop(syscall.SIGTERM)
 			m = launch(b, db, "ms-to-start")
-			b.ReportMetric(m.counter("status", "VmRSS")/1024, "idle-MiB")
+			b.ReportMetric(m.mebibytes("VmRSS"), "idle-MiB")
 			full := size()
 			b.ReportMetric(m.slowestPublish("PURGE q", func() bool { return size() < full/2 }), "ms-wait-in-purge")
 			m.stop(syscall.SIGTERM)
@@ -137,7 +138,7 @@ func BenchmarkExpiry(b *testing.B) {
 	m.ask("PUBLISH q :the head, which holds the others back")
 	m.publish("q ttl=1ms", 10_000_000)
 	b.ReportMetric(m.slowestPublish("GET q auto-ack=true", func() bool { return strings.Contains(m.ask("SHOW-QUEUE q"), " ready=0 ") }), "ms-wait")
-	b.ReportMetric(m.counter("status", "VmHWM")/1024, "peak-MiB")
+	b.ReportMetric(m.mebibytes("VmHWM"), "peak-MiB")
 }
 
 func BenchmarkIdleConnections(b *testing.B) {
@@ -153,7 +154,7 @@ func BenchmarkIdleConnections(b *testing.B) {
 		idle.replies = bufio.NewReaderSize(idle.conn, 16)
 		idle.ask("PING")
 	}
-	b.ReportMetric(m.counter("status", "VmRSS")/1024, "idle-MiB")
+	b.ReportMetric(m.mebibytes("VmRSS"), "idle-MiB")
 	b.ReportMetric(m.publish("q", 500_000), "msg/s")
-	b.ReportMetric(m.counter("status", "VmHWM")/1024, "peak-MiB")
+	b.ReportMetric(m.mebibytes("VmHWM"), "peak-MiB")
 }
