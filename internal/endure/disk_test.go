@@ -136,6 +136,17 @@ func (d *disk) cached() image {
 	return all
 }
 
+// afterKill returns the disk as another process would find it now, with all that is unsynced still so.
+func (d *disk) afterKill() *disk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	next := newDisk(nil)
+	for name, f := range d.files {
+		next.files[name] = &diskFile{next, slices.Clone(f.now), slices.Clone(f.synced), slices.Clone(f.unsynced), f.inSyncedFolder}
+	}
+	return next
+}
+
 // save puts the image in a real folder, and returns the database's path.
 func (i image) save(t *testing.T) string {
 	t.Helper()

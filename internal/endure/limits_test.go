@@ -191,3 +191,34 @@ func TestLimitsThatCannotWorkAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestHTTPConnectionsAreLimitedToo(t *testing.T) {
+	s := limited(t, broker.Limits{Connections: 1})
+	first := s.dial(s.ws).send("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").expect("404")
+	s.dial(s.ws).expect("EOF")
+	must(t, first.Close())
+}
+
+func TestAFanOutSharesOneCopyOfALargeBody(t *testing.T) {
+	s, body := limited(t, broker.Limits{BufferBytes: 8 << 20}), strings.Repeat("x", 1<<20)
+	var readers sync.WaitGroup
+	for range 12 {
+		c := s.dial(s.resp).send("SUBSCRIBE news\r\n").expect("*3", "$", "subscribe", "$", "news", ":1")
+		readers.Go(func() {
+			for range 6 {
+				c.next()
+			}
+			if got := c.next(); got != body {
+				t.Errorf("a subscriber got %.100q", got)
+			}
+		})
+	}
+	s.dial(s.line).ask("PUBLISH news exchange=amq.topic :"+body, "OK")
+	readers.Wait()
+}
+
+func TestACommandThatBlocksMustBeSmall(t *testing.T) {
+	s, key := limited(t, broker.Limits{}), fmt.Sprintf("$60000\r\n%60000s\r\n", "")
+	s.dial(s.resp).send("*42\r\n$5\r\nBLPOP\r\n" + strings.Repeat(key, 40) + "$1\r\n0\r\n").expect("EOF")
+	s.awaitLog("a command that blocks may have at most")
+}

@@ -1,6 +1,7 @@
 package endure
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
 )
 
 // outage is what a power cut left, and what had been promised by then.
@@ -89,6 +92,32 @@ func TestSeededPowerCuts(t *testing.T) {
 			must(t, open(t, brokertest.Path(t), again.options(t)).Close())
 			must(t, o.audit(t, o.save(t)))
 		})
+	}
+}
+
+// A broker that is killed between a write and its sync finds that commit when it starts again, and may
+// confirm a duplicate on its strength.
+func TestWhatIsSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
+	t.Parallel()
+	d := newDisk(nil)
+	s := open(t, brokertest.Path(t), d.options(t))
+	must(t, s.DeclareStream(t.Context(), "s", stream.Options{}))
+	var killed *disk
+	d.before = func(operation string) error {
+		if isSync(operation) && killed == nil {
+			killed = d.afterKill()
+		}
+		return nil
+	}
+	m := message.Message{Body: []byte(body(0)), DedupID: "once"}
+	_, err := s.Publish(t.Context(), "s", m)
+	must(t, errors.Join(err, s.Close()))
+	s = open(t, brokertest.Path(t), killed.options(t))
+	if receipt, err := s.Publish(t.Context(), "s", m); err != nil || !receipt.Duplicate {
+		t.Fatalf("got %+v: %v", receipt, err)
+	}
+	for seed := range uint64(10) {
+		must(t, ledger{confirmed: map[string]int{"s": 1}}.audit(t, killed.cut(rand.New(rand.NewPCG(seed, 7))).save(t)))
 	}
 }
 

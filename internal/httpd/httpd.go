@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coney/coney/internal/core"
@@ -28,14 +29,18 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 	}
 	defer leave()
 	var open sync.WaitGroup
+	var count atomic.Int64 // a WebSocket counts among the broker's connections instead
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: b.Config().Limits.LoginTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(b.Config().Log.Handler(), slog.LevelWarn),
-		ConnState: func(_ net.Conn, state http.ConnState) {
+		ConnState: func(conn net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
-				open.Add(1)
+				if open.Add(1); count.Add(1) > int64(b.Config().Limits.Connections) {
+					_ = conn.Close() // an answer could block, and this is the goroutine that accepts
+				}
 			case http.StateClosed, http.StateHijacked:
+				count.Add(-1)
 				open.Done()
 			}
 		},
