@@ -13,6 +13,7 @@ import (
 	"github.com/coney/coney/internal/brokertest"
 	"github.com/coney/coney/internal/readonly"
 	"github.com/coney/coney/internal/salvage"
+	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
 )
 
@@ -83,7 +84,21 @@ func recovered(t *testing.T, path string) (salvage.Report, map[string][]string) 
 			bodies[string(m.Body[1:2])] = append(bodies[string(m.Body[1:2])], string(m.Body))
 		}
 	}
-	must(t, s.Close())
+	for _, name := range names[:len(queues)+len(streams)] {
+		_, err := s.Publish(t.Context(), name, message.Message{Body: []byte("new")})
+		must(t, err)
+		var last []byte
+		for d, err := range s.Consume(t.Context(), name, broker.ConsumeOptions{From: stream.First(), Drain: true, AutoAck: true}) {
+			must(t, err)
+			last = d.Body
+		}
+		if string(last) != "new" {
+			t.Errorf("%s ends with %.20q", name, last)
+		}
+	}
+	if must(t, s.Close()); findings(t, out) != "" {
+		t.Errorf("after use, the recovered file has: %s", findings(t, out))
+	}
 	return report, bodies
 }
 
@@ -153,7 +168,8 @@ func TestRecoveryGoesOnPastAnyOneRuinedPage(t *testing.T) {
 					t.Errorf("%s is spoiled or out of order", name)
 				}
 			}
-			if count < 2*sampleMessages || count < 3*sampleMessages && len(report.Findings) == 0 {
+			found := fmt.Sprint(report.Findings)
+			if count < 2*sampleMessages || count < 3*sampleMessages && (found == "[]" || strings.Contains(found, "table delivery")) {
 				t.Errorf("%d messages are left, and the report is %+v", count, report)
 			} else if count < 3*sampleMessages-40 {
 				whole++

@@ -105,7 +105,8 @@ func TestARestartAfterAFailedSyncBuildsOnNothingUnwritten(t *testing.T) {
 				}
 				return err
 			}
-			for publish() == nil {
+			for err := error(nil); err == nil; {
+				err = publish()
 			}
 			_ = s.Close()
 			s = open(t, path, options)

@@ -171,7 +171,8 @@ func TestStuckConsumersCannotFillMemoryOrStopTheOthers(t *testing.T) {
 func TestASubscriberMayFallBehindOnlySoFar(t *testing.T) {
 	s := limited(t, broker.Limits{OutputBytes: 1 << 20})
 	behind, publisher := s.dial(s.line).ask("SUBSCRIBE amq.topic", "OK c1"), s.dial(s.line)
-	for publisher.send("PUBLISH k exchange=amq.topic :"+strings.Repeat("x", 256<<10)+"\n").next() == "OK" {
+	for reply := "OK"; reply == "OK"; { // until it is routed to no one
+		reply = publisher.send("PUBLISH k exchange=amq.topic :" + strings.Repeat("x", 256<<10) + "\n").next()
 	}
 	text := behind.next()
 	for messages := 0; strings.HasPrefix(text, "MSG"); text = behind.next() {

@@ -109,13 +109,13 @@ func (s *soak) consumeByLine(life context.Context, random *rand.Rand) {
 	_, _ = io.WriteString(c, "PING\nCONSUME jobs prefetch=20\n") // if it has died, reading says so
 	for owed := []*atomic.Uint32{nil, nil}; ; {
 		head, text, _ := strings.Cut(c.next(), " :")
-		switch words := strings.Fields(head); {
-		case words[0] == "OK":
+		switch words := strings.Fields(head); words[0] {
+		case "OK":
 			if owed[0] != nil {
 				owed[0].Or(settled)
 			}
 			owed = owed[1:]
-		case words[0] == "MSG":
+		case "MSG":
 			fate, verb := s.see(text, strings.Contains(head, "redelivered=true")), "ACK"
 			if random.IntN(20) == 0 {
 				fate, verb = nil, "NACK"

@@ -45,7 +45,8 @@ func (c *client) exchange(commands string, prefixes ...string) error {
 func (s *server) dialWebSocket() *client {
 	c := s.dial(s.ws).send("GET /ws HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n" +
 		"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n").expect("101")
-	for c.next() != "" {
+	for header := c.next(); header != ""; {
+		header = c.next()
 	}
 	return c
 }

@@ -33,10 +33,10 @@ func Check(ctx context.Context, name string) (report Report, err error) {
 				return err
 			}
 		}
-		if flaw != nil {
-			return nil // its schema may not be ours
+		if flaw == nil { // or else its schema may not be ours
+			return s.checkRules(ctx)
 		}
-		return s.checkRules(ctx)
+		return ctx.Err()
 	})
 	return report, err
 }

@@ -112,12 +112,11 @@ func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) erro
 		return nil
 	}
 	visit := func(key int64, values row) error {
-		subject, position := "", int64(0)
 		if t.holdsMessages() && !s.isSound(t, values) {
-			subject, position = s.place(t, key, values)
+			subject, position := s.place(t, key, values)
 			s.report.add(subject, "the checksum fails", position)
 		} else if err := keep(values); isDamage(err) {
-			subject, position = s.place(t, key, values)
+			subject, position := s.place(t, key, values)
 			s.report.add(subject, "a row is malformed", position)
 		} else if err != nil {
 			return err
