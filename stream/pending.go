@@ -253,6 +253,16 @@ func (g *Group) Idle(tx *store.Tx, by int64, limit int) []Pending {
 	return g.idleFrom(tx, message.ID{}, by, limit)
 }
 
+// listReleased returns up to limit entries that no member holds, as a rule in the order of their release.
+func (g *Group) listReleased(tx *store.Tx, limit int) []Pending {
+	// A takeover can date a held entry back as far as a released one.
+	found := slices.DeleteFunc(g.Idle(tx, ReleasedAt, limit), func(p Pending) bool { return p.Member != nil })
+	if len(found) == 0 {
+		found = g.List(tx, message.ID{}, &Member{}, limit) // their rows have the member 0
+	}
+	return found
+}
+
 // idleFrom is Idle without the runs that end before an id.
 func (g *Group) idleFrom(tx *store.Tx, from message.ID, by int64, limit int) (found []Pending) {
 	g.writeWindow(tx)

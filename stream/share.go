@@ -98,7 +98,7 @@ func (r *Reader) findPending(tx *store.Tx) {
 			}
 		}
 	case g.released > 0:
-		found = g.Idle(tx, ReleasedAt, page)
+		found = g.listReleased(tx, page)
 	}
 	if r.Claim > 0 && len(found) == 0 && g.PendingCount() > 0 {
 		tx.At(&r.work, sh.nextClaim)
