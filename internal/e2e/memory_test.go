@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
@@ -70,8 +71,17 @@ func TestAFloodOfLargestMessagesFitsASmallDevice(t *testing.T) {
 	}
 }
 
+// patientConn has no read deadline. The client library stops renewing that while its write waits for its
+// turn, which on a busy machine can take minutes.
+type patientConn struct{ net.Conn }
+
+func (patientConn) SetReadDeadline(time.Time) error { return nil }
+
 func publishByAMQP(ctx context.Context, address string, body []byte) error {
-	conn, err := amqp091.Dial("amqp://" + address + "/?heartbeat=600")
+	conn, err := amqp091.DialConfig("amqp://"+address, amqp091.Config{Dial: func(network, address string) (net.Conn, error) {
+		conn, err := net.Dial(network, address)
+		return patientConn{conn}, err
+	}})
 	if err != nil {
 		return err
 	}
