@@ -96,3 +96,23 @@ func TestItStartsAndDrainsOnAFullDisk(t *testing.T) {
 		})
 	}
 }
+
+func TestARuinedPageStopsTheServerWithAnError(t *testing.T) {
+	s := newShell(t)
+	s.run("queue create q")
+	s.feed(strings.ReplaceAll(numbers(0, 2000), "\n", " is a message\n"), "publish", "q")
+	file, err := os.ReadFile(s.path("coney.db"))
+	brokertest.Must(t, err)
+	clear(file[bytes.Index(file, []byte("1000 is a message"))/4096*4096:][:4096])
+	brokertest.Must(t, os.WriteFile(s.path("coney.db"), file, 0o600))
+	server := s.serve("")
+	s.send(server.in, "CONSUME q\n")
+	_, _ = io.Copy(io.Discard, server.out) // the exit code says how it ended
+	log, _ := io.ReadAll(server.log)
+	if _ = server.Wait(); server.ProcessState.ExitCode() != 1 || !strings.Contains(string(log), "coney.db is damaged") {
+		t.Errorf("exit %d, with: %s", server.ProcessState.ExitCode(), log)
+	}
+	if said := s.run("recover new.db"); !strings.Contains(said, `queue "q": what lies between`) || !strings.HasSuffix(s.run("consume q --db new.db"), "1999 is a message\n") {
+		t.Errorf("recover said: %s", said)
+	}
+}

@@ -28,20 +28,28 @@ func pin(path string) (*os.File, error) {
 	// This must not depend on the environment, which differs between the processes that it keeps apart.
 	name, folder := identityOf(info), privateFolder("/tmp")
 	if name == "" || makePrivate(folder) != nil {
-		return nil, nil
+		return nil, nil //nolint:nilerr // The first lock is the one that must work.
 	}
 	for {
 		file, err := lockOrName(filepath.Join(folder, name+".lock"), path)
 		if _, held := errors.AsType[*HeldError](err); held {
 			return nil, err
 		} else if err != nil {
-			return nil, nil //nolint:nilerr // The first lock is the one that must work.
+			return nil, nil //nolint:nilerr // As above.
 		}
 		// A holder deletes this lock when it leaves, so the one that was opened may no longer count.
-		locked, lockedErr := file.Stat()
-		if named, err := os.Stat(file.Name()); lockedErr != nil || err == nil && os.SameFile(locked, named) {
+		if !isUnlinked(file) {
 			return file, nil
 		}
 		_ = file.Close()
 	}
+}
+
+func isUnlinked(file *os.File) bool {
+	opened, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(file.Name())
+	return err != nil || !os.SameFile(opened, named)
 }
