@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -16,7 +16,7 @@ type List struct {
 	// Changed is called after each change.
 	Changed func(tx *store.Tx)
 	// Snapshots are of ranges of indexes.
-	Snapshots snapshot.Set
+	Snapshots paged.Set
 
 	id, owner int64
 	length    int64
@@ -96,7 +96,7 @@ func (l *List) Push(tx *store.Tx, end End, body []byte) {
 	if end == Left {
 		index, edge = 0, 0
 	}
-	l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index}, 1)
+	l.Snapshots.Edit(tx, paged.Range{From: index, To: index}, 1)
 	added := l.store(tx, region(end), body)
 	l.remember(tx, added.first, body)
 	switch {
@@ -158,11 +158,11 @@ func (l *List) take(tx *store.Tx, end End, count int64) []Item {
 }
 
 // edge returns the indexes of up to n items at one end.
-func (l *List) edge(end End, n int64) snapshot.Range {
+func (l *List) edge(end End, n int64) paged.Range {
 	if n = min(n, l.length); end == Left {
-		return snapshot.Range{To: n}
+		return paged.Range{To: n}
 	}
-	return snapshot.Range{From: l.length - n, To: l.length}
+	return paged.Range{From: l.length - n, To: l.length}
 }
 
 // Move pops an item and pushes it to a list, which may be the same. It returns the value.
@@ -183,7 +183,7 @@ func (l *List) Move(tx *store.Tx, from End, target *List, to End) (body []byte) 
 
 // Set replaces the value at an index.
 func (l *List) Set(tx *store.Tx, index int64, body []byte) {
-	l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index + 1}, 0)
+	l.Snapshots.Edit(tx, paged.Range{From: index, To: index + 1}, 0)
 	i, before := l.locate(index)
 	tx.Exec(updateItem, tx.Wall(), itemChecksum(body), notNil(body), l.runs[i].part(before, before+1).first)
 	tx.Charge(0, len(body))
@@ -194,19 +194,19 @@ func (l *List) Set(tx *store.Tx, index int64, body []byte) {
 
 // Insert adds a value that then has this index.
 func (l *List) Insert(tx *store.Tx, index int64, body []byte) {
-	l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index}, 1)
+	l.Snapshots.Edit(tx, paged.Range{From: index, To: index}, 1)
 	at := l.split(index)
 	l.runs, l.ahead = slices.Insert(l.runs, at, l.store(tx, middle, body)), nil
 	l.changed(tx)
 }
 
 // Trim removes all but a range of indexes.
-func (l *List) Trim(tx *store.Tx, keep snapshot.Range) {
+func (l *List) Trim(tx *store.Tx, keep paged.Range) {
 	if keep.Len() == 0 {
-		keep = snapshot.Range{}
+		keep = paged.Range{}
 	}
-	l.cut(tx, snapshot.Range{From: keep.To, To: l.length})
-	l.cut(tx, snapshot.Range{To: keep.From})
+	l.cut(tx, paged.Range{From: keep.To, To: l.length})
+	l.cut(tx, paged.Range{To: keep.From})
 	l.changed(tx)
 }
 
@@ -225,7 +225,7 @@ func (l *List) Remove(tx *store.Tx, indexes []int64) {
 	}
 	// From the right, so that each edit leaves the indexes of the next as they are.
 	for _, index := range slices.Backward(indexes) {
-		l.Snapshots.Edit(tx, snapshot.Range{From: index, To: index + 1}, -1)
+		l.Snapshots.Edit(tx, paged.Range{From: index, To: index + 1}, -1)
 	}
 	for _, r := range gone {
 		l.drop(tx, r)
@@ -236,7 +236,7 @@ func (l *List) Remove(tx *store.Tx, indexes []int64) {
 
 // Delete drops the list with its items.
 func (l *List) Delete(tx *store.Tx) {
-	l.cut(tx, snapshot.Range{To: l.length})
+	l.cut(tx, paged.Range{To: l.length})
 	l.bury(tx)
 	l.recent.Clear(tx)
 	tx.Cancel(&l.save)

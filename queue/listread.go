@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -19,7 +19,7 @@ var (
 )
 
 // parts yields the runs that make up a range of indexes, each with the index of its leftmost item.
-func (l *List) parts(within snapshot.Range, backward bool) iter.Seq2[int64, itemRun] {
+func (l *List) parts(within paged.Range, backward bool) iter.Seq2[int64, itemRun] {
 	return func(yield func(int64, itemRun) bool) {
 		runs, start := slices.All(l.runs), int64(0)
 		if backward {
@@ -41,9 +41,9 @@ func (l *List) parts(within snapshot.Range, backward bool) iter.Seq2[int64, item
 }
 
 // Read returns the first items of a range of indexes: at least one, and at most a page.
-func (l *List) Read(tx *store.Tx, within snapshot.Range) []Item { return l.read(tx, within, false) }
+func (l *List) Read(tx *store.Tx, within paged.Range) []Item { return l.read(tx, within, false) }
 
-func (l *List) read(tx *store.Tx, within snapshot.Range, backward bool) []Item {
+func (l *List) read(tx *store.Tx, within paged.Range, backward bool) []Item {
 	items := make([]Item, 0, min(within.Len(), pageItems))
 	var item Item
 	var checksum int64
@@ -92,7 +92,7 @@ type Search struct {
 
 // Find returns the indexes of a value, in the order that it meets them.
 func (l *List) Find(tx *store.Tx, body []byte, search Search) (indexes []int64) {
-	within, backward := snapshot.Range{To: l.length}, search.From == Right
+	within, backward := paged.Range{To: l.length}, search.From == Right
 	if search.Within > 0 {
 		within = l.edge(search.From, search.Within)
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -67,7 +67,7 @@ func (l *List) split(index int64) int {
 }
 
 // cut removes a range of indexes.
-func (l *List) cut(tx *store.Tx, gone snapshot.Range) {
+func (l *List) cut(tx *store.Tx, gone paged.Range) {
 	if gone.Len() == 0 {
 		return
 	}

@@ -1,7 +1,7 @@
 package stream
 
 import (
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -91,7 +91,7 @@ func (s *Stream) oldestSegment(tx *store.Tx) *segment {
 // dropOldest drops the segment that oldestSegment returned. Its entries go in one range at the commit.
 func (s *Stream) dropOldest(tx *store.Tx) {
 	g := s.oldest
-	s.Snapshots.Edit(tx, snapshot.Range{From: s.first, To: g.next}, 0)
+	s.Snapshots.Edit(tx, paged.Range{From: s.first, To: g.next}, 0)
 	tx.Delete(segmentHeap, s.key(g.first), s.key(g.first))
 	s.first = g.next
 	s.length -= g.count

@@ -1,7 +1,7 @@
 package stream
 
 import (
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -18,11 +18,11 @@ func (s *Stream) Lookup(tx *store.Tx, id message.ID) *store.Record {
 }
 
 // Between returns the offsets of the entries with ids from first to last.
-func (s *Stream) Between(tx *store.Tx, first, last message.ID) snapshot.Range {
+func (s *Stream) Between(tx *store.Tx, first, last message.ID) paged.Range {
 	if first.Compare(last) > 0 {
-		return snapshot.Range{}
+		return paged.Range{}
 	}
-	r := snapshot.Range{From: s.Seek(tx, first), To: s.next}
+	r := paged.Range{From: s.Seek(tx, first), To: s.next}
 	if after, ok := last.Next(); ok {
 		r.To = s.Seek(tx, after)
 	}
@@ -38,14 +38,14 @@ var (
 
 // Span narrows a range of offsets to its first limit entries, or its last if backward, and counts
 // them. It reads entries only in segments that have holes and that it needs a part of.
-func (s *Stream) Span(tx *store.Tx, r snapshot.Range, limit int64, backward bool) (span snapshot.Range, count int64) {
-	r = snapshot.Range{From: max(r.From, s.first), To: min(r.To, s.next)}
+func (s *Stream) Span(tx *store.Tx, r paged.Range, limit int64, backward bool) (span paged.Range, count int64) {
+	r = paged.Range{From: max(r.From, s.first), To: min(r.To, s.next)}
 	for rest := r; ; {
 		if rest.Len() == 0 || count == limit {
 			if backward {
-				return snapshot.Range{From: max(rest.To, r.From), To: r.To}, count
+				return paged.Range{From: max(rest.To, r.From), To: r.To}, count
 			}
-			return snapshot.Range{From: r.From, To: min(rest.From, r.To)}, count
+			return paged.Range{From: r.From, To: min(rest.From, r.To)}, count
 		}
 		at := rest.From
 		if backward {
@@ -55,7 +55,7 @@ func (s *Stream) Span(tx *store.Tx, r snapshot.Range, limit int64, backward bool
 		if at < g.first {
 			if g = s.findSegment(tx, latestSegment, at); g == nil || g.next <= at {
 				tx.Fail(store.Damaged("entry %d of stream %q is in no segment", at, s.name))
-				return snapshot.Range{}, 0
+				return paged.Range{}, 0
 			}
 		}
 		part, n := s.spanSegment(tx, g, rest, limit-count, backward)
@@ -67,9 +67,9 @@ func (s *Stream) Span(tx *store.Tx, r snapshot.Range, limit int64, backward bool
 	}
 }
 
-func (s *Stream) spanSegment(tx *store.Tx, g *segment, r snapshot.Range, limit int64, backward bool) (part snapshot.Range, count int64) {
-	whole := snapshot.Range{From: max(g.first, s.first), To: g.next}
-	part = snapshot.Range{From: max(r.From, whole.From), To: min(r.To, whole.To)}
+func (s *Stream) spanSegment(tx *store.Tx, g *segment, r paged.Range, limit int64, backward bool) (part paged.Range, count int64) {
+	whole := paged.Range{From: max(g.first, s.first), To: g.next}
+	part = paged.Range{From: max(r.From, whole.From), To: min(r.To, whole.To)}
 	count = min(part.Len(), limit)
 	first, last := part.To-count, part.From+count-1
 	switch {
@@ -86,7 +86,7 @@ func (s *Stream) spanSegment(tx *store.Tx, g *segment, r snapshot.Range, limit i
 		first, last = store.Position(first), store.Position(last)
 	}
 	if backward {
-		return snapshot.Range{From: first, To: part.To}, count
+		return paged.Range{From: first, To: part.To}, count
 	}
-	return snapshot.Range{From: part.From, To: last + 1}, count
+	return paged.Range{From: part.From, To: last + 1}, count
 }

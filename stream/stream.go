@@ -3,7 +3,7 @@ package stream
 import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -16,7 +16,7 @@ type Stream struct {
 	// Changed is called when entries are added or removed, and Woken when a reader may have something new.
 	Changed, Woken func(*store.Tx)
 	// Snapshots are of ranges of offsets.
-	Snapshots snapshot.Set
+	Snapshots paged.Set
 
 	id, owner int64
 	name      string
@@ -204,7 +204,7 @@ func (s *Stream) save(tx *store.Tx) {
 // Delete drops the stream with its offsets and groups. The caller has removed the readers; settling
 // what they still hold does nothing.
 func (s *Stream) Delete(tx *store.Tx) {
-	s.Snapshots.Edit(tx, snapshot.Range{From: s.first, To: s.next}, 0)
+	s.Snapshots.Edit(tx, paged.Range{From: s.first, To: s.next}, 0)
 	s.deleted = true
 	s.deleteTokens(tx)
 	tx.Cancel(&s.work)

@@ -3,7 +3,7 @@ package stream
 import (
 	"slices"
 
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -34,7 +34,7 @@ func (s *Stream) Trim(tx *store.Tx, keep int64, upTo message.ID, limit int64) (r
 		if !ok || head.ID.Compare(upTo) > 0 {
 			break
 		}
-		s.Snapshots.Edit(tx, snapshot.Range{From: head.Offset, To: head.Offset + 1}, 0)
+		s.Snapshots.Edit(tx, paged.Range{From: head.Offset, To: head.Offset + 1}, 0)
 		s.heads, s.first = s.heads[1:], head.Offset+1
 		s.shrink(tx, g, head)
 		removed++
@@ -75,7 +75,7 @@ func (s *Stream) remove(tx *store.Tx, gone brief) {
 			return
 		}
 	}
-	s.Snapshots.Edit(tx, snapshot.Range{From: gone.Offset, To: gone.Offset + 1}, 0)
+	s.Snapshots.Edit(tx, paged.Range{From: gone.Offset, To: gone.Offset + 1}, 0)
 	tx.Delete(entryHeap, s.key(gone.Offset), s.key(gone.Offset))
 	s.shrink(tx, g, gone)
 	if g != s.active && g != s.oldest {

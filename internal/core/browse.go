@@ -2,7 +2,7 @@ package core
 
 import (
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -72,7 +72,7 @@ func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count 
 
 func (d *Destination) browseList(tx *store.Tx, from int64, count int) Page {
 	page := Page{From: d, Next: from}
-	for _, item := range d.List.Read(tx, snapshot.Range{From: from, To: from + int64(count)}) {
+	for _, item := range d.List.Read(tx, paged.Range{From: from, To: from + int64(count)}) {
 		if item.Body != nil {
 			m := &message.Message{Key: d.name, Body: item.Body}
 			page.Records = append(page.Records, store.Record{Message: m, Row: page.Next, Time: item.Time, Size: len(m.Body)})

@@ -21,6 +21,9 @@ func (ch *Channel) ConsumeReplies(tag string) error {
 	if ch.replyAddress != "" {
 		return fault.New(message.ErrConflict, "reply consumer already set")
 	}
+	if err := ch.admitConsumer(); err != nil {
+		return err
+	}
 	c := ch.newConsumer(tag, nil, ConsumeOptions{AutoAck: true})
 	c.takesReplies = true
 	ch.replyAddress, ch.consumers = GenerateName(ReplyQueue+"."), append(ch.consumers, c)

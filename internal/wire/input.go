@@ -250,3 +250,12 @@ func (c *Conn[C]) LetGo(bytes int) {
 
 // Retained returns what Retain has counted.
 func (c *Conn[C]) Retained() int { return c.retained }
+
+// HungUp reports whether the client has gone, also while its input is not being read. Ask before
+// handing something to a command that has waited.
+func (c *Conn[C]) HungUp() bool {
+	c.mu.Lock()
+	over := c.inputOver
+	c.mu.Unlock()
+	return over || peerHasClosed(c.socket)
+}

@@ -32,6 +32,10 @@ func (c *conn) block(keys []string, kind core.Kind, timeout int64) error {
 	}
 	b := &blocked{command: *c.current}
 	b.retry.Do = func(tx *store.Tx) {
+		if c.HungUp() {
+			c.End(tx)
+			return
+		}
 		c.Touch(tx)
 		if c.attempt(tx, &b.command); c.blocked == nil {
 			c.carryOn()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -61,7 +61,7 @@ type entries struct {
 	backward bool
 }
 
-func (s entries) page(tx *store.Tx, into []byte, r snapshot.Range, limit int64) ([]byte, snapshot.Range, int64) {
+func (s entries) page(tx *store.Tx, into []byte, r paged.Range, limit int64) ([]byte, paged.Range, int64) {
 	var found []store.Record
 	if n := int(min(limit, pageEntries)); s.backward {
 		found, r.To = s.Stream.ReadBack(tx, r.From, r.To, n)
@@ -74,11 +74,11 @@ func (s entries) page(tx *store.Tx, into []byte, r snapshot.Range, limit int64) 
 	return into, r, int64(len(found))
 }
 
-func (s entries) span(tx *store.Tx, r snapshot.Range, limit int64) (snapshot.Range, int64) {
+func (s entries) span(tx *store.Tx, r paged.Range, limit int64) (paged.Range, int64) {
 	return s.Stream.Span(tx, r, limit, s.backward)
 }
 
-func (s entries) open(r snapshot.Range, page snapshot.Page) *snapshot.Snapshot {
+func (s entries) open(r paged.Range, page paged.Page) *paged.Snapshot {
 	return s.Stream.Snapshots.Open(r, s.backward, page)
 }
 

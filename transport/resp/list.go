@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/queue"
 )
@@ -104,7 +104,7 @@ func (c *conn) lindex(args []string) error {
 		var index int64
 		var inRange bool
 		if index, inRange, err = parseIndex(l, args[1]); inRange && err == nil {
-			for _, item := range l.Read(c.tx, snapshot.Range{From: index, To: index + 1}) {
+			for _, item := range l.Read(c.tx, paged.Range{From: index, To: index + 1}) {
 				body = item.Body
 			}
 		}
@@ -136,7 +136,7 @@ func (c *conn) lset(args []string) error {
 }
 
 // listRange reads "key start stop". The list is nil if there is none.
-func (c *conn) listRange(args []string, access core.Access) (l *queue.List, r snapshot.Range, err error) {
+func (c *conn) listRange(args []string, access core.Access) (l *queue.List, r paged.Range, err error) {
 	start, err := integer(args[1])
 	if err != nil {
 		return nil, r, err
@@ -154,7 +154,7 @@ func (c *conn) listRange(args []string, access core.Access) (l *queue.List, r sn
 	if stop < 0 {
 		stop += l.Len()
 	}
-	return l, snapshot.Range{From: min(max(start, 0), l.Len()), To: max(min(stop, l.Len()-1)+1, 0)}, nil
+	return l, paged.Range{From: min(max(start, 0), l.Len()), To: max(min(stop, l.Len()-1)+1, 0)}, nil
 }
 
 func (c *conn) lrange(args []string) error {
@@ -168,7 +168,7 @@ func (c *conn) lrange(args []string) error {
 // items is a list as a source of elements.
 type items struct{ *queue.List }
 
-func (l items) page(tx *store.Tx, into []byte, r snapshot.Range, _ int64) ([]byte, snapshot.Range, int64) {
+func (l items) page(tx *store.Tx, into []byte, r paged.Range, _ int64) ([]byte, paged.Range, int64) {
 	found, n := l.Read(tx, r), int64(0)
 	for _, item := range found {
 		if item.Body != nil {
@@ -181,11 +181,11 @@ func (l items) page(tx *store.Tx, into []byte, r snapshot.Range, _ int64) ([]byt
 	return into, r, n
 }
 
-func (l items) span(_ *store.Tx, r snapshot.Range, _ int64) (snapshot.Range, int64) {
+func (l items) span(_ *store.Tx, r paged.Range, _ int64) (paged.Range, int64) {
 	return r, r.Len()
 }
 
-func (l items) open(r snapshot.Range, page snapshot.Page) *snapshot.Snapshot {
+func (l items) open(r paged.Range, page paged.Page) *paged.Snapshot {
 	return l.Snapshots.Open(r, false, page)
 }
 

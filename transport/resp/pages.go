@@ -1,14 +1,14 @@
 package resp
 
 import (
-	"github.com/coney/coney/internal/snapshot"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
 )
 
 // pagedReply is the elements of an array that are too many to encode at once, and the output that has
 // to wait behind them.
 type pagedReply struct {
-	snapshot *snapshot.Snapshot
+	snapshot *paged.Snapshot
 	owed     int64 // elements that the header promised and that have not been encoded
 	after    []byte
 }
@@ -16,15 +16,15 @@ type pagedReply struct {
 // source is a stream or a list, read in one direction.
 type source interface {
 	// page encodes up to limit elements from the leading end of a range, and says how many they were.
-	page(tx *store.Tx, into []byte, r snapshot.Range, limit int64) (out []byte, rest snapshot.Range, n int64)
+	page(tx *store.Tx, into []byte, r paged.Range, limit int64) (out []byte, rest paged.Range, n int64)
 	// span narrows a range to its first limit elements, and counts them.
-	span(tx *store.Tx, r snapshot.Range, limit int64) (snapshot.Range, int64)
-	open(r snapshot.Range, page snapshot.Page) *snapshot.Snapshot
+	span(tx *store.Tx, r paged.Range, limit int64) (paged.Range, int64)
+	open(r paged.Range, page paged.Page) *paged.Snapshot
 }
 
 // elements writes an array of the first limit elements of a range, and returns how many they are. What
 // does not fit in one page is sent after the command.
-func (c *conn) elements(from source, r snapshot.Range, limit int64) int64 {
+func (c *conn) elements(from source, r paged.Range, limit int64) int64 {
 	start := c.mark()
 	var written, owed int64
 	if r.Len() > 0 && !c.replyIsLarge() {
@@ -35,7 +35,7 @@ func (c *conn) elements(from source, r snapshot.Range, limit int64) int64 {
 	}
 	if start.header('*', int(written+owed)); owed > 0 {
 		p := &pagedReply{owed: owed}
-		p.snapshot = from.open(r, func(tx *store.Tx, into []byte, r snapshot.Range) ([]byte, snapshot.Range) {
+		p.snapshot = from.open(r, func(tx *store.Tx, into []byte, r paged.Range) ([]byte, paged.Range) {
 			into, r, n := from.page(tx, into, r, r.Len())
 			p.owed -= n
 			return into, r

@@ -1,8 +1,8 @@
-// Package snapshot lets a long reply be read from the file a page at a time, and still show one moment.
+// Package paged lets a long reply be read from the file a page at a time, and still show one moment.
 //
 // An engine tells its [Set] before it changes anything. Whatever an open snapshot has yet to send of
 // that part is encoded at once and held in memory, up to a limit past which the snapshot is lost.
-package snapshot
+package paged
 
 import (
 	"slices"

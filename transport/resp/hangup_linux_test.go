@@ -1,0 +1,18 @@
+package resp_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/coney/coney/internal/brokertest"
+)
+
+// With so much behind the blocked command, the broker has stopped reading before the client's end.
+func TestABlockedClientThatIsNotBeingReadTakesNothingWithIt(t *testing.T) {
+	s := start(t)
+	gone, c := s.dial(), s.dial()
+	gone.write([]byte("BLPOP jobs 0\r\n" + strings.Repeat("PING\r\n", 8000)))
+	c.awaitInfo("blocked_clients:1")
+	brokertest.Must(t, gone.Close())
+	c.check("RPUSH jobs job", ":1", "LLEN jobs", ":1")
+}
