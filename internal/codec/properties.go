@@ -126,7 +126,7 @@ func SetText(m *message.Message, name, value string) bool {
 
 // MarkIfZero records that a property that was just set is present, where its value cannot say so.
 func MarkIfZero(m *message.Message, property message.Property, zero bool) {
-	if zero {
+	if m.Explicit &^= property; zero {
 		m.Explicit |= property
 	}
 }

@@ -95,7 +95,7 @@ func (p *parser) contentBody(channel uint16, payload []byte) error {
 	m := c.message
 	before := cap(m.Body)
 	if size := len(m.Body) + len(payload); size > before {
-		m.Body = append(make([]byte, 0, min(size+int(c.missing), 4*size)), m.Body...)
+		m.Body = append(make([]byte, 0, size+int(min(c.missing, 3*uint64(size)))), m.Body...)
 	}
 	m.Body = append(m.Body, payload...)
 	return p.grown(c, cap(m.Body)-before)
