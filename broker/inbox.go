@@ -147,7 +147,9 @@ func (in *inbox) close() error {
 		return nil
 	}
 	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
-		if in.session != nil {
+		if in.session != nil && !in.settleSome(tx) {
+			return core.ErrAgain
+		} else if in.session != nil {
 			in.giveBack(tx)
 			in.session.Close(tx)
 		}
@@ -174,8 +176,24 @@ func (in *inbox) applySettlements(tx *store.Tx) {
 	}
 }
 
+// settleSome is applySettlements for as long as the batch has room, and reports whether that was all.
+func (in *inbox) settleSome(tx *store.Tx) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for first := true; len(in.settlements) > 0 && (first || !tx.Full()); first = false {
+		_ = in.channel.Settle(tx, in.settlements[0]) // as in applySettlements
+		in.settlements = in.settlements[1:]
+	}
+	return len(in.settlements) == 0
+}
+
 func (in *inbox) Run(tx *store.Tx) {
-	in.applySettlements(tx)
+	in.mu.Lock()
+	in.submitted = false
+	in.mu.Unlock()
+	if !in.settleSome(tx) {
+		_ = in.submit(nil) // if the consumer has ended, closing it settles the rest
+	}
 	in.session.Wake(tx)
 	in.closeIfSpent(tx)
 	tx.Quiet()

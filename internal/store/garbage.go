@@ -5,10 +5,9 @@ import (
 	"fmt"
 )
 
-// One slice of deletion takes at most this much, unless a single row is larger.
+// One slice of deletion takes at most this many rows, and half a batch's bytes unless a single row is larger.
 const (
-	sliceRows  = 2048
-	sliceBytes = 1 << 20
+	sliceRows = 2048
 	// busySliceRows is for when clients are waiting.
 	busySliceRows = 256
 )
@@ -127,7 +126,7 @@ func (tx *Tx) sweep() {
 
 // deleteSlice deletes the first of g's rows, and reports whether that was all of them.
 func (tx *Tx) deleteSlice(g *garbageRow, limit int) (done bool) {
-	h := heaps[g.Heap]
+	h, sliceBytes := heaps[g.Heap], float64(tx.space.batchBytes/2)
 	for {
 		var count int
 		var last sql.NullInt64

@@ -47,6 +47,7 @@ type space struct {
 	Space
 	written    int64 // of FileBytes, what a checkpoint has put on the disk
 	walPart    int64
+	batchBytes int // what a batch deletes goes through the WAL too, so it must fit there
 	ballast    Ballast
 	reserved   bool
 	measuredAt int64
@@ -73,6 +74,7 @@ func (tx *Tx) loadSpace(config *Config) {
 	if s.MaxBytes > 0 {
 		s.walPart = min(s.walPart, s.MaxBytes/12)
 	}
+	s.batchBytes = int(s.walPart / 2)
 	if !tx.file.open {
 		tx.Fail(tx.file.script(fmt.Sprint("PRAGMA journal_size_limit = ", 2*s.walPart)))
 	}

@@ -4,11 +4,9 @@ import (
 	"log/slog"
 )
 
-// A batch ends once it has this much in it. A command that is under way is finished first.
-const (
-	batchRows  = 4096
-	batchBytes = 2 << 20
-)
+// A batch ends once it has this many rows, or half a part of the WAL's budget in bytes. A command that
+// is under way is finished first.
+const batchRows = 4096
 
 // Tx is the batch in progress, and a job's only way to the file. It is valid only on the loop.
 //
@@ -95,5 +93,5 @@ func (tx *Tx) Charge(rows, bytes int) {
 
 // Full reports whether the batch should end, so that work which can wait is left for the next.
 func (tx *Tx) Full() bool {
-	return tx.rows >= batchRows>>tx.share || tx.bytes >= batchBytes>>tx.share || tx.err != nil
+	return tx.rows >= batchRows>>tx.share || tx.bytes >= tx.space.batchBytes>>tx.share || tx.err != nil
 }
