@@ -103,7 +103,7 @@ func TestARuinedPageStopsTheServerWithAnError(t *testing.T) {
 	s.feed(strings.ReplaceAll(numbers(0, 2000), "\n", " is a message\n"), "publish", "q")
 	file, err := os.ReadFile(s.path("coney.db"))
 	brokertest.Must(t, err)
-	clear(file[bytes.Index(file, []byte("1000 is a message"))/4096*4096:][:4096])
+	clear(file[bytes.Index(file, []byte("1000 is a message"))/8192*8192:][:8192])
 	brokertest.Must(t, os.WriteFile(s.path("coney.db"), file, 0o600))
 	server := s.serve("")
 	s.send(server.in, "CONSUME q\n")

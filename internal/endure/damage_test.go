@@ -145,7 +145,7 @@ func TestADamagedMessageIsSkippedNamedAndLeftOut(t *testing.T) {
 
 func TestRecoveryGoesOnPastAnyOneRuinedPage(t *testing.T) {
 	t.Parallel()
-	const pageBytes, firstTablePage = 4096, 2
+	const pageBytes, firstTablePage = 8192, 2
 	file, random, whole := sample(t), rand.New(rand.NewPCG(5, 5)), 0
 	for page := firstTablePage; page < len(file)/pageBytes; page += 1 + page/45*4 {
 		ruined := slices.Clone(file)

@@ -192,7 +192,7 @@ func TestRefusals(t *testing.T) {
 	good, err := os.ReadFile(path)
 	must(t, err)
 	spoiled := slices.Clone(good)
-	clear(spoiled[len(good)-4096:])
+	clear(spoiled[len(good)-8192:])
 	for name, c := range map[string]struct {
 		data      []byte
 		sql, want string
@@ -200,7 +200,7 @@ func TestRefusals(t *testing.T) {
 		"empty":        {nil, "", "it is empty"},
 		"short text":   {[]byte("x"), "", "not a SQLite database"},
 		"text":         {[]byte(strings.Repeat("text\n", 1000)), "", "not a SQLite database"},
-		"half":         {good[:len(good)/8192*4096], "", "cut short"},
+		"half":         {good[:len(good)/16384*8192], "", "cut short"},
 		"a byte short": {good[:len(good)-1], "", "cut short"},
 		"blank page":   {spoiled, "", "is damaged"},
 		"foreign":      {nil, "CREATE TABLE t (x)", "another program's"},

@@ -27,7 +27,7 @@ const (
 	applicationID = 0x636f6e79 // "cony"
 	// Format is the version of the file format that this build reads and writes.
 	Format   = 1
-	pageSize = 4096
+	pageSize = 8192
 
 	setBusyTimeout = "PRAGMA busy_timeout = 2000"
 )
