@@ -20,7 +20,7 @@ import (
 const sampleMessages = 200
 
 func sampleBody(name string, n int) string {
-	return fmt.Sprintf("<%s %d>%s", name, n, strings.Repeat(".", 100+n%50/49*6000))
+	return fmt.Sprintf("<%s %d>%s", name, n, strings.Repeat(".", 100+n%50/49*12000))
 }
 
 // sample returns a file with a queue q, a stream s, a list l, and some of everything else.
@@ -171,7 +171,7 @@ func TestRecoveryGoesOnPastAnyOneRuinedPage(t *testing.T) {
 			found := fmt.Sprint(report.Findings)
 			if count < 2*sampleMessages || count < 3*sampleMessages && (found == "[]" || strings.Contains(found, "table delivery")) {
 				t.Errorf("%d messages are left, and the report is %+v", count, report)
-			} else if count < 3*sampleMessages-40 {
+			} else if count < 3*sampleMessages-pageBytes/100 { // no row is smaller than 100 bytes
 				whole++
 			}
 		})
