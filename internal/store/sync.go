@@ -82,7 +82,9 @@ func (tx *Tx) maintain() error {
 		}
 		s.measuredAt = 0
 	}
-	if (tx.wrote || tx.sync.swollen) && tx.Now()-s.measuredAt > measureInterval {
+	// The WAL is watched on its own schedule: Room may have measured just now, and does not look at it.
+	unwatched := (tx.sync.swollen || s.WALBytes > 3*s.walPart) && tx.sync.walRetry.slot == 0
+	if unwatched || tx.wrote && tx.Now()-s.measuredAt > measureInterval {
 		if err := tx.measure(); err != nil {
 			return err
 		}

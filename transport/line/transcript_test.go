@@ -46,6 +46,13 @@ func (c *client) Write(b []byte) (int, error) {
 	return c.received.Write(b)
 }
 
+func (c *client) take() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.received.Reset()
+	return c.received.String()
+}
+
 type story struct {
 	t       *testing.T
 	path    string
@@ -75,8 +82,7 @@ func (s *story) client(name string) *client {
 func (s *story) listen() {
 	synctest.Wait()
 	for _, name := range slices.Sorted(maps.Keys(s.clients)) {
-		received := s.clients[name].received.String()
-		s.clients[name].received.Reset()
+		received := s.clients[name].take()
 		for reply := range strings.Lines(received) {
 			if reply = strings.TrimSuffix(reply, "\n"); !strconv.CanBackquote(strings.ReplaceAll(reply, "`", "")) {
 				reply = strconv.Quote(reply)
