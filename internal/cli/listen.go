@@ -41,6 +41,31 @@ func listenAddresses(c *cli.Context) (all []address, err error) {
 	return all, nil
 }
 
+// endpoint is an open listener, and the protocol that is spoken on it.
+type endpoint struct {
+	protocol
+	listener net.Listener
+}
+
+// listen opens the listeners. It needs no broker.
+func (s *settings) listen() (all []endpoint, err error) {
+	for _, a := range s.addresses {
+		listener, err := a.listen()
+		if err != nil && s.flags.IsSet(a.name) {
+			for _, e := range all {
+				_ = e.listener.Close()
+			}
+			return nil, fmt.Errorf("--%s: %w", a.name, err)
+		} else if err != nil {
+			s.log.Warn("not listening, since the default port is taken", "protocol", a.name, "cause", err)
+			continue
+		}
+		s.log.Info("listening", "protocol", a.name, "address", listener.Addr().String())
+		all = append(all, endpoint{a.protocol, listener})
+	}
+	return all, nil
+}
+
 func (a address) listen() (net.Listener, error) {
 	if a.network == "unix" {
 		removeStaleSocket(a.where)

@@ -1,9 +1,8 @@
 package cli
 
 import (
+	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"net"
 	"sync"
 
@@ -11,9 +10,6 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/holder"
-	"github.com/coney/coney/internal/httpd"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"
@@ -66,70 +62,36 @@ func serveCommand() *cli.Command {
 	}
 }
 
-func serveOptions(c *cli.Context) (options broker.Options, err error) {
-	size, err := option.ParseSize(c.String("max-message-bytes"))
-	if err != nil || size == 0 || size > 512<<20 {
-		return options, usagef("--max-message-bytes: %q is not a size from 1 byte to 512MiB", c.String("max-message-bytes"))
+func runServe(c *cli.Context) error {
+	s, err := readSettings(c)
+	if err != nil {
+		return err
 	}
-	if options.DedupWindow, err = option.ParseDuration(c.String("dedup-window")); err != nil || options.DedupWindow == 0 {
-		return options, usagef("--dedup-window: %q is not a duration such as 10m or 24h", c.String("dedup-window"))
+	b, err := broker.OpenWith(c.String("db"), s.options)
+	if err != nil {
+		return err
 	}
-	if text := c.String("max-size"); text != "" {
-		if options.MaxSize, err = option.ParseSize(text); err != nil {
-			return options, usagef("--max-size: %w", err)
-		}
+	endpoints, err := s.listen()
+	if err != nil {
+		return errors.Join(err, b.Close())
 	}
-	if text := c.String("sync"); text != "always" {
-		if options.Sync, err = option.ParseDuration(text); err != nil {
-			return options, usagef("--sync: %w, or always", err)
-		}
-	}
-	if options.Limits, err = readLimits(c, int(size)); err != nil {
-		return options, err
-	}
-	for _, origin := range c.StringSlice("allow-origin") {
-		if err := httpd.CheckOrigin(origin); err != nil {
-			return options, usagef("--allow-origin: %w", err)
-		}
-	}
-	options.MaxMessageBytes, options.Log = int(size), slog.New(slog.NewTextHandler(c.App.ErrWriter, nil))
-	if c.Bool("json") {
-		options.Log = slog.New(slog.NewJSONHandler(c.App.ErrWriter, nil))
-	}
-	core.Tune(&options).Role = holder.Server
-	return options, nil
+	return s.serve(c.Context, b, endpoints, func() { s.ready(core.Of(b).Config().Path) })
 }
 
-func runServe(c *cli.Context) error {
-	options, err := serveOptions(c)
-	if err != nil {
-		return err
-	}
-	addresses, err := listenAddresses(c)
-	if err != nil {
-		return err
-	}
-	b, err := broker.OpenWith(c.String("db"), options)
-	if err != nil {
-		return err
-	}
-	log, engine := options.Log, core.Of(b)
+// ready says that clients can connect.
+func (s *settings) ready(file string) { s.log.Info("ready", "file", file) }
+
+// serve runs a broker on these endpoints, with its local socket and its forwards, and calls started
+// once all of them run. When ctx ends or the broker fails, it closes the broker and the endpoints.
+func (s *settings) serve(ctx context.Context, b *broker.Broker, endpoints []endpoint, started func()) (err error) {
+	c := s.flags
 	if err := line.OfferSocket(b); err != nil {
-		log.Warn("commands cannot reach this server", "cause", err)
+		s.log.Warn("commands cannot reach this server", "cause", err)
 	}
 	var workers sync.WaitGroup
-	ended := make(chan error, len(protocols)+2)
-	for _, a := range addresses {
-		listener, err := a.listen()
-		if err != nil && c.IsSet(a.name) {
-			defer workers.Wait()
-			return errors.Join(fmt.Errorf("--%s: %w", a.name, err), b.Close())
-		} else if err != nil {
-			log.Warn("not listening, since the default port is taken", "protocol", a.name, "cause", err)
-			continue
-		}
-		log.Info("listening", "protocol", a.name, "address", listener.Addr().String())
-		workers.Go(func() { ended <- a.serve(c, b, listener) })
+	ended := make(chan error, len(endpoints)+2)
+	for _, e := range endpoints {
+		workers.Go(func() { ended <- e.serve(c, b, e.listener) })
 	}
 	workers.Go(func() { ended <- forward.Run(b) })
 	if c.Bool("stdio") {
@@ -138,10 +100,10 @@ func runServe(c *cli.Context) error {
 			ended <- nil
 		})
 	}
-	log.Info("ready", "file", engine.Config().Path)
+	started()
 	select {
-	case <-c.Done():
-	case <-engine.Failed():
+	case <-ctx.Done():
+	case <-b.Failed():
 	case err = <-ended:
 	}
 	err = errors.Join(err, b.Close())
