@@ -20,6 +20,7 @@ const (
 )
 
 func (q *Queue) deadLetter(tx *store.Tx, m *message.Message, reason string) {
+	tx.Count(&q.Traffic, store.Dead)
 	if m == nil || q.options.DeadLetterExchange == nil {
 		return
 	}

@@ -123,6 +123,8 @@ func (h *Held) Reject(tx *store.Tx) { h.kill(tx, reasonRejected) }
 func (h *Held) kill(tx *store.Tx, reason string) {
 	if q := h.run.lane.queue; !q.deleted && q.options.DeadLetterExchange != nil {
 		q.deadLetter(tx, h.read(tx).Message, reason)
+	} else if !q.deleted {
+		tx.Count(&q.Traffic, store.Dead)
 	}
 	h.Ack(tx)
 }

@@ -17,6 +17,7 @@ type List struct {
 	Changed func(tx *store.Tx)
 	// Snapshots are of ranges of indexes.
 	Snapshots paged.Set
+	Traffic   store.Traffic
 
 	id, owner int64
 	length    int64
@@ -118,6 +119,7 @@ func (l *List) store(tx *store.Tx, in region, body []byte) itemRun {
 	key := l.next[in]
 	l.next[in]++
 	l.length++
+	tx.Count(&l.Traffic, store.Stored)
 	tx.Insert(insertItem, key, tx.Wall(), itemChecksum(body), notNil(body))
 	tx.Charge(0, len(body))
 	return itemRun{first: key, last: key, falling: in == region(Left)}
@@ -154,6 +156,7 @@ func (l *List) take(tx *store.Tx, end End, count int64) []Item {
 	taken, rest := l.ahead[:n], l.ahead[n:]
 	l.cut(tx, l.edge(end, n))
 	l.ahead = rest
+	tx.CountMany(&l.Traffic, store.Delivered, n)
 	return taken
 }
 

@@ -23,6 +23,8 @@ type Host interface {
 
 // Queue is the engine's state for one queue.
 type Queue struct {
+	Traffic store.Traffic
+
 	id      int64
 	name    string
 	options Options
@@ -128,6 +130,7 @@ func (q *Queue) Publish(tx *store.Tx, m *message.Message, deliveries int64) {
 		l.saveAtCommit(tx)
 	}
 	l.append(tx, m, deliveries)
+	tx.Count(&q.Traffic, store.Stored)
 	q.Wake(tx)
 }
 

@@ -68,6 +68,7 @@ func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.Record, 
 	}
 	p.Offset, p.Member, p.Delivered, t.By.Active = Offset(r), t.By, t.Delivered, tx.Now()
 	g.Put(tx, p)
+	tx.CountDelivery(&g.stream.Traffic, 1)
 	g.stream.Wake(tx) // someone may be waiting for the entry to become idle
 	return r, false
 }

@@ -198,6 +198,7 @@ func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.Record {
 		return nil
 	}
 	g.countRead(tx, r.ID)
+	tx.CountDelivery(&g.stream.Traffic, 0)
 	g.cursor.next, g.lastID = Offset(r)+1, r.ID
 	tx.BeforeCommit(&g.save)
 	if !autoAck {
@@ -216,6 +217,7 @@ func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.Record {
 		return nil
 	}
 	r.Deliveries = p.Deliveries
+	tx.CountDelivery(&g.stream.Traffic, p.Deliveries)
 	m.Seen, m.Active = tx.Now(), tx.Now()
 	g.Put(tx, Pending{ID: p.ID, Offset: Offset(r), Member: m, Delivered: tx.Now(), Deliveries: oneMore(p.Deliveries)})
 	return r

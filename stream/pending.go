@@ -204,6 +204,7 @@ func (g *Group) Ack(tx *store.Tx, id message.ID) bool {
 	if w := &g.window; found {
 		g.countPending(tx, w.entries[i].Member, -1)
 		g.stream.passed.noteAck(w.entries[i].Offset)
+		tx.Count(&g.stream.Traffic, store.Acked)
 		if i == 0 {
 			w.entries = w.entries[1:]
 		} else {

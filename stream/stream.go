@@ -17,6 +17,7 @@ type Stream struct {
 	Changed, Woken func(*store.Tx)
 	// Snapshots are of ranges of offsets.
 	Snapshots paged.Set
+	Traffic   store.Traffic
 
 	id, owner int64
 	name      string
@@ -144,6 +145,7 @@ func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *
 	}
 	s.grow(1, int64(r.Size), brief{Offset: s.next, ID: id, Time: r.Time})
 	tx.AtCheckpoint(&s.checkpoint, r.Size)
+	tx.Count(&s.Traffic, store.Stored)
 	s.remember(tx, r)
 	if s.options != (Options{}) {
 		tx.BeforeCommit(&s.retain)

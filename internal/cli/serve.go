@@ -14,7 +14,7 @@ import (
 	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"
 	"github.com/coney/coney/transport/resp"
-	"github.com/coney/coney/transport/ws"
+	"github.com/coney/coney/transport/web"
 )
 
 // protocol is one way in that serve can listen for.
@@ -27,8 +27,8 @@ var protocols = []protocol{
 	{"line", "127.0.0.1:5680", "the line protocol", func(_ *cli.Context, b *broker.Broker, l net.Listener) error {
 		return line.Serve(b, l)
 	}},
-	{"http", "127.0.0.1:15672", "WebSocket at /ws", func(c *cli.Context, b *broker.Broker, l net.Listener) error {
-		return ws.Serve(b, l, ws.Options{AllowOrigins: c.StringSlice("allow-origin"), AllowHosts: c.StringSlice("allow-host")})
+	{"http", "127.0.0.1:15672", "the console, the HTTP API, metrics and WebSocket", func(c *cli.Context, b *broker.Broker, l net.Listener) error {
+		return web.Serve(b, l, web.Options{AllowOrigins: c.StringSlice("allow-origin"), AllowHosts: c.StringSlice("allow-host")})
 	}},
 	{"amqp", "127.0.0.1:5672", "RabbitMQ's clients", func(c *cli.Context, b *broker.Broker, l net.Listener) error {
 		return amqp.Serve(b, l, amqp.Options{MaxChannels: c.Int("max-channels")})

@@ -77,6 +77,7 @@ type Broker struct {
 	pubSub       pubSub
 	bulky        map[int64]bool // the destinations that lately delivered a large message
 	lastSession  int64
+	lastConsumer int64
 	draining     bool
 	drained      chan struct{}
 

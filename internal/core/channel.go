@@ -199,6 +199,7 @@ func (ch *Channel) settle(tx *store.Tx, i int, outcome Outcome) {
 	}
 	o := ch.unsettled.take(i)
 	c := o.consumer
+	c.countSettlement(tx, outcome)
 	if c.holding--; c.Tag != "" {
 		ch.consumed--
 	}

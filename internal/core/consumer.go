@@ -39,6 +39,7 @@ type Consumer struct {
 	// Start is the offset from which a consumer of a stream began, and -1 for any other.
 	Start int64
 
+	id         int64
 	channel    *Channel
 	from       *Destination
 	options    ConsumeOptions
@@ -85,6 +86,7 @@ func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOption
 	if err != nil {
 		return nil, err
 	}
+	c.number()
 	d.consumers, ch.consumers = append(d.consumers, c), append(ch.consumers, c)
 	return c, nil
 }
@@ -203,6 +205,7 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.Record, held *queue.Held) {
 	ch := c.channel
 	ch.lastTag++
 	c.noteSize(r.Size)
+	c.countDelivery(tx, r)
 	if c.options.Group != "" {
 		tx.NeedSync() // or a crash could bring the entry back as new
 	}

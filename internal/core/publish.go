@@ -74,6 +74,7 @@ func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
 	if from != nil {
 		from.seq = p.Seq
 	}
+	s.CountPublished(tx, planned.receipt.Routed)
 	return planned.carryOut(tx, s.broker), nil
 }
 

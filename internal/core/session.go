@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/holder"
@@ -48,6 +49,7 @@ type Client interface {
 type Session struct {
 	Peer
 	ID int64
+	activity
 
 	broker    *Broker
 	client    Client
@@ -73,7 +75,7 @@ func (b *Broker) Connect(peer Peer, client Client) (*Session, error) {
 		return nil, store.ErrClosed
 	}
 	b.lastSession++
-	s.ID = b.lastSession
+	s.ID, s.since = b.lastSession, time.Now()
 	b.sessions[s] = struct{}{}
 	return s, nil
 }

@@ -47,6 +47,7 @@ func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consu
 		}
 		c.subscription = append(c.subscription, b)
 	}
+	c.number()
 	x.subscribers, ch.consumers = append(x.subscribers, c), append(ch.consumers, c)
 	return c, nil
 }

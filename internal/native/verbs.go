@@ -43,7 +43,7 @@ func define[O any](usage, help string, run func(c *conn, tx *store.Tx, args []st
 var verbs = map[string]*Verb{}
 
 func init() {
-	for _, v := range slices.Concat(sessionVerbs(), topologyVerbs(), publishVerbs(), consumeVerbs(), inspectVerbs(), shipVerbs()) {
+	for _, v := range slices.Concat(sessionVerbs(), topologyVerbs(), publishVerbs(), consumeVerbs(), inspectVerbs(), shipVerbs(), statusVerbs()) {
 		verbs[v.Name], verbs[strings.ToLower(v.Name)] = v, v
 	}
 }

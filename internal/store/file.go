@@ -28,6 +28,7 @@ type file struct {
 	// distrusted keeps close from writing, after an I/O error or corruption.
 	distrusted bool
 	direct     map[*Statement]directStatement
+	meters     Meters
 }
 
 var (
@@ -100,6 +101,7 @@ func (f *file) pragma(name string) (value int64, err error) {
 
 // checkpoint copies as much of the WAL into the database as it can without waiting for readers.
 func (f *file) checkpoint(mode string) error {
+	defer f.meters.Checkpoint.since(time.Now())
 	f.walBytes = 0
 	return errors.Join(f.script("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint("+mode+")"), f.script(setBusyTimeout))
 }

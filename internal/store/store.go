@@ -80,6 +80,7 @@ func Open(config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.meters.Opened = config.Clock()
 	s := &Store{
 		config: config, file: f,
 		wake: make(chan struct{}, 1), failed: make(chan struct{}), stopped: make(chan struct{}),

@@ -62,6 +62,9 @@ func (tx *Tx) syncNow() error {
 	s := &tx.sync
 	s.rows, s.bytes, s.forced = 0, 0, false
 	tx.Cancel(&s.timer)
+	if tx.file.open {
+		defer tx.timeCommit(time.Now())
+	}
 	return tx.file.commit()
 }
 

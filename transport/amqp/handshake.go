@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"fmt"
 	"runtime/debug"
 	"strings"
 	"sync"
@@ -69,6 +70,9 @@ func (c *connection) greet() {
 
 func (c *connection) login(tx *store.Tx, cmd *command) error {
 	c.client = describeClient(cmd.table)
+	if name, named := cmd.table.Get("connection_name"); named {
+		c.Session.Label = fmt.Sprintf("%.255s", name)
+	}
 	user, password, err := credentials(cmd.texts[0], cmd.texts[1])
 	if err != nil {
 		return err

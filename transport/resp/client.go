@@ -43,7 +43,7 @@ func (c *conn) quit([]string) error {
 
 func (c *conn) reset([]string) error {
 	c.forgetState()
-	c.resp3, c.muted, c.name, c.database = false, false, "", 0
+	c.resp3, c.muted, c.Session.Label, c.database = false, false, "", 0
 	c.Session.UseDatabase(0)
 	c.simple("RESET")
 	return nil
@@ -73,7 +73,7 @@ func (c *conn) auth(args []string) (err error) {
 }
 
 func (c *conn) hello(args []string) error {
-	o, resp3, name := options{args}, c.resp3, c.name
+	o, resp3, name := options{args}, c.resp3, c.Session.Label
 	if o.more() {
 		version, ok := parseInt(o.next())
 		if !ok {
@@ -101,7 +101,7 @@ func (c *conn) hello(args []string) error {
 	if err != nil {
 		return err
 	}
-	c.resp3, c.name = resp3, name
+	c.resp3, c.Session.Label = resp3, name
 	c.pairs(7)
 	c.namedBulk("server", "redis")
 	c.namedBulk("version", redisVersion)
@@ -138,7 +138,9 @@ func (c *conn) setLabel(label *string, what, value string) error {
 	return err
 }
 
-func (c *conn) setName(args []string) error { return c.setLabel(&c.name, "Client names", args[0]) }
+func (c *conn) setName(args []string) error {
+	return c.setLabel(&c.Session.Label, "Client names", args[0])
+}
 
 func (c *conn) setInfo(args []string) error {
 	switch {
@@ -151,10 +153,10 @@ func (c *conn) setInfo(args []string) error {
 }
 
 func (c *conn) getName([]string) error {
-	if c.name == "" {
+	if c.Session.Label == "" {
 		c.null()
 	} else {
-		c.bulk(c.name)
+		c.bulk(c.Session.Label)
 	}
 	return nil
 }
@@ -198,7 +200,7 @@ func (c *conn) describe(now int64) string {
 	}
 	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d watch=%d "+
 		"qbuf=0 qbuf-free=0 argv-mem=0 obl=0 oll=0 omem=%d tot-mem=%d cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s tot-cmds=%d\n",
-		c.Session.ID, c.Session.Address, c.local, c.name, c.age(), idle/1000, cmp.Or(flags, "N"), c.database,
+		c.Session.ID, c.Session.Address, c.local, c.Session.Label, c.age(), idle/1000, cmp.Or(flags, "N"), c.database,
 		len(c.topics[core.ChannelTopic]), len(c.topics[core.PatternTopic]), len(c.topics[core.ShardTopic]), queued, c.watch.Len(),
 		c.Backlog(), c.Backlog(), last, cmp.Or(c.user, defaultUser), c.protocol(), c.library, c.libraryVersion, c.ran)
 }

@@ -36,10 +36,10 @@ type conn struct {
 	lastAt  int64
 	ran     int64
 
-	user, name, library, libraryVersion string
-	database                            int
-	muted, skipNext                     bool
-	quitting, released                  bool
+	user, library, libraryVersion string
+	database                      int
+	muted, skipNext               bool
+	quitting, released            bool
 
 	transaction *transaction
 	watch       core.Watch

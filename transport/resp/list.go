@@ -61,6 +61,7 @@ func push(end queue.End, create bool) handler {
 		}
 		for _, value := range args[1:] {
 			l.Push(c.tx, end, bytesOf(value))
+			c.Session.CountPublished(c.tx, true)
 			c.Session.RecordItem(c.tx, args[0], bytesOf(value))
 		}
 		c.int(l.Len())

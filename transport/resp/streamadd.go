@@ -259,6 +259,7 @@ func (c *conn) xadd(args []string) error {
 	if s.Append(c.tx, &a.message, id); a.token != nil {
 		s.Remember(c.tx, *a.token, id)
 	}
+	c.Session.CountPublished(c.tx, true)
 	d.RecordEntry(c.tx, &a.message)
 	if a.trimming.wanted {
 		c.trim(s, &a.trimming)

@@ -111,7 +111,12 @@ func (c *conn) xread(args []string) error {
 	answered := c.answerRead(&r, func(i int) bool {
 		d := streams[i].Destination
 		first, ok := streams[i].after.Next()
-		return ok && d != nil && c.elements(entries{Destination: d}, d.Stream.Between(c.tx, first, lastID), r.count) > 0
+		if !ok || d == nil {
+			return false
+		}
+		n := c.elements(entries{Destination: d}, d.Stream.Between(c.tx, first, lastID), r.count)
+		c.Session.CountRead(c.tx, d, n)
+		return n > 0
 	})
 	if answered {
 		return nil

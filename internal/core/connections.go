@@ -1,0 +1,193 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// activity is the part of a session that is only there to be shown.
+type activity struct {
+	// Label is the name that the client has given its connection.
+	Label string
+
+	since                time.Time
+	published, delivered int64
+}
+
+// ConnectionInfo describes a connection at one moment.
+type ConnectionInfo struct {
+	ID        int64     `opt:"id,always"`
+	Protocol  string    `opt:"protocol,always"`
+	Address   string    `opt:"address,always"`
+	Name      string    `opt:"name"`
+	User      string    `opt:"user,always"`
+	Vhost     string    `opt:"vhost,always"`
+	Since     time.Time `opt:"since,always"`
+	Channels  int       `opt:"channels,always"`
+	Consumers int       `opt:"consumers,always"`
+	Unacked   int       `opt:"unacked,always"`
+	Published int64     `opt:"published,always"`
+	Delivered int64     `opt:"delivered,always"`
+}
+
+// Connections describes the broker's connections, oldest first.
+func (s *Session) Connections() (all []ConnectionInfo, err error) {
+	for _, other := range s.broker.sessionsInOrder() {
+		all = append(all, other.describe())
+	}
+	return all, nil
+}
+
+func (s *Session) describe() ConnectionInfo {
+	info := ConnectionInfo{
+		ID: s.ID, Protocol: s.Protocol, Address: s.Address, Name: s.Label, User: s.user, Vhost: s.vhostName,
+		Since: s.since, Channels: len(s.channels), Published: s.published, Delivered: s.delivered,
+	}
+	for _, ch := range s.channels {
+		info.Consumers += len(ch.consumers)
+		info.Unacked += ch.unsettled.live
+	}
+	return info
+}
+
+// CloseOptions say why a connection or a consumer is closed.
+type CloseOptions struct {
+	Reason string `opt:"reason" help:"what its client is told"`
+}
+
+func (o CloseOptions) cause() error {
+	return fault.New(message.ErrClosed, "%.200s", cmp.Or(o.Reason, "closed by an administrator"))
+}
+
+// CloseConnection ends another connection. What it has not acknowledged returns.
+func (s *Session) CloseConnection(tx *store.Tx, id int64, options CloseOptions) error {
+	if s.client != nil && id == s.ID {
+		return fault.New(message.ErrConflict, "connection %d is the one that asks", id)
+	}
+	for other := range s.broker.sessions {
+		if other.ID == id {
+			other.End(tx, options.cause())
+			return nil
+		}
+	}
+	return fault.New(message.ErrNotFound, "no connection has the id %d", id)
+}
+
+// ConsumerInfo describes a consumer at one moment.
+type ConsumerInfo struct {
+	ID int64 `opt:"id,always"`
+	// Source is a queue, a stream or, for a live subscription, an exchange. Kind says which.
+	Source     string `opt:"source,always"`
+	Kind       Kind   `opt:"kind,always"`
+	Tag        string `opt:"tag,always"`
+	Connection int64  `opt:"connection,always"`
+	Protocol   string `opt:"protocol,always"`
+	Address    string `opt:"address,always"`
+	User       string `opt:"user,always"`
+	Prefetch   int    `opt:"prefetch,always"`
+	Unacked    int    `opt:"unacked,always"`
+	Delivered  int64  `opt:"delivered,always"`
+	// Lag is how many offsets of a stream it, or its group, has yet to get.
+	Lag       *int64 `opt:"lag"`
+	Consumer  string `opt:"consumer"`
+	Group     string `opt:"group"`
+	AutoAck   bool   `opt:"auto-ack"`
+	Exclusive bool   `opt:"exclusive"`
+	Priority  int64  `opt:"priority"`
+	// Standby is a consumer of a single-active queue that waits for its turn.
+	Standby bool `opt:"standby"`
+
+	Vhost string
+	// Channel counts the connection's open channels from 1.
+	Channel int
+}
+
+// exchangeKind is the source of a live subscription.
+const exchangeKind Kind = "exchange"
+
+// ConsumerOptions choose consumers.
+type ConsumerOptions struct {
+	Source string `opt:"source" help:"only those of this queue, stream or exchange"`
+}
+
+// Consumers describes the vhost's consumers, oldest first.
+func (s *Session) Consumers(tx *store.Tx, options ConsumerOptions) (all []ConsumerInfo, err error) {
+	v, err := s.vhost()
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range v.consumersOf(options.Source) {
+		all = append(all, c.describe(tx))
+	}
+	return all, nil
+}
+
+// consumersOf returns the consumers of one name or, if that is empty, of all.
+func (v *vhost) consumersOf(source string) (all []*Consumer) {
+	destinations, exchanges := v.destinations, v.exchanges
+	if source != "" {
+		destinations, exchanges = only(destinations, source), only(exchanges, source)
+	}
+	for _, d := range destinations {
+		all = append(all, d.consumers...)
+	}
+	for _, x := range exchanges {
+		all = append(all, x.subscribers...)
+	}
+	slices.SortFunc(all, func(a, b *Consumer) int { return cmp.Compare(a.id, b.id) })
+	return all
+}
+
+func only[T any](named map[string]*T, name string) map[string]*T {
+	if named[name] == nil {
+		return nil
+	}
+	return map[string]*T{name: named[name]}
+}
+
+// number gives a consumer that has started its id.
+func (c *Consumer) number() {
+	b := c.channel.session.broker
+	b.lastConsumer++
+	c.id = b.lastConsumer
+}
+
+func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
+	s, o := c.channel.session, &c.options
+	info := ConsumerInfo{
+		ID: c.id, Tag: c.Tag, Connection: s.ID, Protocol: s.Protocol, Address: s.Address, User: s.user,
+		Prefetch: cmp.Or(o.Prefetch, c.channel.prefetch), Unacked: c.holding, Delivered: c.delivered,
+		Consumer: o.Consumer, Group: o.Group, AutoAck: o.AutoAck, Exclusive: o.Exclusive, Priority: o.Priority,
+		Vhost: s.vhostName, Channel: slices.Index(s.channels, c.channel) + 1,
+	}
+	if c.from == nil {
+		info.Source, info.Kind = c.subscription[0].source.name, exchangeKind
+		return info
+	}
+	if info.Source, info.Kind = c.from.name, c.from.Kind; c.reader != nil {
+		info.Lag = new(c.reader.Lag(tx))
+	} else {
+		info.Standby = c.from.Queue.StandsBy(c.taker)
+	}
+	return info
+}
+
+// CloseConsumer ends one of the vhost's consumers. Its connection can still settle what it holds.
+func (s *Session) CloseConsumer(tx *store.Tx, id int64, options CloseOptions) error {
+	v, err := s.vhost()
+	if err != nil {
+		return err
+	}
+	for _, c := range v.consumersOf("") {
+		if c.id == id {
+			c.end(tx, options.cause())
+			return nil
+		}
+	}
+	return fault.New(message.ErrNotFound, "no consumer in vhost %q has the id %d", v.name, id)
+}

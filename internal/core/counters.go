@@ -1,0 +1,67 @@
+package core
+
+import (
+	"github.com/coney/coney/internal/store"
+)
+
+// Traffic counts what has happened to messages since the broker started. [store.Event] explains each count.
+type Traffic struct {
+	Stored      int64 `opt:"stored,always"`
+	Delivered   int64 `opt:"delivered,always"`
+	Redelivered int64 `opt:"redelivered,always"`
+	Acked       int64 `opt:"acked,always"`
+	Dead        int64 `opt:"dead,always"`
+}
+
+func describeTraffic(t *store.Traffic) Traffic {
+	return Traffic{Stored: t[store.Stored], Delivered: t[store.Delivered], Redelivered: t[store.Redelivered], Acked: t[store.Acked], Dead: t[store.Dead]}
+}
+
+// Traffic counts what has happened in a queue, a stream or a list.
+func (s *Session) Traffic(name string) (Traffic, error) {
+	d, err := s.look(AnyKind, name)
+	if err != nil {
+		return Traffic{}, err
+	}
+	return describeTraffic(d.traffic()), nil
+}
+
+// traffic is nil for the missing destination of a live subscription.
+func (d *Destination) traffic() *store.Traffic {
+	switch {
+	case d == nil:
+		return nil
+	case d.Queue != nil:
+		return &d.Queue.Traffic
+	case d.Stream != nil:
+		return &d.Stream.Traffic
+	}
+	return &d.List.Traffic
+}
+
+// CountPublished notes a message that the session's client has published.
+func (s *Session) CountPublished(tx *store.Tx, routed bool) {
+	s.published++
+	if tx.Count(nil, store.Published); !routed {
+		tx.Count(nil, store.Unroutable)
+	}
+}
+
+func (c *Consumer) countDelivery(tx *store.Tx, r *store.Record) {
+	c.channel.session.delivered++
+	if c.options.Group == "" { // a group counts for itself, since Redis clients read it directly
+		tx.CountDelivery(c.from.traffic(), r.Deliveries)
+	}
+}
+
+func (c *Consumer) countSettlement(tx *store.Tx, outcome Outcome) {
+	if outcome == Ack && c.options.Group == "" {
+		tx.Count(c.from.traffic(), store.Acked)
+	}
+}
+
+// CountRead notes the entries that the session's client has read from a stream with no consumer.
+func (s *Session) CountRead(tx *store.Tx, d *Destination, entries int64) {
+	s.delivered += entries
+	tx.CountMany(d.traffic(), store.Delivered, entries)
+}

@@ -1,0 +1,113 @@
+package core
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Status describes the whole broker at one moment. Rates come from the difference of two.
+type Status struct {
+	File    string    `opt:"file,always"`
+	Started time.Time `opt:"started,always"`
+	Time    time.Time `opt:"time,always"`
+	Frozen  bool      `opt:"frozen"`
+
+	Vhosts      int `opt:"vhosts,always"`
+	Exchanges   int `opt:"exchanges,always"`
+	Queues      int `opt:"queues,always"`
+	Streams     int `opt:"streams,always"`
+	Lists       int `opt:"lists,always"`
+	Connections int `opt:"connections,always"`
+	Channels    int `opt:"channels,always"`
+	Consumers   int `opt:"consumers,always"`
+
+	// Ready and Unacked are of the queues, Entries of the streams, and Items of the lists.
+	Ready   int64 `opt:"ready,always"`
+	Unacked int64 `opt:"unacked,always"`
+	Entries int64 `opt:"entries,always"`
+	Items   int64 `opt:"items,always"`
+	// Lag is the furthest that any group or named consumer is behind its stream.
+	Lag int64 `opt:"lag,always"`
+
+	Published  int64 `opt:"published,always"`
+	Unroutable int64 `opt:"unroutable,always"`
+	Traffic
+
+	Commits      int64 `opt:"commits,always"`
+	CommitMicros int64 `opt:"commit-us,always"`
+	SyncMicros   int64 `opt:"sync-us,always"`
+
+	FileBytes   int64 `opt:"file-bytes,always"`
+	UnusedBytes int64 `opt:"unused-bytes,always"`
+	WALBytes    int64 `opt:"wal-bytes,always"`
+	MaxBytes    int64 `opt:"max-bytes"`
+	// DiskFree is nil where the system does not tell.
+	DiskFree *int64 `opt:"disk-free"`
+	// Alarms gives the cause of each of AlarmNames that is raised.
+	Alarms message.Table `opt:"alarms,always"`
+
+	Meters store.Meters
+}
+
+// AlarmNames are the alarms that a Status can have.
+var AlarmNames = []string{"disk", "wal", "memory", "connections"}
+
+// Status describes the broker.
+func (s *Session) Status(tx *store.Tx) (Status, error) {
+	b, space, meters := s.broker, tx.Space(), tx.Meters()
+	status := Status{
+		File: b.config.Path, Started: meters.Opened, Time: time.UnixMilli(tx.Wall()), Frozen: tx.Frozen,
+		Vhosts: len(b.vhosts), Exchanges: len(b.exchanges), Connections: len(b.sessions),
+		Published: meters.Traffic[store.Published], Unroutable: meters.Traffic[store.Unroutable], Traffic: describeTraffic(&meters.Traffic),
+		Commits: meters.Commit.Count, CommitMicros: meters.Commit.Sum.Microseconds(), SyncMicros: meters.Sync.Sum.Microseconds(),
+		FileBytes: space.FileBytes, UnusedBytes: space.UnusedBytes, WALBytes: space.WALBytes, MaxBytes: space.MaxBytes,
+		Alarms: b.alarms(tx), Meters: meters,
+	}
+	if space.DiskFree != math.MaxInt64 {
+		status.DiskFree = &space.DiskFree
+	}
+	for other := range b.sessions {
+		for _, ch := range other.channels {
+			status.Channels++
+			status.Consumers += len(ch.consumers)
+		}
+	}
+	for _, d := range b.destinations {
+		status.add(tx, d)
+	}
+	return status, nil
+}
+
+func (s *Status) add(tx *store.Tx, d *Destination) {
+	switch d.Kind {
+	case QueueKind:
+		s.Queues++
+		s.Ready += d.Queue.Ready()
+		s.Unacked += d.Queue.Unacked()
+	case ListKind:
+		s.Lists++
+		s.Items += d.List.Len()
+	default:
+		s.Streams++
+		s.Entries += d.Stream.Len()
+		s.Lag = max(s.Lag, d.Stream.GreatestLag(tx))
+	}
+}
+
+func (b *Broker) alarms(tx *store.Tx) message.Table {
+	raised := message.Table{}
+	for _, alarm := range tx.Alarms() {
+		raised = raised.With(alarm.Name, message.String(alarm.Cause))
+	}
+	if _, full := b.budget.Output.Pressure(); full {
+		raised = raised.With("memory", message.String("clients that do not read hold all the memory for output, so deliveries wait"))
+	}
+	if limit := b.config.Limits.Connections; b.budget.Connections.Used() >= limit {
+		raised = raised.With("connections", message.String(fmt.Sprintf("the broker has %d connections, which is its limit", limit)))
+	}
+	return raised
+}

@@ -1,0 +1,37 @@
+package native
+
+import (
+	"strconv"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+)
+
+func statusVerbs() []*Verb {
+	return []*Verb{
+		define("STATUS", "describe the broker: totals, counters, disk and alarms", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
+			status, err := c.Session.Status(tx)
+			return show(c, status, err)
+		}),
+		shower("TRAFFIC name", "count what has passed through a queue, a stream or a list", (*core.Session).Traffic),
+		lister("CONNECTIONS", "list the connections", (*core.Session).Connections),
+		define("CONSUMERS", "list the consumers", func(c *conn, tx *store.Tx, _ []string, o *core.ConsumerOptions) error {
+			items, err := c.Session.Consumers(tx, *o)
+			return list(c, items, err)
+		}),
+		closer("CLOSE-CONNECTION id", "close a connection; what it has not acknowledged returns", (*core.Session).CloseConnection),
+		closer("CLOSE-CONSUMER id", "stop a consumer; its connection can still settle what it holds", (*core.Session).CloseConsumer),
+	}
+}
+
+// closer makes a verb that closes what has an id.
+func closer(usage, help string, end func(*core.Session, *store.Tx, int64, core.CloseOptions) error) *Verb {
+	return define(usage, help, func(c *conn, tx *store.Tx, args []string, o *core.CloseOptions) error {
+		id, err := strconv.ParseInt(args[0], 10, 64)
+		if err != nil {
+			return fault.Invalid("%.64q is not an id, which is the number that the list gives", args[0])
+		}
+		return c.done(end(c.Session, tx, id, *o))
+	})
+}

@@ -1,0 +1,114 @@
+package store
+
+import (
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+// Event is something that happens to a message.
+type Event uint8
+
+// The events that are counted.
+const (
+	// Published is a message from a client, however many copies come of it.
+	Published Event = iota
+	// Unroutable is a published message that went nowhere.
+	Unroutable
+	// Stored is a copy that joined a queue, a stream or a list.
+	Stored
+	// Delivered includes Redelivered.
+	Delivered
+	Redelivered
+	Acked
+	// Dead is a message that a queue gave up: expired, rejected or over a limit.
+	Dead
+	Events
+)
+
+// Traffic is how often each event has happened.
+type Traffic [Events]int64
+
+// Meters is what has happened since the file was opened. A dropped batch does not set it back.
+type Meters struct {
+	Opened  time.Time
+	Traffic Traffic
+	// Commit runs from a batch's start until it is on disk. Sync is the last part of that, in which
+	// the WAL is written and synced. Checkpoint is the copying of the WAL into the file.
+	Commit, Sync, Checkpoint Latency
+}
+
+// LatencyBounds are the upper bounds of a Latency's buckets.
+var LatencyBounds = [...]time.Duration{
+	100 * time.Microsecond, 250 * time.Microsecond, 500 * time.Microsecond,
+	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond,
+	10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
+	100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
+	time.Second, 2500 * time.Millisecond, 10 * time.Second,
+}
+
+// Latency is a histogram of durations.
+type Latency struct {
+	Count int64
+	Sum   time.Duration
+	// Within counts the durations up to each of LatencyBounds.
+	Within [len(LatencyBounds)]int64
+}
+
+func (l *Latency) since(start time.Time) {
+	took := time.Since(start)
+	l.Count++
+	l.Sum += took
+	for i := len(LatencyBounds) - 1; i >= 0 && took <= LatencyBounds[i]; i-- {
+		l.Within[i]++
+	}
+}
+
+// Meters returns the counts so far.
+func (tx *Tx) Meters() Meters { return tx.file.meters }
+
+// Count notes an event in the totals and, unless it is nil, in the traffic of what it happened in.
+func (tx *Tx) Count(own *Traffic, event Event) { tx.CountMany(own, event, 1) }
+
+// CountMany is Count for n messages.
+func (tx *Tx) CountMany(own *Traffic, event Event, n int64) {
+	if tx.file.meters.Traffic[event] += n; own != nil {
+		own[event] += n
+	}
+}
+
+// CountDelivery notes the delivery of a message that has had so many before.
+func (tx *Tx) CountDelivery(own *Traffic, earlier int64) {
+	if tx.Count(own, Delivered); earlier > 0 {
+		tx.Count(own, Redelivered)
+	}
+}
+
+// timeCommit is deferred by whatever commits the open transaction.
+func (tx *Tx) timeCommit(start time.Time) {
+	tx.file.meters.Sync.since(start)
+	if began := tx.clock.read; !began.IsZero() {
+		start = began
+	}
+	tx.file.meters.Commit.since(start)
+}
+
+// Alarm is a condition that needs an operator.
+type Alarm struct{ Name, Cause string }
+
+// Alarms returns what is wrong with the file's room, as [Tx.Space] last measured it.
+func (tx *Tx) Alarms() (all []Alarm) {
+	s := &tx.space
+	refusal := s.check(pageSize)
+	// Space.Alarm stays until something is admitted, but publishers that wait keep it fresh.
+	if refusal == nil && tx.Now()-s.alarmAt <= 4*retryInterval {
+		refusal = s.Alarm
+	}
+	if refusal != nil {
+		all = append(all, Alarm{"disk", refusal.Error()})
+	}
+	if tx.sync.swollen {
+		all = append(all, Alarm{"wal", "the WAL has grown to " + humanize.IBytes(uint64(s.WALBytes)) + ", because another program holds a read open on the file"})
+	}
+	return all
+}

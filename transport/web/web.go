@@ -1,0 +1,37 @@
+// Package web serves all that coney offers over HTTP: the API, metrics, health checks, the native
+// protocol at /ws, and the console. docs/http-api.md and docs/monitoring.md describe them.
+//
+//   - A route acts only through a session of its caller, so it has that user's rights and no more.
+//   - A web page from another origin can neither read nor change anything, unless it is allowed.
+//   - Request bodies are bounded in size and time, and share the memory of all other input.
+package web
+
+import (
+	"net"
+	"net/http"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/httpd"
+	"github.com/coney/coney/transport/ws"
+)
+
+// Options say which web pages may use the broker. Clients that are not browsers need no origin.
+type Options struct {
+	// AllowOrigins admits pages from these origins, such as "https://app.example:8443", or "*" for all.
+	AllowOrigins []string
+	// AllowHosts are names that the broker may be reached by, besides localhost and IP addresses.
+	AllowHosts []string
+}
+
+// Serve answers requests, and returns nil once the listener or the broker is closed. It closes the listener.
+func Serve(b *broker.Broker, listener net.Listener, options Options) error {
+	return httpd.Serve(core.Of(b), listener, Handler(b, options))
+}
+
+// Handler answers requests on the app's own HTTP server. Middleware must keep [http.Hijacker].
+func Handler(b *broker.Broker, options Options) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/ws", ws.Handler(b, ws.Options{AllowOrigins: options.AllowOrigins, AllowHosts: options.AllowHosts}))
+	return mux
+}
