@@ -61,7 +61,7 @@ type arrival struct {
 func (v *Vhost) openInbox(ctx context.Context, start func(*store.Tx, *inbox) error) (*inbox, error) {
 	in := &inbox{vhost: v, arrived: make(chan struct{}, 1)}
 	err := v.engine.Do(ctx, func(tx *store.Tx) (err error) {
-		if in.session, err = v.engine.Connect(app, in); err != nil {
+		if in.session, err = v.engine.Connect(tx, app, in); err != nil {
 			return err
 		}
 		in.channel = in.session.OpenChannel(in)

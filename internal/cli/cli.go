@@ -61,7 +61,7 @@ func newApp() *cli.App {
 		Usage: "a message broker in one binary and one SQLite file",
 		Description: "No server is needed: a command opens the file itself, or goes through the process that has it.\n\n" +
 			"   coney queue create jobs\n   coney publish jobs hello\n   coney consume jobs",
-		Commands:                  slices.Concat([]*cli.Command{forkable(serveCommand()), publishCommand(), consumeCommand(), subscribeCommand()}, adminCommands(), shipCommands(), damageCommands(), []*cli.Command{versionCommand()}),
+		Commands:                  slices.Concat([]*cli.Command{forkable(serveCommand()), publishCommand(), consumeCommand(), subscribeCommand()}, adminCommands(), userCommands(), shipCommands(), damageCommands(), []*cli.Command{versionCommand()}),
 		Flags:                     commonFlags(),
 		HideVersion:               true,
 		DisableSliceFlagSeparator: true,

@@ -21,7 +21,8 @@ type link struct {
 	net.Conn
 	decoder  native.Decoder
 	frame    native.Frame
-	object   jsonx.Raw // the last frame, in JSON framing
+	object   jsonx.Raw // the last frame if it was JSON, or ""
+	json     bool
 	maxBody  int
 	own      bool // this process is the holder
 	leaving  bool // the holder has said that it is shutting down
@@ -32,7 +33,7 @@ type link struct {
 var errLinkLost = errors.New("the connection to the broker was lost")
 
 func newLink(conn net.Conn, json bool) *link {
-	return &link{Conn: conn, decoder: native.Decoder{Reader: wire.NewReader(conn), MaxBody: math.MaxInt32 / 2, JSON: json}}
+	return &link{Conn: conn, decoder: native.Decoder{Reader: wire.NewReader(conn), MaxBody: math.MaxInt32 / 2}, json: json}
 }
 
 // appendHead appends a request as a line, up to where its body would start.
@@ -48,7 +49,7 @@ func (r request) appendHead(b []byte) []byte {
 }
 
 func (l *link) send(r request) error {
-	if !l.decoder.JSON {
+	if !l.json {
 		return l.write(append(r.appendHead(nil), '\n'))
 	}
 	b := option.AppendMembers([]byte{'{'}, option.Pair{Name: "op", Text: r.verb})
@@ -74,9 +75,11 @@ const (
 
 // receive reads a frame, and returns its kind. An error reply is returned as the error.
 func (l *link) receive() (kind string, err error) {
-	if l.decoder.JSON {
+	// Until the broker has read a command it cannot know the framing, and what it says comes as lines.
+	if start, _ := l.decoder.Reader.Peek(1); string(start) == "{" {
 		kind, err = l.receiveObject()
 	} else {
+		l.object = ""
 		kind, err = l.receiveLine()
 	}
 	if kind == noticeFrame {
@@ -132,7 +135,7 @@ func (l *link) receiveLine() (string, error) {
 
 // get returns an option of the last frame, or "".
 func (l *link) get(name string) string {
-	if l.decoder.JSON {
+	if l.object != "" {
 		return l.object.Get(name).Text()
 	}
 	return l.frame.Option(name)
@@ -140,7 +143,7 @@ func (l *link) get(name string) string {
 
 // word returns a field of the last frame that a line gives by its place.
 func (l *link) word(place int, name string) string {
-	if l.decoder.JSON {
+	if l.object != "" {
 		return l.get(name)
 	}
 	if place < len(l.frame.Words) {

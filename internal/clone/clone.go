@@ -21,7 +21,7 @@ import (
 
 // credentialTables are left out of a snapshot unless it is a backup. Every table that holds a
 // password, a key or a user belongs here.
-var credentialTables = []string{"forward_login"}
+var credentialTables = []string{"door", "user", "permission", "token", "forward_login"}
 
 // Options choose what a snapshot holds. The zero value is everything but credentials.
 type Options struct {

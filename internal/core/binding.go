@@ -110,19 +110,22 @@ func (s *Session) resolveBinding(named Binding) (*binding, error) {
 	if err := checkRouting(named.Key, named.Headers); err != nil {
 		return nil, err
 	}
+	if err := s.Permit(MayWrite, named.Destination); err != nil {
+		return nil, err
+	}
 	if named.ToExchange && named.Destination == "" {
 		return nil, errDefaultExchange
 	}
-	source, err := s.exchange(named.Exchange)
+	source, err := s.exchange(MayRead, named.Exchange)
 	if err != nil {
 		return nil, err
 	}
 	var destination *Destination
 	var next *exchange
 	if named.ToExchange {
-		next, err = s.exchange(named.Destination)
+		next, err = s.exchange(MayWrite, named.Destination)
 	} else {
-		destination, err = s.Destination(named.Destination)
+		destination, err = s.destination(MayWrite, named.Destination)
 	}
 	if err != nil {
 		return nil, err
@@ -166,7 +169,9 @@ func (s *Session) Bindings() (all []Binding, err error) {
 	}
 	for _, x := range byName(v.exchanges) {
 		for _, b := range x.bindingsInOrder() {
-			all = append(all, Binding{x.name, b.key.target.name, b.exchange != nil, b.key.key, slices.Clone(b.arguments)})
+			if s.May(MaySee, x.name) && s.May(MaySee, b.key.target.name) {
+				all = append(all, Binding{x.name, b.key.target.name, b.exchange != nil, b.key.key, slices.Clone(b.arguments)})
+			}
 		}
 	}
 	return all, nil

@@ -68,6 +68,7 @@ type Broker struct {
 	destinations map[int64]*Destination
 	sessions     map[*Session]struct{}
 	app          Session // owns the exclusive queues of the embedding app
+	users        users
 	schedule     *queue.Schedule
 	dedup        *dedup
 	origins      *origins

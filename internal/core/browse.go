@@ -33,7 +33,7 @@ type Page struct {
 // In a queue, the only other start is an offset that an earlier page gave as Next. In a list, an
 // offset is an index from the left.
 func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count int) (Page, error) {
-	d, err := s.find(AnyKind, name)
+	d, err := s.find(MayRead, AnyKind, name)
 	if err != nil {
 		return Page{}, err
 	}

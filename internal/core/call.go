@@ -49,7 +49,12 @@ func (b *Broker) Do(ctx context.Context, do func(*store.Tx) error) error {
 		}
 		select {
 		case err := <-c.done:
-			if !errors.Is(err, ErrAgain) {
+			if pending, ok := errors.AsType[*Pending](err); ok {
+				select {
+				case <-pending.Work.Done():
+				case <-ctx.Done():
+				}
+			} else if !errors.Is(err, ErrAgain) {
 				return err
 			}
 		case <-ctx.Done():
@@ -65,7 +70,7 @@ func (b *Broker) Do(ctx context.Context, do func(*store.Tx) error) error {
 func (b *Broker) Call(ctx context.Context, peer Peer, vhost string, do func(*store.Tx, *Session) error) error {
 	return b.Do(ctx, func(tx *store.Tx) error {
 		s := Session{broker: b, Peer: peer, vhostName: vhost}
-		if err := s.admit(); err != nil {
+		if err := s.admit(tx); err != nil {
 			return err
 		}
 		return do(tx, &s)

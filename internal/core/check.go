@@ -75,6 +75,11 @@ func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string
 		}
 		m = takeDelay(m)
 	}
+	if m.Exchange == "" {
+		if err := s.permitKeys(m.Key, keys); err != nil {
+			return nil, nil, err
+		}
+	}
 	if m.TTL < 0 || m.TTL > longestWait || m.Delay < 0 || m.Delay > longestWait {
 		return nil, nil, fault.Invalid("a TTL or a delay must be from 0 to 10 years")
 	}
@@ -88,8 +93,8 @@ func (s *Session) checkProperties(m *message.Message) error {
 				return err
 			}
 		}
-		if m.UserID != "" && s.user != "" && m.UserID != s.user {
-			return fault.Invalid("user-id is %q, but the user who logged in is %q", m.UserID, s.user)
+		if user := s.User(); m.UserID != "" && user != "" && m.UserID != user && !s.hasTag(impersonatorTag) {
+			return fault.Invalid("user-id is %q, but the user who logged in is %q", m.UserID, user)
 		}
 	}
 	return checkShort("deduplication id", m.DedupID)

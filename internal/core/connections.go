@@ -38,14 +38,16 @@ type ConnectionInfo struct {
 // Connections describes the broker's connections, oldest first.
 func (s *Session) Connections() (all []ConnectionInfo, err error) {
 	for _, other := range s.broker.sessionsInOrder() {
-		all = append(all, other.describe())
+		if s.hasTag(MonitoringTag) || s.Oversees(other) {
+			all = append(all, other.describe())
+		}
 	}
-	return all, nil
+	return all, s.Admitted()
 }
 
 func (s *Session) describe() ConnectionInfo {
 	info := ConnectionInfo{
-		ID: s.ID, Protocol: s.Protocol, Address: s.Address, Name: s.Label, User: s.user, Vhost: s.vhostName,
+		ID: s.ID, Protocol: s.Protocol, Address: s.Address, Name: s.Label, User: s.User(), Vhost: s.vhostName,
 		Since: s.since, Channels: len(s.channels), Published: s.published, Delivered: s.delivered,
 	}
 	for _, ch := range s.channels {
@@ -66,6 +68,9 @@ func (o CloseOptions) cause() error {
 
 // CloseConnection ends another connection. What it has not acknowledged returns.
 func (s *Session) CloseConnection(tx *store.Tx, id int64, options CloseOptions) error {
+	if err := s.RequireAdmin(); err != nil {
+		return err
+	}
 	if s.client != nil && id == s.ID {
 		return fault.New(message.ErrConflict, "connection %d is the one that asks", id)
 	}
@@ -122,7 +127,9 @@ func (s *Session) Consumers(tx *store.Tx, options ConsumerOptions) (all []Consum
 		return nil, err
 	}
 	for _, c := range v.consumersOf(options.Source) {
-		all = append(all, c.describe(tx))
+		if info := c.describe(tx); s.May(MaySee, info.Source) {
+			all = append(all, info)
+		}
 	}
 	return all, nil
 }
@@ -160,7 +167,7 @@ func (c *Consumer) number() {
 func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 	s, o := c.channel.session, &c.options
 	info := ConsumerInfo{
-		ID: c.id, Tag: c.Tag, Connection: s.ID, Protocol: s.Protocol, Address: s.Address, User: s.user,
+		ID: c.id, Tag: c.Tag, Connection: s.ID, Protocol: s.Protocol, Address: s.Address, User: s.User(),
 		Prefetch: cmp.Or(o.Prefetch, c.channel.prefetch), Unacked: c.holding, Delivered: c.delivered,
 		Consumer: o.Consumer, Group: o.Group, AutoAck: o.AutoAck, Exclusive: o.Exclusive, Priority: o.Priority,
 		Vhost: s.vhostName, Channel: slices.Index(s.channels, c.channel) + 1,
@@ -180,7 +187,7 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 // CloseConsumer ends one of the vhost's consumers. Its connection can still settle what it holds.
 func (s *Session) CloseConsumer(tx *store.Tx, id int64, options CloseOptions) error {
 	v, err := s.vhost()
-	if err != nil {
+	if err := cmp.Or(s.RequireAdmin(), err); err != nil {
 		return err
 	}
 	for _, c := range v.consumersOf("") {

@@ -70,7 +70,7 @@ func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOpt
 // Consume subscribes to a queue or a stream under a tag that is not in use. Deliveries start once
 // the current command is answered.
 func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOptions) (*Consumer, error) {
-	d, err := ch.session.Destination(name)
+	d, err := ch.session.destination(MayRead, name)
 	if err != nil {
 		return nil, err
 	}
@@ -135,7 +135,7 @@ func (c *Consumer) tracksAcks() bool {
 // Get delivers one message from a queue to the receiver before it returns, if there is one. It may
 // return [ErrAgain].
 func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err error) {
-	d, err := ch.session.find(QueueKind, name)
+	d, err := ch.session.find(MayRead, QueueKind, name)
 	if err != nil {
 		return false, err
 	}

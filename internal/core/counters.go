@@ -19,7 +19,7 @@ func describeTraffic(t *store.Traffic) Traffic {
 
 // Traffic counts what has happened in a queue, a stream or a list.
 func (s *Session) Traffic(name string) (Traffic, error) {
-	d, err := s.look(AnyKind, name)
+	d, err := s.look(MaySee, AnyKind, name)
 	if err != nil {
 		return Traffic{}, err
 	}

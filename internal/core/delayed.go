@@ -54,13 +54,13 @@ type DelayedTarget struct {
 
 func (s *Session) delayedTarget(named DelayedTarget) (*target, error) {
 	if named.OfExchange {
-		x, err := s.exchange(named.Name)
+		x, err := s.exchange(MayRead, named.Name)
 		if err != nil {
 			return nil, err
 		}
 		return &x.target, nil
 	}
-	d, err := s.Destination(named.Name)
+	d, err := s.destination(MayRead, named.Name)
 	if err != nil {
 		return nil, err
 	}

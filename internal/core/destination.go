@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
@@ -64,17 +65,19 @@ func noDestination(kind Kind, name string) error {
 	return fault.New(message.ErrNotFound, "no %s named %.255q", kind, name)
 }
 
-// Destination finds a queue or a stream that the session may use.
-func (s *Session) Destination(name string) (*Destination, error) {
-	d, err := s.find(AnyKind, name)
+// Destination finds a queue or a stream on which the session has any right.
+func (s *Session) Destination(name string) (*Destination, error) { return s.destination(MaySee, name) }
+
+func (s *Session) destination(right Right, name string) (*Destination, error) {
+	d, err := s.find(right, AnyKind, name)
 	if err != nil {
 		return nil, err
 	}
 	return d, d.refuseList()
 }
 
-func (s *Session) find(kind Kind, name string) (*Destination, error) {
-	d, err := s.look(kind, name)
+func (s *Session) find(right Right, kind Kind, name string) (*Destination, error) {
+	d, err := s.look(right, kind, name)
 	if err != nil {
 		return nil, err
 	}
@@ -82,8 +85,8 @@ func (s *Session) find(kind Kind, name string) (*Destination, error) {
 }
 
 // look is find for what anyone may see of another connection's exclusive queue.
-func (s *Session) look(kind Kind, name string) (*Destination, error) {
-	v, err := s.vhost()
+func (s *Session) look(right Right, kind Kind, name string) (*Destination, error) {
+	v, err := s.vhostFor(right, name)
 	if err != nil {
 		return nil, err
 	}
@@ -119,17 +122,24 @@ func (s *Session) checkOwner(d *Destination) error {
 // DeclareQueue creates a queue, or checks that the one of this name has these options. An empty
 // name has the broker make one up.
 func (s *Session) DeclareQueue(tx *store.Tx, name string, options queue.Options) (*Destination, error) {
-	v, err := s.vhost()
+	generated := name == ""
+	if generated {
+		name = GenerateName("amq.gen-")
+	}
+	v, err := s.vhostFor(MayConfigure, name)
 	if err != nil {
 		return nil, err
 	}
-	if d := v.destinations[name]; d != nil && name != "" {
+	if d := v.destinations[name]; d != nil {
 		return d, s.redeclareQueue(tx, d, options)
 	}
-	if name == "" {
-		name = GenerateName("amq.gen-")
-	} else if err := checkUnreservedName("queue", name); err != nil {
+	if err := checkUnreservedName("queue", name); err != nil && !generated {
 		return nil, err
+	}
+	if x := options.DeadLetterExchange; x != nil || options.DeadLetterKey != nil {
+		if err := s.permitOutlet(name, *cmp.Or(x, new("")), options.DeadLetterKey); err != nil {
+			return nil, err
+		}
 	}
 	if options.Exclusive && s.client == nil && !s.App {
 		return nil, fault.Invalid("an exclusive queue needs a connection to belong to")
@@ -161,7 +171,7 @@ func (s *Session) redeclareQueue(tx *store.Tx, d *Destination, options queue.Opt
 
 // DeclareStream creates a stream, or checks that the one of this name has these options.
 func (s *Session) DeclareStream(tx *store.Tx, name string, options stream.Options) (*Destination, error) {
-	v, err := s.vhost()
+	v, err := s.vhostFor(MayConfigure, name)
 	if err != nil {
 		return nil, err
 	}
@@ -180,6 +190,9 @@ func (s *Session) DeclareStream(tx *store.Tx, name string, options stream.Option
 	}
 	if err := checkUnreservedName("stream", name); err != nil {
 		return nil, err
+	}
+	if options.Record && !s.isAdmin() {
+		return nil, s.refusal("is not an administrator, and a recording gets all that is published in the vhost")
 	}
 	return v.createStream(tx, name, options)
 }
@@ -203,7 +216,7 @@ type DeleteOptions struct {
 
 // Delete deletes a queue, a stream or a list, and returns how many messages were ready in it.
 func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOptions) (int64, error) {
-	d, err := s.find(kind, name)
+	d, err := s.find(MayConfigure, kind, name)
 	if err != nil {
 		return 0, err
 	}
@@ -267,7 +280,7 @@ func without[T comparable](list []T, gone T) []T {
 
 // Purge drops a queue's ready messages, and returns how many there were.
 func (s *Session) Purge(tx *store.Tx, name string) (int64, error) {
-	d, err := s.find(QueueKind, name)
+	d, err := s.find(MayRead, QueueKind, name)
 	if err != nil {
 		return 0, err
 	}
@@ -276,7 +289,7 @@ func (s *Session) Purge(tx *store.Tx, name string) (int64, error) {
 
 // Queue describes one queue.
 func (s *Session) Queue(name string) (queue.Info, error) {
-	d, err := s.look(QueueKind, name)
+	d, err := s.look(MaySee, QueueKind, name)
 	if err != nil {
 		return queue.Info{}, err
 	}
@@ -285,7 +298,7 @@ func (s *Session) Queue(name string) (queue.Info, error) {
 
 // Stream describes one stream.
 func (s *Session) Stream(name string) (stream.Info, error) {
-	d, err := s.look(StreamKind, name)
+	d, err := s.look(MaySee, StreamKind, name)
 	if err != nil {
 		return stream.Info{}, err
 	}
@@ -308,7 +321,7 @@ func describeAll[T any](s *Session, kind Kind, describe func(*Destination) T) (a
 		return nil, err
 	}
 	for _, d := range byName(v.destinations) {
-		if d.Kind == kind {
+		if d.Kind == kind && s.May(MaySee, d.name) {
 			all = append(all, describe(d))
 		}
 	}

@@ -59,8 +59,8 @@ func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOption
 	tx.Exec(insertExchange, x.id, v.id, name, option.JSON(options))
 }
 
-func (s *Session) exchange(name string) (*exchange, error) {
-	v, err := s.vhost()
+func (s *Session) exchange(right Right, name string) (*exchange, error) {
+	v, err := s.vhostFor(right, name)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (s *Session) exchange(name string) (*exchange, error) {
 
 // DeclareExchange creates an exchange, or checks that the one of this name has these options.
 func (s *Session) DeclareExchange(tx *store.Tx, name string, options ExchangeOptions) error {
-	v, err := s.vhost()
+	v, err := s.vhostFor(MayConfigure, name)
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (s *Session) DeclareExchange(tx *store.Tx, name string, options ExchangeOpt
 		return err
 	}
 	if options.Alternate != "" {
-		if err := CheckName("alternate exchange", options.Alternate); err != nil {
+		if err := cmp.Or(CheckName("alternate exchange", options.Alternate), s.permitOutlet(name, options.Alternate, nil)); err != nil {
 			return err
 		}
 	}
@@ -108,7 +108,7 @@ func (s *Session) DeleteExchange(tx *store.Tx, name string, ifUnused bool) error
 	if strings.HasPrefix(name, reservedPrefix) {
 		return fault.New(message.ErrDenied, "the standard exchange %.255q cannot be deleted", name)
 	}
-	x, err := s.exchange(name)
+	x, err := s.exchange(MayConfigure, name)
 	if err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func (x *exchange) info() ExchangeInfo { return ExchangeInfo{x.name, len(x.bindi
 
 // Exchange describes one exchange.
 func (s *Session) Exchange(name string) (ExchangeInfo, error) {
-	x, err := s.exchange(name)
+	x, err := s.exchange(MaySee, name)
 	if err != nil {
 		return ExchangeInfo{}, err
 	}
@@ -157,7 +157,9 @@ func (s *Session) Exchanges() (all []ExchangeInfo, err error) {
 		return nil, err
 	}
 	for _, x := range byName(v.exchanges) {
-		all = append(all, x.info())
+		if s.May(MaySee, x.name) {
+			all = append(all, x.info())
+		}
 	}
 	return all, nil
 }

@@ -19,10 +19,11 @@ func (b *Broker) loadFrozen(tx *store.Tx) {
 	}
 }
 
-// checkOwnsFile refuses what only someone who could open the file itself may do.
+// checkOwnsFile refuses what only an administrator, or someone who could open the file itself, may do.
+// A client that is let in for want of users is neither.
 func (s *Session) checkOwnsFile(what string) error {
-	if !s.Owner {
-		return fault.New(message.ErrDenied, "only the file's owner may %s: use the coney command", what)
+	if !s.Owner && !s.hasTag(AdminTag) {
+		return fault.New(message.ErrDenied, "only an administrator or the file's owner may %s: log in, or use the coney command", what)
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 
 // Offsets describes a stream's named consumers.
 func (s *Session) Offsets(name string) ([]stream.OffsetInfo, error) {
-	d, err := s.find(StreamKind, name)
+	d, err := s.find(MaySee, StreamKind, name)
 	if err != nil {
 		return nil, err
 	}
@@ -21,7 +21,7 @@ func (s *Session) Offsets(name string) ([]stream.OffsetInfo, error) {
 
 // SetOffset makes a named consumer resume from a position.
 func (s *Session) SetOffset(tx *store.Tx, name, consumer string, from stream.Position) (stream.OffsetInfo, error) {
-	d, err := s.find(StreamKind, name)
+	d, err := s.find(MayRead, StreamKind, name)
 	if err == nil {
 		err = CheckName("consumer", consumer)
 	}
@@ -33,7 +33,7 @@ func (s *Session) SetOffset(tx *store.Tx, name, consumer string, from stream.Pos
 
 // DeleteOffset forgets a named consumer.
 func (s *Session) DeleteOffset(tx *store.Tx, name, consumer string) error {
-	d, err := s.find(StreamKind, name)
+	d, err := s.find(MayRead, StreamKind, name)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (s *Session) DeleteOffset(tx *store.Tx, name, consumer string) error {
 
 // Groups describes a stream's groups.
 func (s *Session) Groups(tx *store.Tx, name string) (all []stream.GroupInfo, err error) {
-	d, err := s.find(StreamKind, name)
+	d, err := s.find(MaySee, StreamKind, name)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s *Session) Groups(tx *store.Tx, name string) (all []stream.GroupInfo, err
 
 // DeclareGroup creates a group that starts from a position, unless it exists.
 func (s *Session) DeclareGroup(tx *store.Tx, name, group string, from stream.Position) error {
-	d, err := s.find(StreamKind, name)
+	d, err := s.find(MayRead, StreamKind, name)
 	if err != nil || d.Stream.Group(group) != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (s *Session) DeclareGroup(tx *store.Tx, name, group string, from stream.Pos
 }
 
 func (s *Session) group(name, group string) (*Destination, *stream.Group, error) {
-	d, err := s.find(StreamKind, name)
+	d, err := s.find(MayRead, StreamKind, name)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"iter"
 	"math"
 	"strconv"
@@ -28,15 +29,21 @@ type Access uint8
 
 // The kinds of access.
 const (
+	// Look learns only whether a key exists, and how large it is.
+	Look Access = iota
 	// Read changes nothing.
-	Read Access = iota
+	Read
 	// Consume takes from a key, or moves a group's place in it.
 	Consume
 	// Write removes or changes things.
 	Write
 	// Add is a write that makes the file grow.
 	Add
+	// Drop deletes a key, now or later.
+	Drop
 )
+
+var accessRights = [...]Right{Look: MaySee, Read: MayRead, Consume: MayRead, Write: MayWrite, Add: MayWrite, Drop: MayConfigure | MayWrite}
 
 // keyState is the part of a destination that only keys have.
 type keyState struct {
@@ -119,8 +126,11 @@ func CheckKeyName(what, name string) error {
 }
 
 // Key is the one way to a key. It returns nil if there is none of this name. AnyKind accepts a stream
-// or a list, and for Read also a queue.
+// or a list, and for Look and Read also a queue.
 func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Destination, error) {
+	if err := s.Permit(accessRights[access], name); err != nil {
+		return nil, err
+	}
 	if access == Add {
 		if err := tx.Room(1, len(name)); err != nil {
 			return nil, err
@@ -130,8 +140,10 @@ func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Des
 	switch {
 	case d == nil:
 		return nil, nil
-	case kind == AnyKind && access != Read && d.Queue != nil:
+	case kind == AnyKind && access > Read && d.Queue != nil:
 		return nil, d.checkKind("stream or a list")
+	case access == Drop && !d.implicit && !s.May(MayConfigure, name): // a write deletes only what a write created
+		return nil, s.Permit(MayConfigure, name)
 	}
 	if err := d.checkKind(kind); err != nil {
 		return nil, err
@@ -187,7 +199,7 @@ func (s *Session) createKey(tx *store.Tx, name string, kind Kind) (d *Destinatio
 	return d, nil
 }
 
-// DeleteKey deletes a key that was found for Write, and reports whether it was still there.
+// DeleteKey deletes a key that was found for Drop, and reports whether it was still there.
 func (d *Destination) DeleteKey(tx *store.Tx) bool {
 	existed := !d.deleted
 	d.delete(tx)
@@ -214,10 +226,13 @@ func (s *Session) MoveItem(tx *store.Tx, source string, from queue.End, target s
 	return d.List.Move(tx, from, next.List, to), nil
 }
 
-// RenameKey gives a key that was found for Write another name, and deletes the key that has it, if any.
+// RenameKey gives a key that was found for Drop another name, and deletes the key that has it, if any.
 // The key's consumers of other protocols are ended.
 func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
-	old, err := s.Key(tx, name, AnyKind, Write)
+	if err := cmp.Or(s.Permit(MayRead, d.name), s.Permit(MayWrite, name)); err != nil {
+		return err
+	}
+	old, err := s.Key(tx, name, AnyKind, Drop)
 	if err != nil || old == d {
 		return err
 	}
@@ -251,7 +266,7 @@ func (d *Destination) Expiry(tx *store.Tx) (int64, bool) {
 	return d.expires - tx.Skew(), d.expires != 0
 }
 
-// ExpireAt makes a key that was found for Write go at a time in Unix milliseconds, or now if that has passed.
+// ExpireAt makes a key that was found for Drop go at a time in Unix milliseconds, or now if that has passed.
 func (d *Destination) ExpireAt(tx *store.Tx, wall int64) {
 	if wall <= tx.Wall() {
 		d.delete(tx)
@@ -276,7 +291,7 @@ func (s *Session) Keys(tx *store.Tx, cursor int64) iter.Seq2[int64, *Destination
 	return func(yield func(int64, *Destination) bool) {
 		if v := s.broker.vhosts[s.vhostName]; v != nil {
 			v.keys.AscendGreaterOrEqual(&Destination{target: target{id: cursor}}, func(d *Destination) bool {
-				return d.expired(tx) || yield(d.id, d)
+				return d.expired(tx) || !s.May(MaySee, d.name) || yield(d.id, d)
 			})
 		}
 	}
@@ -284,25 +299,30 @@ func (s *Session) Keys(tx *store.Tx, cursor int64) iter.Seq2[int64, *Destination
 
 // CountKeys returns how many keys a numbered database has, and how many of them will expire.
 func (s *Session) CountKeys(database int) (keys, expiring int) {
-	if v := s.broker.vhosts[databaseName(database)]; v != nil {
+	if v := s.broker.vhosts[databaseName(database)]; v != nil && s.mayEnter(v.name) {
 		return v.keys.Len(), len(v.expiring)
 	}
 	return 0, 0
 }
 
-// Flush deletes the keys of a numbered database that no one has declared.
-func (s *Session) Flush(tx *store.Tx, database int) error {
-	defer func(name string) { s.vhostName = name }(s.vhostName)
-	s.UseDatabase(database)
-	var doomed []*Destination
-	for _, d := range s.Keys(tx, 0) {
-		if d.implicit {
-			doomed = append(doomed, d)
-		}
+// Flush deletes the keys that no one has declared from some numbered databases, or none if the session
+// may not delete all those that it can see.
+func (s *Session) Flush(tx *store.Tx, first, end int) error {
+	if err := s.permitVhost(s.vhostName); err != nil {
+		return err
 	}
-	for _, d := range doomed {
-		if _, err := s.Key(tx, d.name, AnyKind, Write); err != nil {
-			return err
+	defer func(name string) { s.vhostName = name }(s.vhostName)
+	var doomed []*Destination
+	for database := first; database < end; database++ {
+		s.UseDatabase(database)
+		for _, d := range s.Keys(tx, 0) {
+			if !d.implicit {
+				continue
+			}
+			if err := s.Permit(accessRights[Drop], d.name); err != nil {
+				return err
+			}
+			doomed = append(doomed, d)
 		}
 	}
 	for _, d := range doomed {

@@ -49,6 +49,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	for _, row := range store.Select[namedRow](tx, selectVhosts) {
 		vhosts[row.ID] = b.addVhost(row.ID, row.Name)
 	}
+	b.loadUsers(tx, vhosts)
 	b.loadExchanges(tx, vhosts)
 	b.loadDestinations(tx, vhosts, restart)
 	b.loadBindings(tx)

@@ -45,7 +45,7 @@ var forwarder = Peer{Protocol: "forward", Address: "local", Local: true, Owner: 
 func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 	o := &Outflow{broker: b, ready: make(chan struct{}, 1)}
 	return o, b.onRule(id, func(tx *store.Tx, f *forward) (err error) {
-		if o.session, err = b.Connect(forwarder, outflowClient{o}); err != nil {
+		if o.session, err = b.Connect(tx, forwarder, outflowClient{o}); err != nil {
 			return err
 		}
 		o.rule, o.session.vhostName, o.channel = f, f.source.vhost.name, o.session.OpenChannel(outflowClient{o})

@@ -133,7 +133,7 @@ func (s *Session) entrance(name string) (*vhost, *exchange, error) {
 	if err != nil || name == "" {
 		return v, nil, err
 	}
-	x, err := s.exchange(name)
+	x, err := s.exchange(MayWrite, name)
 	if err == nil && x.options.Internal {
 		err = fault.New(message.ErrDenied, "exchange %q is internal: only other exchanges can publish to it", name)
 	}

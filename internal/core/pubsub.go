@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -103,6 +104,10 @@ func CheckPattern(pattern string) error {
 
 // CheckTopic says why the session may not listen to a topic, or returns nil.
 func (s *Session) CheckTopic(topic Topic) error {
+	return cmp.Or(s.permitIn(DefaultVhost, MayRead, pubSubExchange), topic.check())
+}
+
+func (topic Topic) check() error {
 	if topic.Kind == PatternTopic {
 		return CheckPattern(topic.Name)
 	}
@@ -118,12 +123,18 @@ func (s *Session) Listen(l Listener, topic Topic) {
 	if (*named)[topic.Name] == nil {
 		(*named)[topic.Name] = map[Listener]struct{}{}
 	}
-	(*named)[topic.Name][l] = struct{}{}
+	if _, listening := (*named)[topic.Name][l]; !listening {
+		(*named)[topic.Name][l] = struct{}{}
+		s.topics++
+	}
 }
 
 // StopListening undoes Listen.
 func (s *Session) StopListening(l Listener, topic Topic) {
 	named := s.broker.pubSub.listeners[topic.Kind]
+	if _, listening := named[topic.Name][l]; listening {
+		s.topics--
+	}
 	if delete(named[topic.Name], l); len(named[topic.Name]) == 0 {
 		delete(named, topic.Name)
 	}
@@ -131,17 +142,24 @@ func (s *Session) StopListening(l Listener, topic Topic) {
 
 // Topics returns the names of one kind that have listeners, in order.
 func (s *Session) Topics(kind TopicKind) []string {
-	return slices.Sorted(maps.Keys(s.broker.pubSub.listeners[kind]))
+	return slices.Sorted(maps.Keys(s.listeners(kind)))
 }
 
 // Listeners returns how many listen to a topic.
 func (s *Session) Listeners(topic Topic) int {
-	return len(s.broker.pubSub.listeners[topic.Kind][topic.Name])
+	return len(s.listeners(topic.Kind)[topic.Name])
+}
+
+func (s *Session) listeners(kind TopicKind) map[string]map[Listener]struct{} {
+	if !s.mayIn(DefaultVhost, MaySee, pubSubExchange) {
+		return nil
+	}
+	return s.broker.pubSub.listeners[kind]
 }
 
 // Broadcast publishes a body to a channel or a shard channel, and returns how often listeners heard it.
 func (s *Session) Broadcast(tx *store.Tx, topic Topic, body []byte) (heard int, err error) {
-	if err := s.CheckTopic(topic); err != nil {
+	if err := cmp.Or(s.permitIn(DefaultVhost, MayWrite, pubSubExchange), topic.check()); err != nil {
 		return 0, err
 	}
 	p, m := &s.broker.pubSub, &message.Message{Exchange: pubSubExchange, Key: topic.Name, Body: body}

@@ -48,7 +48,7 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if put.Route {
 		return s.planRoutedPut(tx, into, p, admitted)
 	}
-	d, err := s.Destination(put.Name)
+	d, err := s.destination(MayWrite, put.Name)
 	if err != nil {
 		return err
 	}
@@ -97,6 +97,9 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 	m, put := new(*p.Message), p.Put
 	m.Exchange = put.Name
 	v, x, err := s.entrance(put.Name)
+	if err == nil && x == nil {
+		err = s.permitKeys(m.Key, nil)
+	}
 	if err == nil {
 		err = s.checkPut(m, put)
 	}

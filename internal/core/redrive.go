@@ -24,7 +24,7 @@ type RedriveOptions struct {
 // RedriveResult counts what a redrive did, or would do.
 type RedriveResult struct {
 	Moved int64 `opt:"moved,always"`
-	// Stuck messages matched, but their queue is gone or full. They stay where they are.
+	// Stuck messages matched, but their queue is gone, full or not the user's to write to. They stay where they are.
 	Stuck int64 `opt:"stuck,always"`
 }
 
@@ -43,7 +43,7 @@ type Redrive struct {
 // Redrive sends a queue's dead letters back to the queues that they last died in. It returns
 // [ErrAgain] until it has looked at every message that was there when it began.
 func (s *Session) Redrive(tx *store.Tx, r *Redrive) error {
-	d, err := s.find(QueueKind, r.Name)
+	d, err := s.find(MayRead, QueueKind, r.Name)
 	if err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.Record) {
 	}
 	m := *letter.Message
 	m.Exchange, m.Key = death.Exchange, death.Key
-	origin, err := s.look(QueueKind, death.Queue)
+	origin, err := s.look(MayWrite, QueueKind, death.Queue)
 	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
 	if err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil {
 		r.Result.Stuck++

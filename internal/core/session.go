@@ -23,6 +23,11 @@ type Peer struct {
 	Owner bool
 	// App is the program that embeds the broker. All its sessions share their exclusive queues.
 	App bool
+	// Secure is a peer that came over TLS, and Certificate the name that it proved there, if any.
+	Secure      bool
+	Certificate string
+
+	identity
 }
 
 // PeerAt returns the peer at a connection's remote address.
@@ -53,11 +58,13 @@ type Session struct {
 
 	broker    *Broker
 	client    Client
-	user      string
 	vhostName string // not the vhost, which a dropped batch replaces
 	channels  []*Channel
 	exclusive []*Destination
 	pins      int
+	topics    int // that it listens to
+	waiter    *Waiter
+	deadline  store.Task
 	awaited   bool
 	closed    bool
 }
@@ -66,9 +73,9 @@ type Session struct {
 const DefaultVhost = "/"
 
 // Connect starts a session, or says why the peer is not let in.
-func (b *Broker) Connect(peer Peer, client Client) (*Session, error) {
+func (b *Broker) Connect(tx *store.Tx, peer Peer, client Client) (*Session, error) {
 	s := &Session{Peer: peer, broker: b, client: client, vhostName: DefaultVhost}
-	if err := s.admit(); err != nil {
+	if err := s.admit(tx); err != nil {
 		return nil, err
 	}
 	if b.draining {
@@ -77,23 +84,8 @@ func (b *Broker) Connect(peer Peer, client Client) (*Session, error) {
 	b.lastSession++
 	s.ID, s.since = b.lastSession, time.Now()
 	b.sessions[s] = struct{}{}
+	s.armDeadline(tx)
 	return s, nil
-}
-
-func (s *Session) admit() error {
-	if !s.Local && !s.Owner {
-		return fault.New(message.ErrDenied, "only clients on this machine are let in")
-	}
-	return nil
-}
-
-// Login checks a user's password.
-func (s *Session) Login(user, password string) error {
-	if user != "guest" || password != "guest" {
-		return fault.New(message.ErrDenied, "wrong user or password")
-	}
-	s.user = user
-	return nil
 }
 
 // Broker returns the session's broker.
@@ -104,6 +96,9 @@ func (s *Session) Vhost() string { return s.vhostName }
 
 // UseVhost moves the session to another vhost.
 func (s *Session) UseVhost(name string) error {
+	if err := s.permitVhost(name); err != nil {
+		return err
+	}
 	if s.broker.vhosts[name] == nil {
 		return noVhost(name)
 	}
@@ -132,6 +127,7 @@ func (s *Session) Close(tx *store.Tx) {
 		return
 	}
 	s.forget()
+	tx.Cancel(&s.deadline)
 	for len(s.channels) > 0 {
 		s.channels[0].Close(tx)
 	}

@@ -58,6 +58,9 @@ var AlarmNames = []string{"disk", "wal", "memory", "connections"}
 
 // Status describes the broker.
 func (s *Session) Status(tx *store.Tx) (Status, error) {
+	if err := s.RequireMonitor(); err != nil {
+		return Status{}, err
+	}
 	b, space, meters := s.broker, tx.Space(), tx.Meters()
 	status := Status{
 		File: b.config.Path, Started: meters.Opened, Time: time.UnixMilli(tx.Wall()), Frozen: tx.Frozen,

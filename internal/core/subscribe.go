@@ -19,7 +19,7 @@ var errOverrun = fault.New(message.ErrLimit, "the subscriber fell too far behind
 
 // Subscribe delivers what an exchange routes from now on, without storing it.
 func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consumer, error) {
-	x, err := ch.session.exchange(name)
+	x, err := ch.session.exchange(MayRead, name)
 	if err != nil {
 		return nil, err
 	}

@@ -57,16 +57,27 @@ func (b *Broker) createVhost(tx *store.Tx, name string) *vhost {
 func noVhost(name string) error { return fault.New(message.ErrNotFound, "no vhost named %.255q", name) }
 
 func (s *Session) vhost() (*vhost, error) {
+	if err := s.permitVhost(s.vhostName); err != nil {
+		return nil, err
+	}
 	if v := s.broker.vhosts[s.vhostName]; v != nil {
 		return v, nil
 	}
 	return nil, noVhost(s.vhostName)
 }
 
+// vhostFor is vhost for an operation that needs a right on a name.
+func (s *Session) vhostFor(right Right, name string) (*vhost, error) {
+	if err := s.Permit(right, name); err != nil {
+		return nil, err
+	}
+	return s.vhost()
+}
+
 // DeclareVhost creates a vhost unless it exists.
 func (s *Session) DeclareVhost(tx *store.Tx, name string) error {
-	if s.broker.vhosts[name] != nil {
-		return nil
+	if err := s.RequireAdmin(); err != nil || s.broker.vhosts[name] != nil {
+		return err
 	}
 	if err := CheckName("vhost", name); err != nil {
 		return err
@@ -77,6 +88,9 @@ func (s *Session) DeclareVhost(tx *store.Tx, name string) error {
 
 // DeleteVhost deletes a vhost with all that is in it, and ends the other sessions there.
 func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
+	if err := s.RequireAdmin(); err != nil {
+		return err
+	}
 	v := s.broker.vhosts[name]
 	if v == nil {
 		return noVhost(name)
@@ -96,12 +110,17 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 		x.delete(tx)
 	}
 	delete(s.broker.vhosts, name)
+	s.broker.users.dropVhost(tx, v)
 	tx.Exec(deleteVhost, v.id)
 	return nil
 }
 
-// Vhosts returns the names of the vhosts, in order.
-func (s *Session) Vhosts() []string { return slices.Sorted(maps.Keys(s.broker.vhosts)) }
+// Vhosts returns the names of the vhosts that the session may enter or watch, in order.
+func (s *Session) Vhosts() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.broker.vhosts)), func(name string) bool {
+		return !s.mayEnter(name) && !s.hasTag(MonitoringTag)
+	})
+}
 
 func byName[T any](named map[string]*T) []*T {
 	all := make([]*T, 0, len(named))

@@ -58,7 +58,7 @@ type Watch struct {
 
 // Watch adds a key to w.
 func (s *Session) Watch(tx *store.Tx, w *Watch, name string) error {
-	if _, err := s.Key(tx, name, AnyKind, Read); err != nil {
+	if _, err := s.Key(tx, name, AnyKind, Look); err != nil {
 		return err
 	}
 	i := s.broker.interestIn(keyName{s.vhostName, name})
@@ -101,6 +101,7 @@ func (s *Session) Wait(w *Waiter, names []string) {
 			w.places[i] = i.waiters.PushBack(w)
 		}
 	}
+	s.waiter = w
 	s.Pin()
 }
 
@@ -110,7 +111,7 @@ func (s *Session) StopWaiting(w *Waiter) {
 		i.waiters.Remove(place)
 		s.broker.dropIfUnused(i)
 	}
-	w.places = nil
+	w.places, s.waiter = nil, nil
 	s.Unpin()
 }
 

@@ -32,7 +32,8 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 	var count atomic.Int64 // a WebSocket counts among the broker's connections instead
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: b.Config().Limits.LoginTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ErrorLog: slog.NewLogLogger(b.Config().Log.Handler(), slog.LevelWarn),
+		ErrorLog:    slog.NewLogLogger(b.Config().Log.Handler(), slog.LevelWarn),
+		ConnContext: rememberConn,
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
@@ -64,8 +65,9 @@ type Guard struct {
 // Check returns why a request is refused, or nil.
 func (g Guard) Check(r *http.Request) error {
 	// A page can point its own name at this machine, and would then be of the same origin as the broker.
+	// Over TLS it cannot, since the certificate is not for that name.
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
-	if _, err := netip.ParseAddr(host); err != nil && host != "localhost" && !strings.HasSuffix(host, ".localhost") && !listed(g.Hosts, host) {
+	if _, err := netip.ParseAddr(host); err != nil && !peerOf(r).Secure && host != "localhost" && !strings.HasSuffix(host, ".localhost") && !listed(g.Hosts, host) {
 		return fmt.Errorf("host %.255q is not allowed; --allow-host admits it", host)
 	}
 	origin := r.Header.Get("Origin")

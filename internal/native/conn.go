@@ -119,6 +119,9 @@ func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
 		c.ran = append(c.ran[:c.Ran()-1], cmd.ref)
 	}
 	err := cmd.run(c, tx)
+	if pending, ok := errors.AsType[*core.Pending](err); ok {
+		return c.Await(pending)
+	}
 	switch {
 	case errors.Is(err, core.ErrAgain):
 		return wire.Again

@@ -19,7 +19,9 @@ type Verb struct {
 	Options []option.Field
 	HasBody bool
 
-	parse func(args []string, f *Frame) (action, error)
+	public bool // a stranger may use it
+	secret bool // its words may hold a password
+	parse  func(args []string, f *Frame) (action, error)
 }
 
 // noOptions is the options of a verb that takes none.
@@ -28,22 +30,27 @@ type noOptions struct{}
 // define makes a verb from its usage, such as "BIND exchange destination". Its options are O's fields.
 func define[O any](usage, help string, run func(c *conn, tx *store.Tx, args []string, options *O) error) *Verb {
 	words := strings.Fields(usage)
-	return &Verb{Name: words[0], Args: words[1:], Help: help, Options: option.Fields[O](),
-		parse: func(args []string, f *Frame) (action, error) {
-			options, args := new(O), slices.Clone(args)
-			if err := option.Set(options, f.Options...); err != nil {
-				return nil, err
+	v := &Verb{Name: words[0], Args: words[1:], Help: help, Options: option.Fields[O]()}
+	v.parse = func(args []string, f *Frame) (action, error) {
+		options, args := new(O), slices.Clone(args)
+		if err := option.Set(options, f.Options...); err != nil {
+			return nil, err
+		}
+		return func(c *conn, tx *store.Tx) error {
+			if err := c.Session.Admitted(); err != nil && !v.public {
+				return err
 			}
-			return func(c *conn, tx *store.Tx) error { return run(c, tx, args, options) }, nil
-		},
+			return run(c, tx, args, options)
+		}, nil
 	}
+	return v
 }
 
 // verbs finds a verb by its name in upper or lower case. Only init writes it.
 var verbs = map[string]*Verb{}
 
 func init() {
-	for _, v := range slices.Concat(sessionVerbs(), topologyVerbs(), publishVerbs(), consumeVerbs(), inspectVerbs(), shipVerbs(), statusVerbs()) {
+	for _, v := range slices.Concat(sessionVerbs(), accessVerbs(), topologyVerbs(), publishVerbs(), consumeVerbs(), inspectVerbs(), shipVerbs(), statusVerbs()) {
 		verbs[v.Name], verbs[strings.ToLower(v.Name)] = v, v
 	}
 }
@@ -85,6 +92,14 @@ func prepare(f *Frame, json bool) (action, error) {
 		}
 		f.Words, f.Options = append(f.Words, f.Options[at].Text), slices.Delete(f.Options, at, at+1)
 	}
+	run, err := v.bind(f)
+	if err != nil && v.secret {
+		err = fault.Invalid("%s is malformed, and may hold a password that is not repeated here: write %s, and quote a word with a space or =", v.Name, v.Usage())
+	}
+	return run, err
+}
+
+func (v *Verb) bind(f *Frame) (action, error) {
 	switch {
 	case len(f.Words) < len(v.Args):
 		return nil, fault.Invalid("%s is missing its %s: %s", v.Name, v.Args[len(f.Words)], v.Usage())

@@ -21,30 +21,27 @@ type verbHelp struct {
 
 func sessionVerbs() []*Verb {
 	return []*Verb{
-		define("HELLO", "give the protocol's version and the limits", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+		forStrangers(define("HELLO", "give the protocol's version and the limits", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
 			return show(c, greeting{"coney", Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, c.broker.Config().Limits.TransactionMessages}, nil)
-		}),
-		define("AUTH user password", "log in", func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.Login(args[0], args[1]))
-		}),
+		})),
 		define("VHOST name", "move to another vhost", func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
 			if c.txn != nil {
 				return errInTransaction
 			}
 			return c.done(c.Session.UseVhost(args[0]))
 		}),
-		define("PING", "answer OK", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error { return c.ok() }),
-		define("QUIT", "answer OK and close the connection", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
+		forStrangers(define("PING", "answer OK", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error { return c.ok() })),
+		forStrangers(define("QUIT", "answer OK and close the connection", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
 			c.End(tx)
 			return c.ok()
-		}),
-		define("HELP", "list the verbs", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+		})),
+		forStrangers(define("HELP", "list the verbs", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
 			var all []verbHelp
 			for _, v := range Verbs() {
 				all = append(all, verbHelp{v.Usage(), v.Help})
 			}
 			return list(c, all, nil)
-		}),
+		})),
 		define("YIELD", "ask a command that holds the file to give it up", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
 			return c.done(c.Session.Yield())
 		}),

@@ -275,6 +275,35 @@ CREATE TABLE forward_login ( -- a credential, which a snapshot leaves out
   password   TEXT NOT NULL
 ) STRICT;
 
+CREATE TABLE door ( -- one row from the first user on; a snapshot leaves out this table and the next three
+  shut INTEGER NOT NULL -- since this time, no client is let in without logging in
+) STRICT;
+
+CREATE TABLE user (
+  id            INTEGER PRIMARY KEY,
+  name          TEXT NOT NULL,
+  password_hash TEXT NOT NULL, -- $argon2id$… as in the PHC string format; $sha256$, $sha512$ or $md5$ and RabbitMQ's hash; or empty: none
+  tags          TEXT NOT NULL  -- separated by spaces; "administrator" has all rights
+) STRICT;
+
+CREATE TABLE permission ( -- what a user may do in a vhost; without a row it cannot enter
+  user_id   INTEGER NOT NULL,
+  vhost_id  INTEGER NOT NULL,
+  configure TEXT NOT NULL, -- each is a regular expression that is searched for in a name; empty: none
+  write     TEXT NOT NULL,
+  read      TEXT NOT NULL,
+  PRIMARY KEY (user_id, vhost_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE token ( -- another way to log in as a user
+  id      INTEGER PRIMARY KEY,
+  user_id INTEGER NOT NULL,
+  name    TEXT NOT NULL,
+  hash    BLOB NOT NULL,    -- SHA-256 of the token
+  created INTEGER NOT NULL,
+  expires INTEGER NOT NULL  -- steady time; 0: never
+) STRICT;
+
 CREATE TABLE frozen ( -- a snapshot has one row until it is thawed; meanwhile nothing expires or is forwarded
   id      INTEGER PRIMARY KEY CHECK (id = 1),
   time    INTEGER NOT NULL, -- when it was taken

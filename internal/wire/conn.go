@@ -40,6 +40,8 @@ const (
 	Again
 	// Wait runs the same command when Resume is called. Later commands wait behind it.
 	Wait
+	// Busy is Wait for work that ends by itself, so the end of the input does not cut it short.
+	Busy
 )
 
 // Handler is a protocol's side of one connection. Parse runs on the connection's goroutine, and
@@ -87,6 +89,8 @@ type Conn[C any] struct {
 	expelled  error
 	submitted bool
 	inputOver bool
+	started   bool // the loop has seen it
+	admitted  bool // it has been more than a stranger
 	over      bool // no more commands will run
 	linger    *time.Timer
 
@@ -98,6 +102,7 @@ type Conn[C any] struct {
 	joined   bool
 	loud     bool // a command in this batch was not Quiet
 	retry    store.Task
+	awaited  *core.Pending
 	waiting  bool
 	ending   bool
 	released bool
@@ -248,7 +253,7 @@ func (j job[C]) Run(tx *store.Tx) {
 	}
 	if c.Session == nil && !c.ending {
 		var err error
-		if c.Session, err = c.broker.Connect(c.peer, client[C]{c}); err != nil {
+		if c.Session, err = c.broker.Connect(tx, c.peer, client[C]{c}); err != nil {
 			c.handler.Farewell(err, 0)
 			c.ending = true
 		}
@@ -302,7 +307,7 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 				c.queue[0] = parcel[C]{}
 				c.queue = c.queue[1:]
 			}
-		} else if c.waiting = step == Wait || c.broken.Load(); !c.waiting && !c.Congested() {
+		} else if c.waiting = step == Wait || c.broken.Load(); !c.waiting && step != Busy && !c.Congested() {
 			tx.NextBatch(&c.retry)
 		}
 		if tx.RunWoken(); step != Next {
@@ -323,6 +328,7 @@ func (j job[C]) Done(err error) {
 		c.abort(err, ran)
 		return
 	}
+	c.noteLogin()
 	if c.release(c.ending); c.ending {
 		c.stopInput()
 	} else if ranLoad.bytes > 0 {

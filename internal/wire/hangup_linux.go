@@ -2,6 +2,7 @@ package wire
 
 import (
 	"io"
+	"net"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -9,6 +10,9 @@ import (
 
 // peerHasClosed sees a socket's end even behind input that has not been read.
 func peerHasClosed(socket io.Reader) (closed bool) {
+	if secure, ok := socket.(interface{ NetConn() net.Conn }); ok {
+		socket = secure.NetConn()
+	}
 	conn, ok := socket.(syscall.Conn)
 	if !ok {
 		return false

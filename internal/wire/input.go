@@ -75,6 +75,9 @@ func (c *Conn[C]) cover(bytes int) bool {
 	if bytes <= c.claimed {
 		return true
 	}
+	if c.claimed == 0 && !c.awaitLogin() {
+		return false
+	}
 	more := bytes - c.claimed + claimStep/2
 	// A command that gets the permit must be able to run, so it may not stand behind one that is blocked.
 	if !c.budget.Input.TryTake(&c.claim, more) && (!c.awaitRoom(0) || !c.budget.Input.Take(&c.claim, more, c.stopped)) {

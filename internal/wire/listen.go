@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"time"
 
@@ -23,7 +24,7 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 		conn, err := listener.Accept()
 		if err == nil {
 			pause = 0
-			if Go(b, func() { serve(conn) }) != nil {
+			if Go(b, func() { greet(b, conn, serve) }) != nil {
 				_ = conn.Close()
 			}
 			continue
@@ -38,6 +39,17 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 		pause = min(2*pause+5*time.Millisecond, time.Second)
 		b.Config().Log.Warn("cannot accept a connection", "cause", err, "retry", pause)
 		time.Sleep(pause)
+	}
+}
+
+func greet(b *core.Broker, conn net.Conn, serve func(net.Conn)) {
+	err := handshake(b, conn)
+	if err == nil {
+		serve(conn)
+		return
+	}
+	if _ = conn.Close(); !errors.Is(err, io.EOF) && b.Closing().Err() == nil { // a health check only connects
+		b.Config().Log.Warn("a TLS handshake failed", "peer", conn.RemoteAddr().String(), "cause", err)
 	}
 }
 

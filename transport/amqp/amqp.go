@@ -75,7 +75,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 }
 
 func serve(b *core.Broker, socket net.Conn, options *Options) {
-	conn := wire.NewConn[command](b, core.PeerAt("amqp", socket.RemoteAddr()), socket)
+	conn := wire.NewConn[command](b, wire.PeerOf("amqp", socket), socket)
 	watch := &watch{socket: socket, send: conn.Send}
 	defer watch.stop()
 	conn.Serve(&connection{

@@ -18,6 +18,7 @@ type connection struct {
 	log     *slog.Logger
 
 	client        client
+	secret        *core.Secret // while it is being checked
 	frameBytes    int
 	channels      map[uint16]*channel
 	blocked, over bool
@@ -38,8 +39,10 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 	default:
 		err = ch.execute(tx, cmd)
 	}
-	switch {
+	switch pending, isPending := errors.AsType[*core.Pending](err); {
 	case err == nil:
+	case isPending:
+		return c.Await(pending)
 	case errors.Is(err, core.ErrAgain):
 		return wire.Again
 	case errors.Is(err, message.ErrNoSpace):

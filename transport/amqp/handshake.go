@@ -1,12 +1,14 @@
 package amqp
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -65,7 +67,11 @@ func version() string {
 }
 
 func (c *connection) greet() {
-	c.stage(c.begin(0, connectionStart).uint8(0).uint8(9).table(serverProperties()).longText("PLAIN AMQPLAIN").longText("en_US"))
+	mechanisms := "PLAIN AMQPLAIN"
+	if c.Session.Certificate != "" {
+		mechanisms += " EXTERNAL"
+	}
+	c.stage(c.begin(0, connectionStart).uint8(0).uint8(9).table(serverProperties()).longText(mechanisms).longText("en_US"))
 }
 
 func (c *connection) login(tx *store.Tx, cmd *command) error {
@@ -73,19 +79,30 @@ func (c *connection) login(tx *store.Tx, cmd *command) error {
 	if name, named := cmd.table.Get("connection_name"); named {
 		c.Session.Label = fmt.Sprintf("%.255s", name)
 	}
-	user, password, err := credentials(cmd.texts[0], cmd.texts[1])
-	if err != nil {
-		return err
-	}
-	if err := c.Session.Login(user, password); err != nil {
-		if c.client.hearsRefusedLogin {
+	if err := c.prove(tx, cmd.texts[0], cmd.texts[1]); err != nil {
+		if !errors.Is(err, core.ErrLogin) || c.client.hearsRefusedLogin {
 			return err
 		}
 		return c.badInput(tx, err)
 	}
 	o := c.options
+	c.secret = nil
 	c.stage(c.begin(0, connectionTune).uint16(uint16(o.MaxChannels)).uint32(uint32(o.MaxFrameBytes)).uint16(uint16(o.Heartbeat / time.Second)))
 	return nil
+}
+
+func (c *connection) prove(tx *store.Tx, mechanism, response string) error {
+	if mechanism == "EXTERNAL" && c.Session.Certificate != "" {
+		return c.Session.LoginByCertificate(tx)
+	}
+	user, password, err := credentials(mechanism, response)
+	if err != nil {
+		return err
+	}
+	if c.secret == nil {
+		c.secret = core.NewSecret(password)
+	}
+	return c.Session.Login(tx, user, c.secret)
 }
 
 func credentials(mechanism, response string) (user, password string, err error) {

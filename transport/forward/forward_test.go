@@ -248,7 +248,7 @@ func TestRules(t *testing.T) {
 	publish(t, near, numbers(0, 3))
 	run(t, near)
 	must(t, near.DeclareForward(ctx, "x", "coney://guest:wrong@"+address, broker.ForwardOptions{From: stream.AtOffset(1)}))
-	if rule := await(t, near, failing("wrong user or password")); rule.URL != "coney://guest@"+address || rule.State != "down" || rule.Lag != 2 {
+	if rule := await(t, near, failing("wrong user, password or token")); rule.URL != "coney://guest@"+address || rule.State != "down" || rule.Lag != 2 {
 		t.Errorf("%+v", rule)
 	}
 	must(t, near.DeclareForward(ctx, "x", "coney://guest:guest@"+address, broker.ForwardOptions{}))

@@ -18,7 +18,7 @@ import (
 func Serve(b *broker.Broker, listener net.Listener) error {
 	engine := core.Of(b)
 	return wire.Accept(engine, listener, func(conn net.Conn) {
-		native.ServeLines(engine, core.PeerAt("line", conn.RemoteAddr()), conn)
+		native.ServeLines(engine, wire.PeerOf("line", conn), conn)
 	})
 }
 

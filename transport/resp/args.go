@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/message"
 )
 
@@ -39,6 +40,8 @@ func errorText(err error) string {
 		return "WRONGTYPE Operation against a key holding the wrong kind of value"
 	case errors.Is(err, message.ErrNoSpace), errors.Is(err, message.ErrQueueFull):
 		return "OOM " + err.Error()
+	case errors.Is(err, core.ErrStranger):
+		return "NOAUTH Authentication required."
 	case errors.Is(err, message.ErrDenied):
 		return "NOPERM " + err.Error()
 	}

@@ -2,6 +2,7 @@ package resp
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -45,17 +46,29 @@ func (c *conn) reset([]string) error {
 	c.forgetState()
 	c.resp3, c.muted, c.Session.Label, c.database = false, false, "", 0
 	c.Session.UseDatabase(0)
+	c.Session.Logout(c.tx)
 	c.simple("RESET")
 	return nil
 }
 
 func (c *conn) login(user, password string) error {
-	if c.Session.Login(user, password) != nil {
+	if c.executing() { // it may have to wait
+		return replyError("ERR logging in is not allowed inside MULTI")
+	}
+	if c.secret == nil {
+		c.secret = core.NewSecret(password)
+	}
+	err := c.Session.Login(c.tx, user, c.secret)
+	if c.pending, _ = errors.AsType[*core.Pending](err); c.pending != nil {
+		return errBlocked
+	}
+	if c.secret = nil; errors.Is(err, core.ErrLogin) {
 		return replyError("WRONGPASS invalid username-password pair or user is disabled.")
 	}
-	c.user = user
-	return nil
+	return err
 }
+
+func (c *conn) user() string { return cmp.Or(c.Session.User(), defaultUser) }
 
 func (c *conn) auth(args []string) (err error) {
 	switch len(args) {
@@ -91,12 +104,17 @@ func (c *conn) hello(args []string) error {
 		case o.valued("setname"):
 			name = o.next()
 		default:
+			if credentials != nil { // it may be the rest of a password
+				return replyError("ERR Syntax error in the HELLO option after AUTH")
+			}
 			return errorf("ERR Syntax error in HELLO option '%.128s'", o.next())
 		}
 	}
 	err := checkLabel("Client names", name)
 	if err == nil && credentials != nil {
 		err = c.login(credentials[0], credentials[1])
+	} else if err == nil && c.Session.Admitted() != nil {
+		err = replyError("NOAUTH HELLO must be called with the client already authenticated, or with AUTH user password")
 	}
 	if err != nil {
 		return err
@@ -202,7 +220,7 @@ func (c *conn) describe(now int64) string {
 		"qbuf=0 qbuf-free=0 argv-mem=0 obl=0 oll=0 omem=%d tot-mem=%d cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s tot-cmds=%d\n",
 		c.Session.ID, c.Session.Address, c.local, c.Session.Label, c.age(), idle/1000, cmp.Or(flags, "N"), c.database,
 		len(c.topics[core.ChannelTopic]), len(c.topics[core.PatternTopic]), len(c.topics[core.ShardTopic]), queued, c.watch.Len(),
-		c.Backlog(), c.Backlog(), last, cmp.Or(c.user, defaultUser), c.protocol(), c.library, c.libraryVersion, c.ran)
+		c.Backlog(), c.Backlog(), last, c.user(), c.protocol(), c.library, c.libraryVersion, c.ran)
 }
 
 func (c *conn) age() int64 { return int64(time.Since(c.opened).Seconds()) }
@@ -239,7 +257,7 @@ func withID(texts ...string) (filter, error) {
 
 func (c *conn) chosenClients(filters ...filter) []*conn {
 	return slices.DeleteFunc(c.server.clients(), func(other *conn) bool {
-		return slices.ContainsFunc(filters, func(f filter) bool { return f != nil && !f(other) })
+		return !c.Session.Oversees(other.Session) || slices.ContainsFunc(filters, func(f filter) bool { return f != nil && !f(other) })
 	})
 }
 
@@ -280,7 +298,7 @@ func (c *conn) parseKillFilters(args []string) (filters []filter, err error) {
 		case is(name, "laddr"):
 			f = func(c *conn) bool { return c.local.String() == value }
 		case is(name, "user"):
-			f = func(c *conn) bool { return cmp.Or(c.user, defaultUser) == value }
+			f = func(c *conn) bool { return c.user() == value }
 		case is(name, "maxage"):
 			var age int64
 			age, err = atLeast(value, 1, "ERR maxage should be greater than 0")

@@ -13,7 +13,7 @@ import (
 // error, never both.
 type handler func(c *conn, args []string) error
 
-type flags uint8
+type flags uint16
 
 const (
 	reads flags = 1 << iota
@@ -24,6 +24,7 @@ const (
 	whileSubscribed // allowed on a subscribed RESP2 connection
 	neverQueued     // runs at once inside MULTI
 	neverMuted      // answers in spite of CLIENT REPLY
+	forStrangers    // needs no login
 
 	grows = writes | adds
 )

@@ -36,10 +36,13 @@ type conn struct {
 	lastAt  int64
 	ran     int64
 
-	user, library, libraryVersion string
-	database                      int
-	muted, skipNext               bool
-	quitting, released            bool
+	secret  *core.Secret // while it is being checked
+	pending *core.Pending
+
+	library, libraryVersion string
+	database                int
+	muted, skipNext         bool
+	quitting, released      bool
 
 	transaction *transaction
 	watch       core.Watch
@@ -76,9 +79,14 @@ func (c *conn) Parse(r *wire.Reader) {
 // Execute implements [wire.Handler].
 func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
 	if c.blocked == nil && !c.answered {
-		c.server.commands++
-		c.ran++
+		if c.pending == nil {
+			c.server.commands++
+			c.ran++
+		}
 		c.attempt(tx, cmd)
+	}
+	if c.pending != nil {
+		return c.Await(c.pending)
 	}
 	if c.blocked != nil {
 		return wire.Wait
@@ -123,6 +131,9 @@ func (c *conn) dispatch(cmd *command) error {
 	if cmd.refusal != nil {
 		return c.refuse(cmd, cmd.refusal)
 	}
+	if cmd.spec.flags&forStrangers == 0 && c.Session.Admitted() != nil {
+		return c.refuse(cmd, core.ErrStranger)
+	}
 	if c.last = cmd.spec; !c.resp3 && c.subscribed() && cmd.spec.flags&whileSubscribed == 0 {
 		return c.refuse(cmd, errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET "+
 			"are allowed in this context", cmd.spec.name))
@@ -140,6 +151,8 @@ func (c *conn) Closing(*store.Tx) bool { return false }
 // only a refusal and a write of unknown outcome get one.
 func (c *conn) Farewell(cause error, lost int) {
 	switch {
+	case errors.Is(cause, core.ErrStranger):
+		c.error(cause)
 	case c.Session == nil && errors.Is(cause, message.ErrDenied):
 		c.error(replyError("DENIED " + cause.Error()))
 	case c.Session == nil && errors.Is(cause, message.ErrLimit):

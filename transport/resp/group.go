@@ -126,7 +126,7 @@ func (c *conn) setGroupID(args []string) error {
 }
 
 func (c *conn) destroyGroup(args []string) error {
-	d, g, err := c.findGroup(args[0], args[1], core.Write)
+	d, g, err := c.findGroup(args[0], args[1], core.Consume)
 	switch {
 	case err != nil:
 	case d == nil:

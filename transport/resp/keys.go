@@ -24,7 +24,7 @@ func (c *conn) anyKeys(names []string, access core.Access) (found []*core.Destin
 }
 
 func (c *conn) del(names []string) error {
-	found, err := c.anyKeys(names, core.Write)
+	found, err := c.anyKeys(names, core.Drop)
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (c *conn) del(names []string) error {
 }
 
 func (c *conn) exists(names []string) error {
-	found, err := c.anyKeys(names, core.Read)
+	found, err := c.anyKeys(names, core.Look)
 	if err == nil {
 		c.count(len(found))
 	}
@@ -47,7 +47,7 @@ func (c *conn) exists(names []string) error {
 }
 
 func (c *conn) keyType(args []string) error {
-	switch d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Read); {
+	switch d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Look); {
 	case err != nil:
 		return err
 	case d == nil:
@@ -133,12 +133,12 @@ func (c *conn) randomKey([]string) error {
 
 func rename(replace bool) handler {
 	return func(c *conn, args []string) error {
-		d, err := c.existingKey(args[0], core.AnyKind, core.Write)
+		d, err := c.existingKey(args[0], core.AnyKind, core.Drop)
 		if err != nil {
 			return err
 		}
 		if !replace {
-			taken, err := c.Session.Key(c.tx, args[1], core.AnyKind, core.Read)
+			taken, err := c.Session.Key(c.tx, args[1], core.AnyKind, core.Look)
 			if err != nil {
 				return err
 			}
@@ -223,7 +223,7 @@ func (scale timeScale) expire(c *conn, args []string) error {
 	if n > (math.MaxInt64-base)/scale.unit || n < math.MinInt64/scale.unit {
 		return errorf("ERR invalid expire time in '%s' command", c.current.spec.name)
 	}
-	d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Write)
+	d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Drop)
 	if err != nil {
 		return err
 	}
@@ -239,7 +239,7 @@ func (scale timeScale) expire(c *conn, args []string) error {
 }
 
 func (scale timeScale) ttl(c *conn, args []string) error {
-	d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Read)
+	d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Look)
 	if err != nil {
 		return err
 	}
@@ -260,7 +260,7 @@ func (scale timeScale) ttl(c *conn, args []string) error {
 }
 
 func (c *conn) persist(args []string) error {
-	d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Write)
+	d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Drop)
 	if err != nil {
 		return err
 	}
@@ -287,10 +287,8 @@ func (c *conn) flush(args []string, from, to int) error {
 	if len(args) > 1 || len(args) == 1 && !is(args[0], "sync") && !is(args[0], "async") {
 		return errSyntax
 	}
-	for database := from; database < to; database++ {
-		if err := c.Session.Flush(c.tx, database); err != nil {
-			return err
-		}
+	if err := c.Session.Flush(c.tx, from, to); err != nil {
+		return err
 	}
 	c.ok()
 	return nil

@@ -70,7 +70,7 @@ func push(end queue.End, create bool) handler {
 }
 
 func (c *conn) llen(args []string) error {
-	switch l, err := c.list(args[0], core.Read); {
+	switch l, err := c.list(args[0], core.Look); {
 	case err != nil:
 		return err
 	case l == nil:

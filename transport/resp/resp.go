@@ -66,7 +66,7 @@ type server struct {
 
 func (s *server) serve(socket net.Conn) {
 	c := &conn{server: s, local: socket.LocalAddr(), opened: time.Now()}
-	c.Conn = wire.NewConn[command](s.broker, core.PeerAt("resp", socket.RemoteAddr()), socket)
+	c.Conn = wire.NewConn[command](s.broker, wire.PeerOf("resp", socket), socket)
 	c.out = &c.Staged
 	s.mu.Lock()
 	s.conns[c] = struct{}{}

@@ -19,7 +19,7 @@ func (c *conn) stream(name string, access core.Access) (*stream.Stream, error) {
 }
 
 func (c *conn) xlen(args []string) error {
-	switch s, err := c.stream(args[0], core.Read); {
+	switch s, err := c.stream(args[0], core.Look); {
 	case err != nil:
 		return err
 	case s == nil:
@@ -152,7 +152,7 @@ func (c *conn) xdelex(args []string) error {
 
 func (c *conn) xackdel(args []string) error {
 	d, g, err := c.findGroup(args[0], args[1], core.Write)
-	if err != nil {
+	if err = cmp.Or(c.Session.Permit(core.MayRead, args[0]), err); err != nil {
 		return err
 	}
 	policy, ids, err := parseRemoval(args[2:])

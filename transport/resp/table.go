@@ -163,13 +163,13 @@ func transactionRows() []row {
 
 func connectionRows() []row {
 	return []row{
-		{"hello", -1, noKeys, 0, (*conn).hello, "[2|3 [AUTH user password] [SETNAME name]]"},
-		{"auth", -2, noKeys, 0, (*conn).auth, "[user] password"},
+		{"hello", -1, noKeys, forStrangers, (*conn).hello, "[2|3 [AUTH user password] [SETNAME name]]"},
+		{"auth", -2, noKeys, forStrangers, (*conn).auth, "[user] password"},
 		{"ping", -1, noKeys, whileSubscribed, (*conn).ping, "[message]"},
 		{"echo", 2, noKeys, 0, (*conn).echo, "message"},
 		{"select", 2, noKeys, 0, (*conn).selectDB, "index"},
-		{"reset", 1, noKeys, whileSubscribed | neverQueued | neverMuted, (*conn).reset, ""},
-		{"quit", -1, noKeys, whileSubscribed | neverQueued, (*conn).quit, ""},
+		{"reset", 1, noKeys, forStrangers | whileSubscribed | neverQueued | neverMuted, (*conn).reset, ""},
+		{"quit", -1, noKeys, forStrangers | whileSubscribed | neverQueued, (*conn).quit, ""},
 		{"client", -2, noKeys, 0, nil, ""},
 		{"client|id", 2, noKeys, 0, (*conn).clientID, ""},
 		{"client|setname", 3, noKeys, 0, (*conn).setName, "name"},

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"net/netip"
 	"time"
 
 	"nhooyr.io/websocket"
@@ -50,6 +49,12 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 			http.Error(w, err.Error(), http.StatusForbidden)
 			return
 		}
+		peer, err := httpd.Authenticate(engine, r)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusUnauthorized)
+			return
+		}
+		peer.Protocol = "ws"
 		hijacked := &corkedResponse{ResponseWriter: w}
 		conn, err := websocket.Accept(hijacked, r, &websocket.AcceptOptions{InsecureSkipVerify: true}) // the guard has checked
 		if err != nil {
@@ -58,16 +63,8 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 		conn.SetReadLimit(-1) // the protocol refuses a long message as it streams by, and goes on
 		s := newSocket(conn, hijacked.cork)
 		defer s.wait()
-		native.ServeJSON(engine, core.PeerAt("ws", remoteAddress(r, hijacked.cork)), s)
+		native.ServeJSON(engine, peer, s)
 	})
-}
-
-// remoteAddress prefers the request's, which the app's middleware may have taken from a proxy.
-func remoteAddress(r *http.Request, conn net.Conn) net.Addr {
-	if address, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-		return net.TCPAddrFromAddrPort(address)
-	}
-	return conn.RemoteAddr()
 }
 
 // corkedResponse hands the WebSocket library a connection whose writes can be gathered.

@@ -1,0 +1,132 @@
+package broker
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+)
+
+// Role is what a user may do beyond its permissions.
+type Role struct {
+	// Admin gives all rights, in every vhost.
+	Admin bool
+	// Tags are RabbitMQ's. With "monitoring" a user may see the status, the metrics and all connections,
+	// and with "impersonator" it may publish under any user-id.
+	Tags []string
+}
+
+// UserInfo describes a user.
+type UserInfo struct {
+	Name string
+	Role
+	// Password is false of a user who logs in only by token or certificate.
+	Password bool
+	Tokens   int
+}
+
+// Rights are regular expressions, each searched for in the name of a queue, stream, list or exchange.
+// ".*" matches every name, and "" none.
+type Rights struct {
+	// Configure lets a user declare and delete, Write publish and bind to, and Read consume and bind from.
+	Configure, Write, Read string
+}
+
+// Permission is a user's rights in a vhost.
+type Permission struct {
+	User, Vhost string
+	Rights
+}
+
+// TokenOptions are a new token's settings.
+type TokenOptions struct {
+	// Name is what the token is listed and revoked by. It is a number unless set.
+	Name string
+	// Expires is how long it lasts. Zero is until it is revoked.
+	Expires time.Duration
+}
+
+// TokenInfo describes a token.
+type TokenInfo struct {
+	User, Name       string
+	Created, Expires time.Time
+	// Token is the secret. Only CreateToken returns it.
+	Token string
+}
+
+func secretOf(password string) *core.Secret {
+	if password == "" {
+		return nil
+	}
+	return core.NewSecret(password)
+}
+
+// CreateUser creates a user. With an empty password it logs in only by token or certificate. From the
+// first user on, every client of a listener must log in; the app itself never does.
+func (b *Broker) CreateUser(ctx context.Context, name, password string, role Role) error {
+	secret := secretOf(password)
+	role.Tags = slices.Clone(role.Tags)
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.AddUser(tx, name, secret, core.Role(role)) })
+}
+
+// SetPassword changes a user's password, or removes it if the new one is empty. Open connections stay.
+func (b *Broker) SetPassword(ctx context.Context, user, password string) error {
+	secret := secretOf(password)
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.SetPassword(tx, user, secret) })
+}
+
+// SetRole replaces a user's role, also on its open connections.
+func (b *Broker) SetRole(ctx context.Context, user string, role Role) error {
+	role.Tags = slices.Clone(role.Tags)
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.SetRole(tx, user, core.Role(role)) })
+}
+
+// DeleteUser deletes a user with its permissions and tokens, and closes its connections.
+func (b *Broker) DeleteUser(ctx context.Context, name string) error {
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteUser(tx, name) })
+}
+
+// Users describes the users, by name.
+func (b *Broker) Users(ctx context.Context) ([]UserInfo, error) {
+	all, err := ask(ctx, &b.Vhost, func(_ *store.Tx, s *core.Session) ([]core.UserInfo, error) { return s.Users() })
+	return convert(all, func(u core.UserInfo) UserInfo { return UserInfo{u.Name, Role(u.Role), u.Password, u.Tokens} }), err
+}
+
+// Grant replaces a user's rights in the vhost. Consumers that they no longer cover are cancelled.
+func (v *Vhost) Grant(ctx context.Context, user string, rights Rights) error {
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
+		return s.Grant(tx, core.Permission{User: user, Vhost: v.name, Rights: core.Rights(rights)})
+	})
+}
+
+// Revoke takes away a user's access to the vhost, and closes its connections there.
+func (v *Vhost) Revoke(ctx context.Context, user string) error {
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.Revoke(tx, user, v.name) })
+}
+
+// Permissions lists every user's rights, by user and vhost.
+func (b *Broker) Permissions(ctx context.Context) ([]Permission, error) {
+	all, err := ask(ctx, &b.Vhost, func(_ *store.Tx, s *core.Session) ([]core.Permission, error) { return s.Permissions() })
+	return convert(all, func(p core.Permission) Permission { return Permission{p.User, p.Vhost, Rights(p.Rights)} }), err
+}
+
+// CreateToken makes a token, which a client gives in place of the user's password.
+func (b *Broker) CreateToken(ctx context.Context, user string, options TokenOptions) (TokenInfo, error) {
+	info, err := ask(ctx, &b.Vhost, func(tx *store.Tx, s *core.Session) (core.TokenInfo, error) {
+		return s.CreateToken(tx, user, core.TokenOptions(options))
+	})
+	return TokenInfo(info), err
+}
+
+// DeleteToken revokes a token, and closes the connections that logged in with it.
+func (b *Broker) DeleteToken(ctx context.Context, user, name string) error {
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteToken(tx, user, name) })
+}
+
+// Tokens describes the tokens, by user and name.
+func (b *Broker) Tokens(ctx context.Context) ([]TokenInfo, error) {
+	all, err := ask(ctx, &b.Vhost, func(tx *store.Tx, s *core.Session) ([]core.TokenInfo, error) { return s.Tokens(tx) })
+	return convert(all, func(info core.TokenInfo) TokenInfo { return TokenInfo(info) }), err
+}

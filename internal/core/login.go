@@ -1,0 +1,232 @@
+package core
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"net/netip"
+	"strings"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/password"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// identity is what a peer has proved. It holds no pointer into memory that a dropped batch replaces.
+type identity struct {
+	userID int64
+	token  *tokenDigest
+	guest  bool // it gave guest's password before there was any user
+}
+
+// Pending is the error of an operation that has begun slow work off the loop. Call it again, with the
+// same arguments, once that is done. Call and the transports' shared connection do so.
+type Pending struct {
+	// Work ends when the work does.
+	Work context.Context //nolint:containedctx // It is only a signal.
+}
+
+func (*Pending) Error() string { return "waiting for work off the loop" }
+
+// Secret is a password or a token as a client gave it, and the slow work on it. It never prints.
+type Secret struct {
+	text    string
+	pending *Pending
+	against string // the hash that it was checked against
+	// These are the work's results.
+	hash string
+	err  error
+}
+
+// NewSecret returns a Secret for one operation.
+func NewSecret(text string) *Secret { return &Secret{text: text} }
+
+// UnmarshalText lets a Secret be an option.
+func (c *Secret) UnmarshalText(text []byte) error {
+	c.text = string(text)
+	return nil
+}
+
+func (*Secret) String() string { return "(secret)" }
+
+func (c *Secret) isBusy() bool { return c.pending != nil && c.pending.Work.Err() == nil }
+
+// start runs work on a goroutine that Close interrupts and waits for.
+func (c *Secret) start(b *Broker, work func(context.Context) error) error {
+	leave, err := b.Enter()
+	if err != nil {
+		_ = work(b.closing) // it has ended, so this only lets go of what the work holds
+		return err
+	}
+	done, finish := context.WithCancel(context.Background())
+	c.pending = &Pending{done}
+	go func() {
+		defer leave()
+		defer finish()
+		c.err = work(b.closing)
+	}()
+	return c.pending
+}
+
+// Hash returns a new password's hash, or "" for nil. It returns a [Pending] first.
+func (s *Session) Hash(secret *Secret) (string, error) {
+	switch err := s.Admitted(); {
+	case err != nil || secret == nil:
+		return "", err
+	case secret.text == "" || len(secret.text) > password.MaxBytes || strings.ContainsRune(secret.text, 0):
+		return "", fault.Invalid("a password is 1 to %d bytes, without NUL", password.MaxBytes)
+	case secret.isBusy():
+		return "", secret.pending
+	case secret.pending != nil:
+		return secret.hash, secret.err
+	}
+	guard := s.broker.users.guard
+	return "", secret.start(s.broker, func(ctx context.Context) (err error) {
+		secret.hash, err = guard.Hash(ctx, secret.text)
+		return err
+	})
+}
+
+// admit lets a new session in, as the user that its peer has proved to be, if any.
+func (s *Session) admit(tx *store.Tx) error {
+	all := &s.broker.users
+	if !s.Local && !s.Owner && !all.doorShut {
+		return fault.New(message.ErrDenied, "only clients on this machine are let in, until 'coney user add' has created a user")
+	}
+	if s.token != nil && all.findToken(tx, *s.token) == nil || s.guest && all.doorShut {
+		s.identity = identity{}
+	} else if s.userID == 0 {
+		s.identity = s.certified()
+	}
+	return nil
+}
+
+func (s *Session) mayBe(u *user) bool { return u != nil && (s.Local || u.Name != guest) }
+
+func (s *Session) certified() identity {
+	if u := s.broker.users.byName[s.Certificate]; s.mayBe(u) {
+		return identity{userID: u.id}
+	}
+	return identity{}
+}
+
+// LoginByCertificate succeeds if the peer's certificate names a user.
+func (s *Session) LoginByCertificate(tx *store.Tx) error {
+	who := s.certified()
+	if who.userID == 0 {
+		return fault.New(ErrLogin, "the client has no certificate that names a user")
+	}
+	s.become(tx, who)
+	return nil
+}
+
+// Login checks a user's password, or a token, which needs no user. A failure leaves the session as it
+// was. It may return a [Pending].
+func (s *Session) Login(tx *store.Tx, name string, secret *Secret) error {
+	who, err := s.prove(tx, name, secret)
+	if errors.Is(err, ErrLogin) {
+		if s.broker.users.byName[name] == nil {
+			name = "" // it may be a password in the wrong field
+		}
+		tx.Log.Warn("refused a login", "protocol", s.Protocol, "peer", s.Address, "user", name)
+	} else if err == nil {
+		s.become(tx, who)
+	}
+	return err
+}
+
+// Logout undoes Login.
+func (s *Session) Logout(tx *store.Tx) { s.become(tx, s.certified()) }
+
+func (s *Session) become(tx *store.Tx, who identity) {
+	s.identity = who
+	s.review(tx)
+	s.armDeadline(tx)
+}
+
+func (s *Session) prove(tx *store.Tx, name string, secret *Secret) (identity, error) {
+	all := &s.broker.users
+	switch {
+	case !all.doorShut && name == guest && secret.text == guest:
+		return identity{guest: true}, nil
+	case !all.doorShut:
+		return identity{}, ErrLogin
+	case len(name)+len(secret.text) > 2*password.MaxBytes:
+		return identity{}, fault.New(message.ErrTooLarge, "a password is at most %d bytes", password.MaxBytes)
+	case strings.HasPrefix(secret.text, tokenPrefix):
+		if t := all.findToken(tx, sha256.Sum256([]byte(secret.text))); t != nil && s.mayBe(t.user) {
+			return identity{userID: t.user.id, token: new(t.digest)}, nil
+		}
+	}
+	u := all.byName[name]
+	if !s.mayBe(u) {
+		u = &user{} // which takes as long to refuse
+	}
+	err := s.checkPassword(name, u, secret)
+	if errors.Is(err, password.ErrWrong) {
+		err = ErrLogin
+	}
+	return identity{userID: u.id}, err
+}
+
+func (s *Session) checkPassword(name string, u *user, secret *Secret) error {
+	if secret.isBusy() {
+		return secret.pending
+	}
+	if secret.pending != nil && secret.against == u.Hash { // it may have been changed meanwhile
+		return secret.err
+	}
+	finish, err := s.broker.users.guard.Try(s.network(), strings.Clone(name), u.hash, secret.text)
+	if finish == nil {
+		return err
+	}
+	secret.against = u.Hash
+	return secret.start(s.broker, finish)
+}
+
+// network is what failed logins are counted by. One IPv6 machine may have a whole /64.
+func (p *Peer) network() string {
+	address, err := netip.ParseAddrPort(p.Address)
+	if err != nil || p.Local {
+		return "local"
+	}
+	if ip := address.Addr().Unmap(); ip.Is4() {
+		return ip.String()
+	}
+	return netip.PrefixFrom(address.Addr().WithZone(""), 64).Masked().String()
+}
+
+// armDeadline ends a connection when its token expires, or when a stranger from another machine has had
+// its time to log in.
+func (s *Session) armDeadline(tx *store.Tx) {
+	if s.client == nil || s.closed {
+		return
+	}
+	due, cause := int64(0), "the token has expired"
+	if s.token != nil {
+		if t := s.broker.users.tokens[*s.token]; t != nil {
+			due = t.expires
+		}
+	} else if !s.Local && s.Admitted() != nil {
+		due, cause = tx.Now()+s.broker.config.Limits.LoginTimeout.Milliseconds(), "the client did not log in in time"
+	}
+	if tx.Cancel(&s.deadline); due != 0 {
+		s.deadline.Do = func(tx *store.Tx) { s.End(tx, fault.New(message.ErrClosed, "%s", cause)) }
+		tx.At(&s.deadline, due)
+	}
+}
+
+// Authenticate is Login for a peer without a connection. It returns the peer to pass to Call.
+func (b *Broker) Authenticate(ctx context.Context, peer Peer, name, text string) (Peer, error) {
+	secret, proved := NewSecret(text), peer
+	err := b.Call(ctx, peer, DefaultVhost, func(tx *store.Tx, s *Session) error {
+		err := s.Login(tx, name, secret)
+		proved = s.Peer
+		return err
+	})
+	if err != nil {
+		return peer, err
+	}
+	return proved, nil
+}

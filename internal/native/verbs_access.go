@@ -1,0 +1,86 @@
+package native
+
+import (
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+)
+
+// passwordOption has no help, so that no command takes a password as a flag.
+type passwordOption struct {
+	Password *core.Secret `opt:"password"`
+}
+
+type userOptions struct {
+	passwordOption
+	core.Role
+}
+
+type newPassword struct {
+	passwordOption
+	None bool `opt:"no-password" help:"let the user log in only by token or certificate"`
+}
+
+// login keeps the work on a password between the runs of one AUTH.
+type login struct{ secret *core.Secret }
+
+// forStrangers marks a verb that needs no login.
+func forStrangers(v *Verb) *Verb {
+	v.public = true
+	return v
+}
+
+// withSecret marks a verb whose words no error may quote.
+func withSecret(v *Verb) *Verb {
+	v.secret = true
+	return v
+}
+
+func accessVerbs() []*Verb {
+	return []*Verb{
+		forStrangers(withSecret(define("AUTH user password", "log in; a token is a password that needs no user", func(c *conn, tx *store.Tx, args []string, l *login) error {
+			if l.secret == nil {
+				l.secret = core.NewSecret(args[1])
+			}
+			return c.done(c.Session.Login(tx, args[0], l.secret))
+		}))),
+		define("WHOAMI", "describe the user of this connection", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+			who, err := c.Session.WhoAmI()
+			return show(c, who, err)
+		}),
+		lister("USERS", "list the users", (*core.Session).Users),
+		withSecret(define("USER name", "create a user", func(c *conn, tx *store.Tx, args []string, o *userOptions) error {
+			return c.done(c.Session.AddUser(tx, args[0], o.Password, o.Role))
+		})),
+		withSecret(define("PASSWORD name", "change a user's password", func(c *conn, tx *store.Tx, args []string, o *newPassword) error {
+			if o.None == (o.Password != nil) {
+				return fault.Invalid("PASSWORD takes either password= or no-password=true")
+			}
+			return c.done(c.Session.SetPassword(tx, args[0], o.Password))
+		})),
+		define("ROLE name", "replace a user's tags, and whether it is an administrator", func(c *conn, tx *store.Tx, args []string, o *core.Role) error {
+			return c.done(c.Session.SetRole(tx, args[0], *o))
+		}),
+		define("DELETE-USER name", "delete a user, and close its connections", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+			return c.done(c.Session.DeleteUser(tx, args[0]))
+		}),
+		lister("PERMISSIONS", "list what each user may do in each vhost", (*core.Session).Permissions),
+		define("GRANT user", "replace what a user may do in the vhost", func(c *conn, tx *store.Tx, args []string, o *core.Rights) error {
+			return c.done(c.Session.Grant(tx, core.Permission{User: args[0], Vhost: c.Session.Vhost(), Rights: *o}))
+		}),
+		define("REVOKE user", "take away a user's access to the vhost", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+			return c.done(c.Session.Revoke(tx, args[0], c.Session.Vhost()))
+		}),
+		define("TOKENS", "list the tokens, without their secrets", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
+			items, err := c.Session.Tokens(tx)
+			return list(c, items, err)
+		}),
+		define("TOKEN user", "make a token that logs in as a user", func(c *conn, tx *store.Tx, args []string, o *core.TokenOptions) error {
+			info, err := c.Session.CreateToken(tx, args[0], *o)
+			return show(c, info, err)
+		}),
+		define("DELETE-TOKEN user name", "revoke a token, and close its connections", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+			return c.done(c.Session.DeleteToken(tx, args[0], args[1]))
+		}),
+	}
+}

@@ -1,0 +1,187 @@
+package password
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"maps"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+)
+
+const (
+	// After a failure, the next try for that user from that address waits firstDelay. That doubles up
+	// to longestDelay, and is forgotten after a quiet minute.
+	firstDelay   = 100 * time.Millisecond
+	longestDelay = 3200 * time.Millisecond
+	memory       = time.Minute
+	// A try is refused at once if it could wait longer than longestWait, or if its address has tries for
+	// mostNames users under way.
+	longestWait = 10 * time.Second
+	mostNames   = 256
+)
+
+// ErrWrong is a password that does not match.
+var ErrWrong = errors.New("wrong password")
+
+var errTooMany = fault.New(message.ErrLimit, "too many logins from this address are waiting or have failed; try again later")
+
+type digest [sha256.Size]byte
+
+// turn lets so many in at a time, in the order of their coming.
+type turn chan struct{}
+
+func (t turn) take(ctx context.Context, work func() error) error {
+	select {
+	case t <- struct{}{}:
+		defer func() { <-t }()
+		return work()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Guard rations the slow hash. It is safe for concurrent use.
+type Guard struct {
+	key     []byte
+	hashing turn
+
+	mu      sync.Mutex
+	sources map[string]*source
+	records map[claim]*record
+	sweepAt int
+}
+
+// source is an address with tries under way. It hashes one at a time, so that others get their share.
+type source struct {
+	turn  turn
+	names int
+}
+
+type claim struct{ from, user string }
+
+// record is a claim that has tries under way, or has failed lately.
+type record struct {
+	turn    turn
+	waiting int
+	delay   time.Duration
+	failed  time.Time
+}
+
+func (r *record) isStale() bool { return r.waiting == 0 && time.Since(r.failed) >= memory }
+
+// NewGuard returns a Guard that leaves half the processors to other work.
+func NewGuard() *Guard {
+	return &Guard{
+		key: []byte(rand.Text()), hashing: make(turn, min(max(runtime.GOMAXPROCS(0)/2, 1), 4)),
+		sources: map[string]*source{}, records: map[claim]*record{},
+	}
+}
+
+// Hash returns a new hash of a password, in the form that the file keeps.
+func (g *Guard) Hash(ctx context.Context, password string) (text string, err error) {
+	err = g.hashing.take(ctx, func() error {
+		text = newHash(password)
+		return nil
+	})
+	return text, err
+}
+
+func (g *Guard) digest(h *Hash, password string) *digest {
+	mac := hmac.New(sha256.New, g.key)
+	mac.Write(h.salt)
+	mac.Write([]byte(password))
+	return new(digest(mac.Sum(nil)))
+}
+
+func (g *Guard) knows(h *Hash, password string) bool {
+	return h != nil && h.known.Load() != nil && hmac.Equal(h.known.Load()[:], g.digest(h, password)[:])
+}
+
+// Try begins a check of a user's password from an address, and does not block. If both results are nil
+// the password is right. Otherwise, unless there is an error, the caller must call finish, once.
+func (g *Guard) Try(from, user string, h *Hash, password string) (finish func(context.Context) error, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	c := claim{from, user}
+	r, s := g.records[c], g.sources[from]
+	if r != nil && r.isStale() {
+		r = nil
+	}
+	switch {
+	case r == nil && g.knows(h, password): // behind other tries, a quick yes would let a guesser skip the wait
+		return nil, nil
+	case r != nil && time.Since(r.failed) < r.delay && time.Duration(r.waiting)*r.delay >= longestWait,
+		s != nil && s.names >= mostNames:
+		return nil, errTooMany
+	case r == nil:
+		g.sweep()
+		r = &record{turn: make(turn, 1)}
+		g.records[c] = r
+	}
+	if s == nil {
+		s = &source{turn: make(turn, 1)}
+		g.sources[from] = s
+	}
+	if r.waiting++; r.waiting == 1 {
+		s.names++
+	}
+	return func(ctx context.Context) error {
+		defer g.leave(c, r, s)
+		return r.turn.take(ctx, func() error { return g.check(ctx, r, s, h, password) })
+	}, nil
+}
+
+func (g *Guard) check(ctx context.Context, r *record, s *source, h *Hash, password string) error {
+	// Only the holder of the record's turn writes these.
+	if wait := r.delay - time.Since(r.failed); wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	if g.knows(h, password) {
+		return nil
+	}
+	return s.turn.take(ctx, func() error {
+		return g.hashing.take(ctx, func() error {
+			if h.matches(password) {
+				h.known.Store(g.digest(h, password))
+				return nil
+			}
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			r.failed, r.delay = time.Now(), min(max(2*r.delay, firstDelay), longestDelay)
+			return ErrWrong
+		})
+	})
+}
+
+func (g *Guard) leave(c claim, r *record, s *source) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if r.waiting--; r.waiting > 0 {
+		return
+	}
+	if s.names--; s.names == 0 {
+		delete(g.sources, c.from)
+	}
+	if r.isStale() {
+		delete(g.records, c)
+	}
+}
+
+// sweep forgets old failures whenever the records have doubled. Each cost a hash, so a minute has few.
+func (g *Guard) sweep() {
+	if len(g.records) >= g.sweepAt {
+		maps.DeleteFunc(g.records, func(_ claim, r *record) bool { return r.isStale() })
+		g.sweepAt = 2*len(g.records) + 64
+	}
+}

@@ -1,0 +1,131 @@
+// Package password hashes and checks passwords.
+//
+//   - A new hash is Argon2id. RabbitMQ's hashes can be checked too, so that its users can be imported.
+//   - However many clients ask, only a few hashes are computed at once, so memory is bounded.
+//   - A client that has failed waits longer each time, and delays only those at its own address.
+//   - A password that was right before is recognised without the slow hash.
+package password
+
+import (
+	"crypto/md5" //nolint:gosec // Old RabbitMQ definitions have it.
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/sha512"
+	"crypto/subtle"
+	"encoding/base64"
+	"fmt"
+	"hash"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/crypto/argon2"
+
+	"github.com/coney/coney/internal/fault"
+)
+
+// MaxBytes bounds a password.
+const MaxBytes = 1024
+
+// These costs are one of OWASP's equivalent choices: the one that suits a small device's memory.
+const (
+	argonKiB    = 7 << 10
+	argonPasses = 5
+	argonCosts  = "v=19$m=%d,t=%d,p=1"
+	// A hash from elsewhere may cost this much.
+	mostKiB    = 64 << 10
+	mostPasses = 16
+
+	saltBytes       = 16
+	sumBytes        = 32
+	rabbitSaltBytes = 4
+	rabbitPrefix    = "rabbit_password_hashing_"
+	// Argon names our own hashes in RabbitMQ's definitions.
+	argonName = "coney_argon2id"
+)
+
+var rabbitHashes = map[string]func() hash.Hash{"sha256": sha256.New, "sha512": sha512.New, "md5": md5.New}
+
+// Hash is a stored password. A nil Hash matches none.
+type Hash struct {
+	salt, sum   []byte
+	kib, passes uint32
+	rabbit      func() hash.Hash
+	// known is a keyed digest of the password, once a client has given it.
+	known atomic.Pointer[digest]
+}
+
+// Parse reads a hash in the form that the file keeps. It is nil for the empty text.
+func Parse(text string) (*Hash, error) {
+	if text == "" {
+		return nil, nil
+	}
+	var h Hash
+	var err, sumErr error
+	switch parts := strings.Split(text, "$"); {
+	case len(parts) == 6 && parts[0] == "" && parts[1] == "argon2id":
+		costs := parts[2] + "$" + parts[3]
+		_, _ = fmt.Sscanf(costs, argonCosts, &h.kib, &h.passes) // writing them again shows a failure
+		h.salt, err = base64.RawStdEncoding.DecodeString(parts[4])
+		h.sum, sumErr = base64.RawStdEncoding.DecodeString(parts[5])
+		affordable := h.kib >= 8 && h.kib <= mostKiB && h.passes >= 1 && h.passes <= mostPasses
+		if err == nil && sumErr == nil && affordable && costs == fmt.Sprintf(argonCosts, h.kib, h.passes) && len(h.sum) == sumBytes && len(h.salt) <= 4*saltBytes {
+			return &h, nil
+		}
+	case len(parts) == 3 && parts[0] == "" && rabbitHashes[parts[1]] != nil:
+		h.rabbit = rabbitHashes[parts[1]]
+		if both, err := base64.StdEncoding.DecodeString(parts[2]); err == nil && len(both) == rabbitSaltBytes+h.rabbit().Size() {
+			h.salt, h.sum = both[:rabbitSaltBytes], both[rabbitSaltBytes:]
+			return &h, nil
+		}
+	}
+	return nil, fault.Invalid("the password hash is malformed, or does not fit its algorithm")
+}
+
+// FromRabbitMQ returns a hash of RabbitMQ's definitions in the form that the file keeps.
+func FromRabbitMQ(algorithm, encoded string) (text string, err error) {
+	switch name := strings.ToLower(strings.TrimPrefix(algorithm, rabbitPrefix)); {
+	case encoded == "" || algorithm == argonName:
+		text = encoded
+	case rabbitHashes[name] != nil:
+		text = "$" + name + "$" + encoded
+	default:
+		return "", fault.Invalid("the hashing algorithm %.64q is not known", algorithm)
+	}
+	_, err = Parse(text)
+	return text, err
+}
+
+// ToRabbitMQ is the reverse of FromRabbitMQ. RabbitMQ cannot check a hash that was made here.
+func ToRabbitMQ(text string) (algorithm, encoded string) {
+	name, encoded, _ := strings.Cut(strings.TrimPrefix(text, "$"), "$")
+	switch {
+	case text == "":
+		return rabbitPrefix + "sha256", ""
+	case rabbitHashes[name] != nil:
+		return rabbitPrefix + name, encoded
+	}
+	return argonName, text
+}
+
+func newHash(password string) string {
+	salt := make([]byte, saltBytes)
+	_, _ = rand.Read(salt) // it never fails
+	sum := argon2.IDKey([]byte(password), salt, argonPasses, argonKiB, 1, sumBytes)
+	return fmt.Sprintf("$argon2id$"+argonCosts+"$%s$%s", argonKiB, argonPasses, base64.RawStdEncoding.EncodeToString(salt), base64.RawStdEncoding.EncodeToString(sum))
+}
+
+// matches takes as long to say no for any user, so that its time does not tell who exists.
+func (h *Hash) matches(password string) bool {
+	if h != nil && h.rabbit == nil {
+		return subtle.ConstantTimeCompare(h.sum, argon2.IDKey([]byte(password), h.salt, h.passes, h.kib, 1, sumBytes)) == 1
+	}
+	if h != nil {
+		sum := h.rabbit()
+		sum.Write(h.salt)
+		if sum.Write([]byte(password)); subtle.ConstantTimeCompare(h.sum, sum.Sum(nil)) == 1 {
+			return true
+		}
+	}
+	newHash(password)
+	return false
+}
