@@ -304,6 +304,11 @@ CREATE TABLE token ( -- another way to log in as a user
   expires INTEGER NOT NULL  -- steady time; 0: never
 ) STRICT;
 
+CREATE TABLE paused ( -- one row after a server has left for want of clients; its next start keeps what is transient
+  id   INTEGER PRIMARY KEY CHECK (id = 1),
+  time INTEGER NOT NULL
+) STRICT;
+
 CREATE TABLE frozen ( -- a snapshot has one row until it is thawed; meanwhile nothing expires or is forwarded
   id      INTEGER PRIMARY KEY CHECK (id = 1),
   time    INTEGER NOT NULL, -- when it was taken

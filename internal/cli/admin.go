@@ -24,6 +24,8 @@ type admin struct {
 	result string
 	// details are further verbs whose lists a description shows.
 	details []admin
+	// adjust changes the arguments before they are sent.
+	adjust func(args []string)
 }
 
 type adminKind uint8
@@ -120,6 +122,9 @@ func (a admin) run(c *cli.Context) error {
 	}
 	if a.kind == declares && c.Args().First() == "" {
 		return usagef("NAME is empty")
+	}
+	if a.adjust != nil {
+		a.adjust(r.args)
 	}
 	if a.kind == pages {
 		return a.runPages(c, r)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -61,7 +60,15 @@ func newApp() *cli.App {
 		Usage: "a message broker in one binary and one SQLite file",
 		Description: "No server is needed: a command opens the file itself, or goes through the process that has it.\n\n" +
 			"   coney queue create jobs\n   coney publish jobs hello\n   coney consume jobs",
-		Commands:                  slices.Concat([]*cli.Command{forkable(serveCommand()), publishCommand(), consumeCommand(), subscribeCommand()}, adminCommands(), userCommands(), shipCommands(), damageCommands(), []*cli.Command{versionCommand()}),
+		Commands: slices.Concat(
+			[]*cli.Command{configurable(forkable(serveCommand())), publishCommand(), consumeCommand(), subscribeCommand()},
+			adminCommands(),
+			statusCommands(),
+			userCommands(),
+			shipCommands(),
+			damageCommands(),
+			[]*cli.Command{completionCommand(), versionCommand()},
+		),
 		Flags:                     commonFlags(),
 		HideVersion:               true,
 		DisableSliceFlagSeparator: true,
@@ -80,7 +87,7 @@ func finish(commands []*cli.Command) {
 			continue
 		}
 		for _, common := range commonFlags() {
-			if findFlag(c.Flags, common.Names()[0]) == nil {
+			if name := common.Names()[0]; findFlag(c.Flags, name) == nil && (name != "url" || !slices.Contains(localCommands, c.Name)) {
 				c.Flags = append(c.Flags, common)
 			}
 		}
@@ -94,9 +101,13 @@ func finish(commands []*cli.Command) {
 	}
 }
 
+// localCommands act on a file of this machine, so they have no --url.
+var localCommands = []string{"serve", "open", "snapshot", "inspect", "sql", "replay", "export", "thaw", "check", "recover", "bench", "completion", "version"}
+
 func commonFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "db", Value: "coney.db", EnvVars: []string{"CONEY_DB"}, Usage: "the broker's `FILE`", TakesFile: true},
+		&cli.StringFlag{Name: "url", Usage: "act on the broker at this `URL` instead, such as coneys://alice@hub; " + passwordVariable + " has the password or a token [$CONEY_URL]"},
 		&cli.StringFlag{Name: "vhost", Value: core.DefaultVhost, EnvVars: []string{"CONEY_VHOST"}, Usage: "the `NAME` of the vhost to act in"},
 		&cli.BoolFlag{Name: "json", Usage: "write JSON, for programs", DisableDefaultText: true},
 	}
@@ -112,15 +123,4 @@ func checkArgs(c *cli.Context) error {
 		return usagef("unexpected argument %q: %s", c.Args().Get(len(names)), usage)
 	}
 	return nil
-}
-
-func versionCommand() *cli.Command {
-	return &cli.Command{Name: "version", Usage: "print the version", Action: func(c *cli.Context) error {
-		version := "unknown"
-		if info, ok := debug.ReadBuildInfo(); ok {
-			version = info.Main.Version
-		}
-		_, err := fmt.Fprintln(c.App.Writer, "coney", version)
-		return err
-	}}
 }

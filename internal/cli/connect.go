@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"net"
+	"net/url"
 	"os"
 	"strconv"
 	"sync"
@@ -41,6 +42,11 @@ type access struct {
 // throughHolder runs work on a link to the file's holder, which is this process if there is no other.
 // Whenever the holder goes, it runs work again on a link to the next.
 func throughHolder(c *cli.Context, how access, work func(*link) error) error {
+	if far, err := remoteBroker(c); err != nil {
+		return err
+	} else if far != nil {
+		return throughNetwork(c, far, how, work)
+	}
 	path := c.String("db")
 	info, err := os.Stat(path)
 	if err == nil && info.Size() == 0 && !how.create && !holder.EverHeld(path) {
@@ -61,7 +67,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		if err == nil {
 			l := newLink(conn, how.json)
 			l.own = other == nil
-			if err = l.greet(c.Context, c.String("vhost")); err == nil {
+			if err = l.greet(c.Context, nil, c.String("vhost")); err == nil {
 				err = work(l)
 				since = time.Now()
 			}
@@ -119,10 +125,14 @@ func reach(c *cli.Context, path string) (conn net.Conn, release func() error, ot
 }
 
 // greet makes sure that the holder is answering before anything is asked of it.
-func (l *link) greet(ctx context.Context, vhost string) error {
+func (l *link) greet(ctx context.Context, login *url.Userinfo, vhost string) error {
 	_, err := l.ask(ctx, request{verb: "HELLO"}, true)
 	if err == nil {
 		l.maxBody, _ = strconv.Atoi(l.get("max-message-bytes"))
+	}
+	if err == nil && login != nil {
+		password, _ := login.Password()
+		_, err = l.ask(ctx, request{verb: "AUTH", args: []string{login.Username(), password}}, true)
 	}
 	if err == nil && vhost != core.DefaultVhost {
 		_, err = l.ask(ctx, request{verb: "VHOST", args: []string{vhost}}, true)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"math"
 
 	"github.com/urfave/cli/v2"
 
@@ -11,9 +10,8 @@ import (
 	"github.com/coney/coney/internal/option"
 )
 
-func limitFlags() []cli.Flag {
+func limitFlags() (flags []cli.Flag) {
 	const category = "limits"
-	flags := []cli.Flag{&cli.IntFlag{Name: "max-channels", Value: 2047, Category: category, Usage: "the most channels on an AMQP connection"}}
 	for _, f := range option.Fields[core.Limits]() {
 		flags = append(flags, &cli.StringFlag{Name: f.Name, Category: category, Usage: f.Help})
 	}
@@ -35,9 +33,6 @@ func readLimits(c *cli.Context, maxMessageBytes int) (broker.Limits, error) {
 		if err = cmp.Or(err, unworkable); err != nil {
 			return broker.Limits{}, usagef("--%s: %w", f.Name, err)
 		}
-	}
-	if n := c.Int("max-channels"); n < 1 || n > math.MaxUint16 {
-		return broker.Limits{}, usagef("--max-channels must be from 1 to 65535")
 	}
 	return broker.Limits(limits), nil
 }

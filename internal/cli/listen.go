@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -15,30 +18,102 @@ import (
 // address is where to listen for one protocol.
 type address struct {
 	protocol
+	secure         bool
 	network, where string
+	// inherited is set for a socket that a service manager has opened already.
+	inherited net.Listener
+}
+
+// allDoors returns each protocol without and with TLS, and no place yet.
+func allDoors() (all []address) {
+	for _, p := range protocols {
+		all = append(all, address{protocol: p}, address{protocol: p, secure: true})
+	}
+	return all
+}
+
+// flag is also the name of a passed socket.
+func (a address) flag() string {
+	if a.secure {
+		return a.name + "-tls"
+	}
+	return a.name
+}
+
+func listenFlags() (flags []cli.Flag) {
+	for _, p := range protocols {
+		flags = append(flags,
+			&cli.StringFlag{Name: p.name, Value: p.address, Usage: "`ADDR` for " + p.usage},
+			&cli.StringFlag{Name: p.name + "-tls", Value: "off", Category: tlsCategory, Usage: "`ADDR` for " + p.usage + ", over TLS"})
+	}
+	return flags
 }
 
 // listenAddresses checks the listeners' flags, before anything is opened.
-func listenAddresses(c *cli.Context) (all []address, err error) {
-	for _, p := range protocols {
-		text := c.String(p.name)
-		if text == "off" || c.Bool("stdio") && !c.IsSet(p.name) {
+func (s *settings) listenAddresses() ([]address, error) {
+	c := s.flags
+	all, err := s.inheritedAddresses()
+	if err != nil {
+		return nil, err
+	}
+	onlyIfAsked := c.Bool("stdio") || len(all) > 0
+	for _, a := range allDoors() {
+		text := c.String(a.flag())
+		passed := slices.ContainsFunc(all, func(other address) bool { return other.flag() == a.flag() })
+		if text == "off" || passed || onlyIfAsked && !c.IsSet(a.flag()) {
 			continue
 		}
-		if path, ok := strings.CutPrefix(text, "unix:"); ok || strings.Contains(text, "/") && !strings.Contains(text, "://") {
-			all = append(all, address{p, "unix", path})
-			continue
+		if a.network, a.where, err = parseAddress(text); err != nil {
+			return nil, usagef("--%s: %w", a.flag(), err)
 		}
-		tcp, err := net.ResolveTCPAddr("tcp", text)
-		if err != nil || text == "" {
-			return nil, usagef("--%s: %q is not host:port, unix:PATH or off", p.name, text)
-		}
-		if !tcp.IP.IsLoopback() {
-			return nil, fmt.Errorf("--%s: %s can be reached from other machines, and only clients on this one are let in; use 127.0.0.1:%d", p.name, text, tcp.Port)
-		}
-		all = append(all, address{p, "tcp", tcp.String()})
+		all = append(all, a)
 	}
 	return all, nil
+}
+
+func parseAddress(text string) (network, where string, err error) {
+	path, unix := strings.CutPrefix(text, "unix:")
+	if unix && strings.HasPrefix(path, "@") {
+		return "", "", fmt.Errorf("%q is an abstract socket, which cannot be kept private; give a path", text)
+	} else if unix && path != "" || strings.Contains(text, "/") && !strings.Contains(text, "://") {
+		return "unix", path, nil
+	}
+	tcp, err := net.ResolveTCPAddr("tcp", text)
+	if err != nil || text == "" || strings.HasSuffix(text, ":") {
+		return "", "", fmt.Errorf("%q is not host:port, unix:PATH or off", text)
+	} else if tcp.IP.To4() != nil {
+		return "tcp4", tcp.String(), nil // or 0.0.0.0 would take in IPv6 too
+	}
+	return "tcp", tcp.String(), nil
+}
+
+// exposed reports whether other machines could reach the address.
+func (a address) exposed() bool {
+	at, err := netip.ParseAddrPort(a.where)
+	return a.network != "unix" && (err != nil || !at.Addr().Unmap().IsLoopback())
+}
+
+func (s *settings) isExposed() bool { return slices.ContainsFunc(s.addresses, address.exposed) }
+
+// checkExposure refuses a listener that strangers could reach while there is no user to log in as.
+func (s *settings) checkExposure(hasUsers bool) error {
+	for _, a := range s.addresses {
+		if !a.exposed() {
+			continue
+		}
+		if !hasUsers {
+			subject := "--" + a.flag() + ":"
+			if a.inherited != nil {
+				subject = "the passed socket"
+			}
+			return fmt.Errorf("%s %s can be reached from other machines, and there is no user yet; add one with "+
+				"'coney user add NAME --admin --db %s', or listen on 127.0.0.1", subject, a.where, s.flags.String("db"))
+		}
+		if !a.secure {
+			s.log.Warn("passwords and messages cross the network unencrypted", "listener", a.name, "at", a.where, "instead", "--"+a.name+"-tls")
+		}
+	}
+	return nil
 }
 
 // endpoint is an open listener, and the protocol that is spoken on it.
@@ -51,24 +126,31 @@ type endpoint struct {
 func (s *settings) listen() (all []endpoint, err error) {
 	for _, a := range s.addresses {
 		listener, err := a.listen()
-		if err != nil && s.flags.IsSet(a.name) {
+		if err != nil && s.flags.IsSet(a.flag()) {
 			for _, e := range all {
 				_ = e.listener.Close()
 			}
-			return nil, fmt.Errorf("--%s: %w", a.name, err)
+			return nil, fmt.Errorf("--%s: %w", a.flag(), err)
 		} else if err != nil {
 			s.log.Warn("not listening, since the default port is taken", "protocol", a.name, "cause", err)
 			continue
 		}
-		s.log.Info("listening", "protocol", a.name, "address", listener.Addr().String())
+		s.log.Info("listening", "protocol", a.flag(), "address", listener.Addr().String())
+		if listener = s.idle.watch(listener); a.secure {
+			listener = tls.NewListener(listener, s.tls)
+		}
 		all = append(all, endpoint{a.protocol, listener})
 	}
 	return all, nil
 }
 
 func (a address) listen() (net.Listener, error) {
-	if a.network == "unix" {
+	switch {
+	case a.inherited != nil:
+		return a.inherited, nil
+	case a.network == "unix":
 		removeStaleSocket(a.where)
+		return listenPrivately(a.where)
 	}
 	return net.Listen(a.network, a.where)
 }

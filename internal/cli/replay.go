@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -264,6 +265,7 @@ func (p *playback) sendToBroker(address replay.Address, to string) error {
 	if err != nil {
 		return usagef("--to: %w", err)
 	}
+	withPassword(target, os.Getenv(targetPasswordVariable))
 	link, err := remote.Dial(p.c.Context, target, remote.DefaultTimeout)
 	if err == nil {
 		defer link.Close() //nolint:errcheck // Only what is confirmed counts.

@@ -3,12 +3,17 @@ package cli
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"net"
+	"os"
+	"slices"
 	"sync"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/build"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/forward"
@@ -20,44 +25,43 @@ import (
 // protocol is one way in that serve can listen for.
 type protocol struct {
 	name, address, usage string
-	serve                func(*cli.Context, *broker.Broker, net.Listener) error
+	serve                func(*settings, *broker.Broker, net.Listener) error
 }
 
 var protocols = []protocol{
-	{"line", "127.0.0.1:5680", "the line protocol", func(_ *cli.Context, b *broker.Broker, l net.Listener) error {
+	{"line", "127.0.0.1:5680", "the line protocol", func(_ *settings, b *broker.Broker, l net.Listener) error {
 		return line.Serve(b, l)
 	}},
-	{"http", "127.0.0.1:15672", "the console, the HTTP API, metrics and WebSocket", func(c *cli.Context, b *broker.Broker, l net.Listener) error {
-		return web.Serve(b, l, web.Options{AllowOrigins: c.StringSlice("allow-origin"), AllowHosts: c.StringSlice("allow-host")})
+	{"http", "127.0.0.1:15672", "the console, the HTTP API, metrics and WebSocket", func(s *settings, b *broker.Broker, l net.Listener) error {
+		return web.Serve(b, l, s.web)
 	}},
-	{"amqp", "127.0.0.1:5672", "RabbitMQ's clients", func(c *cli.Context, b *broker.Broker, l net.Listener) error {
-		return amqp.Serve(b, l, amqp.Options{MaxChannels: c.Int("max-channels")})
+	{"amqp", "127.0.0.1:5672", "RabbitMQ's clients", func(s *settings, b *broker.Broker, l net.Listener) error {
+		return amqp.Serve(b, l, s.amqp)
 	}},
-	{"resp", "127.0.0.1:6379", "Redis's clients", func(_ *cli.Context, b *broker.Broker, l net.Listener) error {
+	{"resp", "127.0.0.1:6379", "Redis's clients", func(_ *settings, b *broker.Broker, l net.Listener) error {
 		return resp.Serve(b, l, resp.Options{})
 	}},
 }
 
 func serveCommand() *cli.Command {
-	flags := limitFlags()
-	for _, p := range protocols {
-		flags = append(flags, &cli.StringFlag{Name: p.name, Value: p.address, Usage: "`ADDR` for " + p.usage})
-	}
 	return &cli.Command{
 		Name: "serve", Usage: "hold the file, and listen for clients",
-		Description: "ADDR is host:port, unix:PATH, or off. A default port that is taken is a warning, and one that\nwas asked for is an error.",
-		Flags: append(flags,
-			&cli.BoolFlag{Name: "stdio", DisableDefaultText: true,
-				Usage: "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"},
+		Description: "ADDR is host:port, unix:PATH, or off. A default port that is taken is a warning, and one that\nwas asked for is an error. " +
+			"A flag that is left out comes from a variable, such as CONEY_MAX_SIZE,\nor else from the key of the same name in the file of --config.",
+		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), limitFlags(), []cli.Flag{
+			switchFlag("stdio", "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"),
 			&cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from this `ORIGIN` connect, such as https://app.example"},
 			&cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"},
 			&cli.StringFlag{Name: "max-message-bytes", Value: "16MiB", Usage: "the `SIZE` of the largest body"},
 			&cli.StringFlag{Name: "dedup-window", Value: "1h", Usage: "the `DURATION` for which a deduplication id is remembered"},
 			&cli.StringFlag{Name: "max-size", Usage: "refuse new messages when the file and its WAL reach this `SIZE`"},
 			&cli.StringFlag{Name: "sync", Value: "always", Usage: "sync before each confirm, or once in a `DURATION` such as 1s, which a crash can then lose"},
+			&cli.StringFlag{Name: "idle-exit", Value: "off", Usage: "exit after this `DURATION` without a client or work ahead, for a service manager to start it again"},
+			&cli.StringFlag{Name: "log-format", Value: "text", Usage: "`text` or json"},
+			&cli.StringFlag{Name: "log-level", Value: "info", Usage: "the lowest `LEVEL` that is logged: debug, info, warn or error"},
 			&cli.StringFlag{Name: "vhost", Hidden: true},
-			&cli.BoolFlag{Name: "json", Usage: "log as JSON", DisableDefaultText: true},
-		),
+			&cli.BoolFlag{Name: "json", Hidden: true}, // the same as --log-format json
+		}),
 		Action: runServe,
 	}
 }
@@ -67,11 +71,21 @@ func runServe(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if _, err := os.Stat(c.String("db")); errors.Is(err, fs.ErrNotExist) && s.isExposed() {
+		return s.checkExposure(false) // before the file is made
+	}
 	b, err := broker.OpenWith(c.String("db"), s.options)
 	if err != nil {
 		return err
 	}
-	endpoints, err := s.listen()
+	hasUsers, err := core.Of(b).HasUsers(context.WithoutCancel(c.Context))
+	if err == nil {
+		err = s.checkExposure(hasUsers)
+	}
+	var endpoints []endpoint
+	if err == nil {
+		endpoints, err = s.listen()
+	}
 	if err != nil {
 		return errors.Join(err, b.Close())
 	}
@@ -79,7 +93,10 @@ func runServe(c *cli.Context) error {
 }
 
 // ready says that clients can connect.
-func (s *settings) ready(file string) { s.log.Info("ready", "file", file) }
+func (s *settings) ready(file string) {
+	s.log.Info("ready", "file", file, "version", build.Version())
+	s.notify(daemon.SdNotifyReady)
+}
 
 // serve runs a broker on these endpoints, with its local socket and its forwards, and calls started
 // once all of them run. When ctx ends or the broker fails, it closes the broker and the endpoints.
@@ -89,14 +106,20 @@ func (s *settings) serve(ctx context.Context, b *broker.Broker, endpoints []endp
 		s.log.Warn("commands cannot reach this server", "cause", err)
 	}
 	var workers sync.WaitGroup
-	ended := make(chan error, len(endpoints)+2)
+	ended := make(chan error, len(endpoints)+3)
 	for _, e := range endpoints {
-		workers.Go(func() { ended <- e.serve(c, b, e.listener) })
+		workers.Go(func() { ended <- e.serve(s, b, e.listener) })
 	}
 	workers.Go(func() { ended <- forward.Run(b) })
 	if c.Bool("stdio") {
 		workers.Go(func() {
 			line.ServeConn(b, newStdio(c.App.Reader, c.App.Writer))
+			ended <- nil
+		})
+	}
+	if s.idle != nil {
+		workers.Go(func() {
+			s.idle.run(core.Of(b))
 			ended <- nil
 		})
 	}

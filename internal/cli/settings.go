@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"crypto/tls"
 	"log/slog"
+	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -10,6 +13,9 @@ import (
 	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/httpd"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/transport/amqp"
+	"github.com/coney/coney/transport/web"
 )
 
 // settings are what serve was asked to do, checked before anything is opened.
@@ -18,16 +24,61 @@ type settings struct {
 	log       *slog.Logger
 	options   broker.Options
 	addresses []address
+	tls       *tls.Config
+	amqp      amqp.Options
+	web       web.Options
+	idle      *idleWatch // nil without --idle-exit
 }
 
 func readSettings(c *cli.Context) (s *settings, err error) {
-	s = &settings{flags: c}
+	s = &settings{flags: c, web: web.Options{AllowOrigins: c.StringSlice("allow-origin"), AllowHosts: c.StringSlice("allow-host")}}
+	if s.log, err = newLogger(c); err != nil {
+		return nil, err
+	}
 	if s.options, err = serveOptions(c); err != nil {
 		return nil, err
 	}
-	s.log = s.options.Log
-	s.addresses, err = listenAddresses(c)
+	s.options.Log = s.log
+	if s.amqp, err = amqpOptions(c); err != nil {
+		return nil, err
+	}
+	if after, err := durationOrOff(c, "idle-exit"); err != nil {
+		return nil, err
+	} else if after > 0 {
+		s.idle = newIdleWatch(after, s.log)
+	}
+	if s.addresses, err = s.listenAddresses(); err != nil {
+		return nil, err
+	}
+	s.tls, err = s.readTLS()
 	return s, err
+}
+
+func newLogger(c *cli.Context) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(strings.Replace(c.String("log-level"), "warning", "warn", 1))) != nil {
+		return nil, usagef("--log-level: %q is not debug, info, warn or error", c.String("log-level"))
+	}
+	options := &slog.HandlerOptions{Level: level}
+	switch format := strings.ToLower(c.String("log-format")); {
+	case format == "json" || c.Bool("json"):
+		return slog.New(slog.NewJSONHandler(c.App.ErrWriter, options)), nil
+	case format == "text":
+		return slog.New(slog.NewTextHandler(c.App.ErrWriter, options)), nil
+	}
+	return nil, usagef("--log-format: %q is not text or json", c.String("log-format"))
+}
+
+// durationOrOff returns zero for off.
+func durationOrOff(c *cli.Context, name string) (time.Duration, error) {
+	if text := c.String(name); text == "off" || text == "0" || text == "false" {
+		return 0, nil
+	}
+	d, err := option.ParseDuration(c.String(name))
+	if err != nil {
+		return 0, usagef("--%s: %w, or off", name, err)
+	}
+	return d, nil
 }
 
 func serveOptions(c *cli.Context) (options broker.Options, err error) {
@@ -41,11 +92,15 @@ func serveOptions(c *cli.Context) (options broker.Options, err error) {
 	if text := c.String("max-size"); text != "" {
 		if options.MaxSize, err = option.ParseSize(text); err != nil {
 			return options, usagef("--max-size: %w", err)
+		} else if options.MaxSize != 0 && options.MaxSize < store.SmallestMaxBytes {
+			return options, usagef("--max-size must be at least 8MiB")
 		}
 	}
 	if text := c.String("sync"); text != "always" {
 		if options.Sync, err = option.ParseDuration(text); err != nil {
 			return options, usagef("--sync: %w, or always", err)
+		} else if options.Sync > time.Hour {
+			return options, usagef("--sync must be at most an hour")
 		}
 	}
 	if options.Limits, err = readLimits(c, int(size)); err != nil {
@@ -56,10 +111,7 @@ func serveOptions(c *cli.Context) (options broker.Options, err error) {
 			return options, usagef("--allow-origin: %w", err)
 		}
 	}
-	options.MaxMessageBytes, options.Log = int(size), slog.New(slog.NewTextHandler(c.App.ErrWriter, nil))
-	if c.Bool("json") {
-		options.Log = slog.New(slog.NewJSONHandler(c.App.ErrWriter, nil))
-	}
+	options.MaxMessageBytes = int(size)
 	core.Tune(&options).Role = holder.Server
 	return options, nil
 }

@@ -26,7 +26,7 @@ func shipCommands() []*cli.Command {
 	return []*cli.Command{
 		snapshotCommand(), inspectCommand(), sqlCommand(), replayCommand(), mergeCommand(), exportCommand(), importCommand(), thawCommand(),
 		family("forward", "add, list and delete rules that send a queue or a stream to another broker",
-			admin{name: "add", verb: "FORWARD", kind: changes},
+			admin{name: "add", verb: "FORWARD", kind: changes, adjust: completeTarget},
 			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag error-time error"},
 			admin{name: "delete", verb: "DELETE-FORWARD", kind: changes}),
 	}

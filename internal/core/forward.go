@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"net/url"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
@@ -105,11 +108,17 @@ func (b *Broker) loadForwards(tx *store.Tx) {
 // parseForwardURL keeps the text out of its error, since that may hold a password.
 func parseForwardURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
-	if err != nil || len(text) > 2048 || u.Hostname() == "" || u.RawQuery+u.Fragment != "" ||
+	if err != nil || len(text) > 2048 || u.Hostname() == "" || u.Fragment != "" ||
 		!slices.Contains([]string{"coney", "coneys", "amqp", "amqps"}, u.Scheme) {
 		return nil, fault.Invalid("the target is not a URL such as coney://host:5680 or amqp://user:password@host:5672/vhost")
 	}
-	return u, nil
+	files, _, err := certs.FromURL(u)
+	for _, path := range []string{files.CA, files.Cert, files.Key} {
+		if path != "" && !filepath.IsAbs(path) && !strings.HasPrefix(path, "/") {
+			return nil, fault.Invalid("%q is not a full path, which a rule needs since a server reads it later", path)
+		}
+	}
+	return u, err
 }
 
 func (f *forward) publicURL() string {

@@ -44,7 +44,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.dedup = loadDedup(tx, b.config.DedupWindow)
 	b.origins = loadOrigins(tx)
 	b.loadFrozen(tx)
-	restart = restart && !tx.Frozen
+	restart = restart && !b.resume(tx) && !tx.Frozen
 	vhosts := map[int64]*vhost{}
 	for _, row := range store.Select[namedRow](tx, selectVhosts) {
 		vhosts[row.ID] = b.addVhost(row.ID, row.Name)

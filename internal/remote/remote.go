@@ -2,19 +2,15 @@
 package remote
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -60,37 +56,19 @@ var ErrLost = errors.New("the connection was lost")
 // DefaultTimeout is how long a link may be silent while an answer is due.
 const DefaultTimeout = 30 * time.Second
 
-var defaultPorts = map[string]string{"coney": "5680", "coneys": "5680", "amqp": "5672", "amqps": "5671", "redis": "6379", "rediss": "6379"}
-
-// IsURL reports whether text is meant as a URL rather than a path.
-func IsURL(text string) bool { return strings.Contains(text, "://") }
-
-// Parse reads a broker's URL. Its error never repeats a password.
-func Parse(text string) (*url.URL, error) {
-	u, err := url.Parse(text)
-	if err != nil || defaultPorts[u.Scheme] == "" || u.Hostname() == "" {
-		return nil, fault.Invalid("the target is not a URL such as coney://host:5680, amqp://user:password@host:5672/vhost or redis://host:6379/0")
-	}
-	return u, nil
-}
-
 // Dial connects and logs in. ctx bounds only that.
 func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (link Link, err error) {
-	protocol, secure := u.Scheme, u.Scheme == "coneys" || u.Scheme == "amqps" || u.Scheme == "rediss"
-	dialer := net.Dialer{Timeout: timeout}
-	socket, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])))
+	socket, top, err := Connect(ctx, u, timeout)
 	if err != nil {
 		return nil, err
 	}
 	conn := watch(socket, timeout)
-	if secure {
-		protocol, conn.Conn = protocol[:len(protocol)-1], tls.Client(socket, &tls.Config{ServerName: u.Hostname()})
-	}
+	conn.Conn = top
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	switch protocol {
-	case "coney":
+	switch u.Scheme {
+	case "coney", "coneys":
 		link, err = openConey(conn, u)
-	case "amqp":
+	case "amqp", "amqps":
 		link, err = openAMQP(conn, u)
 	default:
 		link, err = openRedis(conn, u)

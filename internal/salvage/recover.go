@@ -92,6 +92,10 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 	if slices.Contains(s.torn, "delivery") {
 		steps = append(slices.Clip(steps), returnStranded)
 	}
+	// A file that may have had users must not let strangers in because it was damaged.
+	if slices.Contains(s.torn, "door") {
+		steps = append(slices.Clip(steps), shutDoor)
+	}
 	for _, step := range steps {
 		if _, err := target.ExecContext(ctx, macros.Replace(step)); err != nil {
 			return err

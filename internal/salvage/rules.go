@@ -118,6 +118,8 @@ var rebuild = []string{
 
 	`DELETE FROM binding WHERE exchange_id NOT IN (SELECT id FROM exchange) OR target_id NOT IN (SELECT id FROM exchange UNION SELECT id FROM destination)`,
 	`DELETE FROM delayed WHERE target_id NOT IN (SELECT id FROM exchange UNION SELECT id FROM destination)`,
+	`DELETE FROM permission WHERE user_id NOT IN (SELECT id FROM user) OR vhost_id NOT IN (SELECT id FROM vhost)`,
+	`DELETE FROM token WHERE user_id NOT IN (SELECT id FROM user)`,
 	`DELETE FROM forward WHERE source_id NOT IN (SELECT id FROM destination)`,
 	`DELETE FROM idempotence WHERE stream_id NOT IN (SELECT id FROM stream)`,
 	`DELETE FROM consumer_offset WHERE stream_id NOT IN (SELECT id FROM stream)`,
@@ -139,3 +141,5 @@ func dropGarbage(heap string) string {
 const returnStranded = `INSERT INTO delivery (key, last_key, time, deliveries)
 	SELECT m.key, m.key, m.time, m.deliveries + 1 FROM lane l CROSS JOIN message m ON m.key BETWEEN l.owner << 45 AND (l.owner << 45) + l.head - 1
 	WHERE m.key > coalesce((SELECT last_key FROM delivery WHERE key <= m.key ORDER BY key DESC LIMIT 1), 0)`
+
+const shutDoor = `INSERT INTO door SELECT unixepoch() * 1000 WHERE NOT EXISTS (SELECT 1 FROM door)`

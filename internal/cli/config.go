@@ -1,0 +1,283 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/BurntSushi/toml"
+	"github.com/urfave/cli/v2"
+	"github.com/xrash/smetrics"
+)
+
+const (
+	variablePrefix = "CONEY_"
+	largestConfig  = 1 << 20
+)
+
+func variableName(flag string) string {
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// layers fill in the flags that the command line left out, from the environment and then from a file.
+type layers struct {
+	c     *cli.Context
+	names []string
+	// sources say where each of those flags got its value.
+	sources map[string]string
+}
+
+// configurable gives each flag of serve a variable and a key of the same name.
+func configurable(serve *cli.Command) *cli.Command {
+	run := serve.Action
+	serve.Flags = append(serve.Flags,
+		&cli.StringFlag{Name: "config", TakesFile: true, Usage: "read the settings that flags and variables leave out from this TOML `FILE`"},
+		switchFlag("check", "check the settings, print those that are given, and exit"))
+	serve.Action = func(c *cli.Context) error {
+		l := &layers{c: c, sources: map[string]string{}}
+		for _, f := range c.Command.VisibleFlags() {
+			if name := f.Names()[0]; name != "help" && name != "check" {
+				l.names = append(l.names, name)
+			}
+		}
+		if err := l.readEnvironment(); err != nil {
+			return err
+		}
+		if err := l.readFile(c.String("config")); err != nil {
+			return err
+		}
+		if c.Bool("check") {
+			return l.blame(l.check())
+		}
+		return l.blame(run(c))
+	}
+	return serve
+}
+
+func (l *layers) flag(name string) cli.Flag { return findFlag(l.c.Command.Flags, name) }
+
+func (l *layers) isList(name string) bool {
+	_, ok := l.flag(name).(*cli.StringSliceFlag)
+	return ok
+}
+
+func (l *layers) set(name, source string, values []string) error {
+	if l.c.IsSet(name) {
+		return nil
+	}
+	l.sources[name] = source
+	for _, value := range values {
+		if l.c.Set(name, value) == nil {
+			continue
+		}
+		if _, ok := l.flag(name).(*cli.BoolFlag); ok {
+			return usagef("%s: %.64q is not true or false", source, value)
+		}
+		return usagef("%s: %.64q is not a whole number", source, value)
+	}
+	return nil
+}
+
+func (l *layers) readEnvironment() error {
+	for _, name := range l.names {
+		values := []string{os.Getenv(variableName(name))}
+		if values[0] == "" {
+			continue
+		} else if l.isList(name) {
+			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' || r == ' ' })
+		}
+		if err := l.set(name, variableName(name), values); err != nil {
+			return err
+		}
+	}
+	// Others use the prefix too, such as Kubernetes for a service named coney. So only a slip is an error.
+	for _, variable := range strangeVariables(l.c) {
+		if name := l.closest(strings.TrimPrefix(variable, variablePrefix)); name != "" {
+			return usagef("%s is not a setting; did you mean %s?", variable, variableName(name))
+		}
+	}
+	return nil
+}
+
+// strangeVariables returns the names that look like coney's, and that no command reads.
+func strangeVariables(c *cli.Context) (strange []string) {
+	known := []string{passwordVariable, targetPasswordVariable}
+	for _, f := range slices.Concat(c.Command.Flags, commonFlags()) {
+		known = append(known, variableName(f.Names()[0]))
+	}
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, variablePrefix) && !slices.Contains(known, name) {
+			strange = append(strange, name)
+		}
+	}
+	return strange
+}
+
+// closest returns the setting of which text is a misspelling, or "".
+func (l *layers) closest(text string) (name string) {
+	text = strings.NewReplacer("_", "-", ".", "-", " ", "-").Replace(strings.ToLower(strings.TrimLeft(text, "-")))
+	best := min(len(text)/4, 2) + 1
+	for _, candidate := range l.names {
+		if distance := smetrics.WagnerFischer(text[:min(len(text), 64)], candidate, 1, 1, 1); distance < best {
+			name, best = candidate, distance
+		}
+	}
+	return name
+}
+
+func (l *layers) readFile(path string) error {
+	if path == "" {
+		return nil
+	}
+	text, err := readSmallFile(path, largestConfig)
+	if err != nil {
+		return l.blame(usagef("--config: %w", err))
+	} else if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
+		return usagef("%s is in UTF-16; save it as UTF-8", path)
+	}
+	var table map[string]toml.Primitive
+	file, err := toml.Decode(string(text), &table)
+	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
+		return usagef(`%s, line %d: %s; a line reads like max-size = "20MB" or db = 'C:\coney.db'`, path, syntax.Position.Line, syntax.Message)
+	} else if err != nil {
+		return usagef("%s: %w", path, err)
+	}
+	for _, key := range file.Keys() {
+		name := strings.Join(key, ".")
+		if file.Type(key...) == "Hash" && slices.ContainsFunc(file.Keys(), func(k toml.Key) bool { return len(k) > 1 }) {
+			continue // its first key makes a better error
+		}
+		if err := l.checkKey(name); err != nil {
+			return usagef("%s: %w", path, err)
+		}
+		value, source := setting{list: l.isList(name)}, name+" in "+path
+		if file.PrimitiveDecode(table[name], &value) != nil {
+			return usagef("%s: the value must be %s", source, value.wanted())
+		}
+		if err := l.set(name, source, l.anchor(name, filepath.Dir(path), value.texts)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readSmallFile(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if int64(len(text)) > limit {
+		err = fmt.Errorf("%s is longer than %d bytes", path, limit)
+	}
+	return text, errors.Join(err, f.Close())
+}
+
+func (l *layers) checkKey(key string) error {
+	switch meant := l.closest(key); {
+	case key == "config":
+		return errors.New("config cannot name another file")
+	case meant == key && key != "":
+		return nil
+	case strings.Contains(key, ".") && meant == "":
+		return fmt.Errorf("unknown key %.64q; the file has no sections", key)
+	case meant != "":
+		return fmt.Errorf("unknown key %.64q; did you mean %s?", key, meant) //nolint:revive // It is a question.
+	}
+	return fmt.Errorf("unknown key %.64q; the keys are the flags of 'coney serve --help'", key)
+}
+
+// anchor makes the paths in a file start from the file's folder, wherever serve is run.
+func (l *layers) anchor(name, folder string, texts []string) []string {
+	flag, ok := l.flag(name).(*cli.StringFlag)
+	if !ok {
+		return texts
+	}
+	if path, socket := strings.CutPrefix(texts[0], "unix:"); (socket || flag.TakesFile) && path != "" && !filepath.IsAbs(path) {
+		return []string{strings.TrimSuffix(texts[0], path) + filepath.Join(folder, path)}
+	}
+	return texts
+}
+
+// setting is a TOML value, as it would be typed after a flag.
+type setting struct {
+	list  bool
+	texts []string
+}
+
+func (s *setting) UnmarshalTOML(value any) error {
+	values, isList := value.([]any)
+	if !isList || !s.list {
+		values = []any{value}
+	}
+	for _, value := range values {
+		switch v := value.(type) {
+		case string, int64, bool:
+			s.texts = append(s.texts, fmt.Sprint(v))
+		case float64:
+			s.texts = append(s.texts, strconv.FormatFloat(v, 'f', -1, 64))
+		default:
+			return errors.ErrUnsupported
+		}
+	}
+	return nil
+}
+
+func (s *setting) wanted() string {
+	if s.list {
+		return `a list of texts, such as ["a", "b"]`
+	}
+	return "one text, number, true or false"
+}
+
+// blame makes an error that starts with a flag start with where its value came from instead.
+func (l *layers) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	for name, source := range l.sources {
+		rest, ok := strings.CutPrefix(err.Error(), "--"+name)
+		if !ok || !strings.HasPrefix(rest, ":") && !strings.HasPrefix(rest, " ") {
+			continue
+		} else if _, usage := errors.AsType[usageError](err); usage {
+			return usagef("%s%s", source, rest)
+		}
+		return errors.New(source + rest)
+	}
+	return err
+}
+
+// check prints the settings that are given as a file, with their sources as comments.
+func (l *layers) check() error {
+	if _, err := readSettings(l.c); err != nil {
+		return err
+	}
+	out := newOutput(l.c)
+	for _, name := range slices.Sorted(slices.Values(l.names)) {
+		if !l.c.IsSet(name) || name == "config" {
+			continue
+		}
+		value := l.c.Value(name)
+		if l.isList(name) {
+			value = l.c.StringSlice(name)
+		} else if strings.HasSuffix(name, "secret") {
+			value = "(hidden)"
+		}
+		text, err := toml.Marshal(map[string]any{name: value})
+		if err != nil {
+			return err
+		}
+		source := strings.TrimPrefix(l.sources[name], name+" in ")
+		if source == "" {
+			source = "--" + name
+		}
+		out.line(strings.TrimSpace(string(text)) + " # " + printable(source))
+	}
+	return out.flush()
+}

@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/jsonx"
+)
+
+func statusCommands() []*cli.Command {
+	return []*cli.Command{
+		{
+			Name: "status", Usage: "show the broker at a glance: depth, lag, rates, latency, disk and alarms",
+			Description: "Rates are measured over half a second. The exit code is 1 while an alarm is raised.", Action: runStatus,
+		},
+		family("connection", "list and close connections",
+			admin{name: "list", verb: "CONNECTIONS", kind: lists, result: "id protocol address user vhost name since channels consumers unacked published delivered"},
+			admin{name: "close", verb: "CLOSE-CONNECTION", kind: changes}),
+		family("consumer", "list and stop consumers",
+			admin{name: "list", verb: "CONSUMERS", kind: lists, result: "id source kind tag connection user prefetch unacked delivered lag"},
+			admin{name: "close", verb: "CLOSE-CONSUMER", kind: changes}),
+	}
+}
+
+// glance is the answers to two STATUS requests.
+type glance struct {
+	before, now jsonx.Raw
+	span        time.Duration // zero if no server runs
+}
+
+func runStatus(c *cli.Context) error {
+	var g glance
+	err := throughHolder(c, access{json: true}, func(l *link) (err error) {
+		g.now, err = l.ask(c.Context, request{verb: "STATUS"}, true)
+		if err != nil || l.own || c.Bool("json") {
+			return err
+		}
+		began := time.Now()
+		time.Sleep(500 * time.Millisecond)
+		g.before = g.now
+		g.now, err = l.ask(c.Context, request{verb: "STATUS"}, true)
+		g.span = time.Since(began)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	out := newOutput(c)
+	if out.json {
+		out.line(string(without(g.now, "ok")))
+	} else {
+		out.columns(g.rows())
+	}
+	for name := range g.now.Get("alarms").Members() {
+		err = fmt.Errorf("the %s alarm is raised", name)
+	}
+	return errors.Join(out.flush(), err)
+}
+
+func number(object jsonx.Raw, name string) int64 {
+	n, _ := strconv.ParseInt(string(object.Get(name)), 10, 64) // what is left out is zero
+	return n
+}
+
+func (g glance) count(name string) string { return humanize.Comma(number(g.now, name)) }
+func (g glance) size(name string) string  { return humanize.IBytes(uint64(number(g.now, name))) }
+
+func (g glance) rate(name string) string {
+	perSecond := float64(number(g.now, name)-number(g.before, name)) / g.span.Seconds()
+	return fmt.Sprintf("%s, now %s a second", g.count(name), humanize.Comma(max(int64(perSecond), 0)))
+}
+
+func (g glance) perCommit(name string) time.Duration {
+	return time.Duration(number(g.now, name)/max(number(g.now, "commits"), 1)) * time.Microsecond
+}
+
+func (g glance) rows() [][]string {
+	disk := fmt.Sprintf("%s, of which %s is unused; WAL %s", g.size("file-bytes"), g.size("unused-bytes"), g.size("wal-bytes"))
+	if g.now.Get("max-bytes") != "" {
+		disk += "; limit " + g.size("max-bytes")
+	}
+	if g.now.Get("disk-free") != "" {
+		disk += "; " + g.size("disk-free") + " free"
+	}
+	rows := [][]string{
+		{"file", printable(g.now.Get("file").Text())},
+		{"size", disk},
+		{"queues", fmt.Sprintf("%s, with %s ready and %s unacknowledged", g.count("queues"), g.count("ready"), g.count("unacked"))},
+		{"streams", fmt.Sprintf("%s, with %s entries; the greatest lag is %s", g.count("streams"), g.count("entries"), g.count("lag"))},
+		{"lists", fmt.Sprintf("%s, with %s items", g.count("lists"), g.count("items"))},
+	}
+	if g.span == 0 {
+		rows = append(rows, []string{"server", "none has the file"})
+	} else {
+		rows = append(rows, [][]string{
+			{"server", "up since " + printable(g.now.Get("started").Text())},
+			{"clients", plural(number(g.now, "connections")-1, "connection") + " besides this one, " + plural(number(g.now, "consumers"), "consumer")},
+			{"published", g.rate("published")}, {"delivered", g.rate("delivered")}, {"acked", g.rate("acked")},
+			{"commits", fmt.Sprintf("%s; each took %v, and its sync %v", g.rate("commits"), g.perCommit("commit-us"), g.perCommit("sync-us"))},
+		}...)
+	}
+	if g.now.Get("frozen") == "true" {
+		rows = append(rows, []string{"frozen", "nothing expires or is forwarded until 'coney thaw'"})
+	}
+	calm := len(rows)
+	for name, cause := range g.now.Get("alarms").Members() {
+		rows = append(rows, []string{"ALARM", printable(name + ": " + cause.Text())})
+	}
+	if len(rows) == calm {
+		rows = append(rows, []string{"alarms", "none"})
+	}
+	return rows
+}

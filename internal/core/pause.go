@@ -1,0 +1,61 @@
+package core
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/coney/coney/internal/holder"
+	"github.com/coney/coney/internal/store"
+)
+
+var (
+	selectPaused = store.SQL("paused.load", `SELECT time FROM paused`)
+	savePaused   = store.SQL("paused.save", `INSERT OR REPLACE INTO paused (id, time) VALUES (1, ?)`)
+	deletePaused = store.SQL("paused.delete", `DELETE FROM paused`)
+)
+
+// Pause prepares a broker that has no clients for being closed, so that its next start is no restart
+// and keeps what is transient. If there is work that cannot wait for that start, it names it instead.
+func (b *Broker) Pause(ctx context.Context) (work string, err error) {
+	var found string
+	err = b.Do(ctx, func(tx *store.Tx) error {
+		if found = b.workAhead(tx); found == "" {
+			tx.Exec(savePaused, tx.Wall())
+		}
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	return found, nil
+}
+
+// workAhead leaves out what only deletes, such as retention, since a start catches up with that.
+func (b *Broker) workAhead(tx *store.Tx) string {
+	if len(b.sessions) > 0 {
+		return "a command's connection"
+	}
+	if b.schedule.Waiting(tx) {
+		return "a delayed message"
+	}
+	for _, f := range b.forwards.rules {
+		if !tx.Frozen && f.lag() > 0 {
+			return fmt.Sprintf("the backlog of the forwarding rule %q", f.options.Name)
+		}
+	}
+	for _, d := range b.destinations {
+		if d.Queue != nil && d.Queue.Waiting(tx) {
+			return fmt.Sprintf("an expiry in the queue %q", d.name)
+		}
+	}
+	return ""
+}
+
+// resume reports whether the last server paused. A command leaves the pause in force for the next server.
+func (b *Broker) resume(tx *store.Tx) (paused bool) {
+	var since int64
+	if paused = tx.Get(selectPaused, []any{&since}); paused && b.config.Role != holder.Command {
+		tx.Exec(deletePaused)
+	}
+	return paused
+}

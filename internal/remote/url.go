@@ -1,0 +1,59 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/coney/coney/internal/certs"
+	"github.com/coney/coney/internal/fault"
+)
+
+var defaultPorts = map[string]string{"coney": "5680", "coneys": "5681", "amqp": "5672", "amqps": "5671", "redis": "6379", "rediss": "6379"}
+
+// IsURL reports whether text is meant as a URL rather than a path.
+func IsURL(text string) bool { return strings.Contains(text, "://") }
+
+// Parse reads a broker's URL. Its error never repeats a password.
+func Parse(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || defaultPorts[u.Scheme] == "" || u.Hostname() == "" {
+		return nil, fault.Invalid("the target is not a URL such as coney://host:5680, amqp://user:password@host:5672/vhost or redis://host:6379/0")
+	}
+	_, _, err = certs.FromURL(u)
+	return u, err
+}
+
+// Connect opens a socket to a URL's host. conn is that socket, or TLS over it with the handshake done.
+func Connect(ctx context.Context, u *url.URL, timeout time.Duration) (socket, conn net.Conn, err error) {
+	files, serverName, err := certs.FromURL(u)
+	if err != nil {
+		return nil, nil, err
+	}
+	config, err := files.Client()
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, DefaultTimeout))
+	defer cancel()
+	socket, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])))
+	if err != nil || !certs.IsSecure(u) {
+		return socket, socket, err
+	}
+	config.ServerName = serverName
+	secure := tls.Client(socket, config)
+	if err = secure.HandshakeContext(ctx); err == nil {
+		return socket, secure, nil
+	}
+	_ = socket.Close()
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok && files.CA == "" {
+		return nil, nil, fmt.Errorf("%w; ?cacertfile=FILE in the URL names an authority to trust", err)
+	}
+	return nil, nil, fmt.Errorf("the TLS handshake failed: %w", err)
+}
