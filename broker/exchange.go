@@ -42,6 +42,8 @@ type ExchangeInfo struct {
 	Name string
 	// Bindings counts those that lead from it.
 	Bindings int
+	// Policy names the policy that applies, if any. Alternate may come from it.
+	Policy string
 	ExchangeOptions
 }
 
@@ -70,7 +72,7 @@ func (v *Vhost) DeleteExchange(ctx context.Context, name string, options DeleteO
 }
 
 func exchangeInfo(x core.ExchangeInfo) ExchangeInfo {
-	return ExchangeInfo{x.Name, x.Bindings, ExchangeOptions(x.ExchangeOptions)}
+	return ExchangeInfo{x.Name, x.Bindings, x.Policy, ExchangeOptions(x.ExchangeOptions)}
 }
 
 // Exchange describes an exchange.

@@ -90,7 +90,11 @@ type Info struct {
 	Unacked   int64 `opt:"unacked,always"`
 	Bytes     int64 `opt:"bytes,always"`
 	Consumers int   `opt:"consumers,always"`
+	// Policy names the policy that applies, if any. Options are the settings in force, which combine
+	// its own with those that were Declared.
+	Policy string `opt:"policy"`
 	Options
+	Declared Options
 }
 
 const (

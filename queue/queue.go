@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -27,8 +26,11 @@ type Queue struct {
 
 	id      int64
 	name    string
-	options Options
+	options Options // in force
 	host    Host
+
+	declared Options
+	policy   string
 
 	lanes      []*lane // by falling priority
 	ready      int64
@@ -52,29 +54,29 @@ func New(tx *store.Tx, id int64, name string, options Options, host Host) (*Queu
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{id: id, name: name, options: options, host: host}
+	q := &Queue{id: id, name: name, options: options, declared: options, host: host}
 	q.work.Do, q.idle.Do = q.advance, host.Unused
 	q.Touch(tx)
 	return q, nil
 }
 
-// Options returns the queue's settings, which the caller must not change.
+// Options returns the settings in force, which the caller must not change.
 func (q *Queue) Options() *Options { return &q.options }
 
 // Info returns the queue's counters and settings.
 func (q *Queue) Info() Info {
 	options, _ := q.options.normalized() // for a copy of what its pointers hold
-	return Info{Name: q.name, Ready: q.ready, Unacked: q.unacked, Bytes: q.readyBytes, Consumers: len(q.consumers), Options: options}
+	declared, _ := q.declared.normalized()
+	return Info{
+		Name: q.name, Ready: q.ready, Unacked: q.unacked, Bytes: q.readyBytes, Consumers: len(q.consumers),
+		Policy: q.policy, Options: options, Declared: declared,
+	}
 }
 
 // Redeclare checks that a second declaration asks for the same queue.
 func (q *Queue) Redeclare(tx *store.Tx, options Options) error {
-	options, err := options.normalized()
-	if err != nil {
+	if err := Conflict(q.name, q.declared, options); err != nil {
 		return err
-	}
-	if difference := option.Difference(q.options, options); difference != "" {
-		return fault.New(message.ErrConflict, "queue %q exists with %s", q.name, difference)
 	}
 	q.Touch(tx)
 	return nil

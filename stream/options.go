@@ -52,7 +52,11 @@ type Info struct {
 	// Consumers counts those that are reading now.
 	Consumers int `opt:"consumers,always"`
 	Groups    int `opt:"groups,always"`
+	// Policy names the policy that applies, if any. Options are the settings in force, which combine
+	// its own with those that were Declared.
+	Policy string `opt:"policy"`
 	Options
+	Declared Options
 }
 
 // OffsetInfo describes a named consumer.

@@ -22,7 +22,9 @@ type Stream struct {
 	id, owner int64
 	name      string
 	identity  string
-	options   Options
+	options   Options // in force
+	declared  Options
+	policy    string
 
 	first, next   int64 // offsets; there may be holes between them
 	length, bytes int64
@@ -52,7 +54,7 @@ type Stream struct {
 }
 
 func newStream(id int64, name string, options Options) *Stream {
-	s := &Stream{id: id, name: name, options: options, hint: brief{Offset: -1}}
+	s := &Stream{id: id, name: name, options: options, declared: options, hint: brief{Offset: -1}}
 	s.Changed, s.Woken = func(*store.Tx) {}, func(*store.Tx) {}
 	s.work.Do, s.retain.Do, s.checkpoint.Do = s.serveReaders, s.applyRetention, s.save
 	return s
@@ -73,12 +75,15 @@ func Create(tx *store.Tx, id int64, name string, options Options) (*Stream, erro
 }
 
 // Redeclare checks that a second declaration asks for the same stream.
-func (s *Stream) Redeclare(options Options) error {
-	if err := options.check(); err != nil {
+func (s *Stream) Redeclare(options Options) error { return Conflict(s.name, s.declared, options) }
+
+// Conflict says why a declaration with these options would be refused, or returns nil.
+func Conflict(name string, current, asked Options) error {
+	if err := asked.check(); err != nil {
 		return err
 	}
-	if difference := option.Difference(s.options, options); difference != "" {
-		return fault.New(message.ErrConflict, "stream %q exists with %s", s.name, difference)
+	if difference := option.Difference(current, asked); difference != "" {
+		return fault.New(message.ErrConflict, "stream %q exists with %s", name, difference)
 	}
 	return nil
 }
@@ -87,7 +92,8 @@ func (s *Stream) Redeclare(options Options) error {
 func (s *Stream) Info() Info {
 	return Info{
 		Name: s.name, Length: s.length, Bytes: s.bytes, FirstOffset: s.first, LastOffset: s.next - 1, LastID: s.lastID,
-		Segments: s.segments, Consumers: len(s.readers), Groups: len(s.groups), Options: s.options,
+		Segments: s.segments, Consumers: len(s.readers), Groups: len(s.groups),
+		Policy: s.policy, Options: s.options, Declared: s.declared,
 	}
 }
 

@@ -88,6 +88,11 @@ func adminCommands() []*cli.Command {
 		admin{name: "bind", verb: "BIND", kind: changes}.command(),
 		admin{name: "unbind", verb: "UNBIND", kind: changes}.command(),
 		admin{name: "bindings", verb: "BINDINGS", kind: lists, result: "exchange destination key ..."}.command(),
+		family("policy", "set, list and delete the policies that give settings by name pattern",
+			admin{name: "set", verb: "POLICY"},
+			admin{name: "list", verb: "POLICIES", kind: lists, result: "name pattern apply-to priority queues streams exchanges ..."},
+			admin{name: "delete", verb: "DELETE-POLICY", kind: changes}),
+		definitionsCommand(),
 		benchCommand(),
 		family("vhost", "create, list and delete vhosts",
 			admin{name: "create", verb: "CREATE-VHOST"},
@@ -157,7 +162,7 @@ func (a admin) run(c *cli.Context) error {
 // ran, so a request is in doubt only if the holder was killed.
 func (l *link) ask(ctx context.Context, r request, repeatable bool) (jsonx.Raw, error) {
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
-	if r.verb != "REDRIVE" { // which takes as long as its queue is long
+	if r.verb != "REDRIVE" && r.verb != "IMPORT-DEFINITIONS" { // which take as long as their work is
 		_ = l.SetDeadline(time.Now().Add(answerPatience)) // the call fails if this does
 		defer l.SetDeadline(time.Time{})                  //nolint:errcheck // As above.
 	}

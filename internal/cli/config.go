@@ -172,11 +172,16 @@ func readSmallFile(path string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := io.ReadAll(io.LimitReader(f, limit+1))
-	if int64(len(text)) > limit {
-		err = fmt.Errorf("%s is longer than %d bytes", path, limit)
-	}
+	text, err := readLimited(path, f, limit)
 	return text, errors.Join(err, f.Close())
+}
+
+func readLimited(name string, r io.Reader, limit int64) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if int64(len(text)) > limit {
+		err = fmt.Errorf("%s is longer than %d bytes", name, limit)
+	}
+	return text, err
 }
 
 func (l *layers) checkKey(key string) error {

@@ -131,9 +131,11 @@ func cell(item jsonx.Raw, column string, columns []string) string {
 	return text
 }
 
+func pluralOf(noun string) string { return strings.Replace(noun+"s", "cys", "cies", 1) }
+
 func plural(n int64, noun string) string {
 	if n != 1 {
-		noun += "s"
+		noun = pluralOf(noun)
 	}
 	return humanize.Comma(n) + " " + noun
 }

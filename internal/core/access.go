@@ -1,11 +1,11 @@
 package core
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -39,12 +39,12 @@ var (
 type grant struct {
 	Rights
 	// patterns go in the order of the rights' bits. Nil matches nothing.
-	patterns [3]*regexp.Regexp
+	patterns [3]*route.Pattern
 }
 
 func (g *grant) allows(right Right, name string) bool {
 	for i, pattern := range g.patterns {
-		if right&(1<<i) != 0 && pattern != nil && (pattern.String() == ".*" || pattern.MatchString(name)) {
+		if right&(1<<i) != 0 && pattern != nil && pattern.Matches(name) {
 			return true
 		}
 	}

@@ -29,6 +29,9 @@ type target struct {
 	inbound map[*binding]struct{}
 	visited uint64 // the last routing that reached it
 	deleted bool
+
+	policyChoice
+	arguments string // JSON, or empty
 }
 
 // drop removes what points at a target that is being deleted.
@@ -170,9 +173,13 @@ func (s *Session) Bindings() (all []Binding, err error) {
 	for _, x := range byName(v.exchanges) {
 		for _, b := range x.bindingsInOrder() {
 			if s.May(MaySee, x.name) && s.May(MaySee, b.key.target.name) {
-				all = append(all, Binding{x.name, b.key.target.name, b.exchange != nil, b.key.key, slices.Clone(b.arguments)})
+				all = append(all, b.describe())
 			}
 		}
 	}
 	return all, nil
+}
+
+func (b *binding) describe() Binding {
+	return Binding{b.source.name, b.key.target.name, b.exchange != nil, b.key.key, slices.Clone(b.arguments)}
 }

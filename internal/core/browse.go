@@ -33,7 +33,16 @@ type Page struct {
 // In a queue, the only other start is an offset that an earlier page gave as Next. In a list, an
 // offset is an index from the left.
 func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count int) (Page, error) {
-	d, err := s.find(MayRead, AnyKind, name)
+	return s.BrowseRange(tx, name, from, stream.Position{}, count)
+}
+
+// BrowseRange is Browse that stops before a position in a stream, unless that is zero.
+func (s *Session) BrowseRange(tx *store.Tx, name string, from, until stream.Position, count int) (Page, error) {
+	kind := StreamKind
+	if until == (stream.Position{}) {
+		kind, until = AnyKind, stream.Next()
+	}
+	d, err := s.find(MayRead, kind, name)
 	if err != nil {
 		return Page{}, err
 	}
@@ -42,8 +51,8 @@ func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count 
 	}
 	page := Page{From: d}
 	if d.Stream != nil {
-		end := d.Stream.Resolve(tx, stream.Next())
-		if page.Records, page.Next = d.Stream.Read(tx, d.Stream.Resolve(tx, from), end, pageSize(count)); page.Next == end {
+		end := min(d.Stream.Resolve(tx, until), d.Stream.Resolve(tx, stream.Next()))
+		if page.Records, page.Next = d.Stream.Read(tx, min(d.Stream.Resolve(tx, from), end), end, pageSize(count)); page.Next >= end {
 			page.Next = -1
 		}
 		return page, nil

@@ -58,7 +58,7 @@ type Consumer struct {
 func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOptions) *Consumer {
 	c := &Consumer{Tag: tag, Start: -1, channel: ch, from: from, options: options}
 	if from != nil && from.Queue != nil {
-		c.ackTimeout = cmp.Or(from.Queue.Options().AckTimeout, ch.AckTimeout).Milliseconds()
+		c.ackTimeout = c.queueTimeout()
 		c.taker = &queue.Consumer{
 			Sink: sink{c}, Name: cmp.Or(options.Consumer, tag, "get"),
 			Priority: options.Priority, Exclusive: options.Exclusive, AutoAck: options.AutoAck, Drain: options.Drain,

@@ -27,12 +27,14 @@ type ExchangeOptions struct {
 type ExchangeInfo struct {
 	Name     string `opt:"name,always"`
 	Bindings int    `opt:"bindings,always"`
+	Policy   string `opt:"policy"`
 	ExchangeOptions
 }
 
 type exchange struct {
 	target
 	options     ExchangeOptions
+	alternate   string // its own, or its policy's
 	table       route.Table[*binding]
 	bindings    map[bindingKey]*binding
 	subscribers []*Consumer
@@ -47,7 +49,7 @@ var errDefaultExchange = fault.New(message.ErrDenied, "the default exchange cann
 
 func (v *vhost) addExchange(id int64, name string, options ExchangeOptions) *exchange {
 	x := &exchange{
-		target: target{vhost: v, id: id, name: name}, options: options,
+		target: target{vhost: v, id: id, name: name}, options: options, alternate: options.Alternate,
 		table: route.New[*binding](options.Type), bindings: map[bindingKey]*binding{},
 	}
 	v.exchanges[name], v.broker.exchanges[id] = x, x
@@ -57,6 +59,7 @@ func (v *vhost) addExchange(id int64, name string, options ExchangeOptions) *exc
 func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOptions) {
 	x := v.addExchange(tx.NewID(), name, options)
 	tx.Exec(insertExchange, x.id, v.id, name, option.JSON(options))
+	x.choosePolicy(tx)
 }
 
 func (s *Session) exchange(right Right, name string) (*exchange, error) {
@@ -70,7 +73,23 @@ func (s *Session) exchange(right Right, name string) (*exchange, error) {
 	if x := v.exchanges[name]; x != nil {
 		return x, nil
 	}
-	return nil, fault.New(message.ErrNotFound, "no exchange named %.255q", name)
+	return nil, noExchange(name)
+}
+
+func noExchange(name string) error {
+	return fault.New(message.ErrNotFound, "no exchange named %.255q", name)
+}
+
+// KnowsExchangeType reports whether exchanges can be of this type.
+func KnowsExchangeType(kind string) bool { return route.New[*binding](kind) != nil }
+
+func (o ExchangeOptions) check() error {
+	if !KnowsExchangeType(o.Type) {
+		return fault.Invalid("type %.64q is not direct, fanout, topic or headers", o.Type)
+	} else if o.Alternate != "" {
+		return CheckName("alternate exchange", o.Alternate)
+	}
+	return nil
 }
 
 // DeclareExchange creates an exchange, or checks that the one of this name has these options.
@@ -81,8 +100,8 @@ func (s *Session) DeclareExchange(tx *store.Tx, name string, options ExchangeOpt
 	}
 	options.Type = cmp.Or(options.Type, "direct")
 	switch x := v.exchanges[name]; {
-	case route.New[*binding](options.Type) == nil:
-		return fault.Invalid("type %.64q is not direct, fanout, topic or headers", options.Type)
+	case options.check() != nil:
+		return options.check()
 	case name == "":
 		return errDefaultExchange
 	case x != nil:
@@ -95,7 +114,7 @@ func (s *Session) DeclareExchange(tx *store.Tx, name string, options ExchangeOpt
 		return err
 	}
 	if options.Alternate != "" {
-		if err := cmp.Or(CheckName("alternate exchange", options.Alternate), s.permitOutlet(name, options.Alternate, nil)); err != nil {
+		if err := s.permitOutlet(name, options.Alternate, nil); err != nil {
 			return err
 		}
 	}
@@ -139,7 +158,11 @@ func (x *exchange) bindingsInOrder() []*binding {
 	return slices.SortedFunc(maps.Values(x.bindings), compareBindings)
 }
 
-func (x *exchange) info() ExchangeInfo { return ExchangeInfo{x.name, len(x.bindings), x.options} }
+func (x *exchange) info() ExchangeInfo {
+	options := x.options
+	options.Alternate = x.alternate
+	return ExchangeInfo{x.name, len(x.bindings), cmp.Or(x.policy, noSettings).Name, options}
+}
 
 // Exchange describes one exchange.
 func (s *Session) Exchange(name string) (ExchangeInfo, error) {

@@ -260,27 +260,30 @@ func (s *Session) Forwards(tx *store.Tx) (all []ForwardInfo, err error) {
 	}
 	v, err := s.vhost()
 	for _, f := range s.broker.forwards.rules {
-		if f.source.vhost != v {
-			continue
+		if f.source.vhost == v {
+			all = append(all, f.describe(tx))
 		}
-		info := ForwardInfo{
-			Name: f.options.Name, Source: f.source.name, URL: f.publicURL(), As: f.options.As, Exchange: f.options.Exchange,
-			State: "down", Lag: f.lag(), Error: f.failure,
-		}
-		switch {
-		case tx.Frozen:
-			info.State = "frozen"
-		case !s.broker.forwards.running:
-			info.State = "stopped"
-		case f.up:
-			info.State = "up"
-		}
-		if f.failure != "" {
-			info.ErrorTime = time.UnixMilli(f.failureAt)
-		}
-		all = append(all, info)
 	}
 	return all, err
+}
+
+func (f *forward) describe(tx *store.Tx) ForwardInfo {
+	info := ForwardInfo{
+		Name: f.options.Name, Source: f.source.name, URL: f.publicURL(), As: f.options.As, Exchange: f.options.Exchange,
+		State: "down", Lag: f.lag(), Error: f.failure,
+	}
+	switch {
+	case tx.Frozen:
+		info.State = "frozen"
+	case !f.source.vhost.broker.forwards.running:
+		info.State = "stopped"
+	case f.up:
+		info.State = "up"
+	}
+	if f.failure != "" {
+		info.ErrorTime = time.UnixMilli(f.failureAt)
+	}
+	return info
 }
 
 func (f *forward) lag() int64 {

@@ -255,6 +255,7 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 	d.name = strings.Clone(name)
 	if d.register(); d.Stream != nil {
 		d.Stream.Rename(tx, d.name)
+		d.chooseAnew(tx)
 	}
 	d.saveKey(tx)
 	d.changed(tx)

@@ -13,6 +13,7 @@ type namedRow struct {
 	ID            int64
 	VhostID       int64 `db:"vhost_id"`
 	Name, Options string
+	Arguments     string
 	Kind          Kind
 	Implicit      bool
 	Expires       int64
@@ -29,8 +30,8 @@ type bindingRow struct {
 
 var (
 	selectVhosts       = store.SQL("vhost.load", `SELECT id, name FROM vhost`)
-	selectExchanges    = store.SQL("exchange.load", `SELECT id, vhost_id, name, options FROM exchange`)
-	selectDestinations = store.SQL("destination.load", `SELECT id, vhost_id, name, kind, options, implicit, expires FROM destination`)
+	selectExchanges    = store.SQL("exchange.load", `SELECT id, vhost_id, name, options, arguments FROM exchange`)
+	selectDestinations = store.SQL("destination.load", `SELECT id, vhost_id, name, kind, options, arguments, implicit, expires FROM destination`)
 	selectBindings     = store.SQL("binding.load",
 		`SELECT id, exchange_id, target_id, routing_key, arguments, argument_types FROM binding ORDER BY id`)
 )
@@ -52,6 +53,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.loadUsers(tx, vhosts)
 	b.loadExchanges(tx, vhosts)
 	b.loadDestinations(tx, vhosts, restart)
+	b.loadPolicies(tx, vhosts)
 	b.loadBindings(tx)
 	b.loadForwards(tx)
 	if tx.Failed() {
@@ -80,7 +82,7 @@ func (b *Broker) loadExchanges(tx *store.Tx, vhosts map[int64]*vhost) {
 			tx.Fail(store.Damaged("exchange %q cannot be read", row.Name))
 			return
 		}
-		vhosts[row.VhostID].addExchange(row.ID, row.Name, options)
+		vhosts[row.VhostID].addExchange(row.ID, row.Name, options).arguments = row.Arguments
 	}
 }
 
@@ -93,7 +95,7 @@ func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart
 			return
 		}
 		d := v.newDestination(row.ID, row.Name, row.Kind)
-		d.implicit, d.expires = row.Implicit, row.Expires
+		d.arguments, d.implicit, d.expires = row.Arguments, row.Implicit, row.Expires
 		switch row.Kind {
 		case QueueKind:
 			var options queue.Options

@@ -2,10 +2,10 @@ package core
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -41,13 +41,11 @@ func (r Rights) Check() error {
 func (r Rights) compile() (_ *grant, err error) {
 	g := &grant{Rights: r}
 	for i, right := range []struct{ name, pattern string }{{"configure", r.Configure}, {"write", r.Write}, {"read", r.Read}} {
-		if err := CheckPattern(right.pattern); err != nil {
-			return nil, err
-		} else if right.pattern == "" {
+		if right.pattern == "" {
 			continue
 		}
-		if g.patterns[i], err = regexp.Compile(right.pattern); err != nil {
-			return nil, fault.Invalid("the %s pattern: %v (.* matches every name)", right.name, err)
+		if g.patterns[i], err = route.CompilePattern(right.pattern); err != nil {
+			return nil, fault.Invalid("the %s %v (.* matches every name)", right.name, err)
 		}
 	}
 	return g, nil

@@ -59,8 +59,8 @@ func (v *vhost) route(into *routes, from *exchange, m *message.Message, keys []s
 		for _, key := range keys {
 			r.matched = x.table.Match(r.matched, key, m.Headers)
 		}
-		if !r.follow(into) && x.options.Alternate != "" {
-			r.addExchange(v.exchanges[x.options.Alternate])
+		if !r.follow(into) && x.alternate != "" {
+			r.addExchange(v.exchanges[x.alternate])
 		}
 		clear(r.matched)
 	}

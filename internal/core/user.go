@@ -17,6 +17,8 @@ import (
 const (
 	AdminTag      = "administrator"
 	MonitoringTag = "monitoring"
+	// policymakerTag lets a user set the policies of the vhosts that it may enter.
+	policymakerTag = "policymaker"
 	// impersonatorTag lets a user publish with any user-id.
 	impersonatorTag = "impersonator"
 )
@@ -179,7 +181,7 @@ func (s *Session) Accounts() (all []Account, err error) {
 // Role is what a user may do beyond its permissions; broker.Role explains it.
 type Role struct {
 	Admin bool     `opt:"admin,always" help:"give all rights, in every vhost"`
-	Tags  []string `opt:"tag" help:"a tag; monitoring may see the status, the metrics and all connections"`
+	Tags  []string `opt:"tag" help:"a tag; monitoring may see the status, the metrics and all connections, and policymaker may set policies"`
 }
 
 func (r Role) tags() []string {

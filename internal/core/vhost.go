@@ -25,6 +25,7 @@ type vhost struct {
 	recorders    []*Destination
 	keys         *btree.BTreeG[*Destination] // the streams and lists, by id
 	expiring     map[*Destination]struct{}
+	policies     policySet
 }
 
 var (
@@ -32,8 +33,10 @@ var (
 	deleteVhost = store.SQL("vhost.delete", `DELETE FROM vhost WHERE id = ?`)
 )
 
+type standardExchange struct{ name, kind string }
+
 // standardExchanges are in every vhost.
-var standardExchanges = []struct{ name, kind string }{
+var standardExchanges = []standardExchange{
 	{"amq.direct", "direct"}, {"amq.fanout", "fanout"}, {"amq.topic", "topic"}, {"amq.headers", "headers"}, {"amq.match", "headers"},
 }
 
@@ -108,6 +111,9 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 	}
 	for _, x := range byName(v.exchanges) {
 		x.delete(tx)
+	}
+	for _, p := range byName(v.policies.named) {
+		v.deletePolicy(tx, p)
 	}
 	delete(s.broker.vhosts, name)
 	s.broker.users.dropVhost(tx, v)

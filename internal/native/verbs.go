@@ -50,7 +50,18 @@ func define[O any](usage, help string, run func(c *conn, tx *store.Tx, args []st
 var verbs = map[string]*Verb{}
 
 func init() {
-	for _, v := range slices.Concat(sessionVerbs(), accessVerbs(), topologyVerbs(), publishVerbs(), consumeVerbs(), inspectVerbs(), shipVerbs(), statusVerbs()) {
+	for _, v := range slices.Concat(
+		sessionVerbs(),
+		accessVerbs(),
+		topologyVerbs(),
+		policyVerbs(),
+		definitionVerbs(),
+		publishVerbs(),
+		consumeVerbs(),
+		inspectVerbs(),
+		shipVerbs(),
+		statusVerbs(),
+	) {
 		verbs[v.Name], verbs[strings.ToLower(v.Name)] = v, v
 	}
 }

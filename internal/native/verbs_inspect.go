@@ -11,6 +11,7 @@ import (
 
 type browseOptions struct {
 	From  stream.Position `opt:"from" help:"in a stream, where to start: first (the default), last, an offset, an id, a time or an age"`
+	Until stream.Position `opt:"until" help:"in a stream, stop before this offset, id, time or age"`
 	Count int             `opt:"count" help:"how many messages to show (default 100)"`
 }
 
@@ -102,7 +103,7 @@ func inspectVerbs() []*Verb {
 }
 
 func (c *conn) browse(tx *store.Tx, args []string, o *browseOptions) error {
-	page, err := c.Session.Browse(tx, args[0], o.From, o.Count)
+	page, err := c.Session.BrowseRange(tx, args[0], o.From, o.Until, o.Count)
 	if err == nil {
 		c.openList(c.ref, len(page.Records), func(i int) { c.record(page.From, &page.Records[i], true) })
 		c.endPage(page.Next)

@@ -52,13 +52,19 @@ func publishVerbs() []*Verb {
 }
 
 func parsePublish(args []string, f *Frame) (action, error) {
-	p := core.Publication{Message: &message.Message{Key: args[0], Body: f.Body}}
-	if len(f.Options) > 0 {
-		if err := applyPublishOptions(&p, f.Options); err != nil {
-			return nil, err
-		}
+	p, err := Publication(args[0], f.Options, f.Body)
+	if err != nil {
+		return nil, err
 	}
 	return func(c *conn, tx *store.Tx) error { return c.publish(tx, p) }, nil
+}
+
+// Publication returns what PUBLISH means with this name, these options and this body.
+func Publication(name string, options []option.Pair, body []byte) (p core.Publication, err error) {
+	if p.Message = (&message.Message{Key: name, Body: body}); len(options) > 0 {
+		err = applyPublishOptions(&p, options)
+	}
+	return p, err
 }
 
 func applyPublishOptions(p *core.Publication, pairs []option.Pair) error {

@@ -35,6 +35,7 @@ var rules = []rule{
 	{"an exchange's vhost is missing", `SELECT 0 FROM exchange WHERE vhost_id NOT IN (SELECT id FROM vhost)`},
 	{"its options cannot be read", `SELECT id FROM destination WHERE NOT json_valid(options)`},
 	{"an exchange's options cannot be read", `SELECT 0 FROM exchange WHERE NOT json_valid(options)`},
+	{"a policy cannot be read, or its vhost is missing", `SELECT 0 FROM policy WHERE NOT json_valid(options) OR vhost_id NOT IN (SELECT id FROM vhost)`},
 	{"its kind does not match its rows", `SELECT id FROM destination
 		WHERE kind NOT IN ('queue', 'stream', 'list') OR (kind = 'stream') != (id IN (SELECT id FROM stream)) OR (kind = 'list') != (id IN (SELECT id FROM list))`},
 	{"a queue, stream or list has lost its name", `SELECT 0 FROM (SELECT queue_id AS id FROM lane UNION SELECT id FROM stream UNION SELECT id FROM list)
@@ -79,6 +80,7 @@ var rebuild = []string{
 	`INSERT INTO vhost SELECT next_id - 1, '/' FROM meta WHERE '/' NOT IN (SELECT name FROM vhost)`,
 	`UPDATE destination SET options = '{}' WHERE NOT json_valid(options)`,
 	`DELETE FROM exchange WHERE NOT json_valid(options)`,
+	`DELETE FROM policy WHERE NOT json_valid(options) OR vhost_id NOT IN (SELECT id FROM vhost)`,
 	`DELETE FROM list WHERE NOT json_valid(runs)`,
 	`DELETE FROM destination WHERE kind NOT IN ('queue', 'stream', 'list') OR (kind = 'stream') != (id IN (SELECT id FROM stream)) OR (kind = 'list') != (id IN (SELECT id FROM list))`,
 	`INSERT INTO destination (id, vhost_id, name, kind, options) SELECT id, (SELECT id FROM vhost WHERE name = '/'), 'recovered-' || id, kind, options

@@ -36,7 +36,8 @@ CREATE TABLE exchange ( -- the default exchange, whose name is empty, has no row
   id       INTEGER PRIMARY KEY,
   vhost_id INTEGER NOT NULL,
   name     TEXT NOT NULL,
-  options  TEXT NOT NULL -- JSON, named as in the line protocol
+  options  TEXT NOT NULL, -- JSON, named as in the line protocol
+  arguments TEXT NOT NULL DEFAULT '{}' -- JSON: those that it was declared with over AMQP; only options have an effect
 ) STRICT;
 
 CREATE TABLE destination ( -- a queue, a stream or a list; they share the names of a vhost
@@ -45,6 +46,7 @@ CREATE TABLE destination ( -- a queue, a stream or a list; they share the names 
   name     TEXT NOT NULL,
   kind     TEXT NOT NULL, -- 'queue', 'stream' or 'list'
   options  TEXT NOT NULL, -- JSON, named as in the line protocol
+  arguments TEXT NOT NULL DEFAULT '{}', -- as in exchange
   implicit INTEGER NOT NULL DEFAULT 0, -- 1: a Redis client's write created it, and FLUSHDB removes it
   expires  INTEGER NOT NULL DEFAULT 0  -- steady time at which it is deleted; 0: never
 ) STRICT;
@@ -57,6 +59,14 @@ CREATE TABLE binding (
   arguments      TEXT NOT NULL,    -- JSON
   argument_types TEXT NOT NULL     -- as "header-types" in message.properties
 ) STRICT;
+
+CREATE TABLE policy ( -- settings for the queues, streams and exchanges whose names match; their own rows keep what was declared
+  vhost_id INTEGER NOT NULL,
+  name     TEXT NOT NULL,
+  pattern  TEXT NOT NULL, -- a regular expression
+  options  TEXT NOT NULL, -- JSON, named as in the line protocol
+  PRIMARY KEY (vhost_id, name)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE lane ( -- the messages of one priority in one queue
   owner       INTEGER PRIMARY KEY,
@@ -328,6 +338,11 @@ SELECT v.name AS vhost, x.name AS exchange, coalesce(d.name, t.name) AS destinat
   coalesce(d.kind, 'exchange') AS destination_type, b.routing_key, b.arguments
 FROM binding b JOIN exchange x ON x.id = b.exchange_id JOIN vhost v ON v.id = x.vhost_id
 LEFT JOIN destination d ON d.id = b.target_id LEFT JOIN exchange t ON t.id = b.target_id;
+
+CREATE VIEW policies AS -- they are tried in this order: ORDER BY priority DESC, name
+SELECT v.name AS vhost, p.name, p.pattern, p.options ->> 'apply-to' AS apply_to, p.options ->> 'priority' AS priority,
+  json_remove(p.options, '$.apply-to', '$.priority') AS options
+FROM policy p JOIN vhost v ON v.id = p.vhost_id;
 
 CREATE VIEW queue_messages AS -- in order of delivery with: ORDER BY priority DESC, position
 SELECT v.name AS vhost, d.name AS queue, l.priority, m.key - (l.owner << 45) AS position,

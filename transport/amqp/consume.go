@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -53,23 +54,21 @@ func (ch *channel) subscribe(tx *store.Tx, name, tag string, options core.Consum
 	if err != nil {
 		return err
 	}
-	args := arguments{table: table, of: ch.describe(d.Name())}
-	switch {
+	switch of := ch.describe(d.Name()); {
 	case d.Stream == nil:
-		args.forbid("classic or quorum", "x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered", "x-stream-consumer")
-		if options.Priority, _ = args.integer("x-priority"); !ch.conn.client.qosCoversChannel {
+		if options.Priority, err = rabbit.ConsumerPriority(table, of); !ch.conn.client.qosCoversChannel {
 			options.Prefetch = ch.prefetch
 		}
 	case options.AutoAck:
-		return notImplemented.because("automatic acknowledgement not supported by stream %s", args.of)
+		return notImplemented.because("automatic acknowledgement not supported by stream %s", of)
 	case ch.prefetch == 0:
-		return preconditionFailed.because("consumer prefetch count is not set for stream %s", args.of)
+		return preconditionFailed.because("consumer prefetch count is not set for stream %s", of)
 	default:
-		options = args.readerOptions()
+		options, err = rabbit.ReaderOptions(table, of)
 		options.Prefetch = ch.prefetch
 	}
-	if args.err != nil {
-		return args.err
+	if err != nil {
+		return err
 	}
 	_, err = ch.core.Consume(tx, tag, d.Name(), options)
 	return err

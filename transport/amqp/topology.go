@@ -5,13 +5,14 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
 // describe names a queue as RabbitMQ's errors do, which some applications match.
 func (ch *channel) describe(queue string) string {
-	return "queue '" + queue + "' in vhost '" + ch.conn.Session.Vhost() + "'"
+	return rabbit.Describe(queue, ch.conn.Session.Vhost())
 }
 
 // queueName returns the name that a method means: an empty one is the channel's latest declaration.
@@ -55,13 +56,13 @@ func (ch *channel) declareExchange(tx *store.Tx, cmd *command) error {
 		}
 		return ch.ok(cmd)
 	}
-	args := arguments{table: cmd.table, of: "exchange '" + name + "'"}
-	options := args.exchangeOptions(cmd.texts[1])
-	options.Transient, options.AutoDelete, options.Internal = !cmd.bits.has(1), cmd.bits.has(2), cmd.bits.has(3)
-	if args.err != nil {
-		return args.err
+	x, err := rabbit.Exchange{
+		Name: name, Type: cmd.texts[1], Durable: new(cmd.bits.has(1)), AutoDelete: cmd.bits.has(2), Internal: cmd.bits.has(3), Arguments: rabbit.Table(cmd.table),
+	}.Definition()
+	if err != nil {
+		return err
 	}
-	if err := session.DeclareExchange(tx, name, options); err != nil {
+	if err := session.DeclareExchangeAs(tx, x); err != nil {
 		return err
 	}
 	return ch.ok(cmd)
@@ -133,34 +134,14 @@ func (ch *channel) declareQueue(tx *store.Tx, cmd *command) (err error) {
 }
 
 func (ch *channel) create(tx *store.Tx, cmd *command) (*core.Destination, error) {
-	name, durable, exclusive, autoDelete := cmd.texts[0], cmd.bits.has(1), cmd.bits.has(2), cmd.bits.has(3)
-	args := arguments{table: cmd.table, of: ch.describe(name)}
-	kind := args.queueType()
-	if kind != classicType && args.err == nil {
-		switch {
-		case name == "":
-			return nil, preconditionFailed.because("a %s queue cannot be named by the server", kind)
-		case autoDelete:
-			return nil, preconditionFailed.because("invalid property 'auto-delete' for %s", args.of)
-		case exclusive:
-			return nil, preconditionFailed.because("invalid property 'exclusive-owner' for %s", args.of)
-		case !durable:
-			return nil, preconditionFailed.because("invalid property 'non-durable' for %s", args.of)
-		}
+	q, err := rabbit.Queue{
+		Name: cmd.texts[0], Vhost: ch.conn.Session.Vhost(), Durable: new(cmd.bits.has(1)), Exclusive: cmd.bits.has(2), AutoDelete: cmd.bits.has(3),
+		Arguments: rabbit.Table(cmd.table),
+	}.Definition()
+	if err != nil {
+		return nil, err
 	}
-	if kind == streamType {
-		options := args.streamOptions()
-		if args.err != nil {
-			return nil, args.err
-		}
-		return ch.conn.Session.DeclareStream(tx, name, options)
-	}
-	options := args.queueOptions(kind)
-	if args.err != nil {
-		return nil, args.err
-	}
-	options.Transient, options.Exclusive, options.AutoDelete = !durable || exclusive, exclusive, autoDelete
-	return ch.conn.Session.DeclareQueue(tx, name, options)
+	return ch.conn.Session.DeclareQueueAs(tx, q)
 }
 
 func (ch *channel) purge(tx *store.Tx, cmd *command) error {

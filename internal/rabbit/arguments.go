@@ -1,4 +1,4 @@
-package amqp
+package rabbit
 
 import (
 	"math"
@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
@@ -34,7 +35,7 @@ type arguments struct {
 
 func (a *arguments) refuse(name, why string) {
 	if a.err == nil {
-		a.err = preconditionFailed.because("invalid arg '%s' for %s: %s", name, a.of, why)
+		a.err = fault.Invalid("invalid arg '%s' for %s: %s", name, a.of, why)
 	}
 }
 
@@ -116,7 +117,7 @@ func (a *arguments) exchangeOptions(kind string) (o core.ExchangeOptions) {
 			a.refuse("x-delayed-type", "it must name the type by which the exchange routes")
 		}
 	} else if kind == "" {
-		a.err = preconditionFailed.because("the type of %s is empty", a.of)
+		a.err = fault.Invalid("the type of %s is empty", a.of)
 	}
 	return o
 }
@@ -170,15 +171,31 @@ func (a *arguments) streamOptions() (o stream.Options) {
 	o.MaxAge, _ = typed(a, "x-max-age", "a number and one of the units Y, M, D, h, m and s", interval)
 	o.MaxBytes, _ = a.amount("x-max-length-bytes")
 	o.SegmentBytes, _ = a.amount("x-stream-max-segment-size-bytes")
+	// RabbitMQ has no names for these.
+	o.MaxLength, _ = a.amount("x-coney-max-length")
+	o.Record = a.flag("x-coney-record")
+	if age, given := a.millis("x-coney-max-age", 0); given {
+		o.MaxAge = age
+	}
 	return o
 }
 
-func (a *arguments) readerOptions() (o core.ConsumeOptions) {
+// ConsumerPriority reads the arguments of a queue's consumer. of names the queue in an error.
+func ConsumerPriority(table message.Table, of string) (int64, error) {
+	a := &arguments{table: table, of: of}
+	a.forbid("classic or quorum", "x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered", "x-stream-consumer")
+	priority, _ := a.integer("x-priority")
+	return priority, a.err
+}
+
+// ReaderOptions reads the arguments of a stream's consumer.
+func ReaderOptions(table message.Table, of string) (o core.ConsumeOptions, _ error) {
+	a := &arguments{table: table, of: of}
 	o.From, _ = typed(a, "x-stream-offset", "first, last, next, an offset, a timestamp or an interval such as 5m", position)
 	o.Filter, _ = typed(a, "x-stream-filter", "a string or an array of strings", texts)
 	o.Unfiltered = a.flag("x-stream-match-unfiltered")
 	o.Consumer, _ = a.text("x-stream-consumer")
-	return o
+	return o, a.err
 }
 
 var namedPositions = map[string]stream.Position{"first": stream.First(), "last": stream.Last(), "next": stream.Next()}

@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/rabbit"
+)
+
+func definitionsCommand() *cli.Command {
+	return &cli.Command{Name: "definitions", Usage: "import and export RabbitMQ's definitions.json", Subcommands: []*cli.Command{
+		{
+			Name: "import", Usage: "add vhosts, users, permissions, policies, exchanges, queues and bindings, all or nothing", ArgsUsage: "[FILE]",
+			Description: "Without FILE, or with -, it reads standard input. It can be repeated, and names whatever it skips.",
+			Flags:       verbFlags("IMPORT-DEFINITIONS"), Action: runDefinitionsImport,
+		},
+		{
+			Name: "export", Usage: "write them, password hashes included, to standard output or a private file", ArgsUsage: "[FILE]",
+			Action: runDefinitionsExport,
+		},
+	}}
+}
+
+func runDefinitionsImport(c *cli.Context) (err error) {
+	var text []byte
+	name := c.Args().First()
+	if name == "" || name == "-" {
+		name = "standard input"
+		text, err = readLimited(name, c.App.Reader, core.DefaultMaxMessageBytes)
+	} else {
+		text, err = readSmallFile(name, core.DefaultMaxMessageBytes)
+	}
+	if err != nil {
+		return err
+	}
+	if _, err := rabbit.Parse(text, ""); err != nil { // before a file is made for it
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	r := request{verb: "IMPORT-DEFINITIONS"}.with("body", string(rabbit.AsUTF8(text)))
+	verb := "imported"
+	if c.Bool("dry-run") {
+		r, verb = r.with("dry-run", "true"), "would import"
+	}
+	var reply jsonx.Raw
+	err = throughHolder(c, access{json: true, create: true}, func(l *link) (err error) {
+		if reply, err = l.ask(c.Context, r, true); err != nil && !errors.Is(err, errLinkLost) {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	out := newOutput(c)
+	if out.json {
+		out.line(string(without(reply, "ok")))
+		return out.flush()
+	}
+	for skipped := range reply.Get("skipped").Elements() {
+		warn(c, "skipped %s", skipped.Text())
+	}
+	var counts []string
+	for _, noun := range strings.Fields("vhost user permission policy exchange queue binding") {
+		counts = append(counts, plural(number(reply, pluralOf(noun)), noun))
+	}
+	out.line(verb + " " + strings.Join(counts, ", "))
+	return out.flush()
+}
+
+func runDefinitionsExport(c *cli.Context) error {
+	var text bytes.Buffer
+	err := throughHolder(c, access{json: true}, func(l *link) error {
+		reply, err := l.ask(c.Context, request{verb: "DEFINITIONS"}, true)
+		if err != nil {
+			return err
+		}
+		return json.Indent(&text, []byte(reply.Get("body").Text()+"\n"), "", "  ")
+	})
+	if err != nil {
+		return err
+	}
+	if path := c.Args().First(); path != "" && path != "-" {
+		return writeDefinitions(path, text.Bytes())
+	}
+	out := newOutput(c)
+	_, _ = out.Write(text.Bytes())
+	return out.flush()
+}
+
+// writeDefinitions replaces only other JSON, so that a slip cannot overwrite a broker's file.
+func writeDefinitions(path string, text []byte) error {
+	if old, err := os.Open(path); err == nil {
+		start, _ := io.ReadAll(io.LimitReader(old, 64))
+		if _ = old.Close(); len(start) > 0 && !bytes.HasPrefix(bytes.TrimSpace(rabbit.AsUTF8(start)), []byte("{")) {
+			return fmt.Errorf("%s exists, and does not hold definitions", path)
+		}
+	}
+	return os.WriteFile(path, text, 0o600)
+}

@@ -1,0 +1,278 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
+)
+
+// The values of a policy's apply-to, as RabbitMQ spells them.
+const (
+	ApplyToAll       = "all"
+	ApplyToQueues    = "queues" // and streams
+	ApplyToClassic   = "classic_queues"
+	ApplyToQuorum    = "quorum_queues"
+	ApplyToStreams   = "streams"
+	ApplyToExchanges = "exchanges"
+)
+
+// maxPolicies bounds the policies of one vhost, since each new name is tried against them all.
+const maxPolicies = 10_000
+
+// PolicyOptions say which policy wins, and what it sets; broker.PolicyOptions explains them.
+type PolicyOptions struct {
+	ApplyTo  string `opt:"apply-to" help:"all (the default), queues (and streams), classic_queues, quorum_queues, streams or exchanges"`
+	Priority int64  `opt:"priority,always" help:"of the policies that match a name, only the highest applies (default 0)"`
+
+	Expires            time.Duration  `opt:"expires" help:"drop a queue after this long unused, such as 30m"`
+	MessageTTL         *time.Duration `opt:"message-ttl" help:"how long a message may wait in a queue, such as 1h"`
+	MaxLength          *int64         `opt:"max-length" help:"most messages that may be ready in a queue; with apply-to streams, the entries to keep"`
+	MaxBytes           *int64         `opt:"max-bytes,size" help:"most bytes of bodies in a queue or a stream, such as 20MB"`
+	Overflow           queue.Overflow `opt:"overflow" help:"at a queue's limit: drop-head, reject-publish or reject-publish-dlx"`
+	DeadLetterExchange *string        `opt:"dead-letter-exchange" help:"exchange that gets a queue's expired, overflowing and rejected messages"`
+	DeadLetterKey      *string        `opt:"dead-letter-key" help:"routing key for dead letters; with no exchange, the queue that gets them"`
+	DeliveryLimit      *int64         `opt:"delivery-limit" help:"dead-letter a message that comes back more often than this; classic queues need apply-to classic_queues"`
+	AckTimeout         time.Duration  `opt:"ack-timeout" help:"cancel a queue's consumer that holds a message for this long"`
+	MaxAge             time.Duration  `opt:"max-age" help:"drop a stream's entries older than this, such as 7d"`
+	SegmentBytes       int64          `opt:"segment-bytes,size" help:"size of the segments that a stream's retention drops whole"`
+	Alternate          string         `opt:"alternate" help:"exchange that gets the messages which match none of an exchange's bindings"`
+}
+
+// Policy gives settings to the queues, streams and exchanges whose names match its pattern.
+type Policy struct {
+	Name    string `opt:"name,always"`
+	Pattern string `opt:"pattern,always"`
+	PolicyOptions
+}
+
+// PolicyInfo describes a policy, and counts what it applies to.
+type PolicyInfo struct {
+	Policy
+	Queues    int `opt:"queues,always"`
+	Streams   int `opt:"streams,always"`
+	Exchanges int `opt:"exchanges,always"`
+}
+
+// policy never changes: setting it again makes another.
+type policy struct {
+	Policy
+	matcher *route.Pattern
+	serial  int64 // its vhost's count of policies set, with itself
+	retired bool
+}
+
+// ForQueue returns the settings that a queue can take.
+func (o *PolicyOptions) ForQueue() queue.Options {
+	return queue.Options{
+		Expires: o.Expires, MessageTTL: o.MessageTTL, MaxLength: o.MaxLength, MaxBytes: o.MaxBytes, Overflow: o.Overflow,
+		DeadLetterExchange: o.DeadLetterExchange, DeadLetterKey: o.DeadLetterKey, DeliveryLimit: o.DeliveryLimit, AckTimeout: o.AckTimeout,
+	}
+}
+
+func (o *PolicyOptions) forStream() stream.Options {
+	none := new(int64)
+	return stream.Options{MaxAge: o.MaxAge, MaxBytes: *cmp.Or(o.MaxBytes, none), MaxLength: *cmp.Or(o.MaxLength, none), SegmentBytes: o.SegmentBytes}
+}
+
+// copied returns p with pointers of its own, and its durations as the file keeps them.
+func (p Policy) copied() (Policy, error) { return option.FromJSON[Policy](option.JSON(p)) }
+
+// check lets a policy set nothing, which spares its names the policies below it.
+func (p *Policy) check() error {
+	if err := cmp.Or(CheckName("policy", p.Name), queue.Check(p.ForQueue()), stream.Check(p.forStream())); err != nil {
+		return err
+	}
+	switch kinds := []string{ApplyToAll, ApplyToQueues, ApplyToClassic, ApplyToQuorum, ApplyToStreams, ApplyToExchanges}; {
+	case !slices.Contains(kinds, p.ApplyTo):
+		return fault.Invalid("apply-to %.64q is not one of %s", p.ApplyTo, strings.Join(kinds, ", "))
+	case p.MaxAge%time.Second != 0:
+		return fault.Invalid("a policy's max-age is a whole number of seconds")
+	case max(p.Expires, p.AckTimeout, *cmp.Or(p.MessageTTL, new(time.Duration))) > longestWait:
+		return fault.Invalid("a policy's message-ttl, expires and ack-timeout are at most 10 years")
+	case p.Alternate != "":
+		return CheckName("alternate exchange", p.Alternate)
+	}
+	return nil
+}
+
+func newPolicy(given Policy) (_ *policy, err error) {
+	given.ApplyTo = cmp.Or(given.ApplyTo, ApplyToAll)
+	if err := given.check(); err != nil {
+		return nil, err
+	}
+	p := &policy{}
+	if p.matcher, err = route.CompilePattern(given.Pattern); err != nil {
+		return nil, err
+	}
+	if p.Policy, err = given.copied(); err != nil {
+		return nil, err
+	}
+	return p, p.check()
+}
+
+// comparePolicies puts the winner first.
+func comparePolicies(a, b *policy) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), strings.Compare(a.Name, b.Name))
+}
+
+var (
+	savePolicy     = store.SQL("policy.save", `INSERT OR REPLACE INTO policy (vhost_id, name, pattern, options) VALUES (?, ?, ?, ?)`)
+	deletePolicy   = store.SQL("policy.delete", `DELETE FROM policy WHERE vhost_id = ? AND name = ?`)
+	selectPolicies = store.SQL("policy.load", `SELECT vhost_id, name, pattern, options FROM policy`)
+)
+
+type policyRow struct {
+	namedRow
+	Pattern string
+}
+
+// loadPolicies applies them at once, since a stream's own retention may be shorter than its policy's.
+func (b *Broker) loadPolicies(tx *store.Tx, vhosts map[int64]*vhost) {
+	for _, row := range store.Select[policyRow](tx, selectPolicies) {
+		var p *policy
+		options, err := option.FromJSON[PolicyOptions](row.Options)
+		if err == nil {
+			p, err = newPolicy(Policy{row.Name, row.Pattern, options})
+		}
+		if err != nil || vhosts[row.VhostID] == nil {
+			tx.Fail(store.Damaged("policy %q cannot be read", row.Name))
+			return
+		}
+		vhosts[row.VhostID].policies.add(p)
+	}
+	for _, v := range vhosts {
+		for subject := range v.subjects() {
+			if len(v.policies.ranked) > 0 && !tx.Failed() {
+				subject.choosePolicy(tx)
+			}
+		}
+	}
+}
+
+func (v *vhost) setPolicy(tx *store.Tx, p *policy) {
+	if old := v.policies.named[p.Name]; old != nil {
+		if option.JSON(old.Policy) == option.JSON(p.Policy) {
+			return
+		}
+		v.policies.retire(old)
+	}
+	v.policies.add(p)
+	tx.Exec(savePolicy, v.id, p.Name, p.Pattern, option.JSON(p.PolicyOptions))
+	v.spreadPolicies(tx)
+}
+
+func (v *vhost) deletePolicy(tx *store.Tx, p *policy) {
+	v.policies.retire(p)
+	tx.Exec(deletePolicy, v.id, p.Name)
+	v.spreadPolicies(tx)
+}
+
+func tooManyPolicies(vhost string) error {
+	return fault.New(message.ErrLimit, "vhost %q may have at most %d policies", vhost, maxPolicies)
+}
+
+// policyVhost is the session's vhost, for those who may set its policies.
+func (s *Session) policyVhost() (*vhost, error) {
+	if !s.isAdmin() && !s.hasTag(policymakerTag) {
+		return nil, s.refusal("is not an administrator, and lacks the tag %s", policymakerTag)
+	}
+	return s.vhost()
+}
+
+// SetPolicy creates or replaces a policy. It holds at once for what is declared from now on, and
+// reaches what exists over the next batches; AwaitPolicies waits for that.
+func (s *Session) SetPolicy(tx *store.Tx, given Policy) error {
+	v, err := s.policyVhost()
+	if err != nil {
+		return err
+	}
+	p, err := newPolicy(given)
+	if err != nil {
+		return err
+	}
+	if v.policies.named[p.Name] == nil && len(v.policies.named) >= maxPolicies {
+		return tooManyPolicies(v.name)
+	}
+	v.setPolicy(tx, p)
+	return nil
+}
+
+func noPolicy(name string) error {
+	return fault.New(message.ErrNotFound, "no policy named %.255q", name)
+}
+
+// DeletePolicy deletes a policy. What it applied to gets the next that matches, as after SetPolicy.
+func (s *Session) DeletePolicy(tx *store.Tx, name string) error {
+	v, err := s.policyVhost()
+	if err != nil {
+		return err
+	}
+	p := v.policies.named[name]
+	if p == nil {
+		return noPolicy(name)
+	}
+	v.deletePolicy(tx, p)
+	return nil
+}
+
+// AwaitPolicies returns ErrAgain until every change of a policy has reached all that it concerns.
+func (s *Session) AwaitPolicies() error {
+	for _, v := range s.broker.vhosts {
+		if v.policies.spreading {
+			return ErrAgain
+		}
+	}
+	return nil
+}
+
+// Policies describes the vhost's policies, in the order in which they are tried.
+func (s *Session) Policies() ([]PolicyInfo, error) {
+	v, err := s.policyVhost()
+	if err != nil {
+		return nil, err
+	}
+	return v.describePolicies(v.policies.ranked...), nil
+}
+
+// Policy describes one policy.
+func (s *Session) Policy(name string) (PolicyInfo, error) {
+	v, err := s.policyVhost()
+	if err != nil {
+		return PolicyInfo{}, err
+	}
+	p := v.policies.named[name]
+	if p == nil {
+		return PolicyInfo{}, noPolicy(name)
+	}
+	return v.describePolicies(p)[0], nil
+}
+
+func (v *vhost) describePolicies(policies ...*policy) []PolicyInfo {
+	all, infoOf := make([]PolicyInfo, len(policies)), map[*policy]*PolicyInfo{}
+	for i, p := range policies {
+		all[i].Policy, _ = p.copied() // it has been copied before
+		infoOf[p] = &all[i]
+	}
+	for _, d := range v.destinations {
+		if info := infoOf[d.policy]; info != nil && d.Queue != nil {
+			info.Queues++
+		} else if info != nil {
+			info.Streams++
+		}
+	}
+	for _, x := range v.exchanges {
+		if info := infoOf[x.policy]; info != nil {
+			info.Exchanges++
+		}
+	}
+	return all
+}

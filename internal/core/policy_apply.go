@@ -1,0 +1,190 @@
+package core
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/queue"
+)
+
+// policySet is a vhost's policies, and the work of bringing a change to what exists.
+type policySet struct {
+	named  map[string]*policy
+	ranked []*policy // the winner first
+	serial int64
+
+	spreading bool
+	restart   bool      // a policy has changed since stale was filled
+	stale     []subject // those that have yet to choose again
+	spread    store.Task
+}
+
+func (s *policySet) add(p *policy) {
+	if s.named == nil {
+		s.named = map[string]*policy{}
+	}
+	s.serial++
+	s.named[p.Name], p.serial = p, s.serial
+	at, _ := slices.BinarySearchFunc(s.ranked, p, comparePolicies)
+	s.ranked = slices.Insert(s.ranked, at, p)
+}
+
+func (s *policySet) retire(p *policy) {
+	p.retired = true
+	delete(s.named, p.Name)
+	s.ranked = without(s.ranked, p)
+}
+
+// subject is a destination or an exchange.
+type subject interface{ choosePolicy(tx *store.Tx) }
+
+func (v *vhost) subjects() iter.Seq[subject] {
+	return func(yield func(subject) bool) {
+		for _, x := range v.exchanges {
+			if !yield(x) {
+				return
+			}
+		}
+		for _, d := range v.destinations {
+			if !yield(d) {
+				return
+			}
+		}
+	}
+}
+
+func (v *vhost) spreadPolicies(tx *store.Tx) {
+	s := &v.policies
+	s.spreading, s.restart, s.spread.Do = true, true, v.spreadSlice
+	tx.NextBatch(&s.spread)
+}
+
+// spreadSlice runs once more after the last slice, behind the engines' first work on the change, so
+// that whoever waits for it finds a short backlog already trimmed.
+func (v *vhost) spreadSlice(tx *store.Tx) {
+	s := &v.policies
+	if s.restart {
+		s.restart, s.stale = false, slices.Collect(v.subjects())
+	}
+	if len(s.stale) == 0 {
+		s.spreading, s.stale = false, nil
+		return
+	}
+	for ; len(s.stale) > 0 && !tx.Full(); s.stale = s.stale[1:] {
+		s.stale[0].choosePolicy(tx)
+	}
+	tx.NextBatch(&s.spread)
+}
+
+// policyChoice is the part of a target that remembers its policy.
+type policyChoice struct {
+	policy *policy
+	tried  int64 // the policies up to this serial that rank higher do not match
+}
+
+// choose finds the target's policy, and reports whether it is another than before. kind is the
+// narrowest apply-to that covers the target.
+func (t *target) choose(tx *store.Tx, kind string) (changed bool) {
+	set, old := &t.vhost.policies, t.policy
+	if t.deleted || old == nil && len(set.ranked) == 0 {
+		return false
+	}
+	if old != nil && old.retired {
+		t.tried = 0
+	}
+	t.policy = nil
+	matches := 0
+	for _, p := range set.ranked {
+		if p != old && (p.serial <= t.tried || !p.suits(kind)) {
+			continue
+		}
+		if matches++; p == old || p.matcher.Matches(t.name) {
+			t.policy = p
+			break
+		}
+	}
+	t.tried = set.serial
+	tx.Charge(1+len(set.ranked)/256+matches*(32+len(t.name))/256, 0)
+	return t.policy != old
+}
+
+// suits follows RabbitMQ, where a policy passes over a type of queue that lacks one of its settings.
+// Two settings that more types have here reach those types only if apply-to names them, so that an
+// imported policy drops no message that it would have left alone.
+func (p *policy) suits(kind string) bool {
+	named := p.ApplyTo == kind
+	if !named && p.ApplyTo != ApplyToAll && (p.ApplyTo != ApplyToQueues || kind == ApplyToExchanges) {
+		return false
+	}
+	forStreams := p.MaxAge != 0 || p.SegmentBytes != 0
+	switch kind {
+	case ApplyToClassic:
+		return !forStreams && (named || p.DeliveryLimit == nil)
+	case ApplyToQuorum:
+		return !forStreams
+	case ApplyToStreams:
+		rest := p.ForQueue()
+		rest.MaxBytes, rest.MaxLength, rest.AckTimeout = nil, nil, 0
+		return rest == queue.Options{} && (named || p.MaxLength == nil)
+	}
+	return true
+}
+
+// noSettings stands for the lack of a policy.
+var noSettings = &policy{}
+
+func (d *Destination) choosePolicy(tx *store.Tx) {
+	if d.chooseByKind(tx) {
+		d.followPolicy(tx)
+	}
+}
+
+func (d *Destination) chooseByKind(tx *store.Tx) (changed bool) {
+	switch {
+	case d.Stream != nil:
+		return d.choose(tx, ApplyToStreams)
+	case d.Queue == nil:
+		return false
+	case d.Queue.Options().Type == queue.Quorum:
+		return d.choose(tx, ApplyToQuorum)
+	}
+	return d.choose(tx, ApplyToClassic)
+}
+
+func (d *Destination) followPolicy(tx *store.Tx) {
+	p := cmp.Or(d.policy, noSettings)
+	if d.Stream != nil {
+		d.Stream.SetPolicy(tx, p.Name, p.forStream())
+		return
+	}
+	d.Queue.SetPolicy(tx, p.Name, p.ForQueue())
+	for _, c := range d.consumers {
+		if timeout := c.queueTimeout(); timeout != c.ackTimeout {
+			if c.ackTimeout = timeout; timeout > 0 && c.holding > 0 {
+				tx.NoLaterThan(&c.channel.timeout, tx.Now())
+			}
+		}
+	}
+}
+
+// queueTimeout is how many milliseconds a queue's consumer may hold a message, or 0.
+func (c *Consumer) queueTimeout() int64 {
+	return cmp.Or(c.from.Queue.Options().AckTimeout, c.channel.AckTimeout).Milliseconds()
+}
+
+// chooseAnew is for a key that has a new name.
+func (d *Destination) chooseAnew(tx *store.Tx) {
+	had := d.policy != nil
+	if d.policyChoice = (policyChoice{}); d.chooseByKind(tx) || had {
+		d.followPolicy(tx)
+	}
+}
+
+// choosePolicy leaves an exchange its own alternate, as RabbitMQ does.
+func (x *exchange) choosePolicy(tx *store.Tx) {
+	if x.choose(tx, ApplyToExchanges) {
+		x.alternate = cmp.Or(x.options.Alternate, cmp.Or(x.policy, noSettings).Alternate)
+	}
+}

@@ -1,0 +1,122 @@
+package route
+
+import (
+	"errors"
+	"regexp"
+	"regexp/syntax"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+)
+
+// MaxPatternBytes bounds a Pattern's text, and so the time that a match takes.
+const MaxPatternBytes = 4096
+
+// Pattern is a regular expression for names, which may match anywhere in one. It takes linear time,
+// so it has no look-around, apart from the ways in which RabbitMQ's users exclude names:
+// ^(?!amq\.).*, the same after a literal prefix, and ^((?!tmp).)*$.
+type Pattern struct {
+	alternatives []alternative
+	everything   bool
+}
+
+// alternative matches what wanted does and none of excluded do.
+type alternative struct {
+	wanted   *regexp.Regexp
+	excluded []*regexp.Regexp
+}
+
+const lookahead = "(?!"
+
+// CompilePattern returns a Pattern, or says what is wrong with its text.
+func CompilePattern(text string) (*Pattern, error) {
+	if len(text) > MaxPatternBytes {
+		return nil, fault.New(message.ErrTooLarge, "pattern %.32q… is longer than %d bytes", text, MaxPatternBytes)
+	}
+	plain, err := regexp.Compile(text)
+	if err == nil {
+		return &Pattern{[]alternative{{wanted: plain}}, text == ".*"}, nil
+	}
+	if !strings.Contains(text, lookahead) {
+		if wrong, ok := errors.AsType[*syntax.Error](err); ok {
+			return nil, fault.Invalid("pattern %.64q is not a regular expression: %s at %.32q", text, wrong.Code, wrong.Expr)
+		}
+		return nil, fault.Invalid("pattern %.64q is not a regular expression", text)
+	}
+	p := &Pattern{}
+	for rest, more := text, true; more; {
+		var branch string
+		branch, rest, more = cutOutside(rest, '|')
+		a, ok := compileExclusion(branch)
+		if !ok {
+			return nil, fault.Invalid(`pattern %.64q is not a regular expression, or has (?! elsewhere than in ^(?!x), ^prefix(?!x) or ^((?!x).)*$`, text)
+		}
+		p.alternatives = append(p.alternatives, a)
+	}
+	return p, nil
+}
+
+func compileExclusion(text string) (a alternative, ok bool) {
+	ok = true
+	compile := func(expression string) *regexp.Regexp {
+		compiled, err := regexp.Compile(expression)
+		ok = ok && err == nil
+		return compiled
+	}
+	prefix, rest, excludes := strings.Cut(text, lookahead)
+	if word, after, _ := cutOutside(rest, ')'); (prefix == "^(" || prefix == "^(?:") && after == ".)*$" {
+		a = alternative{compile(""), []*regexp.Regexp{compile(word)}}
+		return a, ok
+	}
+	if excludes && !isAnchoredLiteral(prefix) {
+		return a, false
+	}
+	for excludes {
+		word, after, closed := cutOutside(rest, ')')
+		if !closed {
+			return a, false
+		}
+		a.excluded = append(a.excluded, compile(prefix+"(?:"+word+")"))
+		rest, excludes = strings.CutPrefix(after, lookahead)
+	}
+	compile(rest) // so that a * in front of it cannot attach to the prefix
+	a.wanted = compile(prefix + rest)
+	return a, ok
+}
+
+func isAnchoredLiteral(text string) bool {
+	literal, anchored := strings.CutPrefix(text, "^")
+	parsed, err := syntax.Parse(literal, syntax.Perl)
+	return anchored && err == nil && (parsed.Op == syntax.OpLiteral || parsed.Op == syntax.OpEmptyMatch)
+}
+
+// cutOutside cuts an expression at the first mark that is not escaped, in a class or in a group.
+func cutOutside(text string, mark byte) (before, after string, found bool) {
+	depth, inClass := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case inClass:
+			inClass = c != ']'
+		case c == mark && depth == 0:
+			return text[:i], text[i+1:], true
+		case c == '[':
+			inClass = true
+		case c == '(':
+			depth++
+		case c == ')':
+			depth--
+		}
+	}
+	return text, "", false
+}
+
+// Matches reports whether the pattern matches a name.
+func (p *Pattern) Matches(name string) bool {
+	return p.everything || slices.ContainsFunc(p.alternatives, func(a alternative) bool {
+		return a.wanted.MatchString(name) && !slices.ContainsFunc(a.excluded, func(x *regexp.Regexp) bool { return x.MatchString(name) })
+	})
+}
