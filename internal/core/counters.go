@@ -13,6 +13,11 @@ type Traffic struct {
 	Dead        int64 `opt:"dead,always"`
 }
 
+// Add adds other's counts to t's.
+func (t *Traffic) Add(other Traffic) {
+	*t = Traffic{t.Stored + other.Stored, t.Delivered + other.Delivered, t.Redelivered + other.Redelivered, t.Acked + other.Acked, t.Dead + other.Dead}
+}
+
 func describeTraffic(t *store.Traffic) Traffic {
 	return Traffic{Stored: t[store.Stored], Delivered: t[store.Delivered], Redelivered: t[store.Redelivered], Acked: t[store.Acked], Dead: t[store.Dead]}
 }

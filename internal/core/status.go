@@ -68,7 +68,7 @@ func (s *Session) Status(tx *store.Tx) (Status, error) {
 		Published: meters.Traffic[store.Published], Unroutable: meters.Traffic[store.Unroutable], Traffic: describeTraffic(&meters.Traffic),
 		Commits: meters.Commit.Count, CommitMicros: meters.Commit.Sum.Microseconds(), SyncMicros: meters.Sync.Sum.Microseconds(),
 		FileBytes: space.FileBytes, UnusedBytes: space.UnusedBytes, WALBytes: space.WALBytes, MaxBytes: space.MaxBytes,
-		Alarms: b.alarms(tx), Meters: meters,
+		Alarms: b.Alarms(tx), Meters: meters,
 	}
 	if space.DiskFree != math.MaxInt64 {
 		status.DiskFree = &space.DiskFree
@@ -83,6 +83,35 @@ func (s *Session) Status(tx *store.Tx) (Status, error) {
 		status.add(tx, d)
 	}
 	return status, nil
+}
+
+// Totals is Status for those who may have it. Anyone else gets the counts of what it may see.
+func (s *Session) Totals(tx *store.Tx) (status Status, err error) {
+	if s.RequireMonitor() == nil {
+		return s.Status(tx)
+	}
+	vhosts, err := s.surveyed("", "")
+	for _, v := range vhosts {
+		status.Vhosts++
+		for _, d := range v.destinations {
+			if s.maySurvey(v, d.name) {
+				status.add(tx, d)
+				status.Add(describeTraffic(d.traffic()))
+				status.Consumers, status.Published = status.Consumers+len(d.consumers), status.Stored
+			}
+		}
+		for name := range v.exchanges {
+			if s.maySurvey(v, name) {
+				status.Exchanges++
+			}
+		}
+	}
+	own, _ := s.Connections() // it refuses whom the above does
+	for _, c := range own {
+		status.Connections++
+		status.Channels += c.Channels
+	}
+	return status, err
 }
 
 func (s *Status) add(tx *store.Tx, d *Destination) {
@@ -101,7 +130,8 @@ func (s *Status) add(tx *store.Tx, d *Destination) {
 	}
 }
 
-func (b *Broker) alarms(tx *store.Tx) message.Table {
+// Alarms gives the cause of each alarm that is raised.
+func (b *Broker) Alarms(tx *store.Tx) message.Table {
 	raised := message.Table{}
 	for _, alarm := range tx.Alarms() {
 		raised = raised.With(alarm.Name, message.String(alarm.Cause))

@@ -65,9 +65,11 @@ type Guard struct {
 // Check returns why a request is refused, or nil.
 func (g Guard) Check(r *http.Request) error {
 	// A page can point its own name at this machine, and would then be of the same origin as the broker.
-	// Over TLS it cannot, since the certificate is not for that name.
+	// Over TLS it cannot, since the certificate is not for that name; and from another machine it gains
+	// nothing, since it would still have to log in.
+	peer := peerOf(r)
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
-	if _, err := netip.ParseAddr(host); err != nil && !peerOf(r).Secure && host != "localhost" && !strings.HasSuffix(host, ".localhost") && !listed(g.Hosts, host) {
+	if _, err := netip.ParseAddr(host); err != nil && peer.Local && !peer.Secure && host != "localhost" && !strings.HasSuffix(host, ".localhost") && !listed(g.Hosts, host) {
 		return fmt.Errorf("host %.255q is not allowed; --allow-host admits it", host)
 	}
 	origin := r.Header.Get("Origin")
@@ -78,6 +80,14 @@ func (g Guard) Check(r *http.Request) error {
 		return nil
 	}
 	return fmt.Errorf("origin %.255q is not allowed; --allow-origin admits it", origin)
+}
+
+// CheckCall is Check that also refuses what a foreign page has a browser fetch with no origin, such as a picture.
+func (g Guard) CheckCall(r *http.Request) error {
+	if site := r.Header.Get("Sec-Fetch-Site"); r.Header.Get("Origin") == "" && (site == "cross-site" || site == "same-site") {
+		return errors.New("a page of another origin made this request")
+	}
+	return g.Check(r)
 }
 
 func listed(allowed []string, name string) bool {

@@ -18,8 +18,16 @@ func rememberConn(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, conn)
 }
 
-// peerOf prefers the request's address, which an app's middleware may have taken from a proxy.
+// peerOf does not count a client as local if a proxy says that it has passed it on.
 func peerOf(r *http.Request) core.Peer {
+	peer := nearestPeer(r)
+	if r.Header.Get("Forwarded")+r.Header.Get("X-Forwarded-For")+r.Header.Get("X-Real-Ip") != "" {
+		peer.Local = false
+	}
+	return peer
+}
+
+func nearestPeer(r *http.Request) core.Peer {
 	peer := core.Peer{Protocol: "http", Address: r.RemoteAddr}
 	if conn, ok := r.Context().Value(connKey{}).(net.Conn); ok {
 		return wire.PeerOf(peer.Protocol, conn)

@@ -9,6 +9,7 @@ package web
 import (
 	"net"
 	"net/http"
+	"strings"
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
@@ -33,5 +34,15 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 func Handler(b *broker.Broker, options Options) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/ws", ws.Handler(b, ws.Options{AllowOrigins: options.AllowOrigins, AllowHosts: options.AllowHosts}))
-	return mux
+	engine := core.Of(b)
+	mux.Handle("GET /healthz", probe(engine))
+	mux.Handle("GET /readyz", probe(engine, "disk", "connections"))
+	calls := &api{engine: engine, guard: httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts}, snapshots: make(chan struct{}, 1)}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/api/") || r.URL.Path == "/metrics" {
+			calls.ServeHTTP(w, r)
+		} else {
+			mux.ServeHTTP(w, r)
+		}
+	})
 }

@@ -1,0 +1,226 @@
+package web
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/httpd"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// endpoint is a row of the API's table, such as "GET /api/queues/{vhost}/{name}".
+type endpoint struct {
+	pattern string
+	serve   func(*request) error
+}
+
+var routes = slices.Concat(overviewRoutes, topologyRoutes, queueRoutes, bindingRoutes, clientRoutes, accessRoutes, messageRoutes, metricsRoutes)
+
+// api answers the routes. It does without http.ServeMux, which takes the vhost %2F for a trailing slash
+// and redirects names such as "..".
+type api struct {
+	engine *core.Broker
+	guard  httpd.Guard
+	rates  rates
+	// snapshots has room for the one that may be under way.
+	snapshots chan struct{}
+}
+
+// request is one call of a route.
+type request struct {
+	*http.Request
+	*api
+	w    http.ResponseWriter
+	peer core.Peer
+	path map[string]string
+}
+
+// match returns the values of the route's placeholders, or nil if the path is not the route's.
+func (rt endpoint) match(segments []string) (method string, values map[string]string) {
+	method, path, _ := strings.Cut(rt.pattern, " /")
+	wanted := strings.Split(path, "/")
+	if len(wanted) != len(segments) {
+		return "", nil
+	}
+	values = map[string]string{}
+	for i, want := range wanted {
+		if name, open := strings.CutPrefix(want, "{"); open && segments[i] != "" {
+			values[strings.TrimSuffix(name, "}")] = segments[i]
+		} else if want != segments[i] {
+			return "", nil
+		}
+	}
+	return method, values
+}
+
+// splitPath gives the default exchange its name, where a path leaves that empty.
+func splitPath(escaped string) []string {
+	segments := strings.Split(strings.TrimSuffix(strings.TrimPrefix(escaped, "/"), "/"), "/")
+	for i := range segments {
+		segments[i], _ = url.PathUnescape(segments[i]) // the server has checked it
+	}
+	if len(segments) > 4 && segments[1] == "exchanges" && segments[2] != "" && segments[3] == "" {
+		segments[3] = defaultExchange
+	}
+	return segments
+}
+
+func (a *api) ServeHTTP(w http.ResponseWriter, raw *http.Request) {
+	h := w.Header()
+	h.Set("Cache-Control", "no-store")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+	h.Set("Cross-Origin-Resource-Policy", "same-origin")
+	r := &request{Request: raw, api: a, w: w}
+	leave, err := a.engine.Enter()
+	if err == nil {
+		defer leave()
+		err = r.dispatch()
+	}
+	if err != nil {
+		r.fail(err)
+	}
+}
+
+func (r *request) dispatch() (err error) {
+	if err := r.guard.CheckCall(r.Request); err != nil {
+		return &refusal{http.StatusForbidden, "forbidden", err.Error()}
+	}
+	if origin := r.Header.Get("Origin"); origin != "" { // the guard has allowed it
+		r.w.Header().Set("Access-Control-Allow-Origin", origin)
+	}
+	var allowed []string
+	segments := splitPath(r.URL.EscapedPath())
+	for _, rt := range routes {
+		switch method, values := rt.match(segments); {
+		case values == nil:
+		case method == r.Method || method == http.MethodGet && r.Method == http.MethodHead:
+			if r.peer, err = httpd.Authenticate(r.engine, r.Request); err != nil {
+				return err
+			}
+			r.path = values
+			return rt.serve(r)
+		default:
+			allowed = append(allowed, method)
+		}
+	}
+	if allowed == nil {
+		return fault.New(message.ErrNotFound, "there is no route %.255q; in a path, the vhost / is written %%2F", r.URL.EscapedPath())
+	}
+	methods := strings.Join(allowed, ", ")
+	if r.w.Header().Set("Allow", methods); r.Method != http.MethodOptions {
+		return &refusal{http.StatusMethodNotAllowed, "method_not_allowed", "this route takes " + methods}
+	}
+	r.w.Header().Set("Access-Control-Allow-Methods", methods)
+	r.w.Header().Set("Access-Control-Allow-Headers", "Authorization, Content-Type, X-Reason")
+	return r.done(false, nil)
+}
+
+// vhost is the one in the path, or else in the query, or else the default.
+func (r *request) vhost() string {
+	if name, given := r.path["vhost"]; given {
+		return name
+	} else if name = r.URL.Query().Get("vhost"); name != "" {
+		return name
+	}
+	return core.DefaultVhost
+}
+
+// do runs work on the loop, as the caller, in the request's vhost.
+func (r *request) do(work func(*store.Tx, *core.Session) error) error {
+	return r.engine.Call(r.Context(), r.peer, r.vhost(), func(tx *store.Tx, s *core.Session) error {
+		if err := s.Admitted(); err != nil {
+			return err
+		}
+		return work(tx, s)
+	})
+}
+
+// ask is do for work with a result, which an abandoned request must not touch.
+func ask[T any](r *request, work func(*store.Tx, *core.Session) (T, error)) (none T, err error) {
+	result := new(T)
+	err = r.do(func(tx *store.Tx, s *core.Session) (err error) {
+		*result, err = work(tx, s)
+		return err
+	})
+	if err != nil {
+		return none, err
+	}
+	return *result, nil
+}
+
+// change is do for a route that answers with no body. work says whether it has made something new.
+func (r *request) change(work func(*store.Tx, *core.Session) (created bool, err error)) error {
+	return r.done(ask(r, work))
+}
+
+// remove is change for work that makes nothing.
+func (r *request) remove(work func(*store.Tx, *core.Session) error) error {
+	return r.done(false, r.do(work))
+}
+
+func (r *request) done(created bool, err error) error {
+	if err == nil && created {
+		r.w.WriteHeader(http.StatusCreated)
+	} else if err == nil {
+		r.w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+func reply[T any](r *request, status int, value T) error {
+	text, err := json.Marshal(value)
+	if err == nil {
+		r.write(status, "application/json", append(text, '\n'))
+	}
+	return err
+}
+
+// refusal is an error as HTTP gives it.
+type refusal struct {
+	status int
+	Code   string `json:"error"`
+	Reason string `json:"reason"`
+}
+
+func (e *refusal) Error() string { return e.Reason }
+
+// The statuses and words are RabbitMQ's, where it has any.
+var refusals = map[string]refusal{
+	"invalid":         {status: http.StatusBadRequest, Code: "bad_request"},
+	"conflict":        {status: http.StatusBadRequest, Code: "bad_request"},
+	"wrong-type":      {status: http.StatusBadRequest, Code: "bad_request"},
+	"locked":          {status: http.StatusBadRequest, Code: "bad_request"},
+	"not-found":       {status: http.StatusNotFound, Code: "Object Not Found"},
+	"denied":          {status: http.StatusUnauthorized, Code: "not_authorised"},
+	"too-large":       {status: http.StatusRequestEntityTooLarge, Code: "too_large"},
+	"limit":           {status: http.StatusTooManyRequests, Code: "limit"},
+	"queue-full":      {status: http.StatusTooManyRequests, Code: "queue_full"},
+	"no-space":        {status: http.StatusInsufficientStorage, Code: "no_space"},
+	"closed":          {status: http.StatusServiceUnavailable, Code: "unavailable"},
+	"outcome-unknown": {status: http.StatusInternalServerError, Code: "outcome_unknown"},
+}
+
+func (r *request) fail(err error) {
+	answer, known := refusals[fault.Code(err)]
+	if own, ok := errors.AsType[*refusal](err); ok {
+		answer = *own
+	} else if answer.Reason = err.Error(); !known {
+		if r.Context().Err() == nil {
+			r.engine.Config().Log.Error("an HTTP request failed", "cause", err)
+		}
+		answer = refusal{http.StatusInternalServerError, "internal_error", "the broker failed; its log says why"}
+	}
+	// A page's own script would make the browser ask for a password.
+	if mode := r.Header.Get("Sec-Fetch-Mode"); (errors.Is(err, core.ErrStranger) || errors.Is(err, core.ErrLogin)) && (mode == "" || mode == "navigate") {
+		r.w.Header().Set("WWW-Authenticate", `Basic realm="coney", charset="UTF-8"`)
+	}
+	_ = reply(r, answer.status, answer) // two texts always marshal
+}

@@ -1,0 +1,118 @@
+package web
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+var bindingRoutes = []endpoint{
+	{"GET /api/bindings", listOf((*request).bindings)},
+	{"GET /api/bindings/{vhost}", listOf((*request).bindings)},
+	{"GET /api/queues/{vhost}/{queue}/bindings", listOf((*request).bindings)},
+	{"GET /api/exchanges/{vhost}/{source}/bindings/source", listOf((*request).bindings)},
+	{"GET /api/exchanges/{vhost}/{exchange}/bindings/destination", listOf((*request).bindings)},
+	{"GET /api/bindings/{vhost}/e/{source}/q/{queue}", listOf((*request).bindings)},
+	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}", listOf((*request).bindings)},
+	{"POST /api/bindings/{vhost}/e/{source}/q/{queue}", (*request).bind},
+	{"POST /api/bindings/{vhost}/e/{source}/e/{exchange}", (*request).bind},
+	{"GET /api/bindings/{vhost}/e/{source}/q/{queue}/{properties}", oneOf((*request).bindings)},
+	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}/{properties}", oneOf((*request).bindings)},
+	{"DELETE /api/bindings/{vhost}/e/{source}/q/{queue}/{properties}", (*request).unbind},
+	{"DELETE /api/bindings/{vhost}/e/{source}/e/{exchange}/{properties}", (*request).unbind},
+}
+
+type bindingInfo struct {
+	rabbit.Binding
+	PropertiesKey string `json:"properties_key"`
+}
+
+// propertiesKey tells apart the bindings between two ends. Without arguments it is RabbitMQ's, which scripts guess.
+func propertiesKey(b core.Binding) string {
+	key := strings.ReplaceAll(url.QueryEscape(b.Key), "~", "%7E")
+	if len(b.Headers) == 0 {
+		return cmp.Or(key, "~")
+	}
+	sorted := slices.SortedStableFunc(slices.Values(b.Headers), func(a, b message.Field) int { return strings.Compare(a.Name, b.Name) })
+	arguments, _ := codec.EncodeTable(sorted)
+	sum := sha256.Sum256([]byte(arguments))
+	return key + "~" + base64.RawURLEncoding.EncodeToString(sum[:9])
+}
+
+// chooses reports whether a binding fits all that the path says.
+func (r *request) chooses(b core.Binding) bool {
+	fits := func(placeholder, value string) bool { return cmp.Or(r.path[placeholder], value) == value }
+	target, other := "queue", "exchange"
+	if b.ToExchange {
+		target, other = other, target
+	}
+	return fits("source", cmp.Or(b.Exchange, defaultExchange)) && fits(target, b.Destination) && r.path[other] == "" &&
+		(fits("properties", propertiesKey(b)) || len(b.Headers) == 0 && fits("properties", b.Key))
+}
+
+func (r *request) chosenBindings(tx *store.Tx, s *core.Session) (all []core.BindingDefinition, err error) {
+	vhost := r.path["vhost"]
+	if name := r.path["queue"]; name != "" {
+		_, err = s.SurveyDestinations(tx, vhost, name)
+	}
+	for _, name := range []string{r.path["source"], r.path["exchange"]} {
+		if name != "" && err == nil {
+			_, err = s.SurveyExchanges(vhost, name)
+		}
+	}
+	if err == nil {
+		all, err = s.SurveyBindings(vhost)
+	}
+	return slices.DeleteFunc(all, func(b core.BindingDefinition) bool { return !r.chooses(b.Binding) }), err
+}
+
+func (r *request) bindings() ([]bindingInfo, error) {
+	found, err := ask(r, r.chosenBindings)
+	return rabbit.Each(found, func(b core.BindingDefinition) bindingInfo {
+		return bindingInfo{rabbit.BindingOf(b), propertiesKey(b.Binding)}
+	}), err
+}
+
+func exchangeNamed(inPath string) string {
+	if inPath == defaultExchange {
+		return ""
+	}
+	return inPath
+}
+
+func (r *request) bind() error {
+	given, err := decode[rabbit.Binding](r)
+	if err != nil {
+		return err
+	}
+	b := given.Definition().Binding
+	b.Exchange, b.Destination, b.ToExchange = exchangeNamed(r.path["source"]), r.path["queue"]+r.path["exchange"], r.path["exchange"] != ""
+	if err = r.do(func(tx *store.Tx, s *core.Session) error { return s.Bind(tx, b) }); err == nil {
+		r.w.Header().Set("Location", url.PathEscape(b.Destination)+"/"+url.PathEscape(propertiesKey(b)))
+	}
+	return r.done(true, err)
+}
+
+func (r *request) unbind() error {
+	return r.remove(func(tx *store.Tx, s *core.Session) error {
+		found, err := r.chosenBindings(tx, s)
+		if err != nil {
+			return err
+		} else if len(found) == 0 {
+			return fault.New(message.ErrNotFound, "no binding there has the properties_key %.255q", r.path["properties"])
+		}
+		// A plain key may look like another's encoded one, which then comes first.
+		exact := slices.IndexFunc(found, func(b core.BindingDefinition) bool { return propertiesKey(b.Binding) == r.path["properties"] })
+		return s.Unbind(tx, found[max(exact, 0)].Binding)
+	})
+}

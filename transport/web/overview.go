@@ -1,0 +1,188 @@
+package web
+
+import (
+	"cmp"
+	"net/http"
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/coney/coney/internal/build"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+var overviewRoutes = []endpoint{
+	{"GET /api/overview", (*request).overview},
+	{"GET /api/status", verb("STATUS")},
+	{"GET /api/cluster-name", func(r *request) error {
+		return show(r, []named{{node()}}, r.do(func(*store.Tx, *core.Session) error { return nil }))
+	}},
+	{"GET /api/nodes", listOf((*request).nodes)},
+	{"GET /api/nodes/{name}", oneOf((*request).nodes)},
+	{"GET /api/health/checks/alarms", (*request).checkAlarms},
+	{"GET /api/health/checks/local-alarms", (*request).checkAlarms},
+	{"GET /api/health/checks/virtual-hosts", (*request).checkServing},
+	{"GET /api/health/checks/is-in-service", (*request).checkServing},
+	{"GET /api/health/checks/ready-to-serve-clients", (*request).checkAlarms},
+	{"GET /api/aliveness-test/{vhost}", (*request).checkServing},
+}
+
+// listOf and oneOf make routes from a function that finds what the path chooses.
+func listOf[T any](find func(*request) ([]T, error)) func(*request) error {
+	return func(r *request) error {
+		all, err := find(r)
+		return list(r, all, err)
+	}
+}
+
+func oneOf[T any](find func(*request) ([]T, error)) func(*request) error {
+	return func(r *request) error {
+		all, err := find(r)
+		if err == nil && len(all) == 0 {
+			err = fault.New(message.ErrNotFound, "there is nothing at %.255q", r.URL.Path)
+		}
+		return show(r, all, err)
+	}
+}
+
+type named struct {
+	Name string `json:"name"`
+}
+
+var node = sync.OnceValue(func() string {
+	host, _ := os.Hostname()
+	return "coney@" + cmp.Or(host, "localhost")
+})
+
+type exchangeType struct {
+	named
+	Enabled bool `json:"enabled"`
+}
+
+type objectTotals struct {
+	Channels    int `json:"channels"`
+	Connections int `json:"connections"`
+	Consumers   int `json:"consumers"`
+	Exchanges   int `json:"exchanges"`
+	Queues      int `json:"queues"`
+}
+
+type overview struct {
+	ManagementVersion string         `json:"management_version"`
+	RabbitMQVersion   string         `json:"rabbitmq_version"`
+	ProductName       string         `json:"product_name"`
+	ProductVersion    string         `json:"product_version"`
+	ClusterName       string         `json:"cluster_name"`
+	Node              string         `json:"node"`
+	RatesMode         string         `json:"rates_mode"`
+	ExchangeTypes     []exchangeType `json:"exchange_types"`
+	MessageStats      messageStats   `json:"message_stats"`
+	QueueTotals       depth          `json:"queue_totals"`
+	ObjectTotals      objectTotals   `json:"object_totals"`
+}
+
+// overview adds up what the caller may see.
+func (r *request) overview() error {
+	o, err := ask(r, func(tx *store.Tx, s *core.Session) (o overview, _ error) {
+		status, err := s.Totals(tx)
+		o.ObjectTotals = objectTotals{status.Channels, status.Connections, status.Consumers, status.Exchanges + status.Vhosts, status.Queues + status.Streams}
+		o.MessageStats, o.QueueTotals = r.rates.measure(sampleKey{name: s.User()}, status.Published, status.Traffic, status.Ready+status.Entries, status.Unacked)
+		return o, err
+	})
+	o.ManagementVersion, o.RabbitMQVersion, o.ProductName, o.ProductVersion = rabbit.Version, rabbit.Version, "coney", build.Version()
+	o.ClusterName, o.Node, o.RatesMode = node(), node(), "basic"
+	for _, kind := range strings.Fields("direct fanout headers topic x-delayed-message") {
+		o.ExchangeTypes = append(o.ExchangeTypes, exchangeType{named{kind}, true})
+	}
+	return show(r, []overview{o}, err)
+}
+
+type nodeInfo struct {
+	named
+	Type       string   `json:"type"`
+	Running    bool     `json:"running"`
+	Pid        string   `json:"os_pid"`
+	Uptime     int64    `json:"uptime"`
+	Processors int      `json:"processors"`
+	MemUsed    uint64   `json:"mem_used"`
+	MemAlarm   bool     `json:"mem_alarm"`
+	DiskFree   *int64   `json:"disk_free,omitempty"`
+	DiskAlarm  bool     `json:"disk_free_alarm"`
+	Partitions []string `json:"partitions"`
+}
+
+func (r *request) nodes() ([]nodeInfo, error) {
+	status, err := ask(r, func(tx *store.Tx, s *core.Session) (core.Status, error) { return s.Status(tx) })
+	if err != nil || cmp.Or(r.path["name"], node()) != node() {
+		return nil, err
+	}
+	memory := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(memory)
+	info := nodeInfo{
+		named: named{node()}, Type: "disc", Running: true, Pid: strconv.Itoa(os.Getpid()), Uptime: status.Time.Sub(status.Started).Milliseconds(),
+		Processors: runtime.NumCPU(), MemUsed: memory[0].Value.Uint64() - memory[1].Value.Uint64(), DiskFree: status.DiskFree, Partitions: []string{},
+	}
+	_, info.MemAlarm = status.Alarms.Get("memory")
+	_, info.DiskAlarm = status.Alarms.Get("disk")
+	return []nodeInfo{info}, nil
+}
+
+type alarm struct {
+	Node     string `json:"node"`
+	Resource string `json:"resource"`
+}
+
+type health struct {
+	Status string  `json:"status"`
+	Reason string  `json:"reason,omitempty"`
+	Alarms []alarm `json:"alarms,omitempty"`
+}
+
+func (r *request) checkServing() error {
+	err := r.do(func(_ *store.Tx, s *core.Session) error {
+		if vhost := r.path["vhost"]; vhost != "" {
+			return s.UseVhost(vhost)
+		}
+		return nil
+	})
+	return show(r, []health{{Status: "ok"}}, err)
+}
+
+func (r *request) checkAlarms() error {
+	raised, err := ask(r, func(tx *store.Tx, _ *core.Session) (message.Table, error) { return r.engine.Alarms(tx), nil })
+	if err != nil || len(raised) == 0 {
+		return show(r, []health{{Status: "ok"}}, err)
+	}
+	failed := health{Status: "failed", Reason: raised[0].Value.String()}
+	for _, f := range raised {
+		failed.Alarms = append(failed.Alarms, alarm{node(), f.Name})
+	}
+	return reply(r, http.StatusServiceUnavailable, failed)
+}
+
+// probe answers /healthz and /readyz. They need no login, so they tell only the name of an alarm.
+func probe(engine *core.Broker, fatal ...string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		raised := make(chan message.Table, 1)
+		if engine.Do(r.Context(), func(tx *store.Tx) error { raised <- engine.Alarms(tx); return nil }) != nil {
+			http.Error(w, "the broker is not taking work", http.StatusServiceUnavailable)
+			return
+		}
+		for _, f := range <-raised {
+			if slices.Contains(fatal, f.Name) {
+				http.Error(w, "the "+f.Name+" alarm is raised", http.StatusServiceUnavailable)
+				return
+			}
+		}
+		w.Header().Set("Cache-Control", "no-store")
+		_, _ = w.Write([]byte("ok\n"))
+	}
+}

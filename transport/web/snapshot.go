@@ -1,0 +1,62 @@
+package web
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/coney/coney/internal/clone"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// snapshot sends a copy of the file without credentials, which it first writes to the temporary folder.
+func (r *request) snapshot() error {
+	if err := r.do(func(_ *store.Tx, s *core.Session) error { return s.RequireAdmin() }); err != nil {
+		return err
+	}
+	select {
+	case r.snapshots <- struct{}{}:
+		defer func() { <-r.snapshots }()
+	default:
+		return fault.New(message.ErrLimit, "another snapshot is being downloaded")
+	}
+	folder, err := os.MkdirTemp("", "coney-snapshot-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(folder) //nolint:errcheck // The answer has gone.
+	source, err := readonly.Open(r.Context(), r.engine.Config().Path)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(folder, "snapshot.db")
+	if err := errors.Join(clone.Write(r.Context(), source, path, clone.Options{}), source.Close()); err != nil {
+		return err
+	}
+	return r.sendFile(path, "coney-"+time.Now().UTC().Format("2006-01-02T150405Z")+".db")
+}
+
+func (r *request) sendFile(path, name string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close() //nolint:errcheck // It was only read.
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	h := r.w.Header()
+	h.Set("Content-Type", "application/vnd.sqlite3")
+	h.Set("Content-Disposition", `attachment; filename="`+name+`"`)
+	h.Set("Content-Length", strconv.FormatInt(info.Size(), 10))
+	_, _ = io.Copy(r, file) // the length tells the client of a failure
+	return nil
+}

@@ -1,0 +1,85 @@
+package web
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/native"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// The routes that RabbitMQ lacks are verbs of the native protocol, with their options in the query.
+
+func (r *request) options() (all []option.Pair, _ error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, fault.Invalid("the query is malformed: %v", err)
+	}
+	delete(query, "vhost")
+	for _, name := range slices.Sorted(maps.Keys(query)) {
+		for _, text := range query[name] {
+			all = append(all, option.Pair{Name: name, Text: text})
+		}
+	}
+	return all, nil
+}
+
+// verb makes a route whose placeholders are named as the verb's arguments.
+func verb(name string) func(*request) error {
+	return func(r *request) error {
+		options, err := r.options()
+		if err != nil {
+			return err
+		}
+		var args []string
+		for _, arg := range native.Lookup(name).Args {
+			args = append(args, r.path[arg])
+		}
+		answer, err := native.Once(r.Context(), r.engine, r.peer, r.vhost(), native.Frame{Verb: name, Words: args, Options: options})
+		if err == nil {
+			r.write(http.StatusOK, "application/json", answer)
+		}
+		return err
+	}
+}
+
+type receipt struct {
+	Routed    bool       `opt:"routed,always"`
+	Duplicate bool       `opt:"duplicate"`
+	Offset    *int64     `opt:"offset"`
+	ID        message.ID `opt:"id"`
+}
+
+func (r *request) publishRaw() error {
+	options, err := r.options()
+	if err != nil {
+		return err
+	}
+	return r.withBody(r.engine.Config().MaxMessageBytes, func(body []byte) error {
+		// The broker keeps the body, so it must not keep the room around it.
+		p, err := native.Publication(r.path["name"], options, slices.Clone(body))
+		if err != nil {
+			return err
+		}
+		if given := r.Header.Get("Content-Type"); given != "application/x-www-form-urlencoded" { // which curl says of anything
+			p.Message.ContentType = cmp.Or(p.Message.ContentType, given)
+		}
+		got, err := ask(r, func(tx *store.Tx, s *core.Session) (core.Receipt, error) { return s.Publish(tx, p) })
+		if err != nil {
+			return err
+		}
+		answer := receipt{Routed: got.Routed, Duplicate: got.Duplicate}
+		if got.Appended {
+			answer.Offset, answer.ID = &got.Offset, got.ID
+		}
+		return reply(r, http.StatusOK, json.RawMessage(option.JSON(answer)))
+	})
+}
