@@ -2,7 +2,7 @@
 //
 //   - A snapshot is built row by row in a new file, so what it leaves out is in none of its pages.
 //   - It appears under its name whole and synced, or not at all.
-//   - It is frozen.
+//   - It is frozen, and belongs to no cluster.
 package clone
 
 import (

@@ -51,7 +51,7 @@ func build(ctx context.Context, source *readonly.File, partial, name string, opt
 	tables := c.tables(ctx)
 	c.findDropped(ctx, tables)
 	for _, t := range tables {
-		if !t.isOwned() && (options.Credentials || !slices.Contains(credentialTables, t.name)) {
+		if !t.isOwned() && t.name != "replica" && (options.Credentials || !slices.Contains(credentialTables, t.name)) {
 			c.copyRows(ctx, t, "NOT ("+t.mentionsDropped()+")")
 		}
 	}
@@ -107,7 +107,7 @@ func (t table) has(name string) bool {
 // idColumns leaves out the id of a table with one row, which is not from the file's counter.
 func (t table) idColumns() (names []string) {
 	for _, c := range t.columns {
-		if c.Type == "INTEGER" && t.name != "meta" && t.name != "frozen" && (c.Name == "id" || c.Name == "scope" || strings.HasSuffix(c.Name, "_id")) {
+		if c.Type == "INTEGER" && t.name != "meta" && t.name != "frozen" && t.name != "replica" && (c.Name == "id" || c.Name == "scope" || strings.HasSuffix(c.Name, "_id")) {
 			names = append(names, c.Name)
 		}
 	}

@@ -34,6 +34,9 @@ type Config struct {
 	Clock func() time.Time
 	// VFS names a SQLite VFS, for tests of power cuts and I/O errors.
 	VFS string
+	// Cluster is nil unless the broker is a cluster's leader. Its node then has the file's Lock already.
+	Cluster Cluster
+	Lock    *holder.Lock
 
 	MaxMessageBytes int
 	DedupWindow     time.Duration
@@ -122,12 +125,14 @@ func Open(config Config) (*Broker, error) {
 	b := &Broker{config: config, sessions: map[*Session]struct{}{}, drained: make(chan struct{}, 1)}
 	b.budget, b.bulky = config.Limits.newBudget(), map[int64]bool{}
 	b.interests = map[keyName]*interest{}
-	if b.lock, err = holder.Acquire(config.Path, config.Role); err != nil {
-		return nil, err
+	if b.lock = config.Lock; b.lock == nil {
+		if b.lock, err = holder.Acquire(config.Path, config.Role); err != nil {
+			return nil, err
+		}
 	}
 	b.store, err = store.Open(b.storeConfig())
 	if err != nil {
-		return nil, errors.Join(err, b.lock.Release())
+		return nil, errors.Join(err, b.releaseFile())
 	}
 	yielded := make(chan struct{})
 	b.yield, b.yielded = sync.OnceFunc(func() { close(yielded) }), yielded
@@ -140,6 +145,7 @@ func (b *Broker) storeConfig() store.Config {
 	c := store.Config{
 		Path: b.config.Path, Log: b.config.Log, Clock: b.config.Clock, VFS: b.config.VFS,
 		MaxBytes: b.config.MaxSize, SyncInterval: b.config.Sync, Ballast: b.lock, Load: b.load, Drop: b.drop,
+		Replicator: b.config.Cluster,
 	}
 	if b.config.Role == holder.Command {
 		c.TidyTime = commandTidyTime
@@ -207,7 +213,7 @@ func (b *Broker) close() error {
 		}
 	})
 	b.workers.Wait()
-	return errors.Join(b.store.Close(), b.lock.Release())
+	return errors.Join(b.store.Close(), b.releaseFile())
 }
 
 // Handle lets package broker carry a Broker that transports can reach and other modules cannot.

@@ -45,7 +45,9 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.dedup = loadDedup(tx, b.config.DedupWindow)
 	b.origins = loadOrigins(tx)
 	b.loadFrozen(tx)
-	restart = restart && !b.resume(tx) && !tx.Frozen
+	// A cluster does not restart when its leader changes, but every connection has ended.
+	elected := restart && b.config.Cluster != nil
+	restart = restart && !b.resume(tx) && !tx.Frozen && !elected
 	vhosts := map[int64]*vhost{}
 	for _, row := range store.Select[namedRow](tx, selectVhosts) {
 		vhosts[row.ID] = b.addVhost(row.ID, row.Name)
@@ -64,7 +66,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	}
 	b.pubSub.attach(b)
 	for _, d := range b.destinations {
-		if q := d.Queue; q != nil && !tx.Frozen && (q.Options().Exclusive || restart && q.Options().Transient) {
+		if q := d.Queue; q != nil && !tx.Frozen && (q.Options().Exclusive || q.Options().Transient && (restart || elected && q.Options().AutoDelete)) {
 			d.delete(tx)
 		}
 	}

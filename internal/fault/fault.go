@@ -28,6 +28,9 @@ func Invalid(format string, args ...any) error { return New(message.ErrInvalid, 
 // Internal is the code of an error that is not the client's business.
 const Internal = "internal"
 
+// ErrUnavailable turns a client away from a node whose cluster has no leader that it can reach.
+var ErrUnavailable = errors.New("the cluster is unavailable")
+
 // An unknown outcome comes first, since its cause may be of another kind.
 var codes = []struct {
 	code string
@@ -46,6 +49,7 @@ var codes = []struct {
 	{"no-space", message.ErrNoSpace},
 	{"bad-file", message.ErrBadFile},
 	{"closed", message.ErrClosed},
+	{"unavailable", ErrUnavailable},
 }
 
 // Code returns the code of err's kind.

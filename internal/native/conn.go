@@ -268,6 +268,11 @@ func (c *conn) Closing(*store.Tx) bool {
 }
 
 func (c *conn) Farewell(cause error, lost int) {
+	deposed := errors.Is(cause, store.ErrDeposed)
+	if deposed { // a command then goes on through the next leader
+		c.openNotice("shutdown")
+		c.end()
+	}
 	for i := range lost {
 		var ref string
 		if c.json {
@@ -278,6 +283,8 @@ func (c *conn) Farewell(cause error, lost int) {
 	if errors.Is(cause, message.ErrDenied) || c.Session == nil && errors.Is(cause, message.ErrLimit) {
 		c.fault("", cause)
 		return
+	} else if deposed {
+		cause = store.ErrDeposed
 	}
 	c.openNotice("closed")
 	c.cause(cause)

@@ -60,7 +60,7 @@ func init() {
 		consumeVerbs(),
 		inspectVerbs(),
 		shipVerbs(),
-		statusVerbs(),
+		statusVerbs(), clusterVerbs(),
 	) {
 		verbs[v.Name], verbs[strings.ToLower(v.Name)] = v, v
 	}

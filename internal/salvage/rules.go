@@ -62,6 +62,8 @@ var rules = []rule{
 
 // rebuild makes any set of sound rows satisfy the rules. What has lost its name is called recovered-N.
 var rebuild = []string{
+	// A repaired file is no longer the same as the others of its cluster.
+	`DELETE FROM replica`,
 	// Garbage goes first, or it could be taken for messages that have lost their queue.
 	`DELETE FROM garbage WHERE heap NOT IN ('message', 'entry', 'list_item', 'delivery', 'segment', 'delayed', 'group_pending', 'entry_token', 'origin_run')`,
 	dropGarbage("message"), dropGarbage("entry"), dropGarbage("delivery"), dropGarbage("segment"), dropGarbage("list_item"),

@@ -154,6 +154,10 @@ func (tx *Tx) transact(work func(*Tx)) (err error) {
 // recoverFrom deals with a dropped batch. After an I/O error a later sync would prove nothing about
 // earlier writes, so the store goes on only where the cause is known to have left the file sound.
 func (s *Store) recoverFrom(cause error) {
+	if errors.Is(cause, ErrDeposed) {
+		s.abdicate(cause)
+		return
+	}
 	s.config.Log.Error("a batch was dropped", "cause", cause)
 	unknown := fault.New(message.ErrOutcomeUnknown, "the write failed and may or may not have been stored: %v", cause)
 	finish(s.tx.joined, unknown)
@@ -177,6 +181,10 @@ func (s *Store) recoverFrom(cause error) {
 		} else if errors.Is(cause, errPanic) {
 			break
 		}
+	}
+	if errors.Is(cause, ErrDeposed) {
+		s.abdicate(cause)
+		return
 	}
 	s.config.Log.Error("stopped writing: the file cannot be trusted", "file", s.config.Path, "cause", cause)
 	s.file.distrusted = true
@@ -214,9 +222,10 @@ func (s *Store) pause() bool {
 func (s *Store) load(start bool) error {
 	s.tx.forgetTasks()
 	clock := s.tx.clock
-	s.tx = Tx{Log: s.config.Log, file: s.file, clock: clock, owners: map[int64]int{}}
+	s.tx = Tx{Log: s.config.Log, file: s.file, clock: clock, owners: map[int64]int{}, replicator: s.config.Replicator}
 	s.tx.clock.source = s.config.Clock
 	err := s.tx.transact(func(tx *Tx) {
+		tx.refuseMember()
 		tx.loadMeta(start)
 		tx.loadSyncer(s.config.SyncInterval)
 		tx.loadSpace(&s.config)

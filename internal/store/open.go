@@ -32,13 +32,17 @@ const (
 	setBusyTimeout = "PRAGMA busy_timeout = 2000"
 )
 
-// connect opens one connection. The URL keeps a ?, # or % in the path from meaning anything.
-func connect(path, query string) (*file, error) {
+// uri keeps a ?, # or % in the path from meaning anything.
+func uri(path, query string) string {
 	slashed := filepath.ToSlash(path)
 	if !strings.HasPrefix(slashed, "/") {
 		slashed = "/" + slashed
 	}
-	connector, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: slashed, RawQuery: query}).String())
+	return (&url.URL{Scheme: "file", Path: slashed, RawQuery: query}).String()
+}
+
+func connect(path, query string) (*file, error) {
+	connector, err := sqlite.NewConnector(uri(path, query))
 	if err != nil {
 		return nil, err
 	}

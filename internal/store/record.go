@@ -169,6 +169,7 @@ func (tx *Tx) decode(r *Record, c *Columns, name string) *message.Message {
 	}
 	if tx.checksum(r, c) != c.Checksum || codec.Decode(m, c.Properties, c.Headers) != nil {
 		tx.Log.Error("a damaged message was skipped", "name", name, "position", Position(r.Row))
+		tx.FoundDamage()
 		return nil
 	}
 	return m

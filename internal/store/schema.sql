@@ -325,6 +325,14 @@ CREATE TABLE frozen ( -- a snapshot has one row until it is thawed; meanwhile no
   next_id INTEGER NOT NULL  -- delayed messages with lower ids stay delayed
 ) STRICT;
 
+CREATE TABLE replica ( -- the file of a cluster's member has one row, and then cannot be opened for writing by itself
+  id        INTEGER PRIMARY KEY CHECK (id = 1),
+  node      INTEGER NOT NULL, -- random; tells this node from any other that has had its name
+  name      TEXT NOT NULL,
+  log_index INTEGER NOT NULL, -- the last entry of the cluster's log whose writes the file holds
+  log_term  INTEGER NOT NULL
+) STRICT;
+
 -- The views. In each, time is UTC text that compares with datetime(), and time_ms is the same as a
 -- number. json is the body if that is JSON, else NULL. CROSS JOIN fixes the order of a join, so
 -- that selecting one queue or stream reads only its rows.

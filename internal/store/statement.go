@@ -22,14 +22,16 @@ type Statement struct {
 var tableNames []string
 
 // SQL declares a statement. Its name is "table.verb", and it touches no other table: that is how a
-// read knows which buffered writes it must see. Use plain ? parameters, and write ?+0 in a LIMIT,
-// or in a comparison under ORDER BY, lest SQLite plan the statement again for each value.
+// read knows which buffered writes it must see. A write must give the same rows on any machine, so it
+// uses neither SQLite's clock nor its randomness, nor a LIMIT without an order. Use plain ? parameters,
+// and write ?+0 in a LIMIT, or in a comparison under ORDER BY, lest SQLite plan the statement again
+// for each value.
 func SQL(name, sql string) *Statement {
 	table, _, _ := strings.Cut(name, ".")
 	if !slices.Contains(tableNames, table) {
 		tableNames = append(tableNames, table)
 	}
-	return &Statement{name: name, sql: sql, table: slices.Index(tableNames, table), deletes: strings.HasPrefix(sql, "DELETE")}
+	return register(&Statement{name: name, sql: sql, table: slices.Index(tableNames, table), deletes: strings.HasPrefix(sql, "DELETE")})
 }
 
 // Insert adds rows to one table, many to a statement.
@@ -129,6 +131,8 @@ func (tx *Tx) execute(statement *Statement, args []driver.NamedValue) {
 	}
 	if err := tx.file.write(statement, args); err != nil {
 		tx.Fail(fmt.Errorf("%s: %w", statement.name, err))
+	} else if tx.replicator != nil {
+		tx.recorder.record(statement, args)
 	}
 }
 

@@ -4,7 +4,7 @@
 //   - The jobs that are waiting share one transaction and one sync. Each hears of the outcome
 //     only after that sync, unless it has called [Tx.Quiet] or [Config.SyncInterval] is set.
 //   - Every write is a named [Statement] with all its values bound, so the writes of a batch give
-//     the same rows on any machine.
+//     the same rows on any machine. A [Replicator] takes them there, and a [Replica] applies them.
 //   - A batch in which anything fails is dropped whole. Memory is then rebuilt from the file or,
 //     if the file cannot be trusted, the store stops.
 package store
@@ -37,6 +37,8 @@ type Config struct {
 	// VFS names a SQLite VFS to use, for tests of power cuts and I/O errors. No one else can then
 	// read the file.
 	VFS string
+	// Replicator is nil unless this is the leader of a cluster.
+	Replicator Replicator
 	// Load builds memory from the file: at the start, and again after a dropped batch.
 	Load func(tx *Tx, start bool)
 	// Drop says that memory no longer matches the file and, if final, that the store has stopped.
@@ -81,6 +83,11 @@ func Open(config Config) (*Store, error) {
 		return nil, err
 	}
 	f.meters.Opened = config.Clock()
+	if config.Replicator != nil {
+		if err := f.script(leaveSyncsToLog); err != nil {
+			return nil, errors.Join(describe(config.Path, err), f.close())
+		}
+	}
 	s := &Store{
 		config: config, file: f,
 		wake: make(chan struct{}, 1), failed: make(chan struct{}), stopped: make(chan struct{}),
@@ -114,7 +121,7 @@ func (s *Store) signal() {
 	}
 }
 
-// Failed is closed when the store has stopped because the file cannot be trusted. Err says why.
+// Failed is closed when the store has stopped because the file cannot be trusted or its node was deposed. Err says why.
 func (s *Store) Failed() <-chan struct{} { return s.failed }
 
 // Err returns what stopped the store, or nil.

@@ -53,7 +53,7 @@ func (tx *Tx) syncOrDefer() error {
 	small := int64(s.bytes+64*s.rows) < tx.space.walPart
 	if tx.file.open && delay > 0 && small && !s.forced {
 		tx.NoLaterThan(&s.timer, tx.Now()+delay)
-		return nil
+		return tx.confirmLeader()
 	}
 	return tx.syncNow()
 }
@@ -64,6 +64,9 @@ func (tx *Tx) syncNow() error {
 	tx.Cancel(&s.timer)
 	if tx.file.open {
 		defer tx.timeCommit(time.Now())
+	}
+	if tx.replicator != nil {
+		return tx.commitEverywhere()
 	}
 	return tx.file.commit()
 }

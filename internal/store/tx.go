@@ -30,6 +30,9 @@ type Tx struct {
 	encoded encodedMessage
 	caches  caches
 
+	replicator Replicator
+	recorder   recorder
+
 	clock clock
 	meta  meta
 	tasks

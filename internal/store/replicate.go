@@ -1,0 +1,94 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/message"
+)
+
+// Replicator makes the store the leader of a cluster. Its methods run on the loop and may block, and
+// any error from them stops the store for good.
+//
+// The store then syncs nothing itself: the replicator's log is what lasts, and the file says how much
+// of that log it holds.
+type Replicator interface {
+	// Replicate returns once a majority has synced a transaction's writes, which it must not keep.
+	Replicate(writes []byte) (Mark, error)
+	// Stored says that the file has committed the writes with this mark.
+	Stored(Mark)
+	// Confirm returns once it is certain that no other node had become the leader when it was called.
+	Confirm() error
+}
+
+// Mark is a place in a cluster's log.
+type Mark struct{ Index, Term uint64 }
+
+// ErrDeposed is the kind of a Replicator's errors. Nothing is wrong with the file. They also wrap
+// [message.ErrOutcomeUnknown] if the next leader may yet commit something of the batch.
+var ErrDeposed = fault.New(message.ErrClosed, "the node is no longer its cluster's leader; connect again")
+
+// abdicate stops the store, and leaves the file to a Replica.
+func (s *Store) abdicate(cause error) {
+	finish(s.tx.joined, cause)
+	s.tx.joined = nil
+	s.refuse(ErrDeposed)
+	close(s.failed)
+}
+
+// errBehind is a transaction that the cluster has and the file lacks. Only the log can make up for it.
+var errBehind = errors.New("the file cannot take what the cluster has committed")
+
+var (
+	selectMember = SQL("replica.name", `SELECT name FROM replica`)
+	saveMark     = SQL("replica.mark", `UPDATE replica SET log_index = ?, log_term = ?`)
+)
+
+// refuseMember keeps a member's file from parting ways with its cluster.
+func (tx *Tx) refuseMember() {
+	var name string
+	if tx.replicator == nil && tx.Get(selectMember, []any{&name}) {
+		tx.Fail(fault.New(message.ErrLocked, "it belongs to node %q of a cluster, and cannot be used by itself: start that node, "+
+			"or take a snapshot; if the cluster is lost for good, see 'coney cluster detach --help'", name))
+	}
+}
+
+// commitEverywhere commits the open transaction once a majority has it.
+func (tx *Tx) commitEverywhere() error {
+	if !tx.file.open {
+		return tx.confirmLeader()
+	}
+	mark, err := tx.replicator.Replicate(tx.recorder.bytes)
+	if tx.recorder.reset(); err != nil {
+		return err
+	}
+	if err := tx.file.commitAt(mark); err != nil {
+		return fmt.Errorf("%w: %s", errBehind, err.Error()) // not wrapped, or a full disk would look harmless
+	}
+	tx.replicator.Stored(mark)
+	return nil
+}
+
+// confirmLeader keeps a batch that replicates nothing from giving its clients a deposed leader's state.
+func (tx *Tx) confirmLeader() error {
+	if tx.replicator == nil || len(tx.joined) == 0 {
+		return nil
+	}
+	return tx.replicator.Confirm()
+}
+
+func (f *file) commitAt(mark Mark) error {
+	if err := f.write(saveMark, appendArgs(nil, []any{int64(mark.Index), int64(mark.Term)})); err != nil {
+		return err
+	}
+	return f.commit()
+}
+
+// FoundDamage says that a row has failed its checksum. A broker by itself drops the row and goes on. A
+// leader stops instead, since the others have sound copies, which they would drop too.
+func (tx *Tx) FoundDamage() {
+	if tx.replicator != nil {
+		tx.Fail(Damaged("a message has failed its checksum"))
+	}
+}

@@ -1,0 +1,203 @@
+package store
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"database/sql/driver"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+)
+
+// A transaction's writes travel as a sequence of statements. Each is its name, the number of its
+// arguments, and those, each after one of these tags. Numbers and lengths are varints.
+const (
+	tagNull = iota
+	tagInteger
+	tagReal
+	tagText
+	tagBlob
+	// tagSameBlob is the number of an earlier blob of at least sharedBytes. A message that goes to a
+	// thousand queues travels once.
+	tagSameBlob
+)
+
+const (
+	sharedBytes = 256
+	// keptBytes is the largest buffer that a recorder keeps between transactions.
+	keptBytes = 4 << 20
+)
+
+// statements finds a Statement by its name. Only package initialisation writes it.
+var statements = map[string]*Statement{}
+
+func register(s *Statement) *Statement {
+	if other := statements[s.name]; other != nil && other.sql != s.sql {
+		panic("two statements are named " + s.name)
+	}
+	statements[s.name] = s
+	return s
+}
+
+// Fingerprint differs between two builds unless they give the same writes the same meaning.
+func Fingerprint() string {
+	hash := sha256.New()
+	_, _ = io.WriteString(hash, schema) // a hash takes all
+	for _, name := range slices.Sorted(maps.Keys(statements)) {
+		_, _ = io.WriteString(hash, name+"\x00"+statements[name].sql+"\x00")
+	}
+	return fmt.Sprintf("%.4x", hash.Sum(nil))
+}
+
+// recorder encodes the writes of the open transaction.
+type recorder struct {
+	bytes  []byte
+	shared map[blobIdentity]sharedBlob
+	blobs  int
+}
+
+// sharedBlob is the number of a blob, and where it ends in the recorder's bytes.
+type sharedBlob struct{ number, end int }
+
+type blobIdentity struct {
+	start  *byte
+	length int
+}
+
+func (r *recorder) reset() {
+	if r.bytes, r.shared, r.blobs = r.bytes[:0], nil, 0; cap(r.bytes) > keptBytes {
+		r.bytes = nil
+	}
+}
+
+func appendCounted[T string | []byte](b []byte, content T) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(content))), content...)
+}
+
+func (r *recorder) record(statement *Statement, args []driver.NamedValue) {
+	b := binary.AppendUvarint(appendCounted(r.bytes, statement.name), uint64(len(args)))
+	for i := range args {
+		switch value := args[i].Value.(type) {
+		case nil:
+			b = append(b, tagNull)
+		case int64:
+			b = binary.AppendUvarint(append(b, tagInteger), uint64(value))
+		case bool:
+			if b = append(b, tagInteger, 0); value {
+				b[len(b)-1] = 1
+			}
+		case float64:
+			b = binary.AppendUvarint(append(b, tagReal), math.Float64bits(value))
+		case string:
+			b = appendCounted(append(b, tagText), value)
+		case []byte:
+			b = r.appendBlob(b, value)
+		default:
+			panic(fmt.Sprintf("%s binds a %T, which cannot be replicated", statement.name, value))
+		}
+	}
+	r.bytes = b
+}
+
+func (r *recorder) appendBlob(b, blob []byte) []byte {
+	if blob == nil {
+		return append(b, tagNull)
+	}
+	if len(blob) < sharedBytes {
+		return appendCounted(append(b, tagBlob), blob)
+	}
+	// A transaction can outlast a batch, and the memory may have been used again since.
+	identity := blobIdentity{&blob[0], len(blob)}
+	if earlier, seen := r.shared[identity]; seen && bytes.Equal(b[earlier.end-len(blob):earlier.end], blob) {
+		return binary.AppendUvarint(append(b, tagSameBlob), uint64(earlier.number))
+	}
+	if r.shared == nil {
+		r.shared = map[blobIdentity]sharedBlob{}
+	}
+	b = appendCounted(append(b, tagBlob), blob)
+	r.shared[identity] = sharedBlob{r.blobs, len(b)}
+	r.blobs++
+	return b
+}
+
+var errMalformed = errors.New("the writes are malformed")
+
+// playback is the reverse of recorder. After an error it reads nothing.
+type playback struct {
+	rest   []byte
+	shared [][]byte
+	err    error
+}
+
+func (p *playback) fail() { p.rest, p.err = nil, errMalformed }
+
+func (p *playback) number() uint64 {
+	n, size := binary.Uvarint(p.rest)
+	if size <= 0 {
+		p.fail()
+		return 0
+	}
+	p.rest = p.rest[size:]
+	return n
+}
+
+func (p *playback) counted() (content []byte) {
+	if n := p.number(); n > uint64(len(p.rest)) {
+		p.fail()
+	} else {
+		content, p.rest = p.rest[:n], p.rest[n:]
+	}
+	return content
+}
+
+func (p *playback) value() driver.Value {
+	switch p.number() {
+	case tagNull:
+		return nil
+	case tagInteger:
+		return int64(p.number())
+	case tagReal:
+		return math.Float64frombits(p.number())
+	case tagText:
+		return string(p.counted())
+	case tagBlob:
+		blob := p.counted()
+		if len(blob) >= sharedBytes {
+			p.shared = append(p.shared, blob)
+		}
+		return blob
+	case tagSameBlob:
+		if n := p.number(); n < uint64(len(p.shared)) {
+			return p.shared[n]
+		}
+	}
+	p.fail()
+	return nil
+}
+
+// play calls write with each recorded statement, and stops at the first error.
+func play(writes []byte, write func(*Statement, []driver.NamedValue) error) error {
+	p := playback{rest: writes}
+	var args []driver.NamedValue
+	for len(p.rest) > 0 {
+		name := p.counted()
+		args = args[:0]
+		for n := p.number(); n > 0 && p.err == nil; n-- {
+			args = append(args, driver.NamedValue{Value: p.value()})
+		}
+		statement := statements[string(name)]
+		if p.err != nil {
+			return p.err
+		} else if statement == nil {
+			return fmt.Errorf("this version of coney has no statement %.64q", name)
+		}
+		if err := write(statement, args); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
