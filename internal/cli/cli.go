@@ -64,6 +64,7 @@ func newApp() *cli.App {
 			[]*cli.Command{configurable(forkable(serveCommand())), publishCommand(), consumeCommand(), subscribeCommand()},
 			adminCommands(),
 			statusCommands(),
+			[]*cli.Command{clusterCommand()},
 			userCommands(),
 			shipCommands(),
 			damageCommands(),

@@ -107,7 +107,7 @@ func (l *layers) readEnvironment() error {
 
 // strangeVariables returns the names that look like coney's, and that no command reads.
 func strangeVariables(c *cli.Context) (strange []string) {
-	known := []string{passwordVariable, targetPasswordVariable}
+	known := []string{passwordVariable, targetPasswordVariable, secretVariable}
 	for _, f := range slices.Concat(c.Command.Flags, commonFlags()) {
 		known = append(known, variableName(f.Names()[0]))
 	}

@@ -48,7 +48,7 @@ func serveCommand() *cli.Command {
 		Name: "serve", Usage: "hold the file, and listen for clients",
 		Description: "ADDR is host:port, unix:PATH, or off. A default port that is taken is a warning, and one that\nwas asked for is an error. " +
 			"A flag that is left out comes from a variable, such as CONEY_MAX_SIZE,\nor else from the key of the same name in the file of --config.",
-		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), limitFlags(), []cli.Flag{
+		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), clusterFlags(), limitFlags(), []cli.Flag{
 			switchFlag("stdio", "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"),
 			&cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from this `ORIGIN` connect, such as https://app.example"},
 			&cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"},
@@ -70,6 +70,8 @@ func runServe(c *cli.Context) error {
 	s, err := readSettings(c)
 	if err != nil {
 		return err
+	} else if s.cluster != nil {
+		return s.serveNode(c.Context)
 	}
 	if _, err := os.Stat(c.String("db")); errors.Is(err, fs.ErrNotExist) && s.isExposed() {
 		return s.checkExposure(false) // before the file is made
@@ -102,8 +104,10 @@ func (s *settings) ready(file string) {
 // once all of them run. When ctx ends or the broker fails, it closes the broker and the endpoints.
 func (s *settings) serve(ctx context.Context, b *broker.Broker, endpoints []endpoint, started func()) (err error) {
 	c := s.flags
-	if err := line.OfferSocket(b); err != nil {
-		s.log.Warn("commands cannot reach this server", "cause", err)
+	if s.cluster == nil { // a node has its socket whether it leads or not
+		if err := line.OfferSocket(b); err != nil {
+			s.log.Warn("commands cannot reach this server", "cause", err)
+		}
 	}
 	var workers sync.WaitGroup
 	ended := make(chan error, len(endpoints)+3)

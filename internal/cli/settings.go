@@ -27,7 +27,8 @@ type settings struct {
 	tls       *tls.Config
 	amqp      amqp.Options
 	web       web.Options
-	idle      *idleWatch // nil without --idle-exit
+	idle      *idleWatch  // nil without --idle-exit
+	cluster   *membership // nil without --cluster
 }
 
 func readSettings(c *cli.Context) (s *settings, err error) {
@@ -48,6 +49,9 @@ func readSettings(c *cli.Context) (s *settings, err error) {
 		s.idle = newIdleWatch(after, s.log)
 	}
 	if s.addresses, err = s.listenAddresses(); err != nil {
+		return nil, err
+	}
+	if s.cluster, err = s.readCluster(); err != nil {
 		return nil, err
 	}
 	s.tls, err = s.readTLS()

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/cluster"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/jsonx"
+)
+
+// transferPatience is how long a node gets to become the leader.
+const transferPatience = 10 * time.Second
+
+func clusterCommand() *cli.Command {
+	c := family("cluster", "show and change the nodes of a cluster", admin{name: "add", verb: "ADD-NODE", kind: changes})
+	c.Subcommands = append([]*cli.Command{{Name: "status", Usage: "list the nodes, with their roles and how far each lags", Action: runClusterStatus}},
+		c.Subcommands[0],
+		&cli.Command{Name: "remove", ArgsUsage: "NAME", Usage: "take a node out of the cluster for good", Action: runRemoveNode},
+		&cli.Command{Name: "transfer", ArgsUsage: "NAME", Usage: "make another node the leader, which ends every connection",
+			Action: func(c *cli.Context) error { return transferTo(c, c.Args().First()) }},
+		&cli.Command{
+			Name: "detach", Usage: "make a stopped node's file an ordinary one, after the majority is lost for good",
+			Description: "The file gets all that the node's log holds, and can then be served alone or found a new cluster.\n" +
+				"What the other nodes confirmed without this one is lost. Of several survivors, use the one that\n" +
+				"reports the highest term, and then the highest entry. Never start the old cluster's other nodes again.",
+			Action: runDetach,
+		})
+	return c
+}
+
+func clusterNodes(c *cli.Context) (reply jsonx.Raw, nodes []jsonx.Raw, err error) {
+	err = throughHolder(c, access{json: true}, func(l *link) (err error) {
+		reply, err = l.ask(c.Context, request{verb: "CLUSTER"}, true)
+		return err
+	})
+	return reply, slices.Collect(reply.Get("items").Elements()), err
+}
+
+func isRole(node jsonx.Raw, role core.NodeRole) bool { return node.Get("role").Text() == string(role) }
+
+func isLeader(nodes []jsonx.Raw, name string) bool {
+	return slices.ContainsFunc(nodes, func(node jsonx.Raw) bool { return isRole(node, core.Leader) && node.Get("name").Text() == name })
+}
+
+func runClusterStatus(c *cli.Context) error {
+	reply, nodes, err := clusterNodes(c)
+	if err != nil {
+		return err
+	}
+	switch out := newOutput(c); {
+	case out.json:
+		out.line(string(reply.Get("items")))
+		return out.flush()
+	case len(nodes) == 0:
+		out.line("this broker is not in a cluster")
+		return out.flush()
+	default:
+		out.sparseTable(strings.Fields("name address role reachable lag trouble"), nodes)
+		return out.flush()
+	}
+}
+
+func changeNode(c *cli.Context, verb, name string, repeatable bool) error {
+	return throughHolder(c, access{json: true}, func(l *link) error {
+		_, err := l.ask(c.Context, request{verb: verb, args: []string{name}}, repeatable)
+		return err
+	})
+}
+
+// transferTo returns once the node leads.
+func transferTo(c *cli.Context, name string) error {
+	for began := time.Now(); time.Since(began) < transferPatience; time.Sleep(yieldPause) {
+		if err := changeNode(c, "TRANSFER-LEADER", name, true); err != nil {
+			return err
+		}
+		if _, nodes, err := clusterNodes(c); err != nil || isLeader(nodes, name) {
+			return err
+		}
+	}
+	return fmt.Errorf("node %s has not become the leader", name)
+}
+
+// runRemoveNode has a leader hand over first.
+func runRemoveNode(c *cli.Context) error {
+	name := c.Args().First()
+	_, nodes, err := clusterNodes(c)
+	if err != nil {
+		return err
+	}
+	heir := slices.IndexFunc(nodes, func(node jsonx.Raw) bool { return isRole(node, core.Follower) && node.Get("reachable") == "true" })
+	if isLeader(nodes, name) && heir >= 0 {
+		if err := transferTo(c, nodes[heir].Get("name").Text()); err != nil {
+			return err
+		}
+	}
+	return changeNode(c, "REMOVE-NODE", name, false)
+}
+
+func runDetach(c *cli.Context) error {
+	if far, err := remoteBroker(c); err != nil || far != nil {
+		return errors.Join(err, usagef("detach works on a stopped node's file, not through --url"))
+	}
+	was, err := cluster.Detach(c.String("db"))
+	if err != nil {
+		return err
+	}
+	out := newOutput(c)
+	if out.json {
+		out.line(fmt.Sprintf(`{"term":%d,"entry":%d}`, was.Term, was.Index))
+	} else {
+		out.line(printable(fmt.Sprintf("%s no longer belongs to node %s; it holds the log up to term %d, entry %d", c.String("db"), was.Name, was.Term, was.Index)))
+	}
+	return out.flush()
+}

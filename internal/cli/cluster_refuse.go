@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/jsonx"
+)
+
+// refuseClient turns a client away from a node that has no broker to offer. The connection is closed
+// next, so a write that fails changes nothing.
+func refuseClient(protocol string, conn net.Conn, why error) {
+	text := printable(why.Error())
+	switch protocol {
+	case "amqp":
+		if _, err := io.ReadFull(conn, make([]byte, len("AMQP0091"))); err == nil {
+			_, _ = conn.Write(amqpClose(text))
+		}
+	case "resp":
+		_, _ = fmt.Fprintf(conn, "-CLUSTERDOWN %s\r\n", text)
+	case "http":
+		if _, err := http.ReadRequest(bufio.NewReader(io.LimitReader(conn, 64<<10))); err == nil {
+			body := fmt.Sprintf(`{"error":%q,"reason":%s}`+"\n", fault.Code(why), jsonx.AppendString(nil, text))
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nContent-Length: %d\r\n"+
+				"Retry-After: 1\r\nConnection: close\r\n\r\n%s", len(body), body)
+		}
+	default:
+		_, _ = fmt.Fprintf(conn, "ERR %s %s\n", fault.Code(why), text)
+	}
+}
+
+// amqpClose is the frame of connection.close, with the code CONNECTION_FORCED.
+func amqpClose(text string) []byte {
+	const methodFrame, connectionClass, closeMethod, forced, frameEnd = 1, 10, 50, 320, 0xce
+	text = strings.ToValidUTF8(text[:min(len(text), 255)], "")
+	method := binary.BigEndian.AppendUint16([]byte{0, connectionClass, 0, closeMethod}, forced)
+	method = append(append(append(method, byte(len(text))), text...), 0, 0, 0, 0)
+	return append(append(binary.BigEndian.AppendUint32([]byte{methodFrame, 0, 0}, uint32(len(method))), method...), frameEnd)
+}

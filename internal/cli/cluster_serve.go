@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/build"
+	"github.com/coney/coney/internal/cluster"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/transport/line"
+)
+
+const (
+	clusterCategory = "Cluster"
+	// secretVariable has no flag, since others can read a command line.
+	secretVariable = "CONEY_CLUSTER_SECRET"
+	shortestSecret = 16
+	smallestLog    = 64 << 10
+)
+
+func clusterFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "node", Category: clusterCategory, Usage: "this node's `NAME` in its cluster"},
+		&cli.StringFlag{Name: "cluster", Category: clusterCategory, Usage: "the `HOST:PORT` at which to listen for the other nodes"},
+		&cli.StringSliceFlag{Name: "peers", Category: clusterCategory, Usage: "all the nodes, this one too, as a `LIST` of NAME=HOST:PORT with commas between"},
+		fileFlag(clusterCategory, "cluster-secret-file", "the `FILE` with the secret that the nodes share (default: the variable "+secretVariable+")"),
+		&cli.StringFlag{Name: "cluster-log-size", Value: "64MiB", Category: clusterCategory,
+			Usage: "the `SIZE` of the log that is kept; a node that has missed more gets a copy of the file"},
+	}
+}
+
+// membership is how a server takes part in a cluster.
+type membership struct {
+	cluster.Config
+	address address
+}
+
+// readCluster returns nil for a server that stands alone.
+func (s *settings) readCluster() (m *membership, err error) {
+	c := s.flags
+	if c.String("node") == "" && c.String("cluster") == "" && !c.IsSet("peers") {
+		return nil, nil
+	}
+	switch {
+	case c.String("node") == "" || c.String("cluster") == "":
+		return nil, usagef("a cluster's node needs both --node NAME and --cluster HOST:PORT")
+	case c.Bool("stdio"):
+		return nil, usagef("--stdio cannot be used in a cluster")
+	case s.idle != nil:
+		return nil, usagef("--idle-exit cannot be used in a cluster, whose other nodes count on this one")
+	case s.options.Sync != 0:
+		return nil, usagef("--sync must be always in a cluster, where a confirm means that a majority has synced")
+	}
+	m = &membership{Config: cluster.Config{Path: c.String("db"), Name: c.String("node"), Version: build.Version(), Log: s.log, Refuse: refuseClient}}
+	if err := cluster.CheckName(m.Name); err != nil {
+		return nil, usagef("--node: %w", err)
+	}
+	if m.address.network, m.address.where, err = parseAddress(c.String("cluster")); err != nil || m.address.network == "unix" {
+		return nil, usagef("--cluster: %q is not host:port", c.String("cluster"))
+	}
+	if m.Peers, err = parsePeers(c.StringSlice("peers"), m.Name); err != nil {
+		return nil, usagef("--peers: %w", err)
+	}
+	if m.LogBytes, err = option.ParseSize(c.String("cluster-log-size")); err != nil || m.LogBytes < smallestLog || m.LogBytes > 1<<30 {
+		return nil, usagef("--cluster-log-size: %q is not a size from 64KiB to 1GiB", c.String("cluster-log-size"))
+	}
+	if m.Secret, err = s.readSecret(m.address.exposed()); err != nil {
+		return nil, err
+	}
+	limits, err := core.Limits(s.options.Limits).WithDefaults(s.options.MaxMessageBytes)
+	m.MaxClients, m.LoginTimeout = limits.Connections, limits.LoginTimeout
+	return m, err
+}
+
+func parsePeers(lists []string, own string) (map[string]string, error) {
+	peers, names := map[string]string{}, map[string]string{}
+	for _, entry := range strings.FieldsFunc(strings.Join(lists, ","), func(r rune) bool { return r == ',' || r == ' ' }) {
+		name, at, ok := strings.Cut(entry, "=")
+		if !ok {
+			return nil, fmt.Errorf("%.80q is not NAME=HOST:PORT", entry)
+		} else if err := cmp.Or(cluster.CheckName(name), cluster.CheckAddress(at)); err != nil {
+			return nil, err
+		} else if peers[name] != "" {
+			return nil, fmt.Errorf("node %s is listed twice", name)
+		} else if names[at] != "" {
+			return nil, fmt.Errorf("nodes %s and %s have the same address", names[at], name)
+		}
+		peers[name], names[at] = at, name
+	}
+	if len(peers) > cluster.MostNodes {
+		return nil, fmt.Errorf("a cluster has at most %d nodes", cluster.MostNodes)
+	} else if len(peers) > 0 && peers[own] == "" {
+		return nil, fmt.Errorf("this node, %s, is not listed", own)
+	}
+	return peers, nil
+}
+
+func (s *settings) readSecret(exposed bool) (string, error) {
+	secret := os.Getenv(secretVariable)
+	if path := s.flags.String("cluster-secret-file"); path != "" {
+		content, err := readSmallFile(path, 4096)
+		if err != nil {
+			return "", usagef("--cluster-secret-file: %w", err)
+		}
+		secret = string(content)
+	}
+	const advice = "'openssl rand -hex 32' makes one"
+	switch secret = strings.TrimSpace(secret); {
+	case secret == "":
+		return "", usagef("a cluster's nodes need the same secret, in %s or the file of --cluster-secret-file; %s", secretVariable, advice)
+	case len(secret) < shortestSecret && exposed:
+		return "", usagef("other machines can reach the cluster's port, so its secret needs at least %d characters; %s", shortestSecret, advice)
+	case len(secret) < shortestSecret:
+		s.log.Warn("the cluster's secret is short, and whoever guesses it can do anything; " + advice)
+	}
+	return secret, nil
+}
+
+// ownerProtocol is the local socket, whose clients have the rights of the file's owner on any node.
+var ownerProtocol = protocol{name: "owner", serve: func(_ *settings, b *broker.Broker, l net.Listener) error {
+	return wire.Accept(core.Of(b), l, func(conn net.Conn) { line.ServeConn(b, conn) })
+}}
+
+// serveNode is serve for a cluster's node. Its listeners outlast the brokers that it runs while it leads.
+func (s *settings) serveNode(ctx context.Context) (err error) {
+	var node *cluster.Node
+	s.cluster.Lead = func(ctx context.Context, t *cluster.Tenure) error { return s.lead(ctx, node, t) }
+	nodes, err := s.cluster.address.listen()
+	if err != nil {
+		return fmt.Errorf("--cluster: %w", err)
+	}
+	defer nodes.Close()
+	if node, err = cluster.Open(s.cluster.Config); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, node.Close()) }()
+	// A new node cannot know of the users yet. While there are none, the broker lets in no other machine.
+	if err := s.checkExposure(true); err != nil {
+		return err
+	}
+	endpoints, err := s.listen()
+	if err != nil {
+		return err
+	}
+	s.log.Info("listening", "protocol", "cluster", "address", nodes.Addr().String())
+	if socket, err := node.Lock().Listen(); err != nil {
+		s.log.Warn("commands cannot reach this server", "cause", err)
+	} else {
+		endpoints = append(endpoints, endpoint{ownerProtocol, socket})
+	}
+	doors := make([]cluster.Door, len(endpoints))
+	for i, e := range endpoints {
+		doors[i] = cluster.Door{Protocol: e.name, Listener: e.listener}
+	}
+	s.ready(node.Path())
+	return node.Run(ctx, nodes, doors)
+}
+
+// lead serves every protocol, since other nodes may listen for those that this one does not.
+func (s *settings) lead(ctx context.Context, node *cluster.Node, t *cluster.Tenure) error {
+	options := s.options
+	tuning := core.Tune(&options)
+	tuning.Cluster, tuning.Lock = t, node.Lock()
+	b, err := broker.OpenWith(node.Path(), options)
+	if err != nil {
+		return err
+	}
+	var endpoints []endpoint
+	for _, p := range append([]protocol{ownerProtocol}, protocols...) {
+		endpoints = append(endpoints, endpoint{p, t.Listener(p.name)})
+	}
+	return s.serve(ctx, b, endpoints, func() { s.log.Info("serving as the leader") })
+}

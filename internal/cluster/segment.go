@@ -1,0 +1,186 @@
+package cluster
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/coney/coney/internal/store"
+)
+
+// A record is a header and an entry's data. The header holds, little-endian: a CRC-32C of all that
+// follows it, the data's length, the entry's index and term, the highest index known to be committed,
+// the entry's type, and whether the record is the first of a write.
+const headerBytes = 4 + 4 + 8 + 8 + 8 + 1 + 1
+
+const (
+	segmentName = "%016x-%016x.log"
+	// padding is written ahead of small records. A sync costs half as much when the file does not grow.
+	padding = 256 << 10
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+type record struct {
+	*pb.Entry
+	commit uint64
+	// leading says that all before this record had been synced when it was written.
+	leading bool
+}
+
+// salt starts each checksum. It is the node's own, so no message's body can pass for a record.
+type salt uint32
+
+func (s salt) encode(b []byte, r record) []byte {
+	start, le := len(b), binary.LittleEndian
+	b = le.AppendUint32(le.AppendUint32(b, 0), uint32(len(r.Data)))
+	b = le.AppendUint64(le.AppendUint64(le.AppendUint64(b, r.GetIndex()), r.GetTerm()), r.commit)
+	if b = append(b, byte(r.GetType()), 0); r.leading {
+		b[len(b)-1] = 1
+	}
+	b = append(b, r.Data...)
+	le.PutUint32(b[start:], crc32.Update(uint32(s), castagnoli, b[start+4:]))
+	return b
+}
+
+// decode returns the record at the start of b, if one is there whose index is from low to high.
+func (s salt) decode(b []byte, low, high uint64) (r record, ok bool) {
+	if len(b) < headerBytes {
+		return r, false
+	}
+	le := binary.LittleEndian
+	end, index := headerBytes+uint64(le.Uint32(b[4:])), le.Uint64(b[8:])
+	if index < low || index > high || end > uint64(len(b)) || le.Uint32(b) != crc32.Update(uint32(s), castagnoli, b[4:end]) {
+		return r, false
+	}
+	entry := &pb.Entry{Index: new(index), Term: new(le.Uint64(b[16:])), Type: pb.EntryType(b[32]).Enum(), Data: b[headerBytes:end:end]}
+	return record{entry, le.Uint64(b[24:]), b[33] == 1}, true
+}
+
+// segment is one file of the log. Its name is the mark of the entry before its first.
+type segment struct {
+	after  store.Mark
+	file   *os.File
+	places []place
+	size   int64 // with the padding
+}
+
+// place is an entry's term, and where its record ends.
+type place struct {
+	term uint64
+	end  int64
+}
+
+func createSegment(folder string, after store.Mark) (*segment, error) {
+	file, err := os.OpenFile(filepath.Join(folder, fmt.Sprintf(segmentName, after.Index, after.Term)), os.O_CREATE|os.O_EXCL|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syncFolder(folder); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &segment{after: after, file: file}, nil
+}
+
+// errDamagedLog is a log that lacks something which was synced.
+var errDamagedLog = errors.New("the log is damaged")
+
+// scan finds the records, and returns the highest commit index among them. It leaves out a last
+// write that was cut short, and tells that from damage by whether a later write follows.
+func (s *segment) scan(salt salt) (commit uint64, err error) {
+	info, err := s.file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	content := make([]byte, info.Size())
+	if _, err := io.ReadFull(s.file, content); err != nil {
+		return 0, err
+	}
+	for s.size = info.Size(); ; {
+		next := s.last().Index + 1
+		if r, ok := salt.decode(content[s.end():], next, next); ok {
+			s.places, commit = append(s.places, place{r.GetTerm(), s.end() + headerBytes + int64(len(r.Data))}), max(commit, r.commit)
+			continue
+		}
+		for rest := content[s.end():]; len(rest) > 0; rest = rest[1:] {
+			if r, ok := salt.decode(rest, next, next+uint64(len(content))); ok && r.leading {
+				return 0, fmt.Errorf("%w: entry %d in %s cannot be read", errDamagedLog, next, s.file.Name())
+			}
+		}
+		return commit, nil
+	}
+}
+
+func (s *segment) last() store.Mark {
+	if len(s.places) == 0 {
+		return s.after
+	}
+	return store.Mark{Index: s.after.Index + uint64(len(s.places)), Term: s.places[len(s.places)-1].term}
+}
+
+// start returns where the record of the nth entry begins.
+func (s *segment) start(n int) int64 {
+	if n == 0 {
+		return 0
+	}
+	return s.places[n-1].end
+}
+
+func (s *segment) end() int64 { return s.start(len(s.places)) }
+
+// write adds records and syncs them.
+func (s *segment) write(records []byte, places []place) error {
+	if s.end()+int64(len(records)) > s.size && len(records) < padding/16 {
+		records = append(records, make([]byte, padding)...)
+	}
+	if _, err := s.file.WriteAt(records, s.end()); err != nil {
+		return err
+	}
+	s.size, s.places = max(s.size, s.end()+int64(len(records))), append(s.places, places...)
+	return syncData(s.file)
+}
+
+// read returns the entries from low and below high, as many as fit in limit but at least one.
+func (s *segment) read(salt salt, low, high, limit uint64) (entries []*pb.Entry, err error) {
+	first := int(low - s.after.Index - 1)
+	last := first
+	for last+1 < len(s.places) && low+uint64(last+1-first) < high && uint64(s.places[last+1].end-s.start(first)) <= limit {
+		last++
+	}
+	content := make([]byte, s.places[last].end-s.start(first))
+	if _, err := s.file.ReadAt(content, s.start(first)); err != nil {
+		return nil, err
+	}
+	for index := low; len(content) > 0; index++ {
+		r, ok := salt.decode(content, index, index)
+		if !ok {
+			return nil, fmt.Errorf("%w: entry %d in %s cannot be read", errDamagedLog, index, s.file.Name())
+		}
+		entries, content = append(entries, r.Entry), content[headerBytes+len(r.Data):]
+	}
+	return entries, nil
+}
+
+// cut drops all that follows the entry with this index.
+func (s *segment) cut(index uint64) error {
+	s.places = s.places[:index-s.after.Index]
+	s.size = s.end()
+	if err := s.file.Truncate(s.size); err != nil {
+		return err
+	}
+	return s.file.Sync()
+}
+
+// remove syncs the folder too, or a power cut could leave a gap among the segments.
+func (s *segment) remove() error {
+	if err := errors.Join(s.file.Close(), os.Remove(s.file.Name())); err != nil {
+		return err
+	}
+	return syncFolder(filepath.Dir(s.file.Name()))
+}

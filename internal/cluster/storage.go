@@ -1,0 +1,299 @@
+package cluster
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/coney/coney/internal/holder"
+	"github.com/coney/coney/internal/store"
+)
+
+const (
+	// copyPattern names the copies that are on their way in or out.
+	copyPattern = "copy-*"
+	// readBytes is how much of the log is read at once, and how much a follower applies to a transaction.
+	readBytes = 1 << 20
+)
+
+// storage is all that a node has on disk: the file, and the log and state in the folder FILE.raft.
+//
+// The log is synced before anything is promised. The file holds the log's writes up to its mark, and
+// is synced only before the entries that would restore it are trimmed.
+type storage struct {
+	*raftLog
+	state
+	path, folder string
+	lock         *holder.Lock
+	file         *store.Replica
+	// used says that the file has contents which belong to no cluster.
+	used bool
+	// applied includes the file's open transaction, which has pending bytes, and stored does not.
+	applied, stored store.Mark
+	pending         int
+}
+
+// hold takes the file's lock and opens it, and returns whose it is.
+func hold(path string) (s *storage, owner store.Member, err error) {
+	if path, err = holder.Resolve(path); err != nil {
+		return nil, owner, err
+	}
+	if !holder.EverHeld(path) { // someone else's file must not even get a lock file
+		if err := store.Check(path); err != nil {
+			return nil, owner, err
+		}
+	}
+	s = &storage{path: path, folder: path + ".raft"}
+	if s.lock, err = holder.Acquire(path, holder.Server); err != nil {
+		return nil, owner, err
+	}
+	if s.file, err = store.OpenReplica(path); err == nil {
+		owner, err = s.file.Member()
+	}
+	if err == nil && owner.ID == 0 {
+		s.used, err = s.file.Used()
+	}
+	if err != nil {
+		return nil, owner, errors.Join(err, s.close())
+	}
+	s.applied, s.stored = owner.Mark, owner.Mark
+	return s, owner, nil
+}
+
+// openStorage refuses a node that may have forgotten a promise.
+func openStorage(c *Config) (*storage, error) {
+	s, owner, err := hold(c.Path)
+	if err != nil {
+		return nil, err
+	}
+	if s.state, err = loadState(s.folder); err == nil {
+		err = s.resume(c, owner)
+	}
+	if errors.Is(err, errDamagedLog) {
+		err = fmt.Errorf("%w; this node may have forgotten what it promised the others. %s", err, s.wayBack())
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s *storage) wayBack() string {
+	return fmt.Sprintf("While a majority of them runs, move %s and %s away, and it joins again as new; "+
+		"otherwise see 'coney cluster detach --help'", s.path, s.folder)
+}
+
+func (s *storage) resume(c *Config, owner store.Member) (err error) {
+	switch {
+	case owner.ID != 0 && owner.Name != c.Name:
+		return fmt.Errorf("%s belongs to node %q, not %q", s.path, owner.Name, c.Name)
+	case owner.ID != 0 && owner.ID != s.ID:
+		return fmt.Errorf("%w: %s is missing, or is not this file's", errDamagedLog, s.folder)
+	case owner.ID != 0 && s.Cluster == "": // founding was cut short
+		if err := s.file.SetMember(store.Member{}); err != nil {
+			return err
+		}
+		if s.used, err = s.file.Used(); err != nil {
+			return err
+		}
+		return s.startAnew(c)
+	case s.used && s.Cluster != "":
+		return fmt.Errorf("%s is not the file that %s belongs to: move the file away to join the cluster again, "+
+			"or that folder to found a new one", s.path, s.folder)
+	case owner.ID == 0 && s.Roster.Index > 0:
+		c.Log.Warn("the file is gone, so this node joins its cluster again as a new one", "file", s.path)
+		return s.startAnew(c)
+	case s.Name != c.Name:
+		return s.startAnew(c)
+	}
+	if err := s.openLog(c.LogBytes); err != nil {
+		return err
+	}
+	if term, err := s.raftLog.Term(s.stored.Index); err != nil || term != s.stored.Term {
+		return fmt.Errorf("%w, or the file is: that ends at entry %d, and the log is from %d to %d",
+			errDamagedLog, s.stored.Index, s.base().Index, s.last().Index)
+	}
+	return nil
+}
+
+// openLog finishes or forgets the installation that a crash has interrupted.
+func (s *storage) openLog(limit int64) (err error) {
+	leftovers, _ := os.ReadDir(s.folder) // the log reports it
+	for _, f := range leftovers {
+		if isCopy, _ := filepath.Match(copyPattern, f.Name()); isCopy {
+			_ = os.Remove(filepath.Join(s.folder, f.Name())) // it only takes room
+		}
+	}
+	var finish *store.Mark
+	if i := s.Installing; i != nil && i.Mark == s.stored {
+		finish, s.Roster = &i.Mark, i.Roster
+	}
+	if s.raftLog, err = openLog(s.folder, s.ID, limit, finish); err != nil || s.Installing == nil {
+		return err
+	}
+	s.Installing = nil
+	return s.save(s.folder)
+}
+
+// startAnew makes this a node that belongs to no cluster yet. The state goes first and comes back
+// last, so a crash leaves no identity with half a log.
+func (s *storage) startAnew(c *Config) error {
+	var random [8]byte
+	rand.Read(random[:])
+	s.state = state{ID: binary.LittleEndian.Uint64(random[:])>>2 + 1, Name: c.Name}
+	s.applied, s.stored = store.Mark{}, store.Mark{}
+	if err := s.removeFolder(); err != nil {
+		return err
+	}
+	if err := os.Mkdir(s.folder, 0o700); err != nil {
+		return err
+	}
+	if err := errors.Join(syncFolder(filepath.Dir(s.folder)), s.save(s.folder)); err != nil {
+		return err
+	}
+	return s.openLog(c.LogBytes)
+}
+
+func (s *storage) removeFolder() error {
+	return errors.Join(os.RemoveAll(filepath.Join(s.folder, stateName)), os.RemoveAll(s.folder))
+}
+
+// found makes the file, as it is, the first entry of a new cluster's log.
+func (s *storage) found(members []member) error {
+	first := store.Mark{Index: 1, Term: 1}
+	if err := s.file.SetMember(store.Member{ID: s.ID, Name: s.Name, Mark: first}); err != nil {
+		return err
+	}
+	if err := s.reset(first); err != nil {
+		return err
+	}
+	s.Cluster, s.Admitted, s.state.Term, s.Roster = store.NewIdentity(), first.Index, first.Term, roster{first.Index, members}
+	s.used, s.applied, s.stored = false, first, first
+	return s.save(s.folder)
+}
+
+// install replaces the file with a copy, and the log with an empty one that goes on from there.
+func (s *storage) install(path string, i installation) error {
+	s.Installing = &i
+	if err := errors.Join(s.commitFile(), s.save(s.folder)); err != nil {
+		return err
+	}
+	if err := s.file.Replace(path); err != nil {
+		return err
+	}
+	if err := s.reset(i.Mark); err != nil {
+		return err
+	}
+	s.Installing, s.Roster, s.applied, s.stored = nil, i.Roster, i.Mark, i.Mark
+	return s.save(s.folder)
+}
+
+// apply gives the file the entries up to index.
+func (s *storage) apply(index uint64) error {
+	for s.applied.Index < index {
+		entries, err := s.Entries(s.applied.Index+1, index+1, readBytes)
+		if err != nil {
+			return err
+		}
+		for _, e := range entries {
+			if e.GetType() == pb.EntryNormal {
+				if err := s.file.Apply(e.Data); err != nil {
+					return fmt.Errorf("entry %d of the log: %w", e.GetIndex(), err)
+				}
+			}
+			s.applied, s.pending = markOf(e), s.pending+len(e.Data)
+		}
+		if s.pending >= readBytes {
+			if err := s.commitFile(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func markOf(e *pb.Entry) store.Mark { return store.Mark{Index: e.GetIndex(), Term: e.GetTerm()} }
+
+func (s *storage) commitFile() error {
+	if s.applied == s.stored {
+		return nil
+	}
+	if err := s.file.Commit(s.applied); err != nil {
+		return err
+	}
+	s.stored, s.pending = s.applied, 0
+	return nil
+}
+
+// trimLog drops old entries up to index, which the file must have committed.
+func (s *storage) trimLog(index uint64) error {
+	if !s.canTrim(index) {
+		return nil
+	}
+	if err := store.SyncFile(s.path); err != nil {
+		return err
+	}
+	return s.trim(index)
+}
+
+// Term implements [raft.Storage].
+func (s *storage) Term(index uint64) (uint64, error) { return s.raftLog.Term(index) }
+
+// InitialState implements [raft.Storage].
+func (s *storage) InitialState() (*pb.HardState, *pb.ConfState, error) {
+	hard := &pb.HardState{Term: new(s.state.Term), Vote: new(s.Vote), Commit: new(max(s.commit, s.stored.Index))}
+	return hard, s.Roster.confState(), nil
+}
+
+// Snapshot implements [raft.Storage]. It is only a promise: the copy is made when it is sent, and
+// is then of a later entry, which Raft allows.
+func (s *storage) Snapshot() (*pb.Snapshot, error) { return snapshotOf(s.base(), s.Roster), nil }
+
+func snapshotOf(mark store.Mark, r roster) *pb.Snapshot {
+	return &pb.Snapshot{Metadata: &pb.SnapshotMetadata{Index: new(mark.Index), Term: new(mark.Term), ConfState: r.confState()}}
+}
+
+func (s *storage) close() (err error) {
+	if s.raftLog != nil {
+		err = s.raftLog.close()
+	}
+	if s.file != nil {
+		err = errors.Join(err, s.file.Close())
+	}
+	return errors.Join(err, s.lock.Release())
+}
+
+// Detach takes a stopped node's file out of its cluster for good, and returns whose it was and how
+// much of the log it now holds. It applies even the entries that the node does not know to be
+// committed, since their publishers may have been told that they are.
+func Detach(path string) (owner store.Member, err error) {
+	if _, err := os.Stat(path); err != nil {
+		return owner, err
+	}
+	s, owner, err := hold(path)
+	if err != nil {
+		return owner, err
+	}
+	defer func() { err = errors.Join(err, s.close()) }()
+	if owner.ID == 0 {
+		return owner, fmt.Errorf("%s belongs to no cluster", path)
+	}
+	if s.state, err = loadState(s.folder); err == nil && s.ID == owner.ID {
+		if err = s.openLog(DefaultLogBytes); err == nil {
+			err = s.apply(s.last().Index)
+		}
+	}
+	if err != nil {
+		return owner, fmt.Errorf("%w; move %s away to detach the file without its latest writes", err, s.folder)
+	}
+	if err := s.file.SetMember(store.Member{}); err != nil {
+		return owner, err
+	}
+	owner.Mark = s.applied
+	return owner, s.removeFolder()
+}

@@ -1,0 +1,244 @@
+package cluster
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// largestEntry is twice the largest message that a broker can be set to take.
+const largestEntry = 1 << 30
+
+// Tenure is the time for which a leader's broker has the file. It implements core.Cluster.
+type Tenure struct {
+	node *Node
+	term uint64
+	// serving ends when the broker should close. It can still commit until deposed is closed.
+	serving context.Context //nolint:containedctx // It is the tenure's own lifetime.
+	retire  context.CancelFunc
+	deposed chan struct{}
+	why     string // set before deposed is closed
+	// answers has room for one, since the broker's loop asks one thing at a time.
+	answers chan store.Mark
+	stored  atomic.Uint64
+	// inDoubt says that the batch has changed the members, which its rollback would not undo.
+	inDoubt atomic.Bool
+
+	mu     sync.Mutex
+	inlets map[string]*inlet
+
+	// These belong to the goroutine that drives Raft.
+	reading   []byte
+	successor uint64
+}
+
+// takeOffice starts a broker, once the file has all that earlier leaders have committed.
+func (n *Node) takeOffice() {
+	if !n.leads() || n.leaveAt > 0 || n.committed != n.disk.last() || n.committed.Term != n.status.GetTerm() ||
+		n.raft.BasicStatus().LeadTransferee != raft.None || !n.must(n.disk.commitFile()) {
+		return
+	}
+	t := &Tenure{node: n, term: n.committed.Term, deposed: make(chan struct{}), answers: make(chan store.Mark, 1), inlets: map[string]*inlet{}}
+	t.serving, t.retire = context.WithCancel(n.life)
+	n.tenure = t
+	n.publish()
+	n.workers.Go(func() {
+		err := n.config.Lead(t.serving, t)
+		if t.retire(); errors.Is(err, store.ErrDeposed) || n.must(err) {
+			n.post(n.leaveOffice)
+		}
+	})
+}
+
+// leaveOffice takes the file back from a broker that has closed.
+func (n *Node) leaveOffice() {
+	owner, err := n.disk.file.Member()
+	if !n.must(err) {
+		return
+	}
+	n.disk.applied, n.disk.stored = owner.Mark, owner.Mark
+	if n.tenure.successor != raft.None && n.leads() {
+		n.raft.TransferLeader(n.tenure.successor)
+	}
+	n.tenure = nil
+	n.publish()
+}
+
+// handOver closes the broker in good order, and then makes another node the leader.
+func (n *Node) handOver(successor uint64) {
+	if n.tenure != nil {
+		n.tenure.successor = successor
+		n.tenure.retire()
+	} else if successor != raft.None {
+		n.raft.TransferLeader(successor)
+	}
+}
+
+// stepAside is handOver to the follower that has the most of the log, if this node leads.
+func (n *Node) stepAside() {
+	var best, most uint64
+	n.raft.WithProgress(func(id uint64, kind raft.ProgressType, progress tracker.Progress) {
+		if p := n.peerWithID(id); n.leads() && p != nil && p.reachable() && kind == raft.ProgressTypePeer && progress.Match > most {
+			best, most = id, progress.Match
+		}
+	})
+	n.handOver(best)
+}
+
+// depose fails all that waits for this node as the leader.
+func (n *Node) depose() {
+	n.dropChanges()
+	if t := n.tenure; t != nil && !t.isDeposed() {
+		t.why = n.trouble()
+		close(t.deposed)
+		t.retire()
+	}
+}
+
+func (t *Tenure) isDeposed() bool {
+	select {
+	case <-t.deposed:
+		return true
+	default:
+		return false
+	}
+}
+
+// ask has Raft begin something, and waits for its answer.
+func (t *Tenure) ask(begin func()) (mark store.Mark, ok bool) {
+	t.node.post(func() {
+		if !t.isDeposed() {
+			begin()
+		}
+	})
+	select {
+	case mark = <-t.answers:
+		return mark, true
+	case <-t.deposed:
+		return mark, false
+	}
+}
+
+// doubt is a deposed leader's error for what the next one may yet commit.
+type doubt struct{ why string }
+
+func (d doubt) Unwrap() []error { return []error{message.ErrOutcomeUnknown, store.ErrDeposed} }
+
+func (d doubt) Error() string {
+	return "the write may or may not have been stored, since the node is no longer its cluster's leader: " + d.why
+}
+
+// Replicate implements [store.Replicator].
+func (t *Tenure) Replicate(writes []byte) (store.Mark, error) {
+	if len(writes) > largestEntry {
+		return store.Mark{}, fault.New(store.ErrDeposed, "a transaction of %d bytes is more than a cluster can replicate", len(writes))
+	}
+	mark, ok := t.ask(func() {
+		if t.node.raft.Propose(writes) != nil { // it copies them
+			t.node.depose()
+		}
+	})
+	if !ok {
+		return mark, doubt{t.why}
+	}
+	t.inDoubt.Store(false)
+	return mark, nil
+}
+
+// committed answers Replicate. Within a tenure, only that proposes entries with data.
+func (t *Tenure) committed(e *pb.Entry) {
+	if t != nil && !t.isDeposed() && e.GetTerm() == t.term && len(e.Data) > 0 {
+		t.answers <- markOf(e)
+	}
+}
+
+// Stored implements [store.Replicator].
+func (t *Tenure) Stored(mark store.Mark) { t.stored.Store(mark.Index) }
+
+// reads tells each confirmation from all others.
+var reads atomic.Uint64
+
+// Confirm implements [store.Replicator].
+func (t *Tenure) Confirm() error {
+	_, ok := t.ask(func() {
+		t.reading = binary.AppendUvarint(nil, reads.Add(1))
+		t.node.raft.ReadIndex(t.reading)
+	})
+	if inDoubt := t.inDoubt.Swap(false); ok {
+		return nil
+	} else if inDoubt {
+		return doubt{t.why}
+	}
+	return fault.New(store.ErrDeposed, "the node is no longer its cluster's leader: %s", t.why)
+}
+
+func (t *Tenure) confirmed(read []byte) {
+	if t != nil && !t.isDeposed() && slices.Equal(read, t.reading) {
+		t.reading = nil
+		t.answers <- store.Mark{}
+	}
+}
+
+// Listener returns the clients of every node's doors with this protocol.
+func (t *Tenure) Listener(protocol string) net.Listener { return t.inlet(protocol) }
+
+func (t *Tenure) inlet(protocol string) *inlet {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.inlets[protocol] == nil {
+		in := &inlet{conns: make(chan net.Conn), address: farAddress{"cluster", t.node.config.Name}}
+		in.open, in.shut = context.WithCancel(t.serving)
+		if i := slices.IndexFunc(t.node.doors, func(d Door) bool { return d.Protocol == protocol }); i >= 0 {
+			in.address = t.node.doors[i].Listener.Addr()
+		}
+		t.inlets[protocol] = in
+	}
+	return t.inlets[protocol]
+}
+
+// inlet is a listener for connections that the node has accepted.
+type inlet struct {
+	conns   chan net.Conn
+	address net.Addr
+	open    context.Context //nolint:containedctx // It is the listener's own lifetime.
+	shut    context.CancelFunc
+}
+
+// take reports whether the broker has taken the connection.
+func (in *inlet) take(conn net.Conn) bool {
+	select {
+	case in.conns <- conn:
+		return true
+	case <-in.open.Done():
+		return false
+	}
+}
+
+func (in *inlet) Accept() (net.Conn, error) {
+	select {
+	case conn := <-in.conns:
+		return conn, nil
+	case <-in.open.Done():
+		return nil, fmt.Errorf("accept: %w", net.ErrClosed)
+	}
+}
+
+func (in *inlet) Addr() net.Addr { return in.address }
+
+func (in *inlet) Close() error {
+	in.shut()
+	return nil
+}
