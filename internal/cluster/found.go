@@ -40,7 +40,7 @@ func (n *Node) awaitCluster() {
 	for reported := ""; n.view().cluster == ""; {
 		why, err := n.tryFounding()
 		if err != nil {
-			n.halt(err)
+			n.halt(err) // unless it has stopped already
 		} else if why != reported && why != "" && time.Since(began) > time.Second {
 			n.log.Info("waiting to join a cluster", "cause", why)
 			reported = why
@@ -69,7 +69,7 @@ func (n *Node) tryFounding() (why string, err error) {
 		}
 		switch {
 		case unheard != nil:
-			why = fmt.Sprintf("founding one needs every peer, and node %s has not answered: %v", name, unheard)
+			why = fmt.Sprintf("founding one needs every peer, and node %s has not answered: %v", name, gist(unheard))
 		case answer.Cluster != "" && n.view().used:
 			return "", n.errUsed()
 		case answer.Cluster != "":
@@ -92,8 +92,10 @@ func (n *Node) tryFounding() (why string, err error) {
 	case founder != n.config.Name:
 		return "node " + founder + " is founding it", nil
 	}
-	if err := n.verify(n.Path()); err != nil {
-		return "", fmt.Errorf("%s cannot found a cluster: %w", n.Path(), err)
+	if len(used) > 0 {
+		if err := n.verify(n.Path()); err != nil {
+			return "", fmt.Errorf("%s cannot found a cluster: %w", n.Path(), err)
+		}
 	}
 	return "", n.do(func() error { return n.found(members) })
 }

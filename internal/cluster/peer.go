@@ -6,7 +6,10 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"io"
+	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -55,7 +58,10 @@ func (n *Node) startPeer(m member) *peer {
 
 func (p *peer) reachable() bool { return p.trouble() == nil }
 
-var errSilent = errors.New("it does not answer")
+var (
+	errSilent = errors.New("it does not answer")
+	errHungUp = errors.New("it has hung up")
+)
 
 func (p *peer) trouble() error {
 	p.mu.Lock()
@@ -113,6 +119,11 @@ func (n *Node) keepLink(ctx context.Context, p *peer) {
 func gist(err error) error {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		return errHungUp
+	} else if errors.Is(err, os.ErrDeadlineExceeded) {
+		return errSilent
 	}
 	return err
 }

@@ -1,12 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 
 	"modernc.org/sqlite"
 )
@@ -51,7 +53,8 @@ var (
 	loadMember   = SQL("replica.load", `SELECT node, name, log_index, log_term FROM replica`)
 	saveMember   = SQL("replica.save", `INSERT OR REPLACE INTO replica (id, node, name, log_index, log_term) VALUES (1, ?, ?, ?, ?)`)
 	deleteMember = SQL("replica.delete", `DELETE FROM replica`)
-	countMeta    = SQL("meta.count", `SELECT count(*) FROM meta`)
+	// A file that no broker has had lacks this row, and would not pass a check.
+	startMeta = SQL("meta.start", `INSERT OR IGNORE INTO meta (id, identity, next_id, clock, skew) VALUES (1, ?, 1, 0, 0)`)
 )
 
 // Member returns whose file this is.
@@ -66,7 +69,7 @@ func (r *Replica) Member() (m Member, err error) {
 func (r *Replica) SetMember(m Member) (err error) {
 	if m == (Member{}) {
 		err = r.file.write(deleteMember, nil)
-	} else {
+	} else if err = r.file.write(startMeta, appendArgs(nil, []any{NewIdentity()})); err == nil {
 		err = r.file.write(saveMember, appendArgs(nil, []any{m.ID, m.Name, m.Index, m.Term}))
 	}
 	if err == nil {
@@ -78,9 +81,20 @@ func (r *Replica) SetMember(m Member) (err error) {
 	return r.describe(err)
 }
 
-// Used reports whether a broker has ever had the file.
+// ownRows selects, where that is not all of them, the rows that a broker does not make by itself.
+var ownRows = map[string]string{"meta": "0", "replica": "0", "vhost": "name <> '/'", "exchange": "name NOT LIKE 'amq.%'"}
+
+// Used reports whether the file holds anything that a new one would not.
 func (r *Replica) Used() (used bool, err error) {
-	err = r.file.get(countMeta, &used)
+	var tables []string
+	ctx := context.Background()
+	err = r.file.conn.SelectContext(ctx, &tables, `SELECT name FROM sqlite_schema WHERE type = 'table'`)
+	for _, table := range tables {
+		if err == nil && !used {
+			query := fmt.Sprintf(`SELECT EXISTS (SELECT 1 FROM "%s" WHERE %s)`, strings.ReplaceAll(table, `"`, `""`), cmp.Or(ownRows[table], "1"))
+			err = r.file.conn.GetContext(ctx, &used, query)
+		}
+	}
 	return used, r.describe(err)
 }
 

@@ -1,0 +1,413 @@
+//go:build unix
+
+package cluster_test
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/readonly"
+)
+
+var binary = flag.String("coney", "", "test this binary instead of building one")
+
+func TestMain(m *testing.M) {
+	if flag.Parse(); *binary == "" {
+		folder, err := os.MkdirTemp("", "coney-cluster")
+		if err != nil {
+			panic(err)
+		}
+		defer os.RemoveAll(folder) //nolint:errcheck // It is a temporary folder.
+		*binary = filepath.Join(folder, "coney")
+		if out, err := exec.Command("go", "build", "-o", *binary, "../..").CombinedOutput(); err != nil {
+			panic(fmt.Sprintf("build: %v\n%s", err, out))
+		}
+	}
+	m.Run()
+}
+
+// patience only keeps a failing test from hanging.
+const patience = 40 * time.Second
+
+var founders = []string{"a", "b", "c"}
+
+// site is real processes, between each two of which lies a proxy. The node d is not a founder.
+type site struct {
+	*testing.T
+	folder string
+	// flags go to every node.
+	flags []string
+	nodes map[string]*node
+	// proxies are by caller and callee. All who call d share one, whose caller is "".
+	proxies map[[2]string]*proxy
+}
+
+// node is a name and its file, and the process that runs them if there is one.
+type node struct {
+	name, secret string
+	cmd          *exec.Cmd
+	exited       chan struct{}
+
+	mu        sync.Mutex
+	addresses map[string]string
+	log       []string
+	began     int // where in the log the last process begins
+}
+
+func newSite(t *testing.T, flags ...string) *site {
+	t.Helper()
+	s := &site{T: t, folder: t.TempDir(), flags: flags, nodes: map[string]*node{}, proxies: map[[2]string]*proxy{}}
+	for _, name := range append(slices.Clone(founders), "d") {
+		s.nodes[name] = &node{name: name, secret: "a secret for the tests"}
+	}
+	for _, to := range founders {
+		for from := range s.nodes {
+			s.proxies[[2]string{from, to}] = newProxy(t, s.nodes[to])
+		}
+	}
+	s.proxies[[2]string{"", "d"}] = newProxy(t, s.nodes["d"])
+	t.Cleanup(func() {
+		for _, name := range slices.Sorted(maps.Keys(s.nodes)) {
+			s.kill(name)
+			if log := s.nodes[name].log; t.Failed() {
+				t.Logf("the end of node %s's log:\n%s", name, strings.Join(log[max(0, len(log)-25):], "\n"))
+			}
+		}
+	})
+	return s
+}
+
+// newCluster starts the founders, and waits until all have caught up.
+func newCluster(t *testing.T, flags ...string) *site {
+	t.Helper()
+	s := newSite(t, flags...)
+	s.start(founders...)
+	s.settle(founders...)
+	return s
+}
+
+func (s *site) must(err error) {
+	s.Helper()
+	brokertest.Must(s, err)
+}
+
+func (s *site) path(name string) string { return filepath.Join(s.folder, name) }
+
+// route returns the address at which one node calls another.
+func (s *site) route(from, to string) string {
+	if to == "d" {
+		from = ""
+	}
+	return s.proxies[[2]string{from, to}].listener.Addr().String()
+}
+
+func (s *site) serveArgs(name string) []string {
+	var peers []string
+	for other := range s.nodes {
+		if other != "d" || name == "d" {
+			peers = append(peers, other+"="+s.route(name, other))
+		}
+	}
+	const anyPort = "127.0.0.1:0"
+	return append([]string{"serve", "--node", name, "--peers", strings.Join(peers, ","),
+		"--cluster", anyPort, "--line", anyPort, "--amqp", anyPort, "--resp", anyPort, "--http", anyPort}, s.flags...)
+}
+
+func (s *site) command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, *binary, args...)
+	cmd.Dir, cmd.Env = s.folder, append(os.Environ(), "CONEY_DB="+name+".db")
+	if n := s.nodes[name]; n != nil {
+		cmd.Env = append(cmd.Env, "CONEY_CLUSTER_SECRET="+n.secret)
+	}
+	return cmd
+}
+
+var listening = regexp.MustCompile(`msg=listening protocol=(\S+) address=(\S+)`)
+
+// start starts nodes together, and waits until they listen.
+func (s *site) start(names ...string) {
+	s.Helper()
+	for _, name := range names {
+		n := s.nodes[name]
+		cmd, exited := s.command(s.Context(), name, s.serveArgs(name)...), make(chan struct{})
+		log, err := cmd.StderrPipe()
+		s.must(err)
+		s.must(cmd.Start())
+		n.mu.Lock()
+		n.cmd, n.exited, n.addresses, n.began = cmd, exited, map[string]string{}, len(n.log)
+		n.mu.Unlock()
+		go func() {
+			defer close(exited)
+			for lines := bufio.NewScanner(log); lines.Scan(); {
+				n.mu.Lock()
+				if m := listening.FindStringSubmatch(lines.Text()); m != nil && n.addresses != nil {
+					n.addresses[m[1]] = m[2]
+				}
+				n.log = append(n.log, lines.Text())
+				n.mu.Unlock()
+			}
+			n.forgetAddresses()
+			_ = cmd.Wait() // its state is what counts
+		}()
+	}
+	for _, name := range names {
+		s.awaitLog(name, "msg=ready")
+	}
+}
+
+// forgetAddresses keeps clients from ports that another program may get.
+func (n *node) forgetAddresses() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.addresses = nil
+}
+
+// address is "" unless the node listens.
+func (n *node) address(protocol string) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.addresses[protocol]
+}
+
+func (n *node) running() bool {
+	select {
+	case <-n.exited:
+		return false
+	default:
+		return n.exited != nil
+	}
+}
+
+// logged returns what the node's last process has logged.
+func (n *node) logged() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return strings.Join(n.log[n.began:], "\n")
+}
+
+func (s *site) eventually(what string, check func() error) {
+	s.Helper()
+	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		if err := check(); err == nil {
+			return
+		} else if time.Since(began) > patience {
+			s.Fatalf("waited in vain for %s: %v", what, err)
+		}
+	}
+}
+
+func (s *site) awaitLog(name, text string) {
+	s.Helper()
+	s.eventually("node "+name+"'s log", func() error {
+		running := s.nodes[name].running()
+		if strings.Contains(s.nodes[name].logged(), text) {
+			return nil
+		} else if !running {
+			s.Fatalf("node %s has exited without logging %q", name, text)
+		}
+		return fmt.Errorf("it lacks %q", text)
+	})
+}
+
+func (s *site) signal(name string, signal syscall.Signal) {
+	if n := s.nodes[name]; n.running() {
+		_ = n.cmd.Process.Signal(signal) // it may have just exited
+	}
+}
+
+// wait returns a node's exit code.
+func (s *site) wait(name string) int {
+	s.Helper()
+	select {
+	case <-s.nodes[name].exited:
+	case <-time.After(patience):
+		s.signal(name, syscall.SIGQUIT)
+		<-s.nodes[name].exited
+		s.Fatalf("node %s has not exited:\n%s", name, s.nodes[name].logged())
+	}
+	return s.nodes[name].cmd.ProcessState.ExitCode()
+}
+
+func (s *site) kill(names ...string) {
+	for _, name := range names {
+		s.nodes[name].forgetAddresses()
+		s.signal(name, syscall.SIGKILL)
+	}
+	for _, name := range names {
+		if s.nodes[name].exited != nil {
+			<-s.nodes[name].exited
+		}
+	}
+}
+
+func (s *site) stop(names ...string) {
+	s.Helper()
+	for _, name := range names {
+		s.nodes[name].forgetAddresses()
+		s.signal(name, syscall.SIGTERM)
+	}
+	for _, name := range names {
+		if code := s.wait(name); code != 0 {
+			s.Fatalf("node %s exited with %d", name, code)
+		}
+	}
+}
+
+// wipe is the loss of a stopped node's disk.
+func (s *site) wipe(name string) {
+	s.Helper()
+	files, err := filepath.Glob(s.path(name + ".db*"))
+	s.must(err)
+	for _, file := range files {
+		s.must(os.RemoveAll(file))
+	}
+}
+
+// isolate cuts the links from and to a node, until heal.
+func (s *site) isolate(name string) {
+	for route, p := range s.proxies {
+		if route[0] == name || route[1] == name {
+			p.cut()
+		}
+	}
+}
+
+func (s *site) heal(reset bool) {
+	for _, p := range s.proxies {
+		p.heal(reset)
+	}
+}
+
+// try runs a command on a node's file.
+func (s *site) try(name, input string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(s.Context(), patience)
+	defer cancel()
+	var out, errOut bytes.Buffer
+	cmd := s.command(ctx, name, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &out, &errOut
+	if err := cmd.Run(); err != nil {
+		return out.String(), fmt.Errorf("coney %s on %s: %w: %s", strings.Join(args, " "), name, err, errOut.String())
+	}
+	return out.String(), nil
+}
+
+func (s *site) run(name, line string) string {
+	s.Helper()
+	out, err := s.try(name, "", strings.Fields(line)...)
+	s.must(err)
+	return out
+}
+
+func (s *site) expect(name, line, want string) {
+	s.Helper()
+	if got := s.run(name, line); got != want {
+		s.Errorf("coney %s on %s wrote %.300q, want %.300q", line, name, got, want)
+	}
+}
+
+func (s *site) refuses(name, cause string, args ...string) {
+	s.Helper()
+	if _, err := s.try(name, "", args...); err == nil || !strings.Contains(err.Error(), cause) {
+		s.Errorf("coney %s on %s: got %v, want an error with %q", args[0], name, err, cause)
+	}
+}
+
+type nodeStatus struct {
+	Name, Role string
+	Reachable  bool
+	Lag        int
+}
+
+func (s *site) status(through string) (nodes []nodeStatus, err error) {
+	out, err := s.try(through, "", "cluster", "status", "--json")
+	if err == nil {
+		err = json.Unmarshal([]byte(out), &nodes)
+	}
+	return nodes, err
+}
+
+// settle waits until exactly these nodes vote and keep up, and returns them with the leader first.
+func (s *site) settle(names ...string) (order []string) {
+	s.Helper()
+	s.eventually("the cluster to settle", func() error {
+		for _, name := range names {
+			if !s.nodes[name].running() {
+				s.Fatalf("node %s has exited", name)
+			}
+		}
+		nodes, err := s.status(names[0])
+		order = nil
+		for _, n := range nodes {
+			if n.Role == "leader" {
+				order = slices.Insert(order, 0, n.Name)
+			} else if n.Role == "follower" && n.Reachable && n.Lag < 4 {
+				order = append(order, n.Name)
+			}
+		}
+		if err == nil && (len(nodes) != len(names) || !slices.Equal(slices.Sorted(slices.Values(order)), slices.Sorted(slices.Values(names)))) {
+			return fmt.Errorf("it has %+v", nodes)
+		}
+		return err
+	})
+	return order
+}
+
+// digest returns a hash of each of a file's tables, but the one that says whose it is.
+func (s *site) digest(name string) map[string]string {
+	s.Helper()
+	conn, err := readonly.Connect(s.Context(), readonly.URI(s.path(name+".db"), "mode=ro"))
+	s.must(err)
+	defer func() { s.must(conn.Close()) }()
+	var tables []string
+	s.must(conn.SelectContext(s.Context(), &tables, `SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> 'replica'`))
+	digests := map[string]string{}
+	for _, table := range tables {
+		rows, err := conn.QueryxContext(s.Context(), `SELECT * FROM "`+table+`"`)
+		s.must(err)
+		hash, count := sha256.New(), 0
+		for ; rows.Next(); count++ {
+			row, err := rows.SliceScan()
+			s.must(err)
+			_, _ = fmt.Fprintf(hash, "%#v\n", row)
+		}
+		s.must(rows.Err())
+		digests[table] = fmt.Sprintf("%d rows, %.8x", count, hash.Sum(nil))
+	}
+	return digests
+}
+
+// converge waits until the nodes' files have the same rows, and checks that they are sound.
+func (s *site) converge(names ...string) {
+	s.Helper()
+	s.eventually("equal files", func() error {
+		first := s.digest(names[0])
+		for _, name := range names[1:] {
+			for table, digest := range s.digest(name) {
+				if digest != first[table] {
+					return fmt.Errorf("table %s has %s on %s, and %s on %s", table, first[table], names[0], digest, name)
+				}
+			}
+		}
+		return nil
+	})
+	for _, name := range names {
+		s.run(name, "check")
+	}
+}
