@@ -135,6 +135,7 @@ func (l *lane) front(tx *store.Tx) *store.Record {
 			l.reread.Deliveries = h.deliveries
 			return &l.reread
 		}
+		tx.FoundDamage()
 		l.takeReturned(h)
 		h.forget(tx)
 	}
@@ -143,7 +144,8 @@ func (l *lane) front(tx *store.Tx) *store.Record {
 			l.cache.Push(tx, l.read(tx, l.head, l.tail-1, l.cache.NextPage())...)
 		}
 		if len(l.cache.Records()) == 0 {
-			l.dropWaiting(tx) // the counters promised rows that damage has taken
+			tx.FoundDamage() // the counters promised rows that damage has taken
+			l.dropWaiting(tx)
 			break
 		}
 		switch r := &l.cache.Records()[0]; {

@@ -3,10 +3,12 @@ package cli
 import (
 	"bufio"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/coney/coney/internal/fault"
@@ -23,7 +25,14 @@ func refuseClient(protocol string, conn net.Conn, why error) {
 			_, _ = conn.Write(amqpClose(text))
 		}
 	case "resp":
-		_, _ = fmt.Fprintf(conn, "-CLUSTERDOWN %s\r\n", text)
+		code := "ERR"
+		if errors.Is(why, fault.ErrUnavailable) {
+			code = "CLUSTERDOWN"
+		}
+		// Each command is answered, since clients ignore the errors of their greetings.
+		for input := bufio.NewReader(conn); skipRedisCommand(input) == nil; {
+			_, _ = fmt.Fprintf(conn, "-%s %s\r\n", code, text)
+		}
 	case "http":
 		if _, err := http.ReadRequest(bufio.NewReader(io.LimitReader(conn, 64<<10))); err == nil {
 			body := fmt.Sprintf(`{"error":%q,"reason":%s}`+"\n", fault.Code(why), jsonx.AppendString(nil, text))
@@ -33,6 +42,23 @@ func refuseClient(protocol string, conn net.Conn, why error) {
 	default:
 		_, _ = fmt.Fprintf(conn, "ERR %s %s\n", fault.Code(why), text)
 	}
+}
+
+func skipRedisCommand(input *bufio.Reader) error {
+	count := func(prefix string) (n int, err error) {
+		line, err := input.ReadSlice('\n')
+		if digits, ok := strings.CutPrefix(strings.TrimSpace(string(line)), prefix); ok && err == nil {
+			return strconv.Atoi(digits)
+		}
+		return 0, err // an inline command is one line
+	}
+	words, err := count("*")
+	for size := 0; words > 0 && err == nil; words-- {
+		if size, err = count("$"); err == nil {
+			_, err = input.Discard(size + len("\r\n"))
+		}
+	}
+	return err
 }
 
 // amqpClose is the frame of connection.close, with the code CONNECTION_FORCED.

@@ -13,6 +13,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 const (
@@ -52,7 +53,7 @@ func (n *Node) startCopy(p *peer) {
 		if session != nil {
 			err = n.sendCopy(session, p.member, term)
 		}
-		if errors.Is(err, errDamagedFile) {
+		if errors.Is(err, message.ErrBadFile) {
 			n.log.Error("this node's file is not sent to others; stop the node and move the file away", "file", n.Path(), "cause", err)
 			n.post(n.stepAside)
 			pause = longestCopyPause

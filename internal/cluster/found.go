@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/salvage"
+	"github.com/coney/coney/internal/store"
 )
 
 const foundingInterval = 100 * time.Millisecond
@@ -113,13 +113,11 @@ func (n *Node) found(members []member) error {
 	return n.startRaft()
 }
 
-var errDamagedFile = errors.New("it is damaged")
-
 // verify reads a whole file, so that its damage stays on this node.
 func (n *Node) verify(path string) error {
 	report, err := salvage.Check(n.life, path)
 	if err == nil && len(report.Findings) > 0 {
-		return fmt.Errorf("%w: %s", errDamagedFile, report.Findings[0])
+		return store.Damaged("%s", report.Findings[0])
 	}
 	return err
 }

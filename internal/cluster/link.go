@@ -179,7 +179,7 @@ func (n *Node) dial(ctx context.Context, m member, greeting *hello) (*link, *hel
 	}
 	switch {
 	case !stop():
-		answer, err = &hello{}, fmt.Errorf("%s does not answer", m.Address)
+		answer, err = &hello{}, errSilent
 	case answer.Version != "" && answer.Version != n.config.Version:
 		answer, err = &hello{}, n.errVersion(answer)
 	case err != nil:

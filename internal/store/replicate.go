@@ -85,10 +85,10 @@ func (f *file) commitAt(mark Mark) error {
 	return f.commit()
 }
 
-// FoundDamage says that a row has failed its checksum. A broker by itself drops the row and goes on. A
-// leader stops instead, since the others have sound copies, which they would drop too.
+// FoundDamage says that a message fails its checksum or is missing. A broker by itself drops it and
+// goes on. A leader stops instead, since the others have sound copies, which they would drop too.
 func (tx *Tx) FoundDamage() {
 	if tx.replicator != nil {
-		tx.Fail(Damaged("a message has failed its checksum"))
+		tx.Fail(Damaged("a message fails its checksum, or is missing"))
 	}
 }

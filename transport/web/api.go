@@ -21,7 +21,7 @@ type endpoint struct {
 	serve   func(*request) error
 }
 
-var routes = slices.Concat(overviewRoutes, topologyRoutes, queueRoutes, bindingRoutes, clientRoutes, accessRoutes, messageRoutes, metricsRoutes)
+var routes = slices.Concat(overviewRoutes, topologyRoutes, queueRoutes, bindingRoutes, clientRoutes, accessRoutes, messageRoutes, metricsRoutes, clusterRoutes)
 
 // api answers the routes. It does without http.ServeMux, which takes the vhost %2F for a trailing slash
 // and redirects names such as "..".

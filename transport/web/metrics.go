@@ -21,6 +21,7 @@ type scrape struct {
 	status       core.Status
 	destinations []core.DestinationSurvey
 	forwards     map[string][]core.ForwardInfo
+	nodes        []core.Node
 
 	out   chan<- prometheus.Metric
 	known map[string]*prometheus.Desc
@@ -37,8 +38,9 @@ func (r *request) metrics() error {
 			found.destinations, err = s.SurveyDestinations(tx, "", "")
 		}
 		forwards, refused := s.SurveyForwards(tx)
-		found.forwards = forwards
-		return found, cmp.Or(err, refused)
+		nodes, denied := s.Nodes()
+		found.forwards, found.nodes = forwards, nodes
+		return found, cmp.Or(err, refused, denied)
 	})
 	if err != nil {
 		return err
@@ -107,6 +109,7 @@ func (s *scrape) traffic(prefix string, t core.Traffic, labels ...string) {
 func (s *scrape) Collect(out chan<- prometheus.Metric) {
 	s.out = out
 	s.collectTotals(&s.status)
+	s.collectCluster()
 	for i := range s.destinations {
 		s.collectDestination(&s.destinations[i])
 	}

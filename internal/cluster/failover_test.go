@@ -1,0 +1,195 @@
+//go:build unix
+
+package cluster_test
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+func (s *site) get(name, path string) (status int, body string) {
+	s.Helper()
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	response, err := client.Get("http://" + s.nodes[name].address("http") + path)
+	s.must(err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	s.must(err)
+	return response.StatusCode, string(text)
+}
+
+func TestWhatADeadNodesClientsHeldReturnsFlagged(t *testing.T) {
+	t.Parallel()
+	s := newCluster(t)
+	order := s.settle(founders...)
+	leader, doomed, survivor := order[0], order[1], order[2]
+	bystander, holder := s.talk(survivor), s.talk(doomed)
+	for _, command := range []string{"QUEUE jobs", "PUBLISH jobs :one", "PUBLISH jobs :two", "PUBLISH jobs :three"} {
+		s.hear(bystander, command, "OK")
+	}
+	s.hear(holder, "GET jobs", "key=jobs :one")
+	s.kill(doomed)
+	s.eventually("the message to return", func() error {
+		if reply := bystander.ask("SHOW-QUEUE jobs"); !strings.Contains(reply, "ready=3") {
+			return errors.New(reply)
+		}
+		return nil
+	})
+	s.hear(bystander, "GET jobs", "redelivered=true :one")
+	_, metrics := s.get(survivor, "/metrics")
+	for _, want := range []string{`_leader{node="` + leader + `"} 1`, `_up{node="` + doomed + `"} 0`, `_lag{node="`, "coney_cluster_spare_nodes 0"} {
+		if !strings.Contains(metrics, want) {
+			t.Errorf("the metrics lack %s", want)
+		}
+	}
+
+	s.start(doomed)
+	s.hear(bystander, "GET jobs", "key=jobs :two")
+	s.kill(leader)
+	if line, err := bystander.read(); !errors.Is(err, io.EOF) {
+		t.Errorf("after the leader's death, a client got %q, %v", line, err)
+	}
+	next := s.talk(survivor)
+	s.hear(next, "ACK 1", "ERR invalid")
+	s.hear(next, "GET jobs", "redelivered=true :one")
+	s.hear(next, "GET jobs", "redelivered=true :two")
+	s.hear(next, "GET jobs", "key=jobs :three")
+}
+
+func TestACutOffNodeServesNothingAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	s := newCluster(t)
+	order := s.settle(founders...)
+	old, other := order[0], order[1]
+	reader := s.talk(old)
+	s.hear(reader, "STREAM s", "OK")
+	// While it is paused it cannot notice that it has been replaced, and it wakes to a question.
+	s.signal(old, syscall.SIGSTOP)
+	s.isolate(old)
+	s.eventually("another leader", func() error {
+		if reply := s.talk(other).ask("PUBLISH s dedup=x :new"); outcomeOf(reply) != confirmed {
+			return errors.New(reply)
+		}
+		return nil
+	})
+	s.must(reader.send("SHOW-STREAM s"))
+	s.signal(old, syscall.SIGCONT)
+	if reply, _ := reader.read(); !strings.HasPrefix(reply, "ERR closed the node is no longer its cluster's leader") {
+		t.Errorf("the old leader answered %q", reply)
+	}
+
+	why := "node " + old + " cannot serve: it is cut off from the majority"
+	s.hear(s.talk(old), "PUBLISH s :lost", "ERR unavailable "+why)
+	s.refuses(old, why, "cluster", "status")
+	if status, body := s.get(old, "/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(body, why) {
+		t.Errorf("HTTP: %d %s", status, body)
+	}
+	if _, _, err := s.nodes[old].channel(t.Context()); !strings.Contains(fmt.Sprint(err), why) {
+		t.Errorf("AMQP: %v", err)
+	}
+	client := redis.NewClient(&redis.Options{Addr: s.nodes[old].address("resp"), MaxRetries: -1, Protocol: 2})
+	if err := client.XLen(t.Context(), "s").Err(); !strings.Contains(fmt.Sprint(err), "CLUSTERDOWN "+why) {
+		t.Errorf("Redis: %v", err)
+	}
+	s.must(client.Close())
+
+	s.heal(true)
+	s.settle(order[1], order[2], old)
+	s.expect(old, "consume s --from first", "new\n")
+}
+
+func TestAWriteWithoutAMajorityIsNotConfirmed(t *testing.T) {
+	t.Parallel()
+	s := newCluster(t)
+	order := s.settle(founders...)
+	writer := s.talk(order[0])
+	s.hear(writer, "QUEUE jobs", "OK")
+	s.isolate(order[0])
+	if reply := writer.ask("PUBLISH jobs :alone"); outcomeOf(reply) == confirmed {
+		t.Errorf("a leader by itself answered %q", reply)
+	}
+	s.run(order[1], "publish jobs together")
+	s.heal(true)
+	s.converge(founders...)
+	s.expect(order[1], "consume jobs", "together\n")
+}
+
+func TestACommandGoesOnThroughTheNextLeader(t *testing.T) {
+	t.Parallel()
+	s := newCluster(t)
+	order := s.settle(founders...)
+	s.run(order[0], "stream create s")
+	s.run(order[0], "publish s one")
+	follow := s.command(t.Context(), order[2], "consume", "s", "--from", "first", "--follow", "--count", "3")
+	out, err := follow.StdoutPipe()
+	s.must(err)
+	s.must(follow.Start())
+	_, err = io.ReadFull(out, make([]byte, len("one\n")))
+	s.must(err)
+	s.run(order[2], "cluster transfer "+order[1])
+	if now := s.settle(founders...); now[0] != order[1] {
+		t.Errorf("the leader is %s, not %s", now[0], order[1])
+	}
+	s.run(order[0], "publish s two")
+	s.kill(order[1])
+	s.run(order[0], "publish s three")
+	if rest, err := io.ReadAll(out); errors.Join(err, follow.Wait()) != nil || string(rest) != "two\nthree\n" {
+		t.Errorf("it went on with %q, and ended with %v", rest, follow.ProcessState)
+	}
+}
+
+// selfSigned writes a certificate that serves as the server's, the client's and their authority.
+func (s *site) selfSigned(name, file string) *tls.Config {
+	public, key, err := ed25519.GenerateKey(rand.Reader)
+	s.must(err)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
+	s.must(err)
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	s.must(err)
+	text := slices.Concat(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}))
+	s.must(os.WriteFile(s.path(file), text, 0o600))
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(text)
+	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}}
+}
+
+func TestAFollowerPassesOnWhoAClientIs(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "--line-tls", "127.0.0.1:0", "--tls-cert", "tls.pem", "--tls-client-ca", "tls.pem")
+	config := s.selfSigned("ann", "tls.pem")
+	_, err := s.try("b", "a long password\n", "user", "add", "ann")
+	s.must(err)
+	s.start(founders...)
+	follower := s.settle(founders...)[1]
+
+	s.hear(s.talk(follower), "CLUSTER", "ERR denied")
+	conn, err := tls.Dial("tcp", s.nodes[follower].address("line-tls"), config)
+	s.must(err)
+	defer conn.Close() //nolint:errcheck // The test is over.
+	ann := newTalker(conn, patience)
+	s.hear(ann, "WHOAMI", "ann")
+	for _, command := range []string{"ADD-NODE x 127.0.0.1:1", "REMOVE-NODE " + follower, "TRANSFER-LEADER " + follower} {
+		s.hear(ann, command, "ERR denied")
+	}
+	if list := s.run(follower, "connection list"); !strings.Contains(list, conn.LocalAddr().String()) {
+		t.Errorf("the client's own address is not in:\n%s", list)
+	}
+}
