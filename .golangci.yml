@@ -31,7 +31,7 @@ linters:
   exclusions:
     rules:
       # The design asks for this module by name, although it is deprecated.
-      - path: ^transport/ws/
+      - path: ^(transport/ws|internal/access)/
         linters: [staticcheck]
         text: "SA1019: .*websocket"
 formatters:

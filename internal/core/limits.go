@@ -18,7 +18,7 @@ type Limits struct {
 	TransactionBytes    int           `opt:"max-transaction-bytes,size" help:"the most that a transaction or a MULTI holds, and all open ones together (default: 128MiB)"`
 	OutputBytes         int           `opt:"max-output-bytes,size" help:"how far a live subscriber may fall behind (default: 32MiB)"`
 	BufferBytes         int           `opt:"max-buffer-bytes,size" help:"the input and output of all connections together (default: 16 of the largest messages, at least 256MiB)"`
-	LoginTimeout        time.Duration `opt:"login-timeout" help:"the time for an AMQP handshake or the head of an HTTP request (default: 10s)"`
+	LoginTimeout        time.Duration `opt:"login-timeout" help:"the time for a handshake, a login, or the head of an HTTP request (default: 10s)"`
 	FrameTimeout        time.Duration `opt:"frame-timeout" help:"the time to finish a command, or to send 64KiB more of it (default: 1m)"`
 }
 

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,20 +36,21 @@ func TestMain(m *testing.M) {
 // shell runs commands in a folder of their own.
 type shell struct {
 	*testing.T
-	folder string
+	folder    string
+	variables []string
 }
 
 func newShell(t *testing.T) shell {
 	t.Helper()
 	t.Parallel()
-	return shell{t, t.TempDir()}
+	return shell{T: t, folder: t.TempDir()}
 }
 
 func (s shell) path(name string) string { return filepath.Join(s.folder, name) }
 
 func (s shell) command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(s.Context(), binary, args...)
-	cmd.Dir, cmd.Env = s.folder, append(os.Environ(), "CONEY_DB=coney.db")
+	cmd.Dir, cmd.Env = s.folder, slices.Concat(os.Environ(), []string{"CONEY_DB=coney.db"}, s.variables)
 	return cmd
 }
 
@@ -130,7 +132,7 @@ func (s shell) start(line string) *process {
 	return p
 }
 
-var listening = regexp.MustCompile(`protocol=(\w+) address=(\S+)`)
+var listening = regexp.MustCompile(`protocol=(\S+) address=(\S+)`)
 
 // serve starts a server, with no listeners but those in flags, and waits until it is ready.
 func (s shell) serve(flags string) *process {

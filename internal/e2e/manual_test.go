@@ -15,7 +15,10 @@ var consoleBlock = regexp.MustCompile("(?s)```console\n(.*?)```")
 
 // The console blocks of each page, run in order in an empty folder, must give the output that they show.
 func TestTheManualsTranscripts(t *testing.T) {
-	for _, page := range []string{"README.md", "docs/routing.md", "docs/streams.md", "docs/embedding.md", "docs/file-format.md"} {
+	for _, page := range []string{
+		"README.md", "docs/routing.md", "docs/streams.md", "docs/embedding.md", "docs/file-format.md",
+		"docs/access.md", "docs/policies.md", "docs/configuration.md",
+	} {
 		t.Run(page, func(t *testing.T) {
 			s := newShell(t)
 			sh := brokertest.Program(t, "sh")

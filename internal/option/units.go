@@ -13,11 +13,11 @@ import (
 const day = 24 * time.Hour
 
 var (
-	durationPart  = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(ms|s|m|h|d|w) ?`)
+	durationPart  = regexp.MustCompile(`^(\d+(?:\.\d+)?)\p{Zs}?(ms|s|m|h|d|w)\p{Zs}?`)
 	durationUnits = map[string]time.Duration{
 		"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": day, "w": 7 * day,
 	}
-	sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?$`)
+	sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)\p{Zs}?(?:([kmgt])(i?))?b?$`)
 )
 
 // ParseDuration reads a span of time such as 500ms, 90s, 1h30m or 7d, to the millisecond.

@@ -84,8 +84,10 @@ func Parse(text string) (*Hash, error) {
 // FromRabbitMQ returns a hash of RabbitMQ's definitions in the form that the file keeps.
 func FromRabbitMQ(algorithm, encoded string) (text string, err error) {
 	switch name := strings.ToLower(strings.TrimPrefix(algorithm, rabbitPrefix)); {
-	case encoded == "" || algorithm == argonName:
-		text = encoded
+	case encoded == "":
+	case algorithm == argonName:
+		plain, _ := base64.StdEncoding.DecodeString(encoded) // what is left of a bad one does not parse
+		text = "$" + strings.TrimPrefix(string(plain), "$")
 	case rabbitHashes[name] != nil:
 		text = "$" + name + "$" + encoded
 	default:
@@ -104,7 +106,7 @@ func ToRabbitMQ(text string) (algorithm, encoded string) {
 	case rabbitHashes[name] != nil:
 		return rabbitPrefix + name, encoded
 	}
-	return argonName, text
+	return argonName, base64.StdEncoding.EncodeToString([]byte(text))
 }
 
 func newHash(password string) string {

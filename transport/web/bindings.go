@@ -106,7 +106,7 @@ func (r *request) bind() error {
 func (r *request) unbind() error {
 	return r.remove(func(tx *store.Tx, s *core.Session) error {
 		found, err := r.chosenBindings(tx, s)
-		if err != nil {
+		if err := cmp.Or(s.Permit(core.MayWrite, r.path["queue"]+r.path["exchange"]), err); err != nil {
 			return err
 		} else if len(found) == 0 {
 			return fault.New(message.ErrNotFound, "no binding there has the properties_key %.255q", r.path["properties"])

@@ -8,6 +8,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/rabbit"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 var accessRoutes = []endpoint{
@@ -69,9 +70,7 @@ func (r *request) setUser() error {
 		case err != nil:
 		case defined.Password != nil:
 			defined.Hash, err = s.Hash(defined.Password)
-		case u.PasswordHash == nil && created:
-			err = fault.Invalid("a new user needs password or password_hash, which may be empty")
-		case u.PasswordHash == nil:
+		case u.PasswordHash == nil && !created:
 			defined.Hash = old[0].Hash
 		}
 		if err != nil {
@@ -83,8 +82,11 @@ func (r *request) setUser() error {
 	})
 }
 
-func (r *request) chosenPermissions(_ *store.Tx, s *core.Session) ([]core.Permission, error) {
+func (r *request) chosenPermissions(tx *store.Tx, s *core.Session) ([]core.Permission, error) {
 	all, err := s.Permissions()
+	if users, refused := r.chosenAccounts(tx, s); refused == nil && r.path["user"] != "" && len(users) == 0 {
+		return nil, fault.New(message.ErrNotFound, "no user named %.255q", r.path["user"])
+	}
 	return slices.DeleteFunc(all, func(p core.Permission) bool {
 		return cmp.Or(r.path["user"], p.User) != p.User || cmp.Or(r.path["vhost"], p.Vhost) != p.Vhost
 	}), err
