@@ -141,6 +141,12 @@ type cork struct {
 	mu      sync.Mutex
 	holding bool
 	held    []byte
+	sealed  bool // a close frame has gone
+}
+
+// isClose knows a close frame with a short reason. No part of a message starts so, as JSON has no control bytes.
+func isClose(b []byte) bool {
+	return len(b) >= 2 && b[0] == 0x88 && b[1] < ' ' && len(b) == 2+int(b[1])
 }
 
 func (c *cork) hold() {
@@ -152,7 +158,10 @@ func (c *cork) hold() {
 func (c *cork) Write(b []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.holding {
+	if c.sealed { // the library would send a second close frame, which browsers take for a failure
+		return len(b), nil
+	}
+	if c.sealed = isClose(b); !c.holding {
 		return c.Conn.Write(b)
 	}
 	if len(b) >= corkBytes {
