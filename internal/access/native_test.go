@@ -14,8 +14,9 @@ import (
 var verbs = operations(map[need]string{
 	nothing: `HELLO; HELP; PING; QUIT; AUTH a`,
 	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; ACK 1; NACK 1; REJECT 1; CANCEL c1`,
-	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS`,
+	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine`,
 	reading: `SHOW-QUEUE vault-q; SHOW-STREAM vault-s; SHOW-EXCHANGE vault-x; TRAFFIC vault-q; BROWSE vault-q; BROWSE vault-s; BROWSE vault-l
+		SHOW-LIST vault-l; TIMELINE vault-s; SEGMENTS vault-s; TRACE k exchange=vault-x
 		DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; SUBSCRIBE vault-x
 		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q
 		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q`,
@@ -23,12 +24,12 @@ var verbs = operations(map[need]string{
 		QUEUE vault-new; STREAM vault-log; EXCHANGE vault-y; BIND vault-x mine; BIND amq.topic vault-q; UNBIND vault-x vault-q key=k
 		QUEUE mine-2 dead-letter-exchange=vault-x; QUEUE mine-3 dead-letter-key=vault-q; EXCHANGE mine-x alternate=vault-x; STREAM mine-all record=true
 		POLICIES; POLICY p . max-length=0; DELETE-POLICY vault-p; DEFINITIONS; IMPORT-DEFINITIONS :{"queues":[]}
-		STATUS; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; DELETE-VHOST other
+		STATUS; QUERY :SELECT * FROM queue_messages; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; DELETE-VHOST other
 		CLUSTER; ADD-NODE name address; REMOVE-NODE name; TRANSFER-LEADER name
 		FORWARDS; FORWARD vault-q coney://127.0.0.1:1; DELETE-FORWARD vault-s
 		USERS; USER new admin=true; PASSWORD vault-user no-password=true; ROLE limited admin=true; GRANT limited read=.*; TOKEN admin
 		REVOKE vault-user; DELETE-TOKEN vault-user t; DELETE-USER vault-user
-		DELETE-QUEUE vault-q; DELETE-STREAM vault-s; DELETE-EXCHANGE vault-x`,
+		DELETE-QUEUE vault-q; DELETE-STREAM vault-s; DELETE-LIST vault-l; DELETE-EXCHANGE vault-x`,
 })
 
 func TestEveryVerbHasARow(t *testing.T) {

@@ -37,6 +37,8 @@ type Config struct {
 	// Cluster is nil unless the broker is a cluster's leader. Its node then has the file's Lock already.
 	Cluster Cluster
 	Lock    *holder.Lock
+	// View is the file that VFS shows in place of Path, to clients that may only look.
+	View string
 
 	MaxMessageBytes int
 	DedupWindow     time.Duration

@@ -15,6 +15,8 @@ type Status struct {
 	Started time.Time `opt:"started,always"`
 	Time    time.Time `opt:"time,always"`
 	Frozen  bool      `opt:"frozen"`
+	// View says that the file is only being shown, by coney open.
+	View bool `opt:"view"`
 
 	Vhosts      int `opt:"vhosts,always"`
 	Exchanges   int `opt:"exchanges,always"`
@@ -63,7 +65,7 @@ func (s *Session) Status(tx *store.Tx) (Status, error) {
 	}
 	b, space, meters := s.broker, tx.Space(), tx.Meters()
 	status := Status{
-		File: b.config.Path, Started: meters.Opened, Time: time.UnixMilli(tx.Wall()), Frozen: tx.Frozen,
+		File: b.File(), View: b.config.View != "", Started: meters.Opened, Time: time.UnixMilli(tx.Wall()), Frozen: tx.Frozen,
 		Vhosts: len(b.vhosts), Exchanges: len(b.exchanges), Connections: len(b.sessions),
 		Published: meters.Traffic[store.Published], Unroutable: meters.Traffic[store.Unroutable], Traffic: describeTraffic(&meters.Traffic),
 		Commits: meters.Commit.Count, CommitMicros: meters.Commit.Sum.Microseconds(), SyncMicros: meters.Sync.Sum.Microseconds(),

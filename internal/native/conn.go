@@ -84,7 +84,9 @@ func (c *conn) Parse(r *wire.Reader) {
 		err := d.Next(f)
 		refused, isRefusal := errors.AsType[refusal](err)
 		if err == nil {
-			run, err = prepare(f, d.JSON)
+			if run, err = prepare(f, d.JSON); err == nil {
+				err = c.checkView(f.Verb)
+			}
 		} else if !isRefusal {
 			return
 		}

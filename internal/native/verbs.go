@@ -59,6 +59,7 @@ func init() {
 		publishVerbs(),
 		consumeVerbs(),
 		inspectVerbs(),
+		exploreVerbs(),
 		shipVerbs(),
 		statusVerbs(), clusterVerbs(),
 	) {

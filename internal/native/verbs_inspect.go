@@ -53,11 +53,6 @@ func shower[T any](usage, help string, one func(*core.Session, string) (T, error
 
 func inspectVerbs() []*Verb {
 	return []*Verb{
-		lister("QUEUES", "list the queues", (*core.Session).Queues),
-		lister("STREAMS", "list the streams", (*core.Session).Streams),
-		lister("LISTS", "list the lists that Redis clients have made", (*core.Session).Lists),
-		lister("EXCHANGES", "list the exchanges", (*core.Session).Exchanges),
-		lister("BINDINGS", "list the bindings", (*core.Session).Bindings),
 		lister("VHOSTS", "list the vhosts", func(s *core.Session) (all []vhostInfo, _ error) {
 			for _, name := range s.Vhosts() {
 				all = append(all, vhostInfo{name})

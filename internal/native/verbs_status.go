@@ -15,7 +15,6 @@ func statusVerbs() []*Verb {
 			return show(c, status, err)
 		}),
 		shower("TRAFFIC name", "count what has passed through a queue, a stream or a list", (*core.Session).Traffic),
-		lister("CONNECTIONS", "list the connections", (*core.Session).Connections),
 		define("CONSUMERS", "list the consumers", func(c *conn, tx *store.Tx, _ []string, o *core.ConsumerOptions) error {
 			items, err := c.Session.Consumers(tx, *o)
 			return list(c, items, err)

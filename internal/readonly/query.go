@@ -25,27 +25,30 @@ func (f *File) Query(ctx context.Context, query string, head func(columns []stri
 			return err
 		}
 		defer func() { err = errors.Join(explainQuery(err), c.authorize(nil)) }()
-		rows, err := c.QueryxContext(ctx, query)
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		columns, err := rows.Columns()
-		if err != nil {
-			return err
-		}
-		started = true
-		for head(columns); rows.Next(); {
-			values, err := rows.SliceScan()
-			if err != nil {
-				return err
-			}
-			if err := row(values); err != nil {
-				return err
-			}
-		}
-		return rows.Err()
+		return c.each(ctx, query, func(columns []string) { started = true; head(columns) }, row)
 	})
+}
+
+func (c *Conn) each(ctx context.Context, query string, head func(columns []string), row func(values []any) error) error {
+	rows, err := c.QueryxContext(ctx, query)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	columns, err := rows.Columns()
+	if err != nil {
+		return err
+	}
+	for head(columns); rows.Next(); {
+		values, err := rows.SliceScan()
+		if err != nil {
+			return err
+		}
+		if err := row(values); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
 }
 
 func (c *Conn) authorize(policy sqlite.AuthorizerFn) error {
