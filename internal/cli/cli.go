@@ -68,7 +68,7 @@ func newApp() *cli.App {
 			userCommands(),
 			shipCommands(),
 			damageCommands(),
-			[]*cli.Command{completionCommand(), versionCommand()},
+			[]*cli.Command{openCommand(), completionCommand(), versionCommand()},
 		),
 		Flags:                     commonFlags(),
 		HideVersion:               true,

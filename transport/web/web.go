@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/console"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/httpd"
 	"github.com/coney/coney/transport/ws"
@@ -34,6 +35,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 func Handler(b *broker.Broker, options Options) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/ws", ws.Handler(b, ws.Options{AllowOrigins: options.AllowOrigins, AllowHosts: options.AllowHosts}))
+	console.Mount(mux, httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts})
 	engine := core.Of(b)
 	mux.Handle("GET /healthz", probe(engine))
 	mux.Handle("GET /readyz", probe(engine, "disk", "connections"))

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/console"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/httpd"
+	"github.com/coney/coney/internal/view"
+	"github.com/coney/coney/transport/ws"
+)
+
+func openCommand() *cli.Command {
+	return &cli.Command{
+		Name: "open", Usage: "show a file in the web console, without changing it", ArgsUsage: "FILE",
+		Description: "It prints the console's address, and runs until it is interrupted. Nothing in the file expires meanwhile.\n" +
+			"The console asks for no login, so anyone on this machine can look.",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "http", Value: "127.0.0.1:0", Usage: "the console's `ADDR` on this machine; port 0 is any free one"},
+			switchFlag("no-browser", "do not start a browser"),
+			&cli.StringFlag{Name: "db", Hidden: true},
+			&cli.StringFlag{Name: "vhost", Hidden: true},
+			&cli.BoolFlag{Name: "json", Hidden: true},
+		},
+		Action: runOpen,
+	}
+}
+
+func runOpen(c *cli.Context) (err error) {
+	var at address
+	if at.network, at.where, err = parseAddress(c.String("http")); err != nil || at.network == "unix" || at.exposed() {
+		return usagef("--http: %q is not a loopback address such as 127.0.0.1:8080, which a console without a login needs", c.String("http"))
+	}
+	v, err := view.Open(c.Context, c.Args().First())
+	if err != nil {
+		return interruption(err)
+	}
+	listener, err := net.Listen(at.network, at.where)
+	if err != nil {
+		return errors.Join(fmt.Errorf("--http: %w", err), v.Close())
+	}
+	// The HTTP API is left out, since it could change what is shown.
+	mux := http.NewServeMux()
+	mux.Handle("/ws", ws.Handler(v.Broker, ws.Options{}))
+	console.Mount(mux, httpd.Guard{})
+	served := make(chan error, 1)
+	go func() { served <- httpd.Serve(core.Of(v.Broker), listener, mux) }()
+
+	url := "http://" + listener.Addr().String() + "/"
+	_, _ = fmt.Fprintf(c.App.Writer, "%s is at %s until you press Ctrl-C\n", printable(c.Args().First()), url)
+	if !c.Bool("no-browser") {
+		startBrowser(url)
+	}
+	select {
+	case err = <-served:
+		return errors.Join(err, v.Close())
+	case <-c.Done():
+	case <-v.Broker.Failed():
+	}
+	return errors.Join(v.Close(), <-served)
+}

@@ -1,0 +1,346 @@
+// A client for coney's WebSocket protocol, with no dependencies. coney.d.ts has its types.
+
+const defaultPrefetch = 256;
+// A WebSocket cannot be told to wait, so a live subscription that nobody reads must end.
+const mostUnread = 100_000;
+const heartbeat = 30_000;
+const longestRetry = 5000;
+
+export class ConeyError extends Error {
+  constructor(code, message) {
+    super(message);
+    this.name = "ConeyError";
+    this.code = code;
+  }
+}
+
+export async function connect(options = {}) {
+  const client = new Client(options);
+  await client.ready();
+  return client;
+}
+
+// Whole numbers past 2^53 become BigInts and back, where the runtime can do so.
+function parse(text) {
+  if (!JSON.rawJSON || !/[:,[]-?\d{16}/.test(text)) return JSON.parse(text);
+  return JSON.parse(text, (_, value, { source }) =>
+    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value);
+}
+
+const stringify = (command) =>
+  JSON.stringify(command, (_, value) => (typeof value === "bigint" && JSON.rawJSON ? JSON.rawJSON(String(value)) : value));
+
+function encodeBody(body) {
+  if (typeof body === "string") return { body };
+  if (!ArrayBuffer.isView(body) && !(body instanceof ArrayBuffer)) return { body: stringify(body) };
+  const bytes = ArrayBuffer.isView(body) ? new Uint8Array(body.buffer, body.byteOffset, body.byteLength) : new Uint8Array(body);
+  let binary = "";
+  for (let i = 0; i < bytes.length; i += 8192) binary += String.fromCharCode(...bytes.subarray(i, i + 8192));
+  return { body_base64: btoa(binary) };
+}
+
+// A Link is one WebSocket. Refs, consumer names and delivery tags mean nothing on another.
+class Link {
+  readers = new Map();
+  #socket;
+  #waiting = new Map();
+  #refs = 0;
+  #heard = true;
+  #timer;
+  #cause;
+  #end;
+
+  constructor(url, Socket) {
+    this.#socket = new Socket(url);
+    this.ended = new Promise((resolve) => (this.#end = resolve));
+    this.opened = new Promise((resolve, reject) => {
+      this.#socket.onopen = resolve;
+      this.ended.then(reject);
+    });
+    this.#socket.onmessage = (event) => this.#receive(parse(event.data));
+    this.#socket.onclose = this.#socket.onerror = () => this.close();
+    this.#timer = setInterval(() => {
+      if (!this.#heard) return this.close();
+      this.#heard = false;
+      this.send({ op: "ping" }).catch(() => {});
+    }, heartbeat);
+  }
+
+  // accept sees the reply before any later frame is read.
+  send(command, accept) {
+    return new Promise((resolve, reject) => {
+      if (this.#socket.readyState !== 1) throw new ConeyError("disconnected", "not connected to the broker");
+      this.#socket.send(stringify({ ...command, ref: ++this.#refs }));
+      this.#waiting.set(this.#refs, { resolve, reject, accept });
+    });
+  }
+
+  #receive(frame) {
+    this.#heard = true;
+    const { ref, ok, ...reply } = frame;
+    const waiting = this.#waiting.get(ref);
+    this.#waiting.delete(ref);
+    if (waiting && ok) {
+      waiting.accept?.(reply);
+      waiting.resolve(reply);
+    } else if (waiting) {
+      waiting.reject(new ConeyError(frame.code, frame.message));
+    } else if (ok === false || frame.notice === "closed") {
+      this.#cause = new ConeyError(frame.code, frame.message);
+    } else {
+      this.readers.get(frame.consumer)?.receive(frame);
+    }
+  }
+
+  close() {
+    clearInterval(this.#timer);
+    this.#socket.onmessage = this.#socket.onclose = null;
+    this.#socket.onerror = () => {};
+    this.#socket.close();
+    const unknown = new ConeyError("outcome-unknown", "the connection ended before the broker answered");
+    for (const { reject } of this.#waiting.values()) reject(this.#cause?.code === "denied" ? this.#cause : unknown);
+    this.#waiting.clear();
+    for (const reader of this.readers.values()) reader.lose();
+    this.readers.clear();
+    this.#end(this.#cause ?? new ConeyError("disconnected", "the broker cannot be reached"));
+  }
+}
+
+export class Message {
+  #settle;
+
+  constructor(fields, settle = async () => false) {
+    const { op, consumer, tag, ...rest } = fields;
+    Object.assign(this, { exchange: "", key: "", headers: {} }, rest);
+    this.#settle = settle;
+  }
+
+  bytes() {
+    if (this.body !== undefined) return new TextEncoder().encode(this.body);
+    const binary = atob(this.body_base64);
+    const bytes = new Uint8Array(binary.length);
+    for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
+    return bytes;
+  }
+
+  text() { return this.body ?? new TextDecoder().decode(this.bytes()); }
+  json() { return JSON.parse(this.text()); }
+  ack() { return this.#settle("ack"); }
+  nack(options) { return this.#settle("nack", options); }
+  reject(options) { return this.#settle("reject", options); }
+}
+
+const isLoss = (error) => error.code === "disconnected" || error.code === "outcome-unknown";
+
+// settle resolves to false if the link has gone, which returned the message to the broker.
+const settle = (link, command) => link.send(command).then(() => true, (error) => (isLoss(error) ? false : Promise.reject(error)));
+
+// A Reader is a consumer or a subscription that outlasts links.
+class Reader {
+  #command;
+  #forget;
+  #link;
+  #name;
+  #unread = [];
+  #received = 0;
+  #paced = false; // a plain reader of a stream, whose acknowledgements only hold the broker back
+  #ended = false;
+  #cancelled = false;
+  #error;
+  #wakers = [];
+
+  constructor(command, forget) {
+    this.#command = command;
+    this.#forget = forget;
+  }
+
+  get #needsAcks() { return this.#command.op === "consume" && !this.#command["auto-ack"]; }
+
+  async start(link) {
+    const command = { ...this.#command };
+    if (command.count && (command.count -= this.#received) <= 0) return this.end();
+    await link.send(command, (reply) => {
+      [this.#link, this.#name] = [link, reply.consumer];
+      link.readers.set(reply.consumer, { receive: (frame) => this.#receive(link, frame), lose: () => this.#lose() });
+      this.#paced = reply.offset !== undefined && !command.consumer && !command.group;
+      if (this.#paced) this.#command.from = reply.offset;
+    });
+    if (this.#cancelled) await this.cancel(); // while it was being resumed
+  }
+
+  // Until the broker has seen the old connection go, it keeps a consumer's name for that one.
+  async resume(link, giveUp = Date.now() + 3 * heartbeat) {
+    try {
+      if (!this.#ended) await this.start(link);
+    } catch (error) {
+      if (error.code === "locked" && Date.now() < giveUp) setTimeout(() => this.resume(link, giveUp), 1000);
+      else if (!isLoss(error) && error.code !== "closed") this.end(error);
+    }
+  }
+
+  #receive(link, frame) {
+    if (frame.op === "msg") {
+      if (this.#paced) this.#command.from = frame.offset + 1;
+      this.#received++;
+      this.#unread.push({ link, frame });
+      if (this.#command.op === "subscribe" && this.#unread.length === mostUnread) {
+        this.#error = new ConeyError("limit", `${mostUnread} messages of the subscription are unread`);
+        this.cancel().catch(() => {});
+      }
+      this.#wake();
+    } else if (frame.notice === "done" || frame.notice === "cancelled") {
+      link.readers.delete(frame.consumer);
+      this.end(frame.code && new ConeyError(frame.code, frame.message));
+    }
+  }
+
+  // What was not acknowledged will come again.
+  #lose() {
+    if (this.#needsAcks && !this.#paced) this.#received -= this.#unread.splice(0).length;
+  }
+
+  #wake() { for (const wake of this.#wakers.splice(0)) wake(); }
+
+  end(error) {
+    this.#ended = true;
+    this.#error ??= error;
+    this.#forget(this);
+    this.#wake();
+  }
+
+  async next() {
+    while (!this.#unread.length && !this.#ended) await new Promise((resolve) => this.#wakers.push(resolve));
+    if (this.#cancelled || !this.#unread.length) {
+      if (this.#error) throw this.#error;
+      return { done: true, value: undefined };
+    }
+    const { link, frame } = this.#unread.shift();
+    const answer = (op, options) => settle(link, { ...options, op, tag: frame.tag });
+    if (this.#needsAcks && this.#paced) answer("ack").catch(() => {});
+    return { done: false, value: new Message(frame, this.#needsAcks && !this.#paced ? answer : async () => true) };
+  }
+
+  async cancel() {
+    this.#cancelled = true;
+    this.end();
+    const [link, consumer] = [this.#link, this.#name];
+    // It may have ended meanwhile, and then there is nothing to cancel.
+    if (link.readers.has(consumer)) await link.send({ op: "cancel", consumer }).catch(() => {});
+    link.readers.delete(consumer);
+    const unread = this.#unread.splice(0);
+    const back = this.#paced ? { op: "ack" } : { op: "nack", unseen: true };
+    if (this.#needsAcks) await Promise.all(unread.map(({ link, frame }) => settle(link, { ...back, tag: frame.tag })));
+  }
+
+  async return() {
+    await this.cancel();
+    return { done: true, value: undefined };
+  }
+
+  [Symbol.asyncIterator]() { return this; }
+}
+
+class Client extends EventTarget {
+  state = "connecting";
+  error;
+  #options;
+  #link;
+  #readers = new Set();
+  #retryNow = () => {};
+
+  constructor(options) {
+    super();
+    this.#options = options;
+    this.#run().catch((error) => this.#stop(error));
+  }
+
+  async #run() {
+    const url = new URL(this.#options.url ?? new URL("ws", import.meta.url), globalThis.location?.href);
+    url.protocol = url.protocol.replace("http", "ws");
+    for (let delay = 100; this.state !== "closed"; delay = Math.min(2 * delay, longestRetry)) {
+      const link = (this.#link = new Link(url.href, this.#options.WebSocket ?? WebSocket));
+      try {
+        await this.#enter(link);
+        this.#become("open");
+        delay = 100;
+        throw await link.ended;
+      } catch (error) {
+        link.close();
+        const refused = this.state !== "open" && (error.code === "denied" || error.code === "not-found");
+        if (refused || this.state === "connecting" || this.#options.reconnect === false) throw error;
+        this.#become("reconnecting", error);
+      }
+      if (this.state === "closed") return;
+      await new Promise((resolve) => {
+        const timer = setTimeout(resolve, delay * (0.5 + Math.random() / 2));
+        this.#retryNow = () => resolve(clearTimeout(timer));
+      });
+    }
+  }
+
+  async #enter(link) {
+    const { user = "", password, token, vhost } = this.#options;
+    await link.opened;
+    await link.send((token ?? password) === undefined ? { op: "ping" } : { op: "auth", user, password: token ?? password });
+    if (vhost !== undefined) await link.send({ op: "vhost", name: vhost });
+    await Promise.all([...this.#readers].map((reader) => reader.resume(link)));
+  }
+
+  #become(state, error) {
+    if (this.state === "closed") return;
+    [this.state, this.error] = [state, error];
+    this.dispatchEvent(new Event("state"));
+  }
+
+  #stop(error) {
+    this.#become("closed", error);
+    this.#link?.close();
+    this.#retryNow();
+    for (const reader of this.#readers) reader.end(error);
+  }
+
+  close() { this.#stop(); }
+
+  async ready() {
+    while (this.state !== "open") {
+      if (this.state === "closed") throw this.error ?? new ConeyError("closed", "the client was closed");
+      await new Promise((resolve) => this.addEventListener("state", resolve, { once: true }));
+    }
+  }
+
+  #open() {
+    if (this.state !== "open") throw new ConeyError("disconnected", "not connected to the broker");
+    return this.#link;
+  }
+
+  async call(op, fields) { return this.#open().send({ ...fields, op }); }
+
+  queue(name, options) { return this.call("queue", { ...options, name }); }
+  stream(name, options) { return this.call("stream", { ...options, name }); }
+  exchange(name, options) { return this.call("exchange", { ...options, name }); }
+  bind(exchange, destination, options) { return this.call("bind", { ...options, exchange, destination }); }
+  async publish(name, body, options) { return this.call("publish", { ...options, name, ...encodeBody(body) }); }
+
+  async browse(name, options) {
+    const { items, next } = await this.call("browse", { ...options, name });
+    return { messages: items.map((item) => new Message(item)), next };
+  }
+
+  consume(name, options = {}) {
+    const prefetch = options.prefetch ?? (options["auto-ack"] ? undefined : defaultPrefetch);
+    return this.#read({ ...options, op: "consume", name, prefetch, details: true });
+  }
+
+  subscribe(exchange, options) { return this.#read({ ...options, op: "subscribe", exchange, details: true }); }
+
+  async #read(command) {
+    const link = this.#open();
+    const reader = new Reader(command, (ended) => this.#readers.delete(ended));
+    this.#readers.add(reader);
+    await reader.start(link).catch((error) => {
+      reader.end();
+      throw error;
+    });
+    return reader;
+  }
+}

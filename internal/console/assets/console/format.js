@@ -1,0 +1,32 @@
+const whole = new Intl.NumberFormat("en");
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const number = (n) => whole.format(n);
+export const compact = (n) => short.format(n);
+export const rate = (n) => (n === undefined ? "–" : n < 10 ? String(Math.round(n * 10) / 10) : number(Math.round(n)));
+export const count = (n, one, many = one + "s") => `${number(n)} ${n === 1 ? one : many}`;
+
+export function bytes(n) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), 5);
+  const scaled = n / 1024 ** power;
+  return `${power && scaled < 100 ? scaled.toFixed(1) : Math.round(scaled)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
+}
+
+export function duration(ms) {
+  const [unit, size] = [["d", 864e5], ["h", 36e5], ["min", 6e4], ["s", 1e3]].find(([, size]) => ms >= 2 * size) ?? ["ms", 1];
+  return `${Math.round(ms / size)} ${unit}`;
+}
+
+// Times are in UTC, as in the file's views and on the command line.
+export const exactTime = (time) => new Date(time).toISOString().replace("T", " ").slice(0, -1);
+export const time = (at) => exactTime(at).slice(0, -4);
+
+// Control characters, direction overrides and bytes that are not UTF-8 could make one name look like another.
+export const printable = (name) => name === "" ? '""' :
+  name.replace(/[\p{Cc}\p{Cs}\u202a-\u202e\u2066-\u2069]/gu, (c) => "\\u" + c.charCodeAt(0).toString(16).padStart(4, "0"));
+
+export const quoted = (name) => `“${printable(name)}”`;
+
+export const json = (value) => JSON.stringify(value, (_, v) => (typeof v === "bigint" ? JSON.rawJSON(String(v)) : v));
+export const plain = (value) => (typeof value === "string" ? value : json(value));
+export const pairs = (table) => Object.entries(table ?? {}).map(([name, value]) => `${name}=${plain(value)}`).join(" ");

@@ -1,0 +1,18 @@
+import { h } from "./dom.js";
+
+const paths = {
+  overview: "M2 10h3l2.5-6 5 12 2.5-6h3",
+  queue: "M3 6v8M7 6v8M11 6v8M14.5 10H18m-2-2.5 2.5 2.5-2.5 2.5",
+  stream: "M2 7c3-4 5 3 8 0s5 1 8-1M2 14c3-4 5 3 8 0s5 1 8-1",
+  list: "M7.5 5H17M7.5 10H17M7.5 15H17M3.5 5h.1M3.5 10h.1M3.5 15h.1",
+  exchange: "M2 10h5c4 0 3-5 7-5h3.5M7 10c4 0 3 5 7 5h3.5M15.5 3l2 2-2 2M15.5 13l2 2-2 2",
+  connection: "M7 2.5v4M13 2.5v4M4.5 6.5h11V9a5.5 5.5 0 0 1-11 0zM10 14.5V18",
+  user: "M10 3a3.2 3.2 0 1 0 0 6.4A3.2 3.2 0 0 0 10 3zM3.5 17c.5-6 12.5-6 13 0",
+  sql: "M4 5c0-3.3 12-3.3 12 0S4 8.3 4 5v10c0 3.3 12 3.3 12 0V5M4 10c0 3.3 12 3.3 12 0",
+  cluster: "M8 2.5h4v4H8zM2.5 13.5h4v4h-4zM13.5 13.5h4v4h-4zM10 6.5V10M4.5 13.5V10h11v3.5",
+  search: "M9 3.5a5.5 5.5 0 1 0 0 11 5.5 5.5 0 0 0 0-11zM13 13l4 4",
+  alert: "M10 3 2 17h16zM10 8.5v4M10 14.8v.1",
+  chevron: "m8 5 5 5-5 5",
+};
+
+export const icon = (name) => h("svg.icon", { viewBox: "0 0 20 20", "aria-hidden": true }, h("path", { d: paths[name] }));

@@ -1,0 +1,109 @@
+import { create } from "../actions.js";
+import { chart } from "../chart.js";
+import { toast } from "../dialog.js";
+import { h } from "../dom.js";
+import { bytes, count, duration, number, rate } from "../format.js";
+import { href } from "../route.js";
+import { authorization, mayChange, mayMonitor, session } from "../session.js";
+import { badge, button, card, counter, download, empty, facts, failure, heading, link, loaded, muted, name, stats, table } from "../widgets.js";
+
+const shellWord = (text) => (/^[\w./:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+
+function firstSteps(page) {
+  const file = session.status ? `export CONEY_DB=${shellWord(session.status.file)}\n` : "";
+  const vhost = session.vhost === "/" ? "" : `export CONEY_VHOST=${shellWord(session.vhost)}\n`;
+  const way = (title, code) => h("div", h("h3", title), h("pre.body", { tabindex: 0 }, code));
+  return card("Send a first message", button("New queue", () => create(page, "queue"), "primary"),
+    h("p.caption", "Nothing is here yet. Make a queue and publish to it on this page, or in one of these ways. It shows up at once."),
+    h("div.columns.padded",
+      way("From a terminal", `${file}${vhost}coney queue create jobs\nconey publish jobs hello\nconey consume jobs`),
+      way("From this page’s JavaScript console",
+        `const { connect } = await import("./coney.js");\nconst coney = await connect(${session.who.open ? "" : "{ user, password }"});\n` +
+        `await coney.queue("jobs");\nawait coney.publish("jobs", "hello");`)));
+}
+
+function storage(status) {
+  const used = status["file-bytes"] + status["wal-bytes"];
+  const room = Math.min(status["max-bytes"] ?? Infinity, used + (status["disk-free"] ?? Infinity));
+  const alarms = Object.keys(status.alarms);
+  return card("Disk", alarms.length ? badge(count(alarms.length, "alarm"), "bad") : badge("no alarms", "good"), h("div.padded",
+    h("p", h("b.large", bytes(used)), room < Infinity && muted(` of ${bytes(room)} ${room === status["max-bytes"] ? "allowed" : "available"}`)),
+    room < Infinity && h("div.meter", { class: status.alarms.disk && "bad", style: { "--part": `${Math.min(100, (used * 100) / room)}%` } }),
+    facts([
+      ["File", bytes(status["file-bytes"])], ["Unused in it", bytes(status["unused-bytes"])], ["WAL", bytes(status["wal-bytes"])],
+      status["disk-free"] !== undefined && ["Free on the disk", bytes(status["disk-free"])],
+    ])));
+}
+
+function largest(title, section, result, columns) {
+  return card(title, result.value?.total > 0 && h("a.small", { href: href(section) }, `All ${number(result.value.total)}`),
+    loaded(result, ({ items }) => items.length ?
+      table([{ title: "Name", cell: (row) => link(section, row.name) }, ...columns], items) : empty(`No ${section}`)));
+}
+
+const forwards = (items) => card("Forwarding", null, table([
+  { title: "Source", cell: (f) => name(f.source) },
+  { title: "To", cell: (f) => name(f.url) },
+  { title: "State", cell: (f) => badge(f.state, { up: "good", down: "bad" }[f.state]) },
+  counter("Lag", "lag"),
+  { title: "Last error", wide: true, cell: (f) => muted(f.error) },
+], items));
+
+export function overviewPage(page, totals) {
+  let downloading = false;
+  async function snapshot() {
+    if (downloading) return;
+    downloading = true;
+    page.redraw();
+    try {
+      const response = await fetch("api/snapshot", { headers: authorization() });
+      if (!response.ok) throw new Error((await response.json().catch(() => ({}))).reason ?? response.statusText);
+      download(await response.blob(), "coney-snapshot.db");
+    } catch (error) {
+      toast(`No snapshot was made: ${error.message}`, "bad");
+    }
+    downloading = false;
+    page.redraw();
+  }
+
+  function contents(status) {
+    if (session.vhostError) return failure(session.vhostError);
+    const queues = page.ask("queues", { sort: "ready", count: 5 });
+    const streams = page.ask("streams", { sort: "length", count: 5 });
+    const lists = page.ask("lists", { count: 1 }, { every: 5000 });
+    const rules = page.ask("forwards", {}, { every: 5000 }).value?.items;
+    const bare = mayChange() && [queues, streams, lists].every((result) => result.value?.total === 0);
+    return [
+      bare && firstSteps(page),
+      status && figures(status),
+      h("div.stack", status && mayChange() && h("div.columns",
+        chart(page, "Message rates", "per second", totals, [["published", "Published"], ["delivered", "Delivered"], ["acked", "Acknowledged"]]),
+        chart(page, "Queue depth", "messages", totals, [["ready", "Ready"], ["unacked", "Unacknowledged"]])),
+      h("div.columns.narrow",
+        largest("Deepest queues", "queues", queues, [counter("Ready", "ready")]),
+        largest("Longest streams", "streams", streams, [counter("Entries", "length")]),
+        status && mayChange() && storage(status))),
+      rules?.length > 0 && forwards(rules),
+    ];
+  }
+
+  const figures = (status) => stats(
+    mayChange() && ["Published", [rate(totals.latest("published")), muted(" /s")], `${number(status.published)} since the start`],
+    ["Ready", number(status.ready), `in ${count(status.queues, "queue")}`],
+    ["Stream entries", number(status.entries), `in ${count(status.streams, "stream")}`],
+    ["Greatest lag", number(status.lag), "of a stream’s readers"],
+    mayChange() ? ["Connections", number(status.connections), `with ${count(status.consumers, "consumer")}`] :
+      ["File", bytes(status["file-bytes"]), `with ${count(status.vhosts, "vhost")}`]);
+
+  return () => {
+    const status = mayMonitor() ? session.status : null;
+    return [
+      heading("Overview", {
+        below: status ? [name(status.file), mayChange() && ` · up ${duration(Date.parse(status.time) - Date.parse(status.started))}`] :
+          "The whole broker’s rates and disk are shown to administrators, and to users with the tag monitoring.",
+        actions: session.who.admin && mayChange() && button(downloading ? "Making a snapshot…" : "Download a snapshot", snapshot, null, { "aria-disabled": downloading }),
+      }),
+      contents(status),
+    ];
+  };
+}

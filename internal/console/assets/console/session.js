@@ -1,0 +1,61 @@
+// The console's one connection, and who it is logged in as.
+import { connect } from "../coney.js";
+
+const storageKey = "coney.token " + location.pathname;
+
+export const session = { client: null, who: null, vhost: null, vhosts: [], status: null, login: {} };
+
+export const call = (verb, fields) => session.client.call(verb, fields);
+export const mayChange = () => !session.status?.view;
+export const mayMonitor = () => session.who.admin || session.who.tag?.includes("monitoring");
+
+const savedToken = () => JSON.parse(sessionStorage.getItem(storageKey));
+
+// open connects to a vhost, or with none given to the first that the user may enter.
+export async function open(vhost, login) {
+  const credentials = login ?? (session.login.password ? session.login : { token: savedToken()?.token });
+  let client = await connect(credentials);
+  try {
+    const [who, { items }] = await Promise.all([client.call("whoami"), client.call("vhosts")]);
+    const vhosts = items.map((item) => item.name);
+    vhost ??= vhosts.includes("/") ? "/" : vhosts[0] ?? "/";
+    // A vhost that is refused is left to the pages to report, since some need none.
+    const vhostError = await client.call("vhost", { name: vhost }).then(() => null, (error) => error);
+    if (vhost !== "/" && !vhostError) { // for it to be entered again after a reconnection
+      client.close();
+      client = await connect({ ...credentials, vhost });
+    }
+    const status = await client.call("status").catch(() => null);
+    session.client?.close();
+    Object.assign(session, { client, who, vhost, vhosts, vhostError, status, login: credentials });
+  } catch (error) {
+    client.close();
+    throw error;
+  }
+  if (login) await remember();
+}
+
+// A reload stays logged in by a token that expires, so the password is never stored.
+async function remember() {
+  const name = "console-" + Math.random().toString(36).slice(2, 8);
+  const made = await call("token", { user: session.who.user, name, expires: "12h" }).catch(() => null);
+  if (made) sessionStorage.setItem(storageKey, JSON.stringify(made));
+}
+
+export function forget() {
+  sessionStorage.removeItem(storageKey);
+  session.client?.close();
+  Object.assign(session, { client: null, who: null, status: null, login: {} });
+}
+
+export async function revokeToken() {
+  const saved = savedToken();
+  if (saved) await call("delete-token", { user: saved.user, name: saved.name }).catch(() => {}); // it expires anyway
+}
+
+export function authorization() {
+  const { user, password, token } = session.login;
+  if (token || (password && !user)) return { Authorization: "Bearer " + (token ?? password) };
+  if (!password) return {};
+  return { Authorization: "Basic " + btoa(String.fromCharCode(...new TextEncoder().encode(`${user}:${password}`))) };
+}

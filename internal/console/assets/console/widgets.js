@@ -1,0 +1,78 @@
+import { h } from "./dom.js";
+import { number, printable } from "./format.js";
+import { icon } from "./icons.js";
+import { href } from "./route.js";
+
+export const name = (text) => h("bdi.name", printable(text));
+export const link = (section, text) => h("a", { href: href(section, text) }, name(text));
+export const badge = (text, tone) => h("span.badge", { class: tone }, text);
+export const muted = (...text) => h("span.muted", text);
+export const figure = (n) => (n ? number(n) : muted("0"));
+export const button = (text, onclick, tone, more) => h("button", { type: "button", class: tone, onclick, ...more }, text);
+
+export const heading = (title, { above, below, actions } = {}) => h("header.heading",
+  h("div", above && h("div.crumb", above), h("h1", { tabindex: -1 }, title), below && h("div.below", below)),
+  h("div.actions", actions));
+
+export const card = (title, tools, ...content) => h("section.card",
+  (title || tools) && h("header", title && h("h2", title), h("div.actions", tools)), content);
+
+export const stats = (...all) => h("dl.stats", all.filter(Boolean).map(([label, value, note]) =>
+  h("div", h("dt", label), h("dd.value", value), note && h("dd.note", note))));
+
+export const facts = (all) => h("dl.facts", all.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+
+export const empty = (title, ...more) => h("div.empty", h("p.title", title), more.map((part) => h("p", part)));
+
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+
+export const notice = (tone, ...text) => h("div.notice", { class: tone, role: tone === "info" ? "note" : "alert" },
+  tone !== "info" && icon("alert"), h("div", text));
+
+export const failure = (error) => notice("bad", sentence(error.message));
+
+// loaded shows what Page.ask returned, or that it is awaited or has failed.
+export function loaded({ value, error }, show) {
+  if (error) return failure(error);
+  return value ? show(value) : h("div.loading", { role: "status" }, "Loading…");
+}
+
+// A column is { title, cell, numeric, sort, wide }. A wide one is left out on a phone.
+export function table(columns, rows, sorting) {
+  const shown = columns.filter(Boolean);
+  const classOf = (column) => [column.numeric && "numeric", column.wide && "wide", column.title === "" && "tools"].filter(Boolean).join(" ");
+  const head = (column) => h("th", {
+    scope: "col", class: classOf(column), "aria-label": column.title === "" ? "Actions" : null,
+    "aria-sort": sorting && column.sort === sorting.by ? (column.numeric ? "descending" : "ascending") : null,
+  }, sorting && column.sort ? button(column.title, () => sorting.choose(column.sort), "sort") : column.title);
+  return h("div.scroll", h("table",
+    h("thead", h("tr", shown.map(head))),
+    h("tbody", rows.map((row) => h("tr", shown.map((column) => h("td", { class: classOf(column) }, column.cell(row))))))));
+}
+
+export const counter = (title, field, more) => ({ title, numeric: true, sort: field, cell: (row) => figure(row[field]), ...more });
+
+export const search = (label, value, oninput) => h("label.search", icon("search"),
+  h("input", { type: "search", placeholder: label, "aria-label": label, value, spellcheck: "false", oninput: (event) => oninput(event.target.value) }));
+
+export const pager = (text, ...buttons) => h("footer.pager", muted(text), h("div.actions", buttons));
+
+// A button that cannot be used stays focusable, or paging by keyboard would lose its place at the end.
+export const step = (text, onclick) => button(text, onclick || null, null, { "aria-disabled": !onclick });
+
+// tabs takes [id, title, view, count] and shows the one that the address names.
+export function tabs(page, ...given) {
+  const all = given.filter(Boolean);
+  const chosen = all.find(([id]) => id === page.query.tab) ?? all[0];
+  return [
+    h("nav.tabs", { "aria-label": "Sections" }, all.map(([id, title, , count]) =>
+      button([title, count > 0 && badge(number(count))], () => page.set({ tab: id }), null, { "aria-current": id === chosen[0] }))),
+    h("div.stack", { key: chosen[0] }, chosen[2]()),
+  ];
+}
+
+export function download(blob, filename) {
+  const url = URL.createObjectURL(blob);
+  Object.assign(document.createElement("a"), { href: url, download: filename }).click();
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+}
