@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -38,6 +39,7 @@ type shell struct {
 	*testing.T
 	folder    string
 	variables []string
+	program   string // another than this build
 }
 
 func newShell(t *testing.T) shell {
@@ -49,7 +51,7 @@ func newShell(t *testing.T) shell {
 func (s shell) path(name string) string { return filepath.Join(s.folder, name) }
 
 func (s shell) command(args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(s.Context(), binary, args...)
+	cmd := exec.CommandContext(s.Context(), cmp.Or(s.program, binary), args...)
 	cmd.Dir, cmd.Env = s.folder, slices.Concat(os.Environ(), []string{"CONEY_DB=coney.db"}, s.variables)
 	return cmd
 }

@@ -3,7 +3,10 @@ package readonly
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,16 +32,38 @@ func (f *File) checkFormat(ctx context.Context) error {
 		return fault.New(message.ErrBadFile, "%s is a blank SQLite database; if it was copied from a running broker, its -wal is missing", f.name)
 	case id != store.ApplicationID || format < 1:
 		return fault.New(message.ErrBadFile, "%s is not a coney file: it is another program's SQLite database", f.name)
-	case format > store.Format:
+	case format > int64(store.Format):
 		return fault.New(message.ErrBadFile, "%s has format %d and this coney reads up to %d: use a newer coney", f.name, format, store.Format)
 	case !f.shared && f.seen.Size()%pageSize != 0:
 		return fault.New(message.ErrBadFile, "%s is damaged: it is cut short", f.name)
+	case format < int64(store.Format):
+		return f.migrateAside(ctx)
 	}
 	// Rows are read once and in order, so a large cache would only cost memory.
 	if _, err := f.conn.ExecContext(ctx, "PRAGMA mmap_size = 0; PRAGMA cache_size = -128"); err != nil {
 		return f.explainDamage(err)
 	}
 	return f.checkSchema(ctx)
+}
+
+// migrateAside goes on with a copy of a file of an earlier format, since reading must not change it.
+func (f *File) migrateAside(ctx context.Context) (err error) {
+	if f.scratch == "" {
+		if f.scratch, err = os.MkdirTemp("", "coney-read-"); err != nil {
+			return err
+		}
+	}
+	copied := filepath.Join(f.scratch, "migrated.db")
+	if _, err := f.conn.ExecContext(ctx, "VACUUM INTO ?", copied); err != nil {
+		return f.explainDamage(err)
+	} else if f.changed() {
+		return fmt.Errorf("%s changed while it was read; try again", f.name)
+	}
+	if err := errors.Join(f.disconnect(), store.MigrateCopy(copied)); err != nil {
+		return store.Describe(f.name, err)
+	}
+	f.path, f.sawSides = copied, false
+	return f.connect(ctx)
 }
 
 func (f *File) explainDamage(err error) error {

@@ -39,7 +39,7 @@ func read(ctx context.Context, name string, work func(c *readonly.Conn, flaw err
 	defer func() { err = errors.Join(err, c.Close()) }()
 	var id, format int64
 	if c.GetContext(ctx, &id, "PRAGMA application_id") != nil || c.GetContext(ctx, &format, "PRAGMA user_version") != nil ||
-		id != store.ApplicationID || format != store.Format {
+		id != store.ApplicationID || format < 1 || format > int64(store.Format) {
 		return flaw
 	}
 	return work(c, flaw)

@@ -25,9 +25,7 @@ var schema string
 
 const (
 	applicationID = 0x636f6e79 // "cony"
-	// Format is the version of the file format that this build reads and writes.
-	Format   = 1
-	pageSize = 8192
+	pageSize      = 8192
 
 	setBusyTimeout = "PRAGMA busy_timeout = 2000"
 )
@@ -89,22 +87,25 @@ func Check(path string) error {
 	return errors.Join(err, f.close())
 }
 
-// identify reports whether the file is blank, and refuses it unless it is that or ours.
-func (f *file) identify(path string) (blank bool, err error) {
-	var id, format, objects int64
+// blank is the format of a database that holds nothing yet.
+const blank = 0
+
+// identify returns the file's format, and refuses it unless it is blank or one that this build reads.
+func (f *file) identify(path string) (format int, err error) {
+	var id, objects int64
 	err = f.conn.QueryRowContext(context.Background(), `SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
 		FROM pragma_application_id, pragma_user_version`).Scan(&id, &format, &objects)
 	switch {
 	case err != nil:
-		return false, describe(path, err)
+		return 0, describe(path, err)
 	case id == 0 && format == 0 && objects == 0:
-		return true, nil
+		return blank, nil
 	case id != applicationID || format < 1:
-		return false, fault.New(message.ErrBadFile, "%s is not a coney file: it is another program's SQLite database", path)
+		return 0, fault.New(message.ErrBadFile, "%s is not a coney file: it is another program's SQLite database", path)
 	case format > Format:
-		return false, fault.New(message.ErrBadFile, "%s has format %d and this coney reads up to %d: use a newer coney", path, format, Format)
+		return 0, fault.New(message.ErrBadFile, "%s has format %d and this coney reads up to %d: use a newer coney", path, format, Format)
 	}
-	return false, nil
+	return format, nil
 }
 
 func openFile(path, vfs string) (*file, error) {
@@ -119,18 +120,18 @@ func openFile(path, vfs string) (*file, error) {
 	if err != nil {
 		return nil, describe(path, err)
 	}
-	blank, err := f.identify(path)
+	format, err := f.identify(path)
 	if err != nil {
 		return nil, errors.Join(err, f.close())
 	}
-	if err := f.setUp(blank); err != nil {
+	if err := f.setUp(format); err != nil {
 		return nil, errors.Join(describe(path, err), f.close())
 	}
 	return f, nil
 }
 
-func (f *file) setUp(blank bool) error {
-	if blank {
+func (f *file) setUp(format int) error {
+	if format == blank {
 		// SQLite silently ignores each of these after the next, and both after WAL mode.
 		if err := f.script(fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL", pageSize)); err != nil {
 			return err
@@ -146,9 +147,12 @@ func (f *file) setUp(blank bool) error {
 	} else if mode != "wal" {
 		return errors.New("this file system does not support SQLite's WAL mode")
 	}
-	if blank {
+	if format == blank {
 		return f.script(fmt.Sprintf("BEGIN IMMEDIATE;\n%s\nPRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
 			schema, applicationID, Format))
+	}
+	if err := f.migrate(format); err != nil {
+		return err
 	}
 	// A commit that was written but not synced before a kill is visible now, and a power cut could
 	// still take it. A checkpoint syncs it before anything is delivered or confirmed on its strength.

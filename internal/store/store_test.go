@@ -68,7 +68,7 @@ func TestTheFileIsSetUpToSyncAndShrink(t *testing.T) {
 	s := openTest(t, Config{})
 	defer s.Close() //nolint:errcheck // Other tests check that.
 	_ = s.do(func(tx *Tx) {
-		for name, want := range map[string]int64{"synchronous": 2, "fullfsync": 1, "auto_vacuum": 2, "page_size": pageSize, "user_version": Format} {
+		for name, want := range map[string]int64{"synchronous": 2, "fullfsync": 1, "auto_vacuum": 2, "page_size": pageSize, "user_version": int64(Format)} {
 			if got, err := tx.file.pragma(name); got != want {
 				t.Errorf("%s is %d (%v), want %d", name, got, err, want)
 			}
