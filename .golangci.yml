@@ -23,6 +23,8 @@ linters:
         - (io.Closer).Close
         - (net.Conn).Close
         - (net.Listener).Close
+        - (net.PacketConn).Close
+        - (*github.com/rabbitmq/amqp091-go.Connection).Close
         - (*database/sql.Rows).Close
         - crypto/rand.Read
     nolintlint:
@@ -34,6 +36,9 @@ linters:
       - path: ^(transport/ws|internal/access)/
         linters: [staticcheck]
         text: "SA1019: .*websocket"
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
 formatters:
   enable:
     - gofmt

@@ -80,7 +80,7 @@ func (s *site) from(ip string) client {
 	near, far := net.Pipe()
 	go native.ServeLines(core.Of(s.Broker), core.PeerAt("line", &net.TCPAddr{IP: net.ParseIP(ip), Port: 1}), far)
 	s.Cleanup(func() { _ = near.Close() })
-	return client{s, near, bufio.NewReader(near)}
+	return client{s.T, near, bufio.NewReader(near)}
 }
 
 func inBubble(t *testing.T, test func(s *site, log *bytes.Buffer)) {

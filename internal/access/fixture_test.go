@@ -108,7 +108,7 @@ func (s *site) token(user string, options broker.TokenOptions) string {
 }
 
 type client struct {
-	*site
+	*testing.T
 	net.Conn
 	in *bufio.Reader
 }
@@ -119,14 +119,14 @@ func (s *site) dial(address string) client {
 	s.must(err)
 	s.must(conn.SetDeadline(time.Now().Add(time.Minute)))
 	s.Cleanup(func() { _ = conn.Close() })
-	return client{s, conn, bufio.NewReader(conn)}
+	return client{s.T, conn, bufio.NewReader(conn)}
 }
 
 // talk sends lines that end the connection, and returns all that came back.
 func (s *site) talk(address, lines string) string {
 	s.Helper()
 	c := s.dial(address)
-	defer c.Conn.Close()
+	defer c.Close()
 	_, err := io.WriteString(c, lines+"\n")
 	s.must(err)
 	got, _ := io.ReadAll(c) // a reset after the last words is no matter
@@ -136,7 +136,7 @@ func (s *site) talk(address, lines string) string {
 func (c client) say(command string, starts ...string) {
 	c.Helper()
 	_, err := io.WriteString(c, command+"\r\n")
-	c.must(err)
+	brokertest.Must(c.T, err)
 	c.hear(starts...)
 }
 

@@ -193,7 +193,7 @@ func (l *layers) checkKey(key string) error {
 	case strings.Contains(key, ".") && meant == "":
 		return fmt.Errorf("unknown key %.64q; the file has no sections", key)
 	case meant != "":
-		return fmt.Errorf("unknown key %.64q; did you mean %s?", key, meant) //nolint:revive // It is a question.
+		return fmt.Errorf("unknown key %.64q; did you mean %s?", key, meant)
 	}
 	return fmt.Errorf("unknown key %.64q; the keys are the flags of 'coney serve --help'", key)
 }

@@ -18,7 +18,7 @@ import (
 func TestSocketActivationAndReadiness(t *testing.T) {
 	s := newShell(t)
 	activate := brokertest.Program(t, "systemd-socket-activate")
-	folder, err := os.MkdirTemp("", "c") // a socket's path must be short
+	folder, err := os.MkdirTemp("", "c") //nolint:usetesting // A socket's path must be short.
 	brokertest.Must(t, err)
 	defer os.RemoveAll(folder) //nolint:errcheck // It is a temporary folder.
 	manager, err := net.ListenPacket("unixgram", folder+"/notify")

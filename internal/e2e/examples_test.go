@@ -18,7 +18,8 @@ func (s shell) expectProgram(want, program string, args ...string) {
 	s.Helper()
 	brokertest.Must(s, os.Symlink(binary, s.path("coney")))
 	cmd := exec.CommandContext(s.Context(), brokertest.Program(s.T, program), args...)
-	cmd.Dir, cmd.Env = s.folder, append(s.command().Env, "PATH="+s.folder+string(os.PathListSeparator)+os.Getenv("PATH"))
+	cmd.Dir, cmd.Env = s.folder, s.command().Env
+	cmd.Env = append(cmd.Env, "PATH="+s.folder+string(os.PathListSeparator)+os.Getenv("PATH"))
 	if got, err := cmd.CombinedOutput(); err != nil || string(got) != want {
 		s.Errorf("%v gave %v and\n%s\nwant\n%s", args, err, got, want)
 	}

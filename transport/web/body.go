@@ -60,8 +60,10 @@ func (r *request) withBody(limit int, use func([]byte) error) error {
 
 // fill is io.ReadFull, but tells the end of a body from one that was cut short.
 func fill(from io.Reader, piece []byte) (filled int, err error) {
-	for n := 0; filled < len(piece) && err == nil; filled += n {
+	for filled < len(piece) && err == nil {
+		var n int
 		n, err = from.Read(piece[filled:])
+		filled += n
 	}
 	return filled, err
 }
@@ -108,9 +110,11 @@ func decode[T any](r *request) (value T, err error) {
 func (r *request) Write(b []byte) (written int, err error) {
 	control := http.NewResponseController(r.w)
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // As below.
-	for n := 0; written < len(b) && err == nil; written += n {
+	for written < len(b) && err == nil {
+		var n int
 		_ = control.SetWriteDeadline(r.deadline()) // an app's own server may have no deadlines
 		n, err = r.w.Write(b[written:min(written+pieceBytes, len(b))])
+		written += n
 	}
 	return written, err
 }
