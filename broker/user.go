@@ -63,9 +63,9 @@ func secretOf(password string) *core.Secret {
 	return core.NewSecret(password)
 }
 
-// CreateUser creates a user. With an empty password it logs in only by token or certificate. From the
+// AddUser creates a user. With an empty password it logs in only by token or certificate. From the
 // first user on, every client of a listener must log in; the app itself never does.
-func (b *Broker) CreateUser(ctx context.Context, name, password string, role Role) error {
+func (b *Broker) AddUser(ctx context.Context, name, password string, role Role) error {
 	secret := secretOf(password)
 	role.Tags = slices.Clone(role.Tags)
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.AddUser(tx, name, secret, core.Role(role)) })

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -28,23 +29,11 @@ func (q *Queue) deadLetter(tx *store.Tx, m *message.Message, reason string) {
 	letter.Exchange = *q.options.DeadLetterExchange
 	letter.TTL, letter.Explicit = 0, m.Explicit&^message.TTL
 	letter.Headers = q.recordDeath(m, reason, tx.Wall()/1000)
-	copies := CopyKeys(m, "CC")
+	copies := route.CopyKeys(m, "CC")
 	if key := q.options.DeadLetterKey; key != nil {
 		letter.Key, copies = *key, nil
 	}
 	q.host.DeadLetter(tx, &letter, copies)
-}
-
-// CopyKeys returns the further routing keys in a message's CC or BCC header.
-func CopyKeys(m *message.Message, header string) (keys []string) {
-	list, _ := m.Headers.Get(header)
-	values, _ := list.Array()
-	for _, v := range values {
-		if key, ok := v.Text(); ok {
-			keys = append(keys, key)
-		}
-	}
-	return keys
 }
 
 // recordDeath returns m's headers with this death first in x-death. One entry counts all the deaths
@@ -97,7 +86,7 @@ func (q *Queue) wasRepublished(m *message.Message, latest message.Table) bool {
 
 func (q *Queue) newDeath(m *message.Message, reason string, unixSeconds int64) message.Table {
 	keys := []message.Value{message.String(m.Key)}
-	for _, key := range CopyKeys(m, "CC") {
+	for _, key := range route.CopyKeys(m, "CC") {
 		keys = append(keys, message.String(key))
 	}
 	death := message.Table{

@@ -34,12 +34,6 @@ type List struct {
 	save store.Task
 }
 
-// ListInfo describes a list at one moment.
-type ListInfo struct {
-	Name   string `opt:"name,always"`
-	Length int64  `opt:"length,always"`
-}
-
 // End is one end of a list.
 type End uint8
 

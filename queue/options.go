@@ -5,7 +5,7 @@
 //     flagged, when its consumer goes or the broker restarts.
 //   - Memory holds counters and what is in flight. The backlog stays in the file.
 //
-// An app needs only [Options] and [Info], which package broker takes and returns. The rest is the
+// An app needs only [Options], [Info] and [ListInfo], which package broker takes and returns. The rest is the
 // engine: it runs inside the broker's transaction, which no other module can obtain, and is not
 // part of the API.
 package queue
@@ -97,6 +97,12 @@ type Info struct {
 	Declared Options
 }
 
+// ListInfo describes a list at one moment.
+type ListInfo struct {
+	Name   string `opt:"name,always"`
+	Length int64  `opt:"length,always"`
+}
+
 const (
 	quorumDeliveryLimit = 20
 	// A quorum queue has two priorities. It delivers quorumHighShare messages of quorumHighPriority
@@ -106,6 +112,12 @@ const (
 
 	defaultRetryMaxDelay = time.Hour
 )
+
+// Check says why no queue could be declared with these options, or returns nil.
+func (o Options) Check() error {
+	_, err := o.normalized()
+	return err
+}
 
 // normalized returns the options in the one form that is stored and compared, or what is wrong with them.
 func (o Options) normalized() (Options, error) {

@@ -3,10 +3,7 @@ package queue
 import (
 	"cmp"
 
-	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
 
 // SetPolicy combines a policy's settings with those that the queue was declared with. An empty name
@@ -52,22 +49,3 @@ func lower[T ~int64](a, b *T) *T {
 
 // lowerSet takes zero for no limit.
 func lowerSet[T ~int64](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }
-
-// Check says what is wrong with a queue's options, or returns nil.
-func Check(o Options) error {
-	_, err := o.normalized()
-	return err
-}
-
-// Conflict says why a declaration with these options would be refused, or returns nil.
-func Conflict(name string, current, asked Options) error {
-	asked, err := asked.normalized()
-	if err != nil {
-		return err
-	}
-	current, _ = current.normalized()
-	if difference := option.Difference(current, asked); difference != "" {
-		return fault.New(message.ErrConflict, "queue %q exists with %s", name, difference)
-	}
-	return nil
-}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -75,8 +76,12 @@ func (q *Queue) Info() Info {
 
 // Redeclare checks that a second declaration asks for the same queue.
 func (q *Queue) Redeclare(tx *store.Tx, options Options) error {
-	if err := Conflict(q.name, q.declared, options); err != nil {
+	options, err := options.normalized()
+	if err != nil {
 		return err
+	}
+	if difference := option.Difference(q.declared, options); difference != "" {
+		return fault.New(message.ErrConflict, "queue %q exists with %s", q.name, difference)
 	}
 	q.Touch(tx)
 	return nil

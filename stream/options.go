@@ -31,7 +31,8 @@ type Options struct {
 	Record bool `opt:"record" help:"get a copy of everything that is published in the vhost"`
 }
 
-func (o Options) check() error {
+// Check says why no stream could be declared with these options, or returns nil.
+func (o Options) Check() error {
 	if min(int64(o.MaxAge), o.MaxBytes, o.MaxLength, o.SegmentBytes) < 0 {
 		return fault.Invalid("a stream's limits cannot be negative")
 	}

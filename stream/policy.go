@@ -16,6 +16,3 @@ func (s *Stream) SetPolicy(tx *store.Tx, name string, policy Options) {
 		tx.NextBatch(&s.retain)
 	}
 }
-
-// Check says what is wrong with a stream's options, or returns nil.
-func Check(o Options) error { return o.check() }

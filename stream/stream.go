@@ -62,7 +62,7 @@ func newStream(id int64, name string, options Options) *Stream {
 
 // Create adds an empty stream to the file, or says what is wrong with its options.
 func Create(tx *store.Tx, id int64, name string, options Options) (*Stream, error) {
-	if err := options.check(); err != nil {
+	if err := options.Check(); err != nil {
 		return nil, err
 	}
 	if !tx.HasOwners(1) {
@@ -75,15 +75,12 @@ func Create(tx *store.Tx, id int64, name string, options Options) (*Stream, erro
 }
 
 // Redeclare checks that a second declaration asks for the same stream.
-func (s *Stream) Redeclare(options Options) error { return Conflict(s.name, s.declared, options) }
-
-// Conflict says why a declaration with these options would be refused, or returns nil.
-func Conflict(name string, current, asked Options) error {
-	if err := asked.check(); err != nil {
+func (s *Stream) Redeclare(options Options) error {
+	if err := options.Check(); err != nil {
 		return err
 	}
-	if difference := option.Difference(current, asked); difference != "" {
-		return fault.New(message.ErrConflict, "stream %q exists with %s", name, difference)
+	if difference := option.Difference(s.declared, options); difference != "" {
+		return fault.New(message.ErrConflict, "stream %q exists with %s", s.name, difference)
 	}
 	return nil
 }

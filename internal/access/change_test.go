@@ -65,7 +65,7 @@ func TestTheDoorStaysShut(t *testing.T) {
 	if status, _ := s.call("GET /api/queues", http.Header{"X-Forwarded-For": {"192.0.2.1"}}); status != http.StatusUnauthorized {
 		t.Errorf("a client behind a proxy got %d", status)
 	}
-	s.must(s.CreateUser(t.Context(), "only", "", broker.Role{Admin: true}))
+	s.must(s.AddUser(t.Context(), "only", "", broker.Role{Admin: true}))
 	early.hear("NOTICE closed")
 	s.must(s.DeleteUser(t.Context(), "only"))
 	for range 2 {
@@ -106,7 +106,7 @@ func TestOnlyThisMachineIsLetInAsGuest(t *testing.T) {
 
 func TestFailedLoginsAreSlowedAndLeaveNoSecretInTheLog(t *testing.T) {
 	inBubble(t, func(s *site, log *bytes.Buffer) {
-		s.must(s.CreateUser(s.Context(), "app", "CLASSIFIED-1", broker.Role{Admin: true}))
+		s.must(s.AddUser(s.Context(), "app", "CLASSIFIED-1", broker.Role{Admin: true}))
 		guesser, began := s.from("192.0.2.1"), time.Now()
 		for range 5 {
 			guesser.say("AUTH app CLASSIFIED-2", "ERR denied")
@@ -128,7 +128,7 @@ func TestFailedLoginsAreSlowedAndLeaveNoSecretInTheLog(t *testing.T) {
 
 func TestATokenExpiresEvenWhileItIsInUse(t *testing.T) {
 	inBubble(t, func(s *site, _ *bytes.Buffer) {
-		s.must(s.CreateUser(s.Context(), "app", "", broker.Role{}))
+		s.must(s.AddUser(s.Context(), "app", "", broker.Role{}))
 		s.must(s.Grant(s.Context(), "app", broker.Rights{Read: `^(?!amq\.).*`}))
 		login := "AUTH - " + s.token("app", broker.TokenOptions{Expires: time.Hour})
 		c := s.from("192.0.2.1")

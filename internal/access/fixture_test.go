@@ -83,7 +83,7 @@ func newSite(t *testing.T) *site {
 	ctx := t.Context()
 	s.must(s.DeclareForward(ctx, "vault-s", "coney://vault:CLASSIFIED@127.0.0.1:1", broker.ForwardOptions{})) // nothing runs it
 	for _, name := range []string{"admin", "reader", "limited", "outsider", "vault-user"} {
-		s.must(s.CreateUser(ctx, name, "", broker.Role{Admin: name == "admin"}))
+		s.must(s.AddUser(ctx, name, "", broker.Role{Admin: name == "admin"}))
 		s.tokens[name] = s.token(name, broker.TokenOptions{Name: "t"})
 	}
 	s.must(s.Grant(ctx, "reader", broker.Rights{Read: ".*"}))

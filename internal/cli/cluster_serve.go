@@ -78,7 +78,7 @@ func (s *settings) readCluster() (m *membership, err error) {
 		return nil, err
 	}
 	limits, err := core.Limits(s.options.Limits).WithDefaults(s.options.MaxMessageBytes)
-	m.MaxClients, m.LoginTimeout = limits.Connections, limits.LoginTimeout
+	m.MaxClients, m.LoginTimeout = limits.MaxConnections, limits.LoginTimeout
 	return m, err
 }
 

@@ -196,7 +196,7 @@ func TestTheSQLBox(t *testing.T) {
 
 func TestASnapshotIsDownloadedWithTheLogin(t *testing.T) {
 	s := newSite(t, web.Options{})
-	brokertest.Must(t, s.CreateUser(t.Context(), "root", "pässword", broker.Role{Admin: true}))
+	brokertest.Must(t, s.AddUser(t.Context(), "root", "pässword", broker.Role{Admin: true}))
 	p := newTab(t, s.url)
 	p.logIn("root", "pässword")
 	for range 2 { // by password, and then by token

@@ -142,7 +142,7 @@ func TestLoginAndPermissions(t *testing.T) {
 	if stored := p.eval(`return JSON.stringify([sessionStorage, localStorage, document.cookie, location.href])`); strings.Contains(stored, "root's") {
 		t.Errorf("the browser keeps %s", stored)
 	}
-	brokertest.Must(t, s.CreateUser(t.Context(), "reader", "the reader's password", broker.Role{}))
+	brokertest.Must(t, s.AddUser(t.Context(), "reader", "the reader's password", broker.Role{}))
 	p.do(chromedp.Reload())
 	p.click("Grant")
 	p.fill("configure", "^$")

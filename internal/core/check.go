@@ -6,8 +6,8 @@ import (
 
 	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/message"
-	"github.com/coney/coney/queue"
 )
 
 const (
@@ -106,7 +106,7 @@ func takeCopyKeys(m *message.Message) (_ *message.Message, keys []string, err er
 		if v, ok := m.Headers.Get(header); ok && v.Kind() != message.KindArray {
 			return m, nil, fault.Invalid("header %s must be a list of routing keys", header)
 		}
-		keys = append(keys, queue.CopyKeys(m, header)...)
+		keys = append(keys, route.CopyKeys(m, header)...)
 	}
 	if len(keys) > maxCopyKeys {
 		return m, nil, fault.New(message.ErrTooLarge, "CC and BCC have %d keys, and the limit is %d", len(keys), maxCopyKeys)

@@ -10,8 +10,6 @@ import (
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
-	"github.com/coney/coney/queue"
-	"github.com/coney/coney/stream"
 )
 
 // maxDefinitions bounds an import, which is one batch.
@@ -275,8 +273,10 @@ func (r *rehearsal) queue(v *vhost, q QueueDefinition) error {
 	case current.Kind != q.Kind:
 		return fault.New(message.ErrWrongType, "it exists as a %s", current.Kind)
 	}
-	return cmp.Or(checkUnreservedName(string(q.Kind), q.Name), checkRouting("", q.Arguments),
-		queue.Conflict(q.Name, current.Queue, q.Queue), stream.Conflict(q.Name, current.Stream, q.Stream))
+	if difference := option.Difference(current.Queue, q.Queue) + option.Difference(current.Stream, q.Stream); difference != "" {
+		return fault.New(message.ErrConflict, "it exists with %s", difference)
+	}
+	return cmp.Or(checkUnreservedName(string(q.Kind), q.Name), checkRouting("", q.Arguments), q.Queue.Check(), q.Stream.Check())
 }
 
 func (r *rehearsal) binding(v *vhost, b Binding) error {

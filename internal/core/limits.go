@@ -12,14 +12,14 @@ import (
 
 // Limits bound what clients can make the broker hold; broker.Limits explains them.
 type Limits struct {
-	Connections         int           `opt:"max-connections" help:"the most clients at once (default: 16384)"`
-	Consumers           int           `opt:"max-consumers" help:"the most consumers on one connection (default: 16384)"`
-	TransactionMessages int           `opt:"max-transaction-messages" help:"the most messages in a transaction (default: 250000)"`
-	TransactionBytes    int           `opt:"max-transaction-bytes,size" help:"the most that a transaction or a MULTI holds, and all open ones together (default: 128MiB)"`
-	OutputBytes         int           `opt:"max-output-bytes,size" help:"how far a live subscriber may fall behind (default: 32MiB)"`
-	BufferBytes         int           `opt:"max-buffer-bytes,size" help:"the input and output of all connections together (default: 16 of the largest messages, at least 256MiB)"`
-	LoginTimeout        time.Duration `opt:"login-timeout" help:"the time for a handshake, a login, or the head of an HTTP request (default: 10s)"`
-	FrameTimeout        time.Duration `opt:"frame-timeout" help:"the time to finish a command, or to send 64KiB more of it (default: 1m)"`
+	MaxConnections         int           `opt:"max-connections" help:"the most clients at once (default: 16384)"`
+	MaxConsumers           int           `opt:"max-consumers" help:"the most consumers on one connection (default: 16384)"`
+	MaxTransactionMessages int           `opt:"max-transaction-messages" help:"the most messages in a transaction (default: 250000)"`
+	MaxTransactionBytes    int           `opt:"max-transaction-bytes,size" help:"the most that a transaction or a MULTI holds, and all open ones together (default: 128MiB)"`
+	MaxOutputBytes         int           `opt:"max-output-bytes,size" help:"how far a live subscriber may fall behind (default: 32MiB)"`
+	MaxBufferBytes         int           `opt:"max-buffer-bytes,size" help:"the input and output of all connections together (default: 16 of the largest messages, at least 256MiB)"`
+	LoginTimeout           time.Duration `opt:"login-timeout" help:"the time for a handshake, a login, or the head of an HTTP request (default: 10s)"`
+	FrameTimeout           time.Duration `opt:"frame-timeout" help:"the time to finish a command, or to send 64KiB more of it (default: 1m)"`
 }
 
 // bulkyBytes is the size from which a message waits while the output of all connections is crowded.
@@ -27,16 +27,16 @@ const bulkyBytes = 256 << 10
 
 // WithDefaults fills in the limits that are not set, or says which cannot work.
 func (l Limits) WithDefaults(maxMessageBytes int) (Limits, error) {
-	if min(l.Connections, l.Consumers, l.TransactionMessages, l.TransactionBytes, l.OutputBytes, l.BufferBytes) < 0 || min(l.LoginTimeout, l.FrameTimeout) < 0 {
+	if min(l.MaxConnections, l.MaxConsumers, l.MaxTransactionMessages, l.MaxTransactionBytes, l.MaxOutputBytes, l.MaxBufferBytes) < 0 || min(l.LoginTimeout, l.FrameTimeout) < 0 {
 		return l, fault.Invalid("a limit cannot be negative")
 	}
 	largest := int64(maxMessageBytes)
-	if l.BufferBytes != 0 && int64(l.BufferBytes) < max(8*largest, 1<<20) {
+	if l.MaxBufferBytes != 0 && int64(l.MaxBufferBytes) < max(8*largest, 1<<20) {
 		return l, fault.Invalid("the limit on all buffers must be at least 1 MiB, and 8 times the largest message of %d bytes", largest)
 	}
-	l.Connections, l.Consumers = cmp.Or(l.Connections, 16384), cmp.Or(l.Consumers, 16384)
-	l.TransactionMessages, l.TransactionBytes = cmp.Or(l.TransactionMessages, 250_000), cmp.Or(l.TransactionBytes, 128<<20)
-	l.OutputBytes, l.BufferBytes = cmp.Or(l.OutputBytes, 32<<20), cmp.Or(l.BufferBytes, int(min(max(256<<20, 16*largest), math.MaxInt)))
+	l.MaxConnections, l.MaxConsumers = cmp.Or(l.MaxConnections, 16384), cmp.Or(l.MaxConsumers, 16384)
+	l.MaxTransactionMessages, l.MaxTransactionBytes = cmp.Or(l.MaxTransactionMessages, 250_000), cmp.Or(l.MaxTransactionBytes, 128<<20)
+	l.MaxOutputBytes, l.MaxBufferBytes = cmp.Or(l.MaxOutputBytes, 32<<20), cmp.Or(l.MaxBufferBytes, int(min(max(256<<20, 16*largest), math.MaxInt)))
 	l.LoginTimeout, l.FrameTimeout = cmp.Or(l.LoginTimeout, 10*time.Second), cmp.Or(l.FrameTimeout, time.Minute)
 	return l, nil
 }
@@ -45,14 +45,14 @@ func (l Limits) WithDefaults(maxMessageBytes int) (Limits, error) {
 func (l *Limits) Patience() time.Duration { return max(l.FrameTimeout/12, 20*time.Millisecond) }
 
 func (l *Limits) newBudget() *budget.Budget {
-	return budget.New(l.Connections, l.BufferBytes, l.TransactionBytes, l.Patience())
+	return budget.New(l.MaxConnections, l.MaxBufferBytes, l.MaxTransactionBytes, l.Patience())
 }
 
 // Budget returns the memory that the connections share.
 func (b *Broker) Budget() *budget.Budget { return b.budget }
 
 func (ch *Channel) admitConsumer() error {
-	count, limit := 0, ch.session.broker.config.Limits.Consumers
+	count, limit := 0, ch.session.broker.config.Limits.MaxConsumers
 	for _, other := range ch.session.channels {
 		count += len(other.consumers)
 	}

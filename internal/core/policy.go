@@ -88,7 +88,7 @@ func (p Policy) copied() (Policy, error) { return option.FromJSON[Policy](option
 
 // check lets a policy set nothing, which spares its names the policies below it.
 func (p *Policy) check() error {
-	if err := cmp.Or(CheckName("policy", p.Name), queue.Check(p.ForQueue()), stream.Check(p.forStream())); err != nil {
+	if err := cmp.Or(CheckName("policy", p.Name), p.ForQueue().Check(), p.forStream().Check()); err != nil {
 		return err
 	}
 	switch kinds := []string{ApplyToAll, ApplyToQueues, ApplyToClassic, ApplyToQuorum, ApplyToStreams, ApplyToExchanges}; {

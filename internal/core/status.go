@@ -141,7 +141,7 @@ func (b *Broker) Alarms(tx *store.Tx) message.Table {
 	if _, full := b.budget.Output.Pressure(); full {
 		raised = raised.With("memory", message.String("clients that do not read hold all the memory for output, so deliveries wait"))
 	}
-	if limit := b.config.Limits.Connections; b.budget.Connections.Used() >= limit {
+	if limit := b.config.Limits.MaxConnections; b.budget.Connections.Used() >= limit {
 		raised = raised.With("connections", message.String(fmt.Sprintf("the broker has %d connections, which is its limit", limit)))
 	}
 	return raised

@@ -45,8 +45,8 @@ func (t *Transaction) Publish(b *Broker, p Publication) error {
 		return err
 	}
 	size, limits := len(p.Message.Body)+headers, &b.config.Limits
-	if len(t.publications) >= limits.TransactionMessages || len(t.publications) > 0 && t.bytes+size > limits.TransactionBytes {
-		return fault.New(message.ErrLimit, "a transaction holds at most %d messages and %s", limits.TransactionMessages, humanize.IBytes(uint64(limits.TransactionBytes)))
+	if len(t.publications) >= limits.MaxTransactionMessages || len(t.publications) > 0 && t.bytes+size > limits.MaxTransactionBytes {
+		return fault.New(message.ErrLimit, "a transaction holds at most %d messages and %s", limits.MaxTransactionMessages, humanize.IBytes(uint64(limits.MaxTransactionBytes)))
 	}
 	t.publications = append(t.publications, p)
 	t.bytes += size

@@ -37,7 +37,7 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
-				if open.Add(1); count.Add(1) > int64(b.Config().Limits.Connections) {
+				if open.Add(1); count.Add(1) > int64(b.Config().Limits.MaxConnections) {
 					_ = conn.Close() // an answer could block, and this is the goroutine that accepts
 				}
 			case http.StateClosed, http.StateHijacked:

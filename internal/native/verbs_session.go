@@ -22,7 +22,7 @@ type verbHelp struct {
 func sessionVerbs() []*Verb {
 	return []*Verb{
 		forStrangers(define("HELLO", "give the protocol's version and the limits", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
-			return show(c, greeting{"coney", Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, c.broker.Config().Limits.TransactionMessages}, nil)
+			return show(c, greeting{"coney", Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, c.broker.Config().Limits.MaxTransactionMessages}, nil)
 		})),
 		define("VHOST name", "move to another vhost", func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
 			if c.txn != nil {

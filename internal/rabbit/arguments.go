@@ -139,7 +139,6 @@ func (a *arguments) queueOptions(kind string) queue.Options {
 		a.forbid(kind, "x-max-priority", "x-queue-mode")
 	}
 	o := queue.Options{
-		Type:               queue.Type(kind),
 		MessageTTL:         optional(a.millis("x-message-ttl", 0)),
 		MaxLength:          optional(a.amount("x-max-length")),
 		MaxBytes:           optional(a.amount("x-max-length-bytes")),
@@ -147,6 +146,9 @@ func (a *arguments) queueOptions(kind string) queue.Options {
 		DeadLetterKey:      optional(a.text("x-dead-letter-routing-key")),
 		DeliveryLimit:      optional(a.integer("x-delivery-limit")),
 		SingleActive:       a.flag("x-single-active-consumer"),
+	}
+	if kind == quorumType { // a classic queue's options name no type
+		o.Type = queue.Quorum
 	}
 	o.Expires, _ = a.millis("x-expires", 1)
 	o.AckTimeout, _ = a.millis("x-consumer-timeout", 0)

@@ -20,7 +20,7 @@ func sandboxed(t *testing.T) (path string, query func(sql string) (string, error
 	t.Helper()
 	path = brokertest.Path(t)
 	b := brokertest.OpenAt(t, path, broker.Options{})
-	brokertest.Must(t, errors.Join(b.CreateUser(t.Context(), "root", "a password", broker.Role{}), b.DeclareStream(t.Context(), "log", stream.Options{})))
+	brokertest.Must(t, errors.Join(b.AddUser(t.Context(), "root", "a password", broker.Role{}), b.DeclareStream(t.Context(), "log", stream.Options{})))
 	_, err := b.Publish(t.Context(), "log", message.Message{Body: []byte(`{"n": 7}`)})
 	brokertest.Must(t, err)
 	return path, func(sql string) (string, error) {

@@ -115,3 +115,15 @@ func (r headerRule[B]) matches(headers message.Table) bool {
 	}
 	return !r.anyOne
 }
+
+// CopyKeys returns the further routing keys in a message's CC or BCC header.
+func CopyKeys(m *message.Message, header string) (keys []string) {
+	list, _ := m.Headers.Get(header)
+	values, _ := list.Array()
+	for _, v := range values {
+		if key, ok := v.Text(); ok {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}

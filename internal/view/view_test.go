@@ -41,7 +41,7 @@ func received(t *testing.T, crashed bool) string {
 	path, folder := brokertest.Path(t), t.TempDir()
 	b := brokertest.OpenAt(t, path, options)
 	brokertest.Must(t, b.DeclareQueue(t.Context(), "jobs", queue.Options{MessageTTL: new(time.Hour), Transient: true}))
-	brokertest.Must(t, b.CreateUser(t.Context(), "root", "a password", broker.Role{Admin: true}))
+	brokertest.Must(t, b.AddUser(t.Context(), "root", "a password", broker.Role{Admin: true}))
 	_, err := b.Publish(t.Context(), "jobs", message.Message{Body: []byte("long expired")})
 	if brokertest.Must(t, err); !crashed {
 		brokertest.Must(t, b.Close())

@@ -122,7 +122,7 @@ func NewConn[C any](b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) *
 	c := &Conn[C]{broker: b, peer: peer, socket: socket, stopped: make(chan struct{}), finished: make(chan struct{})}
 	c.limits, c.budget = &b.Config().Limits, b.Budget()
 	c.room.L, c.retry.Do = &c.mu, func(*store.Tx) { c.Resume() }
-	c.destination, c.onFinished, c.pool, c.overrunBytes = socket, c.finish, &c.budget.Output, c.limits.OutputBytes
+	c.destination, c.onFinished, c.pool, c.overrunBytes = socket, c.finish, &c.budget.Output, c.limits.MaxOutputBytes
 	c.recount, c.share.Evict, c.onPanic = c.count, c.evict, c.panicked
 	c.share.Wake = func() {
 		c.drained.Store(true)
@@ -148,7 +148,7 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 		if c.budget.Connections.Take(1) {
 			defer c.budget.Connections.Add(-1)
 		} else {
-			c.expelled = fault.New(message.ErrLimit, "the broker has %d connections, which is its limit", c.limits.Connections)
+			c.expelled = fault.New(message.ErrLimit, "the broker has %d connections, which is its limit", c.limits.MaxConnections)
 		}
 	}
 	if err := c.broker.Submit(job[C]{c}); err != nil {

@@ -238,7 +238,7 @@ func (c *Conn[C]) Retain(bytes int) error {
 	if alone := pool.Used() == c.retained; alone || c.retained+bytes <= 2*freeBytes {
 		pool.Add(bytes)
 	} else if !pool.Take(bytes) {
-		return fault.New(message.ErrLimit, "all open transactions together hold at most %d bytes; try again", c.limits.TransactionBytes)
+		return fault.New(message.ErrLimit, "all open transactions together hold at most %d bytes; try again", c.limits.MaxTransactionBytes)
 	}
 	c.retained += bytes
 	return nil

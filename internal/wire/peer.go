@@ -43,7 +43,7 @@ func handshake(b *core.Broker, conn net.Conn) error {
 		return nil
 	}
 	if !b.Budget().Connections.Take(1) {
-		return fault.New(message.ErrLimit, "the broker has %d connections, which is its limit", b.Config().Limits.Connections)
+		return fault.New(message.ErrLimit, "the broker has %d connections, which is its limit", b.Config().Limits.MaxConnections)
 	}
 	defer b.Budget().Connections.Add(-1)
 	ctx, cancel := context.WithTimeout(b.Closing(), b.Config().Limits.LoginTimeout)

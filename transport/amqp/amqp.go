@@ -25,9 +25,6 @@ type Options struct {
 	// AckTimeout closes a channel that holds a queue's message for this long, unless the queue has
 	// a timeout of its own. It is 30 minutes unless set; negative is no limit.
 	AckTimeout time.Duration
-	// HandshakeTimeout is how long a client has to log in and open a vhost. Unless set, it is the
-	// broker's LoginTimeout.
-	HandshakeTimeout time.Duration
 	// Heartbeat is the interval that clients are offered, in whole seconds; their answer decides. It
 	// is a minute unless set; negative offers none.
 	Heartbeat time.Duration
@@ -44,13 +41,10 @@ const (
 
 func (o Options) withDefaults() (Options, error) {
 	o.AckTimeout = max(cmp.Or(o.AckTimeout, 30*time.Minute), 0)
-	o.HandshakeTimeout = cmp.Or(o.HandshakeTimeout, 10*time.Second)
 	o.Heartbeat = max(cmp.Or(o.Heartbeat, time.Minute), 0)
 	o.MaxChannels = cmp.Or(o.MaxChannels, 2047)
 	o.MaxFrameBytes = cmp.Or(o.MaxFrameBytes, 128<<10)
 	switch {
-	case o.HandshakeTimeout < 0:
-		return o, fault.Invalid("the AMQP handshake timeout cannot be negative")
 	case o.Heartbeat%time.Second != 0 || o.Heartbeat > math.MaxUint16*time.Second:
 		return o, fault.Invalid("the AMQP heartbeat must be whole seconds, at most 65535")
 	case o.MaxChannels < 0 || o.MaxChannels > math.MaxUint16:
@@ -64,7 +58,6 @@ func (o Options) withDefaults() (Options, error) {
 // Serve answers a listener's connections until the listener or the broker is closed, and then
 // returns nil. It closes the listener. Connections outlive it, and end with the broker.
 func Serve(b *broker.Broker, listener net.Listener, options Options) error {
-	options.HandshakeTimeout = cmp.Or(options.HandshakeTimeout, core.Of(b).Config().Limits.LoginTimeout)
 	options, err := options.withDefaults()
 	if err != nil {
 		_ = listener.Close()
@@ -80,6 +73,6 @@ func serve(b *core.Broker, socket net.Conn, options *Options) {
 	defer watch.stop()
 	conn.Serve(&connection{
 		Conn: conn, options: options, log: b.Config().Log, channels: map[uint16]*channel{},
-		parser: parser{options: options, watch: watch, push: conn.Push, checkSize: b.CheckSize, maxBody: b.Config().MaxMessageBytes},
+		parser: parser{options: options, loginTimeout: b.Config().Limits.LoginTimeout, watch: watch, push: conn.Push, checkSize: b.CheckSize, maxBody: b.Config().MaxMessageBytes},
 	})
 }

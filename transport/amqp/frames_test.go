@@ -234,7 +234,7 @@ func TestOptionsReachTheClient(t *testing.T) {
 
 func TestBadOptionsAreRefused(t *testing.T) {
 	b := brokertest.Open(t)
-	for _, options := range []amqp.Options{{HandshakeTimeout: -1}, {Heartbeat: 1}, {MaxChannels: 1 << 16}, {MaxFrameBytes: 100}} {
+	for _, options := range []amqp.Options{{Heartbeat: 1}, {MaxChannels: 1 << 16}, {MaxFrameBytes: 100}} {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		brokertest.Must(t, err)
 		if amqp.Serve(b, listener, options) == nil {

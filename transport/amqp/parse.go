@@ -20,11 +20,12 @@ const handshakeFrameBytes = 8 << 10
 // parser turns a connection's bytes into commands, on the connection's own goroutine. It knows
 // the order of frames and of the handshake, and nothing of which channels are open.
 type parser struct {
-	options   *Options
-	watch     *watch
-	push      func(c command, bytes int)
-	checkSize func(bytes int64) error
-	maxBody   int
+	loginTimeout time.Duration
+	options      *Options
+	watch        *watch
+	push         func(c command, bytes int)
+	checkSize    func(bytes int64) error
+	maxBody      int
 
 	awaited  methodID // the handshake's next step, or 0 after it
 	maxFrame int
@@ -58,7 +59,7 @@ func (o *Options) agreed(c *command) (limits, *exception) {
 
 // run parses until the input ends, and pushes as a last command why it did, if the loop must know.
 func (p *parser) run(r *wire.Reader) {
-	p.watch.allow(p.options.HandshakeTimeout)
+	p.watch.allow(p.loginTimeout)
 	defer p.watch.allow(0)
 	err := p.greeting(r)
 	for err == nil {

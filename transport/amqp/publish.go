@@ -95,7 +95,7 @@ func (ch *channel) addToTransaction(p core.Publication) error {
 		return err
 	}
 	c, size := ch.conn, p.Weight()
-	if limit := c.Session.Broker().Config().Limits.TransactionBytes; c.Retained() > 0 && (c.Retained()+size)/2 > limit {
+	if limit := c.Session.Broker().Config().Limits.MaxTransactionBytes; c.Retained() > 0 && (c.Retained()+size)/2 > limit {
 		return preconditionFailed.because("a connection's transactions hold at most %s together", humanize.IBytes(2*uint64(limit)))
 	}
 	if err := c.Retain(size); err != nil {

@@ -44,7 +44,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 		limits: limits{
 			// A name must get through even where messages are kept tiny.
 			argument: max(largest, core.MaxKeyBytes),
-			command:  cmp.Or(options.MaxCommandBytes, max(engine.Config().Limits.TransactionBytes, 2*largest)),
+			command:  cmp.Or(options.MaxCommandBytes, max(engine.Config().Limits.MaxTransactionBytes, 2*largest)),
 		},
 	}
 	return wire.Accept(engine, listener, s.serve)
