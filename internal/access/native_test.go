@@ -20,7 +20,7 @@ var verbs = operations(map[need]string{
 		DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; SUBSCRIBE vault-x
 		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q
 		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q`,
-	more: `PUBLISH vault-q :x; PUBLISH vault-s :x; PUBLISH k exchange=vault-x :x; PUBLISH k exchange=amq.topic :x; PUT vault-s :x
+	more: `PUBLISH vault-q :x; PUBLISH vault-s :x; PUBLISH k exchange=vault-x :x; PUBLISH k exchange=amq.topic :x; PUT vault-s :x; PUSH vault-l :x
 		QUEUE vault-new; STREAM vault-log; EXCHANGE vault-y; BIND vault-x mine; BIND amq.topic vault-q; UNBIND vault-x vault-q key=k
 		QUEUE mine-2 dead-letter-exchange=vault-x; QUEUE mine-3 dead-letter-key=vault-q; EXCHANGE mine-x alternate=vault-x; STREAM mine-all record=true
 		POLICIES; POLICY p . max-length=0; DELETE-POLICY vault-p; DEFINITIONS; IMPORT-DEFINITIONS :{"queues":[]}
@@ -29,7 +29,7 @@ var verbs = operations(map[need]string{
 		FORWARDS; FORWARD vault-q coney://127.0.0.1:1; DELETE-FORWARD vault-s
 		USERS; USER new admin=true; PASSWORD vault-user no-password=true; ROLE limited admin=true; GRANT limited read=.*; TOKEN admin
 		REVOKE vault-user; DELETE-TOKEN vault-user t; DELETE-USER vault-user
-		DELETE-QUEUE vault-q; DELETE-STREAM vault-s; DELETE-LIST vault-l; DELETE-EXCHANGE vault-x`,
+		PURGE-STREAM vault-s; DELETE-QUEUE vault-q; DELETE-STREAM vault-s; DELETE-LIST vault-l; DELETE-EXCHANGE vault-x`,
 })
 
 func TestEveryVerbHasARow(t *testing.T) {

@@ -183,7 +183,7 @@ func (p tab) clickOn(element string) {
 // place returns the point that is a part of the way across an element.
 func (p tab) place(element string, across float64) (x, y float64) {
 	p.Helper()
-	p.until(element)
+	p.until(`!document.querySelector(".loading") && (` + element + ")") // or it could still move
 	_, err := fmt.Sscan(p.eval(fmt.Sprintf(`const e = %s; e.scrollIntoView({ block: "nearest" }); const box = e.getClientRects()[0];
 		return (box.x + box.width * %g) + " " + (box.y + box.height / 2)`, element, across)), &x, &y)
 	brokertest.Must(p, err)

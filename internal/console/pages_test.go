@@ -3,6 +3,8 @@ package console_test
 import (
 	"fmt"
 	"net"
+	"os"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -74,6 +76,17 @@ func TestAQueueFromItsFirstMessageToItsDeletion(t *testing.T) {
 	p.sees("There is no queue named “jobs”")
 }
 
+func TestTheFirstStepsOverHTTPWork(t *testing.T) {
+	sh, _ := brokertest.Program(t, "sh"), brokertest.Program(t, "curl")
+	_, p := newConsole(t)
+	cmd := exec.CommandContext(t.Context(), sh, "-c", p.eval(`return document.querySelectorAll("pre")[1].textContent`))
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")} // and so no proxy
+	brokertest.Must(t, cmd.Run())
+	p.losesSightOf("Send a first message")
+	p.click("jobs")
+	p.lists(".row .preview", "hello")
+}
+
 func TestDeadLettersAndDelayedMessages(t *testing.T) {
 	_, p := newConsole(t)
 	p.broker(`await c.queue("dead"); await c.queue("jobs", { "dead-letter-key": "dead" });
@@ -96,7 +109,8 @@ func TestDeadLettersAndDelayedMessages(t *testing.T) {
 
 func TestTenThousandQueuesAreSearchedSortedAndPaged(t *testing.T) {
 	_, p := newConsole(t)
-	p.broker(`await Promise.all(Array.from({ length: 10000 }, (_, i) => c.queue("q" + String(i).padStart(4, "0")))); await c.publish("q7777", "x")`)
+	p.broker(`const queues = Array.from({ length: 10000 }, (_, i) => ({ vhost: "/", name: "q" + String(i).padStart(4, "0"), durable: true }));
+		await c.call("import-definitions", { body: { queues } }); await c.publish("q7777", "x")`)
 	p.click("Queues")
 	p.sees("1–50 of 10,000")
 	p.click("Next")
@@ -158,6 +172,11 @@ func TestAStreamByOffsetTimeAndSpan(t *testing.T) {
 	p.sees("Pending in team", "w1")
 	p.click("Segments")
 	p.sees("its newest entry is 7d old", "0–62\t63")
+	p.click("Purge")
+	p.click("Purge")
+	p.sees("Dropped 63 entries")
+	p.click("Entries")
+	p.sees("The stream is empty", "No entries yet")
 }
 
 func TestTheRoutingPictureMarksAKeysWay(t *testing.T) {
@@ -239,7 +258,9 @@ func TestAFullFileRaisesAnAlarm(t *testing.T) {
 	b := brokertest.OpenAt(t, brokertest.Path(t), broker.Options{MaxSize: 8 << 20})
 	p := newTab(t, "http://"+brokertest.Serve(t, func(l net.Listener) error { return web.Serve(b, l, web.Options{}) }))
 	p.sees("no alarms", "of 8.0 MiB allowed")
-	p.equal(p.broker(`await c.queue("q"); try { for (;;) await c.publish("q", "x".repeat(1 << 18)) } catch (error) { return error.code }`), "no-space")
+	p.equal(p.broker(`await c.queue("q"); let refusal;
+		for (const size of [1 << 18, 1 << 14, 1 << 10]) try { for (;;) await c.publish("q", "x".repeat(size)) } catch (error) { refusal = error }
+		return refusal.code`), "no-space")
 	p.sees("Alarm: disk.")
 }
 

@@ -308,15 +308,16 @@ func (s *Session) Stream(name string) (stream.Info, error) {
 
 // Queues describes the vhost's queues, by name.
 func (s *Session) Queues() ([]queue.Info, error) {
-	return describeAll(s, QueueKind, func(d *Destination) queue.Info { return d.Queue.Info() })
+	return Each(s, QueueKind, func(d *Destination) queue.Info { return d.Queue.Info() })
 }
 
 // Streams describes the vhost's streams, by name.
 func (s *Session) Streams() ([]stream.Info, error) {
-	return describeAll(s, StreamKind, func(d *Destination) stream.Info { return d.Stream.Info() })
+	return Each(s, StreamKind, func(d *Destination) stream.Info { return d.Stream.Info() })
 }
 
-func describeAll[T any](s *Session, kind Kind, describe func(*Destination) T) (all []T, err error) {
+// Each describes the vhost's queues, streams or lists that the session may see, by name.
+func Each[T any](s *Session, kind Kind, describe func(*Destination) T) (all []T, err error) {
 	v, err := s.vhost()
 	if err != nil {
 		return nil, err

@@ -334,7 +334,7 @@ func (s *Session) Flush(tx *store.Tx, first, end int) error {
 
 // Lists describes the vhost's lists, by name.
 func (s *Session) Lists() ([]queue.ListInfo, error) {
-	return describeAll(s, ListKind, func(d *Destination) queue.ListInfo { return queue.ListInfo{Name: d.name, Length: d.List.Len()} })
+	return Each(s, ListKind, func(d *Destination) queue.ListInfo { return queue.ListInfo{Name: d.name, Length: d.List.Len()} })
 }
 
 // refuseList keeps a list from being used as a queue or a stream.

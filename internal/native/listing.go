@@ -30,12 +30,7 @@ type listing[T any] struct {
 
 func listingVerbs() []*Verb {
 	return []*Verb{
-		listing[queue.Info]{(*core.Session).Queues, func(q *queue.Info) string { return q.Name }, map[string]func(*queue.Info) int64{
-			"ready":     func(q *queue.Info) int64 { return q.Ready },
-			"unacked":   func(q *queue.Info) int64 { return q.Unacked },
-			"bytes":     func(q *queue.Info) int64 { return q.Bytes },
-			"consumers": func(q *queue.Info) int64 { return int64(q.Consumers) },
-		}}.verb("QUEUES", "list the queues"),
+		define("QUEUES", "list the queues", (*conn).queues),
 		listing[stream.Info]{(*core.Session).Streams, func(s *stream.Info) string { return s.Name }, map[string]func(*stream.Info) int64{
 			"length":    func(s *stream.Info) int64 { return s.Length },
 			"bytes":     func(s *stream.Info) int64 { return s.Bytes },
@@ -60,6 +55,23 @@ func listingVerbs() []*Verb {
 	}
 }
 
+// queues describes only those on the page, since that is most of the work.
+func (c *conn) queues(_ *store.Tx, _ []string, o *listingOptions) error {
+	type row struct{ *core.Destination }
+	return listing[row]{
+		all: func(s *core.Session) ([]row, error) {
+			return core.Each(s, core.QueueKind, func(d *core.Destination) row { return row{d} })
+		},
+		name: (*row).Name,
+		counters: map[string]func(*row) int64{
+			"ready":     (*row).Ready,
+			"unacked":   func(r *row) int64 { return r.Queue.Unacked() },
+			"bytes":     func(r *row) int64 { return r.Queue.Bytes() },
+			"consumers": func(r *row) int64 { return int64(r.Consumers()) },
+		},
+	}.answer(c, o, func(r row) []option.Pair { return option.Pairs(r.Queue.Info()) })
+}
+
 type bindingsOptions struct {
 	listingOptions
 	Destination *string `opt:"destination" help:"only those that lead to this name"`
@@ -72,14 +84,14 @@ func (c *conn) bindings(_ *store.Tx, _ []string, o *bindingsOptions) error {
 			return slices.DeleteFunc(all, func(b core.Binding) bool { return o.Destination != nil && b.Destination != *o.Destination }), err
 		},
 		name: func(b *core.Binding) string { return b.Exchange + "\x00" + b.Destination + "\x00" + b.Key },
-	}.answer(c, &o.listingOptions)
+	}.answer(c, &o.listingOptions, option.Pairs)
 }
 
 func (l listing[T]) verb(usage, help string) *Verb {
-	return define(usage, help, func(c *conn, _ *store.Tx, _ []string, o *listingOptions) error { return l.answer(c, o) })
+	return define(usage, help, func(c *conn, _ *store.Tx, _ []string, o *listingOptions) error { return l.answer(c, o, option.Pairs) })
 }
 
-func (l listing[T]) answer(c *conn, o *listingOptions) error {
+func (l listing[T]) answer(c *conn, o *listingOptions, describe func(T) []option.Pair) error {
 	items, err := l.all(c.Session)
 	if err != nil {
 		return err
@@ -92,7 +104,7 @@ func (l listing[T]) answer(c *conn, o *listingOptions) error {
 	if o.Count > 0 {
 		page = page[:min(uint64(o.Count), uint64(len(page)))]
 	}
-	if c.openList(c.ref, len(page), func(i int) { c.pairs(option.Pairs(*page[i])) }); o.Skip > 0 || o.Count > 0 {
+	if c.openList(c.ref, len(page), func(i int) { c.pairs(describe(*page[i])) }); o.Skip > 0 || o.Count > 0 {
 		c.number("total", int64(len(chosen)))
 	}
 	c.end()

@@ -43,6 +43,15 @@ func exploreVerbs() []*Verb {
 		define("DELETE-LIST name", "delete a list and its items", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.count(c.Session.Delete(tx, core.ListKind, args[0], core.DeleteOptions{}))
 		}),
+		define("PURGE-STREAM name", "drop a stream's entries, and keep its groups and named consumers", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+			return c.count(c.Session.PurgeStream(tx, args[0]))
+		}),
+		&Verb{Name: "PUSH", Args: []string{"name"}, HasBody: true, Help: "add an item at the right of a list", parse: parsePush},
 		queryVerb(),
 	)
+}
+
+func parsePush(args []string, f *Frame) (action, error) {
+	name, value := args[0], f.Body
+	return func(c *conn, tx *store.Tx) error { return c.count(c.Session.Push(tx, name, value)) }, option.Set(&noOptions{}, f.Options...)
 }

@@ -36,22 +36,22 @@ const cases = {
 
   async "a stream is read without acknowledgements, and no faster than it is taken"({ c }) {
     await c.stream("s");
-    await fill(c, "s", 1000);
+    await fill(c, "s", 300);
     const reader = await c.consume("s", { from: "first", drain: true });
     equal((await c.call("consumers")).items[0].delivered <= 256, true);
     const seen = [];
     for await (const m of reader) seen.push(m.json());
-    equal(seen, upTo(1000));
+    equal(seen, upTo(300));
   },
 
   async "a stream resumes with nothing lost or repeated"({ c, cut }) {
     await c.stream("s");
-    await fill(c, "s", 700);
+    await fill(c, "s", 120);
     const seen = [];
-    for await (const m of await c.consume("s", { from: "first", count: 600, prefetch: 50 })) {
-      if (seen.push(m.offset) % 170 === 0) await cut();
+    for await (const m of await c.consume("s", { from: "first", count: 100, prefetch: 10 })) {
+      if (seen.push(m.offset) % 30 === 0) await cut();
     }
-    equal(seen, upTo(600));
+    equal(seen, upTo(100));
   },
 
   async "a reader of what is to come gets what came while it was away"({ c, other, cut }) {

@@ -84,7 +84,7 @@ export function timeline(page, name, onPick) {
     return card("Timeline", [
       span && button("Zoom in", () => show({ since: span.since, until: span.until }), "quiet"),
       (span || range.since) && button("Show all", () => (showAll(), page.refresh("live")), "quiet"),
-    ], loaded(result, ({ items }) => (held ?? items).length ? plot(held ?? items) : empty("No entries yet")));
+    ], h("div.plot", loaded(result, ({ items }) => (held ?? items).length ? plot(held ?? items) : empty("No entries yet"))));
   }
 
   return { view, clear };

@@ -29,7 +29,7 @@ export function clusterPage(page) {
           n.trouble && h("div.muted.small", n.trouble)] },
         { title: "Lag", numeric: true, cell: (n) => (n.lag === undefined ? muted("–") : figure(n.lag)) },
         session.who.admin && { title: "", cell: (n) => n.role !== "leader" && [
-          n.role === "follower" && button("Make leader", () => transfer(n.name), "quiet"), button("Remove", () => remove(n.name), "quiet danger")] },
+          n.role === "follower" && n.reachable && button("Make leader", () => transfer(n.name), "quiet"), button("Remove", () => remove(n.name), "quiet danger")] },
       ], items)),
     ];
   }

@@ -128,9 +128,10 @@ export function entries(page, name) {
   return {
     view,
     watch(info) {
-      if (following && page.query.tab && page.query.tab !== "entries") pause();
+      if (tail && page.query.tab && page.query.tab !== "entries") seek();
       if (following) tail.keepUp(info);
     },
+    reset: () => seek(),
     show(offset) {
       seek(offset);
       page.set({ tab: null });

@@ -1,15 +1,20 @@
 import { remove } from "../actions.js";
-import { count, number } from "../format.js";
+import { dialog } from "../dialog.js";
+import { count, number, quoted } from "../format.js";
 import { browser } from "../messages.js";
-import { mayChange } from "../session.js";
+import { call, mayChange } from "../session.js";
 import { button, stats, tabs } from "../widgets.js";
 import { activity, destination } from "./destination.js";
 
 export function listPage(page, name) {
   const traffic = activity(page, name);
   const items = browser(page, { verb: "browse", name, title: "Items, from the left", firstNumber: 0, nothing: ["The list is empty"] });
+  const push = () => dialog(page, {
+    title: `Push to the right of ${quoted(name)}`, action: "Push", fields: [{ name: "body", label: "Value", type: "textarea", rows: 6 }],
+    submit: async ({ body }) => `The list has ${count((await call("push", { name, body })).count, "item")}.`,
+  });
   return () => destination(page, "list", name, {
-    actions: ({ length }) => button("Delete", () => remove(page, "list", name, count(length, "item")), "danger"),
+    actions: ({ length }) => [button("Push", push, "primary"), button("Delete", () => remove(page, "list", name, count(length, "item")), "danger")],
     content({ length }) {
       traffic.sample({ length });
       return [

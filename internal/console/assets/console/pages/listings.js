@@ -50,11 +50,11 @@ export function connectionsPage(page) {
   return listing(page, {
     verb: "connections", title: "Connections",
     columns: [
-      { title: "Client", sort: "name", cell: (c) => [name(c.name ?? c.address), h("div.muted.small", `#${c.id}`, c.name && ` · ${c.address}`)] },
+      { title: "Client", cell: (c) => [name(c.name ?? c.address), h("div.muted.small", `#${c.id}`, c.name && ` · ${c.address}`)] },
       { title: "Protocol", cell: (c) => badge(c.protocol) },
       { title: "User", wide: true, cell: (c) => (c.user ? name(c.user) : muted("none")) },
       { title: "Vhost", wide: true, cell: (c) => name(c.vhost) },
-      { title: "Since (UTC)", wide: true, cell: (c) => muted(time(c.since)) },
+      { title: "Since (UTC)", sort: "name", wide: true, cell: (c) => muted(time(c.since)) },
       ...[["Consumers", "consumers"], ["Unacked", "unacked"], ["Published", "published"], ["Delivered", "delivered"]].map((c) => counter(...c, { wide: true })),
       session.who.admin && { title: "", cell: (c) => button("Close", () => close(c), "quiet danger") },
     ],

@@ -7,19 +7,19 @@ import { href } from "../route.js";
 import { authorization, mayChange, mayMonitor, session } from "../session.js";
 import { badge, button, card, counter, download, empty, facts, failure, heading, link, loaded, muted, name, stats, table } from "../widgets.js";
 
-const shellWord = (text) => (/^[\w./:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+const shellWord = (text) => (/^[\w./:%-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
 function firstSteps(page) {
   const file = session.status ? `export CONEY_DB=${shellWord(session.status.file)}\n` : "";
   const vhost = session.vhost === "/" ? "" : `export CONEY_VHOST=${shellWord(session.vhost)}\n`;
+  const [curl, inPath] = [session.who.open ? "curl" : `curl -u ${shellWord(session.who.user)}`, encodeURIComponent(session.vhost)];
+  const api = (path) => shellWord(new URL("api/" + path, location.href).href);
   const way = (title, code) => h("div", h("h3", title), h("pre.body", { tabindex: 0 }, code));
   return card("Send a first message", button("New queue", () => create(page, "queue"), "primary"),
     h("p.caption", "Nothing is here yet. Make a queue and publish to it on this page, or in one of these ways. It shows up at once."),
     h("div.columns.padded",
       way("From a terminal", `${file}${vhost}coney queue create jobs\nconey publish jobs hello\nconey consume jobs`),
-      way("From this page’s JavaScript console",
-        `const { connect } = await import("./coney.js");\nconst coney = await connect(${session.who.open ? "" : "{ user, password }"});\n` +
-        `await coney.queue("jobs");\nawait coney.publish("jobs", "hello");`)));
+      way("Over HTTP", `${curl} -X PUT ${api(`queues/${inPath}/jobs`)}\n${curl} -d hello ${api(`publish/jobs${vhost && "?vhost=" + inPath}`)}`)));
 }
 
 function storage(status) {

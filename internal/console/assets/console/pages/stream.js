@@ -96,8 +96,16 @@ export function streamPage(page, stream) {
     ];
   }
 
+  const purge = ({ length }) => confirm(page, `Purge ${quoted(stream)}?`,
+    `This drops every entry, ${number(length)} just now, also those that no one has read, and cannot be undone.`, "Purge",
+    async () => {
+      const dropped = await call("purge-stream", { name: stream });
+      browser.reset();
+      return `Dropped ${count(dropped.count, "entry", "entries")}.`;
+    });
   const actions = (info) => [
     button("Publish", () => publish(page, { name: stream }, browser.showPublished), "primary"),
+    button("Purge", () => purge(info), "danger"),
     button("Delete", () => remove(page, "stream", stream, count(info.length, "entry", "entries")), "danger"),
   ];
   return () => destination(page, "stream", stream, { actions, content, then: browser.watch });
