@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/coney/coney/internal/store"
 )
 
 // A follower stands for election after 0.7 to 1.4 seconds of silence, so even a split vote is settled
@@ -19,7 +22,7 @@ const (
 	tick           = 50 * time.Millisecond
 	heartbeatTicks = 2
 	electionTicks  = 14
-	// quietTicks without an entry let a follower shrink its file.
+	// quietTicks without an entry make a file quiet.
 	quietTicks = 20
 	// heldLogs is how many times its limit the log may grow to, for a node that is catching up.
 	heldLogs = 16
@@ -32,7 +35,9 @@ const (
 type pacing struct {
 	ticks      int
 	campaignAt int
-	shrinkAt   int
+	// tended is the last entry that the file had at a tick. shrinkAt is zero when it need not shrink.
+	tended              store.Mark
+	busyUntil, shrinkAt int
 	// leaveAt is when a node that was asked to stop gives up on handing over.
 	leaveAt int
 }
@@ -115,13 +120,19 @@ func (n *Node) tick() {
 	n.publish()
 }
 
+// tendFile commits what a follower has applied, and shrinks its file until that has been quiet and is small.
 func (n *Node) tendFile() {
-	if n.disk.applied != n.disk.stored {
-		n.shrinkAt = n.ticks + quietTicks
-		n.must(n.disk.commitFile())
-	} else if n.ticks == n.shrinkAt {
-		if more, err := n.disk.file.Shrink(); n.must(err) && more {
-			n.shrinkAt++
+	if n.disk.applied != n.tended {
+		n.tended, n.busyUntil = n.disk.applied, n.ticks+quietTicks
+		n.shrinkAt = cmp.Or(n.shrinkAt, n.busyUntil)
+	}
+	if !n.must(n.disk.commitFile()) || n.shrinkAt == 0 || n.ticks < n.shrinkAt {
+		return
+	}
+	busy := n.ticks < n.busyUntil
+	if more, err := n.disk.file.Shrink(busy); n.must(err) && !more {
+		if n.shrinkAt = 0; busy {
+			n.shrinkAt = n.busyUntil
 		}
 	}
 }

@@ -110,13 +110,18 @@ func (r *Replica) Commit(mark Mark) error {
 	return r.describe(err)
 }
 
-// Shrink gives some free pages back to the file system, and reports whether more are left.
-func (r *Replica) Shrink() (more bool, err error) {
-	free, err := r.file.pragma("freelist_count")
-	if more = free*pageSize > quietSlack; more {
-		err = r.file.vacuum(min(free, largestWALPart/2/pageSize), reclaimTime)
+// Shrink gives some free pages back to the file system, and reports whether more are left. A busy
+// file keeps more of them, and is held up for less long.
+func (r *Replica) Shrink(busy bool) (more bool, err error) {
+	slack, limit := int64(quietSlack), 4*reclaimTime
+	if busy {
+		slack, limit = busySlack, reclaimTime
 	}
-	if err == nil && (!more || r.file.walBytes >= largestWALPart) {
+	free, err := r.file.pragma("freelist_count")
+	if more = free*pageSize > slack; more {
+		err = r.file.vacuum(min(free, largestWALPart/2/pageSize), limit)
+	}
+	if err == nil && (!more && !busy || r.file.walBytes >= largestWALPart) {
 		err = r.file.checkpoint("PASSIVE")
 	}
 	return more, r.describe(err)
