@@ -27,7 +27,7 @@ var calls = operations(map[need]string{
 		GET /api/queues/~/vault-s/offsets; GET /api/queues/~/vault-s/groups; GET /api/queues/~/vault-s/groups/g/pending
 		GET /api/queues/~/vault-s/messages; POST /api/queues/~/vault-q/get {"count":1,"ackmode":"ack_requeue_false"}
 		POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
-	more: `GET /metrics; GET /api/status; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
+	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
 		POST /api/definitions {"vhosts":[{"name":"n"}]}; POST /api/definitions/~ {"queues":[{"name":"mine-4"}]}
 		POST /api/publish/vault-q x; POST /api/exchanges/~/vault-x/publish {"routing_key":"k","payload":"x"}
 		PUT /api/queues/~/vault-new; PUT /api/exchanges/~/vault-y; PUT /api/vhosts/new

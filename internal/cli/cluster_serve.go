@@ -56,6 +56,8 @@ func (s *settings) readCluster() (m *membership, err error) {
 		return nil, usagef("a cluster's node needs both --node NAME and --cluster HOST:PORT")
 	case c.Bool("stdio"):
 		return nil, usagef("--stdio cannot be used in a cluster")
+	case c.Bool("fork"):
+		return nil, usagef("--fork cannot be used in a cluster")
 	case s.idle != nil:
 		return nil, usagef("--idle-exit cannot be used in a cluster, whose other nodes count on this one")
 	case s.options.Sync != 0:

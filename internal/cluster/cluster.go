@@ -88,6 +88,7 @@ type Node struct {
 	tenure   *Tenure
 	changes  []*change
 	incoming *incomingCopy
+	claimed  bool // a cluster that lists this node's name has called
 	probed   bool // a follower has said something that an empty append must answer
 	pacing
 }

@@ -11,7 +11,11 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-const foundingInterval = 100 * time.Millisecond
+const (
+	foundingInterval = 100 * time.Millisecond
+	// lonePause gives a cluster that has grown from this node the time to call, before it founds another.
+	lonePause = 5 * redialPause
+)
 
 // checkStart refuses a node that can never take part.
 func (n *Node) checkStart() error {
@@ -37,6 +41,9 @@ func (n *Node) errUsed() error {
 // awaitCluster runs until the node belongs to a cluster. That takes it in by itself, if it exists.
 func (n *Node) awaitCluster() {
 	began := time.Now()
+	if len(n.founders) == 1 {
+		sleep(n.life, lonePause)
+	}
 	for reported := ""; n.view().cluster == ""; {
 		why, err := n.tryFounding()
 		if err != nil {
@@ -101,7 +108,9 @@ func (n *Node) tryFounding() (why string, err error) {
 }
 
 func (n *Node) found(members []member) error {
-	if n.disk.Cluster != "" {
+	if n.disk.Cluster == "" && n.claimed && n.disk.used {
+		return n.errUsed()
+	} else if n.disk.Cluster != "" || n.claimed {
 		return nil
 	}
 	if err := n.disk.found(members); err != nil {
@@ -124,6 +133,9 @@ func (n *Node) verify(path string) error {
 
 // meet acts on what another node has said of itself.
 func (n *Node) meet(other *hello) {
+	if _, listed := other.Roster.named(n.config.Name); listed {
+		n.claimed = true
+	}
 	if n.disk.Cluster == "" && other.Cluster != "" && !n.disk.used && other.Roster.has(n.id) {
 		n.disk.Cluster, n.disk.Admitted = other.Cluster, other.Roster.Index
 		if !n.must(n.disk.save(n.disk.folder)) {

@@ -54,6 +54,8 @@ type site struct {
 	folder string
 	// flags go to every node.
 	flags []string
+	// peers, if set, is whom each node lists.
+	peers map[string][]string
 	nodes map[string]*node
 	// proxies are by caller and callee. All who call d share one, whose caller is "".
 	proxies map[[2]string]*proxy
@@ -121,7 +123,7 @@ func (s *site) route(from, to string) string {
 func (s *site) serveArgs(name string) []string {
 	var peers []string
 	for other := range s.nodes {
-		if other != "d" || name == "d" {
+		if s.peers == nil && (other != "d" || name == "d") || slices.Contains(s.peers[name], other) {
 			peers = append(peers, other+"="+s.route(name, other))
 		}
 	}

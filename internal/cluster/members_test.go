@@ -227,3 +227,19 @@ func TestBadSettingsAreRefusedBeforeAFileIsMade(t *testing.T) {
 	s.expect("alone", "cluster status", "this broker is not in a cluster\n")
 	s.refuses("alone", "not in a cluster", "cluster", "add", "b", "127.0.0.1:1")
 }
+
+func TestALoneFounderThatLosesItsDiskJoinsWhatItFounded(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.peers = map[string][]string{"a": {"a"}, "b": {}, "c": {}}
+	s.start(founders...)
+	s.run("a", "queue create jobs")
+	s.run("a", "cluster add b "+s.route("a", "b"))
+	s.run("a", "cluster add c "+s.route("a", "c"))
+	s.settle(founders...)
+	s.kill("a")
+	s.wipe("a")
+	s.start("a")
+	s.awaitLog("a", "installed a copy")
+	s.run("a", "queue show jobs")
+}

@@ -54,6 +54,16 @@ func (tx *Tx) refuseMember() {
 	}
 }
 
+// refuseOldMember keeps nodes from migrating their files, which each would do at another place in the log.
+func (f *file) refuseOldMember(format int) error {
+	var name string
+	if format == Format || f.get(selectMember, &name) != nil {
+		return nil
+	}
+	return fault.New(message.ErrLocked, "it belongs to node %q of a cluster, and has the earlier format %d: "+
+		"run 'coney cluster detach' of the earlier version, and found the cluster again", name, format)
+}
+
 // commitEverywhere commits the open transaction once a majority has it.
 func (tx *Tx) commitEverywhere() error {
 	if !tx.file.open {

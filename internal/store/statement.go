@@ -14,8 +14,10 @@ import (
 // code that runs it.
 type Statement struct {
 	name, sql string
-	table     int
-	deletes   bool
+	// key stands for it in a cluster's log, where a later version must not take it for other SQL of its name.
+	key     string
+	table   int
+	deletes bool
 }
 
 // tableNames gives each table a number. Only package initialisation writes it.

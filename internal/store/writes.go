@@ -7,13 +7,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 )
 
-// A transaction's writes travel as a sequence of statements. Each is its name, the number of its
+// A transaction's writes travel as a sequence of statements. Each is its key, the number of its
 // arguments, and those, each after one of these tags. Numbers and lengths are varints.
 const (
 	tagNull = iota
@@ -32,14 +34,12 @@ const (
 	keptBytes = 4 << 20
 )
 
-// statements finds a Statement by its name. Only package initialisation writes it.
+// statements finds a Statement by its key. Only package initialisation writes it.
 var statements = map[string]*Statement{}
 
 func register(s *Statement) *Statement {
-	if other := statements[s.name]; other != nil && other.sql != s.sql {
-		panic("two statements are named " + s.name)
-	}
-	statements[s.name] = s
+	s.key = s.name + "#" + strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(s.sql))), 36)
+	statements[s.key] = s
 	return s
 }
 
@@ -47,8 +47,8 @@ func register(s *Statement) *Statement {
 func Fingerprint() string {
 	hash := sha256.New()
 	_, _ = io.WriteString(hash, schema) // a hash takes all
-	for _, name := range slices.Sorted(maps.Keys(statements)) {
-		_, _ = io.WriteString(hash, name+"\x00"+statements[name].sql+"\x00")
+	for _, key := range slices.Sorted(maps.Keys(statements)) {
+		_, _ = io.WriteString(hash, key+"\x00")
 	}
 	return fmt.Sprintf("%.4x", hash.Sum(nil))
 }
@@ -79,7 +79,7 @@ func appendCounted[T string | []byte](b []byte, content T) []byte {
 }
 
 func (r *recorder) record(statement *Statement, args []driver.NamedValue) {
-	b := binary.AppendUvarint(appendCounted(r.bytes, statement.name), uint64(len(args)))
+	b := binary.AppendUvarint(appendCounted(r.bytes, statement.key), uint64(len(args)))
 	for i := range args {
 		switch value := args[i].Value.(type) {
 		case nil:
@@ -193,7 +193,7 @@ func play(writes []byte, write func(*Statement, []driver.NamedValue) error) erro
 		if p.err != nil {
 			return p.err
 		} else if statement == nil {
-			return fmt.Errorf("this version of coney has no statement %.64q", name)
+			return fmt.Errorf("another version of coney wrote it, with the statement %.64q; run 'coney cluster detach' of that version", name)
 		}
 		if err := write(statement, args); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
