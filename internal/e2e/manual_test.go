@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,5 +40,30 @@ func TestTheManualsTranscripts(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+var (
+	link    = regexp.MustCompile(`\]\(([^):]+)\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.+)$`)
+)
+
+func TestTheManualsLinks(t *testing.T) {
+	s := newShell(t)
+	pages, err := filepath.Glob("../../docs/*.md")
+	brokertest.Must(t, err)
+	for _, page := range append(pages, "../../README.md", "../../CONTRIBUTING.md") {
+		if strings.Contains(page, "docs") && !strings.Contains(s.read("../../README.md"), "(docs/"+filepath.Base(page)+")") {
+			t.Errorf("the README does not list %s", page)
+		}
+		for _, found := range link.FindAllStringSubmatch(s.read(page), -1) {
+			name, anchor, _ := strings.Cut(found[1], "#")
+			target := filepath.Join(filepath.Dir(page), cmp.Or(name, filepath.Base(page)))
+			if _, err := os.Stat(target); err != nil || anchor != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(s.read(target), -1), func(h []string) bool {
+				return strings.NewReplacer(" ", "-", ",", "", "'", "", ".", "", "`", "").Replace(strings.ToLower(h[1])) == anchor
+			}) {
+				t.Errorf("%s links to %s, which is not there", page, found[1])
+			}
+		}
 	}
 }
