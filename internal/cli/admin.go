@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/native"
 	"github.com/coney/coney/message"
@@ -126,7 +127,7 @@ func (a admin) run(c *cli.Context) error {
 		return err
 	}
 	if a.kind == declares && c.Args().First() == "" {
-		return usagef("NAME is empty")
+		return shell.Usagef("NAME is empty")
 	}
 	if a.adjust != nil {
 		a.adjust(r.args)

@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/bench"
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/option"
@@ -30,18 +31,18 @@ func benchCommand() *cli.Command {
 func benchSettings(c *cli.Context) (s bench.Settings, err error) {
 	size, err := option.ParseSize(c.String("size"))
 	if err != nil || size > core.DefaultMaxMessageBytes {
-		return s, usagef("--size: %q is not a size of up to 16MiB", c.String("size"))
+		return s, shell.Usagef("--size: %q is not a size of up to 16MiB", c.String("size"))
 	}
 	s.Folder, s.BodyBytes = filepath.Dir(c.String("db")), int(size)
 	if s.Duration, err = option.ParseDuration(c.String("duration")); err != nil {
-		return s, usagef("--duration: %w", err)
+		return s, shell.Usagef("--duration: %w", err)
 	}
 	if s.MaxBytes, err = option.ParseSize(c.String("max-bytes")); err != nil {
-		return s, usagef("--max-bytes: %w", err)
+		return s, shell.Usagef("--max-bytes: %w", err)
 	}
 	if text := c.String("sync"); text != "always" {
 		if s.Sync, err = option.ParseDuration(text); err != nil {
-			return s, usagef("--sync: %w, or always", err)
+			return s, shell.Usagef("--sync: %w, or always", err)
 		}
 	}
 	return s, nil

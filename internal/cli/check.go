@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/salvage"
 )
 
@@ -56,8 +57,8 @@ func printReport(c *cli.Context, report salvage.Report, summary string) error {
 		return out.flush()
 	}
 	for _, finding := range report.Findings {
-		out.line(printable(finding.String()))
+		out.line(shell.Printable(finding.String()))
 	}
-	out.line(printable(summary))
+	out.line(shell.Printable(summary))
 	return out.flush()
 }

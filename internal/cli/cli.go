@@ -3,16 +3,20 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/serve"
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 )
 
@@ -23,11 +27,6 @@ const (
 	exitInterrupted = 130
 	exitBrokenPipe  = 141
 )
-
-// usageError is a command line that cannot be understood.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 // Run runs a command line, without the program's name, and returns the exit code.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
@@ -43,8 +42,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if errors.Is(err, errOutput) && errors.Is(err, syscall.EPIPE) {
 		return exitBrokenPipe
 	}
-	_, _ = fmt.Fprintln(stderr, "coney:", printable(err.Error()))
-	if _, ok := errors.AsType[usageError](err); ok {
+	_, _ = fmt.Fprintln(stderr, "coney:", shell.Printable(err.Error()))
+	if _, ok := errors.AsType[shell.UsageError](err); ok {
 		return exitUsage
 	} else if errors.Is(err, errInterrupted) {
 		return exitInterrupted
@@ -61,7 +60,7 @@ func newApp() *cli.App {
 		Description: "No server is needed: a command opens the file itself, or goes through the process that has it.\n\n" +
 			"   coney queue create jobs\n   coney publish jobs hello\n   coney consume jobs",
 		Commands: slices.Concat(
-			[]*cli.Command{configurable(forkable(serveCommand())), publishCommand(), consumeCommand(), subscribeCommand()},
+			[]*cli.Command{serve.Command(fork), publishCommand(), consumeCommand(), subscribeCommand()},
 			adminCommands(),
 			statusCommands(),
 			[]*cli.Command{clusterCommand()},
@@ -75,20 +74,20 @@ func newApp() *cli.App {
 		DisableSliceFlagSeparator: true,
 		ExitErrHandler:            func(*cli.Context, error) {}, // the default would call os.Exit
 	}
-	finish(app.Commands)
+	finish("", app.Commands)
 	return app
 }
 
 // finish gives every command what they all share.
-func finish(commands []*cli.Command) {
+func finish(parent string, commands []*cli.Command) {
 	for _, c := range commands {
 		c.HideHelpCommand = true // or a queue named "help" could not be used
-		c.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return usageError{err} }
-		if finish(c.Subcommands); c.Action == nil {
+		c.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return shell.Usagef("%w", err) }
+		if finish(c.Name+" ", c.Subcommands); c.Action == nil {
 			continue
 		}
 		for _, common := range commonFlags() {
-			if name := common.Names()[0]; findFlag(c.Flags, name) == nil && (name != "url" || !slices.Contains(localCommands, c.Name)) {
+			if name := common.Names()[0]; shell.FindFlag(c.Flags, name) == nil && (name != "url" || !slices.Contains(localCommands, parent+c.Name)) {
 				c.Flags = append(c.Flags, common)
 			}
 		}
@@ -103,12 +102,12 @@ func finish(commands []*cli.Command) {
 }
 
 // localCommands act on a file of this machine, so they have no --url.
-var localCommands = []string{"serve", "open", "snapshot", "inspect", "sql", "replay", "export", "thaw", "check", "recover", "bench", "completion", "version"}
+var localCommands = []string{"serve", "open", "snapshot", "inspect", "sql", "replay", "export", "thaw", "check", "recover", "bench", "cluster detach", "completion", "version"}
 
 func commonFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "db", Value: "coney.db", EnvVars: []string{"CONEY_DB"}, Usage: "the broker's `FILE`", TakesFile: true},
-		&cli.StringFlag{Name: "url", Usage: "act on the broker at this `URL` instead, such as coneys://alice@hub; " + passwordVariable + " has the password or a token [$CONEY_URL]"},
+		&cli.StringFlag{Name: "db", Value: cmp.Or(os.Getenv("CONEY_DB"), "coney.db"), Usage: "the broker's `FILE`, or $CONEY_DB", TakesFile: true},
+		&cli.StringFlag{Name: "url", Usage: "act on the broker at this `URL` instead, such as coneys://alice@hub; " + shell.PasswordVariable + " has the password or a token [$CONEY_URL]"},
 		&cli.StringFlag{Name: "vhost", Value: core.DefaultVhost, EnvVars: []string{"CONEY_VHOST"}, Usage: "the `NAME` of the vhost to act in"},
 		&cli.BoolFlag{Name: "json", Usage: "write JSON, for programs", DisableDefaultText: true},
 	}
@@ -119,9 +118,9 @@ func checkArgs(c *cli.Context) error {
 	names := strings.Fields(c.Command.ArgsUsage)
 	usage := strings.TrimSpace(c.Command.HelpName + " " + c.Command.ArgsUsage)
 	if n := c.NArg(); n < len(names) && !strings.HasPrefix(names[n], "[") {
-		return usagef("%s is missing: %s", names[n], usage)
+		return shell.Usagef("%s is missing: %s", names[n], usage)
 	} else if n > len(names) && !strings.Contains(c.Command.ArgsUsage, "...") {
-		return usagef("unexpected argument %q: %s", c.Args().Get(len(names)), usage)
+		return shell.Usagef("unexpected argument %q: %s", c.Args().Get(len(names)), usage)
 	}
 	return nil
 }

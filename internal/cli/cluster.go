@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/cluster"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonx"
@@ -104,7 +105,7 @@ func runRemoveNode(c *cli.Context) error {
 
 func runDetach(c *cli.Context) error {
 	if far, err := remoteBroker(c); err != nil || far != nil {
-		return errors.Join(err, usagef("detach works on a stopped node's file, not through --url"))
+		return errors.Join(err, shell.Usagef("detach works on a stopped node's file, not through --url"))
 	}
 	was, err := cluster.Detach(c.String("db"))
 	if err != nil {
@@ -114,7 +115,7 @@ func runDetach(c *cli.Context) error {
 	if out.json {
 		out.line(fmt.Sprintf(`{"term":%d,"entry":%d}`, was.Term, was.Index))
 	} else {
-		out.line(printable(fmt.Sprintf("%s no longer belongs to node %s; it holds the log up to term %d, entry %d", c.String("db"), was.Name, was.Term, was.Index)))
+		out.line(shell.Printable(fmt.Sprintf("%s no longer belongs to node %s; it holds the log up to term %d, entry %d", c.String("db"), was.Name, was.Term, was.Index)))
 	}
 	return out.flush()
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/cli/shell"
 )
 
 // The scripts ask the binary, so they never go stale. Where it offers nothing, the shell offers files.
@@ -32,7 +34,7 @@ func completionCommand() *cli.Command {
 		Action: func(c *cli.Context) error {
 			lines := []string{completionScripts[c.Args().First()]}
 			if lines[0] == "" {
-				return usagef("%q is not bash, zsh or fish", c.Args().First())
+				return shell.Usagef("%q is not bash, zsh or fish", c.Args().First())
 			} else if c.Bool("words") && c.NArg() > 1 {
 				lines = complete(newApp(), c.Args().Tail())
 			}
@@ -49,7 +51,7 @@ func completionCommand() *cli.Command {
 func complete(app *cli.App, words []string) (offers []string) {
 	commands, flags, last := app.Commands, app.Flags, len(words)-1
 	for i := 0; i < last; i++ {
-		if flag, ok := findFlag(flags, strings.TrimLeft(words[i], "-")).(cli.DocGenerationFlag); ok && strings.HasPrefix(words[i], "-") && flag.TakesValue() {
+		if flag, ok := shell.FindFlag(flags, strings.TrimLeft(words[i], "-")).(cli.DocGenerationFlag); ok && strings.HasPrefix(words[i], "-") && flag.TakesValue() {
 			if i++; i == last {
 				return nil
 			}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/cli/shell"
 )
 
 func consumeCommand() *cli.Command {
@@ -68,7 +70,7 @@ func runConsumer(c *cli.Context, verb string) error {
 		acks: verb == "CONSUME", resumes: !c.IsSet("consumer") && !c.IsSet("group"), inDoubt: map[identity]struct{}{},
 	}
 	if k.limit, _ = strconv.ParseInt(c.String("count"), 10, 64); c.IsSet("count") && k.limit <= 0 {
-		return usagef("--count must be 1 or more")
+		return shell.Usagef("--count must be 1 or more")
 	}
 	if f, ok := c.App.Writer.(*os.File); ok {
 		if info, err := f.Stat(); err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0 {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/rabbit"
@@ -35,9 +36,9 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 	name := c.Args().First()
 	if name == "" || name == "-" {
 		name = "standard input"
-		text, err = readLimited(name, c.App.Reader, core.DefaultMaxMessageBytes)
+		text, err = shell.Read(name, c.App.Reader, core.DefaultMaxMessageBytes)
 	} else {
-		text, err = readSmallFile(name, core.DefaultMaxMessageBytes)
+		text, err = shell.ReadFile(name, core.DefaultMaxMessageBytes)
 	}
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/native"
 	"github.com/coney/coney/internal/option"
 )
@@ -28,13 +29,13 @@ func reorder(app *cli.App, args []string) ([]string, error) {
 		case arg == "--version" && len(path) == 0:
 			return []string{"version"}, nil
 		case len(arg) > 1 && arg[0] == '-' && notNumber != nil:
-			flag, ok := findFlag(known, name).(cli.DocGenerationFlag)
+			flag, ok := shell.FindFlag(known, name).(cli.DocGenerationFlag)
 			if !ok {
-				return nil, usagef("unknown flag %s; see %s --help", strings.SplitN(arg, "=", 2)[0], commandName(path))
+				return nil, shell.Usagef("unknown flag %s; see %s --help", strings.SplitN(arg, "=", 2)[0], commandName(path))
 			}
 			if flags = append(flags, arg); flag.TakesValue() && !hasValue {
 				if i++; i == len(args) {
-					return nil, usagef("%s needs a value", arg)
+					return nil, shell.Usagef("%s needs a value", arg)
 				}
 				flags = append(flags, args[i])
 			}
@@ -43,7 +44,7 @@ func reorder(app *cli.App, args []string) ([]string, error) {
 		default:
 			command := findCommand(commands, arg)
 			if command == nil {
-				return nil, usagef("unknown command %q; see %s --help", arg, commandName(path))
+				return nil, shell.Usagef("unknown command %q; see %s --help", arg, commandName(path))
 			}
 			if path, commands = append(path, arg), command.Subcommands; len(commands) == 0 {
 				known = command.Flags
@@ -51,7 +52,7 @@ func reorder(app *cli.App, args []string) ([]string, error) {
 		}
 	}
 	if len(commands) > 0 && len(path) > 0 {
-		return nil, usagef("%s needs a command; see %[1]s --help", commandName(path))
+		return nil, shell.Usagef("%s needs a command; see %[1]s --help", commandName(path))
 	} else if len(commands) > 0 {
 		return append(path, "--help"), nil
 	}
@@ -75,13 +76,6 @@ func helpPath(commands []*cli.Command, path, rest []string) []string {
 func findCommand(commands []*cli.Command, name string) *cli.Command {
 	if i := slices.IndexFunc(commands, func(c *cli.Command) bool { return c.HasName(name) }); i >= 0 {
 		return commands[i]
-	}
-	return nil
-}
-
-func findFlag(flags []cli.Flag, name string) cli.Flag {
-	if i := slices.IndexFunc(flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) }); i >= 0 {
-		return flags[i]
 	}
 	return nil
 }
@@ -131,7 +125,7 @@ func newRequest(c *cli.Context, verb string, args ...string) (request, error) {
 				if key, value, ok := strings.Cut(text, "="); f.Table && ok && key != "" {
 					pair = option.Pair{Name: name + "." + key, Text: value}
 				} else if f.Table {
-					return r, usagef("--%s takes NAME=VALUE, not %q", name, text)
+					return r, shell.Usagef("--%s takes NAME=VALUE, not %q", name, text)
 				}
 				r.options = append(r.options, pair)
 			}
@@ -140,7 +134,7 @@ func newRequest(c *cli.Context, verb string, args ...string) (request, error) {
 		}
 	}
 	if err := v.Check(args, r.options); err != nil {
-		return r, usagef("%s", strings.Replace(err.Error(), "option ", "--", 1))
+		return r, shell.Usagef("%s", strings.Replace(err.Error(), "option ", "--", 1))
 	}
 	return r, nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonl"
 	"github.com/coney/coney/internal/jsonx"
@@ -43,7 +44,7 @@ func inspectCommand() *cli.Command {
 }
 
 func printSummary(out *output, s *readonly.Summary) {
-	head := printable(s.File) + ": " + humanize.IBytes(uint64(s.Bytes))
+	head := shell.Printable(s.File) + ": " + humanize.IBytes(uint64(s.Bytes))
 	if !s.Frozen.IsZero() {
 		head += ", a snapshot frozen at " + s.Frozen.Format(time.DateTime) + " UTC"
 	}
@@ -55,7 +56,7 @@ func printSummary(out *output, s *readonly.Summary) {
 	contents := [][]string{{"VHOST", "NAME", "KIND", "MESSAGES", "BYTES", "UNACKED", "DELAYED", "FIRST (UTC)", "LAST (UTC)", "OVER TIME"}}
 	consumers := [][]string{{"VHOST", "STREAM", "READER", "KIND", "LAG", "PENDING"}}
 	for _, d := range s.Destinations {
-		vhost, name, bytes, first, last := printable(d.Vhost), printable(d.Name), "", "", ""
+		vhost, name, bytes, first, last := shell.Printable(d.Vhost), shell.Printable(d.Name), "", "", ""
 		if !d.First.IsZero() {
 			bytes, first, last = humanize.IBytes(uint64(d.Bytes)), d.First.Format(time.DateTime), d.Last.Format(time.DateTime)
 		}
@@ -64,7 +65,7 @@ func printSummary(out *output, s *readonly.Summary) {
 		}
 		contents = append(contents, []string{vhost, name, d.Kind, humanize.Comma(d.Messages), bytes, count(d.Unacked), count(d.Delayed), first, last, bars(d.Histogram)})
 		for _, r := range d.Consumers {
-			consumers = append(consumers, []string{vhost, name, printable(r.Name), r.Kind, humanize.Comma(r.Lag), count(r.Pending)})
+			consumers = append(consumers, []string{vhost, name, shell.Printable(r.Name), r.Kind, humanize.Comma(r.Lag), count(r.Pending)})
 		}
 	}
 	for _, rows := range [][][]string{contents, consumers} {
@@ -102,12 +103,12 @@ func sqlCommand() *cli.Command {
 		Description: "The main views are streams, stream_entries, queues, queue_messages, consumer_offsets and pending.\n\n" +
 			`   coney sql coney.db "SELECT time, json ->> 'temp' FROM stream_entries WHERE stream = 'temps'"`,
 		Flags: []cli.Flag{
-			switchFlag("csv", "write CSV, for spreadsheets"), switchFlag("json", "write a JSON object for each row"),
+			shell.Switch("csv", "write CSV, for spreadsheets"), shell.Switch("json", "write a JSON object for each row"),
 			&cli.StringFlag{Name: "vhost", Hidden: true}, &cli.StringFlag{Name: "db", Hidden: true},
 		},
 		Action: func(c *cli.Context) error {
 			if c.Bool("csv") && c.Bool("json") {
-				return usagef("choose one of --csv and --json")
+				return shell.Usagef("choose one of --csv and --json")
 			}
 			return reading(c, c.Args().First(), func(f *readonly.File) error {
 				r := &resultWriter{out: newOutput(c), csv: c.Bool("csv")}
@@ -155,14 +156,14 @@ func (r *resultWriter) row(values []any) error {
 		case r.csv:
 			b = jsonl.AppendCell(append(b, ','), text)
 		default:
-			cells = append(cells, printable(text))
+			cells = append(cells, shell.Printable(text))
 		}
 	}
 	switch {
 	case r.out.json:
 		r.out.line(string(b) + "}")
 	case r.csv && r.out.terminal:
-		r.out.line(escape(string(b), "\t\n"))
+		r.out.line(shell.Escape(string(b), "\t\n"))
 	case r.csv:
 		r.out.line(string(b))
 	default:

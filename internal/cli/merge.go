@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonl"
 	"github.com/coney/coney/internal/readonly"
@@ -89,9 +90,9 @@ func reportMerge(out *output, results []*replay.Merged) error {
 		if r.Vhost != core.DefaultVhost {
 			name += " in " + r.Vhost
 		}
-		out.line(printable(fmt.Sprintf("%s: added %s, %s already there", name, humanize.Comma(r.Added), humanize.Comma(r.Repeats))))
+		out.line(shell.Printable(fmt.Sprintf("%s: added %s, %s already there", name, humanize.Comma(r.Added), humanize.Comma(r.Repeats))))
 		for _, gap := range r.Gaps {
-			out.line(printable(fmt.Sprintf("%s: gap in %s: offsets %d to %d are missing", name, gap.Origin, gap.First, gap.Last)))
+			out.line(shell.Printable(fmt.Sprintf("%s: gap in %s: offsets %d to %d are missing", name, gap.Origin, gap.First, gap.Last)))
 		}
 	}
 	if out.json {
@@ -111,7 +112,7 @@ func importCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "stream", Usage: "put every message in the stream of this `NAME`"},
 			&cli.StringFlag{Name: "queue", Usage: "put every message in the queue of this `NAME`"},
-			switchFlag("bodies", "take each line, which may be any JSON, for a message's body"),
+			shell.Switch("bodies", "take each line, which may be any JSON, for a message's body"),
 			&cli.StringFlag{Name: "origin", Usage: "the `NAME` that entries show as their origin (default: the file's name)"},
 			&cli.Int64Flag{Name: "skip", Usage: "pass over the first `N` lines", DefaultText: "none"},
 		},
@@ -124,7 +125,7 @@ func runImport(c *cli.Context) (err error) {
 	im := &jsonl.Importer{Origin: cmp.Or(c.String("origin"), stem(name)), Skip: c.Int64("skip")}
 	switch im.Bodies, im.MaxBody = c.Bool("bodies"), core.DefaultMaxMessageBytes; {
 	case c.IsSet("stream") && c.IsSet("queue"):
-		return usagef("choose one of --stream and --queue")
+		return shell.Usagef("choose one of --stream and --queue")
 	case c.IsSet("stream"):
 		im.Into = jsonl.Place{Kind: readonly.Stream, Name: c.String("stream")}
 	case c.IsSet("queue"):

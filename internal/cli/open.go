@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/console"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/httpd"
@@ -22,7 +23,7 @@ func openCommand() *cli.Command {
 			"The console asks for no login, so anyone on this machine can look.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "http", Value: "127.0.0.1:0", Usage: "the console's `ADDR` on this machine; port 0 is any free one"},
-			switchFlag("no-browser", "do not start a browser"),
+			shell.Switch("no-browser", "do not start a browser"),
 			&cli.StringFlag{Name: "db", Hidden: true},
 			&cli.StringFlag{Name: "vhost", Hidden: true},
 			&cli.BoolFlag{Name: "json", Hidden: true},
@@ -32,15 +33,15 @@ func openCommand() *cli.Command {
 }
 
 func runOpen(c *cli.Context) (err error) {
-	var at address
-	if at.network, at.where, err = parseAddress(c.String("http")); err != nil || at.network == "unix" || at.exposed() {
-		return usagef("--http: %q is not a loopback address such as 127.0.0.1:8080, which a console without a login needs", c.String("http"))
+	at, err := net.ResolveTCPAddr("tcp", c.String("http"))
+	if err != nil || !at.IP.IsLoopback() {
+		return shell.Usagef("--http: %q is not a loopback address such as 127.0.0.1:8080, which a console without a login needs", c.String("http"))
 	}
 	v, err := view.Open(c.Context, c.Args().First())
 	if err != nil {
 		return interruption(err)
 	}
-	listener, err := net.Listen(at.network, at.where)
+	listener, err := net.Listen("tcp", at.String())
 	if err != nil {
 		return errors.Join(fmt.Errorf("--http: %w", err), v.Close())
 	}
@@ -52,7 +53,7 @@ func runOpen(c *cli.Context) (err error) {
 	go func() { served <- httpd.Serve(core.Of(v.Broker), listener, mux) }()
 
 	url := "http://" + listener.Addr().String() + "/"
-	_, _ = fmt.Fprintf(c.App.Writer, "%s is at %s until you press Ctrl-C\n", printable(c.Args().First()), url)
+	_, _ = fmt.Fprintf(c.App.Writer, "%s is at %s until you press Ctrl-C\n", shell.Printable(c.Args().First()), url)
 	if !c.Bool("no-browser") {
 		startBrowser(url)
 	}

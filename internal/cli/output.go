@@ -7,17 +7,15 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/jsonx"
 )
 
@@ -51,24 +49,6 @@ func (o *output) line(text string) {
 	_ = o.WriteByte('\n')
 }
 
-// printable returns text on one line, with all that could control a terminal escaped.
-func printable(text string) string { return escape(text, "") }
-
-func escape(text, kept string) string {
-	var b strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if unsafe := unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) || r == utf8.RuneError && size == 1; unsafe && !strings.ContainsRune(kept, r) {
-			quoted := strconv.QuoteToASCII(text[:size])
-			b.WriteString(quoted[1 : len(quoted)-1])
-		} else {
-			b.WriteString(text[:size])
-		}
-		text = text[size:]
-	}
-	return b.String()
-}
-
 func (o *output) columns(rows [][]string) {
 	var aligned strings.Builder
 	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
@@ -85,7 +65,7 @@ func (o *output) columns(rows [][]string) {
 func (o *output) fields(object jsonx.Raw) {
 	var rows [][]string
 	for name, value := range object.Members() {
-		rows = append(rows, []string{name, printable(value.Text())})
+		rows = append(rows, []string{name, shell.Printable(value.Text())})
 	}
 	o.columns(rows)
 }
@@ -96,7 +76,7 @@ func (o *output) table(columns []string, items []jsonx.Raw) {
 	for _, item := range items {
 		row := make([]string, len(columns))
 		for i, column := range columns {
-			row[i] = printable(cell(item, column, columns))
+			row[i] = shell.Printable(cell(item, column, columns))
 		}
 		rows = append(rows, row)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/native"
 	"github.com/coney/coney/internal/option"
@@ -73,9 +74,9 @@ func runPublish(c *cli.Context) error {
 	}
 	byLine := c.NArg() == 1 && !c.Bool("whole")
 	if byLine && c.IsSet("dedup") {
-		return usagef("--dedup names one message, so it needs BODY or --whole")
+		return shell.Usagef("--dedup names one message, so it needs BODY or --whole")
 	} else if c.NArg() == 2 && c.Bool("whole") {
-		return usagef("--whole reads standard input, so it takes no BODY")
+		return shell.Usagef("--whole reads standard input, so it takes no BODY")
 	}
 	p := &publisher{input: make(chan parcel), progress: newProgress(c, "published")}
 	p.summary.dedup = c.IsSet("dedup")

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/message"
 )
 
@@ -97,7 +98,7 @@ func render(l *link, out *output) received {
 	if out.json {
 		m.text = without(l.object, "op", "consumer", "tag")
 	} else if out.terminal {
-		m.text = []byte(escape(string(m.text), "\t\n")) // a body must not be able to control it
+		m.text = []byte(shell.Escape(string(m.text), "\t\n")) // a body must not be able to control it
 	}
 	return m
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/jsonl"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/readonly"
@@ -42,7 +43,7 @@ func replayCommand() *cli.Command {
 			&cli.StringFlag{Name: "to", Value: "-", Usage: "the `TARGET`"},
 			&cli.StringFlag{Name: "as", Usage: "send to the queue or stream of this `NAME`, rather than of the same name"},
 			&cli.StringFlag{Name: "exchange", Usage: "publish to the exchange of this `NAME`, with each message's own key"},
-			switchFlag("original", "publish each message to the exchange, and with the key, that it first had"),
+			shell.Switch("original", "publish each message to the exchange, and with the key, that it first had"),
 			&cli.StringFlag{Name: "speed", Usage: "1 keeps the original timing, and 10 is ten times as fast (default: as fast as possible)"},
 			&cli.StringFlag{Name: "max-pause", Usage: "with --speed, wait at most this `DURATION` between two messages"},
 		),
@@ -54,7 +55,7 @@ func exportCommand() *cli.Command {
 	return &cli.Command{
 		Name: "export", Usage: "write a file's messages as JSON Lines or CSV", ArgsUsage: "[FILE]",
 		Description: "Without --stream or --queue it writes all those of the vhost, merged by time.",
-		Flags:       rangeFlags(switchFlag("csv", "write CSV, for spreadsheets; it cannot be imported"), &cli.BoolFlag{Name: "json", Hidden: true}),
+		Flags:       rangeFlags(shell.Switch("csv", "write CSV, for spreadsheets; it cannot be imported"), &cli.BoolFlag{Name: "json", Hidden: true}),
 		Action: func(c *cli.Context) error {
 			return playing(c, replay.Options{}, func(p *playback) error {
 				var encoder jsonl.Encoder
@@ -126,11 +127,11 @@ func setOffsets(c *cli.Context, flag string, parts []replay.Part, field func(*re
 		switch {
 		case text == "first" && flag == "from":
 		case err != nil:
-			return usagef("--%s: %q is not an offset; --since and --until take times", flag, text[cut+1:])
+			return shell.Usagef("--%s: %q is not an offset; --since and --until take times", flag, text[cut+1:])
 		case i < 0:
-			return usagef("--%s: %q is not among the chosen streams and queues", flag, text[:cut])
+			return shell.Usagef("--%s: %q is not among the chosen streams and queues", flag, text[:cut])
 		case cut < 0 && len(parts) > 1:
-			return usagef("--%s: each stream has its own offsets, so write NAME=%s", flag, text)
+			return shell.Usagef("--%s: each stream has its own offsets, so write NAME=%s", flag, text)
 		default:
 			*field(&parts[i]) = int64(offset)
 		}
@@ -184,7 +185,7 @@ func (p *playback) write(encode func([]byte, *readonly.Entry) []byte, head strin
 			b = encode(b, &entries[i])
 		}
 		if out.terminal {
-			b = []byte(escape(strings.ReplaceAll(string(b), "\r\n", "\n"), "\t\n"))
+			b = []byte(shell.Escape(strings.ReplaceAll(string(b), "\r\n", "\n"), "\t\n"))
 		}
 		_, _ = out.Write(b)
 		if err := out.flush(); err != nil {
@@ -212,23 +213,23 @@ func replayOptions(c *cli.Context) (options replay.Options, address replay.Addre
 	ways := slices.DeleteFunc([]string{"as", "exchange", "original"}, func(name string) bool { return !c.IsSet(name) })
 	switch to := c.String("to"); {
 	case !c.IsSet("stream") && !c.IsSet("queue"):
-		return options, address, usagef("say what to replay with --stream NAME or --queue NAME; 'coney inspect' lists them")
+		return options, address, shell.Usagef("say what to replay with --stream NAME or --queue NAME; 'coney inspect' lists them")
 	case len(ways) > 1:
-		return options, address, usagef("choose one of --as, --exchange and --original")
+		return options, address, shell.Usagef("choose one of --as, --exchange and --original")
 	case len(ways) > 0 && to == "-":
-		return options, address, usagef("--%s needs a file or a broker as --to", ways[0])
+		return options, address, shell.Usagef("--%s needs a file or a broker as --to", ways[0])
 	case to == "" || regexp.MustCompile(`^[^/\\]*:\d+$`).MatchString(to):
-		return options, address, usagef("--to: write a broker's address as a URL that starts with coney://, amqp:// or redis://")
+		return options, address, shell.Usagef("--to: write a broker's address as a URL that starts with coney://, amqp:// or redis://")
 	}
 	if c.IsSet("speed") {
 		options.Speed, err = strconv.ParseFloat(strings.TrimSuffix(c.String("speed"), "x"), 64)
 		if err != nil || !(options.Speed > 0) {
-			return options, address, usagef("--speed: %q is not a number above 0, such as 0.5, 1 or 10", c.String("speed"))
+			return options, address, shell.Usagef("--speed: %q is not a number above 0, such as 0.5, 1 or 10", c.String("speed"))
 		}
 	}
 	if c.IsSet("max-pause") {
 		if options.MaxPause, err = option.ParseDuration(c.String("max-pause")); err != nil {
-			return options, address, usagef("--max-pause: %w", err)
+			return options, address, shell.Usagef("--max-pause: %w", err)
 		}
 	}
 	return options, address, nil
@@ -263,9 +264,9 @@ func runReplay(c *cli.Context) error {
 func (p *playback) sendToBroker(address replay.Address, to string) error {
 	target, err := remote.Parse(to)
 	if err != nil {
-		return usagef("--to: %w", err)
+		return shell.Usagef("--to: %w", err)
 	}
-	withPassword(target, os.Getenv(targetPasswordVariable))
+	withPassword(target, os.Getenv(shell.TargetPasswordVariable))
 	link, err := remote.Dial(p.c.Context, target, remote.DefaultTimeout)
 	if err == nil {
 		defer link.Close() //nolint:errcheck // Only what is confirmed counts.

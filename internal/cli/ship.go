@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/clone"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/option"
@@ -30,10 +31,6 @@ func shipCommands() []*cli.Command {
 			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag error-time error"},
 			admin{name: "delete", verb: "DELETE-FORWARD", kind: changes}),
 	}
-}
-
-func switchFlag(name, usage string) cli.Flag {
-	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
 
 func listFlag(name, usage string) cli.Flag {
@@ -58,11 +55,11 @@ func chosenSpan(c *cli.Context) (span readonly.Span, err error) {
 		if age, err := option.ParseDuration(c.String(name)); err == nil {
 			*t = time.Now().Add(-age)
 		} else if *t, err = option.ParseTime(c.String(name)); err != nil {
-			return span, usagef("--%s: %w, or an age such as 2h", name, err)
+			return span, shell.Usagef("--%s: %w, or an age such as 2h", name, err)
 		}
 	}
 	if !span.Since.IsZero() && !span.Until.IsZero() && !span.Since.Before(span.Until) {
-		return span, usagef("--since must be before --until")
+		return span, shell.Usagef("--since must be before --until")
 	}
 	return span, nil
 }
@@ -138,7 +135,7 @@ func writing(c *cli.Context, work func(*remote.Coney) error) error {
 }
 
 func warn(c *cli.Context, format string, args ...any) {
-	_, _ = fmt.Fprintln(c.App.ErrWriter, "coney:", printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(c.App.ErrWriter, "coney:", shell.Printable(fmt.Sprintf(format, args...)))
 }
 
 // stem returns a file's name without its folder and extension.
@@ -152,8 +149,8 @@ func snapshotCommand() *cli.Command {
 		Description: "The broker goes on serving meanwhile. The copy has no credentials, and is frozen: nothing in it\n" +
 			"expires or is forwarded until 'coney thaw'.",
 		Flags: choiceFlags(
-			switchFlag("credentials", "keep the credentials too, which makes it a backup"),
-			switchFlag("force", "replace OUT if it exists")),
+			shell.Switch("credentials", "keep the credentials too, which makes it a backup"),
+			shell.Switch("force", "replace OUT if it exists")),
 		Action: runSnapshot,
 	}
 }
@@ -163,7 +160,7 @@ func runSnapshot(c *cli.Context) (err error) {
 	if options.Span, err = chosenSpan(c); err != nil {
 		return err
 	} else if path == "-" {
-		return usagef("a snapshot is a file, and cannot go to standard output; 'coney export' can")
+		return shell.Usagef("a snapshot is a file, and cannot go to standard output; 'coney export' can")
 	}
 	err = reading(c, c.String("db"), func(f *readonly.File) (err error) {
 		if options.Only, err = chosenDestinations(c, f); err != nil {
@@ -183,7 +180,7 @@ func runSnapshot(c *cli.Context) (err error) {
 		out.line(string(option.AppendMembers([]byte{'{'}, option.Pair{Name: "file", Text: path},
 			option.Pair{Name: "bytes", Text: strconv.FormatInt(info.Size(), 10), Literal: true})) + "}")
 	} else {
-		out.line("wrote " + printable(path) + ", " + humanize.IBytes(uint64(info.Size())))
+		out.line("wrote " + shell.Printable(path) + ", " + humanize.IBytes(uint64(info.Size())))
 	}
 	return out.flush()
 }
@@ -203,9 +200,9 @@ func thawCommand() *cli.Command {
 				case out.json:
 					out.line(string(without(reply, "ok")))
 				case reply.Get("thawed") == "true":
-					out.line("thawed " + printable(c.String("db")))
+					out.line("thawed " + shell.Printable(c.String("db")))
 				default:
-					out.line(printable(c.String("db")) + " is not frozen")
+					out.line(shell.Printable(c.String("db")) + " is not frozen")
 				}
 				return err
 			})
@@ -214,27 +211,7 @@ func thawCommand() *cli.Command {
 	}
 }
 
-// forkable lets serve run on a scratch snapshot of its file.
-func forkable(serve *cli.Command) *cli.Command {
-	run := serve.Action
-	serve.Flags = append(serve.Flags, switchFlag("fork", "serve a frozen scratch copy, which is deleted at the end, and leave the file as it is"))
-	serve.Action = func(c *cli.Context) (err error) {
-		if !c.Bool("fork") {
-			return run(c)
-		}
-		scratch, err := os.MkdirTemp("", "coney-fork-")
-		if err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
-		path := filepath.Join(scratch, "fork.db")
-		if err := reading(c, c.String("db"), func(f *readonly.File) error { return clone.Write(c.Context, f, path, clone.Options{}) }); err != nil {
-			return err
-		}
-		if err := c.Set("db", path); err != nil {
-			return err
-		}
-		return run(c)
-	}
-	return serve
+// fork writes the frozen scratch copy that serve --fork runs on.
+func fork(c *cli.Context, path string) error {
+	return reading(c, c.String("db"), func(f *readonly.File) error { return clone.Write(c.Context, f, path, clone.Options{}) })
 }

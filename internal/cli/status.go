@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/jsonx"
 )
 
@@ -88,7 +89,7 @@ func (g glance) rows() [][]string {
 		disk += "; " + g.size("disk-free") + " free"
 	}
 	rows := [][]string{
-		{"file", printable(g.now.Get("file").Text())},
+		{"file", shell.Printable(g.now.Get("file").Text())},
 		{"size", disk},
 		{"queues", fmt.Sprintf("%s, with %s ready and %s unacknowledged", g.count("queues"), g.count("ready"), g.count("unacked"))},
 		{"streams", fmt.Sprintf("%s, with %s entries; the greatest lag is %s", g.count("streams"), g.count("entries"), g.count("lag"))},
@@ -98,7 +99,7 @@ func (g glance) rows() [][]string {
 		rows = append(rows, []string{"server", "none has the file"})
 	} else {
 		rows = append(rows, [][]string{
-			{"server", "up since " + printable(g.now.Get("started").Text())},
+			{"server", "up since " + shell.Printable(g.now.Get("started").Text())},
 			{"clients", plural(number(g.now, "connections")-1, "connection") + " besides this one, " + plural(number(g.now, "consumers"), "consumer")},
 			{"published", g.rate("published")}, {"delivered", g.rate("delivered")}, {"acked", g.rate("acked")},
 			{"commits", fmt.Sprintf("%s; each took %v, and its sync %v", g.rate("commits"), g.perCommit("commit-us"), g.perCommit("sync-us"))},
@@ -109,7 +110,7 @@ func (g glance) rows() [][]string {
 	}
 	calm := len(rows)
 	for name, cause := range g.now.Get("alarms").Members() {
-		rows = append(rows, []string{"ALARM", printable(name + ": " + cause.Text())})
+		rows = append(rows, []string{"ALARM", shell.Printable(name + ": " + cause.Text())})
 	}
 	if len(rows) == calm {
 		rows = append(rows, []string{"alarms", "none"})

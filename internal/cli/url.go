@@ -14,40 +14,35 @@ import (
 	"golang.org/x/term"
 
 	"github.com/coney/coney/internal/certs"
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/remote"
 	"github.com/coney/coney/message"
 )
 
-// Passwords come from variables, since any user of the machine can read a command line.
-const (
-	passwordVariable       = "CONEY_PASSWORD"
-	targetPasswordVariable = "CONEY_TARGET_PASSWORD"
-)
-
 // remoteBroker returns the broker that a command is to call, or nil if it acts on a file. A flag beats a
 // variable, and CONEY_URL beats CONEY_DB.
 func remoteBroker(c *cli.Context) (*url.URL, error) {
-	text, namesFile := c.String("url"), c.IsSet("db") && c.String("db") != os.Getenv("CONEY_DB")
+	text, namesFile := c.String("url"), c.IsSet("db")
 	if text != "" && namesFile {
-		return nil, usagef("--url and --db each name a broker; give one")
+		return nil, shell.Usagef("--url and --db each name a broker; give one")
 	}
 	if text = cmp.Or(text, os.Getenv("CONEY_URL")); text == "" || namesFile {
 		return nil, nil
 	}
 	u, err := remote.Parse(text)
 	if u == nil || !strings.HasPrefix(u.Scheme, "coney") {
-		return nil, usagef("--url is not a URL of the line protocol, such as coney://host:5680 or coneys://user@host:5681/vhost")
+		return nil, shell.Usagef("--url is not a URL of the line protocol, such as coney://host:5680 or coneys://user@host:5681/vhost")
 	} else if err != nil {
-		return nil, usagef("--url: %w", err)
+		return nil, shell.Usagef("--url: %w", err)
 	}
-	withPassword(u, os.Getenv(passwordVariable))
+	withPassword(u, os.Getenv(shell.PasswordVariable))
 	if _, known := u.User.Password(); u.User == nil || known {
 		return u, nil
 	}
 	terminal, ok := c.App.Reader.(*os.File)
 	if !ok || !term.IsTerminal(int(terminal.Fd())) {
-		return nil, usagef("--url names a user, so %s must have the password", passwordVariable)
+		return nil, shell.Usagef("--url names a user, so %s must have the password", shell.PasswordVariable)
 	}
 	password, err := promptUnseen(c, terminal, "Password: ")
 	withPassword(u, password)
@@ -67,7 +62,7 @@ func completeTarget(args []string) {
 	if err != nil {
 		return // the broker says what is wrong
 	}
-	withPassword(u, os.Getenv(targetPasswordVariable))
+	withPassword(u, os.Getenv(shell.TargetPasswordVariable))
 	query := u.Query()
 	for _, name := range certs.PathParameters {
 		if full, err := filepath.Abs(query.Get(name)); err == nil && query.Get(name) != "" {
@@ -121,7 +116,7 @@ func call(c *cli.Context, u *url.URL, how access, vhost string) (*link, error) {
 
 func explainStranger(err error) error {
 	if errors.Is(err, message.ErrDenied) && err.Error() == core.ErrStranger.Error() {
-		return fmt.Errorf("%w; name one in the URL, or put a token in %s", err, passwordVariable)
+		return fmt.Errorf("%w; name one in the URL, or put a token in %s", err, shell.PasswordVariable)
 	}
 	return err
 }

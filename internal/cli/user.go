@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/password"
 )
@@ -99,7 +100,7 @@ func runUserAdd(c *cli.Context) error {
 	name := c.Args().First()
 	rights := core.Rights{Configure: c.String("configure"), Write: c.String("write"), Read: c.String("read")}
 	if err := errors.Join(core.Account{Name: name, Tags: c.StringSlice("tag")}.Check(), rights.Check()); err != nil {
-		return usageError{err}
+		return shell.Usagef("%w", err)
 	}
 	add, err := withNewPassword(c, "USER")
 	if err != nil {

@@ -21,7 +21,7 @@ func TestFlagsBeatVariablesWhichBeatTheFile(t *testing.T) {
 	s := newShell(t)
 	s.write("c.toml", "\ufeffmax-size = '1.5 GiB'\r\nsync = '1s' # a comment\r\ndedup-window = '7d'\r\nmax-message-bytes = '1\u00a0MB'\r\nmax-channels = 5\r\nallow-host = ['a', 'b']\r\n")
 	s.with("CONEY_CONFIG=c.toml", "CONEY_SYNC=2s", "CONEY_DEDUP_WINDOW=1d").expect("serve --check --dedup-window 2d", `allow-host = ["a", "b"] # c.toml
-db = "coney.db" # --db
+db = "coney.db" # CONEY_DB
 dedup-window = "2d" # --dedup-window
 max-channels = 5 # c.toml
 max-message-bytes = "1`+"\u00a0"+`MB" # c.toml

@@ -83,7 +83,10 @@ func TestEveryListenerSpeaksTLSAndTakesCertificates(t *testing.T) {
 	s.refuses("whoami --url "+url+"?cacertfile=ca.pem", 1, "CONEY_PASSWORD")
 	s.refuses("whoami --url "+url+"?cacertfile=ca.pem&certfile=forged.pem", 1, "certificate")
 	s.refuses("whoami --db x.db --url "+url, 2, "give one")
-	s.with("CONEY_URL="+url+"?cacertfile=ca.pem", "CONEY_PASSWORD="+strings.TrimSpace(s.run("token create device"))).run("stream create temps")
+	far := s.with("CONEY_URL="+url, "CONEY_PASSWORD="+strings.TrimSpace(s.run("token create device")))
+	far.expect("definitions export --url "+url+"?cacertfile=ca.pem", s.run("definitions export"))
+	far.refuses("queue list", 1, "cacertfile")
+	far.run("queue list --db coney.db") // a flag beats a variable
 }
 
 func TestForwardingToAHubThatRequiresCertificates(t *testing.T) {

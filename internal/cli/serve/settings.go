@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"crypto/tls"
@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/httpd"
@@ -61,7 +62,7 @@ func readSettings(c *cli.Context) (s *settings, err error) {
 func newLogger(c *cli.Context) (*slog.Logger, error) {
 	var level slog.Level
 	if level.UnmarshalText([]byte(strings.Replace(c.String("log-level"), "warning", "warn", 1))) != nil {
-		return nil, usagef("--log-level: %q is not debug, info, warn or error", c.String("log-level"))
+		return nil, shell.Usagef("--log-level: %q is not debug, info, warn or error", c.String("log-level"))
 	}
 	options := &slog.HandlerOptions{Level: level}
 	switch format := strings.ToLower(c.String("log-format")); {
@@ -70,7 +71,7 @@ func newLogger(c *cli.Context) (*slog.Logger, error) {
 	case format == "text":
 		return slog.New(slog.NewTextHandler(c.App.ErrWriter, options)), nil
 	}
-	return nil, usagef("--log-format: %q is not text or json", c.String("log-format"))
+	return nil, shell.Usagef("--log-format: %q is not text or json", c.String("log-format"))
 }
 
 // durationOrOff returns zero for off.
@@ -80,7 +81,7 @@ func durationOrOff(c *cli.Context, name string) (time.Duration, error) {
 	}
 	d, err := option.ParseDuration(c.String(name))
 	if err != nil {
-		return 0, usagef("--%s: %w, or off", name, err)
+		return 0, shell.Usagef("--%s: %w, or off", name, err)
 	}
 	return d, nil
 }
@@ -88,23 +89,23 @@ func durationOrOff(c *cli.Context, name string) (time.Duration, error) {
 func serveOptions(c *cli.Context) (options broker.Options, err error) {
 	size, err := option.ParseSize(c.String("max-message-bytes"))
 	if err != nil || size == 0 || size > 512<<20 {
-		return options, usagef("--max-message-bytes: %q is not a size from 1 byte to 512MiB", c.String("max-message-bytes"))
+		return options, shell.Usagef("--max-message-bytes: %q is not a size from 1 byte to 512MiB", c.String("max-message-bytes"))
 	}
 	if options.DedupWindow, err = option.ParseDuration(c.String("dedup-window")); err != nil || options.DedupWindow == 0 {
-		return options, usagef("--dedup-window: %q is not a duration such as 10m or 24h", c.String("dedup-window"))
+		return options, shell.Usagef("--dedup-window: %q is not a duration such as 10m or 24h", c.String("dedup-window"))
 	}
 	if text := c.String("max-size"); text != "" {
 		if options.MaxSize, err = option.ParseSize(text); err != nil {
-			return options, usagef("--max-size: %w", err)
+			return options, shell.Usagef("--max-size: %w", err)
 		} else if options.MaxSize != 0 && options.MaxSize < store.SmallestMaxBytes {
-			return options, usagef("--max-size must be at least 8MiB")
+			return options, shell.Usagef("--max-size must be at least 8MiB")
 		}
 	}
 	if text := c.String("sync"); text != "always" {
 		if options.Sync, err = option.ParseDuration(text); err != nil {
-			return options, usagef("--sync: %w, or always", err)
+			return options, shell.Usagef("--sync: %w, or always", err)
 		} else if options.Sync > time.Hour {
-			return options, usagef("--sync must be at most an hour")
+			return options, shell.Usagef("--sync must be at most an hour")
 		}
 	}
 	if options.Limits, err = readLimits(c, int(size)); err != nil {
@@ -112,7 +113,7 @@ func serveOptions(c *cli.Context) (options broker.Options, err error) {
 	}
 	for _, origin := range c.StringSlice("allow-origin") {
 		if err := httpd.CheckOrigin(origin); err != nil {
-			return options, usagef("--allow-origin: %w", err)
+			return options, shell.Usagef("--allow-origin: %w", err)
 		}
 	}
 	options.MaxMessageBytes = int(size)

@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"bytes"
@@ -14,6 +14,8 @@ import (
 	"github.com/BurntSushi/toml"
 	"github.com/urfave/cli/v2"
 	"github.com/xrash/smetrics"
+
+	"github.com/coney/coney/internal/cli/shell"
 )
 
 const (
@@ -38,7 +40,7 @@ func configurable(serve *cli.Command) *cli.Command {
 	run := serve.Action
 	serve.Flags = append(serve.Flags,
 		&cli.StringFlag{Name: "config", TakesFile: true, Usage: "read the settings that flags and variables leave out from this TOML `FILE`"},
-		switchFlag("check", "check the settings, print those that are given, and exit"))
+		shell.Switch("check", "check the settings, print those that are given, and exit"))
 	serve.Action = func(c *cli.Context) error {
 		l := &layers{c: c, sources: map[string]string{}}
 		for _, f := range c.Command.VisibleFlags() {
@@ -60,7 +62,7 @@ func configurable(serve *cli.Command) *cli.Command {
 	return serve
 }
 
-func (l *layers) flag(name string) cli.Flag { return findFlag(l.c.Command.Flags, name) }
+func (l *layers) flag(name string) cli.Flag { return shell.FindFlag(l.c.Command.Flags, name) }
 
 func (l *layers) isList(name string) bool {
 	_, ok := l.flag(name).(*cli.StringSliceFlag)
@@ -77,9 +79,9 @@ func (l *layers) set(name, source string, values []string) error {
 			continue
 		}
 		if _, ok := l.flag(name).(*cli.BoolFlag); ok {
-			return usagef("%s: %.64q is not true or false", source, value)
+			return shell.Usagef("%s: %.64q is not true or false", source, value)
 		}
-		return usagef("%s: %.64q is not a whole number", source, value)
+		return shell.Usagef("%s: %.64q is not a whole number", source, value)
 	}
 	return nil
 }
@@ -99,7 +101,7 @@ func (l *layers) readEnvironment() error {
 	// Others use the prefix too, such as Kubernetes for a service named coney. So only a slip is an error.
 	for _, variable := range strangeVariables(l.c) {
 		if name := l.closest(strings.TrimPrefix(variable, variablePrefix)); name != "" {
-			return usagef("%s is not a setting; did you mean %s?", variable, variableName(name))
+			return shell.Usagef("%s is not a setting; did you mean %s?", variable, variableName(name))
 		}
 	}
 	return nil
@@ -107,8 +109,8 @@ func (l *layers) readEnvironment() error {
 
 // strangeVariables returns the names that look like coney's, and that no command reads.
 func strangeVariables(c *cli.Context) (strange []string) {
-	known := []string{passwordVariable, targetPasswordVariable, secretVariable}
-	for _, f := range slices.Concat(c.Command.Flags, commonFlags()) {
+	known := []string{shell.PasswordVariable, shell.TargetPasswordVariable, shell.SecretVariable}
+	for _, f := range slices.Concat(c.Command.Flags, c.App.Flags) {
 		known = append(known, variableName(f.Names()[0]))
 	}
 	for _, entry := range os.Environ() {
@@ -135,18 +137,18 @@ func (l *layers) readFile(path string) error {
 	if path == "" {
 		return nil
 	}
-	text, err := readSmallFile(path, largestConfig)
+	text, err := shell.ReadFile(path, largestConfig)
 	if err != nil {
-		return l.blame(usagef("--config: %w", err))
+		return l.blame(shell.Usagef("--config: %w", err))
 	} else if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
-		return usagef("%s is in UTF-16; save it as UTF-8", path)
+		return shell.Usagef("%s is in UTF-16; save it as UTF-8", path)
 	}
 	var table map[string]toml.Primitive
 	file, err := toml.Decode(string(text), &table)
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
-		return usagef(`%s, line %d: %s; a line reads like max-size = "20MB" or db = 'C:\coney.db'`, path, syntax.Position.Line, syntax.Message)
+		return shell.Usagef(`%s, line %d: %s; a line reads like max-size = "20MB" or db = 'C:\coney.db'`, path, syntax.Position.Line, syntax.Message)
 	} else if err != nil {
-		return usagef("%s: %w", path, err)
+		return shell.Usagef("%s: %w", path, err)
 	}
 	for _, key := range file.Keys() {
 		name := strings.Join(key, ".")
@@ -154,34 +156,17 @@ func (l *layers) readFile(path string) error {
 			continue // its first key makes a better error
 		}
 		if err := l.checkKey(name); err != nil {
-			return usagef("%s: %w", path, err)
+			return shell.Usagef("%s: %w", path, err)
 		}
 		value, source := setting{list: l.isList(name)}, name+" in "+path
 		if file.PrimitiveDecode(table[name], &value) != nil {
-			return usagef("%s: the value must be %s", source, value.wanted())
+			return shell.Usagef("%s: the value must be %s", source, value.wanted())
 		}
 		if err := l.set(name, source, l.anchor(name, filepath.Dir(path), value.texts)); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func readSmallFile(path string, limit int64) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	text, err := readLimited(path, f, limit)
-	return text, errors.Join(err, f.Close())
-}
-
-func readLimited(name string, r io.Reader, limit int64) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if int64(len(text)) > limit {
-		err = fmt.Errorf("%s is longer than %d bytes", name, limit)
-	}
-	return text, err
 }
 
 func (l *layers) checkKey(key string) error {
@@ -250,8 +235,8 @@ func (l *layers) blame(err error) error {
 		rest, ok := strings.CutPrefix(err.Error(), "--"+name)
 		if !ok || !strings.HasPrefix(rest, ":") && !strings.HasPrefix(rest, " ") {
 			continue
-		} else if _, usage := errors.AsType[usageError](err); usage {
-			return usagef("%s%s", source, rest)
+		} else if _, usage := errors.AsType[shell.UsageError](err); usage {
+			return shell.Usagef("%s%s", source, rest)
 		}
 		return errors.New(source + rest)
 	}
@@ -263,7 +248,7 @@ func (l *layers) check() error {
 	if _, err := readSettings(l.c); err != nil {
 		return err
 	}
-	out := newOutput(l.c)
+	var out strings.Builder
 	for _, name := range slices.Sorted(slices.Values(l.names)) {
 		if !l.c.IsSet(name) || name == "config" {
 			continue
@@ -271,8 +256,6 @@ func (l *layers) check() error {
 		value := l.c.Value(name)
 		if l.isList(name) {
 			value = l.c.StringSlice(name)
-		} else if strings.HasSuffix(name, "secret") {
-			value = "(hidden)"
 		}
 		text, err := toml.Marshal(map[string]any{name: value})
 		if err != nil {
@@ -282,7 +265,8 @@ func (l *layers) check() error {
 		if source == "" {
 			source = "--" + name
 		}
-		out.line(strings.TrimSpace(string(text)) + " # " + printable(source))
+		fmt.Fprintln(&out, strings.TrimSpace(string(text)), "#", shell.Printable(source))
 	}
-	return out.flush()
+	_, err := io.WriteString(l.c.App.Writer, out.String())
+	return err
 }

@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"cmp"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/build"
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/cluster"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/option"
@@ -22,10 +23,8 @@ import (
 
 const (
 	clusterCategory = "Cluster"
-	// secretVariable has no flag, since others can read a command line.
-	secretVariable = "CONEY_CLUSTER_SECRET"
-	shortestSecret = 16
-	smallestLog    = 64 << 10
+	shortestSecret  = 16
+	smallestLog     = 64 << 10
 )
 
 func clusterFlags() []cli.Flag {
@@ -33,7 +32,7 @@ func clusterFlags() []cli.Flag {
 		&cli.StringFlag{Name: "node", Category: clusterCategory, Usage: "this node's `NAME` in its cluster"},
 		&cli.StringFlag{Name: "cluster", Category: clusterCategory, Usage: "the `HOST:PORT` at which to listen for the other nodes"},
 		&cli.StringSliceFlag{Name: "peers", Category: clusterCategory, Usage: "all the nodes, this one too, as a `LIST` of NAME=HOST:PORT with commas between"},
-		fileFlag(clusterCategory, "cluster-secret-file", "the `FILE` with the secret that the nodes share (default: the variable "+secretVariable+")"),
+		fileFlag(clusterCategory, "cluster-secret-file", "the `FILE` with the secret that the nodes share (default: the variable "+shell.SecretVariable+")"),
 		&cli.StringFlag{Name: "cluster-log-size", Value: "64MiB", Category: clusterCategory,
 			Usage: "the `SIZE` of the log that is kept; a node that has missed more gets a copy of the file"},
 	}
@@ -53,28 +52,28 @@ func (s *settings) readCluster() (m *membership, err error) {
 	}
 	switch {
 	case c.String("node") == "" || c.String("cluster") == "":
-		return nil, usagef("a cluster's node needs both --node NAME and --cluster HOST:PORT")
+		return nil, shell.Usagef("a cluster's node needs both --node NAME and --cluster HOST:PORT")
 	case c.Bool("stdio"):
-		return nil, usagef("--stdio cannot be used in a cluster")
+		return nil, shell.Usagef("--stdio cannot be used in a cluster")
 	case c.Bool("fork"):
-		return nil, usagef("--fork cannot be used in a cluster")
+		return nil, shell.Usagef("--fork cannot be used in a cluster")
 	case s.idle != nil:
-		return nil, usagef("--idle-exit cannot be used in a cluster, whose other nodes count on this one")
+		return nil, shell.Usagef("--idle-exit cannot be used in a cluster, whose other nodes count on this one")
 	case s.options.Sync != 0:
-		return nil, usagef("--sync must be always in a cluster, where a confirm means that a majority has synced")
+		return nil, shell.Usagef("--sync must be always in a cluster, where a confirm means that a majority has synced")
 	}
 	m = &membership{Config: cluster.Config{Path: c.String("db"), Name: c.String("node"), Version: build.Version(), Log: s.log, Refuse: refuseClient}}
 	if err := cluster.CheckName(m.Name); err != nil {
-		return nil, usagef("--node: %w", err)
+		return nil, shell.Usagef("--node: %w", err)
 	}
 	if m.address.network, m.address.where, err = parseAddress(c.String("cluster")); err != nil || m.address.network == "unix" {
-		return nil, usagef("--cluster: %q is not host:port", c.String("cluster"))
+		return nil, shell.Usagef("--cluster: %q is not host:port", c.String("cluster"))
 	}
 	if m.Peers, err = parsePeers(c.StringSlice("peers"), m.Name); err != nil {
-		return nil, usagef("--peers: %w", err)
+		return nil, shell.Usagef("--peers: %w", err)
 	}
 	if m.LogBytes, err = option.ParseSize(c.String("cluster-log-size")); err != nil || m.LogBytes < smallestLog || m.LogBytes > 1<<30 {
-		return nil, usagef("--cluster-log-size: %q is not a size from 64KiB to 1GiB", c.String("cluster-log-size"))
+		return nil, shell.Usagef("--cluster-log-size: %q is not a size from 64KiB to 1GiB", c.String("cluster-log-size"))
 	}
 	if m.Secret, err = s.readSecret(m.address.exposed()); err != nil {
 		return nil, err
@@ -108,20 +107,20 @@ func parsePeers(lists []string, own string) (map[string]string, error) {
 }
 
 func (s *settings) readSecret(exposed bool) (string, error) {
-	secret := os.Getenv(secretVariable)
+	secret := os.Getenv(shell.SecretVariable)
 	if path := s.flags.String("cluster-secret-file"); path != "" {
-		content, err := readSmallFile(path, 4096)
+		content, err := shell.ReadFile(path, 4096)
 		if err != nil {
-			return "", usagef("--cluster-secret-file: %w", err)
+			return "", shell.Usagef("--cluster-secret-file: %w", err)
 		}
 		secret = string(content)
 	}
 	const advice = "'openssl rand -hex 32' makes one"
 	switch secret = strings.TrimSpace(secret); {
 	case secret == "":
-		return "", usagef("a cluster's nodes need the same secret, in %s or the file of --cluster-secret-file; %s", secretVariable, advice)
+		return "", shell.Usagef("a cluster's nodes need the same secret, in %s or the file of --cluster-secret-file; %s", shell.SecretVariable, advice)
 	case len(secret) < shortestSecret && exposed:
-		return "", usagef("other machines can reach the cluster's port, so its secret needs at least %d characters; %s", shortestSecret, advice)
+		return "", shell.Usagef("other machines can reach the cluster's port, so its secret needs at least %d characters; %s", shortestSecret, advice)
 	case len(secret) < shortestSecret:
 		s.log.Warn("the cluster's secret is short, and whoever guesses it can do anything; " + advice)
 	}

@@ -1,11 +1,15 @@
-package cli
+// Package serve is the serve command: it reads the settings, opens the listeners, and runs a broker or a
+// cluster's node on them.
+package serve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -14,6 +18,7 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/build"
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/forward"
@@ -43,13 +48,14 @@ var protocols = []protocol{
 	}},
 }
 
-func serveCommand() *cli.Command {
-	return &cli.Command{
+// Command returns the command. fork writes a copy of the file for --fork.
+func Command(fork func(c *cli.Context, path string) error) *cli.Command {
+	return configurable(&cli.Command{
 		Name: "serve", Usage: "hold the file, and listen for clients",
 		Description: "ADDR is host:port, unix:PATH, or off. A default port that is taken is a warning, and one that\nwas asked for is an error. " +
 			"A flag that is left out comes from a variable, such as CONEY_MAX_SIZE,\nor else from the key of the same name in the file of --config.",
 		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), clusterFlags(), limitFlags(), []cli.Flag{
-			switchFlag("stdio", "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"),
+			shell.Switch("stdio", "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"),
 			&cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from this `ORIGIN` connect, such as https://app.example"},
 			&cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"},
 			&cli.StringFlag{Name: "max-message-bytes", Value: "16MiB", Usage: "the `SIZE` of the largest body"},
@@ -59,14 +65,33 @@ func serveCommand() *cli.Command {
 			&cli.StringFlag{Name: "idle-exit", Value: "off", Usage: "exit after this `DURATION` without a client or work ahead, for a service manager to start it again"},
 			&cli.StringFlag{Name: "log-format", Value: "text", Usage: "`text` or json"},
 			&cli.StringFlag{Name: "log-level", Value: "info", Usage: "the lowest `LEVEL` that is logged: debug, info, warn or error"},
+			shell.Switch("fork", "serve a frozen scratch copy, which is deleted at the end, and leave the file as it is"),
 			&cli.StringFlag{Name: "vhost", Hidden: true},
 			&cli.BoolFlag{Name: "json", Hidden: true}, // the same as --log-format json
 		}),
-		Action: runServe,
-	}
+		Action: func(c *cli.Context) error {
+			if c.Bool("fork") {
+				return runFork(c, fork)
+			}
+			return run(c)
+		},
+	})
 }
 
-func runServe(c *cli.Context) error {
+func runFork(c *cli.Context, fork func(*cli.Context, string) error) (err error) {
+	scratch, err := os.MkdirTemp("", "coney-fork-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
+	path := filepath.Join(scratch, "fork.db")
+	if err := cmp.Or(fork(c, path), c.Set("db", path)); err != nil {
+		return err
+	}
+	return run(c)
+}
+
+func run(c *cli.Context) error {
 	s, err := readSettings(c)
 	if err != nil {
 		return err

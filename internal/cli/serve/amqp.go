@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/transport/amqp"
 )
@@ -23,7 +24,7 @@ func amqpFlags() []cli.Flag {
 
 func amqpOptions(c *cli.Context) (options amqp.Options, err error) {
 	if options.MaxChannels = c.Int("max-channels"); options.MaxChannels < 1 || options.MaxChannels > math.MaxUint16 {
-		return options, usagef("--max-channels must be from 1 to 65535")
+		return options, shell.Usagef("--max-channels must be from 1 to 65535")
 	}
 	ackTimeout, err := durationOrOff(c, "amqp-ack-timeout")
 	if err != nil {
@@ -33,11 +34,11 @@ func amqpOptions(c *cli.Context) (options amqp.Options, err error) {
 	if err != nil {
 		return options, err
 	} else if heartbeat%time.Second != 0 || heartbeat > math.MaxUint16*time.Second {
-		return options, usagef("--amqp-heartbeat must be whole seconds, at most 65535")
+		return options, shell.Usagef("--amqp-heartbeat must be whole seconds, at most 65535")
 	}
 	size, err := option.ParseSize(c.String("amqp-max-frame-bytes"))
 	if err != nil || size < 4<<10 || size > 1<<20 {
-		return options, usagef("--amqp-max-frame-bytes: %q is not a size from 4KiB to 1MiB", c.String("amqp-max-frame-bytes"))
+		return options, shell.Usagef("--amqp-max-frame-bytes: %q is not a size from 4KiB to 1MiB", c.String("amqp-max-frame-bytes"))
 	}
 	const none = -1
 	options.AckTimeout, options.Heartbeat, options.MaxFrameBytes = cmp.Or(ackTimeout, none), cmp.Or(heartbeat, none), int(size)

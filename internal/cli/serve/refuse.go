@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"bufio"
@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
 )
@@ -18,7 +19,7 @@ import (
 // refuseClient turns a client away from a node that has no broker to offer. The connection is closed
 // next, so a write that fails changes nothing.
 func refuseClient(protocol string, conn net.Conn, why error) {
-	text := printable(why.Error())
+	text := shell.Printable(why.Error())
 	switch protocol {
 	case "amqp":
 		if _, err := io.ReadFull(conn, make([]byte, len("AMQP0091"))); err == nil {

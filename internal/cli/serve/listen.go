@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"crypto/tls"
@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/coney/coney/internal/cli/shell"
 )
 
 // address is where to listen for one protocol.
@@ -64,7 +66,7 @@ func (s *settings) listenAddresses() ([]address, error) {
 			continue
 		}
 		if a.network, a.where, err = parseAddress(text); err != nil {
-			return nil, usagef("--%s: %w", a.flag(), err)
+			return nil, shell.Usagef("--%s: %w", a.flag(), err)
 		}
 		all = append(all, a)
 	}

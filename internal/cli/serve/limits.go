@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/option"
 )
@@ -27,11 +28,11 @@ func readLimits(c *cli.Context, maxMessageBytes int) (broker.Limits, error) {
 		before := limits
 		err := option.Set(&limits, option.Pair{Name: f.Name, Text: c.String(f.Name)})
 		if err == nil && limits == before {
-			return broker.Limits{}, usagef("--%s must be above zero", f.Name)
+			return broker.Limits{}, shell.Usagef("--%s must be above zero", f.Name)
 		}
 		_, unworkable := limits.WithDefaults(maxMessageBytes)
 		if err = cmp.Or(err, unworkable); err != nil {
-			return broker.Limits{}, usagef("--%s: %w", f.Name, err)
+			return broker.Limits{}, shell.Usagef("--%s: %w", f.Name, err)
 		}
 	}
 	return broker.Limits(limits), nil

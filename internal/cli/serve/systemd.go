@@ -1,8 +1,7 @@
-package cli
+package serve
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"slices"
@@ -11,6 +10,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/activation"
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/coney/coney/internal/cli/shell"
 )
 
 // inheritedAddresses returns the sockets that a service manager has opened for this process.
@@ -18,7 +19,7 @@ func (s *settings) inheritedAddresses() (all []address, err error) {
 	for _, file := range activation.Files(true) {
 		listener, err := net.FileListener(file)
 		if err = errors.Join(err, file.Close()); err != nil || !isListening(listener) {
-			return nil, usagef("the passed socket %q is not a listening stream socket: its unit needs ListenStream= and Accept=no", file.Name())
+			return nil, shell.Usagef("the passed socket %q is not a listening stream socket: its unit needs ListenStream= and Accept=no", file.Name())
 		}
 		a, err := s.identify(file, listener.Addr())
 		if err != nil {
@@ -49,8 +50,8 @@ func (s *settings) identify(file *os.File, at net.Addr) (address, error) {
 	for _, a := range doors {
 		names = append(names, a.flag())
 	}
-	return address{}, usageError{fmt.Errorf("the passed socket %q at %s has no protocol: set FileDescriptorName= to one of %s",
-		file.Name(), at, strings.Join(names, ", "))}
+	return address{}, shell.Usagef("the passed socket %q at %s has no protocol: set FileDescriptorName= to one of %s",
+		file.Name(), at, strings.Join(names, ", "))
 }
 
 // notify tells a service manager, if there is one, what state the server is in.

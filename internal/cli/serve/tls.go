@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"crypto/tls"
@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/certs"
+	"github.com/coney/coney/internal/cli/shell"
 )
 
 const tlsCategory = "TLS"
@@ -36,13 +37,13 @@ func (s *settings) readTLS() (*tls.Config, error) {
 		s.log.Warn("the TLS settings do nothing, since no listener uses TLS; --amqp-tls and its like open one")
 		return nil, nil
 	case files.Cert == "":
-		return nil, usagef("--%s needs a certificate: set tls-cert", s.addresses[i].flag())
+		return nil, shell.Usagef("--%s needs a certificate: set tls-cert", s.addresses[i].flag())
 	case required && files.CA == "":
-		return nil, usagef("--tls-require-client-cert needs tls-client-ca, to check the certificates with")
+		return nil, shell.Usagef("--tls-require-client-cert needs tls-client-ca, to check the certificates with")
 	}
 	config, err := files.Server(required, s.log)
 	if err != nil {
-		return nil, usagef("TLS: %w", err)
+		return nil, shell.Usagef("TLS: %w", err)
 	}
 	return config, nil
 }

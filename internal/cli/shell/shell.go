@@ -1,0 +1,81 @@
+// Package shell is what the client commands and the server share in facing a user: flags, variables,
+// errors of usage, and text that is safe to print.
+package shell
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/urfave/cli/v2"
+)
+
+// These variables have no flags, since any user of the machine can read a command line.
+const (
+	PasswordVariable       = "CONEY_PASSWORD"
+	TargetPasswordVariable = "CONEY_TARGET_PASSWORD"
+	SecretVariable         = "CONEY_CLUSTER_SECRET"
+)
+
+// UsageError is a command line that cannot be understood.
+type UsageError struct{ error }
+
+// Usagef returns a UsageError.
+func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
+
+// Switch returns a flag that takes no value.
+func Switch(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+}
+
+// FindFlag returns the flag with this name, or nil.
+func FindFlag(flags []cli.Flag, name string) cli.Flag {
+	if i := slices.IndexFunc(flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) }); i >= 0 {
+		return flags[i]
+	}
+	return nil
+}
+
+// Printable returns text on one line, with all that could control a terminal escaped.
+func Printable(text string) string { return Escape(text, "") }
+
+// Escape is Printable that leaves some characters as they are.
+func Escape(text, kept string) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if unsafe := unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) || r == utf8.RuneError && size == 1; unsafe && !strings.ContainsRune(kept, r) {
+			quoted := strconv.QuoteToASCII(text[:size])
+			b.WriteString(quoted[1 : len(quoted)-1])
+		} else {
+			b.WriteString(text[:size])
+		}
+		text = text[size:]
+	}
+	return b.String()
+}
+
+// ReadFile refuses a file of more than limit bytes.
+func ReadFile(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := Read(path, f, limit)
+	return text, errors.Join(err, f.Close())
+}
+
+// Read is ReadFile for what is open already.
+func Read(name string, r io.Reader, limit int64) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if int64(len(text)) > limit {
+		err = fmt.Errorf("%s is longer than %d bytes", name, limit)
+	}
+	return text, err
+}
