@@ -163,12 +163,12 @@ func (n *Node) accept(ctx context.Context, listener net.Listener, serve func(net
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	defer listener.Close()
 	for ctx.Err() == nil {
-		conn, err := listener.Accept()
-		if err == nil {
+		switch conn, err := listener.Accept(); {
+		case err == nil:
 			n.workers.Go(func() { serve(conn) })
-		} else if errors.Is(err, net.ErrClosed) {
+		case errors.Is(err, net.ErrClosed):
 			return
-		} else { // running out of descriptors is the usual cause, and passes
+		default: // running out of descriptors is the usual cause, and passes
 			n.log.Warn("cannot accept a connection", "cause", err)
 			sleep(ctx, time.Second)
 		}

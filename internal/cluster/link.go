@@ -106,7 +106,8 @@ func (l *link) Read(b []byte) (int, error) {
 
 func (l *link) Write(b []byte) (total int, err error) {
 	const step = 64 << 10
-	for n := 0; total < len(b) && err == nil; total += n {
+	var n int
+	for ; total < len(b) && err == nil; total += n {
 		if l.patience > 0 {
 			_ = l.SetWriteDeadline(time.Now().Add(l.patience)) // the write fails if this does
 		}

@@ -72,10 +72,16 @@ func (p *peer) trouble() error {
 	return cmp.Or(p.failure, errSilent)
 }
 
-func (p *peer) note(session context.Context, failure error) {
+func (p *peer) hear(session context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.session, p.heard, p.failure = session, time.Now(), failure
+	p.session, p.heard, p.failure = session, time.Now(), nil
+}
+
+func (p *peer) fail(cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.session, p.failure = nil, cause
 }
 
 // send never waits. Raft makes up for a message that is lost.
@@ -102,7 +108,7 @@ func (n *Node) keepLink(ctx context.Context, p *peer) {
 			reported, since = "", time.Now()
 		}
 		err = gist(err)
-		if p.note(nil, err); ctx.Err() == nil && err.Error() != reported && time.Since(since) > time.Second {
+		if p.fail(err); ctx.Err() == nil && err.Error() != reported && time.Since(since) > time.Second {
 			n.log.Warn("a node cannot be reached", "node", p.Name, "address", p.Address, "cause", err)
 			reported = err.Error()
 		}
@@ -137,7 +143,7 @@ func (p *peer) transmit(ctx context.Context, l *link) error {
 	listener.Go(func() {
 		var err error
 		for pings := make([]byte, 64); err == nil; _, err = l.Read(pings) {
-			p.note(session, nil)
+			p.hear(session)
 		}
 		end(err)
 	})

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 
@@ -57,8 +58,12 @@ func (tx *Tx) refuseMember() {
 // refuseOldMember keeps nodes from migrating their files, which each would do at another place in the log.
 func (f *file) refuseOldMember(format int) error {
 	var name string
-	if format == Format || f.get(selectMember, &name) != nil {
+	if format == Format {
 		return nil
+	} else if err := f.get(selectMember, &name); errors.Is(err, sql.ErrNoRows) {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	return fault.New(message.ErrLocked, "it belongs to node %q of a cluster, and has the earlier format %d: "+
 		"run 'coney cluster detach' of the earlier version, and found the cluster again", name, format)

@@ -54,7 +54,8 @@ func skipRedisCommand(input *bufio.Reader) error {
 		return 0, err // an inline command is one line
 	}
 	words, err := count("*")
-	for size := 0; words > 0 && err == nil; words-- {
+	for ; words > 0 && err == nil; words-- {
+		var size int
 		if size, err = count("$"); err == nil {
 			_, err = input.Discard(size + len("\r\n"))
 		}
