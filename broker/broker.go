@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -60,6 +61,9 @@ func Open(path string) (*Broker, error) { return OpenWith(path, Options{}) }
 
 // OpenWith is Open with options.
 func OpenWith(path string, options Options) (*Broker, error) {
+	if path == ":memory:" {
+		return nil, fault.Invalid("a broker needs a file; in a test, put it in a temporary folder")
+	}
 	config := *core.Tune(&options)
 	config.Path, config.Log = path, options.Log
 	config.MaxMessageBytes, config.DedupWindow = options.MaxMessageBytes, options.DedupWindow

@@ -146,7 +146,7 @@ func TestAConsumerEndsWithItsLoopContextQueueOrBroker(t *testing.T) {
 			break
 		}
 		wantError(t, late.Ack(), message.ErrConflict)
-		if n, _ := b.Purge(background, "q"); n != 4 {
+		if n, _ := b.PurgeQueue(background, "q"); n != 4 {
 			t.Errorf("%d messages were left after one was handled, want 4", n)
 		}
 		for _, ending := range []struct {
@@ -176,7 +176,7 @@ func TestASlowSubscriberIsEndedAndHoldsNoOneUp(t *testing.T) {
 		const sent = 40
 		time.AfterFunc(time.Second, func() {
 			for range sent {
-				_, _ = b.Publish(background, "k", message.Message{Exchange: "amq.topic", Body: make([]byte, 1<<20)})
+				_, _ = b.PublishToExchange(background, "amq.topic", "k", message.Message{Body: make([]byte, 1<<20)})
 			}
 		})
 		got, last := 0, error(nil)
@@ -210,7 +210,7 @@ func TestFreedSpaceGoesBackWhileServingAndThenNothingIsWritten(t *testing.T) {
 		for _, name := range []string{"purged", "aged", "deleted"} {
 			fill(t, b, name, 5000, 1000)
 		}
-		_, err := b.Purge(background, "purged")
+		_, err := b.PurgeQueue(background, "purged")
 		must(t, errors.Join(err, b.DeleteStream(background, "deleted", broker.DeleteOptions{}), b.Close()))
 
 		brokertest.OpenAt(t, path, broker.Options{}) // the deletion goes on across a restart
@@ -261,4 +261,24 @@ func TestAConsumerThatTimesOutYieldsNothingMore(t *testing.T) {
 			t.Errorf("got %v", errs)
 		}
 	})
+}
+
+func TestADeliveryCanBePassedOnAsItIs(t *testing.T) {
+	b := brokertest.Open(t)
+	for _, name := range []string{"todo", "done"} {
+		must(t, b.DeclareQueue(background, name, queue.Options{}))
+	}
+	must(t, b.Bind(background, broker.Binding{Exchange: "amq.topic", Destination: "todo", Key: "a.#"}))
+	_, err := b.PublishToExchange(background, "amq.topic", "a.b", message.Message{Body: []byte("x")})
+	must(t, err)
+	d, _, err := b.Get(background, "todo")
+	must(t, err)
+	move := b.Begin()
+	move.Publish("done", d.Message)
+	move.Ack(d)
+	_, err = move.Commit(background)
+	must(t, err)
+	if n, err := b.PurgeQueue(background, "done"); n != 1 || err != nil {
+		t.Errorf("%d arrived, %v", n, err)
+	}
 }

@@ -106,7 +106,7 @@ func ExampleVhost_Bind() {
 	check(b.Bind(ctx, broker.Binding{Exchange: "orders", Destination: "europe", Key: "eu.#"}))
 
 	for _, key := range []string{"eu.fr", "us.ca"} {
-		receipt, err := b.Publish(ctx, key, message.Message{Exchange: "orders", Body: []byte("order")})
+		receipt, err := b.PublishToExchange(ctx, "orders", key, message.Message{Body: []byte("order")})
 		check(err)
 		fmt.Println(key, receipt.Routed)
 	}

@@ -55,6 +55,7 @@ type inbox struct {
 
 type arrival struct {
 	core.Delivery
+	origin  *message.Origin
 	settled uint32 // set atomically, once the app has the delivery
 }
 
@@ -115,7 +116,7 @@ func (in *inbox) take() Delivery {
 		_ = in.submit(nil) // if the broker has stopped, next hears of it
 	}
 	d := Delivery{Stored: a.From.Stored(&a.Record), from: in, tag: a.Tag, settled: &a.settled}
-	a.Delivery = core.Delivery{}
+	d.Origin, a.Delivery = a.origin, core.Delivery{}
 	return d
 }
 
@@ -247,7 +248,7 @@ func (in *inbox) Overrun() bool { return in.backlog.Load() >= overrunBytes }
 
 func (in *inbox) Deliver(tx *store.Tx, d *core.Delivery) {
 	in.join(tx)
-	in.staged = append(in.staged, arrival{Delivery: *d})
+	in.staged = append(in.staged, arrival{Delivery: *d, origin: d.From.Origin(tx, &d.Record)})
 	in.backlog.Add(int64(d.Size + deliveryOverhead))
 }
 

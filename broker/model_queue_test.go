@@ -168,7 +168,7 @@ func (m *queueModel) settle(t *rapid.T) {
 
 func (m *queueModel) purge(t *rapid.T) {
 	q := m.pick(t)
-	n, err := m.Purge(background, q.name)
+	n, err := m.PurgeQueue(background, q.name)
 	if must(t, err); n != int64(len(q.ready)) {
 		t.Fatalf("purged %d from %s, want %d", n, q.name, len(q.ready))
 	}

@@ -33,13 +33,13 @@ func (v *Vhost) publication(name string, m *message.Message) (core.Publication, 
 	}
 	kept := m.Clone()
 	if name != "" {
-		kept.Key = name
+		kept.Exchange, kept.Key = "", name
 	}
 	return core.Publication{Message: &kept}, nil
 }
 
-// Publish sends m to the queue or stream with this name, and returns once it is on disk. If m has an
-// Exchange, name is the routing key. An empty name keeps m's own Key.
+// Publish sends m to the queue or stream with this name, and returns once it is on disk. Only
+// with an empty name do m's own Exchange and Key count, so a delivery can be passed on as it is.
 func (v *Vhost) Publish(ctx context.Context, name string, m message.Message) (Receipt, error) {
 	p, err := v.publication(name, &m)
 	if err != nil {
@@ -47,6 +47,12 @@ func (v *Vhost) Publish(ctx context.Context, name string, m message.Message) (Re
 	}
 	r, err := ask(ctx, v, func(tx *store.Tx, s *core.Session) (core.Receipt, error) { return s.Publish(tx, p) })
 	return receipt(r), err
+}
+
+// PublishToExchange is Publish through an exchange, which drops m if no binding matches. The receipt says so.
+func (v *Vhost) PublishToExchange(ctx context.Context, exchange, key string, m message.Message) (Receipt, error) {
+	m.Exchange, m.Key = exchange, key
+	return v.Publish(ctx, "", m)
 }
 
 // PublishBatch is Publish for many messages with one sync. It stores all of them or none.

@@ -43,8 +43,8 @@ func (v *Vhost) delete(ctx context.Context, kind core.Kind, name string, options
 	})
 }
 
-// Purge drops a queue's ready messages, and returns how many there were.
-func (v *Vhost) Purge(ctx context.Context, name string) (int64, error) {
+// PurgeQueue drops a queue's ready messages, and returns how many there were.
+func (v *Vhost) PurgeQueue(ctx context.Context, name string) (int64, error) {
 	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (int64, error) { return s.Purge(tx, name) })
 }
 
@@ -101,7 +101,11 @@ func (v *Vhost) Browse(ctx context.Context, name string, from stream.Position) i
 			start = stream.AtOffset(next)
 		}
 		page, err := s.Browse(tx, name, start, core.MaxPage)
-		return convert(page.Records, func(r store.Record) message.Stored { return page.From.Stored(&r) }), page.Next, err
+		return convert(page.Records, func(r store.Record) message.Stored {
+			stored := page.From.Stored(&r)
+			stored.Origin = page.From.Origin(tx, &r)
+			return stored
+		}), page.Next, err
 	})
 }
 

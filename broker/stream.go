@@ -98,3 +98,8 @@ func (v *Vhost) Claim(ctx context.Context, name, group, consumer string, options
 		return s.Claim(tx, name, group, consumer, core.ClaimOptions(options))
 	})
 }
+
+// PurgeStream drops a stream's entries, and returns how many there were. Its offsets go on rising.
+func (v *Vhost) PurgeStream(ctx context.Context, name string) (int64, error) {
+	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (int64, error) { return s.PurgeStream(tx, name) })
+}

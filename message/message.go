@@ -86,6 +86,16 @@ type Stored struct {
 	ID     ID
 	// Deliveries counts the times that the message was, or may have been, delivered before.
 	Deliveries int64
+	// Origin is nil unless it is an entry that was forwarded, merged or imported.
+	Origin *Origin
+}
+
+// Origin says where and when an entry was first stored.
+type Origin struct {
+	// Name is that of a device or a file.
+	Name   string
+	Offset int64
+	Time   time.Time
 }
 
 // Redelivered reports whether a consumer may have seen the message before.

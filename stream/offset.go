@@ -97,3 +97,11 @@ func (s *Stream) offsetInfo(name string) OffsetInfo {
 	next := s.offsets[name].next
 	return OffsetInfo{Consumer: name, Offset: next, Lag: s.next - max(next, s.first)}
 }
+
+// Resumes returns the offset that a named consumer has stored, whether or not that entry is still kept.
+func (s *Stream) Resumes(name string) int64 {
+	if o := s.offsets[name]; o != nil {
+		return o.next
+	}
+	return s.first
+}

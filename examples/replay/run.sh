@@ -10,9 +10,8 @@ coney snapshot received.db --db shop.db >/dev/null
 # The fault: the freezer's door was opened, and left so. These commands never change the file.
 fault="FROM stream_entries WHERE routing_key = 'freezer.door' AND json ->> 'open' ORDER BY offset LIMIT 1"
 until=$(coney sql received.db --csv "SELECT datetime(origin_time) $fault" | tail -n 1 | tr -d '\r')
-since=$(coney sql received.db --csv "SELECT datetime(origin_time, '-10 minutes') $fault" | tail -n 1 | tr -d '\r')
 echo "the fault was at $until"
 
 # Into a pipe, or with --to into a file or a running broker, at 600 times the pace.
-coney replay received.db --stream blackbox --since "$since" --until "$until" --key 'freezer.*'
-coney replay received.db --stream blackbox --since "$since" --until "$until" --speed 600 --to bench.db
+coney replay received.db --stream blackbox --since 10m --until "$until" --key 'freezer.*'
+coney replay received.db --stream blackbox --since 10m --until "$until" --speed 600 --to bench.db

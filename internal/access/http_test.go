@@ -29,7 +29,7 @@ var calls = operations(map[need]string{
 		POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
 	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
 		POST /api/definitions {"vhosts":[{"name":"n"}]}; POST /api/definitions/~ {"queues":[{"name":"mine-4"}]}
-		POST /api/publish/vault-q x; POST /api/exchanges/~/vault-x/publish {"routing_key":"k","payload":"x"}
+		POST /api/publish/vault-q x; POST /api/publish/~/vault-q x; POST /api/exchanges/~/vault-x/publish {"routing_key":"k","payload":"x"}
 		PUT /api/queues/~/vault-new; PUT /api/exchanges/~/vault-y; PUT /api/vhosts/new
 		POST /api/bindings/~/e/vault-x/q/mine; POST /api/bindings/~/e/vault-x/e/amq.topic
 		DELETE /api/bindings/~/e/vault-x/q/vault-q/k; DELETE /api/bindings/~/e/vault-x/e/amq.topic/k

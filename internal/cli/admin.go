@@ -43,7 +43,7 @@ const (
 )
 
 const (
-	messageColumns = "time exchange key deliveries headers body"
+	messageColumns = "time origin origin-time exchange key deliveries headers body"
 	pendingColumns = "id offset consumer idle deliveries"
 )
 
@@ -62,10 +62,12 @@ func adminCommands() []*cli.Command {
 			admin{name: "purge", verb: "PURGE", kind: changes, result: "purged"},
 			admin{name: "redrive", verb: "REDRIVE", kind: changes},
 			admin{name: "delete", verb: "DELETE-QUEUE", kind: changes, result: "deleted it with"}),
-		family("stream", "create, list, show and delete streams",
+		family("stream", "create, list, show, purge and delete streams",
 			admin{name: "create", verb: "STREAM"},
 			admin{name: "list", verb: "STREAMS", kind: lists, result: "name length bytes first-offset last-offset last-id segments consumers groups ..."},
 			admin{name: "show", verb: "SHOW-STREAM", kind: describes, details: []admin{listOffsets, listGroups}},
+			admin{name: "gaps", verb: "GAPS", kind: lists, result: "origin first last"},
+			admin{name: "purge", verb: "PURGE-STREAM", kind: changes, result: "purged"},
 			admin{name: "delete", verb: "DELETE-STREAM", kind: changes, result: "deleted it with"}),
 		admin{name: "lists", verb: "LISTS", kind: lists, result: "name length"}.command(),
 		family("offset", "list, set and delete the offsets of a stream's named consumers",
@@ -149,7 +151,9 @@ func (a admin) run(c *cli.Context) error {
 		return err
 	}
 	out := newOutput(c)
-	a.print(out, reply)
+	if a.print(out, reply); a.verb == "POLICY" && number(reply, "queues")+number(reply, "streams")+number(reply, "exchanges") == 0 {
+		hint(c, "it applies to nothing yet; a queue or a stream must have every setting, and --max-length needs --apply-to streams for those")
+	}
 	for i, list := range details {
 		if list.Get("count") != "0" {
 			out.line("")

@@ -13,7 +13,7 @@ import (
 func damageCommands() []*cli.Command {
 	everyVhost := []cli.Flag{&cli.StringFlag{Name: "vhost", Hidden: true}}
 	return []*cli.Command{{
-		Name: "check", Usage: "verify the file and every message in it, and say what is damaged",
+		Name: "check", Usage: "verify the file and every message in it, and say what is damaged", ArgsUsage: "[FILE]",
 		Description: "It changes nothing, and a broker may go on serving meanwhile. It exits with 1 if it finds damage.",
 		Flags:       everyVhost, Action: runCheck,
 	}, {
@@ -24,7 +24,7 @@ func damageCommands() []*cli.Command {
 }
 
 func runCheck(c *cli.Context) error {
-	name := c.String("db")
+	name := fileArgument(c)
 	report, err := salvage.Check(c.Context, name)
 	if err != nil {
 		return err

@@ -96,6 +96,9 @@ func finish(parent string, commands []*cli.Command) {
 			if err := checkArgs(ctx); err != nil {
 				return err
 			}
+			if err := checkFile(ctx); err != nil {
+				return err
+			}
 			return action(ctx)
 		}
 	}
@@ -113,12 +116,27 @@ func commonFlags() []cli.Flag {
 	}
 }
 
+// checkFile keeps a command that reads a file of this machine from reading another than the user means.
+func checkFile(c *cli.Context) error {
+	usage := strings.Fields(c.Command.ArgsUsage)
+	isLocal := shell.FindFlag(c.Command.Flags, "url") == nil
+	named := isLocal && len(usage) > 0 && usage[0] == "[FILE]" && c.NArg() == len(usage)
+	switch {
+	case named && c.IsSet("db") && c.String("db") != c.Args().First():
+		return shell.Usagef("FILE and --db name two files; give one")
+	case isLocal && !named && !c.IsSet("db") && os.Getenv("CONEY_URL") != "" && len(usage) > 0 && c.Command.Name != "completion":
+		return shell.Usagef("CONEY_URL is set, and %s can only read a file of this machine: name it with --db", c.Command.HelpName)
+	}
+	return nil
+}
+
 // checkArgs holds a command to its ArgsUsage, where [NAME] is optional and NAME... may be repeated.
 func checkArgs(c *cli.Context) error {
 	names := strings.Fields(c.Command.ArgsUsage)
 	usage := strings.TrimSpace(c.Command.HelpName + " " + c.Command.ArgsUsage)
-	if n := c.NArg(); n < len(names) && !strings.HasPrefix(names[n], "[") {
-		return shell.Usagef("%s is missing: %s", names[n], usage)
+	needed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.HasPrefix(name, "[") })
+	if n := c.NArg(); n < len(needed) {
+		return shell.Usagef("%s is missing: %s", needed[n], usage)
 	} else if n > len(names) && !strings.Contains(c.Command.ArgsUsage, "...") {
 		return shell.Usagef("unexpected argument %q: %s", c.Args().Get(len(names)), usage)
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -99,20 +100,26 @@ func bars(counts []int64) string {
 
 func sqlCommand() *cli.Command {
 	return &cli.Command{
-		Name: "sql", Usage: "run a read-only query on a file's views", ArgsUsage: "FILE QUERY",
+		Name: "sql", Usage: "run a read-only query on a file's views", ArgsUsage: "[FILE] QUERY",
 		Description: "The main views are streams, stream_entries, queues, queue_messages, consumer_offsets and pending.\n\n" +
 			`   coney sql coney.db "SELECT time, json ->> 'temp' FROM stream_entries WHERE stream = 'temps'"`,
 		Flags: []cli.Flag{
 			shell.Switch("csv", "write CSV, for spreadsheets"), shell.Switch("json", "write a JSON object for each row"),
-			&cli.StringFlag{Name: "vhost", Hidden: true}, &cli.StringFlag{Name: "db", Hidden: true},
+			&cli.StringFlag{Name: "vhost", Hidden: true},
 		},
 		Action: func(c *cli.Context) error {
 			if c.Bool("csv") && c.Bool("json") {
 				return shell.Usagef("choose one of --csv and --json")
 			}
-			return reading(c, c.Args().First(), func(f *readonly.File) error {
+			path := c.String("db")
+			if c.NArg() == 2 {
+				path = c.Args().First()
+			} else if _, err := os.Stat(c.Args().First()); err == nil {
+				return shell.Usagef("QUERY is missing: coney sql [FILE] QUERY")
+			}
+			return reading(c, path, func(f *readonly.File) error {
 				r := &resultWriter{out: newOutput(c), csv: c.Bool("csv")}
-				if err := f.Query(c.Context, c.Args().Get(1), r.head, r.row); err != nil {
+				if err := f.Query(c.Context, c.Args().Get(c.NArg()-1), r.head, r.row); err != nil {
 					return err
 				}
 				return r.flush()

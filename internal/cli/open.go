@@ -18,13 +18,12 @@ import (
 
 func openCommand() *cli.Command {
 	return &cli.Command{
-		Name: "open", Usage: "show a file in the web console, without changing it", ArgsUsage: "FILE",
+		Name: "open", Usage: "show a file in the web console, without changing it", ArgsUsage: "[FILE]",
 		Description: "It prints the console's address, and runs until it is interrupted. Nothing in the file expires meanwhile.\n" +
 			"The console asks for no login, so anyone on this machine can look.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "http", Value: "127.0.0.1:0", Usage: "the console's `ADDR` on this machine; port 0 is any free one"},
 			shell.Switch("no-browser", "do not start a browser"),
-			&cli.StringFlag{Name: "db", Hidden: true},
 			&cli.StringFlag{Name: "vhost", Hidden: true},
 			&cli.BoolFlag{Name: "json", Hidden: true},
 		},
@@ -37,7 +36,7 @@ func runOpen(c *cli.Context) (err error) {
 	if err != nil || !at.IP.IsLoopback() {
 		return shell.Usagef("--http: %q is not a loopback address such as 127.0.0.1:8080, which a console without a login needs", c.String("http"))
 	}
-	v, err := view.Open(c.Context, c.Args().First())
+	v, err := view.Open(c.Context, fileArgument(c))
 	if err != nil {
 		return interruption(err)
 	}
@@ -53,7 +52,7 @@ func runOpen(c *cli.Context) (err error) {
 	go func() { served <- httpd.Serve(core.Of(v.Broker), listener, mux) }()
 
 	url := "http://" + listener.Addr().String() + "/"
-	_, _ = fmt.Fprintf(c.App.Writer, "%s is at %s until you press Ctrl-C\n", shell.Printable(c.Args().First()), url)
+	_, _ = fmt.Fprintf(c.App.Writer, "%s is at %s until you press Ctrl-C\n", shell.Printable(fileArgument(c)), url)
 	if !c.Bool("no-browser") {
 		startBrowser(url)
 	}

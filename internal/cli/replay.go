@@ -1,8 +1,8 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -114,7 +114,7 @@ func chosenParts(c *cli.Context, f *readonly.File, span readonly.Span) ([]replay
 	for i := range chosen {
 		parts[i] = replay.Part{File: f, From: &chosen[i], Range: readonly.Range{Last: math.MaxInt64, Span: span}}
 	}
-	return parts, errors.Join(
+	return parts, cmp.Or(
 		setOffsets(c, "from", parts, func(p *replay.Part) *int64 { return &p.First }),
 		setOffsets(c, "through", parts, func(p *replay.Part) *int64 { return &p.Last }))
 }
@@ -131,7 +131,7 @@ func setOffsets(c *cli.Context, flag string, parts []replay.Part, field func(*re
 		case i < 0:
 			return shell.Usagef("--%s: %q is not among the chosen streams and queues", flag, text[:cut])
 		case cut < 0 && len(parts) > 1:
-			return shell.Usagef("--%s: each stream has its own offsets, so write NAME=%s", flag, text)
+			return shell.Usagef("--%s: each queue and stream has its own offsets, so choose one with --stream, or write NAME=%s", flag, text)
 		default:
 			*field(&parts[i]) = int64(offset)
 		}
@@ -220,6 +220,12 @@ func replayOptions(c *cli.Context) (options replay.Options, address replay.Addre
 		return options, address, shell.Usagef("--%s needs a file or a broker as --to", ways[0])
 	case to == "" || regexp.MustCompile(`^[^/\\]*:\d+$`).MatchString(to):
 		return options, address, shell.Usagef("--to: write a broker's address as a URL that starts with coney://, amqp:// or redis://")
+	case regexp.MustCompile(`^\d+$`).MatchString(to):
+		return options, address, shell.Usagef("--to names where the messages go; the last offset is --through %s", to)
+	case regexp.MustCompile(`(?i)\.(jsonl?|csv|txt|log)$`).MatchString(to) && !remote.IsURL(to):
+		return options, address, shell.Usagef("--to FILE makes a coney file; for text, leave it out and write > %s", to)
+	case len(ways) == 0 && isSameFile(to, fileArgument(c)):
+		return options, address, shell.Usagef("--to names the file that is replayed, which would get its messages twice; --as names another stream in it")
 	}
 	if c.IsSet("speed") {
 		options.Speed, err = strconv.ParseFloat(strings.TrimSuffix(c.String("speed"), "x"), 64)
@@ -233,6 +239,12 @@ func replayOptions(c *cli.Context) (options replay.Options, address replay.Addre
 		}
 	}
 	return options, address, nil
+}
+
+func isSameFile(a, b string) bool {
+	first, err := os.Stat(a)
+	second, otherErr := os.Stat(b)
+	return err == nil && otherErr == nil && os.SameFile(first, second)
 }
 
 func runReplay(c *cli.Context) error {

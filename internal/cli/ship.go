@@ -42,20 +42,26 @@ func choiceFlags(more ...cli.Flag) []cli.Flag {
 	return append([]cli.Flag{
 		listFlag("stream", "the `NAME` of a stream; may be repeated"),
 		listFlag("queue", "the `NAME` of a queue; may be repeated"),
-		&cli.StringFlag{Name: "since", Usage: "only messages from this `TIME` on, such as 2026-12-25T08:30:00Z, or 2h for that long ago"},
+		&cli.StringFlag{Name: "since", Usage: "only messages from this `TIME` on, such as 2026-12-25T08:30:00Z, or 2h for that long ago or before --until"},
 		&cli.StringFlag{Name: "until", Usage: "only messages before this `TIME`"},
 	}, more...)
 }
 
 func chosenSpan(c *cli.Context) (span readonly.Span, err error) {
-	for name, t := range map[string]*time.Time{"since": &span.Since, "until": &span.Until} {
-		if !c.IsSet(name) {
+	now := time.Now()
+	for _, end := range []struct {
+		name string
+		time *time.Time
+	}{{"until", &span.Until}, {"since", &span.Since}} {
+		if !c.IsSet(end.name) {
 			continue
 		}
-		if age, err := option.ParseDuration(c.String(name)); err == nil {
-			*t = time.Now().Add(-age)
-		} else if *t, err = option.ParseTime(c.String(name)); err != nil {
-			return span, shell.Usagef("--%s: %w, or an age such as 2h", name, err)
+		if age, err := option.ParseDuration(c.String(end.name)); err == nil {
+			*end.time = now.Add(-age)
+		} else if *end.time, err = option.ParseTime(c.String(end.name)); err != nil {
+			return span, shell.Usagef("--%s: %w, or an age such as 2h", end.name, err)
+		} else {
+			now = *end.time // the ten minutes before a fault are --since 10m --until TIME
 		}
 	}
 	if !span.Since.IsZero() && !span.Until.IsZero() && !span.Since.Before(span.Until) {
@@ -120,6 +126,10 @@ func writing(c *cli.Context, work func(*remote.Coney) error) error {
 	}
 	var far remote.Coney
 	return throughHolder(c, access{create: true}, func(l *link) (err error) {
+		if !l.idle() { // only a holder that is leaving speaks unasked, and far would not hear it
+			_, _ = l.receive()
+			return errLinkLost
+		}
 		far.Durable = l.own
 		if far.Attach(l.Conn); vhost != core.DefaultVhost {
 			err = far.Enter(vhost)
@@ -136,6 +146,13 @@ func writing(c *cli.Context, work func(*remote.Coney) error) error {
 
 func warn(c *cli.Context, format string, args ...any) {
 	_, _ = fmt.Fprintln(c.App.ErrWriter, "coney:", shell.Printable(fmt.Sprintf(format, args...)))
+}
+
+// hint is warn for a person at a terminal, where a script would not want it.
+func hint(c *cli.Context, text string) {
+	if isTerminal(c.App.ErrWriter) {
+		warn(c, "%s", text)
+	}
 }
 
 // stem returns a file's name without its folder and extension.

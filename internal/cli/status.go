@@ -105,6 +105,9 @@ func (g glance) rows() [][]string {
 			{"commits", fmt.Sprintf("%s; each took %v, and its sync %v", g.rate("commits"), g.perCommit("commit-us"), g.perCommit("sync-us"))},
 		}...)
 	}
+	if g.now.Get("forwards") != "" {
+		rows = append(rows, []string{"forwards", fmt.Sprintf("%s, of which %s down, with %s messages to send", g.count("forwards"), g.count("forwards-down"), g.count("forward-lag"))})
+	}
 	if g.now.Get("frozen") == "true" {
 		rows = append(rows, []string{"frozen", "nothing expires or is forwarded until 'coney thaw'"})
 	}

@@ -194,12 +194,20 @@ func (s *Session) DeclareForward(tx *store.Tx, source, target string, options Fo
 	return nil
 }
 
-// redeclareForward lets a rule's login and timeout change. Another far side would miss what the first has taken.
+// redeclareForward changes what is asked, and keeps the position. A password stays only with its user and
+// its host, so that a slip cannot send it elsewhere.
 func (s *Session) redeclareForward(tx *store.Tx, old, asked *forward) error {
-	a, b := old.url, asked.url
-	if a.User, b.User = nil, nil; a != b || old.source != asked.source || old.options.As != asked.options.As || old.options.Exchange != asked.options.Exchange {
-		return fault.New(message.ErrConflict, "rule %q exists, from %q to %s: delete it, or give this one another name",
-			old.options.Name, old.source.name, old.publicURL())
+	was, o := &old.options, &asked.options
+	if o.As+o.Exchange == "" {
+		o.As, o.Exchange = was.As, was.Exchange
+	}
+	if old.source != asked.source || was.As != o.As || was.Exchange != o.Exchange {
+		return fault.New(message.ErrConflict, "rule %q exists with another source, as or exchange: delete it, or give this one another name", was.Name)
+	}
+	o.Origin, o.Timeout = cmp.Or(o.Origin, was.Origin), cmp.Or(o.Timeout, was.Timeout)
+	if _, given := asked.url.User.Password(); !given && asked.url.User.Username() == old.url.User.Username() &&
+		asked.url.Scheme == old.url.Scheme && asked.url.Host == old.url.Host {
+		asked.url.User = old.url.User
 	}
 	if old.url.String() != asked.url.String() || old.options != asked.options {
 		old.url, old.options = asked.url, asked.options
@@ -255,7 +263,7 @@ func (b *Broker) dropShipping(tx *store.Tx, target int64) {
 
 // Forwards describes the vhost's rules, oldest first.
 func (s *Session) Forwards(tx *store.Tx) (all []ForwardInfo, err error) {
-	if err := s.checkOwnsFile("see where it is forwarded"); err != nil {
+	if err := s.RequireAdmin(); err != nil {
 		return nil, err
 	}
 	v, err := s.vhost()

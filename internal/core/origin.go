@@ -2,8 +2,11 @@ package core
 
 import (
 	"math"
+	"time"
 
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
 )
 
 // origins knows for good which messages of which origins each target has had, as runs of offsets. So
@@ -13,6 +16,31 @@ type origins struct {
 	runs    map[originKey]*originRun
 	used    []*originRun // the same, in the order of their first use in this batch
 	flush   store.Task
+	page    originPage
+}
+
+// originPage has the origins of the entries that were last asked about, since readers go in order.
+type originPage struct {
+	stream      int64
+	first, last int64
+	found       map[int64]store.Origin
+}
+
+// Origin returns where a record of this destination came from, or nil. d may be nil.
+func (d *Destination) Origin(tx *store.Tx, r *store.Record) *message.Origin {
+	if d == nil || d.Stream == nil || len(d.vhost.broker.origins.targets) == 0 {
+		return nil
+	}
+	const entries = 64
+	page, offset := &d.vhost.broker.origins.page, stream.Offset(r)
+	if page.stream != d.id || offset < page.first || offset > page.last {
+		last := min(offset+entries, d.Stream.Resolve(tx, stream.Next())) - 1
+		*page = originPage{d.id, offset, last, d.Stream.Origins(tx, offset, last)}
+	}
+	if o, ok := page.found[offset]; ok {
+		return &message.Origin{Name: o.Name, Offset: o.Offset, Time: time.UnixMilli(o.Time)}
+	}
+	return nil
 }
 
 type originKey struct {

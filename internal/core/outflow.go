@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/coney/coney/internal/store"
@@ -27,6 +28,7 @@ type Outflow struct {
 	channel *Channel
 	held    []Outgoing
 	bytes   int
+	next    int64 // the offset that a stream should deliver
 	ended   error
 }
 
@@ -34,9 +36,10 @@ type Outflow struct {
 type Outgoing struct {
 	Message *message.Message
 	Origin  store.Origin
+	// Offset is its place in a stream here.
+	Offset int64
 
-	tag    uint64
-	offset int64
+	tag uint64
 }
 
 var forwarder = Peer{Protocol: "forward", Address: "local", Local: true, Owner: true}
@@ -49,6 +52,9 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 			return err
 		}
 		o.rule, o.session.vhostName, o.channel = f, f.source.vhost.name, o.session.OpenChannel(outflowClient{o})
+		if f.source.Stream != nil {
+			o.next = f.source.Stream.Resumes(f.consumer())
+		}
 		options := ConsumeOptions{Prefetch: outflowMessages, Consumer: f.consumer(), From: stream.First()}
 		if _, err := o.channel.Consume(tx, f.consumer(), f.source.name, options); err != nil {
 			o.session.Close(tx)
@@ -98,9 +104,9 @@ func (o *Outflow) keepOrigins(tx *store.Tx, unsent []Outgoing) {
 	if s == nil || len(unsent) == 0 || len(o.broker.origins.targets) == 0 {
 		return
 	}
-	origins := s.Origins(tx, unsent[0].offset, unsent[len(unsent)-1].offset)
+	origins := s.Origins(tx, unsent[0].Offset, unsent[len(unsent)-1].Offset)
 	for i := range unsent {
-		if origin, ok := origins[unsent[i].offset]; ok {
+		if origin, ok := origins[unsent[i].Offset]; ok {
 			unsent[i].Origin = origin
 		}
 	}
@@ -125,16 +131,26 @@ func (c outflowClient) signal() {
 	}
 }
 
-func (c outflowClient) Deliver(_ *store.Tx, d *Delivery) {
+func (c outflowClient) Deliver(tx *store.Tx, d *Delivery) {
 	out := Outgoing{Message: d.Message, tag: d.Tag}
 	if d.From.Stream != nil {
-		out.offset = stream.Offset(&d.Record)
-		out.Origin = store.Origin{Stream: d.From.Stream.Identity(), Offset: out.offset, Time: d.Time}
+		out.Offset = stream.Offset(&d.Record)
+		c.noteLoss(tx, min(out.Offset, d.From.Stream.Resolve(tx, stream.First()))-c.next)
+		c.next = out.Offset + 1
+		out.Origin = store.Origin{Stream: d.From.Stream.Identity(), Offset: out.Offset, Time: d.Time}
 	} else {
 		out.Origin = store.Origin{Stream: c.rule.identity, Offset: d.From.Queue.Place(&d.Record), Time: d.Time}
 	}
 	c.held, c.bytes = append(c.held, out), c.bytes+len(d.Body)
 	c.signal()
+}
+
+func (c outflowClient) noteLoss(tx *store.Tx, entries int64) {
+	if f := c.rule; entries > 0 {
+		f.failure, f.failureAt = fmt.Sprintf("offsets %d to %d were dropped here before they could be sent", c.next, c.next+entries-1), tx.Wall()
+		tx.Log.Warn("forwarding has missed entries", "rule", f.options.Name, "vhost", f.source.vhost.name, "cause", f.failure)
+		f.save(tx)
+	}
 }
 
 func (c outflowClient) Ended(_ *store.Tx, cause error) {

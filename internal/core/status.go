@@ -35,6 +35,11 @@ type Status struct {
 	// Lag is the furthest that any group or named consumer is behind its stream.
 	Lag int64 `opt:"lag,always"`
 
+	// Forwards counts the forwarding rules, and ForwardLag the messages that they have yet to send.
+	Forwards     int   `opt:"forwards"`
+	ForwardsDown int   `opt:"forwards-down"`
+	ForwardLag   int64 `opt:"forward-lag"`
+
 	Published  int64 `opt:"published,always"`
 	Unroutable int64 `opt:"unroutable,always"`
 	Traffic
@@ -74,6 +79,12 @@ func (s *Session) Status(tx *store.Tx) (Status, error) {
 	}
 	if space.DiskFree != math.MaxInt64 {
 		status.DiskFree = &space.DiskFree
+	}
+	for _, f := range b.forwards.rules {
+		info := f.describe(tx)
+		if status.Forwards, status.ForwardLag = status.Forwards+1, status.ForwardLag+info.Lag; info.State == "down" {
+			status.ForwardsDown++
+		}
 	}
 	for other := range b.sessions {
 		for _, ch := range other.channels {

@@ -32,3 +32,27 @@ func TestServeForwards(t *testing.T) {
 	s.run("forward delete temps")
 	s.expect("forward list --json", "[]\n")
 }
+
+func TestARuleKeepsWhatIsLeftOutAndNamesWhatItMissed(t *testing.T) {
+	s := newShell(t)
+	s.feed("hush\n", "user", "add", "pump", "--admin", "--db", "hub.db")
+	url := "coney://pump@" + s.serve("--db hub.db --line 127.0.0.1:0").addresses["line"]
+	s.run("stream create s")
+	s.run("forward add s coney://pump@127.0.0.1:1 --origin pump-7") // nothing runs it yet
+	s.with("CONEY_TARGET_PASSWORD=hush").run("forward add s " + url)
+	s.run("forward add s " + url + " --timeout 20s")
+	s.refuses("forward add s "+url+" --as t", 1, "another source, as or exchange")
+	s.feed("a\nb\n", "publish", "s")
+	s.expect("stream purge s", "purged 2 messages\n")
+	s.feed(numbers(0, 100), "publish", "s")
+	s.run("stream create s --db hub.db")
+	s.serve("")
+	got := s.run("consume s --db hub.db --from first --follow --count 100 --json")
+	if !strings.Contains(got, `"origin":"pump-7","origin-offset":2,"origin-time":"2`) || strings.Count(got, `"origin":"pump-7"`) != 100 {
+		t.Errorf("the hub has %.400s", got)
+	}
+	s.expect("stream gaps s --db hub.db", "ORIGIN  FIRST  LAST\npump-7  0      1\n")
+	if got := s.run("forward list") + s.run("status"); !strings.Contains(got, "offsets 0 to 1 were dropped here") || !strings.Contains(got, "1, of which 0 down") {
+		t.Errorf("the device says %s", got)
+	}
+}

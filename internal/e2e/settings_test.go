@@ -137,3 +137,21 @@ func TestCompletion(t *testing.T) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
+
+func TestASlipNeverActsOnAnotherFile(t *testing.T) {
+	s := newShell(t)
+	s.importSensors()
+	for _, line := range []string{"snapshot s.db", "check", "export", "sql SELECT(1)"} {
+		s.with("CONEY_URL=coney://127.0.0.1:1").refuses(line, 2, "CONEY_URL is set") // before any call
+	}
+	s.refuses("inspect coney.db --db other.db", 2, "two files")
+	s.refuses("replay --stream blackbox --from 54 --to 59", 2, "--through 59")
+	s.refuses("replay --stream blackbox --to out.jsonl", 2, "> out.jsonl")
+	s.refuses("replay --stream blackbox --to ./coney.db", 2, "twice")
+	s.write("cut.db", s.read(s.path("coney.db"))[:100_000])
+	s.refuses("recover new.db --db cut.db", 1, "nothing can be recovered")
+	s.expect("check coney.db", "coney.db is sound, with 102 messages\n")
+	if got := s.files(); got != "coney.db coney.db.lock cut.db" {
+		t.Errorf("the folder has %s", got)
+	}
+}

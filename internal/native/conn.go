@@ -74,7 +74,7 @@ func sniff(r *wire.Reader) bool {
 	if startsWith(byteOrderMark) {
 		_, _ = r.Next(len(byteOrderMark)) // they are buffered
 	}
-	return startsWith(`{"`)
+	return startsWith(`{"`) || startsWith(`{ `)
 }
 
 func (c *conn) Parse(r *wire.Reader) {
@@ -197,12 +197,12 @@ func (c *conn) Deliver(tx *store.Tx, d *core.Delivery) {
 		c.word("consumer", d.Consumer.Tag)
 		c.numberWord("tag", int64(d.Tag))
 	}
-	c.record(d.From, &d.Record, details)
+	c.record(tx, d.From, &d.Record, details)
 	c.end()
 }
 
 // record stages a stored message. details adds what a plain delivery leaves out.
-func (c *conn) record(from *core.Destination, r *store.Record, details bool) {
+func (c *conn) record(tx *store.Tx, from *core.Destination, r *store.Record, details bool) {
 	c.routing(r.Message)
 	if from != nil && from.Stream != nil {
 		c.place(stream.Offset(r), r.ID)
@@ -211,6 +211,11 @@ func (c *conn) record(from *core.Destination, r *store.Record, details bool) {
 	}
 	if details {
 		c.time("time", time.UnixMilli(r.Time))
+		if o := from.Origin(tx, r); o != nil {
+			c.text("origin", o.Name)
+			c.number("origin-offset", o.Offset)
+			c.time("origin-time", o.Time)
+		}
 	}
 	if r.Deliveries > 0 {
 		c.literal("redelivered", "true")

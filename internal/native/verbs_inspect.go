@@ -100,7 +100,7 @@ func inspectVerbs() []*Verb {
 func (c *conn) browse(tx *store.Tx, args []string, o *browseOptions) error {
 	page, err := c.Session.BrowseRange(tx, args[0], o.From, o.Until, o.Count)
 	if err == nil {
-		c.openList(c.ref, len(page.Records), func(i int) { c.record(page.From, &page.Records[i], true) })
+		c.openList(c.ref, len(page.Records), func(i int) { c.record(tx, page.From, &page.Records[i], true) })
 		c.endPage(page.Next)
 	}
 	return err
@@ -112,7 +112,7 @@ func (c *conn) delayed(tx *store.Tx, args []string, o *delayedOptions) error {
 		c.openList(c.ref, len(found), func(i int) {
 			c.number("id", found[i].Row)
 			c.time("due", core.DueTime(tx, &found[i]))
-			c.record(nil, &found[i].Record, true)
+			c.record(tx, nil, &found[i].Record, true)
 		})
 		c.endPage(next)
 	}

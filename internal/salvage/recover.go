@@ -81,6 +81,9 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 			return err
 		}
 	}
+	if s.missing == len(tables) {
+		return fault.New(message.ErrBadFile, "nothing can be recovered, since the schema in the file's first pages is lost")
+	}
 	// What the rules find in the copy is what was missing from the original, or will be left out.
 	copied := &scanner{conn: target, report: s.report, targets: s.targets}
 	if len(s.report.Findings) == 0 {

@@ -19,6 +19,7 @@ const closeProbes = 512
 
 // scanner reads every row that can be read, and reports the others.
 type scanner struct {
+	missing int // tables
 	conn    *readonly.Conn
 	report  *Report
 	decoder *store.Decoder
@@ -108,6 +109,7 @@ func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) erro
 	if err := s.conn.GetContext(ctx, &isTable, `SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = ? AND sql LIKE 'CREATE TABLE%'`, t.name); err != nil && !isDamage(err) {
 		return err
 	} else if !isTable {
+		s.missing++
 		s.tear(t, "table "+t.name, "it is missing")
 		return nil
 	}

@@ -257,7 +257,7 @@ func TestRules(t *testing.T) {
 		t.Error(got)
 	}
 	for url, want := range map[string]error{
-		"coney://" + address + "/other": message.ErrConflict, "redis://" + address: message.ErrInvalid, "amqp://u:secret@[": message.ErrInvalid,
+		"redis://" + address: message.ErrInvalid, "amqp://u:secret@[": message.ErrInvalid,
 	} {
 		if err := near.DeclareForward(ctx, "x", url, broker.ForwardOptions{}); !errors.Is(err, want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: %v", url, err)

@@ -3,6 +3,8 @@ package forward
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"os"
@@ -123,6 +125,9 @@ func (r *runner) pump(ctx context.Context, link remote.Link) (failure error) {
 		}
 		if confirmed = 0; len(unsent) > 0 {
 			confirmed, failure = link.Send(r.items(unsent))
+			if failure != nil && !errors.Is(failure, remote.ErrLost) && r.rule.Kind == core.StreamKind && confirmed < len(unsent) {
+				failure = fmt.Errorf("at offset %d: %w", unsent[confirmed].Offset, failure)
+			}
 			continue
 		}
 		select {

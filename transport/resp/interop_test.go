@@ -26,7 +26,7 @@ func bodies(t *testing.T, v *broker.Vhost, name string) (all []string) {
 
 func (s *server) publish(name string, m message.Message) broker.Receipt {
 	s.tb.Helper()
-	receipt, err := s.Publish(s.tb.Context(), name, m)
+	receipt, err := s.PublishToExchange(s.tb.Context(), m.Exchange, name, m)
 	brokertest.Must(s.tb, err)
 	return receipt
 }

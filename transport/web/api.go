@@ -111,8 +111,10 @@ func (r *request) dispatch() (err error) {
 			allowed = append(allowed, method)
 		}
 	}
-	if allowed == nil {
+	if allowed == nil && slices.Contains(segments, "") {
 		return fault.New(message.ErrNotFound, "there is no route %.255q; in a path, the vhost / is written %%2F", r.URL.EscapedPath())
+	} else if allowed == nil {
+		return fault.New(message.ErrNotFound, "there is no route %.255q", r.URL.EscapedPath())
 	}
 	methods := strings.Join(allowed, ", ")
 	if r.w.Header().Set("Allow", methods); r.Method != http.MethodOptions {

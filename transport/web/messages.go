@@ -20,6 +20,7 @@ var messageRoutes = []endpoint{
 	{"POST /api/exchanges/{vhost}/{name}/publish", (*request).publish},
 	{"POST /api/queues/{vhost}/{name}/get", (*request).get},
 	{"POST /api/publish/{name}", (*request).publishRaw},
+	{"POST /api/publish/{vhost}/{name}", (*request).publishRaw},
 	{"GET /api/queues/{vhost}/{name}/messages", verb("BROWSE")},
 	{"POST /api/queues/{vhost}/{name}/redrive", verb("REDRIVE")},
 	{"GET /api/snapshot", (*request).snapshot},

@@ -52,6 +52,7 @@ func verb(name string) func(*request) error {
 }
 
 type receipt struct {
+	OK        bool       `opt:"ok"`
 	Routed    bool       `opt:"routed,always"`
 	Duplicate bool       `opt:"duplicate"`
 	Offset    *int64     `opt:"offset"`
@@ -76,7 +77,7 @@ func (r *request) publishRaw() error {
 		if err != nil {
 			return err
 		}
-		answer := receipt{Routed: got.Routed, Duplicate: got.Duplicate}
+		answer := receipt{OK: true, Routed: got.Routed, Duplicate: got.Duplicate}
 		if got.Appended {
 			answer.Offset, answer.ID = &got.Offset, got.ID
 		}

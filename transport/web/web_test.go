@@ -79,7 +79,7 @@ func TestPublishingAndGetting(t *testing.T) {
 	properties := `{"content_type":"a/b","headers":{"n":1},"delivery_mode":1,"priority":0,"timestamp":7,"expiration":"600000"}`
 	s.expect(`POST /api/exchanges/%2F//publish {"routing_key":"q","payload":"/w==","payload_encoding":"base64","properties":`+properties+`}`, `200 {"routed":true}`)
 	s.expect(`POST /api/exchanges/%2F/amq.default/publish {"routing_key":"none","payload":""}`, `200 {"routed":false}`)
-	s.expect(`POST /api/publish/q?header.unit=C&dedup=1 a=b&c`, `200 {"routed":true}`)
+	s.expect(`POST /api/publish/q?header.unit=C&dedup=1 a=b&c`, `200 {"ok":true,"routed":true}`)
 	s.expect(`POST /api/publish/q?dedup=1 again`, `"duplicate":true`)
 	s.expect(`POST /api/publish/q third`, `429 {"error":"queue_full"`)
 	s.expect(`POST /api/exchanges/%2F//publish {"routing_key":"q","payload":"third"}`, `429 `)

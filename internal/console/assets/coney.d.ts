@@ -1,7 +1,7 @@
 // Types of coney.js. Options and reply fields have the names that the protocol gives them.
 
 /** Connects and logs in. It rejects if this first attempt fails; later losses are repaired. */
-export function connect(options?: ConnectOptions): Promise<Client>;
+export function connect(options?: ConnectOptions | string | URL): Promise<Client>;
 
 export interface ConnectOptions {
   /** The default is `ws` beside where coney.js was loaded from. */
@@ -93,6 +93,10 @@ export class Message {
   readonly body_base64?: string;
   /** When it was stored, as RFC 3339. */
   readonly time?: string;
+  /** Where and when an entry was first stored, if it was forwarded, merged or imported. */
+  readonly origin?: string;
+  readonly "origin-offset"?: number;
+  readonly "origin-time"?: string;
   /** In a stream. */
   readonly offset?: number;
   readonly id?: string;
@@ -131,6 +135,7 @@ export interface Receipt {
 export interface ConsumeOptions {
   /** 256 unless given. */
   prefetch?: number;
+  /** Acknowledge each message as the loop takes it. */
   "auto-ack"?: boolean;
   count?: number;
   drain?: boolean;

@@ -15,6 +15,8 @@ export class ConeyError extends Error {
 }
 
 export async function connect(options = {}) {
+  if (typeof options === "string" || options instanceof URL) options = { url: options };
+  if (!options.WebSocket && !globalThis.WebSocket) throw new ConeyError("invalid", "this runtime has no WebSocket: pass the one of the ws package as an option");
   const client = new Client(options);
   await client.ready();
   return client;
@@ -32,7 +34,12 @@ const stringify = (command) =>
 
 function encodeBody(body) {
   if (typeof body === "string") return { body };
-  if (!ArrayBuffer.isView(body) && !(body instanceof ArrayBuffer)) return { body: stringify(body) };
+  if (!ArrayBuffer.isView(body) && !(body instanceof ArrayBuffer)) {
+    // JSON would keep nothing of a Blob, a Map, an Error or a promise.
+    const [text, kind] = [stringify(body), Object.prototype.toString.call(body).slice(8, -1)];
+    if (text === undefined || (text === "{}" && kind !== "Object")) throw new ConeyError("invalid", `a body is text, bytes or JSON, not ${kind}`);
+    return { body: text };
+  }
   const bytes = ArrayBuffer.isView(body) ? new Uint8Array(body.buffer, body.byteOffset, body.byteLength) : new Uint8Array(body);
   let binary = "";
   for (let i = 0; i < bytes.length; i += 8192) binary += String.fromCharCode(...bytes.subarray(i, i + 8192));
@@ -137,6 +144,7 @@ const settle = (link, command) => link.send(command).then(() => true, (error) =>
 
 // A Reader is a consumer or a subscription that outlasts links.
 class Reader {
+  #autoAck;
   #command;
   #forget;
   #link;
@@ -149,12 +157,14 @@ class Reader {
   #error;
   #wakers = [];
 
-  constructor(command, forget) {
+  // The broker's own auto-ack would lose all that it had sent ahead when the loop is left.
+  constructor({ "auto-ack": autoAck, ...command }, forget) {
+    this.#autoAck = autoAck;
     this.#command = command;
     this.#forget = forget;
   }
 
-  get #needsAcks() { return this.#command.op === "consume" && !this.#command["auto-ack"]; }
+  get #needsAcks() { return this.#command.op === "consume"; }
 
   async start(link) {
     const command = { ...this.#command };
@@ -216,8 +226,9 @@ class Reader {
     }
     const { link, frame } = this.#unread.shift();
     const answer = (op, options) => settle(link, { ...options, op, tag: frame.tag });
-    if (this.#needsAcks && this.#paced) answer("ack").catch(() => {});
-    return { done: false, value: new Message(frame, this.#needsAcks && !this.#paced ? answer : async () => true) };
+    const settled = this.#paced || this.#autoAck;
+    if (this.#needsAcks && settled) answer("ack").catch(() => {});
+    return { done: false, value: new Message(frame, this.#needsAcks && !settled ? answer : async () => true) };
   }
 
   async cancel() {
@@ -257,6 +268,7 @@ class Client extends EventTarget {
   async #run() {
     const url = new URL(this.#options.url ?? new URL("ws", import.meta.url), globalThis.location?.href);
     url.protocol = url.protocol.replace("http", "ws");
+    if (url.pathname === "/") url.pathname = "/ws";
     for (let delay = 100; this.state !== "closed"; delay = Math.min(2 * delay, longestRetry)) {
       const link = (this.#link = new Link(url.href, this.#options.WebSocket ?? WebSocket));
       try {
@@ -327,7 +339,7 @@ class Client extends EventTarget {
   }
 
   consume(name, options = {}) {
-    const prefetch = options.prefetch ?? (options["auto-ack"] ? undefined : defaultPrefetch);
+    const prefetch = options.prefetch ?? defaultPrefetch;
     return this.#read({ ...options, op: "consume", name, prefetch, details: true });
   }
 

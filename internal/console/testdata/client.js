@@ -13,6 +13,21 @@ const take = async (reader) => (await reader.next()).value;
 const changed = (c) => new Promise((resolve) => c.addEventListener("state", resolve, { once: true }));
 
 const cases = {
+  async "leaving a loop with auto-ack keeps what it has not seen"({ c }) {
+    await c.queue("q");
+    await fill(c, "q", 50);
+    for await (const message of await c.consume("q", { "auto-ack": true })) if (message.json() === 1) break;
+    const { ready, unacked } = await c.call("show-queue", { name: "q" });
+    equal([ready, unacked], [48, 0]);
+  },
+
+  async "a body that JSON would empty is refused, and a bare address will do"({ c }) {
+    await c.queue("q");
+    for (const body of [new Blob(["x"]), new Map([[1, 2]]), undefined]) equal(await codeOf(c.publish("q", body)), "invalid");
+    await c.publish("q", {});
+    (await connect(location.origin)).close();
+  },
+
   async "bodies and headers come back as they were sent"({ c }) {
     await c.queue("q");
     await c.publish("q", "héllo", { headers: { big: 2n ** 60n, n: 1 }, "content-type": "text/plain" });
