@@ -111,7 +111,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		message.ErrInvalid:  {Headers: message.Table{{Name: "deep", Value: deep}}},
 		message.ErrNotFound: {Exchange: "missing"},
 	} {
-		_, err := b.PublishBatch(background, "q", []message.Message{{}, m})
+		_, err := b.PublishBatch(background, "", []message.Message{{Key: "q"}, m})
 		wantError(t, err, want)
 	}
 	if info, _ := b.Queue(background, "q"); info.Ready != 0 {

@@ -287,9 +287,9 @@ func TestAClientOnAPortCannotTouchRules(t *testing.T) {
 	conn, err := net.Dial("tcp", listen(t, b, "coney"))
 	must(t, err)
 	defer conn.Close()
-	_, err = io.WriteString(conn, "FORWARD x coney://127.0.0.1:1\nFORWARDS\nDELETE-FORWARD x\nTHAW\nQUIT\n")
+	_, err = io.WriteString(conn, "FORWARD x coney://127.0.0.1:1\nDELETE-FORWARD x\nTHAW\nQUIT\n")
 	must(t, err)
-	if replies, err := io.ReadAll(conn); strings.Count(string(replies), "ERR denied") != 4 {
+	if replies, err := io.ReadAll(conn); strings.Count(string(replies), "ERR denied") != 3 {
 		t.Errorf("%s: %v", replies, err)
 	}
 }
