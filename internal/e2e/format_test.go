@@ -70,6 +70,8 @@ func (s shell) checkFormat(format int) {
 		}
 	}
 	s.refuses("queue list --db member.db", 1, "cluster")
+	s.try("", "cluster", "detach", "--db", "member.db")
+	s.run("queue list --db member.db")
 	s.run("queue list")
 	s.checkViews(format, "coney.db", "queue_messages", "pending") // a start returns what was held
 
