@@ -85,7 +85,7 @@ func publishByAMQP(ctx context.Context, address string, body []byte) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close() //nolint:errcheck // The confirm is what counts.
+	defer conn.Close()
 	ch, err := conn.Channel()
 	if err == nil {
 		err = ch.Confirm(false)

@@ -61,7 +61,7 @@ func TestConsumersAreLimitedAcrossChannels(t *testing.T) {
 		ask("CONSUME q", "ERR limit a connection has at most 2 consumers").ask("CANCEL c1", "OK").ask("CONSUME q", "OK c3")
 	conn, err := amqp091.Dial(s.amqpURL())
 	must(t, err)
-	defer conn.Close() //nolint:errcheck // The test is over.
+	defer conn.Close()
 	for n := range 3 {
 		ch, err := conn.Channel()
 		must(t, err)

@@ -16,6 +16,10 @@ import (
 // float64, string or []byte. It refuses anything but reading, since even a read-only connection could
 // write another file with ATTACH or VACUUM INTO.
 func (f *File) Query(ctx context.Context, query string, head func(columns []string), row func(values []any) error) error {
+	query, err := oneStatement(query) // the driver would show only the last one's rows
+	if err != nil {
+		return err
+	}
 	started := false
 	return f.Read(ctx, func(c *Conn) (err error) {
 		if started {
