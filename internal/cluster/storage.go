@@ -71,6 +71,9 @@ func openStorage(c *Config) (*storage, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.file.Outdated(); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
 	if s.state, err = loadState(s.folder); err == nil {
 		err = s.resume(c, owner)
 	}

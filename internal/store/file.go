@@ -18,6 +18,8 @@ import (
 // file is the one connection that writes. It passes no context that can end: an interrupt would
 // roll back the transaction behind our back.
 type file struct {
+	// outdated is set for a member's file of an earlier format, which can only be detached.
+	outdated error
 	path     string
 	db       *sqlx.DB
 	conn     *sqlx.Conn

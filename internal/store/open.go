@@ -151,7 +151,9 @@ func (f *file) setUp(format int) error {
 		return f.script(fmt.Sprintf("BEGIN IMMEDIATE;\n%s\nPRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
 			schema, applicationID, Format))
 	}
-	if err := f.refuseOldMember(format); err != nil {
+	if err := f.refuseOldMember(format); errors.Is(err, message.ErrLocked) {
+		f.outdated = err
+	} else if err != nil {
 		return err
 	} else if err := f.migrate(format); err != nil {
 		return err

@@ -211,3 +211,6 @@ func SyncFile(path string) error {
 	}
 	return errors.Join(wal.Sync(), wal.Close())
 }
+
+// Outdated refuses a member's file of an earlier format, for any use but detaching it.
+func (r *Replica) Outdated() error { return r.describe(r.file.outdated) }

@@ -66,7 +66,7 @@ func (f *file) refuseOldMember(format int) error {
 		return err
 	}
 	return fault.New(message.ErrLocked, "it belongs to node %q of a cluster, and has the earlier format %d: "+
-		"run 'coney cluster detach' of the earlier version, and found the cluster again", name, format)
+		"run 'coney cluster detach' on the last leader's file, and found the cluster again", name, format)
 }
 
 // commitEverywhere commits the open transaction once a majority has it.

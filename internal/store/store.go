@@ -79,6 +79,9 @@ func Open(config Config) (*Store, error) {
 		config.Clock = time.Now
 	}
 	f, err := openFile(config.Path, config.VFS)
+	if err == nil && f.outdated != nil {
+		err = errors.Join(describe(config.Path, f.outdated), f.close())
+	}
 	if err != nil {
 		return nil, err
 	}
