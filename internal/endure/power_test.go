@@ -50,14 +50,22 @@ func cutPower(t *testing.T, d *disk, options broker.Options, random *rand.Rand, 
 	return all
 }
 
+// sampling is one in how many cases are tried. The race detector, which needs few, makes SQLite ten times slower.
+func sampling() int {
+	if testing.Short() {
+		return 5
+	}
+	return 1
+}
+
 func isSync(operation string) bool { return operation == "sync" }
 
 func TestAPowerCutAtEverySync(t *testing.T) {
 	t.Parallel()
 	d := newDisk(nil)
 	outages := cutPower(t, d, d.options(t), rand.New(rand.NewPCG(1, 1)), 16, isSync)
-	for i, o := range outages {
-		if err := o.audit(t, o.save(t)); err != nil {
+	for i := 0; i < len(outages); i += sampling() {
+		if err := outages[i].audit(t, outages[i].save(t)); err != nil {
 			t.Fatalf("cut %d of %d: %v", i, len(outages), err)
 		}
 	}
@@ -70,7 +78,7 @@ func TestSeededPowerCuts(t *testing.T) {
 	t.Parallel()
 	runs, err := strconv.Atoi(os.Getenv("CONEY_POWER_CUTS"))
 	if err != nil {
-		runs = 10
+		runs = 10 / sampling()
 	}
 	for seed := range uint64(runs) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -183,10 +184,14 @@ func TestDeclaredLengthsTakeNoMemory(t *testing.T) {
 func TestUnfinishedMessagesAreBoundedTogether(t *testing.T) {
 	c := alone(t)
 	r := c.dialRaw().open(0)
-	for n := uint16(1); n <= 30; n++ {
-		r.write(publishOn(n, "q") + header(n, 16<<20, 0, "") + strings.Repeat(frame(3, n, strings.Repeat("x", 8000)), 400))
-	}
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		for n := uint16(1); n <= 30; n++ { // the broker hangs up before the last
+			_, _ = io.WriteString(r.socket, publishOn(n, "q")+header(n, 16<<20, 0, "")+strings.Repeat(frame(3, n, strings.Repeat("x", 8000)), 400))
+		}
+	})
 	c.expect("connection 506", r.refusal(""))
+	writer.Wait()
 }
 
 func TestTheConfirmsOfABatchAreOneFrame(t *testing.T) {

@@ -139,7 +139,9 @@ func (r *raw) call(bytes, want string) []byte {
 // refusal sends bytes, and returns what the broker then closes, and with which code.
 func (r *raw) refusal(bytes string) string {
 	r.Helper()
-	r.write(bytes)
+	if bytes != "" {
+		r.write(bytes)
+	}
 	for {
 		name, payload := r.read()
 		if i := slices.Index([]string{"10.50", "20.40"}, name); i >= 0 {
