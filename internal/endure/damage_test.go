@@ -147,7 +147,7 @@ func TestRecoveryGoesOnPastAnyOneRuinedPage(t *testing.T) {
 	t.Parallel()
 	const pageBytes, firstTablePage = 8192, 2
 	file, random, whole := sample(t), rand.New(rand.NewPCG(5, 5)), 0
-	for page := firstTablePage; page < len(file)/pageBytes; page += 1 + page/45*4 {
+	for page := firstTablePage; page < len(file)/pageBytes; page += (1 + page/45*4) * sampling() {
 		ruined := slices.Clone(file)
 		if bytes.Contains(ruined[page*pageBytes:][:pageBytes], []byte("CREATE ")) {
 			continue // without its schema a file is not SQLite's any more

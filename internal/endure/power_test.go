@@ -50,7 +50,7 @@ func cutPower(t *testing.T, d *disk, options broker.Options, random *rand.Rand, 
 	return all
 }
 
-// sampling is one in how many cases are tried. The race detector, which needs few, makes SQLite ten times slower.
+// sampling is one in how many cases are tried. The race detector, which needs few, is several times slower.
 func sampling() int {
 	if testing.Short() {
 		return 5

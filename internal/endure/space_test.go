@@ -121,8 +121,9 @@ func refuseAndResume(t *testing.T, path string, maxSize int64, reason string) {
 	c.ask("PURGE other", "OK")
 	s.awaitRoom("other")
 	s.drain("q", stored/2, stored)
-	c.ask("STREAM brief max-age=1s", "OK")
+	c.ask("STREAM brief", "OK")
 	s.fill("brief", withinLimit)
+	c.ask("POLICY retention ^brief$ max-age=1s", "OK") // not sooner, or it could keep up with a slow fill for ever
 	s.awaitRoom("q")
 	s.hangUp()
 	if must(t, s.Close()); strings.Contains(s.log.String(), "level=ERROR") || !strings.Contains(s.log.String(), "refusing new messages") {
