@@ -110,6 +110,11 @@ func (l *lane) read(tx *store.Tx, first, last int64, limit int) []store.Record {
 	return records
 }
 
+// ReadAfter implements [store.Source].
+func (l *lane) ReadAfter(tx *store.Tx, position int64, limit int) []store.Record {
+	return l.read(tx, position+1, l.tail-1, limit)
+}
+
 func (l *lane) isStale(r *store.Record) bool {
 	return r.Flags&store.Transient != 0 && store.Position(r.Row) < l.staleBelow
 }
@@ -141,7 +146,7 @@ func (l *lane) front(tx *store.Tx) *store.Record {
 	}
 	for skipped := false; l.waiting.Count > 0 && (!skipped || !tx.Full()); skipped = true {
 		if len(l.cache.Records()) == 0 {
-			l.cache.Push(tx, l.read(tx, l.head, l.tail-1, l.cache.NextPage())...)
+			l.cache.Fill(tx, l, l.read(tx, l.head, l.tail-1, l.cache.NextPage()))
 		}
 		if len(l.cache.Records()) == 0 {
 			tx.FoundDamage() // the counters promised rows that damage has taken

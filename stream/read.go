@@ -122,10 +122,21 @@ func (c *cursor) peek(tx *store.Tx, s *Stream) *store.Record {
 			return &recent[0]
 		}
 		found, next := s.Read(tx, c.next, s.next, c.ahead.NextPage())
-		if c.ahead.Push(tx, found...); len(found) == 0 {
+		if c.ahead.Fill(tx, source{s}, found); len(found) == 0 {
 			c.next = next
 		}
 	}
+}
+
+// source is a stream as a cursor's cache reads it.
+type source struct{ *Stream }
+
+func (s source) ReadAfter(tx *store.Tx, offset int64, limit int) []store.Record {
+	if s.deleted {
+		return nil
+	}
+	found, _ := s.Read(tx, offset+1, s.next, limit)
+	return found
 }
 
 // forget makes sure that the cursor does not hold an entry that is being deleted.

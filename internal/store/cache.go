@@ -5,6 +5,9 @@ import "slices"
 // cacheBytes bounds the records that all caches hold between batches.
 const cacheBytes = 6 << 20
 
+// longestPage is the most records that a cache reads at once.
+const longestPage = 256
+
 // Cache holds some consecutive records of one queue or stream, so that a consumer that keeps up
 // reads nothing from the file. All caches share one budget.
 type Cache struct {
@@ -12,13 +15,16 @@ type Cache struct {
 	bytes   int
 	page    int
 	listed  bool
+	source  Source // nil unless there may be more to read
+	hungry  bool   // it is among caches.hungry
 }
 
 // caches is every Cache that has held something since they were last emptied.
 type caches struct {
-	all   []*Cache
-	bytes int
-	kept  int // how many were listed when the empty ones were last taken off
+	all    []*Cache
+	hungry []*Cache // those to read ahead for
+	bytes  int
+	kept   int // how many were listed when the empty ones were last taken off
 }
 
 // trimCaches empties all caches when they exceed the budget. Those in use fill again, by small pages.
@@ -43,7 +49,7 @@ func (tx *Tx) trimCaches() {
 
 // NextPage returns how many records to read now that the cache is empty. It grows with use.
 func (c *Cache) NextPage() int {
-	c.page = min(max(c.page*4, 1), 256)
+	c.page = min(max(c.page*4, 1), longestPage)
 	return c.page
 }
 
@@ -91,10 +97,11 @@ func (c *Cache) Pop(tx *Tx) {
 	if c.records = c.records[1:]; len(c.records) == 0 {
 		c.records = nil
 	}
+	tx.readAheadLater(c)
 }
 
 // Clear empties the cache.
 func (c *Cache) Clear(tx *Tx) {
 	tx.caches.bytes -= c.bytes
-	c.records, c.bytes = nil, 0
+	c.records, c.bytes, c.source = nil, 0, nil
 }

@@ -17,6 +17,12 @@ func (s *Store) loop() {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	for s.Err() == nil {
+		if len(s.tx.caches.hungry) > 0 && s.idle() {
+			if err := s.tx.guard((*Tx).readAhead); err != nil {
+				s.recoverFrom(err)
+			}
+			continue
+		}
 		if s.await(alarm) {
 			s.runBatch(s.runWaiting)
 			continue
@@ -46,6 +52,14 @@ func (s *Store) tidy() {
 			return
 		}
 	}
+}
+
+// idle reports whether await would block.
+func (s *Store) idle() bool {
+	wait, timed := s.tx.untilNextTimer()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.waiting) == 0 && !s.closing && s.tx.nextBatch.len() == 0 && (!timed || wait > 0)
 }
 
 // await blocks until there is something to do, and returns false when that is to stop.
@@ -135,7 +149,16 @@ func finish(jobs []Job, err error) {
 var errPanic = errors.New("internal error")
 
 // transact runs work as one batch, and commits it or rolls it back.
-func (tx *Tx) transact(work func(*Tx)) (err error) {
+func (tx *Tx) transact(work func(*Tx)) error {
+	return tx.guard(func(tx *Tx) {
+		tx.begin()
+		work(tx)
+		tx.commit()
+	})
+}
+
+// guard rolls back whatever is not committed if work fails or panics.
+func (tx *Tx) guard(work func(*Tx)) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			tx.Log.Error("panic on the loop", "panic", p, "stack", string(debug.Stack()))
@@ -145,9 +168,7 @@ func (tx *Tx) transact(work func(*Tx)) (err error) {
 			tx.file.rollback()
 		}
 	}()
-	tx.begin()
 	work(tx)
-	tx.commit()
 	return nil
 }
 
