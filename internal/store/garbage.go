@@ -107,7 +107,7 @@ func (tx *Tx) DiscardOwner(h *Heap, owner int64) {
 func (tx *Tx) sweep() {
 	list := &tx.garbage
 	limit := sliceRows
-	if tx.busy {
+	if tx.busy.Load() {
 		limit = max(busySliceRows, min(list.added, sliceRows)) // it must keep up with what clients add
 	}
 	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < limit && !tx.Full(); {

@@ -48,7 +48,7 @@ func (s *Store) tidy() {
 			tx.sweep()
 			tx.reclaim.due, tx.reclaim.commits, tx.sync.forced = len(tx.garbage.rows) == 0, -1, true
 		})
-		if len(tx.garbage.rows) == 0 && !tx.reclaim.shrunk {
+		if len(tx.garbage.rows) == 0 && !tx.reclaim.due && !tx.reclaim.shrunk {
 			return
 		}
 	}
@@ -68,7 +68,7 @@ func (s *Store) await(alarm *time.Timer) bool {
 		s.mu.Lock()
 		jobs, closing := len(s.waiting), s.closing
 		s.mu.Unlock()
-		if s.tx.busy = jobs > 0; jobs > 0 || closing {
+		if jobs > 0 || closing {
 			return jobs > 0
 		}
 		if s.tx.nextBatch.len() > 0 {
@@ -90,13 +90,11 @@ func (s *Store) await(alarm *time.Timer) bool {
 }
 
 // runWaiting fills a batch: what timers and earlier batches left to do, then jobs until none is
-// waiting or the batch is full. Upkeep gets only a quarter of it while clients wait.
+// waiting or the batch is full. Upkeep gets only a quarter of it once a client waits.
 func (s *Store) runWaiting(tx *Tx) {
-	if tx.busy {
-		tx.share = 2
-	}
+	tx.upkeep = true
 	tx.runDeferred()
-	tx.share = 0
+	tx.upkeep = false
 	for job := s.nextJob(); job != nil; job = s.nextJob() {
 		tx.Join(job)
 		tx.sync.quiet = false
@@ -119,6 +117,7 @@ func (s *Store) nextJob() Job {
 	job := s.waiting[0]
 	s.waiting[0] = nil
 	s.waiting = s.waiting[1:]
+	s.busy.Store(len(s.waiting) > 0)
 	return job
 }
 
@@ -220,6 +219,7 @@ func (s *Store) refuse(failure error) {
 	var refused []Job
 	if failure != nil {
 		refused, s.waiting = s.waiting, nil
+		s.busy.Store(false)
 	}
 	s.mu.Unlock()
 	if failure != nil {
@@ -243,7 +243,7 @@ func (s *Store) pause() bool {
 func (s *Store) load(start bool) error {
 	s.tx.forgetTasks()
 	clock := s.tx.clock
-	s.tx = Tx{Log: s.config.Log, file: s.file, clock: clock, owners: map[int64]int{}, replicator: s.config.Replicator}
+	s.tx = Tx{Log: s.config.Log, file: s.file, busy: &s.busy, clock: clock, owners: map[int64]int{}, replicator: s.config.Replicator}
 	s.tx.clock.source = s.config.Clock
 	err := s.tx.transact(func(tx *Tx) {
 		tx.refuseMember()

@@ -28,7 +28,7 @@ func (tx *Tx) reclaimLater() {
 
 func (tx *Tx) reclaimIfDue() error {
 	r, f := &tx.reclaim, tx.file
-	if !r.due || f.open {
+	if !r.due {
 		return nil
 	}
 	busy := f.commits != r.commits && r.commits >= 0 && tx.space.Alarm == nil

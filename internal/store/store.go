@@ -13,6 +13,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coney/coney/internal/fault"
@@ -62,6 +63,7 @@ type Store struct {
 
 	mu      sync.Mutex
 	waiting []Job
+	busy    atomic.Bool // waiting is not empty; the loop reads it without mu
 	closing bool
 	failure error // why the store has stopped by itself, for good or until the disk has room
 
@@ -113,6 +115,7 @@ func (s *Store) Submit(job Job) error {
 		return ErrClosed
 	}
 	s.waiting = append(s.waiting, job)
+	s.busy.Store(true)
 	s.signal()
 	return nil
 }

@@ -75,18 +75,24 @@ func (tx *Tx) syncNow() error {
 // SQLite could checkpoint by itself, but inside the commit, and it would hide a failure.
 func (tx *Tx) maintain() error {
 	f, s := tx.file, &tx.space
-	if err := tx.reclaimIfDue(); err != nil || f.open {
-		return err
+	if f.open {
+		return nil
 	}
 	limit := s.walPart
 	if s.DiskFree < 2*s.walPart {
 		limit = smallestWALPart / 2
 	}
+	// Shrinking the file and a checkpoint are both slow, so a client waits for only one of them.
 	if f.walBytes >= limit {
+		if tx.reclaim.due {
+			tx.NextBatch(&tx.reclaim.timer)
+		}
 		if err := f.checkpoint("PASSIVE"); err != nil {
 			return err
 		}
 		s.measuredAt = 0
+	} else if err := tx.reclaimIfDue(); err != nil {
+		return err
 	}
 	// The WAL is watched on its own schedule: Room may have measured just now, and does not look at it.
 	unwatched := (tx.sync.swollen || s.WALBytes > 3*s.walPart) && tx.sync.walRetry.slot == 0

@@ -2,6 +2,7 @@ package store
 
 import (
 	"log/slog"
+	"sync/atomic"
 )
 
 // A batch ends once it has this many rows, or half a part of the WAL's budget in bytes. A command that
@@ -43,8 +44,8 @@ type Tx struct {
 	space     space
 	sync      syncer
 	// busy says that jobs are waiting, so upkeep should take small steps.
-	busy  bool
-	share uint // Full comes at this many halvings of the bounds
+	busy   *atomic.Bool
+	upkeep bool // what is running was left by a timer or an earlier batch
 }
 
 func (tx *Tx) begin() {
@@ -96,5 +97,9 @@ func (tx *Tx) Charge(rows, bytes int) {
 
 // Full reports whether the batch should end, so that work which can wait is left for the next.
 func (tx *Tx) Full() bool {
-	return tx.rows >= batchRows>>tx.share || tx.bytes >= tx.space.batchBytes>>tx.share || tx.err != nil
+	rows, bytes := batchRows, tx.space.batchBytes
+	if tx.upkeep && tx.busy.Load() {
+		rows, bytes = rows/4, bytes/4
+	}
+	return tx.rows >= rows || tx.bytes >= bytes || tx.err != nil
 }
