@@ -17,12 +17,6 @@ func (s *Store) loop() {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	for s.Err() == nil {
-		if len(s.tx.caches.hungry) > 0 && s.idle() {
-			if err := s.tx.guard((*Tx).readAhead); err != nil {
-				s.recoverFrom(err)
-			}
-			continue
-		}
 		if s.await(alarm) {
 			s.runBatch(s.runWaiting)
 			continue
@@ -54,17 +48,10 @@ func (s *Store) tidy() {
 	}
 }
 
-// idle reports whether await would block.
-func (s *Store) idle() bool {
-	wait, timed := s.tx.untilNextTimer()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.waiting) == 0 && !s.closing && s.tx.nextBatch.len() == 0 && (!timed || wait > 0)
-}
-
-// await blocks until there is something to do, and returns false when that is to stop.
+// await blocks until there is something to do, and returns false when that is to stop. Meanwhile it
+// reads ahead.
 func (s *Store) await(alarm *time.Timer) bool {
-	for {
+	for s.Err() == nil {
 		s.mu.Lock()
 		jobs, closing := len(s.waiting), s.closing
 		s.mu.Unlock()
@@ -81,12 +68,19 @@ func (s *Store) await(alarm *time.Timer) bool {
 		} else {
 			return true
 		}
+		if len(s.tx.caches.hungry) > 0 {
+			if err := s.tx.guard((*Tx).readAhead); err != nil {
+				s.recoverFrom(err)
+			}
+			continue
+		}
 		select {
 		case <-s.wake:
 		case <-alarm.C:
 			return true
 		}
 	}
+	return false
 }
 
 // runWaiting fills a batch: what timers and earlier batches left to do, then jobs until none is
