@@ -28,12 +28,13 @@ const (
 	exitBrokenPipe  = 141
 )
 
-// Run runs a command line, without the program's name, and returns the exit code.
+// Run runs a command line, without the program's name, and returns the exit code. Runs may overlap.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	app := newApp()
 	app.Reader, app.Writer, app.ErrWriter = stdin, stdout, stderr
 	args, err := reorder(app, args)
 	if err == nil {
+		addHelp(app)
 		err = app.RunContext(ctx, append([]string{app.Name}, args...))
 	}
 	if err == nil {
@@ -81,7 +82,6 @@ func newApp() *cli.App {
 // finish gives every command what they all share.
 func finish(parent string, commands []*cli.Command) {
 	for _, c := range commands {
-		c.HideHelpCommand = true // or a queue named "help" could not be used
 		c.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return shell.Usagef("%w", err) }
 		if finish(c.Name+" ", c.Subcommands); c.Action == nil {
 			continue
