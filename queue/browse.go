@@ -12,6 +12,16 @@ func (q *Queue) Place(r *store.Record) int64 {
 	return store.Key(int64(q.options.topPriority()-q.priorityOf(r.Message)), store.Position(r.Row))
 }
 
+// Era returns the era in which a delivered record joined the queue, if that was noted.
+func (q *Queue) Era(tx *store.Tx, r *store.Record) string {
+	for _, l := range q.lanes {
+		if l.owner == store.Owner(r.Row) {
+			return l.eras.Of(tx, r.Row)
+		}
+	}
+	return ""
+}
+
 // Browse returns ready messages from a place on, in order, and changes nothing. It stops at limit
 // or after a page's worth of reading; next is the place to go on from, or -1 at the end.
 func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.Record, next int64) {

@@ -23,6 +23,7 @@ type lane struct {
 	staleBelow int64
 	doubtBelow int64 // a lease covered these when the broker crashed
 	lease      lease
+	eras       store.Eras
 	waiting    counters
 	cache      store.Cache // the first records from head on
 	returned   *btree.BTreeG[*Held]
@@ -82,6 +83,9 @@ var (
 
 func (l *lane) append(tx *store.Tx, m *message.Message, deliveries int64) {
 	q := l.queue
+	if q.Forwarded {
+		l.eras.Enter(tx, l.key(l.tail))
+	}
 	r := tx.NewRecord(l.key(l.tail), m, q.name)
 	r.Deliveries = deliveries
 	if c := tx.Encode(&r); c.Bare() && r.Skew == 0 && deliveries == 0 {
@@ -172,8 +176,9 @@ func (l *lane) front(tx *store.Tx) *store.Record {
 func (l *lane) pass(tx *store.Tx) {
 	position := store.Position(l.cache.Records()[0].Row)
 	l.cache.Pop(tx)
-	// Beyond the saved tail, the start finds head and the counters from the rows themselves.
-	if l.head = position + 1; position < l.savedTail {
+	// Beyond the saved tail, the start finds head and the counters from the rows themselves. If they
+	// are all gone it uses their positions again, which a far side would take for repeats.
+	if l.head = position + 1; position < l.savedTail || l.queue.Forwarded {
 		l.saveAtCommit(tx)
 	}
 	if l.waiting.Count == 0 && l.head < l.staleBelow {
@@ -298,5 +303,6 @@ func (l *lane) delete(tx *store.Tx) {
 	tx.Exec(deleteLane, l.owner)
 	tx.DiscardOwner(messageHeap, l.owner)
 	tx.DiscardOwner(deliveryHeap, l.owner)
+	tx.DiscardEras(l.owner)
 	tx.FreeOwner(l.owner)
 }

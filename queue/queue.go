@@ -24,6 +24,8 @@ type Host interface {
 // Queue is the engine's state for one queue.
 type Queue struct {
 	Traffic store.Traffic
+	// Forwarded makes a place and an era name one message for good, among those that join from now on.
+	Forwarded bool
 
 	id      int64
 	name    string

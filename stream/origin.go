@@ -1,6 +1,10 @@
 package stream
 
-import "github.com/coney/coney/internal/store"
+import (
+	"strings"
+
+	"github.com/coney/coney/internal/store"
+)
 
 var (
 	insertAdopted = store.NewInsert("entry.adopt", `INSERT INTO entry (key, time, checksum, id_ms, id_seq, flags, exchange, routing_key,
@@ -28,13 +32,15 @@ func (s *Stream) Origins(tx *store.Tx, first, last int64) map[int64]store.Origin
 	return origins
 }
 
-// Identity tells this stream from any other of the same name.
-func (s *Stream) Identity() string { return s.identity }
+// IdentityAt tells the stream that added an entry from any other of the same name, and from its copies.
+func (s *Stream) IdentityAt(tx *store.Tx, offset int64) string {
+	return store.InEra(s.identity, s.eras.Of(tx, s.key(offset)))
+}
 
 // IsOwn reports whether an origin names an entry that this very stream has or had. The time tells it
-// from one that a copy of the file added at the same offset.
+// from one that was added at the same offset, and in the same era, before a backup was restored.
 func (s *Stream) IsOwn(tx *store.Tx, origin *store.Origin) bool {
-	if origin.Stream != s.identity || origin.Offset >= s.next {
+	if origin.Offset >= s.next || !strings.HasPrefix(origin.Stream, s.identity) || origin.Stream != s.IdentityAt(tx, origin.Offset) {
 		return false
 	}
 	found := s.briefs(tx, selectBriefs, origin.Offset, s.next, 1)

@@ -22,6 +22,7 @@ type Stream struct {
 	id, owner int64
 	name      string
 	identity  string
+	eras      store.Eras
 	options   Options // in force
 	declared  Options
 	policy    string
@@ -129,6 +130,7 @@ func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *
 	if s.next == 0 { // so that devices which start from copies of one prepared file do not share it
 		s.identity = store.NewIdentity()
 	}
+	s.eras.Enter(tx, s.key(s.next))
 	r := tx.NewRecord(s.key(s.next), m, s.name)
 	r.ID = id
 	if c := tx.Encode(&r); origin != nil {
@@ -227,6 +229,7 @@ func (s *Stream) Delete(tx *store.Tx) {
 	}
 	tx.Exec(deleteStream, s.id)
 	tx.DiscardOwner(segmentHeap, s.owner)
+	tx.DiscardEras(s.owner)
 	tx.Discard(entryHeap, s.key(s.swept), s.key(s.next)-1)
 	tx.FreeOwner(s.owner)
 }

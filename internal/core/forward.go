@@ -60,6 +60,12 @@ type forwards struct {
 	changed chan struct{}
 }
 
+func (f *forwards) add(rule *forward) {
+	if f.rules = append(f.rules, rule); rule.source.Queue != nil {
+		rule.source.Queue.Forwarded = true
+	}
+}
+
 func (f *forwards) announce() {
 	if f.changed != nil {
 		close(f.changed)
@@ -99,7 +105,7 @@ func (b *Broker) loadForwards(tx *store.Tx) {
 		if row.Password != "" {
 			target.User = url.UserPassword(target.User.Username(), row.Password)
 		}
-		b.forwards.rules = append(b.forwards.rules, &forward{
+		b.forwards.add(&forward{
 			id: row.ID, source: source, url: *target, options: options, identity: row.Identity, failure: row.Error, failureAt: row.ErrorTime,
 		})
 	}
@@ -189,7 +195,7 @@ func (s *Session) DeclareForward(tx *store.Tx, source, target string, options Fo
 		}
 	}
 	f.id = tx.NewID()
-	s.broker.forwards.rules = append(s.broker.forwards.rules, f)
+	s.broker.forwards.add(f)
 	f.store(tx, s.broker)
 	return nil
 }

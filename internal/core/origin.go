@@ -2,6 +2,7 @@ package core
 
 import (
 	"math"
+	"strings"
 	"time"
 
 	"github.com/coney/coney/internal/store"
@@ -69,11 +70,13 @@ var (
 	saveRun       = store.SQL("origin_run.save", `INSERT OR REPLACE INTO origin_run (target_id, stream, first, last, time, name) VALUES (?, ?, ?, ?, ?, ?)`)
 	selectGaps    = store.SQL("origin_run.gaps", `SELECT name AS origin, reached + 1 AS first, first - 1 AS last FROM (
 		SELECT name, first, coalesce(max(last) OVER (PARTITION BY stream ORDER BY first ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), -1) AS reached
-		FROM origin_run WHERE target_id = ?+0 AND stream NOT GLOB '`+SparseOrigin+`*') WHERE first > reached + 1 LIMIT 1000`)
+		FROM (SELECT name, stream, first, last FROM origin_run WHERE target_id = ?1+0 AND stream < '~'
+			UNION ALL SELECT name, stream, first, last FROM origin_run WHERE target_id = ?1+0 AND stream >= char(unicode('~') + 1)
+			UNION ALL SELECT '', ?2, 0, ?3)) WHERE first > reached + 1 LIMIT 1000`)
 )
 
 // SparseOrigin starts the identity of an origin whose offsets are not meant to be consecutive: a
-// queue's positions, or the lines of an import.
+// queue's positions, the lines of an import, or one era of a stream. Gaps seeks past them.
 const SparseOrigin = "~"
 
 func loadOrigins(tx *store.Tx) *origins {
@@ -100,37 +103,55 @@ func (r *originRun) save(tx *store.Tx) {
 	}
 }
 
-func (o *origins) find(tx *store.Tx, target int64, origin *store.Origin) *originRun {
-	key := originKey{target, origin.Stream}
+func (o *origins) find(tx *store.Tx, key originKey, offset int64) *originRun {
 	r := o.runs[key]
 	if r == nil {
 		r = &originRun{}
 		o.runs[key], o.used = r, append(o.used, r)
 		tx.BeforeCommit(&o.flush)
-	} else if origin.Offset >= r.first && origin.Offset < r.limit {
+	} else if offset >= r.first && offset < r.limit {
 		return r
 	}
 	r.save(tx)
 	*r = originRun{originKey: key, first: -2, last: -2, limit: math.MaxInt64}
-	tx.Get(selectRun, []any{&r.name, &r.first, &r.last, &r.time}, target, origin.Stream, origin.Offset)
-	tx.Get(selectNextRun, []any{&r.limit}, target, origin.Stream, origin.Offset)
+	tx.Get(selectRun, []any{&r.name, &r.first, &r.last, &r.time}, key.target, key.stream, offset)
+	tx.Get(selectNextRun, []any{&r.limit}, key.target, key.stream, offset)
 	return r
 }
 
-// has goes by the time too: a file that was restored from a backup gives old offsets to new messages.
+func keyOf(target int64, origin *store.Origin) originKey {
+	if _, era := store.CutEra(origin.Stream); era != "" && !strings.HasPrefix(origin.Stream, SparseOrigin) {
+		return originKey{target, SparseOrigin + origin.Stream}
+	}
+	return originKey{target, origin.Stream}
+}
+
+// has goes by the time too: a backup that is restored within one era gives old offsets to new messages.
 func (o *origins) has(tx *store.Tx, target int64, origin *store.Origin) bool {
-	r := o.find(tx, target, origin)
+	r := o.find(tx, keyOf(target, origin), origin.Offset)
 	return origin.Offset <= r.last && origin.Time <= r.time
 }
 
 func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin) {
-	r := o.find(tx, target, origin)
+	key := keyOf(target, origin)
+	o.find(tx, key, origin.Offset).add(tx, origin)
+	o.targets[target] = true
+	if key.stream == origin.Stream {
+		return
+	}
+	// Gaps are found in the runs of all a stream's eras together, which are few.
+	whole, _ := store.CutEra(origin.Stream)
+	if r := o.find(tx, originKey{target, whole}, origin.Offset); origin.Offset > r.last {
+		r.add(tx, origin)
+	}
+}
+
+func (r *originRun) add(tx *store.Tx, origin *store.Origin) {
 	if origin.Offset != r.last+1 {
 		r.save(tx)
 		r.first, r.time = origin.Offset, origin.Time
 	}
 	r.name, r.last, r.time, r.changed = origin.Name, origin.Offset, max(r.time, origin.Time), true
-	o.targets[target] = true
 }
 
 func (o *origins) drop(tx *store.Tx, target int64) {
@@ -155,5 +176,10 @@ func (s *Session) Gaps(tx *store.Tx, name string) ([]Gap, error) {
 		return nil, err
 	}
 	s.broker.origins.save(tx)
-	return store.Select[Gap](tx, selectGaps, d.id), nil
+	own, last := "", int64(-1) // a stream is not missing what it shares with a copy of itself
+	if d.Stream != nil {
+		last = d.Stream.Info().LastOffset
+		own, _ = store.CutEra(d.Stream.IdentityAt(tx, 0))
+	}
+	return store.Select[Gap](tx, selectGaps, d.id, own, last), nil
 }

@@ -137,9 +137,10 @@ func (c outflowClient) Deliver(tx *store.Tx, d *Delivery) {
 		out.Offset = stream.Offset(&d.Record)
 		c.noteLoss(tx, min(out.Offset, d.From.Stream.Resolve(tx, stream.First()))-c.next)
 		c.next = out.Offset + 1
-		out.Origin = store.Origin{Stream: d.From.Stream.Identity(), Offset: out.Offset, Time: d.Time}
+		out.Origin = store.Origin{Stream: d.From.Stream.IdentityAt(tx, out.Offset), Offset: out.Offset, Time: d.Time}
 	} else {
-		out.Origin = store.Origin{Stream: c.rule.identity, Offset: d.From.Queue.Place(&d.Record), Time: d.Time}
+		q := d.From.Queue
+		out.Origin = store.Origin{Stream: store.InEra(c.rule.identity, q.Era(tx, &d.Record)), Offset: q.Place(&d.Record), Time: d.Time}
 	}
 	c.held, c.bytes = append(c.held, out), c.bytes+len(d.Body)
 	c.signal()

@@ -6,6 +6,15 @@ import (
 	"time"
 )
 
+func (s shell) awaitForwarding() {
+	s.Helper()
+	for deadline := time.Now().Add(time.Minute); !strings.Contains(s.run("forward list --json"), `"state":"up","lag":0`); {
+		if time.Now().After(deadline) {
+			s.Fatal(s.run("forward list"))
+		}
+	}
+}
+
 func TestServeForwards(t *testing.T) {
 	s := newShell(t)
 	s.run("stream create temps --db far.db")
@@ -22,11 +31,7 @@ func TestServeForwards(t *testing.T) {
 	s.run("thaw field.db")
 	s.expect("consume temps --from first --follow --count 3 --db far.db", numbers(0, 3))
 	s.serve("")
-	for deadline := time.Now().Add(time.Minute); !strings.Contains(s.run("forward list --json"), `"state":"up","lag":0`); {
-		if time.Now().After(deadline) {
-			t.Fatal(s.run("forward list"))
-		}
-	}
+	s.awaitForwarding()
 	s.expectRows("far.db", "SELECT origin, origin_offset FROM stream_entries", "pump-7,0 pump-7,1 pump-7,2")
 	s.expect("merge field.db --db far.db", "temps: added 0, 3 already there\n")
 	s.run("forward delete temps")
@@ -55,4 +60,18 @@ func TestARuleKeepsWhatIsLeftOutAndNamesWhatItMissed(t *testing.T) {
 	if got := s.run("forward list") + s.run("status"); !strings.Contains(got, "offsets 0 to 1 were dropped here") || !strings.Contains(got, "1, of which 0 down") {
 		t.Errorf("the device says %s", got)
 	}
+}
+
+func TestAForwardedQueueUsesNoPositionTwice(t *testing.T) {
+	s := newShell(t)
+	s.run("queue create jobs")
+	s.run("forward add jobs coney://" + s.serve("--db far.db --line 127.0.0.1:0").addresses["line"])
+	server := s.serve("")
+	for range 3 {
+		s.run("publish jobs sent")
+		s.awaitForwarding()
+	}
+	s.kill(server)
+	s.run("publish jobs next")
+	s.expectRows("coney.db", "SELECT position FROM queue_messages WHERE CAST(body AS TEXT) = 'next'", "3")
 }

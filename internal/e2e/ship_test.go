@@ -317,14 +317,35 @@ func TestMergeInAnyOrderAddsNothingTwice(t *testing.T) {
 }
 
 func TestDevicesMadeFromOneFileAreToldApart(t *testing.T) {
-	s := newShell(t)
-	s.run("stream create s --db image.db")
-	for _, device := range []string{"a.db", "b.db"} {
-		brokertest.Must(t, os.WriteFile(s.path(device), []byte(s.content("image.db")), 0o600))
-		s.run("publish s x --db " + device)
+	for _, shared := range []int{0, 3} {
+		t.Run(fmt.Sprint(shared, " shared entries"), func(t *testing.T) {
+			s := newShell(t)
+			s.run("stream create s --db image.db")
+			s.feed(numbers(0, shared), "publish", "s", "--db", "image.db")
+			for _, device := range []string{"a.db", "b.db"} {
+				brokertest.Must(t, os.WriteFile(s.path(device), []byte(s.content("image.db")), 0o600))
+				s.run("publish s x --db " + device)
+			}
+			s.run("merge b.db")
+			s.expect("merge a.db", fmt.Sprintf("s: added 1, %d already there\n", shared))
+			s.run("snapshot only.db --stream s --db a.db")
+			s.expect("merge only.db", fmt.Sprintf("s: added 0, %d already there\n", shared+1))
+			s.expect("merge coney.db --db a.db", fmt.Sprintf("s: added 1, %d already there\n", shared+1))
+		})
 	}
-	s.run("merge b.db")
-	s.expect("merge a.db", "s: added 1, 0 already there\n")
+}
+
+func TestGapsAreFoundAcrossCopiesOfAFile(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create s --max-length 2 --segment-bytes 1 --db old.db")
+	s.feed(numbers(0, 2), "publish", "s", "--db", "old.db")
+	s.write("moved.db", s.content("old.db"))
+	s.run("publish s 2 --db moved.db")
+	s.run("merge old.db")
+	s.expect("merge moved.db", "s: added 1, 1 already there\n")
+	s.write("last.db", s.content("moved.db"))
+	s.feed(numbers(3, 7), "publish", "s", "--db", "last.db")
+	s.expect("merge last.db", "s: added 2, 0 already there\ns: gap in last: offsets 3 to 4 are missing\n")
 }
 
 func TestExportAndImportLoseNothing(t *testing.T) {

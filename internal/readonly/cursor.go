@@ -64,6 +64,8 @@ type Entry struct {
 	Time int64
 	// Origin is nil unless the entry was merged, imported or forwarded.
 	Origin *store.Origin
+	// Era is the one in which a stream added the entry.
+	Era string
 }
 
 // Range chooses the messages with offsets from First to Last, and times in a span.
@@ -157,6 +159,8 @@ const (
 	selectEntries = `SELECT ` + store.RecordColumns + `, coalesce(id_ms, time), id_seq, origin_offset FROM entry WHERE key BETWEEN ? AND ? ORDER BY key`
 	selectOrigins = `SELECT key, coalesce(origin, ''), coalesce(origin_stream, ''), origin_offset, coalesce(origin_time, time)
 		FROM entry WHERE key BETWEEN ? AND ? AND origin_offset IS NOT NULL ORDER BY key`
+	selectEras = `SELECT key, name FROM era
+		WHERE key BETWEEN coalesce((SELECT max(key) FROM era WHERE key BETWEEN ?1 >> 45 << 45 AND ?1), ?1) AND ?2 ORDER BY key DESC`
 	// messageCounts is true of a row m in lane l that is ready or unacknowledged.
 	messageCounts = `(m.key >= (l.owner << 45) + l.head OR (SELECT last_key FROM delivery WHERE key <= m.key ORDER BY key DESC LIMIT 1) >= m.key)
 		AND NOT (m.flags & 1 AND m.key < (l.owner << 45) + l.stale_below)`
@@ -255,10 +259,28 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 	if next == 0 {
 		next = run.Last + 1
 	}
-	if err := errors.Join(rows.Err(), rows.Close()); err != nil || !adopted {
+	if err := errors.Join(rows.Err(), rows.Close()); err != nil || c.from.Kind == Queue {
+		return next, err
+	}
+	if err := c.readEras(ctx, conn, first, next-1); err != nil || !adopted {
 		return next, err
 	}
 	return next, c.readOrigins(ctx, conn, first, next-1)
+}
+
+func (c *Cursor) readEras(ctx context.Context, conn *Conn, first, last int64) error {
+	var eras []struct {
+		Key  int64
+		Name string
+	}
+	err := conn.SelectContext(ctx, &eras, selectEras, first, last)
+	i := len(c.page) - 1
+	for _, era := range eras {
+		for ; i >= 0 && c.page[i].Offset >= store.Position(era.Key); i-- {
+			c.page[i].Era = era.Name
+		}
+	}
+	return err
 }
 
 // readOrigins is a query of its own, so that entries without an origin cost no more to read.

@@ -50,7 +50,7 @@ func (a Address) item(e *readonly.Entry) remote.Item {
 	}
 	if a.Origins != nil {
 		if item.Origin = e.Origin; item.Origin == nil {
-			item.Origin = &store.Origin{Name: a.Origins(e.From), Stream: e.From.Identity, Offset: e.Offset, Time: e.Time}
+			item.Origin = &store.Origin{Name: a.Origins(e.From), Stream: store.InEra(e.From.Identity, e.Era), Offset: e.Offset, Time: e.Time}
 		}
 	}
 	return item

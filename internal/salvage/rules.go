@@ -65,8 +65,8 @@ var rebuild = []string{
 	// A repaired file is no longer the same as the others of its cluster.
 	`DELETE FROM replica`,
 	// Garbage goes first, or it could be taken for messages that have lost their queue.
-	`DELETE FROM garbage WHERE heap NOT IN ('message', 'entry', 'list_item', 'delivery', 'segment', 'delayed', 'group_pending', 'entry_token', 'origin_run')`,
-	dropGarbage("message"), dropGarbage("entry"), dropGarbage("delivery"), dropGarbage("segment"), dropGarbage("list_item"),
+	`DELETE FROM garbage WHERE heap NOT IN ('message', 'entry', 'list_item', 'delivery', 'segment', 'era', 'delayed', 'group_pending', 'entry_token', 'origin_run')`,
+	dropGarbage("message"), dropGarbage("entry"), dropGarbage("delivery"), dropGarbage("segment"), dropGarbage("era"), dropGarbage("list_item"),
 	`INSERT OR IGNORE INTO meta VALUES (1, lower(hex(randomblob(16))), 1, unixepoch() * 1000, 0)`,
 	`UPDATE meta SET next_id = 1 + max(next_id, $HIGHEST_ID, (SELECT coalesce(max(queue_id), 0) FROM lane),
 		(SELECT coalesce(max(id), 0) FROM stream), (SELECT coalesce(max(id), 0) FROM list), (SELECT coalesce(max(vhost_id), 0) FROM destination))`,
@@ -108,6 +108,7 @@ var rebuild = []string{
 		FROM stream s WHERE s.owner = g.key >> 45`,
 	`DELETE FROM segment WHERE count = 0 OR key >> 45 NOT IN (SELECT owner FROM stream)`,
 	`UPDATE stream AS s SET segments = (SELECT count(*) FROM segment WHERE key BETWEEN s.owner << 45 AND (s.owner << 45) + $LAST)`,
+	`DELETE FROM era WHERE key >> 45 NOT IN (SELECT owner FROM stream UNION SELECT owner FROM lane)`,
 
 	// A list's runs are split where items are missing: within a run, key and rank then part ways.
 	`UPDATE list AS l SET (length, runs) = (SELECT coalesce(sum(n), 0), json_group_array(json_array(position, leftmost, rightmost)) FROM (

@@ -237,7 +237,7 @@ func (s *Store) pause() bool {
 func (s *Store) load(start bool) error {
 	s.tx.forgetTasks()
 	clock := s.tx.clock
-	s.tx = Tx{Log: s.config.Log, file: s.file, busy: &s.busy, clock: clock, owners: map[int64]int{}, replicator: s.config.Replicator}
+	s.tx = Tx{Log: s.config.Log, file: s.file, era: s.era, busy: &s.busy, clock: clock, owners: map[int64]int{}, replicator: s.config.Replicator}
 	s.tx.clock.source = s.config.Clock
 	err := s.tx.transact(func(tx *Tx) {
 		tx.refuseMember()

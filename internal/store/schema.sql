@@ -159,10 +159,15 @@ CREATE TABLE entry ( -- an entry in a stream; the columns without a comment are 
   properties  TEXT,
   headers     TEXT,
   origin        TEXT,    -- these four are NULL unless it was merged, imported or forwarded: the name of where it was first stored,
-  origin_stream TEXT,    -- the identity of what it was read from,
+  origin_stream TEXT,    -- the identity of what it was read from, then @ and its era.name if it had one,
   origin_offset INTEGER, -- its place there,
   origin_time   INTEGER, -- and when it was stored there
   body        BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE era ( -- a run of rows that one copy of this file added in one boot, to a stream or to a lane that is forwarded
+  key  INTEGER PRIMARY KEY, -- of the first; the run ends where the owner's next one starts
+  name TEXT NOT NULL        -- tells them from those that another copy has added at the same positions
 ) STRICT;
 
 CREATE TABLE consumer_offset ( -- where a named consumer of a stream resumes
@@ -262,7 +267,7 @@ CREATE INDEX producer_by_expiry ON producer (expires /* finds the expired */);
 
 CREATE TABLE origin_run ( -- consecutive messages of one origin that a target has had; they are dropped if they come again
   target_id INTEGER NOT NULL, -- a destination or an exchange
-  stream    TEXT NOT NULL,    -- as entry.origin_stream; it starts with ~ if its offsets may skip
+  stream    TEXT NOT NULL,    -- as entry.origin_stream; it starts with ~ if its offsets may skip, as an era's do; a row without the era covers all of them
   first     INTEGER NOT NULL, -- offsets, inclusive
   last      INTEGER NOT NULL,
   time      INTEGER NOT NULL, -- the latest original time among them; a later one is a new message at an old offset

@@ -59,6 +59,7 @@ type Job interface {
 type Store struct {
 	config Config
 	file   *file
+	era    string
 	tx     Tx
 
 	mu      sync.Mutex
@@ -94,7 +95,7 @@ func Open(config Config) (*Store, error) {
 		}
 	}
 	s := &Store{
-		config: config, file: f,
+		config: config, file: f, era: nameEra(config.Path),
 		wake: make(chan struct{}, 1), failed: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	if err := s.load(true); err != nil {

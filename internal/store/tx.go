@@ -36,6 +36,7 @@ type Tx struct {
 
 	clock clock
 	meta  meta
+	era   string
 	tasks
 	owners    map[int64]int // how many things use each owner id
 	lastOwner int64

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package store
+
+func whereabouts(string) (place string, known bool) { return "", false }
