@@ -84,8 +84,11 @@ func TestReadingALiveAndThenCrashedFile(t *testing.T) {
 	s.run("stream create s")
 	s.feed(numbers(0, 3000), "publish", "s")
 	elsewhere := t.TempDir()
-	read := func(state string) {
-		before := s.files() + s.content("coney.db") + s.content("coney.db-wal") + s.content("coney.db-shm") + s.content("coney.db.lock")
+	read := func(state string, unchanged ...string) {
+		files, before := s.files(), map[string]string{}
+		for _, name := range unchanged {
+			before[name] = s.content(name)
+		}
 		s.expect("replay coney.db --stream s", numbers(0, 3000))
 		s.expectRows("coney.db", "SELECT length FROM streams", "3000")
 		s.expect("merge coney.db --db "+elsewhere+"/merged-"+state, "s: added 3,000, 0 already there\n")
@@ -94,13 +97,19 @@ func TestReadingALiveAndThenCrashedFile(t *testing.T) {
 		if got := s.run("inspect coney.db"); !strings.Contains(got, "3,000") {
 			t.Error(got)
 		}
-		if before != s.files()+s.content("coney.db")+s.content("coney.db-wal")+s.content("coney.db-shm")+s.content("coney.db.lock") {
-			t.Errorf("the %s file or its folder changed: %s", state, s.files())
+		if s.files() != files {
+			t.Errorf("%s: the folder had %s, and has %s", state, files, s.files())
+		}
+		for _, name := range unchanged {
+			if s.content(name) != before[name] {
+				t.Errorf("%s: %s changed", state, name)
+			}
 		}
 	}
-	read("live")
+	// A live server's own upkeep moves its read mark in the -shm, at a moment of its choosing.
+	read("live", "coney.db", "coney.db-wal", "coney.db.lock")
 	s.kill(server)
-	read("crashed")
+	read("crashed", "coney.db", "coney.db-wal", "coney.db.lock", "coney.db-shm")
 }
 
 func TestEveryReaderRefusesABadFile(t *testing.T) {
