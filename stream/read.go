@@ -199,7 +199,7 @@ func (s *Stream) Seek(tx *store.Tx, id message.ID) int64 {
 	if n := len(s.heads); n > 0 && s.heads[n-1].ID.Compare(id) >= 0 {
 		return s.heads[sort.Search(n, func(i int) bool { return s.heads[i].ID.Compare(id) >= 0 })].Offset
 	}
-	if after, _ := s.hint.ID.Next(); s.hint.Offset >= low && after == id {
+	if after, ok := s.hint.ID.Next(); ok && s.hint.Offset >= low && after == id {
 		return s.hint.Offset + 1
 	}
 	reached := func(b brief) bool { return b.ID.Compare(id) >= 0 }
