@@ -83,6 +83,7 @@ func (b *binding) add() error {
 		return err
 	}
 	b.source.bindings[b.key] = b
+	b.source.vhost.ordered.bindings.add(b)
 	if b.key.target.inbound == nil {
 		b.key.target.inbound = map[*binding]struct{}{}
 	}
@@ -102,6 +103,7 @@ func (b *binding) remove(tx *store.Tx) {
 	}
 	x.table.Remove(b, b.key.key)
 	delete(x.bindings, b.key)
+	x.vhost.ordered.bindings.remove(b)
 	delete(b.key.target.inbound, b)
 	tx.Exec(deleteBinding, b.id)
 	if x.options.AutoDelete && len(x.bindings) == 0 {
@@ -142,10 +144,10 @@ func (s *Session) Bind(tx *store.Tx, named Binding) error {
 	if err != nil || b.source.bindings[b.key] != nil {
 		return err
 	}
+	b.id = tx.NewID()
 	if err := b.add(); err != nil {
 		return err
 	}
-	b.id = tx.NewID()
 	arguments, kinds := codec.EncodeTable(b.arguments)
 	tx.Insert(insertBinding, b.id, b.source.id, b.key.target.id, b.key.key, arguments, kinds)
 	return nil

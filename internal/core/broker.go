@@ -72,6 +72,8 @@ type Broker struct {
 	exchanges    map[int64]*exchange
 	destinations map[int64]*Destination
 	sessions     map[*Session]struct{}
+	vhostIndex   index[*vhost]
+	sessionIndex index[*Session]
 	app          Session // owns the exclusive queues of the embedding app
 	users        users
 	schedule     *queue.Schedule

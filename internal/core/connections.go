@@ -74,11 +74,9 @@ func (s *Session) CloseConnection(tx *store.Tx, id int64, options CloseOptions) 
 	if s.client != nil && id == s.ID {
 		return fault.New(message.ErrConflict, "connection %d is the one that asks", id)
 	}
-	for other := range s.broker.sessions {
-		if other.ID == id {
-			other.End(tx, options.cause())
-			return nil
-		}
+	if other, found := s.broker.sessionIndex.get(indexKey{id: id}); found {
+		other.End(tx, options.cause())
+		return nil
 	}
 	return fault.New(message.ErrNotFound, "no connection has the id %d", id)
 }
@@ -157,11 +155,26 @@ func only[T any](named map[string]*T, name string) map[string]*T {
 	return map[string]*T{name: named[name]}
 }
 
-// number gives a consumer that has started its id.
+// number gives a consumer that has started its id, and its place in the listings.
 func (c *Consumer) number() {
 	b := c.channel.session.broker
 	b.lastConsumer++
 	c.id = b.lastConsumer
+	c.source().vhost.ordered.consumers.add(c)
+}
+
+func (c *Consumer) unlist() {
+	if c.id != 0 {
+		c.source().vhost.ordered.consumers.remove(c)
+	}
+}
+
+// source returns the queue, the stream or the exchange of a consumer that has an id.
+func (c *Consumer) source() *target {
+	if c.from != nil {
+		return &c.from.target
+	}
+	return &c.subscription[0].source.target
 }
 
 func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
@@ -190,11 +203,9 @@ func (s *Session) CloseConsumer(tx *store.Tx, id int64, options CloseOptions) er
 	if err := cmp.Or(s.RequireAdmin(), err); err != nil {
 		return err
 	}
-	for _, c := range v.consumersOf("") {
-		if c.id == id {
-			c.end(tx, options.cause())
-			return nil
-		}
+	if c, found := v.ordered.consumers.get(indexKey{id: id}); found {
+		c.end(tx, options.cause())
+		return nil
 	}
 	return fault.New(message.ErrNotFound, "no consumer in vhost %q has the id %d", v.name, id)
 }

@@ -167,6 +167,7 @@ func (c *Consumer) Cancel(tx *store.Tx) {
 		return
 	}
 	c.cancelled = true
+	c.unlist()
 	c.channel.consumers = without(c.channel.consumers, c)
 	switch {
 	case c.takesReplies:

@@ -51,6 +51,7 @@ func (v *vhost) newDestination(id int64, name string, kind Kind) *Destination {
 
 func (d *Destination) register() {
 	d.vhost.destinations[d.name], d.vhost.broker.destinations[d.id] = d, d
+	d.vhost.ordered.destinations.add(d)
 }
 
 func (d *Destination) create(tx *store.Tx, options string) {
@@ -252,6 +253,7 @@ func (d *Destination) delete(tx *store.Tx) {
 	}
 	delete(d.vhost.destinations, d.name)
 	delete(d.vhost.broker.destinations, d.id)
+	d.vhost.ordered.destinations.remove(d)
 	d.drop(tx)
 	for len(d.consumers) > 0 {
 		d.consumers[0].end(tx, fault.New(message.ErrNotFound, "%s %q was deleted", d.Kind, d.name))

@@ -53,6 +53,7 @@ func (v *vhost) addExchange(id int64, name string, options ExchangeOptions) *exc
 		table: route.New[*binding](options.Type), bindings: map[bindingKey]*binding{},
 	}
 	v.exchanges[name], v.broker.exchanges[id] = x, x
+	v.ordered.exchanges.add(x)
 	return x
 }
 
@@ -144,6 +145,7 @@ func (x *exchange) delete(tx *store.Tx) {
 	}
 	delete(x.vhost.exchanges, x.name)
 	delete(x.vhost.broker.exchanges, x.id)
+	x.vhost.ordered.exchanges.remove(x)
 	x.drop(tx)
 	for _, b := range x.bindingsInOrder() {
 		b.remove(tx)

@@ -252,6 +252,7 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 	}
 	d.changed(tx)
 	delete(d.vhost.destinations, d.name)
+	d.vhost.ordered.destinations.remove(d)
 	d.name = strings.Clone(name)
 	if d.register(); d.Stream != nil {
 		d.Stream.Rename(tx, d.name)

@@ -12,6 +12,7 @@ import (
 // policySet is a vhost's policies, and the work of bringing a change to what exists.
 type policySet struct {
 	named  map[string]*policy
+	byName index[*policy]
 	ranked []*policy // the winner first
 	serial int64
 
@@ -27,6 +28,7 @@ func (s *policySet) add(p *policy) {
 	}
 	s.serial++
 	s.named[p.Name], p.serial = p, s.serial
+	s.byName.add(p)
 	at, _ := slices.BinarySearchFunc(s.ranked, p, comparePolicies)
 	s.ranked = slices.Insert(s.ranked, at, p)
 }
@@ -34,6 +36,7 @@ func (s *policySet) add(p *policy) {
 func (s *policySet) retire(p *policy) {
 	p.retired = true
 	delete(s.named, p.Name)
+	s.byName.remove(p)
 	s.ranked = without(s.ranked, p)
 }
 

@@ -1,8 +1,6 @@
 package core
 
 import (
-	"cmp"
-	"maps"
 	"net"
 	"slices"
 	"time"
@@ -84,6 +82,7 @@ func (b *Broker) Connect(tx *store.Tx, peer Peer, client Client) (*Session, erro
 	b.lastSession++
 	s.ID, s.since = b.lastSession, time.Now()
 	b.sessions[s] = struct{}{}
+	b.sessionIndex.add(s)
 	s.armDeadline(tx)
 	return s, nil
 }
@@ -147,6 +146,7 @@ func (s *Session) End(tx *store.Tx, cause error) {
 func (s *Session) forget() {
 	s.closed = true
 	delete(s.broker.sessions, s)
+	s.broker.sessionIndex.remove(s)
 	if s.awaited {
 		s.broker.checkDrained()
 	}
@@ -162,7 +162,7 @@ func (s *Session) Yield() error {
 }
 
 func (b *Broker) sessionsInOrder() []*Session {
-	return slices.SortedFunc(maps.Keys(b.sessions), func(a, b *Session) int { return cmp.Compare(a.ID, b.ID) })
+	return slices.Collect(b.sessionIndex.from(indexKey{}))
 }
 
 func (b *Broker) startDraining(tx *store.Tx) {

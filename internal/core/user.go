@@ -51,6 +51,7 @@ type users struct {
 	doorShut bool
 	byID     map[int64]*user
 	byName   map[string]*user
+	ordered  index[*user]
 	tokens   map[tokenDigest]*token
 	guard    *password.Guard
 	asking   *Session // during its AsOwner
@@ -91,6 +92,7 @@ func (b *Broker) loadUsers(tx *store.Tx, vhosts map[int64]*vhost) {
 func (all *users) add(id int64, name string) *user {
 	u := &user{Account: Account{Name: name}, id: id, grants: map[string]*grant{}, tokens: map[string]*token{}}
 	all.byID[id], all.byName[name] = u, u
+	all.ordered.add(u)
 	return u
 }
 
@@ -307,6 +309,7 @@ func (s *Session) DeleteUser(tx *store.Tx, name string) error {
 	}
 	delete(all.byID, u.id)
 	delete(all.byName, name)
+	all.ordered.remove(u)
 	tx.Exec(deleteUserGrants, u.id)
 	tx.Exec(deleteUser, u.id)
 	s.dismiss(tx, "the user was deleted", func(other *Session) bool { return other.userID == u.id })

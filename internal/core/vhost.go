@@ -26,6 +26,7 @@ type vhost struct {
 	keys         *btree.BTreeG[*Destination] // the streams and lists, by id
 	expiring     map[*Destination]struct{}
 	policies     policySet
+	ordered      vhostIndexes
 }
 
 var (
@@ -45,6 +46,7 @@ func (b *Broker) addVhost(id int64, name string) *vhost {
 	v.keys = btree.NewG(16, func(a, b *Destination) bool { return a.id < b.id })
 	v.expiring = map[*Destination]struct{}{}
 	b.vhosts[name] = v
+	b.vhostIndex.add(v)
 	return v
 }
 
@@ -116,6 +118,7 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 		v.deletePolicy(tx, p)
 	}
 	delete(s.broker.vhosts, name)
+	s.broker.vhostIndex.remove(v)
 	s.broker.users.dropVhost(tx, v)
 	tx.Exec(deleteVhost, v.id)
 	return nil

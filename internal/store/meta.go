@@ -52,6 +52,9 @@ func NewIdentity() string {
 	return hex.EncodeToString(random[:])
 }
 
+// NextID returns what NewID will give next. Whatever exists now has a lower id.
+func (tx *Tx) NextID() int64 { return tx.meta.nextID }
+
 // NewID returns a number that this file has never given out.
 func (tx *Tx) NewID() int64 {
 	tx.meta.nextID++

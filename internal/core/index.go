@@ -1,0 +1,76 @@
+package core
+
+import (
+	"iter"
+
+	"github.com/google/btree"
+)
+
+// indexKey is where something stands in an index: by its name, and then by its id. Things with a name of their
+// own leave the id at 0, and things without one leave the name empty.
+type indexKey struct {
+	name string
+	id   int64
+}
+
+// indexed is what an index holds. Its key must not change while it is there.
+type indexed interface{ indexKey() indexKey }
+
+func (p indexKey) indexKey() indexKey     { return p }
+func (v *vhost) indexKey() indexKey       { return indexKey{name: v.name} }
+func (t *target) indexKey() indexKey      { return indexKey{name: t.name} }
+func (p *policy) indexKey() indexKey      { return indexKey{name: p.Name} }
+func (u *user) indexKey() indexKey        { return indexKey{name: u.Name} }
+func (b *binding) indexKey() indexKey     { return indexKey{b.source.name, b.id} }
+func (c *Consumer) indexKey() indexKey    { return indexKey{id: c.id} }
+func (s *Session) indexKey() indexKey     { return indexKey{id: s.ID} }
+func (p indexKey) before(q indexKey) bool { return p.name < q.name || p.name == q.name && p.id < q.id }
+
+// index keeps things in the order in which they are listed, so that a listing can stop after one slice
+// and go on in a later batch, whatever has changed meanwhile. The zero value is empty.
+type index[T indexed] struct{ tree *btree.BTreeG[indexed] }
+
+// vhostIndexes order what is in a vhost.
+type vhostIndexes struct {
+	exchanges    index[*exchange]
+	destinations index[*Destination]
+	bindings     index[*binding]
+	consumers    index[*Consumer]
+}
+
+func (x *index[T]) add(thing T) {
+	if x.tree == nil {
+		x.tree = btree.NewG(32, func(a, b indexed) bool { return a.indexKey().before(b.indexKey()) })
+	}
+	x.tree.ReplaceOrInsert(thing)
+}
+
+// remove spares a newer thing that has taken the same key.
+func (x *index[T]) remove(thing T) {
+	if x.tree == nil {
+		return
+	}
+	if removed, found := x.tree.Delete(thing); found && removed != indexed(thing) {
+		x.tree.ReplaceOrInsert(removed)
+	}
+}
+
+func (x *index[T]) get(at indexKey) (thing T, found bool) {
+	if x.tree != nil {
+		held, _ := x.tree.Get(at)
+		thing, found = held.(T)
+	}
+	return thing, found
+}
+
+// from yields the things at and after a key. The index must not change meanwhile.
+func (x *index[T]) from(start indexKey) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		if x.tree != nil {
+			x.tree.AscendGreaterOrEqual(start, func(held indexed) bool {
+				thing, _ := held.(T)
+				return yield(thing)
+			})
+		}
+	}
+}
