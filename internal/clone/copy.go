@@ -70,7 +70,7 @@ func build(ctx context.Context, source *readonly.File, partial, name string, opt
 	if e, ok := errors.AsType[*sqlite.Error](c.err); ok && e.Code() == sqlite3.SQLITE_FULL {
 		return store.Describe(name, e)
 	} else if ok && e.Code() == sqlite3.SQLITE_IOERR_WRITE {
-		return fmt.Errorf("cannot write %s: %s", name, e.Error())
+		return fmt.Errorf("cannot write %s", store.Describe(name, e).Error())
 	}
 	return c.err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
@@ -101,7 +101,7 @@ func (s *sandbox) run(ctx context.Context, query string, head func([]string), ro
 	if err := c.SelectContext(ctx, &s.objects, `SELECT type, name, tbl_name AS "table", rootpage AS root FROM sqlite_schema`); err != nil {
 		return err
 	}
-	handle, err := c.handle()
+	handle, err := store.Handle(c.Conn.Conn)
 	if err != nil {
 		return err
 	}
@@ -185,19 +185,6 @@ func (s *sandbox) explain(err error) error {
 func (c *Conn) limit(what, value int) error {
 	_, err := sqlite.Limit(c.Conn.Conn, what, value)
 	return err
-}
-
-// handle returns SQLite's own pointer to the connection, which the driver does not offer.
-func (c *Conn) handle() (handle uintptr, err error) {
-	err = c.Raw(func(conn any) error {
-		field := reflect.ValueOf(conn).Elem().FieldByName("db")
-		if field.Kind() != reflect.Uintptr {
-			return errors.New("the SQLite driver hides its handle")
-		}
-		handle = uintptr(field.Uint())
-		return nil
-	})
-	return handle, err
 }
 
 // interruptWhenDone stops whatever runs on a connection after ctx has ended. The driver would stop

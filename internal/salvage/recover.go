@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/readonly"
 	"github.com/coney/coney/internal/store"
@@ -126,6 +129,9 @@ func (s *scanner) copyTable(ctx context.Context, t *table, target *readonly.Conn
 			}
 		}
 		_, err := insert.ExecContext(uncancelled, values...)
+		if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code() == sqlite3.SQLITE_IOERR_WRITE {
+			return errors.New(store.SuggestLimit(e).Error()) // not wrapped, or the scan would take it for a damaged row
+		}
 		return err
 	}), insert.Close())
 }

@@ -23,6 +23,7 @@ type file struct {
 	path     string
 	db       *sqlx.DB
 	conn     *sqlx.Conn
+	handle   uintptr // SQLite's own pointer to conn
 	prepared map[*Statement]*sqlx.Stmt
 	open     bool // a transaction is open
 	commits  int64
@@ -31,6 +32,8 @@ type file struct {
 	distrusted bool
 	direct     map[*Statement]directStatement
 	meters     Meters
+	// overQuotaUntil is quotaPause after a write last exceeded the disk quota.
+	overQuotaUntil time.Time
 }
 
 var (
@@ -68,7 +71,7 @@ func (f *file) write(statement *Statement, args []driver.NamedValue) error {
 		}
 		f.open = true
 	}
-	return f.exec(statement, args)
+	return f.nameLimit(f.exec(statement, args))
 }
 
 func (f *file) commit() error {
@@ -76,7 +79,7 @@ func (f *file) commit() error {
 		return nil
 	}
 	if err := f.exec(commitStatement, nil); err != nil {
-		return fmt.Errorf("commit: %w", err)
+		return fmt.Errorf("commit: %w", f.nameLimit(err))
 	}
 	f.open = false
 	f.commits++
@@ -93,7 +96,7 @@ func (f *file) rollback() {
 
 func (f *file) script(sql string) error {
 	_, err := f.conn.ExecContext(context.Background(), sql)
-	return err
+	return f.nameLimit(err)
 }
 
 func (f *file) pragma(name string) (value int64, err error) {
@@ -148,7 +151,11 @@ func resultCode(err error) int {
 	return sqlite3.SQLITE_OK
 }
 
+// isFull reports whether a write failed for want of room: on the disk, in a quota or under a file size limit.
 func isFull(err error) bool {
+	if _, limited := errors.AsType[limitError](err); limited {
+		return true
+	}
 	e, ok := errors.AsType[*sqlite.Error](err)
 	return ok && (e.Code() == sqlite3.SQLITE_FULL || e.Code() == sqlite3.SQLITE_IOERR_SHMSIZE)
 }
@@ -175,8 +182,11 @@ func describe(path string, err error) error {
 	case sqlite3.SQLITE_CORRUPT:
 		return fault.New(message.ErrBadFile, "%s is damaged: %v", path, err)
 	}
+	if limit, ok := errors.AsType[limitError](err); ok {
+		return fault.New(message.ErrNoSpace, "%s: %v", path, limit)
+	}
 	if isFull(err) {
 		return fault.New(message.ErrNoSpace, "%s: the disk is full", path)
 	}
-	return fmt.Errorf("%s: %w", path, err)
+	return fmt.Errorf("%s: %w", path, SuggestLimit(err))
 }

@@ -48,6 +48,9 @@ func connect(path, query string) (*file, error) {
 	if f.conn, err = f.db.Connx(context.Background()); err != nil {
 		return nil, errors.Join(err, f.db.Close())
 	}
+	if f.handle, err = Handle(f.conn.Conn); err != nil {
+		return nil, errors.Join(err, f.close())
+	}
 	if err := f.script(setBusyTimeout + "; PRAGMA trusted_schema = OFF"); err != nil {
 		return nil, errors.Join(err, f.close())
 	}
@@ -97,7 +100,7 @@ func (f *file) identify(path string) (format int, err error) {
 		FROM pragma_application_id, pragma_user_version`).Scan(&id, &format, &objects)
 	switch {
 	case err != nil:
-		return 0, describe(path, err)
+		return 0, describe(path, f.nameLimit(err))
 	case id == 0 && format == 0 && objects == 0:
 		return blank, nil
 	case id != applicationID || format < 1:
@@ -143,7 +146,7 @@ func (f *file) setUp(format int) error {
 	}
 	var mode string
 	if err := f.conn.GetContext(context.Background(), &mode, "PRAGMA journal_mode = WAL"); err != nil {
-		return err
+		return f.nameLimit(err)
 	} else if mode != "wal" {
 		return errors.New("this file system does not support SQLite's WAL mode")
 	}

@@ -49,6 +49,7 @@ type space struct {
 	walPart    int64
 	batchBytes int // what a batch deletes goes through the WAL too, so it must fit there
 	ballast    Ballast
+	system     systemLimits
 	reserved   bool
 	measuredAt int64
 	fresh      bool  // it was measured in this batch
@@ -69,6 +70,8 @@ func sizeOf(path string) int64 {
 func (tx *Tx) loadSpace(config *Config) {
 	s := &tx.space
 	s.MaxBytes, s.ballast, s.retry.Do = config.MaxBytes, config.Ballast, (*Tx).retryRefused
+	s.system.ownMaxBytes = config.MaxBytes
+	s.applySystemLimits(tx.file)
 	_, total := diskSpace(filepath.Dir(tx.file.path))
 	s.walPart = min(max(total/48, smallestWALPart), largestWALPart)
 	if s.MaxBytes > 0 {
@@ -91,6 +94,7 @@ func (tx *Tx) measure() error {
 	}
 	s.FileBytes, s.UnusedBytes, s.written, s.WALBytes = pages*pageSize, unused*pageSize, sizeOf(f.path), sizeOf(f.path+"-wal")
 	s.DiskFree, _ = diskSpace(filepath.Dir(f.path))
+	s.applySystemLimits(f)
 	s.measuredAt, s.fresh, s.pending = tx.Now(), true, s.inBatch
 	if s.reserved && s.DiskFree < s.walPart/2 {
 		s.dropBallast()
@@ -120,6 +124,9 @@ func (tx *Tx) Space() Space {
 func (s *space) check(bytes int64) error {
 	data := max(s.FileBytes, s.written, s.FileBytes-s.UnusedBytes+s.pending+bytes)
 	wal := max(3*s.walPart, s.WALBytes) + max(0, s.inBatch+bytes-s.walPart)
+	if err := s.system.check(data + wal); err != nil {
+		return err
+	}
 	if s.MaxBytes > 0 && data+wal > s.MaxBytes {
 		return fault.New(message.ErrNoSpace, "the file is at its size limit of %s; consume, purge or trim to make room", humanize.IBytes(uint64(s.MaxBytes)))
 	}
