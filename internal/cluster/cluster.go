@@ -5,8 +5,11 @@
 //   - A batch that writes nothing is answered once a majority has confirmed the leader.
 //   - The other nodes apply the entries to their files, and pass their clients to the leader.
 //   - A node that may have forgotten a vote or an entry never takes part again under its old identity.
+//   - Heartbeats wait neither for the disk nor behind entries, so no load deposes a leader.
+//   - A leader whose disk has stopped moving gives up its place.
 //
-// One goroutine drives Raft and owns the log and the file, which it lends to the broker for a [Tenure].
+// One goroutine drives Raft. It has one worker write the log and another apply it to the file, and lends
+// the file to the broker for a [Tenure].
 package cluster
 
 import (
@@ -17,7 +20,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -69,8 +74,12 @@ type Node struct {
 	life    context.Context //nolint:containedctx // It is the node's own lifetime.
 	halt    context.CancelCauseFunc
 	workers sync.WaitGroup
-	inbox   chan *pb.Message
-	calls   chan func()
+	// appends has the messages with entries, which wait while the disk is behind, and inbox all others.
+	inbox, appends chan *pb.Message
+	calls          chan func()
+	device         *device
+	// stalledTicks is for how long this node's disk has not moved, which its pings tell the others.
+	stalledTicks atomic.Uint32
 
 	mu   sync.Mutex
 	seen view
@@ -78,10 +87,12 @@ type Node struct {
 	visitors map[uint64]context.Context
 
 	// The rest belongs to the goroutine that drives Raft.
-	disk      *storage
-	raft      *raft.RawNode
-	status    raft.BasicStatus // as of the last Ready
-	committed store.Mark
+	disk   *storage
+	raft   *raft.RawNode
+	status raft.BasicStatus // as of the last Ready
+	// committed is the last entry that has been passed on, and undelivered the committed ones after it.
+	committed   store.Mark
+	undelivered []*pb.Entry
 	// latest is the newest roster heard of. It says who to talk to, and is ahead of a node that was away.
 	latest   roster
 	peers    map[string]*peer
@@ -91,6 +102,9 @@ type Node struct {
 	claimed  bool // a cluster that lists this node's name has called
 	probed   bool // a follower has said something that an empty append must answer
 	pacing
+	logWriter
+	applier
+	health
 }
 
 // Open takes the file, and reads the log.
@@ -107,8 +121,9 @@ func Open(config Config) (*Node, error) {
 	}
 	n := &Node{
 		config: config, log: config.Log, tls: secure, id: disk.ID, disk: disk, latest: disk.Roster,
-		inbox: make(chan *pb.Message, queueLength), calls: make(chan func()),
-		peers: map[string]*peer{}, visitors: map[uint64]context.Context{},
+		inbox: make(chan *pb.Message, queueLength), appends: make(chan *pb.Message), calls: make(chan func()),
+		device: openDevice(filepath.Join(disk.folder, stateName)),
+		peers:  map[string]*peer{}, visitors: map[uint64]context.Context{},
 	}
 	n.life, n.halt = context.WithCancelCause(context.Background())
 	n.seen = view{changed: make(chan struct{}), since: time.Now(), why: "it has just started"}
@@ -127,6 +142,7 @@ func (n *Node) Lock() *holder.Lock { return n.disk.lock }
 // Close gives up the file. Call it once, and not while Run runs.
 func (n *Node) Close() error {
 	n.halt(errStopped)
+	n.device.close()
 	return n.disk.close()
 }
 
@@ -152,8 +168,11 @@ func (n *Node) Run(ctx context.Context, nodes net.Listener, doors []Door) error 
 	n.workers.Wait()
 	if err := context.Cause(n.life); !errors.Is(err, errStopped) {
 		return err
-	} else if n.tenure != nil {
-		return nil
+	} else if err := errors.Join(n.logWorker.err, n.fileWorker.err); err != nil || n.tenure != nil {
+		return err
+	}
+	if err := n.disk.apply(n.committed.Index); err != nil {
+		return err
 	}
 	return n.disk.commitFile()
 }

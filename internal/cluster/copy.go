@@ -36,6 +36,8 @@ type (
 type incomingCopy struct {
 	path string
 	installation
+	// ended is closed when the installation no longer uses the path.
+	ended chan struct{}
 }
 
 // startCopy sends the file to a node that needs entries which the log no longer has.
@@ -168,17 +170,39 @@ func (n *Node) takeCopy(l *link, from uint64) error {
 	if err := claim(path, store.Member{ID: n.id, Name: n.config.Name, Mark: head.Mark}); err != nil {
 		return err
 	}
-	return n.do(func() error {
-		if n.tenure != nil {
-			return errors.New("its broker is still closing")
+	offer := &pb.Message{Type: pb.MsgSnap.Enum(), From: new(from), To: new(n.id), Term: new(head.Term), Snapshot: snapshotOf(head.Mark, head.Roster)}
+	incoming := &incomingCopy{path, head.installation, make(chan struct{})}
+	for {
+		err := n.do(func() error { return n.offerCopy(offer, incoming) })
+		if errors.Is(err, errDiskBusy) && sleep(n.life, tick/5) {
+			continue
+		} else if err != nil {
+			return err
 		}
-		n.incoming = &incomingCopy{path, head.installation}
-		defer func() { n.incoming = nil }()
-		n.step(&pb.Message{Type: pb.MsgSnap.Enum(), From: new(from), To: new(n.id), Term: new(head.Term), Snapshot: snapshotOf(head.Mark, head.Roster)})
-		n.advance()
+		<-incoming.ended
 		return context.Cause(n.life)
-	})
+	}
 }
+
+var errDiskBusy = errors.New("its disk is busy")
+
+// offerCopy lets Raft decide on a copy. An installation starts at once, and has the disk to itself.
+func (n *Node) offerCopy(offer *pb.Message, incoming *incomingCopy) error {
+	if n.tenure != nil {
+		return errors.New("its broker is still closing")
+	} else if n.logWorker.busy || n.fileWorker.busy {
+		return errDiskBusy
+	}
+	n.incoming = incoming
+	n.step(offer)
+	n.advance()
+	if n.incoming = nil; !n.installing() {
+		close(incoming.ended)
+	}
+	return nil
+}
+
+func (n *Node) installing() bool { return n.writing.copy != nil }
 
 // claim puts this node's identity in the place of the sender's.
 func claim(path string, owner store.Member) error {
@@ -195,13 +219,9 @@ func claim(path string, owner store.Member) error {
 	return errors.Join(err, file.Close())
 }
 
-// installCopy runs when Raft has accepted the copy that it is being offered.
-func (n *Node) installCopy() error {
-	if err := n.disk.install(n.incoming.path, n.incoming.installation); err != nil {
-		return err
-	}
-	n.committed = n.incoming.Mark
-	n.log.Info("installed a copy of the leader's file", "entry", n.committed.Index)
-	n.learn(n.disk.Roster)
-	return nil
+// installed runs when a copy has become the file.
+func (n *Node) installed(i installation) {
+	n.disk.Roster, n.committed, n.stored = i.Roster, i.Mark, i.Mark
+	n.log.Info("installed a copy of the leader's file", "entry", i.Mark.Index)
+	n.learn(i.Roster)
 }

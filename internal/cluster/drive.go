@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,8 +11,6 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
-
-	"github.com/coney/coney/internal/store"
 )
 
 // A follower stands for election after 0.7 to 1.4 seconds of silence, so even a split vote is settled
@@ -22,31 +19,29 @@ const (
 	tick           = 50 * time.Millisecond
 	heartbeatTicks = 2
 	electionTicks  = 14
-	// quietTicks without an entry make a file quiet.
-	quietTicks = 20
-	// heldLogs is how many times its limit the log may grow to, for a node that is catching up.
-	heldLogs = 16
 
 	queueLength   = 256
 	inflightBytes = 8 << 20
+	// backlogBytes of entries may wait to be written or applied. A follower then takes no more, which
+	// bounds its memory, and how much it must apply before it can lead.
+	backlogBytes = 4 << 20
 )
 
 // pacing is what counts ticks.
 type pacing struct {
 	ticks      int
 	campaignAt int
-	// tended is the last entry that the file had at a tick. shrinkAt is zero when it need not shrink.
-	tended              store.Mark
-	busyUntil, shrinkAt int
+	// voteTicks is how long this node has taken to save its latest term or vote.
+	voteTicks int
 	// leaveAt is when a node that was asked to stop gives up on handing over.
 	leaveAt int
 }
 
 func (n *Node) startRaft() (err error) {
-	n.committed = n.disk.stored
+	n.committed, n.stored = n.disk.stored, n.disk.stored
 	n.raft, err = raft.NewRawNode(&raft.Config{
 		ID: n.id, Storage: n.disk, Applied: n.committed.Index, ElectionTick: electionTicks, HeartbeatTick: heartbeatTicks,
-		MaxSizePerMsg: readBytes, MaxInflightMsgs: queueLength / 2, MaxInflightBytes: inflightBytes, MaxUncommittedEntriesSize: largestEntry,
+		MaxSizePerMsg: readBytes, MaxInflightMsgs: queueLength / 2, MaxInflightBytes: inflightBytes, AsyncStorageWrites: true,
 		CheckQuorum: true, PreVote: true, DisableProposalForwarding: true, StepDownOnRemoval: true,
 		Logger: &raft.DefaultLogger{Logger: slog.NewLogLogger(n.log.Handler(), slog.LevelDebug)},
 	})
@@ -70,7 +65,13 @@ func (n *Node) drive(ctx context.Context) (err error) {
 		n.campaignAt = 1
 	}
 	for leave := ctx.Done(); n.life.Err() == nil && !n.hasLeft(); {
+		appends := n.appends
+		if n.backlog() > backlogBytes {
+			appends = nil
+		}
 		select {
+		case m := <-appends:
+			n.step(m)
 		case m := <-n.inbox:
 			n.step(m)
 			for waiting := len(n.inbox); waiting > 0; waiting-- {
@@ -97,9 +98,18 @@ func (n *Node) hasLeft() bool {
 
 func (n *Node) leads() bool { return n.status.RaftState == raft.StateLeader }
 
+// backlog returns the size of the entries that wait for the log, and of the committed ones that wait for the file.
+func (n *Node) backlog() int64 {
+	return n.writing.bytes + n.gathered.bytes + n.disk.bytesBetween(n.storedIndex(), n.committed.Index)
+}
+
 func (n *Node) step(m *pb.Message) {
-	if m.GetType() == pb.MsgHeartbeat && m.GetTerm() >= n.status.GetTerm() && m.GetCommit() > n.disk.last().Index {
+	fromLeader := m.GetType() == pb.MsgHeartbeat && m.GetTerm() >= n.status.GetTerm()
+	if fromLeader && !n.installing() && m.GetCommit() > n.disk.last().Index {
 		n.must(fmt.Errorf("its log lacks entries that it had confirmed, as if restored from a backup. %s", n.disk.wayBack()))
+		return
+	}
+	if m.GetType() == pb.MsgTimeoutNow && n.stuck {
 		return
 	}
 	n.probed = n.probed || m.GetType() == pb.MsgHeartbeatResp || m.GetReject()
@@ -108,54 +118,49 @@ func (n *Node) step(m *pb.Message) {
 
 func (n *Node) tick() {
 	n.ticks++
-	n.raft.Tick()
+	if !n.waitsForVotes() {
+		n.raft.Tick()
+	}
 	if n.ticks == n.campaignAt && n.status.Lead == raft.None && n.status.RaftState == raft.StateFollower {
 		_ = n.raft.Campaign() // a learner cannot
 	}
-	if n.tenure == nil {
-		n.tendFile()
-	}
-	n.must(n.disk.trimLog(n.trimmable()))
+	n.checkHealth()
+	n.upkeepDue = true
 	n.promote()
 	n.publish()
 }
 
-// tendFile commits what a follower has applied, and shrinks its file until that has been quiet and is small.
-func (n *Node) tendFile() {
-	if n.disk.applied != n.tended {
-		n.tended, n.busyUntil = n.disk.applied, n.ticks+quietTicks
-		n.shrinkAt = cmp.Or(n.shrinkAt, n.busyUntil)
+// waitsForVotes stops the election's clock while this node saves a vote. A candidate then gives the
+// others as long to save theirs. Without that, nodes with slow disks would never finish an election.
+func (n *Node) waitsForVotes() bool {
+	switch {
+	case n.leads():
+	case n.writing.vote || n.gathered.vote:
+		n.voteTicks = min(n.voteTicks+1, 4*electionTicks)
+		return true
+	case n.status.RaftState == raft.StateCandidate && n.voteTicks > 0:
+		n.voteTicks--
+		return true
 	}
-	if !n.must(n.disk.commitFile()) || n.shrinkAt == 0 || n.ticks < n.shrinkAt {
+	n.voteTicks = 0
+	return false
+}
+
+// lostLink starts an election at once when the leader's process has died, and not if a link was all that broke.
+func (n *Node) lostLink(id uint64) {
+	p := n.peerWithID(id)
+	if id != n.status.Lead || p == nil {
 		return
 	}
-	busy := n.ticks < n.busyUntil
-	if more, err := n.disk.file.Shrink(busy); n.must(err) && !more {
-		if n.shrinkAt = 0; busy {
-			n.shrinkAt = n.busyUntil
+	n.workers.Go(func() {
+		if answer, _ := n.probe(p.member); answer.ID != id {
+			n.post(func() { n.lostLeader(id) })
 		}
-	}
+	})
 }
 
-// trimmable returns the last entry that neither the file nor, within reason, a node that is catching up needs.
-func (n *Node) trimmable() uint64 {
-	index := n.disk.stored.Index
-	if n.tenure != nil {
-		index = max(index, n.tenure.stored.Load())
-	}
-	if n.leads() && n.disk.canTrim(index) && n.disk.bytes() < max(heldLogs*n.disk.limit, heldLogs*DefaultLogBytes) {
-		n.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
-			if p := n.peerWithID(id); p != nil && p.reachable() && max(p.copiedFrom, progress.Match) >= n.disk.base().Index {
-				index = min(index, max(p.copiedFrom, progress.Match))
-			}
-		})
-	}
-	return index
-}
-
-// lostLink starts an election at once when the leader's process has died. If the link was all that
-// broke, the other nodes refuse. The voters take turns, so as not to split the vote.
-func (n *Node) lostLink(id uint64) {
+// lostLeader lets the voters campaign in turn, so as not to split the vote.
+func (n *Node) lostLeader(id uint64) {
 	if id != n.status.Lead || n.raft.ForgetLeader() != nil {
 		return
 	}
@@ -174,83 +179,102 @@ func (n *Node) advance() {
 			break
 		}
 		ready := n.raft.Ready()
-		if !n.must(n.handle(&ready)) {
-			return
-		}
-		n.raft.Advance(ready)
+		n.handle(&ready)
 	}
-	if n.tenure == nil && n.life.Err() == nil && n.must(n.disk.apply(n.committed.Index)) {
+	if n.life.Err() == nil {
 		n.takeOffice()
+		n.tendFile()
 	}
 }
 
-func isChange(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange }
-
-func (n *Node) handle(ready *raft.Ready) error {
+func (n *Node) handle(ready *raft.Ready) {
 	before := n.status
 	n.status = n.raft.BasicStatus()
 	promised := n.status.GetTerm() != n.disk.state.Term || n.status.GetVote() != n.disk.Vote
-	// A leader syncs its entries while the followers do. It counts itself only afterwards.
-	early := n.leads() && !promised && !slices.ContainsFunc(ready.CommittedEntries, isChange)
-	if early {
-		n.send(ready.Messages)
-	}
 	if promised {
-		n.disk.state.Term, n.disk.Vote = n.status.GetTerm(), n.status.GetVote()
-		if err := n.disk.save(n.disk.folder); err != nil {
-			return err
-		}
+		n.disk.state.Term, n.disk.Vote, n.gathered.vote = n.status.GetTerm(), n.status.GetVote(), true
 	}
 	if !n.leads() || n.status.GetTerm() != before.GetTerm() {
 		n.depose()
 	}
-	if !raft.IsEmptySnap(ready.Snapshot) {
-		if err := n.installCopy(); err != nil {
-			return err
+	n.undelivered = append(n.undelivered, ready.CommittedEntries...)
+	n.deliverCommitted()
+	for _, m := range ready.Messages {
+		switch m.GetType() {
+		case pb.MsgStorageAppend:
+			n.gather(m)
+		case pb.MsgStorageApply: // it repeats the committed entries
+		case pb.MsgVote: // or the node could lead in a term that a crash makes it forget
+			n.gathered.replies = append(n.gathered.replies, m)
+		default:
+			n.send(m)
 		}
 	}
-	if err := n.disk.append(ready.Entries, n.status.GetCommit()); err != nil {
-		return err
-	}
-	for _, e := range ready.CommittedEntries {
-		if err := n.commit(e); err != nil {
-			return err
-		}
-	}
-	if !early {
-		n.send(ready.Messages)
-	}
+	n.probed = false
+	n.writeLog()
 	for _, read := range ready.ReadStates {
 		n.tenure.confirmed(read.RequestCtx)
 	}
 	if ready.SoftState != nil || promised {
 		n.publish()
 	}
-	return nil
 }
 
-func (n *Node) commit(e *pb.Entry) error {
-	switch n.committed = markOf(e); e.GetType() {
-	case pb.EntryNormal:
-		n.tenure.committed(e)
-		return nil
-	case pb.EntryConfChange:
-		return n.applyChange(e)
-	}
-	return errors.New("the log has an entry of an unknown type")
-}
+func isChange(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange }
 
-// send leaves out the appends that only announce a commit, which would double the messages of a busy
-// cluster. The next append or heartbeat announces it too.
-func (n *Node) send(messages []*pb.Message) {
-	for _, m := range messages {
-		switch p := n.peerWithID(m.GetTo()); {
-		case p == nil || m.GetType() == pb.MsgApp && len(m.Entries) == 0 && !n.probed:
-		case m.GetType() == pb.MsgSnap:
-			n.startCopy(p)
-		default:
-			p.send(m)
+// deliverCommitted passes committed entries on, to the broker or the file. It stops at a change of members
+// until that is saved, since a restart replays no entry that the file has.
+func (n *Node) deliverCommitted() {
+	count := 0
+	for _, e := range n.undelivered {
+		if isChange(e) && e.GetIndex() > n.disk.Roster.Index {
+			n.saveChange(e)
+			break
+		} else if e.GetType() == pb.EntryNormal {
+			n.tenure.committed(e)
+		} else if !isChange(e) {
+			n.must(errors.New("the log has an entry of an unknown type"))
+			return
 		}
+		n.committed = markOf(e)
+		count++
 	}
-	n.probed = false
+	if count > 0 {
+		n.step(&pb.Message{Type: pb.MsgStorageApplyResp.Enum(), From: new(raft.LocalApplyThread), To: new(n.id), Entries: n.undelivered[:count]})
+		n.undelivered = slices.Delete(n.undelivered, 0, count)
+	}
+}
+
+func (n *Node) send(m *pb.Message) {
+	p := n.peerWithID(m.GetTo())
+	if p == nil || n.withholds(m) {
+		return
+	}
+	if m.GetCommit() > n.committed.Index {
+		// A node that hears of its removal exits, so the leader must have saved that first.
+		m.Commit = new(n.committed.Index)
+	}
+	switch m.GetType() {
+	case pb.MsgSnap:
+		n.startCopy(p)
+	case pb.MsgApp:
+		n.sendAppend(p, m)
+	default:
+		p.control.send(m)
+	}
+}
+
+// sendAppend leaves out the appends that only announce a commit, which would double the messages of a busy
+// cluster. The next append or heartbeat announces it too.
+func (n *Node) sendAppend(p *peer, m *pb.Message) {
+	if len(m.Entries) == 0 && !n.probed {
+		return
+	}
+	// Raft repeats a probe at each heartbeat until it is answered, so a probe must be small.
+	n.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
+		if id == p.ID && progress.State == tracker.StateProbe {
+			m.Entries = nil
+		}
+	})
+	p.entries.send(m)
 }

@@ -23,6 +23,8 @@ const (
 	// mostStrangers bounds the connections that have not proved the secret yet.
 	mostStrangers = 1024
 	largestHello  = 64 << 10
+	// sendBuffer bounds what one link has on the network, so that heartbeats meet no long queue there.
+	sendBuffer = 256 << 10
 )
 
 var errSecret = errors.New("it does not have the same secret")
@@ -59,10 +61,11 @@ func newTLS(secret string) (*tls.Config, error) {
 type purpose string
 
 const (
-	probe    purpose = "probe"
-	messages purpose = "messages"
-	fileCopy purpose = "copy"
-	passing  purpose = "client"
+	probe      purpose = "probe"
+	messages   purpose = "messages"
+	logEntries purpose = "entries"
+	fileCopy   purpose = "copy"
+	passing    purpose = "client"
 )
 
 // hello is the first frame in each direction. Version and Name keep their meaning in every version.
@@ -95,6 +98,13 @@ func (n *Node) hello(p purpose) *hello {
 type link struct {
 	*tls.Conn
 	patience time.Duration
+}
+
+func newLink(conn *tls.Conn) *link {
+	if socket, ok := conn.NetConn().(*net.TCPConn); ok {
+		_ = socket.SetWriteBuffer(sendBuffer) // the link works without it
+	}
+	return &link{conn, silence}
 }
 
 func (l *link) Read(b []byte) (int, error) {
@@ -131,7 +141,7 @@ func (l *link) closeWith(ctx context.Context) (closeNow func()) {
 // A frame is its length, and that many bytes.
 const lengthBytes = 4
 
-func readFrame(r io.Reader, buffer []byte, limit uint32) ([]byte, error) {
+func readFrame(r io.Reader, limit uint32) ([]byte, error) {
 	var length [lengthBytes]byte
 	if _, err := io.ReadFull(r, length[:]); err != nil {
 		return nil, err
@@ -139,11 +149,10 @@ func readFrame(r io.Reader, buffer []byte, limit uint32) ([]byte, error) {
 	size := binary.BigEndian.Uint32(length[:])
 	if size > limit {
 		return nil, fmt.Errorf("a frame of %d bytes is larger than the limit of %d", size, limit)
-	} else if int(size) > cap(buffer) {
-		buffer = make([]byte, size)
 	}
-	_, err := io.ReadFull(r, buffer[:size])
-	return buffer[:size], err
+	content := make([]byte, size)
+	_, err := io.ReadFull(r, content)
+	return content, err
 }
 
 func writeJSON[T any](w io.Writer, value *T) error {
@@ -156,7 +165,7 @@ func writeJSON[T any](w io.Writer, value *T) error {
 
 func readJSON[T any](r io.Reader) (*T, error) {
 	value := new(T)
-	text, err := readFrame(r, nil, largestHello)
+	text, err := readFrame(r, largestHello)
 	if err == nil {
 		err = json.Unmarshal(text, value)
 	}
@@ -172,7 +181,7 @@ func (n *Node) dial(ctx context.Context, m member, greeting *hello) (*link, *hel
 	if err != nil {
 		return nil, &hello{}, err
 	}
-	l, answer := &link{tls.Client(conn, n.tls), silence}, &hello{}
+	l, answer := newLink(tls.Client(conn, n.tls)), &hello{}
 	stop := context.AfterFunc(ctx, func() { _ = l.Close() })
 	greeting.To = m.ID
 	if err = writeJSON(l, greeting); err == nil {
@@ -210,7 +219,7 @@ func (n *Node) probe(m member) (*hello, error) {
 
 // answer serves a link that another node has opened.
 func (n *Node) answer(conn net.Conn, strangers chan struct{}) {
-	l := &link{tls.Server(conn, n.tls), silence}
+	l := newLink(tls.Server(conn, n.tls))
 	defer l.closeWith(n.life)()
 	select {
 	case strangers <- struct{}{}:
@@ -259,6 +268,8 @@ func (n *Node) welcome(other *hello) (serve func(*link), refusal error) {
 		return nil, errors.New("one of the two nodes is no longer a member")
 	case other.Purpose == messages:
 		return func(l *link) { n.receive(l, other.ID) }, nil
+	case other.Purpose == logEntries:
+		return func(l *link) { n.readLink(l, other.ID, n.appends) }, nil
 	case other.Purpose == fileCopy:
 		return func(l *link) { n.receiveCopy(l, other.ID) }, nil
 	case other.Purpose == passing && other.Client != nil:

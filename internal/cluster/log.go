@@ -6,9 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sort"
+	"sync"
 
-	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/coney/coney/internal/store"
@@ -21,20 +20,29 @@ const (
 	recentBytes = 4 << 20
 	// entryBytes is about what an entry takes in memory besides its data.
 	entryBytes = 160
+	// copiedBytes is the largest data that is copied to its header, to write both in one call.
+	copiedBytes = 64 << 10
 )
 
 // raftLog is a node's entries, in segments beside its file. It is not in the file, because a leader
 // must sync an entry while the file's transaction is still open. A node that has never had a copy of
 // the file has no segment.
+//
+// One goroutine appends, cuts and resets, another may trim meanwhile, and any may read.
 type raftLog struct {
-	folder   string
-	salt     salt
-	limit    int64
+	folder string
+	salt   salt
+	limit  int64
+	commit uint64 // as found at the start
+	buffer []byte
+
+	// reading is shared while a segment's file is read, and held alone to take entries away. It comes before mu.
+	reading sync.RWMutex
+	// mu is never held while the disk works, so Raft can always ask what the log has.
+	mu       sync.Mutex
 	segments []*segment
-	commit   uint64 // as found at the start
 	recent   []*pb.Entry
 	cached   int
-	buffer   []byte
 }
 
 // openLog reads the segments. If finish is set, it is the mark of a copy that has become the file, and
@@ -82,7 +90,7 @@ func (l *raftLog) scan() error {
 		return nil
 	}
 	// What a killed process wrote may not be synced yet, and from now on it counts as if it were.
-	return errors.Join(l.tail().cut(l.last().Index), syncFolder(l.folder))
+	return errors.Join(l.tail().truncate(), syncFolder(l.folder))
 }
 
 func (l *raftLog) close() (err error) {
@@ -92,73 +100,14 @@ func (l *raftLog) close() (err error) {
 	return err
 }
 
-func (l *raftLog) tail() *segment { return l.segments[len(l.segments)-1] }
-
-// base is the last entry that has been trimmed away.
-func (l *raftLog) base() store.Mark {
+// tail returns the last segment, or nil.
+func (l *raftLog) tail() *segment {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if len(l.segments) == 0 {
-		return store.Mark{}
+		return nil
 	}
-	return l.segments[0].after
-}
-
-func (l *raftLog) last() store.Mark {
-	if len(l.segments) == 0 {
-		return store.Mark{}
-	}
-	return l.tail().last()
-}
-
-func (l *raftLog) bytes() (total int64) {
-	for _, s := range l.segments {
-		total += s.end()
-	}
-	return total
-}
-
-// holding returns the segment of an entry that the log has.
-func (l *raftLog) holding(index uint64) *segment {
-	return l.segments[sort.Search(len(l.segments), func(i int) bool { return l.segments[i].after.Index >= index })-1]
-}
-
-// FirstIndex implements [raft.Storage].
-func (l *raftLog) FirstIndex() (uint64, error) { return l.base().Index + 1, nil }
-
-// LastIndex implements [raft.Storage].
-func (l *raftLog) LastIndex() (uint64, error) { return l.last().Index, nil }
-
-// Term implements [raft.Storage].
-func (l *raftLog) Term(index uint64) (uint64, error) {
-	switch base := l.base(); {
-	case index < base.Index:
-		return 0, raft.ErrCompacted
-	case index == base.Index:
-		return base.Term, nil
-	case index > l.last().Index:
-		return 0, raft.ErrUnavailable
-	}
-	s := l.holding(index)
-	return s.places[index-s.after.Index-1].term, nil
-}
-
-// Entries implements [raft.Storage].
-func (l *raftLog) Entries(low, high, limit uint64) ([]*pb.Entry, error) {
-	switch {
-	case low <= l.base().Index:
-		return nil, raft.ErrCompacted
-	case high > l.last().Index+1 || low >= high:
-		return nil, raft.ErrUnavailable
-	case len(l.recent) == 0 || low < l.recent[0].GetIndex():
-		return l.holding(low).read(l.salt, low, high, limit)
-	}
-	entries := l.recent[low-l.recent[0].GetIndex():][:high-low]
-	var size uint64
-	for i, e := range entries {
-		if size += headerBytes + uint64(len(e.Data)); size > limit && i > 0 {
-			return slices.Clone(entries[:i]), nil
-		}
-	}
-	return slices.Clone(entries), nil
+	return l.segments[len(l.segments)-1]
 }
 
 // append syncs entries, which replace any from their first index on. The commit index goes with them,
@@ -171,75 +120,121 @@ func (l *raftLog) append(entries []*pb.Entry, commit uint64) error {
 		return err
 	}
 	if l.tail().end() >= l.limit/segmentsPerLog {
-		s, err := createSegment(l.folder, l.last())
-		if err != nil {
+		if err := l.startSegment(l.last()); err != nil {
 			return err
 		}
-		l.segments = append(l.segments, s)
 	}
-	records, places := l.buffer[:0], make([]place, len(entries))
-	for i, e := range entries {
-		records = l.salt.encode(records, record{e, min(commit, e.GetIndex()), i == 0})
-		places[i] = place{e.GetTerm(), l.tail().end() + int64(len(records))}
+	tail := l.tail()
+	if err := tail.write(l.encode(entries, commit)); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range entries {
+		tail.add(e)
 		l.recent, l.cached = append(l.recent, e), l.cached+entryBytes+len(e.Data)
 	}
 	for l.cached > recentBytes {
 		l.cached -= entryBytes + len(l.recent[0].Data)
 		l.recent[0], l.recent = nil, l.recent[1:]
 	}
-	if cap(records) <= recentBytes {
-		l.buffer = records
+	return nil
+}
+
+// encode returns the entries' records in pieces, which are valid until the next call.
+func (l *raftLog) encode(entries []*pb.Entry, commit uint64) (pieces [][]byte) {
+	b, start := l.buffer[:0], 0
+	for i, e := range entries {
+		b = l.salt.appendHeader(b, record{e, min(commit, e.GetIndex()), i == 0})
+		if len(e.Data) > copiedBytes {
+			pieces, start = append(pieces, b[start:], e.Data), len(b)
+		} else {
+			b = append(b, e.Data...)
+		}
 	}
-	return l.tail().write(records, places)
+	if cap(b) <= recentBytes {
+		l.buffer = b
+	}
+	return append(pieces, b[start:])
+}
+
+func (l *raftLog) startSegment(after store.Mark) error {
+	s, err := createSegment(l.folder, after)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.segments = append(l.segments, s)
+	return nil
+}
+
+// withdraw runs a change that takes entries away, while no one reads.
+func (l *raftLog) withdraw(change func()) {
+	l.reading.Lock()
+	defer l.reading.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
 }
 
 // cut drops the entries after index.
 func (l *raftLog) cut(index uint64) error {
-	if len(l.segments) == 0 || index < l.base().Index || index > l.last().Index {
+	if l.tail() == nil || index < l.base().Index || index > l.last().Index {
 		return fmt.Errorf("entry %d does not fit a log from %d to %d", index+1, l.base().Index, l.last().Index)
 	} else if index == l.last().Index {
 		return nil
 	}
-	l.recent, l.cached = nil, 0
 	for l.tail().after.Index > index {
 		if err := l.dropTail(); err != nil {
 			return err
 		}
 	}
-	return l.tail().cut(index)
+	tail := l.tail()
+	l.withdraw(func() {
+		l.recent, l.cached = nil, 0
+		tail.forget(index)
+	})
+	return tail.truncate()
 }
 
 func (l *raftLog) dropTail() error {
-	s := l.tail()
-	l.segments = l.segments[:len(l.segments)-1]
-	return s.remove()
+	tail := l.tail()
+	l.withdraw(func() {
+		l.recent, l.cached = nil, 0
+		l.segments = l.segments[:len(l.segments)-1]
+	})
+	return tail.remove()
 }
 
 // reset drops every entry, and lets the log go on after mark.
 func (l *raftLog) reset(mark store.Mark) error {
-	l.recent, l.cached, l.commit = nil, 0, 0
-	for len(l.segments) > 0 {
+	l.commit = 0
+	for l.tail() != nil {
 		if err := l.dropTail(); err != nil {
 			return err
 		}
 	}
-	s, err := createSegment(l.folder, mark)
-	if err == nil {
-		l.segments = append(l.segments, s)
-	}
-	return err
+	return l.startSegment(mark)
 }
 
 // canTrim reports whether the log is beyond its limit, and its oldest segment has no entry after index.
 func (l *raftLog) canTrim(index uint64) bool {
-	return len(l.segments) > 1 && l.segments[1].after.Index <= index && l.bytes() > l.limit
+	tooLarge := l.bytes() > l.limit
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return tooLarge && len(l.segments) > 1 && l.segments[1].after.Index <= index
 }
 
 // trim deletes the oldest segments while canTrim allows it.
 func (l *raftLog) trim(index uint64) (err error) {
 	for err == nil && l.canTrim(index) {
-		err = l.segments[0].remove()
-		l.segments = slices.Delete(l.segments, 0, 1)
+		var oldest *segment
+		l.withdraw(func() {
+			oldest = l.segments[0]
+			l.segments = slices.Delete(l.segments, 0, 1)
+		})
+		err = oldest.remove()
 	}
 	return err
 }

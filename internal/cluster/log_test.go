@@ -63,7 +63,7 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 				r.Fatalf("the log ends at %v, not %v", l.last(), markOf(model[len(model)-1]))
 			}
 			for index := l.base().Index + 1; index < uint64(len(model)); {
-				entries, err := l.Entries(index, uint64(len(model)), 2000)
+				entries, err := l.read(index, uint64(len(model)), 2000)
 				check(err)
 				for _, e := range entries {
 					if found, _ := l.Term(index); markOf(e) != markOf(model[index]) || found != e.GetTerm() || !bytes.Equal(e.Data, model[index].Data) {

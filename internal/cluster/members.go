@@ -104,26 +104,32 @@ func difference(before, after roster) *pb.ConfChange {
 	return &pb.ConfChange{Type: pb.ConfChangeUpdateNode.Enum()}
 }
 
-func (n *Node) applyChange(e *pb.Entry) error {
-	if e.GetIndex() <= n.disk.Roster.Index {
-		return nil // the roster is saved at once, so it can be ahead of the file
+// committedChange is an entry that changes the members.
+type committedChange struct {
+	*pb.ConfChange
+	roster roster
+}
+
+// saveChange has the next write of the log save a committed change, unless one is being saved.
+func (n *Node) saveChange(e *pb.Entry) {
+	if n.writing.change != nil || n.gathered.change != nil {
+		return
 	}
-	c, next := &pb.ConfChange{}, roster{Index: e.GetIndex()}
-	if err := proto.Unmarshal(e.Data, c); err != nil {
-		return err
-	} else if err := json.Unmarshal(c.Context, &next.Members); err != nil {
-		return err
+	c := &committedChange{&pb.ConfChange{}, roster{Index: e.GetIndex()}}
+	if n.must(proto.Unmarshal(e.Data, c.ConfChange)) && n.must(json.Unmarshal(c.Context, &c.roster.Members)) {
+		n.gathered.change = c
 	}
-	n.raft.ApplyConfChange(c)
-	n.logChange(n.disk.Roster, next)
-	n.disk.Roster = next
-	if err := n.disk.save(n.disk.folder); err != nil {
-		return err
-	}
-	if n.learn(next); len(n.changes) > 0 && n.changes[0].proposed {
+}
+
+// applyChange runs once the change is saved.
+func (n *Node) applyChange(c *committedChange) {
+	n.raft.ApplyConfChange(c.ConfChange)
+	n.logChange(n.disk.Roster, c.roster)
+	n.disk.Roster = c.roster
+	if n.learn(c.roster); len(n.changes) > 0 && n.changes[0].proposed {
 		n.finishChange(nil)
 	}
-	return nil
+	n.deliverCommitted()
 }
 
 func (m member) role() core.NodeRole {
@@ -199,6 +205,7 @@ func (t *Tenure) change(edit func(roster) ([]member, error)) error {
 		return t.Confirm()
 	}
 	t.inDoubt.Store(true)
+	defer t.watch.pause()()
 	return <-done
 }
 
@@ -263,7 +270,7 @@ func (t *Tenure) Transfer(name string) error {
 		case !m.Voter || n.raft.Status().Progress[m.ID].State == tracker.StateSnapshot:
 			return fault.New(message.ErrConflict, "node %s has not caught up yet", name)
 		case !n.reaches(m):
-			return fault.New(message.ErrConflict, "node %s cannot be reached", name)
+			return fault.New(message.ErrConflict, "node %s cannot be reached: %v", name, n.peers[name].trouble())
 		}
 		n.handOver(m.ID)
 		return nil

@@ -1,10 +1,8 @@
 package cluster
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -13,7 +11,6 @@ import (
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 )
 
 const (
@@ -24,16 +21,20 @@ const (
 	linkBuffer   = 64 << 10
 )
 
-// peer is another member, and the link that carries this node's messages to it.
+// peer is another member, and the two links that carry this node's messages to it.
 type peer struct {
 	member
-	stop   context.CancelFunc
-	outbox chan *pb.Message
+	stop context.CancelFunc
+	// Entries have a link of their own, so that heartbeats and votes do not wait behind them.
+	control, entries outbox
+	// reading watches the reads of the log for this peer.
+	reading watch
 
 	mu      sync.Mutex
-	session context.Context //nolint:containedctx // It is the lifetime of the link, and nil without one.
+	session context.Context //nolint:containedctx // It is the lifetime of the links, and nil without them.
 	heard   time.Time
 	failure error
+	stalled time.Duration // for how long its disk has not moved
 
 	// These belong to the goroutine that drives Raft.
 	copying    bool
@@ -51,31 +52,42 @@ func (n *Node) peerWithID(id uint64) *peer {
 func (n *Node) startPeer(m member) *peer {
 	m.Address = n.addressOf(m)
 	ctx, stop := context.WithCancel(n.life)
-	p := &peer{member: m, stop: stop, outbox: make(chan *pb.Message, queueLength)}
+	p := &peer{member: m, stop: stop, control: make(outbox, queueLength), entries: make(outbox, queueLength)}
 	n.workers.Go(func() { n.keepLink(ctx, p) })
 	return p
 }
 
 func (p *peer) reachable() bool { return p.trouble() == nil }
 
+// canLead is false already while the peer's disk is on its way to being stuck, as when nodes share a disk.
+func (p *peer) canLead() bool {
+	p.mu.Lock()
+	stalled := p.stalled
+	p.mu.Unlock()
+	return p.reachable() && stalled < stuckAfter/2
+}
+
 var (
 	errSilent = errors.New("it does not answer")
 	errHungUp = errors.New("it has hung up")
+	errStuck  = errors.New("its disk does not respond")
 )
 
 func (p *peer) trouble() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.session != nil && time.Since(p.heard) < heardFor {
-		return nil
+	if p.session == nil || time.Since(p.heard) >= heardFor {
+		return cmp.Or(p.failure, errSilent)
+	} else if p.stalled >= stuckAfter {
+		return errStuck
 	}
-	return cmp.Or(p.failure, errSilent)
+	return nil
 }
 
-func (p *peer) hear(session context.Context) {
+func (p *peer) hear(session context.Context, stalled time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.session, p.heard, p.failure = session, time.Now(), nil
+	p.session, p.heard, p.failure, p.stalled = session, time.Now(), nil, stalled
 }
 
 func (p *peer) fail(cause error) {
@@ -84,11 +96,20 @@ func (p *peer) fail(cause error) {
 	p.session, p.failure = nil, cause
 }
 
+// outbox holds the messages that wait for a link.
+type outbox chan *pb.Message
+
 // send never waits. Raft makes up for a message that is lost.
-func (p *peer) send(m *pb.Message) {
+func (o outbox) send(m *pb.Message) {
 	select {
-	case p.outbox <- m:
+	case o <- m:
 	default:
+	}
+}
+
+func (o outbox) clear() {
+	for len(o) > 0 {
+		<-o
 	}
 }
 
@@ -104,7 +125,7 @@ func (n *Node) keepLink(ctx context.Context, p *peer) {
 			if reported != "" {
 				n.log.Info("a node can be reached again", "node", p.Name)
 			}
-			err = p.transmit(ctx, l)
+			err = n.runSession(ctx, p, l)
 			reported, since = "", time.Now()
 		}
 		err = gist(err)
@@ -115,9 +136,8 @@ func (n *Node) keepLink(ctx context.Context, p *peer) {
 		if !sleep(ctx, redialPause) {
 			return
 		}
-		for len(p.outbox) > 0 {
-			<-p.outbox
-		}
+		p.control.clear()
+		p.entries.clear()
 	}
 }
 
@@ -132,101 +152,4 @@ func gist(err error) error {
 		return errSilent
 	}
 	return err
-}
-
-// transmit sends the outbox until the link breaks. All that comes back is pings.
-func (p *peer) transmit(ctx context.Context, l *link) error {
-	session, end := context.WithCancelCause(ctx)
-	var listener sync.WaitGroup
-	defer listener.Wait()
-	defer l.closeWith(session)()
-	listener.Go(func() {
-		var err error
-		for pings := make([]byte, 64); err == nil; _, err = l.Read(pings) {
-			p.hear(session)
-		}
-		end(err)
-	})
-	ping := time.NewTicker(pingInterval)
-	defer ping.Stop()
-	for frames := []byte(nil); ; frames = frames[:0] {
-		var err error
-		select {
-		case m := <-p.outbox:
-			for frames, err = appendMessage(frames, m); err == nil && len(p.outbox) > 0 && len(frames) < linkBuffer; {
-				frames, err = appendMessage(frames, <-p.outbox)
-			}
-		case <-ping.C:
-			frames = append(frames, make([]byte, lengthBytes)...)
-		case <-session.Done():
-			return context.Cause(session)
-		}
-		if err == nil {
-			_, err = l.Write(frames)
-		}
-		if err != nil {
-			end(err)
-		} else if cap(frames) > recentBytes {
-			frames = nil
-		}
-	}
-}
-
-func appendMessage(b []byte, m *pb.Message) ([]byte, error) {
-	start := len(b)
-	b, err := proto.MarshalOptions{}.MarshalAppend(append(b, make([]byte, lengthBytes)...), m)
-	if err == nil {
-		binary.BigEndian.PutUint32(b[start:], uint32(len(b)-start-lengthBytes))
-	}
-	return b, err
-}
-
-// receive hands a node's messages to Raft until its link breaks, or it is no longer a member.
-func (n *Node) receive(l *link, from uint64) {
-	visit, end := context.WithCancel(n.life)
-	n.mu.Lock()
-	n.visitors[from] = visit
-	n.mu.Unlock()
-	n.workers.Go(func() {
-		for sleep(visit, pingInterval) && n.view().latest.has(from) {
-			if _, err := l.Write([]byte{0}); err != nil {
-				break
-			}
-		}
-		_ = l.Close()
-	})
-	n.readMessages(bufio.NewReaderSize(l, linkBuffer), from)
-	end()
-	n.mu.Lock()
-	last := n.visitors[from] == visit
-	if last {
-		delete(n.visitors, from)
-	}
-	n.mu.Unlock()
-	if last {
-		n.post(func() { n.lostLink(from) })
-	}
-}
-
-func (n *Node) readMessages(r *bufio.Reader, from uint64) {
-	for buffer := []byte(nil); ; {
-		frame, err := readFrame(r, buffer, largestEntry+readBytes)
-		if err != nil {
-			return
-		} else if cap(frame) <= recentBytes {
-			buffer = frame
-		}
-		if len(frame) == 0 {
-			continue
-		}
-		m := &pb.Message{}
-		if proto.Unmarshal(frame, m) != nil || m.GetFrom() != from || m.GetTo() != n.id || m.GetType() == pb.MsgSnap {
-			return
-		}
-		select {
-		case n.inbox <- m:
-		case <-n.life.Done():
-			return
-		}
-	}
 }

@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 
@@ -37,15 +39,16 @@ type record struct {
 // salt starts each checksum. It is the node's own, so no message's body can pass for a record.
 type salt uint32
 
-func (s salt) encode(b []byte, r record) []byte {
+// appendHeader adds all of a record but its data.
+func (s salt) appendHeader(b []byte, r record) []byte {
 	start, le := len(b), binary.LittleEndian
 	b = le.AppendUint32(le.AppendUint32(b, 0), uint32(len(r.Data)))
 	b = le.AppendUint64(le.AppendUint64(le.AppendUint64(b, r.GetIndex()), r.GetTerm()), r.commit)
 	if b = append(b, byte(r.GetType()), 0); r.leading {
 		b[len(b)-1] = 1
 	}
-	b = append(b, r.Data...)
-	le.PutUint32(b[start:], crc32.Update(uint32(s), castagnoli, b[start+4:]))
+	sum := crc32.Update(uint32(s), castagnoli, b[start+4:])
+	le.PutUint32(b[start:], crc32.Update(sum, castagnoli, r.Data))
 	return b
 }
 
@@ -68,7 +71,9 @@ type segment struct {
 	after  store.Mark
 	file   *os.File
 	places []place
-	size   int64 // with the padding
+	// changes has the data of the entries that change the members, by index.
+	changes map[uint64][]byte
+	size    int64 // with the padding
 }
 
 // place is an entry's term, and where its record ends.
@@ -105,7 +110,8 @@ func (s *segment) scan(salt salt) (commit uint64, err error) {
 	for s.size = info.Size(); ; {
 		next := s.last().Index + 1
 		if r, ok := salt.decode(content[s.end():], next, next); ok {
-			s.places, commit = append(s.places, place{r.GetTerm(), s.end() + headerBytes + int64(len(r.Data))}), max(commit, r.commit)
+			s.add(r.Entry)
+			commit = max(commit, r.commit)
 			continue
 		}
 		for rest := content[s.end():]; len(rest) > 0; rest = rest[1:] {
@@ -134,42 +140,76 @@ func (s *segment) start(n int) int64 {
 
 func (s *segment) end() int64 { return s.start(len(s.places)) }
 
-// write adds records and syncs them.
-func (s *segment) write(records []byte, places []place) error {
-	if s.end()+int64(len(records)) > s.size && len(records) < padding/16 {
-		records = append(records, make([]byte, padding)...)
+// add takes note of an entry whose record is in the file.
+func (s *segment) add(e *pb.Entry) {
+	s.places = append(s.places, place{e.GetTerm(), s.end() + headerBytes + int64(len(e.Data))})
+	if isChange(e) {
+		if s.changes == nil {
+			s.changes = map[uint64][]byte{}
+		}
+		s.changes[e.GetIndex()] = bytes.Clone(e.Data)
 	}
-	if _, err := s.file.WriteAt(records, s.end()); err != nil {
-		return err
+}
+
+// forget is the reverse of add, for the entries after index.
+func (s *segment) forget(index uint64) {
+	s.places = s.places[:index-s.after.Index]
+	maps.DeleteFunc(s.changes, func(at uint64, _ []byte) bool { return at > index })
+}
+
+// write puts the pieces after the last record, and syncs them.
+func (s *segment) write(pieces [][]byte) error {
+	end := s.end()
+	for _, piece := range pieces {
+		if _, err := s.file.WriteAt(piece, end); err != nil {
+			return err
+		}
+		end += int64(len(piece))
 	}
-	s.size, s.places = max(s.size, s.end()+int64(len(records))), append(s.places, places...)
+	if end > s.size && end-s.end() < padding/16 {
+		if _, err := s.file.WriteAt(make([]byte, padding), end); err != nil {
+			return err
+		}
+		end += padding
+	}
+	s.size = max(s.size, end)
 	return syncData(s.file)
 }
 
-// read returns the entries from low and below high, as many as fit in limit but at least one.
-func (s *segment) read(salt salt, low, high, limit uint64) (entries []*pb.Entry, err error) {
+// span is the entries from low and below high, and where their records are in a segment's file.
+type span struct {
+	segment    *segment
+	low, high  uint64
+	start, end int64
+}
+
+// span returns the entries from low and below high, as many as fit in limit but at least one.
+func (s *segment) span(low, high, limit uint64) span {
 	first := int(low - s.after.Index - 1)
 	last := first
 	for last+1 < len(s.places) && low+uint64(last+1-first) < high && uint64(s.places[last+1].end-s.start(first)) <= limit {
 		last++
 	}
-	content := make([]byte, s.places[last].end-s.start(first))
-	if _, err := s.file.ReadAt(content, s.start(first)); err != nil {
+	return span{s, low, low + uint64(last+1-first), s.start(first), s.places[last].end}
+}
+
+func (s span) read(salt salt) (entries []*pb.Entry, err error) {
+	content := make([]byte, s.end-s.start)
+	if _, err := s.segment.file.ReadAt(content, s.start); err != nil {
 		return nil, err
 	}
-	for index := low; len(content) > 0; index++ {
+	for index := s.low; len(content) > 0; index++ {
 		r, ok := salt.decode(content, index, index)
 		if !ok {
-			return nil, fmt.Errorf("%w: entry %d in %s cannot be read", errDamagedLog, index, s.file.Name())
+			return nil, fmt.Errorf("%w: entry %d in %s cannot be read", errDamagedLog, index, s.segment.file.Name())
 		}
 		entries, content = append(entries, r.Entry), content[headerBytes+len(r.Data):]
 	}
 	return entries, nil
 }
 
-// cut drops all that follows the entry with this index.
-func (s *segment) cut(index uint64) error {
-	s.places = s.places[:index-s.after.Index]
+// truncate drops all that follows the last record.
+func (s *segment) truncate() error {
 	s.size = s.end()
 	if err := s.file.Truncate(s.size); err != nil {
 		return err

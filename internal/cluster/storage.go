@@ -25,6 +25,9 @@ const (
 //
 // The log is synced before anything is promised. The file holds the log's writes up to its mark, and
 // is synced only before the entries that would restore it are trimmed.
+//
+// While a node runs, state belongs to the goroutine that drives Raft, which has copies of it saved. The
+// file and its marks belong to one job at a time, or to the broker.
 type storage struct {
 	*raftLog
 	state
@@ -180,10 +183,11 @@ func (s *storage) found(members []member) error {
 	return s.save(s.folder)
 }
 
-// install replaces the file with a copy, and the log with an empty one that goes on from there.
-func (s *storage) install(path string, i installation) error {
-	s.Installing = &i
-	if err := errors.Join(s.commitFile(), s.save(s.folder)); err != nil {
+// install replaces the file with a copy, and the log with an empty one that goes on from there. It saves
+// current with the copy's roster.
+func (s *storage) install(current state, path string, i installation) error {
+	current.Installing = &i
+	if err := errors.Join(s.commitFile(), current.save(s.folder)); err != nil {
 		return err
 	}
 	if err := s.file.Replace(path); err != nil {
@@ -192,14 +196,14 @@ func (s *storage) install(path string, i installation) error {
 	if err := s.reset(i.Mark); err != nil {
 		return err
 	}
-	s.Installing, s.Roster, s.applied, s.stored = nil, i.Roster, i.Mark, i.Mark
-	return s.save(s.folder)
+	current.Installing, current.Roster, s.applied, s.stored = nil, i.Roster, i.Mark, i.Mark
+	return current.save(s.folder)
 }
 
 // apply gives the file the entries up to index.
 func (s *storage) apply(index uint64) error {
 	for s.applied.Index < index {
-		entries, err := s.Entries(s.applied.Index+1, index+1, readBytes)
+		entries, err := s.read(s.applied.Index+1, index+1, readBytes)
 		if err != nil {
 			return err
 		}

@@ -4,11 +4,10 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -37,6 +36,9 @@ type Tenure struct {
 	// inDoubt says that the batch has changed the members, which its rollback would not undo.
 	inDoubt atomic.Bool
 
+	watch   watch
+	sockets socketList
+
 	mu     sync.Mutex
 	inlets map[string]*inlet
 
@@ -47,8 +49,11 @@ type Tenure struct {
 
 // takeOffice starts a broker, once the file has all that earlier leaders have committed.
 func (n *Node) takeOffice() {
-	if !n.leads() || n.leaveAt > 0 || n.committed != n.disk.last() || n.committed.Term != n.status.GetTerm() ||
-		n.raft.BasicStatus().LeadTransferee != raft.None || !n.must(n.disk.commitFile()) {
+	if n.tenure != nil || !n.leads() || n.leaveAt > 0 || n.logWorker.busy || n.fileWorker.busy {
+		return
+	}
+	caughtUp := n.stored == n.disk.last() && n.stored.Term == n.status.GetTerm()
+	if !caughtUp || n.raft.BasicStatus().LeadTransferee != raft.None {
 		return
 	}
 	t := &Tenure{node: n, term: n.committed.Term, deposed: make(chan struct{}), answers: make(chan store.Mark, 1), inlets: map[string]*inlet{}}
@@ -57,19 +62,20 @@ func (n *Node) takeOffice() {
 	n.publish()
 	n.workers.Go(func() {
 		err := n.config.Lead(t.serving, t)
-		if t.retire(); errors.Is(err, store.ErrDeposed) || n.must(err) {
-			n.post(n.leaveOffice)
+		if t.retire(); !errors.Is(err, store.ErrDeposed) && !n.must(err) {
+			return
+		}
+		t.Working()
+		owner, err := n.disk.file.Member()
+		if t.Idle(); n.must(err) {
+			n.post(func() { n.leaveOffice(owner.Mark) })
 		}
 	})
 }
 
 // leaveOffice takes the file back from a broker that has closed.
-func (n *Node) leaveOffice() {
-	owner, err := n.disk.file.Member()
-	if !n.must(err) {
-		return
-	}
-	n.disk.applied, n.disk.stored = owner.Mark, owner.Mark
+func (n *Node) leaveOffice(mark store.Mark) {
+	n.disk.applied, n.disk.stored, n.stored = mark, mark, mark
 	if n.tenure.successor != raft.None && n.leads() {
 		n.raft.TransferLeader(n.tenure.successor)
 	}
@@ -87,15 +93,19 @@ func (n *Node) handOver(successor uint64) {
 	}
 }
 
-// stepAside is handOver to the follower that has the most of the log, if this node leads.
-func (n *Node) stepAside() {
-	var best, most uint64
+// stepAside hands over to the best successor, if this node leads.
+func (n *Node) stepAside() { n.handOver(n.bestSuccessor()) }
+
+// bestSuccessor returns the follower with a working disk that has the most of the log, or none.
+func (n *Node) bestSuccessor() (best uint64) {
+	var most uint64
 	n.raft.WithProgress(func(id uint64, kind raft.ProgressType, progress tracker.Progress) {
-		if p := n.peerWithID(id); n.leads() && p != nil && p.reachable() && kind == raft.ProgressTypePeer && progress.Match > most {
+		p := n.peerWithID(id)
+		if n.leads() && p != nil && p.canLead() && kind == raft.ProgressTypePeer && (best == raft.None || progress.Match > most) {
 			best, most = id, progress.Match
 		}
 	})
-	n.handOver(best)
+	return best
 }
 
 // depose fails all that waits for this node as the leader.
@@ -105,6 +115,7 @@ func (n *Node) depose() {
 		t.why = n.trouble()
 		close(t.deposed)
 		t.retire()
+		time.AfterFunc(lastWords, t.sockets.closeAll) // a broker that waits for its disk cannot
 	}
 }
 
@@ -119,6 +130,7 @@ func (t *Tenure) isDeposed() bool {
 
 // ask has Raft begin something, and waits for its answer.
 func (t *Tenure) ask(begin func()) (mark store.Mark, ok bool) {
+	defer t.watch.pause()()
 	t.node.post(func() {
 		if !t.isDeposed() {
 			begin()
@@ -168,6 +180,12 @@ func (t *Tenure) committed(e *pb.Entry) {
 // Stored implements [store.Replicator].
 func (t *Tenure) Stored(mark store.Mark) { t.stored.Store(mark.Index) }
 
+// Working implements [store.Replicator].
+func (t *Tenure) Working() { t.watch.begin(t.node.device) }
+
+// Idle implements [store.Replicator].
+func (t *Tenure) Idle() { t.watch.end() }
+
 // reads tells each confirmation from all others.
 var reads atomic.Uint64
 
@@ -190,55 +208,4 @@ func (t *Tenure) confirmed(read []byte) {
 		t.reading = nil
 		t.answers <- store.Mark{}
 	}
-}
-
-// Listener returns the clients of every node's doors with this protocol.
-func (t *Tenure) Listener(protocol string) net.Listener { return t.inlet(protocol) }
-
-func (t *Tenure) inlet(protocol string) *inlet {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.inlets[protocol] == nil {
-		in := &inlet{conns: make(chan net.Conn), address: farAddress{"cluster", t.node.config.Name}}
-		in.open, in.shut = context.WithCancel(t.serving)
-		if i := slices.IndexFunc(t.node.doors, func(d Door) bool { return d.Protocol == protocol }); i >= 0 {
-			in.address = t.node.doors[i].Listener.Addr()
-		}
-		t.inlets[protocol] = in
-	}
-	return t.inlets[protocol]
-}
-
-// inlet is a listener for connections that the node has accepted.
-type inlet struct {
-	conns   chan net.Conn
-	address net.Addr
-	open    context.Context //nolint:containedctx // It is the listener's own lifetime.
-	shut    context.CancelFunc
-}
-
-// take reports whether the broker has taken the connection.
-func (in *inlet) take(conn net.Conn) bool {
-	select {
-	case in.conns <- conn:
-		return true
-	case <-in.open.Done():
-		return false
-	}
-}
-
-func (in *inlet) Accept() (net.Conn, error) {
-	select {
-	case conn := <-in.conns:
-		return conn, nil
-	case <-in.open.Done():
-		return nil, fmt.Errorf("accept: %w", net.ErrClosed)
-	}
-}
-
-func (in *inlet) Addr() net.Addr { return in.address }
-
-func (in *inlet) Close() error {
-	in.shut()
-	return nil
 }

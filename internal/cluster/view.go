@@ -99,6 +99,8 @@ func (n *Node) trouble() string {
 	switch voters, silent := n.count(n.latest); {
 	case n.life.Err() != nil:
 		return "it is stopping"
+	case n.stuck && n.leads():
+		return "its disk does not respond"
 	case n.disk.Cluster == "":
 		return "it has not joined a cluster yet"
 	case len(silent) > 0 && 2*len(silent) >= voters:

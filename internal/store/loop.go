@@ -14,6 +14,7 @@ import (
 
 func (s *Store) loop() {
 	defer close(s.stopped)
+	defer s.config.idle()
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	for s.Err() == nil {
@@ -69,11 +70,13 @@ func (s *Store) await(alarm *time.Timer) bool {
 			return true
 		}
 		if len(s.tx.caches.hungry) > 0 {
+			s.config.working()
 			if err := s.tx.guard((*Tx).readAhead); err != nil {
 				s.recoverFrom(err)
 			}
 			continue
 		}
+		s.config.idle()
 		select {
 		case <-s.wake:
 		case <-alarm.C:
@@ -116,6 +119,7 @@ func (s *Store) nextJob() Job {
 }
 
 func (s *Store) runBatch(work func(*Tx)) {
+	s.config.working()
 	tx := &s.tx
 	if err := tx.transact(work); err != nil {
 		s.recoverFrom(err)

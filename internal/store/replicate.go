@@ -21,6 +21,24 @@ type Replicator interface {
 	Stored(Mark)
 	// Confirm returns once it is certain that no other node had become the leader when it was called.
 	Confirm() error
+	// Working says that the calling goroutine begins a step that may use the disk, and Idle that it has no
+	// more to do. In between, the replicator may take a goroutine that stands still for a hung disk.
+	Working()
+	Idle()
+}
+
+// working tells the replicator, if there is one, that a step begins.
+func (c *Config) working() {
+	if c.Replicator != nil {
+		c.Replicator.Working()
+	}
+}
+
+// idle tells the replicator, if there is one, that the calling goroutine is about to wait or return.
+func (c *Config) idle() {
+	if c.Replicator != nil {
+		c.Replicator.Idle()
+	}
 }
 
 // Mark is a place in a cluster's log.

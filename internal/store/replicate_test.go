@@ -69,6 +69,8 @@ func (m *mirror) Replicate(writes []byte) (Mark, error) {
 }
 
 func (*mirror) Stored(Mark)      {}
+func (*mirror) Working()         {}
+func (*mirror) Idle()            {}
 func (m *mirror) Confirm() error { return m.failure }
 
 func TestADeposedLeaderCommitsAndAnswersNothing(t *testing.T) {

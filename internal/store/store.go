@@ -81,6 +81,9 @@ func Open(config Config) (*Store, error) {
 	if config.Clock == nil {
 		config.Clock = time.Now
 	}
+	config.working()
+	opened := sync.OnceFunc(config.idle)
+	defer opened()
 	f, err := openFile(config.Path, config.VFS)
 	if err == nil && f.outdated != nil {
 		err = errors.Join(describe(config.Path, f.outdated), f.close())
@@ -101,6 +104,7 @@ func Open(config Config) (*Store, error) {
 	if err := s.load(true); err != nil {
 		return nil, errors.Join(describe(config.Path, err), f.close())
 	}
+	opened() // before the loop takes over
 	go s.loop()
 	return s, nil
 }
@@ -146,5 +150,7 @@ func (s *Store) Close() error {
 	s.signal()
 	s.mu.Unlock()
 	<-s.stopped
+	s.config.working()
+	defer s.config.idle()
 	return errors.Join(s.Err(), s.file.close())
 }
