@@ -70,7 +70,7 @@ func (v *Vhost) changePolicies(ctx context.Context, change func(*store.Tx, *core
 
 // Policies describes all the policies, in the order in which they are tried.
 func (v *Vhost) Policies(ctx context.Context) ([]PolicyInfo, error) {
-	all, err := ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]core.PolicyInfo, error) { return s.Policies() })
+	all, err := collect(ctx, v, core.Policies(""))
 	return convert(all, func(p core.PolicyInfo) PolicyInfo {
 		return PolicyInfo{p.Name, p.Pattern, PolicyOptions(p.PolicyOptions), p.Queues, p.Streams, p.Exchanges}
 	}), err

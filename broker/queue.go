@@ -55,12 +55,12 @@ func (v *Vhost) Queue(ctx context.Context, name string) (queue.Info, error) {
 
 // Queues describes all the queues, by name.
 func (v *Vhost) Queues(ctx context.Context) ([]queue.Info, error) {
-	return ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]queue.Info, error) { return s.Queues() })
+	return collect(ctx, v, core.Queues())
 }
 
 // Lists describes the lists that Redis clients have made, by name. Browse reads one.
 func (v *Vhost) Lists(ctx context.Context) ([]queue.ListInfo, error) {
-	return ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]queue.ListInfo, error) { return s.Lists() })
+	return collect(ctx, v, core.Lists())
 }
 
 // pages yields what a paged read returns. read gets -1 at first, and returns -1 as next at the end.

@@ -30,7 +30,7 @@ func (v *Vhost) Stream(ctx context.Context, name string) (stream.Info, error) {
 
 // Streams describes all the streams, by name.
 func (v *Vhost) Streams(ctx context.Context) ([]stream.Info, error) {
-	return ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]stream.Info, error) { return s.Streams() })
+	return collect(ctx, v, core.Streams())
 }
 
 // Offsets describes a stream's named consumers.

@@ -90,7 +90,7 @@ func (b *Broker) DeleteUser(ctx context.Context, name string) error {
 
 // Users describes the users, by name.
 func (b *Broker) Users(ctx context.Context) ([]UserInfo, error) {
-	all, err := ask(ctx, &b.Vhost, func(_ *store.Tx, s *core.Session) ([]core.UserInfo, error) { return s.Users() })
+	all, err := collect(ctx, &b.Vhost, core.Users())
 	return convert(all, func(u core.UserInfo) UserInfo { return UserInfo{u.Name, Role(u.Role), u.Password, u.Tokens} }), err
 }
 
@@ -108,7 +108,7 @@ func (v *Vhost) Revoke(ctx context.Context, user string) error {
 
 // Permissions lists every user's rights, by user and vhost.
 func (b *Broker) Permissions(ctx context.Context) ([]Permission, error) {
-	all, err := ask(ctx, &b.Vhost, func(_ *store.Tx, s *core.Session) ([]core.Permission, error) { return s.Permissions() })
+	all, err := collect(ctx, &b.Vhost, core.Permissions("", ""))
 	return convert(all, func(p core.Permission) Permission { return Permission{p.User, p.Vhost, Rights(p.Rights)} }), err
 }
 
@@ -127,6 +127,6 @@ func (b *Broker) DeleteToken(ctx context.Context, user, name string) error {
 
 // Tokens describes the tokens, by user and name.
 func (b *Broker) Tokens(ctx context.Context) ([]TokenInfo, error) {
-	all, err := ask(ctx, &b.Vhost, func(tx *store.Tx, s *core.Session) ([]core.TokenInfo, error) { return s.Tokens(tx) })
+	all, err := collect(ctx, &b.Vhost, core.Tokens())
 	return convert(all, func(info core.TokenInfo) TokenInfo { return TokenInfo(info) }), err
 }

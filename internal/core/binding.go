@@ -166,22 +166,6 @@ func (s *Session) Unbind(tx *store.Tx, named Binding) error {
 	return nil
 }
 
-// Bindings lists the vhost's bindings, by exchange and then by age.
-func (s *Session) Bindings() (all []Binding, err error) {
-	v, err := s.vhost()
-	if err != nil {
-		return nil, err
-	}
-	for _, x := range byName(v.exchanges) {
-		for _, b := range x.bindingsInOrder() {
-			if s.May(MaySee, x.name) && s.May(MaySee, b.key.target.name) {
-				all = append(all, b.describe())
-			}
-		}
-	}
-	return all, nil
-}
-
 func (b *binding) describe() Binding {
 	return Binding{b.source.name, b.key.target.name, b.exchange != nil, b.key.key, slices.Clone(b.arguments)}
 }

@@ -35,14 +35,22 @@ type ConnectionInfo struct {
 	Delivered int64     `opt:"delivered,always"`
 }
 
-// Connections describes the broker's connections, oldest first.
-func (s *Session) Connections() (all []ConnectionInfo, err error) {
-	for _, other := range s.broker.sessionsInOrder() {
+// Connections describes the connections that the session may see, oldest first.
+func Connections() Listing[ConnectionInfo] {
+	return newListing(func(w *walk, add func(Item[ConnectionInfo])) error {
+		w.eachConnection(func(other *Session) { add(described(w, "", other.describe())) })
+		return w.session.Admitted()
+	})
+}
+
+func (w *walk) eachConnection(visit func(*Session)) {
+	s := w.session
+	walkIndex(w, &s.broker.sessionIndex, "", func(other *Session) {
 		if s.hasTag(MonitoringTag) || s.Oversees(other) {
-			all = append(all, other.describe())
+			w.work += len(other.channels)
+			visit(other)
 		}
-	}
-	return all, s.Admitted()
+	})
 }
 
 func (s *Session) describe() ConnectionInfo {
@@ -56,6 +64,9 @@ func (s *Session) describe() ConnectionInfo {
 	}
 	return info
 }
+
+// NewestConnection returns the id of the connection that was made last. It runs on the loop.
+func (b *Broker) NewestConnection() int64 { return b.lastSession }
 
 // CloseOptions say why a connection or a consumer is closed.
 type CloseOptions struct {
@@ -116,43 +127,6 @@ const exchangeKind Kind = "exchange"
 // ConsumerOptions choose consumers.
 type ConsumerOptions struct {
 	Source string `opt:"source" help:"only those of this queue, stream or exchange"`
-}
-
-// Consumers describes the vhost's consumers, oldest first.
-func (s *Session) Consumers(tx *store.Tx, options ConsumerOptions) (all []ConsumerInfo, err error) {
-	v, err := s.vhost()
-	if err != nil {
-		return nil, err
-	}
-	for _, c := range v.consumersOf(options.Source) {
-		if info := c.describe(tx); s.May(MaySee, info.Source) {
-			all = append(all, info)
-		}
-	}
-	return all, nil
-}
-
-// consumersOf returns the consumers of one name or, if that is empty, of all.
-func (v *vhost) consumersOf(source string) (all []*Consumer) {
-	destinations, exchanges := v.destinations, v.exchanges
-	if source != "" {
-		destinations, exchanges = only(destinations, source), only(exchanges, source)
-	}
-	for _, d := range destinations {
-		all = append(all, d.consumers...)
-	}
-	for _, x := range exchanges {
-		all = append(all, x.subscribers...)
-	}
-	slices.SortFunc(all, func(a, b *Consumer) int { return cmp.Compare(a.id, b.id) })
-	return all
-}
-
-func only[T any](named map[string]*T, name string) map[string]*T {
-	if named[name] == nil {
-		return nil
-	}
-	return map[string]*T{name: named[name]}
 }
 
 // number gives a consumer that has started its id, and its place in the listings.

@@ -45,48 +45,6 @@ type BindingDefinition struct {
 	Binding
 }
 
-// Definitions leaves out what no one can declare: exclusive queues, lists, and Redis keys with odd names.
-func (s *Session) Definitions() (all Definitions, err error) {
-	accounts, err := s.Accounts()
-	if err != nil {
-		return all, err
-	}
-	for _, a := range accounts {
-		all.Users = append(all.Users, UserDefinition{Account: a})
-	}
-	for _, v := range byName(s.broker.vhosts) {
-		all.addVhost(v)
-	}
-	all.Permissions, err = s.Permissions()
-	return all, err
-}
-
-func (d *Destination) isDefined() bool {
-	return d.List == nil && d.owner == nil && checkUnreservedName("", d.name) == nil
-}
-
-func (all *Definitions) addVhost(v *vhost) {
-	all.Vhosts = append(all.Vhosts, v.name)
-	for _, p := range byName(v.policies.named) {
-		all.Policies = append(all.Policies, PolicyDefinition{v.name, p.Policy})
-	}
-	for _, d := range byName(v.destinations) {
-		if d.isDefined() {
-			all.Queues = append(all.Queues, d.Definition())
-		}
-	}
-	for _, x := range byName(v.exchanges) {
-		if checkUnreservedName("", x.name) == nil {
-			all.Exchanges = append(all.Exchanges, x.definition())
-		}
-		for _, b := range x.bindingsInOrder() {
-			if b.destination == nil || b.destination.isDefined() {
-				all.Bindings = append(all.Bindings, BindingDefinition{v.name, b.describe()})
-			}
-		}
-	}
-}
-
 // Import adds definitions, all or none. Users, permissions and policies replace those of the same name;
 // a queue or an exchange that exists must be the same. It may return a [Pending].
 func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error) {

@@ -307,27 +307,3 @@ func (s *Session) Stream(name string) (stream.Info, error) {
 	}
 	return d.Stream.Info(), nil
 }
-
-// Queues describes the vhost's queues, by name.
-func (s *Session) Queues() ([]queue.Info, error) {
-	return Each(s, QueueKind, func(d *Destination) queue.Info { return d.Queue.Info() })
-}
-
-// Streams describes the vhost's streams, by name.
-func (s *Session) Streams() ([]stream.Info, error) {
-	return Each(s, StreamKind, func(d *Destination) stream.Info { return d.Stream.Info() })
-}
-
-// Each describes the vhost's queues, streams or lists that the session may see, by name.
-func Each[T any](s *Session, kind Kind, describe func(*Destination) T) (all []T, err error) {
-	v, err := s.vhost()
-	if err != nil {
-		return nil, err
-	}
-	for _, d := range byName(v.destinations) {
-		if d.Kind == kind && s.May(MaySee, d.name) {
-			all = append(all, describe(d))
-		}
-	}
-	return all, nil
-}

@@ -174,17 +174,3 @@ func (s *Session) Exchange(name string) (ExchangeInfo, error) {
 	}
 	return x.info(), nil
 }
-
-// Exchanges describes the vhost's exchanges, by name.
-func (s *Session) Exchanges() (all []ExchangeInfo, err error) {
-	v, err := s.vhost()
-	if err != nil {
-		return nil, err
-	}
-	for _, x := range byName(v.exchanges) {
-		if s.May(MaySee, x.name) {
-			all = append(all, x.info())
-		}
-	}
-	return all, nil
-}

@@ -333,11 +333,6 @@ func (s *Session) Flush(tx *store.Tx, first, end int) error {
 	return nil
 }
 
-// Lists describes the vhost's lists, by name.
-func (s *Session) Lists() ([]queue.ListInfo, error) {
-	return Each(s, ListKind, func(d *Destination) queue.ListInfo { return queue.ListInfo{Name: d.name, Length: d.List.Len()} })
-}
-
 // refuseList keeps a list from being used as a queue or a stream.
 func (d *Destination) refuseList() error {
 	if d.List != nil {

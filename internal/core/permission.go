@@ -1,9 +1,6 @@
 package core
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
@@ -106,26 +103,4 @@ func (s *Session) Revoke(tx *store.Tx, name, vhost string) error {
 	tx.Exec(deleteGrant, u.id, s.broker.vhosts[vhost].id)
 	s.reviewUser(tx, u, func(other *Session) bool { return other.vhostName != vhost || other.isAdmin() })
 	return nil
-}
-
-// visibleUsers is all users for an administrator, and for anyone else itself.
-func (s *Session) visibleUsers() ([]*user, error) {
-	if s.isAdmin() {
-		return byName(s.broker.users.byName), nil
-	}
-	if u := s.account(); u != nil {
-		return []*user{u}, nil
-	}
-	return nil, ErrStranger
-}
-
-// Permissions lists the permissions that the session may see, by user and vhost.
-func (s *Session) Permissions() (all []Permission, err error) {
-	users, err := s.visibleUsers()
-	for _, u := range users {
-		for _, vhost := range slices.Sorted(maps.Keys(u.grants)) {
-			all = append(all, Permission{u.Name, vhost, u.grants[vhost].Rights})
-		}
-	}
-	return all, err
 }

@@ -57,6 +57,11 @@ type Policy struct {
 // PolicyInfo describes a policy, and counts what it applies to.
 type PolicyInfo struct {
 	Policy
+	PolicyReach
+}
+
+// PolicyReach counts what a policy applies to.
+type PolicyReach struct {
 	Queues    int `opt:"queues,always"`
 	Streams   int `opt:"streams,always"`
 	Exchanges int `opt:"exchanges,always"`
@@ -234,45 +239,44 @@ func (s *Session) AwaitPolicies() error {
 	return nil
 }
 
-// Policies describes the vhost's policies, in the order in which they are tried.
-func (s *Session) Policies() ([]PolicyInfo, error) {
-	v, err := s.policyVhost()
-	if err != nil {
-		return nil, err
-	}
-	return v.describePolicies(v.policies.ranked...), nil
-}
-
-// Policy describes one policy.
-func (s *Session) Policy(name string) (PolicyInfo, error) {
-	v, err := s.policyVhost()
-	if err != nil {
-		return PolicyInfo{}, err
-	}
-	p := v.policies.named[name]
-	if p == nil {
-		return PolicyInfo{}, noPolicy(name)
-	}
-	return v.describePolicies(p)[0], nil
-}
-
-func (v *vhost) describePolicies(policies ...*policy) []PolicyInfo {
-	all, infoOf := make([]PolicyInfo, len(policies)), map[*policy]*PolicyInfo{}
-	for i, p := range policies {
-		all[i].Policy, _ = p.copied() // it has been copied before
-		infoOf[p] = &all[i]
-	}
-	for _, d := range v.destinations {
-		if info := infoOf[d.policy]; info != nil && d.Queue != nil {
-			info.Queues++
-		} else if info != nil {
-			info.Streams++
+// Policies describes the vhost's policy of a name or, if that is empty, all of them in the order in which
+// they are tried.
+func Policies(name string) Listing[PolicyInfo] {
+	reach := map[*policy]PolicyReach{}
+	var rest []*policy
+	return newListing(func(w *walk, add func(Item[PolicyInfo])) error {
+		v, err := w.session.policyVhost()
+		if err != nil || len(v.policies.named) == 0 {
+			return err
 		}
-	}
-	for _, x := range v.exchanges {
-		if info := infoOf[x.policy]; info != nil {
-			info.Exchanges++
+		count := func(t *target, one PolicyReach) {
+			if t.policy != nil {
+				sum := reach[t.policy]
+				reach[t.policy] = PolicyReach{sum.Queues + one.Queues, sum.Streams + one.Streams, sum.Exchanges + one.Exchanges}
+			}
 		}
-	}
-	return all
+		w.inTurn(func() {
+			walkIndex(w, &v.ordered.exchanges, "", func(x *exchange) { count(&x.target, PolicyReach{Exchanges: 1}) })
+		}, func() {
+			walkIndex(w, &v.ordered.destinations, "", func(d *Destination) {
+				if d.Queue != nil {
+					count(&d.target, PolicyReach{Queues: 1})
+				} else {
+					count(&d.target, PolicyReach{Streams: 1})
+				}
+			})
+		}, func() {
+			if name == "" {
+				rest = slices.Clone(v.policies.ranked)
+			} else if p := v.policies.named[name]; p != nil {
+				rest = []*policy{p}
+			}
+		}, func() {
+			for ; len(rest) > 0 && w.proceed(); rest = rest[1:] {
+				own, _ := rest[0].copied() // it has been copied before
+				add(described(w, own.Name, PolicyInfo{own, reach[rest[0]]}))
+			}
+		})
+		return nil
+	})
 }

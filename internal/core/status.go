@@ -9,7 +9,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Status describes the whole broker at one moment. Rates come from the difference of two.
+// Status describes the whole broker. Rates come from the difference of two.
 type Status struct {
 	File    string    `opt:"file,always"`
 	Started time.Time `opt:"started,always"`
@@ -63,20 +63,30 @@ type Status struct {
 // AlarmNames are the alarms that a Status can have.
 var AlarmNames = []string{"disk", "wal", "memory", "connections"}
 
-// Status describes the broker.
-func (s *Session) Status(tx *store.Tx) (Status, error) {
+// Tally is the progress of one Status or Totals, whose sums take many batches in a large broker. The zero
+// value is ready.
+type Tally struct {
+	walk   walk
+	sums   Status
+	summed bool // the destinations are in the sums, and the connections are next
+}
+
+// Status describes the broker. It may return ErrAgain.
+func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 	if err := s.RequireMonitor(); err != nil {
 		return Status{}, err
 	}
-	b, space, meters := s.broker, tx.Space(), tx.Meters()
-	status := Status{
-		File: b.File(), View: b.config.View != "", Started: meters.Opened, Time: time.UnixMilli(tx.Wall()), Frozen: tx.Frozen,
-		Vhosts: len(b.vhosts), Exchanges: len(b.exchanges), Connections: len(b.sessions),
-		Published: meters.Traffic[store.Published], Unroutable: meters.Traffic[store.Unroutable], Traffic: describeTraffic(&meters.Traffic),
-		Commits: meters.Commit.Count, CommitMicros: meters.Commit.Sum.Microseconds(), SyncMicros: meters.Sync.Sum.Microseconds(),
-		FileBytes: space.FileBytes, UnusedBytes: space.UnusedBytes, WALBytes: space.WALBytes, MaxBytes: space.MaxBytes,
-		Alarms: b.Alarms(tx), Meters: meters,
+	if err := t.resume(tx, s); err != nil {
+		return Status{}, err
 	}
+	b, space, meters, status := s.broker, tx.Space(), tx.Meters(), t.sums
+	status.File, status.View, status.Frozen = b.File(), b.config.View != "", tx.Frozen
+	status.Started, status.Time = meters.Opened, time.UnixMilli(tx.Wall())
+	status.Published, status.Unroutable = meters.Traffic[store.Published], meters.Traffic[store.Unroutable]
+	status.Traffic = describeTraffic(&meters.Traffic)
+	status.Commits, status.CommitMicros, status.SyncMicros = meters.Commit.Count, meters.Commit.Sum.Microseconds(), meters.Sync.Sum.Microseconds()
+	status.FileBytes, status.UnusedBytes, status.WALBytes, status.MaxBytes = space.FileBytes, space.UnusedBytes, space.WALBytes, space.MaxBytes
+	status.Alarms, status.Meters = b.Alarms(tx), meters
 	if space.DiskFree != math.MaxInt64 {
 		status.DiskFree = &space.DiskFree
 	}
@@ -86,45 +96,65 @@ func (s *Session) Status(tx *store.Tx) (Status, error) {
 			status.ForwardsDown++
 		}
 	}
-	for other := range b.sessions {
-		for _, ch := range other.channels {
-			status.Channels++
-			status.Consumers += len(ch.consumers)
-		}
-	}
-	for _, d := range b.destinations {
-		status.add(tx, d)
-	}
+	tx.Charge(len(b.forwards.rules), 0)
 	return status, nil
 }
 
 // Totals is Status for those who may have it. Anyone else gets the counts of what it may see.
-func (s *Session) Totals(tx *store.Tx) (status Status, err error) {
+func (s *Session) Totals(tx *store.Tx, t *Tally) (Status, error) {
 	if s.RequireMonitor() == nil {
-		return s.Status(tx)
+		return s.Status(tx, t)
 	}
-	vhosts, err := s.surveyed("", "")
-	for _, v := range vhosts {
-		status.Vhosts++
-		for _, d := range v.destinations {
-			if s.maySurvey(v, d.name) {
-				status.add(tx, d)
-				status.Add(describeTraffic(d.traffic()))
-				status.Consumers, status.Published = status.Consumers+len(d.consumers), status.Stored
+	err := t.resume(tx, s)
+	t.sums.Published = t.sums.Stored
+	return t.sums, err
+}
+
+// resume adds one more slice of what the session may see to the sums. It returns ErrAgain until all is added.
+func (t *Tally) resume(tx *store.Tx, s *Session) error {
+	w := &t.walk
+	more, err := w.slice(tx, s, func() error {
+		if !t.summed {
+			if err := w.eachVhost(scope{}, t.addVhost); err != nil || w.paused {
+				return err
 			}
+			t.summed, w.from = true, indexKey{}
 		}
-		for name := range v.exchanges {
-			if s.maySurvey(v, name) {
-				status.Exchanges++
+		w.eachConnection(t.addConnection)
+		return nil
+	})
+	if more {
+		return ErrAgain
+	}
+	return err
+}
+
+func (t *Tally) addVhost(v *vhost) {
+	w, sums := &t.walk, &t.sums
+	isMonitor := w.session.RequireMonitor() == nil
+	w.inTurn(func() {
+		w.destinationsIn(v, scope{}, func(d *Destination) {
+			if d.Stream != nil {
+				w.work += d.Stream.Info().Groups
 			}
-		}
+			sums.add(w.tx, d)
+			sums.Add(describeTraffic(d.traffic()))
+			if !isMonitor { // a monitor's count comes from the connections, and has live subscriptions too
+				sums.Consumers += len(d.consumers)
+			}
+		})
+	}, func() {
+		w.exchangesIn(v, scope{}, func(*exchange) { sums.Exchanges++ })
+	}, func() { sums.Vhosts++ })
+}
+
+func (t *Tally) addConnection(other *Session) {
+	info := other.describe()
+	t.sums.Connections++
+	t.sums.Channels += info.Channels
+	if t.walk.session.RequireMonitor() == nil {
+		t.sums.Consumers += info.Consumers
 	}
-	own, _ := s.Connections() // it refuses whom the above does
-	for _, c := range own {
-		status.Connections++
-		status.Channels += c.Channels
-	}
-	return status, err
 }
 
 func (s *Status) add(tx *store.Tx, d *Destination) {

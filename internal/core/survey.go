@@ -4,83 +4,112 @@ import (
 	"cmp"
 
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/stream"
 )
 
-// A survey describes things across vhosts, for the HTTP API and the metrics. It shows what the session
+// A survey lists things across vhosts, for the HTTP API and the metrics. It shows what the session
 // has any right on, and to a monitoring user everything. An empty vhost or name chooses all.
 
-func (s *Session) maySurvey(v *vhost, name string) bool {
-	return s.hasTag(MonitoringTag) || s.mayIn(v.name, MaySee, name)
-}
-
-func (s *Session) surveyed(vhostName, name string) (all []*vhost, err error) {
-	if vhostName == "" {
-		for _, name := range s.Vhosts() {
-			all = append(all, s.broker.vhosts[name])
+// orMissing makes it an error that a listing of one name is empty.
+func orMissing[T any](listing Listing[T], name string, missing error) Listing[T] {
+	found := name == ""
+	return func(tx *store.Tx, s *Session) ([]Item[T], bool, error) {
+		items, more, err := listing(tx, s)
+		if found = found || len(items) > 0; err == nil && !more && !found {
+			err = missing
 		}
-		return all, s.Admitted()
+		return items, more, err
 	}
-	if err = s.permitVhost(vhostName); name != "" {
-		err = s.permitIn(vhostName, MaySee, name)
-	}
-	if v := s.broker.vhosts[vhostName]; err != nil && !s.hasTag(MonitoringTag) {
-		return nil, err
-	} else if v != nil {
-		return []*vhost{v}, nil
-	}
-	return nil, noVhost(vhostName)
 }
 
-func chosen[T any](named map[string]*T, name string) []*T {
-	if name != "" {
-		named = only(named, name)
-	}
-	return byName(named)
+// SurveyVhosts lists the names of the vhosts that the session may enter or watch.
+func SurveyVhosts(vhostName string) Listing[string] { return listVhosts(scope{vhost: vhostName}) }
+
+func listVhosts(sc scope) Listing[string] {
+	return newListing(func(w *walk, add func(Item[string])) error {
+		return w.eachVhost(sc, func(v *vhost) { add(described(w, v.name, v.name)) })
+	})
 }
 
-// DestinationSurvey describes a queue, a stream or a list.
-type DestinationSurvey struct {
-	QueueDefinition
-	Policy Policy
+// DestinationCounts are the figures of a queue, a stream or a list.
+type DestinationCounts struct {
+	Vhost, Name string
 	// Ready is a queue's ready messages, a stream's entries or a list's items.
 	Ready, Unacked, Bytes int64
 	Consumers             int
 	Traffic
-	Groups  []stream.GroupInfo
-	Offsets []stream.OffsetInfo
 }
 
-// SurveyDestinations describes queues, streams and lists, by vhost and name.
-func (s *Session) SurveyDestinations(tx *store.Tx, vhostName, name string) (all []DestinationSurvey, err error) {
-	vhosts, err := s.surveyed(vhostName, name)
-	for _, v := range vhosts {
-		for _, d := range chosen(v.destinations, name) {
-			if s.maySurvey(v, d.name) {
-				all = append(all, d.survey(tx))
-			}
-		}
-	}
-	if err == nil && name != "" && len(all) == 0 {
-		err = noDestination(AnyKind, name)
-	}
-	return all, err
-}
-
-func (d *Destination) survey(tx *store.Tx) DestinationSurvey {
-	found := DestinationSurvey{
-		QueueDefinition: d.Definition(), Policy: cmp.Or(d.policy, noSettings).Policy,
-		Ready: d.Ready(), Consumers: len(d.consumers), Traffic: describeTraffic(d.traffic()),
-	}
+func (d *Destination) counts() DestinationCounts {
+	counts := DestinationCounts{Vhost: d.vhost.name, Name: d.name, Ready: d.Ready(), Consumers: len(d.consumers), Traffic: describeTraffic(d.traffic())}
 	if d.Queue != nil {
-		found.Unacked, found.Bytes = d.Queue.Unacked(), d.Queue.Bytes()
+		counts.Unacked, counts.Bytes = d.Queue.Unacked(), d.Queue.Bytes()
 	} else if d.Stream != nil {
-		found.Bytes, found.Offsets = d.Stream.Info().Bytes, d.Stream.Offsets()
-		for _, g := range d.Stream.Groups() {
-			found.Groups = append(found.Groups, g.Info(tx))
-		}
+		counts.Bytes = d.Stream.Info().Bytes
 	}
-	return found
+	return counts
+}
+
+// SurveyCounts gives the figures of all the queues, all the streams or all the lists, by vhost and name.
+func SurveyCounts(kind Kind) Listing[DestinationCounts] {
+	return listDestinations(scope{}, isKind(kind), (*Destination).counts)
+}
+
+func isQueueOrStream(d *Destination) bool { return d.Kind != ListKind }
+
+// SurveyQueueCounts gives the figures of queues and streams, by vhost and name.
+func SurveyQueueCounts(vhostName string) Listing[DestinationCounts] {
+	return listDestinations(scope{vhost: vhostName}, isQueueOrStream, (*Destination).counts)
+}
+
+// QueueSurvey describes a queue or a stream.
+type QueueSurvey struct {
+	Definition QueueDefinition
+	Policy     Policy
+	DestinationCounts
+}
+
+// SurveyQueues describes queues and streams, by vhost and name.
+func SurveyQueues(vhostName, name string) Listing[QueueSurvey] {
+	return orMissing(listDestinations(scope{vhost: vhostName, name: name}, isQueueOrStream, func(d *Destination) QueueSurvey {
+		return QueueSurvey{d.Definition(), cmp.Or(d.policy, noSettings).Policy, d.counts()}
+	}), name, noDestination(AnyKind, name))
+}
+
+// ReaderLag says how far a group or a named consumer is behind its stream.
+type ReaderLag struct {
+	Vhost, Stream, Reader string
+	Lag, Pending          int64
+}
+
+// SurveyGroups gives the lag of every group, by vhost, stream and name.
+func SurveyGroups() Listing[ReaderLag] {
+	return listReaders(func(tx *store.Tx, d *Destination, add func(ReaderLag)) {
+		for _, g := range d.Stream.Groups() {
+			info := g.Info(tx)
+			add(ReaderLag{d.vhost.name, d.name, info.Name, info.Lag, info.Pending})
+		}
+	})
+}
+
+// SurveyOffsets gives the lag of every named consumer, by vhost, stream and name.
+func SurveyOffsets() Listing[ReaderLag] {
+	return listReaders(func(_ *store.Tx, d *Destination, add func(ReaderLag)) {
+		for _, o := range d.Stream.Offsets() {
+			add(ReaderLag{Vhost: d.vhost.name, Stream: d.name, Reader: o.Consumer, Lag: o.Lag})
+		}
+	})
+}
+
+func listReaders(readersOf func(*store.Tx, *Destination, func(ReaderLag))) Listing[ReaderLag] {
+	return newListing(func(w *walk, add func(Item[ReaderLag])) error {
+		return w.eachVhost(scope{}, func(v *vhost) {
+			w.destinationsIn(v, scope{}, func(d *Destination) {
+				if d.Stream != nil {
+					readersOf(w.tx, d, func(r ReaderLag) { add(described(w, r.Reader, r)) })
+				}
+			})
+		})
+	})
 }
 
 // ExchangeSurvey describes an exchange.
@@ -89,73 +118,75 @@ type ExchangeSurvey struct {
 	Policy string
 }
 
-// SurveyExchanges describes exchanges, by vhost and name, the default one first.
-func (s *Session) SurveyExchanges(vhostName, name string) (all []ExchangeSurvey, err error) {
-	vhosts, err := s.surveyed(vhostName, name)
-	for _, v := range vhosts {
-		if name == "" || name == defaultExchangeName {
-			all = append(all, ExchangeSurvey{ExchangeDefinition: ExchangeDefinition{Vhost: v.name, Options: ExchangeOptions{Type: "direct"}}})
-		}
-		for _, x := range chosen(v.exchanges, name) {
-			if s.maySurvey(v, x.name) {
-				all = append(all, ExchangeSurvey{x.definition(), cmp.Or(x.policy, noSettings).Name})
-			}
-		}
-	}
-	if err == nil && name != "" && len(all) == 0 {
-		err = noExchange(name)
-	}
-	return all, err
+func (x *exchange) survey() ExchangeSurvey {
+	return ExchangeSurvey{x.definition(), cmp.Or(x.policy, noSettings).Name}
 }
 
-// SurveyBindings lists bindings, with those that every queue has from the default exchange.
-func (s *Session) SurveyBindings(vhostName string) (all []BindingDefinition, err error) {
-	vhosts, err := s.surveyed(vhostName, "")
-	for _, v := range vhosts {
-		for _, d := range byName(v.destinations) {
-			if d.List == nil && s.maySurvey(v, d.name) {
-				all = append(all, BindingDefinition{v.name, Binding{Destination: d.name, Key: d.name}})
-			}
-		}
-		for _, x := range byName(v.exchanges) {
-			for _, b := range x.bindingsInOrder() {
-				if s.maySurvey(v, x.name) && s.maySurvey(v, b.key.target.name) {
-					all = append(all, BindingDefinition{v.name, b.describe()})
+// SurveyExchanges describes exchanges, by vhost and name, the default one first.
+func SurveyExchanges(vhostName, name string) Listing[ExchangeSurvey] {
+	sc := scope{vhost: vhostName, name: name}
+	return orMissing(newListing(func(w *walk, add func(Item[ExchangeSurvey])) error {
+		return w.eachVhost(sc, func(v *vhost) {
+			w.inTurn(func() {
+				if name == "" || name == defaultExchangeName {
+					add(described(w, "", ExchangeSurvey{ExchangeDefinition: ExchangeDefinition{Vhost: v.name, Options: ExchangeOptions{Type: "direct"}}}))
 				}
-			}
-		}
-	}
-	return all, err
+			}, func() {
+				w.exchangesIn(v, sc, func(x *exchange) { add(Item[ExchangeSurvey]{x.name, x.survey}) })
+			})
+		})
+	}), name, noExchange(name))
+}
+
+// SurveyBindings lists bindings, with those that every queue has from the default exchange, which the
+// filter calls amq.default.
+func SurveyBindings(vhostName string, filter BindingFilter) Listing[BindingDefinition] {
+	sc := scope{vhost: vhostName}
+	return newListing(func(w *walk, add func(Item[BindingDefinition])) error {
+		return w.eachVhost(sc, func(v *vhost) {
+			w.inTurn(func() {
+				if filter.Source != "" && filter.Source != defaultExchangeName {
+					return
+				}
+				w.destinationsIn(v, scope{name: filter.Destination}, func(d *Destination) {
+					if isQueueOrStream(d) {
+						add(Item[BindingDefinition]{Describe: d.defaultBinding})
+					}
+				})
+			}, func() {
+				w.bindingsIn(v, sc, filter, func(b *binding) { add(Item[BindingDefinition]{Describe: b.definition}) })
+			})
+		})
+	})
+}
+
+func (d *Destination) defaultBinding() BindingDefinition {
+	return BindingDefinition{d.vhost.name, Binding{Destination: d.name, Key: d.name}}
+}
+
+func (b *binding) definition() BindingDefinition {
+	return BindingDefinition{b.source.vhost.name, b.describe()}
 }
 
 // SurveyConsumers describes the consumers of a queue, a stream or an exchange.
-func (s *Session) SurveyConsumers(tx *store.Tx, vhostName, name string) (all []ConsumerInfo, err error) {
-	vhosts, err := s.surveyed(vhostName, name)
-	for _, v := range vhosts {
-		for _, c := range v.consumersOf(name) {
-			if info := c.describe(tx); s.maySurvey(v, info.Source) {
-				all = append(all, info)
-			}
-		}
-	}
-	return all, err
+func SurveyConsumers(vhostName, name string) Listing[ConsumerInfo] {
+	return listConsumers(scope{vhost: vhostName, name: name})
 }
 
 // SurveyPolicies lists policies, by vhost and name, for those who may set or watch them.
-func (s *Session) SurveyPolicies(vhostName, name string) (all []PolicyDefinition, err error) {
-	if err := s.RequireMonitor(); err != nil && !s.hasTag(policymakerTag) {
-		return nil, err
-	}
-	vhosts, err := s.surveyed(vhostName, "")
-	for _, v := range vhosts {
-		for _, p := range chosen(v.policies.named, name) {
-			all = append(all, PolicyDefinition{v.name, p.Policy})
+func SurveyPolicies(vhostName, name string) Listing[PolicyDefinition] {
+	return orMissing(listPolicies(scope{vhost: vhostName}, name), name, noPolicy(name))
+}
+
+func listPolicies(sc scope, name string) Listing[PolicyDefinition] {
+	return newListing(func(w *walk, add func(Item[PolicyDefinition])) error {
+		if err := w.session.RequireMonitor(); err != nil && !w.session.hasTag(policymakerTag) {
+			return err
 		}
-	}
-	if err == nil && name != "" && len(all) == 0 {
-		err = noPolicy(name)
-	}
-	return all, err
+		return w.eachVhost(sc, func(v *vhost) {
+			walkIndex(w, &v.policies.byName, name, func(p *policy) { add(described(w, p.Name, PolicyDefinition{v.name, p.Policy})) })
+		})
+	})
 }
 
 // SurveyForwards describes the forwarding rules of every vhost, by its name.
@@ -167,5 +198,6 @@ func (s *Session) SurveyForwards(tx *store.Tx) (map[string][]ForwardInfo, error)
 	for _, f := range s.broker.forwards.rules {
 		all[f.source.vhost.name] = append(all[f.source.vhost.name], f.describe(tx))
 	}
+	tx.Charge(len(s.broker.forwards.rules), 0)
 	return all, nil
 }

@@ -129,19 +129,6 @@ func (s *Session) CreateToken(tx *store.Tx, name string, options TokenOptions) (
 	return info, nil
 }
 
-// Tokens lists the tokens that the session may see, by user and name.
-func (s *Session) Tokens(tx *store.Tx) (all []TokenInfo, err error) {
-	users, err := s.visibleUsers()
-	for _, u := range users {
-		for _, t := range byName(u.tokens) {
-			if !t.expired(tx) {
-				all = append(all, t.info(tx))
-			}
-		}
-	}
-	return all, err
-}
-
 // DeleteToken revokes a token, and ends the connections that logged in with it.
 func (s *Session) DeleteToken(tx *store.Tx, userName, name string) error {
 	u, err := s.selfOrAdministered(userName, false)

@@ -169,17 +169,6 @@ func (s *Session) setAccount(tx *store.Tx, a Account) {
 	}
 }
 
-// Accounts returns the users with their hashes, by name.
-func (s *Session) Accounts() (all []Account, err error) {
-	if err := s.RequireAdmin(); err != nil {
-		return nil, err
-	}
-	for _, u := range byName(s.broker.users.byName) {
-		all = append(all, Account{u.Name, u.Hash, slices.Clone(u.Tags)})
-	}
-	return all, nil
-}
-
 // Role is what a user may do beyond its permissions; broker.Role explains it.
 type Role struct {
 	Admin bool     `opt:"admin,always" help:"give all rights, in every vhost"`
@@ -204,17 +193,6 @@ type UserInfo struct {
 func (u *user) info() UserInfo {
 	others := without(slices.Clone(u.Tags), AdminTag)
 	return UserInfo{u.Name, Role{len(others) < len(u.Tags), others}, u.hash != nil, len(u.tokens)}
-}
-
-// Users describes the users, by name.
-func (s *Session) Users() (all []UserInfo, err error) {
-	if err := s.RequireAdmin(); err != nil {
-		return nil, err
-	}
-	for _, u := range byName(s.broker.users.byName) {
-		all = append(all, u.info())
-	}
-	return all, nil
 }
 
 // Identity is who a session is.

@@ -127,7 +127,7 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 // Vhosts returns the names of the vhosts that the session may enter or watch, in order.
 func (s *Session) Vhosts() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.broker.vhosts)), func(name string) bool {
-		return !s.mayEnter(name) && !s.hasTag(MonitoringTag)
+		return !s.mayWatch(name)
 	})
 }
 

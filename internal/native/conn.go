@@ -40,6 +40,7 @@ type conn struct {
 	draining  map[*core.Consumer]bool // those that can finish without another word from the client
 	details   bool                    // of the GET that is running
 	txn       *transaction
+	long      longReply
 }
 
 // ServeLines serves one client to its end. If its first line starts with {" it speaks JSON, an
@@ -120,6 +121,7 @@ func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
 	if c.json {
 		c.ran = append(c.ran[:c.Ran()-1], cmd.ref)
 	}
+	c.long.finishedNow = c.long.finishedNow && c.Ran() > 1
 	err := cmd.run(c, tx)
 	if pending, ok := errors.AsType[*core.Pending](err); ok {
 		return c.Await(pending)
@@ -127,6 +129,8 @@ func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
 	switch {
 	case errors.Is(err, core.ErrAgain):
 		return wire.Again
+	case err != nil && c.isMidReply(0):
+		c.End(tx)
 	case err != nil:
 		if c.txn != nil && c.txn.failure == nil {
 			c.txn.failure = err
@@ -275,6 +279,9 @@ func (c *conn) Closing(*store.Tx) bool {
 }
 
 func (c *conn) Farewell(cause error, lost int) {
+	if c.isMidReply(lost) {
+		return
+	}
 	deposed := errors.Is(cause, store.ErrDeposed)
 	if deposed { // a command then goes on through the next leader
 		c.openNotice("shutdown")

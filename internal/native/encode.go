@@ -173,25 +173,39 @@ func (e encoder) fault(ref string, err error) {
 
 // openList stages n items and opens the reply that they belong to. Lines give each as an ITEM
 // before the OK, and JSON gives them as its "items".
-func (e encoder) openList(ref string, n int, item func(i int)) {
+func (e encoder) openList(ref string, n int, fields func(i int)) {
+	e.startItems(ref)
+	for i := range n {
+		e.item(i, fields)
+	}
+	e.endItems(ref, n)
+}
+
+func (e encoder) startItems(ref string) {
 	if e.json {
 		e.openReply(ref, true)
 		e.raw(`,"items":[`)
 	}
-	for i := range n {
-		if !e.json {
-			e.raw("ITEM")
-			item(i)
-			e.end()
-			continue
-		}
-		if i > 0 {
-			e.raw(",")
-		}
-		e.raw("{")
-		item(i)
-		e.raw("}")
+}
+
+// item stages the item at place i of a list.
+func (e encoder) item(i int, fields func(i int)) {
+	if !e.json {
+		e.raw("ITEM")
+		fields(i)
+		e.end()
+		return
 	}
+	if i > 0 {
+		e.raw(",")
+	}
+	e.raw("{")
+	fields(i)
+	e.raw("}")
+}
+
+// endItems follows the last of n items, and leaves the reply open.
+func (e encoder) endItems(ref string, n int) {
 	if e.json {
 		e.raw("]")
 	} else {

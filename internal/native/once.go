@@ -3,6 +3,8 @@ package native
 import (
 	"bufio"
 	"context"
+	"errors"
+	"io"
 	"net"
 	"slices"
 	"sync"
@@ -14,14 +16,15 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Once runs one command in a vhost, on a connection of its own, and returns its reply as a line of JSON.
-func Once(ctx context.Context, b *core.Broker, peer core.Peer, vhost string, command Frame) (reply []byte, err error) {
+// Once runs one command in a vhost, on a connection of its own, and writes its reply to out as a line of JSON.
+// A refusal is returned as an error instead.
+func Once(ctx context.Context, b *core.Broker, peer core.Peer, vhost string, command Frame, out io.Writer) (err error) {
 	commands := []Frame{{Verb: "VHOST", Words: []string{vhost}}, command}
 	if vhost == core.DefaultVhost {
 		commands = commands[1:]
 	}
 	if err := Lookup(command.Verb).Check(command.Words, command.Options); err != nil {
-		return nil, err
+		return err
 	}
 	near, far := net.Pipe()
 	var workers sync.WaitGroup
@@ -33,9 +36,13 @@ func Once(ctx context.Context, b *core.Broker, peer core.Peer, vhost string, com
 	for i := 0; i < len(commands) && err == nil; i++ {
 		line := commands[i].appendJSON(nil)
 		workers.Go(func() { _, _ = near.Write(line) }) // the reading hears of a failure
-		reply, err = readReply(replies)
+		if i < len(commands)-1 {
+			err = copyReply(io.Discard, replies)
+		} else {
+			err = copyReply(out, replies)
+		}
 	}
-	return reply, err
+	return err
 }
 
 func (f *Frame) appendJSON(b []byte) []byte {
@@ -46,17 +53,33 @@ func (f *Frame) appendJSON(b []byte) []byte {
 	return append(option.AppendMembers(append(b, '{'), slices.Concat(pairs, f.Options)...), '}', '\n')
 }
 
-func readReply(replies *bufio.Reader) ([]byte, error) {
+var errUnanswered = fault.New(message.ErrOutcomeUnknown, "the broker ended the call before it answered")
+
+// copyReply passes over pushes. It holds only a small part of a reply at a time.
+func copyReply(out io.Writer, replies *bufio.Reader) error {
+	const success = `{"ok":true`
 	for {
+		if start, _ := replies.Peek(len(success)); string(start) == success {
+			return copyLine(out, replies)
+		}
 		line, err := replies.ReadString('\n')
 		if err != nil {
-			return nil, fault.New(message.ErrOutcomeUnknown, "the broker ended the call before it answered")
+			return errUnanswered
+		} else if object := jsonx.Raw(line); object.Get("code") != "" {
+			return fault.FromCode(object.Get("code").Text(), object.Get("message").Text())
 		}
-		switch object := jsonx.Raw(line); {
-		case object.Get("ok") == "true":
-			return []byte(line), nil
-		case object.Get("code") != "":
-			return nil, fault.FromCode(object.Get("code").Text(), object.Get("message").Text())
+	}
+}
+
+func copyLine(out io.Writer, in *bufio.Reader) error {
+	for {
+		part, err := in.ReadSlice('\n')
+		continues := errors.Is(err, bufio.ErrBufferFull)
+		if err != nil && !continues {
+			return errUnanswered
+		}
+		if _, err := out.Write(part); err != nil || !continues {
+			return err
 		}
 	}
 }

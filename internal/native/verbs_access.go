@@ -48,7 +48,7 @@ func accessVerbs() []*Verb {
 			who, err := c.Session.WhoAmI()
 			return show(c, who, err)
 		}),
-		lister("USERS", "list the users", (*core.Session).Users),
+		lister("USERS", "list the users", core.Users),
 		withSecret(define("USER name", "create a user", func(c *conn, tx *store.Tx, args []string, o *userOptions) error {
 			return c.done(c.Session.AddUser(tx, args[0], o.Password, o.Role))
 		})),
@@ -64,17 +64,14 @@ func accessVerbs() []*Verb {
 		define("DELETE-USER name", "delete a user, and close its connections", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeleteUser(tx, args[0]))
 		}),
-		lister("PERMISSIONS", "list what each user may do in each vhost", (*core.Session).Permissions),
+		lister("PERMISSIONS", "list what each user may do in each vhost", func() core.Listing[core.Permission] { return core.Permissions("", "") }),
 		define("GRANT user", "replace what a user may do in the vhost", func(c *conn, tx *store.Tx, args []string, o *core.Rights) error {
 			return c.done(c.Session.Grant(tx, core.Permission{User: args[0], Vhost: c.Session.Vhost(), Rights: *o}))
 		}),
 		define("REVOKE user", "take away a user's access to the vhost", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.Revoke(tx, args[0], c.Session.Vhost()))
 		}),
-		define("TOKENS", "list the tokens, without their secrets", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
-			items, err := c.Session.Tokens(tx)
-			return list(c, items, err)
-		}),
+		lister("TOKENS", "list the tokens, without their secrets", core.Tokens),
 		define("TOKEN user", "make a token that logs in as a user", func(c *conn, tx *store.Tx, args []string, o *core.TokenOptions) error {
 			info, err := c.Session.CreateToken(tx, args[0], *o)
 			return show(c, info, err)

@@ -1,12 +1,10 @@
 package native
 
 import (
-	"encoding/json"
-
+	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/rabbit"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
 
 type importOptions struct {
@@ -23,18 +21,37 @@ func definitionVerbs() []*Verb {
 	}
 }
 
-func (c *conn) definitions(*store.Tx, []string, *noOptions) error {
-	all, err := c.Session.Definitions()
+// export is the progress of one DEFINITIONS.
+type export struct {
+	rabbit.Export
+	begun bool
+}
+
+// definitions stages the body in pieces. It is one line of UTF-8, so a line needs no length for it.
+func (c *conn) definitions(tx *store.Tx, _ []string, x *export) error {
+	piece, more, err := x.Next(tx, c.Session)
 	if err != nil {
 		return err
 	}
-	body, err := json.Marshal(rabbit.Export(all, ""))
-	if err == nil {
-		c.openReply(c.ref, true)
-		c.content(&message.Message{Body: body})
-		c.end()
+	e := c.replyEncoder()
+	opening, closing := " :", ""
+	if e.json {
+		opening, closing = `,"body":"`, `"`
+		quoted := jsonx.AppendString(nil, piece)
+		piece = quoted[1 : len(quoted)-1]
 	}
-	return err
+	if !x.begun {
+		x.begun = true
+		e.openReply(c.ref, true)
+		e.raw(opening)
+	}
+	e.out.AppendBody(piece)
+	if more {
+		return c.continueReply()
+	}
+	e.raw(closing)
+	e.end()
+	return c.finishReply(tx)
 }
 
 // parseDefinitions reads the JSON off the loop.

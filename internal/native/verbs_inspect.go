@@ -5,6 +5,7 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/stream"
 )
@@ -35,12 +36,9 @@ type vhostInfo struct {
 	Name string `opt:"name"`
 }
 
-// lister makes a verb that lists what a session returns.
-func lister[T any](usage, help string, all func(*core.Session) ([]T, error)) *Verb {
-	return define(usage, help, func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
-		items, err := all(c.Session)
-		return list(c, items, err)
-	})
+// lister makes a verb that answers with a whole listing.
+func lister[T any](usage, help string, start func() core.Listing[T]) *Verb {
+	return defineLong(usage, help, func([]string, *noOptions) action { return listAll(start()) })
 }
 
 // shower makes a verb that describes one thing.
@@ -53,22 +51,19 @@ func shower[T any](usage, help string, one func(*core.Session, string) (T, error
 
 func inspectVerbs() []*Verb {
 	return []*Verb{
-		lister("VHOSTS", "list the vhosts", func(s *core.Session) (all []vhostInfo, _ error) {
-			for _, name := range s.Vhosts() {
-				all = append(all, vhostInfo{name})
-			}
-			return all, nil
+		lister("VHOSTS", "list the vhosts", func() core.Listing[vhostInfo] {
+			return core.ListOf(func(_ *store.Tx, s *core.Session) ([]vhostInfo, error) {
+				return rabbit.Each(s.Vhosts(), func(name string) vhostInfo { return vhostInfo{name} }), nil
+			})
 		}),
 		shower("SHOW-QUEUE name", "describe a queue", (*core.Session).Queue),
 		shower("SHOW-STREAM name", "describe a stream", (*core.Session).Stream),
 		shower("SHOW-EXCHANGE name", "describe an exchange", (*core.Session).Exchange),
-		define("OFFSETS name", "list a stream's named consumers", func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
-			items, err := c.Session.Offsets(args[0])
-			return list(c, items, err)
+		defineLong("OFFSETS name", "list a stream's named consumers", func(args []string, _ *noOptions) action {
+			return listAll(core.ListOf(func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(args[0]) }))
 		}),
-		define("GROUPS name", "list a stream's consumer groups", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
-			items, err := c.Session.Groups(tx, args[0])
-			return list(c, items, err)
+		defineLong("GROUPS name", "list a stream's consumer groups", func(args []string, _ *noOptions) action {
+			return listAll(core.ListOf(func(tx *store.Tx, s *core.Session) ([]stream.GroupInfo, error) { return s.Groups(tx, args[0]) }))
 		}),
 		define("PENDING name group", "list what a group has handed out and is not acknowledged", func(c *conn, tx *store.Tx, args []string, o *core.PendingOptions) error {
 			items, err := c.Session.Pending(tx, args[0], args[1], *o)

@@ -21,30 +21,36 @@ func (p *policyChange) make(s *core.Session, change func() error) error {
 type setPolicy struct {
 	core.PolicyOptions
 	policyChange
-}
-
-type policyReach struct {
-	Queues    int `opt:"queues,always"`
-	Streams   int `opt:"streams,always"`
-	Exchanges int `opt:"exchanges,always"`
+	counting core.Listing[core.PolicyInfo]
 }
 
 func policyVerbs() []*Verb {
 	return []*Verb{
 		define("POLICY name pattern", "give settings to the queues, streams and exchanges whose names match a regular expression, and count them",
-			func(c *conn, tx *store.Tx, args []string, o *setPolicy) error {
-				err := o.make(c.Session, func() error {
-					return c.Session.SetPolicy(tx, core.Policy{Name: args[0], Pattern: args[1], PolicyOptions: o.PolicyOptions})
-				})
-				if err != nil {
-					return err
-				}
-				info, _ := c.Session.Policy(args[0]) // if another has deleted it meanwhile, it applies to nothing
-				return show(c, policyReach{info.Queues, info.Streams, info.Exchanges}, nil)
-			}),
-		lister("POLICIES", "list the policies, in the order in which they are tried", (*core.Session).Policies),
+			(*conn).setPolicy),
+		lister("POLICIES", "list the policies, in the order in which they are tried", func() core.Listing[core.PolicyInfo] { return core.Policies("") }),
 		define("DELETE-POLICY name", "delete a policy", func(c *conn, tx *store.Tx, args []string, o *policyChange) error {
 			return c.done(o.make(c.Session, func() error { return c.Session.DeletePolicy(tx, args[0]) }))
 		}),
 	}
+}
+
+func (c *conn) setPolicy(tx *store.Tx, args []string, o *setPolicy) error {
+	if o.counting == nil {
+		err := o.make(c.Session, func() error {
+			return c.Session.SetPolicy(tx, core.Policy{Name: args[0], Pattern: args[1], PolicyOptions: o.PolicyOptions})
+		})
+		if err != nil {
+			return err
+		}
+		o.counting = core.Policies(args[0])
+	}
+	// If another has deleted the policy meanwhile, it applies to nothing.
+	var reach core.PolicyReach
+	if found, more, _ := o.counting(tx, c.Session); more {
+		return core.ErrAgain
+	} else if len(found) > 0 {
+		reach = found[0].Describe().PolicyReach
+	}
+	return show(c, reach, nil)
 }

@@ -10,15 +10,12 @@ import (
 
 func statusVerbs() []*Verb {
 	return []*Verb{
-		define("STATUS", "describe the broker: totals, counters, disk and alarms", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
-			status, err := c.Session.Status(tx)
+		define("STATUS", "describe the broker: totals, counters, disk and alarms", func(c *conn, tx *store.Tx, _ []string, tally *core.Tally) error {
+			status, err := c.Session.Status(tx, tally)
 			return show(c, status, err)
 		}),
 		shower("TRAFFIC name", "count what has passed through a queue, a stream or a list", (*core.Session).Traffic),
-		define("CONSUMERS", "list the consumers", func(c *conn, tx *store.Tx, _ []string, o *core.ConsumerOptions) error {
-			items, err := c.Session.Consumers(tx, *o)
-			return list(c, items, err)
-		}),
+		defineLong("CONSUMERS", "list the consumers", func(_ []string, o *core.ConsumerOptions) action { return listAll(core.Consumers(*o)) }),
 		closer("CLOSE-CONNECTION id", "close a connection; what it has not acknowledged returns", (*core.Session).CloseConnection),
 		closer("CLOSE-CONSUMER id", "stop a consumer; its connection can still settle what it holds", (*core.Session).CloseConsumer),
 	}

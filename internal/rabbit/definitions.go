@@ -38,35 +38,6 @@ type queueDefault struct {
 	QueueType string `json:"default_queue_type,omitempty"`
 }
 
-// Export returns definitions as RabbitMQ writes them. With a vhost, it keeps only what is inside that, and
-// leaves the vhost's name out, so that it can be imported into another.
-func Export(all core.Definitions, vhost string) Document {
-	d := Document{
-		Version:   Version,
-		Policies:  within(vhost, Each(all.Policies, PolicyOf), func(p *Policy) *string { return &p.Vhost }),
-		Queues:    within(vhost, Each(all.Queues, QueueOf), func(q *Queue) *string { return &q.Vhost }),
-		Exchanges: within(vhost, Each(all.Exchanges, ExchangeOf), func(x *Exchange) *string { return &x.Vhost }),
-		Bindings:  within(vhost, Each(all.Bindings, BindingOf), func(b *Binding) *string { return &b.Vhost }),
-	}
-	if vhost == "" {
-		d.Users = Each(all.Users, func(u core.UserDefinition) User { return UserOf(u.Account) })
-		d.Vhosts = Each(all.Vhosts, func(name string) Vhost { return Vhost{Name: name} })
-		d.Permissions = Each(all.Permissions, PermissionOf)
-	}
-	return d
-}
-
-func within[T any](vhost string, all []T, place func(*T) *string) []T {
-	if vhost == "" {
-		return all
-	}
-	all = slices.DeleteFunc(all, func(item T) bool { return *place(&item) != vhost })
-	for i := range all {
-		*place(&all[i]) = ""
-	}
-	return all
-}
-
 // Import is a document in coney's terms, and a sentence for each thing in it that was skipped.
 type Import struct {
 	core.Definitions

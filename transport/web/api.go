@@ -31,6 +31,10 @@ type api struct {
 	rates  rates
 	// snapshots has room for the one that may be under way.
 	snapshots chan struct{}
+	// turn has room for the one request that works on a slice of its answer.
+	turn chan struct{}
+	// largeSort has room for the one request that holds more than smallSort items.
+	largeSort chan struct{}
 }
 
 // request is one call of a route.

@@ -17,17 +17,17 @@ import (
 )
 
 var bindingRoutes = []endpoint{
-	{"GET /api/bindings", listOf((*request).bindings)},
-	{"GET /api/bindings/{vhost}", listOf((*request).bindings)},
-	{"GET /api/queues/{vhost}/{queue}/bindings", listOf((*request).bindings)},
-	{"GET /api/exchanges/{vhost}/{source}/bindings/source", listOf((*request).bindings)},
-	{"GET /api/exchanges/{vhost}/{exchange}/bindings/destination", listOf((*request).bindings)},
-	{"GET /api/bindings/{vhost}/e/{source}/q/{queue}", listOf((*request).bindings)},
-	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}", listOf((*request).bindings)},
+	{"GET /api/bindings", bindings.list},
+	{"GET /api/bindings/{vhost}", bindings.list},
+	{"GET /api/queues/{vhost}/{queue}/bindings", bindings.list},
+	{"GET /api/exchanges/{vhost}/{source}/bindings/source", bindings.list},
+	{"GET /api/exchanges/{vhost}/{exchange}/bindings/destination", bindings.list},
+	{"GET /api/bindings/{vhost}/e/{source}/q/{queue}", bindings.list},
+	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}", bindings.list},
 	{"POST /api/bindings/{vhost}/e/{source}/q/{queue}", (*request).bind},
 	{"POST /api/bindings/{vhost}/e/{source}/e/{exchange}", (*request).bind},
-	{"GET /api/bindings/{vhost}/e/{source}/q/{queue}/{properties}", oneOf((*request).bindings)},
-	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}/{properties}", oneOf((*request).bindings)},
+	{"GET /api/bindings/{vhost}/e/{source}/q/{queue}/{properties}", bindings.one},
+	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}/{properties}", bindings.one},
 	{"DELETE /api/bindings/{vhost}/e/{source}/q/{queue}/{properties}", (*request).unbind},
 	{"DELETE /api/bindings/{vhost}/e/{source}/e/{exchange}/{properties}", (*request).unbind},
 }
@@ -57,30 +57,42 @@ func (r *request) chooses(b core.Binding) bool {
 		target, other = other, target
 	}
 	return fits("source", cmp.Or(b.Exchange, defaultExchange)) && fits(target, b.Destination) && r.path[other] == "" &&
-		(fits("properties", propertiesKey(b)) || len(b.Headers) == 0 && fits("properties", b.Key))
+		(r.path["properties"] == "" || fits("properties", propertiesKey(b)) || len(b.Headers) == 0 && fits("properties", b.Key))
 }
 
-func (r *request) chosenBindings(tx *store.Tx, s *core.Session) (all []core.BindingDefinition, err error) {
-	vhost := r.path["vhost"]
+var bindings = resource[core.BindingDefinition, bindingInfo]{
+	(*request).findBindings,
+	func(_ *request, b core.BindingDefinition) bindingInfo {
+		return bindingInfo{rabbit.BindingOf(b), propertiesKey(b.Binding)}
+	},
+}
+
+func (r *request) findBindings() core.Listing[core.BindingDefinition] {
+	filter := core.BindingFilter{Source: r.path["source"], Destination: r.path["queue"] + r.path["exchange"]}
+	listing := core.SurveyBindings(r.path["vhost"], filter)
+	if filter == (core.BindingFilter{}) {
+		return listing
+	}
+	listing = listing.Where(func(b core.BindingDefinition) bool { return r.chooses(b.Binding) })
+	return func(tx *store.Tx, s *core.Session) ([]core.Item[core.BindingDefinition], bool, error) {
+		if err := r.checkEnds(tx, s); err != nil {
+			return nil, false, err
+		}
+		return listing(tx, s)
+	}
+}
+
+// checkEnds refuses a path that names a queue or an exchange which the caller cannot find.
+func (r *request) checkEnds(tx *store.Tx, s *core.Session) (err error) {
 	if name := r.path["queue"]; name != "" {
-		_, err = s.SurveyDestinations(tx, vhost, name)
+		_, _, err = lookUp(tx, s, core.SurveyQueues(r.path["vhost"], name))
 	}
 	for _, name := range []string{r.path["source"], r.path["exchange"]} {
 		if name != "" && err == nil {
-			_, err = s.SurveyExchanges(vhost, name)
+			_, _, err = lookUp(tx, s, core.SurveyExchanges(r.path["vhost"], name))
 		}
 	}
-	if err == nil {
-		all, err = s.SurveyBindings(vhost)
-	}
-	return slices.DeleteFunc(all, func(b core.BindingDefinition) bool { return !r.chooses(b.Binding) }), err
-}
-
-func (r *request) bindings() ([]bindingInfo, error) {
-	found, err := ask(r, r.chosenBindings)
-	return rabbit.Each(found, func(b core.BindingDefinition) bindingInfo {
-		return bindingInfo{rabbit.BindingOf(b), propertiesKey(b.Binding)}
-	}), err
+	return err
 }
 
 func exchangeNamed(inPath string) string {
@@ -104,15 +116,23 @@ func (r *request) bind() error {
 }
 
 func (r *request) unbind() error {
+	listing := r.findBindings()
+	var found []core.BindingDefinition
 	return r.remove(func(tx *store.Tx, s *core.Session) error {
-		found, err := r.chosenBindings(tx, s)
+		items, more, err := listing(tx, s)
 		if err := cmp.Or(s.Permit(core.MayWrite, r.path["queue"]+r.path["exchange"]), err); err != nil {
 			return err
-		} else if len(found) == 0 {
-			return fault.New(message.ErrNotFound, "no binding there has the properties_key %.255q", r.path["properties"])
+		}
+		for _, item := range items {
+			found = append(found, item.Describe())
 		}
 		// A plain key may look like another's encoded one, which then comes first.
 		exact := slices.IndexFunc(found, func(b core.BindingDefinition) bool { return propertiesKey(b.Binding) == r.path["properties"] })
+		if exact < 0 && more {
+			return core.ErrAgain
+		} else if len(found) == 0 {
+			return fault.New(message.ErrNotFound, "no binding there has the properties_key %.255q", r.path["properties"])
+		}
 		return s.Unbind(tx, found[max(exact, 0)].Binding)
 	})
 }

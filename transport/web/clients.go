@@ -15,14 +15,14 @@ import (
 )
 
 var clientRoutes = []endpoint{
-	{"GET /api/connections", listOf((*request).connections)},
-	{"GET /api/vhosts/{vhost}/connections", listOf((*request).connections)},
-	{"GET /api/connections/username/{user}", listOf((*request).connections)},
-	{"GET /api/connections/{name}", oneOf((*request).connections)},
+	{"GET /api/connections", connections.list},
+	{"GET /api/vhosts/{vhost}/connections", connections.list},
+	{"GET /api/connections/username/{user}", connections.list},
+	{"GET /api/connections/{name}", connections.one},
 	{"DELETE /api/connections/username/{user}", (*request).closeConnections},
 	{"DELETE /api/connections/{name}", (*request).closeConnections},
-	{"GET /api/consumers", listOf((*request).consumers)},
-	{"GET /api/consumers/{vhost}", listOf((*request).consumers)},
+	{"GET /api/consumers", consumers.list},
+	{"GET /api/consumers/{vhost}", consumers.list},
 }
 
 type peerInfo struct {
@@ -55,41 +55,63 @@ type connectionInfo struct {
 	Properties  map[string]string `json:"client_properties"`
 }
 
-func (r *request) chosenConnections(_ *store.Tx, s *core.Session) ([]core.ConnectionInfo, error) {
-	all, err := s.Connections()
-	return slices.DeleteFunc(all, func(c core.ConnectionInfo) bool {
-		name := connectionName(c.Address, c.ID)
-		return cmp.Or(r.path["name"], name) != name || cmp.Or(r.path["user"], c.User) != c.User || cmp.Or(r.path["vhost"], c.Vhost) != c.Vhost
-	}), err
+var connections = resource[core.ConnectionInfo, connectionInfo]{(*request).findConnections, plainly(presentConnection)}
+
+func (r *request) findConnections() core.Listing[core.ConnectionInfo] {
+	all := core.Connections().Where(func(c core.ConnectionInfo) bool {
+		return cmp.Or(r.path["user"], c.User) == c.User && cmp.Or(r.path["vhost"], c.Vhost) == c.Vhost
+	})
+	return func(tx *store.Tx, s *core.Session) ([]core.Item[core.ConnectionInfo], bool, error) {
+		items, more, err := all(tx, s)
+		for i := range items {
+			c := items[i].Describe()
+			items[i].Name = connectionName(c.Address, c.ID)
+		}
+		return slices.DeleteFunc(items, func(item core.Item[core.ConnectionInfo]) bool { return cmp.Or(r.path["name"], item.Name) != item.Name }), more, err
+	}
 }
 
-func (r *request) connections() ([]connectionInfo, error) {
-	found, err := ask(r, r.chosenConnections)
-	return rabbit.Each(found, func(c core.ConnectionInfo) connectionInfo {
-		info := connectionInfo{
-			named{connectionName(c.Address, c.ID)}, peerAt(c.Address, c.User), c.Vhost, c.Protocol, "running", "network",
-			c.Channels, c.Since.UnixMilli(), c.Name, map[string]string{},
-		}
-		if c.Protocol == "amqp" {
-			info.Protocol = "AMQP 0-9-1"
-		}
-		if c.Name != "" {
-			info.Properties["connection_name"] = c.Name
-		}
-		return info
-	}), err
+func presentConnection(c core.ConnectionInfo) connectionInfo {
+	info := connectionInfo{
+		named{connectionName(c.Address, c.ID)}, peerAt(c.Address, c.User), c.Vhost, c.Protocol, "running", "network",
+		c.Channels, c.Since.UnixMilli(), c.Name, map[string]string{},
+	}
+	if c.Protocol == "amqp" {
+		info.Protocol = "AMQP 0-9-1"
+	}
+	if c.Name != "" {
+		info.Properties["connection_name"] = c.Name
+	}
+	return info
 }
 
+// closeConnections closes a slice of them in each batch. It spares those that connect meanwhile, since a
+// client that reconnects at once would otherwise keep it going.
 func (r *request) closeConnections() error {
+	listing, options := r.findConnections(), core.CloseOptions{Reason: r.Header.Get("X-Reason")}
+	var newest, closed int64
 	return r.remove(func(tx *store.Tx, s *core.Session) error {
-		found, err := r.chosenConnections(tx, s)
-		if err = cmp.Or(s.RequireAdmin(), err); err == nil && len(found) == 0 && r.path["name"] != "" {
+		newest = cmp.Or(newest, r.engine.NewestConnection())
+		found, more, err := listing(tx, s)
+		err = cmp.Or(s.RequireAdmin(), err)
+		for i := 0; i < len(found) && err == nil; i++ {
+			id := found[i].Describe().ID
+			if id > newest {
+				more = false
+				break
+			}
+			err = s.CloseConnection(tx, id, options)
+			closed++
+		}
+		switch {
+		case err != nil:
+			return err
+		case more:
+			return core.ErrAgain
+		case closed == 0 && r.path["name"] != "":
 			return fault.New(message.ErrNotFound, "no connection is named %.255q", r.path["name"])
 		}
-		for i := 0; i < len(found) && err == nil; i++ {
-			err = s.CloseConnection(tx, found[i].ID, core.CloseOptions{Reason: r.Header.Get("X-Reason")})
-		}
-		return err
+		return nil
 	})
 }
 
@@ -119,24 +141,26 @@ type consumerInfo struct {
 	Lag         *int64         `json:"lag,omitempty"`
 }
 
-func (r *request) consumers() ([]consumerInfo, error) {
-	found, err := ask(r, func(tx *store.Tx, s *core.Session) ([]core.ConsumerInfo, error) {
-		return s.SurveyConsumers(tx, r.path["vhost"], r.path["name"])
+var consumers = resource[core.ConsumerInfo, consumerInfo]{(*request).findConsumers, plainly(presentConsumer)}
+
+func (r *request) findConsumers() core.Listing[core.ConsumerInfo] {
+	return core.SurveyConsumers(r.path["vhost"], r.path["name"]).Where(func(c core.ConsumerInfo) bool {
+		return c.Kind == core.QueueKind || c.Kind == core.StreamKind
 	})
-	found = slices.DeleteFunc(found, func(c core.ConsumerInfo) bool { return c.Kind != core.QueueKind && c.Kind != core.StreamKind })
-	return rabbit.Each(found, func(c core.ConsumerInfo) consumerInfo {
-		connection := connectionName(c.Address, c.Connection)
-		info := consumerInfo{
-			Tag: c.Tag, Queue: queueName{named{c.Source}, c.Vhost}, AckRequired: !c.AutoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch,
-			Channel: channelDetails{named{fmt.Sprintf("%s (%d)", connection, c.Channel)}, peerAt(c.Address, c.User), connection, c.Channel},
-			Active:  !c.Standby, Activity: "up", Unacked: c.Unacked, Lag: c.Lag,
-		}
-		if c.Standby {
-			info.Activity = "waiting"
-		}
-		if c.Priority != 0 {
-			info.Arguments = rabbit.Table{{Name: "x-priority", Value: message.Int(c.Priority)}}
-		}
-		return info
-	}), err
+}
+
+func presentConsumer(c core.ConsumerInfo) consumerInfo {
+	connection := connectionName(c.Address, c.Connection)
+	info := consumerInfo{
+		Tag: c.Tag, Queue: queueName{named{c.Source}, c.Vhost}, AckRequired: !c.AutoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch,
+		Channel: channelDetails{named{fmt.Sprintf("%s (%d)", connection, c.Channel)}, peerAt(c.Address, c.User), connection, c.Channel},
+		Active:  !c.Standby, Activity: "up", Unacked: c.Unacked, Lag: c.Lag,
+	}
+	if c.Standby {
+		info.Activity = "waiting"
+	}
+	if c.Priority != 0 {
+		info.Arguments = rabbit.Table{{Name: "x-priority", Value: message.Int(c.Priority)}}
+	}
+	return info
 }

@@ -66,7 +66,7 @@ func (r *request) publish() error {
 		receipt, err := ask(r, func(tx *store.Tx, s *core.Session) (core.Receipt, error) {
 			return s.Publish(tx, core.Publication{Message: m, Lenient: true})
 		})
-		return show(r, []map[string]bool{{"routed": receipt.Routed}}, cmp.Or(err, receipt.Refused))
+		return show(r, map[string]bool{"routed": receipt.Routed}, cmp.Or(err, receipt.Refused))
 	})
 }
 

@@ -16,46 +16,60 @@ import (
 
 var metricsRoutes = []endpoint{{"GET /metrics", (*request).metrics}}
 
-// scrape is the broker at one moment, as a collector.
+// scrape is the broker's totals, as a collector.
 type scrape struct {
-	status       core.Status
-	destinations []core.DestinationSurvey
-	forwards     map[string][]core.ForwardInfo
-	nodes        []core.Node
+	status   core.Status
+	forwards map[string][]core.ForwardInfo
+	nodes    []core.Node
 
 	out   chan<- prometheus.Metric
 	known map[string]*prometheus.Desc
 }
 
 func (r *request) metrics() error {
+	tally := new(core.Tally)
 	found, err := ask(r, func(tx *store.Tx, s *core.Session) (*scrape, error) {
-		status, err := s.Status(tx)
+		status, err := s.Status(tx, tally)
 		if err != nil {
 			return nil, err
 		}
-		found := &scrape{status: status, known: map[string]*prometheus.Desc{}}
-		if !r.flag("totals") {
-			found.destinations, err = s.SurveyDestinations(tx, "", "")
-		}
 		forwards, refused := s.SurveyForwards(tx)
 		nodes, denied := s.Nodes()
-		found.forwards, found.nodes = forwards, nodes
-		return found, cmp.Or(err, refused, denied)
+		return &scrape{status: status, forwards: forwards, nodes: nodes, known: map[string]*prometheus.Desc{}}, cmp.Or(refused, denied)
 	})
 	if err != nil {
 		return err
 	}
+	var families []family
+	if !r.flag("totals") {
+		families = familiesOf(&found.status)
+	}
+	return r.stream(string(expfmt.NewFormat(expfmt.TypeTextPlain)), func(a *answer) error { return found.write(a, families) })
+}
+
+// write gives the totals and some families of series, all in the order of their names.
+func (s *scrape) write(a *answer, families []family) error {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(found, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	families, err := registry.Gather()
-	if err != nil {
-		return err
+	registry.MustRegister(s, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	totals, err := registry.Gather()
+	for err == nil && len(totals)+len(families) > 0 {
+		if len(totals) == 0 || len(families) > 0 && families[0].name < totals[0].GetName() {
+			err = families[0].write(a)
+			families = families[1:]
+		} else {
+			_, err = expfmt.MetricFamilyToText(a, totals[0])
+			totals = totals[1:]
+		}
 	}
-	r.w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
-	for i := 0; i < len(families) && err == nil; i++ {
-		_, err = expfmt.MetricFamilyToText(r, families[i])
+	return err
+}
+
+// labelValue keeps a Redis key, which may be any bytes, from looking like another.
+func labelValue(text string) string {
+	if !utf8.ValidString(text) || text != "" && text[0] == '"' {
+		return strconv.Quote(text)
 	}
-	return nil // an error can only be a client that has gone
+	return text
 }
 
 // Describe sends nothing, which tells the registry that the series come and go.
@@ -65,12 +79,7 @@ func (*scrape) Describe(chan<- *prometheus.Desc) {}
 func (s *scrape) add(kind prometheus.ValueType, name, help string, value int64, labels ...string) {
 	var names, values []string
 	for i := 0; i < len(labels); i += 2 {
-		text := labels[i+1]
-		// A Redis key may be any bytes, and must not come to look like another.
-		if !utf8.ValidString(text) || text != "" && text[0] == '"' {
-			text = strconv.Quote(text)
-		}
-		names, values = append(names, labels[i]), append(values, text)
+		names, values = append(names, labels[i]), append(values, labelValue(labels[i+1]))
 	}
 	if s.known[name] == nil {
 		s.known[name] = prometheus.NewDesc("coney_"+name, help, names, nil)
@@ -98,21 +107,22 @@ func (s *scrape) latency(name, help string, l store.Latency) {
 	s.out <- prometheus.MustNewConstHistogram(prometheus.NewDesc("coney_"+name+"_seconds", help, nil, nil), uint64(l.Count), l.Sum.Seconds(), buckets)
 }
 
-func (s *scrape) traffic(prefix string, t core.Traffic, labels ...string) {
-	s.counter(prefix+"stored", "Messages that joined a queue, a stream or a list.", t.Stored, labels...)
-	s.counter(prefix+"delivered", "Deliveries, repeated ones included.", t.Delivered, labels...)
-	s.counter(prefix+"redelivered", "Deliveries of a message that had been delivered before.", t.Redelivered, labels...)
-	s.counter(prefix+"acked", "Messages that were acknowledged.", t.Acked, labels...)
-	s.counter(prefix+"dead", "Messages that expired, overflowed or were rejected.", t.Dead, labels...)
+// trafficCounters are given for the whole broker, and for each queue, stream and list.
+var trafficCounters = []struct {
+	name, help string
+	value      func(core.Traffic) int64
+}{
+	{"stored", "Messages that joined a queue, a stream or a list.", func(t core.Traffic) int64 { return t.Stored }},
+	{"delivered", "Deliveries, repeated ones included.", func(t core.Traffic) int64 { return t.Delivered }},
+	{"redelivered", "Deliveries of a message that had been delivered before.", func(t core.Traffic) int64 { return t.Redelivered }},
+	{"acked", "Messages that were acknowledged.", func(t core.Traffic) int64 { return t.Acked }},
+	{"dead", "Messages that expired, overflowed or were rejected.", func(t core.Traffic) int64 { return t.Dead }},
 }
 
 func (s *scrape) Collect(out chan<- prometheus.Metric) {
 	s.out = out
 	s.collectTotals(&s.status)
 	s.collectCluster()
-	for i := range s.destinations {
-		s.collectDestination(&s.destinations[i])
-	}
 	for vhost, rules := range s.forwards {
 		for _, f := range rules {
 			s.gauge("forward_lag", "Messages that the far side has yet to confirm.", f.Lag, "vhost", vhost, "rule", f.Name)
@@ -134,7 +144,9 @@ func (s *scrape) collectTotals(t *core.Status) {
 	s.gauge("greatest_lag", "The furthest that any group or named consumer is behind its stream.", t.Lag)
 	s.counter("messages_published", "Messages from clients, however many copies came of each.", t.Published)
 	s.counter("messages_unroutable", "Published messages that went nowhere.", t.Unroutable)
-	s.traffic("messages_", t.Traffic)
+	for _, c := range trafficCounters {
+		s.counter("messages_"+c.name, c.help, c.value(t.Traffic))
+	}
 	s.latency("commit", "From the start of a batch until it is on disk.", t.Meters.Commit)
 	s.latency("sync", "The last part of a commit, in which the WAL is written and synced.", t.Meters.Sync)
 	s.latency("checkpoint", "Copying the WAL into the file.", t.Meters.Checkpoint)
@@ -150,28 +162,5 @@ func (s *scrape) collectTotals(t *core.Status) {
 	for _, name := range core.AlarmNames {
 		_, raised := t.Alarms.Get(name)
 		s.switched("alarm", "1 while the alarm is raised.", raised, "alarm", name)
-	}
-}
-
-func (s *scrape) collectDestination(d *core.DestinationSurvey) {
-	kind := string(d.Kind)
-	labels := []string{"vhost", d.Vhost, kind, d.Name}
-	s.traffic(kind+"_", d.Traffic, labels...)
-	if d.Kind == core.QueueKind {
-		s.gauge("queue_ready", "Messages that wait for a consumer.", d.Ready, labels...)
-		s.gauge("queue_unacked", "Messages that are with consumers.", d.Unacked, labels...)
-	} else {
-		s.gauge(kind+"_length", "The entries or items that it holds.", d.Ready, labels...)
-	}
-	if d.Kind != core.ListKind {
-		s.gauge(kind+"_bytes", "The size of the bodies that wait or are kept.", d.Bytes, labels...)
-		s.gauge(kind+"_consumers", "Consumers that are subscribed.", int64(d.Consumers), labels...)
-	}
-	for _, g := range d.Groups {
-		s.gauge("group_lag", "Offsets that the group has yet to hand out.", g.Lag, append(labels, "group", g.Name)...)
-		s.gauge("group_pending", "Entries that are handed out and not acknowledged.", g.Pending, append(labels, "group", g.Name)...)
-	}
-	for _, o := range d.Offsets {
-		s.gauge("consumer_lag", "Offsets that the named consumer has yet to get.", o.Lag, append(labels, "consumer", o.Consumer)...)
 	}
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/coney/coney/internal/build"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -23,34 +22,16 @@ var overviewRoutes = []endpoint{
 	{"GET /api/overview", (*request).overview},
 	{"GET /api/status", verb("STATUS")},
 	{"GET /api/cluster-name", func(r *request) error {
-		return show(r, []named{{node()}}, r.do(func(*store.Tx, *core.Session) error { return nil }))
+		return show(r, named{node()}, r.do(func(*store.Tx, *core.Session) error { return nil }))
 	}},
-	{"GET /api/nodes", listOf((*request).nodes)},
-	{"GET /api/nodes/{name}", oneOf((*request).nodes)},
+	{"GET /api/nodes", nodes.list},
+	{"GET /api/nodes/{name}", nodes.one},
 	{"GET /api/health/checks/alarms", (*request).checkAlarms},
 	{"GET /api/health/checks/local-alarms", (*request).checkAlarms},
 	{"GET /api/health/checks/virtual-hosts", (*request).checkServing},
 	{"GET /api/health/checks/is-in-service", (*request).checkServing},
 	{"GET /api/health/checks/ready-to-serve-clients", (*request).checkAlarms},
 	{"GET /api/aliveness-test/{vhost}", (*request).checkServing},
-}
-
-// listOf and oneOf make routes from a function that finds what the path chooses.
-func listOf[T any](find func(*request) ([]T, error)) func(*request) error {
-	return func(r *request) error {
-		all, err := find(r)
-		return list(r, all, err)
-	}
-}
-
-func oneOf[T any](find func(*request) ([]T, error)) func(*request) error {
-	return func(r *request) error {
-		all, err := find(r)
-		if err == nil && len(all) == 0 {
-			err = fault.New(message.ErrNotFound, "there is nothing at %.255q", r.URL.Path)
-		}
-		return show(r, all, err)
-	}
 }
 
 type named struct {
@@ -91,18 +72,22 @@ type overview struct {
 
 // overview adds up what the caller may see.
 func (r *request) overview() error {
+	tally := new(core.Tally)
 	o, err := ask(r, func(tx *store.Tx, s *core.Session) (o overview, _ error) {
-		status, err := s.Totals(tx)
+		status, err := s.Totals(tx, tally)
+		if err != nil {
+			return o, err
+		}
 		o.ObjectTotals = objectTotals{status.Channels, status.Connections, status.Consumers, status.Exchanges + status.Vhosts, status.Queues + status.Streams}
 		o.MessageStats, o.QueueTotals = r.rates.measure(sampleKey{name: s.User()}, status.Published, status.Traffic, status.Ready+status.Entries, status.Unacked)
-		return o, err
+		return o, nil
 	})
 	o.ManagementVersion, o.RabbitMQVersion, o.ProductName, o.ProductVersion = rabbit.Version, rabbit.Version, "coney", build.Version()
 	o.ClusterName, o.Node, o.RatesMode = node(), node(), "basic"
 	for _, kind := range strings.Fields("direct fanout headers topic x-delayed-message") {
 		o.ExchangeTypes = append(o.ExchangeTypes, exchangeType{named{kind}, true})
 	}
-	return show(r, []overview{o}, err)
+	return show(r, o, err)
 }
 
 type nodeInfo struct {
@@ -119,11 +104,20 @@ type nodeInfo struct {
 	Partitions []string `json:"partitions"`
 }
 
-func (r *request) nodes() ([]nodeInfo, error) {
-	status, err := ask(r, func(tx *store.Tx, s *core.Session) (core.Status, error) { return s.Status(tx) })
-	if err != nil || cmp.Or(r.path["name"], node()) != node() {
-		return nil, err
+var nodes = resource[core.Status, nodeInfo]{(*request).findNode, plainly(describeNode)}
+
+func (r *request) findNode() core.Listing[core.Status] {
+	tally, chosen := new(core.Tally), cmp.Or(r.path["name"], node()) == node()
+	return func(tx *store.Tx, s *core.Session) ([]core.Item[core.Status], bool, error) {
+		status, err := s.Status(tx, tally)
+		if err != nil || !chosen {
+			return nil, false, err
+		}
+		return []core.Item[core.Status]{{Name: node(), Describe: func() core.Status { return status }}}, false, nil
 	}
+}
+
+func describeNode(status core.Status) nodeInfo {
 	memory := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(memory)
 	info := nodeInfo{
@@ -132,7 +126,7 @@ func (r *request) nodes() ([]nodeInfo, error) {
 	}
 	_, info.MemAlarm = status.Alarms.Get("memory")
 	_, info.DiskAlarm = status.Alarms.Get("disk")
-	return []nodeInfo{info}, nil
+	return info
 }
 
 type alarm struct {
@@ -153,13 +147,13 @@ func (r *request) checkServing() error {
 		}
 		return nil
 	})
-	return show(r, []health{{Status: "ok"}}, err)
+	return show(r, health{Status: "ok"}, err)
 }
 
 func (r *request) checkAlarms() error {
 	raised, err := ask(r, func(tx *store.Tx, _ *core.Session) (message.Table, error) { return r.engine.Alarms(tx), nil })
 	if err != nil || len(raised) == 0 {
-		return show(r, []health{{Status: "ok"}}, err)
+		return show(r, health{Status: "ok"}, err)
 	}
 	failed := health{Status: "failed", Reason: raised[0].Value.String()}
 	for _, f := range raised {

@@ -3,12 +3,15 @@ package web
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"math"
 	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/route"
@@ -16,70 +19,140 @@ import (
 
 const defaultPageSize, largestPageSize = 100, 500
 
-type page struct {
-	FilteredCount int               `json:"filtered_count"`
-	ItemCount     int               `json:"item_count"`
-	Items         []json.RawMessage `json:"items"`
-	Page          int               `json:"page"`
-	PageCount     int               `json:"page_count"`
-	PageSize      int               `json:"page_size"`
-	TotalCount    int               `json:"total_count"`
+// listQuery is what RabbitMQ's query parameters ask of a list.
+type listQuery struct {
+	matches func(name string) bool
+	sort    string
+	reverse bool
+	// page is 0 if the whole list is wanted.
+	page, pageSize int
+	// The items from start up to end are wanted.
+	start, end int
 }
 
-// list answers with items, filtered, sorted, paged and trimmed as RabbitMQ's query parameters ask.
-func list[T any](r *request, all []T, err error) error {
-	if err != nil {
-		return err
-	}
+func wholeList() *listQuery { return &listQuery{matches: anyName, end: math.MaxInt} }
+
+func anyName(string) bool { return true }
+
+func (r *request) listQuery() (_ *listQuery, err error) {
 	query := r.URL.Query()
-	matches, err := nameFilter(query.Get("name"), query.Get("use_regex") == "true")
+	q := &listQuery{sort: query.Get("sort"), reverse: query.Get("sort_reverse") == "true", end: math.MaxInt}
+	if q.matches, err = nameFilter(query.Get("name"), query.Get("use_regex") == "true"); err != nil || !query.Has("page") {
+		return q, err
+	}
+	q.page, _ = strconv.Atoi(query.Get("page"))
+	q.pageSize, _ = strconv.Atoi(cmp.Or(query.Get("page_size"), strconv.Itoa(defaultPageSize)))
+	if q.page < 1 || q.pageSize < 1 || q.pageSize > largestPageSize {
+		return nil, fault.Invalid("page must be 1 or more, and page_size from 1 to %d", largestPageSize)
+	}
+	q.end = min(q.page, math.MaxInt/largestPageSize) * q.pageSize
+	q.start = q.end - q.pageSize
+	return q, nil
+}
+
+// list is the route that answers with what its path chooses, filtered, sorted, paged and trimmed as the query asks.
+func (res resource[D, T]) list(r *request) error {
+	q, err := r.listQuery()
 	if err != nil {
 		return err
 	}
-	items := make([]json.RawMessage, 0, len(all))
-	for _, item := range all {
-		text, err := json.Marshal(item)
-		if err != nil {
+	return r.stream("application/json", func(a *answer) error {
+		if q.page > 0 {
+			return res.writePage(a, q)
+		}
+		a.unsent = append(a.unsent, '[')
+		_, _, err := res.choose(r, q, res.itemWriter(a, r.columns()))
+		a.unsent = append(a.unsent, "]\n"...)
+		return err
+	})
+}
+
+// choose gives use the items that pass the query's filter, in its order and a few at a time. Those after the
+// page may be left out. It counts the items before and after the filter.
+func (res resource[D, T]) choose(r *request, q *listQuery, use func([]core.Item[D]) error) (total, filtered int, err error) {
+	listing, ordered := res.find(r), &sorter[D, T]{resource: res, request: r, query: q}
+	defer ordered.release()
+	take := use
+	if q.sort != "" || q.reverse {
+		take = ordered.add
+	}
+	for more := true; more && err == nil; {
+		var items []core.Item[D]
+		err = r.inTurn(func() (err error) {
+			items, more, err = askPart(r, listing)
 			return err
-		} else if matches(jsonx.Raw(text).Get("name").Text()) {
-			items = append(items, text)
+		})
+		if err == nil {
+			total += len(items)
+			items = slices.DeleteFunc(items, func(item core.Item[D]) bool { return !q.matches(item.Name) })
+			filtered += len(items)
+			err = take(items)
 		}
 	}
-	if sortBy(items, query.Get("sort")); query.Get("sort_reverse") == "true" {
-		slices.Reverse(items)
+	if err == nil {
+		err = ordered.drain(use)
 	}
-	if !query.Has("page") {
-		return reply(r, http.StatusOK, r.trim(items))
-	}
-	p := page{FilteredCount: len(items), TotalCount: len(all)}
-	p.Page, _ = strconv.Atoi(query.Get("page"))
-	p.PageSize, _ = strconv.Atoi(cmp.Or(query.Get("page_size"), strconv.Itoa(defaultPageSize)))
-	if p.Page < 1 || p.PageSize < 1 || p.PageSize > largestPageSize {
-		return fault.Invalid("page must be 1 or more, and page_size from 1 to %d", largestPageSize)
-	}
-	if p.PageCount = (len(items) + p.PageSize - 1) / p.PageSize; p.Page > max(p.PageCount, 1) {
-		return &refusal{http.StatusBadRequest, "page_out_of_range", "the last page is " + strconv.Itoa(max(p.PageCount, 1))}
-	}
-	p.Items = r.trim(items[(p.Page-1)*p.PageSize : min(p.Page*p.PageSize, len(items))])
-	p.ItemCount = len(p.Items)
-	return reply(r, http.StatusOK, p)
+	return total, filtered, err
 }
 
-// show answers with the first item, where the path has chosen one.
-func show[T any](r *request, all []T, err error) error {
+// itemWriter returns a function that adds items to the array which the answer has opened.
+func (res resource[D, T]) itemWriter(a *answer, columns columns) func([]core.Item[D]) error {
+	separator := ""
+	write := func(text []byte) {
+		a.unsent = columns.appendTrimmed(append(a.unsent, separator...), text)
+		separator = ","
+	}
+	return func(items []core.Item[D]) error {
+		if len(items) == 0 {
+			return nil
+		}
+		return a.inPieces(func() (more bool, err error) {
+			items, err = res.encode(a.request, items, write)
+			return len(items) > 0, err
+		})
+	}
+}
+
+func (res resource[D, T]) writePage(a *answer, q *listQuery) error {
+	var page []core.Item[D]
+	passed := 0
+	total, filtered, err := res.choose(a.request, q, func(items []core.Item[D]) error {
+		for _, item := range items {
+			if q.start <= passed && passed < q.end {
+				page = append(page, item)
+			}
+			passed++
+		}
+		return nil
+	})
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(all[0])
+	pages := (filtered + q.pageSize - 1) / q.pageSize
+	if q.page > max(pages, 1) {
+		return &refusal{http.StatusBadRequest, "page_out_of_range", "the last page is " + strconv.Itoa(max(pages, 1))}
+	}
+	a.unsent = fmt.Appendf(a.unsent, `{"filtered_count":%d,"item_count":%d,"items":[`, filtered, len(page))
+	err = res.itemWriter(a, a.request.columns())(page)
+	a.unsent = fmt.Appendf(a.unsent, `],"page":%d,"page_count":%d,"page_size":%d,"total_count":%d}`+"\n", q.page, pages, q.pageSize, total)
+	return err
+}
+
+// show answers with one thing, trimmed as the query asks.
+func show[T any](r *request, thing T, err error) error {
 	if err != nil {
 		return err
 	}
-	return reply(r, http.StatusOK, r.trim([]json.RawMessage{text})[0])
+	text, err := json.Marshal(thing)
+	if err != nil {
+		return err
+	}
+	return reply(r, http.StatusOK, json.RawMessage(r.columns().appendTrimmed(nil, text)))
 }
 
 func nameFilter(text string, isPattern bool) (func(string) bool, error) {
 	if text == "" {
-		return func(string) bool { return true }, nil
+		return anyName, nil
 	} else if !isPattern {
 		text = regexp.QuoteMeta(text)
 	}
@@ -90,38 +163,15 @@ func nameFilter(text string, isPattern bool) (func(string) bool, error) {
 	return pattern.Matches, nil
 }
 
-// sortBy orders items by a member, which may lie deep as in message_stats.publish.
-func sortBy(items []json.RawMessage, column string) {
-	if column == "" {
-		return
-	}
-	type keyed struct {
-		number float64
-		text   string
-		item   json.RawMessage
-	}
-	all := make([]keyed, len(items))
-	for i, item := range items {
-		value := jsonx.Raw(item)
-		for name := range strings.SplitSeq(column[:min(len(column), 255)], ".") {
-			value = value.Get(name)
-		}
-		all[i].number, _ = strconv.ParseFloat(string(value), 64)
-		all[i].text, all[i].item = value.Text(), item
-	}
-	slices.SortStableFunc(all, func(a, b keyed) int { return cmp.Or(cmp.Compare(a.number, b.number), strings.Compare(a.text, b.text)) })
-	for i := range all {
-		items[i] = all[i].item
-	}
-}
+// columns are the members that ?columns= names, or nil for all. What is only on the way to one is false.
+type columns map[string]bool
 
-// trim keeps the members that ?columns= names.
-func (r *request) trim(items []json.RawMessage) []json.RawMessage {
+func (r *request) columns() columns {
 	wanted := r.URL.Query().Get("columns")
 	if wanted == "" {
-		return items
+		return nil
 	}
-	whole := map[string]bool{} // false for what is only on the way to a column
+	whole := columns{}
 	for column := range strings.SplitSeq(wanted[:min(len(wanted), 4096)], ",") {
 		for i, c := range column {
 			if c == '.' && !whole[column[:i]] {
@@ -130,13 +180,17 @@ func (r *request) trim(items []json.RawMessage) []json.RawMessage {
 		}
 		whole[column] = true
 	}
-	for i, item := range items {
-		items[i] = pick(nil, jsonx.Raw(item), "", whole)
-	}
-	return items
+	return whole
 }
 
-func pick(b []byte, object jsonx.Raw, prefix string, whole map[string]bool) []byte {
+func (c columns) appendTrimmed(b, object []byte) []byte {
+	if c == nil {
+		return append(b, object...)
+	}
+	return pick(b, jsonx.Raw(object), "", c)
+}
+
+func pick(b []byte, object jsonx.Raw, prefix string, whole columns) []byte {
 	b = append(b, '{')
 	for name, value := range object.Members() {
 		if all, wanted := whole[prefix+name]; all {

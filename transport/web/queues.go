@@ -1,19 +1,20 @@
 package web
 
 import (
+	"encoding/json"
 	"errors"
-	"slices"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
 var queueRoutes = []endpoint{
-	{"GET /api/queues", listOf((*request).queues)},
-	{"GET /api/queues/{vhost}", listOf((*request).queues)},
-	{"GET /api/queues/{vhost}/{name}", oneOf((*request).queueWithConsumers)},
+	{"GET /api/queues", queues.list},
+	{"GET /api/queues/{vhost}", queues.list},
+	{"GET /api/queues/{vhost}/{name}", (*request).queueWithConsumers},
 	{"PUT /api/queues/{vhost}/{name}", (*request).declareQueue},
 	{"DELETE /api/queues/{vhost}/{name}", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error {
@@ -44,36 +45,46 @@ type queueInfo struct {
 	Effective rabbit.Table `json:"effective_policy_definition"`
 	Consumers int          `json:"consumers"`
 	depth
-	Bytes           int64          `json:"message_bytes_ready"`
-	Stats           messageStats   `json:"message_stats"`
-	ConsumerDetails []consumerInfo `json:"consumer_details,omitzero"`
+	Bytes int64        `json:"message_bytes_ready"`
+	Stats messageStats `json:"message_stats"`
 }
 
-func (r *request) destinations(name string) ([]core.DestinationSurvey, error) {
-	found, err := ask(r, func(tx *store.Tx, s *core.Session) ([]core.DestinationSurvey, error) {
-		return s.SurveyDestinations(tx, r.path["vhost"], name)
-	})
-	return slices.DeleteFunc(found, func(d core.DestinationSurvey) bool { return d.Kind == core.ListKind }), err
-}
-
-func (r *request) queues() ([]queueInfo, error) {
-	found, err := r.destinations(r.path["name"])
-	return rabbit.Each(found, func(d core.DestinationSurvey) queueInfo {
+var queues = resource[core.QueueSurvey, queueInfo]{
+	func(r *request) core.Listing[core.QueueSurvey] {
+		return core.SurveyQueues(r.path["vhost"], r.path["name"])
+	},
+	func(r *request, d core.QueueSurvey) queueInfo {
 		q := queueInfo{
-			Queue: rabbit.QueueOf(d.QueueDefinition), Exclusive: d.Queue.Exclusive, Node: node(), State: "running", Consumers: d.Consumers, Bytes: d.Bytes,
+			Queue: rabbit.QueueOf(d.Definition), Exclusive: d.Definition.Queue.Exclusive, Node: node(), State: "running", Consumers: d.Consumers, Bytes: d.Bytes,
 			Policy: d.Policy.Name, Effective: rabbit.PolicyOf(core.PolicyDefinition{Policy: d.Policy}).Settings,
 		}
 		q.Stats, q.depth = r.rates.measure(sampleKey{d.Vhost, d.Name}, d.Stored, d.Traffic, d.Ready, d.Unacked)
 		return q
-	}), err
+	},
 }
 
-func (r *request) queueWithConsumers() ([]queueInfo, error) {
-	found, err := r.queues()
-	if err == nil && len(found) > 0 {
-		found[0].ConsumerDetails, err = r.consumers()
+// queueWithConsumers shows a queue with one more member, which may be a long list.
+func (r *request) queueWithConsumers() error {
+	const details = "consumer_details"
+	found, err := first(r, queues.find(r))
+	if err != nil {
+		return err
 	}
-	return found, err
+	text, err := json.Marshal(queues.present(r, found))
+	if err != nil {
+		return err
+	}
+	return r.stream("application/json", func(a *answer) (err error) {
+		columns := r.columns()
+		a.unsent = columns.appendTrimmed(nil, text)
+		if columns == nil || columns[details] {
+			a.unsent = append(jsonx.AppendName(a.unsent[:len(a.unsent)-len("}")], details), '[')
+			_, _, err = consumers.choose(r, wholeList(), consumers.itemWriter(a, nil))
+			a.unsent = append(a.unsent, "]}"...)
+		}
+		a.unsent = append(a.unsent, '\n')
+		return err
+	})
 }
 
 // isMissing reports whether a look for something has found that it is not there.

@@ -12,15 +12,22 @@ import (
 // rates turns counts into rates between one request and the next, so that an unwatched broker samples nothing.
 type rates struct {
 	mu      sync.Mutex
-	samples map[sampleKey]sample
-	swept   time.Time
+	samples map[sampleKey]kept
+	began   time.Time
+	swept   time.Duration // after began
 }
 
 // sampleKey is zero for the whole broker.
 type sampleKey struct{ vhost, name string }
 
+// kept is a sample as it is remembered. Most queues of a broker with very many are idle, and take little memory.
+type kept struct {
+	at time.Duration // after began
+	// sample is nil if all of it is zero.
+	*sample
+}
+
 type sample struct {
-	at     time.Time
 	counts counts
 	rates  [len(counts{})]float64
 }
@@ -34,23 +41,33 @@ func (r *rates) take(key sampleKey, now counts) sample {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.samples == nil {
-		r.samples = map[sampleKey]sample{}
+		r.samples = map[sampleKey]kept{}
+		r.began = time.Now()
 	}
-	if time.Since(r.swept) > longestSpan {
-		maps.DeleteFunc(r.samples, func(_ sampleKey, s sample) bool { return time.Since(s.at) > longestSpan })
-		r.swept = time.Now()
+	at := time.Since(r.began)
+	if at-r.swept > longestSpan {
+		maps.DeleteFunc(r.samples, func(_ sampleKey, k kept) bool { return at-k.at > longestSpan })
+		r.swept = at
 	}
-	last, seen := r.samples[key]
-	span := time.Since(last.at)
+	var last sample
+	before, seen := r.samples[key]
+	if before.sample != nil {
+		last = *before.sample
+	}
+	span := at - before.at
 	if seen && span < shortestSpan {
 		last.counts = now
 		return last
 	}
-	next := sample{at: time.Now(), counts: now}
+	next := sample{counts: now}
 	for i := 0; seen && i < len(now); i++ {
 		next.rates[i] = math.Round(10*float64(now[i]-last.counts[i])/span.Seconds()) / 10
 	}
-	r.samples[key] = next
+	if next == (sample{}) {
+		r.samples[key] = kept{at: at}
+	} else {
+		r.samples[key] = kept{at, new(next)}
+	}
 	return next
 }
 

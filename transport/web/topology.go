@@ -15,20 +15,21 @@ import (
 const defaultExchange = "amq.default"
 
 var topologyRoutes = []endpoint{
-	{"GET /api/vhosts", listOf((*request).vhosts)},
-	{"GET /api/vhosts/{vhost}", oneOf((*request).vhosts)},
+	{"GET /api/vhosts", vhostRoute(resource[string, vhostInfo].list)},
+	{"GET /api/vhosts/{vhost}", vhostRoute(resource[string, vhostInfo].one)},
 	{"PUT /api/vhosts/{vhost}", func(r *request) error {
 		return r.change(func(tx *store.Tx, s *core.Session) (bool, error) {
-			return !slices.Contains(s.Vhosts(), r.vhost()), s.DeclareVhost(tx, r.vhost())
+			_, existed, _ := lookUp(tx, s, core.SurveyVhosts(r.vhost())) // DeclareVhost refuses whom this would
+			return !existed, s.DeclareVhost(tx, r.vhost())
 		})
 	}},
 	{"DELETE /api/vhosts/{vhost}", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error { return s.DeleteVhost(tx, r.vhost()) })
 	}},
 
-	{"GET /api/exchanges", listOf((*request).exchanges)},
-	{"GET /api/exchanges/{vhost}", listOf((*request).exchanges)},
-	{"GET /api/exchanges/{vhost}/{name}", oneOf((*request).exchanges)},
+	{"GET /api/exchanges", exchanges.list},
+	{"GET /api/exchanges/{vhost}", exchanges.list},
+	{"GET /api/exchanges/{vhost}/{name}", exchanges.one},
 	{"PUT /api/exchanges/{vhost}/{name}", (*request).declareExchange},
 	{"DELETE /api/exchanges/{vhost}/{name}", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error {
@@ -36,9 +37,9 @@ var topologyRoutes = []endpoint{
 		})
 	}},
 
-	{"GET /api/policies", listOf((*request).policies)},
-	{"GET /api/policies/{vhost}", listOf((*request).policies)},
-	{"GET /api/policies/{vhost}/{name}", oneOf((*request).policies)},
+	{"GET /api/policies", policies.list},
+	{"GET /api/policies/{vhost}", policies.list},
+	{"GET /api/policies/{vhost}/{name}", policies.one},
 	{"PUT /api/policies/{vhost}/{name}", (*request).setPolicy},
 	{"DELETE /api/policies/{vhost}/{name}", func(r *request) error {
 		return r.done(false, r.spread(r.do(func(tx *store.Tx, s *core.Session) error { return s.DeletePolicy(tx, r.path["name"]) })))
@@ -61,28 +62,34 @@ type vhostInfo struct {
 	Stats messageStats `json:"message_stats"`
 }
 
-func (r *request) vhosts() ([]vhostInfo, error) {
-	found, err := r.destinations("")
-	if err != nil {
-		return nil, err
-	}
-	totals := map[string]core.DestinationSurvey{}
-	for _, d := range found {
-		sum := totals[d.Vhost]
-		sum.Ready, sum.Unacked = sum.Ready+d.Ready, sum.Unacked+d.Unacked
-		sum.Add(d.Traffic)
-		totals[d.Vhost] = sum
-	}
-	return ask(r, func(_ *store.Tx, s *core.Session) (all []vhostInfo, _ error) {
-		for _, name := range s.Vhosts() {
-			if sum := totals[name]; cmp.Or(r.path["vhost"], name) == name {
-				v := vhostInfo{named: named{name}, Tags: []string{}, QueueType: "classic", State: map[string]string{node(): "running"}}
-				v.Stats, v.depth = r.rates.measure(sampleKey{name, "\x00" + s.User()}, sum.Stored, sum.Traffic, sum.Ready, sum.Unacked)
-				all = append(all, v)
-			}
+// vhostRoute adds up the queues and streams of each vhost, and then lists the vhosts or shows one.
+func vhostRoute(serve func(resource[string, vhostInfo], *request) error) func(*request) error {
+	return func(r *request) error {
+		who, err := ask(r, func(_ *store.Tx, s *core.Session) (string, error) { return s.User(), nil })
+		if err != nil {
+			return err
 		}
-		return all, nil
-	})
+		totals := map[string]core.DestinationCounts{}
+		err = each(r, core.SurveyQueueCounts(r.path["vhost"]), func(d core.DestinationCounts) bool {
+			sum := totals[d.Vhost]
+			sum.Ready, sum.Unacked = sum.Ready+d.Ready, sum.Unacked+d.Unacked
+			sum.Add(d.Traffic)
+			totals[d.Vhost] = sum
+			return true
+		})
+		if err != nil {
+			return err
+		}
+		return serve(resource[string, vhostInfo]{
+			func(r *request) core.Listing[string] { return core.SurveyVhosts(r.path["vhost"]) },
+			func(r *request, name string) vhostInfo {
+				sum := totals[name]
+				v := vhostInfo{named: named{name}, Tags: []string{}, QueueType: "classic", State: map[string]string{node(): "running"}}
+				v.Stats, v.depth = r.rates.measure(sampleKey{name, "\x00" + who}, sum.Stored, sum.Traffic, sum.Ready, sum.Unacked)
+				return v
+			},
+		}, r)
+	}
 }
 
 type exchangeInfo struct {
@@ -90,13 +97,13 @@ type exchangeInfo struct {
 	Policy string `json:"policy,omitempty"`
 }
 
-func (r *request) exchanges() ([]exchangeInfo, error) {
-	found, err := ask(r, func(_ *store.Tx, s *core.Session) ([]core.ExchangeSurvey, error) {
-		return s.SurveyExchanges(r.path["vhost"], r.path["name"])
-	})
-	return rabbit.Each(found, func(x core.ExchangeSurvey) exchangeInfo {
+var exchanges = resource[core.ExchangeSurvey, exchangeInfo]{
+	func(r *request) core.Listing[core.ExchangeSurvey] {
+		return core.SurveyExchanges(r.path["vhost"], r.path["name"])
+	},
+	func(_ *request, x core.ExchangeSurvey) exchangeInfo {
 		return exchangeInfo{rabbit.ExchangeOf(x.ExchangeDefinition), x.Policy}
-	}), err
+	},
 }
 
 func (r *request) declareExchange() error {
@@ -114,11 +121,11 @@ func (r *request) declareExchange() error {
 	})
 }
 
-func (r *request) policies() ([]rabbit.Policy, error) {
-	found, err := ask(r, func(_ *store.Tx, s *core.Session) ([]core.PolicyDefinition, error) {
-		return s.SurveyPolicies(r.path["vhost"], r.path["name"])
-	})
-	return rabbit.Each(found, rabbit.PolicyOf), err
+var policies = resource[core.PolicyDefinition, rabbit.Policy]{
+	func(r *request) core.Listing[core.PolicyDefinition] {
+		return core.SurveyPolicies(r.path["vhost"], r.path["name"])
+	},
+	plainly(rabbit.PolicyOf),
 }
 
 func (r *request) setPolicy() error {
@@ -134,7 +141,8 @@ func (r *request) setPolicy() error {
 		return fault.Invalid("a policy here cannot set %.64q", unknown[0])
 	}
 	created, err := ask(r, func(tx *store.Tx, s *core.Session) (bool, error) {
-		return isMissing(s.SurveyPolicies(r.vhost(), p.Name)), s.SetPolicy(tx, defined.Policy)
+		_, existed, _ := lookUp(tx, s, core.SurveyPolicies(r.vhost(), p.Name)) // SetPolicy refuses whom this would
+		return !existed, s.SetPolicy(tx, defined.Policy)
 	})
 	return r.done(created, r.spread(err))
 }
@@ -149,11 +157,19 @@ func (r *request) spread(err error) error {
 }
 
 func (r *request) exportDefinitions() error {
-	all, err := ask(r, func(_ *store.Tx, s *core.Session) (core.Definitions, error) {
-		all, err := s.Definitions()
-		return all, cmp.Or(err, s.UseVhost(r.vhost()))
+	export := &rabbit.Export{Vhost: r.path["vhost"]}
+	if columns := r.columns(); columns != nil {
+		export.Wants = func(member string) bool { return columns[member] }
+	}
+	return r.stream("application/json", func(a *answer) error {
+		err := a.inPieces(func() (bool, error) {
+			piece, more, err := askPart(r, export.Next)
+			a.unsent = append(a.unsent, piece...)
+			return more, err
+		})
+		a.unsent = append(a.unsent, '\n')
+		return err
 	})
-	return show(r, []rabbit.Document{rabbit.Export(all, r.path["vhost"])}, err)
 }
 
 // importDefinitions answers as RabbitMQ does, unless it has skipped something.

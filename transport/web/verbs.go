@@ -43,11 +43,9 @@ func verb(name string) func(*request) error {
 		for _, arg := range native.Lookup(name).Args {
 			args = append(args, r.path[arg])
 		}
-		answer, err := native.Once(r.Context(), r.engine, r.peer, r.vhost(), native.Frame{Verb: name, Words: args, Options: options})
-		if err == nil {
-			r.write(http.StatusOK, "application/json", answer)
-		}
-		return err
+		return r.stream("application/json", func(a *answer) error {
+			return native.Once(r.Context(), r.engine, r.peer, r.vhost(), native.Frame{Verb: name, Words: args, Options: options}, a)
+		})
 	}
 }
 

@@ -4,6 +4,7 @@
 //   - A route acts only through a session of its caller, so it has that user's rights and no more.
 //   - A web page from another origin can neither read nor change anything, unless it is allowed.
 //   - Request bodies are bounded in size and time, and share the memory of all other input.
+//   - A long answer is read from the broker in slices and sent as it is made, so it stalls no one and takes little memory.
 package web
 
 import (
@@ -39,7 +40,10 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 	engine := core.Of(b)
 	mux.Handle("GET /healthz", probe(engine))
 	mux.Handle("GET /readyz", probe(engine, "disk", "connections"))
-	calls := &api{engine: engine, guard: httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts}, snapshots: make(chan struct{}, 1)}
+	calls := &api{
+		engine: engine, guard: httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts},
+		snapshots: make(chan struct{}, 1), turn: make(chan struct{}, 1), largeSort: make(chan struct{}, 1),
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, "/api/") || r.URL.Path == "/metrics" {
 			calls.ServeHTTP(w, r)

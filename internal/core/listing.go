@@ -1,0 +1,94 @@
+package core
+
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/store"
+)
+
+// DescribedAtOnce is how many items of a listing should be described and encoded in one batch.
+const DescribedAtOnce = 256
+
+// Listing returns the next slice of a list each time that it is called, until more is false. Each call does
+// a bounded amount of work, and checks the session's rights anew. Call it once in a batch, since the next
+// slice is left for the next batch.
+//
+// Whatever exists from the first call to the last is listed exactly once. Whatever is created, deleted or
+// renamed meanwhile may be left out.
+type Listing[T any] func(tx *store.Tx, s *Session) (items []Item[T], more bool, err error)
+
+// Item is one thing in a listing. It is small, so that a sort can hold many.
+type Item[T any] struct {
+	Name string
+	// Describe runs on the loop, in any later batch, even if the thing has been deleted by then.
+	Describe func() T
+}
+
+// newListing makes a Listing from a function that goes on with a walk until that pauses or ends.
+func newListing[T any](resume func(w *walk, add func(Item[T])) error) Listing[T] {
+	w := new(walk)
+	return func(tx *store.Tx, s *Session) (items []Item[T], more bool, err error) {
+		more, err = w.slice(tx, s, func() error { return resume(w, func(item Item[T]) { items = append(items, item) }) })
+		return items, more, err
+	}
+}
+
+// described is an item whose description is made at once, because it will not last or needs the file.
+func described[T any](w *walk, name string, description T) Item[T] {
+	w.work += sliceWork / DescribedAtOnce
+	return Item[T]{name, func() T { return description }}
+}
+
+// ListOf makes a Listing of what a function returns in one piece.
+func ListOf[T any](get func(*store.Tx, *Session) ([]T, error)) Listing[T] {
+	var rest []T
+	return newListing(func(w *walk, add func(Item[T])) (err error) {
+		if rest == nil {
+			rest, err = get(w.tx, w.session)
+			w.tx.Charge(len(rest), 0)
+		}
+		for ; len(rest) > 0 && w.proceed(); rest = rest[1:] {
+			add(described(w, "", rest[0]))
+		}
+		return err
+	})
+}
+
+// Where keeps the items whose description passes a test.
+func (l Listing[T]) Where(keep func(T) bool) Listing[T] {
+	return func(tx *store.Tx, s *Session) ([]Item[T], bool, error) {
+		items, more, err := l(tx, s)
+		return slices.DeleteFunc(items, func(item Item[T]) bool { return !keep(item.Describe()) }), more, err
+	}
+}
+
+// Reader describes all the items of a listing, a few in each batch.
+type Reader[T any] struct {
+	listing Listing[T]
+	waiting []Item[T]
+	more    bool
+}
+
+// Reader starts to read a listing that has not been called yet.
+func (l Listing[T]) Reader() *Reader[T] { return &Reader[T]{listing: l, more: true} }
+
+// Read returns up to DescribedAtOnce descriptions, and perhaps none although more is true.
+func (r *Reader[T]) Read(tx *store.Tx, s *Session) (some []T, more bool, err error) {
+	if len(r.waiting) == 0 && r.more {
+		if r.waiting, r.more, err = r.listing(tx, s); err != nil {
+			return nil, false, err
+		}
+	}
+	some, r.waiting = DescribeSome(tx, r.waiting)
+	return some, r.more || len(r.waiting) > 0, nil
+}
+
+// DescribeSome describes the first DescribedAtOnce items, and returns the others.
+func DescribeSome[T any](tx *store.Tx, items []Item[T]) (some []T, rest []Item[T]) {
+	some = make([]T, min(len(items), DescribedAtOnce))
+	for i := range some {
+		some[i] = items[i].Describe()
+	}
+	tx.Charge(len(some)*sliceWork/DescribedAtOnce, 0)
+	return some, items[len(some):]
+}

@@ -1,0 +1,214 @@
+package core
+
+import (
+	"cmp"
+
+	"github.com/coney/coney/internal/store"
+)
+
+const (
+	// sliceWork is how many things a walk passes in one batch. It takes about a millisecond.
+	sliceWork = 2048
+	// bytesPerWork makes a long name, or a large table of arguments, count as several things.
+	bytesPerWork = 64
+)
+
+// walk goes through indexes in slices. Between slices it keeps only keys, so anything may change.
+type walk struct {
+	// These say where the next slice starts.
+	vhost string
+	part  int
+	from  indexKey
+
+	// These belong to the slice that is running.
+	tx      *store.Tx
+	session *Session
+	work    int
+	paused  bool
+}
+
+// slice runs resume with a fresh allowance of work, and reports whether the walk has paused before its end.
+func (w *walk) slice(tx *store.Tx, s *Session, resume func() error) (more bool, err error) {
+	w.tx, w.session, w.work, w.paused = tx, s, 0, false
+	err = resume()
+	tx.Charge(w.work, 0)
+	return w.paused, err
+}
+
+// proceed counts one more thing, or pauses the walk if the slice has done enough.
+func (w *walk) proceed() bool {
+	w.paused = w.work >= sliceWork
+	w.work++
+	return !w.paused
+}
+
+// walkIndex visits the things that have a name, or all if the name is empty.
+func walkIndex[T indexed](w *walk, x *index[T], name string, visit func(T)) {
+	if w.from.name < name {
+		w.from = indexKey{name: name}
+	}
+	for thing := range x.from(w.from) {
+		if w.from = thing.indexKey(); name != "" && w.from.name != name || !w.proceed() {
+			return
+		}
+		w.work += len(w.from.name) / bytesPerWork
+		visit(thing)
+	}
+}
+
+// inTurn runs the parts of a walk one after another. Each part has at most one walkIndex.
+func (w *walk) inTurn(parts ...func()) {
+	for ; w.part < len(parts); w.part++ {
+		if parts[w.part](); w.paused {
+			return
+		}
+		w.from = indexKey{}
+	}
+}
+
+// scope says what a listing covers, and whose rights it shows.
+type scope struct {
+	// An empty vhost or name chooses all.
+	vhost, name string
+	// own chooses the session's vhost instead, where a monitoring user sees no more than its rights allow.
+	own bool
+	// before, unless it is 0, leaves out whatever has this id or a later one.
+	before int64
+}
+
+var ownVhost = scope{own: true}
+
+func (sc scope) covers(id int64) bool { return sc.before == 0 || id < sc.before }
+
+// shows reports whether the session may see a queue, a stream, a list or an exchange.
+func (sc scope) shows(s *Session, t *target) bool {
+	return !t.deleted && sc.covers(t.id) && (!sc.own && s.hasTag(MonitoringTag) || s.mayIn(t.vhost.name, MaySee, t.name))
+}
+
+// permit returns the one vhost that the scope covers, or "" for all.
+func (sc scope) permit(s *Session) (vhostName string, err error) {
+	switch {
+	case sc.own:
+		_, err = s.vhost()
+		return s.vhostName, err
+	case sc.vhost == "":
+		return "", s.Admitted()
+	case sc.name != "":
+		err = s.permitIn(sc.vhost, MaySee, sc.name)
+	default:
+		err = s.permitVhost(sc.vhost)
+	}
+	if err != nil && !s.hasTag(MonitoringTag) {
+		return "", err
+	} else if s.broker.vhosts[sc.vhost] == nil {
+		return "", noVhost(sc.vhost)
+	}
+	return sc.vhost, nil
+}
+
+// eachVhost visits the vhosts of a scope that the session may enter or watch, by name. The next slice visits
+// again the one in which the walk has paused.
+func (w *walk) eachVhost(sc scope, visit func(*vhost)) error {
+	s := w.session
+	only, err := sc.permit(s)
+	if err != nil {
+		return err
+	}
+	for v := range s.broker.vhostIndex.from(indexKey{name: cmp.Or(only, w.vhost)}) {
+		if only != "" && v.name != only {
+			break
+		}
+		if v.name != w.vhost {
+			w.vhost, w.part, w.from = v.name, 0, indexKey{}
+		}
+		if w.proceed() && sc.covers(v.id) && s.mayWatch(v.name) {
+			visit(v)
+		}
+		if w.paused {
+			break
+		}
+	}
+	return nil
+}
+
+func (s *Session) mayWatch(vhost string) bool { return s.mayEnter(vhost) || s.hasTag(MonitoringTag) }
+
+// destinationsIn visits the queues, streams and lists of a vhost that a scope shows, by name.
+func (w *walk) destinationsIn(v *vhost, sc scope, visit func(*Destination)) {
+	walkIndex(w, &v.ordered.destinations, sc.name, func(d *Destination) {
+		if w.work += len(d.arguments) / bytesPerWork; sc.shows(w.session, &d.target) {
+			visit(d)
+		}
+	})
+}
+
+// exchangesIn is destinationsIn for exchanges.
+func (w *walk) exchangesIn(v *vhost, sc scope, visit func(*exchange)) {
+	walkIndex(w, &v.ordered.exchanges, sc.name, func(x *exchange) {
+		if w.work += len(x.arguments) / bytesPerWork; sc.shows(w.session, &x.target) {
+			visit(x)
+		}
+	})
+}
+
+// fewThings is as many bindings or consumers of one name as are put in order anew for each slice. Where a
+// name has more, a walk looks through all those of the vhost instead.
+const fewThings = 1024
+
+// BindingFilter chooses bindings by their ends. An empty name chooses all.
+type BindingFilter struct{ Source, Destination string }
+
+// bindingsIn visits the bindings of a vhost both of whose ends a scope shows, by exchange and then by age.
+func (w *walk) bindingsIn(v *vhost, sc scope, filter BindingFilter, visit func(*binding)) {
+	walkIndex(w, v.bindingsTo(filter.Destination), filter.Source, func(b *binding) {
+		w.work += (len(b.key.key) + len(b.key.argumentID)) / bytesPerWork
+		chosen := sc.covers(b.id) && (filter.Destination == "" || filter.Destination == b.key.target.name)
+		if chosen && sc.shows(w.session, &b.source.target) && sc.shows(w.session, b.key.target) {
+			visit(b)
+		}
+	})
+}
+
+// bindingsTo returns an index with the bindings that lead to a name, and perhaps others.
+func (v *vhost) bindingsTo(name string) *index[*binding] {
+	var toQueue, toExchange map[*binding]struct{}
+	if d := v.destinations[name]; d != nil {
+		toQueue = d.inbound
+	}
+	if x := v.exchanges[name]; x != nil {
+		toExchange = x.inbound
+	}
+	if name == "" || len(toQueue)+len(toExchange) > fewThings {
+		return &v.ordered.bindings
+	}
+	few := new(index[*binding])
+	for b := range toQueue {
+		few.add(b)
+	}
+	for b := range toExchange {
+		few.add(b)
+	}
+	return few
+}
+
+// consumersFrom is bindingsTo for the consumers of a queue, a stream or an exchange.
+func (v *vhost) consumersFrom(name string) *index[*Consumer] {
+	var ofQueue, ofExchange []*Consumer
+	if d := v.destinations[name]; d != nil {
+		ofQueue = d.consumers
+	}
+	if x := v.exchanges[name]; x != nil {
+		ofExchange = x.subscribers
+	}
+	if name == "" || len(ofQueue)+len(ofExchange) > fewThings {
+		return &v.ordered.consumers
+	}
+	few := new(index[*Consumer])
+	for _, c := range ofQueue {
+		few.add(c)
+	}
+	for _, c := range ofExchange {
+		few.add(c)
+	}
+	return few
+}

@@ -1,0 +1,127 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/message"
+)
+
+// smallSort is as many items as any number of requests may hold for sorting. One at a time may hold more.
+const smallSort = 8192
+
+// sortEntry is an item with only what it is sorted by. It is described again when its turn comes.
+type sortEntry[D any] struct {
+	number   float64
+	text     string
+	serial   int
+	describe func() D
+}
+
+// sorter orders the items of a list by a member of their JSON, and keeps only those up to the page's end.
+type sorter[D, T any] struct {
+	resource[D, T]
+	request *request
+	query   *listQuery
+
+	entries []sortEntry[D]
+	added   int
+	large   bool // it is the one request that may hold more than smallSort
+}
+
+func (s *sorter[D, T]) add(items []core.Item[D]) error {
+	if err := s.makeRoom(len(items)); err != nil {
+		return err
+	}
+	if s.query.sort == "" {
+		for _, item := range items {
+			s.keep(item, "")
+		}
+		return nil
+	}
+	for len(items) > 0 {
+		err := s.request.inTurn(func() error {
+			_, err := s.encode(s.request, items, func(text []byte) {
+				s.keep(items[0], member(jsonx.Raw(text), s.query.sort))
+				items = items[1:]
+			})
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// member finds a member that may lie deep, as in message_stats.publish.
+func member(value jsonx.Raw, column string) jsonx.Raw {
+	for name := range strings.SplitSeq(column[:min(len(column), 255)], ".") {
+		value = value.Get(name)
+	}
+	return value
+}
+
+func (s *sorter[D, T]) keep(item core.Item[D], value jsonx.Raw) {
+	number, _ := strconv.ParseFloat(string(value), 64)
+	s.entries = append(s.entries, sortEntry[D]{number, strings.Clone(value.Text()), s.added, item.Describe})
+	s.added++
+}
+
+// makeRoom drops the entries that cannot reach the page, or else waits until a large sort is allowed.
+func (s *sorter[D, T]) makeRoom(more int) error {
+	if len(s.entries)/2 > s.query.end {
+		s.sort()
+	}
+	if s.large || len(s.entries)+more <= smallSort {
+		return nil
+	}
+	patience, cancel := context.WithDeadline(s.request.Context(), s.request.deadline())
+	defer cancel()
+	select {
+	case s.request.largeSort <- struct{}{}:
+		s.large = true
+		return nil
+	case <-patience.Done():
+		return fault.New(message.ErrLimit, "another request is sorting a long list; ask for one of the first pages, or try later")
+	}
+}
+
+// release must follow the last use of the entries.
+func (s *sorter[D, T]) release() {
+	if s.large {
+		<-s.request.largeSort
+	}
+}
+
+// sort orders the entries, and drops those after the page.
+func (s *sorter[D, T]) sort() {
+	slices.SortFunc(s.entries, func(a, b sortEntry[D]) int {
+		if s.query.reverse {
+			a, b = b, a
+		}
+		return cmp.Or(cmp.Compare(a.number, b.number), strings.Compare(a.text, b.text), cmp.Compare(a.serial, b.serial))
+	})
+	s.entries = slices.Delete(s.entries, min(len(s.entries), s.query.end), len(s.entries))
+}
+
+// drain gives use all the items up to the page's end, in order and a few at a time.
+func (s *sorter[D, T]) drain(use func([]core.Item[D]) error) error {
+	s.sort()
+	for entries := range slices.Chunk(s.entries, core.DescribedAtOnce) {
+		items := make([]core.Item[D], len(entries))
+		for i, entry := range entries {
+			items[i].Describe = entry.describe
+		}
+		if err := use(items); err != nil {
+			return err
+		}
+	}
+	return nil
+}

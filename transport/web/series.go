@@ -1,0 +1,132 @@
+package web
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
+)
+
+// There may be millions of series for queues, streams and lists, and a Prometheus registry holds all of its
+// series at once. So these are written directly. The text format keeps a family's series together, which
+// takes one pass over the broker for each family.
+
+// family is a metric with a series for each queue, stream or list, or for each reader of a stream.
+type family struct {
+	name, help string
+	kind       core.Kind
+	// readerLabel is "group" or "consumer" in a family for the readers of streams.
+	readerLabel string
+	start       func() nextSeries
+}
+
+// nextSeries returns a few more series of a family, until there are no more.
+type nextSeries func(*store.Tx, *core.Session) (some []series, more bool, err error)
+
+type series struct {
+	vhost, name, reader string
+	value               int64
+}
+
+func seriesOf[D any](listing core.Listing[D], read func(D) series) nextSeries {
+	return func(tx *store.Tx, s *core.Session) ([]series, bool, error) {
+		if err := s.RequireMonitor(); err != nil {
+			return nil, false, err
+		}
+		items, more, err := listing(tx, s)
+		some := make([]series, len(items))
+		for i, item := range items {
+			some[i] = read(item.Describe())
+		}
+		return some, more, err
+	}
+}
+
+func destinationFamily(kind core.Kind, name, help string, value func(core.DestinationCounts) int64) family {
+	return family{name: "coney_" + string(kind) + "_" + name, help: help, kind: kind, start: func() nextSeries {
+		return seriesOf(core.SurveyCounts(kind), func(c core.DestinationCounts) series { return series{vhost: c.Vhost, name: c.Name, value: value(c)} })
+	}}
+}
+
+func readerFamily(label, name, help string, survey func() core.Listing[core.ReaderLag], value func(core.ReaderLag) int64) family {
+	return family{"coney_" + label + "_" + name, help, core.StreamKind, label, func() nextSeries {
+		return seriesOf(survey(), func(r core.ReaderLag) series { return series{r.Vhost, r.Stream, r.Reader, value(r)} })
+	}}
+}
+
+// destinationFamilies are in the order of their names.
+var destinationFamilies = func() []family {
+	ready := func(c core.DestinationCounts) int64 { return c.Ready }
+	lag := func(r core.ReaderLag) int64 { return r.Lag }
+	all := []family{
+		destinationFamily(core.QueueKind, "ready", "Messages that wait for a consumer.", ready),
+		destinationFamily(core.QueueKind, "unacked", "Messages that are with consumers.", func(c core.DestinationCounts) int64 { return c.Unacked }),
+		readerFamily("group", "lag", "Offsets that the group has yet to hand out.", core.SurveyGroups, lag),
+		readerFamily("group", "pending", "Entries that are handed out and not acknowledged.", core.SurveyGroups, func(r core.ReaderLag) int64 { return r.Pending }),
+		readerFamily("consumer", "lag", "Offsets that the named consumer has yet to get.", core.SurveyOffsets, lag),
+	}
+	for _, kind := range []core.Kind{core.StreamKind, core.ListKind} {
+		all = append(all, destinationFamily(kind, "length", "The entries or items that it holds.", ready))
+	}
+	for _, kind := range []core.Kind{core.QueueKind, core.StreamKind} {
+		all = append(all,
+			destinationFamily(kind, "bytes", "The size of the bodies that wait or are kept.", func(c core.DestinationCounts) int64 { return c.Bytes }),
+			destinationFamily(kind, "consumers", "Consumers that are subscribed.", func(c core.DestinationCounts) int64 { return int64(c.Consumers) }))
+	}
+	for _, kind := range []core.Kind{core.QueueKind, core.StreamKind, core.ListKind} {
+		for _, t := range trafficCounters {
+			all = append(all, destinationFamily(kind, t.name+"_total", t.help, func(c core.DestinationCounts) int64 { return t.value(c.Traffic) }))
+		}
+	}
+	slices.SortFunc(all, func(a, b family) int { return strings.Compare(a.name, b.name) })
+	return all
+}()
+
+// familiesOf leaves out the families of a kind that the broker has none of.
+func familiesOf(status *core.Status) []family {
+	existing := map[core.Kind]int{core.QueueKind: status.Queues, core.StreamKind: status.Streams, core.ListKind: status.Lists}
+	return slices.DeleteFunc(slices.Clone(destinationFamilies), func(f family) bool { return existing[f.kind] == 0 })
+}
+
+// write writes nothing for a family without series.
+func (f *family) write(a *answer) error {
+	next, headed := f.start(), false
+	return a.inPieces(func() (bool, error) {
+		some, more, err := askPart(a.request, next)
+		if len(some) > 0 && !headed {
+			a.unsent, headed = f.appendHead(a.unsent), true
+		}
+		for i := range some {
+			a.unsent = f.appendSeries(a.unsent, &some[i])
+		}
+		return more, err
+	})
+}
+
+func (f *family) appendHead(b []byte) []byte {
+	metricType := "gauge"
+	if strings.HasSuffix(f.name, "_total") {
+		metricType = "counter"
+	}
+	return fmt.Appendf(b, "# HELP %s %s\n# TYPE %[1]s %[3]s\n", f.name, f.help, metricType)
+}
+
+func (f *family) appendSeries(b []byte, s *series) []byte {
+	b = append(append(b, f.name...), '{')
+	if f.readerLabel != "" {
+		b = append(appendLabel(b, f.readerLabel, s.reader), ',')
+	}
+	b = append(appendLabel(b, string(f.kind), s.name), ',')
+	b = append(appendLabel(b, "vhost", s.vhost), "} "...)
+	return append(strconv.AppendFloat(b, float64(s.value), 'g', -1, 64), '\n')
+}
+
+var labelEscaper = strings.NewReplacer(`\`, `\\`, "\n", `\n`, `"`, `\"`)
+
+func appendLabel(b []byte, name, value string) []byte {
+	b = append(append(b, name...), `="`...)
+	return append(append(b, labelEscaper.Replace(labelValue(value))...), '"')
+}
