@@ -113,12 +113,9 @@ func TestNamesKeepTheirKind(t *testing.T) {
 			t.Errorf("use %d of a list: got %v, want a wrong type", i, err)
 		}
 	}
-	brokertest.Must(t, core.Of(s.Broker).Call(ctx, core.Peer{Local: true}, "/", func(_ *store.Tx, session *core.Session) error {
-		if lists, err := session.Lists(); err != nil || len(lists) != 1 || lists[0] != (queue.ListInfo{Name: "l", Length: 1}) {
-			t.Errorf("lists: %v, %v", lists, err)
-		}
-		return nil
-	}))
+	if lists, err := s.Lists(ctx); err != nil || len(lists) != 1 || lists[0] != (queue.ListInfo{Name: "l", Length: 1}) {
+		t.Errorf("lists: %v, %v", lists, err)
+	}
 }
 
 func TestFlushSparesWhatWasDeclared(t *testing.T) {
