@@ -163,6 +163,9 @@ func (b *Broker) Config() *Config { return &b.config }
 // Submit queues a job for the loop, or returns why it will never run.
 func (b *Broker) Submit(job store.Job) error { return b.store.Submit(job) }
 
+// SubmitBulk is Submit for a job that has much to do, which light jobs may overtake.
+func (b *Broker) SubmitBulk(job store.Job) error { return b.store.SubmitBulk(job) }
+
 // Closing ends when Close begins.
 func (b *Broker) Closing() context.Context { return b.closing }
 

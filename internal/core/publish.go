@@ -103,7 +103,7 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 		return fault.New(message.ErrNotFound, "exchange %q has no route for key %q", x.name, m.Key)
 	}
 	if rows := len(into.destinations) + len(into.delays) + len(v.recorders); rows > 0 {
-		if err := tx.Room(rows, storedSize(m)); err != nil {
+		if err := tx.RoomForCopies(rows, storedSize(m)); err != nil {
 			return err
 		}
 	}

@@ -69,7 +69,7 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if o := put.Origin; o != nil {
 		size += len(o.Name) + len(o.Stream)
 	}
-	if err := tx.Room(rows, size); err != nil {
+	if err := tx.RoomForCopies(rows, size); err != nil {
 		return err
 	}
 	into.destinations = append(into.destinations, d)

@@ -126,7 +126,8 @@ func (tx *Tx) sweep() {
 
 // deleteSlice deletes the first of g's rows, and reports whether that was all of them.
 func (tx *Tx) deleteSlice(g *garbageRow, limit int) (done bool) {
-	h, sliceBytes := heaps[g.Heap], float64(tx.space.batchBytes/2)
+	h, sliceBytes := heaps[g.Heap], float64(tx.batchEnd.bytes/2)
+	limit = min(limit, tx.batchEnd.rows/2)
 	for {
 		var count int
 		var last sql.NullInt64
@@ -145,6 +146,7 @@ func (tx *Tx) deleteSlice(g *garbageRow, limit int) (done bool) {
 			tx.Exec(h.delete, g.First, g.Last, count)
 		}
 		tx.Charge(count, int(bytes))
+		tx.sync.scattered += count
 		return count < limit
 	}
 }

@@ -26,12 +26,19 @@ func (s *Store) loop() {
 		if s.Err() != nil {
 			return
 		}
+		s.saveAll()
+		return
+	}
+}
+
+// saveAll writes all the counters, so that the next start need not count any rows.
+func (s *Store) saveAll() {
+	for more := true; more; more = s.Err() == nil && s.tx.staleCounters > 0 {
 		s.runBatch(func(tx *Tx) {
 			tx.run(&tx.atClose, atClose)
 			tx.checkpoint()
 			tx.sync.forced = true
 		})
-		return
 	}
 }
 
@@ -54,7 +61,7 @@ func (s *Store) tidy() {
 func (s *Store) await(alarm *time.Timer) bool {
 	for s.Err() == nil {
 		s.mu.Lock()
-		jobs, closing := len(s.waiting), s.closing
+		jobs, closing := s.waiting.len(), s.closing
 		s.mu.Unlock()
 		if jobs > 0 || closing {
 			return jobs > 0
@@ -84,38 +91,6 @@ func (s *Store) await(alarm *time.Timer) bool {
 		}
 	}
 	return false
-}
-
-// runWaiting fills a batch: what timers and earlier batches left to do, then jobs until none is
-// waiting or the batch is full. Upkeep gets only a quarter of it once a client waits.
-func (s *Store) runWaiting(tx *Tx) {
-	tx.upkeep = true
-	tx.runDeferred()
-	tx.upkeep = false
-	for job := s.nextJob(); job != nil; job = s.nextJob() {
-		tx.Join(job)
-		tx.sync.quiet = false
-		if job.Run(tx); !tx.sync.quiet {
-			tx.NeedSync()
-		}
-		tx.RunWoken()
-		if tx.Charge(1, 0); tx.Full() {
-			return
-		}
-	}
-}
-
-func (s *Store) nextJob() Job {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.waiting) == 0 {
-		return nil
-	}
-	job := s.waiting[0]
-	s.waiting[0] = nil
-	s.waiting = s.waiting[1:]
-	s.busy.Store(len(s.waiting) > 0)
-	return job
 }
 
 func (s *Store) runBatch(work func(*Tx)) {
@@ -216,7 +191,7 @@ func (s *Store) refuse(failure error) {
 	s.failure = failure
 	var refused []Job
 	if failure != nil {
-		refused, s.waiting = s.waiting, nil
+		refused, s.waiting = append(s.waiting.light, s.waiting.bulk...), jobLines{}
 		s.busy.Store(false)
 	}
 	s.mu.Unlock()
@@ -241,7 +216,7 @@ func (s *Store) pause() bool {
 func (s *Store) load(start bool) error {
 	s.tx.forgetTasks()
 	clock := s.tx.clock
-	s.tx = Tx{Log: s.config.Log, file: s.file, era: s.era, busy: &s.busy, clock: clock, owners: map[int64]int{}, replicator: s.config.Replicator}
+	s.tx = Tx{Log: s.config.Log, file: s.file, era: s.era, busy: &s.busy, clock: clock, owners: newOwners(), replicator: s.config.Replicator}
 	s.tx.clock.source = s.config.Clock
 	err := s.tx.transact(func(tx *Tx) {
 		tx.refuseMember()

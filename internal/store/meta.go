@@ -3,9 +3,6 @@ package store
 import (
 	"crypto/rand"
 	"encoding/hex"
-
-	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/message"
 )
 
 // clockSaveInterval is how stale the saved clock may get while other things are being written.
@@ -60,55 +57,4 @@ func (tx *Tx) NewID() int64 {
 	tx.meta.nextID++
 	tx.meta.changed = true
 	return tx.meta.nextID - 1
-}
-
-// A key packs an owner and a position into a rowid.
-const (
-	positionBits = 45
-	maxOwner     = 1<<18 - 1
-	// MaxPosition is the highest position or offset that a key can hold.
-	MaxPosition = 1<<positionBits - 1
-)
-
-// Key returns the rowid of an owner's row.
-func Key(owner, position int64) int64 { return owner<<positionBits + position }
-
-// Position is the reverse of Key.
-func Position(key int64) int64 { return key & MaxPosition }
-
-// Owner is the reverse of Key.
-func Owner(key int64) int64 { return key >> positionBits }
-
-// ErrNoOwner refuses a queue, priority or stream for which no owner id is left.
-var ErrNoOwner = fault.New(message.ErrLimit, "a file holds at most %d streams, lists and queue priorities", maxOwner)
-
-// HasOwners reports whether NewOwner can be called n times.
-func (tx *Tx) HasOwners(n int) bool { return len(tx.owners)+n <= maxOwner }
-
-// NewOwner returns an owner id that has no rows. Check HasOwners first. Ids rise until they wrap,
-// so that the newest queue appends at the end of its table, where pages fill best.
-func (tx *Tx) NewOwner() int64 {
-	if !tx.HasOwners(1) {
-		tx.Fail(ErrNoOwner)
-		return 0
-	}
-	for {
-		if tx.lastOwner = tx.lastOwner%maxOwner + 1; tx.owners[tx.lastOwner] == 0 {
-			tx.owners[tx.lastOwner] = 1
-			return tx.lastOwner
-		}
-	}
-}
-
-// KeepOwner marks an owner id that was read from the file as in use.
-func (tx *Tx) KeepOwner(owner int64) {
-	tx.owners[owner]++
-	tx.lastOwner = max(tx.lastOwner, owner)
-}
-
-// FreeOwner undoes NewOwner or KeepOwner. The id is given out again once its garbage is gone.
-func (tx *Tx) FreeOwner(owner int64) {
-	if tx.owners[owner]--; tx.owners[owner] <= 0 {
-		delete(tx.owners, owner)
-	}
 }

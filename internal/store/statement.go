@@ -68,6 +68,22 @@ type write struct {
 	statement *Statement
 	insert    *Insert
 	end       int
+	bytes     int // of the rows' texts and blobs
+}
+
+// mergedBytes bounds the rows that go to SQLite in one statement, since it copies all their values first.
+const mergedBytes = 512 << 10
+
+func sizeOfValues(args []driver.NamedValue) (bytes int) {
+	for i := range args {
+		switch value := args[i].Value.(type) {
+		case []byte:
+			bytes += len(value)
+		case string:
+			bytes += len(value)
+		}
+	}
+	return bytes
 }
 
 func (tx *Tx) log(table int) *tableLog {
@@ -85,7 +101,11 @@ func (tx *Tx) buffer(table int, w write, args []any) {
 	}
 	log.args = appendArgs(log.args, args)
 	w.end = len(log.args)
-	if last := len(log.writes) - 1; last >= 0 && w.insert != nil && log.writes[last].insert == w.insert {
+	w.bytes = sizeOfValues(log.args[w.end-len(args):])
+	last := len(log.writes) - 1
+	joinsLast := last >= 0 && w.insert != nil && log.writes[last].insert == w.insert && log.writes[last].bytes+w.bytes <= mergedBytes
+	if joinsLast {
+		w.bytes += log.writes[last].bytes
 		log.writes[last] = w
 	} else {
 		log.writes = append(log.writes, w)
@@ -97,6 +117,7 @@ func (tx *Tx) buffer(table int, w write, args []any) {
 // Exec adds a write to the batch. Byte slices among args must not change afterwards.
 func (tx *Tx) Exec(statement *Statement, args ...any) {
 	tx.buffer(statement.table, write{statement: statement}, args)
+	tx.sync.scattered++
 	if statement.deletes {
 		tx.reclaimLater()
 	}

@@ -63,7 +63,7 @@ type Store struct {
 	tx     Tx
 
 	mu      sync.Mutex
-	waiting []Job
+	waiting jobLines
 	busy    atomic.Bool // waiting is not empty; the loop reads it without mu
 	closing bool
 	failure error // why the store has stopped by itself, for good or until the disk has room
@@ -110,7 +110,13 @@ func Open(config Config) (*Store, error) {
 }
 
 // Submit queues a job, or returns why it will never run. It does not block.
-func (s *Store) Submit(job Job) error {
+func (s *Store) Submit(job Job) error { return s.submit(&s.waiting.light, job) }
+
+// SubmitBulk is Submit for a job that has much to do. It waits behind the others of its kind, and
+// light jobs may overtake it.
+func (s *Store) SubmitBulk(job Job) error { return s.submit(&s.waiting.bulk, job) }
+
+func (s *Store) submit(line *[]Job, job Job) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -119,7 +125,7 @@ func (s *Store) Submit(job Job) error {
 	case s.closing:
 		return ErrClosed
 	}
-	s.waiting = append(s.waiting, job)
+	*line = append(*line, job)
 	s.busy.Store(true)
 	s.signal()
 	return nil

@@ -97,7 +97,7 @@ func TestAPanicDropsItsBatchAndTheLoopGoesOn(t *testing.T) {
 }
 
 func TestOwnersAreReusedOnceTheyAreFree(t *testing.T) {
-	tx := &Tx{owners: map[int64]int{}}
+	tx := &Tx{owners: newOwners()}
 	for range maxOwner {
 		tx.NewOwner()
 	}

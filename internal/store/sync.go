@@ -22,7 +22,9 @@ type syncer struct {
 	forced   bool
 	rows     int // since the last commit
 	bytes    int
-	timer    Task
+	// scattered counts the changes and deletions among them, each of which may lie on a page of its own.
+	scattered int
+	timer     Task
 
 	swollen  bool // the WAL is beyond its budget
 	walRetry Task
@@ -50,7 +52,7 @@ func (tx *Tx) syncOrDefer() error {
 	if delay == 0 && !s.needed {
 		delay = quietDelay
 	}
-	small := int64(s.bytes+64*s.rows) < tx.space.walPart
+	small := int64(s.bytes+64*s.rows) < tx.space.walPart && s.scattered <= tx.space.rowsThatFit/4
 	if tx.file.open && delay > 0 && small && !s.forced {
 		tx.NoLaterThan(&s.timer, tx.Now()+delay)
 		return tx.confirmLeader()
@@ -60,7 +62,7 @@ func (tx *Tx) syncOrDefer() error {
 
 func (tx *Tx) syncNow() error {
 	s := &tx.sync
-	s.rows, s.bytes, s.forced = 0, 0, false
+	s.rows, s.bytes, s.scattered, s.forced = 0, 0, 0, false
 	tx.Cancel(&s.timer)
 	if tx.file.open {
 		defer tx.timeCommit(time.Now())

@@ -36,6 +36,9 @@ type tasks struct {
 
 	timers  timerHeap
 	unsaved int
+	// staleCounters is how many of the tasks in atCheckpoint are due.
+	staleCounters int
+	moreCounters  Task
 }
 
 // taskList is first in, first out, and may be run from within one of its tasks.
@@ -131,16 +134,34 @@ func (tx *Tx) runBeforeCommit() {
 	}
 }
 
+// checkpoint makes all the counters due.
 func (tx *Tx) checkpoint() {
-	tx.run(&tx.atCheckpoint, atCheckpoint)
-	tx.unsaved = 0
-	tx.meta.changed = tx.meta.changed || tx.wrote
+	tx.unsaved, tx.staleCounters = 0, tx.atCheckpoint.len()
+	tx.meta.changed = tx.meta.changed || tx.wrote || tx.staleCounters > 0
+}
+
+// saveCounters writes the counters that are due, and leaves what is more than a batch's worth to the next.
+func (tx *Tx) saveCounters() {
+	if tx.unsaved >= checkpointRows {
+		tx.checkpoint()
+	}
+	for range min(tx.staleCounters, tx.batchEnd.rows) {
+		tx.atCheckpoint.runFirst(tx, atCheckpoint)
+		tx.staleCounters--
+	}
+	if tx.staleCounters > 0 {
+		tx.moreCounters.Do = func(*Tx) {} // the commit does the work
+		tx.NextBatch(&tx.moreCounters)
+	}
 }
 
 // runDeferred runs due timers and what earlier batches left, first come first served, while the
 // batch has room.
 func (tx *Tx) runDeferred() {
-	for len(tx.timers) > 0 && tx.timers[0].due <= tx.Now() {
+	for range batchRows {
+		if len(tx.timers) == 0 || tx.timers[0].due > tx.Now() {
+			break
+		}
 		t := tx.timers[0]
 		heap.Pop(&tx.timers)
 		tx.NextBatch(t)
@@ -149,6 +170,7 @@ func (tx *Tx) runDeferred() {
 		tx.NeedSync()
 		tx.nextBatch.runFirst(tx, nextBatch)
 		tx.RunWoken()
+		tx.ChargeTime()
 	}
 }
 

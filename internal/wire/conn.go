@@ -11,6 +11,7 @@ import (
 	"io"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coney/coney/internal/budget"
@@ -25,6 +26,8 @@ const (
 	// take its last output.
 	lingerTime   = time.Second
 	lingerRounds = 30
+	// A connection with more than lightBytes of commands waits behind those with less.
+	lightBytes = 32 << 10
 )
 
 // Step says how a command ended.
@@ -106,6 +109,8 @@ type Conn[C any] struct {
 	waiting  bool
 	ending   bool
 	released bool
+
+	heavy atomic.Bool // its last turn on the loop was a long one
 
 	stopped  chan struct{} // closed when over is set
 	finished chan struct{}
@@ -198,10 +203,13 @@ func (c *Conn[C]) parse() {
 // Resume makes the loop look at the connection again. Any goroutine may call it.
 func (c *Conn[C]) Resume() {
 	c.mu.Lock()
-	submit := !c.submitted
+	submitted, submit := c.submitted, c.broker.Submit
+	if c.heavy.Load() || c.inflight.bytes > lightBytes {
+		submit = c.broker.SubmitBulk
+	}
 	c.submitted = true
 	c.mu.Unlock()
-	if submit && c.broker.Submit(job[C]{c}) != nil {
+	if !submitted && submit(job[C]{c}) != nil {
 		// The store has stopped. Its loop has ended the session, or there never was one.
 		c.stopInput()
 		c.send(true)
@@ -263,6 +271,7 @@ func (j job[C]) Run(tx *store.Tx) {
 			c.Session.Wake(tx)
 		}
 		c.RunCommands(tx)
+		c.heavy.Store(tx.Heavy())
 	}
 	if c.ending || inputOver && (len(c.queue) == 0 && (!c.Unfinished || c.broken.Load()) || c.waiting) || c.waiting && c.broken.Load() {
 		tx.RunWoken()
@@ -287,6 +296,7 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 			return
 		}
 		if ran && tx.Full() {
+			c.heavy.Store(tx.Heavy())
 			c.Resume()
 			return
 		}
@@ -310,9 +320,11 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 		} else if c.waiting = step == Wait || c.broken.Load(); !c.waiting && step != Busy && !c.Congested() {
 			tx.NextBatch(&c.retry)
 		}
-		if tx.RunWoken(); step != Next {
+		tx.RunWoken()
+		if step != Next {
 			return
 		}
+		tx.ChargeTime()
 	}
 }
 
