@@ -220,6 +220,7 @@ func (c *Consumer) permitted() error {
 // dismiss ends the sessions that are chosen. The one that asks is spared, so that it gets its answer,
 // and keeps only what it may still have.
 func (s *Session) dismiss(tx *store.Tx, cause string, chosen func(*Session) bool) {
+	tx.Charge(len(s.broker.sessions)/8, 0)
 	for _, other := range s.broker.sessionsInOrder() {
 		switch {
 		case other.Owner || !chosen(other):
@@ -231,13 +232,30 @@ func (s *Session) dismiss(tx *store.Tx, cause string, chosen func(*Session) bool
 	}
 }
 
-// reviewUser brings a change of a user's rights to its open connections.
+// reviewUser brings a change of a user's rights to its open connections. During AsOwner, which may change
+// many users, that is done once at the end.
 func (s *Session) reviewUser(tx *store.Tx, u *user, mayStay func(*Session) bool) {
+	all := &s.broker.users
+	if all.changed == nil {
+		all.changed = map[int64][]func(*Session) bool{}
+	}
+	all.changed[u.id] = append(all.changed[u.id], mayStay)
+	if all.asking == nil {
+		s.reviewChanged(tx)
+	}
+}
+
+func (s *Session) reviewChanged(tx *store.Tx) {
+	changed := s.broker.users.changed
+	if changed == nil {
+		return
+	}
+	s.broker.users.changed = nil
 	s.dismiss(tx, "the user's access to this vhost was taken away", func(other *Session) bool {
-		return other.userID == u.id && !mayStay(other)
+		return slices.ContainsFunc(changed[other.userID], func(mayStay func(*Session) bool) bool { return !mayStay(other) })
 	})
 	for _, other := range s.broker.sessionsInOrder() {
-		if other.userID == u.id {
+		if changed[other.userID] != nil {
 			other.review(tx)
 		}
 	}
@@ -251,5 +269,6 @@ func (s *Session) AsOwner(tx *store.Tx, work func(owner *Session) error) error {
 	s.broker.users.asking = s
 	defer func() { s.broker.users.asking = nil }()
 	defer s.review(tx)
+	defer s.reviewChanged(tx)
 	return work(&Session{broker: s.broker, Peer: Peer{Protocol: s.Protocol, Address: s.Address, Local: true, Owner: true}, vhostName: s.vhostName})
 }

@@ -57,7 +57,7 @@ func (d *Destination) register() {
 func (d *Destination) create(tx *store.Tx, options string) {
 	d.register()
 	tx.Insert(insertDestination, d.id, d.vhost.id, d.name, string(d.Kind), options, d.implicit)
-	d.choosePolicy(tx)
+	d.vhost.chooseFirstPolicy(tx, d)
 }
 
 func noDestination(kind Kind, name string) error {

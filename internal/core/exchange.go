@@ -60,7 +60,7 @@ func (v *vhost) addExchange(id int64, name string, options ExchangeOptions) *exc
 func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOptions) {
 	x := v.addExchange(tx.NewID(), name, options)
 	tx.Exec(insertExchange, x.id, v.id, name, option.JSON(options))
-	x.choosePolicy(tx)
+	v.chooseFirstPolicy(tx, x)
 }
 
 func (s *Session) exchange(right Right, name string) (*exchange, error) {

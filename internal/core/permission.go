@@ -65,6 +65,7 @@ func (all *users) dropVhost(tx *store.Tx, v *vhost) {
 	for _, u := range all.byID {
 		delete(u.grants, v.name)
 	}
+	tx.Charge(len(all.byID)/8, 0)
 	tx.Exec(deleteVhostGrants, v.id)
 }
 
@@ -84,7 +85,8 @@ func (s *Session) Grant(tx *store.Tx, p Permission) error {
 	}
 	old := u.grants[v.name]
 	u.grants[v.name] = g
-	if tx.Exec(saveGrant, u.id, v.id, g.Configure, g.Write, g.Read); old != nil && old.Read != g.Read {
+	tx.Exec(saveGrant, u.id, v.id, g.Configure, g.Write, g.Read)
+	if old != nil && old.Read != g.Read {
 		s.reviewUser(tx, u, func(*Session) bool { return true })
 	}
 	return nil

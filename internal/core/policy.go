@@ -25,7 +25,7 @@ const (
 	ApplyToExchanges = "exchanges"
 )
 
-// maxPolicies bounds the policies of one vhost, since each new name is tried against them all.
+// maxPolicies bounds the policies of one vhost, since a new name may have to be tried against them all.
 const maxPolicies = 10_000
 
 // PolicyOptions say which policy wins, and what it sets; broker.PolicyOptions explains them.
@@ -71,7 +71,8 @@ type PolicyReach struct {
 type policy struct {
 	Policy
 	matcher *route.Pattern
-	serial  int64 // its vhost's count of policies set, with itself
+	prefix  string // every name that matches starts with it
+	serial  int64  // its vhost's count of policies set, with itself
 	retired bool
 }
 
@@ -114,7 +115,7 @@ func newPolicy(given Policy) (_ *policy, err error) {
 	if err := given.check(); err != nil {
 		return nil, err
 	}
-	p := &policy{}
+	p := &policy{prefix: route.AnchoredPrefix(given.Pattern)}
 	if p.matcher, err = route.CompilePattern(given.Pattern); err != nil {
 		return nil, err
 	}

@@ -15,6 +15,12 @@ type policySet struct {
 	byName index[*policy]
 	ranked []*policy // the winner first
 	serial int64
+	// byPrefix has the same order, and spares a name the policies that cannot match it.
+	byPrefix      map[string][]*policy
+	longestPrefix int
+	// work is what choosing has cost in the batch numbered workBatch.
+	work      int
+	workBatch int64
 
 	spreading bool
 	restart   bool      // a policy has changed since stale was filled
@@ -24,20 +30,28 @@ type policySet struct {
 
 func (s *policySet) add(p *policy) {
 	if s.named == nil {
-		s.named = map[string]*policy{}
+		s.named, s.byPrefix = map[string]*policy{}, map[string][]*policy{}
 	}
 	s.serial++
 	s.named[p.Name], p.serial = p, s.serial
 	s.byName.add(p)
-	at, _ := slices.BinarySearchFunc(s.ranked, p, comparePolicies)
-	s.ranked = slices.Insert(s.ranked, at, p)
+	s.ranked, s.byPrefix[p.prefix] = insertRanked(s.ranked, p), insertRanked(s.byPrefix[p.prefix], p)
+	s.longestPrefix = max(s.longestPrefix, len(p.prefix))
+}
+
+func insertRanked(ranked []*policy, p *policy) []*policy {
+	at, _ := slices.BinarySearchFunc(ranked, p, comparePolicies)
+	return slices.Insert(ranked, at, p)
 }
 
 func (s *policySet) retire(p *policy) {
 	p.retired = true
 	delete(s.named, p.Name)
 	s.byName.remove(p)
-	s.ranked = without(s.ranked, p)
+	s.ranked, s.byPrefix[p.prefix] = without(s.ranked, p), without(s.byPrefix[p.prefix], p)
+	if len(s.byPrefix[p.prefix]) == 0 {
+		delete(s.byPrefix, p.prefix)
+	}
 }
 
 // subject is a destination or an exchange.
@@ -58,6 +72,28 @@ func (v *vhost) subjects() iter.Seq[subject] {
 	}
 }
 
+// choiceWorkInBatch is as much work as one batch spends on the policies of new names. Ordinary commands end
+// their batch long before that, but an import or a MULTI cannot.
+const choiceWorkInBatch = 16 << 10
+
+// chooseFirstPolicy gives something new its policy: at once, or over the next batches if this one has spent too
+// long on that.
+func (v *vhost) chooseFirstPolicy(tx *store.Tx, created subject) {
+	if s := &v.policies; s.workBatch == tx.Batch() && s.work > choiceWorkInBatch {
+		v.spreadPolicies(tx)
+	} else {
+		created.choosePolicy(tx)
+	}
+}
+
+func (s *policySet) charge(tx *store.Tx, work int) {
+	if s.workBatch != tx.Batch() {
+		s.workBatch, s.work = tx.Batch(), 0
+	}
+	s.work += work
+	tx.Charge(work, 0)
+}
+
 func (v *vhost) spreadPolicies(tx *store.Tx) {
 	s := &v.policies
 	s.spreading, s.restart, s.spread.Do = true, true, v.spreadSlice
@@ -69,7 +105,7 @@ func (v *vhost) spreadPolicies(tx *store.Tx) {
 func (v *vhost) spreadSlice(tx *store.Tx) {
 	s := &v.policies
 	if s.restart {
-		s.restart, s.stale = false, slices.Collect(v.subjects())
+		s.restart, s.stale = false, slices.AppendSeq(make([]subject, 0, len(v.exchanges)+len(v.destinations)), v.subjects())
 	}
 	if len(s.stale) == 0 {
 		s.spreading, s.stale = false, nil
@@ -77,6 +113,7 @@ func (v *vhost) spreadSlice(tx *store.Tx) {
 	}
 	for ; len(s.stale) > 0 && !tx.Full(); s.stale = s.stale[1:] {
 		s.stale[0].choosePolicy(tx)
+		tx.Charge(1, 0)
 	}
 	tx.NextBatch(&s.spread)
 }
@@ -95,21 +132,26 @@ func (t *target) choose(tx *store.Tx, kind string) (changed bool) {
 		return false
 	}
 	if old != nil && old.retired {
-		t.tried = 0
+		t.policy, t.tried = nil, 0
 	}
-	t.policy = nil
-	matches := 0
-	for _, p := range set.ranked {
-		if p != old && (p.serial <= t.tried || !p.suits(kind)) {
-			continue
-		}
-		if matches++; p == old || p.matcher.Matches(t.name) {
-			t.policy = p
-			break
+	passed, matches := 0, 0
+	for length := range min(len(t.name), set.longestPrefix) + 1 {
+		for _, p := range set.byPrefix[t.name[:length]] {
+			if t.policy != nil && comparePolicies(t.policy, p) <= 0 {
+				break
+			}
+			passed++
+			if p.serial <= t.tried || !p.suits(kind) {
+				continue
+			}
+			matches++
+			if p.matcher.Matches(t.name) {
+				t.policy = p
+			}
 		}
 	}
 	t.tried = set.serial
-	tx.Charge(1+len(set.ranked)/256+matches*(32+len(t.name))/256, 0)
+	set.charge(tx, 1+passed/256+matches*(32+len(t.name))/256)
 	return t.policy != old
 }
 

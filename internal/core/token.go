@@ -101,6 +101,7 @@ func (s *Session) CreateToken(tx *store.Tx, name string, options TokenOptions) (
 		return TokenInfo{}, err
 	}
 	all := &s.broker.users
+	tx.Charge(len(u.tokens)/8, 0)
 	for _, t := range u.tokens {
 		if t.expired(tx) {
 			all.removeToken(tx, t)

@@ -55,6 +55,8 @@ type users struct {
 	tokens   map[tokenDigest]*token
 	guard    *password.Guard
 	asking   *Session // during its AsOwner
+	// changed has, for each user whose rights have changed, the tests that its connections must pass to stay.
+	changed map[int64][]func(*Session) bool
 }
 
 var (
