@@ -220,16 +220,18 @@ func (c *Consumer) permitted() error {
 // dismiss ends the sessions that are chosen. The one that asks is spared, so that it gets its answer,
 // and keeps only what it may still have.
 func (s *Session) dismiss(tx *store.Tx, cause string, chosen func(*Session) bool) {
+	all, dismissal := &s.broker.users, fault.New(message.ErrClosed, "%s", cause)
 	tx.Charge(len(s.broker.sessions)/8, 0)
 	for _, other := range s.broker.sessionsInOrder() {
 		switch {
 		case other.Owner || !chosen(other):
-		case other == s || other == s.broker.users.asking:
+		case other == s || other == all.asking:
 			other.review(tx)
 		default:
-			other.End(tx, fault.New(message.ErrClosed, "%s", cause))
+			all.reviews.add(other, dismissal)
 		}
 	}
+	all.reviews.run(tx)
 }
 
 // reviewUser brings a change of a user's rights to its open connections. During AsOwner, which may change
@@ -252,13 +254,12 @@ func (s *Session) reviewChanged(tx *store.Tx) {
 	}
 	s.broker.users.changed = nil
 	s.dismiss(tx, "the user's access to this vhost was taken away", func(other *Session) bool {
-		return slices.ContainsFunc(changed[other.userID], func(mayStay func(*Session) bool) bool { return !mayStay(other) })
-	})
-	for _, other := range s.broker.sessionsInOrder() {
-		if changed[other.userID] != nil {
-			other.review(tx)
+		tests := changed[other.userID]
+		if tests != nil {
+			s.broker.users.reviews.add(other, nil)
 		}
-	}
+		return slices.ContainsFunc(tests, func(mayStay func(*Session) bool) bool { return !mayStay(other) })
+	})
 }
 
 // AsOwner runs work with all rights, for an administrator's change that may take its own away midway.

@@ -240,7 +240,7 @@ func (s sink) Ready() bool {
 	if s.tracksAcks() && (s.options.Prefetch > 0 && s.holding >= s.options.Prefetch || ch.isFull()) {
 		return false
 	}
-	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut()
+	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut() && !s.revoked()
 }
 
 func (s sink) TakeMessage(tx *store.Tx, r *store.Record, h *queue.Held) { s.deliver(tx, r, h) }

@@ -25,6 +25,9 @@ type Definitions struct {
 	Exchanges   []ExchangeDefinition
 	Queues      []QueueDefinition
 	Bindings    []BindingDefinition
+
+	compiling *Pending
+	compiled  patterns
 }
 
 // UserDefinition is an account and, if its hash is yet to be made, its password.
@@ -63,6 +66,9 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 			u.Password = nil
 		}
 	}
+	if err := all.compileAhead(s.broker); err != nil {
+		return err
+	}
 	if err := newRehearsal(s).run(all); err != nil || dryRun {
 		return err
 	}
@@ -93,10 +99,10 @@ func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
 	}
 	for _, p := range all.Permissions {
 		p.Vhost = cmp.Or(p.Vhost, home)
-		err = cmp.Or(err, s.Grant(tx, p))
+		err = cmp.Or(err, s.grant(tx, p, all.compiled))
 	}
 	for _, p := range all.Policies {
-		err = cmp.Or(err, in(p.Vhost).SetPolicy(tx, p.Policy))
+		err = cmp.Or(err, in(p.Vhost).setPolicy(tx, p.Policy, all.compiled))
 	}
 	for _, x := range all.Exchanges {
 		err = cmp.Or(err, in(x.Vhost).DeclareExchangeAs(tx, x))
@@ -154,10 +160,10 @@ func (r *rehearsal) run(all *Definitions) (err error) {
 		}
 	}
 	for _, p := range all.Permissions {
-		try("the permissions of", p.Vhost, p.User, func(*vhost) error { return r.permission(p) })
+		try("the permissions of", p.Vhost, p.User, func(*vhost) error { return r.permission(p, all.compiled) })
 	}
 	for _, p := range all.Policies {
-		try("policy", p.Vhost, p.Name, func(v *vhost) error { return r.policy(v, p.Policy) })
+		try("policy", p.Vhost, p.Name, func(v *vhost) error { return r.policy(v, p.Policy, all.compiled) })
 	}
 	for _, x := range all.Exchanges {
 		try("exchange", x.Vhost, x.Name, func(v *vhost) error { return r.exchange(v, x) })
@@ -171,20 +177,21 @@ func (r *rehearsal) run(all *Definitions) (err error) {
 	return err
 }
 
-func (r *rehearsal) permission(p Permission) error {
+func (r *rehearsal) permission(p Permission, compiled patterns) error {
 	if !r.newUsers[p.User] && r.users.byName[p.User] == nil {
 		return fault.New(message.ErrNotFound, "there is no such user")
 	}
-	return p.Check()
+	_, err := p.compile(compiled)
+	return err
 }
 
-func (r *rehearsal) policy(v *vhost, p Policy) error {
+func (r *rehearsal) policy(v *vhost, p Policy, compiled patterns) error {
 	if v.policies.named[p.Name] == nil {
 		if r.policies[v.name]++; r.policies[v.name]+len(v.policies.named) > maxPolicies {
 			return tooManyPolicies(v.name)
 		}
 	}
-	_, err := newPolicy(p)
+	_, err := newPolicy(p, compiled)
 	return err
 }
 
@@ -231,8 +238,10 @@ func (r *rehearsal) queue(v *vhost, q QueueDefinition) error {
 	case current.Kind != q.Kind:
 		return fault.New(message.ErrWrongType, "it exists as a %s", current.Kind)
 	}
-	if difference := option.Difference(current.Queue, q.Queue) + option.Difference(current.Stream, q.Stream); difference != "" {
-		return fault.New(message.ErrConflict, "it exists with %s", difference)
+	if current.Queue != q.Queue || current.Stream != q.Stream { // equal ones may still differ in their pointers
+		if difference := option.Difference(current.Queue, q.Queue) + option.Difference(current.Stream, q.Stream); difference != "" {
+			return fault.New(message.ErrConflict, "it exists with %s", difference)
+		}
 	}
 	return cmp.Or(checkUnreservedName(string(q.Kind), q.Name), checkRouting("", q.Arguments), q.Queue.Check(), q.Stream.Check())
 }

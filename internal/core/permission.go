@@ -2,7 +2,6 @@ package core
 
 import (
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -31,17 +30,17 @@ var (
 
 // Check says which pattern cannot be used.
 func (r Rights) Check() error {
-	_, err := r.compile()
+	_, err := r.compile(nil)
 	return err
 }
 
-func (r Rights) compile() (_ *grant, err error) {
+func (r Rights) compile(ahead patterns) (_ *grant, err error) {
 	g := &grant{Rights: r}
 	for i, right := range []struct{ name, pattern string }{{"configure", r.Configure}, {"write", r.Write}, {"read", r.Read}} {
 		if right.pattern == "" {
 			continue
 		}
-		if g.patterns[i], err = route.CompilePattern(right.pattern); err != nil {
+		if g.patterns[i], err = ahead.compile(right.pattern); err != nil {
 			return nil, fault.Invalid("the %s %v (.* matches every name)", right.name, err)
 		}
 	}
@@ -55,7 +54,7 @@ func (all *users) loadGrants(tx *store.Tx, vhosts map[int64]*vhost) {
 	}
 	for _, r := range store.Select[row](tx, selectGrants) {
 		// A damaged row gives no right.
-		if g, err := r.compile(); err == nil && all.byID[r.User] != nil && vhosts[r.Vhost] != nil {
+		if g, err := r.compile(nil); err == nil && all.byID[r.User] != nil && vhosts[r.Vhost] != nil {
 			all.byID[r.User].grants[vhosts[r.Vhost].name] = g
 		}
 	}
@@ -70,7 +69,9 @@ func (all *users) dropVhost(tx *store.Tx, v *vhost) {
 }
 
 // Grant replaces a user's rights in a vhost. Consumers that they no longer cover are cancelled.
-func (s *Session) Grant(tx *store.Tx, p Permission) error {
+func (s *Session) Grant(tx *store.Tx, p Permission) error { return s.grant(tx, p, nil) }
+
+func (s *Session) grant(tx *store.Tx, p Permission, ahead patterns) error {
 	u, err := s.administered(p.User)
 	if err != nil {
 		return err
@@ -79,7 +80,7 @@ func (s *Session) Grant(tx *store.Tx, p Permission) error {
 	if v == nil {
 		return noVhost(p.Vhost)
 	}
-	g, err := p.compile()
+	g, err := p.compile(ahead)
 	if err != nil {
 		return err
 	}

@@ -110,13 +110,13 @@ func (p *Policy) check() error {
 	return nil
 }
 
-func newPolicy(given Policy) (_ *policy, err error) {
+func newPolicy(given Policy, ahead patterns) (_ *policy, err error) {
 	given.ApplyTo = cmp.Or(given.ApplyTo, ApplyToAll)
 	if err := given.check(); err != nil {
 		return nil, err
 	}
 	p := &policy{prefix: route.AnchoredPrefix(given.Pattern)}
-	if p.matcher, err = route.CompilePattern(given.Pattern); err != nil {
+	if p.matcher, err = ahead.compile(given.Pattern); err != nil {
 		return nil, err
 	}
 	if p.Policy, err = given.copied(); err != nil {
@@ -147,7 +147,7 @@ func (b *Broker) loadPolicies(tx *store.Tx, vhosts map[int64]*vhost) {
 		var p *policy
 		options, err := option.FromJSON[PolicyOptions](row.Options)
 		if err == nil {
-			p, err = newPolicy(Policy{row.Name, row.Pattern, options})
+			p, err = newPolicy(Policy{row.Name, row.Pattern, options}, nil)
 		}
 		if err != nil || vhosts[row.VhostID] == nil {
 			tx.Fail(store.Damaged("policy %q cannot be read", row.Name))
@@ -196,12 +196,14 @@ func (s *Session) policyVhost() (*vhost, error) {
 
 // SetPolicy creates or replaces a policy. It holds at once for what is declared from now on, and
 // reaches what exists over the next batches; AwaitPolicies waits for that.
-func (s *Session) SetPolicy(tx *store.Tx, given Policy) error {
+func (s *Session) SetPolicy(tx *store.Tx, given Policy) error { return s.setPolicy(tx, given, nil) }
+
+func (s *Session) setPolicy(tx *store.Tx, given Policy, ahead patterns) error {
 	v, err := s.policyVhost()
 	if err != nil {
 		return err
 	}
-	p, err := newPolicy(given)
+	p, err := newPolicy(given, ahead)
 	if err != nil {
 		return err
 	}

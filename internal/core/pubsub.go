@@ -46,7 +46,7 @@ type Listener interface {
 // pubSub holds the listeners. To the exchange it is one subscriber, bound to the keys that they match.
 type pubSub struct {
 	route.Table[*binding]
-	listeners [TopicKinds]map[string]map[Listener]struct{}
+	listeners [TopicKinds]map[string]map[Listener]*Session
 	binding   binding
 	heard     int // deliveries of the latest Broadcast
 }
@@ -87,7 +87,10 @@ func (p *pubSub) tellAll(tx *store.Tx, m *message.Message) {
 }
 
 func (p *pubSub) tell(tx *store.Tx, topic Topic, m *message.Message) {
-	for l := range p.listeners[topic.Kind][topic.Name] {
+	for l, s := range p.listeners[topic.Kind][topic.Name] {
+		if s.listeningRevoked() {
+			continue
+		}
 		l.Hear(tx, topic, m)
 		tx.Charge(1, len(m.Body))
 		p.heard++
@@ -118,13 +121,13 @@ func (topic Topic) check() error {
 func (s *Session) Listen(l Listener, topic Topic) {
 	named := &s.broker.pubSub.listeners[topic.Kind]
 	if *named == nil {
-		*named = map[string]map[Listener]struct{}{}
+		*named = map[string]map[Listener]*Session{}
 	}
 	if (*named)[topic.Name] == nil {
-		(*named)[topic.Name] = map[Listener]struct{}{}
+		(*named)[topic.Name] = map[Listener]*Session{}
 	}
 	if _, listening := (*named)[topic.Name][l]; !listening {
-		(*named)[topic.Name][l] = struct{}{}
+		(*named)[topic.Name][l] = s
 		s.topics++
 	}
 }
@@ -150,7 +153,7 @@ func (s *Session) Listeners(topic Topic) int {
 	return len(s.listeners(topic.Kind)[topic.Name])
 }
 
-func (s *Session) listeners(kind TopicKind) map[string]map[Listener]struct{} {
+func (s *Session) listeners(kind TopicKind) map[string]map[Listener]*Session {
 	if !s.mayIn(DefaultVhost, MaySee, pubSubExchange) {
 		return nil
 	}

@@ -53,6 +53,7 @@ type Session struct {
 	Peer
 	ID int64
 	activity
+	reviewState
 
 	broker    *Broker
 	client    Client

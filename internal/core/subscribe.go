@@ -61,7 +61,7 @@ func (c *Consumer) unsubscribe() {
 
 func (c *Consumer) notify(tx *store.Tx, m *message.Message) {
 	switch {
-	case c.cancelled:
+	case c.cancelled || c.revoked():
 	case c.channel.receiver.Overrun():
 		c.end(tx, errOverrun)
 	default:

@@ -57,6 +57,7 @@ type users struct {
 	asking   *Session // during its AsOwner
 	// changed has, for each user whose rights have changed, the tests that its connections must pass to stay.
 	changed map[int64][]func(*Session) bool
+	reviews *reviewQueue
 }
 
 var (
@@ -69,7 +70,11 @@ var (
 
 func (b *Broker) loadUsers(tx *store.Tx, vhosts map[int64]*vhost) {
 	all := &b.users
-	*all = users{byID: map[int64]*user{}, byName: map[string]*user{}, tokens: map[tokenDigest]*token{}, guard: cmp.Or(all.guard, password.NewGuard())}
+	*all = users{
+		byID: map[int64]*user{}, byName: map[string]*user{}, tokens: map[tokenDigest]*token{},
+		guard: cmp.Or(all.guard, password.NewGuard()), reviews: cmp.Or(all.reviews, new(reviewQueue)),
+	}
+	all.reviews.resume(tx)
 	all.doorShut = tx.Get(selectDoor, []any{new(int64)})
 	type row struct {
 		ID               int64

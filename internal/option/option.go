@@ -269,6 +269,9 @@ func FromJSON[T any](json string) (target T, err error) {
 // Difference describes the first option in which asked differs from current, or returns "".
 func Difference[T any](current, asked T) string {
 	have, want := Pairs(current), Pairs(asked)
+	if slices.Equal(have, want) {
+		return ""
+	}
 	for _, f := range Fields[T]() {
 		if a, b := describe(have, f.Name), describe(want, f.Name); a != b {
 			return a + ", not " + b

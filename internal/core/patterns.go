@@ -1,0 +1,59 @@
+package core
+
+import (
+	"context"
+
+	"github.com/coney/coney/internal/route"
+)
+
+// patterns are regular expressions that have been compiled ahead, by their text. It may be nil.
+type patterns map[string]*route.Pattern
+
+func (p patterns) compile(text string) (*route.Pattern, error) {
+	if compiled := p[text]; compiled != nil {
+		return compiled, nil
+	}
+	return route.CompilePattern(text)
+}
+
+// fewPatterns is as many permissions and policies as an import compiles on the loop.
+const fewPatterns = 64
+
+// compileAhead compiles the patterns of a large import off the loop, since that is most of its work. It returns
+// a [Pending] until that is done.
+func (all *Definitions) compileAhead(b *Broker) error {
+	if len(all.Permissions)+len(all.Policies) <= fewPatterns {
+		return nil
+	}
+	if all.compiling == nil {
+		leave, err := b.Enter()
+		if err != nil {
+			return err
+		}
+		done, finish := context.WithCancel(context.Background())
+		all.compiling = &Pending{done}
+		go func() {
+			defer leave()
+			defer finish()
+			all.compiled = all.compilePatterns()
+		}()
+	}
+	if all.compiling.Work.Err() == nil {
+		return all.compiling
+	}
+	return nil
+}
+
+// compilePatterns leaves it to the rehearsal to say what is wrong with a pattern.
+func (all *Definitions) compilePatterns() patterns {
+	compiled := patterns{}
+	for _, p := range all.Permissions {
+		for _, text := range []string{p.Configure, p.Write, p.Read} {
+			compiled[text], _ = compiled.compile(text)
+		}
+	}
+	for _, p := range all.Policies {
+		compiled[p.Pattern], _ = compiled.compile(p.Pattern)
+	}
+	return compiled
+}
