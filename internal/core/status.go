@@ -135,7 +135,7 @@ func (t *Tally) addVhost(v *vhost) {
 	w.inTurn(func() {
 		w.destinationsIn(v, scope{}, func(d *Destination) {
 			if d.Stream != nil {
-				w.work += d.Stream.Info().Groups
+				w.work += groupWork * d.Stream.Info().Groups
 			}
 			sums.add(w.tx, d)
 			sums.Add(describeTraffic(d.traffic()))

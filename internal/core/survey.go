@@ -49,17 +49,24 @@ func (d *Destination) counts() DestinationCounts {
 	return counts
 }
 
-// SurveyCounts gives the figures of all the queues, all the streams or all the lists, by vhost and name.
-func SurveyCounts(kind Kind) Listing[DestinationCounts] {
-	return listDestinations(scope{}, isKind(kind), (*Destination).counts)
+// Scan is a [Listing] that gives each thing to a function, on the loop, and so makes no garbage.
+type Scan func(tx *store.Tx, s *Session) (more bool, err error)
+
+func scanDestinations(sc scope, visit func(*walk, *Destination)) Scan {
+	w := new(walk)
+	return func(tx *store.Tx, s *Session) (bool, error) {
+		return w.slice(tx, s, func() error {
+			return w.eachVhost(sc, func(v *vhost) { w.destinationsIn(v, sc, func(d *Destination) { visit(w, d) }) })
+		})
+	}
+}
+
+// ScanCounts visits the figures of the queues, streams and lists, by vhost and name.
+func ScanCounts(vhostName string, visit func(Kind, DestinationCounts)) Scan {
+	return scanDestinations(scope{vhost: vhostName}, func(_ *walk, d *Destination) { visit(d.Kind, d.counts()) })
 }
 
 func isQueueOrStream(d *Destination) bool { return d.Kind != ListKind }
-
-// SurveyQueueCounts gives the figures of queues and streams, by vhost and name.
-func SurveyQueueCounts(vhostName string) Listing[DestinationCounts] {
-	return listDestinations(scope{vhost: vhostName}, isQueueOrStream, (*Destination).counts)
-}
 
 // QueueSurvey describes a queue or a stream.
 type QueueSurvey struct {
@@ -81,34 +88,30 @@ type ReaderLag struct {
 	Lag, Pending          int64
 }
 
-// SurveyGroups gives the lag of every group, by vhost, stream and name.
-func SurveyGroups() Listing[ReaderLag] {
-	return listReaders(func(tx *store.Tx, d *Destination, add func(ReaderLag)) {
+// ScanGroups visits the lag of every group, by vhost, stream and name.
+func ScanGroups(visit func(ReaderLag)) Scan {
+	return scanDestinations(scope{}, func(w *walk, d *Destination) {
+		if d.Stream == nil || d.Stream.Info().Groups == 0 {
+			return
+		}
 		for _, g := range d.Stream.Groups() {
-			info := g.Info(tx)
-			add(ReaderLag{d.vhost.name, d.name, info.Name, info.Lag, info.Pending})
+			info := g.Info(w.tx)
+			w.work += groupWork + (len(d.name)+len(info.Name))/bytesPerWork
+			visit(ReaderLag{d.vhost.name, d.name, info.Name, info.Lag, info.Pending})
 		}
 	})
 }
 
-// SurveyOffsets gives the lag of every named consumer, by vhost, stream and name.
-func SurveyOffsets() Listing[ReaderLag] {
-	return listReaders(func(_ *store.Tx, d *Destination, add func(ReaderLag)) {
+// ScanOffsets visits the lag of every named consumer, by vhost, stream and name.
+func ScanOffsets(visit func(ReaderLag)) Scan {
+	return scanDestinations(scope{}, func(w *walk, d *Destination) {
+		if d.Stream == nil {
+			return
+		}
 		for _, o := range d.Stream.Offsets() {
-			add(ReaderLag{Vhost: d.vhost.name, Stream: d.name, Reader: o.Consumer, Lag: o.Lag})
+			w.work += 1 + (len(d.name)+len(o.Consumer))/bytesPerWork
+			visit(ReaderLag{Vhost: d.vhost.name, Stream: d.name, Reader: o.Consumer, Lag: o.Lag})
 		}
-	})
-}
-
-func listReaders(readersOf func(*store.Tx, *Destination, func(ReaderLag))) Listing[ReaderLag] {
-	return newListing(func(w *walk, add func(Item[ReaderLag])) error {
-		return w.eachVhost(scope{}, func(v *vhost) {
-			w.destinationsIn(v, scope{}, func(d *Destination) {
-				if d.Stream != nil {
-					readersOf(w.tx, d, func(r ReaderLag) { add(described(w, r.Reader, r)) })
-				}
-			})
-		})
 	})
 }
 

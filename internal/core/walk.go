@@ -11,6 +11,8 @@ const (
 	sliceWork = 2048
 	// bytesPerWork makes a long name, or a large table of arguments, count as several things.
 	bytesPerWork = 64
+	// groupWork is what a stream's group counts for. The first look at its lag searches the file.
+	groupWork = 8
 )
 
 // walk goes through indexes in slices. Between slices it keeps only keys, so anything may change.

@@ -206,18 +206,29 @@ func (f Field) setPlain(v reflect.Value, text string) error {
 func Pairs[T any](source T) []Pair {
 	v := reflect.ValueOf(source)
 	var pairs []Pair
-	for _, f := range fieldsOf(v.Type()) {
+	fields := fieldsOf(v.Type())
+	for i := range fields {
+		f := &fields[i]
 		value := v.FieldByIndex(f.index)
 		if value.IsZero() && (!f.always || value.Kind() == reflect.Pointer) {
 			continue
 		}
 		text, literal := format(reflect.Indirect(value))
+		if pairs == nil {
+			pairs = make([]Pair, 0, min(len(fields)-i, 8))
+		}
 		pairs = append(pairs, Pair{f.Name, text, literal})
 	}
 	return pairs
 }
 
 func format(v reflect.Value) (text string, literal bool) {
+	switch v.Type() { // the commonest, without a copy on the heap
+	case reflect.TypeFor[string]():
+		return v.String(), false
+	case reflect.TypeFor[int](), reflect.TypeFor[int64]():
+		return strconv.FormatInt(v.Int(), 10), true
+	}
 	switch value := v.Interface().(type) {
 	case message.Table:
 		text, _ = codec.EncodeTable(value)

@@ -36,6 +36,14 @@ func startConsumers(s *server, n int) {
 	}
 }
 
+// createGroups makes n groups of one stream, and restarts the server so that it has yet to find their places.
+func createGroups(s *server, n int) {
+	c := s.dial("resp")
+	c.redisEach(10_000, func(i int) []string { return words("XADD s %d-1 f v", i) })
+	c.redisEach(n, func(i int) []string { return words("XGROUP CREATE s g%d %d-1", i, i%10_000) })
+	s.restart()
+}
+
 func openConnections(s *server, n int) {
 	for range n {
 		s.dial("line").line("PING")
@@ -43,7 +51,11 @@ func openConnections(s *server, n int) {
 }
 
 func httpGet(path string) func(*server, int) {
-	return func(s *server, _ int) { s.http(http.MethodGet, path, "") }
+	return func(s *server, _ int) {
+		if s.http(http.MethodGet, path, "") == 0 {
+			s.b.Errorf("%s gave nothing", path)
+		}
+	}
 }
 
 func lineCommand(command string) func(*server, int) {
@@ -82,6 +94,7 @@ func BenchmarkListings(b *testing.B) {
 		{name: "metrics-of-streams", n: queues, prepare: declareStreams, run: httpGet("/metrics")},
 		{name: "metrics-8-at-once", n: 10_000, prepare: declareQueues, run: atOnce(8, httpGet("/metrics"))},
 		{name: "metrics-unread", n: 10_000, prepare: declareQueues, run: unread("http", "GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n")},
+		{name: "metrics-of-groups", n: 1000, prepare: createGroups, run: httpGet("/metrics")},
 		{name: "api-overview", n: queues, prepare: declareQueues, run: httpGet("/api/overview")},
 		{name: "api-queues", n: queues, prepare: declareQueues, run: httpGet("/api/queues")},
 		{name: "api-queues-sorted", n: queues, prepare: declareQueues, run: httpGet("/api/queues?sort=messages")},
@@ -93,7 +106,7 @@ func BenchmarkListings(b *testing.B) {
 		{name: "api-connections", n: 1600, prepare: openConnections, run: httpGet("/api/connections")},
 		{name: "QUEUES", n: queues, prepare: declareQueues, run: lineCommand("QUEUES")},
 		{name: "QUEUES-sorted", n: queues, prepare: declareQueues, run: lineCommand("QUEUES sort=ready")},
-		{name: "QUEUES-unread", n: 10_000, prepare: declareQueues, run: unread("line", "QUEUES\n")},
+		{name: "QUEUES-unread", n: 2600, prepare: declareQueues, run: unread("line", "QUEUES\n")},
 		{name: "BINDINGS", n: bindings, prepare: bindQueues, run: lineCommand("BINDINGS")},
 		{name: "DEFINITIONS", n: bindings, prepare: bindQueues, run: lineCommand("DEFINITIONS")},
 		{name: "STATUS-pipelined", n: queues, prepare: declareQueues, run: func(s *server, _ int) {

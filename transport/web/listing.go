@@ -61,31 +61,19 @@ func askPart[T any](r *request, work func(*store.Tx, *core.Session) (T, bool, er
 	return p.got, p.more, err
 }
 
-// each calls visit, off the loop, with the description of each item until visit returns false.
-func each[D any](r *request, listing core.Listing[D], visit func(D) (goOn bool)) (err error) {
-	reader := listing.Reader()
-	for more := true; more && err == nil; {
-		var some []D
-		some, more, err = askPart(r, reader.Read)
-		for _, description := range some {
-			if !visit(description) {
-				return nil
-			}
+// first describes the first item of a listing, or says that there is none.
+func first[D any](r *request, listing core.Listing[D]) (D, error) {
+	return ask(r, func(tx *store.Tx, s *core.Session) (none D, _ error) {
+		switch items, more, err := listing(tx, s); {
+		case err != nil:
+			return none, err
+		case len(items) > 0:
+			return items[0].Describe(), nil
+		case more:
+			return none, core.ErrAgain
 		}
-	}
-	return err
-}
-
-func first[D any](r *request, listing core.Listing[D]) (found D, err error) {
-	missing := true
-	err = each(r, listing, func(description D) bool {
-		found, missing = description, false
-		return false
+		return none, fault.New(message.ErrNotFound, "there is nothing at %.255q", r.URL.Path)
 	})
-	if err == nil && missing {
-		err = fault.New(message.ErrNotFound, "there is nothing at %.255q", r.URL.Path)
-	}
-	return found, err
 }
 
 // lookUp is first on the loop, for a listing of one name, which one slice holds.

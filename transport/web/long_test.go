@@ -23,8 +23,9 @@ import (
 // many is enough for several slices of a listing.
 const many = 5000
 
-func items(n int, item func(i int) string) string {
-	all := make([]string, n)
+// items joins many items of a JSON array.
+func items(item func(i int) string) string {
+	all := make([]string, many)
 	for i := range all {
 		all[i] = item(i)
 	}
@@ -32,11 +33,11 @@ func items(n int, item func(i int) string) string {
 }
 
 // manyQueues defines the queues q00000 and on, every second one in the vhost b, each bound to amq.direct.
-func manyQueues(n int) string {
+func manyQueues() string {
 	vhost := func(i int) string { return "/b"[i%2:][:1] }
-	return `{"vhosts":[{"name":"b"}],"queues":[` + items(n, func(i int) string {
+	return `{"vhosts":[{"name":"b"}],"queues":[` + items(func(i int) string {
 		return fmt.Sprintf(`{"name":"q%05d","vhost":%q,"arguments":{"x-max-length":%d}}`, i, vhost(i), i%7)
-	}) + `],"bindings":[` + items(n, func(i int) string {
+	}) + `],"bindings":[` + items(func(i int) string {
 		return fmt.Sprintf(`{"source":"amq.direct","destination":"q%05d","vhost":%q,"destination_type":"queue","routing_key":"k"}`, i, vhost(i))
 	}) + `]}`
 }
@@ -57,7 +58,7 @@ func fetch[T any](s server, path string) (value T) {
 
 func TestLongListsAreWholeAndInOrder(t *testing.T) {
 	s := serve(t, broker.Options{})
-	s.expect("POST /api/definitions "+manyQueues(many), "204 ")
+	s.expect("POST /api/definitions "+manyQueues(), "204 ")
 	all := fetch[[]listedQueue](s, "/api/queues")
 	byName := func(a, b listedQueue) int { return cmp.Or(cmp.Compare(a.Vhost, b.Vhost), cmp.Compare(a.Name, b.Name)) }
 	if len(slices.Compact(slices.Clone(all))) != many || !slices.IsSortedFunc(all, byName) {
@@ -83,7 +84,7 @@ func TestLongListsAreWholeAndInOrder(t *testing.T) {
 
 func TestOneOfAQueuesManyBindingsIsDeleted(t *testing.T) {
 	s := serve(t, broker.Options{})
-	s.expect(`POST /api/definitions {"queues":[{"name":"q"}],"bindings":[`+items(many, func(i int) string {
+	s.expect(`POST /api/definitions {"queues":[{"name":"q"}],"bindings":[`+items(func(i int) string {
 		return fmt.Sprintf(`{"source":"amq.direct","destination":"q","destination_type":"queue","routing_key":"k%d"}`, i)
 	})+`]}`, "204 ")
 	s.expect("DELETE /api/bindings/%2F/e/amq.direct/q/q/k4999", "204 ")
@@ -93,7 +94,7 @@ func TestOneOfAQueuesManyBindingsIsDeleted(t *testing.T) {
 
 func TestLongMetricsKeepEachFamilyTogether(t *testing.T) {
 	s := serve(t, broker.Options{})
-	s.expect("POST /api/definitions "+manyQueues(many), "204 ")
+	s.expect("POST /api/definitions "+manyQueues(), "204 ")
 	s.expect("POST /api/publish/b/q04999 x", "200 ")
 	answer, _ := s.call("GET /metrics")
 	answer = strings.TrimPrefix(answer, "200 ")
@@ -132,11 +133,11 @@ func callSlowly(handler http.Handler, method, path, body string, meanwhile func(
 	return c
 }
 
-func handlerWithQueues(t *testing.T, n int) (*broker.Broker, http.Handler) {
+func handlerWithQueues(t *testing.T) (*broker.Broker, http.Handler) {
 	t.Helper()
 	b := brokertest.Open(t)
 	handler := web.Handler(b, web.Options{})
-	if answer := callSlowly(handler, http.MethodPost, "/api/definitions", manyQueues(n), nil); answer.Code != http.StatusNoContent {
+	if answer := callSlowly(handler, http.MethodPost, "/api/definitions", manyQueues(), nil); answer.Code != http.StatusNoContent {
 		t.Fatal(answer.Body)
 	}
 	return b, handler
@@ -144,7 +145,7 @@ func handlerWithQueues(t *testing.T, n int) (*broker.Broker, http.Handler) {
 
 func TestAnAnswerIsMadeAsItIsRead(t *testing.T) {
 	t.Parallel()
-	b, handler := handlerWithQueues(t, many)
+	b, handler := handlerWithQueues(t)
 	for i, path := range []string{"/api/queues", "/api/bindings", "/metrics"} {
 		late := fmt.Sprint("z", i)
 		answer := callSlowly(handler, http.MethodGet, path, "", func() {
@@ -158,7 +159,7 @@ func TestAnAnswerIsMadeAsItIsRead(t *testing.T) {
 
 func TestAnExportOfAChangingBrokerCanBeImported(t *testing.T) {
 	t.Parallel()
-	b, handler := handlerWithQueues(t, many)
+	b, handler := handlerWithQueues(t)
 	export := callSlowly(handler, http.MethodGet, "/api/definitions", "", func() {
 		brokertest.Must(t, b.DeclareQueue(t.Context(), "passed-already", queue.Options{}))
 		brokertest.Must(t, b.Bind(t.Context(), broker.Binding{Exchange: "amq.direct", Destination: "passed-already"}))
@@ -172,7 +173,7 @@ func TestAnExportOfAChangingBrokerCanBeImported(t *testing.T) {
 
 func TestAnAnswerThatFailsMidwayIsCutOff(t *testing.T) {
 	t.Parallel()
-	b, handler := handlerWithQueues(t, many)
+	b, handler := handlerWithQueues(t)
 	defer func() {
 		if cause, _ := recover().(error); cause != http.ErrAbortHandler { //nolint:errorlint // The server compares it so.
 			t.Errorf("the handler ended with %v", cause)
@@ -184,7 +185,7 @@ func TestAnAnswerThatFailsMidwayIsCutOff(t *testing.T) {
 func TestOneLargeSortIsHeldAtATime(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		_, handler := handlerWithQueues(t, many)
+		_, handler := handlerWithQueues(t)
 		status := func(query string, meanwhile func()) int {
 			return callSlowly(handler, http.MethodGet, "/api/bindings?sort_reverse=true"+query, "", meanwhile).Code
 		}

@@ -20,40 +20,27 @@ type family struct {
 	kind       core.Kind
 	// readerLabel is "group" or "consumer" in a family for the readers of streams.
 	readerLabel string
-	start       func() nextSeries
+	scan        func(add func(series)) core.Scan
 }
-
-// nextSeries returns a few more series of a family, until there are no more.
-type nextSeries func(*store.Tx, *core.Session) (some []series, more bool, err error)
 
 type series struct {
 	vhost, name, reader string
 	value               int64
 }
 
-func seriesOf[D any](listing core.Listing[D], read func(D) series) nextSeries {
-	return func(tx *store.Tx, s *core.Session) ([]series, bool, error) {
-		if err := s.RequireMonitor(); err != nil {
-			return nil, false, err
-		}
-		items, more, err := listing(tx, s)
-		some := make([]series, len(items))
-		for i, item := range items {
-			some[i] = read(item.Describe())
-		}
-		return some, more, err
-	}
-}
-
 func destinationFamily(kind core.Kind, name, help string, value func(core.DestinationCounts) int64) family {
-	return family{name: "coney_" + string(kind) + "_" + name, help: help, kind: kind, start: func() nextSeries {
-		return seriesOf(core.SurveyCounts(kind), func(c core.DestinationCounts) series { return series{vhost: c.Vhost, name: c.Name, value: value(c)} })
+	return family{name: "coney_" + string(kind) + "_" + name, help: help, kind: kind, scan: func(add func(series)) core.Scan {
+		return core.ScanCounts("", func(found core.Kind, c core.DestinationCounts) {
+			if found == kind {
+				add(series{vhost: c.Vhost, name: c.Name, value: value(c)})
+			}
+		})
 	}}
 }
 
-func readerFamily(label, name, help string, survey func() core.Listing[core.ReaderLag], value func(core.ReaderLag) int64) family {
-	return family{"coney_" + label + "_" + name, help, core.StreamKind, label, func() nextSeries {
-		return seriesOf(survey(), func(r core.ReaderLag) series { return series{r.Vhost, r.Stream, r.Reader, value(r)} })
+func readerFamily(label, name, help string, scan func(func(core.ReaderLag)) core.Scan, value func(core.ReaderLag) int64) family {
+	return family{"coney_" + label + "_" + name, help, core.StreamKind, label, func(add func(series)) core.Scan {
+		return scan(func(r core.ReaderLag) { add(series{r.Vhost, r.Stream, r.Reader, value(r)}) })
 	}}
 }
 
@@ -64,9 +51,9 @@ var destinationFamilies = func() []family {
 	all := []family{
 		destinationFamily(core.QueueKind, "ready", "Messages that wait for a consumer.", ready),
 		destinationFamily(core.QueueKind, "unacked", "Messages that are with consumers.", func(c core.DestinationCounts) int64 { return c.Unacked }),
-		readerFamily("group", "lag", "Offsets that the group has yet to hand out.", core.SurveyGroups, lag),
-		readerFamily("group", "pending", "Entries that are handed out and not acknowledged.", core.SurveyGroups, func(r core.ReaderLag) int64 { return r.Pending }),
-		readerFamily("consumer", "lag", "Offsets that the named consumer has yet to get.", core.SurveyOffsets, lag),
+		readerFamily("group", "lag", "Offsets that the group has yet to hand out.", core.ScanGroups, lag),
+		readerFamily("group", "pending", "Entries that are handed out and not acknowledged.", core.ScanGroups, func(r core.ReaderLag) int64 { return r.Pending }),
+		readerFamily("consumer", "lag", "Offsets that the named consumer has yet to get.", core.ScanOffsets, lag),
 	}
 	for _, kind := range []core.Kind{core.StreamKind, core.ListKind} {
 		all = append(all, destinationFamily(kind, "length", "The entries or items that it holds.", ready))
@@ -93,16 +80,26 @@ func familiesOf(status *core.Status) []family {
 
 // write writes nothing for a family without series.
 func (f *family) write(a *answer) error {
-	next, headed := f.start(), false
+	var some []series
+	scan, headed := f.scan(func(s series) { some = append(some, s) }), false
 	return a.inPieces(func() (bool, error) {
-		some, more, err := askPart(a.request, next)
+		some = some[:0]
+		more, err := ask(a.request, func(tx *store.Tx, s *core.Session) (bool, error) {
+			if err := s.RequireMonitor(); err != nil {
+				return false, err
+			}
+			return scan(tx, s)
+		})
+		if err != nil {
+			return false, err
+		}
 		if len(some) > 0 && !headed {
 			a.unsent, headed = f.appendHead(a.unsent), true
 		}
 		for i := range some {
 			a.unsent = f.appendSeries(a.unsent, &some[i])
 		}
-		return more, err
+		return more, nil
 	})
 }
 

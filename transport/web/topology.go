@@ -65,17 +65,20 @@ type vhostInfo struct {
 // vhostRoute adds up the queues and streams of each vhost, and then lists the vhosts or shows one.
 func vhostRoute(serve func(resource[string, vhostInfo], *request) error) func(*request) error {
 	return func(r *request) error {
-		who, err := ask(r, func(_ *store.Tx, s *core.Session) (string, error) { return s.User(), nil })
-		if err != nil {
-			return err
-		}
 		totals := map[string]core.DestinationCounts{}
-		err = each(r, core.SurveyQueueCounts(r.path["vhost"]), func(d core.DestinationCounts) bool {
-			sum := totals[d.Vhost]
-			sum.Ready, sum.Unacked = sum.Ready+d.Ready, sum.Unacked+d.Unacked
-			sum.Add(d.Traffic)
-			totals[d.Vhost] = sum
-			return true
+		scan := core.ScanCounts(r.path["vhost"], func(kind core.Kind, d core.DestinationCounts) {
+			if sum := totals[d.Vhost]; kind != core.ListKind {
+				sum.Ready, sum.Unacked = sum.Ready+d.Ready, sum.Unacked+d.Unacked
+				sum.Add(d.Traffic)
+				totals[d.Vhost] = sum
+			}
+		})
+		who, err := ask(r, func(tx *store.Tx, s *core.Session) (string, error) {
+			more, err := scan(tx, s)
+			if more {
+				return "", core.ErrAgain
+			}
+			return s.User(), err
 		})
 		if err != nil {
 			return err
