@@ -23,7 +23,7 @@ type List struct {
 	length    int64
 	runs      []itemRun
 	next      [regions]int64 // the next key of each region
-	dead      []itemRun      // rows to delete at the commit
+	dead      []deadRun      // rows to delete at the commit
 
 	recent store.Cache // the latest pushes to a short list, with consecutive keys
 
@@ -31,7 +31,7 @@ type List struct {
 	aheadEnd End
 	page     int64
 
-	save store.Task
+	save, joining store.Task
 }
 
 // End is one end of a list.
@@ -65,7 +65,7 @@ func NewList(tx *store.Tx, id int64) (*List, error) {
 		return nil, store.ErrNoOwner
 	}
 	l := &List{id: id, owner: tx.NewOwner()}
-	l.save.Do = l.write
+	l.save.Do, l.joining.Do = l.write, l.compact
 	for i := range l.next {
 		l.next[i] = store.Key(l.owner, int64(i)<<regionBits)
 	}
@@ -110,13 +110,18 @@ func (l *List) Push(tx *store.Tx, end End, body []byte) {
 
 // store writes a new item's row, and returns it as a run.
 func (l *List) store(tx *store.Tx, in region, body []byte) itemRun {
-	key := l.next[in]
-	l.next[in]++
+	key := l.writeItem(tx, in, Item{tx.Wall(), notNil(body)})
 	l.length++
 	tx.Count(&l.Traffic, store.Stored)
-	tx.Insert(insertItem, key, tx.Wall(), itemChecksum(body), notNil(body))
-	tx.Charge(0, len(body))
 	return itemRun{first: key, last: key, falling: in == region(Left)}
+}
+
+func (l *List) writeItem(tx *store.Tx, in region, item Item) (key int64) {
+	key = l.next[in]
+	l.next[in]++
+	tx.Insert(insertItem, key, item.Time, itemChecksum(item.Body), item.Body)
+	tx.Charge(0, len(item.Body))
+	return key
 }
 
 // notNil keeps an empty value from binding as NULL, or from looking damaged.
@@ -144,18 +149,27 @@ func (l *List) take(tx *store.Tx, end End, count int64) []Item {
 	if len(l.ahead) == 0 || l.aheadEnd != end {
 		// Pops that share a batch share a read, which grows as they keep coming.
 		l.page = min(max(4*l.page, 1), 256)
-		l.ahead, l.aheadEnd = l.read(tx, l.edge(end, max(count, l.page)), end == Right), end
+		l.ahead, l.aheadEnd = l.read(tx, l.Edge(end, max(count, l.page)), end == Right), end
 	}
 	n := min(count, int64(len(l.ahead)))
 	taken, rest := l.ahead[:n], l.ahead[n:]
-	l.cut(tx, l.edge(end, n))
+	l.cut(tx, l.Edge(end, n), true)
 	l.ahead = rest
 	tx.CountMany(&l.Traffic, store.Delivered, n)
 	return taken
 }
 
-// edge returns the indexes of up to n items at one end.
-func (l *List) edge(end End, n int64) paged.Range {
+// PopRange removes items that ReadFrom has returned, however many they are.
+func (l *List) PopRange(tx *store.Tx, read paged.Range) {
+	if read.Len() > 0 && l.length > 0 { // the list may have been deleted since
+		l.cut(tx, read, false)
+		tx.CountMany(&l.Traffic, store.Delivered, read.Len())
+		l.changed(tx)
+	}
+}
+
+// Edge returns the indexes of up to n items at one end.
+func (l *List) Edge(end End, n int64) paged.Range {
 	if n = min(n, l.length); end == Left {
 		return paged.Range{To: n}
 	}
@@ -193,7 +207,8 @@ func (l *List) Set(tx *store.Tx, index int64, body []byte) {
 func (l *List) Insert(tx *store.Tx, index int64, body []byte) {
 	l.Snapshots.Edit(tx, paged.Range{From: index, To: index}, 1)
 	at := l.split(index)
-	l.runs, l.ahead = slices.Insert(l.runs, at, l.store(tx, middle, body)), nil
+	l.insertRun(at, l.store(tx, middle, body))
+	l.ahead = nil
 	l.changed(tx)
 }
 
@@ -202,41 +217,18 @@ func (l *List) Trim(tx *store.Tx, keep paged.Range) {
 	if keep.Len() == 0 {
 		keep = paged.Range{}
 	}
-	l.cut(tx, paged.Range{From: keep.To, To: l.length})
-	l.cut(tx, paged.Range{To: keep.From})
-	l.changed(tx)
-}
-
-// Remove removes the items at some indexes, which are distinct. It sorts them.
-func (l *List) Remove(tx *store.Tx, indexes []int64) {
-	slices.Sort(indexes)
-	kept, start := make([]itemRun, 0, len(l.runs)+len(indexes)), int64(0)
-	var gone []itemRun
-	for _, r := range l.runs {
-		from := int64(0)
-		for ; len(gone) < len(indexes) && indexes[len(gone)] < start+r.len(); from++ {
-			at := indexes[len(gone)] - start
-			kept, gone, from = append(kept, r.part(from, at)), append(gone, r.part(at, at+1)), at
-		}
-		kept, start = append(kept, r.part(from, r.len())), start+r.len()
-	}
-	// From the right, so that each edit leaves the indexes of the next as they are.
-	for _, index := range slices.Backward(indexes) {
-		l.Snapshots.Edit(tx, paged.Range{From: index, To: index + 1}, -1)
-	}
-	for _, r := range gone {
-		l.drop(tx, r)
-	}
-	l.runs, l.ahead = slices.DeleteFunc(kept, func(r itemRun) bool { return r.len() == 0 }), nil
+	l.cut(tx, paged.Range{From: keep.To, To: l.length}, false)
+	l.cut(tx, paged.Range{To: keep.From}, false)
 	l.changed(tx)
 }
 
 // Delete drops the list with its items.
 func (l *List) Delete(tx *store.Tx) {
-	l.cut(tx, paged.Range{To: l.length})
+	l.cut(tx, paged.Range{To: l.length}, false)
 	l.bury(tx)
 	l.recent.Clear(tx)
 	tx.Cancel(&l.save)
+	tx.Cancel(&l.joining)
 	tx.Exec(deleteList, l.id)
 	tx.FreeOwner(l.owner)
 }

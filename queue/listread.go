@@ -14,8 +14,6 @@ const pageItems = 1024
 var (
 	itemsRising  = store.SQL("list_item.read", `SELECT time, checksum, body FROM list_item WHERE key BETWEEN ? AND ? ORDER BY key`)
 	itemsFalling = store.SQL("list_item.read-back", `SELECT time, checksum, body FROM list_item WHERE key BETWEEN ? AND ? ORDER BY key DESC`)
-	findRising   = store.SQL("list_item.find", `SELECT key FROM list_item WHERE key BETWEEN ? AND ? AND body = ? ORDER BY key`)
-	findFalling  = store.SQL("list_item.find-back", `SELECT key FROM list_item WHERE key BETWEEN ? AND ? AND body = ? ORDER BY key DESC`)
 )
 
 // parts yields the runs that make up a range of indexes, each with the index of its leftmost item.
@@ -42,6 +40,11 @@ func (l *List) parts(within paged.Range, backward bool) iter.Seq2[int64, itemRun
 
 // Read returns the first items of a range of indexes: at least one, and at most a page.
 func (l *List) Read(tx *store.Tx, within paged.Range) []Item { return l.read(tx, within, false) }
+
+// ReadFrom is Read from either end of the range, outermost first.
+func (l *List) ReadFrom(tx *store.Tx, end End, within paged.Range) []Item {
+	return l.read(tx, within, end == Right)
+}
 
 func (l *List) read(tx *store.Tx, within paged.Range, backward bool) []Item {
 	items := make([]Item, 0, min(within.Len(), pageItems))
@@ -81,44 +84,4 @@ func (l *List) read(tx *store.Tx, within paged.Range, backward bool) []Item {
 	}
 	tx.Charge(0, bytes)
 	return items
-}
-
-// Search says which occurrences of a value to find.
-type Search struct {
-	From End
-	// Skip passes over the first matches, and Count stops after that many more. Within looks only at
-	// that many items. Zero is no limit.
-	Skip, Count, Within int64
-}
-
-// Find returns the indexes of a value, in the order that it meets them.
-func (l *List) Find(tx *store.Tx, body []byte, search Search) (indexes []int64) {
-	within, backward := paged.Range{To: l.length}, search.From == Right
-	if search.Within > 0 {
-		within = l.edge(search.From, search.Within)
-	}
-	var key int64
-	wanted := func() bool { return search.Count == 0 || int64(len(indexes)) < search.Count }
-	for start, r := range l.parts(within, backward) {
-		query := findRising
-		if r.falling != backward {
-			query = findFalling
-		}
-		tx.Each(query, []any{store.Integer(&key)}, func() bool {
-			switch {
-			case search.Skip > 0:
-				search.Skip--
-			case r.falling:
-				indexes = append(indexes, start+r.last-key)
-			default:
-				indexes = append(indexes, start+key-r.first)
-			}
-			return wanted()
-		}, r.first, r.last, notNil(body))
-		if !wanted() {
-			break
-		}
-		tx.Charge(int(r.len()/8), 0) // a row that SQLite passes over is cheap
-	}
-	return indexes
 }

@@ -11,14 +11,7 @@ import (
 
 // A list is a short sequence of runs of consecutive keys. Each end takes rising keys from a region of
 // its own, so a list that is only pushed and popped has at most a few runs. An insertion or removal in
-// the middle splits a run and moves no row. Only when that makes too many runs are the shortest
-// neighbours moved to new keys, as one run.
-
-const (
-	maxRuns = 128
-	// fewRows can be deleted at once. More are left to the store's sweeper.
-	fewRows = 1024
-)
+// the middle splits a run and moves no row, until that makes too many runs.
 
 // region is a part of a list's keys: one for each End, and one for the middle.
 type region uint8
@@ -46,6 +39,14 @@ func (r itemRun) part(from, to int64) itemRun {
 	return itemRun{r.first + from, r.first + to - 1, false}
 }
 
+// indexOf returns how many of the run's items are left of the one with this key.
+func (r itemRun) indexOf(key int64) int64 {
+	if r.falling {
+		return r.last - key
+	}
+	return key - r.first
+}
+
 // locate returns the run that has an index, and how many of its items come before.
 func (l *List) locate(index int64) (i int, before int64) {
 	for ; i < len(l.runs) && index >= l.runs[i].len(); i++ {
@@ -66,8 +67,8 @@ func (l *List) split(index int64) int {
 	return i + 1
 }
 
-// cut removes a range of indexes.
-func (l *List) cut(tx *store.Tx, gone paged.Range) {
+// cut removes a range of indexes. charged says that the batch has been charged for the items' bytes.
+func (l *List) cut(tx *store.Tx, gone paged.Range, charged bool) {
 	if gone.Len() == 0 {
 		return
 	}
@@ -75,78 +76,45 @@ func (l *List) cut(tx *store.Tx, gone paged.Range) {
 	from := l.split(gone.From)
 	to := l.split(gone.To)
 	for _, r := range l.runs[from:to] {
-		l.drop(tx, r)
+		l.drop(tx, r, charged && !tx.Overfull())
 	}
 	l.runs, l.ahead = slices.Delete(l.runs, from, to), nil
 }
 
+// deadRun is rows that have left the list. If they may not fit in the batch, the store decides when to delete them.
+type deadRun struct {
+	first, last int64
+	fits        bool
+}
+
 // drop gives up the rows of a run that is leaving the list.
-func (l *List) drop(tx *store.Tx, r itemRun) {
+func (l *List) drop(tx *store.Tx, r itemRun, fits bool) {
 	l.length -= r.len()
 	l.forget(tx, r)
-	next, n := &l.next[store.Position(r.first)>>regionBits], len(l.dead)
-	switch {
-	case r.len() > fewRows:
-		tx.Discard(itemHeap, r.first, r.last)
-	case r.last+1 == *next: // the keys are used again, so that a stack stays one run
+	if next := &l.next[store.Position(r.first)>>regionBits]; fits && r.last+1 == *next {
 		tx.Delete(itemHeap, r.first, r.last)
-		*next = r.first
-	case n > 0 && l.dead[n-1].last+1 == r.first:
-		l.dead[n-1].last = r.last
-	default:
-		l.dead = append(l.dead, r)
+		*next = r.first // the keys are used again, so that a stack stays one run
+		return
 	}
+	if n := len(l.dead); n > 0 && l.dead[n-1].fits == fits {
+		if latest := &l.dead[n-1]; latest.last+1 == r.first || r.last+1 == latest.first {
+			latest.first, latest.last = min(latest.first, r.first), max(latest.last, r.last)
+			return
+		}
+	}
+	l.dead = append(l.dead, deadRun{r.first, r.last, fits})
+	tx.Charge(1, 0)
 }
 
 func (l *List) bury(tx *store.Tx) {
 	for _, r := range l.dead {
-		tx.Delete(itemHeap, r.first, r.last)
+		if r.fits {
+			tx.Delete(itemHeap, r.first, r.last)
+		} else {
+			tx.Discard(itemHeap, r.first, r.last)
+		}
 	}
 	l.dead = nil
-}
-
-var moveItems = store.SQL("list_item.move", `UPDATE list_item SET key = ? + key * ? WHERE key BETWEEN ? AND ?`)
-
-// compact joins neighbouring runs until few enough are left, and the shortest that will do.
-func (l *List) compact(tx *store.Tx) {
-	if len(l.runs) <= maxRuns {
-		return
-	}
-	var groups [][]itemRun
-	for limit := int64(2); groups == nil || len(groups) > maxRuns; limit *= 2 {
-		groups = groupRuns(groups[:0], l.runs, limit)
-	}
-	joined := make([]itemRun, len(groups))
-	for i, group := range groups {
-		if joined[i] = group[0]; len(group) == 1 {
-			continue
-		}
-		joined[i] = itemRun{first: l.next[middle]}
-		for _, r := range group {
-			if r.falling {
-				tx.Exec(moveItems, l.next[middle]+r.last, -1, r.first, r.last)
-			} else {
-				tx.Exec(moveItems, l.next[middle]-r.first, 1, r.first, r.last)
-			}
-			l.next[middle] += r.len()
-			tx.Charge(int(r.len()), 0)
-		}
-		joined[i].last = l.next[middle] - 1
-	}
-	l.runs = joined
-}
-
-// groupRuns puts neighbours together, up to limit items in a group, for as long as there are too many.
-func groupRuns(groups [][]itemRun, runs []itemRun, limit int64) [][]itemRun {
-	for excess := len(runs) - maxRuns; len(runs) > 0; {
-		n, items := 1, runs[0].len()
-		for ; excess > 0 && n < len(runs) && items+runs[n].len() <= limit; n++ {
-			items += runs[n].len()
-			excess--
-		}
-		groups, runs = append(groups, runs[:n]), runs[n:]
-	}
-	return groups
 }
 
 var (
@@ -187,7 +155,7 @@ func LoadLists(tx *store.Tx) map[int64]*List {
 	lists := map[int64]*List{}
 	for _, row := range store.Select[listRow](tx, selectLists) {
 		l := &List{id: row.ID, owner: store.Owner(row.Right), next: [regions]int64{row.Right, row.Left, row.Middle}}
-		l.save.Do = l.write
+		l.save.Do, l.joining.Do = l.write, l.compact
 		if !l.loadRuns(row.Runs) {
 			tx.Fail(store.Damaged("the runs of list %d cannot be read", row.ID))
 			return nil

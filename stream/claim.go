@@ -10,16 +10,24 @@ import (
 
 // Content returns a pending entry's record, or nil if the entry is gone.
 func (g *Group) Content(tx *store.Tx, p Pending) *store.Record {
-	if r := g.stream.Entry(tx, p.Offset); r != nil {
+	s := g.stream
+	if r := s.Entry(tx, p.Offset); r != nil {
 		return r
 	}
-	return g.stream.Lookup(tx, p.ID) // after SetHistory, another entry may have its id
+	// After SetHistory, a later entry may have its id. The next one tells as a rule that none has.
+	if next := s.briefs(tx, selectBriefs, max(p.Offset, s.first), s.next, 1); len(next) == 0 || next[0].ID.Compare(p.ID) > 0 {
+		return nil
+	}
+	return s.Lookup(tx, p.ID)
 }
+
+// surelyHas reports whether the stream is known to have an offset, which it is if it has no holes.
+func (s *Stream) surelyHas(offset int64) bool { return offset >= s.first && s.length == s.next-s.first }
 
 // Redeliver hands a member one of its own pending entries again, or returns nil if the entry is gone.
 func (g *Group) Redeliver(tx *store.Tx, p Pending) *store.Record {
 	r := g.Content(tx, p)
-	if r != nil {
+	if _, pending := g.Find(tx, p.ID); r != nil && pending && !p.Member.deleted { // another protocol may have settled it since it was listed
 		p.Delivered, p.Deliveries = tx.Now(), oneMore(p.Deliveries)
 		g.Put(tx, p)
 	}
@@ -47,8 +55,8 @@ type Takeover struct {
 func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.Record, gone bool) {
 	p, pending := g.Find(tx, id)
 	early := p.Member != nil && t.MinIdle > 0 && tx.Now()-p.Delivered < t.MinIdle
-	switch s := g.stream; {
-	case early && p.Offset >= s.first && s.length == s.next-s.first: // with no holes, it need not be read
+	switch {
+	case t.By.deleted, early && g.stream.surelyHas(p.Offset):
 		return nil, false
 	case pending:
 		r = g.Content(tx, p)
@@ -69,7 +77,7 @@ func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.Record, 
 	p.Offset, p.Member, p.Delivered, t.By.Active = Offset(r), t.By, t.Delivered, tx.Now()
 	g.Put(tx, p)
 	tx.CountDelivery(&g.stream.Traffic, 1)
-	g.stream.Wake(tx) // someone may be waiting for the entry to become idle
+	g.wake(tx) // someone may be waiting for the entry to become idle
 	return r, false
 }
 
@@ -77,7 +85,7 @@ func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.Record, 
 // whether the entry was pending or, if force, at least in the stream.
 func (g *Group) Nack(tx *store.Tx, id message.ID, force bool, recount func(int64) int64) bool {
 	p, found := g.Find(tx, id)
-	if !found && force {
+	if !found && force && !g.deleted {
 		if r := g.stream.Lookup(tx, id); r != nil {
 			p, found = Pending{ID: id, Offset: Offset(r)}, true
 		}
@@ -89,19 +97,46 @@ func (g *Group) Nack(tx *store.Tx, id message.ID, force bool, recount func(int64
 	return found
 }
 
-// Claimable returns up to limit pending entries that are still in the stream and were delivered by a
-// steady time, longest idle first.
-func (g *Group) Claimable(tx *store.Tx, by int64, limit int) []Pending {
-	if g.pending == 0 || g.stream.length == 0 {
-		return nil
+// ClaimSearch finds pending entries that are still in the stream and were delivered by a steady time.
+type ClaimSearch struct {
+	// Found is longest idle first.
+	Found []Pending
+
+	group *Group
+	by    int64
+	limit int
+	after pendingRow
+	page  int
+}
+
+// Claimable starts a search for up to limit entries.
+func (g *Group) Claimable(by int64, limit int) *ClaimSearch {
+	return &ClaimSearch{group: g, by: max(by, ReleasedAt), limit: limit, after: beforeAllRuns}
+}
+
+// Step does a bounded amount of the search, and reports whether that was the rest.
+func (c *ClaimSearch) Step(tx *store.Tx) (done bool) {
+	g, s := c.group, c.group.stream
+	if g.pending == 0 || s.length == 0 {
+		return true
 	}
-	for ask := limit; ; ask *= 4 {
-		idle := g.idleFrom(tx, g.stream.FirstID(tx), max(by, ReleasedAt), ask)
-		all := len(idle) < ask
-		if idle = slices.DeleteFunc(idle, func(p Pending) bool { return g.Content(tx, p) == nil }); all || len(idle) >= limit {
-			return idle[:min(len(idle), limit)]
+	c.page = min(4*c.page+1, 64)
+	rows, looked := g.idleRuns(tx, c.after, s.FirstID(tx), c.by, c.page), 0
+	for _, c.after = range rows {
+		for _, p := range g.appendRun(tx, nil, c.after) {
+			looked++
+			if s.surelyHas(p.Offset) || len(s.briefs(tx, selectBriefs, max(p.Offset, s.first), p.Offset+1, 1)) > 0 || g.Content(tx, p) != nil {
+				c.Found = append(c.Found, p)
+			}
+			if len(c.Found) == c.limit {
+				return true
+			}
+		}
+		if looked >= runLength {
+			return false
 		}
 	}
+	return len(rows) < c.page
 }
 
 var earliestDelivery = store.SQL("group_pending.earliest",
@@ -120,11 +155,14 @@ type Selection struct {
 	Member   *Member    // nil: any
 	MinIdle  int64      // milliseconds
 	Limit    int
+
+	page int // how many the last call of Select listed
 }
 
-// Select returns the chosen pending entries, by id.
-func (g *Group) Select(tx *store.Tx, s Selection) (found []Pending) {
-	const page = 1024
+// Select returns the next of the chosen pending entries, by id, and takes them off the selection's
+// limit. Call it until that is zero.
+func (g *Group) Select(tx *store.Tx, s *Selection) (found []Pending) {
+	const longestPage = 1024
 	by := int64(math.MaxInt64)
 	if s.MinIdle > 0 {
 		by = max(tx.Now()-s.MinIdle, ReleasedAt)
@@ -133,19 +171,24 @@ func (g *Group) Select(tx *store.Tx, s Selection) (found []Pending) {
 		return p.Delivered > by || p.ID.Compare(s.From) < 0 || p.ID.Compare(s.To) > 0 || s.Member != nil && p.Member != s.Member
 	}
 	// Few entries are idle as a rule, and the index by age finds those without reading the others.
-	if s.MinIdle > 0 {
-		if idle := g.Idle(tx, by, page); len(idle) < page {
+	if s.MinIdle > 0 && s.page == 0 {
+		if idle := g.Idle(tx, by, longestPage); len(idle) < longestPage {
 			idle = slices.DeleteFunc(idle, unwanted)
 			slices.SortFunc(idle, func(a, b Pending) int { return a.ID.Compare(b.ID) })
-			return idle[:min(len(idle), s.Limit)]
+			found, s.Limit = idle[:min(len(idle), s.Limit)], 0
+			return found
 		}
 	}
-	for from, more, ask := s.From, true, min(s.Limit, runLength); more && len(found) < s.Limit; ask = min(4*ask, page) {
-		listed := g.List(tx, from, s.Member, ask)
-		if more = len(listed) == ask && listed[ask-1].ID.Compare(s.To) < 0; more {
-			from, _ = listed[ask-1].ID.Next()
-		}
-		found = append(found, slices.DeleteFunc(listed, unwanted)...)
+	s.page = min(max(4*s.page, min(s.Limit, runLength)), longestPage)
+	found = g.List(tx, s.From, s.Member, s.page)
+	next, more := s.From, len(found) > 0 && len(found) == s.page && found[s.page-1].ID.Compare(s.To) < 0
+	if more {
+		next, _ = found[s.page-1].ID.Next()
 	}
-	return found[:min(len(found), s.Limit)]
+	found = slices.DeleteFunc(found, unwanted)
+	found = found[:min(len(found), s.Limit)]
+	if s.From, s.Limit = next, s.Limit-len(found); !more {
+		s.Limit = 0
+	}
+	return found
 }

@@ -74,7 +74,7 @@ func (g *Group) Place() (lastID message.ID, entriesRead int64) { return g.lastID
 func (g *Group) SetPlace(tx *store.Tx, lastID message.ID, entriesRead int64) {
 	g.lastID, g.entriesRead, g.placed = lastID, entriesRead, false
 	tx.BeforeCommit(&g.save)
-	g.stream.Wake(tx)
+	g.wake(tx)
 }
 
 // Name returns the group's name.
@@ -85,36 +85,3 @@ func (g *Group) MemberCount() int { return len(g.members) }
 
 // ReleasedCount returns how many pending entries no member holds.
 func (g *Group) ReleasedCount() int64 { return g.released }
-
-// Greet returns the member with this name, which it adds if need be, and notes that it was seen.
-func (g *Group) Greet(tx *store.Tx, name string) *Member {
-	m := g.members[name]
-	if m == nil {
-		return g.AddMember(tx, name)
-	}
-	m.Seen = tx.Now()
-	tx.AtCheckpoint(&m.save, 0)
-	return m
-}
-
-// DeleteMember removes a member and forgets what it holds, and returns how many entries those were.
-func (g *Group) DeleteMember(tx *store.Tx, m *Member) int64 {
-	held := m.pending
-	for m.pending > 0 && !tx.Failed() {
-		page := g.List(tx, message.ID{}, m, 1024)
-		if len(page) == 0 {
-			break
-		}
-		for _, p := range page {
-			g.Ack(tx, p.ID)
-		}
-	}
-	g.forgetMember(tx, m)
-	return held
-}
-
-// Name returns the member's name.
-func (m *Member) Name() string { return m.name }
-
-// PendingCount returns how many entries the member holds.
-func (m *Member) PendingCount() int64 { return m.pending }

@@ -1,9 +1,9 @@
 package stream
 
 import (
+	"container/list"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -28,22 +28,13 @@ type Group struct {
 	released int64
 	window   window
 
-	deleted     bool
-	flush, save store.Task
-}
+	reading map[string]*Reader   // by the name of its member
+	idle    list.List            // of the turns of readers that wait for an entry
+	unarmed map[*Reader]struct{} // readers that claim, and need a timer once anything is pending
+	turn    turn
 
-// Member is one consumer of a group.
-type Member struct {
-	// Seen is the steady time of its last request, which is saved only with other changes. Active is
-	// that of the last entry it got, or -1.
-	Seen, Active int64
-
-	id      int64
-	name    string
-	pending int64
-	unnamed bool
-	deleted bool
-	save    store.Task
+	deleted           bool
+	work, flush, save store.Task
 }
 
 // UnknownCount stands for a count of entries that deletions have made unknowable.
@@ -105,7 +96,7 @@ func (s *Stream) addGroup(id int64, name string, lastID message.ID, entriesRead 
 		stream: s, id: id, name: name, lastID: lastID, entriesRead: entriesRead,
 		members: map[string]*Member{}, byID: map[int64]*Member{},
 	}
-	g.flush.Do = g.writeWindow
+	g.work.Do, g.turn.serve, g.flush.Do = g.serveMembers, g.serveMembers, g.writeWindow
 	g.save.Do = func(tx *store.Tx) {
 		tx.Exec(saveGroup, g.id, s.id, g.name, g.lastID.String(), g.entriesRead, g.released)
 	}
@@ -149,20 +140,27 @@ func byName[T any](named map[string]*T) []*T {
 	return all
 }
 
-// Delete drops the group with its members and pending entries. The caller has removed its readers.
+// Delete drops the group with its members and pending entries. The caller has removed its readers. To a
+// command that is still under way, the group is empty from now on.
 func (g *Group) Delete(tx *store.Tx) {
 	g.deleted, g.stream.passed = true, passed{}
 	delete(g.stream.groups, g.name)
+	g.turn.leave()
+	tx.Cancel(&g.work)
 	tx.Cancel(&g.flush)
 	tx.Cancel(&g.save)
 	g.cursor.ahead.Clear(tx)
-	for _, m := range g.Members() {
-		g.forgetMember(tx, m)
-	}
+	g.deleteMembers(tx)
 	tx.Exec(deleteGroup, g.id)
-	tx.Discard(pendingHeap, g.id, g.id)
+	if g.pending > 0 || g.window.changed {
+		tx.Discard(pendingHeap, g.id, g.id)
+	}
+	g.pending, g.released, g.window = 0, 0, window{}
 	g.stream.Woken(tx)
 }
+
+// Deleted reports whether the group has been deleted.
+func (g *Group) Deleted() bool { return g.deleted }
 
 // Info describes the group.
 func (g *Group) Info(tx *store.Tx) GroupInfo {
@@ -171,6 +169,9 @@ func (g *Group) Info(tx *store.Tx) GroupInfo {
 
 // PendingCount returns how many entries are not acknowledged.
 func (g *Group) PendingCount() int64 { return g.pending }
+
+// MayHaveNew reports whether the stream has had an entry that the group has not handed out.
+func (g *Group) MayHaveNew() bool { return g.lastID.Compare(g.stream.lastID) < 0 }
 
 func (g *Group) isDry() bool { return g.placed && g.cursor.next >= g.stream.next && g.released == 0 }
 
@@ -192,6 +193,9 @@ func (g *Group) position(tx *store.Tx) int64 {
 // Next hands a member the first entry that no one has had, or returns nil. Unless autoAck, the entry
 // becomes pending. The record is valid until the stream or the group changes.
 func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.Record {
+	if m.deleted {
+		return nil
+	}
 	g.position(tx)
 	r := g.cursor.peek(tx, g.stream)
 	if r == nil {
@@ -227,7 +231,7 @@ func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.Record {
 func (g *Group) Release(tx *store.Tx, p Pending) {
 	p.Member, p.Delivered = nil, ReleasedAt
 	g.Put(tx, p)
-	g.stream.Wake(tx)
+	g.wake(tx)
 }
 
 // Describe returns p as users see it.
@@ -237,67 +241,4 @@ func (g *Group) Describe(tx *store.Tx, p Pending) PendingInfo {
 		info.Consumer, info.Idle = p.Member.name, time.Duration(max(tx.Now()-p.Delivered, 0))*time.Millisecond
 	}
 	return info
-}
-
-func (g *Group) addMember(id int64, name string) *Member {
-	m := &Member{id: id, name: name, Active: -1}
-	m.save.Do = func(tx *store.Tx) { tx.Exec(saveMember, m.id, g.id, m.name, m.pending, m.Seen, m.Active, m.unnamed) }
-	g.members[name], g.byID[id] = m, m
-	return m
-}
-
-// AddMember adds a member of a name not in use.
-func (g *Group) AddMember(tx *store.Tx, name string) *Member {
-	m := g.addMember(tx.NewID(), strings.Clone(name))
-	m.Seen = tx.Now()
-	tx.BeforeCommit(&m.save)
-	return m
-}
-
-func (g *Group) addUnnamedMember(tx *store.Tx) *Member {
-	for {
-		if name := "unnamed-" + strconv.FormatInt(tx.NewID(), 10); g.members[name] == nil {
-			m := g.AddMember(tx, name)
-			m.unnamed = true
-			return m
-		}
-	}
-}
-
-// Rejoin returns the member that stands for one which was deleted while it was reading.
-func (g *Group) Rejoin(tx *store.Tx, old *Member) *Member {
-	m := g.members[old.name]
-	if m == nil {
-		m = g.AddMember(tx, old.name)
-		m.unnamed = old.unnamed
-	}
-	return m
-}
-
-// Member returns the member with this name, or nil.
-func (g *Group) Member(name string) *Member { return g.members[name] }
-
-// Members returns the group's members, by name.
-func (g *Group) Members() []*Member { return byName(g.members) }
-
-// dismiss releases what a member holds, and removes it.
-func (g *Group) dismiss(tx *store.Tx, m *Member) {
-	for m.pending > 0 {
-		held := g.List(tx, message.ID{}, m, 1024)
-		if len(held) == 0 {
-			break
-		}
-		for _, p := range held {
-			g.Release(tx, p)
-		}
-	}
-	g.forgetMember(tx, m)
-}
-
-func (g *Group) forgetMember(tx *store.Tx, m *Member) {
-	m.deleted = true
-	delete(g.members, m.name)
-	delete(g.byID, m.id)
-	tx.Cancel(&m.save)
-	tx.Exec(deleteMember, m.id)
 }

@@ -38,10 +38,11 @@ var (
 	lastTurn    = store.SQL("entry_token.last-turn", `SELECT coalesce(max(turn), 0) FROM entry_token WHERE scope = ?+0 AND producer = ?`)
 	insertToken = store.SQL("entry_token.add", `INSERT OR REPLACE INTO entry_token (scope, producer, name, turn, time, entry_id) VALUES (?, ?, ?, ?, ?, ?)`)
 	evictTokens = store.SQL("entry_token.evict", `DELETE FROM entry_token WHERE scope = ? AND producer = ? AND turn <= ?`)
-	countTokens = store.SQL("entry_token.count", `SELECT count(DISTINCT producer), count(*) FROM entry_token WHERE scope = ? AND time > ?`)
+	listTokens  = store.SQL("entry_token.list", `SELECT producer, name, time FROM entry_token
+		WHERE scope = ?+0 AND (producer, name) > (?, ?) ORDER BY producer, name LIMIT 1024`)
 	oldestToken = store.SQL("entry_token.oldest", `SELECT min(time) FROM entry_token WHERE scope = ?+0`)
-	sweepTokens = store.SQL("entry_token.sweep", `DELETE FROM entry_token WHERE (scope, producer, name) IN
-		(SELECT scope, producer, name FROM entry_token WHERE scope = ?+0 AND time <= ?+0 ORDER BY time, producer, name LIMIT 1024)`)
+	sweepTokens = store.SQL("entry_token.sweep-some", `DELETE FROM entry_token WHERE (scope, producer, name) IN
+		(SELECT scope, producer, name FROM entry_token WHERE scope = ?+0 AND time <= ?+0 ORDER BY time, producer, name LIMIT ?+0)`)
 )
 
 // sweepLag lets expired tokens gather, so that one commit deletes many.
@@ -67,20 +68,40 @@ func (s *Stream) startTokens(scope int64, settings Idempotence) {
 	t.save.Do = func(tx *store.Tx) {
 		tx.Exec(saveIdempotence, s.id, t.scope, t.Seconds, t.PerProducer, t.Added, t.Duplicates)
 	}
-	t.sweep.Do = func(tx *store.Tx) {
-		tx.Exec(sweepTokens, t.scope, t.horizon(tx))
-		t.arm(tx)
-	}
+	t.sweep.Do = t.deleteExpired
 	s.tokens = t
 }
 
 // horizon is the latest time of a token that no longer counts.
 func (t *tokens) horizon(tx *store.Tx) int64 { return tx.Now() - 1000*t.Seconds }
 
-func (t *tokens) arm(tx *store.Tx) {
+// oldest returns the time of the oldest token, if there is one.
+func (t *tokens) oldest(tx *store.Tx) (time int64, found bool) {
 	var oldest sql.NullInt64
-	if tx.Get(oldestToken, []any{&oldest}, t.scope); oldest.Valid {
-		tx.NoLaterThan(&t.sweep, oldest.Int64+1000*t.Seconds+sweepLag)
+	tx.Get(oldestToken, []any{&oldest}, t.scope)
+	return oldest.Int64, oldest.Valid
+}
+
+func (t *tokens) arm(tx *store.Tx) {
+	if oldest, found := t.oldest(tx); found {
+		tx.NoLaterThan(&t.sweep, oldest+1000*t.Seconds+sweepLag)
+	}
+}
+
+// deleteExpired deletes tokens a few at a time, since each may lie on pages of its own.
+func (t *tokens) deleteExpired(tx *store.Tx) {
+	const few = 8
+	for {
+		tx.Exec(sweepTokens, t.scope, t.horizon(tx), few)
+		tx.Charge(few, 0)
+		if oldest, found := t.oldest(tx); !found || oldest > t.horizon(tx) {
+			t.arm(tx)
+			return
+		}
+		if tx.Full() {
+			tx.NextBatch(&t.sweep)
+			return
+		}
 	}
 }
 
@@ -118,12 +139,36 @@ func (s *Stream) SetIdempotence(tx *store.Tx, seconds, perProducer int64) {
 	}
 }
 
-// CountTokens returns how many producers and tokens the stream remembers.
-func (s *Stream) CountTokens(tx *store.Tx) (producers, count int64) {
-	if t := s.tokens; t != nil {
-		tx.Get(countTokens, []any{&producers, &count}, t.scope, t.horizon(tx))
+// TokenCount is a count of the producers and tokens that a stream remembers. The zero value is its start.
+type TokenCount struct {
+	Producers, Tokens int64
+
+	producer, name string // the last token that was looked at
+	counted        string // the last producer that was counted
+}
+
+// CountTokens does a bounded amount of a count, and reports whether that was the rest.
+func (s *Stream) CountTokens(tx *store.Tx, c *TokenCount) (done bool) {
+	t := s.tokens
+	if t == nil {
+		return true
 	}
-	return producers, count
+	var producer, name []byte
+	var time int64
+	bytes, horizon := 0, t.horizon(tx)
+	tx.Each(listTokens, []any{store.Blob(&producer), store.Blob(&name), store.Integer(&time)}, func() bool {
+		if time > horizon {
+			c.Tokens++
+			if c.counted != string(producer) {
+				c.counted = string(producer)
+				c.Producers++
+			}
+		}
+		bytes += len(producer) + len(name)
+		return bytes < store.PageBytes
+	}, t.scope, []byte(c.producer), []byte(c.name))
+	c.producer, c.name = string(producer), string(name)
+	return bytes == 0
 }
 
 // Recall returns the id of the entry that was added under a token, if that is remembered.

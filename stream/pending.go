@@ -28,6 +28,9 @@ const ReleasedAt = 0
 // runLength bounds a row of the pending list, and so the work of rewriting one.
 const runLength = 128
 
+// longestWindow bounds the entries that wait in memory for the commit, and so the work of changing one.
+const longestWindow = 16 * runLength
+
 var lastPossibleID = message.ID{Ms: math.MaxUint64, Seq: math.MaxUint64}
 
 // window is every pending entry with an id from low to high, in order. All changes to the pending
@@ -83,6 +86,7 @@ func (g *Group) appendRun(tx *store.Tx, into []Pending, row pendingRow) []Pendin
 	if len(into) == before {
 		tx.Fail(store.Damaged("the pending list of group %q cannot be read", g.name))
 	}
+	tx.Charge(0, len(row.Entries))
 	return into
 }
 
@@ -155,6 +159,7 @@ func (g *Group) writeWindow(tx *store.Tx) {
 		if first.Member != nil {
 			member = first.Member.id
 		}
+		tx.Charge(0, len(json))
 		w.high, w.stored = rest[n-1].ID, idKey(rest[n-1].ID)
 		tx.Insert(insertPending, g.id, w.stored, member, first.Delivered, first.turn, first.Deliveries, string(json))
 		rest = rest[n:]
@@ -177,6 +182,12 @@ func (g *Group) Find(tx *store.Tx, id message.ID) (Pending, bool) {
 // Put makes p pending, or replaces what was pending under its id.
 func (g *Group) Put(tx *store.Tx, p Pending) {
 	w := &g.window
+	if len(w.entries) >= longestWindow {
+		g.writeWindow(tx)
+	}
+	if len(g.unarmed) > 0 {
+		g.armClaims(tx)
+	}
 	i, found := g.locate(tx, p.ID)
 	// Entries of one time are claimed in the order that they were put, which for rising ids is theirs.
 	if p.Delivered != w.latest.Delivered || p.ID.Compare(w.latest.ID) <= 0 || w.turn == 0 {
@@ -230,7 +241,7 @@ func (g *Group) countPending(tx *store.Tx, m *Member, n int64) {
 // List returns up to limit pending entries from an id on, in order: all, or those of one member.
 func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (found []Pending) {
 	g.writeWindow(tx)
-	for more := true; more && len(found) < limit; {
+	for more := g.pending > 0; more && len(found) < limit; {
 		var rows []pendingRow
 		if page := min(2+len(found), 64); of == nil {
 			rows = store.Select[pendingRow](tx, pendingFrom, g.id, idKey(from), page)
@@ -250,8 +261,28 @@ func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (foun
 }
 
 // Idle returns up to limit pending entries that were delivered by a steady time, longest idle first.
-func (g *Group) Idle(tx *store.Tx, by int64, limit int) []Pending {
-	return g.idleFrom(tx, message.ID{}, by, limit)
+func (g *Group) Idle(tx *store.Tx, by int64, limit int) (found []Pending) {
+	for after := beforeAllRuns; len(found) < limit; {
+		rows := g.idleRuns(tx, after, message.ID{}, by, min(1+len(found), 64))
+		if len(rows) == 0 {
+			break
+		}
+		for i := 0; i < len(rows) && len(found) < limit; i++ {
+			found, after = g.appendRun(tx, found, rows[i]), rows[i]
+		}
+	}
+	return found[:min(len(found), limit)]
+}
+
+var beforeAllRuns = pendingRow{Delivered: math.MinInt64, LastID: []byte{}}
+
+// idleRuns returns the next runs by age that were delivered by a steady time, without those that end before an id.
+func (g *Group) idleRuns(tx *store.Tx, after pendingRow, from message.ID, by int64, limit int) []pendingRow {
+	if g.pending == 0 {
+		return nil
+	}
+	g.writeWindow(tx)
+	return store.Select[pendingRow](tx, pendingIdle, g.id, after.Delivered, after.Turn, after.LastID, by, idKey(from), limit)
 }
 
 // listReleased returns up to limit entries that no member holds, as a rule in the order of their release.
@@ -262,20 +293,4 @@ func (g *Group) listReleased(tx *store.Tx, limit int) []Pending {
 		found = g.List(tx, message.ID{}, &Member{}, limit) // their rows have the member 0
 	}
 	return found
-}
-
-// idleFrom is Idle without the runs that end before an id.
-func (g *Group) idleFrom(tx *store.Tx, from message.ID, by int64, limit int) (found []Pending) {
-	g.writeWindow(tx)
-	after := pendingRow{Delivered: math.MinInt64, LastID: []byte{}}
-	for len(found) < limit {
-		rows := store.Select[pendingRow](tx, pendingIdle, g.id, after.Delivered, after.Turn, after.LastID, by, idKey(from), min(1+len(found), 64))
-		if len(rows) == 0 {
-			break
-		}
-		for i := 0; i < len(rows) && len(found) < limit; i++ {
-			found, after = g.appendRun(tx, found, rows[i]), rows[i]
-		}
-	}
-	return found[:min(len(found), limit)]
 }

@@ -152,8 +152,6 @@ type brief struct {
 	ID                 message.ID
 }
 
-type briefRow struct{ Key, Time, Ms, Seq, Size int64 }
-
 const briefColumns = `key, time, coalesce(id_ms, time) AS ms, id_seq AS seq, length(body) AS size`
 
 var (
@@ -162,13 +160,17 @@ var (
 )
 
 // briefs returns up to limit entries from from up to but not including to.
-func (s *Stream) briefs(tx *store.Tx, query *store.Statement, from, to int64, limit int) []brief {
-	rows := store.Select[briefRow](tx, query, s.key(from), s.key(to)-1, limit)
-	briefs := make([]brief, len(rows))
-	for i, r := range rows {
-		briefs[i] = brief{store.Position(r.Key), r.Time, r.Size, message.ID{Ms: uint64(r.Ms), Seq: uint64(r.Seq)}}
+func (s *Stream) briefs(tx *store.Tx, query *store.Statement, from, to int64, limit int) (found []brief) {
+	if from >= to {
+		return nil
 	}
-	return briefs
+	var row struct{ key, time, ms, seq, size int64 }
+	dest := []any{store.Integer(&row.key), store.Integer(&row.time), store.Integer(&row.ms), store.Integer(&row.seq), store.Integer(&row.size)}
+	tx.Each(query, dest, func() bool {
+		found = append(found, brief{store.Position(row.key), row.time, row.size, message.ID{Ms: uint64(row.ms), Seq: uint64(row.seq)}})
+		return true
+	}, s.key(from), s.key(to)-1, int64(limit))
+	return found
 }
 
 // search returns the lowest offset from low to high at or after which every entry has reached the goal.

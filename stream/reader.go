@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"slices"
-
 	"github.com/google/btree"
 
 	"github.com/coney/coney/internal/fault"
@@ -39,6 +37,8 @@ type Reader struct {
 	subscribed  bool
 	outstanding int
 	work        store.Task
+	turn        turn
+	slot        int // its place among the stream's readers
 
 	cursor  cursor
 	stored  *storedOffset
@@ -72,8 +72,8 @@ func (s *Stream) Subscribe(tx *store.Tx, r *Reader) error {
 		r.cursor.next = s.Resolve(tx, r.From)
 	}
 	r.stream, r.subscribed = s, true
-	r.work.Do = func(tx *store.Tx) { r.serve(tx) }
-	s.readers = append(s.readers, r)
+	r.work.Do, r.turn.serve = r.serve, r.serve
+	r.slot, s.readers = len(s.readers), append(s.readers, r)
 	r.Wake(tx)
 	return nil
 }
@@ -89,22 +89,18 @@ func (r *Reader) Start(tx *store.Tx) int64 {
 // Unsubscribe stops the deliveries. What was delivered can still be settled.
 func (r *Reader) Unsubscribe(tx *store.Tx) {
 	r.subscribed = false
-	r.stream.readers = slices.DeleteFunc(r.stream.readers, func(other *Reader) bool { return other == r })
+	all := r.stream.readers
+	last := len(all) - 1
+	all[r.slot], all[last].slot = all[last], r.slot
+	all[last], r.stream.readers = nil, all[:last]
+	r.turn.leave()
+	if sh := r.share; sh != nil {
+		delete(sh.group.reading, sh.member.name)
+		delete(sh.group.unarmed, r)
+	}
 	r.cursor.ahead.Clear(tx)
 	tx.Cancel(&r.work)
 	r.leaveIfDone(tx)
-}
-
-// Wake makes the stream serve its readers once the current command is answered.
-func (s *Stream) Wake(tx *store.Tx) {
-	s.Woken(tx)
-	s.wakeReaders(tx)
-}
-
-func (s *Stream) wakeReaders(tx *store.Tx) {
-	if len(s.readers) > 0 {
-		tx.Soon(&s.work)
-	}
 }
 
 // Wake makes the reader go on once the current command is answered.
@@ -112,53 +108,6 @@ func (r *Reader) Wake(tx *store.Tx) {
 	if r.subscribed {
 		tx.Soon(&r.work)
 	}
-}
-
-// serveReaders sends a member of a group that got something to the back, so that members take turns.
-func (s *Stream) serveReaders(tx *store.Tx) {
-	var dry *Group // has nothing left, so its other members need not look
-	for i, left := 0, len(s.readers); left > 0 && i < len(s.readers); left-- {
-		r := s.readers[i]
-		if r.share != nil && r.share.group == dry && r.Claim == 0 {
-			i++
-			continue
-		}
-		switch served := r.serve(tx); {
-		case !r.subscribed:
-		case served && r.share != nil:
-			s.readers = append(slices.Delete(s.readers, i, i+1), r)
-		default:
-			i++
-		}
-		if r.share != nil && r.share.group.isDry() {
-			dry = r.share.group
-		}
-	}
-}
-
-func (r *Reader) serve(tx *store.Tx) (served bool) {
-	defer r.storeProgress(tx)
-	for looked := false; r.subscribed && r.Sink.Ready(); looked = true {
-		if looked && tx.Full() {
-			tx.NextBatch(&r.work)
-			break
-		}
-		entry, more := r.take(tx)
-		switch {
-		case entry.Message != nil:
-			served = true
-			tx.Charge(1, 0)
-			if !r.AutoAck {
-				r.outstanding++
-			}
-			r.Sink.TakeEntry(tx, &entry)
-		case !more && r.Drain:
-			r.Sink.CaughtUp(tx)
-		case !more:
-			return served
-		}
-	}
-	return served
 }
 
 // take returns the next entry to deliver. With none, more says that it passed over something and

@@ -12,6 +12,8 @@ const (
 	segmentEntries = 65536
 	// segmentsPerLimit is how finely retention follows a limit when no segment size is given.
 	segmentsPerLimit = 8
+	// droppedAtOnce is how many segments retention drops in a batch, however full that is.
+	droppedAtOnce = 256
 )
 
 // segment describes a run of entries. Its first id and time are those that it started with.
@@ -53,7 +55,7 @@ const segmentColumns = `key, next_offset, count, bytes, first_id, last_id, first
 var (
 	segmentHeap   = store.KeyedHeap("segment", "0")
 	saveSegment   = store.SQL("segment.save", `INSERT OR REPLACE INTO segment (`+segmentColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`)
-	firstSegment  = store.SQL("segment.first", `SELECT `+segmentColumns+` FROM segment WHERE key BETWEEN ? AND ? ORDER BY key LIMIT 1`)
+	firstSegment  = store.SQL("segment.first", `SELECT `+segmentColumns+` FROM segment WHERE key BETWEEN ? AND ? AND next_offset > ? ORDER BY key LIMIT 1`)
 	latestSegment = store.SQL("segment.latest", `SELECT `+segmentColumns+` FROM segment WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1`)
 )
 
@@ -82,7 +84,7 @@ func (s *Stream) findSegment(tx *store.Tx, query *store.Statement, upTo int64, a
 func (s *Stream) oldestSegment(tx *store.Tx) *segment {
 	if s.oldest == nil && s.active != nil {
 		if s.oldest = s.active; s.segments > 1 {
-			s.oldest = s.findSegment(tx, firstSegment, store.MaxPosition)
+			s.oldest = s.findSegment(tx, firstSegment, store.MaxPosition, s.first) // earlier ones were purged
 		}
 	}
 	return s.oldest
@@ -118,7 +120,7 @@ func (s *Stream) applyRetention(tx *store.Tx) {
 				tx.NoLaterThan(&s.retain, expiry)
 			}
 			return
-		case dropped >= 256 && tx.Full():
+		case dropped >= droppedAtOnce && tx.Full():
 			tx.NextBatch(&s.retain)
 			return
 		}

@@ -23,10 +23,8 @@ func (s *Stream) joinGroup(tx *store.Tx, r *Reader) error {
 	if g == nil {
 		g = s.CreateGroupAt(tx, r.Group, r.From)
 	}
-	for _, other := range s.readers {
-		if other.share != nil && other.share.group == g && r.Name != "" && other.Name == r.Name {
-			return fault.New(message.ErrLocked, "consumer %q of group %q is reading now", r.Name, r.Group)
-		}
+	if r.Name != "" && g.reading[r.Name] != nil {
+		return fault.New(message.ErrLocked, "consumer %q of group %q is reading now", r.Name, r.Group)
 	}
 	m := g.members[r.Name]
 	if r.Name == "" {
@@ -34,7 +32,10 @@ func (s *Stream) joinGroup(tx *store.Tx, r *Reader) error {
 	} else if m == nil {
 		m = g.AddMember(tx, r.Name)
 	}
-	m.Seen = tx.Now()
+	if g.reading == nil {
+		g.reading, g.unarmed = map[string]*Reader{}, map[*Reader]struct{}{}
+	}
+	m.Seen, g.reading[m.name] = tx.Now(), r
 	r.share = &share{group: g, member: m, rereading: m.pending > 0}
 	return nil
 }
@@ -102,10 +103,20 @@ func (r *Reader) findPending(tx *store.Tx) {
 	}
 	if r.Claim > 0 && len(found) == 0 && g.PendingCount() > 0 {
 		tx.At(&r.work, sh.nextClaim)
+	} else if r.Claim > 0 && len(found) == 0 {
+		g.unarmed[r] = struct{}{}
 	}
 	for _, p := range found {
 		sh.found = append(sh.found, p.ID)
 	}
+}
+
+// armClaims sets the timers of the readers that claim, now that an entry is pending.
+func (g *Group) armClaims(tx *store.Tx) {
+	for r := range g.unarmed {
+		tx.At(&r.work, r.share.nextClaim)
+	}
+	g.unarmed = map[*Reader]struct{}{}
 }
 
 // Assign makes up to limit entries that others have left pending for idle milliseconds a member's
@@ -123,11 +134,9 @@ func (g *Group) Assign(tx *store.Tx, name string, idle int64, limit int) (assign
 			assigned, ids = append(assigned, p), append(ids, p.ID)
 		}
 	}
-	for _, r := range g.stream.readers {
-		if r.share != nil && r.share.member == m {
-			r.share.found = append(r.share.found, ids...)
-			r.Wake(tx)
-		}
+	if r := g.reading[name]; r != nil {
+		r.share.found = append(r.share.found, ids...)
+		r.Wake(tx)
 	}
 	return assigned
 }

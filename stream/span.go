@@ -40,6 +40,12 @@ var (
 // them. It reads entries only in segments that have holes and that it needs a part of.
 func (s *Stream) Span(tx *store.Tx, r paged.Range, limit int64, backward bool) (span paged.Range, count int64) {
 	r = paged.Range{From: max(r.From, s.first), To: min(r.To, s.next)}
+	if s.surelyHas(r.From) {
+		if count = min(r.Len(), limit); backward {
+			return paged.Range{From: r.To - count, To: r.To}, count
+		}
+		return paged.Range{From: r.From, To: r.From + count}, count
+	}
 	for rest := r; ; {
 		if rest.Len() == 0 || count == limit {
 			if backward {
@@ -64,7 +70,43 @@ func (s *Stream) Span(tx *store.Tx, r paged.Range, limit int64, backward bool) (
 		} else {
 			rest.From = part.To
 		}
+		count += s.passWholeSegments(tx, &rest, limit-count, backward)
 	}
+}
+
+const countSegments = `SELECT key, next_offset, count FROM segment WHERE key BETWEEN ? AND ? ORDER BY key`
+
+var (
+	segmentsForward  = store.SQL("segment.count-forward", countSegments)
+	segmentsBackward = store.SQL("segment.count-backward", countSegments+` DESC`)
+)
+
+// passWholeSegments takes the segments at one end of a range off it, while they have no more than limit
+// entries together, and returns how many they have. It leaves those whose rows may lag: the oldest and the newest.
+func (s *Stream) passWholeSegments(tx *store.Tx, r *paged.Range, limit int64, backward bool) (count int64) {
+	if r.Len() == 0 || limit == 0 {
+		return 0
+	}
+	query := segmentsForward
+	if backward {
+		query = segmentsBackward
+	}
+	var key, next, n int64
+	tx.Each(query, []any{store.Integer(&key), store.Integer(&next), store.Integer(&n)}, func() bool {
+		switch first := store.Position(key); {
+		case count+n >= limit:
+			return false
+		case backward && next == r.To:
+			r.To = first
+		case !backward && first == r.From && next <= r.To:
+			r.From = next
+		default:
+			return false
+		}
+		count += n
+		return true
+	}, s.key(max(r.From, s.first+1)), s.key(min(r.To, s.active.first))-1)
+	return count
 }
 
 func (s *Stream) spanSegment(tx *store.Tx, g *segment, r paged.Range, limit int64, backward bool) (part paged.Range, count int64) {

@@ -1,6 +1,8 @@
 package stream
 
 import (
+	"container/list"
+
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/paged"
@@ -45,19 +47,20 @@ type Stream struct {
 	epoch       int64       // rises with a change that spoils every cursor's cache
 	hint        brief       // the last entry that Read returned, where the next read is likely to start
 
-	readers []*Reader
-	offsets map[string]*storedOffset
-	groups  map[string]*Group
-	tokens  *tokens // nil until a producer uses one
+	readers       []*Reader
+	atEnd, behind list.List // of turns
+	offsets       map[string]*storedOffset
+	groups        map[string]*Group
+	tokens        *tokens // nil until a producer uses one
 
-	deleted                  bool
-	work, retain, checkpoint store.Task
+	deleted                           bool
+	work, catchUp, retain, checkpoint store.Task
 }
 
 func newStream(id int64, name string, options Options) *Stream {
 	s := &Stream{id: id, name: name, options: options, declared: options, hint: brief{Offset: -1}}
 	s.Changed, s.Woken = func(*store.Tx) {}, func(*store.Tx) {}
-	s.work.Do, s.retain.Do, s.checkpoint.Do = s.serveReaders, s.applyRetention, s.save
+	s.work.Do, s.catchUp.Do, s.retain.Do, s.checkpoint.Do = s.serveNew, s.serveLate, s.applyRetention, s.save
 	return s
 }
 
@@ -156,7 +159,9 @@ func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *
 		tx.BeforeCommit(&s.retain)
 	}
 	s.Changed(tx)
-	s.wakeReaders(tx)
+	if s.atEnd.Len() > 0 {
+		tx.Soon(&s.work)
+	}
 	return s.next - 1
 }
 
@@ -209,12 +214,13 @@ func (s *Stream) save(tx *store.Tx) {
 }
 
 // Delete drops the stream with its offsets and groups. The caller has removed the readers; settling
-// what they still hold does nothing.
+// what they still hold does nothing. To a command that is still under way, the stream is empty from now on.
 func (s *Stream) Delete(tx *store.Tx) {
 	s.Snapshots.Edit(tx, paged.Range{From: s.first, To: s.next}, 0)
 	s.deleted = true
 	s.deleteTokens(tx)
 	tx.Cancel(&s.work)
+	tx.Cancel(&s.catchUp)
 	tx.Cancel(&s.retain)
 	tx.Cancel(&s.checkpoint)
 	s.recent.Clear(tx)
@@ -232,4 +238,5 @@ func (s *Stream) Delete(tx *store.Tx) {
 	tx.DiscardEras(s.owner)
 	tx.Discard(entryHeap, s.key(s.swept), s.key(s.next)-1)
 	tx.FreeOwner(s.owner)
+	s.forgetEntries()
 }

@@ -19,27 +19,51 @@ func (s *Stream) firstEntry(tx *store.Tx) (brief, bool) {
 	return s.heads[0], true
 }
 
-// Trim removes up to limit of the oldest entries, for as long as they are more than keep and their
-// ids are at most upTo, and returns how many it removed. It passes over whole segments unread.
-func (s *Stream) Trim(tx *store.Tx, keep int64, upTo message.ID, limit int64) (removed int64) {
-	for s.length > keep && removed < limit && s.oldestSegment(tx) != nil {
+// trim removes up to limit of the oldest entries, for as long as they are more than keep and their ids
+// are at most upTo, and returns how many it removed. It passes over whole segments unread. Once the batch
+// is full, it stops before it is done.
+func (s *Stream) trim(tx *store.Tx, keep int64, upTo message.ID, limit int64) (removed int64, done bool) {
+	for first := true; s.length > keep && removed < limit && s.oldestSegment(tx) != nil; first = false {
 		g := s.oldest
-		whole := g.count <= min(s.length-keep, limit-removed) && g.lastID.Compare(upTo) <= 0
-		if whole || g.count == 0 {
+		whole := g.count == 0 || g.count <= min(s.length-keep, limit-removed) && g.lastID.Compare(upTo) <= 0
+		var head brief
+		if !whole {
+			var ok bool
+			if head, ok = s.firstEntry(tx); !ok || head.ID.Compare(upTo) > 0 {
+				break
+			}
+		}
+		if !first && tx.Full() {
+			return removed, false
+		}
+		if whole {
 			removed += g.count
 			s.dropOldest(tx)
 			continue
-		}
-		head, ok := s.firstEntry(tx)
-		if !ok || head.ID.Compare(upTo) > 0 {
-			break
 		}
 		s.Snapshots.Edit(tx, paged.Range{From: head.Offset, To: head.Offset + 1}, 0)
 		s.heads, s.first = s.heads[1:], head.Offset+1
 		s.shrink(tx, g, head)
 		removed++
 	}
+	return removed, true
+}
+
+// Purge removes all the entries at once, and returns how many there were.
+func (s *Stream) Purge(tx *store.Tx) (removed int64) {
+	if removed = s.length; removed > 0 && s.oldestSegment(tx) != nil {
+		s.Snapshots.Edit(tx, paged.Range{From: s.first, To: s.next}, 0)
+		tx.Discard(segmentHeap, s.key(s.oldest.first), s.key(s.next)-1)
+		s.forgetEntries()
+		s.saveAtCommit(tx)
+		s.Changed(tx)
+	}
 	return removed
+}
+
+func (s *Stream) forgetEntries() {
+	s.first, s.length, s.bytes, s.segments = s.next, 0, 0, 0
+	s.active, s.oldest, s.heads = nil, nil, nil
 }
 
 func (s *Stream) shrink(tx *store.Tx, g *segment, gone brief) {
@@ -77,6 +101,7 @@ func (s *Stream) remove(tx *store.Tx, gone brief) {
 	}
 	s.Snapshots.Edit(tx, paged.Range{From: gone.Offset, To: gone.Offset + 1}, 0)
 	tx.Delete(entryHeap, s.key(gone.Offset), s.key(gone.Offset))
+	tx.Charge(0, int(gone.Size))
 	s.shrink(tx, g, gone)
 	if g != s.active && g != s.oldest {
 		s.saveSegment(tx, g)
@@ -93,7 +118,10 @@ func (s *Stream) remove(tx *store.Tx, gone brief) {
 		r.cursor.forget(tx, gone.Offset)
 	}
 	// A stream whose entries are all deleted one by one must not gather empty segments.
-	for g.count == 0 && s.oldestSegment(tx) != nil && s.oldest != s.active && s.oldest.count == 0 {
+	for range droppedAtOnce {
+		if g.count > 0 || s.oldestSegment(tx) == nil || s.oldest == s.active || s.oldest.count > 0 {
+			break
+		}
 		s.dropOldest(tx)
 	}
 }

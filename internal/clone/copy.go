@@ -155,7 +155,9 @@ func (c *copier) copyRows(ctx context.Context, t table, condition string) {
 	}
 	if len(selectAll[int](ctx, c, `SELECT 1 FROM source.garbage WHERE heap = ? LIMIT 1`, t.name)) > 0 {
 		parent := "key"
-		if !t.isOwned() {
+		if t.name == "group_member" { // its own id comes first
+			parent = "group_id"
+		} else if !t.isOwned() {
 			parent = t.idColumns()[0]
 		}
 		condition += fmt.Sprintf(" AND NOT EXISTS (SELECT 1 FROM source.garbage g WHERE g.heap = '%s' AND t.%s BETWEEN g.first AND g.last)", t.name, parent)

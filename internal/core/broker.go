@@ -82,6 +82,7 @@ type Broker struct {
 	forwards     forwards
 	routing      router
 	interests    map[keyName]*interest
+	heldKeys     int
 	pubSub       pubSub
 	bulky        map[int64]bool // the destinations that lately delivered a large message
 	lastSession  int64

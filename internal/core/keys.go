@@ -50,6 +50,9 @@ type keyState struct {
 	implicit bool  // a write created it, and no one has declared it
 	expires  int64 // steady time, or 0
 	expiry   store.Task
+
+	hold          *Hold
+	wakeAfterHold bool // its blocked clients were woken while it was held
 }
 
 var updateKey = store.SQL("destination.update", `UPDATE destination SET name = ?, implicit = ?, expires = ? WHERE id = ?`)
@@ -297,6 +300,33 @@ func (s *Session) Keys(tx *store.Tx, cursor int64) iter.Seq2[int64, *Destination
 			})
 		}
 	}
+}
+
+// KeyName is a key as it was named at some moment.
+type KeyName struct {
+	Name string
+	Kind Kind
+}
+
+// KeyNames returns up to count keys from a cursor on, and the cursor to go on from, or 0 at the end. It is
+// quick because it leaves it to the caller to pass over those that the session may not see.
+func (s *Session) KeyNames(tx *store.Tx, cursor, count int64) (names []KeyName, next int64) {
+	v := s.broker.vhosts[s.vhostName]
+	if v == nil || !s.mayEnter(v.name) {
+		return nil, 0
+	}
+	names = make([]KeyName, 0, min(count, int64(v.keys.Len())))
+	v.keys.AscendGreaterOrEqual(&Destination{target: target{id: cursor}}, func(d *Destination) bool {
+		switch {
+		case d.expired(tx):
+		case int64(len(names)) == count:
+			next = d.id
+		default:
+			names = append(names, KeyName{d.name, d.Kind})
+		}
+		return next == 0
+	})
+	return names, next
 }
 
 // CountKeys returns how many keys a numbered database has, and how many of them will expire.

@@ -42,6 +42,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.vhosts, b.exchanges, b.destinations = map[string]*vhost{}, map[int64]*exchange{}, map[int64]*Destination{}
 	b.vhostIndex = index[*vhost]{}
 	b.app.exclusive = nil
+	b.heldKeys = 0
 	b.schedule = queue.LoadSchedule(tx, b.release)
 	b.dedup = loadDedup(tx, b.config.DedupWindow)
 	b.origins = loadOrigins(tx)

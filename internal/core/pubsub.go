@@ -17,7 +17,7 @@ import (
 
 const (
 	pubSubExchange = "amq.topic"
-	// maxPatternBytes keeps matching cheap, which takes up to a pattern's length times a channel's.
+	// maxPatternBytes keeps matching cheap, which grows with a pattern's length times a channel's.
 	maxPatternBytes = 1024
 )
 
@@ -47,6 +47,7 @@ type Listener interface {
 type pubSub struct {
 	route.Table[*binding]
 	listeners [TopicKinds]map[string]map[Listener]*Session
+	patterns  globIndex
 	binding   binding
 	heard     int // deliveries of the latest Broadcast
 }
@@ -64,10 +65,8 @@ func (p *pubSub) Match(into []*binding, key string, headers message.Table) []*bi
 	if into = p.Table.Match(into, key, headers); p.listeners[ChannelTopic][key] != nil {
 		return append(into, &p.binding)
 	}
-	for pattern := range p.listeners[PatternTopic] {
-		if route.Glob(pattern, key) {
-			return append(into, &p.binding)
-		}
+	for range p.patterns.matching(key) {
+		return append(into, &p.binding)
 	}
 	return into
 }
@@ -79,10 +78,8 @@ func (p *pubSub) Deliver(tx *store.Tx, d *Delivery)     { p.tellAll(tx, d.Messag
 
 func (p *pubSub) tellAll(tx *store.Tx, m *message.Message) {
 	p.tell(tx, Topic{ChannelTopic, m.Key}, m)
-	for pattern := range p.listeners[PatternTopic] {
-		if route.Glob(pattern, m.Key) {
-			p.tell(tx, Topic{PatternTopic, pattern}, m)
-		}
+	for pattern := range p.patterns.matching(m.Key) {
+		p.tell(tx, Topic{PatternTopic, pattern}, m)
 	}
 }
 
@@ -125,6 +122,9 @@ func (s *Session) Listen(l Listener, topic Topic) {
 	}
 	if (*named)[topic.Name] == nil {
 		(*named)[topic.Name] = map[Listener]*Session{}
+		if topic.Kind == PatternTopic {
+			s.broker.pubSub.patterns.add(topic.Name)
+		}
 	}
 	if _, listening := (*named)[topic.Name][l]; !listening {
 		(*named)[topic.Name][l] = s
@@ -135,18 +135,26 @@ func (s *Session) Listen(l Listener, topic Topic) {
 // StopListening undoes Listen.
 func (s *Session) StopListening(l Listener, topic Topic) {
 	named := s.broker.pubSub.listeners[topic.Kind]
-	if _, listening := named[topic.Name][l]; listening {
-		s.topics--
+	if _, listening := named[topic.Name][l]; !listening {
+		return
 	}
+	s.topics--
 	if delete(named[topic.Name], l); len(named[topic.Name]) == 0 {
 		delete(named, topic.Name)
+		if topic.Kind == PatternTopic {
+			s.broker.pubSub.patterns.remove(topic.Name)
+		}
 	}
 }
 
-// Topics returns the names of one kind that have listeners, in order.
+// Topics returns the names of one kind that have listeners, in no order.
 func (s *Session) Topics(kind TopicKind) []string {
-	return slices.Sorted(maps.Keys(s.listeners(kind)))
+	named := s.listeners(kind)
+	return slices.AppendSeq(make([]string, 0, len(named)), maps.Keys(named))
 }
+
+// CountTopics returns how many names Topics would.
+func (s *Session) CountTopics(kind TopicKind) int { return len(s.listeners(kind)) }
 
 // Listeners returns how many listen to a topic.
 func (s *Session) Listeners(topic Topic) int {

@@ -55,7 +55,10 @@ func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consu
 func (c *Consumer) unsubscribe() {
 	for _, b := range c.subscription {
 		b.source.table.Remove(b, b.key.key)
-		b.source.subscribers = without(b.source.subscribers, c)
+	}
+	if len(c.subscription) > 0 {
+		x := c.subscription[0].source
+		x.subscribers = without(x.subscribers, c)
 	}
 }
 

@@ -12,15 +12,18 @@ type keyName struct{ vhost, key string }
 // interest is who watches and who waits for one name.
 type interest struct {
 	name    keyName
-	watches map[*Watch]struct{}
-	waiters list.List // of *Waiter, longest waiting first
-	serve   store.Task
+	watches int
+	version int64 // rises with each write
+
+	waiters  list.List // of *Waiter, longest waiting first
+	anyKinds int       // how many of them hear of a key that has gone
+	serve    store.Task
 }
 
 func (b *Broker) interestIn(name keyName) *interest {
 	i := b.interests[name]
 	if i == nil {
-		i = &interest{name: name, watches: map[*Watch]struct{}{}}
+		i = &interest{name: name}
 		i.serve.Do = func(tx *store.Tx) { b.serveWaiters(tx, i) }
 		b.interests[name] = i
 	}
@@ -28,32 +31,34 @@ func (b *Broker) interestIn(name keyName) *interest {
 }
 
 func (b *Broker) dropIfUnused(i *interest) {
-	if len(i.watches)+i.waiters.Len() == 0 {
+	if i.watches+i.waiters.Len() == 0 {
 		delete(b.interests, i.name)
 	}
 }
 
 // changed tells those who watch or wait for a key that it was written.
 func (d *Destination) changed(tx *store.Tx) {
-	if i := d.vhost.broker.interests[keyName{d.vhost.name, d.name}]; i != nil {
-		for w := range i.watches {
-			w.changed = true
-		}
-		tx.Soon(&i.serve)
+	if i := d.wakeWaiters(tx); i != nil {
+		i.version++
 	}
 }
 
 // wake tells those who wait for a key that it may have something for them.
-func (d *Destination) wake(tx *store.Tx) {
-	if i := d.vhost.broker.interests[keyName{d.vhost.name, d.name}]; i != nil {
+func (d *Destination) wake(tx *store.Tx) { d.wakeWaiters(tx) }
+
+func (d *Destination) wakeWaiters(tx *store.Tx) *interest {
+	i := d.vhost.broker.interests[keyName{d.vhost.name, d.name}]
+	if d.hold != nil {
+		d.wakeAfterHold = true
+	} else if i != nil {
 		tx.Soon(&i.serve)
 	}
+	return i
 }
 
 // Watch notices writes to some keys, by any protocol. The zero value watches nothing.
 type Watch struct {
-	interests []*interest
-	changed   bool
+	versions map[*interest]int64 // as they were when the watch began
 }
 
 // Watch adds a key to w.
@@ -62,25 +67,30 @@ func (s *Session) Watch(tx *store.Tx, w *Watch, name string) error {
 		return err
 	}
 	i := s.broker.interestIn(keyName{s.vhostName, name})
-	if _, watching := i.watches[w]; !watching {
-		i.watches[w], w.interests = struct{}{}, append(w.interests, i)
+	if w.versions == nil {
+		w.versions = map[*interest]int64{}
+	}
+	if _, watching := w.versions[i]; !watching {
+		w.versions[i] = i.version
+		i.watches++
 	}
 	return nil
 }
 
 // Unwatch empties w, and reports whether any of its keys was written or has expired.
 func (s *Session) Unwatch(tx *store.Tx, w *Watch) (changed bool) {
-	for _, i := range w.interests {
+	for i, version := range w.versions {
 		s.broker.key(tx, i.name)
-		delete(i.watches, w)
+		changed = changed || i.version != version
+		i.watches--
 		s.broker.dropIfUnused(i)
 	}
-	changed, *w = w.changed, Watch{}
+	w.versions = nil
 	return changed
 }
 
 // Len returns how many keys w watches.
-func (w *Watch) Len() int { return len(w.interests) }
+func (w *Watch) Len() int { return len(w.versions) }
 
 // Waiter is a client that waits for any of some keys to have something for it.
 type Waiter struct {
@@ -89,6 +99,8 @@ type Waiter struct {
 	// Retry runs after the command that changed a key, for the longest waiting first. It calls
 	// StopWaiting if it got what it wanted, and must not disturb any other waiter.
 	Retry func(tx *store.Tx)
+	// Wants, unless nil, cheaply tells whether a key that exists may have anything for the client.
+	Wants func(d *Destination) bool
 
 	places map[*interest]*list.Element
 }
@@ -99,6 +111,9 @@ func (s *Session) Wait(w *Waiter, names []string) {
 	for _, name := range names {
 		if i := s.broker.interestIn(keyName{s.vhostName, name}); w.places[i] == nil {
 			w.places[i] = i.waiters.PushBack(w)
+			if w.Kind == AnyKind {
+				i.anyKinds++
+			}
 		}
 	}
 	s.waiter = w
@@ -109,6 +124,9 @@ func (s *Session) Wait(w *Waiter, names []string) {
 func (s *Session) StopWaiting(w *Waiter) {
 	for i, place := range w.places {
 		i.waiters.Remove(place)
+		if w.Kind == AnyKind {
+			i.anyKinds--
+		}
 		s.broker.dropIfUnused(i)
 	}
 	w.places, s.waiter = nil, nil
@@ -117,13 +135,25 @@ func (s *Session) StopWaiting(w *Waiter) {
 
 func (b *Broker) serveWaiters(tx *store.Tx, i *interest) {
 	d := b.key(tx, i.name)
-	for place := i.waiters.Front(); place != nil; {
+	for place := i.waiters.Front(); place != nil && (d != nil || i.anyKinds > 0); {
+		if d != nil && d.hold != nil {
+			d.wakeAfterHold = true
+			return
+		}
 		w, _ := place.Value.(*Waiter)
-		if place = place.Next(); w.Kind == AnyKind || d != nil && d.Kind == w.Kind {
+		if place = place.Next(); w.wants(d) {
 			w.Retry(tx)
+			tx.Charge(1, 0)
 			d = b.key(tx, i.name)
 		}
 	}
+}
+
+func (w *Waiter) wants(d *Destination) bool {
+	if d == nil {
+		return w.Kind == AnyKind
+	}
+	return (w.Kind == AnyKind || w.Kind == d.Kind) && (w.Wants == nil || w.Wants(d))
 }
 
 // Pin says that the client relies on a timer or an engine, so that a dropped batch must end the session.

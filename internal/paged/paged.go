@@ -1,7 +1,8 @@
 // Package paged lets a long reply be read from the file a page at a time, and still show one moment.
 //
 // An engine tells its [Set] before it changes anything. Whatever an open snapshot has yet to send of
-// that part is encoded at once and held in memory, up to a limit past which the snapshot is lost.
+// that part is encoded at once and held in memory, up to a limit that all snapshots share. A
+// snapshot that would pass it is lost.
 package paged
 
 import (
@@ -14,7 +15,7 @@ const (
 	heldBytes = 64 << 20
 	// chunkBytes is charged for each held chunk besides its content.
 	chunkBytes = 64
-	// heldAtOnce bounds the reading that one change can cause.
+	// heldAtOnce bounds the reading that the changes of one batch can cause.
 	heldAtOnce = 1 << 18
 	maxPieces  = 2048
 )
@@ -28,6 +29,25 @@ func (r Range) Len() int64 { return max(r.To-r.From, 0) }
 // Page encodes one page from the leading end of a range, and returns the rest of the range.
 type Page func(tx *store.Tx, into []byte, r Range) (out []byte, rest Range)
 
+// Budget is what the snapshots of many streams and lists may hold together.
+type Budget struct {
+	bytes int
+	batch int64
+	read  int64 // positions that were held in that batch
+}
+
+// admits reports whether n more positions may be read in this batch, and counts them if so.
+func (b *Budget) admits(tx *store.Tx, n int64) bool {
+	if b.batch != tx.Batch() {
+		b.batch, b.read = tx.Batch(), 0
+	}
+	if b.read+n > heldAtOnce {
+		return false
+	}
+	b.read += n
+	return true
+}
+
 // Set is the open snapshots of one stream or list.
 type Set struct{ open []*Snapshot }
 
@@ -37,6 +57,8 @@ type Snapshot struct {
 	Unlimited bool
 
 	set      *Set
+	slot     int // its place in the set
+	budget   *Budget
 	page     Page
 	backward bool
 	pieces   []piece // in the order of sending
@@ -56,8 +78,8 @@ type chunk struct {
 }
 
 // Open starts a snapshot. backward says that page reads from the high end.
-func (set *Set) Open(r Range, backward bool, page Page) *Snapshot {
-	s := &Snapshot{set: set, page: page, backward: backward}
+func (set *Set) Open(budget *Budget, r Range, backward bool, page Page) *Snapshot {
+	s := &Snapshot{set: set, slot: len(set.open), budget: budget, page: page, backward: backward}
 	s.add(piece{Range: r})
 	set.open = append(set.open, s)
 	return s
@@ -66,9 +88,15 @@ func (set *Set) Open(r Range, backward bool, page Page) *Snapshot {
 // Edit must be called before the positions of a range change or go, and those after it move by shift.
 // An insertion is an empty range.
 func (set *Set) Edit(tx *store.Tx, changed Range, shift int64) {
+	const piecesPerRow = 64
+	pieces := 0
 	for _, s := range set.open {
-		s.edit(tx, changed, shift)
+		pieces += 1 + len(s.pieces)
+		if slices.ContainsFunc(s.pieces, func(p piece) bool { return p.head == nil && p.To > changed.From }) {
+			s.edit(tx, changed, shift)
+		}
 	}
+	tx.Charge(pieces/piecesPerRow, 0)
 }
 
 func (s *Snapshot) edit(tx *store.Tx, changed Range, shift int64) {
@@ -92,12 +120,22 @@ func (s *Snapshot) edit(tx *store.Tx, changed Range, shift int64) {
 		}
 	}
 	if s.lost = s.lost || len(s.pieces) > maxPieces && !s.Unlimited; s.lost {
-		s.pieces = nil
+		s.letGo()
 	}
 }
 
+func (s *Snapshot) letGo() {
+	s.pieces = nil
+	s.count(-s.held)
+}
+
+func (s *Snapshot) count(bytes int) {
+	s.held += bytes
+	s.budget.bytes += bytes
+}
+
 func (s *Snapshot) hold(tx *store.Tx, r Range) (p piece) {
-	s.lost = s.lost || r.Len() > heldAtOnce && !s.Unlimited
+	s.lost = s.lost || !s.Unlimited && !s.budget.admits(tx, r.Len())
 	for r.Len() > 0 && !s.lost {
 		c := &chunk{}
 		if c.bytes, r = s.page(tx, nil, r); p.head == nil {
@@ -106,8 +144,8 @@ func (s *Snapshot) hold(tx *store.Tx, r Range) (p piece) {
 			p.tail.next = c
 		}
 		p.tail = c
-		s.held += len(c.bytes) + chunkBytes
-		s.lost = tx.Failed() || s.held > heldBytes && !s.Unlimited
+		s.count(len(c.bytes) + chunkBytes)
+		s.lost = tx.Failed() || s.budget.bytes > heldBytes && !s.Unlimited
 	}
 	return p
 }
@@ -126,7 +164,7 @@ func (s *Snapshot) Next(tx *store.Tx, into []byte) []byte {
 	p := &s.pieces[0]
 	if c := p.head; c != nil {
 		into, p.head = append(into, c.bytes...), c.next
-		s.held -= len(c.bytes) + chunkBytes
+		s.count(-len(c.bytes) - chunkBytes)
 		tx.Charge(1, len(c.bytes))
 	} else {
 		into, p.Range = s.page(tx, into, p.Range)
@@ -145,5 +183,9 @@ func (s *Snapshot) Lost() bool { return s.lost }
 
 // Close ends the snapshot.
 func (s *Snapshot) Close() {
-	s.set.open = slices.DeleteFunc(s.set.open, func(other *Snapshot) bool { return other == s })
+	s.letGo()
+	open := s.set.open
+	last := len(open) - 1
+	open[s.slot], open[last].slot = open[last], s.slot
+	open[last], s.set.open = nil, open[:last]
 }

@@ -1,11 +1,14 @@
 package route
 
+import "strings"
+
 // Glob reports whether text matches a pattern as Redis reads it: * is any bytes, ? is one, [a-c] and
-// [^a-c] are sets, and \ escapes. It takes at most len(pattern) × len(text) steps.
+// [^a-c] are sets, and \ escapes. It takes about len(pattern) × len(text) / 64 steps at most.
 func Glob(pattern, text string) bool {
 	p, t := 0, 0
 	starP, starT := -1, 0 // where to try again, with the latest * taking one more byte
-	for t < len(text) {
+	// Trying again is quickest as a rule, but can take len(pattern) × len(text) steps.
+	for steps := 4*(len(pattern)+len(text)) + 256; t < len(text); {
 		if p < len(pattern) && pattern[p] == '*' {
 			if p++; p == len(pattern) {
 				return true
@@ -13,17 +16,63 @@ func Glob(pattern, text string) bool {
 			starP, starT = p, t
 		} else if size, ok := matchByte(pattern[p:], text[t]); ok {
 			p, t = p+size, t+1
-		} else if starP >= 0 {
+		} else if starP < 0 {
+			return false
+		} else if steps -= p + size - starP; steps < 0 {
+			return globAtOnce(pattern, text)
+		} else {
 			starT++
 			p, t = starP, starT
-		} else {
-			return false
 		}
 	}
 	for p < len(pattern) && pattern[p] == '*' {
 		p++
 	}
 	return p == len(pattern)
+}
+
+// globAtOnce is Glob without going back. It follows every way to match at once: bit n of its state says
+// that the pattern's first n elements, not counting stars, match the text so far.
+func globAtOnce(pattern, text string) bool {
+	var elements []string
+	stars := make([]uint64, len(pattern)/64+1) // the states that a star follows
+	for rest := pattern; rest != ""; {
+		size := 1
+		if n := len(elements); rest[0] == '*' {
+			stars[n/64] |= 1 << (n % 64)
+		} else {
+			size, _ = matchByte(rest, 0)
+			elements = append(elements, rest[:size])
+		}
+		rest = rest[size:]
+	}
+	var reachedBy [256][]uint64 // the states that each byte can lead to, once it has been met
+	state := make([]uint64, len(elements)/64+1)
+	state[0] = 1
+	for i := range len(text) {
+		c := text[i]
+		if reachedBy[c] == nil {
+			reachedBy[c] = make([]uint64, len(state))
+			for n, element := range elements {
+				if _, ok := matchByte(element, c); ok {
+					reachedBy[c][(n+1)/64] |= 1 << ((n + 1) % 64)
+				}
+			}
+		}
+		var carry uint64
+		for w, bits := range state {
+			state[w], carry = (bits<<1|carry)&reachedBy[c][w]|bits&stars[w], bits>>63
+		}
+	}
+	return state[len(elements)/64]&(1<<(len(elements)%64)) != 0
+}
+
+// GlobPrefix returns literal bytes that every text which matches a pattern starts with.
+func GlobPrefix(pattern string) string {
+	if i := strings.IndexAny(pattern, `*?[\`); i >= 0 {
+		return pattern[:i]
+	}
+	return pattern
 }
 
 // matchByte matches the element that pattern starts with, and returns its length.

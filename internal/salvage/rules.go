@@ -54,7 +54,8 @@ var rules = []rule{
 		CROSS JOIN list_item i ON i.key BETWEEN min(r.value ->> 1, r.value ->> 2) AND max(r.value ->> 1, r.value ->> 2)) ELSE 1 END`},
 	{"a group or an offset has lost its stream", `SELECT 0 FROM (SELECT stream_id FROM consumer_group UNION SELECT stream_id FROM consumer_offset)
 		WHERE stream_id NOT IN (SELECT id FROM stream)`},
-	{"a consumer has lost its group", `SELECT 0 FROM group_member WHERE group_id NOT IN (SELECT id FROM consumer_group)`},
+	{"a consumer has lost its group", `SELECT 0 FROM group_member
+		WHERE group_id NOT IN (SELECT id FROM consumer_group UNION SELECT first FROM garbage WHERE heap = 'group_member')`},
 	{"a group's counters do not match its pending entries", `SELECT stream_id FROM consumer_group g
 		WHERE released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id)
 		!= (SELECT count(*) FROM group_pending p, json_each(CASE WHEN json_valid(p.entries) THEN p.entries END) WHERE p.group_id = g.id)`},

@@ -18,6 +18,8 @@ type blocked struct {
 	command        command
 	waiter         core.Waiter
 	timeout, retry store.Task
+	deadline       int64 // steady time, or 0
+	due            bool  // it runs again in the connection's next turn
 }
 
 // block makes the running command wait for keys of a kind, for some milliseconds or, if 0, for good.
@@ -31,25 +33,41 @@ func (c *conn) block(keys []string, kind core.Kind, timeout int64) error {
 		return errBlocked // it keeps its turn and its deadline
 	}
 	b := &blocked{command: *c.current}
-	b.retry.Do = func(tx *store.Tx) {
-		if c.HungUp() {
-			c.End(tx)
-			return
-		}
-		c.Touch(tx)
-		if c.attempt(tx, &b.command); c.blocked == nil {
-			c.carryOn()
-		}
-	}
+	b.retry.Do = c.retry
 	b.timeout.Do = func(tx *store.Tx) { c.unblock(tx, nil) }
 	b.waiter = core.Waiter{Kind: kind, Retry: b.retry.Do}
 	c.blocked = b
 	c.Session.Wait(&b.waiter, keys)
 	if timeout > 0 {
 		// The batch's time is rounded down, and a timeout must not come early.
-		c.tx.At(&b.timeout, later(c.tx.Now()+1, timeout))
+		if b.deadline = later(c.tx.Now()+1, timeout); c.long != nil && c.long.deadline != 0 {
+			b.deadline = c.long.deadline
+		}
+		c.tx.At(&b.timeout, b.deadline)
 	}
 	return errBlocked
+}
+
+// retry runs the blocked command again.
+func (c *conn) retry(tx *store.Tx) {
+	b := c.blocked
+	switch {
+	case b.due:
+	case b.waiter.Kind != core.ListKind && tx.Overfull():
+		// One entry can answer any number of readers. The rest take turns like other clients.
+		b.due = true
+		c.Resume()
+	case c.HungUp():
+		c.End(tx)
+	default:
+		c.Touch(tx)
+		before := c.Backlog()
+		c.attempt(tx, &b.command)
+		tx.Charge(0, max(c.Backlog()-before, 0))
+		if c.blocked == nil && c.long == nil {
+			c.carryOn()
+		}
+	}
 }
 
 func later(time, by int64) int64 { return time + min(by, math.MaxInt64-max(time, 0)) }

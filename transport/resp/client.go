@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -283,7 +284,7 @@ func (c *conn) clientList(args []string) (err error) {
 }
 
 func (c *conn) parseKillFilters(args []string) (filters []filter, err error) {
-	skipMe := true
+	skipMe, latest := true, map[string]filter{} // as in Redis, a filter replaces an earlier one of its kind
 	for pair := range slices.Chunk(args, 2) {
 		var f filter
 		switch name, value := pair[0], pair[len(pair)-1]; {
@@ -311,8 +312,9 @@ func (c *conn) parseKillFilters(args []string) (filters []filter, err error) {
 		if err != nil {
 			return nil, err
 		}
-		filters = append(filters, f)
+		latest[strings.ToLower(pair[0])] = f
 	}
+	filters = slices.Collect(maps.Values(latest))
 	return append(filters, func(other *conn) bool { return other != c || !skipMe }), nil
 }
 

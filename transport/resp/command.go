@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/route"
 )
 
@@ -25,6 +26,7 @@ const (
 	neverQueued     // runs at once inside MULTI
 	neverMuted      // answers in spite of CLIENT REPLY
 	forStrangers    // needs no login
+	stepped         // may become long
 
 	grows = writes | adds
 )
@@ -183,7 +185,15 @@ func (s *spec) labels() (flags, categories []string) {
 	return flags, append(categories, "@"+s.group)
 }
 
+// maxDescribed bounds the names in COMMAND INFO and COMMAND DOCS, whose replies are far longer than they.
+const maxDescribed = 4096
+
+var errTooManyNames = errorf("ERR at most %d commands can be described at once", maxDescribed)
+
 func (c *conn) commandInfo(names []string) error {
+	if len(names) > maxDescribed {
+		return errTooManyNames
+	}
 	c.describeCommands(namedSpecs(names))
 	return nil
 }
@@ -216,6 +226,9 @@ func (c *conn) describeCommands(all []*spec) {
 }
 
 func (c *conn) commandDocs(names []string) error {
+	if len(names) > maxDescribed {
+		return errTooManyNames
+	}
 	c.documentCommands(slices.DeleteFunc(namedSpecs(names), func(s *spec) bool { return s == nil }))
 	return nil
 }
@@ -250,11 +263,15 @@ func (c *conn) commandList(args []string) error {
 	case len(args) != 3 || !o.flag("filterby"):
 		return errSyntax
 	case o.flag("pattern"):
+		if err := core.CheckPattern(args[2]); err != nil {
+			return err
+		}
 		chosen = func(s *spec) bool { return route.Glob(strings.ToLower(args[2]), s.name) }
 	case o.flag("aclcat"):
+		category := "@" + strings.ToLower(args[2])
 		chosen = func(s *spec) bool {
 			_, categories := s.labels()
-			return slices.Contains(categories, "@"+strings.ToLower(args[2]))
+			return slices.Contains(categories, category)
 		}
 	case o.flag("module"):
 		chosen = func(*spec) bool { return false }
@@ -287,10 +304,10 @@ func (c *conn) commandKeys(args []string) (err error) {
 		keys = r.keys
 	case s.flags&movableKeys != 0:
 		keys, _, _, err = parseMultiPop(args[-s.arity-3:]) // BLMPOP has its timeout first
-	case s.keys == noKeys || s.group == "pubsub":
+	case cmd.possibleKeys() == nil:
 		return replyError("ERR The command has no key arguments")
 	default:
-		keys = args[s.keys.first : (s.keys.last+len(args))%len(args)+1]
+		keys = cmd.possibleKeys()
 	}
 	if err != nil {
 		return replyError("ERR Invalid arguments specified for command")

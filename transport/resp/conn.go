@@ -32,6 +32,7 @@ type conn struct {
 
 	tx      *store.Tx
 	current *command // while it runs
+	start   mark     // of its reply
 	last    *spec
 	lastAt  int64
 	ran     int64
@@ -47,6 +48,10 @@ type conn struct {
 	transaction *transaction
 	watch       core.Watch
 	blocked     *blocked
+	long        *longCommand
+	awaited     *store.Task // while a long command holds a key that the next command names
+	draft       draft
+	begun       bool // the command at the head has been counted
 	answered    bool // the command at the head has its reply, which may still be going out in pages
 	pages       []*pagedReply
 	topics      [core.TopicKinds]map[string]struct{}
@@ -78,23 +83,30 @@ func (c *conn) Parse(r *wire.Reader) {
 
 // Execute implements [wire.Handler].
 func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
-	if c.blocked == nil && !c.answered {
-		if c.pending == nil {
-			c.server.commands++
-			c.ran++
-		}
+	if !c.begun {
+		c.begun = true
+		c.server.commands++
+		c.ran++
+	}
+	waits := c.long != nil || c.awaited != nil || c.blocked != nil && !c.blocked.due
+	if !waits && c.blocked != nil && c.HungUp() {
+		return wire.Wait // it must take nothing with it
+	}
+	if !waits && !c.answered {
 		c.attempt(tx, cmd)
 	}
-	if c.pending != nil {
+	switch {
+	case c.pending != nil:
 		return c.Await(c.pending)
-	}
-	if c.blocked != nil {
+	case c.blocked != nil:
 		return wire.Wait
+	case c.long != nil || c.awaited != nil:
+		return wire.Busy
 	}
 	if c.answered = len(c.pages) > 0 && c.sendPages(tx); c.answered {
 		return wire.Again
 	}
-	if c.quitting {
+	if c.begun = false; c.quitting {
 		c.End(tx)
 	}
 	return wire.Next
@@ -103,18 +115,36 @@ func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
 // attempt runs a command, for the first time or after it has waited.
 func (c *conn) attempt(tx *store.Tx, cmd *command) {
 	c.tx, c.current, c.lastAt = tx, cmd, tx.Now()
-	start, skip := c.mark(), c.skipNext
+	if c.blocked != nil {
+		c.blocked.due = false
+	}
+	c.start = c.mark()
+	skip := c.skipNext
 	c.skipNext = false
-	if err := c.dispatch(cmd); errors.Is(err, errBlocked) {
-		c.skipNext, c.current = skip, nil
+	err := c.dispatch(cmd)
+	if errors.Is(err, errLong) {
+		c.long.skip = skip
+		c.stopBlocking(tx)
 		return
-	} else if err != nil {
-		c.error(err)
 	}
-	if c.stopBlocking(tx); (skip || c.muted) && (cmd.spec == nil || cmd.spec.flags&neverMuted == 0) {
-		c.closePages()
-		start.undo()
+	c.conclude(err, skip)
+}
+
+// conclude finishes the reply to the current command, unless that has to wait. skip is CLIENT REPLY SKIP.
+func (c *conn) conclude(err error, skip bool) {
+	if errors.Is(err, errBlocked) {
+		c.skipNext = skip
+	} else {
+		if err != nil {
+			c.error(err)
+		}
+		c.stopBlocking(c.tx)
+		if spec := c.current.spec; (skip || c.muted) && (spec == nil || spec.flags&neverMuted == 0) {
+			c.closePages()
+			c.start.undo()
+		}
 	}
+	c.closeDraft()
 	if c.current = nil; len(c.heard) > 0 {
 		*c.out, c.heard = append(*c.out, c.heard...), nil
 	}
@@ -141,15 +171,26 @@ func (c *conn) dispatch(cmd *command) error {
 	if c.transaction != nil && cmd.spec.flags&neverQueued == 0 {
 		return c.enqueue(cmd)
 	}
+	if c.awaitKeys(cmd) {
+		return errBlocked
+	}
+	if cmd.spec.flags&stepped != 0 {
+		c.openDraft()
+		c.start = c.mark()
+	}
 	return cmd.run(c)
 }
 
-// Closing implements [wire.Handler].
-func (c *conn) Closing(*store.Tx) bool { return false }
+// Closing implements [wire.Handler]. A long command gets a moment to finish.
+func (c *conn) Closing(*store.Tx) bool { return c.long != nil }
 
 // Farewell implements [wire.Handler]. Clients reconnect after a close but give up after an error, so
 // only a refusal and a write of unknown outcome get one.
 func (c *conn) Farewell(cause error, lost int) {
+	if c.draft.open { // an unfinished reply is never sent
+		defer func(out *[]byte) { c.out = out }(c.out)
+		c.out = &c.Staged
+	}
 	switch {
 	case errors.Is(cause, core.ErrStranger):
 		c.error(cause)
@@ -157,7 +198,7 @@ func (c *conn) Farewell(cause error, lost int) {
 		c.error(replyError("DENIED " + cause.Error()))
 	case c.Session == nil && errors.Is(cause, message.ErrLimit):
 		c.error(replyError("ERR max number of clients reached"))
-	case lost > 0 && len(c.pages) == 0 && !c.answered:
+	case lost > 0 && (len(c.pages) == 0 || c.draft.open) && !c.answered:
 		c.error(cause)
 	}
 }
@@ -168,6 +209,7 @@ func (c *conn) Release(tx *store.Tx) {
 		c.tx = tx
 		c.stopBlocking(tx)
 		c.closePages()
+		c.stopBeingBulky()
 		c.forgetState()
 	}
 }

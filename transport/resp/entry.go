@@ -78,8 +78,8 @@ func (s entries) span(tx *store.Tx, r paged.Range, limit int64) (paged.Range, in
 	return s.Stream.Span(tx, r, limit, s.backward)
 }
 
-func (s entries) open(r paged.Range, page paged.Page) *paged.Snapshot {
-	return s.Stream.Snapshots.Open(r, s.backward, page)
+func (s entries) open(budget *paged.Budget, r paged.Range, page paged.Page) *paged.Snapshot {
+	return s.Stream.Snapshots.Open(budget, r, s.backward, page)
 }
 
 // unlimited turns a count for which 0 means all into a limit.

@@ -154,20 +154,27 @@ func (c *conn) createConsumer(args []string) error {
 }
 
 func (c *conn) deleteConsumer(args []string) error {
-	_, g, err := c.managedGroup(args)
+	d, g, err := c.managedGroup(args)
 	if err != nil {
 		return err
 	}
-	if m := g.Member(args[2]); m == nil {
+	m := g.Member(args[2])
+	if m == nil {
 		c.int(0)
-	} else {
-		c.int(g.DeleteMember(c.tx, m))
+		return nil
 	}
-	return nil
+	held := m.PendingCount()
+	return c.inSteps(func() error {
+		if !g.DeleteMember(c.tx, m) {
+			return errMore
+		}
+		c.int(held)
+		return nil
+	}, d)
 }
 
 func (c *conn) xack(args []string) error {
-	_, g, err := c.findGroup(args[0], args[1], core.Consume)
+	d, g, err := c.findGroup(args[0], args[1], core.Consume)
 	var ids []message.ID
 	if g != nil {
 		ids, err = parseIDs(args[2:])
@@ -175,12 +182,5 @@ func (c *conn) xack(args []string) error {
 	if err != nil {
 		return err
 	}
-	acked := 0
-	for _, id := range ids {
-		if g.Ack(c.tx, id) {
-			acked++
-		}
-	}
-	c.count(acked)
-	return nil
+	return c.countEach(d, ids, func(id message.ID) bool { return g.Ack(c.tx, id) })
 }

@@ -89,7 +89,7 @@ func (c *conn) statsSection() string {
 	c.server.mu.Unlock()
 	return fmt.Sprintf("total_connections_received:%d\ntotal_commands_processed:%d\nevicted_keys:0\n"+
 		"pubsub_channels:%d\npubsub_patterns:%d\npubsubshard_channels:%d\n", accepted, c.server.commands,
-		len(c.Session.Topics(core.ChannelTopic)), len(c.Session.Topics(core.PatternTopic)), len(c.Session.Topics(core.ShardTopic)))
+		c.Session.CountTopics(core.ChannelTopic), c.Session.CountTopics(core.PatternTopic), c.Session.CountTopics(core.ShardTopic))
 }
 
 func (c *conn) keyspaceSection() string {
@@ -117,15 +117,25 @@ func (s *server) settings() map[string]string {
 }
 
 func (c *conn) configGet(patterns []string) error {
-	settings := c.server.settings()
-	maps.DeleteFunc(settings, func(name, _ string) bool {
-		return !slices.ContainsFunc(patterns, func(pattern string) bool { return route.Glob(strings.ToLower(pattern), name) })
-	})
-	c.pairs(len(settings))
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		c.namedBulk(name, settings[name])
+	for _, pattern := range patterns {
+		if err := core.CheckPattern(pattern); err != nil {
+			return err
+		}
 	}
-	return nil
+	settings, chosen := c.server.settings(), map[string]string{}
+	return c.forEach(len(patterns), func(i int) {
+		pattern := strings.ToLower(patterns[i])
+		for name, value := range settings {
+			if route.Glob(pattern, name) {
+				chosen[name] = value
+			}
+		}
+	}, func() {
+		c.pairs(len(chosen))
+		for _, name := range slices.Sorted(maps.Keys(chosen)) {
+			c.namedBulk(name, chosen[name])
+		}
+	})
 }
 
 func (c *conn) configSet([]string) error {

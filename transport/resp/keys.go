@@ -62,15 +62,20 @@ func (c *conn) keys(args []string) error {
 	if err := core.CheckPattern(args[0]); err != nil {
 		return err
 	}
+	names, _ := c.Session.KeyNames(c.tx, 0, math.MaxInt64)
+	return c.matchingKeys(names, args[0], "")
+}
+
+// matchingKeys writes the names that match a pattern, are of a kind unless that is empty, and may be seen.
+func (c *conn) matchingKeys(names []core.KeyName, pattern, kind string) error {
 	start, n := c.mark(), 0
-	for _, d := range c.Session.Keys(c.tx, 0) {
-		if route.Glob(args[0], d.Name()) {
-			c.bulk(d.Name())
+	return c.forEach(len(names), func(i int) {
+		key := names[i]
+		if (kind == "" || is(kind, string(key.Kind))) && route.Glob(pattern, key.Name) && c.Session.May(core.MaySee, key.Name) {
+			c.bulk(key.Name)
 			n++
 		}
-	}
-	start.header('*', n)
-	return nil
+	}, func() { start.header('*', n) })
 }
 
 func (c *conn) scan(args []string) error {
@@ -98,37 +103,28 @@ func (c *conn) scan(args []string) error {
 			return err
 		}
 	}
-	var names []string
-	var next int64
-	for at, d := range c.Session.Keys(c.tx, int64(min(cursor, math.MaxInt64))) {
-		if count--; count < 0 {
-			next = at
-			break
-		}
-		if (kind == "" || is(kind, string(d.Kind))) && route.Glob(pattern, d.Name()) {
-			names = append(names, d.Name())
-		}
-	}
+	names, next := c.Session.KeyNames(c.tx, int64(min(cursor, math.MaxInt64)), count)
 	c.array(2)
 	c.bulk(strconv.FormatInt(next, 10))
-	c.bulks(names)
-	return nil
+	return c.matchingKeys(names, pattern, kind)
 }
 
+// randomKey draws keys until it has one that may be seen.
 func (c *conn) randomKey([]string) error {
-	var chosen *core.Destination
-	seen := 0
-	for _, d := range c.Session.Keys(c.tx, 0) {
-		if seen++; rand.IntN(seen) == 0 {
-			chosen = d
+	names, _ := c.Session.KeyNames(c.tx, 0, math.MaxInt64)
+	return c.inSteps(func() error {
+		if len(names) == 0 {
+			c.null()
+			return nil
 		}
-	}
-	if chosen == nil {
-		c.null()
-	} else {
-		c.bulk(chosen.Name())
-	}
-	return nil
+		i := rand.IntN(len(names))
+		if name := names[i].Name; c.Session.May(core.MaySee, name) {
+			c.bulk(name)
+			return nil
+		}
+		names[i], names = names[len(names)-1], names[:len(names)-1]
+		return errMore
+	})
 }
 
 func rename(replace bool) handler {
@@ -294,15 +290,20 @@ func (c *conn) flush(args []string, from, to int) error {
 	return nil
 }
 
+func parseDatabase(text string) (int, error) {
+	n, err := integer(text)
+	if err == nil && (n < 0 || n >= core.Databases) {
+		err = replyError("ERR DB index is out of range")
+	}
+	return int(n), err
+}
+
 func (c *conn) selectDB(args []string) error {
-	n, err := integer(args[0])
+	n, err := parseDatabase(args[0])
 	if err != nil {
 		return err
 	}
-	if n < 0 || n >= core.Databases {
-		return replyError("ERR DB index is out of range")
-	}
-	c.database = int(n)
+	c.database = n
 	c.Session.UseDatabase(c.database)
 	c.ok()
 	return nil

@@ -28,37 +28,36 @@ func (c *conn) checkSizes(values []string) error {
 }
 
 // listToGrow finds a list that is about to get these values, or returns nil.
-func (c *conn) listToGrow(name string, values []string) (*queue.List, error) {
+func (c *conn) listToGrow(name string, values []string) (*core.Destination, error) {
 	if err := c.checkSizes(values); err != nil {
 		return nil, err
 	}
 	if err := c.Session.Room(c.tx, len(values), c.current.size); err != nil {
 		return nil, err
 	}
-	l, err := c.list(name, core.Add)
-	if l == nil {
+	d, err := c.Session.Key(c.tx, name, core.ListKind, core.Add)
+	if d == nil {
 		return nil, err
 	}
-	return l, l.Admit(len(values))
+	return d, d.List.Admit(len(values))
 }
 
 func push(end queue.End, create bool) handler {
 	return func(c *conn, args []string) error {
-		l, err := c.listToGrow(args[0], args[1:])
+		d, err := c.listToGrow(args[0], args[1:])
 		if err != nil {
 			return err
 		}
-		if l == nil && !create {
+		if d == nil && !create {
 			c.int(0)
 			return nil
 		}
-		if l == nil {
-			d, err := c.Session.EnsureKey(c.tx, args[0], core.ListKind)
-			if err != nil {
+		if d == nil {
+			if d, err = c.Session.EnsureKey(c.tx, args[0], core.ListKind); err != nil {
 				return err
 			}
-			l = d.List
 		}
+		l := d.List
 		for _, value := range args[1:] {
 			l.Push(c.tx, end, bytesOf(value))
 			c.Session.CountPublished(c.tx, true)
@@ -117,21 +116,21 @@ func (c *conn) lindex(args []string) error {
 }
 
 func (c *conn) lset(args []string) error {
-	l, err := c.listToGrow(args[0], args[2:])
+	d, err := c.listToGrow(args[0], args[2:])
 	if err != nil {
 		return err
 	}
-	if l == nil {
+	if d == nil {
 		return errNoKey
 	}
-	index, inRange, err := parseIndex(l, args[1])
+	index, inRange, err := parseIndex(d.List, args[1])
 	if err != nil {
 		return err
 	}
 	if !inRange {
 		return replyError("ERR index out of range")
 	}
-	l.Set(c.tx, index, bytesOf(args[2]))
+	d.List.Set(c.tx, index, bytesOf(args[2]))
 	c.ok()
 	return nil
 }
@@ -186,8 +185,8 @@ func (l items) span(_ *store.Tx, r paged.Range, _ int64) (paged.Range, int64) {
 	return r, r.Len()
 }
 
-func (l items) open(r paged.Range, page paged.Page) *paged.Snapshot {
-	return l.Snapshots.Open(r, false, page)
+func (l items) open(budget *paged.Budget, r paged.Range, page paged.Page) *paged.Snapshot {
+	return l.Snapshots.Open(budget, r, false, page)
 }
 
 func (c *conn) ltrim(args []string) error {
@@ -199,103 +198,5 @@ func (c *conn) ltrim(args []string) error {
 		l.Trim(c.tx, keep)
 	}
 	c.ok()
-	return nil
-}
-
-func (c *conn) lrem(args []string) error {
-	count, err := atLeast(args[1], -math.MaxInt64, errNotInteger)
-	if err != nil {
-		return err
-	}
-	l, err := c.list(args[0], core.Write)
-	if err != nil {
-		return err
-	}
-	search := queue.Search{From: queue.Left, Count: count}
-	if count < 0 {
-		search = queue.Search{From: queue.Right, Count: -count}
-	}
-	var found []int64
-	if l != nil {
-		if found = l.Find(c.tx, bytesOf(args[2]), search); len(found) > 0 {
-			l.Remove(c.tx, found)
-		}
-	}
-	c.count(len(found))
-	return nil
-}
-
-func (c *conn) linsert(args []string) error {
-	after := is(args[1], "after")
-	if !after && !is(args[1], "before") {
-		return errSyntax
-	}
-	l, err := c.listToGrow(args[0], args[3:])
-	if err != nil {
-		return err
-	}
-	if l == nil {
-		c.int(0)
-		return nil
-	}
-	found := l.Find(c.tx, bytesOf(args[2]), queue.Search{From: queue.Left, Count: 1})
-	if len(found) == 0 {
-		c.int(-1)
-		return nil
-	}
-	if after {
-		found[0]++
-	}
-	l.Insert(c.tx, found[0], bytesOf(args[3]))
-	c.int(l.Len())
-	return nil
-}
-
-func parseSearch(args []string) (search queue.Search, many bool, err error) {
-	rank := int64(1)
-	search.Count = 1
-	for o := (options{args}); o.more() && err == nil; {
-		switch {
-		case o.valued("rank"):
-			if rank, err = atLeast(o.next(), -math.MaxInt64, errNotInteger); rank == 0 && err == nil {
-				err = replyError("ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... " +
-					"or use negative to start from the end of the list")
-			}
-		case o.valued("count"):
-			search.Count, err = atLeast(o.next(), 0, "ERR COUNT can't be negative")
-			many = true
-		case o.valued("maxlen"):
-			search.Within, err = atLeast(o.next(), 0, "ERR MAXLEN can't be negative")
-		default:
-			err = errSyntax
-		}
-	}
-	if search.From, search.Skip = queue.Left, rank-1; rank < 0 {
-		search.From, search.Skip = queue.Right, -rank-1
-	}
-	return search, many, err
-}
-
-func (c *conn) lpos(args []string) error {
-	search, many, err := parseSearch(args[2:])
-	if err != nil {
-		return err
-	}
-	l, err := c.list(args[0], core.Read)
-	if err != nil {
-		return err
-	}
-	var found []int64
-	if l != nil {
-		found = l.Find(c.tx, bytesOf(args[1]), search)
-	}
-	if many {
-		c.array(len(found))
-	} else if len(found) == 0 {
-		c.null()
-	}
-	for _, index := range found {
-		c.int(index)
-	}
 	return nil
 }

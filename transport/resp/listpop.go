@@ -25,11 +25,44 @@ func (c *conn) popSome(l *queue.List, end queue.End, count int64) (n int) {
 	return n
 }
 
-func (c *conn) popArray(l *queue.List, end queue.End, count int64) int {
-	start := c.mark()
-	n := c.popSome(l, end, count)
-	start.header('*', n)
-	return n
+// poppedAtOnce is the largest count that is popped without steps.
+const poppedAtOnce = 1024
+
+// popArray writes an array of up to count values from one end.
+func (c *conn) popArray(d *core.Destination, end queue.End, count int64) error {
+	l, start := d.List, c.mark()
+	if count <= poppedAtOnce {
+		start.header('*', c.popSome(l, end, count))
+		return nil
+	}
+	// The values are removed only once all have been read, so that a crash before that loses none.
+	wanted := l.Edge(end, min(count, takenElements))
+	unread, n, sizeBefore := wanted, 0, c.replyBytes()
+	return c.inSteps(func() error {
+		items := l.ReadFrom(c.tx, end, unread)
+		for _, item := range items {
+			if item.Body != nil {
+				c.bulk(textOf(item.Body))
+				n++
+			}
+		}
+		read := wanted
+		if end == queue.Left {
+			unread.From += int64(len(items))
+			read.To = unread.From
+		} else {
+			unread.To -= int64(len(items))
+			read.From = unread.To
+		}
+		if len(items) > 0 && unread.Len() > 0 && c.replyBytes()-sizeBefore < takenBytes {
+			return errMore
+		}
+		if !c.released {
+			l.PopRange(c.tx, read)
+		}
+		start.header('*', n)
+		return nil
+	}, d)
 }
 
 func pop(end queue.End) handler {
@@ -42,14 +75,14 @@ func pop(end queue.End) handler {
 				return err
 			}
 		}
-		switch l, err := c.list(args[0], core.Consume); {
+		switch d, err := c.Session.Key(c.tx, args[0], core.ListKind, core.Consume); {
 		case err != nil:
 			return err
-		case many && l == nil:
+		case many && d == nil:
 			c.nullArray()
 		case many:
-			c.popArray(l, end, count)
-		case l == nil || c.popSome(l, end, 1) == 0:
+			return c.popArray(d, end, count)
+		case d == nil || c.popSome(d.List, end, 1) == 0:
 			c.null()
 		}
 		return nil
@@ -60,19 +93,29 @@ func pop(end queue.End) handler {
 // array of up to count values, or if count is 0 a value alone.
 func (c *conn) popFirst(names []string, end queue.End, count int64) (found bool, err error) {
 	for _, name := range names {
-		l, err := c.list(name, core.Consume)
+		d, err := c.Session.Key(c.tx, name, core.ListKind, core.Consume)
 		if err != nil {
 			return false, err
 		}
-		if l == nil {
+		if d == nil {
 			continue
 		}
 		start := c.mark()
 		c.array(2)
-		if c.bulk(name); count == 0 && c.popSome(l, end, 1) > 0 || count > 0 && c.popArray(l, end, count) > 0 {
-			return true, nil
+		c.bulk(name)
+		if count > poppedAtOnce {
+			return true, c.popArray(d, end, count)
 		}
-		start.undo()
+		values := c.mark()
+		n := c.popSome(d.List, end, max(count, 1))
+		if n == 0 { // they were all damaged
+			start.undo()
+			continue
+		}
+		if count > 0 {
+			values.header('*', n)
+		}
+		return true, nil
 	}
 	return false, nil
 }

@@ -8,8 +8,8 @@ import (
 // pagedReply is the elements of an array that are too many to encode at once, and the output that has
 // to wait behind them.
 type pagedReply struct {
-	snapshot *paged.Snapshot
-	owed     int64 // elements that the header promised and that have not been encoded
+	snapshot *paged.Snapshot // nil if there is only the output
+	owed     int64           // elements that the header promised and that have not been encoded
 	after    []byte
 }
 
@@ -19,7 +19,7 @@ type source interface {
 	page(tx *store.Tx, into []byte, r paged.Range, limit int64) (out []byte, rest paged.Range, n int64)
 	// span narrows a range to its first limit elements, and counts them.
 	span(tx *store.Tx, r paged.Range, limit int64) (paged.Range, int64)
-	open(r paged.Range, page paged.Page) *paged.Snapshot
+	open(budget *paged.Budget, r paged.Range, page paged.Page) *paged.Snapshot
 }
 
 // elements writes an array of the first limit elements of a range, and returns how many they are. What
@@ -35,35 +35,44 @@ func (c *conn) elements(from source, r paged.Range, limit int64) int64 {
 	}
 	if start.header('*', int(written+owed)); owed > 0 {
 		p := &pagedReply{owed: owed}
-		p.snapshot = from.open(r, func(tx *store.Tx, into []byte, r paged.Range) ([]byte, paged.Range) {
+		p.snapshot = from.open(&c.server.held, r, func(tx *store.Tx, into []byte, r paged.Range) ([]byte, paged.Range) {
 			into, r, n := from.page(tx, into, r, r.Len())
 			p.owed -= n
 			return into, r
 		})
 		p.snapshot.Unlimited = c.executing()
-		c.pages, c.out = append(c.pages, p), &p.after
-		c.Session.Pin()
+		c.addPage(p)
 	}
 	return written + owed
 }
 
+func (c *conn) addPage(p *pagedReply) {
+	if c.draft.open {
+		c.draft.sealed += len(*c.out)
+	}
+	c.pages, c.out = append(c.pages, p), &p.after
+	c.Session.Pin()
+}
+
 // replyIsLarge reports whether so much is waiting to be sent that no more should be read ahead of need.
-func (c *conn) replyIsLarge() bool { return len(c.pages) > 0 || len(c.Staged) > 8<<20 }
+func (c *conn) replyIsLarge() bool {
+	return len(c.pages) > 0 || len(c.Staged)+len(c.draft.bytes) > 8<<20
+}
 
 // sendPages stages what the client has room for, and reports whether more is left.
 func (c *conn) sendPages(tx *store.Tx) (more bool) {
 	for sent := false; len(c.pages) > 0; {
 		p := c.pages[0]
 		switch {
-		case p.snapshot.Lost():
+		case p.snapshot != nil && p.snapshot.Lost():
 			tx.Log.Warn("closed a connection whose long reply was overtaken by deletions", "peer", c.Session.Address)
 			c.quitting = true
 			return false
-		case !p.snapshot.More():
+		case p.snapshot == nil || !p.snapshot.More():
 			for range p.owed { // damaged rows
 				c.Staged = append(c.Staged, c.choose("*-1\r\n", "_\r\n")...)
 			}
-			c.Staged = append(c.Staged, p.after...)
+			c.AppendBody(p.after)
 			c.closePage()
 		case c.Congested() || sent && tx.Full():
 			return true
@@ -75,10 +84,14 @@ func (c *conn) sendPages(tx *store.Tx) (more bool) {
 }
 
 func (c *conn) closePage() {
-	c.pages[0].snapshot.Close()
+	if s := c.pages[0].snapshot; s != nil {
+		s.Close()
+	}
 	c.Session.Unpin()
 	if c.pages = c.pages[1:]; len(c.pages) == 0 {
-		c.pages, c.out = nil, &c.Staged
+		if c.pages, c.out = nil, &c.Staged; c.draft.open {
+			c.out = &c.draft.bytes
+		}
 	}
 }
 

@@ -37,7 +37,7 @@ func (c *conn) xpending(args []string) (err error) {
 			return err
 		}
 	}
-	_, g, err := c.existingGroup(args, core.Read)
+	d, g, err := c.existingGroup(args, core.Read)
 	if err != nil {
 		return err
 	}
@@ -50,20 +50,30 @@ func (c *conn) xpending(args []string) (err error) {
 			selection.Limit = 0
 		}
 	}
-	found := g.Select(c.tx, selection)
-	c.array(len(found))
-	for _, p := range found {
-		c.array(4)
-		if c.id(p.ID); p.Member == nil {
-			c.bulk("")
-			c.int(-1)
-		} else {
-			c.bulk(p.Member.Name())
-			c.int(max(c.tx.Now()-p.Delivered, 0))
+	start, n, sizeBefore := c.mark(), 0, c.replyBytes()
+	return c.inSteps(func() error {
+		for _, p := range g.Select(c.tx, &selection) {
+			c.pendingEntry(p)
+			n++
 		}
-		c.int(p.Deliveries)
+		if selection.Limit > 0 && c.replyBytes()-sizeBefore < takenBytes {
+			return errMore
+		}
+		start.header('*', n)
+		return nil
+	}, d)
+}
+
+func (c *conn) pendingEntry(p stream.Pending) {
+	c.array(4)
+	if c.id(p.ID); p.Member == nil {
+		c.bulk("")
+		c.int(-1)
+	} else {
+		c.bulk(p.Member.Name())
+		c.int(max(c.tx.Now()-p.Delivered, 0))
 	}
-	return nil
+	c.int(p.Deliveries)
 }
 
 func (c *conn) pendingSummary(g *stream.Group) {
@@ -79,14 +89,11 @@ func (c *conn) pendingSummary(g *stream.Group) {
 	last, _ := g.LastPending(c.tx)
 	c.id(first[0].ID)
 	c.id(last)
-	start, holders := c.mark(), 0
-	for _, m := range g.Members() {
-		if m.PendingCount() > 0 {
-			c.bulks([]string{m.Name(), strconv.FormatInt(m.PendingCount(), 10)})
-			holders++
-		}
+	holders := g.Holders()
+	c.array(len(holders))
+	for _, m := range holders {
+		c.bulks([]string{m.Name(), strconv.FormatInt(m.PendingCount(), 10)})
 	}
-	start.header('*', holders)
 }
 
 // claimed writes an entry that was claimed, or only its id.
@@ -153,15 +160,16 @@ func (c *conn) xclaim(args []string) error {
 		g.SetPlace(c.tx, last, entriesRead)
 	}
 	t.By = g.Greet(c.tx, args[2])
-	start, n := c.mark(), 0
-	for i := 0; i < len(ids) && start.written() < takenBytes; i++ {
+	start, n, sizeBefore := c.mark(), 0, c.replyBytes()
+	return c.forEach(len(ids), func(i int) {
+		if c.replyBytes()-sizeBefore >= takenBytes {
+			return
+		}
 		if r, _ := g.Take(c.tx, ids[i], t); r != nil {
 			c.claimed(d, r, t.Uncounted)
 			n++
 		}
-	}
-	start.header('*', n)
-	return nil
+	}, func() { start.header('*', n) }, d)
 }
 
 // attemptsPerClaim is how many pending entries XAUTOCLAIM looks at for each that it is asked for.
@@ -198,36 +206,43 @@ func (c *conn) xautoclaim(args []string) error {
 		return err
 	}
 	t.By, t.Delivered = g.Greet(c.tx, args[2]), c.tx.Now()
-	start, n := c.mark(), 0
+	start, n, sizeBefore := c.mark(), 0, c.replyBytes()
 	var deleted []message.ID
 	var page []stream.Pending
-	for attempts, more := attemptsPerClaim*count, true; ; attempts-- {
+	attempts, more := attemptsPerClaim*count, true
+	return c.inSteps(func() error {
 		if len(page) == 0 && more {
 			page = g.List(c.tx, cursor, nil, int(min(count+1, 1024)))
 		}
-		if len(page) == 0 || attempts == 0 || count == 0 || start.written() >= takenBytes {
-			break
+		if len(page) == 0 || attempts == 0 || count == 0 || c.replyBytes()-sizeBefore >= takenBytes {
+			c.finishAutoClaim(start, n, page, deleted)
+			return nil
 		}
 		id := page[0].ID
 		cursor, more = id.Next()
-		page = page[1:]
+		page, attempts = page[1:], attempts-1
 		if r, gone := g.Take(c.tx, id, t); gone {
 			deleted, count = append(deleted, id), count-1
 		} else if r != nil {
 			c.claimed(d, r, t.Uncounted)
 			n, count = n+1, count-1
 		}
+		return errMore
+	}, d)
+}
+
+// finishAutoClaim writes what surrounds the claimed entries: where to go on, and the ids of deleted ones.
+func (c *conn) finishAutoClaim(start mark, claimed int, rest []stream.Pending, deleted []message.ID) {
+	var cursor message.ID
+	if len(rest) > 0 {
+		cursor = rest[0].ID
 	}
-	if cursor = (message.ID{}); len(page) > 0 {
-		cursor = page[0].ID
-	}
-	start.header('*', n)
+	start.header('*', claimed)
 	start.insert(appendID([]byte("*3\r\n"), cursor))
 	c.array(len(deleted))
 	for _, id := range deleted {
 		c.id(id)
 	}
-	return nil
 }
 
 func parseNackMode(mode string) (recount func(int64) int64, err error) {
@@ -243,7 +258,7 @@ func parseNackMode(mode string) (recount func(int64) int64, err error) {
 }
 
 func (c *conn) xnack(args []string) error {
-	_, g, err := c.existingGroup(args, core.Consume)
+	d, g, err := c.existingGroup(args, core.Consume)
 	if err != nil {
 		return err
 	}
@@ -272,12 +287,5 @@ func (c *conn) xnack(args []string) error {
 	if err != nil || ids == nil {
 		return cmp.Or(err, error(replyError("ERR syntax error, expected IDS keyword")))
 	}
-	released := 0
-	for _, id := range ids {
-		if g.Nack(c.tx, id, force, recount) {
-			released++
-		}
-	}
-	c.count(released)
-	return nil
+	return c.countEach(d, ids, func(id message.ID) bool { return g.Nack(c.tx, id, force, recount) })
 }

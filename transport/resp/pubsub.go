@@ -126,15 +126,24 @@ func listChannels(kind core.TopicKind) handler {
 		if len(args) > 1 {
 			return c.errSubcommand()
 		}
-		names := c.Session.Topics(kind)
-		for _, pattern := range args {
-			if err := core.CheckPattern(pattern); err != nil {
-				return err
-			}
-			names = slices.DeleteFunc(names, func(name string) bool { return !route.Glob(pattern, name) })
+		pattern := "*"
+		if len(args) == 1 {
+			pattern = args[0]
 		}
-		c.bulks(names)
-		return nil
+		if err := core.CheckPattern(pattern); err != nil {
+			return err
+		}
+		names := c.Session.Topics(kind)
+		if len(names) <= maxWatched { // Redis promises no order, and sorting more would take too long
+			slices.Sort(names)
+		}
+		start, n := c.mark(), 0
+		return c.forEach(len(names), func(i int) {
+			if route.Glob(pattern, names[i]) {
+				c.bulk(names[i])
+				n++
+			}
+		}, func() { start.header('*', n) })
 	}
 }
 
@@ -149,6 +158,6 @@ func countSubscribers(kind core.TopicKind) handler {
 }
 
 func (c *conn) countPatterns([]string) error {
-	c.count(len(c.Session.Topics(core.PatternTopic)))
+	c.count(c.Session.CountTopics(core.PatternTopic))
 	return nil
 }

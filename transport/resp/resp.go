@@ -5,6 +5,7 @@
 //   - Streams and groups are the same ones that every other protocol sees.
 //   - Blocked clients are woken, first come first served, by a write from any protocol.
 //   - A long reply shows one moment, yet is read from the file only as fast as the client takes it.
+//   - A command with much to do shares the loop with other clients, and only those who name its keys wait for it.
 //
 // docs/redis.md lists the commands, and every difference from Redis.
 package resp
@@ -20,6 +21,7 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/wire"
 )
 
@@ -57,7 +59,11 @@ type server struct {
 	started time.Time
 	limits  limits
 
-	commands int64 // belongs to the loop
+	// These belong to the loop.
+	commands int64
+	held     paged.Budget
+	spare    []byte // for the next draft
+	bulky    *conn  // whose long command may build a large reply
 
 	mu       sync.Mutex
 	conns    map[*conn]struct{}

@@ -9,23 +9,14 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// stream finds a stream, or returns nil.
-func (c *conn) stream(name string, access core.Access) (*stream.Stream, error) {
-	d, err := c.Session.Key(c.tx, name, core.StreamKind, access)
-	if d == nil {
-		return nil, err
-	}
-	return d.Stream, nil
-}
-
 func (c *conn) xlen(args []string) error {
-	switch s, err := c.stream(args[0], core.Look); {
+	switch d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Look); {
 	case err != nil:
 		return err
-	case s == nil:
+	case d == nil:
 		c.int(0)
 	default:
-		c.int(s.Len())
+		c.int(d.Stream.Len())
 	}
 	return nil
 }
@@ -65,22 +56,25 @@ func xrange(backward bool) handler {
 }
 
 func (c *conn) xdel(args []string) error {
-	s, err := c.stream(args[0], core.Write)
+	d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Write)
 	var ids []message.ID
-	if s != nil {
+	if d != nil {
 		ids, err = parseIDs(args[1:])
 	}
 	if err != nil {
 		return err
 	}
-	removed := 0
-	for _, id := range ids {
-		if s.Remove(c.tx, id) {
-			removed++
+	return c.countEach(d, ids, func(id message.ID) bool { return d.Stream.Remove(c.tx, id) })
+}
+
+// countEach answers with the number of ids for which do returns true.
+func (c *conn) countEach(d *core.Destination, ids []message.ID, do func(message.ID) bool) error {
+	n := 0
+	return c.forEach(len(ids), func(i int) {
+		if do(ids[i]) {
+			n++
 		}
-	}
-	c.count(removed)
-	return nil
+	}, func() { c.count(n) }, d)
 }
 
 // What XDELEX and XACKDEL answer for each id.
@@ -116,7 +110,7 @@ func parseRemoval(args []string) (policy stream.References, ids []string, err er
 }
 
 // answerEach writes what outcome says of each id, or, if there is nothing to look in, that it was not found.
-func (c *conn) answerEach(texts []string, exists bool, outcome func(message.ID) int64) (err error) {
+func (c *conn) answerEach(d *core.Destination, texts []string, exists bool, outcome func(message.ID) int64) (err error) {
 	ids := make([]message.ID, len(texts))
 	if !exists {
 		outcome = func(message.ID) int64 { return entryNotFound }
@@ -124,14 +118,11 @@ func (c *conn) answerEach(texts []string, exists bool, outcome func(message.ID) 
 		return err
 	}
 	c.array(len(ids))
-	for _, id := range ids {
-		c.int(outcome(id))
-	}
-	return nil
+	return c.forEach(len(ids), func(i int) { c.int(outcome(ids[i])) }, func() {}, d)
 }
 
 func (c *conn) xdelex(args []string) error {
-	s, err := c.stream(args[0], core.Write)
+	d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Write)
 	if err != nil {
 		return err
 	}
@@ -139,8 +130,8 @@ func (c *conn) xdelex(args []string) error {
 	if err != nil {
 		return err
 	}
-	return c.answerEach(ids, s != nil, func(id message.ID) int64 {
-		switch removed, allowed := s.RemoveWith(c.tx, id, policy); {
+	return c.answerEach(d, ids, d != nil, func(id message.ID) int64 {
+		switch removed, allowed := d.Stream.RemoveWith(c.tx, id, policy); {
 		case removed:
 			return entryDeleted
 		case allowed:
@@ -159,7 +150,7 @@ func (c *conn) xackdel(args []string) error {
 	if err != nil {
 		return err
 	}
-	return c.answerEach(ids, g != nil, func(id message.ID) int64 {
+	return c.answerEach(d, ids, g != nil, func(id message.ID) int64 {
 		if !g.Ack(c.tx, id) {
 			return entryNotFound
 		}

@@ -85,8 +85,29 @@ func (t *trimming) check() error {
 	return nil
 }
 
-func (c *conn) trim(s *stream.Stream, t *trimming) int64 {
-	return s.TrimWith(c.tx, t.keep, t.upTo, unlimited(t.limit), t.policy)
+// trim trims a stream, and then answers with the id of the entry that was added or, if that is the zero
+// id, with how many were removed.
+func (c *conn) trim(d *core.Destination, t *trimming, added message.ID) error {
+	answer := func(removed int64) error {
+		if added == (message.ID{}) {
+			c.int(removed)
+		} else {
+			c.id(added)
+		}
+		return nil
+	}
+	first, done := d.Stream.Trim(c.tx, t.keep, t.upTo, unlimited(t.limit), t.policy)
+	if done {
+		return answer(first)
+	}
+	removed := first
+	return c.inSteps(func() error {
+		n, done := d.Stream.Trim(c.tx, t.keep, t.upTo, unlimited(t.limit)-removed, t.policy)
+		if removed += n; !done {
+			return errMore
+		}
+		return answer(removed)
+	}, d)
 }
 
 func (c *conn) xtrim(args []string) error {
@@ -104,15 +125,14 @@ func (c *conn) xtrim(args []string) error {
 	if !t.wanted {
 		return replyError("ERR syntax error, XTRIM must be called with a trimming strategy")
 	}
-	switch s, err := c.stream(args[0], core.Write); {
-	case err != nil:
-		return err
-	case s == nil:
-		c.int(0)
-	default:
-		c.int(c.trim(s, &t))
+	d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Write)
+	if d != nil {
+		return c.trim(d, &t, message.ID{})
 	}
-	return nil
+	if err == nil {
+		c.int(0)
+	}
+	return err
 }
 
 // addition is an XADD.
@@ -262,7 +282,7 @@ func (c *conn) xadd(args []string) error {
 	c.Session.CountPublished(c.tx, true)
 	d.RecordEntry(c.tx, &a.message)
 	if a.trimming.wanted {
-		c.trim(s, &a.trimming)
+		return c.trim(d, &a.trimming, id)
 	}
 	c.id(id)
 	return nil

@@ -23,22 +23,27 @@ func (c *conn) streamInfo(args []string) error {
 	if o.more() {
 		return c.errSubcommand()
 	}
-	s := d.Stream
-	all := s.Between(c.tx, message.ID{}, lastID)
-	if full {
-		c.streamCounters(s, 2)
-		c.bulk("entries")
-		c.elements(entries{Destination: d}, all, unlimited(count))
-		c.bulk("groups")
-		groups := s.Groups()
-		c.array(len(groups))
-		for _, g := range groups {
-			c.fullGroupInfo(g, int(min(unlimited(count), takenElements)))
+	var tokens stream.TokenCount
+	var steps agenda
+	steps.add(func() error {
+		if !d.Stream.CountTokens(c.tx, &tokens) {
+			return errMore
 		}
 		return nil
-	}
-	c.streamCounters(s, 3)
-	c.namedInt("groups", int64(s.Info().Groups))
+	}, once(func() {
+		if full {
+			c.fullStreamInfo(&steps, d, &tokens, unlimited(count))
+		} else {
+			c.shortStreamInfo(d, &tokens)
+		}
+	}))
+	return c.inSteps(steps.next, d)
+}
+
+func (c *conn) shortStreamInfo(d *core.Destination, tokens *stream.TokenCount) {
+	c.streamCounters(d.Stream, tokens, 3)
+	c.namedInt("groups", int64(d.Stream.Info().Groups))
+	all := d.Stream.Between(c.tx, message.ID{}, lastID)
 	for i, name := range []string{"first-entry", "last-entry"} {
 		var found int64
 		c.bulk(name)
@@ -46,13 +51,21 @@ func (c *conn) streamInfo(args []string) error {
 			c.null()
 		}
 	}
-	return nil
+}
+
+func (c *conn) fullStreamInfo(steps *agenda, d *core.Destination, tokens *stream.TokenCount, limit int64) {
+	c.streamCounters(d.Stream, tokens, 2)
+	c.bulk("entries")
+	c.elements(entries{Destination: d}, d.Stream.Between(c.tx, message.ID{}, lastID), limit)
+	c.bulk("groups")
+	groups := d.Stream.Groups()
+	c.array(len(groups))
+	steps.add(each(groups, func(g *stream.Group) { c.fullGroupInfo(steps, g, int(min(limit, takenElements))) }))
 }
 
 // streamCounters starts the map of XINFO STREAM, which is to have some more pairs.
-func (c *conn) streamCounters(s *stream.Stream, more int) {
+func (c *conn) streamCounters(s *stream.Stream, tokens *stream.TokenCount, more int) {
 	history, idempotence, segments := s.History(), s.Idempotence(), s.Info().Segments
-	producers, tokens := s.CountTokens(c.tx)
 	c.pairs(13 + more)
 	c.namedInt("length", s.Len())
 	c.namedInt("radix-tree-keys", segments)
@@ -63,8 +76,8 @@ func (c *conn) streamCounters(s *stream.Stream, more int) {
 	c.namedID("recorded-first-entry-id", s.FirstID(c.tx))
 	c.namedInt("idmp-duration", idempotence.Seconds)
 	c.namedInt("idmp-maxsize", idempotence.PerProducer)
-	c.namedInt("pids-tracked", producers)
-	c.namedInt("iids-tracked", tokens)
+	c.namedInt("pids-tracked", tokens.Producers)
+	c.namedInt("iids-tracked", tokens.Tokens)
 	c.namedInt("iids-added", idempotence.Added)
 	c.namedInt("iids-duplicates", idempotence.Duplicates)
 }
@@ -86,49 +99,67 @@ func (c *conn) namedCount(name string, n int64, known bool) {
 	}
 }
 
-func (c *conn) fullGroupInfo(g *stream.Group, limit int) {
+func (c *conn) fullGroupInfo(steps *agenda, g *stream.Group, limit int) {
 	c.pairs(8)
 	c.namedBulk("name", g.Name())
 	c.groupProgress(g)
 	c.namedInt("pel-count", g.PendingCount())
 	c.namedInt("nacked-count", g.ReleasedCount())
-	c.pendingInfo(g, nil, limit)
-	c.bulk("consumers")
-	c.array(g.MemberCount())
-	for _, m := range g.Members() {
-		c.pairs(5)
-		c.namedBulk("name", m.Name())
-		if c.namedInt("seen-time", m.Seen-c.tx.Skew()); m.Active < 0 {
-			c.namedInt("active-time", -1)
-		} else {
-			c.namedInt("active-time", m.Active-c.tx.Skew())
+	steps.add(c.pendingInfo(g, nil, limit), once(func() {
+		members := g.Members()
+		c.bulk("consumers")
+		c.array(len(members))
+		steps.add(each(members, func(m *stream.Member) {
+			c.fullMemberInfo(m)
+			steps.add(c.pendingInfo(g, m, int(min(int64(limit), m.PendingCount()))))
+		}))
+	}))
+}
+
+func (c *conn) fullMemberInfo(m *stream.Member) {
+	c.pairs(5)
+	c.namedBulk("name", m.Name())
+	if c.namedInt("seen-time", m.Seen-c.tx.Skew()); m.Active < 0 {
+		c.namedInt("active-time", -1)
+	} else {
+		c.namedInt("active-time", m.Active-c.tx.Skew())
+	}
+	c.namedInt("pel-count", m.PendingCount())
+}
+
+// pendingInfo starts the pending entries of one member or, with their holders, those of all. The step
+// that it returns writes them.
+func (c *conn) pendingInfo(g *stream.Group, of *stream.Member, limit int) step {
+	c.bulk("pending")
+	start, n, selection := c.mark(), 0, stream.Selection{To: lastID, Member: of, Limit: limit}
+	return func() error {
+		for _, p := range g.Select(c.tx, &selection) {
+			c.pendingDetails(p, of == nil)
+			n++
 		}
-		c.namedInt("pel-count", m.PendingCount())
-		c.pendingInfo(g, m, limit)
+		if selection.Limit > 0 {
+			return errMore
+		}
+		start.header('*', n)
+		return nil
 	}
 }
 
-// pendingInfo writes the pending entries of one member or, with their holders, those of all.
-func (c *conn) pendingInfo(g *stream.Group, of *stream.Member, limit int) {
-	found := g.List(c.tx, message.ID{}, of, limit)
-	c.bulk("pending")
-	c.array(len(found))
-	for _, p := range found {
-		holder, delivered := "", int64(0)
-		if p.Member != nil {
-			holder, delivered = p.Member.Name(), p.Delivered-c.tx.Skew()
-		}
-		if of == nil {
-			c.array(4)
-			c.id(p.ID)
-			c.bulk(holder)
-		} else {
-			c.array(3)
-			c.id(p.ID)
-		}
-		c.int(delivered)
-		c.int(p.Deliveries)
+func (c *conn) pendingDetails(p stream.Pending, withHolder bool) {
+	holder, delivered := "", int64(0)
+	if p.Member != nil {
+		holder, delivered = p.Member.Name(), p.Delivered-c.tx.Skew()
 	}
+	if withHolder {
+		c.array(4)
+		c.id(p.ID)
+		c.bulk(holder)
+	} else {
+		c.array(3)
+		c.id(p.ID)
+	}
+	c.int(delivered)
+	c.int(p.Deliveries)
 }
 
 func (c *conn) groupsInfo(args []string) error {
@@ -138,14 +169,13 @@ func (c *conn) groupsInfo(args []string) error {
 	}
 	groups := d.Stream.Groups()
 	c.array(len(groups))
-	for _, g := range groups {
+	return c.inSteps(each(groups, func(g *stream.Group) {
 		c.pairs(6)
 		c.namedBulk("name", g.Name())
 		c.namedInt("consumers", int64(g.MemberCount()))
 		c.namedInt("pending", g.PendingCount())
 		c.groupProgress(g)
-	}
-	return nil
+	}), d)
 }
 
 func (c *conn) consumersInfo(args []string) error {
@@ -158,7 +188,7 @@ func (c *conn) consumersInfo(args []string) error {
 		return errNoGroupIn(args[0], args[1])
 	}
 	c.array(g.MemberCount())
-	for _, m := range g.Members() {
+	return c.inSteps(each(g.Members(), func(m *stream.Member) {
 		c.pairs(4)
 		c.namedBulk("name", m.Name())
 		c.namedInt("pending", m.PendingCount())
@@ -167,6 +197,5 @@ func (c *conn) consumersInfo(args []string) error {
 		} else {
 			c.namedInt("inactive", max(c.tx.Now()-m.Active, 0))
 		}
-	}
-	return nil
+	}), d)
 }

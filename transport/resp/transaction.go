@@ -79,13 +79,14 @@ func (c *conn) exec([]string) error {
 	}
 	c.transaction, t.running = t, true
 	c.array(len(t.commands))
+	exec := c.current
 	for i := range t.commands {
 		c.current = &t.commands[i]
 		if err := c.current.run(c); err != nil {
 			c.error(err)
 		}
 	}
-	c.transaction = nil
+	c.transaction, c.current = nil, exec
 	for _, p := range c.pages {
 		p.snapshot.Unlimited = false
 	}

@@ -1,0 +1,55 @@
+package core
+
+import "github.com/coney/coney/internal/store"
+
+// Hold keeps Redis clients away from some keys while one command works on them over several batches,
+// so that they never see the command half done. Other protocols and expiry do not wait: they can only
+// append to a held list or delete it, and the steps of a stream's commands name entries by id.
+type Hold struct {
+	broker  *Broker
+	keys    []*Destination
+	waiting []*store.Task
+}
+
+// Hold holds keys that no one holds. It passes over nil ones, and repeats.
+func (s *Session) Hold(keys []*Destination) *Hold {
+	h := &Hold{broker: s.broker}
+	for _, d := range keys {
+		if d != nil && d.hold == nil {
+			d.hold, h.keys = h, append(h.keys, d)
+		}
+	}
+	s.broker.heldKeys += len(h.keys)
+	return h
+}
+
+// AnyKeyIsHeld is a quick test that spares the calls of HoldOn as a rule.
+func (s *Session) AnyKeyIsHeld() bool { return s.broker.heldKeys > 0 }
+
+// HoldOn returns the hold on a key of a numbered database, or nil.
+func (s *Session) HoldOn(database int, name string) *Hold {
+	if v := s.broker.vhosts[databaseName(database)]; v != nil {
+		if d := v.destinations[name]; d != nil {
+			return d.hold
+		}
+	}
+	return nil
+}
+
+// Await runs t once the hold has been released.
+func (h *Hold) Await(t *store.Task) { h.waiting = append(h.waiting, t) }
+
+// Release lets the others go on: first the clients that are blocked on the keys, then those that await the hold.
+func (h *Hold) Release(tx *store.Tx) {
+	h.broker.heldKeys -= len(h.keys)
+	for _, d := range h.keys {
+		d.hold = nil
+		if d.wakeAfterHold {
+			d.wakeAfterHold = false
+			d.wake(tx)
+		}
+	}
+	for _, t := range h.waiting {
+		tx.Soon(t)
+	}
+}
