@@ -19,7 +19,7 @@ type kept struct{ Destination, ID, Entry string }
 
 func (s *site) contents(name string) (all []kept) {
 	s.Helper()
-	conn, err := readonly.Connect(s.Context(), readonly.URI(s.path(name+".db"), "mode=ro"))
+	conn, err := readonly.Connect(s.Context(), readonly.URI(s.file(name), "mode=ro"))
 	s.must(err)
 	defer func() { s.must(conn.Close()) }()
 	for _, query := range []string{

@@ -194,3 +194,19 @@ func TestAFollowerPassesOnWhoAClientIs(t *testing.T) {
 		t.Errorf("the client's own address is not in:\n%s", list)
 	}
 }
+
+func TestLinksThatBreakAndComeBackDeposeNoLeader(t *testing.T) {
+	t.Parallel()
+	s := newCluster(t)
+	s.run("a", "stream create probe")
+	for range 3 {
+		s.keepsLeader(func() {
+			for _, p := range s.proxies {
+				p.reset()
+			}
+			for _, name := range founders {
+				s.awaitConfirm(name)
+			}
+		})
+	}
+}

@@ -84,6 +84,18 @@ var faults = map[string]func(*nemesis){
 		n.kill(victim)
 		n.start(victim)
 	},
+	"send 16 MB over links of 100 Mbit/s": func(n *nemesis) {
+		for _, node := range n.nodes {
+			node.uplink.setRate(100e6 / 8)
+			defer node.uplink.setRate(0)
+		}
+		n.keepsLeader(func() {
+			c := n.talk(n.order[0])
+			n.hear(c, "QUEUE large", "OK")
+			n.publish(c, "large", 16e6)
+			n.hear(c, "DELETE-QUEUE large", "OK")
+		})
+	},
 	"add a node, and remove it": func(n *nemesis) {
 		n.command("cluster add d " + n.route("", "d"))
 		n.start("d")
@@ -106,6 +118,65 @@ var faults = map[string]func(*nemesis){
 			}
 			return err
 		})
+	},
+}
+
+// fanOut publishes 2 MiB to 200 queues, which keeps every node's disk busy for seconds.
+func (s *site) fanOut(through string) (queues []string) {
+	c := s.talk(through)
+	s.hear(c, "EXCHANGE all type=fanout", "OK")
+	for i := range 200 {
+		queues = append(queues, fmt.Sprint("fan", i))
+		s.hear(c, "QUEUE "+queues[i], "OK")
+		s.hear(c, "BIND all "+queues[i], "OK")
+	}
+	s.publish(c, "key exchange=all", 2<<20)
+	return queues
+}
+
+// longFaults leave a file that is slow to copy and to check, so a short run has them in TestAFanOutDeposesNoLeader.
+var longFaults = map[string]func(*nemesis){
+	"send 2 MiB to 200 queues": func(n *nemesis) {
+		n.keepsLeader(func() {
+			c := n.talk(n.order[0])
+			for _, queue := range n.fanOut(n.anyone()) {
+				n.hear(c, "DELETE-QUEUE "+queue, "OK")
+			}
+		})
+	},
+}
+
+// diskFaults need each founder to have a disk of its own.
+var diskFaults = map[string]func(*nemesis){
+	"hang the leader's disk": func(n *nemesis) {
+		defer n.disks[n.order[0]].thaw()
+		n.failOver("hung disk", n.disks[n.order[0]].freeze)
+	},
+	"hang a follower's disk": func(n *nemesis) {
+		follower := n.follower()
+		n.keepsLeader(func() {
+			defer n.disks[follower].thaw()
+			n.disks[follower].freeze()
+			c := n.talk(n.order[0])
+			n.hear(c, "PUBLISH probe :", "OK")
+			n.awaitStuck(n.order[0])
+			n.hear(n.talk(follower), "PUBLISH probe :", "OK")
+		})
+	},
+	"cut the power of all": func(n *nemesis) {
+		n.cutPower(n.order...)
+		n.start(n.order...)
+	},
+	// What only these two had synced must come back with the follower.
+	"cut the power of a majority": func(n *nemesis) {
+		leader, follower, absent := n.order[0], n.order[1], n.order[2]
+		n.kill(absent)
+		n.hear(n.talk(leader), "PUBLISH probe :", "OK")
+		n.linger()
+		n.cutPower(leader, follower)
+		n.start(follower, absent)
+		n.awaitConfirm(follower)
+		n.start(leader)
 	},
 }
 
@@ -144,12 +215,20 @@ func (n *nemesis) remove(name string) {
 
 // failOver measures how long a new client of a follower waits for a confirm.
 func (n *nemesis) failOver(kind string, fault func()) {
-	through, began := n.nodes[n.follower()], time.Now()
+	through, began := n.follower(), time.Now()
 	fault()
-	n.eventually("another leader", func() error {
-		c, hangUp := through.talker(n.Context())
+	n.awaitConfirm(through)
+	n.failovers[kind] = append(n.failovers[kind], time.Since(began).Round(time.Millisecond))
+	n.linger()
+}
+
+// awaitConfirm publishes to the stream probe through a node, until that is confirmed.
+func (s *site) awaitConfirm(through string) {
+	s.Helper()
+	s.eventually("a confirm", func() error {
+		c, hangUp := s.nodes[through].talker(s.Context())
 		if c == nil {
-			return fmt.Errorf("node %s is down", through.name)
+			return fmt.Errorf("node %s is down", through)
 		}
 		defer hangUp()
 		if reply := c.ask("PUBLISH probe :"); outcomeOf(reply) != confirmed {
@@ -157,14 +236,31 @@ func (n *nemesis) failOver(kind string, fault func()) {
 		}
 		return nil
 	})
-	n.failovers[kind] = append(n.failovers[kind], time.Since(began).Round(time.Millisecond))
-	n.linger()
+}
+
+// publish sends a body of this size, which must be confirmed.
+func (s *site) publish(c *talker, target string, size int) {
+	s.Helper()
+	if reply := c.ask("PUBLISH %s {%d}\n%s", target, size, make([]byte, size)); outcomeOf(reply) != confirmed {
+		s.Fatalf("a publish of %d bytes got %q", size, reply)
+	}
 }
 
 // TestFaults is short by default. docs/cluster.md reports a run with -faults 200.
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	s := newCluster(t, "--cluster-log-size", "256KiB")
+	s, faults := newSite(t, "--cluster-log-size", "256KiB"), maps.Clone(faults)
+	if why := lacksDisks(); why != "" {
+		t.Run("hung disks and power cuts", func(t *testing.T) { t.Skip(why) })
+	} else {
+		s.giveDisks(founders...)
+		maps.Copy(faults, diskFaults)
+	}
+	if *faultCount > 0 {
+		maps.Copy(faults, longFaults)
+	}
+	s.start(founders...)
+	s.settle(founders...)
 	n := &nemesis{site: s, random: rand.New(rand.NewPCG(*faultSeed, 0)), failovers: map[string][]time.Duration{}}
 	s.run("a", "stream create probe")
 	h, stopClients := s.startClients()
@@ -204,4 +300,25 @@ func TestFaults(t *testing.T) {
 		slices.Sort(times)
 		t.Logf("failover after a %s: median %v, longest %v, of %d", kind, times[len(times)/2], times[len(times)-1], len(times))
 	}
+}
+
+func TestAFanOutDeposesNoLeader(t *testing.T) {
+	t.Parallel()
+	if testing.Short() {
+		t.Skip("it writes over 2 GB")
+	}
+	s := newCluster(t)
+	order := s.settle(founders...)
+	s.keepsLeader(func() {
+		queues := s.fanOut(order[1])
+		for _, name := range order {
+			s.eventually("node "+name+" to have the last message", func() error {
+				out, err := s.try(name, "", "sql", "SELECT length(body) FROM queue_messages WHERE queue = '"+queues[len(queues)-1]+"'")
+				if err == nil && !strings.Contains(out, fmt.Sprint(2<<20)) {
+					return fmt.Errorf("it has %q", out)
+				}
+				return err
+			})
+		}
+	})
 }

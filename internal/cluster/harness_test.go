@@ -58,6 +58,8 @@ type site struct {
 	nodes map[string]*node
 	// proxies are by caller and callee. All who call d share one, whose caller is "".
 	proxies map[[2]string]*proxy
+	// disks has the nodes whose files are not in the folder itself.
+	disks map[string]*disk
 }
 
 // node is a name and its file, and the process that runs them if there is one.
@@ -65,6 +67,7 @@ type node struct {
 	name, secret string
 	cmd          *exec.Cmd
 	exited       chan struct{}
+	uplink       uplink
 
 	mu        sync.Mutex
 	addresses map[string]string
@@ -80,10 +83,10 @@ func newSite(t *testing.T, flags ...string) *site {
 	}
 	for _, to := range founders {
 		for from := range s.nodes {
-			s.proxies[[2]string{from, to}] = newProxy(t, s.nodes[to])
+			s.proxies[[2]string{from, to}] = newProxy(t, &s.nodes[from].uplink, s.nodes[to])
 		}
 	}
-	s.proxies[[2]string{"", "d"}] = newProxy(t, s.nodes["d"])
+	s.proxies[[2]string{"", "d"}] = newProxy(t, &uplink{}, s.nodes["d"])
 	t.Cleanup(func() {
 		for _, name := range slices.Sorted(maps.Keys(s.nodes)) {
 			s.kill(name)
@@ -111,6 +114,14 @@ func (s *site) must(err error) {
 
 func (s *site) path(name string) string { return filepath.Join(s.folder, name) }
 
+// file returns the path of a node's file.
+func (s *site) file(name string) string {
+	if d := s.disks[name]; d != nil {
+		return filepath.Join(d.folder, name+".db")
+	}
+	return s.path(name + ".db")
+}
+
 // route returns the address at which one node calls another.
 func (s *site) route(from, to string) string {
 	if to == "d" {
@@ -133,7 +144,7 @@ func (s *site) serveArgs(name string) []string {
 
 func (s *site) command(ctx context.Context, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, *binary, args...)
-	cmd.Dir, cmd.Env = s.folder, append(os.Environ(), "CONEY_DB="+name+".db")
+	cmd.Dir, cmd.Env = s.folder, append(os.Environ(), "CONEY_DB="+s.file(name))
 	if n := s.nodes[name]; n != nil {
 		cmd.Env = append(cmd.Env, "CONEY_CLUSTER_SECRET="+n.secret)
 	}
@@ -201,6 +212,27 @@ func (n *node) logged() string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return strings.Join(n.log[n.began:], "\n")
+}
+
+// leaderships counts how often a node has begun to serve as the leader.
+func (s *site) leaderships() (count int) {
+	for _, n := range s.nodes {
+		n.mu.Lock()
+		count += strings.Count(strings.Join(n.log, "\n"), "serving as the leader")
+		n.mu.Unlock()
+	}
+	return count
+}
+
+// keepsLeader fails the test if the leader changes during a load, or before all nodes have caught up with it.
+func (s *site) keepsLeader(load func()) {
+	s.Helper()
+	before := s.leaderships()
+	load()
+	s.settle(founders...)
+	if s.leaderships() != before {
+		s.Fatal("a healthy leader was deposed")
+	}
 }
 
 func (s *site) eventually(what string, check func() error) {
@@ -274,7 +306,7 @@ func (s *site) stop(names ...string) {
 // wipe is the loss of a stopped node's disk.
 func (s *site) wipe(name string) {
 	s.Helper()
-	files, err := filepath.Glob(s.path(name + ".db*"))
+	files, err := filepath.Glob(s.file(name) + "*")
 	s.must(err)
 	for _, file := range files {
 		s.must(os.RemoveAll(file))

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 	"pgregory.net/rapid"
 
@@ -55,25 +56,58 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 			default:
 				from := len(model)
 				for _, size := range rapid.SliceOfN(rapid.IntRange(0, 1500), 1, 3).Draw(r, "sizes") {
-					model = append(model, entry(uint64(len(model)), term, size))
+					e := entry(uint64(len(model)), term, size)
+					if size%7 == 1 {
+						e.Type = pb.EntryConfChange.Enum()
+					} else if size%7 == 2 {
+						e.Data = bytes.Repeat(e.Data, 1+copiedBytes/size)
+					}
+					model = append(model, e)
 				}
 				check(l.append(model[from:], 1))
 			}
 			if l.last() != markOf(model[len(model)-1]) {
 				r.Fatalf("the log ends at %v, not %v", l.last(), markOf(model[len(model)-1]))
 			}
+			if got := l.bytesBetween(0, l.last().Index); got != l.bytes() {
+				r.Fatalf("its entries take %d bytes, and its segments %d", got, l.bytes())
+			}
 			for index := l.base().Index + 1; index < uint64(len(model)); {
-				entries, err := l.read(index, uint64(len(model)), 2000)
+				entries, err := l.Entries(index, uint64(len(model)), 2000)
+				check(err)
+				entries, err = l.fill(entries)
 				check(err)
 				for _, e := range entries {
 					if found, _ := l.Term(index); markOf(e) != markOf(model[index]) || found != e.GetTerm() || !bytes.Equal(e.Data, model[index].Data) {
 						r.Fatalf("entry %d is %v", index, markOf(e))
+					}
+					if size := l.bytesBetween(index-1, index); e.GetType() != model[index].GetType() || size != int64(headerBytes+len(e.Data)) {
+						r.Fatalf("entry %d is a %v of %d bytes", index, e.GetType(), size)
 					}
 					index++
 				}
 			}
 		}
 	})
+}
+
+func TestAnEntryThatIsGoneBeforeItIsSentIsNotTakenForAnother(t *testing.T) {
+	l, err := openLog(t.TempDir(), 7, segmentsPerLog, &store.Mark{Index: 1, Term: 1})
+	must(t, err)
+	defer func() { must(t, l.close()) }()
+	var asked [][]*pb.Entry
+	for index := uint64(2); index < 4; index++ {
+		must(t, l.append([]*pb.Entry{entry(index, 1, 10)}, 1))
+		entries, err := l.Entries(index, index+1, readBytes)
+		must(t, err)
+		asked = append(asked, entries)
+	}
+	must(t, errors.Join(l.append([]*pb.Entry{entry(3, 2, 10)}, 2), l.trim(2)))
+	for i, want := range []error{raft.ErrCompacted, raft.ErrUnavailable} {
+		if entries, err := l.fill(asked[i]); !errors.Is(err, want) {
+			t.Errorf("got %v, %v, want %v", entries, err, want)
+		}
+	}
 }
 
 func TestATornWriteIsDroppedAndDamageIsRefused(t *testing.T) {

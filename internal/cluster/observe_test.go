@@ -88,10 +88,22 @@ func (s *site) settle(names ...string) (order []string) {
 	return order
 }
 
+// awaitStuck waits until the leader reports a node whose disk hangs.
+func (s *site) awaitStuck(through string) {
+	s.Helper()
+	s.eventually("the status to show the hung disk", func() error {
+		out, err := s.try(through, "", "cluster", "status", "--json")
+		if err == nil && !strings.Contains(out, "its disk does not respond") {
+			return fmt.Errorf("it is %s", out)
+		}
+		return err
+	})
+}
+
 // digest returns a hash of each of a file's tables, but the one that says whose it is.
 func (s *site) digest(name string) map[string]string {
 	s.Helper()
-	conn, err := readonly.Connect(s.Context(), readonly.URI(s.path(name+".db"), "mode=ro"))
+	conn, err := readonly.Connect(s.Context(), readonly.URI(s.file(name), "mode=ro"))
 	s.must(err)
 	defer func() { s.must(conn.Close()) }()
 	var tables []string

@@ -20,6 +20,7 @@ import (
 // broken network does, and tells neither end.
 type proxy struct {
 	listener net.Listener
+	uplink   *uplink
 	target   *node
 	workers  sync.WaitGroup
 
@@ -28,11 +29,11 @@ type proxy struct {
 	conns  map[net.Conn]bool
 }
 
-func newProxy(t *testing.T, target *node) *proxy {
+func newProxy(t *testing.T, from *uplink, target *node) *proxy {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	brokertest.Must(t, err)
-	p := &proxy{listener: listener, target: target, conns: map[net.Conn]bool{}}
+	p := &proxy{listener: listener, uplink: from, target: target, conns: map[net.Conn]bool{}}
 	p.workers.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			p.workers.Go(func() { p.serve(conn) })
@@ -70,6 +71,15 @@ func (p *proxy) heal(reset bool) {
 	p.healed = nil
 }
 
+// reset breaks the connections, and lets new ones through.
+func (p *proxy) reset() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for conn := range p.conns {
+		_ = conn.Close()
+	}
+}
+
 func (p *proxy) wait() {
 	p.mu.Lock()
 	healed := p.healed
@@ -91,8 +101,8 @@ func (p *proxy) serve(near net.Conn) {
 	p.conns[near], p.conns[far] = true, true
 	p.mu.Unlock()
 	var back sync.WaitGroup
-	back.Go(func() { p.carry(near, far) })
-	p.carry(far, near)
+	back.Go(func() { p.carry(near, far, &p.target.uplink) })
+	p.carry(far, near, p.uplink)
 	back.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -100,9 +110,10 @@ func (p *proxy) serve(near net.Conn) {
 	delete(p.conns, far)
 }
 
-func (p *proxy) carry(to, from net.Conn) {
+func (p *proxy) carry(to, from net.Conn, sender *uplink) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
+		sender.delay(n)
 		if p.wait(); err == nil {
 			_, err = to.Write(buffer[:n])
 		}
@@ -114,6 +125,33 @@ func (p *proxy) carry(to, from net.Conn) {
 			return
 		}
 	}
+}
+
+// uplink is a node's network card, which all its links share. It has no limit until setRate.
+type uplink struct {
+	mu             sync.Mutex
+	bytesPerSecond int
+	freeAt         time.Time
+}
+
+func (u *uplink) setRate(bytesPerSecond int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.bytesPerSecond = bytesPerSecond
+}
+
+// delay waits until this many bytes have had their turn.
+func (u *uplink) delay(bytes int) {
+	u.mu.Lock()
+	if u.freeAt.Before(time.Now()) {
+		u.freeAt = time.Now()
+	}
+	if u.bytesPerSecond > 0 {
+		u.freeAt = u.freeAt.Add(time.Duration(bytes) * time.Second / time.Duration(u.bytesPerSecond))
+	}
+	wait := time.Until(u.freeAt)
+	u.mu.Unlock()
+	time.Sleep(wait)
 }
 
 func (n *node) dial(protocol string) (net.Conn, error) {
