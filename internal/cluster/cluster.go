@@ -50,6 +50,7 @@ type Config struct {
 	MaxClients   int
 	LoginTimeout time.Duration
 	// Lead runs a broker on the file until ctx ends or the broker fails, and returns once it is closed.
+	// It opens the broker first, and on the calling goroutine.
 	Lead func(ctx context.Context, t *Tenure) error
 	// Refuse tells a client why it is turned away, in the protocol of its Door.
 	Refuse func(protocol string, conn net.Conn, why error)

@@ -125,6 +125,7 @@ func (n *Node) tick() {
 		_ = n.raft.Campaign() // a learner cannot
 	}
 	n.checkHealth()
+	n.hurryHandOver()
 	n.upkeepDue = true
 	n.promote()
 	n.publish()

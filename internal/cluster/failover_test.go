@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"database/sql"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -209,4 +210,22 @@ func TestLinksThatBreakAndComeBackDeposeNoLeader(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALeaderWhoseFileIsLockedGoes(t *testing.T) {
+	t.Parallel()
+	s := newCluster(t)
+	order := s.settle(founders...)
+	s.run(order[0], "stream create probe")
+	db, err := sql.Open("sqlite", s.file(order[0])+"?_txlock=immediate&_pragma=busy_timeout(10000)")
+	s.must(err)
+	lock, err := db.BeginTx(t.Context(), nil)
+	s.must(err)
+	s.awaitConfirm(order[1])
+	if s.wait(order[0]) != 1 || !strings.Contains(s.nodes[order[0]].logged(), "database is locked") {
+		t.Error("the locked leader has not said so")
+	}
+	s.must(errors.Join(lock.Rollback(), db.Close()))
+	s.start(order[0])
+	s.converge(founders...)
 }

@@ -18,7 +18,11 @@ type health struct {
 // checkHealth runs at each tick. A stuck leader hands over without waiting for its broker to close. It
 // stays if no other node could lead, since its clients then do best to wait.
 func (n *Node) checkHealth() {
-	stalled := n.longestStall()
+	var brokerStalled time.Duration
+	if n.tenure != nil {
+		brokerStalled = n.tenure.watch.sample(n.device)
+	}
+	stalled := max(brokerStalled, n.workersStalled())
 	n.stalledTicks.Store(uint32(stalled / tick))
 	wasStuck, successor := n.stuck, raft.None
 	if n.stuck = stalled >= stuckAfter; n.stuck {
@@ -30,19 +34,19 @@ func (n *Node) checkHealth() {
 			n.raft.TransferLeader(successor)
 		}
 	}
+	if brokerStalled >= stuckAfter && n.tenure.isDeposed() {
+		n.tenure.sockets.closeAll() // the broker has no last words for its clients
+	}
 	if n.stuck && !wasStuck {
-		n.advance() // first, since the log's lines may go to the same disk
+		n.advance() // first, since the warning may be written to the same disk
 		n.log.Warn("the disk does not respond, so this node will not lead until it does", "file", n.Path())
 	} else if wasStuck && !n.stuck {
 		n.log.Info("the disk responds again", "file", n.Path())
 	}
 }
 
-func (n *Node) longestStall() time.Duration {
+func (n *Node) workersStalled() time.Duration {
 	longest := max(n.logWorker.watch.sample(n.device), n.fileWorker.watch.sample(n.device))
-	if n.tenure != nil {
-		longest = max(longest, n.tenure.watch.sample(n.device))
-	}
 	for _, p := range n.peers {
 		longest = max(longest, p.reading.sample(n.device))
 	}

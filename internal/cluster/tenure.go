@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -20,6 +21,9 @@ import (
 
 // largestEntry is twice the largest message that a broker can be set to take.
 const largestEntry = 1 << 30
+
+// closingTicks is how long a leader that hands over waits for its broker, which gives consumers a second to settle.
+const closingTicks = int(2 * time.Second / tick)
 
 // Tenure is the time for which a leader's broker has the file. It implements core.Cluster.
 type Tenure struct {
@@ -45,6 +49,8 @@ type Tenure struct {
 	// These belong to the goroutine that drives Raft.
 	reading   []byte
 	successor uint64
+	// closeBy is the tick at which the successor takes over, even if the broker has not closed.
+	closeBy int
 }
 
 // takeOffice starts a broker, once the file has all that earlier leaders have committed.
@@ -61,6 +67,7 @@ func (n *Node) takeOffice() {
 	n.tenure = t
 	n.publish()
 	n.workers.Go(func() {
+		t.Working() // until the broker's store is open
 		err := n.config.Lead(t.serving, t)
 		if t.retire(); !errors.Is(err, store.ErrDeposed) && !n.must(err) {
 			return
@@ -86,10 +93,19 @@ func (n *Node) leaveOffice(mark store.Mark) {
 // handOver closes the broker in good order, and then makes another node the leader.
 func (n *Node) handOver(successor uint64) {
 	if n.tenure != nil {
-		n.tenure.successor = successor
+		n.tenure.successor, n.tenure.closeBy = successor, cmp.Or(n.tenure.closeBy, n.ticks+closingTicks)
 		n.tenure.retire()
 	} else if successor != raft.None {
 		n.raft.TransferLeader(successor)
+	}
+}
+
+// hurryHandOver stops waiting for a broker that is slow to close, since it serves no one meanwhile.
+func (n *Node) hurryHandOver() {
+	if t := n.tenure; t != nil && t.successor != raft.None && n.ticks >= t.closeBy && n.leads() {
+		n.depose()
+		n.raft.TransferLeader(t.successor)
+		t.successor = raft.None
 	}
 }
 
@@ -115,7 +131,7 @@ func (n *Node) depose() {
 		t.why = n.trouble()
 		close(t.deposed)
 		t.retire()
-		time.AfterFunc(lastWords, t.sockets.closeAll) // a broker that waits for its disk cannot
+		time.AfterFunc(lastWords, t.sockets.closeAll) // in case the broker waits for its disk
 	}
 }
 

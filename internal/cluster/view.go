@@ -105,6 +105,8 @@ func (n *Node) trouble() string {
 		return "it has not joined a cluster yet"
 	case len(silent) > 0 && 2*len(silent) >= voters:
 		return fmt.Sprintf("it is cut off from the majority: of %d voting nodes, %s", voters, unreached(silent))
+	case n.leads() && n.tenure != nil && n.tenure.successor != raft.None:
+		return "it is handing over the leadership"
 	case n.leads():
 		return "it is waiting for a majority to catch up"
 	case n.status.Lead != raft.None:

@@ -156,7 +156,7 @@ func (s *Store) recoverFrom(cause error) {
 	finish(s.tx.joined, unknown)
 	s.tx.joined = nil
 	s.config.Drop(unknown, false)
-	for tries := 0; harmless(cause); tries++ {
+	for tries := 0; harmless(cause) && !s.lockedOutAsLeader(cause); tries++ {
 		if isFull(cause) {
 			s.tx.space.dropBallast()
 		}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/message"
 )
@@ -54,6 +56,12 @@ func (s *Store) abdicate(cause error) {
 	s.tx.joined = nil
 	s.refuse(ErrDeposed)
 	close(s.failed)
+}
+
+// lockedOutAsLeader reports whether another program's lock keeps a leader from writing. A broker by itself
+// waits for the lock. A leader stops instead, as a follower does, since another node can go on.
+func (s *Store) lockedOutAsLeader(cause error) bool {
+	return s.config.Replicator != nil && resultCode(cause) == sqlite3.SQLITE_BUSY
 }
 
 // errBehind is a transaction that the cluster has and the file lacks. Only the log can make up for it.
