@@ -63,7 +63,7 @@ func (v *Vhost) DeleteGroup(ctx context.Context, name, group string) error {
 
 // Groups describes a stream's groups.
 func (v *Vhost) Groups(ctx context.Context, name string) ([]stream.GroupInfo, error) {
-	return ask(ctx, v, func(tx *store.Tx, s *core.Session) ([]stream.GroupInfo, error) { return s.Groups(tx, name) })
+	return collect(ctx, v, core.Groups(name))
 }
 
 // PendingOptions choose a page of a group's pending list.

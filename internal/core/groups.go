@@ -40,16 +40,15 @@ func (s *Session) DeleteOffset(tx *store.Tx, name, consumer string) error {
 	return d.Stream.DeleteOffset(tx, consumer)
 }
 
-// Groups describes a stream's groups.
-func (s *Session) Groups(tx *store.Tx, name string) (all []stream.GroupInfo, err error) {
-	d, err := s.find(MaySee, StreamKind, name)
-	if err != nil {
-		return nil, err
-	}
-	for _, g := range d.Stream.Groups() {
-		all = append(all, g.Info(tx))
-	}
-	return all, nil
+// Groups describes a stream's groups, by name.
+func Groups(name string) Listing[stream.GroupInfo] {
+	return newListing(func(w *walk, add func(Item[stream.GroupInfo])) error {
+		d, err := w.session.find(MaySee, StreamKind, name)
+		if err == nil {
+			w.groupsIn(d, func(g stream.GroupInfo) { add(Item[stream.GroupInfo]{g.Name, func() stream.GroupInfo { return g }}) })
+		}
+		return err
+	})
 }
 
 // DeclareGroup creates a group that starts from a position, unless it exists.

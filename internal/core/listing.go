@@ -6,8 +6,12 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// DescribedAtOnce is how many items of a listing should be described and encoded in one batch.
-const DescribedAtOnce = 256
+const (
+	// DescribedWork is what describing and encoding an item of a listing counts for, in rows.
+	DescribedWork = 8
+	// DescribedAtOnce is how many items should be described in one batch.
+	DescribedAtOnce = sliceWork / DescribedWork
+)
 
 // Listing returns the next slice of a list each time that it is called, until more is false. Each call does
 // a bounded amount of work, and checks the session's rights anew. Call it once in a batch, since the next
@@ -26,16 +30,18 @@ type Item[T any] struct {
 
 // newListing makes a Listing from a function that goes on with a walk until that pauses or ends.
 func newListing[T any](resume func(w *walk, add func(Item[T])) error) Listing[T] {
-	w := new(walk)
+	w, lastCount := new(walk), 0
 	return func(tx *store.Tx, s *Session) (items []Item[T], more bool, err error) {
+		items = make([]Item[T], 0, lastCount)
 		more, err = w.slice(tx, s, func() error { return resume(w, func(item Item[T]) { items = append(items, item) }) })
+		lastCount = len(items)
 		return items, more, err
 	}
 }
 
 // described is an item whose description is made at once, because it will not last or needs the file.
 func described[T any](w *walk, name string, description T) Item[T] {
-	w.work += sliceWork / DescribedAtOnce
+	w.work += DescribedWork
 	return Item[T]{name, func() T { return description }}
 }
 
@@ -67,28 +73,32 @@ type Reader[T any] struct {
 	listing Listing[T]
 	waiting []Item[T]
 	more    bool
+	some    []T
 }
 
 // Reader starts to read a listing that has not been called yet.
 func (l Listing[T]) Reader() *Reader[T] { return &Reader[T]{listing: l, more: true} }
 
-// Read returns up to DescribedAtOnce descriptions, and perhaps none although more is true.
+// Read returns up to DescribedAtOnce descriptions, and perhaps none although more is true. They are valid
+// until the next call.
 func (r *Reader[T]) Read(tx *store.Tx, s *Session) (some []T, more bool, err error) {
 	if len(r.waiting) == 0 && r.more {
 		if r.waiting, r.more, err = r.listing(tx, s); err != nil {
 			return nil, false, err
 		}
 	}
-	some, r.waiting = DescribeSome(tx, r.waiting)
-	return some, r.more || len(r.waiting) > 0, nil
+	r.some = DescribeSome(tx, r.some[:0], r.waiting)
+	r.waiting = r.waiting[len(r.some):]
+	return r.some, r.more || len(r.waiting) > 0, nil
 }
 
-// DescribeSome describes the first DescribedAtOnce items, and returns the others.
-func DescribeSome[T any](tx *store.Tx, items []Item[T]) (some []T, rest []Item[T]) {
-	some = make([]T, min(len(items), DescribedAtOnce))
-	for i := range some {
-		some[i] = items[i].Describe()
+// DescribeSome appends the descriptions of the first DescribedAtOnce items.
+func DescribeSome[T any](tx *store.Tx, into []T, items []Item[T]) []T {
+	items = items[:min(len(items), DescribedAtOnce)]
+	into = slices.Grow(into, len(items))
+	for _, item := range items {
+		into = append(into, item.Describe())
 	}
-	tx.Charge(len(some)*sliceWork/DescribedAtOnce, 0)
-	return some, items[len(some):]
+	tx.Charge(len(items)*DescribedWork, 0)
+	return into
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
 )
 
 // Status describes the whole broker. Rates come from the difference of two.
@@ -134,8 +135,9 @@ func (t *Tally) addVhost(v *vhost) {
 	isMonitor := w.session.RequireMonitor() == nil
 	w.inTurn(func() {
 		w.destinationsIn(v, scope{}, func(d *Destination) {
-			if d.Stream != nil {
-				w.work += groupWork * d.Stream.Info().Groups
+			w.groupsIn(d, func(stream.GroupInfo) {}) // after which their lags need no search of the file
+			if w.paused {
+				return
 			}
 			sums.add(w.tx, d)
 			sums.Add(describeTraffic(d.traffic()))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/stream"
 )
 
 // A survey lists things across vhosts, for the HTTP API and the metrics. It shows what the session
@@ -91,14 +92,7 @@ type ReaderLag struct {
 // ScanGroups visits the lag of every group, by vhost, stream and name.
 func ScanGroups(visit func(ReaderLag)) Scan {
 	return scanDestinations(scope{}, func(w *walk, d *Destination) {
-		if d.Stream == nil || d.Stream.Info().Groups == 0 {
-			return
-		}
-		for _, g := range d.Stream.Groups() {
-			info := g.Info(w.tx)
-			w.work += groupWork + (len(d.name)+len(info.Name))/bytesPerWork
-			visit(ReaderLag{d.vhost.name, d.name, info.Name, info.Lag, info.Pending})
-		}
+		w.groupsIn(d, func(g stream.GroupInfo) { visit(ReaderLag{d.vhost.name, d.name, g.Name, g.Lag, g.Pending}) })
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/stream"
 )
 
 const (
@@ -12,7 +13,7 @@ const (
 	// bytesPerWork makes a long name, or a large table of arguments, count as several things.
 	bytesPerWork = 64
 	// groupWork is what a stream's group counts for. The first look at its lag searches the file.
-	groupWork = 8
+	groupWork = 16
 )
 
 // walk goes through indexes in slices. Between slices it keeps only keys, so anything may change.
@@ -21,6 +22,9 @@ type walk struct {
 	vhost string
 	part  int
 	from  indexKey
+	// groupsLeft are the names of the groups that are yet to be visited in the stream whose id is groupsOf.
+	groupsLeft []string
+	groupsOf   int64
 
 	// These belong to the slice that is running.
 	tx      *store.Tx
@@ -53,8 +57,11 @@ func walkIndex[T indexed](w *walk, x *index[T], name string, visit func(T)) {
 		if w.from = thing.indexKey(); name != "" && w.from.name != name || !w.proceed() {
 			return
 		}
-		w.work += len(w.from.name) / bytesPerWork
 		visit(thing)
+		w.work += len(w.from.name) / bytesPerWork
+		if w.paused { // within the thing, which the next slice visits again
+			return
+		}
 	}
 }
 
@@ -138,19 +145,40 @@ func (s *Session) mayWatch(vhost string) bool { return s.mayEnter(vhost) || s.ha
 // destinationsIn visits the queues, streams and lists of a vhost that a scope shows, by name.
 func (w *walk) destinationsIn(v *vhost, sc scope, visit func(*Destination)) {
 	walkIndex(w, &v.ordered.destinations, sc.name, func(d *Destination) {
-		if w.work += len(d.arguments) / bytesPerWork; sc.shows(w.session, &d.target) {
+		if sc.shows(w.session, &d.target) {
 			visit(d)
 		}
+		w.work += len(d.arguments) / bytesPerWork
 	})
 }
 
 // exchangesIn is destinationsIn for exchanges.
 func (w *walk) exchangesIn(v *vhost, sc scope, visit func(*exchange)) {
 	walkIndex(w, &v.ordered.exchanges, sc.name, func(x *exchange) {
-		if w.work += len(x.arguments) / bytesPerWork; sc.shows(w.session, &x.target) {
+		if sc.shows(w.session, &x.target) {
 			visit(x)
 		}
+		w.work += len(x.arguments) / bytesPerWork
 	})
+}
+
+// groupsIn visits the groups of a stream, by name. The walk may pause among them.
+func (w *walk) groupsIn(d *Destination, visit func(stream.GroupInfo)) {
+	if d.Stream == nil || d.Stream.Info().Groups == 0 {
+		return
+	}
+	if w.groupsOf != d.id {
+		w.groupsOf, w.groupsLeft = d.id, nil
+		for _, g := range d.Stream.Groups() {
+			w.groupsLeft = append(w.groupsLeft, g.Name())
+		}
+	}
+	for ; len(w.groupsLeft) > 0 && w.proceed(); w.groupsLeft = w.groupsLeft[1:] {
+		if g := d.Stream.Group(w.groupsLeft[0]); g != nil {
+			w.work += groupWork + (len(d.name)+len(g.Name()))/bytesPerWork
+			visit(g.Info(w.tx))
+		}
+	}
 }
 
 // fewThings is as many bindings or consumers of one name as are put in order anew for each slice. Where a

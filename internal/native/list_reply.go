@@ -29,6 +29,9 @@ type listReply[T any] struct {
 	passed  int64 // how many have come up in the final order, on the page or not
 	waiting []core.Item[T]
 	staged  int
+	// These serve every item. Garbage that the loop makes can make it wait for a collection of the whole heap.
+	description T
+	pairs       []option.Pair
 }
 
 type rankedItem[T any] struct {
@@ -56,13 +59,13 @@ func (r *listReply[T]) run(c *conn, tx *store.Tx) error {
 	if len(r.waiting) == 0 && r.listed {
 		r.takeRanked(tx)
 	}
-	e := c.replyEncoder()
-	r.stage(tx, e, c.ref)
+	r.stage(c, tx)
 	if finished := r.listed && len(r.waiting) == 0 && !r.hasRanked(); !finished && r.staged == 0 {
 		return core.ErrAgain
 	} else if !finished {
 		return c.continueReply()
 	}
+	e := c.replyEncoder()
 	if r.staged == 0 {
 		e.startItems(c.ref)
 	}
@@ -76,6 +79,7 @@ func (r *listReply[T]) run(c *conn, tx *store.Tx) error {
 
 func (r *listReply[T]) choose(items []core.Item[T]) {
 	match := strings.ToLower(r.Match)
+	r.waiting = items[:0]
 	for _, item := range items {
 		if match != "" && !strings.Contains(strings.ToLower(r.textOf(item)), match) {
 			continue
@@ -129,14 +133,18 @@ func (r *listReply[T]) takeRanked(tx *store.Tx) {
 	}
 }
 
-func (r *listReply[T]) stage(tx *store.Tx, e encoder, ref string) {
-	some, _ := core.DescribeSome(tx, r.waiting)
-	before := len(e.out.Staged)
-	for i := 0; i < len(some) && len(e.out.Staged)-before < stagedAtOnce; i++ {
+func (r *listReply[T]) stage(c *conn, tx *store.Tx) {
+	e, before, count := c.replyEncoder(), len(c.Staged), 0
+	for ; count < min(len(r.waiting), core.DescribedAtOnce) && len(c.Staged)-before < stagedAtOnce; count++ {
+		c.Touch(tx) // for room in a buffer that is used again
 		if r.staged == 0 {
-			e.startItems(ref)
+			e.startItems(c.ref)
 		}
-		e.item(r.staged, func(int) { e.pairs(option.Pairs(some[i])) })
-		r.staged, r.waiting = r.staged+1, r.waiting[1:]
+		r.description = r.waiting[count].Describe()
+		r.pairs = option.AppendPairs(r.pairs[:0], &r.description)
+		e.item(r.staged, func(int) { e.pairs(r.pairs) })
+		r.staged++
 	}
+	r.waiting = r.waiting[count:]
+	tx.Charge(count*core.DescribedWork, 0)
 }

@@ -1,6 +1,8 @@
 package native
 
 import (
+	"slices"
+
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/rabbit"
@@ -24,7 +26,8 @@ func definitionVerbs() []*Verb {
 // export is the progress of one DEFINITIONS.
 type export struct {
 	rabbit.Export
-	begun bool
+	begun  bool
+	quoted []byte
 }
 
 // definitions stages the body in pieces. It is one line of UTF-8, so a line needs no length for it.
@@ -37,15 +40,18 @@ func (c *conn) definitions(tx *store.Tx, _ []string, x *export) error {
 	opening, closing := " :", ""
 	if e.json {
 		opening, closing = `,"body":"`, `"`
-		quoted := jsonx.AppendString(nil, piece)
-		piece = quoted[1 : len(quoted)-1]
+		x.quoted = jsonx.AppendString(x.quoted[:0], piece)
+		piece = x.quoted[1 : len(x.quoted)-1]
 	}
 	if !x.begun {
 		x.begun = true
 		e.openReply(c.ref, true)
 		e.raw(opening)
 	}
-	e.out.AppendBody(piece)
+	for part := range slices.Chunk(piece, 1<<10) {
+		c.Touch(tx) // for room in a buffer that is used again
+		c.Staged = append(c.Staged, part...)
+	}
 	if more {
 		return c.continueReply()
 	}

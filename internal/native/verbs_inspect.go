@@ -63,7 +63,7 @@ func inspectVerbs() []*Verb {
 			return listAll(core.ListOf(func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(args[0]) }))
 		}),
 		defineLong("GROUPS name", "list a stream's consumer groups", func(args []string, _ *noOptions) action {
-			return listAll(core.ListOf(func(tx *store.Tx, s *core.Session) ([]stream.GroupInfo, error) { return s.Groups(tx, args[0]) }))
+			return listAll(core.Groups(args[0]))
 		}),
 		define("PENDING name group", "list what a group has handed out and is not acknowledged", func(c *conn, tx *store.Tx, args []string, o *core.PendingOptions) error {
 			items, err := c.Session.Pending(tx, args[0], args[1], *o)

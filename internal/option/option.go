@@ -203,9 +203,14 @@ func (f Field) setPlain(v reflect.Value, text string) error {
 }
 
 // Pairs returns the fields of source that are set.
-func Pairs[T any](source T) []Pair {
-	v := reflect.ValueOf(source)
-	var pairs []Pair
+func Pairs[T any](source T) []Pair { return appendPairs(nil, reflect.ValueOf(source)) }
+
+// AppendPairs is Pairs for a long list of sources, which can all use the same slice.
+func AppendPairs[T any](pairs []Pair, source *T) []Pair {
+	return appendPairs(pairs, reflect.ValueOf(source).Elem())
+}
+
+func appendPairs(pairs []Pair, v reflect.Value) []Pair {
 	fields := fieldsOf(v.Type())
 	for i := range fields {
 		f := &fields[i]

@@ -1,6 +1,7 @@
 package rabbit
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 
@@ -18,42 +19,47 @@ type Export struct {
 
 	started  bool
 	sections []section // those that are left
+	open     bool      // the first of them has been begun
 	// These are what the next member and the next item start with.
 	beforeMember, beforeItem string
-	open                     bool // the first of the sections has been begun
+	piece                    bytes.Buffer
 }
 
-// section is one list of the document. read returns a few more of its items as JSON.
+// section is one list of the document. write adds a few more of its items to the piece.
 type section struct {
-	name string
-	read func(*store.Tx, *core.Session) (items [][]byte, more bool, err error)
+	name  string
+	write func(*store.Tx, *core.Session) (more bool, err error)
 }
 
-func sectionOf[From, To any](name string, listing core.Listing[From], convert func(From) To) section {
-	reader := listing.Reader()
-	return section{name, func(tx *store.Tx, s *core.Session) ([][]byte, bool, error) {
+func sectionOf[From, To any](e *Export, name string, listing core.Listing[From], convert func(From) To) section {
+	reader, encoder, item := listing.Reader(), json.NewEncoder(&e.piece), new(To)
+	return section{name, func(tx *store.Tx, s *core.Session) (bool, error) {
 		some, more, err := reader.Read(tx, s)
-		items := make([][]byte, len(some))
-		for i := 0; i < len(some) && err == nil; i++ {
-			items[i], err = json.Marshal(convert(some[i]))
+		for _, definition := range some {
+			e.piece.WriteString(e.beforeItem)
+			*item, e.beforeItem = convert(definition), ","
+			if err := encoder.Encode(item); err != nil {
+				return false, err
+			}
+			e.piece.Truncate(e.piece.Len() - len("\n"))
 		}
-		return items, more, err
+		return more, err
 	}}
 }
 
 func (e *Export) start(all *core.Export) {
 	if e.Vhost == "" {
 		e.sections = []section{
-			sectionOf("users", all.Users, UserOf),
-			sectionOf("vhosts", all.Vhosts, func(name string) Vhost { return Vhost{Name: name} }),
-			sectionOf("permissions", all.Permissions, PermissionOf),
+			sectionOf(e, "users", all.Users, UserOf),
+			sectionOf(e, "vhosts", all.Vhosts, func(name string) Vhost { return Vhost{Name: name} }),
+			sectionOf(e, "permissions", all.Permissions, PermissionOf),
 		}
 	}
 	e.sections = append(e.sections,
-		sectionOf("policies", all.Policies, func(p core.PolicyDefinition) Policy { p.Vhost = e.written(p.Vhost); return PolicyOf(p) }),
-		sectionOf("queues", all.Queues, func(q core.QueueDefinition) Queue { q.Vhost = e.written(q.Vhost); return QueueOf(q) }),
-		sectionOf("exchanges", all.Exchanges, func(x core.ExchangeDefinition) Exchange { x.Vhost = e.written(x.Vhost); return ExchangeOf(x) }),
-		sectionOf("bindings", all.Bindings, func(b core.BindingDefinition) Binding { b.Vhost = e.written(b.Vhost); return BindingOf(b) }),
+		sectionOf(e, "policies", all.Policies, func(p core.PolicyDefinition) Policy { p.Vhost = e.written(p.Vhost); return PolicyOf(p) }),
+		sectionOf(e, "queues", all.Queues, func(q core.QueueDefinition) Queue { q.Vhost = e.written(q.Vhost); return QueueOf(q) }),
+		sectionOf(e, "exchanges", all.Exchanges, func(x core.ExchangeDefinition) Exchange { x.Vhost = e.written(x.Vhost); return ExchangeOf(x) }),
+		sectionOf(e, "bindings", all.Bindings, func(b core.BindingDefinition) Binding { b.Vhost = e.written(b.Vhost); return BindingOf(b) }),
 	)
 	e.sections = slices.DeleteFunc(e.sections, func(s section) bool { return !e.wants(s.name) })
 	e.started = true
@@ -67,34 +73,35 @@ func (e *Export) written(vhost string) string {
 	return vhost
 }
 
-// Next returns the next piece of the document, which ends between two characters and may be empty.
+// Next returns the next piece of the document, which ends between two characters and may be empty. It is valid
+// until the next call.
 func (e *Export) Next(tx *store.Tx, s *core.Session) (piece []byte, more bool, err error) {
+	e.piece.Reset()
 	if !e.started {
 		all, err := s.Export(tx, e.Vhost)
 		if err != nil {
 			return nil, false, err
 		}
 		e.start(all)
-		piece = append(piece, '{')
+		e.piece.WriteByte('{')
 		if e.wants("rabbitmq_version") {
-			piece, e.beforeMember = append(piece, `"rabbitmq_version":"`+Version+`"`...), ","
+			e.piece.WriteString(`"rabbitmq_version":"` + Version + `"`)
+			e.beforeMember = ","
 		}
 	}
 	for ; len(e.sections) > 0; e.sections = e.sections[1:] {
 		if !e.open {
-			piece = append(piece, e.beforeMember+`"`+e.sections[0].name+`":[`...)
+			e.piece.WriteString(e.beforeMember + `"` + e.sections[0].name + `":[`)
 			e.open, e.beforeMember, e.beforeItem = true, ",", ""
 		}
-		items, more, err := e.sections[0].read(tx, s)
-		for _, item := range items {
-			piece, e.beforeItem = append(append(piece, e.beforeItem...), item...), ","
+		if more, err := e.sections[0].write(tx, s); more || err != nil {
+			return e.piece.Bytes(), more, err
 		}
-		if more || err != nil {
-			return piece, more, err
-		}
-		piece, e.open = append(piece, ']'), false
+		e.piece.WriteByte(']')
+		e.open = false
 	}
-	return append(piece, '}'), false, nil
+	e.piece.WriteByte('}')
+	return e.piece.Bytes(), false, nil
 }
 
 func (e *Export) wants(member string) bool { return e.Wants == nil || e.Wants(member) }

@@ -33,10 +33,7 @@ func (res resource[D, T]) one(r *request) error {
 
 // encode describes a few items, gives each to use as JSON, and returns the others.
 func (res resource[D, T]) encode(r *request, items []core.Item[D], use func([]byte)) ([]core.Item[D], error) {
-	some, err := ask(r, func(tx *store.Tx, _ *core.Session) ([]D, error) {
-		some, _ := core.DescribeSome(tx, items)
-		return some, nil
-	})
+	some, err := ask(r, func(tx *store.Tx, _ *core.Session) ([]D, error) { return core.DescribeSome(tx, nil, items), nil })
 	for i := 0; i < len(some) && err == nil; i++ {
 		var text []byte
 		if text, err = json.Marshal(res.present(r, some[i])); err == nil {

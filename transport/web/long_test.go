@@ -16,7 +16,10 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
 	"github.com/coney/coney/transport/web"
 )
 
@@ -195,4 +198,24 @@ func TestOneLargeSortIsHeldAtATime(t *testing.T) {
 			t.Errorf("got %v", codes)
 		}
 	})
+}
+
+func TestAStreamsManyGroupsAreEachCountedOnce(t *testing.T) {
+	const groups = 300 // a slice holds fewer
+	s := serve(t, broker.Options{})
+	for _, name := range []string{"a", "b"} {
+		s.expect(`PUT /api/queues/%2F/`+name+` {"type":"stream"}`, "201 ")
+		s.expect(`POST /api/publish/`+name+` x`, "200 ")
+		s.must(core.Of(s.Broker).Call(t.Context(), core.Peer{Owner: true}, "/", func(tx *store.Tx, session *core.Session) (err error) {
+			for i := range groups {
+				err = cmp.Or(err, session.DeclareGroup(tx, name, fmt.Sprint("g", i), stream.First()))
+			}
+			return err
+		}))
+	}
+	metrics, _ := s.call("GET /metrics")
+	same(s, strings.Count(metrics, "\nconey_group_lag{"), 2*groups)
+	same(s, len(got(s.Groups(t.Context(), "b"))), groups)
+	s.expect("GET /api/queues/%2F/a/groups", `"name":"g99"`, `"count":300}`)
+	s.expect("GET /api/status", `"streams":2,`, `"entries":2,`, `"lag":1,`)
 }
