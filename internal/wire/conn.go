@@ -110,7 +110,8 @@ type Conn[C any] struct {
 	ending   bool
 	released bool
 
-	heavy atomic.Bool // its last turn on the loop was a long one
+	heavy        atomic.Bool // its last turn on the loop was a long one
+	clientCloses atomic.Bool // it has said that it will hang up
 
 	stopped  chan struct{} // closed when over is set
 	finished chan struct{}
@@ -240,6 +241,13 @@ func (c *Conn[C]) End(tx *store.Tx) {
 		c.released = true
 		c.handler.Release(tx)
 	}
+}
+
+// EndAndAwaitHangUp is End for a protocol in which the client closes the socket. The broker closes it
+// only if the client has not done so after lingerRounds.
+func (c *Conn[C]) EndAndAwaitHangUp(tx *store.Tx) {
+	c.clientCloses.Store(true)
+	c.End(tx)
 }
 
 // job is a connection as the loop sees it.
@@ -379,7 +387,8 @@ func (c *Conn[C]) stopInput() {
 	c.linger = time.AfterFunc(lingerTime, func() {
 		c.mu.Lock()
 		rounds++
-		patient := c.share.Unsent() > 0 && rounds < lingerRounds && c.broker.Closing().Err() == nil
+		unfinished := c.share.Unsent() > 0 || c.clientCloses.Load()
+		patient := unfinished && rounds < lingerRounds && c.broker.Closing().Err() == nil
 		if patient {
 			c.linger.Reset(lingerTime)
 		}
@@ -399,11 +408,14 @@ func (c *Conn[C]) evict() {
 
 // finish runs when the last output is written, or cannot be.
 func (c *Conn[C]) finish() {
+	defer close(c.finished)
+	if c.clientCloses.Load() {
+		return
+	}
 	half, ok := c.socket.(interface{ CloseWrite() error })
 	if !ok || c.broker.Closing().Err() != nil || half.CloseWrite() != nil {
 		_ = c.socket.Close()
 	}
-	close(c.finished)
 }
 
 // client is a connection as its session sees it.

@@ -89,7 +89,7 @@ func (c *connection) control(tx *store.Tx, cmd *command) error {
 	case connectionClose:
 		c.flushConfirms()
 		c.stage(c.begin(0, connectionCloseOk))
-		c.End(tx)
+		c.EndAndAwaitHangUp(tx) // clients take an earlier hang-up for a failure
 	}
 	return nil
 }
