@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -12,18 +13,15 @@ import (
 	"nhooyr.io/websocket"
 )
 
-const (
-	// A client that does not answer a ping before the next is due is dropped.
-	pingInterval = 30 * time.Second
-	// closePatience is how long a client gets to answer the closing handshake.
-	closePatience = 500 * time.Millisecond
-	corkBytes     = 64 << 10
-)
+// closePatience is how long a client gets to answer the closing handshake.
+const closePatience = 500 * time.Millisecond
 
 // socket makes a WebSocket look like a stream with a message on each line.
 type socket struct {
 	conn    *websocket.Conn
 	cork    *cork
+	log     *slog.Logger
+	peer    string
 	message io.Reader      // the one being read, or nil
 	spoke   bool           // it has more than white space
 	ended   bool           // it has been read, and its line end is still to give
@@ -34,8 +32,8 @@ type socket struct {
 	workers sync.WaitGroup
 }
 
-func newSocket(conn *websocket.Conn, cork *cork) *socket {
-	s := &socket{conn: conn, cork: cork, closed: make(chan struct{})}
+func newSocket(conn *websocket.Conn, cork *cork, log *slog.Logger, peer string) *socket {
+	s := &socket{conn: conn, cork: cork, log: log, peer: peer, closed: make(chan struct{})}
 	s.workers.Go(s.keepAlive)
 	return s
 }
@@ -78,14 +76,23 @@ func (s *socket) Read(b []byte) (n int, err error) {
 func (s *socket) Write(lines []byte) (int, error) {
 	s.cork.hold()
 	for line := range bytes.Lines(lines) {
-		if err := s.writeLine(bytes.CutSuffix(line, []byte("\n"))); err != nil {
-			return 0, err
+		text, ends := bytes.CutSuffix(line, []byte("\n"))
+		for more := true; more; {
+			piece := text[:min(len(text), corkBytes)]
+			text = text[len(piece):]
+			more = len(text) > 0
+			if err := s.writePiece(piece, ends && !more); err != nil {
+				return 0, err
+			}
+			if err := s.cork.flushIfFull(); err != nil {
+				return 0, err
+			}
 		}
 	}
-	return len(lines), s.cork.release()
+	return len(lines), s.cork.flush()
 }
 
-func (s *socket) writeLine(text []byte, ends bool) (err error) {
+func (s *socket) writePiece(text []byte, ends bool) (err error) {
 	if s.sending == nil {
 		if ends {
 			return s.conn.Write(context.Background(), websocket.MessageText, text)
@@ -98,24 +105,6 @@ func (s *socket) writeLine(text []byte, ends bool) (err error) {
 		err, s.sending = s.sending.Close(), nil
 	}
 	return err
-}
-
-func (s *socket) keepAlive() {
-	ticker := time.NewTicker(pingInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.closed:
-			return
-		case <-ticker.C:
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), pingInterval)
-		err := s.conn.Ping(ctx)
-		if cancel(); err != nil {
-			_ = s.cork.Close()
-			return
-		}
-	}
 }
 
 // Close says goodbye if the client is listening, and does not wait for one that is stuck.
@@ -133,54 +122,5 @@ func (s *socket) Close() error {
 func (s *socket) wait() {
 	_ = s.Close()
 	s.workers.Wait()
-}
-
-// cork gathers the messages of one batch into few writes, where the library would make one each.
-type cork struct {
-	net.Conn
-	mu      sync.Mutex
-	holding bool
-	held    []byte
-	sealed  bool // a close frame has gone
-}
-
-// isClose knows a close frame with a short reason. No part of a message starts so, as JSON has no control bytes.
-func isClose(b []byte) bool {
-	return len(b) >= 2 && b[0] == 0x88 && b[1] < ' ' && len(b) == 2+int(b[1])
-}
-
-func (c *cork) hold() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.holding = true
-}
-
-func (c *cork) Write(b []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sealed { // the library would send a second close frame, which browsers take for a failure
-		return len(b), nil
-	}
-	if c.sealed = isClose(b); !c.holding {
-		return c.Conn.Write(b)
-	}
-	if len(b) >= corkBytes {
-		_, err := (&net.Buffers{c.held, b}).WriteTo(c.Conn)
-		c.held = c.held[:0]
-		return len(b), err
-	}
-	if c.held = append(c.held, b...); len(c.held) < corkBytes {
-		return len(b), nil
-	}
-	_, err := c.Conn.Write(c.held)
-	c.held = c.held[:0]
-	return len(b), err
-}
-
-func (c *cork) release() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	_, err := c.Conn.Write(c.held)
-	c.holding, c.held = false, nil
-	return err
+	s.cork.flushers.Wait()
 }

@@ -61,7 +61,7 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 			return // Accept has answered
 		}
 		conn.SetReadLimit(-1) // the protocol refuses a long message as it streams by, and goes on
-		s := newSocket(conn, hijacked.cork)
+		s := newSocket(conn, hijacked.cork, engine.Config().Log, peer.Address)
 		defer s.wait()
 		native.ServeJSON(engine, peer, s)
 	})
@@ -81,7 +81,7 @@ func (c *corkedResponse) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err := errors.Join(buffered.Flush(), conn.SetDeadline(time.Time{})); err != nil {
 		return nil, nil, errors.Join(err, conn.Close())
 	}
-	c.cork = &cork{Conn: conn}
+	c.cork = newCork(conn)
 	buffered.Writer.Reset(c.cork)
 	return c.cork, buffered, nil
 }
