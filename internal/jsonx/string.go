@@ -7,14 +7,25 @@ package jsonx
 
 import (
 	"strconv"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
 
-const hexDigits = "0123456789abcdef"
+const (
+	hexDigits          = "0123456789abcdef"
+	lineSeparator      = '\u2028'
+	paragraphSeparator = '\u2029'
+)
+
+// EscapeSeparators does for JSON that came from elsewhere what AppendString does for the two separators.
+func EscapeSeparators(json string) string {
+	json = strings.ReplaceAll(json, string(lineSeparator), `\u2028`)
+	return strings.ReplaceAll(json, string(paragraphSeparator), `\u2029`)
+}
 
 // AppendString appends s as a JSON string. It escapes every control character, so the result is
-// also safe to show in a terminal.
+// also safe to show in a terminal, and Unicode's line and paragraph separators, at which some readers end a line.
 func AppendString[T string | []byte](b []byte, s T) []byte {
 	b = append(b, '"')
 	plain := 0
@@ -29,7 +40,7 @@ func AppendString[T string | []byte](b []byte, s T) []byte {
 			r, size = utf8.DecodeRuneInString(string(s[i:min(i+utf8.UTFMax, len(s))]))
 			if size == 1 {
 				r = 0xdc00 | rune(c)
-			} else if r >= 0xa0 {
+			} else if r >= 0xa0 && r != lineSeparator && r != paragraphSeparator {
 				i += size
 				continue
 			}

@@ -27,13 +27,16 @@ func AppendOption(b []byte, name, value string) []byte {
 
 func appendQuoted(b []byte, word string, needed bool) []byte {
 	for _, r := range word {
-		needed = needed || r <= ' ' || r == '"' || r >= 0x7f && r <= 0xa0 || r == utf8.RuneError
+		needed = needed || r <= ' ' || r == '"' || r >= 0x7f && r <= 0xa0 || r == utf8.RuneError || isSeparator(r)
 	}
 	if needed {
 		return jsonx.AppendString(b, word)
 	}
 	return append(b, word...)
 }
+
+// isSeparator knows Unicode's line and paragraph separators, at which some readers end a line.
+func isSeparator(r rune) bool { return r == '\u2028' || r == '\u2029' }
 
 // AppendBodyMark appends what comes between a line's options and its body. A line end follows the body.
 func AppendBodyMark(b, body []byte) []byte {
@@ -156,7 +159,7 @@ func (e encoder) sentence(text string) {
 		return
 	}
 	e.raw(" " + strings.Map(func(r rune) rune {
-		if r < ' ' || r >= 0x7f && r < 0xa0 {
+		if r < ' ' || r >= 0x7f && r < 0xa0 || isSeparator(r) {
 			return ' '
 		}
 		return r

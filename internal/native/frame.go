@@ -121,7 +121,7 @@ func (d *Decoder) refuseLongLine(f *Frame, start []byte) error {
 	d.skip = d.Reader.SkipLine
 	if d.JSON {
 		if ref := jsonx.Raw(start).Get("ref"); json.Valid([]byte(ref)) {
-			f.Ref = string(ref)
+			f.Ref = jsonx.EscapeSeparators(string(ref))
 		}
 		return refusal{error: fault.New(message.ErrTooLarge, "the command is longer than %d bytes: a body may have %d, and body_base64 needs no escapes",
 			2*d.MaxBody+maxHeadBytes, d.MaxBody)}
@@ -279,7 +279,7 @@ func (d *Decoder) parseObject(f *Frame, line []byte) error {
 		case (name == "ref" || name == "op") && len(raw) > maxHeadBytes:
 			err = errLongHead
 		case name == "ref":
-			f.Ref = strings.Clone(compact(raw))
+			f.Ref = strings.Clone(jsonx.EscapeSeparators(compact(raw)))
 		case name == "op":
 			f.Verb = strings.Clone(raw.Text())
 		case raw == "null":
