@@ -74,9 +74,16 @@ func onlyReading(action sqlite.AuthorizerActionCode, name, _, _, _ string) sqlit
 	return sqlite.AuthorizerDeny
 }
 
+// lacksArgument knows the driver's errors for a parameter with no value, which have no type of their own.
+func lacksArgument(err error) bool {
+	return err != nil && (strings.HasPrefix(err.Error(), "missing argument") || strings.HasPrefix(err.Error(), "missing named argument"))
+}
+
 func explainQuery(err error) error {
 	e, ok := errors.AsType[*sqlite.Error](err)
 	switch {
+	case !ok && lacksArgument(err):
+		return fault.Invalid("the query has a parameter, such as ? or :name, and cannot be given a value for it: write the value itself")
 	case ok && e.Code() == sqlite3.SQLITE_AUTH:
 		return fault.New(message.ErrDenied, "the query may only read")
 	case ok && e.Code() == sqlite3.SQLITE_ERROR:

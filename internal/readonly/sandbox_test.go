@@ -83,6 +83,24 @@ func TestASandboxRefusesCredentialsAndWrites(t *testing.T) {
 	}
 }
 
+func TestAParameterIsTheUsersMistake(t *testing.T) {
+	path, query := sandboxed(t)
+	f, err := readonly.Open(t.Context(), path)
+	brokertest.Must(t, err)
+	defer f.Close() //nolint:errcheck // It is only read.
+	for _, sql := range []string{`SELECT ?`, `SELECT ?2`, `SELECT :name`, `SELECT @name`, `SELECT $name`, `SELECT $1`, `EXPLAIN SELECT 1 FROM queues WHERE name = ?`} {
+		_, sandboxed := query(sql)
+		for _, err := range []error{sandboxed, f.Query(t.Context(), sql, func([]string) {}, func([]any) error { return nil })} {
+			if !errors.Is(err, message.ErrInvalid) || !strings.Contains(err.Error(), "parameter") {
+				t.Errorf("%s gave %v", sql, err)
+			}
+		}
+	}
+	if got, err := query(`SELECT '?', ':name'`); err != nil || got != "[? :name]" {
+		t.Errorf("quoted marks gave %s, %v", got, err)
+	}
+}
+
 func TestASandboxStopsAnEndlessSearchForItsSecondRow(t *testing.T) {
 	path, _ := sandboxed(t)
 	ctx, cancel := context.WithCancel(t.Context())
