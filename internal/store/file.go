@@ -32,6 +32,7 @@ type file struct {
 	distrusted bool
 	direct     map[*Statement]directStatement
 	meters     Meters
+	place      place
 	// overQuotaUntil is quotaPause after a write last exceeded the disk quota.
 	overQuotaUntil time.Time
 }
@@ -74,15 +75,22 @@ func (f *file) write(statement *Statement, args []driver.NamedValue) error {
 	return f.nameLimit(f.exec(statement, args))
 }
 
+// commit also fails if the next start would not find what was committed.
 func (f *file) commit() error {
 	if !f.open {
-		return nil
+		if f.seemsInPlace() {
+			return nil
+		}
+		return f.checkPlace()
 	}
 	if err := f.exec(commitStatement, nil); err != nil {
 		return fmt.Errorf("commit: %w", f.nameLimit(err))
 	}
 	f.open = false
 	f.commits++
+	if err := f.checkPlace(); err != nil {
+		return err
+	}
 	return f.countWritten()
 }
 
@@ -106,6 +114,10 @@ func (f *file) pragma(name string) (value int64, err error) {
 
 // checkpoint copies as much of the WAL into the database as it can without waiting for readers.
 func (f *file) checkpoint(mode string) error {
+	if err := f.checkPlace(); err != nil {
+		return err
+	}
+	defer f.noteContents()
 	defer f.meters.Checkpoint.since(time.Now())
 	f.walBytes = 0
 	return errors.Join(f.script("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint("+mode+")"), f.script(setBusyTimeout))
@@ -131,17 +143,19 @@ func (f *file) vacuum(pages int64, limit time.Duration) error {
 // close folds the WAL into the database first, in case a reader keeps SQLite from doing so.
 func (f *file) close() error {
 	var errs []error
-	for _, prepared := range f.prepared {
-		errs = append(errs, prepared.Close())
+	if reported := f.place.lost != nil; !reported && f.checkPlace() != nil {
+		errs = append(errs, describe(f.path, f.place.lost))
 	}
-	errs = append(errs, f.closeDirect())
-	if f.commits > 0 && !f.distrusted {
+	if f.commits > 0 && !f.distrusted && f.place.lost == nil {
 		// On a full disk the WAL stays, and the next start finds it.
 		if err := f.checkpoint("TRUNCATE"); !isFull(err) {
 			errs = append(errs, err)
 		}
 	}
-	return errors.Join(append(errs, f.conn.Close(), f.db.Close())...)
+	for _, prepared := range f.prepared {
+		errs = append(errs, prepared.Close())
+	}
+	return errors.Join(append(errs, f.closeDirect(), f.conn.Close(), f.db.Close())...)
 }
 
 func resultCode(err error) int {

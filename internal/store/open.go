@@ -127,7 +127,10 @@ func openFile(path, vfs string) (*file, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.close())
 	}
-	if err := f.setUp(format); err != nil {
+	if err = f.setUp(format); err == nil && vfs == "" {
+		err = f.notePlace()
+	}
+	if err != nil {
 		return nil, errors.Join(describe(path, err), f.close())
 	}
 	return f, nil

@@ -92,6 +92,7 @@ func Open(config Config) (*Store, error) {
 		return nil, err
 	}
 	f.meters.Opened = config.Clock()
+	f.noteBroker(config.Replicator != nil)
 	if config.Replicator != nil {
 		if err := f.script(leaveSyncsToLog); err != nil {
 			return nil, errors.Join(describe(config.Path, err), f.close())

@@ -53,7 +53,7 @@ func (tx *Tx) syncOrDefer() error {
 		delay = quietDelay
 	}
 	small := int64(s.bytes+64*s.rows) < tx.space.walPart && s.scattered <= tx.space.rowsThatFit/4
-	if tx.file.open && delay > 0 && small && !s.forced {
+	if tx.file.open && delay > 0 && small && !s.forced && tx.file.seemsInPlace() {
 		tx.NoLaterThan(&s.timer, tx.Now()+delay)
 		return tx.confirmLeader()
 	}
