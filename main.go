@@ -23,7 +23,11 @@ func main() {
 
 	// A closed pipe must be an error, not a death, so that the file is still closed cleanly.
 	signal.Ignore(syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	endings := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // to listen for it would undo nohup
+		endings = append(endings, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), endings...)
 	context.AfterFunc(ctx, stop) // a second signal kills
 	os.Exit(cli.Run(ctx, cli.TakeArgs(), os.Stdin, os.Stdout, os.Stderr))
 }

@@ -24,6 +24,7 @@ import (
 const (
 	exitFailure     = 1
 	exitUsage       = 2
+	exitSettings    = 78 // EX_CONFIG
 	exitInterrupted = 130
 	exitBrokenPipe  = 141
 )
@@ -32,6 +33,8 @@ const (
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	app := newApp()
 	app.Reader, app.Writer, app.ErrWriter = stdin, stdout, stderr
+	// A service manager must tell wrong settings from a crash, after which Go's runtime also exits with 2.
+	isService := len(args) > 0 && args[0] == "serve" && os.Getenv("NOTIFY_SOCKET") != ""
 	args, err := reorder(app, args)
 	if err == nil {
 		addHelp(app)
@@ -44,9 +47,13 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return exitBrokenPipe
 	}
 	_, _ = fmt.Fprintln(stderr, "coney:", shell.Printable(err.Error()))
-	if _, ok := errors.AsType[shell.UsageError](err); ok {
+	_, misused := errors.AsType[shell.UsageError](err)
+	switch {
+	case misused && isService:
+		return exitSettings
+	case misused:
 		return exitUsage
-	} else if errors.Is(err, errInterrupted) {
+	case errors.Is(err, errInterrupted):
 		return exitInterrupted
 	}
 	return exitFailure

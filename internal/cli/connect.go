@@ -18,6 +18,7 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/holder"
+	"github.com/coney/coney/internal/readonly"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/transport/line"
 )
@@ -37,6 +38,8 @@ const (
 type access struct {
 	json   bool // the link's framing
 	create bool // a missing file is created
+	// source is a file that the command reads meanwhile, and may be the same one.
+	source *readonly.File
 }
 
 // throughHolder runs work on a link to the file's holder, which is this process if there is no other.
@@ -58,7 +61,17 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		hint(c, "creating "+path+"; --db names another file")
 	}
 	var last holder.Info
+	reached := false // once it has, a missing file must not be made anew
 	for since := time.Now(); c.Err() == nil; {
+		if _, err := os.Stat(path); reached && errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s was deleted or moved while this command used it", path)
+		}
+		// A process's connections share one -shm, which is read-only for all if a reader's came first.
+		if how.source != nil {
+			if err := how.source.Rest(); err != nil {
+				return err
+			}
+		}
 		conn, release, other, err := reach(c, path)
 		if other == nil && err != nil {
 			return err
@@ -69,7 +82,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		pause := 5 * time.Millisecond
 		if err == nil {
 			l := newLink(conn, how.json)
-			l.own = other == nil
+			l.own, reached = other == nil, true
 			if err = l.greet(c.Context, nil, c.String("vhost")); err == nil {
 				err = work(l)
 				since = time.Now()
@@ -103,7 +116,7 @@ func reach(c *cli.Context, path string) (conn net.Conn, release func() error, ot
 	core.Tune(&options).Role = holder.Command
 	b, err := broker.OpenWith(path, options)
 	if other, ok := errors.AsType[*holder.HeldError](err); ok {
-		conn, err = holder.Dial(other.Socket)
+		conn, err = other.Dial()
 		return conn, func() error { return nil }, other, err
 	} else if err != nil {
 		return nil, nil, nil, err

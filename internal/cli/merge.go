@@ -71,7 +71,7 @@ func runMerge(c *cli.Context) (err error) {
 		return fmt.Errorf("the files have no streams to add to %s; 'coney replay --queue' copies a queue", c.String("db"))
 	}
 	progress := newProgress(c, "merged")
-	err = writing(c, func(link *remote.Coney) error { return m.Run(c.Context, link, progress.update) })
+	err = writing(c, nil, func(link *remote.Coney) error { return m.Run(c.Context, link, progress.update) })
 	if progress.clear(); err != nil && m.Entries() > 0 {
 		return fmt.Errorf("%w; the same command goes on from there", err)
 	} else if err != nil {
@@ -141,7 +141,7 @@ func runImport(c *cli.Context) (err error) {
 	}
 	progress := newProgress(c, "imported")
 	if err = im.Check(c.Context); err == nil {
-		err = writing(c, func(link *remote.Coney) error { return im.Run(c.Context, link, progress.update) })
+		err = writing(c, nil, func(link *remote.Coney) error { return im.Run(c.Context, link, progress.update) })
 	}
 	if progress.clear(); err != nil && im.Imported > 0 {
 		return fmt.Errorf("%s: %w; the lines up to %d are stored, and --skip %[3]d goes on from there", name, err, im.Line)

@@ -263,7 +263,7 @@ func runReplay(c *cli.Context) error {
 			err = p.sendToBroker(address, to)
 		default:
 			if err = c.Set("db", to); err == nil {
-				err = writing(c, func(link *remote.Coney) error { return p.send(address, link) })
+				err = writing(c, p.parts[0].File, func(link *remote.Coney) error { return p.send(address, link) })
 			}
 		}
 		if err != nil {

@@ -118,14 +118,14 @@ func interruption(err error) error {
 }
 
 // writing runs work on a link to a vhost of the file that --db names, and again whenever the file's
-// holder changes. It creates both if need be.
-func writing(c *cli.Context, work func(*remote.Coney) error) error {
+// holder changes. It creates both if need be. source is nil unless work reads a file that may be the same.
+func writing(c *cli.Context, source *readonly.File, work func(*remote.Coney) error) error {
 	vhost := c.String("vhost")
 	if err := c.Set("vhost", core.DefaultVhost); err != nil {
 		return err
 	}
 	var far remote.Coney
-	return throughHolder(c, access{create: true}, func(l *link) (err error) {
+	return throughHolder(c, access{create: true, source: source}, func(l *link) (err error) {
 		if !l.idle() { // only a holder that is leaving speaks unasked, and far would not hear it
 			_, _ = l.receive()
 			return errLinkLost

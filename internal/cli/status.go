@@ -108,7 +108,7 @@ func (g glance) rows() [][]string {
 	if g.now.Get("forwards") != "" {
 		rows = append(rows, []string{"forwards", fmt.Sprintf("%s, of which %s down, with %s messages to send", g.count("forwards"), g.count("forwards-down"), g.count("forward-lag"))})
 	}
-	if g.now.Get("frozen") == "true" {
+	if g.now.Get("frozen") == "true" && g.now.Get("alarms").Get("frozen") == "" {
 		rows = append(rows, []string{"frozen", "nothing expires or is forwarded until 'coney thaw'"})
 	}
 	calm := len(rows)

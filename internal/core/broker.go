@@ -39,6 +39,8 @@ type Config struct {
 	Lock    *holder.Lock
 	// View is the file that VFS shows in place of Path, to clients that may only look.
 	View string
+	// Fork says that the file is a scratch copy, which is meant to stay frozen.
+	Fork bool
 
 	MaxMessageBytes int
 	DedupWindow     time.Duration
@@ -139,6 +141,7 @@ func Open(config Config) (*Broker, error) {
 	if err != nil {
 		return nil, errors.Join(err, b.releaseFile())
 	}
+	b.lock.OnChange(b.store.CheckPlace)
 	yielded := make(chan struct{})
 	b.yield, b.yielded = sync.OnceFunc(func() { close(yielded) }), yielded
 	b.closing, b.stop = context.WithCancelCause(context.Background())

@@ -2,6 +2,7 @@ package core
 
 import (
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -17,6 +18,17 @@ func (b *Broker) loadFrozen(tx *store.Tx) {
 	if tx.Frozen = tx.Get(selectFrozen, []any{&nextID}); tx.Frozen {
 		b.schedule.Hold(tx, nextID)
 	}
+	// A command shows the alarm when it is asked, and would otherwise repeat the warning at every run.
+	if b.awaitsThaw(tx) && b.config.Role != holder.Command {
+		tx.Log.Warn(frozenWarning, "file", b.config.Path)
+	}
+}
+
+const frozenWarning = "the file is a frozen snapshot, so nothing in it expires, is trimmed or is forwarded until 'coney thaw'"
+
+// awaitsThaw reports whether a frozen file is being used as a broker's own, as a restored backup is.
+func (b *Broker) awaitsThaw(tx *store.Tx) bool {
+	return tx.Frozen && !b.config.Fork && b.config.View == ""
 }
 
 // checkOwnsFile refuses what only an administrator, or someone who could open the file itself, may do.
@@ -36,6 +48,7 @@ func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
 	b := s.broker
 	tx.Frozen = false
 	tx.Exec(deleteFrozen)
+	tx.Log.Info("thawed the file")
 	b.schedule.Hold(tx, 0)
 	for _, v := range byName(b.vhosts) {
 		for _, d := range byName(v.destinations) {

@@ -62,7 +62,7 @@ type Status struct {
 }
 
 // AlarmNames are the alarms that a Status can have.
-var AlarmNames = []string{"disk", "wal", "memory", "connections"}
+var AlarmNames = []string{"disk", "wal", "memory", "connections", "frozen"}
 
 // Tally is the progress of one Status or Totals, whose sums take many batches in a large broker. The zero
 // value is ready.
@@ -186,6 +186,9 @@ func (b *Broker) Alarms(tx *store.Tx) message.Table {
 	}
 	if limit := b.config.Limits.MaxConnections; b.budget.Connections.Used() >= limit {
 		raised = raised.With("connections", message.String(fmt.Sprintf("the broker has %d connections, which is its limit", limit)))
+	}
+	if b.awaitsThaw(tx) {
+		raised = raised.With("frozen", message.String(frozenWarning))
 	}
 	return raised
 }

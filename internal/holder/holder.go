@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -54,11 +53,16 @@ func (e *HeldError) Error() string {
 
 // Lock is the hold on a file.
 type Lock struct {
-	path string
-	file *os.File
-	pin  *os.File // may be nil
-	mu   sync.Mutex
-	info Info
+	path     string
+	database fs.FileInfo
+	pin      *os.File // may be nil
+
+	mu       sync.Mutex
+	file     *os.File
+	info     Info
+	reserved int64
+	released bool
+	changed  func() // may be nil
 }
 
 // Resolve returns the absolute path of a file, which need not exist, with no symbolic link in it.
@@ -118,7 +122,7 @@ func Acquire(path string, role Role) (*Lock, error) {
 		if time.Since(began) > patience {
 			return nil, err
 		}
-		if held.Role == Command && held.Info != asked && askToYield(held.Socket) == nil {
+		if held.Role == Command && held.Info != asked && askToYield(held.Info) == nil {
 			asked = held.Info
 		}
 	}
@@ -130,11 +134,26 @@ func try(path string, role Role) (*Lock, error) {
 		return nil, err
 	}
 	lock := &Lock{path: path, file: file, info: Info{PID: os.Getpid(), Program: filepath.Base(os.Args[0]), Role: role}}
-	if lock.pin, err = pin(path); err != nil {
+	if lock.database, err = create(path); err == nil {
+		lock.pin, err = pin(path, lock.database)
+	}
+	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	_ = lock.Unreserve() // on a full disk, what the last holder set aside is the room to start in
 	return lock, nil
+}
+
+// create makes the database, empty, if it is missing, since SQLite would make it readable by all.
+func create(path string) (fs.FileInfo, error) {
+	if created, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
+		if err := created.Close(); err != nil {
+			return nil, err
+		}
+	} else if !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	return os.Stat(path)
 }
 
 // lockOrName locks a lock file, or returns a [*HeldError] with what its holder has written there.
@@ -158,15 +177,15 @@ func lockOrName(name, path string) (*os.File, error) {
 // announce is best effort, so that a broker starts on a full disk. Others then cannot name or reach it.
 func (l *Lock) announce() {
 	if text, err := json.Marshal(l.info); err == nil {
-		_, _ = l.file.WriteAt(text, 0) // it is never shorter than before
+		_, _ = l.file.WriteAt(text, 0) // a reader stops at its end, so a longer text may lie beneath
 		if l.pin != nil {
-			_, _ = l.pin.WriteAt(text, 0) // a reader stops at its end
+			_, _ = l.pin.WriteAt(text, 0)
 		}
 	}
 }
 
-func askToYield(socket string) error {
-	conn, err := Dial(socket)
+func askToYield(command Info) error {
+	conn, err := command.Dial()
 	if err != nil {
 		return err
 	}
@@ -181,22 +200,20 @@ func askToYield(socket string) error {
 	return err
 }
 
-// Dial connects to a holder's socket.
-func Dial(socket string) (net.Conn, error) {
-	if socket == "" {
-		return nil, errors.New("it offers no local socket")
-	}
-	return net.DialTimeout("unix", socket, time.Second)
-}
-
 // Reserve sets disk space aside, beyond the end of the lock file, where the system can.
-func (l *Lock) Reserve(bytes int64) error { return reserve(l.file, bytes) }
+func (l *Lock) Reserve(bytes int64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reserved = bytes
+	return reserve(l.file, bytes)
+}
 
 // Unreserve gives that space back.
 func (l *Lock) Unreserve() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	defer l.announce()
+	l.reserved = 0
 	return l.file.Truncate(0)
 }
 
@@ -205,11 +222,14 @@ const startBytes = 2 << 20
 
 // Release gives the file up, and leaves the next holder room to start in if the disk fills meanwhile.
 func (l *Lock) Release() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.released = true
 	if l.pin != nil {
 		_ = os.Remove(l.pin.Name()) // a cleaner of /tmp may have been first
 		_ = l.pin.Close()
 	}
 	err := l.file.Truncate(0)
-	_ = l.Reserve(startBytes) // not every system can
+	_ = reserve(l.file, startBytes) // not every system can
 	return errors.Join(err, l.file.Close())
 }

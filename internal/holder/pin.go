@@ -11,22 +11,10 @@ import (
 // out when the lock file has been deleted, or the file has been renamed or linked. The file cannot be
 // locked directly: closing a descriptor of it would drop SQLite's own locks.
 //
-// It returns no file where there is no place for such a lock. It creates the database, empty, since
-// SQLite would make it readable by all.
-func pin(path string) (*os.File, error) {
-	if created, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
-		if err := created.Close(); err != nil {
-			return nil, err
-		}
-	} else if !errors.Is(err, fs.ErrExist) {
-		return nil, err
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
+// It returns no file where there is no place for such a lock.
+func pin(path string, database fs.FileInfo) (*os.File, error) {
 	// This must not depend on the environment, which differs between the processes that it keeps apart.
-	name, folder := identityOf(info), privateFolder("/tmp")
+	name, folder := identityOf(database), privateFolder("/tmp")
 	if name == "" || makePrivate(folder) != nil {
 		return nil, nil //nolint:nilerr // The first lock is the one that must work.
 	}

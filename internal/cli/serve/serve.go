@@ -95,7 +95,9 @@ func run(c *cli.Context) error {
 	s, err := readSettings(c)
 	if err != nil {
 		return err
-	} else if s.cluster != nil {
+	}
+	defer s.logWhenStopped(c.Context)()
+	if s.cluster != nil {
 		return s.serveNode(c.Context)
 	}
 	if _, err := os.Stat(c.String("db")); errors.Is(err, fs.ErrNotExist) && s.isExposed() {
@@ -117,6 +119,17 @@ func run(c *cli.Context) error {
 		return errors.Join(err, b.Close())
 	}
 	return s.serve(c.Context, b, endpoints, func() { s.ready(core.Of(b).Config().Path) })
+}
+
+// logWhenStopped logs the signal that ends ctx. The returned function waits until any such line is written.
+func (s *settings) logWhenStopped(ctx context.Context) (finish func()) {
+	logOnce := sync.OnceFunc(func() { s.log.Info("stopping", "cause", context.Cause(ctx)) })
+	stop := context.AfterFunc(ctx, logOnce)
+	return func() {
+		if stop(); ctx.Err() != nil {
+			logOnce()
+		}
+	}
 }
 
 // ready says that clients can connect.

@@ -117,6 +117,7 @@ func serveOptions(c *cli.Context) (options broker.Options, err error) {
 		}
 	}
 	options.MaxMessageBytes = int(size)
-	core.Tune(&options).Role = holder.Server
+	tuning := core.Tune(&options)
+	tuning.Role, tuning.Fork = holder.Server, c.Bool("fork")
 	return options, nil
 }

@@ -167,7 +167,7 @@ function consoleView() {
         !live && notice("warn", h("b", "Disconnected from the broker. "), "What you see may be out of date. Reconnecting…"),
         Object.entries(alarms).map(([alarm, cause]) => notice("bad", h("b", `Alarm: ${alarm}. `), sentence(cause))),
         view ? notice("info", h("b", name(file.split(/[\\/]/).at(-1))), " is open read-only, and nothing in it expires.") :
-          frozen && notice("info", "This file is a frozen snapshot: nothing expires or is forwarded until ", h("code", "coney thaw"), ".")),
+          frozen && !alarms.frozen && notice("info", "This file is a frozen snapshot: nothing expires or is forwarded until ", h("code", "coney thaw"), ".")),
       h("div.stack.content", { key: shown?.key }, shown?.page.draw(shown.view))));
 }
 
