@@ -80,8 +80,9 @@ func OpenWith(path string, options Options) (*Broker, error) {
 // self-contained file. Unacknowledged messages return to their places. It may be called twice.
 func (b *Broker) Close() error { return b.engine.Close() }
 
-// Failed is closed when the broker has stopped by itself, after an I/O error or damage to the file.
-// Every call then returns the cause, and so does Close. Opening the file again recovers what is sound.
+// Failed is closed when the broker has stopped by itself, after an I/O error or damage to the file, or
+// because the file was deleted, moved or replaced. Every call then returns the cause, and so does Close.
+// Opening the file again recovers what is sound, unless the cause names another place for the messages.
 func (b *Broker) Failed() <-chan struct{} { return b.engine.Failed() }
 
 // Vhost is a namespace of exchanges, queues and streams that shares nothing with the others.
