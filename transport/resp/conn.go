@@ -77,6 +77,7 @@ func (c *conn) Parse(r *wire.Reader) {
 			c.Push(command{refusal: errHTTP}, 0)
 			return
 		}
+		yieldBeforePublish(r, args[0])
 		c.Push(newCommand(args, size), size)
 	}
 }
