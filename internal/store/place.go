@@ -38,8 +38,10 @@ type place struct {
 	borrowed bool
 
 	metaPage int64
-	// lastDB is the database when its contents were last read, and identity what its meta page held.
-	lastDB    fileState
+	// lastDB is the database when its contents were last compared with what the last checkpoint left.
+	lastDB fileState
+	// walHeader and identity are what that was. Until a first checkpoint, both may be only in the WAL.
+	walHeader bool
 	identity  []byte
 	checkedAt time.Time
 	// lost says what has happened to the files and what was saved. Nothing is written once it is set.
@@ -70,6 +72,7 @@ func (f *file) notePlace() error {
 	err := errors.Join(dbErr, walErr, shmErr,
 		f.conn.GetContext(context.Background(), &p.metaPage, `SELECT rootpage FROM sqlite_schema WHERE name = 'meta'`))
 	p.db, p.wal, p.shm, p.known = db.fileID, wal.fileID, shm.fileID, err == nil
+	f.noteContents()
 	return err
 }
 
@@ -79,20 +82,27 @@ func (f *file) noteBroker(borrowed bool) {
 	f.noteContents()
 }
 
-// noteContents remembers whose database this is, once a checkpoint has put that in it.
+// noteContents remembers what tells the database from a file that is copied over it.
 func (f *file) noteContents() {
 	p := &f.place
-	if !p.known || !p.hasBroker {
+	if !p.known {
 		return
 	}
 	var identity []byte
-	p.identity = nil
-	if f.get(selectIdentity, &identity) == nil && p.metaPageHolds(identity) {
+	p.walHeader, p.identity = p.hasWALHeader(), nil
+	if p.hasBroker && f.get(selectIdentity, &identity) == nil && p.metaPageHolds(identity) {
 		p.identity = identity
 	}
 }
 
 var selectIdentity = &Statement{name: "identity", sql: `SELECT identity FROM meta`}
+
+// hasWALHeader reports whether the header says that the database is in WAL mode, as a snapshot's does not.
+func (p *place) hasWALHeader() bool {
+	const versionsAt, walVersions = 18, "\x02\x02"
+	versions, err := p.dbFile.read(versionsAt, len(walVersions))
+	return err != nil || string(versions) == walVersions
+}
 
 func (p *place) metaPageHolds(identity []byte) bool {
 	page, err := p.dbFile.read((p.metaPage-1)*pageSize, pageSize)
@@ -102,12 +112,7 @@ func (p *place) metaPageHolds(identity []byte) bool {
 // isOverwritten reports whether the database's contents are no longer ours. That they have changed
 // proves nothing, since any connection may checkpoint.
 func (p *place) isOverwritten() bool {
-	const (
-		versionsAt  = 18
-		walVersions = "\x02\x02" // a snapshot has other versions
-	)
-	versions, err := p.dbFile.read(versionsAt, len(walVersions))
-	return err == nil && string(versions) != walVersions || p.identity != nil && !p.metaPageHolds(p.identity)
+	return p.walHeader && !p.hasWALHeader() || p.identity != nil && !p.metaPageHolds(p.identity)
 }
 
 // isEmptied reports whether the WAL was cut to nothing before the last commit, which has then left a hole.
