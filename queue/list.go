@@ -66,9 +66,7 @@ func NewList(tx *store.Tx, id int64) (*List, error) {
 	}
 	l := &List{id: id, owner: tx.NewOwner()}
 	l.save.Do, l.joining.Do = l.write, l.compact
-	for i := range l.next {
-		l.next[i] = store.Key(l.owner, int64(i)<<regionBits)
-	}
+	l.next = firstKeys(l.owner)
 	return l, nil
 }
 
@@ -119,9 +117,13 @@ func (l *List) store(tx *store.Tx, in region, body []byte) itemRun {
 func (l *List) writeItem(tx *store.Tx, in region, item Item) (key int64) {
 	key = l.next[in]
 	l.next[in]++
+	insertItemAt(tx, key, item)
+	return key
+}
+
+func insertItemAt(tx *store.Tx, key int64, item Item) {
 	tx.Insert(insertItem, key, item.Time, itemChecksum(item.Body), item.Body)
 	tx.Charge(0, len(item.Body))
-	return key
 }
 
 // notNil keeps an empty value from binding as NULL, or from looking damaged.

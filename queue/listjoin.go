@@ -128,7 +128,7 @@ func (r itemRun) sizes() *store.Statement {
 	return sizesRising
 }
 
-// insertRun puts a run of the middle region at a place among the others, or adds it to the run that it continues.
+// insertRun puts a rising run at a place among the others, or adds it to the run that it continues.
 func (l *List) insertRun(at int, r itemRun) {
 	if at > 0 && l.runs[at-1].last+1 == r.first {
 		l.runs[at-1].last = r.last

@@ -23,6 +23,16 @@ const (
 	regionBits = 43
 )
 
+func regionOf(key int64) region { return region(store.Position(key) >> regionBits) }
+
+// firstKeys returns where each region of an owner's keys starts.
+func firstKeys(owner int64) (keys [regions]int64) {
+	for i := range keys {
+		keys[i] = store.Key(owner, int64(i)<<regionBits)
+	}
+	return keys
+}
+
 // itemRun is the items with keys from first to last.
 type itemRun struct {
 	first, last int64
@@ -91,7 +101,7 @@ type deadRun struct {
 func (l *List) drop(tx *store.Tx, r itemRun, fits bool) {
 	l.length -= r.len()
 	l.forget(tx, r)
-	if next := &l.next[store.Position(r.first)>>regionBits]; fits && r.last+1 == *next {
+	if next := &l.next[regionOf(r.first)]; fits && r.last+1 == *next {
 		tx.Delete(itemHeap, r.first, r.last)
 		*next = r.first // the keys are used again, so that a stack stays one run
 		return
@@ -173,7 +183,7 @@ func (l *List) loadRuns(text string) bool {
 	}
 	for _, stored := range runs {
 		r := itemRun{first: min(stored[1], stored[2]), last: max(stored[1], stored[2])}
-		in := region(store.Position(r.first) >> regionBits)
+		in := regionOf(r.first)
 		if store.Owner(r.first) != l.owner || in >= regions || r.last >= l.next[in] {
 			return false
 		}

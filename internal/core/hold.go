@@ -12,15 +12,23 @@ type Hold struct {
 }
 
 // Hold holds keys that no one holds. It passes over nil ones, and repeats.
-func (s *Session) Hold(keys []*Destination) *Hold {
-	h := &Hold{broker: s.broker}
+func (s *Session) Hold(keys []*Destination) *Hold { return s.broker.hold(keys...) }
+
+func (b *Broker) hold(keys ...*Destination) *Hold {
+	h := &Hold{broker: b}
 	for _, d := range keys {
 		if d != nil && d.hold == nil {
 			d.hold, h.keys = h, append(h.keys, d)
 		}
 	}
-	s.broker.heldKeys += len(h.keys)
+	b.heldKeys += len(h.keys)
 	return h
+}
+
+// wakeInNextBatch holds a key until the next batch, so that its blocked clients stay ahead of new commands.
+func (d *Destination) wakeInNextBatch(tx *store.Tx) {
+	d.wakeAfterHold = true
+	tx.NextBatch(&store.Task{Do: d.vhost.broker.hold(d).Release})
 }
 
 // AnyKeyIsHeld is a quick test that spares the calls of HoldOn as a rule.

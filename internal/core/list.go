@@ -33,3 +33,9 @@ func (s *Session) Push(tx *store.Tx, name string, value []byte) (int64, error) {
 	s.RecordItem(tx, name, value)
 	return d.List.Len(), nil
 }
+
+// IsRecorded reports whether the session's vhost has a recorder.
+func (s *Session) IsRecorded() bool {
+	v := s.broker.vhosts[s.vhostName]
+	return v != nil && len(v.recorders) > 0
+}

@@ -133,17 +133,28 @@ func (s *Session) StopWaiting(w *Waiter) {
 	s.Unpin()
 }
 
+// servedAtOnce is how many clients that are blocked on a list are served in one batch, however full that is.
+const servedAtOnce = 128
+
 func (b *Broker) serveWaiters(tx *store.Tx, i *interest) {
-	d := b.key(tx, i.name)
+	d, served := b.key(tx, i.name), 0
 	for place := i.waiters.Front(); place != nil && (d != nil || i.anyKinds > 0); {
 		if d != nil && d.hold != nil {
 			d.wakeAfterHold = true
+			return
+		}
+		if d != nil && d.List != nil && served >= servedAtOnce && tx.Full() {
+			d.wakeInNextBatch(tx)
 			return
 		}
 		w, _ := place.Value.(*Waiter)
 		if place = place.Next(); w.wants(d) {
 			w.Retry(tx)
 			tx.Charge(1, 0)
+			tx.ChargeTime()
+			if w.places == nil {
+				served++
+			}
 			d = b.key(tx, i.name)
 		}
 	}

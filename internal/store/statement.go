@@ -74,6 +74,9 @@ type write struct {
 // mergedBytes bounds the rows that go to SQLite in one statement, since it copies all their values first.
 const mergedBytes = 512 << 10
 
+// bufferedValues bounds the memory of one table's buffered writes, in a transaction of any size.
+const bufferedValues = 1 << 16
+
 func sizeOfValues(args []driver.NamedValue) (bytes int) {
 	for i := range args {
 		switch value := args[i].Value.(type) {
@@ -112,6 +115,9 @@ func (tx *Tx) buffer(table int, w write, args []any) {
 	}
 	tx.wrote = true
 	tx.rows++
+	if len(log.args) >= bufferedValues {
+		tx.flush(log)
+	}
 }
 
 // Exec adds a write to the batch. Byte slices among args must not change afterwards.

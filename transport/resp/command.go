@@ -26,7 +26,7 @@ const (
 	neverQueued     // runs at once inside MULTI
 	neverMuted      // answers in spite of CLIENT REPLY
 	forStrangers    // needs no login
-	stepped         // may become long
+	stepped         // may become long, so its reply is a draft
 
 	grows = writes | adds
 )

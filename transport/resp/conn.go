@@ -177,7 +177,6 @@ func (c *conn) dispatch(cmd *command) error {
 	}
 	if cmd.spec.flags&stepped != 0 {
 		c.openDraft()
-		c.start = c.mark()
 	}
 	return cmd.run(c)
 }

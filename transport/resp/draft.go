@@ -19,6 +19,7 @@ type draft struct {
 func (c *conn) openDraft() {
 	c.draft, c.server.spare = draft{open: true, bytes: c.server.spare}, nil
 	c.out = &c.draft.bytes
+	c.start = c.mark()
 }
 
 // sealReply starts another piece of the draft if the last is large. Marks stay valid for inserting a header.

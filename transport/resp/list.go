@@ -42,32 +42,6 @@ func (c *conn) listToGrow(name string, values []string) (*core.Destination, erro
 	return d, d.List.Admit(len(values))
 }
 
-func push(end queue.End, create bool) handler {
-	return func(c *conn, args []string) error {
-		d, err := c.listToGrow(args[0], args[1:])
-		if err != nil {
-			return err
-		}
-		if d == nil && !create {
-			c.int(0)
-			return nil
-		}
-		if d == nil {
-			if d, err = c.Session.EnsureKey(c.tx, args[0], core.ListKind); err != nil {
-				return err
-			}
-		}
-		l := d.List
-		for _, value := range args[1:] {
-			l.Push(c.tx, end, bytesOf(value))
-			c.Session.CountPublished(c.tx, true)
-			c.Session.RecordItem(c.tx, args[0], bytesOf(value))
-		}
-		c.int(l.Len())
-		return nil
-	}
-}
-
 func (c *conn) llen(args []string) error {
 	switch l, err := c.list(args[0], core.Look); {
 	case err != nil:

@@ -20,6 +20,8 @@ var (
 	errMore = errors.New("more steps")
 	// errLong is returned by a command that goes on in later batches.
 	errLong = errors.New("it goes on in later batches")
+	// errRestart is returned by a step of a long command that has had no effect, and must run again.
+	errRestart = errors.New("run it again")
 )
 
 // Only one long command of a listener at a time may build a reply of more than bulkyBytes.
@@ -34,7 +36,7 @@ type longCommand struct {
 	deadline int64 // that it had while it was blocked, or 0
 }
 
-// inSteps runs the steps of the current command, which has the flag stepped and works on these keys.
+// inSteps runs the steps of the current command, which works on these keys. Its reply must be a draft.
 func (c *conn) inSteps(next step, keys ...*core.Destination) error {
 	err := c.runSteps(next, func() bool { return !c.executing() && c.tx.Overfull() })
 	if !errors.Is(err, errMore) {
@@ -90,12 +92,14 @@ func (a *agenda) next() error {
 // each returns a step that visits one item in each call.
 func each[T any](items []T, visit func(T)) step {
 	return func() error {
-		if len(items) == 0 {
-			return nil
+		if len(items) > 0 {
+			visit(items[0])
+			items = items[1:]
 		}
-		visit(items[0])
-		items = items[1:]
-		return errMore
+		if len(items) > 0 {
+			return errMore
+		}
+		return nil
 	}
 }
 
@@ -147,7 +151,10 @@ func (c *conn) continueLong(tx *store.Tx) {
 		return
 	}
 	c.Touch(tx)
-	if c.conclude(err, long.skip); c.blocked == nil {
+	if errors.Is(err, errRestart) {
+		c.conclude(errBlocked, long.skip)
+		c.Resume()
+	} else if c.conclude(err, long.skip); c.blocked == nil {
 		c.carryOn()
 	}
 }

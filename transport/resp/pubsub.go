@@ -85,13 +85,15 @@ func subscribe(kind core.TopicKind) handler {
 		if c.topics[kind] == nil {
 			c.topics[kind] = map[string]struct{}{}
 		}
-		for _, name := range names {
+		return c.inSteps(each(names, func(name string) {
+			if c.released {
+				return
+			}
 			name = strings.Clone(name)
 			c.topics[kind][name] = struct{}{}
 			c.Session.Listen(c, core.Topic{Kind: kind, Name: name})
 			c.confirm(kind, "subscribe", &name)
-		}
-		return nil
+		}))
 	}
 }
 
@@ -102,12 +104,11 @@ func unsubscribe(kind core.TopicKind) handler {
 				c.confirm(kind, "unsubscribe", nil)
 			}
 		}
-		for _, name := range names {
+		return c.inSteps(each(names, func(name string) {
 			delete(c.topics[kind], name)
 			c.Session.StopListening(c, core.Topic{Kind: kind, Name: name})
 			c.confirm(kind, "unsubscribe", &name)
-		}
-		return nil
+		}))
 	}
 }
 

@@ -107,7 +107,7 @@ func listRows() []row {
 }
 
 func pubSubRows() []row {
-	const subscribing = whileSubscribed | neverMuted
+	const subscribing = whileSubscribed | neverMuted | stepped
 	return []row{
 		{"publish", 3, noKeys, 0, publish(core.ChannelTopic), "channel message"},
 		{"spublish", 3, oneKey, 0, publish(core.ShardTopic), "channel message"},
