@@ -191,9 +191,9 @@ func (g *Group) position(tx *store.Tx) int64 {
 }
 
 // Next hands a member the first entry that no one has had, or returns nil. Unless autoAck, the entry
-// becomes pending. The record is valid until the stream or the group changes.
+// becomes pending, so there must be room for that. The record is valid until the stream or the group changes.
 func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.Record {
-	if m.deleted {
+	if m.deleted || !autoAck && m.mustAcknowledge(tx) {
 		return nil
 	}
 	g.position(tx)

@@ -144,6 +144,10 @@ func (r *Reader) serve(tx *store.Tx) {
 			r.Sink.TakeEntry(tx, &entry)
 		case more:
 			tx.Charge(1, 0)
+		case r.share != nil && !r.AutoAck && r.share.member.mustAcknowledge(tx):
+			tx.WhenRoom(&r.work)
+			r.turn.leave()
+			return
 		case r.Drain:
 			r.Sink.CaughtUp(tx)
 		default:

@@ -66,7 +66,7 @@ func BenchmarkStreamCommands(b *testing.B) {
 		{name: "XTRIM-segments", n: 10_000, prepare: fillSegments, run: redis("XTRIM s MAXLEN 10")},
 		{name: "XTRIM-DELREF", n: 30_000, prepare: fillPending, run: redis("XTRIM s MAXLEN 10 DELREF")},
 		{name: "XTRIM-ACKED", n: 30_000, prepare: fillPending, run: redis("XTRIM s MAXLEN 10 ACKED")},
-		{name: "PURGE-segments", n: 10_000, prepare: fillSegments, run: func(s *server, _ int) { s.dial("line").line("PURGE s") }},
+		{name: "PURGE-segments", n: 10_000, prepare: fillSegments, run: func(s *server, _ int) { s.dial("line").line("PURGE-STREAM s") }},
 		{name: "XRANGE-segments", n: 10_000, prepare: func(s *server, n int) {
 			fillSegments(s, n)
 			s.dial("resp").redis("XDEL s 5000")

@@ -76,3 +76,23 @@ func TestWhateverFreesRoomWorksOnAFullDisk(t *testing.T) {
 		})
 	}
 }
+
+func TestPendingEntriesStopGrowingBeforeTheyFillTheDisk(t *testing.T) {
+	s := &server{tb: t, path: filepath.Join(brokertest.SmallDisk(t), "coney.db")}
+	s.open()
+	c := s.dial()
+	c.check("XGROUP CREATE s g 0 MKSTREAM", "+OK")
+	c.fill(150, func(i int) string { return fmt.Sprint("XGROUP CREATE s g", i, " 0") })
+	const entries = 5000
+	c.fill(entries, func(i int) string { return fmt.Sprint("XADD s ", 1_000_000_000_000+i, " body x") })
+	c.fillUp(func(int) string { return "RPUSH l " + strings.Repeat("x", 2500) })
+	for i := 1; ; i++ {
+		read := fmt.Sprint("XREADGROUP GROUP g", i, " m STREAMS s >")
+		got := len(c.do(read).items[0].items[1].items)
+		if got < entries {
+			c.check(read, "-OOM there is no room for more pending entries…", fmt.Sprint("XGROUP DELCONSUMER s g", i, " m"), fmt.Sprint(":", got))
+			break
+		}
+	}
+	c.check("XREADGROUP GROUP g m COUNT 1 STREAMS s >", "[[s [[1000000000001-0 [body x]]]]]", "XGROUP DESTROY s g1", ":1", "DEL l", ":1")
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
 )
@@ -91,6 +92,9 @@ func (c *conn) createGroup(args []string) error {
 	if g != nil {
 		return replyError("BUSYGROUP Consumer Group name already exists")
 	}
+	if err := c.tx.RoomFor(store.ForMoving, 1, len(args[1])); err != nil {
+		return err
+	}
 	if d == nil {
 		if d, err = c.Session.EnsureKey(c.tx, args[0], core.StreamKind); err != nil {
 			return err
@@ -147,6 +151,9 @@ func (c *conn) createConsumer(args []string) error {
 	}
 	missing := g.Member(args[2]) == nil
 	if missing {
+		if err := c.tx.RoomFor(store.ForMoving, 1, len(args[2])); err != nil {
+			return err
+		}
 		g.AddMember(c.tx, args[2])
 	}
 	c.bool(missing)

@@ -46,6 +46,11 @@ func (c *conn) xreadgroup(args []string) (err error) {
 		if r.streams[i], err = c.groupPosition(key, r.group, r.ids[i]); err != nil {
 			return err
 		}
+		if from := r.streams[i]; from.fresh && !r.noAck {
+			if err := from.group.Admit(c.tx, r.consumer); err != nil {
+				return err
+			}
+		}
 		keys[i] = r.streams[i].Destination
 	}
 	return c.inSteps(r.step, keys...)
