@@ -72,7 +72,7 @@ func (s *Stream) Subscribe(tx *store.Tx, r *Reader) error {
 		r.cursor.next = s.Resolve(tx, r.From)
 	}
 	r.stream, r.subscribed = s, true
-	r.work.Do, r.turn.serve = r.serve, r.serve
+	r.work.Do, r.turn.serve = r.serveWoken, r.serve
 	r.slot, s.readers = len(s.readers), append(s.readers, r)
 	r.Wake(tx)
 	return nil

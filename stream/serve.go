@@ -10,8 +10,12 @@ import (
 // group's idle members, or among those that a batch had no room for. A reader that cannot is in none, and
 // costs an append nothing. A group with idle members stands in the stream's lines as one.
 
-// servedAtOnce is how many readers an append serves in its own batch, however full that is.
-const servedAtOnce = 64
+const (
+	// servedAtOnce is how many readers an append serves in its own batch, however full that is.
+	servedAtOnce = 64
+	// Once longLine readers are behind, another that must read from the file does not pass them.
+	longLine = 16
+)
 
 // turn is a reader's or a group's place in a line.
 type turn struct {
@@ -122,6 +126,14 @@ func (g *Group) serveMembers(tx *store.Tx) {
 		}
 	}
 	g.turn.leave()
+}
+
+func (r *Reader) serveWoken(tx *store.Tx) {
+	if r.stream.behind.Len() >= longLine && r.needsFile() {
+		r.stream.waitForBatch(tx, &r.turn)
+	} else {
+		r.serve(tx)
+	}
 }
 
 // serve delivers entries for as long as the reader takes them, the stream has them and the batch has room.

@@ -217,6 +217,12 @@ func (c *Conn[C]) Resume() {
 	}
 }
 
+// ResumeBulk is Resume for a turn that is known to be a long one, which lighter turns of others may overtake.
+func (c *Conn[C]) ResumeBulk() {
+	c.heavy.Store(true)
+	c.Resume()
+}
+
 // Touch must be called before anything is staged outside Execute, so that the commit releases it.
 func (c *Conn[C]) Touch(tx *store.Tx) {
 	if !c.joined {

@@ -56,7 +56,7 @@ func (c *conn) retry(tx *store.Tx) {
 	case b.waiter.Kind != core.ListKind && tx.Overfull():
 		// One entry can answer any number of readers. The rest take turns like other clients.
 		b.due = true
-		c.Resume()
+		c.ResumeBulk()
 	case c.HungUp():
 		c.End(tx)
 	default:

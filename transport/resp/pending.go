@@ -42,8 +42,7 @@ func (c *conn) xpending(args []string) (err error) {
 		return err
 	}
 	if len(args) == 2 {
-		c.pendingSummary(g)
-		return nil
+		return c.pendingSummary(d, g)
 	}
 	if len(consumers) > 0 {
 		if selection.Member = g.Member(consumers[0]); selection.Member == nil {
@@ -76,7 +75,7 @@ func (c *conn) pendingEntry(p stream.Pending) {
 	c.int(p.Deliveries)
 }
 
-func (c *conn) pendingSummary(g *stream.Group) {
+func (c *conn) pendingSummary(d *core.Destination, g *stream.Group) error {
 	c.array(4)
 	c.int(g.PendingCount())
 	first := g.List(c.tx, message.ID{}, nil, 1)
@@ -84,16 +83,16 @@ func (c *conn) pendingSummary(g *stream.Group) {
 		c.null()
 		c.null()
 		c.nullArray()
-		return
+		return nil
 	}
 	last, _ := g.LastPending(c.tx)
 	c.id(first[0].ID)
 	c.id(last)
 	holders := g.Holders()
 	c.array(len(holders))
-	for _, m := range holders {
+	return c.inSteps(each(holders, func(m *stream.Member) {
 		c.bulks([]string{m.Name(), strconv.FormatInt(m.PendingCount(), 10)})
-	}
+	}), d)
 }
 
 // claimed writes an entry that was claimed, or only its id.
