@@ -231,7 +231,8 @@ func (n *Node) deliverCommitted() {
 		if isChange(e) && e.GetIndex() > n.disk.Roster.Index {
 			n.saveChange(e)
 			break
-		} else if e.GetType() == pb.EntryNormal {
+		}
+		if e.GetType() == pb.EntryNormal {
 			n.tenure.committed(e)
 		} else if !isChange(e) {
 			n.must(errors.New("the log has an entry of an unknown type"))

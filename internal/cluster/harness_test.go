@@ -99,9 +99,9 @@ func newSite(t *testing.T, flags ...string) *site {
 }
 
 // newCluster starts the founders, and waits until all have caught up.
-func newCluster(t *testing.T, flags ...string) *site {
+func newCluster(t *testing.T) *site {
 	t.Helper()
-	s := newSite(t, flags...)
+	s := newSite(t)
 	s.start(founders...)
 	s.settle(founders...)
 	return s

@@ -57,9 +57,10 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 				from := len(model)
 				for _, size := range rapid.SliceOfN(rapid.IntRange(0, 1500), 1, 3).Draw(r, "sizes") {
 					e := entry(uint64(len(model)), term, size)
-					if size%7 == 1 {
+					switch size % 7 {
+					case 1:
 						e.Type = pb.EntryConfChange.Enum()
-					} else if size%7 == 2 {
+					case 2:
 						e.Data = bytes.Repeat(e.Data, 1+copiedBytes/size)
 					}
 					model = append(model, e)
