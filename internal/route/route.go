@@ -35,45 +35,48 @@ func New[B comparable](exchangeType string) Table[B] {
 	return nil
 }
 
-func without[B comparable](list []B, b B) []B {
-	if i := slices.Index(list, b); i >= 0 {
-		return slices.Delete(list, i, i+1)
-	}
-	return list
-}
-
-type direct[B comparable] map[string][]B
+type direct[B comparable] map[string]set[B]
 
 func (d direct[B]) Add(b B, key string, _ message.Table) error {
-	d[key] = append(d[key], b)
+	bound := d[key]
+	bound.add(b)
+	d[key] = bound
 	return nil
 }
 
 func (d direct[B]) Remove(b B, key string) {
-	if d[key] = without(d[key], b); len(d[key]) == 0 {
+	bound := d[key]
+	bound.remove(b)
+	if len(bound.all) == 0 {
 		delete(d, key)
+	} else {
+		d[key] = bound
 	}
 }
 
-func (d direct[B]) Match(found []B, key string, _ message.Table) []B { return append(found, d[key]...) }
+func (d direct[B]) Match(found []B, key string, _ message.Table) []B {
+	return append(found, d[key].all...)
+}
 
-type fanout[B comparable] struct{ all []B }
+type fanout[B comparable] struct{ set[B] }
 
 func (f *fanout[B]) Add(b B, _ string, _ message.Table) error {
-	f.all = append(f.all, b)
+	f.add(b)
 	return nil
 }
 
-func (f *fanout[B]) Remove(b B, _ string) { f.all = without(f.all, b) }
+func (f *fanout[B]) Remove(b B, _ string) { f.remove(b) }
 
 func (f *fanout[B]) Match(found []B, _ string, _ message.Table) []B { return append(found, f.all...) }
 
-type headers[B comparable] struct{ rules []headerRule[B] }
+type headers[B comparable] struct {
+	bindings set[B]
+	rules    []headerRule // in the same places
+}
 
-type headerRule[B comparable] struct {
-	binding B
-	wanted  message.Table
-	anyOne  bool
+type headerRule struct {
+	wanted message.Table
+	anyOne bool
 }
 
 func (h *headers[B]) Add(b B, _ string, arguments message.Table) error {
@@ -88,24 +91,27 @@ func (h *headers[B]) Add(b B, _ string, arguments message.Table) error {
 	wanted := slices.DeleteFunc(arguments.Without("x-match"), func(f message.Field) bool {
 		return !withX && strings.HasPrefix(f.Name, "x-")
 	})
-	h.rules = append(h.rules, headerRule[B]{b, wanted, quantifier == "any"})
+	h.bindings.add(b)
+	h.rules = append(h.rules, headerRule{wanted, quantifier == "any"})
 	return nil
 }
 
 func (h *headers[B]) Remove(b B, _ string) {
-	h.rules = slices.DeleteFunc(h.rules, func(r headerRule[B]) bool { return r.binding == b })
+	if i := h.bindings.remove(b); i >= 0 {
+		h.rules = removeAt(h.rules, i)
+	}
 }
 
 func (h *headers[B]) Match(found []B, _ string, headers message.Table) []B {
-	for _, r := range h.rules {
+	for i, r := range h.rules {
 		if r.matches(headers) {
-			found = append(found, r.binding)
+			found = append(found, h.bindings.all[i])
 		}
 	}
 	return found
 }
 
-func (r headerRule[B]) matches(headers message.Table) bool {
+func (r headerRule) matches(headers message.Table) bool {
 	for _, f := range r.wanted {
 		v, present := headers.Get(f.Name)
 		// A null argument asks only that the header be there.

@@ -20,7 +20,7 @@ type node[B comparable] struct {
 	parent   *node[B]
 	word     string
 	children map[string]*node[B]
-	bindings []B
+	bindings set[B]
 	entered  uint64 // the last step that reached this node
 }
 
@@ -43,7 +43,7 @@ func (t *topic[B]) Add(b B, pattern string, _ message.Table) error {
 		}
 		n = n.children[word]
 	}
-	n.bindings = append(n.bindings, b)
+	n.bindings.add(b)
 	return nil
 }
 
@@ -54,8 +54,8 @@ func (t *topic[B]) Remove(b B, pattern string) {
 			return
 		}
 	}
-	n.bindings = without(n.bindings, b)
-	for ; n.parent != nil && len(n.bindings)+len(n.children) == 0; n = n.parent {
+	n.bindings.remove(b)
+	for ; n.parent != nil && len(n.bindings.all)+len(n.children) == 0; n = n.parent {
 		delete(n.parent.children, n.word)
 	}
 }
@@ -74,7 +74,7 @@ func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
 		}
 	}
 	for _, n := range t.next {
-		found = append(found, n.bindings...)
+		found = append(found, n.bindings.all...)
 	}
 	return found
 }
