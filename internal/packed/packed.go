@@ -1,0 +1,260 @@
+// Package packed is an ordered map that takes about 8 bytes an entry, for the millions of messages that
+// may be in flight. It is that small when neighbouring keys share a few values, as messages that were
+// delivered together do.
+package packed
+
+import (
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/google/btree"
+)
+
+// pageKeys is how many neighbouring keys share a page. An entry names its key and its value by a byte each.
+const pageKeys = 256
+
+// Entry is what a Map holds for one key: a value that it may share with others, and a number of its own.
+type Entry[V comparable] struct {
+	Key    int64
+	Value  V
+	Number uint32
+}
+
+// Map holds entries in the order of their keys, which are not negative. The zero value is empty.
+type Map[V comparable] struct {
+	pages  *btree.BTreeG[pageRef[V]] // nil while it has at most one page
+	recent *page[V]                  // the page that was used last, or nil
+	length int
+}
+
+// pageRef lets the tree be searched without making a page.
+type pageRef[V comparable] struct {
+	base int64
+	page *page[V]
+}
+
+type page[V comparable] struct {
+	base   int64
+	slots  []slot // by key
+	values []V    // some may be unused
+	// peak is the most slots that it has had since it was last made as small as they are.
+	peak int
+}
+
+type slot struct {
+	offset, value uint8
+	number        uint32
+}
+
+// Len returns how many entries the map has.
+func (m *Map[V]) Len() int { return m.length }
+
+func baseOf(key int64) int64 { return key &^ (pageKeys - 1) }
+
+// pageOf returns the page for a key, or nil.
+func (m *Map[V]) pageOf(key int64) *page[V] {
+	if m.recent != nil && m.recent.base == baseOf(key) {
+		return m.recent
+	}
+	if m.pages == nil {
+		return nil
+	}
+	ref, found := m.pages.Get(pageRef[V]{base: baseOf(key)})
+	if found {
+		m.recent = ref.page
+	}
+	return ref.page
+}
+
+func (m *Map[V]) addPage(key int64) *page[V] {
+	p := &page[V]{base: baseOf(key)}
+	if m.pages == nil && m.recent != nil {
+		m.pages = btree.NewWithFreeListG(16, func(a, b pageRef[V]) bool { return a.base < b.base }, btree.NewFreeListG[pageRef[V]](0))
+		m.pages.ReplaceOrInsert(pageRef[V]{m.recent.base, m.recent})
+	}
+	if m.pages != nil {
+		m.pages.ReplaceOrInsert(pageRef[V]{p.base, p})
+	}
+	m.recent = p
+	return p
+}
+
+func (m *Map[V]) removePage(p *page[V]) {
+	m.recent = nil
+	if m.pages == nil {
+		return
+	}
+	m.pages.Delete(pageRef[V]{base: p.base})
+	if m.pages.Len() == 1 {
+		last, _ := m.pages.Min()
+		m.pages, m.recent = nil, last.page
+	}
+}
+
+// find returns the index of the first slot at or after a key in the page, and whether it is the key's.
+func (p *page[V]) find(key int64) (int, bool) {
+	offset := uint8(key - p.base)
+	if len(p.slots) == 0 || offset > p.slots[len(p.slots)-1].offset {
+		return len(p.slots), false
+	}
+	// Where no key is missing, the distance from the first says where to look.
+	if i := int(offset) - int(p.slots[0].offset); i >= 0 && i < len(p.slots) && p.slots[i].offset == offset {
+		return i, true
+	}
+	return slices.BinarySearchFunc(p.slots, offset, func(s slot, offset uint8) int { return int(s.offset) - int(offset) })
+}
+
+func (p *page[V]) entry(i int) Entry[V] {
+	s := p.slots[i]
+	return Entry[V]{p.base + int64(s.offset), p.values[s.value], s.number}
+}
+
+// indexOf returns where a value stands among the page's, and adds it if need be. The page must have a free slot.
+func (p *page[V]) indexOf(value V) uint8 {
+	for i := len(p.values) - 1; i >= 0; i-- {
+		if p.values[i] == value {
+			return uint8(i)
+		}
+	}
+	if len(p.values) == pageKeys {
+		p.shrink()
+	}
+	p.values = append(p.values, value)
+	return uint8(len(p.values) - 1)
+}
+
+// shrink drops the values that no slot uses, and the room for slots that are gone.
+func (p *page[V]) shrink() {
+	var kept []V
+	var renumbered [pageKeys]int // 1 + a value's place in kept
+	p.slots, p.peak = slices.Clone(p.slots), len(p.slots)
+	for i := range p.slots {
+		s := &p.slots[i]
+		if renumbered[s.value] == 0 {
+			kept = append(kept, p.values[s.value])
+			renumbered[s.value] = len(kept)
+		}
+		s.value = uint8(renumbered[s.value] - 1)
+	}
+	p.values = kept
+}
+
+// Get returns a key's entry.
+func (m *Map[V]) Get(key int64) (e Entry[V], found bool) {
+	if p := m.pageOf(key); p != nil {
+		if i, found := p.find(key); found {
+			return p.entry(i), true
+		}
+	}
+	return e, false
+}
+
+// Put adds an entry, or replaces the one that has its key.
+func (m *Map[V]) Put(key int64, value V, number uint32) {
+	p := m.pageOf(key)
+	if p == nil {
+		p = m.addPage(key)
+	}
+	i, found := p.find(key)
+	if found && p.values[p.slots[i].value] == value {
+		p.slots[i].number = number
+		return
+	}
+	if found {
+		p.slots = slices.Delete(p.slots, i, i+1)
+	} else {
+		m.length++
+	}
+	added := slot{uint8(key - p.base), p.indexOf(value), number}
+	if n := len(p.slots); n == cap(p.slots) {
+		p.slots = append(make([]slot, 0, min(max(4*n, 1), pageKeys)), p.slots...)
+	}
+	p.slots = slices.Insert(p.slots, i, added)
+	p.peak = max(p.peak, len(p.slots))
+}
+
+// Take removes a key's entry, and returns it.
+func (m *Map[V]) Take(key int64) (e Entry[V], found bool) {
+	p := m.pageOf(key)
+	if p == nil {
+		return e, false
+	}
+	i, found := p.find(key)
+	if !found {
+		return e, false
+	}
+	e = p.entry(i)
+	m.length--
+	if i == 0 {
+		p.slots = p.slots[1:]
+	} else {
+		p.slots = slices.Delete(p.slots, i, i+1)
+	}
+	if len(p.slots) == 0 {
+		m.removePage(p)
+	} else if len(p.slots) < p.peak/8 {
+		p.shrink()
+	}
+	return e, true
+}
+
+// Next returns the first entry whose key is from or higher.
+func (m *Map[V]) Next(from int64) (e Entry[V], found bool) {
+	if p := m.pageOf(from); p != nil {
+		if i, _ := p.find(from); i < len(p.slots) {
+			return p.entry(i), true
+		}
+	}
+	for p := range m.pagesFrom(baseOf(from) + 1) {
+		return p.entry(0), true
+	}
+	return e, false
+}
+
+// Previous returns the last entry whose key is from or lower.
+func (m *Map[V]) Previous(from int64) (e Entry[V], found bool) {
+	if p := m.pageOf(from); p != nil {
+		if i, exact := p.find(from); exact {
+			return p.entry(i), true
+		} else if i > 0 {
+			return p.entry(i - 1), true
+		}
+	}
+	last := m.recent
+	if m.pages != nil {
+		last = nil
+		m.pages.DescendLessOrEqual(pageRef[V]{base: baseOf(from) - 1}, func(ref pageRef[V]) bool {
+			last = ref.page
+			return false
+		})
+	}
+	if last == nil || last.base >= baseOf(from) {
+		return e, false
+	}
+	return last.entry(len(last.slots) - 1), true
+}
+
+func (m *Map[V]) pagesFrom(base int64) iter.Seq[*page[V]] {
+	return func(yield func(*page[V]) bool) {
+		if m.pages != nil {
+			m.pages.AscendGreaterOrEqual(pageRef[V]{base: base}, func(ref pageRef[V]) bool { return yield(ref.page) })
+		} else if m.recent != nil && m.recent.base >= base {
+			yield(m.recent)
+		}
+	}
+}
+
+// Between yields the entries whose keys lie from first to last, in order. The map may change meanwhile.
+func (m *Map[V]) Between(first, last int64) iter.Seq[Entry[V]] {
+	return func(yield func(Entry[V]) bool) {
+		for e, found := m.Next(first); found && e.Key <= last; e, found = m.Next(e.Key + 1) {
+			if !yield(e) || e.Key == last {
+				return
+			}
+		}
+	}
+}
+
+// All is Between for every key.
+func (m *Map[V]) All() iter.Seq[Entry[V]] { return m.Between(0, math.MaxInt64) }
