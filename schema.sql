@@ -1,4 +1,4 @@
--- The coney file, format 1 (PRAGMA application_id is 0x636f6e79, "cony"; user_version is the format).
+-- The coney file, format 2 (PRAGMA application_id is 0x636f6e79, "cony"; user_version is the format).
 --
 -- Read it through the views, which keep their names and columns in every release. The tables are
 -- the broker's own: change nothing in them, and never write while a broker has the file.
@@ -24,6 +24,11 @@ CREATE TABLE garbage ( -- rows that no longer count, and are being deleted a sli
   id    INTEGER PRIMARY KEY,
   heap  TEXT NOT NULL,    -- the table that holds them
   first INTEGER NOT NULL, -- their keys or their parents' ids, first to last inclusive
+  last  INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE deleted ( -- destinations and exchanges that no longer count, and whose rows are being removed a slice at a time
+  first INTEGER PRIMARY KEY, -- their ids, first to last inclusive; ranges do not overlap
   last  INTEGER NOT NULL
 ) STRICT;
 
@@ -86,7 +91,7 @@ CREATE TABLE message ( -- a message in a queue; an acknowledgement deletes it
   key         INTEGER PRIMARY KEY, -- (lane.owner << 45) + position
   time        INTEGER NOT NULL,    -- when it joined the queue
   checksum    INTEGER NOT NULL,    -- CRC-32C of the time and the columns from flags to the end
-  skew        INTEGER NOT NULL DEFAULT 0, -- steady time minus time
+  skew        INTEGER NOT NULL DEFAULT 0, -- added to time, the steady time from which its TTL runs; a retry keeps that
   deliveries  INTEGER NOT NULL DEFAULT 0, -- before it got this position; a retry gives a new one
   flags       INTEGER NOT NULL,    -- 1: transient; 2: the body is a field list; 4: the routing key is the queue's name
   exchange    TEXT,                -- NULL: the default exchange
@@ -96,15 +101,17 @@ CREATE TABLE message ( -- a message in a queue; an acknowledgement deletes it
   body        BLOB NOT NULL
 ) STRICT;
 
-CREATE TABLE delivery ( -- a run of a queue's messages that were delivered; those acknowledged since are gone from message
+CREATE TABLE delivery ( -- a run of a queue's messages that were delivered or wait in place; those acknowledged since are gone from message
   key        INTEGER PRIMARY KEY, -- of the first
   last_key   INTEGER NOT NULL,
-  consumer   TEXT,                -- NULL: they were returned, and wait in their old places
-  time       INTEGER NOT NULL,    -- of the last delivery
-  deliveries INTEGER NOT NULL     -- how often each was delivered
+  consumer   TEXT,                -- NULL: no consumer holds them
+  time       INTEGER NOT NULL,    -- of the last delivery, or of what made them wait
+  deliveries INTEGER NOT NULL,    -- how many attempts each has had
+  state      TEXT                 -- NULL; 'doubted': a consumer may have made an attempt that was not counted;
+                                  -- 'retry': they wait for one; or why they died, if they wait to leave as dead letters
 ) STRICT;
 
-CREATE TABLE delayed ( -- a message that waits for its time; the columns from time on are those of message
+CREATE TABLE delayed ( -- a message that waits for its time; the columns from time to body are those of message
   key         INTEGER PRIMARY KEY, -- an id
   target_id   INTEGER NOT NULL,    -- a destination, or an exchange that routes it when it is due
   due         INTEGER NOT NULL,    -- steady time
@@ -116,10 +123,17 @@ CREATE TABLE delayed ( -- a message that waits for its time; the columns from ti
   routing_key TEXT,
   properties  TEXT,
   headers     TEXT,
-  body        BLOB NOT NULL
+  body        BLOB NOT NULL,
+  joined      INTEGER -- for a retry, the steady time from which its TTL runs
 ) STRICT;
 CREATE INDEX delayed_by_due ON delayed (due /* finds what is due next */);
 CREATE INDEX delayed_by_target ON delayed (target_id /* lists and drops the messages of one target */);
+CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;
+
+CREATE TABLE delayed_count ( -- how many rows of delayed a target has; none with a count of 0
+  target_id INTEGER PRIMARY KEY,
+  count     INTEGER NOT NULL
+) STRICT;
 
 CREATE TABLE stream ( -- the counters of a stream, as of next_offset; later entries are counted at start
   id             INTEGER PRIMARY KEY, -- destination.id
@@ -342,15 +356,22 @@ CREATE TABLE replica ( -- the file of a cluster's member has one row, and then c
 -- number. json is the body if that is JSON, else NULL. CROSS JOIN fixes the order of a join, so
 -- that selecting one queue or stream reads only its rows.
 
+CREATE VIEW live_destination AS -- this and the next are for the other views, and are the broker's own like the tables
+SELECT * FROM destination d WHERE d.id > coalesce((SELECT last FROM deleted WHERE first <= d.id ORDER BY first DESC LIMIT 1), 0);
+
+CREATE VIEW live_exchange AS
+SELECT * FROM exchange x WHERE x.id > coalesce((SELECT last FROM deleted WHERE first <= x.id ORDER BY first DESC LIMIT 1), 0);
+
 CREATE VIEW exchanges AS
 SELECT v.name AS vhost, x.name, x.options ->> 'type' AS type, x.options
-FROM exchange x JOIN vhost v ON v.id = x.vhost_id;
+FROM live_exchange x JOIN vhost v ON v.id = x.vhost_id;
 
 CREATE VIEW bindings AS
 SELECT v.name AS vhost, x.name AS exchange, coalesce(d.name, t.name) AS destination,
   coalesce(d.kind, 'exchange') AS destination_type, b.routing_key, b.arguments
-FROM binding b JOIN exchange x ON x.id = b.exchange_id JOIN vhost v ON v.id = x.vhost_id
-LEFT JOIN destination d ON d.id = b.target_id LEFT JOIN exchange t ON t.id = b.target_id;
+FROM binding b JOIN live_exchange x ON x.id = b.exchange_id JOIN vhost v ON v.id = x.vhost_id
+LEFT JOIN live_destination d ON d.id = b.target_id LEFT JOIN live_exchange t ON t.id = b.target_id
+WHERE coalesce(d.id, t.id) IS NOT NULL;
 
 CREATE VIEW policies AS -- they are tried in this order: ORDER BY priority DESC, name
 SELECT v.name AS vhost, p.name, p.pattern, p.options ->> 'apply-to' AS apply_to, p.options ->> 'priority' AS priority,
@@ -359,25 +380,26 @@ FROM policy p JOIN vhost v ON v.id = p.vhost_id;
 
 CREATE VIEW queue_messages AS -- in order of delivery with: ORDER BY priority DESC, position
 SELECT v.name AS vhost, d.name AS queue, l.priority, m.key - (l.owner << 45) AS position,
-  CASE WHEN r.consumer IS NULL THEN 'ready' ELSE 'unacked' END AS state,
+  CASE WHEN r.consumer IS NOT NULL THEN 'unacked' WHEN coalesce(r.state, 'doubted') = 'doubted' THEN 'ready'
+    WHEN r.state = 'retry' THEN 'retry' ELSE 'dead' END AS state,
   coalesce(r.deliveries, m.deliveries) AS deliveries,
   strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
   coalesce(m.exchange, '') AS exchange,
   CASE WHEN m.flags & 4 THEN d.name ELSE coalesce(m.routing_key, '') END AS routing_key,
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json
-FROM destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN lane l ON l.queue_id = d.id
+FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN lane l ON l.queue_id = d.id
 CROSS JOIN message m ON m.key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff
 LEFT JOIN delivery r ON r.key = (SELECT max(key) FROM delivery WHERE key <= m.key) AND r.last_key >= m.key
 WHERE (r.key IS NOT NULL OR m.key >= (l.owner << 45) + l.head)
   AND NOT (m.flags & 1 AND m.key < (l.owner << 45) + l.stale_below);
 
-CREATE VIEW queues AS -- messages and bytes count the ready and the unacknowledged, by reading them
+CREATE VIEW queues AS -- messages and bytes count all of queue_messages, by reading them; delayed counts delayed_messages
 SELECT v.name AS vhost, d.name, coalesce(d.options ->> 'type', 'classic') AS type,
   (SELECT count(*) FROM queue_messages m WHERE m.vhost = v.name AND m.queue = d.name) AS messages,
   (SELECT coalesce(sum(length(m.body)), 0) FROM queue_messages m WHERE m.vhost = v.name AND m.queue = d.name) AS bytes,
-  d.options
-FROM destination d JOIN vhost v ON v.id = d.vhost_id WHERE d.kind = 'queue';
+  d.options, coalesce((SELECT count FROM delayed_count WHERE target_id = d.id), 0) AS delayed
+FROM live_destination d JOIN vhost v ON v.id = d.vhost_id WHERE d.kind = 'queue';
 
 CREATE VIEW delayed_messages AS
 SELECT v.name AS vhost, coalesce(d.name, x.name) AS destination, coalesce(d.kind, 'exchange') AS destination_type,
@@ -386,7 +408,7 @@ SELECT v.name AS vhost, coalesce(d.name, x.name) AS destination, coalesce(d.kind
   coalesce(m.exchange, '') AS exchange, coalesce(m.routing_key, '') AS routing_key,
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json
-FROM delayed m LEFT JOIN destination d ON d.id = m.target_id LEFT JOIN exchange x ON x.id = m.target_id
+FROM delayed m LEFT JOIN live_destination d ON d.id = m.target_id LEFT JOIN live_exchange x ON x.id = m.target_id
 JOIN vhost v ON v.id = coalesce(d.vhost_id, x.vhost_id);
 
 CREATE VIEW streams AS -- seek_base + an offset is that entry's stream_entries.seek
@@ -394,8 +416,9 @@ SELECT v.name AS vhost, d.name, s.first_offset,
   s.next_offset + (SELECT count(*) FROM entry WHERE key BETWEEN (s.owner << 45) + s.next_offset AND (s.owner << 45) + 0x1fffffffffff) AS next_offset,
   s.length + (SELECT count(*) FROM entry WHERE key BETWEEN (s.owner << 45) + s.next_offset AND (s.owner << 45) + 0x1fffffffffff) AS length,
   s.bytes + (SELECT coalesce(sum(length(body)), 0) FROM entry WHERE key BETWEEN (s.owner << 45) + s.next_offset AND (s.owner << 45) + 0x1fffffffffff) AS bytes,
-  s.segments, s.identity, s.owner << 45 AS seek_base, d.options
-FROM destination d JOIN vhost v ON v.id = d.vhost_id JOIN stream s ON s.id = d.id;
+  s.segments, s.identity, s.owner << 45 AS seek_base, d.options,
+  coalesce((SELECT count FROM delayed_count WHERE target_id = d.id), 0) AS delayed
+FROM live_destination d JOIN vhost v ON v.id = d.vhost_id JOIN stream s ON s.id = d.id;
 
 CREATE VIEW stream_entries AS -- a condition on seek jumps into a stream, where one on offset or time reads all of it
 SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
@@ -407,43 +430,43 @@ SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
   CASE WHEN json_valid(CAST(e.body AS TEXT)) AND NOT instr(e.body, x'00') THEN CAST(e.body AS TEXT) END AS json,
   e.key AS seek, e.origin, e.origin_offset,
   strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms
-FROM destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN stream s ON s.id = d.id
+FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN stream s ON s.id = d.id
 CROSS JOIN entry e ON likelihood(e.key >= (s.owner << 45) + s.first_offset, 0.9) AND likelihood(e.key <= (s.owner << 45) + 0x1fffffffffff, 0.9);
 
 CREATE VIEW lists AS
 SELECT v.name AS vhost, d.name, l.length,
   strftime('%Y-%m-%d %H:%M:%f', (nullif(d.expires, 0) - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS expires
-FROM destination d JOIN vhost v ON v.id = d.vhost_id JOIN list l ON l.id = d.id;
+FROM live_destination d JOIN vhost v ON v.id = d.vhost_id JOIN list l ON l.id = d.id;
 
 CREATE VIEW list_items AS -- position is the index from the left, as in LINDEX
 SELECT v.name AS vhost, d.name AS list, (r.value ->> 0) + abs(i.key - (r.value ->> 1)) AS position,
   strftime('%Y-%m-%d %H:%M:%f', i.time / 1000.0, 'unixepoch') AS time, i.time AS time_ms, i.body,
   CASE WHEN json_valid(CAST(i.body AS TEXT)) AND NOT instr(i.body, x'00') THEN CAST(i.body AS TEXT) END AS json
-FROM destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN list l ON l.id = d.id CROSS JOIN json_each(l.runs) r
+FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN list l ON l.id = d.id CROSS JOIN json_each(l.runs) r
 CROSS JOIN list_item i ON i.key BETWEEN min(r.value ->> 1, r.value ->> 2) AND max(r.value ->> 1, r.value ->> 2);
 
 CREATE VIEW consumer_offsets AS -- offset is the next one that the consumer will get
 SELECT s.vhost, s.name AS stream, o.name AS consumer, o.next_offset AS offset,
   s.next_offset - max(o.next_offset, s.first_offset) AS lag
-FROM consumer_offset o JOIN destination d ON d.id = o.stream_id JOIN vhost v ON v.id = d.vhost_id
+FROM consumer_offset o JOIN live_destination d ON d.id = o.stream_id JOIN vhost v ON v.id = d.vhost_id
 JOIN streams s ON s.vhost = v.name AND s.name = d.name;
 
 CREATE VIEW consumer_groups AS
 SELECT v.name AS vhost, d.name AS stream, g.name, g.last_id,
   (SELECT count(*) FROM group_member WHERE group_id = g.id) AS consumers,
   g.released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id) AS pending
-FROM consumer_group g JOIN destination d ON d.id = g.stream_id JOIN vhost v ON v.id = d.vhost_id;
+FROM consumer_group g JOIN live_destination d ON d.id = g.stream_id JOIN vhost v ON v.id = d.vhost_id;
 
 CREATE VIEW pending AS -- a row for each unacknowledged message; position is the offset in a stream
 SELECT v.name AS vhost, d.kind, d.name, NULL AS consumer_group, r.consumer,
   m.key - (l.owner << 45) AS position, NULL AS id, r.deliveries,
   strftime('%Y-%m-%d %H:%M:%f', r.time / 1000.0, 'unixepoch') AS time, r.time AS time_ms
-FROM delivery r CROSS JOIN lane l ON l.owner = r.key >> 45 CROSS JOIN destination d ON d.id = l.queue_id
+FROM delivery r CROSS JOIN lane l ON l.owner = r.key >> 45 CROSS JOIN live_destination d ON d.id = l.queue_id
 CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN message m ON m.key BETWEEN r.key AND r.last_key
 WHERE r.consumer IS NOT NULL
 UNION ALL
 SELECT v.name, d.kind, d.name, g.name, c.name, e.value, e.key, p.deliveries,
   strftime('%Y-%m-%d %H:%M:%f', (p.delivered - meta.skew) / 1000.0, 'unixepoch'), p.delivered - meta.skew
-FROM consumer_group g CROSS JOIN destination d ON d.id = g.stream_id CROSS JOIN vhost v ON v.id = d.vhost_id
+FROM consumer_group g CROSS JOIN live_destination d ON d.id = g.stream_id CROSS JOIN vhost v ON v.id = d.vhost_id
 CROSS JOIN meta CROSS JOIN group_pending p ON p.group_id = g.id LEFT JOIN group_member c ON c.id = p.member_id
 CROSS JOIN json_each(p.entries) e;

@@ -12,6 +12,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
 )
 
@@ -52,12 +53,19 @@ type ConsumeOptions struct {
 // Consume yields the messages of a queue or a stream as they come. The consumer lasts as long as the
 // loop: when that ends, its acknowledgements are on disk and what it left unacknowledged has returned.
 //
+// Only a message that the loop has had counts toward a queue's delivery limit, also if the app is killed.
+// Under a limit below 10, each one therefore waits for a sync before the loop gets it.
+//
 // An error ends the sequence. It is the context's error when that ends, and wraps
 // [message.ErrClosed] when the broker closes.
 func (v *Vhost) Consume(ctx context.Context, name string, options ConsumeOptions) iter.Seq2[Delivery, error] {
-	settings := core.ConsumeOptions(options)
-	// The broker's own automatic acknowledgement would lose what is prefetched when the loop ends.
-	settings.AutoAck, settings.Filter = false, slices.Clone(options.Filter)
+	// It leaves out AutoAck, since the broker's own would lose what is prefetched when the loop ends.
+	settings := core.ConsumeOptions{
+		Prefetch: options.Prefetch, Count: options.Count, Drain: options.Drain,
+		Exclusive: options.Exclusive, Priority: options.Priority, Attempts: queue.AttemptsStarted,
+		From: options.From, Consumer: options.Consumer, Group: options.Group, Claim: options.Claim,
+		Filter: slices.Clone(options.Filter), Unfiltered: options.Unfiltered,
+	}
 	return v.receive(ctx, options.AutoAck, func(tx *store.Tx, in *inbox) error {
 		d, err := in.session.Destination(name)
 		if err != nil {

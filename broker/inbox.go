@@ -92,12 +92,19 @@ func (in *inbox) next(ctx context.Context) (d Delivery, ok bool, err error) {
 		if len(in.taken) == 0 {
 			in.taken, in.ready = in.ready, nil
 		}
-		if len(in.taken) > 0 && !spoiled {
+		mustStart := len(in.taken) > 0 && in.taken[0].MustStart
+		if len(in.taken) > 0 && !spoiled && !mustStart {
 			in.lastTaken = in.taken[0].Tag
 		}
 		in.mu.Unlock()
 		if spoiled || over && len(in.taken) == 0 {
 			return d, false, err
+		}
+		if mustStart {
+			if err := in.start(&in.taken[0]); err != nil {
+				return d, false, err
+			}
+			continue
 		}
 		if len(in.taken) > 0 {
 			return in.take(), true, nil
@@ -107,6 +114,25 @@ func (in *inbox) next(ctx context.Context) (d Delivery, ok bool, err error) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// start waits until the file counts an attempt at a delivery, so that it counts even if it kills the app.
+func (in *inbox) start(a *arrival) error {
+	a.MustStart = false
+	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
+		if !in.settleSome(tx) {
+			return core.ErrAgain
+		}
+		_ = in.channel.Start(tx, a.Tag) // it fails only for a consumer that has ended, which next then hears of
+		return nil
+	})
+}
+
+// LastStarted tells the channel which deliveries the app has had.
+func (in *inbox) LastStarted() uint64 {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.lastTaken
 }
 
 func (in *inbox) take() Delivery {
@@ -161,10 +187,7 @@ func (in *inbox) close() error {
 // giveBack settles what the app has settled, and returns what was prefetched but never yielded.
 func (in *inbox) giveBack(tx *store.Tx) {
 	in.applySettlements(tx)
-	in.mu.Lock()
-	seen := in.lastTaken
-	in.mu.Unlock()
-	in.channel.Unsend(tx, seen)
+	in.channel.Unsend(tx, in.LastStarted())
 }
 
 func (in *inbox) applySettlements(tx *store.Tx) {

@@ -29,6 +29,7 @@ type PolicyOptions struct {
 	Overflow           queue.Overflow
 	DeadLetterExchange *string
 	DeadLetterKey      *string
+	DeadLetterStrategy queue.DeadLetterStrategy
 	DeliveryLimit      *int64
 	AckTimeout         time.Duration
 

@@ -14,12 +14,7 @@ func (q *Queue) Place(r *store.Record) int64 {
 
 // Era returns the era in which a delivered record joined the queue, if that was noted.
 func (q *Queue) Era(tx *store.Tx, r *store.Record) string {
-	for _, l := range q.lanes {
-		if l.owner == store.Owner(r.Row) {
-			return l.eras.Of(tx, r.Row)
-		}
-	}
-	return ""
+	return q.laneOf(r.Row).eras.Of(tx, r.Row)
 }
 
 // Browse returns ready messages from a place on, in order, and changes nothing. It stops at limit
@@ -44,22 +39,23 @@ func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.Recor
 // browse returns -1 as next only with no records, when nothing is left from this position on.
 func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Record, next int64) {
 	next = -1
-	if l.returned != nil {
-		bytes := 0
-		l.returned.AscendGreaterOrEqual(&Held{position: from}, func(h *Held) bool {
-			if r := h.read(tx); r.Message != nil {
-				r.Deliveries = h.deliveries
-				found, bytes = append(found, r), bytes+r.Size
-			}
-			next = h.position + 1
-			return len(found) < limit && bytes < store.PageBytes
-		})
+	bytes := 0
+	for it := range l.returned.Between(from, l.head) {
+		if r := l.readTaken(tx, it); r.Message != nil {
+			r.Deliveries = it.Value.shownDeliveries()
+			found, bytes = append(found, r), bytes+r.Size
+		}
+		if next = it.Key + 1; len(found) == limit || bytes >= store.PageBytes {
+			break
+		}
 	}
 	if from = max(from, l.head); next >= 0 || from >= l.tail {
 		return found, next
 	}
 	for _, r := range l.read(tx, from, l.tail-1, limit) {
 		if next = store.Position(r.Row) + 1; r.Message != nil && !l.isStale(&r) {
+			s := l.statusOf(&r)
+			r.Deliveries = s.shownDeliveries()
 			found = append(found, r)
 		}
 	}
@@ -79,10 +75,7 @@ func (q *Queue) End() func(*store.Record) bool {
 func (q *Queue) Remove(tx *store.Tx, r *store.Record) {
 	l, position := q.findLane(q.priorityOf(r.Message)), store.Position(r.Row)
 	if position < l.head {
-		h, _ := l.returned.Get(&Held{position: position})
-		l.takeReturned(h)
-		h.forget(tx)
-		l.remove(tx, position)
+		l.forget(tx, l.takeReturned(tx, position))
 	} else {
 		// At once, since a read from head on must not find the row.
 		tx.Delete(messageHeap, r.Row, r.Row)

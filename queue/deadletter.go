@@ -1,153 +1,222 @@
 package queue
 
 import (
-	"slices"
-	"strconv"
-
-	"github.com/coney/coney/internal/codec"
-	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/packed"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
-// The reasons for a death, and the headers that record it, are RabbitMQ's.
-const (
-	reasonRejected      = "rejected"
-	reasonExpired       = "expired"
-	reasonMaxLength     = "maxlen"
-	reasonDeliveryLimit = "delivery_limit"
-
-	deathHeader = "x-death"
-)
-
-func (q *Queue) deadLetter(tx *store.Tx, m *message.Message, reason string) {
-	tx.Count(&q.Traffic, store.Dead)
-	if m == nil || q.options.DeadLetterExchange == nil {
-		return
-	}
-	letter := *m
-	letter.Exchange = *q.options.DeadLetterExchange
-	letter.TTL, letter.Explicit = 0, m.Explicit&^message.TTL
-	letter.Headers = q.recordDeath(m, reason, tx.Wall()/1000)
-	copies := route.CopyKeys(m, "CC")
-	if key := q.options.DeadLetterKey; key != nil {
-		letter.Key, copies = *key, nil
-	}
-	q.host.DeadLetter(tx, &letter, copies)
+// Letter is a dead letter on its way to its queue's dead-letter exchange.
+type Letter struct {
+	// Message is routed by its Exchange and Key, and by the further Keys.
+	Message *message.Message
+	Keys    []string
+	// AtLeastOnce says that it must wait rather than be dropped.
+	AtLeastOnce bool
 }
 
-// recordDeath returns m's headers with this death first in x-death. One entry counts all the deaths
-// in one queue for one reason.
-func (q *Queue) recordDeath(m *message.Message, reason string, unixSeconds int64) message.Table {
-	history := deaths(m)
-	if len(history) > 0 && q.wasRepublished(m, history[0]) {
-		history = nil
+// Obstacle says why a dead letter must stay in its queue for now. The zero value is none.
+type Obstacle struct {
+	NoRoom  bool   // the disk or the file is full
+	Full    *Queue // this queue would refuse it
+	NoRoute bool   // it would reach no queue or stream
+}
+
+// mostIdleLetters is how many dead letters may wait in a queue before expiry and overflow wait too, so that
+// a backlog which expires does not end up in memory. A consumer can always get past what is dead.
+const mostIdleLetters = 100_000
+
+// letters is the state of the dead letters that wait in a queue. They keep their rows until they can move.
+type letters struct {
+	count, bytes int64
+	// blocked says that the first is waiting for its Obstacle to pass.
+	blocked       bool
+	send, reroute store.Task
+}
+
+// Letters returns how many dead letters wait in the queue.
+func (q *Queue) Letters() int64 {
+	if q.letters == nil {
+		return 0
 	}
-	firstDeath := len(history) == 0
-	i := slices.IndexFunc(history, func(d message.Table) bool {
-		return text(d, "queue") == q.name && text(d, "reason") == reason
-	})
-	var death message.Table
-	if i >= 0 {
-		count, _ := history[i].Get("count")
-		n, _ := count.Int()
-		death = history[i].With("count", message.Int(n+1))
-		history = slices.Delete(history, i, i+1)
+	return q.letters.count
+}
+
+// killFront gives up the record that front returned.
+func (l *lane) killFront(tx *store.Tx, reason waitReason) {
+	r, it, inRun := l.pop(tx)
+	it.Value.waiting, it.Value.time = reason, tx.Wall()
+	tx.Count(&l.queue.Traffic, store.Dead)
+	if l.sendAtOnce(tx, it, r.Message) {
+		if inRun {
+			l.leaveRun(tx, it.Key)
+		}
+		l.remove(tx, it.Key)
+	} else if inRun {
+		l.changeRun(tx, it.Key, runChanged)
 	} else {
-		death = q.newDeath(m, reason, unixSeconds)
+		l.joinRun(tx, it.Key)
 	}
-	values := []message.Value{message.Nested(death)}
-	for _, d := range history {
-		values = append(values, message.Nested(d))
-	}
-	headers := m.Headers.With(deathHeader, message.Array(values...))
-	prefixes := []string{"x-first-death-", "x-last-death-"}
-	if !firstDeath {
-		prefixes = prefixes[1:]
-	}
-	for _, prefix := range prefixes {
-		headers = headers.With(prefix+"exchange", message.String(m.Exchange)).
-			With(prefix+"queue", message.String(q.name)).With(prefix+"reason", message.String(reason))
-	}
-	return headers
 }
 
-// wasRepublished reports whether m did not come the way that its latest death would have sent it. A
-// client has then published it again, and its history starts anew, as in RabbitMQ 4. Otherwise a
-// second journey through the same queues would be taken for a cycle, and dropped.
-func (q *Queue) wasRepublished(m *message.Message, latest message.Table) bool {
-	origin := q.host.Neighbour(text(latest, "queue"))
-	if origin == nil {
+// killTaken gives up a message that has been taken out of its map.
+func (l *lane) killTaken(tx *store.Tx, it item, reason waitReason) {
+	it.Value.waiting, it.Value.time = reason, tx.Wall()
+	tx.Count(&l.queue.Traffic, store.Dead)
+	if l.sendAtOnce(tx, it, nil) {
+		l.forget(tx, it)
+	} else {
+		l.changeRun(tx, it.Key, runChanged)
+	}
+}
+
+// sendAtOnce reports whether a message that has just died is done with. If not, it now waits among the letters.
+// m is nil unless it has been read.
+func (l *lane) sendAtOnce(tx *store.Tx, it item, m *message.Message) bool {
+	q := l.queue
+	if q.options.DeadLetterExchange == nil {
+		return true
+	}
+	isBehindOthers := l.letters.Len() > 0
+	if isBehindOthers || tx.Overfull() {
+		l.addLetter(&l.letters, it)
+		if !q.letters.blocked {
+			tx.NextBatch(&q.letters.send)
+		}
 		return false
 	}
-	exchange, key := origin.options.DeadLetterExchange, origin.options.DeadLetterKey
-	return exchange == nil || *exchange != m.Exchange || key != nil && *key != m.Key
+	return l.send(tx, it, m)
 }
 
-func (q *Queue) newDeath(m *message.Message, reason string, unixSeconds int64) message.Table {
-	keys := []message.Value{message.String(m.Key)}
-	for _, key := range route.CopyKeys(m, "CC") {
-		keys = append(keys, message.String(key))
+// send reports whether a letter that is in no map has left, or been dropped. If not, it waits for its obstacle.
+func (l *lane) send(tx *store.Tx, it item, m *message.Message) bool {
+	q := l.queue
+	if m == nil && q.options.DeadLetterExchange != nil {
+		m = l.readTaken(tx, it).Message
 	}
-	death := message.Table{
-		{Name: "count", Value: message.Int(1)},
-		{Name: "reason", Value: message.String(reason)},
-		{Name: "queue", Value: message.String(q.name)},
-		{Name: "time", Value: message.IntOf(message.KindTime, unixSeconds)},
-		{Name: "exchange", Value: message.String(m.Exchange)},
-		{Name: "routing-keys", Value: message.Array(keys...)},
+	if m == nil || q.options.DeadLetterExchange == nil {
+		return true
 	}
-	if codec.HasTTL(m) {
-		death = death.With("original-expiration", message.String(strconv.FormatInt(m.TTL.Milliseconds(), 10)))
+	obstacle := q.host.DeadLetter(tx, q.newLetter(m, it.Value.waiting, it.Value.time))
+	if obstacle == (Obstacle{}) {
+		return true
 	}
-	return death
-}
-
-// deaths returns the entries of x-death, latest first.
-func deaths(m *message.Message) (history []message.Table) {
-	list, _ := m.Headers.Get(deathHeader)
-	values, _ := list.Array()
-	for _, v := range values {
-		if death, ok := v.Table(); ok {
-			history = append(history, death)
-		}
+	if obstacle.NoRoute {
+		l.addLetter(&l.stranded, it)
+		return false
 	}
-	return history
-}
-
-func text(t message.Table, name string) string {
-	v, _ := t.Get(name)
-	s, _ := v.Text()
-	return s
-}
-
-// WouldCycle reports whether a dead letter already died in this queue with no consumer rejecting it
-// there or since. Such a loop would run for ever by itself.
-func (q *Queue) WouldCycle(letter *message.Message) bool {
-	for _, death := range deaths(letter) {
-		if text(death, "reason") == reasonRejected {
-			return false
-		}
-		if text(death, "queue") == q.name {
-			return true
-		}
+	l.addLetter(&l.letters, it)
+	q.letters.blocked = true
+	if obstacle.NoRoom {
+		tx.WhenRoom(&q.letters.send)
+	} else {
+		obstacle.Full.awaitPlace(q)
 	}
 	return false
 }
 
-// Death is the latest death of a dead letter.
-type Death struct{ Queue, Reason, Exchange, Key string }
+func (l *lane) addLetter(to *packed.Map[status], it item) {
+	q := l.queue
+	if q.letters == nil {
+		q.letters = &letters{}
+		q.letters.send.Do, q.letters.reroute.Do = q.sendLetters, q.reroute
+	}
+	to.Put(it.Key, it.Value, it.Number)
+	q.letters.count++
+	q.letters.bytes += int64(it.Number)
+}
 
-// LastDeath returns the latest death of a browsed record, and whether it is a dead letter at all.
-func LastDeath(r *store.Record) (Death, bool) {
-	history := deaths(r.Message)
-	if len(history) == 0 {
-		return Death{}, false
+func (l *lane) takeLetter(from *packed.Map[status], it item) {
+	from.Take(it.Key)
+	waiting := l.queue.letters
+	waiting.count--
+	waiting.bytes -= int64(it.Number)
+	waiting.blocked = waiting.blocked && waiting.count > 0
+}
+
+// sendLetters sends the waiting letters in order, until one is blocked or the batch is full.
+func (q *Queue) sendLetters(tx *store.Tx) {
+	waiting := q.letters
+	waiting.blocked = false
+	for !tx.Frozen && !waiting.blocked {
+		l, it, found := q.takeNextLetter()
+		if !found {
+			break
+		}
+		if l.send(tx, it, nil) {
+			l.forget(tx, it)
+			q.Wake(tx) // expiry, and the letters of other queues, may have waited for this
+		}
+		tx.Charge(1, 0)
+		if tx.Full() && !waiting.blocked {
+			tx.NextBatch(&waiting.send)
+			break
+		}
 	}
-	d := Death{Queue: text(history[0], "queue"), Reason: text(history[0], "reason"), Exchange: text(history[0], "exchange")}
-	list, _ := history[0].Get("routing-keys")
-	if keys, _ := list.Array(); len(keys) > 0 {
-		d.Key, _ = keys[0].Text()
+}
+
+func (q *Queue) takeNextLetter() (*lane, item, bool) {
+	for _, l := range q.lanes {
+		if it, found := l.stranded.Next(l.rerouteFrom); found && l.rerouting {
+			l.rerouteFrom = it.Key + 1
+			l.takeLetter(&l.stranded, it)
+			return l, it, true
+		}
+		l.rerouting = false
+		if it, found := l.letters.Next(0); found {
+			l.takeLetter(&l.letters, it)
+			return l, it, true
+		}
 	}
-	return d, true
+	return nil, item{}, false
+}
+
+// Reroute says that the letters which wait in the queue may now have another way to go. They are all read
+// again, so the more there are, the longer it waits for further changes first.
+func (q *Queue) Reroute(tx *store.Tx) {
+	const lettersPerMillisecond = 10
+	if count := q.Letters(); count > 0 && !q.deleted {
+		tx.NoLaterThan(&q.letters.reroute, tx.Now()+count/lettersPerMillisecond)
+	}
+}
+
+func (q *Queue) reroute(tx *store.Tx) {
+	for _, l := range q.lanes {
+		l.rerouting, l.rerouteFrom = true, 0
+	}
+	q.sendLetters(tx)
+}
+
+// awaitPlace lets source send its letters once this queue has a place for one.
+func (q *Queue) awaitPlace(source *Queue) {
+	if q.awaitedBy == nil {
+		q.awaitedBy = map[*Queue]struct{}{}
+	}
+	q.awaitedBy[source] = struct{}{}
+}
+
+func (q *Queue) offerPlace(tx *store.Tx) {
+	if len(q.awaitedBy) == 0 {
+		return
+	}
+	if stillFull := !q.deleted && q.ready > 0 && q.exceeds(q.ready+1, q.readyBytes); stillFull {
+		return
+	}
+	for source := range q.awaitedBy {
+		if !source.deleted {
+			tx.NextBatch(&source.letters.send)
+		}
+	}
+	q.awaitedBy = nil
+}
+
+// DeadLettersRefusals reports whether the queue makes a dead letter of each message that it refuses.
+func (q *Queue) DeadLettersRefusals() bool {
+	return q.options.Overflow == RejectPublishDLX && q.options.DeadLetterExchange != nil
+}
+
+// Refusal returns that letter.
+func (q *Queue) Refusal(tx *store.Tx, m *message.Message) Letter {
+	tx.Count(&q.Traffic, store.Dead)
+	return q.newLetter(m, reasonMaxLength, tx.Wall())
 }

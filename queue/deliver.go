@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -14,9 +15,8 @@ import (
 type Sink interface {
 	// Ready reports whether it can take a message now. Call [Queue.Wake] when that becomes true.
 	Ready() bool
-	// TakeMessage delivers r, which is valid only during the call. h is nil with automatic
-	// acknowledgement.
-	TakeMessage(tx *store.Tx, r *store.Record, h *Held)
+	// TakeMessage delivers r, which is valid only during the call. Its Row is the [Held] that settles it.
+	TakeMessage(tx *store.Tx, r *store.Record)
 	// CaughtUp tells a draining consumer that nothing is left. It must then unsubscribe.
 	CaughtUp(tx *store.Tx)
 }
@@ -30,20 +30,18 @@ type Consumer struct {
 	Exclusive bool
 	AutoAck   bool
 	Drain     bool
+	Attempts  Attempts
 
-	holding int
+	holding        int
+	previous, next *Consumer
 }
 
 // Subscribe adds a consumer.
 func (q *Queue) Subscribe(tx *store.Tx, c *Consumer) error {
-	if len(q.consumers) > 0 && (c.Exclusive || q.consumers[0].Exclusive) || c.Exclusive && q.options.SingleActive {
+	if first := q.consumers.first; first != nil && (c.Exclusive || first.Exclusive) || c.Exclusive && q.options.SingleActive {
 		return fault.New(message.ErrDenied, "queue %q is in exclusive use, or cannot be", q.name)
 	}
-	end := slices.IndexFunc(q.consumers, func(other *Consumer) bool { return other.Priority < c.Priority })
-	if end < 0 {
-		end = len(q.consumers)
-	}
-	q.consumers = slices.Insert(q.consumers, end, c)
+	q.consumers.add(c)
 	if q.options.SingleActive && q.active == nil {
 		q.active = c
 	}
@@ -57,17 +55,15 @@ func (q *Queue) Subscribe(tx *store.Tx, c *Consumer) error {
 
 // Unsubscribe removes a consumer. What it holds stays unacknowledged.
 func (q *Queue) Unsubscribe(tx *store.Tx, c *Consumer) {
-	q.consumers = slices.DeleteFunc(q.consumers, func(other *Consumer) bool { return other == c })
+	q.consumers.remove(c)
 	if c.Drain {
 		q.draining--
 	}
 	if q.active == c {
-		if q.active = nil; len(q.consumers) > 0 {
-			q.active = q.consumers[0]
-			q.Wake(tx)
-		}
+		q.active = q.consumers.first
+		q.Wake(tx)
 	}
-	if len(q.consumers) == 0 && q.options.AutoDelete {
+	if q.consumers.count == 0 && q.options.AutoDelete {
 		tx.Soon(&q.idle)
 	}
 	q.Touch(tx)
@@ -92,12 +88,16 @@ func (q *Queue) Ready() int64 { return q.ready }
 // advance does all that a queue does by itself: deliver, then shed what is over a limit or too old.
 // What a full batch leaves undone goes on in the next.
 func (q *Queue) advance(tx *store.Tx) {
-	if !q.dispatch(tx) || !q.shed(tx) || !q.expire(tx) {
+	// One command can wake any number of queues, and each may have a large message to read.
+	mustWait := tx.Overfull() && slices.ContainsFunc(q.lanes, func(l *lane) bool { return !l.hasFront() })
+	done := !mustWait && q.dispatch(tx) && q.shed(tx) && q.expire(tx)
+	q.offerPlace(tx)
+	if !done {
 		tx.NextBatch(&q.work)
 		return
 	}
 	if q.ready == 0 && q.draining > 0 {
-		for _, c := range slices.Clone(q.consumers) {
+		for c := range q.consumers.all() {
 			if c.Drain {
 				c.Sink.CaughtUp(tx)
 			}
@@ -107,8 +107,8 @@ func (q *Queue) advance(tx *store.Tx) {
 
 func (q *Queue) dispatch(tx *store.Tx) (done bool) {
 	for delivered := false; q.ready > 0; delivered = true {
-		i := q.readyConsumer()
-		if i < 0 {
+		c := q.readyConsumer()
+		if c == nil {
 			break
 		}
 		if delivered && tx.Full() {
@@ -118,34 +118,40 @@ func (q *Queue) dispatch(tx *store.Tx) (done bool) {
 		if l == nil {
 			return q.ready == 0
 		}
-		q.deliver(tx, l, q.takeTurn(i))
+		if tx.Cramped() && l.runs.byFirst.Len() >= mostCrampedRuns && c.holding > 0 {
+			tx.WhenRoom(&q.work)
+			break
+		}
+		if q.active == nil && c.next != nil { // it goes behind the others of its priority
+			q.consumers.remove(c)
+			q.consumers.add(c)
+		}
+		q.deliver(tx, l, c)
 	}
 	return true
 }
 
-func (q *Queue) readyConsumer() int {
-	// In a quorum queue the active consumer yields to a higher one, once it has settled what it holds.
-	if q.active != nil && q.options.Type == Quorum && q.consumers[0].Priority > q.active.Priority {
-		if q.active.holding > 0 {
-			return -1
-		}
-		q.active = q.consumers[0]
-	}
-	for i, c := range q.consumers {
-		if (q.active == nil || q.active == c) && c.Sink.Ready() {
-			return i
-		}
-	}
-	return -1
-}
+// mostCrampedRuns bounds a lane's delivery rows while the disk has no room for them. Consumers that take
+// turns need a row for each message that they hold.
+const mostCrampedRuns = 1024
 
-// takeTurn returns a consumer, and moves it behind the others of its priority.
-func (q *Queue) takeTurn(i int) *Consumer {
-	c := q.consumers[i]
-	for ; q.active == nil && i+1 < len(q.consumers) && q.consumers[i+1].Priority == c.Priority; i++ {
-		q.consumers[i], q.consumers[i+1] = q.consumers[i+1], c
+// readyConsumer returns the consumer that gets the next message, or nil.
+func (q *Queue) readyConsumer() *Consumer {
+	// In a quorum queue the active consumer yields to a higher one, once it has settled what it holds.
+	if q.active != nil && q.options.Type == Quorum && q.consumers.first.Priority > q.active.Priority {
+		if q.active.holding > 0 {
+			return nil
+		}
+		q.active = q.consumers.first
 	}
-	return c
+	for c := cmp.Or(q.active, q.consumers.first); c != nil; c = c.next {
+		if c.Sink.Ready() {
+			return c
+		} else if c == q.active {
+			break
+		}
+	}
+	return nil
 }
 
 func (q *Queue) deliver(tx *store.Tx, l *lane, c *Consumer) {
@@ -154,22 +160,24 @@ func (q *Queue) deliver(tx *store.Tx, l *lane, c *Consumer) {
 	} else {
 		q.overtaken++
 	}
-	if c.AutoAck {
-		r := l.drop(tx)
-		c.Sink.TakeMessage(tx, &r, nil)
-		return
+	r, it, inRun := l.pop(tx)
+	r.Deliveries = it.Value.shownDeliveries()
+	switch {
+	case c.AutoAck && inRun:
+		l.forget(tx, it)
+	case c.AutoAck:
+		l.remove(tx, it.Key)
+	case inRun:
+		l.changeRun(tx, it.Key, runChanged)
+	default:
+		l.joinRun(tx, it.Key)
 	}
-	r, h := l.pop(tx)
-	if h == nil {
-		h = l.hold(tx, &r, c)
-	} else {
-		h.consumer, h.run.time = c, tx.Wall()
-		h.deliveries++
-		h.run.change(tx)
+	if !c.AutoAck {
+		l.held.Put(it.Key, q.hand(tx, it.Value, c), it.Number)
+		q.unacked++
+		c.holding++
 	}
-	q.unacked++
-	c.holding++
-	c.Sink.TakeMessage(tx, &r, h)
+	c.Sink.TakeMessage(tx, &r)
 }
 
 // nextLive returns the lane whose front message is the next to deliver.
@@ -203,7 +211,8 @@ func (q *Queue) dropDead(tx *store.Tx, l *lane, then int64) (deadline int64, fou
 		} else if deadline := q.deadline(r); deadline > then {
 			return deadline, true
 		}
-		if q.deadLetter(tx, l.drop(tx).Message, reason); tx.Full() {
+		l.killFront(tx, reason)
+		if tx.Full() {
 			break
 		}
 	}
@@ -228,9 +237,9 @@ func (q *Queue) shed(tx *store.Tx) (done bool) {
 		return true
 	}
 	for _, l := range q.lanes {
-		for !l.isEmpty() && q.exceeds(q.ready, q.readyBytes) {
+		for !l.isEmpty() && q.exceeds(q.ready, q.readyBytes) && q.Letters() < mostIdleLetters {
 			if l.front(tx) != nil {
-				q.deadLetter(tx, l.drop(tx).Message, reasonMaxLength)
+				l.killFront(tx, reasonMaxLength)
 			}
 			if tx.Full() {
 				return false
@@ -242,7 +251,7 @@ func (q *Queue) shed(tx *store.Tx) (done bool) {
 
 // expire drops expired messages from the heads of the lanes, and sets the timer for the next.
 func (q *Queue) expire(tx *store.Tx) (done bool) {
-	if q.headChecked && tx.Now() < q.nextDeadline {
+	if q.headChecked && tx.Now() < q.nextDeadline || q.Letters() >= mostIdleLetters {
 		return true
 	}
 	q.nextDeadline = math.MaxInt64

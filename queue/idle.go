@@ -10,7 +10,7 @@ import (
 // Waiting reports whether any message will become due.
 func (s *Schedule) Waiting(tx *store.Tx) bool {
 	var due sql.NullInt64
-	tx.Get(selectNextDue, []any{&due}, s.heldBelow)
+	tx.Get(selectNextDue, []any{&due}, beforeAll.Due, s.heldBelow)
 	return due.Valid
 }
 
@@ -18,5 +18,5 @@ func (s *Schedule) Waiting(tx *store.Tx) bool {
 // dead-letter a message, which starts further clocks, or expire, whose own clock a start resets.
 func (q *Queue) Waiting(tx *store.Tx) bool {
 	deadLetters := q.options.DeadLetterExchange != nil || q.options.DeadLetterKey != nil
-	return !tx.Frozen && (q.options.Expires > 0 || deadLetters && q.ready > 0 && q.nextDeadline < math.MaxInt64)
+	return !tx.Frozen && (q.options.Expires > 0 || q.retries.len() > 0 || deadLetters && q.ready > 0 && q.nextDeadline < math.MaxInt64)
 }

@@ -1,10 +1,6 @@
 package queue
 
 import (
-	"slices"
-
-	"github.com/google/btree"
-
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -13,7 +9,7 @@ import (
 const laneCacheBytes = 2 << 20
 
 // lane holds a queue's messages of one priority. Those from head on have never been delivered and
-// are known only by their counters; each one below head has a Held.
+// are known only by their counters; those below head are taken.
 type lane struct {
 	queue    *Queue
 	owner    int64
@@ -26,16 +22,19 @@ type lane struct {
 	eras       store.Eras
 	waiting    counters
 	cache      store.Cache // the first records from head on
-	returned   *btree.BTreeG[*Held]
-	reread     store.Record // of the first returned message
+	reread     store.Cache // the first returned message
+
+	taken
+	runs runs
+	// While rerouting, the stranded letters from rerouteFrom on are still to be tried again.
+	rerouting   bool
+	rerouteFrom int64
 
 	savedTail int64
 	mustSave  bool
 	settled   []int64 // positions to delete at the commit
-	changed   []*run
-	open      *run // the run that deliveries of this batch may still join
 
-	flush, checkpoint, renewal store.Task
+	flush, checkpoint, renewal, tidying store.Task
 }
 
 // counters describe a lane's messages from head on.
@@ -56,7 +55,7 @@ func (c *counters) add(r *store.Record, n int64) {
 
 func newLane(q *Queue, owner int64, priority uint8) *lane {
 	l := &lane{queue: q, owner: owner, priority: priority}
-	l.flush.Do, l.checkpoint.Do, l.renewal.Do = l.writeChanges, l.save, l.renewLease
+	l.flush.Do, l.checkpoint.Do, l.renewal.Do, l.tidying.Do = l.writeChanges, l.save, l.renewLease, l.tidy
 	return l
 }
 
@@ -81,22 +80,25 @@ var (
 	}
 )
 
-func (l *lane) append(tx *store.Tx, m *message.Message, deliveries int64) {
+func (l *lane) append(tx *store.Tx, m *message.Message, past Past) {
 	q := l.queue
 	if q.Forwarded {
 		l.eras.Enter(tx, l.key(l.tail))
 	}
 	r := tx.NewRecord(l.key(l.tail), m, q.name)
-	r.Deliveries = deliveries
-	if c := tx.Encode(&r); c.Bare() && r.Skew == 0 && deliveries == 0 {
+	r.Deliveries = past.Deliveries
+	if past.Joined != 0 {
+		r.Skew = past.Joined - r.Time
+	}
+	if c := tx.Encode(&r); c.Bare() && r.Skew == 0 && r.Deliveries == 0 {
 		tx.Insert(insertBare, r.Row, r.Time, c.Checksum, int64(r.Flags), c.Body)
 	} else {
-		tx.Insert(insertFull, r.Row, r.Time, c.Checksum, r.Skew, deliveries, int64(r.Flags),
+		tx.Insert(insertFull, r.Row, r.Time, c.Checksum, r.Skew, r.Deliveries, int64(r.Flags),
 			store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body)
 	}
 	wasEmpty := l.waiting.Count == 0
 	cacheHasAll := int64(len(l.cache.Records())) == l.waiting.Count && l.head >= l.staleBelow
-	if cacheHasAll && (wasEmpty || len(q.consumers) > 0 && l.cache.Bytes() < laneCacheBytes) {
+	if cacheHasAll && (wasEmpty || q.consumers.count > 0 && l.cache.Bytes() < laneCacheBytes) {
 		l.cache.Push(tx, r)
 	}
 	q.headChecked = q.headChecked && !wasEmpty
@@ -107,11 +109,7 @@ func (l *lane) append(tx *store.Tx, m *message.Message, deliveries int64) {
 
 // read returns up to limit records from first to last.
 func (l *lane) read(tx *store.Tx, first, last int64, limit int) []store.Record {
-	records := tx.ReadRecords(make([]store.Record, 0, limit), readMessages, l.queue.name, l.key(first), l.key(last), limit)
-	for i := 0; i < len(records) && store.Position(records[i].Row) < l.doubtBelow; i++ {
-		records[i].Deliveries = max(records[i].Deliveries, 1)
-	}
-	return records
+	return tx.ReadRecords(make([]store.Record, 0, limit), readMessages, l.queue.name, l.key(first), l.key(last), limit)
 }
 
 // ReadAfter implements [store.Source].
@@ -123,30 +121,34 @@ func (l *lane) isStale(r *store.Record) bool {
 	return r.Flags&store.Transient != 0 && store.Position(r.Row) < l.staleBelow
 }
 
-func (l *lane) firstReturned() *Held {
-	if l.returned == nil {
-		return nil
-	}
-	h, _ := l.returned.Min()
-	return h
-}
+func (l *lane) isEmpty() bool { return l.waiting.Count == 0 && l.returned.Len() == 0 }
 
-func (l *lane) isEmpty() bool { return l.waiting.Count == 0 && l.firstReturned() == nil }
+// hasFront reports whether front can answer without reading the file.
+func (l *lane) hasFront() bool {
+	if first, found := l.returned.Next(0); found {
+		return len(l.reread.Records()) > 0 && l.reread.Records()[0].Row == l.key(first.Key)
+	}
+	return l.waiting.Count == 0 || len(l.cache.Records()) > 0
+}
 
 // front returns the lane's next message. It returns nil if the lane is empty, or if the batch
 // filled up while it passed over messages that do not count.
 func (l *lane) front(tx *store.Tx) *store.Record {
-	for h := l.firstReturned(); h != nil; h = l.firstReturned() {
-		if l.reread.Message == nil || l.reread.Row != l.key(h.position) {
-			l.reread = h.read(tx)
+	for l.returned.Len() > 0 {
+		if l.hasFront() {
+			return &l.reread.Records()[0]
 		}
-		if l.reread.Message != nil {
-			l.reread.Deliveries = h.deliveries
-			return &l.reread
+		first, _ := l.returned.Next(0)
+		l.reread.Clear(tx)
+		if r := l.readTaken(tx, first); r.Message != nil {
+			l.reread.Push(tx, r)
+		} else {
+			tx.FoundDamage()
+			l.leaveRun(tx, l.takeReturned(tx, first.Key).Key) // the row stays in the file, as evidence
+			if tx.Failed() {
+				return nil
+			}
 		}
-		tx.FoundDamage()
-		l.takeReturned(h)
-		h.forget(tx)
 	}
 	for skipped := false; l.waiting.Count > 0 && (!skipped || !tx.Full()); skipped = true {
 		if len(l.cache.Records()) == 0 {
@@ -186,55 +188,26 @@ func (l *lane) pass(tx *store.Tx) {
 	}
 }
 
-// pop takes the record that front returned out of the ready messages. It returns its Held if it had
-// been delivered before.
-func (l *lane) pop(tx *store.Tx) (store.Record, *Held) {
+// pop takes the record that front returned out of the ready messages. inRun is false for one that
+// had not left the head before.
+func (l *lane) pop(tx *store.Tx) (r store.Record, it item, inRun bool) {
 	l.queue.headChecked = false
-	if h := l.firstReturned(); h != nil {
-		r := l.reread
+	if l.returned.Len() > 0 {
+		r = l.reread.Records()[0]
 		tx.NeedSync()
-		l.takeReturned(h)
-		return r, h
+		return r, l.takeReturned(tx, store.Position(r.Row)), true
 	}
-	r := l.cache.Records()[0]
-	l.cover(tx, store.Position(r.Row))
+	r = l.cache.Records()[0]
+	position := store.Position(r.Row)
+	l.cover(tx, position)
 	l.count(&r, -1)
 	l.pass(tx)
-	return r, nil
+	return r, item{Key: position, Value: l.statusOf(&r), Number: uint32(r.Size)}, false
 }
 
-// drop is pop for a message that leaves the queue for good.
-func (l *lane) drop(tx *store.Tx) store.Record {
-	r, h := l.pop(tx)
-	if h != nil {
-		h.forget(tx)
-	}
-	l.remove(tx, store.Position(r.Row))
-	return r
-}
-
-func (l *lane) addReturned(h *Held) {
-	if l.returned == nil {
-		l.returned = btree.NewG(16, func(a, b *Held) bool { return a.position < b.position })
-	}
-	l.returned.ReplaceOrInsert(h)
-	l.queue.ready++
-	l.queue.readyBytes += h.size
-	l.queue.headChecked = false
-}
-
-func (l *lane) takeReturned(h *Held) {
-	l.returned.Delete(h)
-	l.reread = store.Record{}
-	l.queue.ready--
-	l.queue.readyBytes -= h.size
-}
-
-// remove deletes a row at the commit, together with its neighbours.
-func (l *lane) remove(tx *store.Tx, position int64) {
-	l.settled = append(l.settled, position)
-	tx.Charge(1, 0)
-	tx.BeforeCommit(&l.flush)
+// statusOf returns what is known of a record from the head on.
+func (l *lane) statusOf(r *store.Record) status {
+	return status{deliveries: r.Deliveries, doubted: store.Position(r.Row) < l.doubtBelow}
 }
 
 func (l *lane) dropWaiting(tx *store.Tx) {
@@ -246,38 +219,9 @@ func (l *lane) dropWaiting(tx *store.Tx) {
 	l.saveAtCommit(tx)
 }
 
-func (l *lane) purge(tx *store.Tx) {
-	for h := l.firstReturned(); h != nil; h = l.firstReturned() {
-		l.takeReturned(h)
-		h.forget(tx)
-		l.remove(tx, h.position)
-	}
-	if l.waiting.Count > 0 {
-		l.dropWaiting(tx)
-	}
-}
-
 func (l *lane) saveAtCommit(tx *store.Tx) {
 	l.mustSave = true
 	tx.BeforeCommit(&l.flush)
-}
-
-func (l *lane) writeChanges(tx *store.Tx) {
-	slices.Sort(l.settled)
-	for i := 0; i < len(l.settled); {
-		first := i
-		for i++; i < len(l.settled) && l.settled[i] == l.settled[i-1]+1; {
-			i++
-		}
-		tx.Delete(messageHeap, l.key(l.settled[first]), l.key(l.settled[i-1]))
-	}
-	for _, r := range l.changed {
-		r.write(tx)
-	}
-	l.settled, l.changed, l.open = nil, nil, nil
-	if l.mustSave {
-		l.save(tx)
-	}
 }
 
 var (
@@ -298,8 +242,10 @@ func (l *lane) delete(tx *store.Tx) {
 	tx.Cancel(&l.flush)
 	tx.Cancel(&l.checkpoint)
 	tx.Cancel(&l.renewal)
+	tx.Cancel(&l.tidying)
 	tx.Cancel(&l.lease.expiry)
 	l.cache.Clear(tx)
+	l.reread.Clear(tx)
 	tx.Exec(deleteLane, l.owner)
 	tx.DiscardOwner(messageHeap, l.owner)
 	tx.DiscardOwner(deliveryHeap, l.owner)

@@ -4,16 +4,17 @@ import "github.com/coney/coney/internal/store"
 
 // A delivery must be on disk before it leaves, or a crash could bring the message back unflagged.
 // That costs a sync for each round trip of a consumer. So a lane that delivers fast first records a
-// lease on its next messages, and delivers those without waiting. After a crash all of them count as
-// possibly delivered.
+// lease on its next messages, and delivers those without waiting. After a crash all of them are
+// flagged as possibly delivered, and none is charged an attempt.
 const (
 	leaseAfterSyncs = 16   // within leaseTime
 	leaseTime       = 1000 // milliseconds
 	shortestLease   = 32
 	longestLease    = 8192
-	// leaseMinLimit keeps leases from queues in which one delivery too many could kill a message.
-	leaseMinLimit = 10
 )
+
+// Under a delivery limit below lowDeliveryLimit every attempt counts, so it is on disk before it starts.
+const lowDeliveryLimit = 10
 
 type lease struct {
 	below  int64 // positions below this are covered
@@ -34,7 +35,7 @@ func (l *lane) cover(tx *store.Tx, position int64) {
 		return
 	}
 	limit, limited := l.queue.options.deliveryLimit()
-	if l.tail-position <= 1 || limited && limit < leaseMinLimit {
+	if l.tail-position <= 1 || limited && limit < lowDeliveryLimit {
 		return
 	}
 	s.batch, s.expiry.Do = tx.Batch(), l.endLease

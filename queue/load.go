@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"slices"
+
 	"github.com/coney/coney/internal/store"
 )
 
@@ -14,24 +16,15 @@ type laneRow struct {
 	counters
 }
 
-type deliveryRow struct {
-	Key, Time, Deliveries int64
-	LastKey               int64 `db:"last_key"`
-	Outstanding           bool
-}
-
-type heldRow struct{ Key, Size, Flags int64 }
-
 var (
 	// It reads message too, which has no buffered writes at the start.
 	selectLanes = store.SQL("lane.load", `SELECT owner, queue_id, priority, head, tail, stale_below, doubt_below,
 		count, bytes, transient_count, transient_bytes,
 		EXISTS (SELECT 1 FROM message WHERE key BETWEEN (owner << 45) + tail AND (owner << 45) + 0x1fffffffffff) AS lags
 		FROM lane ORDER BY owner`)
-	selectDeliveries = store.SQL("delivery.load",
-		`SELECT key, last_key, time, deliveries, consumer IS NOT NULL AS outstanding FROM delivery ORDER BY key`)
-	selectHeld = store.SQL("message.load-held",
-		`SELECT key, length(body) AS size, flags FROM message WHERE key BETWEEN ? AND ? ORDER BY key`)
+	selectTaken = store.SQL("delivery.load", `SELECT r.key, r.last_key, r.time, r.deliveries, r.consumer IS NOT NULL, r.state,
+		coalesce(m.key, -1), length(m.body), m.flags
+		FROM delivery r LEFT JOIN message m ON m.key BETWEEN r.key AND r.last_key ORDER BY r.key`)
 	countUnsaved = store.SQL("message.count", `SELECT coalesce(max(key), 0), count(*), coalesce(sum(length(body)), 0),
 		coalesce(sum(flags & 1), 0), coalesce(sum(length(body) * (flags & 1)), 0) FROM message WHERE key BETWEEN ? AND ?`)
 )
@@ -53,11 +46,7 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 		l.head, l.tail, l.savedTail, l.staleBelow, l.waiting = row.Head, row.Tail, row.Tail, row.StaleBelow, row.counters
 		l.doubtBelow, lanes[row.Owner] = row.DoubtBelow, l
 	}
-	for _, row := range store.Select[deliveryRow](tx, selectDeliveries) {
-		if l := lanes[store.Owner(row.Key)]; l != nil { // else it is garbage, not yet swept
-			l.loadRun(tx, row, restart && l.losesTransient())
-		}
-	}
+	loadTaken(tx, lanes, restart)
 	for _, row := range rows {
 		l := lanes[row.Owner]
 		if row.Lags {
@@ -65,39 +54,91 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 		}
 		l.queue.ready += l.waiting.Count
 		l.queue.readyBytes += l.waiting.Bytes
-		if restart && l.losesTransient() && l.waiting.TransientCount > 0 {
+		if restart && l.losesTransient() && (l.waiting.TransientCount > 0 || l.lost.Len() > 0) {
 			l.dropTransient(tx)
 		}
-		if !l.isEmpty() {
-			tx.NextBatch(&l.queue.work)
-		}
+		l.resume(tx)
 	}
 }
 
 func (l *lane) losesTransient() bool { return l.queue.options.Type != Quorum }
 
-func (l *lane) loadRun(tx *store.Tx, row deliveryRow, dropTransient bool) {
-	if row.LastKey < row.Key || row.LastKey-row.Key >= runLength {
-		tx.Fail(store.Damaged("delivery %d has an impossible length", row.Key))
-		return
-	}
-	r := &run{lane: l, first: store.Position(row.Key), held: make([]*Held, row.LastKey-row.Key+1), time: row.Time, stored: true}
-	for _, m := range store.Select[heldRow](tx, selectHeld, row.Key, row.LastKey) {
-		position := store.Position(m.Key)
-		if dropTransient && store.Flags(m.Flags)&store.Transient != 0 {
-			l.remove(tx, position)
-			continue
+// takenRow is a delivery row with one of its messages. message is -1 for a row that has none.
+type takenRow struct {
+	first, last, time, deliveries, outstanding int64
+	state                                      string
+	message, size, flags                       int64
+}
+
+func loadTaken(tx *store.Tx, lanes map[int64]*lane, restart bool) {
+	var row takenRow
+	var damage error
+	columns := []any{&row.first, &row.last, &row.time, &row.deliveries, &row.outstanding, &row.state, &row.message, &row.size, &row.flags}
+	skew := tx.Skew()
+	tx.Each(selectTaken, columns, func() bool {
+		if l := lanes[store.Owner(row.first)]; l != nil { // else it is garbage, not yet swept
+			damage = l.loadTaken(&row, skew, restart)
 		}
-		h := &Held{run: r, position: position, size: m.Size, deliveries: row.Deliveries}
-		r.held[position-r.first] = h
+		return damage == nil
+	})
+	tx.Fail(damage)
+}
+
+func (l *lane) loadTaken(row *takenRow, skew int64, restart bool) error {
+	s := status{deliveries: row.deliveries, time: row.time, doubted: row.state == stateDoubted}
+	reason := slices.Index(waitReasons[:], row.state)
+	if row.last < row.first || row.last-row.first >= runLength || reason < 0 && !s.doubted {
+		return store.Damaged("delivery %d has an impossible length or state", row.first)
+	}
+	s.waiting = waitReason(max(reason, 0))
+	first := store.Position(row.first)
+	r, found := l.runs.around(first)
+	if !found || r.first != first {
+		r = run{first: first, length: row.last - row.first + 1, flags: runStored}
+		if row.outstanding != 0 || row.message < 0 {
+			r.flags |= runOutdated
+			l.runs.outdated = append(l.runs.outdated, first)
+		}
+		l.head = max(l.head, first+r.length)
+		l.tail = max(l.tail, l.head)
+	}
+	if row.message >= 0 {
 		r.live++
-		l.addReturned(h)
+		it := item{Key: store.Position(row.message), Value: s, Number: uint32(row.size)}
+		isLost := store.Flags(row.flags)&store.Transient != 0 && (restart && l.losesTransient() || it.Key < l.staleBelow)
+		switch {
+		case isLost:
+			l.lost.Put(it.Key, s, it.Number)
+		case s.waiting == notWaiting:
+			l.addReturned(it)
+		case s.waiting == forRetry:
+			l.addRetrying(it, s.time+skew+l.queue.options.retryDelay(s.deliveries))
+		default:
+			l.addLetter(&l.letters, it)
+		}
 	}
-	if row.Outstanding || r.live == 0 {
-		r.change(tx)
+	l.runs.put(r)
+	return nil
+}
+
+// resume starts the work that was under way when the file was last written.
+func (l *lane) resume(tx *store.Tx) {
+	q := l.queue
+	if !l.isEmpty() {
+		tx.NextBatch(&q.work)
 	}
-	l.head = max(l.head, store.Position(row.LastKey)+1)
-	l.tail = max(l.tail, l.head)
+	if l.letters.Len() > 0 {
+		tx.NextBatch(&q.letters.send)
+	}
+	if l.retrying.Len() > 0 {
+		tx.NextBatch(&q.retries.timer)
+	}
+	if l.lost.Len() > 0 {
+		tx.NextBatch(&l.tidying)
+	}
+	if len(l.runs.outdated) > 0 {
+		tx.BeforeCommit(&l.flush)
+	}
 }
 
 func (l *lane) countUnsaved(tx *store.Tx) {
@@ -109,7 +150,7 @@ func (l *lane) countUnsaved(tx *store.Tx) {
 	}
 	w := l.waiting
 	l.waiting = counters{w.Count + c.Count, w.Bytes + c.Bytes, w.TransientCount + c.TransientCount, w.TransientBytes + c.TransientBytes}
-	l.saveAtCommit(tx)
+	tx.NextBatch(&l.checkpoint)
 }
 
 // dropTransient takes the waiting transient messages off the counters. Their rows go when head passes them.

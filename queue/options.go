@@ -42,6 +42,8 @@ type Options struct {
 	// default exchange. DeadLetterKey replaces their routing key.
 	DeadLetterExchange *string `opt:"dead-letter-exchange" help:"exchange that gets expired, overflowing and rejected messages"`
 	DeadLetterKey      *string `opt:"dead-letter-key" help:"routing key for dead letters; by itself, the queue that gets them"`
+	// DeadLetterStrategy says what becomes of a dead letter that nothing takes. It is AtMostOnce unless set.
+	DeadLetterStrategy DeadLetterStrategy `opt:"dead-letter-strategy" help:"a dead letter whose queue is missing or full: at-most-once drops it, at-least-once keeps it until it can go"`
 	// DeliveryLimit dead-letters a message that comes back more often than this. Negative is no limit.
 	DeliveryLimit *int64 `opt:"delivery-limit" help:"dead-letter a message that comes back more often than this"`
 	// RetryDelay holds back a message that a consumer rejects for another try, twice as long each
@@ -82,6 +84,17 @@ const (
 	RejectPublishDLX Overflow = "reject-publish-dlx"
 )
 
+// DeadLetterStrategy is what a queue does with a dead letter whose target is missing or full.
+type DeadLetterStrategy string
+
+// The strategies for dead letters.
+const (
+	// AtMostOnce drops the letter.
+	AtMostOnce DeadLetterStrategy = "at-most-once"
+	// AtLeastOnce keeps the letter in its queue until all its targets take it.
+	AtLeastOnce DeadLetterStrategy = "at-least-once"
+)
+
 // Info describes a queue at one moment.
 type Info struct {
 	Name string `opt:"name,always"`
@@ -90,6 +103,10 @@ type Info struct {
 	Unacked   int64 `opt:"unacked,always"`
 	Bytes     int64 `opt:"bytes,always"`
 	Consumers int   `opt:"consumers,always"`
+	// Delayed messages wait for a delay or a retry, and DeadLetters for a place in their dead-letter queue.
+	// Neither are among the Ready.
+	Delayed     int64 `opt:"delayed"`
+	DeadLetters int64 `opt:"dead-letters"`
 	// Policy names the policy that applies, if any. Options are the settings in force, which combine
 	// its own with those that were Declared.
 	Policy string `opt:"policy"`
@@ -135,6 +152,8 @@ func (o Options) normalized() (Options, error) {
 		return o, fault.Invalid("type %.64q is not classic or quorum", o.Type)
 	case o.Overflow != "" && o.Overflow != DropHead && o.Overflow != RejectPublish && o.Overflow != RejectPublishDLX:
 		return o, fault.Invalid("overflow %.64q is not drop-head, reject-publish or reject-publish-dlx", o.Overflow)
+	case o.DeadLetterStrategy != "" && o.DeadLetterStrategy != AtMostOnce && o.DeadLetterStrategy != AtLeastOnce:
+		return o, fault.Invalid("dead-letter-strategy %.64q is not at-most-once or at-least-once", o.DeadLetterStrategy)
 	case negative(o.MaxLength) || negative(o.MaxBytes):
 		return o, fault.Invalid("max-length and max-bytes cannot be negative")
 	case negative(o.MessageTTL) || min(o.Expires, o.RetryDelay, o.RetryMaxDelay, o.AckTimeout) < 0:

@@ -15,14 +15,16 @@ func (q *Queue) SetPolicy(tx *store.Tx, name string, policy Options) {
 		tx.Cancel(&q.idle)
 		q.Touch(tx)
 	}
-	if limit, limited := q.options.deliveryLimit(); limited && limit < leaseMinLimit {
+	if limit, limited := q.options.deliveryLimit(); limited && limit < lowDeliveryLimit {
 		for _, l := range q.lanes {
 			l.endLease(tx)
 		}
 	}
-	if q.headChecked = false; q.ready > 0 {
+	q.headChecked = false
+	if q.ready > 0 || len(q.awaitedBy) > 0 {
 		tx.NextBatch(&q.work)
 	}
+	q.Reroute(tx)
 }
 
 // under combines as RabbitMQ does: the lower of two limits holds, and otherwise the queue's own
@@ -32,6 +34,7 @@ func (o Options) under(policy Options) Options {
 	o.MaxLength, o.MaxBytes = lower(o.MaxLength, policy.MaxLength), lower(o.MaxBytes, policy.MaxBytes)
 	o.Expires, o.AckTimeout = lowerSet(o.Expires, policy.Expires), lowerSet(o.AckTimeout, policy.AckTimeout)
 	o.DeadLetterExchange, o.DeadLetterKey = cmp.Or(o.DeadLetterExchange, policy.DeadLetterExchange), cmp.Or(o.DeadLetterKey, policy.DeadLetterKey)
+	o.DeadLetterStrategy = cmp.Or(o.DeadLetterStrategy, policy.DeadLetterStrategy)
 	if o.Type == Quorum || o.Overflow == "" {
 		o.Overflow = cmp.Or(policy.Overflow, o.Overflow)
 	}

@@ -11,10 +11,12 @@ import (
 
 // Host is what a queue needs from the broker around it.
 type Host interface {
-	// DeadLetter routes a letter by its Exchange and Key, and by these further keys.
-	DeadLetter(tx *store.Tx, letter *message.Message, keys []string)
-	// Delay keeps a record out of the queue until a steady time.
-	Delay(tx *store.Tx, r *store.Record, due int64)
+	// DeadLetter routes a letter, or changes nothing and says what stands in its way.
+	DeadLetter(tx *store.Tx, letter Letter) Obstacle
+	// Delay keeps a record in the schedule until a steady time, and reports whether there was room for it.
+	Delay(tx *store.Tx, r *store.Record, due int64) bool
+	// Scheduled returns how many messages wait for the queue in the schedule.
+	Scheduled() int64
 	// Neighbour returns another queue of the same vhost, or nil.
 	Neighbour(name string) *Queue
 	// Unused deletes the queue, which has expired or lost its last consumer.
@@ -40,10 +42,14 @@ type Queue struct {
 	readyBytes int64
 	unacked    int64
 
-	consumers []*Consumer // by falling priority, then by whose turn it is
-	active    *Consumer   // in a single-active queue
-	overtaken int         // deliveries in a row from above the lowest lane
-	draining  int         // consumers that stop when the queue is empty
+	letters   *letters            // nil until one has waited
+	retries   *retries            // the same
+	awaitedBy map[*Queue]struct{} // whose dead letters wait for a place here
+
+	consumers consumerList
+	active    *Consumer // in a single-active queue
+	overtaken int       // deliveries in a row from above the lowest lane
+	draining  int       // consumers that stop when the queue is empty
 
 	nextDeadline int64 // when the first of the messages at the heads of the lanes expires
 	headChecked  bool  // those messages have not changed since
@@ -71,7 +77,8 @@ func (q *Queue) Info() Info {
 	options, _ := q.options.normalized() // for a copy of what its pointers hold
 	declared, _ := q.declared.normalized()
 	return Info{
-		Name: q.name, Ready: q.ready, Unacked: q.unacked, Bytes: q.readyBytes, Consumers: len(q.consumers),
+		Name: q.name, Ready: q.ready, Unacked: q.unacked, Bytes: q.readyBytes, Consumers: q.consumers.count,
+		Delayed: q.Delayed(), DeadLetters: q.Letters(),
 		Policy: q.policy, Options: options, Declared: declared,
 	}
 }
@@ -91,7 +98,7 @@ func (q *Queue) Redeclare(tx *store.Tx, options Options) error {
 
 // Touch counts as using the queue, which puts off its expiry.
 func (q *Queue) Touch(tx *store.Tx) {
-	if q.options.Expires > 0 && len(q.consumers) == 0 {
+	if q.options.Expires > 0 && q.consumers.count == 0 {
 		tx.At(&q.idle, tx.Now()+q.options.Expires.Milliseconds())
 	}
 }
@@ -106,23 +113,27 @@ func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Load) error {
 	} else if l != nil && l.tail+earlier.Count >= store.MaxPosition {
 		return fault.New(message.ErrLimit, "queue %q has used all its positions: delete it and declare it again", q.name)
 	}
-	if q.options.Overflow != RejectPublish && q.options.Overflow != RejectPublishDLX {
-		return nil
+	if q.isFull(int64(len(m.Body)), earlier) {
+		return fault.New(message.ErrQueueFull, "queue %q is full", q.name)
 	}
-	if !q.exceeds(q.ready+earlier.Count+1, q.readyBytes+earlier.Bytes+int64(len(m.Body))) {
-		return nil
-	}
-	if q.ready+earlier.Count == 0 && q.readyConsumer() >= 0 {
-		return nil // it will not wait, so it takes no room
-	}
-	return fault.New(message.ErrQueueFull, "queue %q is full", q.name)
+	return nil
 }
 
-// Refuse dead-letters a message that Admit found no room for, if the queue is set to do that.
-func (q *Queue) Refuse(tx *store.Tx, m *message.Message) {
-	if q.options.Overflow == RejectPublishDLX {
-		q.deadLetter(tx, m, reasonMaxLength)
+// Refuses reports whether Admit would find the queue too full for m.
+func (q *Queue) Refuses(m *message.Message) bool { return q.isFull(int64(len(m.Body)), Load{}) }
+
+// isFull reports whether the queue refuses a body of this size. Dead letters that wait count too, so that a
+// full queue further on holds back the publishers of this one.
+func (q *Queue) isFull(size int64, earlier Load) bool {
+	if q.options.Overflow != RejectPublish && q.options.Overflow != RejectPublishDLX {
+		return false
 	}
+	count, bytes := q.ready+earlier.Count, q.readyBytes+earlier.Bytes
+	if q.letters != nil {
+		count, bytes = count+q.letters.count, bytes+q.letters.bytes
+	}
+	// A message that goes straight to a consumer takes no place.
+	return q.exceeds(count+1, bytes+size) && (count > 0 || q.readyConsumer() == nil)
 }
 
 func (q *Queue) exceeds(count, bytes int64) bool {
@@ -130,15 +141,22 @@ func (q *Queue) exceeds(count, bytes int64) bool {
 	return o.MaxLength != nil && count > *o.MaxLength || o.MaxBytes != nil && bytes > *o.MaxBytes
 }
 
+// Past is what a message brings along when it joins its queue again for a retry. It is zero for any other.
+type Past struct {
+	Deliveries int64
+	// Joined is the steady time from which its TTL runs.
+	Joined int64
+}
+
 // Publish adds m, which must not change afterwards, to the end of the queue.
-func (q *Queue) Publish(tx *store.Tx, m *message.Message, deliveries int64) {
+func (q *Queue) Publish(tx *store.Tx, m *message.Message, past Past) {
 	priority := q.priorityOf(m)
 	l := q.findLane(priority)
 	if l == nil {
 		l = q.addLane(tx.NewOwner(), priority)
 		l.saveAtCommit(tx)
 	}
-	l.append(tx, m, deliveries)
+	l.append(tx, m, past)
 	tx.Count(&q.Traffic, store.Stored)
 	q.Wake(tx)
 }
@@ -170,27 +188,6 @@ func (q *Queue) addLane(owner int64, priority uint8) *lane {
 func (q *Queue) Wake(tx *store.Tx) {
 	if !q.deleted {
 		tx.Soon(&q.work)
-	}
-}
-
-// Purge drops the messages that are ready, and returns how many there were.
-func (q *Queue) Purge(tx *store.Tx) int64 {
-	purged := q.ready
-	for _, l := range q.lanes {
-		l.purge(tx)
-	}
-	q.Wake(tx)
-	return purged
-}
-
-// Delete drops every message. The caller has removed the consumers; settling what they still hold
-// does nothing.
-func (q *Queue) Delete(tx *store.Tx) {
-	q.deleted = true
-	tx.Cancel(&q.work)
-	tx.Cancel(&q.idle)
-	for _, l := range q.lanes {
-		l.delete(tx)
 	}
 }
 

@@ -2,17 +2,26 @@ package queue
 
 import (
 	"database/sql"
+	"math"
 
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 // Schedule holds delayed and retried messages in the file until they are due. Memory holds only
-// the time of the next.
+// the time of the next, and how many each target has.
 type Schedule struct {
-	release func(tx *store.Tx, d *Delayed)
+	release func(tx *store.Tx, d *Delayed) bool
 	timer   store.Task
+	counts  delayedCounts
 
 	heldBelow int64 // messages with lower ids are never due
+
+	// The due messages up to passed are of targets that are blocked for want of room. They are passed over,
+	// so that they hold up no other target.
+	passed  delayedRow
+	blocked map[int64]delayedRow // the first message of each
+	unblock store.Task
 }
 
 // Delayed is a message in a Schedule. Its record's Row is its id.
@@ -20,6 +29,7 @@ type Delayed struct {
 	store.Record
 	Target int64 // the id of a queue, a stream or an exchange
 	Due    int64 // steady time
+	Joined int64 // as in Past
 }
 
 type delayedRow struct {
@@ -27,65 +37,126 @@ type delayedRow struct {
 	TargetID int64 `db:"target_id"`
 }
 
+var beforeAll = delayedRow{Due: math.MinInt64}
+
 var (
 	delayedHeap   = store.ChildHeap("delayed", "target_id", "target_id, key", "key", "length(body)")
 	insertDelayed = store.NewInsert("delayed.add", `INSERT INTO delayed
 		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body)`)
+	insertRetry = store.NewInsert("delayed.add-retry", `INSERT INTO delayed
+		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body, joined)`)
 	deleteDelayed = store.SQL("delayed.delete", `DELETE FROM delayed WHERE key = ?`)
-	selectNextDue = store.SQL("delayed.next", `SELECT due FROM delayed WHERE +key >= ?+0 ORDER BY due LIMIT 1`)
-	selectDue     = store.SQL("delayed.due", `SELECT key, due, target_id FROM delayed WHERE due <= ?+0 AND +key >= ?+0 ORDER BY due, key LIMIT 256`)
+	selectNextDue = store.SQL("delayed.next", `SELECT due FROM delayed WHERE due > ?+0 AND +key >= ?+0 ORDER BY due LIMIT 1`)
+	// It is in two parts, so that each seeks in the index.
+	selectDue = store.SQL("delayed.due", `SELECT key, due, target_id FROM delayed WHERE due = ?1+0 AND key > ?2+0 AND +key >= ?3+0
+		UNION ALL SELECT key, due, target_id FROM delayed WHERE due > ?1+0 AND due <= ?4+0 AND +key >= ?3+0 ORDER BY due, key LIMIT ?5+0`)
 	selectDelayed = store.SQL("delayed.list",
 		`SELECT key, due, target_id FROM delayed WHERE target_id = ?+0 AND key >= ?+0 ORDER BY key LIMIT ?+0`)
+	selectRetries = store.SQL("delayed.retries",
+		`SELECT key, length(body) AS size FROM delayed INDEXED BY delayed_retries WHERE target_id = ?+0 AND deliveries > 0 LIMIT ?+0`)
 	readDelayed = store.Reading{
-		Statement: store.SQL("delayed.read", `SELECT `+store.RecordColumns+`, deliveries, 0 FROM delayed WHERE key = ?`),
-		Finish:    func(r *store.Record, deliveries, _ int64) { r.Deliveries = deliveries },
+		Statement: store.SQL("delayed.read", `SELECT `+store.RecordColumns+`, deliveries, joined FROM delayed WHERE key = ?`),
+		Finish: func(r *store.Record, deliveries, joined int64) {
+			r.Deliveries, r.Skew = deliveries, joined-r.Time
+		},
 	}
 )
 
 // LoadSchedule returns the file's schedule. release gets each message when it is due, in order,
-// also if its target was deleted a moment ago.
-func LoadSchedule(tx *store.Tx, release func(*store.Tx, *Delayed)) *Schedule {
-	s := &Schedule{release: release}
-	s.timer.Do = s.releaseDue
+// also if its target was deleted a moment ago. It reports whether there was room to store the message.
+func LoadSchedule(tx *store.Tx, release func(*store.Tx, *Delayed) bool) *Schedule {
+	s := &Schedule{release: release, passed: beforeAll, blocked: map[int64]delayedRow{}}
+	s.timer.Do, s.unblock.Do = s.releaseDue, s.retryBlocked
+	s.counts.load(tx)
 	s.arm(tx)
 	return s
 }
 
-// Add keeps r's message and count of deliveries for a target until a steady time.
-func (s *Schedule) Add(tx *store.Tx, target int64, r *store.Record, due int64) {
-	row := tx.NewRecord(tx.NewID(), r.Message, "")
+// Count returns how many messages wait for a target.
+func (s *Schedule) Count(target int64) int64 { return s.counts.of[target] }
+
+// Add keeps a message for a target until a steady time.
+func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past, due int64) {
+	row := tx.NewRecord(tx.NewID(), m, "")
 	c := tx.Encode(&row)
-	tx.Insert(insertDelayed, row.Row, target, due, row.Time, c.Checksum, r.Deliveries, int64(row.Flags),
-		store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body)
+	values := []any{
+		row.Row, target, due, row.Time, c.Checksum, past.Deliveries, int64(row.Flags),
+		store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body, past.Joined,
+	}
+	if past.Joined == 0 {
+		tx.Insert(insertDelayed, values[:len(values)-1]...)
+	} else {
+		tx.Insert(insertRetry, values...)
+	}
+	s.counts.add(tx, target, 1)
 	tx.NoLaterThan(&s.timer, due)
 }
 
+// arm sets the timer for the first message after those that have been passed over.
 func (s *Schedule) arm(tx *store.Tx) {
 	var due sql.NullInt64
-	if tx.Get(selectNextDue, []any{&due}, s.heldBelow); due.Valid {
+	if tx.Get(selectNextDue, []any{&due}, s.passed.Due, s.heldBelow); due.Valid {
 		tx.At(&s.timer, due.Int64)
 	}
 }
 
 func (s *Schedule) releaseDue(tx *store.Tx) {
-	for _, row := range store.Select[delayedRow](tx, selectDue, tx.Now(), s.heldBelow) {
-		d := row.read(tx)
-		s.Cancel(tx, row.Key)
-		if d.Message != nil {
-			s.release(tx, &d)
-			tx.RunWoken()
+	rows := store.Select[delayedRow](tx, selectDue, s.passed.Due, s.passed.Key, s.heldBelow, tx.Now(), schedulePage(tx))
+	for _, row := range rows {
+		if _, blocked := s.blocked[row.TargetID]; !blocked && !s.releaseOne(tx, new(row.read(tx))) {
+			s.blocked[row.TargetID] = row
+			tx.WhenRoom(&s.unblock)
+		}
+		if len(s.blocked) > 0 {
+			s.passed = row
 		}
 		if tx.Full() {
 			break
 		}
 	}
-	s.arm(tx)
+	if len(rows) > 0 && len(s.blocked) > 0 {
+		tx.NextBatch(&s.timer) // more may be due at the same time as the last
+	} else {
+		s.arm(tx)
+	}
+}
+
+// schedulePage is how many messages to look up at once: no more than the batch can deal with.
+func schedulePage(tx *store.Tx) int { return min(max(tx.BatchRows()/8, 1), 512) }
+
+// releaseOne reports whether there was room.
+func (s *Schedule) releaseOne(tx *store.Tx, d *Delayed) bool {
+	if d.Message != nil && !s.release(tx, d) {
+		return false
+	}
+	s.Cancel(tx, d.Target, d.Row)
+	tx.RunWoken()
+	return true
+}
+
+// retryBlocked starts again from the first due message, once one of the blocked targets can take its own first.
+func (s *Schedule) retryBlocked(tx *store.Tx) {
+	for _, first := range s.blocked {
+		d := first.read(tx)
+		wasCancelled := d.Message == nil
+		if wasCancelled || s.releaseOne(tx, &d) {
+			clear(s.blocked)
+			s.passed = beforeAll
+			s.releaseDue(tx)
+			return
+		}
+		if tx.Full() {
+			break // the map's order gives the others their turns
+		}
+	}
+	tx.WhenRoom(&s.unblock)
 }
 
 func (row delayedRow) read(tx *store.Tx) Delayed {
 	d := Delayed{Record: store.Record{Row: row.Key}, Target: row.TargetID, Due: row.Due}
 	if records := tx.ReadRecords(nil, readDelayed, "", row.Key); len(records) > 0 {
 		d.Record = records[0]
+		d.Joined = d.Time + d.Skew
 	}
 	return d
 }
@@ -106,8 +177,36 @@ func (s *Schedule) List(tx *store.Tx, target, from int64, limit int) (found []De
 	return found, next
 }
 
-// Cancel drops one message by its id.
-func (s *Schedule) Cancel(tx *store.Tx, id int64) { tx.Exec(deleteDelayed, id) }
+// Cancel drops one of a target's messages by its id.
+func (s *Schedule) Cancel(tx *store.Tx, target, id int64) {
+	tx.Exec(deleteDelayed, id)
+	s.counts.add(tx, target, -1)
+}
+
+// PurgeRetries drops the messages that wait for a retry in a queue, and returns how many it dropped. If the
+// batch has no room for them all, it must be called again in the next.
+func (s *Schedule) PurgeRetries(tx *store.Tx, target int64) (purged int64, done bool) {
+	for s.Count(target) > 0 {
+		rows := store.Select[struct{ Key, Size int64 }](tx, selectRetries, target, schedulePage(tx))
+		if len(rows) == 0 {
+			break
+		}
+		for _, row := range rows {
+			s.Cancel(tx, target, row.Key)
+			tx.Charge(0, int(row.Size))
+			purged++
+			if tx.Overfull() {
+				return purged, false
+			}
+		}
+	}
+	return purged, true
+}
 
 // Drop drops all the messages of a target that is being deleted.
-func (s *Schedule) Drop(tx *store.Tx, target int64) { tx.Discard(delayedHeap, target, target) }
+func (s *Schedule) Drop(tx *store.Tx, target int64) {
+	if count := s.Count(target); count > 0 {
+		s.counts.add(tx, target, -count)
+		tx.Discard(delayedHeap, target, target)
+	}
+}

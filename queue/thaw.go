@@ -7,6 +7,7 @@ func (q *Queue) Thaw(tx *store.Tx) {
 	q.headChecked = false
 	q.Touch(tx)
 	q.Wake(tx)
+	q.Reroute(tx)
 }
 
 // Hold keeps the messages with ids below this one waiting, however due they are. Zero lets all go.

@@ -53,6 +53,8 @@ type Info struct {
 	// Consumers counts those that are reading now.
 	Consumers int `opt:"consumers,always"`
 	Groups    int `opt:"groups,always"`
+	// Delayed messages wait for their time, and are not yet among the entries.
+	Delayed int64 `opt:"delayed"`
 	// Policy names the policy that applies, if any. Options are the settings in force, which combine
 	// its own with those that were Declared.
 	Policy string `opt:"policy"`

@@ -13,7 +13,7 @@ import (
 
 var verbs = operations(map[need]string{
 	nothing: `HELLO; HELP; PING; QUIT; AUTH a`,
-	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; ACK 1; NACK 1; REJECT 1; CANCEL c1`,
+	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; START 1; ACK 1; NACK 1; REJECT 1; CANCEL c1`,
 	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine`,
 	reading: `SHOW-QUEUE vault-q; SHOW-STREAM vault-s; SHOW-EXCHANGE vault-x; TRAFFIC vault-q; BROWSE vault-q; BROWSE vault-s; BROWSE vault-l
 		SHOW-LIST vault-l; TIMELINE vault-s; SEGMENTS vault-s; TRACE k exchange=vault-x

@@ -19,7 +19,7 @@ func consumeCommand() *cli.Command {
 		Name: "consume", Usage: "write the bodies of a queue's or a stream's messages, one a line", ArgsUsage: "NAME",
 		Description: "It stops when no message is left, unless --follow, and acknowledges only what it has written out.\n" +
 			"A stream is read from its next entry unless --from says otherwise.",
-		Flags: append(verbFlags("CONSUME", "auto-ack", "drain", "details"),
+		Flags: append(verbFlags("CONSUME", "auto-ack", "drain", "details", "attempts"),
 			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "wait for more messages", DisableDefaultText: true}),
 		Action: func(c *cli.Context) error { return runConsumer(c, "CONSUME") },
 	}
@@ -80,6 +80,9 @@ func runConsumer(c *cli.Context, verb string) error {
 	follows := c.Bool("follow") || !k.acks
 	if !follows {
 		k.request = k.request.with("drain", "true")
+	}
+	if k.acks { // no message can crash this command, so being killed uses up no attempts
+		k.request = k.request.with("attempts", "failed")
 	}
 	if k.acks && !c.IsSet("prefetch") {
 		k.request = k.request.withNumber("prefetch", consumePrefetch)

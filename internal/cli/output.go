@@ -70,8 +70,15 @@ func (o *output) fields(object jsonx.Raw) {
 	o.columns(rows)
 }
 
-// table writes objects under these columns. The column "..." holds all their other members.
-func (o *output) table(columns []string, items []jsonx.Raw) {
+// table writes objects under these columns. The column "..." holds all their other members. One whose
+// name ends in ? is left out unless some object has it.
+func (o *output) table(all []string, items []jsonx.Raw) {
+	var columns []string
+	for _, column := range all {
+		if column, optional := strings.CutSuffix(column, "?"); !optional || anyHas(items, column) {
+			columns = append(columns, column)
+		}
+	}
 	rows := [][]string{strings.Fields(strings.ToUpper(strings.Replace(strings.Join(columns, " "), "...", "options", 1)))}
 	for _, item := range items {
 		row := make([]string, len(columns))
@@ -85,9 +92,11 @@ func (o *output) table(columns []string, items []jsonx.Raw) {
 
 // sparseTable is table without the columns that are empty throughout.
 func (o *output) sparseTable(columns []string, items []jsonx.Raw) {
-	o.table(slices.DeleteFunc(columns, func(column string) bool {
-		return !slices.ContainsFunc(items, func(item jsonx.Raw) bool { return cell(item, column, nil) != "" })
-	}), items)
+	o.table(slices.DeleteFunc(columns, func(column string) bool { return !anyHas(items, column) }), items)
+}
+
+func anyHas(items []jsonx.Raw, column string) bool {
+	return slices.ContainsFunc(items, func(item jsonx.Raw) bool { return cell(item, column, nil) != "" })
 }
 
 func cell(item jsonx.Raw, column string, columns []string) string {

@@ -95,6 +95,12 @@ func (g glance) rows() [][]string {
 		{"streams", fmt.Sprintf("%s, with %s entries; the greatest lag is %s", g.count("streams"), g.count("entries"), g.count("lag"))},
 		{"lists", fmt.Sprintf("%s, with %s items", g.count("lists"), g.count("items"))},
 	}
+	if g.now.Get("delayed") != "" {
+		rows = append(rows, []string{"delayed", g.count("delayed") + " waiting for a delay or a retry"})
+	}
+	if g.now.Get("dead-letters") != "" || g.now.Get("dead-letters-dropped") != "" {
+		rows = append(rows, []string{"dead letters", fmt.Sprintf("%s waiting for their target, and %s dropped for want of one", g.count("dead-letters"), g.count("dead-letters-dropped"))})
+	}
 	if g.span == 0 {
 		rows = append(rows, []string{"server", "none has the file"})
 	} else {

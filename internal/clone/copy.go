@@ -26,6 +26,7 @@ import (
 type copier struct {
 	conn    *readonly.Conn
 	options Options
+	dropped int64 // not 0 if any destination or exchange is left out
 	err     error
 }
 
@@ -51,7 +52,7 @@ func build(ctx context.Context, source *readonly.File, partial, name string, opt
 	tables := c.tables(ctx)
 	c.findDropped(ctx, tables)
 	for _, t := range tables {
-		if !t.isOwned() && t.name != "replica" && (options.Credentials || !slices.Contains(credentialTables, t.name)) {
+		if !t.isOwned() && t.name != "replica" && t.name != "deleted" && (options.Credentials || !slices.Contains(credentialTables, t.name)) {
 			c.copyRows(ctx, t, "NOT ("+t.mentionsDropped()+")")
 		}
 	}
@@ -63,6 +64,7 @@ func build(ctx context.Context, source *readonly.File, partial, name string, opt
 	if options.Span != (readonly.Span{}) {
 		c.exec(ctx, recountStreams)
 		c.exec(ctx, recountLanes)
+		c.exec(ctx, `DELETE FROM main.delayed_count; INSERT INTO main.delayed_count SELECT target_id, count(*) FROM main.delayed GROUP BY target_id`)
 	}
 	c.exec(ctx, `INSERT OR IGNORE INTO main.frozen (id, time, next_id) SELECT 1, ?, next_id FROM main.meta`, time.Now().UnixMilli())
 	c.exec(ctx, "COMMIT")
@@ -125,14 +127,16 @@ func (t table) mentionsDropped() string {
 }
 
 func (c *copier) findDropped(ctx context.Context, tables []table) {
-	if c.options.Only == nil {
-		return
+	if c.options.Only != nil {
+		c.dropped += c.exec(ctx, `INSERT INTO dropped SELECT id FROM source.destination`)
+		for _, d := range c.options.Only {
+			c.exec(ctx, `DELETE FROM dropped WHERE id = ?`, d.ID)
+		}
 	}
-	c.exec(ctx, `INSERT INTO dropped SELECT id FROM source.destination`)
-	for _, d := range c.options.Only {
-		c.exec(ctx, `DELETE FROM dropped WHERE id = ?`, d.ID)
+	for _, table := range []string{"destination", "exchange"} {
+		c.dropped += c.exec(ctx, `INSERT OR IGNORE INTO dropped SELECT id FROM source.deleted CROSS JOIN source.`+table+` ON id BETWEEN first AND last`)
 	}
-	for more := int64(1); more > 0; {
+	for more := c.dropped; more > 0; {
 		more = 0
 		for _, t := range tables {
 			for _, own := range t.idColumns() {
@@ -166,11 +170,12 @@ func (c *copier) copyRows(ctx context.Context, t table, condition string) {
 }
 
 func (c *copier) copyOwned(ctx context.Context, t table) {
-	if c.options.Only == nil {
+	if c.dropped == 0 {
 		c.copyRows(ctx, t, "1")
 		return
 	}
-	for _, owner := range selectAll[int64](ctx, c, `SELECT owner FROM main.stream UNION SELECT owner FROM main.lane ORDER BY 1`) {
+	for _, owner := range selectAll[int64](ctx, c, `SELECT owner FROM main.stream UNION SELECT owner FROM main.lane
+		UNION SELECT next_right >> 45 FROM main.list ORDER BY 1`) {
 		c.copyRows(ctx, t, fmt.Sprintf("key BETWEEN %d AND %d", store.Key(owner, 0), store.Key(owner, store.MaxPosition)))
 	}
 }

@@ -1,8 +1,6 @@
 package core
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -34,14 +32,11 @@ type target struct {
 	arguments string // JSON, or empty
 }
 
-// drop removes what points at a target that is being deleted.
-func (t *target) drop(tx *store.Tx) {
+// unlink is the part of deleting that all targets share.
+func (t *target) unlink(tx *store.Tx) {
 	t.deleted = true
-	for _, b := range slices.SortedFunc(maps.Keys(t.inbound), compareBindings) {
-		b.remove(tx)
-	}
-	t.vhost.broker.schedule.Drop(tx, t.id)
-	t.vhost.broker.dropShipping(tx, t.id)
+	t.vhost.broker.dropForwards(tx, t.id)
+	t.vhost.routesChanged(tx)
 }
 
 // binding leads from an exchange to exactly one of a destination, an exchange and a subscriber.
@@ -61,8 +56,6 @@ type bindingKey struct {
 	target          *target
 	key, argumentID string
 }
-
-func compareBindings(a, b *binding) int { return cmp.Compare(a.id, b.id) }
 
 func newBinding(source *exchange, destination *Destination, next *exchange, key string, arguments message.Table) *binding {
 	b := &binding{source: source, destination: destination, exchange: next, key: bindingKey{key: key}}
@@ -106,6 +99,7 @@ func (b *binding) remove(tx *store.Tx) {
 	x.vhost.ordered.bindings.remove(b)
 	delete(b.key.target.inbound, b)
 	tx.Exec(deleteBinding, b.id)
+	x.vhost.routesChanged(tx)
 	if x.options.AutoDelete && len(x.bindings) == 0 {
 		x.delete(tx)
 	}
@@ -144,12 +138,16 @@ func (s *Session) Bind(tx *store.Tx, named Binding) error {
 	if err != nil || b.source.bindings[b.key] != nil {
 		return err
 	}
+	if err := s.roomToDeclare(tx, len(b.key.key)+len(b.key.argumentID)); err != nil {
+		return err
+	}
 	b.id = tx.NewID()
 	if err := b.add(); err != nil {
 		return err
 	}
 	arguments, kinds := codec.EncodeTable(b.arguments)
 	tx.Insert(insertBinding, b.id, b.source.id, b.key.target.id, b.key.key, arguments, kinds)
+	b.source.vhost.routesChanged(tx)
 	return nil
 }
 

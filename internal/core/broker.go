@@ -80,6 +80,7 @@ type Broker struct {
 	users        users
 	schedule     *queue.Schedule
 	dedup        *dedup
+	removals     *removals
 	origins      *origins
 	forwards     forwards
 	routing      router
@@ -89,6 +90,7 @@ type Broker struct {
 	bulky        map[int64]bool // the destinations that lately delivered a large message
 	lastSession  int64
 	lastConsumer int64
+	nextWarning  int64 // as in Destination
 	draining     bool
 	drained      chan struct{}
 
@@ -156,7 +158,7 @@ func (b *Broker) storeConfig() store.Config {
 		Replicator: b.config.Cluster,
 	}
 	if b.config.Role == holder.Command {
-		c.TidyTime = commandTidyTime
+		c.TidyTime, c.Tidy = commandTidyTime, b.sweepRemains
 	}
 	return c
 }

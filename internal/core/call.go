@@ -68,8 +68,9 @@ func (b *Broker) Do(ctx context.Context, do func(*store.Tx) error) error {
 
 // Call is Do for one operation of a peer in a vhost, in a session that lasts only as long.
 func (b *Broker) Call(ctx context.Context, peer Peer, vhost string, do func(*store.Tx, *Session) error) error {
+	var s Session
 	return b.Do(ctx, func(tx *store.Tx) error {
-		s := Session{broker: b, Peer: peer, vhostName: vhost}
+		s = Session{broker: b, Peer: peer, vhostName: vhost, purged: s.purged}
 		if err := s.admit(tx); err != nil {
 			return err
 		}

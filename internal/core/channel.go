@@ -1,13 +1,10 @@
 package core
 
 import (
-	"math"
 	"slices"
 	"time"
 
-	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
 
 // MaxUnsettled is the most deliveries that a channel may hold, whatever its prefetch.
@@ -35,6 +32,8 @@ type Delivery struct {
 	From *Destination
 	// Tag settles it. Tags count from 1 in each channel.
 	Tag uint64
+	// MustStart says that the client must wait for [Channel.Start] to be committed before it works on the message.
+	MustStart bool
 }
 
 // Channel numbers deliveries and settles them. A connection of the native protocol is one channel.
@@ -42,17 +41,18 @@ type Channel struct {
 	// AckTimeout applies to queues that have none of their own. Zero is no limit.
 	AckTimeout time.Duration
 
-	session   *Session
-	receiver  Receiver
-	consumers []*Consumer
-	getter    *Consumer // the stand-in for the latest Get
-	prefetch  int
-	consumed  int // outstanding deliveries that count toward prefetch
-	lastTag   uint64
-	unsettled unsettled
-	untracked bool // it has had deliveries that need no acknowledgement, but may get one
-	delivery  Delivery
-	timeout   store.Task
+	session    *Session
+	receiver   Receiver
+	consumers  []*Consumer
+	getter     *Consumer // the stand-in for the latest Get
+	prefetch   int
+	consumed   int // outstanding deliveries that count toward prefetch
+	lastTag    uint64
+	unsettled  unsettled
+	unfinished *unfinished
+	untracked  bool // it has had deliveries that need no acknowledgement, but may get one
+	delivery   Delivery
+	timeout    store.Task
 
 	replyAddress string
 }
@@ -68,9 +68,13 @@ func (s *Session) OpenChannel(receiver Receiver) *Channel {
 // Close cancels the channel's consumers and returns what they hold.
 func (ch *Channel) Close(tx *store.Tx) {
 	for len(ch.consumers) > 0 {
-		ch.consumers[0].Cancel(tx)
+		ch.consumers[len(ch.consumers)-1].Cancel(tx)
 	}
-	ch.takeBack(tx, func(*outstanding) bool { return true })
+	if rest := ch.unfinished; rest != nil {
+		ch.unfinished = nil
+		ch.settleAll(tx, rest.first, rest.last, rest.Outcome, unreserved)
+	}
+	ch.takeBack(tx, anyDelivery)
 	tx.Cancel(&ch.timeout)
 	ch.session.channels = without(ch.session.channels, ch)
 }
@@ -81,10 +85,10 @@ func (ch *Channel) abandon() {
 		c.cancelled = true
 	}
 	ch.dropReplyAddress()
-	ch.consumers, ch.unsettled = nil, unsettled{}
+	ch.consumers, ch.unsettled, ch.unfinished = nil, unsettled{}, nil
 }
 
-func (ch *Channel) holdsAnything() bool { return len(ch.consumers)+ch.unsettled.live > 0 }
+func (ch *Channel) holdsAnything() bool { return len(ch.consumers)+ch.unsettled.len() > 0 }
 
 // Consumers returns the channel's consumers, oldest first. The slice is valid until they change.
 func (ch *Channel) Consumers() []*Consumer { return ch.consumers }
@@ -110,141 +114,5 @@ func (ch *Channel) wake(tx *store.Tx) {
 }
 
 func (ch *Channel) isFull() bool {
-	return ch.prefetch > 0 && ch.consumed >= ch.prefetch || ch.unsettled.live >= MaxUnsettled
-}
-
-// Outcome is how a consumer settles a delivery.
-type Outcome uint8
-
-// The outcomes. In a stream, Reject is the same as Ack.
-const (
-	// Ack says that the message is dealt with.
-	Ack Outcome = iota
-	// Requeue asks for another try.
-	Requeue
-	// Reject dead-letters or drops the message.
-	Reject
-	// Unseen gives back a prefetched message that nobody looked at. The delivery does not count.
-	Unseen
-	// abandoned is a delivery whose consumer went without a word.
-	abandoned
-)
-
-// Settlement settles the delivery with a tag and, if Multiple, all before it. Multiple with tag 0 is all.
-type Settlement struct {
-	Tag      uint64
-	Multiple bool
-	Outcome  Outcome
-}
-
-// span returns the range of entries that a settlement covers.
-func (ch *Channel) span(s Settlement) (first, end int, err error) {
-	if s.Multiple && s.Tag == 0 {
-		return 0, len(ch.unsettled.entries), nil
-	}
-	i, found := ch.unsettled.index(s.Tag)
-	switch {
-	case found && !ch.unsettled.entries[i].reserved:
-		end = i + 1
-	case !found && ch.untracked && s.Tag > 0 && s.Tag <= ch.lastTag:
-		end = i
-	default:
-		return 0, 0, fault.Invalid("unknown delivery tag %d", s.Tag)
-	}
-	if s.Multiple {
-		return 0, end, nil
-	}
-	return i, end, nil
-}
-
-// Settle carries out a settlement.
-func (ch *Channel) Settle(tx *store.Tx, s Settlement) error {
-	first, end, err := ch.span(s)
-	for i := first; i < end; i++ {
-		if o := &ch.unsettled.entries[i]; o.consumer != nil && !o.reserved {
-			ch.settle(tx, i, s.Outcome)
-		}
-	}
-	ch.unsettled.tidy()
-	return err
-}
-
-// Recover returns every outstanding delivery to its queue, except those that a transaction has settled.
-func (ch *Channel) Recover(tx *store.Tx) {
-	ch.takeBack(tx, func(o *outstanding) bool { return !o.reserved })
-}
-
-// Unsend settles every outstanding delivery after a tag as [Unseen].
-func (ch *Channel) Unsend(tx *store.Tx, after uint64) {
-	for i, o := range ch.unsettled.entries {
-		if o.consumer != nil && o.tag > after {
-			ch.settle(tx, i, Unseen)
-		}
-	}
-	ch.unsettled.tidy()
-}
-
-func (ch *Channel) takeBack(tx *store.Tx, chosen func(*outstanding) bool) {
-	for i := range ch.unsettled.entries {
-		if o := &ch.unsettled.entries[i]; o.consumer != nil && chosen(o) {
-			ch.settle(tx, i, abandoned)
-		}
-	}
-	ch.unsettled.tidy()
-}
-
-func (ch *Channel) settle(tx *store.Tx, i int, outcome Outcome) {
-	if ch.isFull() {
-		ch.wake(tx)
-	}
-	o := ch.unsettled.take(i)
-	c := o.consumer
-	c.countSettlement(tx, outcome)
-	if c.holding--; c.Tag != "" {
-		ch.consumed--
-	}
-	c.wake(tx)
-	switch {
-	case o.held == nil && outcome == Requeue:
-		c.reader.Retry(tx, o.receipt)
-	case o.held == nil && (outcome == abandoned || outcome == Unseen):
-		c.reader.Abandon(tx)
-	case o.held == nil:
-		c.reader.Ack(tx, o.receipt)
-	case outcome == Ack:
-		o.held.Ack(tx)
-	case outcome == Requeue:
-		o.held.Retry(tx)
-	case outcome == Reject:
-		o.held.Reject(tx)
-	case outcome == Unseen:
-		o.held.Unsend(tx)
-	default:
-		o.held.Return(tx)
-	}
-}
-
-// ErrAckTimeout is the cause when a consumer is cancelled for holding a message too long.
-var ErrAckTimeout = fault.New(message.ErrLimit, "a message was not acknowledged in time, and has returned to its queue")
-
-func (ch *Channel) cancelOverdue(tx *store.Tx) {
-	var overdue []*Consumer
-	next := int64(math.MaxInt64)
-	for _, o := range ch.unsettled.entries {
-		if c := o.consumer; c == nil || c.ackTimeout == 0 {
-			continue
-		} else if due := o.time + c.ackTimeout; due > tx.Now() {
-			next = min(next, due)
-		} else if !slices.Contains(overdue, c) {
-			overdue = append(overdue, c)
-		}
-	}
-	if next < math.MaxInt64 {
-		tx.At(&ch.timeout, next)
-	}
-	ch.takeBack(tx, func(o *outstanding) bool { return slices.Contains(overdue, o.consumer) })
-	for _, c := range overdue {
-		c.Cancel(tx)
-		ch.receiver.Cancelled(tx, c, ErrAckTimeout)
-	}
+	return ch.prefetch > 0 && ch.consumed >= ch.prefetch || ch.unsettled.len() >= MaxUnsettled
 }

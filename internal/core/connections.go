@@ -60,7 +60,7 @@ func (s *Session) describe() ConnectionInfo {
 	}
 	for _, ch := range s.channels {
 		info.Consumers += len(ch.consumers)
-		info.Unacked += ch.unsettled.live
+		info.Unacked += ch.unsettled.len()
 	}
 	return info
 }

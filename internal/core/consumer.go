@@ -21,6 +21,8 @@ type ConsumeOptions struct {
 
 	Exclusive bool  `opt:"exclusive" help:"in a queue, be the only consumer"`
 	Priority  int64 `opt:"priority" help:"in a queue, get messages before consumers of lower priority"`
+	// Attempts means nothing in a stream, which has no delivery limit. It is not refused there, so that a client need not know which it reads.
+	Attempts queue.Attempts `opt:"attempts" help:"which deliveries count toward a queue's delivery limit: all that are sent (the default), those that are started with START, or only those that have failed"`
 
 	From       stream.Position `opt:"from" help:"in a stream, where to start: first, last, next, an offset, an id, a time or an age"`
 	Consumer   string          `opt:"consumer" help:"in a stream, a name under which the broker remembers what was acknowledged"`
@@ -53,6 +55,7 @@ type Consumer struct {
 	subscription []*binding
 	takesReplies bool
 	visited      uint64
+	slot         int // its place in from.consumers
 }
 
 func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOptions) *Consumer {
@@ -61,7 +64,7 @@ func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOpt
 		c.ackTimeout = c.queueTimeout()
 		c.taker = &queue.Consumer{
 			Sink: sink{c}, Name: cmp.Or(options.Consumer, tag, "get"),
-			Priority: options.Priority, Exclusive: options.Exclusive, AutoAck: options.AutoAck, Drain: options.Drain,
+			Priority: options.Priority, Exclusive: options.Exclusive, AutoAck: options.AutoAck, Drain: options.Drain, Attempts: options.Attempts,
 		}
 	}
 	return c
@@ -87,6 +90,7 @@ func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOption
 		return nil, err
 	}
 	c.number()
+	c.slot = len(d.consumers)
 	d.consumers, ch.consumers = append(d.consumers, c), append(ch.consumers, c)
 	return c, nil
 }
@@ -95,6 +99,8 @@ func (o *ConsumeOptions) check(d *Destination) error {
 	switch {
 	case o.Prefetch < 0 || o.Count < 0 || o.Claim < 0:
 		return fault.Invalid("prefetch, count and claim cannot be negative")
+	case !slices.Contains([]queue.Attempts{"", queue.AttemptsSent, queue.AttemptsStarted, queue.AttemptsFailed}, o.Attempts):
+		return fault.Invalid("attempts %.64q is not sent, started or failed", o.Attempts)
 	case d.Queue != nil && (o.From != stream.Position{} && o.From != stream.First() || o.Group != "" || o.Claim != 0 || len(o.Filter) > 0):
 		return fault.New(message.ErrWrongType, "%q is a queue, and from, group, claim and filter are for streams", d.name)
 	case d.Stream != nil && (o.Exclusive || o.Priority != 0):
@@ -139,7 +145,7 @@ func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err
 	if err != nil {
 		return false, err
 	}
-	if !autoAck && ch.unsettled.live >= MaxUnsettled {
+	if !autoAck && ch.unsettled.len() >= MaxUnsettled {
 		return false, fault.New(message.ErrLimit, "%d messages are unacknowledged, which is the limit", MaxUnsettled)
 	}
 	if c := ch.getter; c == nil || c.from != d || c.options.AutoAck != autoAck {
@@ -181,7 +187,10 @@ func (c *Consumer) Cancel(tx *store.Tx) {
 	default:
 		c.from.Queue.Unsubscribe(tx, c.taker)
 	}
-	c.from.consumers = without(c.from.consumers, c)
+	all := c.from.consumers
+	last := all[len(all)-1]
+	all[c.slot], last.slot = last, c.slot
+	all[len(all)-1], c.from.consumers = nil, all[:len(all)-1]
 }
 
 // end is Cancel from the broker's side.
@@ -202,7 +211,7 @@ func (c *Consumer) wake(tx *store.Tx) {
 	}
 }
 
-func (c *Consumer) deliver(tx *store.Tx, r *store.Record, held *queue.Held) {
+func (c *Consumer) deliver(tx *store.Tx, r *store.Record) {
 	ch := c.channel
 	ch.lastTag++
 	c.noteSize(r.Size)
@@ -211,10 +220,7 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.Record, held *queue.Held) {
 		tx.NeedSync() // or a crash could bring the entry back as new
 	}
 	if c.tracksAcks() {
-		ch.unsettled.add(outstanding{
-			tag: ch.lastTag, consumer: c, held: held, time: tx.Now(),
-			receipt: stream.Receipt{Offset: stream.Offset(r), ID: r.ID, Deliveries: r.Deliveries},
-		})
+		ch.unsettled.put(ch.lastTag, c.outstanding(tx, r))
 		if c.holding++; c.Tag != "" {
 			ch.consumed++
 		}
@@ -225,11 +231,27 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.Record, held *queue.Held) {
 		ch.untracked = true
 	}
 	ch.delivery = Delivery{Record: *r, Consumer: c, From: c.from, Tag: ch.lastTag}
+	if c.taker != nil && c.taker.Attempts == queue.AttemptsStarted && !c.taker.AutoAck {
+		ch.delivery.MustStart = c.from.Queue.MustStart(queue.Held(r.Row))
+	}
 	ch.receiver.Deliver(tx, &ch.delivery)
 	ch.delivery = Delivery{}
 	if c.delivered++; c.delivered == c.options.Count {
 		c.end(tx, nil)
 	}
+}
+
+func (c *Consumer) outstanding(tx *store.Tx, r *store.Record) outstanding {
+	o := outstanding{consumer: c, time: tx.Now()}
+	switch {
+	case c.taker != nil:
+		o.place = r.Row
+	case o.isOfGroup():
+		o.id = r.ID
+	default:
+		o.place, o.deliveries = stream.Offset(r), r.Deliveries
+	}
+	return o
 }
 
 // sink is a consumer as the engines see it.
@@ -243,6 +265,6 @@ func (s sink) Ready() bool {
 	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut() && !s.revoked()
 }
 
-func (s sink) TakeMessage(tx *store.Tx, r *store.Record, h *queue.Held) { s.deliver(tx, r, h) }
-func (s sink) TakeEntry(tx *store.Tx, r *store.Record)                  { s.deliver(tx, r, nil) }
-func (s sink) CaughtUp(tx *store.Tx)                                    { s.end(tx, nil) }
+func (s sink) TakeMessage(tx *store.Tx, r *store.Record) { s.deliver(tx, r) }
+func (s sink) TakeEntry(tx *store.Tx, r *store.Record)   { s.deliver(tx, r) }
+func (s sink) CaughtUp(tx *store.Tx)                     { s.end(tx, nil) }

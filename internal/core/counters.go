@@ -11,15 +11,19 @@ type Traffic struct {
 	Redelivered int64 `opt:"redelivered,always"`
 	Acked       int64 `opt:"acked,always"`
 	Dead        int64 `opt:"dead,always"`
+	Dropped     int64 `opt:"dead-letters-dropped"`
 }
 
 // Add adds other's counts to t's.
 func (t *Traffic) Add(other Traffic) {
-	*t = Traffic{t.Stored + other.Stored, t.Delivered + other.Delivered, t.Redelivered + other.Redelivered, t.Acked + other.Acked, t.Dead + other.Dead}
+	*t = Traffic{t.Stored + other.Stored, t.Delivered + other.Delivered, t.Redelivered + other.Redelivered, t.Acked + other.Acked, t.Dead + other.Dead, t.Dropped + other.Dropped}
 }
 
 func describeTraffic(t *store.Traffic) Traffic {
-	return Traffic{Stored: t[store.Stored], Delivered: t[store.Delivered], Redelivered: t[store.Redelivered], Acked: t[store.Acked], Dead: t[store.Dead]}
+	return Traffic{
+		Stored: t[store.Stored], Delivered: t[store.Delivered], Redelivered: t[store.Redelivered], Acked: t[store.Acked],
+		Dead: t[store.Dead], Dropped: t[store.Dropped],
+	}
 }
 
 // Traffic counts what has happened in a queue, a stream or a list.

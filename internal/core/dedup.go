@@ -34,22 +34,23 @@ var (
 	selectDedup = store.SQL("dedup.find", `SELECT entry_offset, entry_id FROM dedup WHERE destination_id = ? AND dedup_id = ? AND expires > ?`)
 	insertDedup = store.SQL("dedup.add", `INSERT OR REPLACE INTO dedup (destination_id, dedup_id, expires, entry_offset, entry_id) VALUES (?, ?, ?, ?, ?)`)
 	oldestDedup = store.SQL("dedup.oldest", `SELECT min(expires) FROM dedup`)
-	sweepDedup  = store.SQL("dedup.sweep", `DELETE FROM dedup WHERE (destination_id, dedup_id) IN
-		(SELECT destination_id, dedup_id FROM dedup WHERE expires <= ?+0 ORDER BY expires, destination_id, dedup_id LIMIT 512)`)
+	sweepDedup  = store.SQL("dedup.sweep-some", `DELETE FROM dedup WHERE (destination_id, dedup_id) IN
+		(SELECT destination_id, dedup_id FROM dedup WHERE expires <= ?+0 ORDER BY expires, destination_id, dedup_id LIMIT ?+0)`)
 
 	selectProducer = store.SQL("producer.find", `SELECT seq FROM producer WHERE vhost_id = ? AND name = ?`)
 	saveProducer   = store.SQL("producer.save", `INSERT OR REPLACE INTO producer (vhost_id, name, seq, expires) VALUES (?, ?, ?, ?)`)
 	oldestProducer = store.SQL("producer.oldest", `SELECT min(expires) FROM producer`)
-	sweepProducers = store.SQL("producer.sweep", `DELETE FROM producer WHERE (vhost_id, name) IN
-		(SELECT vhost_id, name FROM producer WHERE expires <= ?+0 ORDER BY expires, vhost_id, name LIMIT 512)`)
+	sweepProducers = store.SQL("producer.sweep-some", `DELETE FROM producer WHERE (vhost_id, name) IN
+		(SELECT vhost_id, name FROM producer WHERE expires <= ?+0 ORDER BY expires, vhost_id, name LIMIT ?+0)`)
 )
 
 func loadDedup(tx *store.Tx, window time.Duration) *dedup {
 	d := &dedup{window: window.Milliseconds()}
 	d.flush.Do = d.saveProducers
 	d.sweep.Do = func(tx *store.Tx) {
-		tx.Exec(sweepDedup, tx.Now())
-		tx.Exec(sweepProducers, tx.Now())
+		rows := tx.BatchRows() / 8
+		tx.Exec(sweepDedup, tx.Now(), rows)
+		tx.Exec(sweepProducers, tx.Now(), rows)
 		d.arm(tx)
 	}
 	d.arm(tx)

@@ -86,6 +86,7 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 }
 
 func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
+	s.importing = true
 	home := s.vhostName
 	in := func(vhost string) *Session {
 		s.vhostName = cmp.Or(vhost, home)

@@ -22,28 +22,46 @@ func (b *Broker) delay(tx *store.Tx, t *target, m *message.Message, keys []strin
 		kept.Headers = m.Headers.With("BCC", message.Array(values...))
 		m = &kept
 	}
-	b.schedule.Add(tx, t.id, &store.Record{Message: m}, due)
+	b.schedule.Add(tx, t.id, m, queue.Past{}, due)
 }
 
-// release stores a message that is due. It was confirmed long ago, so a full queue takes it too.
-func (b *Broker) release(tx *store.Tx, due *queue.Delayed) {
+// release stores a message that is due, and reports whether there was room on the disk. It was confirmed
+// long ago, so a full queue takes it too.
+func (b *Broker) release(tx *store.Tx, due *queue.Delayed) bool {
 	var to routes
+	m, past := due.Message, queue.Past{Deliveries: due.Deliveries, Joined: due.Joined}
 	if d := b.destinations[due.Target]; d != nil {
 		to.destinations = append(to.destinations, d)
 	} else if x := b.exchanges[due.Target]; x != nil {
 		var keys []string
-		due.Message, keys, _ = takeCopyKeys(due.Message) // they were checked when it was published
-		x.vhost.route(&to, x, due.Message, keys)
+		m, keys, _ = takeCopyKeys(m) // they were checked when it was published
+		x.vhost.route(&to, x, m, keys)
+	}
+	purpose := store.ForMoving
+	if len(to.destinations) > 1 {
+		purpose = store.ForGrowth
+	}
+	if len(to.destinations) > 0 && tx.RoomFor(purpose, len(to.destinations), storedSize(m)) != nil {
+		return false
 	}
 	for _, d := range to.destinations {
-		if err := b.admit(tx, d, due.Message, nil); err == nil || errors.Is(err, message.ErrQueueFull) {
-			d.add(tx, due.Message, due.Deliveries)
+		if err := b.admit(tx, d, m, nil); err == nil || errors.Is(err, message.ErrQueueFull) {
+			d.add(tx, m, past)
 		} else {
 			const patience = 60_000
-			b.schedule.Add(tx, d.id, &due.Record, tx.Now()+patience)
+			b.schedule.Add(tx, d.id, m, past, tx.Now()+patience)
 		}
 	}
-	to.notify(tx, due.Message)
+	to.notify(tx, m)
+	return true
+}
+
+// Delayed returns how many messages wait for a delay or a retry before they join a queue or a stream.
+func (d *Destination) Delayed() int64 {
+	if d.Queue != nil {
+		return d.Queue.Delayed()
+	}
+	return d.vhost.broker.schedule.Count(d.id)
 }
 
 // DelayedTarget names a queue or a stream, or a delayed exchange.
@@ -90,6 +108,6 @@ func (s *Session) CancelDelayed(tx *store.Tx, named DelayedTarget, id int64) err
 	if len(found) == 0 || found[0].Row != id {
 		return fault.New(message.ErrNotFound, "%q has no delayed message with id %d", named.Name, id)
 	}
-	s.broker.schedule.Cancel(tx, id)
+	s.broker.schedule.Cancel(tx, found[0].Target, id)
 	return nil
 }

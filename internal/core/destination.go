@@ -33,8 +33,10 @@ type Destination struct {
 	List   *queue.List
 
 	keyState
-	owner     *Session // of an exclusive queue
-	consumers []*Consumer
+	owner     *Session    // of an exclusive queue
+	consumers []*Consumer // in no order
+	// nextWarning is the steady time from which the log may say more about its dead letters.
+	nextWarning int64
 }
 
 var (
@@ -58,6 +60,15 @@ func (d *Destination) create(tx *store.Tx, options string) {
 	d.register()
 	tx.Insert(insertDestination, d.id, d.vhost.id, d.name, string(d.Kind), options, d.implicit)
 	d.vhost.chooseFirstPolicy(tx, d)
+	d.vhost.routesChanged(tx)
+}
+
+// roomToDeclare keeps declarations from taking the room that consumers need. An import has asked for all of its own.
+func (s *Session) roomToDeclare(tx *store.Tx, bytes int) error {
+	if s.importing {
+		return nil
+	}
+	return tx.RoomFor(store.ForMoving, 1, bytes)
 }
 
 func noDestination(kind Kind, name string) error {
@@ -146,13 +157,19 @@ func (s *Session) DeclareQueue(tx *store.Tx, name string, options queue.Options)
 	if options.Exclusive && s.client == nil && !s.App {
 		return nil, fault.Invalid("an exclusive queue needs a connection to belong to")
 	}
+	if err := s.roomToDeclare(tx, len(name)); err != nil {
+		return nil, err
+	}
 	d := v.newDestination(tx.NewID(), name, QueueKind)
 	if d.Queue, err = queue.New(tx, d.id, name, options, queueHost{d}); err != nil {
 		return nil, err
 	}
 	if options.Exclusive {
 		d.owner = s.claimant()
-		d.owner.exclusive = append(d.owner.exclusive, d)
+		if d.owner.exclusive == nil {
+			d.owner.exclusive = map[*Destination]struct{}{}
+		}
+		d.owner.exclusive[d] = struct{}{}
 	}
 	d.create(tx, option.JSON(*d.Queue.Options()))
 	return d, nil
@@ -196,6 +213,9 @@ func (s *Session) DeclareStream(tx *store.Tx, name string, options stream.Option
 	if options.Record && !s.isAdmin() {
 		return nil, s.refusal("is not an administrator, and a recording gets all that is published in the vhost")
 	}
+	if err := s.roomToDeclare(tx, len(name)); err != nil {
+		return nil, err
+	}
 	return v.createStream(tx, name, options)
 }
 
@@ -213,7 +233,7 @@ func (v *vhost) createStream(tx *store.Tx, name string, options stream.Options) 
 // DeleteOptions make a deletion conditional.
 type DeleteOptions struct {
 	IfUnused bool `opt:"if-unused" help:"refuse if it has consumers"`
-	IfEmpty  bool `opt:"if-empty" help:"refuse if it has messages that are ready"`
+	IfEmpty  bool `opt:"if-empty" help:"refuse if it has messages that are ready, delayed or waiting for a retry"`
 }
 
 // Delete deletes a queue, a stream or a list, and returns how many messages were ready in it.
@@ -228,6 +248,9 @@ func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOpt
 	}
 	if options.IfEmpty && count > 0 {
 		return 0, fault.New(message.ErrConflict, "%s %q is not empty", d.Kind, name)
+	}
+	if options.IfEmpty && (d.Delayed() > 0 || d.Queue != nil && d.Queue.Letters() > 0) {
+		return 0, fault.New(message.ErrConflict, "%s %q is not empty: it has delayed messages, retries or dead letters that wait", d.Kind, name)
 	}
 	d.delete(tx)
 	return count, nil
@@ -248,46 +271,58 @@ func (d *Destination) Ready() int64 {
 func (d *Destination) Consumers() int { return len(d.consumers) }
 
 func (d *Destination) delete(tx *store.Tx) {
-	if d.deleted {
-		return
+	if !d.deleted {
+		d.vhost.broker.remove(tx, d.unlink(tx))
 	}
-	delete(d.vhost.destinations, d.name)
+}
+
+// unlink takes the destination out of reach, and returns what is left to remove.
+func (d *Destination) unlink(tx *store.Tx) *remains {
+	if v := d.vhost; v.destinations[d.name] == d {
+		delete(v.destinations, d.name)
+		v.ordered.destinations.remove(d)
+	}
 	delete(d.vhost.broker.destinations, d.id)
-	d.vhost.ordered.destinations.remove(d)
-	d.drop(tx)
-	for len(d.consumers) > 0 {
-		d.consumers[0].end(tx, fault.New(message.ErrNotFound, "%s %q was deleted", d.Kind, d.name))
-	}
+	d.target.unlink(tx)
+	d.endConsumers(tx, "deleted")
 	if d.owner != nil {
-		d.owner.exclusive = without(d.owner.exclusive, d)
+		delete(d.owner.exclusive, d)
 	}
+	if d.Queue != nil {
+		d.Queue.Stop(tx)
+	} else {
+		d.endKey(tx)
+	}
+	return &remains{target: &d.target, destination: d}
+}
+
+func (d *Destination) endConsumers(tx *store.Tx, event string) {
+	for len(d.consumers) > 0 {
+		d.consumers[len(d.consumers)-1].end(tx, fault.New(message.ErrNotFound, "%s %q was %s", d.Kind, d.name, event))
+	}
+}
+
+// erase deletes the rows of a destination that is unlinked.
+func (d *Destination) erase(tx *store.Tx) {
 	switch d.Kind {
 	case QueueKind:
 		d.Queue.Delete(tx)
 	case ListKind:
 		d.List.Delete(tx)
-		d.endKey(tx)
 	default:
 		d.Stream.Delete(tx)
-		d.endKey(tx)
 	}
 	tx.Exec(deleteDestination, d.id)
 }
 
+// without searches from the end, since whoever empties a list starts there.
 func without[T comparable](list []T, gone T) []T {
-	if i := slices.Index(list, gone); i >= 0 {
-		return slices.Delete(list, i, i+1)
+	for i, element := range slices.Backward(list) {
+		if element == gone {
+			return slices.Delete(list, i, i+1)
+		}
 	}
 	return list
-}
-
-// Purge drops a queue's ready messages, and returns how many there were.
-func (s *Session) Purge(tx *store.Tx, name string) (int64, error) {
-	d, err := s.find(MayRead, QueueKind, name)
-	if err != nil {
-		return 0, err
-	}
-	return d.Queue.Purge(tx), nil
 }
 
 // Queue describes one queue.
@@ -305,5 +340,11 @@ func (s *Session) Stream(name string) (stream.Info, error) {
 	if err != nil {
 		return stream.Info{}, err
 	}
-	return d.Stream.Info(), nil
+	return d.streamInfo(), nil
+}
+
+func (d *Destination) streamInfo() stream.Info {
+	info := d.Stream.Info()
+	info.Delayed = d.Delayed()
+	return info
 }

@@ -2,8 +2,6 @@ package core
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/coney/coney/internal/fault"
@@ -61,6 +59,7 @@ func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOption
 	x := v.addExchange(tx.NewID(), name, options)
 	tx.Exec(insertExchange, x.id, v.id, name, option.JSON(options))
 	v.chooseFirstPolicy(tx, x)
+	v.routesChanged(tx)
 }
 
 func (s *Session) exchange(right Right, name string) (*exchange, error) {
@@ -119,6 +118,9 @@ func (s *Session) DeclareExchange(tx *store.Tx, name string, options ExchangeOpt
 			return err
 		}
 	}
+	if err := s.roomToDeclare(tx, len(name)); err != nil {
+		return err
+	}
 	v.createExchange(tx, name, options)
 	return nil
 }
@@ -140,24 +142,23 @@ func (s *Session) DeleteExchange(tx *store.Tx, name string, ifUnused bool) error
 }
 
 func (x *exchange) delete(tx *store.Tx) {
-	if x.deleted {
-		return
+	if !x.deleted {
+		x.vhost.broker.remove(tx, x.unlink(tx))
 	}
-	delete(x.vhost.exchanges, x.name)
-	delete(x.vhost.broker.exchanges, x.id)
-	x.vhost.ordered.exchanges.remove(x)
-	x.drop(tx)
-	for _, b := range x.bindingsInOrder() {
-		b.remove(tx)
-	}
-	for len(x.subscribers) > 0 {
-		x.subscribers[0].end(tx, fault.New(message.ErrNotFound, "exchange %q was deleted", x.name))
-	}
-	tx.Exec(deleteExchange, x.id)
 }
 
-func (x *exchange) bindingsInOrder() []*binding {
-	return slices.SortedFunc(maps.Values(x.bindings), compareBindings)
+// unlink takes the exchange out of reach, and returns what is left to remove.
+func (x *exchange) unlink(tx *store.Tx) *remains {
+	if v := x.vhost; v.exchanges[x.name] == x {
+		delete(v.exchanges, x.name)
+		v.ordered.exchanges.remove(x)
+	}
+	delete(x.vhost.broker.exchanges, x.id)
+	x.target.unlink(tx)
+	for len(x.subscribers) > 0 {
+		x.subscribers[len(x.subscribers)-1].end(tx, fault.New(message.ErrNotFound, "exchange %q was deleted", x.name))
+	}
+	return &remains{target: &x.target, exchange: x}
 }
 
 func (x *exchange) info() ExchangeInfo {

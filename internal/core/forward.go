@@ -258,8 +258,7 @@ func (f *forwards) remove(tx *store.Tx, rule *forward) {
 }
 
 // dropShipping forgets the origins and the rules of a target that is being deleted.
-func (b *Broker) dropShipping(tx *store.Tx, target int64) {
-	b.origins.drop(tx, target)
+func (b *Broker) dropForwards(tx *store.Tx, target int64) {
 	for _, rule := range slices.Clone(b.forwards.rules) {
 		if rule.source.id == target {
 			b.forwards.remove(tx, rule)

@@ -92,8 +92,11 @@ func (d *Destination) endKey(tx *store.Tx) {
 	d.expires = 0
 	d.armExpiry(tx)
 	d.vhost.keys.Delete(d)
-	d.vhost.recorders = without(d.vhost.recorders, d)
 	d.changed(tx)
+	if d.Stream != nil {
+		d.vhost.recorders = without(d.vhost.recorders, d)
+		d.Stream.Changed, d.Stream.Woken = func(*store.Tx) {}, func(*store.Tx) {} // another key may take its name
+	}
 }
 
 func (d *Destination) expired(tx *store.Tx) bool {
@@ -250,9 +253,7 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 	if old != nil {
 		old.delete(tx)
 	}
-	for len(d.consumers) > 0 {
-		d.consumers[0].end(tx, fault.New(message.ErrNotFound, "%s %q was renamed", d.Kind, d.name))
-	}
+	d.endConsumers(tx, "renamed")
 	d.changed(tx)
 	delete(d.vhost.destinations, d.name)
 	d.vhost.ordered.destinations.remove(d)
@@ -260,6 +261,7 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 	if d.register(); d.Stream != nil {
 		d.Stream.Rename(tx, d.name)
 		d.chooseAnew(tx)
+		d.vhost.routesChanged(tx)
 	}
 	d.saveKey(tx)
 	d.changed(tx)

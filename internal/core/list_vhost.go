@@ -14,7 +14,7 @@ func Queues() Listing[queue.Info] {
 
 // Streams describes the vhost's streams, by name.
 func Streams() Listing[stream.Info] {
-	return listDestinations(ownVhost, isKind(StreamKind), func(d *Destination) stream.Info { return d.Stream.Info() })
+	return listDestinations(ownVhost, isKind(StreamKind), (*Destination).streamInfo)
 }
 
 // Lists describes the vhost's lists, by name.

@@ -55,6 +55,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 		vhosts[row.ID] = b.addVhost(row.ID, row.Name)
 	}
 	b.loadUsers(tx, vhosts)
+	b.loadRemovals(tx)
 	b.loadExchanges(tx, vhosts)
 	b.loadDestinations(tx, vhosts, restart)
 	b.loadPolicies(tx, vhosts)
@@ -63,6 +64,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	if tx.Failed() {
 		return
 	}
+	b.resumeRemovals(tx)
 	if b.vhosts[DefaultVhost] == nil {
 		b.createVhost(tx, DefaultVhost)
 	}
@@ -79,21 +81,31 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	}
 }
 
+// vhostOf returns the vhost of a destination or an exchange, or nil. One that has been deleted gets a vhost that
+// no one can reach, since its own may be gone or have given its name to another.
+func (b *Broker) vhostOf(row namedRow, vhosts map[int64]*vhost) *vhost {
+	if b.removals.covers(row.ID) {
+		return b.removals.vhost
+	}
+	return vhosts[row.VhostID]
+}
+
 func (b *Broker) loadExchanges(tx *store.Tx, vhosts map[int64]*vhost) {
 	for _, row := range store.Select[namedRow](tx, selectExchanges) {
 		options, err := option.FromJSON[ExchangeOptions](row.Options)
-		if err != nil || vhosts[row.VhostID] == nil || route.New[*binding](options.Type) == nil {
+		v := b.vhostOf(row, vhosts)
+		if err != nil || v == nil || route.New[*binding](options.Type) == nil {
 			tx.Fail(store.Damaged("exchange %q cannot be read", row.Name))
 			return
 		}
-		vhosts[row.VhostID].addExchange(row.ID, row.Name, options).arguments = row.Arguments
+		v.addExchange(row.ID, row.Name, options).arguments = row.Arguments
 	}
 }
 
 func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart bool) {
 	streamOptions := map[int64]stream.Options{}
 	for _, row := range store.Select[namedRow](tx, selectDestinations) {
-		v, err := vhosts[row.VhostID], error(nil)
+		v, err := b.vhostOf(row, vhosts), error(nil)
 		if v == nil {
 			tx.Fail(store.Damaged("%s %q is in no vhost", row.Kind, row.Name))
 			return

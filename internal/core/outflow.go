@@ -7,6 +7,7 @@ import (
 
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
 )
 
@@ -16,8 +17,8 @@ const (
 	outflowBytes    = 1 << 20
 )
 
-// Outflow is the consumer of a forwarding rule. It outlasts a link, so that a bad one does not use up
-// a queue's delivery limit. Its exported methods are for one goroutine, off the loop.
+// Outflow is the consumer of a forwarding rule. It outlasts a link, and its deliveries are not attempts, so that
+// neither a bad link nor a restart uses up a queue's delivery limit. Its exported methods are for one goroutine, off the loop.
 type Outflow struct {
 	broker *Broker
 	ready  chan struct{}
@@ -55,7 +56,7 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 		if f.source.Stream != nil {
 			o.next = f.source.Stream.Resumes(f.consumer())
 		}
-		options := ConsumeOptions{Prefetch: outflowMessages, Consumer: f.consumer(), From: stream.First()}
+		options := ConsumeOptions{Prefetch: outflowMessages, Consumer: f.consumer(), From: stream.First(), Attempts: queue.AttemptsFailed}
 		if _, err := o.channel.Consume(tx, f.consumer(), f.source.name, options); err != nil {
 			o.session.Close(tx)
 			return err

@@ -33,18 +33,19 @@ type PolicyOptions struct {
 	ApplyTo  string `opt:"apply-to" help:"all (the default), queues (and streams), classic_queues, quorum_queues, streams or exchanges"`
 	Priority int64  `opt:"priority,always" help:"of the policies that match a name, only the highest applies (default 0)"`
 
-	Expires            time.Duration  `opt:"expires" help:"drop a queue after this long unused, such as 30m"`
-	MessageTTL         *time.Duration `opt:"message-ttl" help:"how long a message may wait in a queue, such as 1h"`
-	MaxLength          *int64         `opt:"max-length" help:"most messages that may be ready in a queue; with apply-to streams, the entries to keep"`
-	MaxBytes           *int64         `opt:"max-bytes,size" help:"most bytes of bodies in a queue or a stream, such as 20MB"`
-	Overflow           queue.Overflow `opt:"overflow" help:"at a queue's limit: drop-head, reject-publish or reject-publish-dlx"`
-	DeadLetterExchange *string        `opt:"dead-letter-exchange" help:"exchange that gets a queue's expired, overflowing and rejected messages"`
-	DeadLetterKey      *string        `opt:"dead-letter-key" help:"routing key for dead letters; with no exchange, the queue that gets them"`
-	DeliveryLimit      *int64         `opt:"delivery-limit" help:"dead-letter a message that comes back more often than this; classic queues need apply-to classic_queues"`
-	AckTimeout         time.Duration  `opt:"ack-timeout" help:"cancel a queue's consumer that holds a message for this long"`
-	MaxAge             time.Duration  `opt:"max-age" help:"drop a stream's entries older than this, such as 7d"`
-	SegmentBytes       int64          `opt:"segment-bytes,size" help:"size of the segments that a stream's retention drops whole"`
-	Alternate          string         `opt:"alternate" help:"exchange that gets the messages which match none of an exchange's bindings"`
+	Expires            time.Duration            `opt:"expires" help:"drop a queue after this long unused, such as 30m"`
+	MessageTTL         *time.Duration           `opt:"message-ttl" help:"how long a message may wait in a queue, such as 1h"`
+	MaxLength          *int64                   `opt:"max-length" help:"most messages that may be ready in a queue; with apply-to streams, the entries to keep"`
+	MaxBytes           *int64                   `opt:"max-bytes,size" help:"most bytes of bodies in a queue or a stream, such as 20MB"`
+	Overflow           queue.Overflow           `opt:"overflow" help:"at a queue's limit: drop-head, reject-publish or reject-publish-dlx"`
+	DeadLetterExchange *string                  `opt:"dead-letter-exchange" help:"exchange that gets a queue's expired, overflowing and rejected messages"`
+	DeadLetterKey      *string                  `opt:"dead-letter-key" help:"routing key for dead letters; with no exchange, the queue that gets them"`
+	DeadLetterStrategy queue.DeadLetterStrategy `opt:"dead-letter-strategy" help:"a dead letter whose queue is missing or full: at-most-once drops it, at-least-once keeps it until it can go"`
+	DeliveryLimit      *int64                   `opt:"delivery-limit" help:"dead-letter a message that comes back more often than this; classic queues need apply-to classic_queues"`
+	AckTimeout         time.Duration            `opt:"ack-timeout" help:"cancel a queue's consumer that holds a message for this long"`
+	MaxAge             time.Duration            `opt:"max-age" help:"drop a stream's entries older than this, such as 7d"`
+	SegmentBytes       int64                    `opt:"segment-bytes,size" help:"size of the segments that a stream's retention drops whole"`
+	Alternate          string                   `opt:"alternate" help:"exchange that gets the messages which match none of an exchange's bindings"`
 }
 
 // Policy gives settings to the queues, streams and exchanges whose names match its pattern.
@@ -80,7 +81,8 @@ type policy struct {
 func (o *PolicyOptions) ForQueue() queue.Options {
 	return queue.Options{
 		Expires: o.Expires, MessageTTL: o.MessageTTL, MaxLength: o.MaxLength, MaxBytes: o.MaxBytes, Overflow: o.Overflow,
-		DeadLetterExchange: o.DeadLetterExchange, DeadLetterKey: o.DeadLetterKey, DeliveryLimit: o.DeliveryLimit, AckTimeout: o.AckTimeout,
+		DeadLetterExchange: o.DeadLetterExchange, DeadLetterKey: o.DeadLetterKey, DeadLetterStrategy: o.DeadLetterStrategy,
+		DeliveryLimit: o.DeliveryLimit, AckTimeout: o.AckTimeout,
 	}
 }
 

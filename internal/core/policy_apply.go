@@ -231,5 +231,6 @@ func (d *Destination) chooseAnew(tx *store.Tx) {
 func (x *exchange) choosePolicy(tx *store.Tx) {
 	if x.choose(tx, ApplyToExchanges) {
 		x.alternate = cmp.Or(x.options.Alternate, cmp.Or(x.policy, noSettings).Alternate)
+		x.vhost.routesChanged(tx)
 	}
 }

@@ -2,7 +2,6 @@ package core
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
@@ -103,6 +102,9 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 		return fault.New(message.ErrNotFound, "exchange %q has no route for key %q", x.name, m.Key)
 	}
 	if rows := len(into.destinations) + len(into.delays) + len(v.recorders); rows > 0 {
+		if m.Delay > 0 {
+			rows *= 2 // it is written again when it is due
+		}
 		if err := tx.RoomForCopies(rows, storedSize(m)); err != nil {
 			return err
 		}
@@ -164,9 +166,11 @@ func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitte
 }
 
 func (p *plan) refuse(tx *store.Tx) {
+	var refused refusals
 	for _, d := range p.refused {
-		d.Queue.Refuse(tx, settled(p.message))
+		refused.add(d, settled(p.message))
 	}
+	refused.deadLetter(tx)
 }
 
 // settled returns m as it is stored and delivered: without what only concerned its publishing.
@@ -209,8 +213,11 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 			p.receipt.Offset, p.receipt.ID = at.offset, at.id
 		}
 	}
+	refused := p.refused // in the same order as the destinations
 	for _, d := range p.destinations {
-		if !slices.Contains(p.refused, d) {
+		if len(refused) > 0 && refused[0] == d {
+			refused = refused[1:]
+		} else {
 			put(&d.target, d)
 		}
 	}
@@ -238,9 +245,9 @@ type place struct {
 var noPlace = place{offset: -1}
 
 // add is the one step by which a message joins a destination.
-func (d *Destination) add(tx *store.Tx, m *message.Message, deliveries int64) place {
+func (d *Destination) add(tx *store.Tx, m *message.Message, past queue.Past) place {
 	if d.Queue != nil {
-		d.Queue.Publish(tx, m, deliveries)
+		d.Queue.Publish(tx, m, past)
 		return noPlace
 	}
 	id := d.Stream.NextID(tx)
@@ -256,30 +263,15 @@ func (r *routes) notify(tx *store.Tx, m *message.Message) {
 // queueHost is a destination as its queue sees it.
 type queueHost struct{ *Destination }
 
-// DeadLetter drops a letter whose exchange is missing or whose queue is full, as RabbitMQ does.
-func (h queueHost) DeadLetter(tx *store.Tx, letter *message.Message, keys []string) {
-	x := h.vhost.exchanges[letter.Exchange]
-	if x == nil && letter.Exchange != "" {
-		return
+func (h queueHost) Delay(tx *store.Tx, r *store.Record, due int64) bool {
+	if tx.RoomFor(store.ForGrowth, 1, storedSize(r.Message)) != nil {
+		return false
 	}
-	var to routes
-	h.vhost.route(&to, x, letter, keys)
-	for _, d := range to.destinations {
-		if d.Queue != nil && d.Queue.WouldCycle(letter) {
-			continue
-		}
-		if err := h.vhost.broker.admit(tx, d, letter, nil); err == nil {
-			d.add(tx, letter, 0)
-		} else if errors.Is(err, message.ErrQueueFull) {
-			d.Queue.Refuse(tx, letter)
-		}
-	}
-	to.notify(tx, letter)
+	h.vhost.broker.schedule.Add(tx, h.id, r.Message, queue.Past{Deliveries: r.Deliveries, Joined: r.Time + r.Skew}, due)
+	return true
 }
 
-func (h queueHost) Delay(tx *store.Tx, r *store.Record, due int64) {
-	h.vhost.broker.schedule.Add(tx, h.id, r, due)
-}
+func (h queueHost) Scheduled() int64 { return h.vhost.broker.schedule.Count(h.id) }
 
 func (h queueHost) Neighbour(name string) *queue.Queue {
 	if d := h.vhost.destinations[name]; d != nil {

@@ -4,6 +4,28 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
+// Purge drops a queue's messages that are ready, wait for a retry, or wait to leave as dead letters, and returns
+// how many there were. It may return [ErrAgain].
+func (s *Session) Purge(tx *store.Tx, name string) (int64, error) {
+	purged := s.purged
+	s.purged = 0
+	d, err := s.find(MayRead, QueueKind, name)
+	if err != nil {
+		return 0, err
+	}
+	count, done := s.broker.schedule.PurgeRetries(tx, d.id)
+	purged += count
+	if done {
+		count, done = d.Queue.Purge(tx)
+		purged += count
+	}
+	if !done {
+		s.purged = purged
+		return 0, ErrAgain
+	}
+	return purged, nil
+}
+
 // PurgeStream drops a stream's entries as XTRIM would, and returns how many there were. Offsets go on rising.
 func (s *Session) PurgeStream(tx *store.Tx, name string) (int64, error) {
 	d, err := s.Key(tx, name, StreamKind, Write)

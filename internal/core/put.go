@@ -131,7 +131,7 @@ func (p *plan) isRepeat(tx *store.Tx, b *Broker) bool {
 // adopt is add for a message that may have an origin, which only a stream keeps.
 func (d *Destination) adopt(tx *store.Tx, m *message.Message, origin *store.Origin) place {
 	if origin == nil || d.Stream == nil {
-		return d.add(tx, m, 0)
+		return d.add(tx, m, queue.Past{})
 	}
 	id := d.Stream.NextID(tx)
 	return place{d.Stream.Adopt(tx, m, id, origin), id}

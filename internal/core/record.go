@@ -1,11 +1,11 @@
 package core
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
 )
 
 func (d *Destination) startRecording() {
@@ -22,9 +22,17 @@ func (p *plan) record(tx *store.Tx, m *message.Message) {
 
 // record gives the vhost's recorders a copy of m, apart from those that have it by routing.
 func (v *vhost) record(tx *store.Tx, m *message.Message, routedTo ...*Destination) {
+	if len(v.recorders) == 0 {
+		return
+	}
+	routing := &v.broker.routing
+	routing.stamp++
+	for _, d := range routedTo {
+		routing.firstVisit(&d.visited)
+	}
 	for _, r := range v.recorders {
-		if !slices.Contains(routedTo, r) && v.broker.admit(tx, r, m, nil) == nil {
-			r.add(tx, m, 0)
+		if routing.firstVisit(&r.visited) && v.broker.admit(tx, r, m, nil) == nil {
+			r.add(tx, m, queue.Past{})
 		}
 	}
 }

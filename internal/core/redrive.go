@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/route"
@@ -55,14 +56,25 @@ func (s *Session) Redrive(tx *store.Tx, r *Redrive) error {
 		return noDestination(QueueKind, r.Name)
 	}
 	var page []store.Record
-	page, r.place = d.Queue.Browse(tx, r.place, 256)
+	page, r.place = d.Queue.Browse(tx, r.place, min(256, tx.BatchRows()/4))
 	for i := range page {
 		if r.isNew(&page[i]) {
 			r.place = d.Queue.NextPriority(&page[i])
 			break
 		}
-		if r.move(tx, s, &page[i]); r.Result.Moved > 0 && r.Result.Moved == r.Options.Count {
+		place := d.Queue.Place(&page[i])
+		noRoom := r.move(tx, s, &page[i])
+		switch {
+		case noRoom != nil && !tx.BatchTookRoom():
+			return fmt.Errorf("%d letters were sent back, and the others stay: %w", r.Result.Moved, noRoom)
+		case noRoom != nil:
+			r.place = place
+			return ErrAgain
+		case r.Result.Moved > 0 && r.Result.Moved == r.Options.Count:
 			return nil
+		case tx.Overfull():
+			r.place = place + 1
+			return ErrAgain
 		}
 	}
 	if r.place >= 0 {
@@ -93,12 +105,13 @@ func (r *Redrive) begin(d *Destination) error {
 	return nil
 }
 
-func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.Record) {
+// move returns an error only for want of room on the disk.
+func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.Record) error {
 	o := &r.Options
 	death, ok := queue.LastDeath(letter)
 	if !ok || cmp.Or(o.Origin, death.Queue) != death.Queue || cmp.Or(o.Reason, death.Reason) != death.Reason ||
 		len(r.keys.Match(nil, death.Key, nil)) == 0 || len(r.headers.Match(nil, "", letter.Headers)) == 0 {
-		return
+		return nil
 	}
 	m := *letter.Message
 	m.Exchange, m.Key = death.Exchange, death.Key
@@ -106,10 +119,15 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.Record) {
 	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
 	if err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil {
 		r.Result.Stuck++
-		return
+		return nil
 	}
-	if r.Result.Moved++; !o.DryRun {
-		origin.add(tx, &m, 0)
+	if !o.DryRun {
+		if err := tx.RoomFor(store.ForMoving, 1, storedSize(&m)); err != nil {
+			return err
+		}
+		origin.add(tx, &m, queue.Past{})
 		r.from.Queue.Remove(tx, letter)
 	}
+	r.Result.Moved++
+	return nil
 }

@@ -9,6 +9,7 @@ type routes struct {
 	destinations []*Destination
 	subscribers  []*Consumer
 	delays       []*exchange // which hold the message, and route it when it is due
+	cycles       bool        // a queue was left out, since a dead letter would circle through it
 }
 
 func (r *routes) isEmpty() bool { return len(r.destinations)+len(r.subscribers)+len(r.delays) == 0 }
@@ -17,7 +18,7 @@ func (r *routes) reset() {
 	clear(r.destinations)
 	clear(r.subscribers)
 	clear(r.delays)
-	r.destinations, r.subscribers, r.delays = r.destinations[:0], r.subscribers[:0], r.delays[:0]
+	r.destinations, r.subscribers, r.delays, r.cycles = r.destinations[:0], r.subscribers[:0], r.delays[:0], false
 }
 
 // router walks the exchanges. A stamp on each thing reached keeps cycles finite and arrivals single.
@@ -72,12 +73,15 @@ func (v *vhost) route(into *routes, from *exchange, m *message.Message, keys []s
 // watching an exchange cannot keep messages from its alternate.
 func (r *router) follow(into *routes) (stored bool) {
 	for _, b := range r.matched {
-		if b.subscriber == nil {
+		switch {
+		case b.subscriber != nil:
+			if r.firstVisit(&b.subscriber.visited) {
+				into.subscribers = append(into.subscribers, b.subscriber)
+			}
+		case !b.key.target.deleted: // else the binding is about to be removed
 			stored = true
 			r.addDestination(into, b.destination)
 			r.addExchange(b.exchange)
-		} else if r.firstVisit(&b.subscriber.visited) {
-			into.subscribers = append(into.subscribers, b.subscriber)
 		}
 	}
 	return stored

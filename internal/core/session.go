@@ -59,13 +59,15 @@ type Session struct {
 	client    Client
 	vhostName string // not the vhost, which a dropped batch replaces
 	channels  []*Channel
-	exclusive []*Destination
+	exclusive map[*Destination]struct{}
 	pins      int
 	topics    int // that it listens to
 	waiter    *Waiter
 	deadline  store.Task
 	awaited   bool
 	closed    bool
+	importing bool
+	purged    int64 // by the purge that is under way
 }
 
 // DefaultVhost is where a session starts.
@@ -129,10 +131,10 @@ func (s *Session) Close(tx *store.Tx) {
 	s.forget()
 	tx.Cancel(&s.deadline)
 	for len(s.channels) > 0 {
-		s.channels[0].Close(tx)
+		s.channels[len(s.channels)-1].Close(tx)
 	}
-	for len(s.exclusive) > 0 {
-		s.exclusive[0].delete(tx)
+	for d := range s.exclusive {
+		d.delete(tx)
 	}
 }
 
@@ -188,7 +190,7 @@ func (b *Broker) checkDrained() {
 
 // HoldsDeliveries reports whether the session has messages that it has not settled.
 func (s *Session) HoldsDeliveries() bool {
-	return slices.ContainsFunc(s.channels, func(ch *Channel) bool { return ch.unsettled.live > 0 })
+	return slices.ContainsFunc(s.channels, func(ch *Channel) bool { return ch.unsettled.len() > 0 })
 }
 
 // drop ends the sessions that hold anything in the memory which a dropped batch has spoiled. The

@@ -33,6 +33,9 @@ type Status struct {
 	Unacked int64 `opt:"unacked,always"`
 	Entries int64 `opt:"entries,always"`
 	Items   int64 `opt:"items,always"`
+	// Delayed is of the queues and streams, and DeadLetters of the queues. Both are as in [queue.Info].
+	Delayed     int64 `opt:"delayed"`
+	DeadLetters int64 `opt:"dead-letters"`
 	// Lag is the furthest that any group or named consumer is behind its stream.
 	Lag int64 `opt:"lag,always"`
 
@@ -160,9 +163,11 @@ func (t *Tally) addConnection(other *Session) {
 }
 
 func (s *Status) add(tx *store.Tx, d *Destination) {
+	s.Delayed += d.Delayed()
 	switch d.Kind {
 	case QueueKind:
 		s.Queues++
+		s.DeadLetters += d.Queue.Letters()
 		s.Ready += d.Queue.Ready()
 		s.Unacked += d.Queue.Unacked()
 	case ListKind:

@@ -69,6 +69,6 @@ func (c *Consumer) notify(tx *store.Tx, m *message.Message) {
 		c.end(tx, errOverrun)
 	default:
 		tx.Charge(1, 0)
-		c.deliver(tx, &store.Record{Message: m, Time: tx.Wall(), Size: len(m.Body)}, nil)
+		c.deliver(tx, &store.Record{Message: m, Time: tx.Wall(), Size: len(m.Body)})
 	}
 }

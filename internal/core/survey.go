@@ -36,14 +36,16 @@ type DestinationCounts struct {
 	Vhost, Name string
 	// Ready is a queue's ready messages, a stream's entries or a list's items.
 	Ready, Unacked, Bytes int64
-	Consumers             int
+	// Delayed and DeadLetters are as in [queue.Info].
+	Delayed, DeadLetters int64
+	Consumers            int
 	Traffic
 }
 
 func (d *Destination) counts() DestinationCounts {
-	counts := DestinationCounts{Vhost: d.vhost.name, Name: d.name, Ready: d.Ready(), Consumers: len(d.consumers), Traffic: describeTraffic(d.traffic())}
+	counts := DestinationCounts{Vhost: d.vhost.name, Name: d.name, Ready: d.Ready(), Delayed: d.Delayed(), Consumers: len(d.consumers), Traffic: describeTraffic(d.traffic())}
 	if d.Queue != nil {
-		counts.Unacked, counts.Bytes = d.Queue.Unacked(), d.Queue.Bytes()
+		counts.Unacked, counts.Bytes, counts.DeadLetters = d.Queue.Unacked(), d.Queue.Bytes(), d.Queue.Letters()
 	} else if d.Stream != nil {
 		counts.Bytes = d.Stream.Info().Bytes
 	}

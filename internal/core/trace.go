@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/coney/coney/message"
@@ -55,8 +56,8 @@ func (v *vhost) explain(from *exchange, m *message.Message) (hops []Hop) {
 				seen[next], pending = true, append(pending, next)
 			}
 		}
-		matched := slices.DeleteFunc(x.table.Match(nil, m.Key, m.Headers), func(b *binding) bool { return b.subscriber != nil })
-		slices.SortFunc(matched, compareBindings)
+		matched := slices.DeleteFunc(x.table.Match(nil, m.Key, m.Headers), func(b *binding) bool { return b.subscriber != nil || b.key.target.deleted })
+		slices.SortFunc(matched, func(a, b *binding) int { return cmp.Compare(a.id, b.id) })
 		for _, b := range slices.Compact(matched) {
 			step(Hop{Binding{x.name, b.key.target.name, b.exchange != nil, b.key.key, slices.Clone(b.arguments)}, "binding"}, b.exchange)
 		}

@@ -58,17 +58,18 @@ func (t *Transaction) Publications() []Publication { return t.publications }
 
 // Settle adds a settlement. Its deliveries cannot be settled otherwise until the transaction ends.
 func (t *Transaction) Settle(ch *Channel, s Settlement) error {
-	first, end, err := ch.span(s)
-	if s.Multiple && end > 0 {
+	first, last, err := ch.span(s)
+	if s.Multiple && err == nil {
 		if t.covered.channel == ch {
-			first, _ = ch.unsettled.index(t.covered.tag)
+			first = t.covered.tag + 1
 		}
-		t.covered = reservation{channel: ch, tag: ch.unsettled.entries[end-1].tag}
+		t.covered = reservation{channel: ch, tag: max(last, first-1)}
 	}
-	for i := first; i < end; i++ {
-		if o := &ch.unsettled.entries[i]; o.consumer != nil && !o.reserved {
+	for tag, o := range ch.unsettled.between(first, last) {
+		if !o.reserved {
 			o.reserved = true
-			t.settlements = append(t.settlements, reservation{ch, o.tag, s.Outcome})
+			ch.unsettled.put(tag, o)
+			t.settlements = append(t.settlements, reservation{ch, tag, s.Outcome})
 		}
 	}
 	return err
@@ -77,8 +78,9 @@ func (t *Transaction) Settle(ch *Channel, s Settlement) error {
 // Rollback empties the transaction. Its deliveries stay outstanding.
 func (t *Transaction) Rollback() {
 	for _, r := range t.settlements {
-		if i, found := r.channel.unsettled.index(r.tag); found {
-			r.channel.unsettled.entries[i].reserved = false
+		if o, found := r.channel.unsettled.get(r.tag); found {
+			o.reserved = false
+			r.channel.unsettled.put(r.tag, o)
 		}
 	}
 	*t = Transaction{}
@@ -100,7 +102,7 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 		}
 	}()
 	for _, r := range t.settlements {
-		if _, found := r.channel.unsettled.index(r.tag); !found {
+		if _, found := r.channel.unsettled.get(r.tag); !found {
 			return nil, fault.New(message.ErrConflict, "delivery %d returned to its queue before the commit", r.tag)
 		}
 	}
@@ -121,9 +123,7 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 		receipts[i] = plans[i].carryOut(tx, s.broker)
 	}
 	for _, r := range t.settlements {
-		i, _ := r.channel.unsettled.index(r.tag)
-		r.channel.settle(tx, i, r.outcome)
-		r.channel.unsettled.tidy()
+		r.channel.settle(tx, r.tag, r.outcome)
 	}
 	return receipts, nil
 }

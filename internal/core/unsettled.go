@@ -1,70 +1,74 @@
 package core
 
 import (
-	"cmp"
-	"slices"
+	"iter"
 
+	"github.com/coney/coney/internal/packed"
+	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
 )
 
 // outstanding is a delivery that is not settled.
 type outstanding struct {
-	tag      uint64
-	consumer *Consumer // nil once settled
-	held     *queue.Held
-	receipt  stream.Receipt
+	consumer *Consumer
 	time     int64
-	reserved bool // a transaction will settle it
+	// place is the key of a queue's message, or the offset of a stream's entry. A group knows an entry by its id instead.
+	place      int64
+	id         message.ID
+	deliveries int64 // of a stream's entry, before this one
+	reserved   bool  // a transaction will settle it
 }
 
-// unsettled is a channel's outstanding deliveries, by tag. Settled ones leave gaps until there are
-// enough of them to be worth closing.
-type unsettled struct {
-	entries []outstanding
-	live    int
-	room    []outstanding // the array that entries slides along
+func (o *outstanding) held() queue.Held { return queue.Held(o.place) }
+
+func (o *outstanding) receipt() stream.Receipt {
+	return stream.Receipt{Offset: o.place, ID: o.id, Deliveries: o.deliveries}
 }
 
-// keptRoom is the most entries that an idle channel keeps room for.
-const keptRoom = 2048
+// unsettled is a channel's outstanding deliveries, by tag. Those that left together differ only in the low bits
+// of their places or ids. Those bits are kept apart, so that the deliveries share all the rest.
+type unsettled struct{ byTag packed.Map[outstanding] }
 
-func (u *unsettled) add(o outstanding) {
-	if n := len(u.entries); n == cap(u.entries) {
-		if 2*n >= len(u.room) {
-			u.room = make([]outstanding, 2*n+2)
+const (
+	lowPlace      = 1<<32 - 1
+	lowSeqBits    = 10
+	lowSeq, lowMs = 1<<lowSeqBits - 1, 1<<(32-lowSeqBits) - 1
+)
+
+func (o *outstanding) isOfGroup() bool { return o.consumer.options.Group != "" }
+
+func (u *unsettled) put(tag uint64, o outstanding) {
+	low := uint32(o.place)
+	if o.isOfGroup() {
+		low = uint32(o.id.Ms<<lowSeqBits | o.id.Seq&lowSeq)
+	}
+	o.place, o.id = o.place&^lowPlace, message.ID{Ms: o.id.Ms &^ lowMs, Seq: o.id.Seq &^ lowSeq}
+	u.byTag.Put(int64(tag), o, low)
+}
+
+func unpack(e packed.Entry[outstanding], found bool) (outstanding, bool) {
+	o, low := e.Value, uint64(e.Number)
+	if found && o.isOfGroup() {
+		o.id = message.ID{Ms: o.id.Ms | low>>lowSeqBits, Seq: o.id.Seq | low&lowSeq}
+	} else {
+		o.place |= int64(low)
+	}
+	return o, found
+}
+
+func (u *unsettled) len() int { return u.byTag.Len() }
+
+func (u *unsettled) get(tag uint64) (outstanding, bool)  { return unpack(u.byTag.Get(int64(tag))) }
+func (u *unsettled) take(tag uint64) (outstanding, bool) { return unpack(u.byTag.Take(int64(tag))) }
+
+// between yields the deliveries whose tags lie from first to last. They may be settled meanwhile.
+func (u *unsettled) between(first, last uint64) iter.Seq2[uint64, outstanding] {
+	return func(yield func(uint64, outstanding) bool) {
+		for e := range u.byTag.Between(int64(first), int64(last)) {
+			if o, _ := unpack(e, true); !yield(uint64(e.Key), o) {
+				return
+			}
 		}
-		u.entries = u.room[:copy(u.room, u.entries)]
-		clear(u.room[n:])
-	}
-	u.entries = append(u.entries, o)
-	u.live++
-}
-
-// index returns how many entries come before a tag, and whether it is outstanding.
-func (u *unsettled) index(tag uint64) (int, bool) {
-	i, found := 0, len(u.entries) > 0 && u.entries[0].tag == tag
-	if !found {
-		i, found = slices.BinarySearchFunc(u.entries, tag, func(o outstanding, tag uint64) int { return cmp.Compare(o.tag, tag) })
-	}
-	return i, found && u.entries[i].consumer != nil
-}
-
-// take removes an entry. Indexes stay valid until tidy.
-func (u *unsettled) take(i int) outstanding {
-	o := u.entries[i]
-	u.entries[i] = outstanding{tag: o.tag}
-	u.live--
-	return o
-}
-
-func (u *unsettled) tidy() {
-	for len(u.entries) > 0 && u.entries[0].consumer == nil {
-		u.entries = u.entries[1:]
-	}
-	if len(u.entries) == 0 && len(u.room) > keptRoom {
-		u.entries, u.room = nil, nil
-	} else if len(u.entries) > 2*u.live+64 {
-		u.entries = slices.DeleteFunc(u.entries, func(o outstanding) bool { return o.consumer == nil })
 	}
 }

@@ -27,11 +27,16 @@ type vhost struct {
 	expiring     map[*Destination]struct{}
 	policies     policySet
 	ordered      vhostIndexes
+
+	awaitingRoutes map[*Destination]struct{} // the queues in which dead letters wait
+	reroute        store.Task
 }
 
 var (
 	insertVhost = store.SQL("vhost.add", `INSERT INTO vhost (id, name) VALUES (?, ?)`)
 	deleteVhost = store.SQL("vhost.delete", `DELETE FROM vhost WHERE id = ?`)
+
+	deleteVhostPolicies = store.SQL("policy.delete-all", `DELETE FROM policy WHERE vhost_id = ?`)
 )
 
 type standardExchange struct{ name, kind string }
@@ -41,10 +46,15 @@ var standardExchanges = []standardExchange{
 	{"amq.direct", "direct"}, {"amq.fanout", "fanout"}, {"amq.topic", "topic"}, {"amq.headers", "headers"}, {"amq.match", "headers"},
 }
 
-func (b *Broker) addVhost(id int64, name string) *vhost {
+func (b *Broker) newVhost(id int64, name string) *vhost {
 	v := &vhost{broker: b, id: id, name: name, exchanges: map[string]*exchange{}, destinations: map[string]*Destination{}}
 	v.keys = btree.NewG(16, func(a, b *Destination) bool { return a.id < b.id })
 	v.expiring = map[*Destination]struct{}{}
+	return v
+}
+
+func (b *Broker) addVhost(id int64, name string) *vhost {
+	v := b.newVhost(id, name)
 	b.vhosts[name] = v
 	b.vhostIndex.add(v)
 	return v
@@ -87,6 +97,9 @@ func (s *Session) DeclareVhost(tx *store.Tx, name string) error {
 	if err := CheckName("vhost", name); err != nil {
 		return err
 	}
+	if err := s.roomToDeclare(tx, len(name)); err != nil {
+		return err
+	}
 	s.broker.createVhost(tx, name)
 	return nil
 }
@@ -108,20 +121,27 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 			other.End(tx, fault.New(message.ErrClosed, "vhost %q was deleted", name))
 		}
 	}
-	for _, d := range byName(v.destinations) {
-		d.delete(tx)
-	}
-	for _, x := range byName(v.exchanges) {
-		x.delete(tx)
-	}
-	for _, p := range byName(v.policies.named) {
-		v.deletePolicy(tx, p)
-	}
+	v.deleteContents(tx)
 	delete(s.broker.vhosts, name)
 	s.broker.vhostIndex.remove(v)
 	s.broker.users.dropVhost(tx, v)
 	tx.Exec(deleteVhost, v.id)
 	return nil
+}
+
+// deleteContents drops the vhost's own indexes whole, which is quicker than taking each thing out of them.
+func (v *vhost) deleteContents(tx *store.Tx) {
+	destinations, exchanges := v.destinations, v.exchanges
+	v.destinations, v.exchanges, v.ordered, v.recorders = nil, nil, vhostIndexes{}, nil
+	v.keys.Clear(false)
+	for _, d := range destinations {
+		d.delete(tx)
+	}
+	for _, x := range exchanges {
+		x.delete(tx)
+	}
+	tx.Cancel(&v.policies.spread)
+	tx.Exec(deleteVhostPolicies, v.id)
 }
 
 // Vhosts returns the names of the vhosts that the session may enter or watch, in order.

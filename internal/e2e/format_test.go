@@ -90,6 +90,9 @@ func (s shell) checkFormat(format int) {
 		"duplicate=true", "consumer=archive offset=1", "offset=3", ":two")
 	s.converse(redis, admin+"LRANGE l 0 -1\r\nXRANGE keyed - +\r\nXREADGROUP GROUP g c STREAMS keyed 0\r\nXREADGROUP GROUP g c STREAMS keyed >\r\nXADD keyed 9-9 a b",
 		"left", "middle", "right", "*2\r\n*2\r\n$3\r\n1-1", "a\r\n$1\r\n1\r\n$1\r\na\r\n$1\r\n\xff", "18446744073709551615-1", "*1\r\n*2\r\n$3\r\n1-1", "18446744073709551615-1", "-ERR")
+	if format >= 2 {
+		s.converse(line, admin+"SHOW-QUEUE kept\nQUEUE missing", "delayed=1 dead-letters=1")
+	}
 	s.converse(line, admin+"THAW", "thawed=true")
 	s.stop(server, os.Interrupt)
 	s.run("check")
@@ -200,8 +203,15 @@ func (s shell) freezeFormat() {
 		PUBLISH log :two
 		PUT log key=eu.temp origin=pump-7 origin-stream=7f origin-offset=3 origin-time=1000 :three
 		OFFSET log archive from=1
+		QUEUE kept retry-delay=3000d dead-letter-key=missing dead-letter-strategy=at-least-once
+		PUBLISH kept :retried
+		PUBLISH kept :stranded
+		GET kept
+		GET kept
+		NACK 4
+		REJECT 5
 		PING`+"\n")
-	for range 27 {
+	for range 34 {
 		s.readLine(in)
 	}
 	s.kill(server)
@@ -217,11 +227,13 @@ func (s shell) freezeFormat() {
 	s.run("publish eu.order sold --exchange events --vhost shop --header unit=°C")
 	s.run("forward add log coney://pump:hush@hub.example:5680")
 	for _, d := range unacked {
-		s.alter("coney.db", fmt.Sprintf(`REPLACE INTO delivery VALUES (%d, %d, 'get', %d, %d)`, d.Key, d.Last, d.Time, d.Deliveries))
+		s.alter("coney.db", fmt.Sprintf(`REPLACE INTO delivery VALUES (%d, %d, 'get', %d, %d, NULL)`, d.Key, d.Last, d.Time, d.Deliveries))
 	}
 	// A broker clears its garbage too quickly to be caught with any.
 	s.alter("coney.db", `INSERT INTO message SELECT 99 << 45, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body FROM message LIMIT 1;
 		INSERT INTO garbage SELECT next_id, 'message', 99 << 45, (100 << 45) - 1 FROM meta; UPDATE meta SET next_id = next_id + 1; VACUUM`)
+	s.alter("coney.db", `INSERT INTO destination (id, vhost_id, name, kind, options) SELECT next_id, 1, 'jobs', 'queue', '{}' FROM meta;
+		INSERT INTO deleted SELECT next_id, next_id FROM meta; UPDATE meta SET next_id = next_id + 1`)
 	s.write("member.db", s.read(s.path("coney.db")))
 	s.alter("member.db", `INSERT INTO replica VALUES (1, 7, 'a', 12, 2)`)
 	for suffix, text := range map[string]string{".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db"))} {
@@ -241,7 +253,7 @@ func (s shell) describeViews(name string) (text string) {
 		if brokertest.Must(s, db.Get(&rows, `SELECT count(*) FROM `+o.Name)); rows == 0 {
 			s.Fatalf("%s has no row", o.Name)
 		}
-		if query := "SELECT " + strings.Replace(o.Columns, `"body"`, "hex(body)", 1) + " FROM " + o.Name + " ORDER BY 1, 2, 3, 4"; o.Type == "view" {
+		if query := "SELECT " + strings.Replace(o.Columns, `"body"`, "hex(body)", 1) + " FROM " + o.Name + " ORDER BY 1, 2, 3, 4"; o.Type == "view" && !strings.HasPrefix(o.Name, "live_") {
 			query = strings.ReplaceAll(query, `"`, "")
 			text += "> " + query + "\n" + strings.ReplaceAll(s.feed("", "sql", name, query, "--csv"), "\r", "")
 		}

@@ -201,6 +201,9 @@ func (c *conn) Deliver(tx *store.Tx, d *core.Delivery) {
 		c.word("consumer", d.Consumer.Tag)
 		c.numberWord("tag", int64(d.Tag))
 	}
+	if d.MustStart {
+		c.literal("start", "true")
+	}
 	c.record(tx, d.From, &d.Record, details)
 	c.end()
 }

@@ -32,11 +32,13 @@ func listingVerbs() []*Verb {
 		listing[queue.Info]{start: core.Queues, counters: map[string]func(queue.Info) int64{
 			"ready":     func(q queue.Info) int64 { return q.Ready },
 			"unacked":   func(q queue.Info) int64 { return q.Unacked },
+			"delayed":   func(q queue.Info) int64 { return q.Delayed },
 			"bytes":     func(q queue.Info) int64 { return q.Bytes },
 			"consumers": func(q queue.Info) int64 { return int64(q.Consumers) },
 		}}.verb("QUEUES", "list the queues"),
 		listing[stream.Info]{start: core.Streams, counters: map[string]func(stream.Info) int64{
 			"length":    func(s stream.Info) int64 { return s.Length },
+			"delayed":   func(s stream.Info) int64 { return s.Delayed },
 			"bytes":     func(s stream.Info) int64 { return s.Bytes },
 			"consumers": func(s stream.Info) int64 { return int64(s.Consumers) },
 			"groups":    func(s stream.Info) int64 { return int64(s.Groups) },

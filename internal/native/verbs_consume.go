@@ -67,6 +67,13 @@ func consumeVerbs() []*Verb {
 		}),
 		define("CANCEL consumer", "stop a consumer; what it holds can still be settled", (*conn).cancel),
 		define("GET name", "take one message from a queue", (*conn).get),
+		define("START tag", "count a delivery as an attempt, for a consumer with attempts=started", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+			tag, err := parseTag(args[0])
+			if err != nil {
+				return err
+			}
+			return c.done(c.channel.Start(tx, tag))
+		}),
 		define("ACK tag", "acknowledge a delivery", func(c *conn, tx *store.Tx, args []string, o *ackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, core.Ack)
 		}),
@@ -119,10 +126,18 @@ func (c *conn) get(tx *store.Tx, args []string, o *getOptions) error {
 	return c.ok(option.Pair{Name: "empty", Text: "true", Literal: true})
 }
 
-func (c *conn) settle(tx *store.Tx, tag string, multiple bool, outcome core.Outcome) error {
-	n, err := strconv.ParseUint(tag, 10, 64)
+func parseTag(text string) (uint64, error) {
+	tag, err := strconv.ParseUint(text, 10, 64)
 	if err != nil {
-		return fault.Invalid("%.64q is not a delivery tag, which is the number after the consumer in a MSG", tag)
+		return 0, fault.Invalid("%.64q is not a delivery tag, which is the number after the consumer in a MSG", text)
+	}
+	return tag, nil
+}
+
+func (c *conn) settle(tx *store.Tx, tag string, multiple bool, outcome core.Outcome) error {
+	n, err := parseTag(tag)
+	if err != nil {
+		return err
 	}
 	settlement := core.Settlement{Tag: n, Multiple: multiple, Outcome: outcome}
 	if c.txn != nil {

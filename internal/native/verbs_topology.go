@@ -59,7 +59,7 @@ func topologyVerbs() []*Verb {
 		define("CREATE-VHOST name", "declare a vhost", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeclareVhost(tx, args[0]))
 		}),
-		define("PURGE name", "drop a queue's ready messages", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("PURGE name", "drop a queue's messages, apart from those that are held or were published with a delay", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.count(c.Session.Purge(tx, args[0]))
 		}),
 		define("DELETE-QUEUE name", "delete a queue and its messages", func(c *conn, tx *store.Tx, args []string, o *core.DeleteOptions) error {

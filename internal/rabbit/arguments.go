@@ -160,10 +160,20 @@ func (a *arguments) queueOptions(kind string) queue.Options {
 	if given && overflow == "" {
 		a.refuse("x-overflow", "it is empty")
 	}
+	o.DeadLetterStrategy = a.deadLetterStrategy("x-dead-letter-strategy")
 	if o.DeadLetterKey != nil && o.DeadLetterExchange == nil {
 		a.refuse("x-dead-letter-routing-key", "it needs x-dead-letter-exchange")
 	}
 	return o
+}
+
+func (a *arguments) deadLetterStrategy(name string) queue.DeadLetterStrategy {
+	text, given := a.text(name)
+	strategy := queue.DeadLetterStrategy(text)
+	if given && strategy != queue.AtMostOnce && strategy != queue.AtLeastOnce {
+		a.refuse(name, "it must be at-most-once or at-least-once")
+	}
+	return strategy
 }
 
 func (a *arguments) streamOptions() (o stream.Options) {

@@ -21,12 +21,12 @@ type Policy struct {
 }
 
 var policyKeys = strings.Fields(`expires message-ttl max-length max-length-bytes overflow dead-letter-exchange dead-letter-routing-key
-	delivery-limit consumer-timeout max-age stream-max-segment-size-bytes alternate-exchange`)
+	dead-letter-strategy delivery-limit consumer-timeout max-age stream-max-segment-size-bytes alternate-exchange`)
 
 // IsMoot reports whether a policy key asks for what coney does anyway, or tunes a part that it lacks.
 func IsMoot(key string) bool {
 	return strings.HasPrefix(key, "ha-") || slices.Contains(strings.Fields(`queue-mode queue-version queue-master-locator queue-leader-locator
-		dead-letter-strategy max-in-memory-length max-in-memory-bytes target-group-size initial-cluster-size stream-filter-size-bytes`), key)
+		max-in-memory-length max-in-memory-bytes target-group-size initial-cluster-size stream-filter-size-bytes`), key)
 }
 
 // Definition returns the policy in coney's terms, and the keys that mean nothing here.
@@ -50,7 +50,7 @@ func (p Policy) Definition() (_ core.PolicyDefinition, unknown []string, _ error
 	o.SegmentBytes, _ = a.amount("stream-max-segment-size-bytes")
 	o.Alternate, _ = a.text("alternate-exchange")
 	overflow, _ := a.text("overflow")
-	o.Overflow = queue.Overflow(overflow)
+	o.Overflow, o.DeadLetterStrategy = queue.Overflow(overflow), a.deadLetterStrategy("dead-letter-strategy")
 	for _, f := range p.Settings {
 		if !slices.Contains(policyKeys, f.Name) {
 			unknown = append(unknown, f.Name)

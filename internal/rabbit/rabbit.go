@@ -81,6 +81,7 @@ func (t *Table) offerLimits(prefix string, o queue.Options) {
 	if o.DeadLetterKey != nil {
 		t.offer(prefix+"dead-letter-routing-key", message.String(*o.DeadLetterKey))
 	}
+	t.offerText(prefix+"dead-letter-strategy", string(o.DeadLetterStrategy))
 	t.offerText(prefix+"overflow", string(o.Overflow))
 	t.offerNumber(prefix+"expires", o.Expires.Milliseconds())
 	t.offerNumber(prefix+"consumer-timeout", o.AckTimeout.Milliseconds())

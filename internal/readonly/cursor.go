@@ -32,7 +32,7 @@ func (f *File) Destinations(ctx context.Context) (all []Destination, err error) 
 	err = f.Read(ctx, func(c *Conn) error {
 		all = nil
 		return c.SelectContext(ctx, &all, `SELECT d.id, v.name AS vhost, d.name, d.kind, d.options, coalesce(s.identity, '') AS identity
-			FROM destination d JOIN vhost v ON v.id = d.vhost_id LEFT JOIN stream s ON s.id = d.id ORDER BY v.name, d.name`)
+			FROM live_destination d JOIN vhost v ON v.id = d.vhost_id LEFT JOIN stream s ON s.id = d.id ORDER BY v.name, d.name`)
 	})
 	return all, err
 }

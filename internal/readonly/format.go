@@ -124,9 +124,10 @@ func readSchema(ctx context.Context, c *Conn) (map[string]string, error) {
 	return objects, err
 }
 
-// quotedOrBlank matches whatever SQLite reads as quoted, or else a run of comments and white space.
+// quotedOrBlank matches whatever SQLite reads as quoted, or else a run of comments and white space with the
+// comma or the bracket that follows it. Adding a column leaves blanks there.
 var quotedOrBlank = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`'[^']*'|"[^"]*"|\[[^\]]*\]|` + "`[^`]*`" + `|(?s:--[^\n]*|/\*.*?\*/|\s)+`)
+	return regexp.MustCompile(`'[^']*'|"[^"]*"|\[[^\]]*\]|` + "`[^`]*`" + `|(?s:--[^\n]*|/\*.*?\*/|\s)+[,)]?`)
 })
 
 // withoutComments lets two releases differ in the schema's comments and layout.
@@ -134,6 +135,8 @@ func withoutComments(sql string) string {
 	return strings.TrimSpace(quotedOrBlank().ReplaceAllStringFunc(sql, func(match string) string {
 		if strings.ContainsAny(match[:1], "'\"[`") {
 			return match
+		} else if last := match[len(match)-1:]; last == "," || last == ")" {
+			return last
 		}
 		return " "
 	}))

@@ -57,7 +57,7 @@ const (
 	surveyMessages = `SELECT key, time, length(body) AS size FROM lane l CROSS JOIN message m
 		WHERE l.owner = ?1 >> 45 AND m.key BETWEEN ?1 AND ?2 AND ` + messageCounts + ` ORDER BY key LIMIT ?3`
 
-	selectBacklog = `SELECT (SELECT count(*) FROM delayed WHERE target_id = ?1),
+	selectBacklog = `SELECT coalesce((SELECT count FROM delayed_count WHERE target_id = ?1), 0),
 		(SELECT count(*) FROM lane l CROSS JOIN delivery r ON r.key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff
 			CROSS JOIN message m ON m.key BETWEEN r.key AND r.last_key WHERE l.queue_id = ?1 AND r.consumer IS NOT NULL)`
 	selectOffsets = `SELECT o.name, 'consumer' AS kind, max(max(?2, s.next_offset) - max(o.next_offset, s.first_offset), 0) AS lag

@@ -17,7 +17,7 @@ var macros = strings.NewReplacer(
 	"$COUNTED", `entry e WHERE e.key BETWEEN (s.owner << 45) + s.first_offset AND (s.owner << 45) + s.next_offset - 1`,
 	"$ENTRY_ID", `printf('%u-%u', coalesce(e.id_ms, e.time), e.id_seq)`,
 	"$HIGHEST_ID", `(SELECT coalesce(max(id), 0) FROM (SELECT id FROM vhost UNION ALL SELECT id FROM exchange UNION ALL SELECT id FROM destination
-		UNION ALL SELECT id FROM binding UNION ALL SELECT id FROM garbage UNION ALL SELECT max(key) FROM delayed
+		UNION ALL SELECT id FROM binding UNION ALL SELECT id FROM garbage UNION ALL SELECT max(key) FROM delayed UNION ALL SELECT max(last) FROM deleted
 		UNION ALL SELECT id FROM consumer_group UNION ALL SELECT id FROM group_member UNION ALL SELECT scope FROM idempotence
 		UNION ALL SELECT id FROM user UNION ALL SELECT id FROM token))`,
 )
@@ -31,8 +31,8 @@ func ownersOf(table string) string {
 
 var rules = []rule{
 	{"its own row is missing, or would give out an id again", `SELECT 0 WHERE coalesce((SELECT next_id FROM meta), 0) <= $HIGHEST_ID`},
-	{"its vhost is missing", `SELECT id FROM destination WHERE vhost_id NOT IN (SELECT id FROM vhost)`},
-	{"an exchange's vhost is missing", `SELECT 0 FROM exchange WHERE vhost_id NOT IN (SELECT id FROM vhost)`},
+	{"its vhost is missing", `SELECT id FROM live_destination WHERE vhost_id NOT IN (SELECT id FROM vhost)`},
+	{"an exchange's vhost is missing", `SELECT 0 FROM live_exchange WHERE vhost_id NOT IN (SELECT id FROM vhost)`},
 	{"its options cannot be read", `SELECT id FROM destination WHERE NOT json_valid(options)`},
 	{"an exchange's options cannot be read", `SELECT 0 FROM exchange WHERE NOT json_valid(options)`},
 	{"a policy cannot be read, or its vhost is missing", `SELECT 0 FROM policy WHERE NOT json_valid(options) OR vhost_id NOT IN (SELECT id FROM vhost)`},
@@ -50,6 +50,8 @@ var rules = []rule{
 		WHERE (length, bytes) != (SELECT count(*), coalesce(sum(length(body)), 0) FROM $COUNTED)`},
 	{"its segments do not match its entries", `SELECT id FROM stream s WHERE length != (SELECT coalesce(sum(count), 0) FROM segment
 		WHERE key BETWEEN s.owner << 45 AND (s.owner << 45) + $LAST AND next_offset > s.first_offset)`},
+	{"its count of delayed messages is wrong", `SELECT id FROM (SELECT id FROM live_destination UNION ALL SELECT id FROM live_exchange)
+		WHERE coalesce((SELECT count FROM delayed_count WHERE target_id = id), 0) != (SELECT count(*) FROM delayed WHERE target_id = id)`},
 	{"items are missing", `SELECT id FROM list l WHERE CASE WHEN json_valid(runs) THEN length != (SELECT count(*) FROM json_each(l.runs) r
 		CROSS JOIN list_item i ON i.key BETWEEN min(r.value ->> 1, r.value ->> 2) AND max(r.value ->> 1, r.value ->> 2)) ELSE 1 END`},
 	{"a group or an offset has lost its stream", `SELECT 0 FROM (SELECT stream_id FROM consumer_group UNION SELECT stream_id FROM consumer_offset)
@@ -77,7 +79,7 @@ var rebuild = []string{
 	`INSERT INTO stream SELECT next_id + owner, owner, lower(hex(randomblob(16))), (SELECT min(key) & $LAST FROM entry WHERE key >= owner << 45), 0, 0, 0, 0, 0, '0-0', '0-0'
 		FROM ` + ownersOf("entry") + `, meta WHERE owner NOT IN (SELECT owner FROM stream)`,
 	`UPDATE meta SET next_id = next_id + (1 << 18) + 1`,
-	`INSERT INTO vhost SELECT DISTINCT vhost_id, 'recovered-' || vhost_id FROM (SELECT vhost_id FROM destination UNION SELECT vhost_id FROM exchange)
+	`INSERT INTO vhost SELECT DISTINCT vhost_id, 'recovered-' || vhost_id FROM (SELECT vhost_id FROM live_destination UNION SELECT vhost_id FROM live_exchange)
 		WHERE vhost_id NOT IN (SELECT id FROM vhost)`,
 	`UPDATE vhost SET name = '/' WHERE id = (SELECT min(id) FROM vhost) AND name LIKE 'recovered-%' AND '/' NOT IN (SELECT name FROM vhost)`,
 	`INSERT INTO vhost SELECT next_id - 1, '/' FROM meta WHERE '/' NOT IN (SELECT name FROM vhost)`,
@@ -124,6 +126,8 @@ var rebuild = []string{
 
 	`DELETE FROM binding WHERE exchange_id NOT IN (SELECT id FROM exchange) OR target_id NOT IN (SELECT id FROM exchange UNION SELECT id FROM destination)`,
 	`DELETE FROM delayed WHERE target_id NOT IN (SELECT id FROM exchange UNION SELECT id FROM destination)`,
+	`DELETE FROM delayed_count`,
+	`INSERT INTO delayed_count SELECT target_id, count(*) FROM delayed GROUP BY target_id`,
 	`DELETE FROM permission WHERE user_id NOT IN (SELECT id FROM user) OR vhost_id NOT IN (SELECT id FROM vhost)`,
 	`DELETE FROM token WHERE user_id NOT IN (SELECT id FROM user)`,
 	`DELETE FROM forward WHERE source_id NOT IN (SELECT id FROM destination)`,

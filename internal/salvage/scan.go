@@ -19,6 +19,7 @@ const closeProbes = 512
 
 // scanner reads every row that can be read, and reports the others.
 type scanner struct {
+	format  int // an earlier one only in a file too damaged to be migrated
 	missing int // tables
 	conn    *readonly.Conn
 	report  *Report
@@ -40,6 +41,7 @@ const selectNames = `SELECT d.id, coalesce(o.owner, -1) AS owner, d.kind, d.name
 
 func newScanner(ctx context.Context, c *readonly.Conn, report *Report, readNames bool) *scanner {
 	s := &scanner{conn: c, report: report, decoder: store.NewDecoder(), owners: map[int64]string{}, targets: map[int64]string{}}
+	_ = c.GetContext(ctx, &s.format, "PRAGMA user_version") // whoever opened the file has read it
 	var names []struct {
 		ID, Owner         int64
 		Kind, Name, Vhost string
@@ -110,7 +112,9 @@ func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) erro
 		return err
 	} else if !isTable {
 		s.missing++
-		s.tear(t, "table "+t.name, "it is missing")
+		if !store.IsLaterThan(s.format, t.name, "") {
+			s.tear(t, "table "+t.name, "it is missing")
+		}
 		return nil
 	}
 	visit := func(key int64, values row) error {
@@ -143,7 +147,13 @@ var errStop = errors.New("stop")
 
 // query visits rows until the end, or returns torn if one cannot be read.
 func (s *scanner) query(ctx context.Context, t *table, key, rest string, visit func(int64, row) error) (torn bool, err error) {
-	rows, err := s.conn.QueryContext(ctx, fmt.Sprintf(`SELECT %s, %s FROM %s NOT INDEXED %s`, key, strings.Join(t.columns, ", "), t.name, rest))
+	columns := slices.Clone(t.columns)
+	for i, name := range columns {
+		if store.IsLaterThan(s.format, t.name, name) {
+			columns[i] = "NULL"
+		}
+	}
+	rows, err := s.conn.QueryContext(ctx, fmt.Sprintf(`SELECT %s, %s FROM %s NOT INDEXED %s`, key, strings.Join(columns, ", "), t.name, rest))
 	if err == nil {
 		defer rows.Close()
 		var id int64

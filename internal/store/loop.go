@@ -46,11 +46,14 @@ func (s *Store) saveAll() {
 func (s *Store) tidy() {
 	tx := &s.tx
 	for began := time.Now(); s.Err() == nil && time.Since(began) < s.config.TidyTime; {
+		var more bool
 		s.runBatch(func(tx *Tx) {
+			more = s.config.Tidy(tx)
 			tx.sweep()
-			tx.reclaim.due, tx.reclaim.commits, tx.sync.forced = len(tx.garbage.rows) == 0, -1, true
+			more = more || len(tx.garbage.rows) > 0
+			tx.reclaim.due, tx.reclaim.commits, tx.sync.forced = !more, -1, true
 		})
-		if len(tx.garbage.rows) == 0 && !tx.reclaim.due && !tx.reclaim.shrunk {
+		if !more && !tx.reclaim.due && !tx.reclaim.shrunk {
 			return
 		}
 	}

@@ -23,6 +23,8 @@ const (
 	Acked
 	// Dead is a message that a queue gave up: expired, rejected or over a limit.
 	Dead
+	// Dropped is a dead letter that one of its targets did not get, or that had none.
+	Dropped
 	Events
 )
 

@@ -1,5 +1,26 @@
 package store
 
-// migrations[n] turns a file of format n+1 into the next. A released one never changes.
+// migrations[n] turns the tables of a file of format n+1 into those of the next. A released one never changes.
 // CONTRIBUTING.md says how to add one.
-var migrations = [...]string{}
+var migrations = [...]string{
+	`CREATE TABLE deleted ( -- destinations and exchanges that no longer count, and whose rows are being removed a slice at a time
+  first INTEGER PRIMARY KEY, -- their ids, first to last inclusive; ranges do not overlap
+  last  INTEGER NOT NULL
+) STRICT;
+
+ALTER TABLE delivery ADD COLUMN state /* 'doubted', 'retry', or why they died if they wait to leave as dead letters */ TEXT;
+ALTER TABLE delayed ADD COLUMN joined /* for a retry, the steady time from which its TTL runs */ INTEGER;
+CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;
+
+CREATE TABLE delayed_count ( -- how many rows of delayed a target has; none with a count of 0
+  target_id INTEGER PRIMARY KEY,
+  count     INTEGER NOT NULL
+) STRICT;
+INSERT INTO delayed_count SELECT target_id, count(*) FROM delayed
+WHERE target_id IN (SELECT id FROM destination UNION ALL SELECT id FROM exchange) GROUP BY target_id;
+
+-- Format 1 kept this argument without acting on it. A client that declares its queue again must find the same options.
+UPDATE destination SET options = json_set(options, '$."dead-letter-strategy"', arguments ->> 'x-dead-letter-strategy')
+WHERE CASE WHEN json_valid(options) AND json_valid(arguments)
+  THEN kind = 'queue' AND arguments ->> 'x-dead-letter-strategy' IN ('at-most-once', 'at-least-once') END;`,
+}

@@ -116,6 +116,7 @@ func (tx *Tx) WhenRoom(t *Task) {
 }
 
 func (tx *Tx) retryRefused() {
+	tx.Fail(tx.measure())
 	for _, t := range tx.space.waiters.tasks {
 		if t.queued&whenRoom != 0 {
 			t.queued &^= whenRoom

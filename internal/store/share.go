@@ -62,6 +62,9 @@ func (tx *Tx) beginTurn(parts int) {
 	tx.turnEnd = tx.plus(tx.batchEnd.dividedBy(parts)).atMost(tx.batchEnd)
 }
 
+// BatchRows returns how many rows a whole batch has at present.
+func (tx *Tx) BatchRows() int { return tx.batchEnd.rows }
+
 // Charge counts work toward the batch's bound. Rows that are read or written count by themselves.
 func (tx *Tx) Charge(rows, bytes int) {
 	tx.rows += rows

@@ -33,6 +33,8 @@ type Config struct {
 	SyncInterval time.Duration
 	// TidyTime is how long Close may spend on deleting garbage and shrinking the file.
 	TidyTime time.Duration
+	// Tidy deletes a batch's worth of what else is left to delete in that time, and reports whether there is more.
+	Tidy func(tx *Tx) (more bool)
 	// Ballast may be nil.
 	Ballast Ballast
 	// VFS names a SQLite VFS to use, for tests of power cuts and I/O errors. No one else can then

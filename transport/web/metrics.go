@@ -107,6 +107,8 @@ func (s *scrape) latency(name, help string, l store.Latency) {
 	s.out <- prometheus.MustNewConstHistogram(prometheus.NewDesc("coney_"+name+"_seconds", help, nil, nil), uint64(l.Count), l.Sum.Seconds(), buckets)
 }
 
+const droppedHelp = "Dead letters that were dropped, because their target was missing or full."
+
 // trafficCounters are given for the whole broker, and for each queue, stream and list.
 var trafficCounters = []struct {
 	name, help string
@@ -141,6 +143,9 @@ func (s *scrape) collectTotals(t *core.Status) {
 	s.gauge("lists", "Lists.", int64(t.Lists))
 	s.gauge("messages_ready", "Messages that wait in all queues.", t.Ready)
 	s.gauge("messages_unacked", "Messages of all queues that are with consumers.", t.Unacked)
+	s.gauge("messages_delayed", "Messages that wait for a delay or a retry in all queues and streams.", t.Delayed)
+	s.gauge("dead_letters_waiting", "Dead letters that wait in the queues that they died in.", t.DeadLetters)
+	s.counter("dead_letters_dropped", droppedHelp, t.Dropped)
 	s.gauge("greatest_lag", "The furthest that any group or named consumer is behind its stream.", t.Lag)
 	s.counter("messages_published", "Messages from clients, however many copies came of each.", t.Published)
 	s.counter("messages_unroutable", "Published messages that went nowhere.", t.Unroutable)

@@ -45,8 +45,10 @@ type queueInfo struct {
 	Effective rabbit.Table `json:"effective_policy_definition"`
 	Consumers int          `json:"consumers"`
 	depth
-	Bytes int64        `json:"message_bytes_ready"`
-	Stats messageStats `json:"message_stats"`
+	Bytes       int64        `json:"message_bytes_ready"`
+	Delayed     int64        `json:"messages_delayed"`
+	DeadLetters int64        `json:"messages_dlx"`
+	Stats       messageStats `json:"message_stats"`
 }
 
 var queues = resource[core.QueueSurvey, queueInfo]{
@@ -56,6 +58,7 @@ var queues = resource[core.QueueSurvey, queueInfo]{
 	func(r *request, d core.QueueSurvey) queueInfo {
 		q := queueInfo{
 			Queue: rabbit.QueueOf(d.Definition), Exclusive: d.Definition.Queue.Exclusive, Node: node(), State: "running", Consumers: d.Consumers, Bytes: d.Bytes,
+			Delayed: d.Delayed, DeadLetters: d.DeadLetters,
 			Policy: d.Policy.Name, Effective: rabbit.PolicyOf(core.PolicyDefinition{Policy: d.Policy}).Settings,
 		}
 		q.Stats, q.depth = r.rates.measure(sampleKey{d.Vhost, d.Name}, d.Stored, d.Traffic, d.Ready, d.Unacked)

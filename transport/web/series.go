@@ -51,6 +51,8 @@ var destinationFamilies = func() []family {
 	all := []family{
 		destinationFamily(core.QueueKind, "ready", "Messages that wait for a consumer.", ready),
 		destinationFamily(core.QueueKind, "unacked", "Messages that are with consumers.", func(c core.DestinationCounts) int64 { return c.Unacked }),
+		destinationFamily(core.QueueKind, "dead_letters_waiting", "Dead letters that wait to leave it.", func(c core.DestinationCounts) int64 { return c.DeadLetters }),
+		destinationFamily(core.QueueKind, "dead_letters_dropped_total", droppedHelp, func(c core.DestinationCounts) int64 { return c.Dropped }),
 		readerFamily("group", "lag", "Offsets that the group has yet to hand out.", core.ScanGroups, lag),
 		readerFamily("group", "pending", "Entries that are handed out and not acknowledged.", core.ScanGroups, func(r core.ReaderLag) int64 { return r.Pending }),
 		readerFamily("consumer", "lag", "Offsets that the named consumer has yet to get.", core.ScanOffsets, lag),
@@ -61,6 +63,7 @@ var destinationFamilies = func() []family {
 	for _, kind := range []core.Kind{core.QueueKind, core.StreamKind} {
 		all = append(all,
 			destinationFamily(kind, "bytes", "The size of the bodies that wait or are kept.", func(c core.DestinationCounts) int64 { return c.Bytes }),
+			destinationFamily(kind, "delayed", "Messages that wait for a delay or a retry.", func(c core.DestinationCounts) int64 { return c.Delayed }),
 			destinationFamily(kind, "consumers", "Consumers that are subscribed.", func(c core.DestinationCounts) int64 { return int64(c.Consumers) }))
 	}
 	for _, kind := range []core.Kind{core.QueueKind, core.StreamKind, core.ListKind} {

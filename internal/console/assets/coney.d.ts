@@ -141,6 +141,8 @@ export interface ConsumeOptions {
   drain?: boolean;
   exclusive?: boolean;
   priority?: number;
+  /** Which deliveries count toward a queue's delivery limit. "started" unless given: those that the loop has had. */
+  attempts?: "sent" | "started" | "failed";
   from?: Position;
   consumer?: string;
   group?: string;
@@ -161,6 +163,7 @@ export interface QueueOptions {
   overflow?: "drop-head" | "reject-publish" | "reject-publish-dlx";
   "dead-letter-exchange"?: string;
   "dead-letter-key"?: string;
+  "dead-letter-strategy"?: "at-most-once" | "at-least-once";
   "delivery-limit"?: number;
   "retry-delay"?: Duration;
   "retry-max-delay"?: Duration;

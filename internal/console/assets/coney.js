@@ -117,7 +117,7 @@ export class Message {
   #settle;
 
   constructor(fields, settle = async () => false) {
-    const { op, consumer, tag, ...rest } = fields;
+    const { op, consumer, tag, start, ...rest } = fields;
     Object.assign(this, { exchange: "", key: "", headers: {} }, rest);
     this.#settle = settle;
   }
@@ -150,6 +150,7 @@ class Reader {
   #link;
   #name;
   #unread = [];
+  #current; // gives back the message that the loop is at, unless it has been settled
   #received = 0;
   #paced = false; // a plain reader of a stream, whose acknowledgements only hold the broker back
   #ended = false;
@@ -225,10 +226,28 @@ class Reader {
       return { done: true, value: undefined };
     }
     const { link, frame } = this.#unread.shift();
-    const answer = (op, options) => settle(link, { ...options, op, tag: frame.tag });
-    const settled = this.#paced || this.#autoAck;
-    if (this.#needsAcks && settled) answer("ack").catch(() => {});
-    return { done: false, value: new Message(frame, this.#needsAcks && !settled ? answer : async () => true) };
+    const send = (op, options) => settle(link, { ...options, op, tag: frame.tag });
+    if (!this.#needsAcks || this.#paced || this.#autoAck) {
+      if (this.#needsAcks) send("ack").catch(() => {});
+      return { done: false, value: new Message(frame, async () => true) };
+    }
+    // The attempt must count even if it ends this program. If that fails, the broker has the message back.
+    if (frame.start && !(await send("start").catch(() => false))) {
+      this.#received--;
+      return this.next();
+    }
+    let state = "held";
+    const answer = async (op, options) => {
+      if (state === "returned") return false;
+      state = "settled";
+      return send(op, options);
+    };
+    this.#current = async () => {
+      if (state !== "held") return;
+      state = "returned";
+      await send("nack").catch(() => {}); // a consumer that was cancelled holds nothing
+    };
+    return { done: false, value: new Message(frame, answer) };
   }
 
   async cancel() {
@@ -243,8 +262,9 @@ class Reader {
     if (this.#needsAcks) await Promise.all(unread.map(({ link, frame }) => settle(link, { ...back, tag: frame.tag })));
   }
 
+  // A loop calls this when it is left by a throw, a break or a return.
   async return() {
-    await this.cancel();
+    await Promise.all([this.cancel(), this.#current?.()]);
     return { done: true, value: undefined };
   }
 
@@ -340,7 +360,7 @@ class Client extends EventTarget {
 
   consume(name, options = {}) {
     const prefetch = options.prefetch ?? defaultPrefetch;
-    return this.#read({ ...options, op: "consume", name, prefetch, details: true });
+    return this.#read({ attempts: "started", ...options, op: "consume", name, prefetch, details: true });
   }
 
   subscribe(exchange, options) { return this.#read({ ...options, op: "subscribe", exchange, details: true }); }

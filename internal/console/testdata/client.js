@@ -21,6 +21,28 @@ const cases = {
     equal([ready, unacked], [48, 0]);
   },
 
+  async "a throw returns its message, and only that attempt counts"({ c }) {
+    await c.queue("q", { "delivery-limit": 2 });
+    await fill(c, "q", 5);
+    let failed;
+    try {
+      for await (failed of await c.consume("q")) throw new Error("the job failed");
+    } catch {}
+    equal(await failed.ack(), false);
+    equal((await c.browse("q")).messages.map((m) => [m.json(), m.deliveries ?? 0]), [[0, 1], [1, 0], [2, 0], [3, 0], [4, 0]]);
+  },
+
+  async "a lost connection charges only the message that the loop had"({ c, other, cut }) {
+    await c.queue("q", { "delivery-limit": 0 });
+    await fill(c, "q", 5);
+    const reader = await c.consume("q");
+    await take(reader);
+    await cut();
+    const seen = [];
+    for await (const m of reader) if ((await m.ack()) && seen.push(m.json()) === 4) break;
+    equal([seen, (await other.call("show-queue", { name: "q" })).ready], [[1, 2, 3, 4], 0]);
+  },
+
   async "a body that JSON would empty is refused, and a bare address will do"({ c }) {
     await c.queue("q");
     for (const body of [new Blob(["x"]), new Map([[1, 2]]), undefined]) equal(await codeOf(c.publish("q", body)), "invalid");

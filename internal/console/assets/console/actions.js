@@ -59,7 +59,7 @@ export const remove = (page, kind, name, holds) => confirm(page, `Delete the ${k
   });
 
 export const purge = (page, name, ready) => confirm(page, `Purge ${quoted(name)}?`,
-  `This drops every ready message, ${count(ready, "message")} just now, and cannot be undone. Those that consumers hold stay.`, "Purge",
+  `This drops every ready message, ${count(ready, "message")} just now, and all retries and dead letters that wait. It cannot be undone. Those that consumers hold stay.`, "Purge",
   async () => `Dropped ${count((await call("purge", { name })).count, "message")}.`);
 
 export const redrive = (page, name) => dialog(page, {

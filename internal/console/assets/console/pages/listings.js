@@ -27,16 +27,17 @@ function listing(page, { verb, title, columns, nothing, kind }) {
 
 const named = (section) => ({ title: "Name", sort: "name", cell: (row) => link(section, row.name) });
 const size = { title: "Size", numeric: true, sort: "bytes", wide: true, cell: (row) => (row.bytes ? bytes(row.bytes) : muted("0 B")) };
+const delayed = counter("Delayed", "delayed", { wide: true });
 const settings = (title) => ({ title, wide: true, cell: (row) => h("div.badges", traits(row)) });
 
 export const queuesPage = (page) => listing(page, {
   verb: "queues", title: "Queues", kind: "queue", nothing: "A queue gives each message to one consumer, and keeps it until that acknowledges it.",
-  columns: [named("queues"), settings("Settings"), counter("Ready", "ready"), counter("Unacked", "unacked"), size, counter("Consumers", "consumers", { wide: true })],
+  columns: [named("queues"), settings("Settings"), counter("Ready", "ready"), counter("Unacked", "unacked"), delayed, size, counter("Consumers", "consumers", { wide: true })],
 });
 
 export const streamsPage = (page) => listing(page, {
   verb: "streams", title: "Streams", kind: "stream", nothing: "A stream is a log that any number of readers can go through, each from where it likes.",
-  columns: [named("streams"), settings("Retention"), counter("Entries", "length"), size, counter("Groups", "groups", { wide: true }), counter("Consumers", "consumers")],
+  columns: [named("streams"), settings("Retention"), counter("Entries", "length"), delayed, size, counter("Groups", "groups", { wide: true }), counter("Consumers", "consumers")],
 });
 
 export const listsPage = (page) => listing(page, {

@@ -23,20 +23,21 @@ export function queuePage(page, name) {
     button("Publish", () => publish(page, { name }), "primary"),
     button("Redrive", () => redrive(page, name)),
     button("Purge", () => purge(page, name, info.ready), "danger"),
-    button("Delete", () => remove(page, "queue", name, count(info.ready + info.unacked, "message")), "danger"),
+    button("Delete", () => remove(page, "queue", name, count(info.ready + info.unacked + (info.delayed ?? 0) + (info["dead-letters"] ?? 0), "message")), "danger"),
   ];
 
   function content(info) {
     traffic.sample({ ready: info.ready, unacked: info.unacked });
     return [
       stats(["Ready", number(info.ready)], ["Unacknowledged", number(info.unacked)], ["Size", bytes(info.bytes)],
+        info.delayed && ["Delayed", number(info.delayed)], info["dead-letters"] && ["Dead letters waiting", number(info["dead-letters"])],
         mayChange() && traffic.rate("In", "stored"), mayChange() && traffic.rate("Out", "delivered")),
       tabs(page,
         ["messages", "Messages", ready],
-        ["delayed", "Delayed", delayed],
+        ["delayed", "Delayed", delayed, info.delayed],
         mayChange() && ["consumers", "Consumers", () => consumers(page, name), info.consumers],
         mayChange() && ["activity", "Activity", () => traffic.view("Depth", [["ready", "Ready"], ["unacked", "Unacknowledged"]])],
-        ["settings", "Settings", () => settings(page, info, ["ready", "unacked", "bytes", "consumers"])]),
+        ["settings", "Settings", () => settings(page, info, ["ready", "unacked", "bytes", "consumers", "delayed", "dead-letters"])]),
     ];
   }
 

@@ -7,7 +7,7 @@ import { button, card, counter, empty, loaded, muted, name, pager, stats, step, 
 import { activity, consumers, destination, settings } from "./destination.js";
 import { entries } from "./entries.js";
 
-const counters = ["length", "bytes", "first-offset", "last-offset", "last-id", "segments", "consumers", "groups"];
+const counters = ["length", "bytes", "first-offset", "last-offset", "last-id", "segments", "consumers", "groups", "delayed"];
 
 function retention(info) {
   const limits = [
@@ -84,7 +84,7 @@ export function streamPage(page, stream) {
   function content(info) {
     traffic.sample({ length: info.length });
     return [
-      stats(["Entries", number(info.length)], ["Size", bytes(info.bytes)],
+      stats(["Entries", number(info.length)], info.delayed && ["Delayed", number(info.delayed)], ["Size", bytes(info.bytes)],
         ["First offset", info.length ? number(info["first-offset"]) : "–"], ["Last offset", info.length ? number(info["last-offset"]) : "–"],
         mayChange() && traffic.rate("In", "stored")),
       tabs(page,

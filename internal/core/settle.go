@@ -1,0 +1,195 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Outcome is how a consumer settles a delivery.
+type Outcome uint8
+
+// The outcomes. In a stream, Reject is the same as Ack.
+const (
+	// Ack says that the message is dealt with.
+	Ack Outcome = iota
+	// Requeue asks for another try.
+	Requeue
+	// Reject dead-letters or drops the message.
+	Reject
+	// Unseen gives back a prefetched message that nobody looked at. The delivery does not count.
+	Unseen
+	// abandoned is a delivery whose consumer went without a word.
+	abandoned
+)
+
+// Settlement settles the delivery with a tag and, if Multiple, all before it. Multiple with tag 0 is all.
+type Settlement struct {
+	Tag      uint64
+	Multiple bool
+	Outcome  Outcome
+}
+
+// span returns the tags that a settlement covers.
+func (ch *Channel) span(s Settlement) (first, last uint64, err error) {
+	if s.Multiple && s.Tag == 0 {
+		return 1, ch.lastTag, nil
+	}
+	known := s.Tag > 0 && s.Tag <= ch.lastTag
+	if known {
+		o, found := ch.unsettled.get(s.Tag)
+		known = found && !o.reserved || !found && ch.untracked
+	}
+	if !known {
+		return 1, 0, fault.Invalid("unknown delivery tag %d", s.Tag)
+	} else if s.Multiple {
+		return 1, s.Tag, nil
+	}
+	return s.Tag, s.Tag, nil
+}
+
+// unfinished is a settlement that its batch had no room for, and the tags that it has yet to settle.
+type unfinished struct {
+	Settlement
+	first, last uint64
+}
+
+// Settle carries out a settlement. One of very many deliveries returns [ErrAgain] until it is done, and covers
+// none that are made meanwhile.
+func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
+	rest := unfinished{Settlement: s}
+	if ch.unfinished != nil && ch.unfinished.Settlement == s {
+		rest, ch.unfinished = *ch.unfinished, nil
+	} else if rest.first, rest.last, err = ch.span(s); err != nil {
+		return err
+	}
+	for tag, o := range ch.unsettled.between(rest.first, rest.last) {
+		if !o.reserved {
+			ch.settle(tx, tag, s.Outcome)
+		}
+		if tag < rest.last && tx.Overfull() {
+			ch.unfinished = &unfinished{s, tag + 1, rest.last}
+			return ErrAgain
+		}
+	}
+	return nil
+}
+
+// settleAll settles the deliveries that are chosen among those from first to last, however many they are.
+func (ch *Channel) settleAll(tx *store.Tx, first, last uint64, outcome Outcome, chosen func(outstanding) bool) {
+	for tag, o := range ch.unsettled.between(first, last) {
+		if chosen(o) {
+			ch.settle(tx, tag, outcome)
+		}
+	}
+}
+
+func anyDelivery(outstanding) bool  { return true }
+func unreserved(o outstanding) bool { return !o.reserved }
+
+// Start says that the client starts on a delivery, which then counts as an attempt.
+func (ch *Channel) Start(tx *store.Tx, tag uint64) error {
+	if _, _, err := ch.span(Settlement{Tag: tag}); err != nil {
+		return err
+	}
+	if o, found := ch.unsettled.get(tag); found {
+		o.start(tx)
+	}
+	return nil
+}
+
+func (o *outstanding) start(tx *store.Tx) {
+	if q := o.consumer.from.Queue; q != nil {
+		q.Start(tx, o.held())
+	}
+}
+
+// Recover returns every outstanding delivery to its queue, except those that a transaction has settled.
+func (ch *Channel) Recover(tx *store.Tx) { ch.takeBack(tx, unreserved) }
+
+// Unsend settles every outstanding delivery after a tag as [Unseen].
+func (ch *Channel) Unsend(tx *store.Tx, after uint64) {
+	ch.settleAll(tx, after+1, ch.lastTag, Unseen, anyDelivery)
+}
+
+// progressReporter is a Receiver that knows which deliveries its client has started on.
+type progressReporter interface {
+	// LastStarted returns the tag of the latest. The client takes them in order.
+	LastStarted() uint64
+}
+
+func (ch *Channel) takeBack(tx *store.Tx, chosen func(outstanding) bool) {
+	if reporter, ok := ch.receiver.(progressReporter); ok {
+		for _, o := range ch.unsettled.between(1, reporter.LastStarted()) {
+			if chosen(o) {
+				o.start(tx)
+			}
+		}
+	}
+	ch.settleAll(tx, 1, ch.lastTag, abandoned, chosen)
+}
+
+func (ch *Channel) settle(tx *store.Tx, tag uint64, outcome Outcome) {
+	if ch.isFull() {
+		ch.wake(tx)
+	}
+	o, _ := ch.unsettled.take(tag)
+	c := o.consumer
+	c.countSettlement(tx, outcome)
+	c.holding--
+	if c.Tag != "" {
+		ch.consumed--
+	}
+	c.wake(tx)
+	switch q := c.from.Queue; {
+	case q == nil && outcome == Requeue:
+		c.reader.Retry(tx, o.receipt())
+	case q == nil && (outcome == abandoned || outcome == Unseen):
+		c.reader.Abandon(tx)
+	case q == nil:
+		c.reader.Ack(tx, o.receipt())
+	case outcome == Ack:
+		q.Ack(tx, o.held())
+	case outcome == Requeue:
+		q.Retry(tx, o.held())
+	case outcome == Reject:
+		q.Reject(tx, o.held())
+	case outcome == Unseen:
+		q.Unsend(tx, o.held())
+	default:
+		q.Return(tx, o.held())
+	}
+}
+
+// ErrAckTimeout is the cause when a consumer is cancelled for holding a message too long.
+var ErrAckTimeout = fault.New(message.ErrLimit, "a message was not acknowledged in time, and has returned to its queue")
+
+func (ch *Channel) cancelOverdue(tx *store.Tx) {
+	overdue := map[*Consumer]uint64{} // with the tag that made each so
+	next := int64(math.MaxInt64)
+	for tag, o := range ch.unsettled.between(1, ch.lastTag) {
+		if c := o.consumer; c.ackTimeout == 0 || overdue[c] != 0 {
+			continue
+		} else if due := o.time + c.ackTimeout; due > tx.Now() {
+			next = min(next, due)
+		} else {
+			overdue[c] = tag
+		}
+	}
+	if next < math.MaxInt64 {
+		tx.At(&ch.timeout, next)
+	}
+	if len(overdue) == 0 {
+		return
+	}
+	ch.takeBack(tx, func(o outstanding) bool { return overdue[o.consumer] != 0 })
+	for _, c := range slices.SortedFunc(maps.Keys(overdue), func(a, b *Consumer) int { return cmp.Compare(overdue[a], overdue[b]) }) {
+		c.Cancel(tx)
+		ch.receiver.Cancelled(tx, c, ErrAckTimeout)
+	}
+}

@@ -1,0 +1,142 @@
+package queue
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// The headers that record a death are RabbitMQ's.
+const deathHeader = "x-death"
+
+// newLetter returns the dead letter for a message that died at a wall time. The queue has a dead-letter exchange.
+func (q *Queue) newLetter(m *message.Message, reason waitReason, wall int64) Letter {
+	dead := *m
+	dead.Exchange = *q.options.DeadLetterExchange
+	dead.TTL, dead.Explicit = 0, m.Explicit&^message.TTL
+	dead.Headers = q.recordDeath(m, reason.String(), wall/1000)
+	copies := route.CopyKeys(m, "CC")
+	if key := q.options.DeadLetterKey; key != nil {
+		dead.Key, copies = *key, nil
+	}
+	return Letter{Message: &dead, Keys: copies, AtLeastOnce: q.options.DeadLetterStrategy == AtLeastOnce}
+}
+
+// recordDeath returns m's headers with this death first in x-death. One entry counts all the deaths
+// in one queue for one reason.
+func (q *Queue) recordDeath(m *message.Message, reason string, unixSeconds int64) message.Table {
+	history := deaths(m)
+	if len(history) > 0 && q.wasRepublished(m, history[0]) {
+		history = nil
+	}
+	firstDeath := len(history) == 0
+	i := slices.IndexFunc(history, func(d message.Table) bool {
+		return text(d, "queue") == q.name && text(d, "reason") == reason
+	})
+	var death message.Table
+	if i >= 0 {
+		count, _ := history[i].Get("count")
+		n, _ := count.Int()
+		death = history[i].With("count", message.Int(n+1))
+		history = slices.Delete(history, i, i+1)
+	} else {
+		death = q.newDeath(m, reason, unixSeconds)
+	}
+	values := []message.Value{message.Nested(death)}
+	for _, d := range history {
+		values = append(values, message.Nested(d))
+	}
+	headers := m.Headers.With(deathHeader, message.Array(values...))
+	prefixes := []string{"x-first-death-", "x-last-death-"}
+	if !firstDeath {
+		prefixes = prefixes[1:]
+	}
+	for _, prefix := range prefixes {
+		headers = headers.With(prefix+"exchange", message.String(m.Exchange)).
+			With(prefix+"queue", message.String(q.name)).With(prefix+"reason", message.String(reason))
+	}
+	return headers
+}
+
+// wasRepublished reports whether m did not come the way that its latest death would have sent it. A
+// client has then published it again, and its history starts anew, as in RabbitMQ 4. Otherwise a
+// second journey through the same queues would be taken for a cycle, and dropped.
+func (q *Queue) wasRepublished(m *message.Message, latest message.Table) bool {
+	origin := q.host.Neighbour(text(latest, "queue"))
+	if origin == nil {
+		return false
+	}
+	exchange, key := origin.options.DeadLetterExchange, origin.options.DeadLetterKey
+	return exchange == nil || *exchange != m.Exchange || key != nil && *key != m.Key
+}
+
+func (q *Queue) newDeath(m *message.Message, reason string, unixSeconds int64) message.Table {
+	keys := []message.Value{message.String(m.Key)}
+	for _, key := range route.CopyKeys(m, "CC") {
+		keys = append(keys, message.String(key))
+	}
+	death := message.Table{
+		{Name: "count", Value: message.Int(1)},
+		{Name: "reason", Value: message.String(reason)},
+		{Name: "queue", Value: message.String(q.name)},
+		{Name: "time", Value: message.IntOf(message.KindTime, unixSeconds)},
+		{Name: "exchange", Value: message.String(m.Exchange)},
+		{Name: "routing-keys", Value: message.Array(keys...)},
+	}
+	if codec.HasTTL(m) {
+		death = death.With("original-expiration", message.String(strconv.FormatInt(m.TTL.Milliseconds(), 10)))
+	}
+	return death
+}
+
+// deaths returns the entries of x-death, latest first.
+func deaths(m *message.Message) (history []message.Table) {
+	list, _ := m.Headers.Get(deathHeader)
+	values, _ := list.Array()
+	for _, v := range values {
+		if death, ok := v.Table(); ok {
+			history = append(history, death)
+		}
+	}
+	return history
+}
+
+func text(t message.Table, name string) string {
+	v, _ := t.Get(name)
+	s, _ := v.Text()
+	return s
+}
+
+// CycleOf returns the queues that a dead letter has died in, with no consumer rejecting it there or since.
+// If it returned to one of them, it would go round for ever by itself.
+func CycleOf(letter *message.Message) map[string]bool {
+	queues := map[string]bool{}
+	for _, death := range deaths(letter) {
+		if text(death, "reason") == reasonRejected.String() {
+			break
+		}
+		queues[text(death, "queue")] = true
+	}
+	return queues
+}
+
+// Death is the latest death of a dead letter.
+type Death struct{ Queue, Reason, Exchange, Key string }
+
+// LastDeath returns the latest death of a browsed record, and whether it is a dead letter at all.
+func LastDeath(r *store.Record) (Death, bool) {
+	history := deaths(r.Message)
+	if len(history) == 0 {
+		return Death{}, false
+	}
+	d := Death{Queue: text(history[0], "queue"), Reason: text(history[0], "reason"), Exchange: text(history[0], "exchange")}
+	list, _ := history[0].Get("routing-keys")
+	if keys, _ := list.Array(); len(keys) > 0 {
+		d.Key, _ = keys[0].Text()
+	}
+	return d, true
+}
