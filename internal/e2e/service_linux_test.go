@@ -32,12 +32,10 @@ func (s shell) startThrough(program string, args ...string) *process {
 	return p
 }
 
-func (s shell) awaitLine(r *bufio.Reader, text string) string {
+func (s shell) awaitLine(r *bufio.Reader, text string) {
 	s.Helper()
-	for {
-		if line := s.readLine(r); strings.Contains(line, text) {
-			return line
-		}
+	for !strings.Contains(s.readLine(r), text) {
+		continue
 	}
 }
 
@@ -84,7 +82,7 @@ func TestTheUnitRestartsAfterACrashAndNotAfterWrongSettings(t *testing.T) {
 // shortFolder is for sockets, whose paths must be short.
 func (s shell) shortFolder() string {
 	s.Helper()
-	folder, err := os.MkdirTemp("", "c") //nolint:usetesting // As above.
+	folder, err := os.MkdirTemp("", "c")
 	brokertest.Must(s, err)
 	s.Cleanup(func() { _ = os.RemoveAll(folder) })
 	return folder

@@ -14,5 +14,5 @@ func fileSizeLimit() int64 {
 	if unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) != nil || limit.Cur >= math.MaxInt64 {
 		return 0
 	}
-	return max(int64(limit.Cur), 1) //nolint:unconvert // The type differs by system.
+	return max(int64(limit.Cur), 1)
 }
