@@ -219,8 +219,15 @@ func (l *List) Trim(tx *store.Tx, keep paged.Range) {
 	if keep.Len() == 0 {
 		keep = paged.Range{}
 	}
-	l.cut(tx, paged.Range{From: keep.To, To: l.length}, false)
-	l.cut(tx, paged.Range{To: keep.From}, false)
+	// A capped list loses an item at a time, which is not worth measuring.
+	const fewItems = 4
+	gone := l.length - keep.Len()
+	few := gone <= fewItems
+	if few {
+		tx.Charge(int(gone), 0)
+	}
+	l.cut(tx, paged.Range{From: keep.To, To: l.length}, few)
+	l.cut(tx, paged.Range{To: keep.From}, few)
 	l.changed(tx)
 }
 

@@ -77,7 +77,7 @@ func (l *List) split(index int64) int {
 	return i + 1
 }
 
-// cut removes a range of indexes. charged says that the batch has been charged for the items' bytes.
+// cut removes a range of indexes. charged says that the batch has been charged for the items.
 func (l *List) cut(tx *store.Tx, gone paged.Range, charged bool) {
 	if gone.Len() == 0 {
 		return

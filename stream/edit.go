@@ -28,6 +28,9 @@ func (s *Stream) FirstID(tx *store.Tx) message.ID {
 
 // TopID returns the id of the newest entry that is still there, or the zero id.
 func (s *Stream) TopID(tx *store.Tx) message.ID {
+	if s.length > 0 && s.surelyHas(s.next-1) {
+		return s.active.lastID
+	}
 	for _, top := range s.briefs(tx, selectLastBrief, s.first, s.next, 1) {
 		return top.ID
 	}

@@ -76,12 +76,11 @@ func appendRedis(into []byte, args []string) []byte {
 // words splits a Redis command at its spaces.
 func words(format string, args ...any) []string { return strings.Fields(fmt.Sprintf(format, args...)) }
 
-// redis sends a Redis command whose arguments are some words and then more. It returns the first line of
-// the reply, which must not be an error.
-func (c *client) redis(command string, more ...string) string {
+// redis sends a Redis command whose arguments are some words and then more. The reply must not be an error.
+func (c *client) redis(command string, more ...string) {
 	c.server.b.Helper()
 	c.send(appendRedis(nil, append(strings.Fields(command), more...)))
-	return c.redisReply()
+	c.redisReply()
 }
 
 // redisEach sends the commands numbered from 0 up to n, pipelined.

@@ -109,7 +109,10 @@ func (r *groupRead) begin(from *readFrom) {
 	}
 }
 
-func (r *groupRead) replyIsFull() bool { return r.c.replyBytes()-r.sizeBefore >= takenBytes }
+// replyIsFull is also true once the client has gone, so that it takes no more with it.
+func (r *groupRead) replyIsFull() bool {
+	return r.c.replyBytes()-r.sizeBefore >= takenBytes || r.c.released
+}
 
 // readHistory writes the next of the member's own pending entries, and reports whether there may be more.
 func (r *groupRead) readHistory(from *readFrom) (more bool) {

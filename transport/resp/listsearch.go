@@ -102,16 +102,16 @@ func (c *conn) lpos(args []string) error {
 		return err
 	}
 	start, n := c.mark(), 0
-	finish := func() error {
+	finish := func() {
 		if many {
 			start.header('*', n)
 		} else if n == 0 {
 			c.null()
 		}
-		return nil
 	}
 	if d == nil {
-		return finish()
+		finish()
+		return nil
 	}
 	finder := d.List.Find(bytesOf(args[1]), search)
 	return c.inSteps(func() error {
@@ -122,6 +122,7 @@ func (c *conn) lpos(args []string) error {
 		if !finder.Done() {
 			return errMore
 		}
-		return finish()
+		finish()
+		return nil
 	}, d)
 }

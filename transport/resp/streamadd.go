@@ -88,17 +88,17 @@ func (t *trimming) check() error {
 // trim trims a stream, and then answers with the id of the entry that was added or, if that is the zero
 // id, with how many were removed.
 func (c *conn) trim(d *core.Destination, t *trimming, added message.ID) error {
-	answer := func(removed int64) error {
+	answer := func(removed int64) {
 		if added == (message.ID{}) {
 			c.int(removed)
 		} else {
 			c.id(added)
 		}
-		return nil
 	}
 	first, done := d.Stream.Trim(c.tx, t.keep, t.upTo, unlimited(t.limit), t.policy)
 	if done {
-		return answer(first)
+		answer(first)
+		return nil
 	}
 	removed := first
 	return c.inSteps(func() error {
@@ -106,7 +106,8 @@ func (c *conn) trim(d *core.Destination, t *trimming, added message.ID) error {
 		if removed += n; !done {
 			return errMore
 		}
-		return answer(removed)
+		answer(removed)
+		return nil
 	}, d)
 }
 
