@@ -133,6 +133,7 @@ func (c *copier) findDropped(ctx context.Context, tables []table) {
 			c.exec(ctx, `DELETE FROM dropped WHERE id = ?`, d.ID)
 		}
 	}
+	c.dropped += c.exec(ctx, `INSERT INTO dropped SELECT id FROM source.deleted_vhost`)
 	for _, table := range []string{"destination", "exchange"} {
 		c.dropped += c.exec(ctx, `INSERT OR IGNORE INTO dropped SELECT id FROM source.deleted CROSS JOIN source.`+table+` ON id BETWEEN first AND last`)
 	}

@@ -21,12 +21,13 @@ type Binding struct {
 
 // target is what exchanges and destinations share: something that a message can be routed to.
 type target struct {
-	vhost   *vhost
-	id      int64
-	name    string
-	inbound map[*binding]struct{}
-	visited uint64 // the last routing that reached it
-	deleted bool
+	vhost     *vhost
+	id        int64
+	name      string
+	inbound   bindingList
+	visited   uint64 // the last routing that reached it
+	deleted   bool
+	forwarded bool // it has been the source of a forwarding rule
 
 	policyChoice
 	arguments string // JSON, or empty
@@ -35,7 +36,9 @@ type target struct {
 // unlink is the part of deleting that all targets share.
 func (t *target) unlink(tx *store.Tx) {
 	t.deleted = true
-	t.vhost.broker.dropForwards(tx, t.id)
+	if t.forwarded {
+		t.vhost.broker.dropForwards(tx, t.id)
+	}
 	t.vhost.routesChanged(tx)
 }
 
@@ -45,6 +48,7 @@ type binding struct {
 	key       bindingKey
 	arguments message.Table
 	source    *exchange
+	links     [2]neighbours // by side
 
 	destination *Destination
 	exchange    *exchange
@@ -77,10 +81,8 @@ func (b *binding) add() error {
 	}
 	b.source.bindings[b.key] = b
 	b.source.vhost.ordered.bindings.add(b)
-	if b.key.target.inbound == nil {
-		b.key.target.inbound = map[*binding]struct{}{}
-	}
-	b.key.target.inbound[b] = struct{}{}
+	b.source.outbound.add(outbound, b)
+	b.key.target.inbound.add(inbound, b)
 	return nil
 }
 
@@ -91,13 +93,11 @@ var (
 
 func (b *binding) remove(tx *store.Tx) {
 	x := b.source
-	if x.bindings[b.key] != b {
-		return
-	}
 	x.table.Remove(b, b.key.key)
 	delete(x.bindings, b.key)
 	x.vhost.ordered.bindings.remove(b)
-	delete(b.key.target.inbound, b)
+	x.outbound.remove(outbound, b)
+	b.key.target.inbound.remove(inbound, b)
 	tx.Exec(deleteBinding, b.id)
 	x.vhost.routesChanged(tx)
 	if x.options.AutoDelete && len(x.bindings) == 0 {

@@ -72,7 +72,7 @@ func (ch *Channel) Close(tx *store.Tx) {
 	}
 	if rest := ch.unfinished; rest != nil {
 		ch.unfinished = nil
-		ch.settleAll(tx, rest.first, rest.last, rest.Outcome, unreserved)
+		ch.settleChosen(tx, rest.first, rest.last, rest.Outcome, unreserved)
 	}
 	ch.takeBack(tx, anyDelivery)
 	tx.Cancel(&ch.timeout)

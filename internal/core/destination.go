@@ -277,7 +277,7 @@ func (d *Destination) delete(tx *store.Tx) {
 }
 
 // unlink takes the destination out of reach, and returns what is left to remove.
-func (d *Destination) unlink(tx *store.Tx) *remains {
+func (d *Destination) unlink(tx *store.Tx) remains {
 	if v := d.vhost; v.destinations[d.name] == d {
 		delete(v.destinations, d.name)
 		v.ordered.destinations.remove(d)
@@ -293,7 +293,7 @@ func (d *Destination) unlink(tx *store.Tx) *remains {
 	} else {
 		d.endKey(tx)
 	}
-	return &remains{target: &d.target, destination: d}
+	return remains{id: d.id, destination: d}
 }
 
 func (d *Destination) endConsumers(tx *store.Tx, event string) {

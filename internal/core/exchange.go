@@ -35,6 +35,7 @@ type exchange struct {
 	alternate   string // its own, or its policy's
 	table       route.Table[*binding]
 	bindings    map[bindingKey]*binding
+	outbound    bindingList // the same
 	subscribers []*Consumer
 }
 
@@ -148,7 +149,7 @@ func (x *exchange) delete(tx *store.Tx) {
 }
 
 // unlink takes the exchange out of reach, and returns what is left to remove.
-func (x *exchange) unlink(tx *store.Tx) *remains {
+func (x *exchange) unlink(tx *store.Tx) remains {
 	if v := x.vhost; v.exchanges[x.name] == x {
 		delete(v.exchanges, x.name)
 		v.ordered.exchanges.remove(x)
@@ -158,7 +159,7 @@ func (x *exchange) unlink(tx *store.Tx) *remains {
 	for len(x.subscribers) > 0 {
 		x.subscribers[len(x.subscribers)-1].end(tx, fault.New(message.ErrNotFound, "exchange %q was deleted", x.name))
 	}
-	return &remains{target: &x.target, exchange: x}
+	return remains{id: x.id, exchange: x}
 }
 
 func (x *exchange) info() ExchangeInfo {

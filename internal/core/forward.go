@@ -61,7 +61,8 @@ type forwards struct {
 }
 
 func (f *forwards) add(rule *forward) {
-	if f.rules = append(f.rules, rule); rule.source.Queue != nil {
+	f.rules, rule.source.forwarded = append(f.rules, rule), true
+	if rule.source.Queue != nil {
 		rule.source.Queue.Forwarded = true
 	}
 }

@@ -60,7 +60,7 @@ func (s *Session) DeclareGroup(tx *store.Tx, name, group string, from stream.Pos
 	if err := CheckName("group", group); err != nil {
 		return err
 	}
-	if err := tx.RoomFor(store.ForMoving, 1, len(group)); err != nil {
+	if err := s.roomToDeclare(tx, len(group)); err != nil {
 		return err
 	}
 	d.Stream.CreateGroupAt(tx, group, from)

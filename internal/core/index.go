@@ -63,6 +63,14 @@ func (x *index[T]) get(at indexKey) (thing T, found bool) {
 	return thing, found
 }
 
+func (x *index[T]) first() (thing T, found bool) {
+	if x.tree != nil {
+		held, _ := x.tree.Min()
+		thing, found = held.(T)
+	}
+	return thing, found
+}
+
 // from yields the things at and after a key. The index must not change meanwhile.
 func (x *index[T]) from(start indexKey) iter.Seq[T] {
 	return func(yield func(T) bool) {

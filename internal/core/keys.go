@@ -221,6 +221,9 @@ func (s *Session) MoveItem(tx *store.Tx, source string, from queue.End, target s
 	// The file does not grow, and a move is how reliable consumers make room, so this is no Add.
 	next, err := s.Key(tx, target, ListKind, Write)
 	if next == nil && err == nil {
+		err = s.roomToDeclare(tx, len(target))
+	}
+	if next == nil && err == nil {
 		next, err = s.createKey(tx, target, ListKind)
 	}
 	if err == nil {
@@ -245,7 +248,7 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 	if err := CheckKeyName("key", name); err != nil {
 		return err
 	}
-	if len(d.inbound) > 0 { // other protocols list and remove bindings by name
+	if d.inbound.count > 0 { // other protocols list and remove bindings by name
 		if err := CheckName("bound stream", name); err != nil {
 			return err
 		}

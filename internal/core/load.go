@@ -55,7 +55,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 		vhosts[row.ID] = b.addVhost(row.ID, row.Name)
 	}
 	b.loadUsers(tx, vhosts)
-	b.loadRemovals(tx)
+	b.loadRemovals(tx, vhosts)
 	b.loadExchanges(tx, vhosts)
 	b.loadDestinations(tx, vhosts, restart)
 	b.loadPolicies(tx, vhosts)
@@ -85,7 +85,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 // no one can reach, since its own may be gone or have given its name to another.
 func (b *Broker) vhostOf(row namedRow, vhosts map[int64]*vhost) *vhost {
 	if b.removals.covers(row.ID) {
-		return b.removals.vhost
+		return b.removals.limbo
 	}
 	return vhosts[row.VhostID]
 }

@@ -10,46 +10,50 @@ import (
 
 // Deleting a queue, a stream, a list or an exchange takes it out of reach at once. Its rows and bindings go in the
 // same batch if that has room. Otherwise the batch only notes its id in the table "deleted", and later batches
-// remove the rest. So one command can delete any number of them, also on a full disk.
+// remove the rest. So one command can delete any number of them, also on a full disk. A vhost is likewise noted in
+// the table "deleted_vhost" until all that was in it has been deleted.
 
 // remains is what is left of a deleted destination or exchange.
 type remains struct {
-	*target
+	id int64
 	// Exactly one of these is set.
 	destination *Destination
 	exchange    *exchange
-	// bindings is nil until its removal has begun.
-	bindings []numberedBinding
-}
-
-// numberedBinding sorts without a look at the binding.
-type numberedBinding struct {
-	id int64
-	*binding
 }
 
 // removals holds the remains that later batches remove.
 type removals struct {
-	unnoted []*remains // those of this batch
-	waiting []*remains // by batch, and then by id
+	unnoted []remains // those of this batch
+	waiting []remains // by batch, and then by id
 	// noted mirrors the table: by its first id, how many more ids each row covers.
 	noted       packed.Map[struct{}]
 	note, sweep store.Task
-	vhost       *vhost // of those that were loaded from the file
+	vhosts      []*vhost // those that are being emptied
+	limbo       *vhost   // holds the remains that were loaded from the file
 }
 
 var (
 	selectDeleted = store.SQL("deleted.load", `SELECT first, last FROM deleted`)
 	insertDeleted = store.NewInsert("deleted.add", `INSERT INTO deleted (first, last)`)
 	deleteDeleted = store.SQL("deleted.remove", `DELETE FROM deleted WHERE first = ?`)
+
+	selectDeletedVhosts = store.SQL("deleted_vhost.load", `SELECT id FROM deleted_vhost`)
+	insertDeletedVhost  = store.SQL("deleted_vhost.add", `INSERT INTO deleted_vhost (id) VALUES (?)`)
+	deleteDeletedVhost  = store.SQL("deleted_vhost.remove", `DELETE FROM deleted_vhost WHERE id = ?`)
 )
 
-func (b *Broker) loadRemovals(tx *store.Tx) {
-	b.removals = &removals{vhost: b.newVhost(0, "")}
+// loadRemovals adds the vhosts that are being emptied to those by id.
+func (b *Broker) loadRemovals(tx *store.Tx, vhosts map[int64]*vhost) {
+	b.removals = &removals{limbo: b.newVhost(0, "")}
 	b.removals.note.Do = b.noteRemains
 	b.removals.sweep.Do = func(tx *store.Tx) { b.sweepRemains(tx) }
 	for _, row := range store.Select[struct{ First, Last int64 }](tx, selectDeleted) {
 		b.removals.noted.Put(row.First, struct{}{}, uint32(row.Last-row.First))
+	}
+	for _, row := range store.Select[namedRow](tx, selectDeletedVhosts) {
+		vhosts[row.ID] = b.newVhost(row.ID, "")
+		b.removals.vhosts = append(b.removals.vhosts, vhosts[row.ID])
+		tx.NextBatch(&b.removals.sweep)
 	}
 }
 
@@ -85,10 +89,10 @@ func (b *Broker) resumeRemovals(tx *store.Tx) {
 	tx.NextBatch(&all.sweep)
 }
 
-func compareRemains(a, b *remains) int { return cmp.Compare(a.id, b.id) }
+func compareRemains(a, b remains) int { return cmp.Compare(a.id, b.id) }
 
-func (b *Broker) remove(tx *store.Tx, r *remains) {
-	if tx.Overfull() || !r.erase(tx, tx.Overfull) {
+func (b *Broker) remove(tx *store.Tx, r remains) {
+	if tx.Overfull() || !r.erase(tx, b, tx.Overfull) {
 		b.removals.unnoted = append(b.removals.unnoted, r)
 		tx.BeforeCommit(&b.removals.note)
 	}
@@ -125,16 +129,20 @@ func (b *Broker) isUnusedBetween(low, high int64) bool {
 // sweepRemains removes a batch's worth, and reports whether more is left.
 func (b *Broker) sweepRemains(tx *store.Tx) (more bool) {
 	all := b.removals
-	for len(all.waiting) > 0 && !tx.Full() && all.waiting[0].erase(tx, tx.Full) {
+	for len(all.waiting) > 0 && !tx.Full() && all.waiting[0].erase(tx, b, tx.Full) {
 		id := all.waiting[0].id
-		all.waiting[0], all.waiting = nil, all.waiting[1:]
+		all.waiting[0], all.waiting = remains{}, all.waiting[1:]
 		if first, last, _ := all.rangeOf(id); id == last {
 			all.noted.Take(first)
 			tx.Exec(deleteDeleted, first)
 		}
 		tx.ChargeTime()
 	}
-	if len(all.waiting) == 0 {
+	for len(all.vhosts) > 0 && b.emptyVhost(tx, all.vhosts[0], tx.Full) {
+		tx.Exec(deleteDeletedVhost, all.vhosts[0].id)
+		all.vhosts = slices.Delete(all.vhosts, 0, 1)
+	}
+	if len(all.waiting)+len(all.vhosts) == 0 {
 		all.waiting = nil
 		return false
 	}
@@ -143,17 +151,13 @@ func (b *Broker) sweepRemains(tx *store.Tx) (more bool) {
 }
 
 // erase removes the bindings until full says to stop, and then all the rows. It reports whether it got that far.
-func (r *remains) erase(tx *store.Tx, full func() bool) bool {
-	if r.bindings == nil {
-		r.listBindings()
-	}
-	for ; len(r.bindings) > 0; r.bindings = r.bindings[1:] {
+func (r remains) erase(tx *store.Tx, b *Broker, full func() bool) bool {
+	for next := r.anyBinding(); next != nil; next = r.anyBinding() {
 		if full() {
 			return false
 		}
-		r.bindings[0].remove(tx)
+		next.remove(tx)
 	}
-	b := r.vhost.broker
 	b.schedule.Drop(tx, r.id)
 	b.origins.drop(tx, r.id)
 	if r.exchange != nil {
@@ -164,15 +168,37 @@ func (r *remains) erase(tx *store.Tx, full func() bool) bool {
 	return true
 }
 
-// listBindings puts them in the order of their rows, so that each batch changes few pages.
-func (r *remains) listBindings() {
-	for b := range r.inbound {
-		r.bindings = append(r.bindings, numberedBinding{b.id, b})
-	}
+func (r remains) anyBinding() *binding {
 	if r.exchange != nil {
-		for _, b := range r.exchange.bindings {
-			r.bindings = append(r.bindings, numberedBinding{b.id, b})
+		return cmp.Or(r.exchange.inbound.newest, r.exchange.outbound.newest)
+	}
+	return r.destination.inbound.newest
+}
+
+// emptyVhost deletes a batch's worth of what is in a deleted vhost, and reports whether it is now empty.
+func (b *Broker) emptyVhost(tx *store.Tx, v *vhost, full func() bool) bool {
+	for ; !full(); tx.ChargeTime() {
+		if d, found := v.ordered.destinations.first(); found {
+			d.delete(tx)
+		} else if x, found := v.ordered.exchanges.first(); found {
+			x.delete(tx)
+		} else {
+			return true
 		}
 	}
-	slices.SortFunc(r.bindings, func(a, b numberedBinding) int { return cmp.Compare(a.id, b.id) })
+	return false
+}
+
+// removeVhost deletes what is in a vhost that no one can reach any more.
+func (b *Broker) removeVhost(tx *store.Tx, v *vhost) {
+	for _, rule := range slices.Clone(b.forwards.rules) {
+		if rule.source.vhost == v {
+			b.forwards.remove(tx, rule)
+		}
+	}
+	if !b.emptyVhost(tx, v, tx.Overfull) {
+		tx.Exec(insertDeletedVhost, v.id)
+		b.removals.vhosts = append(b.removals.vhosts, v)
+		tx.NextBatch(&b.removals.sweep)
+	}
 }

@@ -133,8 +133,19 @@ func (s *Session) Close(tx *store.Tx) {
 	for len(s.channels) > 0 {
 		s.channels[len(s.channels)-1].Close(tx)
 	}
+	s.deleteExclusive(tx)
+}
+
+// deleteExclusive leaves what the batch has no room for to the next. A crash meanwhile does no harm, since a
+// start deletes exclusive queues too.
+func (s *Session) deleteExclusive(tx *store.Tx) {
 	for d := range s.exclusive {
 		d.delete(tx)
+		tx.ChargeTime()
+		if len(s.exclusive) > 0 && tx.Overfull() {
+			tx.NextBatch(&store.Task{Do: s.deleteExclusive})
+			return
+		}
 	}
 }
 

@@ -80,8 +80,13 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 	return nil
 }
 
-// settleAll settles the deliveries that are chosen among those from first to last, however many they are.
-func (ch *Channel) settleAll(tx *store.Tx, first, last uint64, outcome Outcome, chosen func(outstanding) bool) {
+// SettleAll settles every outstanding delivery in this batch, however many they are.
+func (ch *Channel) SettleAll(tx *store.Tx, outcome Outcome) {
+	ch.settleChosen(tx, 1, ch.lastTag, outcome, unreserved)
+}
+
+// settleChosen settles the deliveries that are chosen among those from first to last, however many they are.
+func (ch *Channel) settleChosen(tx *store.Tx, first, last uint64, outcome Outcome, chosen func(outstanding) bool) {
 	for tag, o := range ch.unsettled.between(first, last) {
 		if chosen(o) {
 			ch.settle(tx, tag, outcome)
@@ -114,7 +119,7 @@ func (ch *Channel) Recover(tx *store.Tx) { ch.takeBack(tx, unreserved) }
 
 // Unsend settles every outstanding delivery after a tag as [Unseen].
 func (ch *Channel) Unsend(tx *store.Tx, after uint64) {
-	ch.settleAll(tx, after+1, ch.lastTag, Unseen, anyDelivery)
+	ch.settleChosen(tx, after+1, ch.lastTag, Unseen, anyDelivery)
 }
 
 // progressReporter is a Receiver that knows which deliveries its client has started on.
@@ -131,7 +136,7 @@ func (ch *Channel) takeBack(tx *store.Tx, chosen func(outstanding) bool) {
 			}
 		}
 	}
-	ch.settleAll(tx, 1, ch.lastTag, abandoned, chosen)
+	ch.settleChosen(tx, 1, ch.lastTag, abandoned, chosen)
 }
 
 func (ch *Channel) settle(tx *store.Tx, tag uint64, outcome Outcome) {

@@ -121,27 +121,14 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 			other.End(tx, fault.New(message.ErrClosed, "vhost %q was deleted", name))
 		}
 	}
-	v.deleteContents(tx)
+	s.broker.removeVhost(tx, v)
+	tx.Cancel(&v.policies.spread)
+	tx.Exec(deleteVhostPolicies, v.id)
 	delete(s.broker.vhosts, name)
 	s.broker.vhostIndex.remove(v)
 	s.broker.users.dropVhost(tx, v)
 	tx.Exec(deleteVhost, v.id)
 	return nil
-}
-
-// deleteContents drops the vhost's own indexes whole, which is quicker than taking each thing out of them.
-func (v *vhost) deleteContents(tx *store.Tx) {
-	destinations, exchanges := v.destinations, v.exchanges
-	v.destinations, v.exchanges, v.ordered, v.recorders = nil, nil, vhostIndexes{}, nil
-	v.keys.Clear(false)
-	for _, d := range destinations {
-		d.delete(tx)
-	}
-	for _, x := range exchanges {
-		x.delete(tx)
-	}
-	tx.Cancel(&v.policies.spread)
-	tx.Exec(deleteVhostPolicies, v.id)
 }
 
 // Vhosts returns the names of the vhosts that the session may enter or watch, in order.

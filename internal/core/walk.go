@@ -201,21 +201,21 @@ func (w *walk) bindingsIn(v *vhost, sc scope, filter BindingFilter, visit func(*
 
 // bindingsTo returns an index with the bindings that lead to a name, and perhaps others.
 func (v *vhost) bindingsTo(name string) *index[*binding] {
-	var toQueue, toExchange map[*binding]struct{}
+	var toQueue, toExchange bindingList
 	if d := v.destinations[name]; d != nil {
 		toQueue = d.inbound
 	}
 	if x := v.exchanges[name]; x != nil {
 		toExchange = x.inbound
 	}
-	if name == "" || len(toQueue)+len(toExchange) > fewThings {
+	if name == "" || toQueue.count+toExchange.count > fewThings {
 		return &v.ordered.bindings
 	}
 	few := new(index[*binding])
-	for b := range toQueue {
+	for b := range toQueue.all(inbound) {
 		few.add(b)
 	}
-	for b := range toExchange {
+	for b := range toExchange.all(inbound) {
 		few.add(b)
 	}
 	return few

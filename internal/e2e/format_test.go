@@ -110,6 +110,17 @@ func TestEveryReleasedFormatOpensWhole(t *testing.T) {
 	}
 }
 
+// Format 1 kept the argument without acting on it.
+func TestAQueueOfFormat1GetsTheStrategyThatItWasDeclaredWith(t *testing.T) {
+	s := newShell(t)
+	s.write("coney.db", s.read(formatFile(1, ".db")))
+	s.alter("coney.db", `UPDATE destination SET arguments = '{"x-dead-letter-strategy":"at-least-once"}' WHERE name = 'jobs'`)
+	s.run("queue create jobs --max-priority 2 --dead-letter-key dead --dead-letter-strategy at-least-once")
+	if shown := s.run("queue show jobs --json"); !strings.Contains(shown, `"delayed":1`) {
+		t.Errorf("its delayed message is not counted: %s", shown)
+	}
+}
+
 // A later release is this one, built with two more migrations.
 func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 	s := newShell(t)
@@ -233,7 +244,7 @@ func (s shell) freezeFormat() {
 	s.alter("coney.db", `INSERT INTO message SELECT 99 << 45, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body FROM message LIMIT 1;
 		INSERT INTO garbage SELECT next_id, 'message', 99 << 45, (100 << 45) - 1 FROM meta; UPDATE meta SET next_id = next_id + 1; VACUUM`)
 	s.alter("coney.db", `INSERT INTO destination (id, vhost_id, name, kind, options) SELECT next_id, 1, 'jobs', 'queue', '{}' FROM meta;
-		INSERT INTO deleted SELECT next_id, next_id FROM meta; UPDATE meta SET next_id = next_id + 1`)
+		INSERT INTO deleted SELECT next_id, next_id FROM meta; INSERT INTO deleted_vhost SELECT next_id + 1 FROM meta; UPDATE meta SET next_id = next_id + 2`)
 	s.write("member.db", s.read(s.path("coney.db")))
 	s.alter("member.db", `INSERT INTO replica VALUES (1, 7, 'a', 12, 2)`)
 	for suffix, text := range map[string]string{".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db"))} {

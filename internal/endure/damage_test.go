@@ -193,6 +193,20 @@ func TestAFileThatIsCutShortIsRecoveredUpToTheCut(t *testing.T) {
 	}
 }
 
+// Such a file cannot be migrated first, so it is read as it is.
+func TestAFileOfAnEarlierFormatThatIsCutShortIsRecovered(t *testing.T) {
+	t.Parallel()
+	file, err := os.ReadFile("../../testdata/formats/1.db")
+	must(t, err)
+	out := brokertest.Path(t)
+	report, err := salvage.Recover(t.Context(), image{"coney.db": file[:len(file)-100]}.save(t), out)
+	must(t, err)
+	const kept = `SELECT (SELECT sum(delayed) FROM queues) || ' ' || (SELECT count(*) FROM queue_messages WHERE deliveries > 0)`
+	if got := answer(t, out, kept); got != "1 2" || strings.Contains(fmt.Sprint(report.Findings), "missing") {
+		t.Errorf("it kept delayed and delivered messages: %s; and found %v", got, report.Findings)
+	}
+}
+
 func TestCheckKnowsTheRulesOfTheFormat(t *testing.T) {
 	t.Parallel()
 	file := sample(t)

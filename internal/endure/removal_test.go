@@ -70,7 +70,7 @@ func TestALargeDeletionIsWholeFromItsFirstCommit(t *testing.T) {
 		}
 	}
 	path := d.cached().save(t)
-	if answer(t, path, `SELECT count(*) FROM deleted`) == "0" {
+	if answer(t, path, `SELECT count(*) FROM deleted_vhost`) == "0" {
 		t.Fatal("nothing was left to remove")
 	}
 	repaired, snapshot := brokertest.Path(t), brokertest.Path(t)
@@ -91,7 +91,7 @@ func TestALargeDeletionIsWholeFromItsFirstCommit(t *testing.T) {
 	s = serve(t, path, broker.Options{})
 	s.dial(s.resp).ask("DBSIZE", ":2").ask("LINDEX k1 0", "$3").expect("new")
 	s.dial(s.line).ask("VHOST crowd", "OK").ask("PUBLISH k exchange=amq.fanout :x", "routed=false").ask("GET q1", ":new").ask("GET q2", "not-found")
-	const left = `SELECT (SELECT count(*) FROM deleted) + (SELECT count(*) FROM binding) + (SELECT count(*) FROM delayed) + (SELECT count(*) FROM destination)`
+	const left = `SELECT (SELECT count(*) FROM deleted) + (SELECT count(*) FROM deleted_vhost) + (SELECT count(*) FROM binding) + (SELECT count(*) FROM delayed) + (SELECT count(*) FROM destination)`
 	eventually(t, "the rest is removed", func() bool { return answer(t, path, left) == "3" })
 	s.hangUp()
 }

@@ -23,7 +23,7 @@ import (
 var publicTables = []string{
 	"sqlite_master", "meta", "frozen", "vhost", "exchange", "destination", "binding", "lane", "message", "delivery", "delayed",
 	"stream", "segment", "entry", "consumer_offset", "consumer_group", "group_member", "group_pending", "list", "list_item",
-	"policy", "era", "deleted", "delayed_count",
+	"policy", "era", "deleted", "deleted_vhost", "delayed_count",
 }
 
 const (

@@ -5,7 +5,7 @@ import "slices"
 // set holds bindings, or whatever stands for them, in a slice that is quick to go through and to remove from.
 type set[B comparable] struct {
 	all []B
-	// places finds a member in all. It is made at the first removal from a set too large to search.
+	// places finds a member in all. It is made when one is first looked for in a set too large to search.
 	places map[B]int
 }
 
@@ -38,6 +38,9 @@ func (s *set[B]) remove(b B) int {
 }
 
 func (s *set[B]) placeOf(b B) int {
+	if last := len(s.all) - 1; last >= 0 && s.all[last] == b {
+		return last
+	}
 	if s.places == nil && len(s.all) <= longestSearch {
 		return slices.Index(s.all, b)
 	}

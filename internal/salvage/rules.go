@@ -17,7 +17,7 @@ var macros = strings.NewReplacer(
 	"$COUNTED", `entry e WHERE e.key BETWEEN (s.owner << 45) + s.first_offset AND (s.owner << 45) + s.next_offset - 1`,
 	"$ENTRY_ID", `printf('%u-%u', coalesce(e.id_ms, e.time), e.id_seq)`,
 	"$HIGHEST_ID", `(SELECT coalesce(max(id), 0) FROM (SELECT id FROM vhost UNION ALL SELECT id FROM exchange UNION ALL SELECT id FROM destination
-		UNION ALL SELECT id FROM binding UNION ALL SELECT id FROM garbage UNION ALL SELECT max(key) FROM delayed UNION ALL SELECT max(last) FROM deleted
+		UNION ALL SELECT id FROM binding UNION ALL SELECT id FROM garbage UNION ALL SELECT max(key) FROM delayed UNION ALL SELECT max(last) FROM deleted UNION ALL SELECT id FROM deleted_vhost
 		UNION ALL SELECT id FROM consumer_group UNION ALL SELECT id FROM group_member UNION ALL SELECT scope FROM idempotence
 		UNION ALL SELECT id FROM user UNION ALL SELECT id FROM token))`,
 )

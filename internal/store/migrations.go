@@ -8,6 +8,10 @@ var migrations = [...]string{
   last  INTEGER NOT NULL
 ) STRICT;
 
+CREATE TABLE deleted_vhost ( -- the same for all the destinations and exchanges of a vhost, whose own row is gone
+  id INTEGER PRIMARY KEY
+) STRICT;
+
 ALTER TABLE delivery ADD COLUMN state /* 'doubted', 'retry', or why they died if they wait to leave as dead letters */ TEXT;
 ALTER TABLE delayed ADD COLUMN joined /* for a retry, the steady time from which its TTL runs */ INTEGER;
 CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;

@@ -32,6 +32,10 @@ CREATE TABLE deleted ( -- destinations and exchanges that no longer count, and w
   last  INTEGER NOT NULL
 ) STRICT;
 
+CREATE TABLE deleted_vhost ( -- the same for all the destinations and exchanges of a vhost, whose own row is gone
+  id INTEGER PRIMARY KEY
+) STRICT;
+
 CREATE TABLE vhost ( -- a namespace that shares nothing with the others
   id   INTEGER PRIMARY KEY,
   name TEXT NOT NULL
@@ -357,10 +361,12 @@ CREATE TABLE replica ( -- the file of a cluster's member has one row, and then c
 -- that selecting one queue or stream reads only its rows.
 
 CREATE VIEW live_destination AS -- this and the next are for the other views, and are the broker's own like the tables
-SELECT * FROM destination d WHERE d.id > coalesce((SELECT last FROM deleted WHERE first <= d.id ORDER BY first DESC LIMIT 1), 0);
+SELECT * FROM destination d WHERE d.vhost_id NOT IN (SELECT id FROM deleted_vhost)
+  AND d.id > coalesce((SELECT last FROM deleted WHERE first <= d.id ORDER BY first DESC LIMIT 1), 0);
 
 CREATE VIEW live_exchange AS
-SELECT * FROM exchange x WHERE x.id > coalesce((SELECT last FROM deleted WHERE first <= x.id ORDER BY first DESC LIMIT 1), 0);
+SELECT * FROM exchange x WHERE x.vhost_id NOT IN (SELECT id FROM deleted_vhost)
+  AND x.id > coalesce((SELECT last FROM deleted WHERE first <= x.id ORDER BY first DESC LIMIT 1), 0);
 
 CREATE VIEW exchanges AS
 SELECT v.name AS vhost, x.name, x.options ->> 'type' AS type, x.options

@@ -192,6 +192,22 @@ func TestAFullFarQueueHoldsTheRestBackInOrder(t *testing.T) {
 	}
 }
 
+func TestRestartsWhileTheFarSideIsDownUseUpNoAttempts(t *testing.T) {
+	t.Parallel()
+	path, far := brokertest.Path(t), brokertest.Open(t)
+	must(t, far.DeclareQueue(t.Context(), "x", queue.Options{MaxLength: new(int64(0)), Overflow: queue.RejectPublish}))
+	near := brokertest.OpenAt(t, path, broker.Options{})
+	must(t, near.DeclareQueue(t.Context(), "x", queue.Options{DeliveryLimit: new(int64(0))}))
+	publish(t, near, numbers(0, 3))
+	must(t, near.DeclareForward(t.Context(), "x", "coney://"+listen(t, far, "coney"), broker.ForwardOptions{}))
+	run(t, near)
+	await(t, near, failing("is full"))
+	must(t, near.Close())
+	if _, got := drain(t, brokertest.OpenAt(t, path, broker.Options{}), "x"); len(got) != 3 {
+		t.Errorf("the queue kept %v", got)
+	}
+}
+
 func TestARingAddsNothingTwice(t *testing.T) {
 	t.Parallel()
 	ring := []*broker.Broker{brokertest.Open(t), brokertest.Open(t)}

@@ -126,7 +126,7 @@ func (r *request) get() error {
 			err = nil
 		}
 		if err == nil && outcome != nil {
-			err = ch.Settle(tx, core.Settlement{Multiple: true, Outcome: *outcome})
+			ch.SettleAll(tx, *outcome)
 		}
 		return b, err
 	})

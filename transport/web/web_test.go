@@ -96,6 +96,33 @@ func TestPublishingAndGetting(t *testing.T) {
 	s.expect(`GET /api/queues/%2F/q/messages`, `"body":"a=b&c"`, `"count":1`)
 }
 
+func TestAGetOfMoreThanABatchLosesNothing(t *testing.T) {
+	s := serve(t, broker.Options{})
+	s.expect(`PUT /api/queues/%2F/q`, "201 ")
+	for n := range 4 {
+		s.expect(fmt.Sprint(`POST /api/publish/q `, n, strings.Repeat("x", 900_000)), "200 ")
+	}
+	s.expect(`POST /api/queues/%2F/q/get {"count":3,"ackmode":"ack_requeue_false","truncate":1}`, `"payload":"0"`, `"payload":"2"`)
+	s.expect(`GET /api/queues/%2F/q`, `"messages":1,`)
+}
+
+func TestWhatWaitsOrIsDroppedIsCounted(t *testing.T) {
+	s := serve(t, broker.Options{})
+	const nowhere = `"x-max-length":0,"x-dead-letter-exchange":"nowhere"`
+	s.expect(`PUT /api/queues/%2F/careless {"arguments":{`+nowhere+`}}`, "201 ")
+	s.expect(`PUT /api/queues/%2F/careful {"arguments":{`+nowhere+`,"x-dead-letter-strategy":"at-least-once"}}`, "201 ")
+	s.expect(`PUT /api/queues/%2F/managed {"arguments":{`+nowhere+`}}`, "201 ")
+	s.expect(`PUT /api/queues/%2F/odd {"arguments":{"x-dead-letter-strategy":"twice"}}`, "400 ", "at-most-once or at-least-once")
+	s.expect(`PUT /api/policies/%2F/p {"pattern":"managed","definition":{"dead-letter-strategy":"at-least-once"}}`, "201 ")
+	s.expect(`GET /api/policies/%2F/p`, `"dead-letter-strategy":"at-least-once"`)
+	for _, name := range []string{"careless", "careful", "managed", "careful?delay=1h"} {
+		s.expect(`POST /api/publish/`+name+` x`, "200 ")
+	}
+	s.expect(`GET /api/queues/%2F/careful`, `"messages_delayed":1,"messages_dlx":1`)
+	s.expect(`GET /metrics`, "coney_dead_letters_dropped_total 1\n", "coney_dead_letters_waiting 2\n", "coney_messages_delayed 1\n",
+		`coney_queue_dead_letters_dropped_total{queue="careless",vhost="/"} 1`, `coney_queue_delayed{queue="careful",vhost="/"} 1`)
+}
+
 func TestStreamRangesGroupsAndOddNames(t *testing.T) {
 	s := serve(t, broker.Options{})
 	s.expect(`PUT /api/vhosts/a%2Fb`, "201 ")
