@@ -62,6 +62,9 @@ type unfinished struct {
 // Settle carries out a settlement. One of very many deliveries returns [ErrAgain] until it is done, and covers
 // none that are made meanwhile.
 func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
+	if !s.Multiple {
+		return ch.settleOne(tx, s)
+	}
 	rest := unfinished{Settlement: s}
 	if ch.unfinished != nil && ch.unfinished.Settlement == s {
 		rest, ch.unfinished = *ch.unfinished, nil
@@ -78,6 +81,20 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 		}
 	}
 	return nil
+}
+
+// settleOne looks a delivery up only once, since most clients settle each by itself.
+func (ch *Channel) settleOne(tx *store.Tx, s Settlement) error {
+	wasFull := ch.isFull()
+	o, found := ch.unsettled.take(min(s.Tag, ch.lastTag+1))
+	if found && !o.reserved {
+		ch.conclude(tx, &o, s.Outcome, wasFull)
+		return nil
+	} else if found {
+		ch.unsettled.put(s.Tag, o)
+	}
+	_, _, err := ch.span(s)
+	return err
 }
 
 // SettleAll settles every outstanding delivery in this batch, however many they are.
@@ -140,10 +157,16 @@ func (ch *Channel) takeBack(tx *store.Tx, chosen func(outstanding) bool) {
 }
 
 func (ch *Channel) settle(tx *store.Tx, tag uint64, outcome Outcome) {
-	if ch.isFull() {
+	wasFull := ch.isFull()
+	o, _ := ch.unsettled.take(tag)
+	ch.conclude(tx, &o, outcome, wasFull)
+}
+
+// conclude settles a delivery that has been taken out of the unsettled ones.
+func (ch *Channel) conclude(tx *store.Tx, o *outstanding, outcome Outcome, wasFull bool) {
+	if wasFull {
 		ch.wake(tx)
 	}
-	o, _ := ch.unsettled.take(tag)
 	c := o.consumer
 	c.countSettlement(tx, outcome)
 	c.holding--

@@ -24,7 +24,9 @@ type Entry[V comparable] struct {
 // Map holds entries in the order of their keys, which are not negative. The zero value is empty.
 type Map[V comparable] struct {
 	pages  *btree.BTreeG[pageRef[V]] // nil while it has at most one page
-	recent *page[V]                  // the page that was used last, or nil
+	// recent is the page that was used last, and earlier the one before: entries are usually added to one
+	// page and taken from another. Either may be nil.
+	recent, earlier *page[V]
 	length int
 }
 
@@ -57,12 +59,15 @@ func (m *Map[V]) pageOf(key int64) *page[V] {
 	if m.recent != nil && m.recent.base == baseOf(key) {
 		return m.recent
 	}
+	if m.earlier != nil && m.earlier.base == baseOf(key) {
+		return m.earlier
+	}
 	if m.pages == nil {
 		return nil
 	}
 	ref, found := m.pages.Get(pageRef[V]{base: baseOf(key)})
 	if found {
-		m.recent = ref.page
+		m.recent, m.earlier = ref.page, m.recent
 	}
 	return ref.page
 }
@@ -76,12 +81,12 @@ func (m *Map[V]) addPage(key int64) *page[V] {
 	if m.pages != nil {
 		m.pages.ReplaceOrInsert(pageRef[V]{p.base, p})
 	}
-	m.recent = p
+	m.recent, m.earlier = p, m.recent
 	return p
 }
 
 func (m *Map[V]) removePage(p *page[V]) {
-	m.recent = nil
+	m.recent, m.earlier = nil, nil
 	if m.pages == nil {
 		return
 	}
@@ -170,7 +175,11 @@ func (m *Map[V]) Put(key int64, value V, number uint32) {
 	if n := len(p.slots); n == cap(p.slots) {
 		p.slots = append(make([]slot, 0, min(max(4*n, 1), pageKeys)), p.slots...)
 	}
-	p.slots = slices.Insert(p.slots, i, added)
+	if i == len(p.slots) {
+		p.slots = append(p.slots, added)
+	} else {
+		p.slots = slices.Insert(p.slots, i, added)
+	}
 	p.peak = max(p.peak, len(p.slots))
 }
 
