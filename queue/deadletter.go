@@ -13,6 +13,8 @@ type Letter struct {
 	Keys    []string
 	// AtLeastOnce says that it must wait rather than be dropped.
 	AtLeastOnce bool
+	// Vacate deletes its row ahead of time, as for [store.Tx.RoomToMove].
+	Vacate func()
 }
 
 // Obstacle says why a dead letter must stay in its queue for now. The zero value is none.
@@ -34,6 +36,14 @@ type letters struct {
 	send, reroute store.Task
 }
 
+// lettersPileUp reports whether expiry and overflow must wait until some letters have left.
+func (q *Queue) lettersPileUp(tx *store.Tx) bool {
+	return q.Letters() >= mostIdleLetters || q.Letters() > 0 && tx.Cramped()
+}
+
+// Vacate deletes the row of a message that is about to be removed.
+func (q *Queue) Vacate(tx *store.Tx, key int64) { tx.Delete(messageHeap, key, key) }
+
 // Letters returns how many dead letters wait in the queue.
 func (q *Queue) Letters() int64 {
 	if q.letters == nil {
@@ -47,16 +57,8 @@ func (l *lane) killFront(tx *store.Tx, reason waitReason) {
 	r, it, inRun := l.pop(tx)
 	it.Value.waiting, it.Value.time = reason, tx.Wall()
 	tx.Count(&l.queue.Traffic, store.Dead)
-	if l.sendAtOnce(tx, it, r.Message) {
-		if inRun {
-			l.leaveRun(tx, it.Key)
-		}
-		l.remove(tx, it.Key)
-	} else if inRun {
-		l.changeRun(tx, it.Key, runChanged)
-	} else {
-		l.joinRun(tx, it.Key)
-	}
+	left := l.sendAtOnce(tx, it, r.Message)
+	l.notePopped(tx, it, inRun, left)
 }
 
 // killTaken gives up a message that has been taken out of its map.
@@ -77,6 +79,10 @@ func (l *lane) sendAtOnce(tx *store.Tx, it item, m *message.Message) bool {
 	if q.options.DeadLetterExchange == nil {
 		return true
 	}
+	// Each death moves two older letters, so that they catch up however busy the publishers keep the loop.
+	for sent := 0; sent < 2 && l.letters.Len() > 0 && !tx.Overfull() && q.sendNextLetter(tx); {
+		sent++
+	}
 	isBehindOthers := l.letters.Len() > 0
 	if isBehindOthers || tx.Overfull() {
 		l.addLetter(&l.letters, it)
@@ -91,13 +97,19 @@ func (l *lane) sendAtOnce(tx *store.Tx, it item, m *message.Message) bool {
 // send reports whether a letter that is in no map has left, or been dropped. If not, it waits for its obstacle.
 func (l *lane) send(tx *store.Tx, it item, m *message.Message) bool {
 	q := l.queue
-	if m == nil && q.options.DeadLetterExchange != nil {
+	if q.options.DeadLetterExchange == nil { // it went with a policy, and another may bring one
+		l.addLetter(&l.stranded, it)
+		return false
+	}
+	if m == nil {
 		m = l.readTaken(tx, it).Message
 	}
-	if m == nil || q.options.DeadLetterExchange == nil {
-		return true
+	if m == nil {
+		return true // it is damaged
 	}
-	obstacle := q.host.DeadLetter(tx, q.newLetter(m, it.Value.waiting, it.Value.time))
+	letter := q.newLetter(m, it.Value.waiting, it.Value.time)
+	letter.Vacate = func() { q.Vacate(tx, l.key(it.Key)) }
+	obstacle := q.host.DeadLetter(tx, letter)
 	if obstacle == (Obstacle{}) {
 		return true
 	}
@@ -108,7 +120,7 @@ func (l *lane) send(tx *store.Tx, it item, m *message.Message) bool {
 	l.addLetter(&l.letters, it)
 	q.letters.blocked = true
 	if obstacle.NoRoom {
-		tx.WhenRoom(&q.letters.send)
+		tx.WhenRoomToMove(&q.letters.send)
 	} else {
 		obstacle.Full.awaitPlace(q)
 	}
@@ -136,23 +148,27 @@ func (l *lane) takeLetter(from *packed.Map[status], it item) {
 
 // sendLetters sends the waiting letters in order, until one is blocked or the batch is full.
 func (q *Queue) sendLetters(tx *store.Tx) {
-	waiting := q.letters
-	waiting.blocked = false
-	for !tx.Frozen && !waiting.blocked {
-		l, it, found := q.takeNextLetter()
-		if !found {
-			break
-		}
-		if l.send(tx, it, nil) {
-			l.forget(tx, it)
-			q.Wake(tx) // expiry, and the letters of other queues, may have waited for this
-		}
-		tx.Charge(1, 0)
-		if tx.Full() && !waiting.blocked {
-			tx.NextBatch(&waiting.send)
+	q.letters.blocked = false
+	for q.sendNextLetter(tx) {
+		if tx.Full() {
+			tx.NextBatch(&q.letters.send)
 			break
 		}
 	}
+}
+
+// sendNextLetter reports whether it is worth trying another.
+func (q *Queue) sendNextLetter(tx *store.Tx) bool {
+	if tx.Frozen || q.letters.blocked {
+		return false
+	}
+	l, it, found := q.takeNextLetter()
+	if found && l.send(tx, it, nil) {
+		l.forget(tx, it)
+		q.Wake(tx) // expiry may have waited for this
+	}
+	tx.Charge(1, 0)
+	return found && !q.letters.blocked
 }
 
 func (q *Queue) takeNextLetter() (*lane, item, bool) {
@@ -199,7 +215,7 @@ func (q *Queue) offerPlace(tx *store.Tx) {
 	if len(q.awaitedBy) == 0 {
 		return
 	}
-	if stillFull := !q.deleted && q.ready > 0 && q.exceeds(q.ready+1, q.readyBytes); stillFull {
+	if stillFull := !q.deleted && q.ready > 0 && q.isFull(0, Load{}); stillFull {
 		return
 	}
 	for source := range q.awaitedBy {

@@ -162,16 +162,7 @@ func (q *Queue) deliver(tx *store.Tx, l *lane, c *Consumer) {
 	}
 	r, it, inRun := l.pop(tx)
 	r.Deliveries = it.Value.shownDeliveries()
-	switch {
-	case c.AutoAck && inRun:
-		l.forget(tx, it)
-	case c.AutoAck:
-		l.remove(tx, it.Key)
-	case inRun:
-		l.changeRun(tx, it.Key, runChanged)
-	default:
-		l.joinRun(tx, it.Key)
-	}
+	l.notePopped(tx, it, inRun, c.AutoAck)
 	if !c.AutoAck {
 		l.held.Put(it.Key, q.hand(tx, it.Value, c), it.Number)
 		q.unacked++
@@ -237,7 +228,7 @@ func (q *Queue) shed(tx *store.Tx) (done bool) {
 		return true
 	}
 	for _, l := range q.lanes {
-		for !l.isEmpty() && q.exceeds(q.ready, q.readyBytes) && q.Letters() < mostIdleLetters {
+		for !l.isEmpty() && q.exceeds(q.ready, q.readyBytes) && !q.lettersPileUp(tx) {
 			if l.front(tx) != nil {
 				l.killFront(tx, reasonMaxLength)
 			}
@@ -251,7 +242,7 @@ func (q *Queue) shed(tx *store.Tx) (done bool) {
 
 // expire drops expired messages from the heads of the lanes, and sets the timer for the next.
 func (q *Queue) expire(tx *store.Tx) (done bool) {
-	if q.headChecked && tx.Now() < q.nextDeadline || q.Letters() >= mostIdleLetters {
+	if q.headChecked && tx.Now() < q.nextDeadline || q.lettersPileUp(tx) {
 		return true
 	}
 	q.nextDeadline = math.MaxInt64

@@ -205,6 +205,20 @@ func (l *lane) pop(tx *store.Tx) (r store.Record, it item, inRun bool) {
 	return r, item{Key: position, Value: l.statusOf(&r), Number: uint32(r.Size)}, false
 }
 
+// notePopped writes what has become of a message that pop returned: it has left for good, or it is now taken.
+func (l *lane) notePopped(tx *store.Tx, it item, inRun, left bool) {
+	switch {
+	case left && inRun:
+		l.forget(tx, it)
+	case left:
+		l.remove(tx, it.Key)
+	case inRun:
+		l.changeRun(tx, it.Key, runChanged)
+	default:
+		l.joinRun(tx, it.Key)
+	}
+}
+
 // statusOf returns what is known of a record from the head on.
 func (l *lane) statusOf(r *store.Record) status {
 	return status{deliveries: r.Deliveries, doubted: store.Position(r.Row) < l.doubtBelow}

@@ -160,7 +160,8 @@ type listRow struct {
 	Runs   string
 }
 
-// LoadLists returns the file's lists by id. It reads none of their items.
+// LoadLists returns the file's lists by id. It reads none of their items. Only one that has been deleted
+// may be empty.
 func LoadLists(tx *store.Tx) map[int64]*List {
 	lists := map[int64]*List{}
 	for _, row := range store.Select[listRow](tx, selectLists) {
@@ -190,5 +191,5 @@ func (l *List) loadRuns(text string) bool {
 		r.falling = in == region(Left)
 		l.runs, l.length = append(l.runs, r), l.length+r.len()
 	}
-	return l.length > 0
+	return true
 }

@@ -74,17 +74,17 @@ func loadTaken(tx *store.Tx, lanes map[int64]*lane, restart bool) {
 	var row takenRow
 	var damage error
 	columns := []any{&row.first, &row.last, &row.time, &row.deliveries, &row.outstanding, &row.state, &row.message, &row.size, &row.flags}
-	skew := tx.Skew()
 	tx.Each(selectTaken, columns, func() bool {
 		if l := lanes[store.Owner(row.first)]; l != nil { // else it is garbage, not yet swept
-			damage = l.loadTaken(&row, skew, restart)
+			damage = l.loadTaken(tx, &row, restart)
 		}
 		return damage == nil
 	})
 	tx.Fail(damage)
 }
 
-func (l *lane) loadTaken(row *takenRow, skew int64, restart bool) error {
+// loadTaken uses tx only for its clock.
+func (l *lane) loadTaken(tx *store.Tx, row *takenRow, restart bool) error {
 	s := status{deliveries: row.deliveries, time: row.time, doubted: row.state == stateDoubted}
 	reason := slices.Index(waitReasons[:], row.state)
 	if row.last < row.first || row.last-row.first >= runLength || reason < 0 && !s.doubted {
@@ -112,7 +112,8 @@ func (l *lane) loadTaken(row *takenRow, skew int64, restart bool) error {
 		case s.waiting == notWaiting:
 			l.addReturned(it)
 		case s.waiting == forRetry:
-			l.addRetrying(it, s.time+skew+l.queue.options.retryDelay(s.deliveries))
+			failed := min(s.time+tx.Skew(), tx.Now()) // the wall clock may have been stepped since
+			l.addRetrying(it, failed+l.queue.options.retryDelay(s.deliveries))
 		default:
 			l.addLetter(&l.letters, it)
 		}
@@ -130,7 +131,7 @@ func (l *lane) resume(tx *store.Tx) {
 	if l.letters.Len() > 0 {
 		tx.NextBatch(&q.letters.send)
 	}
-	if l.retrying.Len() > 0 {
+	if l.retrying.Len() > 0 && !tx.Frozen {
 		tx.NextBatch(&q.retries.timer)
 	}
 	if l.lost.Len() > 0 {

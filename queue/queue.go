@@ -113,25 +113,26 @@ func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Load) error {
 	} else if l != nil && l.tail+earlier.Count >= store.MaxPosition {
 		return fault.New(message.ErrLimit, "queue %q has used all its positions: delete it and declare it again", q.name)
 	}
+	// Dead letters that wait count too, so that a full queue further on holds back the publishers of this one.
+	if q.letters != nil {
+		earlier = Load{earlier.Count + q.letters.count, earlier.Bytes + q.letters.bytes}
+	}
 	if q.isFull(int64(len(m.Body)), earlier) {
 		return fault.New(message.ErrQueueFull, "queue %q is full", q.name)
 	}
 	return nil
 }
 
-// Refuses reports whether Admit would find the queue too full for m.
+// Refuses reports whether the queue is too full for a dead letter. Its own letters that wait do not count, or two
+// queues that dead-letter to each other could each wait for the other.
 func (q *Queue) Refuses(m *message.Message) bool { return q.isFull(int64(len(m.Body)), Load{}) }
 
-// isFull reports whether the queue refuses a body of this size. Dead letters that wait count too, so that a
-// full queue further on holds back the publishers of this one.
+// isFull reports whether the queue refuses a body of this size.
 func (q *Queue) isFull(size int64, earlier Load) bool {
 	if q.options.Overflow != RejectPublish && q.options.Overflow != RejectPublishDLX {
 		return false
 	}
 	count, bytes := q.ready+earlier.Count, q.readyBytes+earlier.Bytes
-	if q.letters != nil {
-		count, bytes = count+q.letters.count, bytes+q.letters.bytes
-	}
 	// A message that goes straight to a consumer takes no place.
 	return q.exceeds(count+1, bytes+size) && (count > 0 || q.readyConsumer() == nil)
 }

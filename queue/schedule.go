@@ -105,7 +105,7 @@ func (s *Schedule) releaseDue(tx *store.Tx) {
 	for _, row := range rows {
 		if _, blocked := s.blocked[row.TargetID]; !blocked && !s.releaseOne(tx, new(row.read(tx))) {
 			s.blocked[row.TargetID] = row
-			tx.WhenRoom(&s.unblock)
+			tx.WhenRoomToMove(&s.unblock)
 		}
 		if len(s.blocked) > 0 {
 			s.passed = row
@@ -149,7 +149,7 @@ func (s *Schedule) retryBlocked(tx *store.Tx) {
 			break // the map's order gives the others their turns
 		}
 	}
-	tx.WhenRoom(&s.unblock)
+	tx.WhenRoomToMove(&s.unblock)
 }
 
 func (row delayedRow) read(tx *store.Tx) Delayed {
@@ -176,6 +176,9 @@ func (s *Schedule) List(tx *store.Tx, target, from int64, limit int) (found []De
 	}
 	return found, next
 }
+
+// Vacate deletes the row of a message that is being released, as for [store.Tx.RoomToMove].
+func (s *Schedule) Vacate(tx *store.Tx, d *Delayed) { tx.Exec(deleteDelayed, d.Row) }
 
 // Cancel drops one of a target's messages by its id.
 func (s *Schedule) Cancel(tx *store.Tx, target, id int64) {

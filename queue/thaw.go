@@ -8,6 +8,9 @@ func (q *Queue) Thaw(tx *store.Tx) {
 	q.Touch(tx)
 	q.Wake(tx)
 	q.Reroute(tx)
+	if q.retries.len() > 0 {
+		tx.NextBatch(&q.retries.timer)
+	}
 }
 
 // Hold keeps the messages with ids below this one waiting, however due they are. Zero lets all go.

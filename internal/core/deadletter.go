@@ -19,7 +19,7 @@ func (h queueHost) DeadLetter(tx *store.Tx, letter queue.Letter) queue.Obstacle 
 			return obstacle
 		}
 	}
-	if !hasRoomFor(tx, &to, letter.Message) {
+	if copies := len(to.destinations); copies > 0 && tx.RoomToMove(store.ForGrowth, copies, storedSize(letter.Message), letter.Vacate) != nil {
 		h.vhost.awaitRoutes(h.Destination)
 		return queue.Obstacle{NoRoom: true}
 	}
@@ -57,16 +57,12 @@ func (d *Destination) findObstacle(tx *store.Tx, to *routes, letter queue.Letter
 	for _, target := range to.destinations {
 		if target.Queue != nil && target.Queue.Refuses(letter.Message) {
 			return queue.Obstacle{Full: target.Queue}
-		} else if err := d.vhost.broker.admit(tx, target, letter.Message, nil); err != nil {
+		} else if err := d.vhost.broker.admitBeyondLimits(tx, target, letter.Message); err != nil {
 			d.warnOfLetters(tx, "dead letters wait in their queue", err.Error())
 			return queue.Obstacle{NoRoute: true}
 		}
 	}
 	return queue.Obstacle{}
-}
-
-func hasRoomFor(tx *store.Tx, to *routes, m *message.Message) bool {
-	return len(to.destinations) == 0 || tx.RoomFor(store.ForGrowth, len(to.destinations), storedSize(m)) == nil
 }
 
 // deliverLetter stores a letter of this queue in those of its targets that take it.
@@ -79,7 +75,7 @@ func (d *Destination) deliverLetter(tx *store.Tx, to *routes, m *message.Message
 			if !refused.add(target, m) {
 				d.dropLetter(tx, func() string { return fmt.Sprintf("queue %q is full", target.name) })
 			}
-		} else if err := d.vhost.broker.admit(tx, target, m, nil); err != nil {
+		} else if err := d.vhost.broker.admitBeyondLimits(tx, target, m); err != nil {
 			d.dropLetter(tx, err.Error)
 		} else {
 			target.add(tx, m, queue.Past{})
@@ -167,7 +163,7 @@ func (r *refusals) deadLetter(tx *store.Tx) {
 		to.reset()
 		d.routeLetter(&to, letter)
 		routed += len(to.destinations) + len(to.subscribers)
-		if hasRoomFor(tx, &to, letter.Message) {
+		if copies := len(to.destinations); copies == 0 || tx.RoomFor(store.ForGrowth, copies, storedSize(letter.Message)) == nil {
 			d.deliverLetter(tx, &to, letter.Message, r)
 		} else {
 			d.dropLetter(tx, func() string { return "there is no room for the letter of a message that it refused" })

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"errors"
 	"time"
 
 	"github.com/coney/coney/internal/fault"
@@ -41,11 +40,12 @@ func (b *Broker) release(tx *store.Tx, due *queue.Delayed) bool {
 	if len(to.destinations) > 1 {
 		purpose = store.ForGrowth
 	}
-	if len(to.destinations) > 0 && tx.RoomFor(purpose, len(to.destinations), storedSize(m)) != nil {
+	vacate := func() { b.schedule.Vacate(tx, due) }
+	if len(to.destinations) > 0 && tx.RoomToMove(purpose, len(to.destinations), storedSize(m), vacate) != nil {
 		return false
 	}
 	for _, d := range to.destinations {
-		if err := b.admit(tx, d, m, nil); err == nil || errors.Is(err, message.ErrQueueFull) {
+		if b.admitBeyondLimits(tx, d, m) == nil {
 			d.add(tx, m, past)
 		} else {
 			const patience = 60_000

@@ -362,10 +362,40 @@ func (s *Session) Flush(tx *store.Tx, first, end int) error {
 			doomed = append(doomed, d)
 		}
 	}
+	s.broker.unindexMany(doomed)
 	for _, d := range doomed {
 		d.delete(tx)
 	}
 	return nil
+}
+
+// unindexMany prepares the deletion of keys. Where they are most of their vhost, it builds the vhost's
+// indexes anew without them, which is several times quicker than taking each out.
+func (b *Broker) unindexMany(doomed []*Destination) {
+	routing := &b.routing
+	routing.stamp++
+	counts := map[*vhost]int{}
+	for _, d := range doomed {
+		routing.firstVisit(&d.visited)
+		counts[d.vhost]++
+	}
+	for v, count := range counts {
+		if count < len(v.destinations)*2/3 {
+			continue
+		}
+		all := v.destinations
+		v.destinations, v.ordered.destinations = map[string]*Destination{}, index[*Destination]{}
+		v.keys.Clear(false)
+		for _, d := range all {
+			if !routing.firstVisit(&d.visited) {
+				continue
+			}
+			d.register()
+			if d.Queue == nil {
+				v.keys.ReplaceOrInsert(d)
+			}
+		}
+	}
 }
 
 // refuseList keeps a list from being used as a queue or a stream.

@@ -134,6 +134,8 @@ func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart
 		switch d.Stream, d.List = streams[id], lists[id]; {
 		case (d.Stream != nil) != (d.Kind == StreamKind) || (d.List != nil) != (d.Kind == ListKind):
 			tx.Fail(store.Damaged("%s %q lacks its rows", d.Kind, d.name))
+		case d.List != nil && d.List.Len() == 0 && !b.removals.covers(id):
+			tx.Fail(store.Damaged("list %q has no items", d.name))
 		case d.Stream != nil || d.List != nil:
 			d.startKey(tx)
 		case d.Queue == nil:

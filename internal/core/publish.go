@@ -102,9 +102,6 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 		return fault.New(message.ErrNotFound, "exchange %q has no route for key %q", x.name, m.Key)
 	}
 	if rows := len(into.destinations) + len(into.delays) + len(v.recorders); rows > 0 {
-		if m.Delay > 0 {
-			rows *= 2 // it is written again when it is due
-		}
 		if err := tx.RoomForCopies(rows, storedSize(m)); err != nil {
 			return err
 		}
@@ -163,6 +160,14 @@ func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitte
 		admitted[d] = queue.Load{Count: earlier.Count + 1, Bytes: earlier.Bytes + int64(len(m.Body))}
 	}
 	return err
+}
+
+// admitBeyondLimits is admit for a message that a queue's length limits do not refuse.
+func (b *Broker) admitBeyondLimits(tx *store.Tx, d *Destination, m *message.Message) error {
+	if err := b.admit(tx, d, m, nil); !errors.Is(err, message.ErrQueueFull) {
+		return err
+	}
+	return nil
 }
 
 func (p *plan) refuse(tx *store.Tx) {

@@ -117,12 +117,14 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.Record) error {
 	m.Exchange, m.Key = death.Exchange, death.Key
 	origin, err := s.look(MayWrite, QueueKind, death.Queue)
 	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
-	if err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil {
+	isStuck := err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil
+	if isStuck {
 		r.Result.Stuck++
 		return nil
 	}
 	if !o.DryRun {
-		if err := tx.RoomFor(store.ForMoving, 1, storedSize(&m)); err != nil {
+		vacate := func() { r.from.Queue.Vacate(tx, letter.Row) }
+		if err := tx.RoomToMove(store.ForMoving, 1, storedSize(&m), vacate); err != nil {
 			return err
 		}
 		origin.add(tx, &m, queue.Past{})

@@ -141,7 +141,6 @@ func (s *Session) Close(tx *store.Tx) {
 func (s *Session) deleteExclusive(tx *store.Tx) {
 	for d := range s.exclusive {
 		d.delete(tx)
-		tx.ChargeTime()
 		if len(s.exclusive) > 0 && tx.Overfull() {
 			tx.NextBatch(&store.Task{Do: s.deleteExclusive})
 			return

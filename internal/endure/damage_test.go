@@ -219,6 +219,7 @@ func TestCheckKnowsTheRulesOfTheFormat(t *testing.T) {
 		"DELETE FROM destination":                  "has lost its name",
 		"DELETE FROM group_pending":                "do not match its pending entries",
 		"UPDATE meta SET next_id = 2":              "would give out an id again",
+		"UPDATE delivery SET state = 'odd'":        "deliveries cannot be read",
 		"DROP TABLE binding":                       "table binding: it is missing",
 	} {
 		path := image{"coney.db": file}.save(t)

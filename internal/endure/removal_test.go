@@ -58,7 +58,7 @@ func TestALargeDeletionIsWholeFromItsFirstCommit(t *testing.T) {
 	redis.repeat(count, ":1", "RPUSH k%d secret")
 
 	watching.Store(true)
-	redis.ask("FLUSHDB", "+OK").ask("RPUSH k1 new", ":1")
+	redis.ask("FLUSHDB", "+OK").ask("RPUSH k1 new", ":1").ask("DBSIZE", ":2").ask("TYPE declared", "+stream")
 	line.send("VHOST /\nDELETE-VHOST crowd\nCREATE-VHOST crowd\nVHOST crowd\nQUEUE q1\nPUBLISH q1 :new\n").expect("OK", "OK", "OK", "OK", "OK", "OK")
 	s.hangUp()
 	must(t, s.Close())
@@ -94,4 +94,44 @@ func TestALargeDeletionIsWholeFromItsFirstCommit(t *testing.T) {
 	const left = `SELECT (SELECT count(*) FROM deleted) + (SELECT count(*) FROM deleted_vhost) + (SELECT count(*) FROM binding) + (SELECT count(*) FROM delayed) + (SELECT count(*) FROM destination)`
 	eventually(t, "the rest is removed", func() bool { return answer(t, path, left) == "3" })
 	s.hangUp()
+}
+
+// Large items make each batch too full to erase the lists that they empty.
+func TestAFileOpensAtEveryCommitOfADeferredRemoval(t *testing.T) {
+	t.Parallel()
+	d := newDisk(nil)
+	var watching atomic.Bool
+	var cuts []image
+	d.before = func(operation string) error {
+		if isSync(operation) && watching.Load() {
+			cuts = append(cuts, d.cached())
+		}
+		return nil
+	}
+	s := serve(t, brokertest.Path(t), d.options(t))
+	redis, large := s.dial(s.resp), strings.Repeat("x", 700_000)
+	push := fmt.Sprintf("*3\r\n$5\r\nRPUSH\r\n$1\r\nl\r\n$%d\r\n%s", len(large), large)
+	redis.ask(push, ":1").ask("XGROUP CREATE s g 0 MKSTREAM", "+OK")
+	watching.Store(true)
+	redis.ask("MULTI", "+OK")
+	for _, command := range []string{"LPOP l", "DEL s", "RPUSH brief x", "LPOP brief", "XADD new 1-1 a b", "DEL new"} {
+		redis.ask(command, "+QUEUED")
+	}
+	redis.ask("EXEC", "*6")
+	s.hangUp()
+	must(t, s.Close())
+	deferred := false
+	for _, cut := range cuts {
+		path := cut.save(t)
+		deferred = deferred || answer(t, path, `SELECT count(*) FROM deleted`) != "0"
+		if found := findings(t, path); found != "" {
+			t.Errorf("check says: %s", found)
+		}
+		if lists, err := open(t, path, broker.Options{}).Lists(t.Context()); err != nil || len(lists) > 0 {
+			t.Errorf("the file has the lists %v (%v)", lists, err)
+		}
+	}
+	if !deferred {
+		t.Error("no removal was deferred")
+	}
 }

@@ -24,7 +24,7 @@ type cramped struct {
 }
 
 // whenCramped runs a test on a small disk, and under a size limit.
-func whenCramped(t *testing.T, test func(t *testing.T, c *cramped)) {
+func whenCramped(t *testing.T, test func(*cramped)) {
 	t.Helper()
 	t.Parallel()
 	run := func(t *testing.T, path string, maxSize int64) {
@@ -33,7 +33,7 @@ func whenCramped(t *testing.T, test func(t *testing.T, c *cramped)) {
 		c.start(t)
 		stop := c.watchSize(t)
 		defer stop()
-		test(t, c)
+		test(c)
 		c.stop()
 		if found := findings(t, path); found != "" {
 			t.Errorf("the file is damaged: %s", found)
@@ -102,10 +102,10 @@ func (s *server) info(name string) queue.Info {
 	return info
 }
 
-// hold takes so many messages without settling them.
-func (c *client) hold(name string, count int) *client {
+// hold takes so many messages from q without settling them.
+func (c *client) hold(count int) *client {
 	c.t.Helper()
-	c.ask(fmt.Sprintf("CONSUME %s count=%d", name, count), "OK")
+	c.ask(fmt.Sprintf("CONSUME q count=%d", count), "OK")
 	for range count {
 		c.expect("MSG")
 	}
@@ -132,7 +132,8 @@ func (s *server) drainTogether(count int, names ...string) {
 }
 
 func TestDeadLettersWaitForRoomAndNoneIsLost(t *testing.T) {
-	whenCramped(t, func(t *testing.T, c *cramped) {
+	whenCramped(t, func(c *cramped) {
+		t := c.t
 		c.do("QUEUE a", "QUEUE b", "BIND amq.fanout a", "BIND amq.fanout b", "QUEUE q dead-letter-exchange=amq.fanout")
 		stored := c.fill("q", func() {})
 		c.do("POLICY old ^q$ message-ttl=0s")
@@ -146,11 +147,30 @@ func TestDeadLettersWaitForRoomAndNoneIsLost(t *testing.T) {
 	})
 }
 
+func TestLargeMessagesMoveThoughTheyFillTheFile(t *testing.T) {
+	whenCramped(t, func(c *cramped) {
+		c.do("QUEUE dead", "QUEUE q dead-letter-key=dead message-ttl=0s")
+		stored := 0
+		for ; ; stored++ {
+			m := message.Message{Body: fmt.Append(nil, stored, "-", strings.Repeat(filler, 400)), Delay: time.Hour}
+			if _, err := c.Publish(c.t.Context(), "q", m); err != nil {
+				break
+			}
+		}
+		c.stop()
+		core.Tune(&c.options).Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
+		c.start(c.t)
+		eventually(c.t, "all are dead letters", func() bool { return c.info("dead").Ready == int64(stored) })
+		c.drainTogether(max(stored, 5), "dead")
+	})
+}
+
 func TestRejectedMessagesWaitForRoomAndAPurgeDropsThem(t *testing.T) {
-	whenCramped(t, func(t *testing.T, c *cramped) {
+	whenCramped(t, func(c *cramped) {
+		t := c.t
 		c.do("QUEUE a", "QUEUE b", "BIND amq.fanout a", "BIND amq.fanout b", "QUEUE q dead-letter-exchange=amq.fanout")
 		stored := c.fill("q", func() {})
-		c.client.hold("q", stored/2).ask("REJECT 0 multiple=true", "OK")
+		c.client.hold(stored/2).ask("REJECT 0 multiple=true", "OK")
 		c.awaitLog("refusing new messages")
 		c.client.ask("GET q auto-ack=true", fmt.Sprint(":", stored/2, "-"))
 		purged, err := c.PurgeQueue(t.Context(), "q")
@@ -162,10 +182,11 @@ func TestRejectedMessagesWaitForRoomAndAPurgeDropsThem(t *testing.T) {
 }
 
 func TestRetriesWaitInPlaceWhenThereIsNoRoomToMoveThem(t *testing.T) {
-	whenCramped(t, func(t *testing.T, c *cramped) {
+	whenCramped(t, func(c *cramped) {
+		t := c.t
 		c.do("QUEUE q retry-delay=1h")
 		stored := c.fill("q", func() {})
-		c.client.hold("q", stored)
+		c.client.hold(stored)
 		for tag := 1; tag <= stored; tag += 2 { // their neighbours keep their pages in use
 			c.client.send(fmt.Sprintln("NACK", tag))
 		}
@@ -179,13 +200,14 @@ func TestRetriesWaitInPlaceWhenThereIsNoRoomToMoveThem(t *testing.T) {
 		c.stop()
 		core.Tune(&c.options).Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
 		c.start(t)
-		c.client.hold("q", stored).ask("NACK 0 multiple=true", "OK").ask("PURGE q", fmt.Sprint("OK count=", stored))
+		c.client.hold(stored).ask("NACK 0 multiple=true", "OK").ask("PURGE q", fmt.Sprint("OK count=", stored))
 		c.awaitRoom("q")
 	})
 }
 
 func TestDelayedMessagesComeDueOnAFullDisk(t *testing.T) {
-	whenCramped(t, func(t *testing.T, c *cramped) {
+	whenCramped(t, func(c *cramped) {
+		t := c.t
 		c.do("EXCHANGE later type=fanout delayed=true", "QUEUE a", "QUEUE b", "QUEUE own", "BIND later a", "BIND later b")
 		stored := 0
 		for ; ; stored++ {
@@ -208,7 +230,7 @@ func TestDelayedMessagesComeDueOnAFullDisk(t *testing.T) {
 }
 
 func TestARedriveWorksOnAFullDisk(t *testing.T) {
-	whenCramped(t, func(t *testing.T, c *cramped) {
+	whenCramped(t, func(c *cramped) {
 		const letters = 1000
 		c.do("QUEUE dead", "QUEUE other", "QUEUE q dead-letter-key=dead")
 		for n := range letters {
@@ -217,25 +239,26 @@ func TestARedriveWorksOnAFullDisk(t *testing.T) {
 		for range letters {
 			c.client.expect("OK")
 		}
-		c.client.hold("q", letters).ask("REJECT 0 multiple=true", "OK")
-		eventually(t, "all have moved", func() bool { return c.info("dead").Ready == letters })
+		c.client.hold(letters).ask("REJECT 0 multiple=true", "OK")
+		eventually(c.t, "all have moved", func() bool { return c.info("dead").Ready == letters })
 		c.fill("other", func() {})
 		c.client.ask("REDRIVE dead", fmt.Sprint("moved=", letters))
-		c.drain("q", 0, letters)
+		c.drainTogether(letters, "q")
 	})
 }
 
 func TestWhateverFreesRoomWorksOnAFullDisk(t *testing.T) {
-	whenCramped(t, func(t *testing.T, c *cramped) {
+	whenCramped(t, func(c *cramped) {
+		t := c.t
 		c.do("QUEUE q")
 		for name, free := range map[string]func(stored int){
-			"an acknowledgement of all": func(stored int) { c.client.hold("q", stored).ask("ACK 0 multiple=true", "OK") },
+			"an acknowledgement of all": func(stored int) { c.client.hold(stored).ask("ACK 0 multiple=true", "OK") },
 			"a transaction": func(stored int) {
-				c.client.hold("q", stored)
+				c.client.hold(stored)
 				c.do("BEGIN", "ACK 0 multiple=true", "COMMIT")
 			},
 			"a purge of what was returned": func(stored int) {
-				c.client.hold("q", stored).ask("NACK 0 multiple=true", "OK").ask("PURGE q", fmt.Sprint("count=", stored))
+				c.client.hold(stored).ask("NACK 0 multiple=true", "OK").ask("PURGE q", fmt.Sprint("count=", stored))
 			},
 		} {
 			eventually(t, "the file has shrunk", func() bool { return sizeOf(c.path) < 1<<20 })
@@ -248,7 +271,8 @@ func TestWhateverFreesRoomWorksOnAFullDisk(t *testing.T) {
 }
 
 func TestDeclarationsLeaveRoomToDeleteThem(t *testing.T) {
-	whenCramped(t, func(t *testing.T, c *cramped) {
+	whenCramped(t, func(c *cramped) {
+		t := c.t
 		c.do("CREATE-VHOST crowd")
 		crowd := c.dial(c.line).ask("VHOST crowd", "OK")
 		for n, refused := 0, false; !refused; n += 200 {

@@ -23,11 +23,11 @@ type Entry[V comparable] struct {
 
 // Map holds entries in the order of their keys, which are not negative. The zero value is empty.
 type Map[V comparable] struct {
-	pages  *btree.BTreeG[pageRef[V]] // nil while it has at most one page
+	pages *btree.BTreeG[pageRef[V]] // nil while it has at most one page
 	// recent is the page that was used last, and earlier the one before: entries are usually added to one
 	// page and taken from another. Either may be nil.
 	recent, earlier *page[V]
-	length int
+	length          int
 }
 
 // pageRef lets the tree be searched without making a page.

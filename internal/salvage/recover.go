@@ -95,9 +95,6 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 		}
 	}
 	steps := rebuild
-	if slices.Contains(s.torn, "delivery") {
-		steps = append(slices.Clip(steps), returnStranded)
-	}
 	// A file that may have had users must not let strangers in because it was damaged.
 	if slices.Contains(s.torn, "door") {
 		steps = append(slices.Clip(steps), shutDoor)

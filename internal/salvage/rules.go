@@ -15,6 +15,7 @@ var macros = strings.NewReplacer(
 	"$WAITING", `message m WHERE m.key BETWEEN (l.owner << 45) + l.head AND (l.owner << 45) + l.tail - 1
 		AND NOT (m.flags & 1 AND m.key < (l.owner << 45) + l.stale_below)`,
 	"$COUNTED", `entry e WHERE e.key BETWEEN (s.owner << 45) + s.first_offset AND (s.owner << 45) + s.next_offset - 1`,
+	"$IMPOSSIBLE_RUN", `(last_key - key NOT BETWEEN 0 AND 255 OR state NOT IN ('doubted', 'retry', 'rejected', 'expired', 'maxlen', 'delivery_limit'))`,
 	"$ENTRY_ID", `printf('%u-%u', coalesce(e.id_ms, e.time), e.id_seq)`,
 	"$HIGHEST_ID", `(SELECT coalesce(max(id), 0) FROM (SELECT id FROM vhost UNION ALL SELECT id FROM exchange UNION ALL SELECT id FROM destination
 		UNION ALL SELECT id FROM binding UNION ALL SELECT id FROM garbage UNION ALL SELECT max(key) FROM delayed UNION ALL SELECT max(last) FROM deleted UNION ALL SELECT id FROM deleted_vhost
@@ -50,6 +51,7 @@ var rules = []rule{
 		WHERE (length, bytes) != (SELECT count(*), coalesce(sum(length(body)), 0) FROM $COUNTED)`},
 	{"its segments do not match its entries", `SELECT id FROM stream s WHERE length != (SELECT coalesce(sum(count), 0) FROM segment
 		WHERE key BETWEEN s.owner << 45 AND (s.owner << 45) + $LAST AND next_offset > s.first_offset)`},
+	{"its record of deliveries cannot be read", `SELECT queue_id FROM delivery JOIN lane ON owner = key >> 45 WHERE $IMPOSSIBLE_RUN`},
 	{"its count of delayed messages is wrong", `SELECT id FROM (SELECT id FROM live_destination UNION ALL SELECT id FROM live_exchange)
 		WHERE coalesce((SELECT count FROM delayed_count WHERE target_id = id), 0) != (SELECT count(*) FROM delayed WHERE target_id = id)`},
 	{"items are missing", `SELECT id FROM list l WHERE CASE WHEN json_valid(runs) THEN length != (SELECT count(*) FROM json_each(l.runs) r
@@ -75,7 +77,7 @@ var rebuild = []string{
 		(SELECT coalesce(max(id), 0) FROM stream), (SELECT coalesce(max(id), 0) FROM list), (SELECT coalesce(max(vhost_id), 0) FROM destination))`,
 	`INSERT INTO lane (owner, queue_id, priority, head, tail, stale_below, doubt_below, count, bytes, transient_count, transient_bytes)
 		SELECT owner, next_id + owner, 0, 0, 0, 0, 0, 0, 0, 0, 0 FROM ` + ownersOf("message") + `, meta WHERE owner NOT IN (SELECT owner FROM lane)`,
-	`DELETE FROM delivery WHERE last_key < key OR key >> 45 IN (SELECT owner FROM lane WHERE queue_id > (SELECT next_id FROM meta))`,
+	`DELETE FROM delivery WHERE $IMPOSSIBLE_RUN OR key >> 45 IN (SELECT owner FROM lane WHERE queue_id > (SELECT next_id FROM meta))`,
 	`INSERT INTO stream SELECT next_id + owner, owner, lower(hex(randomblob(16))), (SELECT min(key) & $LAST FROM entry WHERE key >= owner << 45), 0, 0, 0, 0, 0, '0-0', '0-0'
 		FROM ` + ownersOf("entry") + `, meta WHERE owner NOT IN (SELECT owner FROM stream)`,
 	`UPDATE meta SET next_id = next_id + (1 << 18) + 1`,
@@ -112,6 +114,7 @@ var rebuild = []string{
 	`DELETE FROM segment WHERE count = 0 OR key >> 45 NOT IN (SELECT owner FROM stream)`,
 	`UPDATE stream AS s SET segments = (SELECT count(*) FROM segment WHERE key BETWEEN s.owner << 45 AND (s.owner << 45) + $LAST)`,
 	`DELETE FROM era WHERE key >> 45 NOT IN (SELECT owner FROM stream UNION SELECT owner FROM lane)`,
+	returnStranded,
 
 	// A list's runs are split where items are missing: within a run, key and rank then part ways.
 	`UPDATE list AS l SET (length, runs) = (SELECT coalesce(sum(n), 0), json_group_array(json_array(position, leftmost, rightmost)) FROM (

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	sqlite3 "modernc.org/sqlite/lib"
@@ -194,7 +195,7 @@ func (s *Store) refuse(failure error) {
 	s.failure = failure
 	var refused []Job
 	if failure != nil {
-		refused, s.waiting = append(s.waiting.light, s.waiting.bulk...), jobLines{}
+		refused, s.waiting = slices.Concat(s.waiting.light, s.waiting.bulk), jobLines{}
 		s.busy.Store(false)
 	}
 	s.mu.Unlock()

@@ -101,7 +101,7 @@ type Alarm struct{ Name, Cause string }
 // Alarms returns what is wrong with the file's room, as [Tx.Space] last measured it.
 func (tx *Tx) Alarms() (all []Alarm) {
 	s := &tx.space
-	refusal := s.check(forPublishing, pageSize, 0)
+	refusal := s.check(forPublishing, demand{rows: pageSize})
 	// Space.Alarm stays until something is admitted, but publishers that wait keep it fresh.
 	if refusal == nil && tx.Now()-s.alarmAt <= 4*retryInterval {
 		refusal = s.Alarm

@@ -2,6 +2,7 @@ package store
 
 import (
 	"math"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -23,10 +24,10 @@ const (
 	forDelivering
 )
 
-// check says why rows of this many more bytes do not fit, if writing them changes so many bytes of pages besides.
-func (s *space) check(purpose Purpose, bytes, rewritten int64) error {
-	data := max(s.FileBytes, s.written, s.FileBytes-s.UnusedBytes+s.pending+bytes)
-	wal := max(3*s.walPart-int64(purpose)*s.walPart/4, s.WALBytes) + max(0, s.inBatch+bytes+rewritten-s.walPart)
+// check says why more rows do not fit.
+func (s *space) check(purpose Purpose, d demand) error {
+	data := max(s.FileBytes, s.written, s.FileBytes-s.UnusedBytes+s.pending+d.rows-d.freed)
+	wal := max(3*s.walPart-int64(purpose)*s.walPart/4, s.WALBytes) + max(0, s.inBatch+d.rows+d.rewritten-s.walPart)
 	if err := s.system.check(data + wal); err != nil {
 		return err
 	}
@@ -55,7 +56,9 @@ func (s *space) countRowsThatFit() int {
 }
 
 // Room admits neighbouring rows of this size that a client adds, or returns an error that wraps [message.ErrNoSpace].
-func (tx *Tx) Room(rows, bytesEach int) error { return tx.admit(forPublishing, rows, bytesEach, 0) }
+func (tx *Tx) Room(rows, bytesEach int) error {
+	return tx.admit(forPublishing, neighbouringRows(rows, bytesEach))
+}
 
 // RoomForCopies is Room for a message that a client publishes to so many queues and streams.
 func (tx *Tx) RoomForCopies(copies, bytesEach int) error {
@@ -64,18 +67,53 @@ func (tx *Tx) RoomForCopies(copies, bytesEach int) error {
 
 // RoomFor is RoomForCopies for another purpose than publishing.
 func (tx *Tx) RoomFor(purpose Purpose, copies, bytesEach int) error {
-	// Each copy changes a page of its own, unless the file has fewer.
-	return tx.admit(purpose, copies, bytesEach, min(int64(copies-1)*pageSize, tx.space.FileBytes-tx.space.UnusedBytes))
+	return tx.admit(purpose, tx.space.scatteredRows(copies, bytesEach))
 }
 
-func (tx *Tx) admit(purpose Purpose, rows, bytesEach int, rewritten int64) error {
-	s := &tx.space
+// RoomToMove is RoomFor for a stored message that leaves its row. A large one might never find room beside itself,
+// so if there is room in its place, vacate is called to delete that row first. The caller must then store the copies.
+func (tx *Tx) RoomToMove(purpose Purpose, copies, bytesEach int, vacate func()) error {
+	const largeRow = 8 * pageSize
+	d := tx.space.scatteredRows(copies, bytesEach)
+	if bytesEach < largeRow {
+		return tx.admit(purpose, d)
+	}
+	d.freed = int64(bytesEach)
+	if err := tx.admit(purpose, d); err != nil {
+		return err
+	}
+	vacate()
+	for _, table := range tx.touched {
+		tx.flush(table)
+	}
+	return nil
+}
+
+// demand is what some new rows need, in bytes.
+type demand struct {
+	rows int64
+	// freed is what is deleted first, and rewritten the other pages that change.
+	freed, rewritten int64
+}
+
+func neighbouringRows(rows, bytesEach int) demand {
 	// Small rows may leave a third of their pages empty, and large ones most of one page.
-	bytes := int64(rows) * int64(64+bytesEach+min(bytesEach/2, pageSize))
-	err := s.check(purpose, bytes, rewritten)
+	return demand{rows: int64(rows) * int64(64+bytesEach+min(bytesEach/2, pageSize))}
+}
+
+// scatteredRows each change a page of their own, unless the file has fewer.
+func (s *space) scatteredRows(rows, bytesEach int) demand {
+	d := neighbouringRows(rows, bytesEach)
+	d.rewritten = min(int64(rows-1)*pageSize, s.FileBytes-s.UnusedBytes)
+	return d
+}
+
+func (tx *Tx) admit(purpose Purpose, d demand) error {
+	s := &tx.space
+	err := s.check(purpose, d)
 	if !s.fresh && (err != nil || tx.Now()-s.measuredAt > measureInterval) {
 		tx.Fail(tx.measure())
-		err = s.check(purpose, bytes, rewritten)
+		err = s.check(purpose, d)
 	}
 	if err != nil {
 		if s.Alarm == nil {
@@ -89,8 +127,8 @@ func (tx *Tx) admit(purpose Purpose, rows, bytesEach int, rewritten int64) error
 		tx.Log.Info("there is room for new messages again")
 		s.Alarm = nil
 	}
-	s.pending += bytes
-	s.inBatch += bytes
+	s.pending += d.rows - d.freed
+	s.inBatch += d.rows
 	return nil
 }
 
@@ -100,28 +138,45 @@ func (tx *Tx) Cramped() bool { return tx.space.cramped }
 // Refused reports whether anything has been refused room in this batch.
 func (tx *Tx) Refused() bool { return tx.space.Alarm != nil && tx.space.alarmAt == tx.Now() }
 
-// BatchTookRoom reports whether this batch has been given room. What it was refused may then fit in the
+// BatchTookRoom reports whether this batch has added rows. A move that it was refused may then fit in the
 // next, since the rows that it deleted count only from then on.
-func (tx *Tx) BatchTookRoom() bool { return tx.space.inBatch > 0 }
+func (tx *Tx) BatchTookRoom() bool { return tx.space.inBatch > 0 && tx.wrote }
+
+// WhenRoomToMove is WhenRoom for a task that RoomToMove has refused.
+func (tx *Tx) WhenRoomToMove(t *Task) {
+	if tx.BatchTookRoom() {
+		tx.NextBatch(t)
+	} else {
+		tx.WhenRoom(t)
+	}
+}
 
 // WhenRoom runs t when it is worth asking for room again. Another program may free the disk at any
 // time, so while anything waits here the broker looks a few times a second.
 func (tx *Tx) WhenRoom(t *Task) {
-	if tx.BatchTookRoom() {
-		tx.NextBatch(t)
-		return
-	}
 	enqueue(&tx.space.waiters, t, whenRoom)
 	tx.NoLaterThan(&tx.space.retry, tx.Now()+retryInterval)
 }
 
+// retryRefused wakes all that wait if the room may have grown. Otherwise it wakes only a few, in turn, since
+// thousands may be waiting.
 func (tx *Tx) retryRefused() {
+	const few = 16
+	s := &tx.space
 	tx.Fail(tx.measure())
-	for _, t := range tx.space.waiters.tasks {
+	last, woken := s.atLastRetry, len(s.waiters.tasks)
+	sameSizes := s.FileBytes == last.FileBytes && s.UnusedBytes == last.UnusedBytes && s.WALBytes == last.WALBytes && s.MaxBytes == last.MaxBytes
+	if sameSizes && s.DiskFree <= last.DiskFree {
+		woken = min(woken, few)
+	}
+	for _, t := range s.waiters.tasks[:woken] {
 		if t.queued&whenRoom != 0 {
 			t.queued &^= whenRoom
 			tx.NextBatch(t)
 		}
 	}
-	tx.space.waiters = taskList{}
+	s.waiters.tasks, s.atLastRetry = slices.Delete(s.waiters.tasks, 0, woken), s.Space
+	if len(s.waiters.tasks) > 0 {
+		tx.At(&s.retry, tx.Now()+retryInterval)
+	}
 }

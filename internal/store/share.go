@@ -85,9 +85,10 @@ func (tx *Tx) Full() bool {
 }
 
 // Overfull reports whether the batch is well past its bound. It is for work that is best done with the
-// command that causes it, but of which one command can cause any amount.
+// command that causes it, but of which one command can cause any amount. Time does not count, so that a busy
+// machine changes no command's effect.
 func (tx *Tx) Overfull() bool {
-	return tx.reaches(tx.batchEnd.plus(tx.batchEnd.dividedBy(2))) || tx.err != nil
+	return 2*tx.rows >= 3*tx.batchEnd.rows || 2*tx.bytes >= 3*tx.batchEnd.bytes || tx.err != nil
 }
 
 // Heavy reports whether the running job has done so much in this turn that its next should be [Store.SubmitBulk].

@@ -26,7 +26,9 @@ func TestALightJobWaitsForOneBatchHoweverManyBulkJobsWait(t *testing.T) {
 		_ = s.Submit(testJob{func(tx *Tx) { answered = tx.Batch() }, done})
 	})
 	for range bulkJobs + 1 {
-		<-done
+		if err := <-done; err != nil {
+			t.Fatal(err)
+		}
 	}
 	if answered > first+1 {
 		t.Errorf("the light job waited for %d batches", answered-first)
@@ -49,7 +51,9 @@ func TestLightJobsCannotStarveBulkOnes(t *testing.T) {
 		}
 	})
 	for range lightJobs + 1 {
-		<-done
+		if err := <-done; err != nil {
+			t.Fatal(err)
+		}
 	}
 	if overtook > 2 {
 		t.Errorf("%d light jobs, each a whole batch, overtook the bulk one", overtook)

@@ -54,6 +54,7 @@ type space struct {
 	alarmAt     int64
 	waiters     taskList
 	retry       Task
+	atLastRetry Space
 }
 
 func sizeOf(path string) int64 {
@@ -92,7 +93,7 @@ func (tx *Tx) measure() error {
 	s.DiskFree, _ = diskSpace(filepath.Dir(f.path))
 	s.applySystemLimits(f)
 	s.measuredAt, s.fresh, s.pending = tx.Now(), true, s.inBatch
-	s.rowsThatFit, s.cramped = s.countRowsThatFit(), s.check(forDelivering, 0, 0) != nil
+	s.rowsThatFit, s.cramped = s.countRowsThatFit(), s.check(forDelivering, demand{}) != nil
 	if s.reserved && s.DiskFree < s.walPart/2 {
 		s.dropBallast()
 	} else if !s.reserved && s.ballast != nil && s.DiskFree > 8*s.walPart {

@@ -28,6 +28,9 @@ const (
 	lingerRounds = 30
 	// A connection with more than lightBytes of commands waits behind those with less.
 	lightBytes = 32 << 10
+	// The clock is read after a connection's first command, and then after every timedEvery. For each, that
+	// would add 3% to the cheapest.
+	timedEvery = 4
 )
 
 // Step says how a command ended.
@@ -338,7 +341,9 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 		if step != Next {
 			return
 		}
-		tx.ChargeTime()
+		if c.ran%timedEvery == 1 {
+			tx.ChargeTime()
+		}
 	}
 }
 

@@ -91,8 +91,8 @@ func (s *scrape) gauge(name, help string, value int64, labels ...string) {
 	s.add(prometheus.GaugeValue, name, help, value, labels...)
 }
 
-func (s *scrape) counter(name, help string, value int64, labels ...string) {
-	s.add(prometheus.CounterValue, name+"_total", help, value, labels...)
+func (s *scrape) counter(name, help string, value int64) {
+	s.add(prometheus.CounterValue, name+"_total", help, value)
 }
 
 func (s *scrape) switched(name, help string, on bool, labels ...string) {
