@@ -189,6 +189,7 @@ func BenchmarkMemory(b *testing.B) {
 		make func(*server, int)
 	}{
 		{"queue", 100_000, declareQueues}, {"stream", 100_000, declareStreams}, {"list", 100_000, pushToLists},
+		{"queue-with-a-message", 100_000, new(holder).declare("PING", "QUEUE q%d", "PUBLISH q%d :x")},
 		{"binding", 500_000, bindQueues}, {"consumer", 100_000, startConsumers}, {"connection", 10_000, openConnections},
 	} {
 		b.Run(thing.name, func(b *testing.B) {

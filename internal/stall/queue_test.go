@@ -90,7 +90,7 @@ func BenchmarkQueues(b *testing.B) {
 		}, run: h.say("COMMIT")},
 		{name: "fan-out", n: 1000, prepare: h.declare("PING", "QUEUE q%d", "BIND amq.fanout q%d", "PUBLISH q%d :x"), run: h.say("PUBLISH k exchange=amq.fanout :x")},
 		{name: "fan-out-of-15-MiB", n: 6, prepare: h.declare("PING", "QUEUE q%d", "BIND amq.fanout q%d"),
-			run: h.say("PUBLISH k exchange=amq.fanout :" + strings.Repeat("x", 15<<20))},
+			run: h.say(fmt.Sprintf("PUBLISH k exchange=amq.fanout {%d}\n%s", 15<<20, strings.Repeat("x", 15<<20)))},
 	})
 }
 
