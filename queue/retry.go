@@ -11,7 +11,7 @@ import (
 
 // retries orders the messages that wait for a retry in their own rows. Most wait in the [Schedule] instead.
 type retries struct {
-	byDue *btree.BTreeG[dueRetry]
+	byDue *btree.BTreeG[*dueRetry]
 	timer store.Task
 }
 
@@ -48,13 +48,13 @@ func (l *lane) retryLater(tx *store.Tx, it item) {
 func (l *lane) addRetrying(it item, due int64) {
 	q := l.queue
 	if q.retries == nil {
-		q.retries = &retries{byDue: btree.NewG(32, func(a, b dueRetry) bool {
+		q.retries = &retries{byDue: btree.NewG(32, func(a, b *dueRetry) bool {
 			return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.key, b.key)) < 0
 		})}
 		q.retries.timer.Do = q.releaseRetries
 	}
 	l.retrying.Put(it.Key, it.Value, it.Number)
-	q.retries.byDue.ReplaceOrInsert(dueRetry{due, l.key(it.Key)})
+	q.retries.byDue.ReplaceOrInsert(&dueRetry{due, l.key(it.Key)})
 }
 
 // takeRetry removes the retry that is due first, if that is no later than a steady time.

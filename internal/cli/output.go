@@ -71,7 +71,7 @@ func (o *output) fields(object jsonx.Raw) {
 }
 
 // table writes objects under these columns. The column "..." holds all their other members. One whose
-// name ends in ? is left out unless some object has it.
+// name ends in ? is a count that objects omit when it is 0, and is left out unless some object has it.
 func (o *output) table(all []string, items []jsonx.Raw) {
 	var columns []string
 	for _, column := range all {
@@ -84,6 +84,9 @@ func (o *output) table(all []string, items []jsonx.Raw) {
 		row := make([]string, len(columns))
 		for i, column := range columns {
 			row[i] = shell.Printable(cell(item, column, columns))
+			if row[i] == "" && slices.Contains(all, column+"?") {
+				row[i] = "0"
+			}
 		}
 		rows = append(rows, row)
 	}

@@ -25,7 +25,7 @@ type listReply[T any] struct {
 
 	listed  bool  // the listing has ended
 	matched int64 // so far
-	ranked  *btree.BTreeG[rankedItem[T]]
+	ranked  *btree.BTreeG[*rankedItem]
 	passed  int64 // how many have come up in the final order, on the page or not
 	waiting []core.Item[T]
 	staged  int
@@ -34,13 +34,14 @@ type listReply[T any] struct {
 	pairs       []option.Pair
 }
 
-type rankedItem[T any] struct {
+// rankedItem has no type parameter, since the tree's code would be in the binary once for each type.
+type rankedItem struct {
 	counter, serial int64
-	describe        func() T
+	pass            func()
 }
 
 // before puts the largest counter first, and keeps the listing's order among equal ones.
-func (a rankedItem[T]) before(b rankedItem[T]) bool {
+func (a *rankedItem) before(b *rankedItem) bool {
 	return cmp.Or(cmp.Compare(b.counter, a.counter), cmp.Compare(a.serial, b.serial)) < 0
 }
 
@@ -115,9 +116,9 @@ func (r *listReply[T]) isAfterPage(items int64) bool {
 // rank keeps only the items that may come before the page's end.
 func (r *listReply[T]) rank(item core.Item[T]) {
 	if r.ranked == nil {
-		r.ranked = btree.NewG(16, rankedItem[T].before)
+		r.ranked = btree.NewG(16, (*rankedItem).before)
 	}
-	r.ranked.ReplaceOrInsert(rankedItem[T]{r.counter(item.Describe()), r.matched, item.Describe})
+	r.ranked.ReplaceOrInsert(&rankedItem{r.counter(item.Describe()), r.matched, func() { r.pass(item) }})
 	if r.isAfterPage(int64(r.ranked.Len())) {
 		r.ranked.DeleteMax()
 	}
@@ -128,7 +129,7 @@ func (r *listReply[T]) hasRanked() bool { return r.ranked != nil && r.ranked.Len
 func (r *listReply[T]) takeRanked(tx *store.Tx) {
 	for taken := 0; taken < core.DescribedAtOnce && r.hasRanked(); taken++ {
 		first, _ := r.ranked.DeleteMin()
-		r.pass(core.Item[T]{Describe: first.describe})
+		first.pass()
 		tx.Charge(1, 0)
 	}
 }

@@ -23,17 +23,28 @@ type Entry[V comparable] struct {
 
 // Map holds entries in the order of their keys, which are not negative. The zero value is empty.
 type Map[V comparable] struct {
-	pages *btree.BTreeG[pageRef[V]] // nil while it has at most one page
+	pages *btree.BTreeG[anyPage] // nil while it has at most one page
 	// recent is the page that was used last, and earlier the one before: entries are usually added to one
 	// page and taken from another. Either may be nil.
 	recent, earlier *page[V]
 	length          int
 }
 
-// pageRef lets the tree be searched without making a page.
-type pageRef[V comparable] struct {
-	base int64
-	page *page[V]
+// anyPage is a page of any Map, or a probe that searches for one. The tree holds these, since its code would
+// otherwise be in the binary once for each type of value.
+type anyPage interface{ firstKey() int64 }
+
+type probe int64
+
+func (p probe) firstKey() int64    { return int64(p) }
+func (p *page[V]) firstKey() int64 { return p.base }
+
+func comesBefore(a, b anyPage) bool { return a.firstKey() < b.firstKey() }
+
+// asPage returns nil for the tree's answer that there is none.
+func asPage[V comparable](held anyPage) *page[V] {
+	p, _ := held.(*page[V])
+	return p
 }
 
 type page[V comparable] struct {
@@ -65,21 +76,21 @@ func (m *Map[V]) pageOf(key int64) *page[V] {
 	if m.pages == nil {
 		return nil
 	}
-	ref, found := m.pages.Get(pageRef[V]{base: baseOf(key)})
+	held, found := m.pages.Get(probe(baseOf(key)))
 	if found {
-		m.recent, m.earlier = ref.page, m.recent
+		m.recent, m.earlier = asPage[V](held), m.recent
 	}
-	return ref.page
+	return asPage[V](held)
 }
 
 func (m *Map[V]) addPage(key int64) *page[V] {
 	p := &page[V]{base: baseOf(key)}
 	if m.pages == nil && m.recent != nil {
-		m.pages = btree.NewWithFreeListG(16, func(a, b pageRef[V]) bool { return a.base < b.base }, btree.NewFreeListG[pageRef[V]](0))
-		m.pages.ReplaceOrInsert(pageRef[V]{m.recent.base, m.recent})
+		m.pages = btree.NewWithFreeListG(16, comesBefore, btree.NewFreeListG[anyPage](0))
+		m.pages.ReplaceOrInsert(m.recent)
 	}
 	if m.pages != nil {
-		m.pages.ReplaceOrInsert(pageRef[V]{p.base, p})
+		m.pages.ReplaceOrInsert(p)
 	}
 	m.recent, m.earlier = p, m.recent
 	return p
@@ -90,10 +101,10 @@ func (m *Map[V]) removePage(p *page[V]) {
 	if m.pages == nil {
 		return
 	}
-	m.pages.Delete(pageRef[V]{base: p.base})
+	m.pages.Delete(p)
 	if m.pages.Len() == 1 {
 		last, _ := m.pages.Min()
-		m.pages, m.recent = nil, last.page
+		m.pages, m.recent = nil, asPage[V](last)
 	}
 }
 
@@ -233,8 +244,8 @@ func (m *Map[V]) Previous(from int64) (e Entry[V], found bool) {
 	last := m.recent
 	if m.pages != nil {
 		last = nil
-		m.pages.DescendLessOrEqual(pageRef[V]{base: baseOf(from) - 1}, func(ref pageRef[V]) bool {
-			last = ref.page
+		m.pages.DescendLessOrEqual(probe(baseOf(from)-1), func(held anyPage) bool {
+			last = asPage[V](held)
 			return false
 		})
 	}
@@ -247,7 +258,7 @@ func (m *Map[V]) Previous(from int64) (e Entry[V], found bool) {
 func (m *Map[V]) pagesFrom(base int64) iter.Seq[*page[V]] {
 	return func(yield func(*page[V]) bool) {
 		if m.pages != nil {
-			m.pages.AscendGreaterOrEqual(pageRef[V]{base: base}, func(ref pageRef[V]) bool { return yield(ref.page) })
+			m.pages.AscendGreaterOrEqual(probe(base), func(held anyPage) bool { return yield(asPage[V](held)) })
 		} else if m.recent != nil && m.recent.base >= base {
 			yield(m.recent)
 		}

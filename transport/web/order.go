@@ -30,7 +30,7 @@ type sorter[D, T any] struct {
 	request *request
 	query   *listQuery
 
-	entries []sortEntry[D]
+	entries []*sortEntry[D] // pointers, so that all types share the code that sorts them
 	added   int
 	large   bool // it is the one request that may hold more than smallSort
 }
@@ -70,7 +70,7 @@ func member(value jsonx.Raw, column string) jsonx.Raw {
 
 func (s *sorter[D, T]) keep(item core.Item[D], value jsonx.Raw) {
 	number, _ := strconv.ParseFloat(string(value), 64)
-	s.entries = append(s.entries, sortEntry[D]{number, strings.Clone(value.Text()), s.added, item.Describe})
+	s.entries = append(s.entries, &sortEntry[D]{number, strings.Clone(value.Text()), s.added, item.Describe})
 	s.added++
 }
 
@@ -102,7 +102,7 @@ func (s *sorter[D, T]) release() {
 
 // sort orders the entries, and drops those after the page.
 func (s *sorter[D, T]) sort() {
-	slices.SortFunc(s.entries, func(a, b sortEntry[D]) int {
+	slices.SortFunc(s.entries, func(a, b *sortEntry[D]) int {
 		if s.query.reverse {
 			a, b = b, a
 		}
