@@ -51,6 +51,7 @@ class Link {
   readers = new Map();
   #socket;
   #waiting = new Map();
+  #deferred = [];
   #refs = 0;
   #heard = true;
   #timer;
@@ -75,12 +76,21 @@ class Link {
 
   // accept sees the reply before any later frame is read.
   send(command, accept) {
+    this.#runDeferred();
     return new Promise((resolve, reject) => {
       if (this.#socket.readyState !== 1) throw new ConeyError("disconnected", "not connected to the broker");
       this.#socket.send(stringify({ ...command, ref: ++this.#refs }));
       this.#waiting.set(this.#refs, { resolve, reject, accept });
     });
   }
+
+  // defer runs an action before the next command, or as soon as the program waits for something else.
+  defer(action) {
+    this.#deferred.push(action);
+    setTimeout(() => this.#runDeferred());
+  }
+
+  #runDeferred() { for (const action of this.#deferred.splice(0)) action(); }
 
   #receive(frame) {
     this.#heard = true;
@@ -100,6 +110,7 @@ class Link {
   }
 
   close() {
+    this.#runDeferred();
     clearInterval(this.#timer);
     this.#socket.onmessage = this.#socket.onclose = null;
     this.#socket.onerror = () => {};
@@ -150,7 +161,7 @@ class Reader {
   #link;
   #name;
   #unread = [];
-  #current; // gives back the message that the loop is at, unless it has been settled
+  #returnCurrent; // gives back the message that the loop is at, unless it has been settled
   #received = 0;
   #paced = false; // a plain reader of a stream, whose acknowledgements only hold the broker back
   #ended = false;
@@ -242,11 +253,11 @@ class Reader {
       state = "settled";
       return send(op, options);
     };
-    this.#current = async () => {
+    this.#returnCurrent = () => link.defer(() => {
       if (state !== "held") return;
       state = "returned";
-      await send("nack").catch(() => {}); // a consumer that was cancelled holds nothing
-    };
+      send("nack").catch(() => {}); // a consumer that was cancelled holds nothing
+    });
     return { done: false, value: new Message(frame, answer) };
   }
 
@@ -262,9 +273,14 @@ class Reader {
     if (this.#needsAcks) await Promise.all(unread.map(({ link, frame }) => settle(link, { ...back, tag: frame.tag })));
   }
 
-  // A loop calls this when it is left by a throw, a break or a return.
+  // A loop calls this when it is left by a throw, a break or a return, and JavaScript does not say which.
+  // The nack is deferred, so that the code after a break can still settle the message.
   async return() {
-    await Promise.all([this.cancel(), this.#current?.()]);
+    try {
+      await this.cancel();
+    } finally {
+      this.#returnCurrent?.();
+    }
     return { done: true, value: undefined };
   }
 

@@ -28,8 +28,27 @@ const cases = {
     try {
       for await (failed of await c.consume("q")) throw new Error("the job failed");
     } catch {}
-    equal(await failed.ack(), false);
     equal((await c.browse("q")).messages.map((m) => [m.json(), m.deliveries ?? 0]), [[0, 1], [1, 0], [2, 0], [3, 0], [4, 0]]);
+    equal(await failed.ack(), false);
+  },
+
+  async "a throw returns its message though the client sends nothing more"({ c, other }) {
+    await c.queue("q");
+    await fill(c, "q", 1);
+    try {
+      for await (const _ of await c.consume("q")) throw new Error("the job failed");
+    } catch {}
+    const { value } = await (await other.consume("q")).next();
+    equal([value.json(), value.redelivered], [0, true]);
+  },
+
+  async "a message can be settled right after a break"({ c }) {
+    await c.queue("q");
+    await fill(c, "q", 2);
+    let first;
+    for await (first of await c.consume("q")) break;
+    equal(await first.ack(), true);
+    equal((await c.browse("q")).messages.map((m) => m.json()), [1]);
   },
 
   async "a lost connection charges only the message that the loop had"({ c, other, cut }) {
