@@ -15,8 +15,8 @@ import (
 type Sink interface {
 	// Ready reports whether it can take a message now. Call [Queue.Wake] when that becomes true.
 	Ready() bool
-	// TakeMessage delivers r, which is valid only during the call. Its Row is the [Held] that settles it.
-	TakeMessage(tx *store.Tx, r *store.Record)
+	// TakeMessage delivers r. Its Row is the [Held] that settles it.
+	TakeMessage(tx *store.Tx, r store.Record)
 	// CaughtUp tells a draining consumer that nothing is left. It must then unsubscribe.
 	CaughtUp(tx *store.Tx)
 }
@@ -168,7 +168,7 @@ func (q *Queue) deliver(tx *store.Tx, l *lane, c *Consumer) {
 		q.unacked++
 		c.holding++
 	}
-	c.Sink.TakeMessage(tx, &r)
+	c.Sink.TakeMessage(tx, r)
 }
 
 // nextLive returns the lane whose front message is the next to deliver.

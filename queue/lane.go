@@ -32,7 +32,7 @@ type lane struct {
 
 	savedTail int64
 	mustSave  bool
-	settled   []int64 // positions to delete at the commit
+	settled   []stretch // to delete at the commit
 
 	flush, checkpoint, renewal, tidying store.Task
 }

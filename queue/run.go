@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/coney/coney/internal/packed"
@@ -31,7 +32,12 @@ type runs struct {
 	byFirst           packed.Map[struct{}]
 	changed, outdated []int64 // the first positions of those with that flag
 	open              run     // the one that this batch's deliveries may still join; not yet in byFirst
+	// settling is the run of the message that was settled last, since the next is usually its neighbour.
+	// Its count is newer than the one in byFirst.
+	settling run
 }
+
+func (r *run) covers(position int64) bool { return r.first <= position && position < r.first+r.length }
 
 // runBits is the width of a run's length, and of its count, in its entry's number.
 const runBits = 12
@@ -42,6 +48,10 @@ func (all *runs) put(r run) {
 
 // around returns the run that a position belongs to, or else the last before it.
 func (all *runs) around(position int64) (run, bool) {
+	if all.settling.length > 0 {
+		all.put(all.settling)
+		all.settling = run{}
+	}
 	if position >= all.open.first {
 		all.closeOpen()
 	}
@@ -71,12 +81,14 @@ func (l *lane) joinRun(tx *store.Tx, position int64) {
 
 // leaveRun takes a message that is settled out of its run.
 func (l *lane) leaveRun(tx *store.Tx, position int64) {
-	r, _ := l.runs.around(position)
+	r := &l.runs.settling
+	if !r.covers(position) {
+		*r, _ = l.runs.around(position)
+	}
 	r.live--
 	if r.live == 0 {
-		l.flagRun(tx, &r, runChanged)
+		l.flagRun(tx, r, runChanged)
 	}
-	l.runs.put(r)
 }
 
 // changeRun says that a message's status has changed. With runOutdated the file may learn of it later, which
@@ -149,25 +161,26 @@ func (l *lane) writeRun(tx *store.Tx, first int64, exact bool) {
 		tx.Exec(deleteDelivery, l.key(first))
 	}
 	var piece run
-	var shared status
+	var shared *status
 	for position := first; position < first+old.length && old.live > 0; position++ {
-		it, live := l.find(position)
-		if piece.live > 0 && (live && it.Value != shared || !live && exact) {
-			l.insertRun(tx, piece, &shared)
+		s := l.statusAt(position)
+		live := s != nil
+		if piece.live > 0 && (live && s != shared && *s != *shared || !live && exact) {
+			l.insertRun(tx, piece, shared)
 			piece = run{}
 		}
 		if !live {
 			continue
 		}
 		if piece.live == 0 {
-			piece.first, shared = position, it.Value
+			piece.first, shared = position, s
 		}
 		piece.length = position - piece.first + 1
 		piece.live++
 		old.live--
 	}
 	if piece.live > 0 {
-		l.insertRun(tx, piece, &shared)
+		l.insertRun(tx, piece, shared)
 	}
 	tx.Charge(int(old.length/32), 0)
 }
@@ -187,9 +200,16 @@ func (l *lane) insertRun(tx *store.Tx, r run, s *status) {
 	}
 }
 
+// stretch is the positions from first to last.
+type stretch struct{ first, last int64 }
+
 // remove deletes a message's row at the commit, together with its neighbours.
 func (l *lane) remove(tx *store.Tx, position int64) {
-	l.settled = append(l.settled, position)
+	if n := len(l.settled); n > 0 && l.settled[n-1].last+1 == position {
+		l.settled[n-1].last = position
+	} else {
+		l.settled = append(l.settled, stretch{position, position})
+	}
 	tx.Charge(1, 0)
 	tx.BeforeCommit(&l.flush)
 }
@@ -200,15 +220,13 @@ const shortestDiscard = 16
 // deleteSettled deletes the rows of the messages that were settled in this batch. A transaction can settle
 // more than the WAL has room to delete. They then become garbage, and no run may cover them any more.
 func (l *lane) deleteSettled(tx *store.Tx) (discarded bool) {
-	slices.Sort(l.settled)
+	slices.SortFunc(l.settled, func(a, b stretch) int { return cmp.Compare(a.first, b.first) })
 	for rest := l.settled; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && rest[n] == rest[n-1]+1 {
-			n++
+		first, last := rest[0].first, rest[0].last
+		for rest = rest[1:]; len(rest) > 0 && rest[0].first == last+1; rest = rest[1:] {
+			last = rest[0].last
 		}
-		first, last := rest[0], rest[n-1]
-		rest = rest[n:]
-		if n < shortestDiscard || !tx.Overfull() {
+		if last-first+1 < shortestDiscard || !tx.Overfull() {
 			tx.Delete(messageHeap, l.key(first), l.key(last))
 			continue
 		}

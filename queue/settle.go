@@ -72,23 +72,34 @@ func (q *Queue) Start(tx *store.Tx, h Held) {
 	}
 }
 
-// release takes a message from its consumer. It returns no lane if the queue has been deleted.
-func (q *Queue) release(h Held) (*lane, item) {
+// takeHeld takes a message from its consumer. It returns no lane if the queue has been deleted.
+// Other messages share the status.
+func (q *Queue) takeHeld(h Held) (l *lane, shared *status, size uint32) {
 	if q.deleted {
+		return nil, nil, 0
+	}
+	l = q.laneOf(int64(h))
+	shared, size = l.held.TakeShared(store.Position(int64(h)))
+	q.unacked--
+	shared.consumer.holding--
+	return l, shared, size
+}
+
+// release is takeHeld for a message whose status is still needed.
+func (q *Queue) release(h Held) (*lane, item) {
+	l, shared, size := q.takeHeld(h)
+	if l == nil {
 		return nil, item{}
 	}
-	l := q.laneOf(int64(h))
-	it, _ := l.held.Take(store.Position(int64(h)))
-	q.unacked--
-	it.Value.consumer.holding--
+	it := item{Key: store.Position(int64(h)), Value: *shared, Number: size}
 	it.Value.consumer = nil
 	return l, it
 }
 
 // Ack removes a message from the queue.
 func (q *Queue) Ack(tx *store.Tx, h Held) {
-	if l, it := q.release(h); l != nil {
-		l.forget(tx, it)
+	if l, _, size := q.takeHeld(h); l != nil {
+		l.forget(tx, item{Key: store.Position(int64(h)), Number: size})
 	}
 }
 

@@ -62,13 +62,14 @@ var waitReasons = [...]string{
 
 func (r waitReason) String() string { return waitReasons[r] }
 
-func (t *taken) find(position int64) (found item, ok bool) {
+// statusAt returns the status that a message shares with others, or nil if the message is settled.
+func (t *taken) statusAt(position int64) *status {
 	for _, in := range [...]*packed.Map[status]{&t.held, &t.returned, &t.letters, &t.stranded, &t.retrying, &t.lost} {
-		if found, ok = in.Get(position); ok {
-			break
+		if shared, _ := in.GetShared(position); shared != nil {
+			return shared
 		}
 	}
-	return found, ok
+	return nil
 }
 
 // readTaken returns a message's record, which has no Message if the row is damaged or gone.

@@ -265,6 +265,6 @@ func (s sink) Ready() bool {
 	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut() && !s.revoked()
 }
 
-func (s sink) TakeMessage(tx *store.Tx, r *store.Record) { s.deliver(tx, r) }
-func (s sink) TakeEntry(tx *store.Tx, r *store.Record)   { s.deliver(tx, r) }
-func (s sink) CaughtUp(tx *store.Tx)                     { s.end(tx, nil) }
+func (s sink) TakeMessage(tx *store.Tx, r store.Record) { s.deliver(tx, &r) }
+func (s sink) TakeEntry(tx *store.Tx, r *store.Record)  { s.deliver(tx, r) }
+func (s sink) CaughtUp(tx *store.Tx)                    { s.end(tx, nil) }

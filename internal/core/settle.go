@@ -86,7 +86,8 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 // settleOne looks a delivery up only once, since most clients settle each by itself.
 func (ch *Channel) settleOne(tx *store.Tx, s Settlement) error {
 	wasFull := ch.isFull()
-	o, found := ch.unsettled.take(min(s.Tag, ch.lastTag+1))
+	var o outstanding
+	found := ch.unsettled.take(min(s.Tag, ch.lastTag+1), &o)
 	if found && !o.reserved {
 		ch.conclude(tx, &o, s.Outcome, wasFull)
 		return nil
@@ -158,7 +159,8 @@ func (ch *Channel) takeBack(tx *store.Tx, chosen func(outstanding) bool) {
 
 func (ch *Channel) settle(tx *store.Tx, tag uint64, outcome Outcome) {
 	wasFull := ch.isFull()
-	o, _ := ch.unsettled.take(tag)
+	var o outstanding
+	ch.unsettled.take(tag, &o)
 	ch.conclude(tx, &o, outcome, wasFull)
 }
 

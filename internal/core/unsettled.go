@@ -47,26 +47,40 @@ func (u *unsettled) put(tag uint64, o outstanding) {
 	u.byTag.Put(int64(tag), o, low)
 }
 
-func unpack(e packed.Entry[outstanding], found bool) (outstanding, bool) {
-	o, low := e.Value, uint64(e.Number)
-	if found && o.isOfGroup() {
-		o.id = message.ID{Ms: o.id.Ms | low>>lowSeqBits, Seq: o.id.Seq | low&lowSeq}
+// unpack sets o from the two parts that put made of a delivery. It returns false if there is none.
+func (o *outstanding) unpack(shared *outstanding, low uint32) bool {
+	if shared == nil {
+		return false
+	}
+	*o = *shared
+	if shared.isOfGroup() {
+		o.id.Ms |= uint64(low) >> lowSeqBits
+		o.id.Seq |= uint64(low) & lowSeq
 	} else {
 		o.place |= int64(low)
 	}
-	return o, found
+	return true
 }
 
 func (u *unsettled) len() int { return u.byTag.Len() }
 
-func (u *unsettled) get(tag uint64) (outstanding, bool)  { return unpack(u.byTag.Get(int64(tag))) }
-func (u *unsettled) take(tag uint64) (outstanding, bool) { return unpack(u.byTag.Take(int64(tag))) }
+func (u *unsettled) get(tag uint64) (o outstanding, found bool) {
+	found = o.unpack(u.byTag.GetShared(int64(tag)))
+	return o, found
+}
+
+// take removes a delivery and stores it in o. Returning it instead would copy it several times for each acknowledgement.
+func (u *unsettled) take(tag uint64, o *outstanding) (found bool) {
+	return o.unpack(u.byTag.TakeShared(int64(tag)))
+}
 
 // between yields the deliveries whose tags lie from first to last. They may be settled meanwhile.
 func (u *unsettled) between(first, last uint64) iter.Seq2[uint64, outstanding] {
 	return func(yield func(uint64, outstanding) bool) {
 		for e := range u.byTag.Between(int64(first), int64(last)) {
-			if o, _ := unpack(e, true); !yield(uint64(e.Key), o) {
+			var o outstanding
+			o.unpack(&e.Value, e.Number)
+			if !yield(uint64(e.Key), o) {
 				return
 			}
 		}

@@ -158,12 +158,22 @@ func (p *page[V]) shrink() {
 
 // Get returns a key's entry.
 func (m *Map[V]) Get(key int64) (e Entry[V], found bool) {
+	value, number := m.GetShared(key)
+	if value == nil {
+		return e, false
+	}
+	return Entry[V]{key, *value, number}, true
+}
+
+// GetShared is Get without a copy of the value, which is nil if the key is missing. Other keys share the
+// value, so the caller must not change it.
+func (m *Map[V]) GetShared(key int64) (value *V, number uint32) {
 	if p := m.pageOf(key); p != nil {
 		if i, found := p.find(key); found {
-			return p.entry(i), true
+			return &p.values[p.slots[i].value], p.slots[i].number
 		}
 	}
-	return e, false
+	return nil, 0
 }
 
 // Put adds an entry, or replaces the one that has its key.
@@ -196,15 +206,24 @@ func (m *Map[V]) Put(key int64, value V, number uint32) {
 
 // Take removes a key's entry, and returns it.
 func (m *Map[V]) Take(key int64) (e Entry[V], found bool) {
+	value, number := m.TakeShared(key)
+	if value == nil {
+		return e, false
+	}
+	return Entry[V]{key, *value, number}, true
+}
+
+// TakeShared is Take with the results of [Map.GetShared].
+func (m *Map[V]) TakeShared(key int64) (value *V, number uint32) {
 	p := m.pageOf(key)
 	if p == nil {
-		return e, false
+		return nil, 0
 	}
 	i, found := p.find(key)
 	if !found {
-		return e, false
+		return nil, 0
 	}
-	e = p.entry(i)
+	value, number = &p.values[p.slots[i].value], p.slots[i].number
 	m.length--
 	if i == 0 {
 		p.slots = p.slots[1:]
@@ -216,7 +235,7 @@ func (m *Map[V]) Take(key int64) (e Entry[V], found bool) {
 	} else if len(p.slots) < p.peak/8 {
 		p.shrink()
 	}
-	return e, true
+	return value, number
 }
 
 // Next returns the first entry whose key is from or higher.
