@@ -65,6 +65,9 @@ func (s shell) checkFormat(format int) {
 		released := s.read(formatFile(format, suffix))
 		s.write(name, released)
 		s.checkViews(format, name)
+		if summary := s.run("inspect --json --db " + name); !strings.Contains(summary, fmt.Sprintf(`"bytes":%d,`, len(released))) {
+			s.Errorf("%s has %d bytes, and inspect says %.100s", name, len(released), summary)
+		}
 		if s.run("check --db " + name); s.read(s.path(name)) != released {
 			s.Errorf("reading changed %s", name)
 		}

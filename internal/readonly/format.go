@@ -53,6 +53,7 @@ func (f *File) migrateAside(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	f.originalSize = f.Size()
 	copied := filepath.Join(f.scratch, "migrated.db")
 	if _, err := f.conn.ExecContext(ctx, "VACUUM INTO ?", copied); err != nil {
 		return f.explainDamage(err)

@@ -7,6 +7,7 @@
 package readonly
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -43,6 +44,8 @@ type File struct {
 	name    string // as the user gave it
 	path    string // of what is read, which may be a copy in scratch
 	scratch string
+	// originalSize is that of the user's file, once path names a migrated copy of it.
+	originalSize int64
 
 	conn *Conn
 	uri  string
@@ -96,7 +99,9 @@ func OpenDamaged(ctx context.Context, name string) (*File, error) {
 func (f *File) Name() string { return f.name }
 
 // Size returns the bytes of the file and its -wal.
-func (f *File) Size() int64 { return max(size(f.path), 0) + max(size(f.path+"-wal"), 0) }
+func (f *File) Size() int64 {
+	return cmp.Or(f.originalSize, max(size(f.path), 0)+max(size(f.path+"-wal"), 0))
+}
 
 // URI returns how another connection can attach the file. It is valid within Read.
 func (f *File) URI() string { return f.uri }
