@@ -165,7 +165,9 @@ func (l *lane) writeRun(tx *store.Tx, first int64, exact bool) {
 	for position := first; position < first+old.length && old.live > 0; position++ {
 		s := l.statusAt(position)
 		live := s != nil
-		if piece.live > 0 && (live && s != shared && *s != *shared || !live && exact) {
+		statusChanges := live && piece.live > 0 && s != shared && *s != *shared
+		mustLeaveGap := !live && piece.live > 0 && exact
+		if statusChanges || mustLeaveGap {
 			l.insertRun(tx, piece, shared)
 			piece = run{}
 		}
