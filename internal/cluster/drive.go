@@ -154,9 +154,12 @@ func (n *Node) lostLink(id uint64) {
 		return
 	}
 	n.workers.Go(func() {
-		if answer, _ := n.probe(p.member); answer.ID != id {
-			n.post(func() { n.lostLeader(id) })
+		for range 2 { // what broke the link may break the first probe too
+			if answer, _ := n.probe(p.member); answer.ID == id {
+				return
+			}
 		}
+		n.post(func() { n.lostLeader(id) })
 	})
 }
 

@@ -229,3 +229,24 @@ func TestALeaderWhoseFileIsLockedGoes(t *testing.T) {
 	s.start(order[0])
 	s.converge(founders...)
 }
+
+// A follower whose link breaks calls the leader to see whether it has died. The same fault may break that call.
+func TestABrokenCallToTheLeaderDoesNotDeposeIt(t *testing.T) {
+	t.Parallel()
+	s := newCluster(t)
+	s.run("a", "stream create probe")
+	leader := s.settle(founders...)[0]
+	for range 3 {
+		s.keepsLeader(func() {
+			for _, name := range founders {
+				if name != leader {
+					s.proxies[[2]string{name, leader}].breakNext.Store(true)
+					s.proxies[[2]string{leader, name}].reset()
+				}
+			}
+			for _, name := range founders {
+				s.awaitConfirm(name)
+			}
+		})
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,6 +28,8 @@ type proxy struct {
 	mu     sync.Mutex
 	healed chan struct{} // nil unless it is cut
 	conns  map[net.Conn]bool
+
+	breakNext atomic.Bool // the next connection breaks as soon as it is made
 }
 
 func newProxy(t *testing.T, from *uplink, target *node) *proxy {
@@ -91,6 +94,9 @@ func (p *proxy) wait() {
 
 func (p *proxy) serve(near net.Conn) {
 	defer near.Close()
+	if p.breakNext.Swap(false) {
+		return
+	}
 	p.wait()
 	far, err := p.target.dial("cluster")
 	if err != nil {
