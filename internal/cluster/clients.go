@@ -35,50 +35,50 @@ type client struct {
 
 // admit gives a client to the leader, or tells it why there is none. A client takes one of the slots
 // until then, and for as long as it is passed on.
-func (n *Node) admit(protocol string, conn net.Conn, slots chan struct{}) {
+func (n *Node) admit(protocol string, socket net.Conn, slots chan struct{}) {
 	select {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()
 	default:
-		n.refuse(protocol, conn, fault.New(message.ErrLimit, "node %s has %d connections, which is its limit", n.config.Name, cap(slots)))
+		n.refuse(protocol, socket, fault.New(message.ErrLimit, "node %s has %d connections, which is its limit", n.config.Name, cap(slots)))
 		return
 	}
-	if secure, ok := conn.(*tls.Conn); ok {
+	if secure, ok := socket.(*tls.Conn); ok {
 		ctx, cancel := context.WithTimeout(n.life, n.config.LoginTimeout)
 		err := secure.HandshakeContext(ctx)
 		if cancel(); err != nil {
-			if _ = conn.Close(); !errors.Is(err, io.EOF) && n.life.Err() == nil { // a health check only connects
-				n.log.Warn("a TLS handshake failed", "peer", conn.RemoteAddr().String(), "cause", err)
+			if _ = socket.Close(); !errors.Is(err, io.EOF) && n.life.Err() == nil { // a health check only connects
+				n.log.Warn("a TLS handshake failed", "peer", socket.RemoteAddr().String(), "cause", err)
 			}
 			return
 		}
 	}
-	if why := n.findLeader(protocol, conn); why != "" {
-		n.refuse(protocol, conn, fault.New(fault.ErrUnavailable, "node %s cannot serve: %s", n.config.Name, why))
+	if why := n.findLeader(protocol, socket); why != "" {
+		n.refuse(protocol, socket, fault.New(fault.ErrUnavailable, "node %s cannot serve: %s", n.config.Name, why))
 	}
 }
 
-func (n *Node) refuse(protocol string, conn net.Conn, why error) {
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(2 * lastWords)) // what follows fails if this does
-	n.config.Refuse(protocol, conn, why)
-	closeWrite(conn)
-	_, _ = io.Copy(io.Discard, conn) // unread input would reset the connection, and lose the reason
+func (n *Node) refuse(protocol string, socket net.Conn, why error) {
+	defer socket.Close()
+	_ = socket.SetDeadline(time.Now().Add(2 * lastWords)) // what follows fails if this does
+	n.config.Refuse(protocol, socket, why)
+	closeWrite(socket)
+	_, _ = io.Copy(io.Discard, socket) // unread input would reset the connection, and lose the reason
 }
 
 // findLeader returns "" once the leader has the client. Nothing of the client's is read until then.
-func (n *Node) findLeader(protocol string, conn net.Conn) (why string) {
+func (n *Node) findLeader(protocol string, socket net.Conn) (why string) {
 	for arrived := time.Now(); ; {
 		v := n.view()
 		switch why = v.why; {
-		case v.tenure != nil && v.tenure.inlet(protocol).take(conn):
+		case v.tenure != nil && v.tenure.inlet(protocol).take(socket):
 			return ""
 		case v.reign != nil && v.reign.leader.ID != n.id:
-			greeting, peer := n.hello(passing), wire.PeerOf(protocol, conn)
-			greeting.Client = &client{protocol, conn.RemoteAddr().Network(), peer.Address, peer.Secure, peer.Certificate}
+			greeting, peer := n.hello(passing), wire.PeerOf(protocol, socket)
+			greeting.Client = &client{protocol, socket.RemoteAddr().Network(), peer.Address, peer.Secure, peer.Certificate}
 			l, _, err := n.dial(v.reign.lasts, v.reign.leader, greeting)
 			if err == nil {
-				pass(v.reign.lasts, conn, l)
+				pass(v.reign.lasts, socket, l)
 				return ""
 			}
 			why = cmp.Or(n.view().why, fmt.Sprintf("the leader, %s, does not take its clients: %v", v.reign.leader.Name, gist(err)))
@@ -98,28 +98,28 @@ func (n *Node) findLeader(protocol string, conn net.Conn) (why string) {
 }
 
 // pass carries a client's bytes to the leader and back, until either closes or the leader's reign ends.
-func pass(reign context.Context, conn net.Conn, l *link) {
+func pass(reign context.Context, socket net.Conn, l *link) {
 	var upstream sync.WaitGroup
 	defer upstream.Wait()
-	defer conn.Close()
+	defer socket.Close()
 	defer l.Close() //nolint:errcheck // All has been said.
 	_ = l.SetDeadline(time.Time{})
 	wrapUp := func() {
 		_ = l.SetDeadline(time.Now().Add(lastWords)) // these fail only when it is over already
-		_ = conn.SetDeadline(time.Now().Add(lastWords))
+		_ = socket.SetDeadline(time.Now().Add(lastWords))
 	}
 	defer context.AfterFunc(reign, wrapUp)()
 	upstream.Go(func() {
-		if readErr, writeErr := relay(l.Conn, conn); writeErr != nil {
-			_, _ = io.Copy(io.Discard, conn) // the leader's last words are still on their way
+		if readErr, writeErr := relay(l.Conn, socket); writeErr != nil {
+			_, _ = io.Copy(io.Discard, socket) // the leader's last words are still on their way
 		} else if errors.Is(readErr, io.EOF) {
 			closeWrite(l.Conn)
 		} else {
 			_ = l.Close()
 		}
 	})
-	if _, writeErr := relay(conn, l.Conn); writeErr == nil {
-		closeWrite(conn)
+	if _, writeErr := relay(socket, l.Conn); writeErr == nil {
+		closeWrite(socket)
 		wrapUp()
 		upstream.Wait()
 	}
@@ -137,11 +137,11 @@ func relay(to io.Writer, from io.Reader) (readErr, writeErr error) {
 }
 
 // closeWrite ends TCP's direction as well as TLS's, since a broker sees that behind unread input.
-func closeWrite(conn net.Conn) {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+func closeWrite(socket net.Conn) {
+	if half, ok := socket.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite() // the other side has gone, or soon hears of the whole close
 	}
-	if secure, ok := conn.(*tls.Conn); ok {
+	if secure, ok := socket.(*tls.Conn); ok {
 		closeWrite(secure.NetConn())
 	}
 }
@@ -165,10 +165,10 @@ func (n *Node) welcomeClient(other *hello) (serve func(*link), refusal error) {
 	}
 	return func(l *link) {
 		_ = l.SetDeadline(time.Time{}) // the broker's first read fails if this does
-		conn := &passedConn{Conn: l.Conn, link: l, client: other.Client}
+		socket := &passedConn{Conn: l.Conn, link: l, client: other.Client}
 		lasts, end := context.WithCancel(visit)
 		defer end()
-		if conn.end = end; v.tenure.inlet(conn.client.Protocol).take(conn) {
+		if socket.end = end; v.tenure.inlet(socket.client.Protocol).take(socket) {
 			<-lasts.Done()
 		}
 	}, nil

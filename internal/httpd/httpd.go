@@ -34,11 +34,11 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 		Handler: handler, ReadHeaderTimeout: b.Config().Limits.LoginTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog:    slog.NewLogLogger(b.Config().Log.Handler(), slog.LevelWarn),
 		ConnContext: rememberConn,
-		ConnState: func(conn net.Conn, state http.ConnState) {
+		ConnState: func(socket net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
 				if open.Add(1); count.Add(1) > int64(b.Config().Limits.MaxConnections) {
-					_ = conn.Close() // an answer could block, and this is the goroutine that accepts
+					_ = socket.Close() // an answer could block, and this is the goroutine that accepts
 				}
 			case http.StateClosed, http.StateHijacked:
 				count.Add(-1)

@@ -14,8 +14,8 @@ import (
 
 type connKey struct{}
 
-func rememberConn(ctx context.Context, conn net.Conn) context.Context {
-	return context.WithValue(ctx, connKey{}, conn)
+func rememberConn(ctx context.Context, socket net.Conn) context.Context {
+	return context.WithValue(ctx, connKey{}, socket)
 }
 
 // peerOf does not count a client as local if a proxy says that it has passed it on.
@@ -29,8 +29,8 @@ func peerOf(r *http.Request) core.Peer {
 
 func nearestPeer(r *http.Request) core.Peer {
 	peer := core.Peer{Protocol: "http", Address: r.RemoteAddr}
-	if conn, ok := r.Context().Value(connKey{}).(net.Conn); ok {
-		return wire.PeerOf(peer.Protocol, conn)
+	if socket, ok := r.Context().Value(connKey{}).(net.Conn); ok {
+		return wire.PeerOf(peer.Protocol, socket)
 	}
 	if address, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
 		peer = core.PeerAt(peer.Protocol, net.TCPAddrFromAddrPort(address))

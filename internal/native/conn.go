@@ -16,7 +16,7 @@ import (
 )
 
 // action is a command that has been parsed. It stages its own reply, unless it returns an error.
-type action func(c *conn, tx *store.Tx) error
+type action func(c *connection, tx *store.Tx) error
 
 type command struct {
 	run  action
@@ -24,8 +24,8 @@ type command struct {
 	json bool
 }
 
-// conn is one client of the native protocol.
-type conn struct {
+// connection is one client of the native protocol.
+type connection struct {
 	*wire.Conn[command]
 	broker   *core.Broker
 	jsonOnly bool
@@ -55,7 +55,7 @@ func ServeJSON(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
 }
 
 func serve(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser, json bool) {
-	c := &conn{Conn: wire.NewConn[command](b, peer, socket), broker: b, jsonOnly: json}
+	c := &connection{Conn: wire.NewConn[command](b, peer, socket), broker: b, jsonOnly: json}
 	c.encoder = encoder{out: &c.Outbox, json: json}
 	c.Serve(c)
 }
@@ -78,7 +78,7 @@ func sniff(r *wire.Reader) bool {
 	return startsWith(`{"`) || startsWith(`{ `)
 }
 
-func (c *conn) Parse(r *wire.Reader) {
+func (c *connection) Parse(r *wire.Reader) {
 	d := Decoder{Reader: r, MaxBody: c.broker.Config().MaxMessageBytes, JSON: c.jsonOnly || sniff(r)}
 	for f := new(Frame); ; {
 		var run action
@@ -105,7 +105,7 @@ func refuse(f *Frame, cause error) action {
 	f.Body = nil
 	producer := f.Option("producer")
 	seq, _ := strconv.ParseInt(f.Option("seq"), 10, 64)
-	return func(c *conn, tx *store.Tx) error {
+	return func(c *connection, tx *store.Tx) error {
 		if producer != "" {
 			c.Session.Refuse(tx, producer, seq)
 		}
@@ -113,7 +113,7 @@ func refuse(f *Frame, cause error) action {
 	}
 }
 
-func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
+func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 	if c.channel == nil {
 		c.channel = c.Session.OpenChannel(c)
 	}
@@ -141,7 +141,7 @@ func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
 }
 
 // public logs an error that is not the client's business, and returns what the client may hear.
-func (c *conn) public(err error) error {
+func (c *connection) public(err error) error {
 	if fault.Code(err) != fault.Internal {
 		return err
 	}
@@ -150,7 +150,7 @@ func (c *conn) public(err error) error {
 }
 
 // ok stages a reply with these options.
-func (c *conn) ok(pairs ...option.Pair) error {
+func (c *connection) ok(pairs ...option.Pair) error {
 	c.openReply(c.ref, true)
 	c.pairs(pairs)
 	c.end()
@@ -158,14 +158,14 @@ func (c *conn) ok(pairs ...option.Pair) error {
 }
 
 // done stages a bare reply unless there is an error.
-func (c *conn) done(err error) error {
+func (c *connection) done(err error) error {
 	if err != nil {
 		return err
 	}
 	return c.ok()
 }
 
-func (c *conn) count(n int64, err error) error {
+func (c *connection) count(n int64, err error) error {
 	if err == nil {
 		c.openReply(c.ref, true)
 		c.number("count", n)
@@ -174,14 +174,14 @@ func (c *conn) count(n int64, err error) error {
 	return err
 }
 
-func show[T any](c *conn, info T, err error) error {
+func show[T any](c *connection, info T, err error) error {
 	if err != nil {
 		return err
 	}
 	return c.ok(option.Pairs(info)...)
 }
 
-func list[T any](c *conn, items []T, err error) error {
+func list[T any](c *connection, items []T, err error) error {
 	if err == nil {
 		c.openList(c.ref, len(items), func(i int) { c.pairs(option.Pairs(items[i])) })
 		c.end()
@@ -189,7 +189,7 @@ func list[T any](c *conn, items []T, err error) error {
 	return err
 }
 
-func (c *conn) Deliver(tx *store.Tx, d *core.Delivery) {
+func (c *connection) Deliver(tx *store.Tx, d *core.Delivery) {
 	c.Touch(tx)
 	details := c.detailed[d.Consumer]
 	if d.Consumer.Tag == "" {
@@ -209,7 +209,7 @@ func (c *conn) Deliver(tx *store.Tx, d *core.Delivery) {
 }
 
 // record stages a stored message. details adds what a plain delivery leaves out.
-func (c *conn) record(tx *store.Tx, from *core.Destination, r *store.Record, details bool) {
+func (c *connection) record(tx *store.Tx, from *core.Destination, r *store.Record, details bool) {
 	c.routing(r.Message)
 	if from != nil && from.Stream != nil {
 		c.place(stream.Offset(r), r.ID)
@@ -233,19 +233,19 @@ func (c *conn) record(tx *store.Tx, from *core.Destination, r *store.Record, det
 	c.content(r.Message)
 }
 
-func (c *conn) time(name string, t time.Time) { c.text(name, t.UTC().Format(option.TimeLayout)) }
+func (c *connection) time(name string, t time.Time) { c.text(name, t.UTC().Format(option.TimeLayout)) }
 
-func (c *conn) openNotice(kind string) {
+func (c *connection) openNotice(kind string) {
 	c.openPush("NOTICE", "notice")
 	c.word("notice", kind)
 }
 
-func (c *conn) cause(err error) {
+func (c *connection) cause(err error) {
 	c.text("code", fault.Code(err))
 	c.text("message", err.Error())
 }
 
-func (c *conn) forget(consumer *core.Consumer) {
+func (c *connection) forget(consumer *core.Consumer) {
 	delete(c.detailed, consumer)
 	if c.draining[consumer] {
 		delete(c.draining, consumer)
@@ -254,7 +254,7 @@ func (c *conn) forget(consumer *core.Consumer) {
 	}
 }
 
-func (c *conn) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error) {
+func (c *connection) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error) {
 	c.Touch(tx)
 	c.forget(consumer)
 	if cause == nil {
@@ -270,7 +270,7 @@ func (c *conn) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error) {
 
 // Closing waits for a client that may still want to acknowledge, and for a command, which will go
 // on through the file's next holder.
-func (c *conn) Closing(*store.Tx) bool {
+func (c *connection) Closing(*store.Tx) bool {
 	c.openNotice("shutdown")
 	select {
 	case <-c.broker.Yielded():
@@ -281,7 +281,7 @@ func (c *conn) Closing(*store.Tx) bool {
 	return c.Session.HoldsDeliveries() || c.Session.Owner && c.channel != nil
 }
 
-func (c *conn) Farewell(cause error, lost int) {
+func (c *connection) Farewell(cause error, lost int) {
 	if c.isMidReply(lost) {
 		return
 	}
@@ -308,4 +308,4 @@ func (c *conn) Farewell(cause error, lost int) {
 	c.end()
 }
 
-func (c *conn) Release(*store.Tx) {}
+func (c *connection) Release(*store.Tx) {}

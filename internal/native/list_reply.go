@@ -48,7 +48,7 @@ func (a *rankedItem) before(b *rankedItem) bool {
 // listAll is the action that answers with a whole listing.
 func listAll[T any](listing core.Listing[T]) action { return (&listReply[T]{listing: listing}).run }
 
-func (r *listReply[T]) run(c *conn, tx *store.Tx) error {
+func (r *listReply[T]) run(c *connection, tx *store.Tx) error {
 	if len(r.waiting) == 0 && !r.listed {
 		items, more, err := r.listing(tx, c.Session)
 		if err != nil {
@@ -134,7 +134,7 @@ func (r *listReply[T]) takeRanked(tx *store.Tx) {
 	}
 }
 
-func (r *listReply[T]) stage(c *conn, tx *store.Tx) {
+func (r *listReply[T]) stage(c *connection, tx *store.Tx) {
 	e, before, count := c.replyEncoder(), len(c.Staged), 0
 	for ; count < min(len(r.waiting), core.DescribedAtOnce) && len(c.Staged)-before < stagedAtOnce; count++ {
 		c.Touch(tx) // for room in a buffer that is used again

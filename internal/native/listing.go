@@ -85,7 +85,7 @@ func (l listing[T]) answer(_ []string, o *listingOptions) action {
 	counter := l.counters[o.Sort]
 	if counter == nil && o.Sort != "" && o.Sort != "name" {
 		choices := append([]string{"name"}, slices.Sorted(maps.Keys(l.counters))...)
-		return func(*conn, *store.Tx) error {
+		return func(*connection, *store.Tx) error {
 			return fault.Invalid("option sort: %.64q is not one of %s", o.Sort, strings.Join(choices, ", "))
 		}
 	}

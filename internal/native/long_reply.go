@@ -32,7 +32,7 @@ func defineLong[O any](usage, help string, start func(args []string, options *O)
 			return nil, err
 		}
 		run := start(slices.Clone(args), options)
-		return func(c *conn, tx *store.Tx) error {
+		return func(c *connection, tx *store.Tx) error {
 			if err := c.Session.Admitted(); err != nil {
 				return err
 			}
@@ -43,10 +43,10 @@ func defineLong[O any](usage, help string, start func(args []string, options *O)
 }
 
 // replyEncoder stages a part of the running command's reply, even while all else is held back.
-func (c *conn) replyEncoder() encoder { return encoder{out: &c.Outbox, json: c.json} }
+func (c *connection) replyEncoder() encoder { return encoder{out: &c.Outbox, json: c.json} }
 
 // continueReply leaves the rest of a reply that has begun for the next batch.
-func (c *conn) continueReply() error {
+func (c *connection) continueReply() error {
 	if c.long.held == nil {
 		c.long.held = new(wire.Outbox)
 		c.out = c.long.held
@@ -55,7 +55,7 @@ func (c *conn) continueReply() error {
 }
 
 // finishReply follows the last byte of a reply that may have been continued.
-func (c *conn) finishReply(tx *store.Tx) error {
+func (c *connection) finishReply(tx *store.Tx) error {
 	if c.long.held != nil {
 		c.StageHeld(c.long.held)
 		c.out, c.long = &c.Outbox, longReply{finishedNow: true}
@@ -65,12 +65,14 @@ func (c *conn) finishReply(tx *store.Tx) error {
 }
 
 // isMidReply reports whether the client has only a part of a reply, given how many commands a dropped batch lost.
-func (c *conn) isMidReply(lost int) bool { return c.long.held != nil || lost > 0 && c.long.finishedNow }
+func (c *connection) isMidReply(lost int) bool {
+	return c.long.held != nil || lost > 0 && c.long.finishedNow
+}
 
 // Congested makes deliveries wait for an unfinished reply too.
-func (c *conn) Congested() bool { return c.long.held != nil || c.Conn.Congested() }
+func (c *connection) Congested() bool { return c.long.held != nil || c.Conn.Congested() }
 
 // Overrun counts what is held back too.
-func (c *conn) Overrun() bool {
+func (c *connection) Overrun() bool {
 	return c.Conn.Overrun() || c.long.held != nil && c.long.held.Backlog() >= c.broker.Config().Limits.MaxOutputBytes
 }

@@ -58,7 +58,7 @@ func queryVerb() *Verb {
 }
 
 // execute starts the query, and answers when it is called after that has ended.
-func (q *query) execute(c *conn, _ *store.Tx) (err error) {
+func (q *query) execute(c *connection, _ *store.Tx) (err error) {
 	if !q.waited { // for the commands before it to be committed
 		q.waited = true
 		return core.ErrAgain
@@ -162,7 +162,7 @@ func appendSize(b []byte, size int) []byte {
 	return append(strconv.AppendInt(append(b, `,"bytes":`...), int64(size), 10), '}')
 }
 
-func (q *query) reply(c *conn) {
+func (q *query) reply(c *connection) {
 	c.openList(c.ref, len(q.rows), func(i int) { c.literal("values", q.rows[i]) })
 	if c.literal("columns", string(q.columns)); q.truncated {
 		c.literal("truncated", "true")

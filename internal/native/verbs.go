@@ -28,7 +28,7 @@ type Verb struct {
 type noOptions struct{}
 
 // define makes a verb from its usage, such as "BIND exchange destination". Its options are O's fields.
-func define[O any](usage, help string, run func(c *conn, tx *store.Tx, args []string, options *O) error) *Verb {
+func define[O any](usage, help string, run func(c *connection, tx *store.Tx, args []string, options *O) error) *Verb {
 	words := strings.Fields(usage)
 	v := &Verb{Name: words[0], Args: words[1:], Help: help, Options: option.Fields[O]()}
 	v.parse = func(args []string, f *Frame) (action, error) {
@@ -36,7 +36,7 @@ func define[O any](usage, help string, run func(c *conn, tx *store.Tx, args []st
 		if err := option.Set(options, f.Options...); err != nil {
 			return nil, err
 		}
-		return func(c *conn, tx *store.Tx) error {
+		return func(c *connection, tx *store.Tx) error {
 			if err := c.Session.Admitted(); err != nil && !v.public {
 				return err
 			}

@@ -38,45 +38,45 @@ func withSecret(v *Verb) *Verb {
 
 func accessVerbs() []*Verb {
 	return []*Verb{
-		forStrangers(withSecret(define("AUTH user password", "log in; a token is a password that needs no user", func(c *conn, tx *store.Tx, args []string, l *login) error {
+		forStrangers(withSecret(define("AUTH user password", "log in; a token is a password that needs no user", func(c *connection, tx *store.Tx, args []string, l *login) error {
 			if l.secret == nil {
 				l.secret = core.NewSecret(args[1])
 			}
 			return c.done(c.Session.Login(tx, args[0], l.secret))
 		}))),
-		define("WHOAMI", "describe the user of this connection", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+		define("WHOAMI", "describe the user of this connection", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
 			who, err := c.Session.WhoAmI()
 			return show(c, who, err)
 		}),
 		lister("USERS", "list the users", core.Users),
-		withSecret(define("USER name", "create a user", func(c *conn, tx *store.Tx, args []string, o *userOptions) error {
+		withSecret(define("USER name", "create a user", func(c *connection, tx *store.Tx, args []string, o *userOptions) error {
 			return c.done(c.Session.AddUser(tx, args[0], o.Password, o.Role))
 		})),
-		withSecret(define("PASSWORD name", "change a user's password", func(c *conn, tx *store.Tx, args []string, o *newPassword) error {
+		withSecret(define("PASSWORD name", "change a user's password", func(c *connection, tx *store.Tx, args []string, o *newPassword) error {
 			if o.None == (o.Password != nil) {
 				return fault.Invalid("PASSWORD takes either password= or no-password=true")
 			}
 			return c.done(c.Session.SetPassword(tx, args[0], o.Password))
 		})),
-		define("ROLE name", "replace a user's tags, and whether it is an administrator", func(c *conn, tx *store.Tx, args []string, o *core.Role) error {
+		define("ROLE name", "replace a user's tags, and whether it is an administrator", func(c *connection, tx *store.Tx, args []string, o *core.Role) error {
 			return c.done(c.Session.SetRole(tx, args[0], *o))
 		}),
-		define("DELETE-USER name", "delete a user, and close its connections", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("DELETE-USER name", "delete a user, and close its connections", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeleteUser(tx, args[0]))
 		}),
 		lister("PERMISSIONS", "list what each user may do in each vhost", func() core.Listing[core.Permission] { return core.Permissions("", "") }),
-		define("GRANT user", "replace what a user may do in the vhost", func(c *conn, tx *store.Tx, args []string, o *core.Rights) error {
+		define("GRANT user", "replace what a user may do in the vhost", func(c *connection, tx *store.Tx, args []string, o *core.Rights) error {
 			return c.done(c.Session.Grant(tx, core.Permission{User: args[0], Vhost: c.Session.Vhost(), Rights: *o}))
 		}),
-		define("REVOKE user", "take away a user's access to the vhost", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("REVOKE user", "take away a user's access to the vhost", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.Revoke(tx, args[0], c.Session.Vhost()))
 		}),
 		lister("TOKENS", "list the tokens, without their secrets", core.Tokens),
-		define("TOKEN user", "make a token that logs in as a user", func(c *conn, tx *store.Tx, args []string, o *core.TokenOptions) error {
+		define("TOKEN user", "make a token that logs in as a user", func(c *connection, tx *store.Tx, args []string, o *core.TokenOptions) error {
 			info, err := c.Session.CreateToken(tx, args[0], *o)
 			return show(c, info, err)
 		}),
-		define("DELETE-TOKEN user name", "revoke a token, and close its connections", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("DELETE-TOKEN user name", "revoke a token, and close its connections", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeleteToken(tx, args[0], args[1]))
 		}),
 	}

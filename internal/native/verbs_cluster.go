@@ -7,12 +7,12 @@ import (
 
 func clusterVerbs() []*Verb {
 	change := func(usage, help string, do func(core.Cluster, []string) error) *Verb {
-		return define(usage, help, func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
+		return define(usage, help, func(c *connection, _ *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.ChangeCluster(func(cluster core.Cluster) error { return do(cluster, args) }))
 		})
 	}
 	return []*Verb{
-		define("CLUSTER", "list the cluster's nodes, with their roles and how far each lags", func(c *conn, _ *store.Tx, _ []string, _ *noOptions) error {
+		define("CLUSTER", "list the cluster's nodes, with their roles and how far each lags", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
 			nodes, err := c.Session.Nodes()
 			return list(c, nodes, err)
 		}),

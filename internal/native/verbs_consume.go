@@ -51,7 +51,7 @@ func (o *nackOptions) outcome(requeueByDefault bool) core.Outcome {
 
 func consumeVerbs() []*Verb {
 	return []*Verb{
-		define("CONSUME name", "receive a queue's or a stream's messages", func(c *conn, tx *store.Tx, args []string, o *consumeOptions) error {
+		define("CONSUME name", "receive a queue's or a stream's messages", func(c *connection, tx *store.Tx, args []string, o *consumeOptions) error {
 			consumer, err := c.channel.Consume(tx, c.nextTag(), args[0], o.ConsumeOptions)
 			if err == nil && o.Drain && (o.AutoAck || consumer.Start >= 0 && o.Prefetch == 0 && o.Consumer+o.Group == "") {
 				if c.draining == nil {
@@ -61,34 +61,34 @@ func consumeVerbs() []*Verb {
 			}
 			return c.started(consumer, o.Details, err)
 		}),
-		define("SUBSCRIBE exchange", "receive what an exchange routes from now on, unstored", func(c *conn, _ *store.Tx, args []string, o *subscribeOptions) error {
+		define("SUBSCRIBE exchange", "receive what an exchange routes from now on, unstored", func(c *connection, _ *store.Tx, args []string, o *subscribeOptions) error {
 			consumer, err := c.channel.Subscribe(c.nextTag(), args[0], o.SubscribeOptions)
 			return c.started(consumer, o.Details, err)
 		}),
-		define("CANCEL consumer", "stop a consumer; what it holds can still be settled", (*conn).cancel),
-		define("GET name", "take one message from a queue", (*conn).get),
-		define("START tag", "count a delivery as an attempt, for a consumer with attempts=started", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("CANCEL consumer", "stop a consumer; what it holds can still be settled", (*connection).cancel),
+		define("GET name", "take one message from a queue", (*connection).get),
+		define("START tag", "count a delivery as an attempt, for a consumer with attempts=started", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			tag, err := parseTag(args[0])
 			if err != nil {
 				return err
 			}
 			return c.done(c.channel.Start(tx, tag))
 		}),
-		define("ACK tag", "acknowledge a delivery", func(c *conn, tx *store.Tx, args []string, o *ackOptions) error {
+		define("ACK tag", "acknowledge a delivery", func(c *connection, tx *store.Tx, args []string, o *ackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, core.Ack)
 		}),
-		define("NACK tag", "give a delivery back for another try", func(c *conn, tx *store.Tx, args []string, o *nackOptions) error {
+		define("NACK tag", "give a delivery back for another try", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, o.outcome(true))
 		}),
-		define("REJECT tag", "give a delivery up, to be dead-lettered or dropped", func(c *conn, tx *store.Tx, args []string, o *nackOptions) error {
+		define("REJECT tag", "give a delivery up, to be dead-lettered or dropped", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, o.outcome(false))
 		}),
 	}
 }
 
-func (c *conn) nextTag() string { return "c" + strconv.Itoa(c.consumers+1) }
+func (c *connection) nextTag() string { return "c" + strconv.Itoa(c.consumers+1) }
 
-func (c *conn) started(consumer *core.Consumer, details bool, err error) error {
+func (c *connection) started(consumer *core.Consumer, details bool, err error) error {
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (c *conn) started(consumer *core.Consumer, details bool, err error) error {
 	return nil
 }
 
-func (c *conn) cancel(tx *store.Tx, args []string, _ *noOptions) error {
+func (c *connection) cancel(tx *store.Tx, args []string, _ *noOptions) error {
 	consumer := c.channel.Consumer(args[0])
 	if consumer == nil {
 		return fault.New(message.ErrNotFound, "this connection has no consumer %.64q", args[0])
@@ -117,7 +117,7 @@ func (c *conn) cancel(tx *store.Tx, args []string, _ *noOptions) error {
 }
 
 // get leaves the reply to Deliver if there is a message.
-func (c *conn) get(tx *store.Tx, args []string, o *getOptions) error {
+func (c *connection) get(tx *store.Tx, args []string, o *getOptions) error {
 	c.details = o.Details
 	found, err := c.channel.Get(tx, args[0], o.AutoAck)
 	if found || err != nil {
@@ -134,7 +134,7 @@ func parseTag(text string) (uint64, error) {
 	return tag, nil
 }
 
-func (c *conn) settle(tx *store.Tx, tag string, multiple bool, outcome core.Outcome) error {
+func (c *connection) settle(tx *store.Tx, tag string, multiple bool, outcome core.Outcome) error {
 	n, err := parseTag(tag)
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ type importOptions struct {
 
 func definitionVerbs() []*Verb {
 	return []*Verb{
-		define("DEFINITIONS", "give the vhosts, users, permissions, policies, exchanges, queues and bindings, as RabbitMQ's definitions.json", (*conn).definitions),
+		define("DEFINITIONS", "give the vhosts, users, permissions, policies, exchanges, queues and bindings, as RabbitMQ's definitions.json", (*connection).definitions),
 		{
 			Name: "IMPORT-DEFINITIONS", HasBody: true, Help: "add what a definitions.json holds, all or nothing",
 			Options: option.Fields[importOptions](), parse: parseDefinitions,
@@ -31,7 +31,7 @@ type export struct {
 }
 
 // definitions stages the body in pieces. It is one line of UTF-8, so a line needs no length for it.
-func (c *conn) definitions(tx *store.Tx, _ []string, x *export) error {
+func (c *connection) definitions(tx *store.Tx, _ []string, x *export) error {
 	piece, more, err := x.Next(tx, c.Session)
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func parseDefinitions(_ []string, f *Frame) (action, error) {
 		return nil, err
 	}
 	in, malformed := rabbit.Parse(f.Body, "")
-	return func(c *conn, tx *store.Tx) error {
+	return func(c *connection, tx *store.Tx) error {
 		err := o.make(c.Session, func() error {
 			if err := c.Session.RequireAdmin(); err != nil {
 				return err

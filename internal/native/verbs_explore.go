@@ -20,18 +20,18 @@ type timeline struct {
 
 func exploreVerbs() []*Verb {
 	return append(listingVerbs(),
-		define("TRACE key", "show where a message with a routing key would go, and publish nothing", func(c *conn, _ *store.Tx, args []string, o *traceOptions) error {
+		define("TRACE key", "show where a message with a routing key would go, and publish nothing", func(c *connection, _ *store.Tx, args []string, o *traceOptions) error {
 			hops, err := c.Session.Trace(o.Exchange, args[0], o.Headers)
 			return list(c, hops, err)
 		}),
-		define("TIMELINE name", "count a stream's entries in spans of equal time", func(c *conn, tx *store.Tx, args []string, t *timeline) error {
+		define("TIMELINE name", "count a stream's entries in spans of equal time", func(c *connection, tx *store.Tx, args []string, t *timeline) error {
 			if t.progress == nil {
 				t.progress = &core.Timeline{Name: args[0], Options: t.TimelineOptions}
 			}
 			err := c.Session.Timeline(tx, t.progress)
 			return list(c, t.progress.Spans, err)
 		}),
-		define("SEGMENTS name", "list a stream's segments, and when retention drops them", func(c *conn, tx *store.Tx, args []string, o *core.SegmentsOptions) error {
+		define("SEGMENTS name", "list a stream's segments, and when retention drops them", func(c *connection, tx *store.Tx, args []string, o *core.SegmentsOptions) error {
 			items, next, err := c.Session.Segments(tx, args[0], *o)
 			if err == nil {
 				c.openList(c.ref, len(items), func(i int) { c.pairs(option.Pairs(items[i])) })
@@ -40,10 +40,10 @@ func exploreVerbs() []*Verb {
 			return err
 		}),
 		shower("SHOW-LIST name", "describe a list", (*core.Session).DescribeList),
-		define("DELETE-LIST name", "delete a list and its items", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("DELETE-LIST name", "delete a list and its items", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.count(c.Session.Delete(tx, core.ListKind, args[0], core.DeleteOptions{}))
 		}),
-		define("PURGE-STREAM name", "drop a stream's entries, and keep its groups and named consumers", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("PURGE-STREAM name", "drop a stream's entries, and keep its groups and named consumers", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.count(c.Session.PurgeStream(tx, args[0]))
 		}),
 		&Verb{Name: "PUSH", Args: []string{"name"}, HasBody: true, Help: "add an item at the right of a list", parse: parsePush},
@@ -53,5 +53,5 @@ func exploreVerbs() []*Verb {
 
 func parsePush(args []string, f *Frame) (action, error) {
 	name, value := args[0], f.Body
-	return func(c *conn, tx *store.Tx) error { return c.count(c.Session.Push(tx, name, value)) }, option.Set(&noOptions{}, f.Options...)
+	return func(c *connection, tx *store.Tx) error { return c.count(c.Session.Push(tx, name, value)) }, option.Set(&noOptions{}, f.Options...)
 }

@@ -43,7 +43,7 @@ func lister[T any](usage, help string, start func() core.Listing[T]) *Verb {
 
 // shower makes a verb that describes one thing.
 func shower[T any](usage, help string, one func(*core.Session, string) (T, error)) *Verb {
-	return define(usage, help, func(c *conn, _ *store.Tx, args []string, _ *noOptions) error {
+	return define(usage, help, func(c *connection, _ *store.Tx, args []string, _ *noOptions) error {
 		info, err := one(c.Session, args[0])
 		return show(c, info, err)
 	})
@@ -65,24 +65,24 @@ func inspectVerbs() []*Verb {
 		defineLong("GROUPS name", "list a stream's consumer groups", func(args []string, _ *noOptions) action {
 			return listAll(core.Groups(args[0]))
 		}),
-		define("PENDING name group", "list what a group has handed out and is not acknowledged", func(c *conn, tx *store.Tx, args []string, o *core.PendingOptions) error {
+		define("PENDING name group", "list what a group has handed out and is not acknowledged", func(c *connection, tx *store.Tx, args []string, o *core.PendingOptions) error {
 			items, err := c.Session.Pending(tx, args[0], args[1], *o)
 			return list(c, items, err)
 		}),
-		define("CLAIM name group consumer", "give a group's longest idle entries to a consumer", func(c *conn, tx *store.Tx, args []string, o *core.ClaimOptions) error {
+		define("CLAIM name group consumer", "give a group's longest idle entries to a consumer", func(c *connection, tx *store.Tx, args []string, o *core.ClaimOptions) error {
 			items, err := c.Session.Claim(tx, args[0], args[1], args[2], *o)
 			return list(c, items, err)
 		}),
-		define("BROWSE name", "read messages without consuming them", (*conn).browse),
-		define("DELAYED name", "list the messages that wait for their time", (*conn).delayed),
-		define("CANCEL-DELAYED name id", "drop a delayed message", func(c *conn, tx *store.Tx, args []string, o *delayedTargetOption) error {
+		define("BROWSE name", "read messages without consuming them", (*connection).browse),
+		define("DELAYED name", "list the messages that wait for their time", (*connection).delayed),
+		define("CANCEL-DELAYED name id", "drop a delayed message", func(c *connection, tx *store.Tx, args []string, o *delayedTargetOption) error {
 			id, err := strconv.ParseInt(args[1], 10, 64)
 			if err != nil {
 				return fault.Invalid("%.64q is not the id of a delayed message", args[1])
 			}
 			return c.done(c.Session.CancelDelayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, id))
 		}),
-		define("REDRIVE name", "send a queue's dead letters back to the queues that they died in", func(c *conn, tx *store.Tx, args []string, r *redrive) error {
+		define("REDRIVE name", "send a queue's dead letters back to the queues that they died in", func(c *connection, tx *store.Tx, args []string, r *redrive) error {
 			if r.progress == nil {
 				r.progress = &core.Redrive{Name: args[0], Options: r.RedriveOptions}
 			}
@@ -92,7 +92,7 @@ func inspectVerbs() []*Verb {
 	}
 }
 
-func (c *conn) browse(tx *store.Tx, args []string, o *browseOptions) error {
+func (c *connection) browse(tx *store.Tx, args []string, o *browseOptions) error {
 	page, err := c.Session.BrowseRange(tx, args[0], o.From, o.Until, o.Count)
 	if err == nil {
 		c.openList(c.ref, len(page.Records), func(i int) { c.record(tx, page.From, &page.Records[i], true) })
@@ -101,7 +101,7 @@ func (c *conn) browse(tx *store.Tx, args []string, o *browseOptions) error {
 	return err
 }
 
-func (c *conn) delayed(tx *store.Tx, args []string, o *delayedOptions) error {
+func (c *connection) delayed(tx *store.Tx, args []string, o *delayedOptions) error {
 	found, next, err := c.Session.Delayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, o.From, o.Count)
 	if err == nil {
 		c.openList(c.ref, len(found), func(i int) {
@@ -115,7 +115,7 @@ func (c *conn) delayed(tx *store.Tx, args []string, o *delayedOptions) error {
 }
 
 // endPage ends a list's reply with what to pass as from for the next page, if there may be one.
-func (c *conn) endPage(next int64) {
+func (c *connection) endPage(next int64) {
 	if next >= 0 {
 		c.number("next", next)
 	}

@@ -27,15 +27,15 @@ type setPolicy struct {
 func policyVerbs() []*Verb {
 	return []*Verb{
 		define("POLICY name pattern", "give settings to the queues, streams and exchanges whose names match a regular expression, and count them",
-			(*conn).setPolicy),
+			(*connection).setPolicy),
 		lister("POLICIES", "list the policies, in the order in which they are tried", func() core.Listing[core.PolicyInfo] { return core.Policies("") }),
-		define("DELETE-POLICY name", "delete a policy", func(c *conn, tx *store.Tx, args []string, o *policyChange) error {
+		define("DELETE-POLICY name", "delete a policy", func(c *connection, tx *store.Tx, args []string, o *policyChange) error {
 			return c.done(o.make(c.Session, func() error { return c.Session.DeletePolicy(tx, args[0]) }))
 		}),
 	}
 }
 
-func (c *conn) setPolicy(tx *store.Tx, args []string, o *setPolicy) error {
+func (c *connection) setPolicy(tx *store.Tx, args []string, o *setPolicy) error {
 	if o.counting == nil {
 		err := o.make(c.Session, func() error {
 			return c.Session.SetPolicy(tx, core.Policy{Name: args[0], Pattern: args[1], PolicyOptions: o.PolicyOptions})

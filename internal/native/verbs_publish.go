@@ -45,9 +45,9 @@ func publishVerbs() []*Verb {
 	}
 	return []*Verb{
 		publish,
-		define("BEGIN", "gather the publishes and acknowledgements that follow", (*conn).begin),
-		define("COMMIT", "carry them out together, or not at all", (*conn).commit),
-		define("ROLLBACK", "drop them", (*conn).rollback),
+		define("BEGIN", "gather the publishes and acknowledgements that follow", (*connection).begin),
+		define("COMMIT", "carry them out together, or not at all", (*connection).commit),
+		define("ROLLBACK", "drop them", (*connection).rollback),
 	}
 }
 
@@ -56,7 +56,7 @@ func parsePublish(args []string, f *Frame) (action, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(c *conn, tx *store.Tx) error { return c.publish(tx, p) }, nil
+	return func(c *connection, tx *store.Tx) error { return c.publish(tx, p) }, nil
 }
 
 // Publication returns what PUBLISH means with this name, these options and this body.
@@ -142,7 +142,7 @@ func (o *publishOptions) apply(p *core.Publication, headers []option.Pair) (err 
 	return err
 }
 
-func (c *conn) publish(tx *store.Tx, p core.Publication) error {
+func (c *connection) publish(tx *store.Tx, p core.Publication) error {
 	if c.txn != nil {
 		if c.txn.failure != nil {
 			return c.ok() // it cannot commit, so nothing more is kept
@@ -161,7 +161,7 @@ func (c *conn) publish(tx *store.Tx, p core.Publication) error {
 	return err
 }
 
-func (c *conn) receipt(r core.Receipt) {
+func (c *connection) receipt(r core.Receipt) {
 	if r.Appended {
 		c.place(r.Offset, r.ID)
 	}
@@ -184,7 +184,7 @@ var (
 	errNoTransaction = fault.New(message.ErrConflict, "no transaction is open")
 )
 
-func (c *conn) begin(*store.Tx, []string, *noOptions) error {
+func (c *connection) begin(*store.Tx, []string, *noOptions) error {
 	if c.txn != nil {
 		return errInTransaction
 	}
@@ -196,7 +196,7 @@ type commitOptions struct {
 	Receipts bool `opt:"receipts" help:"list what became of each message"`
 }
 
-func (c *conn) commit(tx *store.Tx, _ []string, o *commitOptions) error {
+func (c *connection) commit(tx *store.Tx, _ []string, o *commitOptions) error {
 	t := c.txn
 	if t == nil {
 		return errNoTransaction
@@ -215,7 +215,7 @@ func (c *conn) commit(tx *store.Tx, _ []string, o *commitOptions) error {
 	return nil
 }
 
-func (c *conn) rollback(*store.Tx, []string, *noOptions) error {
+func (c *connection) rollback(*store.Tx, []string, *noOptions) error {
 	if c.txn == nil {
 		return errNoTransaction
 	}

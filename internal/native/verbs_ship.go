@@ -33,23 +33,23 @@ func shipVerbs() []*Verb {
 			Name: "PUT", Args: []string{"name"}, HasBody: true, Options: option.Fields[putOptions](), parse: parsePut,
 			Help: "store a message that was published before, with its own exchange, key and origin",
 		},
-		define("GAPS name", "list the offsets that a queue or a stream lacks of its origins", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("GAPS name", "list the offsets that a queue or a stream lacks of its origins", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			items, err := c.Session.Gaps(tx, args[0])
 			return list(c, items, err)
 		}),
-		define("THAW", "let a snapshot's messages expire and be forwarded again", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
+		define("THAW", "let a snapshot's messages expire and be forwarded again", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
 			thawed, err := c.Session.Thaw(tx)
 			return show(c, thawResult{thawed}, err)
 		}),
 		define("FORWARD source url", "send a queue or a stream to another coney or a RabbitMQ, whenever the link is up",
-			func(c *conn, tx *store.Tx, args []string, o *core.ForwardOptions) error {
+			func(c *connection, tx *store.Tx, args []string, o *core.ForwardOptions) error {
 				return c.done(c.Session.DeclareForward(tx, args[0], args[1], *o))
 			}),
-		define("FORWARDS", "list the forwarding rules, with their lag and last error", func(c *conn, tx *store.Tx, _ []string, _ *noOptions) error {
+		define("FORWARDS", "list the forwarding rules, with their lag and last error", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
 			items, err := c.Session.Forwards(tx)
 			return list(c, items, err)
 		}),
-		define("DELETE-FORWARD name", "delete a forwarding rule", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("DELETE-FORWARD name", "delete a forwarding rule", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeleteForward(tx, args[0]))
 		}),
 	}
@@ -100,7 +100,7 @@ func parsePut(args []string, f *Frame) (action, error) {
 	if p.Message.Headers == nil && slices.ContainsFunc(rest, func(p option.Pair) bool { return p.Name == "headers" }) {
 		p.Message.Headers = message.Table{}
 	}
-	return func(c *conn, tx *store.Tx) error { return c.publish(tx, p) }, nil
+	return func(c *connection, tx *store.Tx) error { return c.publish(tx, p) }, nil
 }
 
 // AppendPut appends a PUT as a line, up to where its body would start. origin may be nil.

@@ -10,7 +10,7 @@ import (
 
 func statusVerbs() []*Verb {
 	return []*Verb{
-		define("STATUS", "describe the broker: totals, counters, disk and alarms", func(c *conn, tx *store.Tx, _ []string, tally *core.Tally) error {
+		define("STATUS", "describe the broker: totals, counters, disk and alarms", func(c *connection, tx *store.Tx, _ []string, tally *core.Tally) error {
 			status, err := c.Session.Status(tx, tally)
 			return show(c, status, err)
 		}),
@@ -23,7 +23,7 @@ func statusVerbs() []*Verb {
 
 // closer makes a verb that closes what has an id.
 func closer(usage, help string, end func(*core.Session, *store.Tx, int64, core.CloseOptions) error) *Verb {
-	return define(usage, help, func(c *conn, tx *store.Tx, args []string, o *core.CloseOptions) error {
+	return define(usage, help, func(c *connection, tx *store.Tx, args []string, o *core.CloseOptions) error {
 		id, err := strconv.ParseInt(args[0], 10, 64)
 		if err != nil {
 			return fault.Invalid("%.64q is not an id, which is the number that the list gives", args[0])

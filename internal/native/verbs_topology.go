@@ -29,55 +29,55 @@ type fromOption struct {
 
 func topologyVerbs() []*Verb {
 	return []*Verb{
-		define("QUEUE name", "declare a queue", func(c *conn, tx *store.Tx, args []string, o *queue.Options) error {
+		define("QUEUE name", "declare a queue", func(c *connection, tx *store.Tx, args []string, o *queue.Options) error {
 			d, err := c.Session.DeclareQueue(tx, args[0], *o)
 			if err == nil && args[0] == "" {
 				return c.ok(option.Pair{Name: "name", Text: d.Name()})
 			}
 			return c.done(err)
 		}),
-		define("STREAM name", "declare a stream", func(c *conn, tx *store.Tx, args []string, o *stream.Options) error {
+		define("STREAM name", "declare a stream", func(c *connection, tx *store.Tx, args []string, o *stream.Options) error {
 			_, err := c.Session.DeclareStream(tx, args[0], *o)
 			return c.done(err)
 		}),
-		define("EXCHANGE name", "declare an exchange", func(c *conn, tx *store.Tx, args []string, o *core.ExchangeOptions) error {
+		define("EXCHANGE name", "declare an exchange", func(c *connection, tx *store.Tx, args []string, o *core.ExchangeOptions) error {
 			return c.done(c.Session.DeclareExchange(tx, args[0], *o))
 		}),
-		define("BIND exchange destination", "lead an exchange's messages to a queue, stream or exchange", func(c *conn, tx *store.Tx, args []string, o *bindOptions) error {
+		define("BIND exchange destination", "lead an exchange's messages to a queue, stream or exchange", func(c *connection, tx *store.Tx, args []string, o *bindOptions) error {
 			return c.done(c.Session.Bind(tx, o.binding(args)))
 		}),
-		define("UNBIND exchange destination", "remove a binding", func(c *conn, tx *store.Tx, args []string, o *bindOptions) error {
+		define("UNBIND exchange destination", "remove a binding", func(c *connection, tx *store.Tx, args []string, o *bindOptions) error {
 			return c.done(c.Session.Unbind(tx, o.binding(args)))
 		}),
-		define("GROUP name group", "declare a stream's consumer group", func(c *conn, tx *store.Tx, args []string, o *fromOption) error {
+		define("GROUP name group", "declare a stream's consumer group", func(c *connection, tx *store.Tx, args []string, o *fromOption) error {
 			return c.done(c.Session.DeclareGroup(tx, args[0], args[1], o.From))
 		}),
-		define("OFFSET name consumer", "set where a stream's named consumer resumes", func(c *conn, tx *store.Tx, args []string, o *fromOption) error {
+		define("OFFSET name consumer", "set where a stream's named consumer resumes", func(c *connection, tx *store.Tx, args []string, o *fromOption) error {
 			info, err := c.Session.SetOffset(tx, args[0], args[1], o.From)
 			return show(c, info, err)
 		}),
-		define("CREATE-VHOST name", "declare a vhost", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("CREATE-VHOST name", "declare a vhost", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeclareVhost(tx, args[0]))
 		}),
-		define("PURGE name", "drop a queue's messages, apart from those that are held or were published with a delay", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("PURGE name", "drop a queue's messages, apart from those that are held or were published with a delay", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.count(c.Session.Purge(tx, args[0]))
 		}),
-		define("DELETE-QUEUE name", "delete a queue and its messages", func(c *conn, tx *store.Tx, args []string, o *core.DeleteOptions) error {
+		define("DELETE-QUEUE name", "delete a queue and its messages", func(c *connection, tx *store.Tx, args []string, o *core.DeleteOptions) error {
 			return c.count(c.Session.Delete(tx, core.QueueKind, args[0], *o))
 		}),
-		define("DELETE-STREAM name", "delete a stream and its entries", func(c *conn, tx *store.Tx, args []string, o *core.DeleteOptions) error {
+		define("DELETE-STREAM name", "delete a stream and its entries", func(c *connection, tx *store.Tx, args []string, o *core.DeleteOptions) error {
 			return c.count(c.Session.Delete(tx, core.StreamKind, args[0], *o))
 		}),
-		define("DELETE-EXCHANGE name", "delete an exchange and its bindings", func(c *conn, tx *store.Tx, args []string, o *deleteExchangeOptions) error {
+		define("DELETE-EXCHANGE name", "delete an exchange and its bindings", func(c *connection, tx *store.Tx, args []string, o *deleteExchangeOptions) error {
 			return c.done(c.Session.DeleteExchange(tx, args[0], o.IfUnused))
 		}),
-		define("DELETE-GROUP name group", "delete a stream's consumer group", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("DELETE-GROUP name group", "delete a stream's consumer group", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeleteGroup(tx, args[0], args[1]))
 		}),
-		define("DELETE-OFFSET name consumer", "forget a stream's named consumer", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("DELETE-OFFSET name consumer", "forget a stream's named consumer", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeleteOffset(tx, args[0], args[1]))
 		}),
-		define("DELETE-VHOST name", "delete a vhost and all that is in it", func(c *conn, tx *store.Tx, args []string, _ *noOptions) error {
+		define("DELETE-VHOST name", "delete a vhost and all that is in it", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			return c.done(c.Session.DeleteVhost(tx, args[0]))
 		}),
 	}

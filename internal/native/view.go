@@ -14,7 +14,7 @@ var lookingVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOSTS
 	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS TIMELINE SEGMENTS TRACE QUERY`)
 
 // checkView keeps what a broker shows of a received file the same as the file.
-func (c *conn) checkView(verb string) error {
+func (c *connection) checkView(verb string) error {
 	if c.broker.Config().View == "" || slices.Contains(lookingVerbs, strings.ToUpper(verb)) {
 		return nil
 	}

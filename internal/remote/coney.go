@@ -42,18 +42,18 @@ type Coney struct {
 const longestAnswer = 1 << 20
 
 // Attach makes the link go on over a connection to a file's holder, which needs no login.
-func (c *Coney) Attach(conn net.Conn) { c.attach(watch(conn, 0)) }
+func (c *Coney) Attach(socket net.Conn) { c.attach(watch(socket, 0)) }
 
-func (c *Coney) attach(conn *watched) {
+func (c *Coney) attach(socket *watched) {
 	if c.producer == "" {
 		c.producer, c.streams = rand.Text()[:20], map[string]bool{}
 	}
-	c.conn, c.decoder, c.leaving, c.Yielding = conn, native.Decoder{Reader: wire.NewReader(conn)}, false, false
+	c.conn, c.decoder, c.leaving, c.Yielding = socket, native.Decoder{Reader: wire.NewReader(socket)}, false, false
 }
 
-func openConey(conn *watched, u *url.URL) (*Coney, error) {
+func openConey(socket *watched, u *url.URL) (*Coney, error) {
 	c := &Coney{user: u.User.Username()}
-	c.attach(conn)
+	c.attach(socket)
 	if err := c.Call(nil, "HELLO"); err != nil {
 		return nil, err
 	}

@@ -14,15 +14,15 @@ import (
 
 // redisLink adds to a stream with XADD and to a list with RPUSH, and routes with PUBLISH.
 type redisLink struct {
-	conn     *watched
+	socket     *watched
 	reader   *wire.Reader
 	requests []byte
 	lists    map[string]bool
 	unrouted int64
 }
 
-func openRedis(conn *watched, u *url.URL) (l *redisLink, err error) {
-	l = &redisLink{conn: conn, reader: wire.NewReader(conn), lists: map[string]bool{}}
+func openRedis(socket *watched, u *url.URL) (l *redisLink, err error) {
+	l = &redisLink{socket: socket, reader: wire.NewReader(socket), lists: map[string]bool{}}
 	if password, has := u.User.Password(); has && u.User.Username() != "" {
 		_, err = l.call("AUTH", u.User.Username(), password)
 	} else if u.User != nil {
@@ -44,7 +44,7 @@ func appendCommand(b []byte, words ...string) []byte {
 }
 
 func (l *redisLink) call(words ...string) (reply string, err error) {
-	err = l.conn.exchange(appendCommand(nil, words...), func() (err error) {
+	err = l.socket.exchange(appendCommand(nil, words...), func() (err error) {
 		reply, err = l.reply()
 		return err
 	})
@@ -55,7 +55,7 @@ func (l *redisLink) call(words ...string) (reply string, err error) {
 func (l *redisLink) reply() (string, error) {
 	line, err := l.reader.ReadLine(longestAnswer)
 	if err != nil {
-		return "", l.conn.lost(err)
+		return "", l.socket.lost(err)
 	}
 	switch text := strings.TrimSuffix(string(line), "\r"); {
 	case strings.HasPrefix(text, "+"), strings.HasPrefix(text, ":"):
@@ -64,7 +64,7 @@ func (l *redisLink) reply() (string, error) {
 		return "", fmt.Errorf("the broker refused: %s", text[1:])
 	case strings.HasPrefix(text, "$") && text != "$-1":
 		if err := l.reader.SkipLine(); err != nil {
-			return "", l.conn.lost(err)
+			return "", l.socket.lost(err)
 		}
 		return "", nil
 	}
@@ -110,7 +110,7 @@ func (l *redisLink) Send(items []Item) (confirmed int, err error) {
 	for i := range items {
 		l.requests = appendCommand(l.requests, l.command(&items[i])...)
 	}
-	err = l.conn.exchange(l.requests, func() error {
+	err = l.socket.exchange(l.requests, func() error {
 		for ; confirmed < len(items); confirmed++ {
 			if reply, err := l.reply(); err != nil {
 				return err
@@ -130,4 +130,4 @@ func (l *redisLink) Ping() error {
 	return err
 }
 
-func (l *redisLink) Close() error { return l.conn.Close() }
+func (l *redisLink) Close() error { return l.socket.Close() }

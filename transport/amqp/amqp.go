@@ -68,11 +68,11 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 }
 
 func serve(b *core.Broker, socket net.Conn, options *Options) {
-	conn := wire.NewConn[command](b, wire.PeerOf("amqp", socket), socket)
-	watch := &watch{socket: socket, send: conn.Send}
+	shared := wire.NewConn[command](b, wire.PeerOf("amqp", socket), socket)
+	watch := &watch{socket: socket, send: shared.Send}
 	defer watch.stop()
-	conn.Serve(&connection{
-		Conn: conn, options: options, log: b.Config().Log, channels: map[uint16]*channel{},
-		parser: parser{options: options, loginTimeout: b.Config().Limits.LoginTimeout, watch: watch, push: conn.Push, checkSize: b.CheckSize, maxBody: b.Config().MaxMessageBytes},
+	shared.Serve(&connection{
+		Conn: shared, options: options, log: b.Config().Log, channels: map[uint16]*channel{},
+		parser: parser{options: options, loginTimeout: b.Config().Limits.LoginTimeout, watch: watch, push: shared.Push, checkSize: b.CheckSize, maxBody: b.Config().MaxMessageBytes},
 	})
 }

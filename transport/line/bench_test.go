@@ -11,10 +11,10 @@ import (
 
 func BenchmarkQueue(b *testing.B) {
 	br := brokertest.Open(b)
-	conn, err := net.Dial("tcp", brokertest.Serve(b, func(l net.Listener) error { return line.Serve(br, l) }))
+	socket, err := net.Dial("tcp", brokertest.Serve(b, func(l net.Listener) error { return line.Serve(br, l) }))
 	brokertest.Must(b, err)
-	defer conn.Close()
-	r, w := bufio.NewReaderSize(conn, 256<<10), bufio.NewWriterSize(conn, 64<<10)
+	defer socket.Close()
+	r, w := bufio.NewReaderSize(socket, 256<<10), bufio.NewWriterSize(socket, 64<<10)
 	brokertest.FillAndDrain(b, brokertest.Dialect{
 		Declare: "QUEUE q\n", Publish: "PUBLISH q :%s\n", Consume: "CONSUME q prefetch=1000 count=%d\n", Ack: "ACK %d\n", Delivery: "MSG",
 		Send: func(command []byte) error {

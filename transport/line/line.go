@@ -17,16 +17,16 @@ import (
 // closed. It closes the listener. Connections last until the broker closes.
 func Serve(b *broker.Broker, listener net.Listener) error {
 	engine := core.Of(b)
-	return wire.Accept(engine, listener, func(conn net.Conn) {
-		native.ServeLines(engine, wire.PeerOf("line", conn), conn)
+	return wire.Accept(engine, listener, func(socket net.Conn) {
+		native.ServeLines(engine, wire.PeerOf("line", socket), socket)
 	})
 }
 
 // ServeConn serves one client that has all the rights of the file's owner, such as the process at
 // the other end of a pipe. It returns when the input ends or the broker closes, and closes conn,
 // which must interrupt a Read.
-func ServeConn(b *broker.Broker, conn io.ReadWriteCloser) {
-	native.ServeLines(core.Of(b), core.Peer{Protocol: "line", Address: "local", Local: true, Owner: true}, conn)
+func ServeConn(b *broker.Broker, socket io.ReadWriteCloser) {
+	native.ServeLines(core.Of(b), core.Peer{Protocol: "line", Address: "local", Local: true, Owner: true}, socket)
 }
 
 // OfferSocket lets coney commands on the same file go through this broker, until it closes. They
@@ -38,7 +38,7 @@ func OfferSocket(b *broker.Broker) error {
 		return err
 	}
 	err = wire.Go(engine, func() {
-		if err := wire.Accept(engine, listener, func(conn net.Conn) { ServeConn(b, conn) }); err != nil {
+		if err := wire.Accept(engine, listener, func(socket net.Conn) { ServeConn(b, socket) }); err != nil {
 			engine.Config().Log.Error("the local socket stopped", "cause", err)
 		}
 	})

@@ -14,9 +14,9 @@ import (
 // This is no transcript, since a query that is busy would stop the virtual clock.
 func TestAQueryIsLimitedInRowsAndTime(t *testing.T) {
 	b := brokertest.Open(t)
-	conn, err := net.Dial("tcp", brokertest.Serve(t, func(l net.Listener) error { return line.Serve(b, l) }))
+	socket, err := net.Dial("tcp", brokertest.Serve(t, func(l net.Listener) error { return line.Serve(b, l) }))
 	brokertest.Must(t, err)
-	defer conn.Close()
+	defer socket.Close()
 	const endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 	steps := [][2]string{
 		{`"op":"query","body":"` + endless + `SELECT i FROM n"`, `{"values":[1000]}],"count":1000,"columns":["i"],"truncated":true}`},
@@ -27,10 +27,10 @@ func TestAQueryIsLimitedInRowsAndTime(t *testing.T) {
 		{`"op":"query","body":"SELECT name FROM queues"`, `["after"]`},
 	}
 	for _, step := range steps { // all at once, since the replies must keep their order
-		_, err := fmt.Fprintf(conn, "{%s}\n", step[0])
+		_, err := fmt.Fprintf(socket, "{%s}\n", step[0])
 		brokertest.Must(t, err)
 	}
-	replies := bufio.NewReader(conn)
+	replies := bufio.NewReader(socket)
 	for _, step := range steps {
 		if got, err := replies.ReadString('\n'); err != nil || !strings.Contains(got, step[1]) {
 			t.Errorf("%s gave %.300s, %v; want %s", step[0], got, err, step[1])

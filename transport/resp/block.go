@@ -24,7 +24,7 @@ type blocked struct {
 
 // block makes the running command wait for keys of a kind, for some milliseconds or, if 0, for good.
 // In a transaction it answers at once, as if the time had run out.
-func (c *conn) block(keys []string, kind core.Kind, timeout int64) error {
+func (c *connection) block(keys []string, kind core.Kind, timeout int64) error {
 	if c.executing() {
 		c.nullArray()
 		return nil
@@ -49,7 +49,7 @@ func (c *conn) block(keys []string, kind core.Kind, timeout int64) error {
 }
 
 // retry runs the blocked command again.
-func (c *conn) retry(tx *store.Tx) {
+func (c *connection) retry(tx *store.Tx) {
 	b := c.blocked
 	switch {
 	case b.due:
@@ -73,7 +73,7 @@ func (c *conn) retry(tx *store.Tx) {
 func later(time, by int64) int64 { return time + min(by, math.MaxInt64-max(time, 0)) }
 
 // unblock answers the waiting command with an error or, if there is none, as if its time had run out.
-func (c *conn) unblock(tx *store.Tx, err error) {
+func (c *connection) unblock(tx *store.Tx, err error) {
 	c.Touch(tx)
 	switch c.stopBlocking(tx); {
 	case c.muted || c.skipNext:
@@ -87,12 +87,12 @@ func (c *conn) unblock(tx *store.Tx, err error) {
 }
 
 // carryOn lets the commands behind an answered one run, after the other waiters have had their turn.
-func (c *conn) carryOn() {
+func (c *connection) carryOn() {
 	c.answered = true
 	c.Resume()
 }
 
-func (c *conn) stopBlocking(tx *store.Tx) {
+func (c *connection) stopBlocking(tx *store.Tx) {
 	if b := c.blocked; b != nil {
 		c.blocked = nil
 		c.Session.StopWaiting(&b.waiter)
@@ -107,7 +107,7 @@ const (
 )
 
 // seconds reads a timeout, and returns it in milliseconds.
-func (c *conn) seconds(text string) (int64, error) {
+func (c *connection) seconds(text string) (int64, error) {
 	seconds, err := strconv.ParseFloat(text, 64)
 	switch ms := math.Ceil(seconds * 1000); {
 	case err != nil || math.IsNaN(ms) || strings.Contains(text, "_"):
@@ -121,7 +121,7 @@ func (c *conn) seconds(text string) (int64, error) {
 	}
 }
 
-func (c *conn) milliseconds(text string) (int64, error) {
+func (c *connection) milliseconds(text string) (int64, error) {
 	switch ms, ok := parseInt(text); {
 	case !ok:
 		return 0, replyError("ERR timeout is not an integer or out of range")

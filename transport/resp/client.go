@@ -18,7 +18,7 @@ import (
 // defaultUser is the user of a client that names none.
 const defaultUser = "default"
 
-func (c *conn) ping(args []string) error {
+func (c *connection) ping(args []string) error {
 	switch {
 	case len(args) > 1:
 		return errArity("ping")
@@ -32,18 +32,18 @@ func (c *conn) ping(args []string) error {
 	return nil
 }
 
-func (c *conn) echo(args []string) error {
+func (c *connection) echo(args []string) error {
 	c.bulk(args[0])
 	return nil
 }
 
-func (c *conn) quit([]string) error {
+func (c *connection) quit([]string) error {
 	c.quitting = true
 	c.ok()
 	return nil
 }
 
-func (c *conn) reset([]string) error {
+func (c *connection) reset([]string) error {
 	c.forgetState()
 	c.resp3, c.muted, c.Session.Label, c.database = false, false, "", 0
 	c.Session.UseDatabase(0)
@@ -52,7 +52,7 @@ func (c *conn) reset([]string) error {
 	return nil
 }
 
-func (c *conn) login(user, password string) error {
+func (c *connection) login(user, password string) error {
 	if c.executing() { // it may have to wait
 		return replyError("ERR logging in is not allowed inside MULTI")
 	}
@@ -69,9 +69,9 @@ func (c *conn) login(user, password string) error {
 	return err
 }
 
-func (c *conn) user() string { return cmp.Or(c.Session.User(), defaultUser) }
+func (c *connection) user() string { return cmp.Or(c.Session.User(), defaultUser) }
 
-func (c *conn) auth(args []string) (err error) {
+func (c *connection) auth(args []string) (err error) {
 	switch len(args) {
 	case 1:
 		err = c.login(defaultUser, args[0])
@@ -86,7 +86,7 @@ func (c *conn) auth(args []string) (err error) {
 	return err
 }
 
-func (c *conn) hello(args []string) error {
+func (c *connection) hello(args []string) error {
 	o, resp3, name := options{args}, c.resp3, c.Session.Label
 	if o.more() {
 		version, ok := parseInt(o.next())
@@ -133,7 +133,7 @@ func (c *conn) hello(args []string) error {
 	return nil
 }
 
-func (c *conn) protocol() int64 {
+func (c *connection) protocol() int64 {
 	if c.resp3 {
 		return 3
 	}
@@ -148,7 +148,7 @@ func checkLabel(what, label string) error {
 	return core.CheckKeyName("client", label)
 }
 
-func (c *conn) setLabel(label *string, what, value string) error {
+func (c *connection) setLabel(label *string, what, value string) error {
 	err := checkLabel(what, value)
 	if err == nil {
 		*label = value
@@ -157,11 +157,11 @@ func (c *conn) setLabel(label *string, what, value string) error {
 	return err
 }
 
-func (c *conn) setName(args []string) error {
+func (c *connection) setName(args []string) error {
 	return c.setLabel(&c.Session.Label, "Client names", args[0])
 }
 
-func (c *conn) setInfo(args []string) error {
+func (c *connection) setInfo(args []string) error {
 	switch {
 	case is(args[0], "lib-name"):
 		return c.setLabel(&c.library, args[0], args[1])
@@ -171,7 +171,7 @@ func (c *conn) setInfo(args []string) error {
 	return errorf("ERR Unrecognized option '%.128s'", args[0])
 }
 
-func (c *conn) getName([]string) error {
+func (c *connection) getName([]string) error {
 	if c.Session.Label == "" {
 		c.null()
 	} else {
@@ -180,12 +180,12 @@ func (c *conn) getName([]string) error {
 	return nil
 }
 
-func (c *conn) clientID([]string) error {
+func (c *connection) clientID([]string) error {
 	c.int(c.Session.ID)
 	return nil
 }
 
-func (c *conn) clientReply(args []string) error {
+func (c *connection) clientReply(args []string) error {
 	switch {
 	case c.executing():
 		return replyError("ERR CLIENT REPLY is not allowed inside MULTI")
@@ -203,7 +203,7 @@ func (c *conn) clientReply(args []string) error {
 }
 
 // describe returns a line of CLIENT LIST. Redis's own buffers are there, empty, because clients parse them.
-func (c *conn) describe(now int64) string {
+func (c *connection) describe(now int64) string {
 	flags, queued, last, idle := "", -1, "NULL", time.Since(c.opened).Milliseconds()
 	if c.subscribed() {
 		flags += "P"
@@ -224,22 +224,22 @@ func (c *conn) describe(now int64) string {
 		c.Backlog(), c.Backlog(), last, c.user(), c.protocol(), c.library, c.libraryVersion, c.ran)
 }
 
-func (c *conn) age() int64 { return int64(time.Since(c.opened).Seconds()) }
+func (c *connection) age() int64 { return int64(time.Since(c.opened).Seconds()) }
 
-func (c *conn) clientInfo([]string) error {
+func (c *connection) clientInfo([]string) error {
 	c.verbatim(c.describe(c.tx.Now()))
 	return nil
 }
 
 // filter chooses clients.
-type filter func(*conn) bool
+type filter func(*connection) bool
 
 func ofType(name string) (filter, error) {
 	switch {
 	case is(name, "normal") || is(name, "pubsub"):
-		return func(c *conn) bool { return c.subscribed() == is(name, "pubsub") }, nil
+		return func(c *connection) bool { return c.subscribed() == is(name, "pubsub") }, nil
 	case is(name, "master") || is(name, "replica") || is(name, "slave"):
-		return func(*conn) bool { return false }, nil
+		return func(*connection) bool { return false }, nil
 	}
 	return nil, errorf("ERR Unknown client type '%.128s'", name)
 }
@@ -253,16 +253,16 @@ func withID(texts ...string) (filter, error) {
 		}
 		ids[id] = true
 	}
-	return func(c *conn) bool { return ids[c.Session.ID] }, nil
+	return func(c *connection) bool { return ids[c.Session.ID] }, nil
 }
 
-func (c *conn) chosenClients(filters ...filter) []*conn {
-	return slices.DeleteFunc(c.server.clients(), func(other *conn) bool {
+func (c *connection) chosenClients(filters ...filter) []*connection {
+	return slices.DeleteFunc(c.server.clients(), func(other *connection) bool {
 		return !c.Session.Oversees(other.Session) || slices.ContainsFunc(filters, func(f filter) bool { return f != nil && !f(other) })
 	})
 }
 
-func (c *conn) clientList(args []string) (err error) {
+func (c *connection) clientList(args []string) (err error) {
 	var chosen filter
 	switch o := (options{args}); {
 	case len(args) == 2 && o.flag("type"):
@@ -283,7 +283,7 @@ func (c *conn) clientList(args []string) (err error) {
 	return nil
 }
 
-func (c *conn) parseKillFilters(args []string) (filters []filter, err error) {
+func (c *connection) parseKillFilters(args []string) (filters []filter, err error) {
 	skipMe, latest := true, map[string]filter{} // as in Redis, a filter replaces an earlier one of its kind
 	for pair := range slices.Chunk(args, 2) {
 		var f filter
@@ -295,15 +295,15 @@ func (c *conn) parseKillFilters(args []string) (filters []filter, err error) {
 		case is(name, "type"):
 			f, err = ofType(value)
 		case is(name, "addr"):
-			f = func(c *conn) bool { return c.Session.Address == value }
+			f = func(c *connection) bool { return c.Session.Address == value }
 		case is(name, "laddr"):
-			f = func(c *conn) bool { return c.local.String() == value }
+			f = func(c *connection) bool { return c.local.String() == value }
 		case is(name, "user"):
-			f = func(c *conn) bool { return c.user() == value }
+			f = func(c *connection) bool { return c.user() == value }
 		case is(name, "maxage"):
 			var age int64
 			age, err = atLeast(value, 1, "ERR maxage should be greater than 0")
-			f = func(c *conn) bool { return c.age() >= age }
+			f = func(c *connection) bool { return c.age() >= age }
 		case is(name, "skipme") && (is(value, "yes") || is(value, "no")):
 			skipMe = is(value, "yes")
 		default:
@@ -315,10 +315,10 @@ func (c *conn) parseKillFilters(args []string) (filters []filter, err error) {
 		latest[strings.ToLower(pair[0])] = f
 	}
 	filters = slices.Collect(maps.Values(latest))
-	return append(filters, func(other *conn) bool { return other != c || !skipMe }), nil
+	return append(filters, func(other *connection) bool { return other != c || !skipMe }), nil
 }
 
-func (c *conn) clientKill(args []string) error {
+func (c *connection) clientKill(args []string) error {
 	byAddress := len(args) == 1
 	if byAddress {
 		args = []string{"addr", args[0], "skipme", "no"}
@@ -346,7 +346,7 @@ func (c *conn) clientKill(args []string) error {
 	return nil
 }
 
-func (c *conn) clientUnblock(args []string) error {
+func (c *connection) clientUnblock(args []string) error {
 	var reason error
 	switch {
 	case len(args) > 2:
@@ -360,7 +360,7 @@ func (c *conn) clientUnblock(args []string) error {
 	if err != nil {
 		return err
 	}
-	waiting := c.chosenClients(func(other *conn) bool { return other.Session.ID == id && other.blocked != nil })
+	waiting := c.chosenClients(func(other *connection) bool { return other.Session.ID == id && other.blocked != nil })
 	for _, other := range waiting {
 		other.unblock(c.tx, reason)
 	}
@@ -368,7 +368,7 @@ func (c *conn) clientUnblock(args []string) error {
 	return nil
 }
 
-func (c *conn) time([]string) error {
+func (c *connection) time([]string) error {
 	now := c.tx.Wall()
 	c.bulks([]string{strconv.FormatInt(now/1000, 10), strconv.FormatInt(now%1000*1000, 10)})
 	return nil

@@ -12,7 +12,7 @@ import (
 
 // handler runs a command with the arguments that follow its name. It writes a reply or returns an
 // error, never both.
-type handler func(c *conn, args []string) error
+type handler func(c *connection, args []string) error
 
 type flags uint16
 
@@ -74,7 +74,7 @@ func (s *spec) adopt(name string, child *spec) {
 	child.words, s.subcommands[name] = 2, child
 }
 
-func (s *spec) help(c *conn, _ []string) error {
+func (s *spec) help(c *connection, _ []string) error {
 	c.array(1 + len(s.subcommands))
 	c.simple(strings.ToUpper(s.name) + " has these subcommands:")
 	for _, name := range slices.Sorted(maps.Keys(s.subcommands)) {
@@ -118,7 +118,7 @@ func newCommand(args []string, size int) command {
 	return cmd
 }
 
-func (cmd *command) run(c *conn) error { return cmd.spec.run(c, cmd.args[cmd.spec.words:]) }
+func (cmd *command) run(c *connection) error { return cmd.spec.run(c, cmd.args[cmd.spec.words:]) }
 
 func errUnknown(args []string) error {
 	if kind := lookUp(missing, args[0]); kind != "" {
@@ -132,7 +132,7 @@ func errUnknown(args []string) error {
 }
 
 // errSubcommand refuses the arguments of the running subcommand.
-func (c *conn) errSubcommand() error {
+func (c *connection) errSubcommand() error {
 	args := c.current.args
 	return errorf("ERR unknown subcommand or wrong number of arguments for '%s'. Try %s HELP.", args[1], strings.ToUpper(args[0]))
 }
@@ -190,7 +190,7 @@ const maxDescribed = 4096
 
 var errTooManyNames = errorf("ERR at most %d commands can be described at once", maxDescribed)
 
-func (c *conn) commandInfo(names []string) error {
+func (c *connection) commandInfo(names []string) error {
 	if len(names) > maxDescribed {
 		return errTooManyNames
 	}
@@ -198,7 +198,7 @@ func (c *conn) commandInfo(names []string) error {
 	return nil
 }
 
-func (c *conn) describeCommands(all []*spec) {
+func (c *connection) describeCommands(all []*spec) {
 	simpleSet := func(words []string) {
 		c.set(len(words))
 		for _, word := range words {
@@ -225,7 +225,7 @@ func (c *conn) describeCommands(all []*spec) {
 	}
 }
 
-func (c *conn) commandDocs(names []string) error {
+func (c *connection) commandDocs(names []string) error {
 	if len(names) > maxDescribed {
 		return errTooManyNames
 	}
@@ -233,7 +233,7 @@ func (c *conn) commandDocs(names []string) error {
 	return nil
 }
 
-func (c *conn) documentCommands(all []*spec) {
+func (c *connection) documentCommands(all []*spec) {
 	c.pairs(len(all))
 	for _, s := range all {
 		c.bulk(s.name)
@@ -251,12 +251,12 @@ func (c *conn) documentCommands(all []*spec) {
 	}
 }
 
-func (c *conn) commandCount([]string) error {
+func (c *connection) commandCount([]string) error {
 	c.count(len(specs))
 	return nil
 }
 
-func (c *conn) commandList(args []string) error {
+func (c *connection) commandList(args []string) error {
 	chosen := func(*spec) bool { return true }
 	switch o := (options{args}); {
 	case !o.more():
@@ -290,7 +290,7 @@ func (c *conn) commandList(args []string) error {
 	return nil
 }
 
-func (c *conn) commandKeys(args []string) (err error) {
+func (c *connection) commandKeys(args []string) (err error) {
 	cmd := newCommand(args, 0)
 	var keys []string
 	switch s := cmd.spec; {

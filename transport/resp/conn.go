@@ -22,8 +22,8 @@ type command struct {
 	addition *addition
 }
 
-// conn is one client. Apart from Parse, it belongs to the loop.
-type conn struct {
+// connection is one client. Apart from Parse, it belongs to the loop.
+type connection struct {
 	*wire.Conn[command]
 	writer
 	server *server
@@ -62,7 +62,7 @@ type conn struct {
 var errHTTP = errors.New("an HTTP request")
 
 // Parse implements [wire.Handler].
-func (c *conn) Parse(r *wire.Reader) {
+func (c *connection) Parse(r *wire.Reader) {
 	p := parser{r: r, limits: c.server.limits}
 	for {
 		args, size, err := p.next()
@@ -83,7 +83,7 @@ func (c *conn) Parse(r *wire.Reader) {
 }
 
 // Execute implements [wire.Handler].
-func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
+func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 	if !c.begun {
 		c.begun = true
 		c.server.commands++
@@ -114,7 +114,7 @@ func (c *conn) Execute(tx *store.Tx, cmd *command) wire.Step {
 }
 
 // attempt runs a command, for the first time or after it has waited.
-func (c *conn) attempt(tx *store.Tx, cmd *command) {
+func (c *connection) attempt(tx *store.Tx, cmd *command) {
 	c.tx, c.current, c.lastAt = tx, cmd, tx.Now()
 	if c.blocked != nil {
 		c.blocked.due = false
@@ -132,7 +132,7 @@ func (c *conn) attempt(tx *store.Tx, cmd *command) {
 }
 
 // conclude finishes the reply to the current command, unless that has to wait. skip is CLIENT REPLY SKIP.
-func (c *conn) conclude(err error, skip bool) {
+func (c *connection) conclude(err error, skip bool) {
 	if errors.Is(err, errBlocked) {
 		c.skipNext = skip
 	} else {
@@ -151,7 +151,7 @@ func (c *conn) conclude(err error, skip bool) {
 	}
 }
 
-func (c *conn) dispatch(cmd *command) error {
+func (c *connection) dispatch(cmd *command) error {
 	if cmd.args == nil {
 		if c.quitting = true; errors.Is(cmd.refusal, errHTTP) {
 			c.tx.Log.Warn("dropped an HTTP request to the Redis port", "peer", c.Session.Address)
@@ -182,11 +182,11 @@ func (c *conn) dispatch(cmd *command) error {
 }
 
 // Closing implements [wire.Handler]. A long command gets a moment to finish.
-func (c *conn) Closing(*store.Tx) bool { return c.long != nil }
+func (c *connection) Closing(*store.Tx) bool { return c.long != nil }
 
 // Farewell implements [wire.Handler]. Clients reconnect after a close but give up after an error, so
 // only a refusal and a write of unknown outcome get one.
-func (c *conn) Farewell(cause error, lost int) {
+func (c *connection) Farewell(cause error, lost int) {
 	if c.draft.open { // an unfinished reply is never sent
 		defer func(out *[]byte) { c.out = out }(c.out)
 		c.out = &c.Staged
@@ -204,7 +204,7 @@ func (c *conn) Farewell(cause error, lost int) {
 }
 
 // Release implements [wire.Handler].
-func (c *conn) Release(tx *store.Tx) {
+func (c *connection) Release(tx *store.Tx) {
 	if c.released = true; c.Session != nil {
 		c.tx = tx
 		c.stopBlocking(tx)
@@ -215,7 +215,7 @@ func (c *conn) Release(tx *store.Tx) {
 }
 
 // forgetState ends the transaction, the watch and the subscriptions.
-func (c *conn) forgetState() {
+func (c *connection) forgetState() {
 	c.transaction = nil
 	c.LetGo(c.Retained())
 	c.Session.Unwatch(c.tx, &c.watch)

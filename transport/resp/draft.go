@@ -16,24 +16,24 @@ type draft struct {
 	sealed int // bytes in the pieces before the one that is being written
 }
 
-func (c *conn) openDraft() {
+func (c *connection) openDraft() {
 	c.draft, c.server.spare = draft{open: true, bytes: c.server.spare}, nil
 	c.out = &c.draft.bytes
 	c.start = c.mark()
 }
 
 // sealReply starts another piece of the draft if the last is large. Marks stay valid for inserting a header.
-func (c *conn) sealReply() {
+func (c *connection) sealReply() {
 	if len(*c.out) >= pieceBytes {
 		c.addPage(&pagedReply{})
 	}
 }
 
 // replyBytes grows by what a command writes. Only the difference between two calls has a meaning.
-func (c *conn) replyBytes() int { return c.draft.sealed + len(*c.out) }
+func (c *connection) replyBytes() int { return c.draft.sealed + len(*c.out) }
 
 // closeDraft stages the draft.
-func (c *conn) closeDraft() {
+func (c *connection) closeDraft() {
 	if !c.draft.open {
 		return
 	}

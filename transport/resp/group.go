@@ -10,7 +10,7 @@ import (
 )
 
 // findGroup returns a stream and one of its groups. Either may be nil.
-func (c *conn) findGroup(key, name string, access core.Access) (*core.Destination, *stream.Group, error) {
+func (c *connection) findGroup(key, name string, access core.Access) (*core.Destination, *stream.Group, error) {
 	d, err := c.Session.Key(c.tx, key, core.StreamKind, access)
 	if d == nil {
 		return nil, nil, err
@@ -27,7 +27,7 @@ func errNoGroupIn(key, name string) error {
 }
 
 // existingGroup finds the group that "key group" names.
-func (c *conn) existingGroup(args []string, access core.Access) (*core.Destination, *stream.Group, error) {
+func (c *connection) existingGroup(args []string, access core.Access) (*core.Destination, *stream.Group, error) {
 	d, g, err := c.findGroup(args[0], args[1], access)
 	if g == nil && err == nil {
 		err = errNoGroup(args[0], args[1])
@@ -39,7 +39,7 @@ const errNoStreamForGroup replyError = "ERR The XGROUP subcommand requires the k
 	"Note that for CREATE you may want to use the MKSTREAM option to create an empty stream automatically."
 
 // managedGroup is existingGroup in the words of XGROUP.
-func (c *conn) managedGroup(args []string) (*core.Destination, *stream.Group, error) {
+func (c *connection) managedGroup(args []string) (*core.Destination, *stream.Group, error) {
 	d, g, err := c.findGroup(args[0], args[1], core.Consume)
 	switch {
 	case err != nil:
@@ -51,7 +51,7 @@ func (c *conn) managedGroup(args []string) (*core.Destination, *stream.Group, er
 	return d, g, err
 }
 
-func (c *conn) parseGroupOptions(args []string, creating bool) (entriesRead int64, makeStream bool, err error) {
+func (c *connection) parseGroupOptions(args []string, creating bool) (entriesRead int64, makeStream bool, err error) {
 	entriesRead = stream.UnknownCount
 	for o := (options{args}); o.more() && err == nil; {
 		switch {
@@ -68,7 +68,7 @@ func (c *conn) parseGroupOptions(args []string, creating bool) (entriesRead int6
 	return entriesRead, makeStream, err
 }
 
-func (c *conn) createGroup(args []string) error {
+func (c *connection) createGroup(args []string) error {
 	entriesRead, makeStream, err := c.parseGroupOptions(args[3:], true)
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (c *conn) createGroup(args []string) error {
 	return nil
 }
 
-func (c *conn) setGroupID(args []string) error {
+func (c *connection) setGroupID(args []string) error {
 	entriesRead, _, err := c.parseGroupOptions(args[3:], false)
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func (c *conn) setGroupID(args []string) error {
 	return nil
 }
 
-func (c *conn) destroyGroup(args []string) error {
+func (c *connection) destroyGroup(args []string) error {
 	d, g, err := c.findGroup(args[0], args[1], core.Consume)
 	switch {
 	case err != nil:
@@ -144,7 +144,7 @@ func (c *conn) destroyGroup(args []string) error {
 	return err
 }
 
-func (c *conn) createConsumer(args []string) error {
+func (c *connection) createConsumer(args []string) error {
 	_, g, err := c.managedGroup(args)
 	if err = cmp.Or(err, core.CheckKeyName("consumer", args[2])); err != nil {
 		return err
@@ -160,7 +160,7 @@ func (c *conn) createConsumer(args []string) error {
 	return nil
 }
 
-func (c *conn) deleteConsumer(args []string) error {
+func (c *connection) deleteConsumer(args []string) error {
 	d, g, err := c.managedGroup(args)
 	if err != nil {
 		return err
@@ -180,7 +180,7 @@ func (c *conn) deleteConsumer(args []string) error {
 	}, d)
 }
 
-func (c *conn) xack(args []string) error {
+func (c *connection) xack(args []string) error {
 	d, g, err := c.findGroup(args[0], args[1], core.Consume)
 	var ids []message.ID
 	if g != nil {

@@ -19,7 +19,7 @@ type readFrom struct {
 
 // groupRead is an XREADGROUP that is under way. A step writes at most one entry.
 type groupRead struct {
-	c *conn
+	c *connection
 	reading
 	streams    []readFrom
 	reply      streamsReply
@@ -35,7 +35,7 @@ type groupRead struct {
 	listed  []stream.Pending // to claim, or to read again
 }
 
-func (c *conn) xreadgroup(args []string) (err error) {
+func (c *connection) xreadgroup(args []string) (err error) {
 	r := &groupRead{c: c, reply: streamsReply{start: c.mark()}, sizeBefore: c.replyBytes(), began: c.tx.Now()}
 	if r.reading, err = c.parseReading(args, true); err != nil {
 		return err
@@ -56,7 +56,7 @@ func (c *conn) xreadgroup(args []string) (err error) {
 	return c.inSteps(r.step, keys...)
 }
 
-func (c *conn) groupPosition(key, group, id string) (from readFrom, err error) {
+func (c *connection) groupPosition(key, group, id string) (from readFrom, err error) {
 	switch from.Destination, from.group, err = c.findGroup(key, group, core.Consume); {
 	case err != nil:
 	case from.group == nil:

@@ -22,19 +22,19 @@ const redisVersion = "8.8.0"
 // infoSections are in the order that INFO prints them.
 var infoSections = []struct {
 	name  string
-	lines func(*conn) string
+	lines func(*connection) string
 }{
-	{"Server", (*conn).serverSection},
-	{"Clients", (*conn).clientsSection},
-	{"Memory", (*conn).memorySection},
-	{"Persistence", func(*conn) string { return "loading:0\nasync_loading:0\n" }},
-	{"Stats", (*conn).statsSection},
-	{"Replication", func(*conn) string { return "role:master\nconnected_slaves:0\n" }},
-	{"Cluster", func(*conn) string { return "cluster_enabled:0\n" }},
-	{"Keyspace", (*conn).keyspaceSection},
+	{"Server", (*connection).serverSection},
+	{"Clients", (*connection).clientsSection},
+	{"Memory", (*connection).memorySection},
+	{"Persistence", func(*connection) string { return "loading:0\nasync_loading:0\n" }},
+	{"Stats", (*connection).statsSection},
+	{"Replication", func(*connection) string { return "role:master\nconnected_slaves:0\n" }},
+	{"Cluster", func(*connection) string { return "cluster_enabled:0\n" }},
+	{"Keyspace", (*connection).keyspaceSection},
 }
 
-func (c *conn) info(asked []string) error {
+func (c *connection) info(asked []string) error {
 	var sections []string
 	for _, section := range infoSections {
 		if len(asked) == 0 || slices.ContainsFunc(asked, func(name string) bool {
@@ -54,14 +54,14 @@ func (s *server) port() int {
 	return 0
 }
 
-func (c *conn) serverSection() string {
+func (c *connection) serverSection() string {
 	uptime := int64(time.Since(c.server.started).Seconds())
 	return fmt.Sprintf("redis_version:%s\nserver_name:coney\nredis_mode:standalone\nos:%s %s\narch_bits:%d\nprocess_id:%d\n"+
 		"tcp_port:%d\nserver_time_usec:%d\nuptime_in_seconds:%d\nuptime_in_days:%d\n",
 		redisVersion, runtime.GOOS, runtime.GOARCH, strconv.IntSize, os.Getpid(), c.server.port(), 1000*c.tx.Wall(), uptime, uptime/86400)
 }
 
-func (c *conn) clientsSection() string {
+func (c *connection) clientsSection() string {
 	var blocked, subscribed, watching int
 	clients := c.server.clients()
 	for _, other := range clients {
@@ -76,14 +76,14 @@ func (c *conn) clientsSection() string {
 	return fmt.Sprintf("connected_clients:%d\nblocked_clients:%d\npubsub_clients:%d\nwatching_clients:%d\n", len(clients), blocked, subscribed, watching)
 }
 
-func (c *conn) memorySection() string {
+func (c *connection) memorySection() string {
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(heap)
 	used := heap[0].Value.Uint64()
 	return fmt.Sprintf("used_memory:%d\nused_memory_human:%.2fM\nmaxmemory:0\nmaxmemory_policy:noeviction\n", used, float64(used)/(1<<20))
 }
 
-func (c *conn) statsSection() string {
+func (c *connection) statsSection() string {
 	c.server.mu.Lock()
 	accepted := c.server.accepted
 	c.server.mu.Unlock()
@@ -92,7 +92,7 @@ func (c *conn) statsSection() string {
 		c.Session.CountTopics(core.ChannelTopic), c.Session.CountTopics(core.PatternTopic), c.Session.CountTopics(core.ShardTopic))
 }
 
-func (c *conn) keyspaceSection() string {
+func (c *connection) keyspaceSection() string {
 	var lines strings.Builder
 	for database := range core.Databases {
 		if keys, expiring := c.Session.CountKeys(database); keys > 0 {
@@ -116,7 +116,7 @@ func (s *server) settings() map[string]string {
 	}
 }
 
-func (c *conn) configGet(patterns []string) error {
+func (c *connection) configGet(patterns []string) error {
 	for _, pattern := range patterns {
 		if err := core.CheckPattern(pattern); err != nil {
 			return err
@@ -138,11 +138,11 @@ func (c *conn) configGet(patterns []string) error {
 	})
 }
 
-func (c *conn) configSet([]string) error {
+func (c *connection) configSet([]string) error {
 	return replyError("ERR CONFIG SET is not supported: coney takes its settings when it starts")
 }
 
-func (c *conn) role([]string) error {
+func (c *connection) role([]string) error {
 	c.array(3)
 	c.namedInt("master", 0)
 	c.array(0)

@@ -10,7 +10,7 @@ import (
 )
 
 // anyKeys finds keys of any kind, leaving out those that do not exist.
-func (c *conn) anyKeys(names []string, access core.Access) (found []*core.Destination, err error) {
+func (c *connection) anyKeys(names []string, access core.Access) (found []*core.Destination, err error) {
 	for _, name := range names {
 		d, err := c.Session.Key(c.tx, name, core.AnyKind, access)
 		if err != nil {
@@ -23,7 +23,7 @@ func (c *conn) anyKeys(names []string, access core.Access) (found []*core.Destin
 	return found, nil
 }
 
-func (c *conn) del(names []string) error {
+func (c *connection) del(names []string) error {
 	found, err := c.anyKeys(names, core.Drop)
 	if err != nil {
 		return err
@@ -38,7 +38,7 @@ func (c *conn) del(names []string) error {
 	return nil
 }
 
-func (c *conn) exists(names []string) error {
+func (c *connection) exists(names []string) error {
 	found, err := c.anyKeys(names, core.Look)
 	if err == nil {
 		c.count(len(found))
@@ -46,7 +46,7 @@ func (c *conn) exists(names []string) error {
 	return err
 }
 
-func (c *conn) keyType(args []string) error {
+func (c *connection) keyType(args []string) error {
 	switch d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Look); {
 	case err != nil:
 		return err
@@ -58,7 +58,7 @@ func (c *conn) keyType(args []string) error {
 	return nil
 }
 
-func (c *conn) keys(args []string) error {
+func (c *connection) keys(args []string) error {
 	if err := core.CheckPattern(args[0]); err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (c *conn) keys(args []string) error {
 }
 
 // matchingKeys writes the names that match a pattern, are of a kind unless that is empty, and may be seen.
-func (c *conn) matchingKeys(names []core.KeyName, pattern, kind string) error {
+func (c *connection) matchingKeys(names []core.KeyName, pattern, kind string) error {
 	start, n := c.mark(), 0
 	return c.forEach(len(names), func(i int) {
 		key := names[i]
@@ -78,7 +78,7 @@ func (c *conn) matchingKeys(names []core.KeyName, pattern, kind string) error {
 	}, func() { start.header('*', n) })
 }
 
-func (c *conn) scan(args []string) error {
+func (c *connection) scan(args []string) error {
 	cursor, ok := parseIDPart(args[0])
 	if !ok {
 		return replyError("ERR invalid cursor")
@@ -110,7 +110,7 @@ func (c *conn) scan(args []string) error {
 }
 
 // randomKey draws keys until it has one that may be seen.
-func (c *conn) randomKey([]string) error {
+func (c *connection) randomKey([]string) error {
 	names, _ := c.Session.KeyNames(c.tx, 0, math.MaxInt64)
 	return c.inSteps(func() error {
 		if len(names) == 0 {
@@ -128,7 +128,7 @@ func (c *conn) randomKey([]string) error {
 }
 
 func rename(replace bool) handler {
-	return func(c *conn, args []string) error {
+	return func(c *connection, args []string) error {
 		d, err := c.existingKey(args[0], core.AnyKind, core.Drop)
 		if err != nil {
 			return err
@@ -155,7 +155,7 @@ func rename(replace bool) handler {
 	}
 }
 
-func (c *conn) existingKey(name string, kind core.Kind, access core.Access) (*core.Destination, error) {
+func (c *connection) existingKey(name string, kind core.Kind, access core.Access) (*core.Destination, error) {
 	d, err := c.Session.Key(c.tx, name, kind, access)
 	if d == nil && err == nil {
 		err = errNoKey
@@ -203,7 +203,7 @@ func (cond expiryCondition) allows(when, old int64, expires bool) bool {
 	return !cond.nx && (!cond.gt || when > old) && (!cond.lt || when < old)
 }
 
-func (scale timeScale) expire(c *conn, args []string) error {
+func (scale timeScale) expire(c *connection, args []string) error {
 	cond, err := parseExpiryCondition(args[2:])
 	if err != nil {
 		return err
@@ -234,7 +234,7 @@ func (scale timeScale) expire(c *conn, args []string) error {
 	return nil
 }
 
-func (scale timeScale) ttl(c *conn, args []string) error {
+func (scale timeScale) ttl(c *connection, args []string) error {
 	d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Look)
 	if err != nil {
 		return err
@@ -255,7 +255,7 @@ func (scale timeScale) ttl(c *conn, args []string) error {
 	return nil
 }
 
-func (c *conn) persist(args []string) error {
+func (c *connection) persist(args []string) error {
 	d, err := c.Session.Key(c.tx, args[0], core.AnyKind, core.Drop)
 	if err != nil {
 		return err
@@ -270,16 +270,16 @@ func (c *conn) persist(args []string) error {
 	return nil
 }
 
-func (c *conn) dbSize([]string) error {
+func (c *connection) dbSize([]string) error {
 	keys, _ := c.Session.CountKeys(c.database)
 	c.count(keys)
 	return nil
 }
 
-func (c *conn) flushDB(args []string) error  { return c.flush(args, c.database, c.database+1) }
-func (c *conn) flushAll(args []string) error { return c.flush(args, 0, core.Databases) }
+func (c *connection) flushDB(args []string) error  { return c.flush(args, c.database, c.database+1) }
+func (c *connection) flushAll(args []string) error { return c.flush(args, 0, core.Databases) }
 
-func (c *conn) flush(args []string, from, to int) error {
+func (c *connection) flush(args []string, from, to int) error {
 	if len(args) > 1 || len(args) == 1 && !is(args[0], "sync") && !is(args[0], "async") {
 		return errSyntax
 	}
@@ -298,7 +298,7 @@ func parseDatabase(text string) (int, error) {
 	return int(n), err
 }
 
-func (c *conn) selectDB(args []string) error {
+func (c *connection) selectDB(args []string) error {
 	n, err := parseDatabase(args[0])
 	if err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 )
 
 // list finds a list, or returns nil.
-func (c *conn) list(name string, access core.Access) (*queue.List, error) {
+func (c *connection) list(name string, access core.Access) (*queue.List, error) {
 	d, err := c.Session.Key(c.tx, name, core.ListKind, access)
 	if d == nil {
 		return nil, err
@@ -18,7 +18,7 @@ func (c *conn) list(name string, access core.Access) (*queue.List, error) {
 	return d.List, nil
 }
 
-func (c *conn) checkSizes(values []string) error {
+func (c *connection) checkSizes(values []string) error {
 	for _, value := range values {
 		if err := c.server.broker.CheckSize(int64(len(value))); err != nil {
 			return err
@@ -28,7 +28,7 @@ func (c *conn) checkSizes(values []string) error {
 }
 
 // listToGrow finds a list that is about to get these values, or returns nil.
-func (c *conn) listToGrow(name string, values []string) (*core.Destination, error) {
+func (c *connection) listToGrow(name string, values []string) (*core.Destination, error) {
 	if err := c.checkSizes(values); err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (c *conn) listToGrow(name string, values []string) (*core.Destination, erro
 	return d, d.List.Admit(len(values))
 }
 
-func (c *conn) llen(args []string) error {
+func (c *connection) llen(args []string) error {
 	switch l, err := c.list(args[0], core.Look); {
 	case err != nil:
 		return err
@@ -55,7 +55,7 @@ func (c *conn) llen(args []string) error {
 }
 
 // value writes an item's value, or null for a damaged one.
-func (c *conn) value(body []byte) {
+func (c *connection) value(body []byte) {
 	if body == nil {
 		c.null()
 	} else {
@@ -71,7 +71,7 @@ func parseIndex(l *queue.List, text string) (index int64, inRange bool, err erro
 	return index, index >= 0 && index < l.Len(), err
 }
 
-func (c *conn) lindex(args []string) error {
+func (c *connection) lindex(args []string) error {
 	l, err := c.list(args[0], core.Read)
 	var body []byte
 	if l != nil {
@@ -89,7 +89,7 @@ func (c *conn) lindex(args []string) error {
 	return err
 }
 
-func (c *conn) lset(args []string) error {
+func (c *connection) lset(args []string) error {
 	d, err := c.listToGrow(args[0], args[2:])
 	if err != nil {
 		return err
@@ -110,7 +110,7 @@ func (c *conn) lset(args []string) error {
 }
 
 // listRange reads "key start stop". The list is nil if there is none.
-func (c *conn) listRange(args []string, access core.Access) (l *queue.List, r paged.Range, err error) {
+func (c *connection) listRange(args []string, access core.Access) (l *queue.List, r paged.Range, err error) {
 	start, err := integer(args[1])
 	if err != nil {
 		return nil, r, err
@@ -131,7 +131,7 @@ func (c *conn) listRange(args []string, access core.Access) (l *queue.List, r pa
 	return l, paged.Range{From: min(max(start, 0), l.Len()), To: max(min(stop, l.Len()-1)+1, 0)}, nil
 }
 
-func (c *conn) lrange(args []string) error {
+func (c *connection) lrange(args []string) error {
 	l, r, err := c.listRange(args, core.Read)
 	if err == nil {
 		c.elements(items{l}, r, math.MaxInt64)
@@ -163,7 +163,7 @@ func (l items) open(budget *paged.Budget, r paged.Range, page paged.Page) *paged
 	return l.Snapshots.Open(budget, r, false, page)
 }
 
-func (c *conn) ltrim(args []string) error {
+func (c *connection) ltrim(args []string) error {
 	l, keep, err := c.listRange(args, core.Write)
 	if err != nil {
 		return err

@@ -12,7 +12,7 @@ const (
 )
 
 // popSome writes up to count values from one end, passing over damaged ones, and returns how many.
-func (c *conn) popSome(l *queue.List, end queue.End, count int64) (n int) {
+func (c *connection) popSome(l *queue.List, end queue.End, count int64) (n int) {
 	count = min(count, takenElements)
 	for start := c.mark(); int64(n) < count && l.Len() > 0 && start.written() < takenBytes && !c.tx.Failed(); {
 		for _, item := range l.Pop(c.tx, end, count-int64(n)) {
@@ -29,7 +29,7 @@ func (c *conn) popSome(l *queue.List, end queue.End, count int64) (n int) {
 const poppedAtOnce = 1024
 
 // popArray writes an array of up to count values from one end.
-func (c *conn) popArray(d *core.Destination, end queue.End, count int64) error {
+func (c *connection) popArray(d *core.Destination, end queue.End, count int64) error {
 	l, start := d.List, c.mark()
 	if count <= poppedAtOnce {
 		start.header('*', c.popSome(l, end, count))
@@ -66,7 +66,7 @@ func (c *conn) popArray(d *core.Destination, end queue.End, count int64) error {
 }
 
 func pop(end queue.End) handler {
-	return func(c *conn, args []string) (err error) {
+	return func(c *connection, args []string) (err error) {
 		count, many := int64(1), len(args) == 2
 		if len(args) > 2 {
 			return errArity(c.current.spec.name)
@@ -91,7 +91,7 @@ func pop(end queue.End) handler {
 
 // popFirst answers with the name of the first of some lists that exists, and what it pops from that: an
 // array of up to count values, or if count is 0 a value alone.
-func (c *conn) popFirst(names []string, end queue.End, count int64) (found bool, err error) {
+func (c *connection) popFirst(names []string, end queue.End, count int64) (found bool, err error) {
 	for _, name := range names {
 		d, err := c.Session.Key(c.tx, name, core.ListKind, core.Consume)
 		if err != nil {
@@ -121,7 +121,7 @@ func (c *conn) popFirst(names []string, end queue.End, count int64) (found bool,
 }
 
 func blockingPop(end queue.End) handler {
-	return func(c *conn, args []string) error {
+	return func(c *connection, args []string) error {
 		names := args[:len(args)-1]
 		timeout, err := c.seconds(args[len(names)])
 		if err != nil {
@@ -165,7 +165,7 @@ func parseMultiPop(args []string) (names []string, end queue.End, count int64, e
 	return args[1 : n+1], end, count, err
 }
 
-func (c *conn) lmpop(args []string) error {
+func (c *connection) lmpop(args []string) error {
 	names, end, count, err := parseMultiPop(args)
 	if err != nil {
 		return err
@@ -177,7 +177,7 @@ func (c *conn) lmpop(args []string) error {
 	return err
 }
 
-func (c *conn) blmpop(args []string) error {
+func (c *connection) blmpop(args []string) error {
 	names, end, count, err := parseMultiPop(args[1:])
 	if err != nil {
 		return err
@@ -192,7 +192,7 @@ func (c *conn) blmpop(args []string) error {
 	return c.block(names, core.ListKind, timeout)
 }
 
-func (c *conn) lmove(args []string) error {
+func (c *connection) lmove(args []string) error {
 	from, err := parseListEnd(args[2])
 	if err != nil {
 		return err
@@ -204,12 +204,12 @@ func (c *conn) lmove(args []string) error {
 	return c.move(args[:2], from, to, args[4:])
 }
 
-func (c *conn) rpoplpush(args []string) error {
+func (c *connection) rpoplpush(args []string) error {
 	return c.move(args[:2], queue.Right, queue.Left, args[2:])
 }
 
 // move moves a value from the first list to the second. It blocks if it is given a timeout.
-func (c *conn) move(names []string, from, to queue.End, timeouts []string) (err error) {
+func (c *connection) move(names []string, from, to queue.End, timeouts []string) (err error) {
 	var timeout int64
 	for _, text := range timeouts {
 		if timeout, err = c.seconds(text); err != nil {

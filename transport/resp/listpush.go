@@ -12,7 +12,7 @@ const (
 )
 
 func push(end queue.End, create bool) handler {
-	return func(c *conn, args []string) error {
+	return func(c *connection, args []string) error {
 		name, values := args[0], args[1:]
 		d, err := c.listToGrow(name, values)
 		if err != nil {
@@ -50,7 +50,7 @@ func listOf(d *core.Destination) *queue.List {
 }
 
 // bulkPush pushes to a list, or to a new one if d is nil.
-func (c *conn) bulkPush(d *core.Destination, name string, end queue.End, values []string) error {
+func (c *connection) bulkPush(d *core.Destination, name string, end queue.End, values []string) error {
 	bulk, err := queue.NewBulkPush(c.tx, listOf(d), end, len(values))
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func (c *conn) bulkPush(d *core.Destination, name string, end queue.End, values 
 	}, d)
 }
 
-func (c *conn) finishBulkPush(bulk *queue.BulkPush, name string, n int) error {
+func (c *connection) finishBulkPush(bulk *queue.BulkPush, name string, n int) error {
 	d, err := c.Session.Key(c.tx, name, core.ListKind, core.Write)
 	switch {
 	case err != nil:

@@ -7,7 +7,7 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-func (c *conn) lrem(args []string) error {
+func (c *connection) lrem(args []string) error {
 	count, err := atLeast(args[1], -math.MaxInt64, errNotInteger)
 	if err != nil {
 		return err
@@ -34,7 +34,7 @@ func (c *conn) lrem(args []string) error {
 	}, d)
 }
 
-func (c *conn) linsert(args []string) error {
+func (c *connection) linsert(args []string) error {
 	after := is(args[1], "after")
 	if !after && !is(args[1], "before") {
 		return errSyntax
@@ -92,7 +92,7 @@ func parseSearch(args []string) (search queue.Search, many bool, err error) {
 	return search, many, err
 }
 
-func (c *conn) lpos(args []string) error {
+func (c *connection) lpos(args []string) error {
 	search, many, err := parseSearch(args[2:])
 	if err != nil {
 		return err

@@ -37,7 +37,7 @@ type longCommand struct {
 }
 
 // inSteps runs the steps of the current command, which works on these keys. Its reply must be a draft.
-func (c *conn) inSteps(next step, keys ...*core.Destination) error {
+func (c *connection) inSteps(next step, keys ...*core.Destination) error {
 	err := c.runSteps(next, func() bool { return !c.executing() && c.tx.Overfull() })
 	if !errors.Is(err, errMore) {
 		return err
@@ -52,7 +52,7 @@ func (c *conn) inSteps(next step, keys ...*core.Destination) error {
 }
 
 // forEach is inSteps for a step for each number from 0 up to n, and then one that finishes the reply.
-func (c *conn) forEach(n int, do func(i int), finish func(), keys ...*core.Destination) error {
+func (c *connection) forEach(n int, do func(i int), finish func(), keys ...*core.Destination) error {
 	i := 0
 	return c.inSteps(func() error {
 		if i < n {
@@ -112,7 +112,7 @@ func once(do func()) step {
 }
 
 // runSteps runs at least one step, and more until the last or until enough is true.
-func (c *conn) runSteps(next step, enough func() bool) error {
+func (c *connection) runSteps(next step, enough func() bool) error {
 	const stepsPerClockReading = 16
 	for n := 1; ; n++ {
 		if err := next(); !errors.Is(err, errMore) {
@@ -131,7 +131,7 @@ func (c *conn) runSteps(next step, enough func() bool) error {
 }
 
 // continueLong gives the long command its share of a batch. It finishes even if the client has gone.
-func (c *conn) continueLong(tx *store.Tx) {
+func (c *connection) continueLong(tx *store.Tx) {
 	long, err := c.long, errMore
 	if c.mayGrowReply() {
 		c.sealReply()
@@ -159,7 +159,7 @@ func (c *conn) continueLong(tx *store.Tx) {
 	}
 }
 
-func (c *conn) mayGrowReply() bool {
+func (c *connection) mayGrowReply() bool {
 	if c.released || c.replyBytes() <= bulkyBytes {
 		return true
 	}
@@ -169,14 +169,14 @@ func (c *conn) mayGrowReply() bool {
 	return c.server.bulky == c
 }
 
-func (c *conn) stopBeingBulky() {
+func (c *connection) stopBeingBulky() {
 	if c.server.bulky == c {
 		c.server.bulky = nil
 	}
 }
 
 // awaitKeys reports whether a command must wait, because a long command holds one of its keys.
-func (c *conn) awaitKeys(cmd *command) bool {
+func (c *connection) awaitKeys(cmd *command) bool {
 	if !c.Session.AnyKeyIsHeld() {
 		return false
 	}
@@ -193,7 +193,7 @@ func (c *conn) awaitKeys(cmd *command) bool {
 	return hold != nil
 }
 
-func (c *conn) firstHold(commands []command) *core.Hold {
+func (c *connection) firstHold(commands []command) *core.Hold {
 	database := c.database
 	for i := range commands {
 		cmd := &commands[i]
@@ -223,7 +223,7 @@ func (cmd *command) possibleKeys() []string {
 	}
 }
 
-func (c *conn) keysAreFree(tx *store.Tx) {
+func (c *connection) keysAreFree(tx *store.Tx) {
 	c.awaited = nil
 	c.Session.Unpin()
 	if c.blocked != nil {

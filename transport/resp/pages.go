@@ -24,7 +24,7 @@ type source interface {
 
 // elements writes an array of the first limit elements of a range, and returns how many they are. What
 // does not fit in one page is sent after the command.
-func (c *conn) elements(from source, r paged.Range, limit int64) int64 {
+func (c *connection) elements(from source, r paged.Range, limit int64) int64 {
 	start := c.mark()
 	var written, owed int64
 	if r.Len() > 0 && !c.replyIsLarge() {
@@ -46,7 +46,7 @@ func (c *conn) elements(from source, r paged.Range, limit int64) int64 {
 	return written + owed
 }
 
-func (c *conn) addPage(p *pagedReply) {
+func (c *connection) addPage(p *pagedReply) {
 	if c.draft.open {
 		c.draft.sealed += len(*c.out)
 	}
@@ -55,12 +55,12 @@ func (c *conn) addPage(p *pagedReply) {
 }
 
 // replyIsLarge reports whether so much is waiting to be sent that no more should be read ahead of need.
-func (c *conn) replyIsLarge() bool {
+func (c *connection) replyIsLarge() bool {
 	return len(c.pages) > 0 || len(c.Staged)+len(c.draft.bytes) > 8<<20
 }
 
 // sendPages stages what the client has room for, and reports whether more is left.
-func (c *conn) sendPages(tx *store.Tx) (more bool) {
+func (c *connection) sendPages(tx *store.Tx) (more bool) {
 	for sent := false; len(c.pages) > 0; {
 		p := c.pages[0]
 		switch {
@@ -83,7 +83,7 @@ func (c *conn) sendPages(tx *store.Tx) (more bool) {
 	return false
 }
 
-func (c *conn) closePage() {
+func (c *connection) closePage() {
 	if s := c.pages[0].snapshot; s != nil {
 		s.Close()
 	}
@@ -95,7 +95,7 @@ func (c *conn) closePage() {
 	}
 }
 
-func (c *conn) closePages() {
+func (c *connection) closePages() {
 	for len(c.pages) > 0 {
 		c.closePage()
 	}

@@ -29,7 +29,7 @@ func parseSelection(args []string) (s stream.Selection, consumers []string, err 
 	return s, o.rest[3:], cmp.Or(countErr, fromErr, toErr)
 }
 
-func (c *conn) xpending(args []string) (err error) {
+func (c *connection) xpending(args []string) (err error) {
 	var selection stream.Selection
 	var consumers []string
 	if len(args) > 2 {
@@ -63,7 +63,7 @@ func (c *conn) xpending(args []string) (err error) {
 	}, d)
 }
 
-func (c *conn) pendingEntry(p stream.Pending) {
+func (c *connection) pendingEntry(p stream.Pending) {
 	c.array(4)
 	if c.id(p.ID); p.Member == nil {
 		c.bulk("")
@@ -75,7 +75,7 @@ func (c *conn) pendingEntry(p stream.Pending) {
 	c.int(p.Deliveries)
 }
 
-func (c *conn) pendingSummary(d *core.Destination, g *stream.Group) error {
+func (c *connection) pendingSummary(d *core.Destination, g *stream.Group) error {
 	c.array(4)
 	c.int(g.PendingCount())
 	first := g.List(c.tx, message.ID{}, nil, 1)
@@ -96,7 +96,7 @@ func (c *conn) pendingSummary(d *core.Destination, g *stream.Group) error {
 }
 
 // claimed writes an entry that was claimed, or only its id.
-func (c *conn) claimed(d *core.Destination, r *store.Record, justID bool) {
+func (c *connection) claimed(d *core.Destination, r *store.Record, justID bool) {
 	if justID {
 		c.id(r.ID)
 	} else {
@@ -105,7 +105,7 @@ func (c *conn) claimed(d *core.Destination, r *store.Record, justID bool) {
 }
 
 // parseTakeover reads the options of XCLAIM.
-func (c *conn) parseTakeover(args []string, t *stream.Takeover) (last message.ID, err error) {
+func (c *connection) parseTakeover(args []string, t *stream.Takeover) (last message.ID, err error) {
 	now := c.tx.Wall()
 	at := now
 	for o := (options{args}); o.more() && err == nil; {
@@ -134,7 +134,7 @@ func (c *conn) parseTakeover(args []string, t *stream.Takeover) (last message.ID
 	return last, err
 }
 
-func (c *conn) xclaim(args []string) error {
+func (c *connection) xclaim(args []string) error {
 	d, g, err := c.existingGroup(args, core.Consume)
 	if err != nil {
 		return err
@@ -195,7 +195,7 @@ func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count in
 	return t, from, min(count, takenElements), err
 }
 
-func (c *conn) xautoclaim(args []string) error {
+func (c *connection) xautoclaim(args []string) error {
 	t, cursor, count, err := parseAutoClaim(args[3:])
 	if err = cmp.Or(err, core.CheckKeyName("consumer", args[2])); err != nil {
 		return err
@@ -231,7 +231,7 @@ func (c *conn) xautoclaim(args []string) error {
 }
 
 // finishAutoClaim writes what surrounds the claimed entries: where to go on, and the ids of deleted ones.
-func (c *conn) finishAutoClaim(start mark, claimed int, rest []stream.Pending, deleted []message.ID) {
+func (c *connection) finishAutoClaim(start mark, claimed int, rest []stream.Pending, deleted []message.ID) {
 	var cursor message.ID
 	if len(rest) > 0 {
 		cursor = rest[0].ID
@@ -256,7 +256,7 @@ func parseNackMode(mode string) (recount func(int64) int64, err error) {
 	return nil, replyError("ERR mode must be SILENT, FAIL, or FATAL")
 }
 
-func (c *conn) xnack(args []string) error {
+func (c *connection) xnack(args []string) error {
 	d, g, err := c.existingGroup(args, core.Consume)
 	if err != nil {
 		return err

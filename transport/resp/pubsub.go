@@ -18,12 +18,12 @@ var topicPrefixes = [core.TopicKinds]string{core.PatternTopic: "p", core.ShardTo
 // waitingPushBytes bounds the pushes that wait behind a reply.
 const waitingPushBytes = 32 << 20
 
-func (c *conn) subscribed() bool {
+func (c *connection) subscribed() bool {
 	return len(c.topics[core.ChannelTopic])+len(c.topics[core.PatternTopic])+len(c.topics[core.ShardTopic]) > 0
 }
 
 // Hear implements [core.Listener].
-func (c *conn) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
+func (c *connection) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
 	c.Touch(tx)
 	w := c.writer
 	if c.current != nil { // a push must not land inside a reply
@@ -58,7 +58,7 @@ func (c *conn) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
 }
 
 // confirm tells the client of a change to its subscriptions. name is nil if there was none to end.
-func (c *conn) confirm(kind core.TopicKind, verb string, name *string) {
+func (c *connection) confirm(kind core.TopicKind, verb string, name *string) {
 	c.push(3)
 	if c.bulk(topicPrefixes[kind] + verb); name == nil {
 		c.null()
@@ -73,7 +73,7 @@ func (c *conn) confirm(kind core.TopicKind, verb string, name *string) {
 }
 
 func subscribe(kind core.TopicKind) handler {
-	return func(c *conn, names []string) error {
+	return func(c *connection, names []string) error {
 		if len(c.topics[kind])+len(names) > maxWatched {
 			return errorf("ERR a connection can have at most %d subscriptions of a kind", maxWatched)
 		}
@@ -98,7 +98,7 @@ func subscribe(kind core.TopicKind) handler {
 }
 
 func unsubscribe(kind core.TopicKind) handler {
-	return func(c *conn, names []string) error {
+	return func(c *connection, names []string) error {
 		if len(names) == 0 {
 			if names = slices.Sorted(maps.Keys(c.topics[kind])); len(names) == 0 {
 				c.confirm(kind, "unsubscribe", nil)
@@ -113,7 +113,7 @@ func unsubscribe(kind core.TopicKind) handler {
 }
 
 func publish(kind core.TopicKind) handler {
-	return func(c *conn, args []string) error {
+	return func(c *connection, args []string) error {
 		heard, err := c.Session.Broadcast(c.tx, core.Topic{Kind: kind, Name: args[0]}, bytesOf(args[1]))
 		if err == nil {
 			c.count(heard)
@@ -123,7 +123,7 @@ func publish(kind core.TopicKind) handler {
 }
 
 func listChannels(kind core.TopicKind) handler {
-	return func(c *conn, args []string) error {
+	return func(c *connection, args []string) error {
 		if len(args) > 1 {
 			return c.errSubcommand()
 		}
@@ -149,7 +149,7 @@ func listChannels(kind core.TopicKind) handler {
 }
 
 func countSubscribers(kind core.TopicKind) handler {
-	return func(c *conn, names []string) error {
+	return func(c *connection, names []string) error {
 		c.array(2 * len(names))
 		for _, name := range names {
 			c.namedInt(name, int64(c.Session.Listeners(core.Topic{Kind: kind, Name: name})))
@@ -158,7 +158,7 @@ func countSubscribers(kind core.TopicKind) handler {
 	}
 }
 
-func (c *conn) countPatterns([]string) error {
+func (c *connection) countPatterns([]string) error {
 	c.count(c.Session.CountTopics(core.PatternTopic))
 	return nil
 }

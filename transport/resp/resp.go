@@ -42,7 +42,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 	engine := core.Of(b)
 	largest := engine.Config().MaxMessageBytes
 	s := &server{
-		broker: engine, address: listener.Addr(), started: time.Now(), conns: map[*conn]struct{}{},
+		broker: engine, address: listener.Addr(), started: time.Now(), conns: map[*connection]struct{}{},
 		limits: limits{
 			// A name must get through even where messages are kept tiny.
 			argument: max(largest, core.MaxKeyBytes),
@@ -62,16 +62,16 @@ type server struct {
 	// These belong to the loop.
 	commands int64
 	held     paged.Budget
-	spare    []byte // for the next draft
-	bulky    *conn  // whose long command may build a large reply
+	spare    []byte      // for the next draft
+	bulky    *connection // whose long command may build a large reply
 
 	mu       sync.Mutex
-	conns    map[*conn]struct{}
+	conns    map[*connection]struct{}
 	accepted int64
 }
 
 func (s *server) serve(socket net.Conn) {
-	c := &conn{server: s, local: socket.LocalAddr(), opened: time.Now()}
+	c := &connection{server: s, local: socket.LocalAddr(), opened: time.Now()}
 	c.Conn = wire.NewConn[command](s.broker, wire.PeerOf("resp", socket), socket)
 	c.out = &c.Staged
 	s.mu.Lock()
@@ -82,18 +82,18 @@ func (s *server) serve(socket net.Conn) {
 	c.Serve(c)
 }
 
-func (s *server) forget(c *conn) {
+func (s *server) forget(c *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c)
 }
 
 // clients returns the connections that have a session, oldest first. It runs on the loop.
-func (s *server) clients() []*conn {
+func (s *server) clients() []*connection {
 	s.mu.Lock()
 	all := slices.Collect(maps.Keys(s.conns))
 	s.mu.Unlock()
-	all = slices.DeleteFunc(all, func(c *conn) bool { return c.Session == nil || c.released })
-	slices.SortFunc(all, func(a, b *conn) int { return cmp.Compare(a.Session.ID, b.Session.ID) })
+	all = slices.DeleteFunc(all, func(c *connection) bool { return c.Session == nil || c.released })
+	slices.SortFunc(all, func(a, b *connection) int { return cmp.Compare(a.Session.ID, b.Session.ID) })
 	return all
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-func (c *conn) xlen(args []string) error {
+func (c *connection) xlen(args []string) error {
 	switch d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Look); {
 	case err != nil:
 		return err
@@ -22,7 +22,7 @@ func (c *conn) xlen(args []string) error {
 }
 
 func xrange(backward bool) handler {
-	return func(c *conn, args []string) error {
+	return func(c *connection, args []string) error {
 		start, end := args[1], args[2]
 		if backward {
 			start, end = end, start
@@ -55,7 +55,7 @@ func xrange(backward bool) handler {
 	}
 }
 
-func (c *conn) xdel(args []string) error {
+func (c *connection) xdel(args []string) error {
 	d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Write)
 	var ids []message.ID
 	if d != nil {
@@ -68,7 +68,7 @@ func (c *conn) xdel(args []string) error {
 }
 
 // countEach answers with the number of ids for which do returns true.
-func (c *conn) countEach(d *core.Destination, ids []message.ID, do func(message.ID) bool) error {
+func (c *connection) countEach(d *core.Destination, ids []message.ID, do func(message.ID) bool) error {
 	n := 0
 	return c.forEach(len(ids), func(i int) {
 		if do(ids[i]) {
@@ -110,7 +110,7 @@ func parseRemoval(args []string) (policy stream.References, ids []string, err er
 }
 
 // answerEach writes what outcome says of each id, or, if there is nothing to look in, that it was not found.
-func (c *conn) answerEach(d *core.Destination, texts []string, exists bool, outcome func(message.ID) int64) (err error) {
+func (c *connection) answerEach(d *core.Destination, texts []string, exists bool, outcome func(message.ID) int64) (err error) {
 	ids := make([]message.ID, len(texts))
 	if !exists {
 		outcome = func(message.ID) int64 { return entryNotFound }
@@ -121,7 +121,7 @@ func (c *conn) answerEach(d *core.Destination, texts []string, exists bool, outc
 	return c.forEach(len(ids), func(i int) { c.int(outcome(ids[i])) }, func() {}, d)
 }
 
-func (c *conn) xdelex(args []string) error {
+func (c *connection) xdelex(args []string) error {
 	d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Write)
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func (c *conn) xdelex(args []string) error {
 	})
 }
 
-func (c *conn) xackdel(args []string) error {
+func (c *connection) xackdel(args []string) error {
 	d, g, err := c.findGroup(args[0], args[1], core.Write)
 	if err = cmp.Or(c.Session.Permit(core.MayRead, args[0]), err); err != nil {
 		return err
@@ -161,7 +161,7 @@ func (c *conn) xackdel(args []string) error {
 	})
 }
 
-func (c *conn) xsetid(args []string) error {
+func (c *connection) xsetid(args []string) error {
 	last, err := parseID(args[1])
 	var maxDeleted message.ID
 	added := int64(-1)

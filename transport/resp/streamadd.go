@@ -87,7 +87,7 @@ func (t *trimming) check() error {
 
 // trim trims a stream, and then answers with the id of the entry that was added or, if that is the zero
 // id, with how many were removed.
-func (c *conn) trim(d *core.Destination, t *trimming, added message.ID) error {
+func (c *connection) trim(d *core.Destination, t *trimming, added message.ID) error {
 	answer := func(removed int64) {
 		if added == (message.ID{}) {
 			c.int(removed)
@@ -111,7 +111,7 @@ func (c *conn) trim(d *core.Destination, t *trimming, added message.ID) error {
 	}, d)
 }
 
-func (c *conn) xtrim(args []string) error {
+func (c *connection) xtrim(args []string) error {
 	var t trimming
 	for o := (options{args[1:]}); o.more(); {
 		if found, err := t.parseOption(&o); err != nil {
@@ -227,7 +227,7 @@ func digest(fields []string) string {
 }
 
 // chooseID returns the id that an addition gets in a stream.
-func (c *conn) chooseID(s *stream.Stream, a *addition) (message.ID, error) {
+func (c *connection) chooseID(s *stream.Stream, a *addition) (message.ID, error) {
 	last, id := s.History().LastID, a.id
 	switch {
 	case last == lastID:
@@ -243,7 +243,7 @@ func (c *conn) chooseID(s *stream.Stream, a *addition) (message.ID, error) {
 	return id, s.Admit(1)
 }
 
-func (c *conn) xadd(args []string) error {
+func (c *connection) xadd(args []string) error {
 	a := c.current.addition
 	if a.err != nil {
 		return a.err
@@ -289,7 +289,7 @@ func (c *conn) xadd(args []string) error {
 	return nil
 }
 
-func (c *conn) xcfgset(args []string) error {
+func (c *connection) xcfgset(args []string) error {
 	d, err := c.existingKey(args[0], core.StreamKind, core.Write)
 	if err != nil {
 		return err
@@ -327,7 +327,7 @@ func setOnce(setting *int64, text, name string, most int64, unit string) (err er
 	return err
 }
 
-func (c *conn) xidmprecord(args []string) error {
+func (c *connection) xidmprecord(args []string) error {
 	d, err := c.existingKey(args[0], core.StreamKind, core.Add)
 	if err != nil {
 		return err

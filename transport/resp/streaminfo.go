@@ -6,7 +6,7 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-func (c *conn) streamInfo(args []string) error {
+func (c *connection) streamInfo(args []string) error {
 	d, err := c.existingKey(args[0], core.StreamKind, core.Read)
 	if err != nil {
 		return err
@@ -40,7 +40,7 @@ func (c *conn) streamInfo(args []string) error {
 	return c.inSteps(steps.next, d)
 }
 
-func (c *conn) shortStreamInfo(d *core.Destination, tokens *stream.TokenCount) {
+func (c *connection) shortStreamInfo(d *core.Destination, tokens *stream.TokenCount) {
 	c.streamCounters(d.Stream, tokens, 3)
 	c.namedInt("groups", int64(d.Stream.Info().Groups))
 	all := d.Stream.Between(c.tx, message.ID{}, lastID)
@@ -53,7 +53,7 @@ func (c *conn) shortStreamInfo(d *core.Destination, tokens *stream.TokenCount) {
 	}
 }
 
-func (c *conn) fullStreamInfo(steps *agenda, d *core.Destination, tokens *stream.TokenCount, limit int64) {
+func (c *connection) fullStreamInfo(steps *agenda, d *core.Destination, tokens *stream.TokenCount, limit int64) {
 	c.streamCounters(d.Stream, tokens, 2)
 	c.bulk("entries")
 	c.elements(entries{Destination: d}, d.Stream.Between(c.tx, message.ID{}, lastID), limit)
@@ -64,7 +64,7 @@ func (c *conn) fullStreamInfo(steps *agenda, d *core.Destination, tokens *stream
 }
 
 // streamCounters starts the map of XINFO STREAM, which is to have some more pairs.
-func (c *conn) streamCounters(s *stream.Stream, tokens *stream.TokenCount, more int) {
+func (c *connection) streamCounters(s *stream.Stream, tokens *stream.TokenCount, more int) {
 	history, idempotence, segments := s.History(), s.Idempotence(), s.Info().Segments
 	c.pairs(13 + more)
 	c.namedInt("length", s.Len())
@@ -83,7 +83,7 @@ func (c *conn) streamCounters(s *stream.Stream, tokens *stream.TokenCount, more 
 }
 
 // groupProgress writes three pairs.
-func (c *conn) groupProgress(g *stream.Group) {
+func (c *connection) groupProgress(g *stream.Group) {
 	last, entriesRead := g.Place()
 	c.namedID("last-delivered-id", last)
 	lag, known := g.Lag(c.tx)
@@ -91,7 +91,7 @@ func (c *conn) groupProgress(g *stream.Group) {
 	c.namedCount("lag", lag, known)
 }
 
-func (c *conn) namedCount(name string, n int64, known bool) {
+func (c *connection) namedCount(name string, n int64, known bool) {
 	if c.bulk(name); known {
 		c.int(n)
 	} else {
@@ -99,7 +99,7 @@ func (c *conn) namedCount(name string, n int64, known bool) {
 	}
 }
 
-func (c *conn) fullGroupInfo(steps *agenda, g *stream.Group, limit int) {
+func (c *connection) fullGroupInfo(steps *agenda, g *stream.Group, limit int) {
 	c.pairs(8)
 	c.namedBulk("name", g.Name())
 	c.groupProgress(g)
@@ -116,7 +116,7 @@ func (c *conn) fullGroupInfo(steps *agenda, g *stream.Group, limit int) {
 	}))
 }
 
-func (c *conn) fullMemberInfo(m *stream.Member) {
+func (c *connection) fullMemberInfo(m *stream.Member) {
 	c.pairs(5)
 	c.namedBulk("name", m.Name())
 	if c.namedInt("seen-time", m.Seen-c.tx.Skew()); m.Active < 0 {
@@ -129,7 +129,7 @@ func (c *conn) fullMemberInfo(m *stream.Member) {
 
 // pendingInfo starts the pending entries of one member or, with their holders, those of all. The step
 // that it returns writes them.
-func (c *conn) pendingInfo(g *stream.Group, of *stream.Member, limit int) step {
+func (c *connection) pendingInfo(g *stream.Group, of *stream.Member, limit int) step {
 	c.bulk("pending")
 	start, n, selection := c.mark(), 0, stream.Selection{To: lastID, Member: of, Limit: limit}
 	return func() error {
@@ -145,7 +145,7 @@ func (c *conn) pendingInfo(g *stream.Group, of *stream.Member, limit int) step {
 	}
 }
 
-func (c *conn) pendingDetails(p stream.Pending, withHolder bool) {
+func (c *connection) pendingDetails(p stream.Pending, withHolder bool) {
 	holder, delivered := "", int64(0)
 	if p.Member != nil {
 		holder, delivered = p.Member.Name(), p.Delivered-c.tx.Skew()
@@ -162,7 +162,7 @@ func (c *conn) pendingDetails(p stream.Pending, withHolder bool) {
 	c.int(p.Deliveries)
 }
 
-func (c *conn) groupsInfo(args []string) error {
+func (c *connection) groupsInfo(args []string) error {
 	d, err := c.existingKey(args[0], core.StreamKind, core.Read)
 	if err != nil {
 		return err
@@ -178,7 +178,7 @@ func (c *conn) groupsInfo(args []string) error {
 	}), d)
 }
 
-func (c *conn) consumersInfo(args []string) error {
+func (c *connection) consumersInfo(args []string) error {
 	d, err := c.existingKey(args[0], core.StreamKind, core.Read)
 	if err != nil {
 		return err

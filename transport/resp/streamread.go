@@ -14,7 +14,7 @@ type reading struct {
 	hasGroup, noAck bool
 }
 
-func (c *conn) parseReading(args []string, grouped bool) (r reading, err error) {
+func (c *connection) parseReading(args []string, grouped bool) (r reading, err error) {
 	r.timeout, r.claim = -1, -1
 	onlyGrouped := func(option string) {
 		if !grouped {
@@ -63,12 +63,12 @@ type streamsReply struct {
 }
 
 // appendStreamName starts one stream's part of that reply.
-func (c *conn) appendStreamName(b []byte, key string) []byte {
+func (c *connection) appendStreamName(b []byte, key string) []byte {
 	return appendBulk(append(b, c.choose("*2\r\n", "")...), key)
 }
 
 // finishRead completes the reply, and reports false if the command must block instead.
-func (c *conn) finishRead(r *reading, reply streamsReply) bool {
+func (c *connection) finishRead(r *reading, reply streamsReply) bool {
 	switch {
 	case reply.streams > 0:
 		reply.start.header(c.choose("*", "%")[0], reply.streams)
@@ -80,7 +80,7 @@ func (c *conn) finishRead(r *reading, reply streamsReply) bool {
 	return true
 }
 
-func (c *conn) xread(args []string) error {
+func (c *connection) xread(args []string) error {
 	r, err := c.parseReading(args, false)
 	if err != nil {
 		return err
@@ -117,7 +117,7 @@ func (c *conn) xread(args []string) error {
 }
 
 // readStream adds the entries after an id to the reply, if the stream exists and has any.
-func (c *conn) readStream(reply *streamsReply, key string, d *core.Destination, after message.ID, count int64) {
+func (c *connection) readStream(reply *streamsReply, key string, d *core.Destination, after message.ID, count int64) {
 	first, ok := after.Next()
 	if !ok || d == nil {
 		return
@@ -134,7 +134,7 @@ func (c *conn) readStream(reply *streamsReply, key string, d *core.Destination, 
 }
 
 // readPosition returns the id after which XREAD starts in a stream, which may be missing.
-func (c *conn) readPosition(d *core.Destination, text string) (message.ID, error) {
+func (c *connection) readPosition(d *core.Destination, text string) (message.ID, error) {
 	switch {
 	case text == ">":
 		return message.ID{}, replyError("ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.")

@@ -11,10 +11,10 @@ type transaction struct {
 // commandOverhead is charged for each queued command besides its arguments.
 const commandOverhead = 128
 
-func (c *conn) executing() bool { return c.transaction != nil && c.transaction.running }
+func (c *connection) executing() bool { return c.transaction != nil && c.transaction.running }
 
 // refuse turns a command away before it runs, which spoils a transaction.
-func (c *conn) refuse(cmd *command, cause error) error {
+func (c *connection) refuse(cmd *command, cause error) error {
 	if cmd.spec != nil && cmd.spec.name == "exec" {
 		c.endTransaction()
 		return replyError("EXECABORT Transaction discarded because of: " + errorText(cause))
@@ -26,7 +26,7 @@ func (c *conn) refuse(cmd *command, cause error) error {
 	return cause
 }
 
-func (c *conn) enqueue(cmd *command) error {
+func (c *connection) enqueue(cmd *command) error {
 	t := c.transaction
 	if !t.spoiled {
 		if t.size += cmd.size + commandOverhead; t.size > c.server.limits.command {
@@ -42,13 +42,13 @@ func (c *conn) enqueue(cmd *command) error {
 }
 
 // endTransaction reports whether a watched key had changed.
-func (c *conn) endTransaction() bool {
+func (c *connection) endTransaction() bool {
 	c.transaction = nil
 	c.LetGo(c.Retained())
 	return c.Session.Unwatch(c.tx, &c.watch)
 }
 
-func (c *conn) multi([]string) error {
+func (c *connection) multi([]string) error {
 	if c.transaction != nil {
 		return replyError("ERR MULTI calls can not be nested")
 	}
@@ -57,7 +57,7 @@ func (c *conn) multi([]string) error {
 	return nil
 }
 
-func (c *conn) discard([]string) error {
+func (c *connection) discard([]string) error {
 	if c.transaction == nil {
 		return replyError("ERR DISCARD without MULTI")
 	}
@@ -66,7 +66,7 @@ func (c *conn) discard([]string) error {
 	return nil
 }
 
-func (c *conn) exec([]string) error {
+func (c *connection) exec([]string) error {
 	t := c.transaction
 	if t == nil {
 		return replyError("ERR EXEC without MULTI")
@@ -96,7 +96,7 @@ func (c *conn) exec([]string) error {
 // maxWatched bounds the keys that one connection watches, and the topics of one kind that it hears.
 const maxWatched = 1 << 16
 
-func (c *conn) watchKeys(keys []string) error {
+func (c *connection) watchKeys(keys []string) error {
 	if c.transaction != nil {
 		return replyError("ERR WATCH inside MULTI is not allowed")
 	}
@@ -112,7 +112,7 @@ func (c *conn) watchKeys(keys []string) error {
 	return nil
 }
 
-func (c *conn) unwatch([]string) error {
+func (c *connection) unwatch([]string) error {
 	c.Session.Unwatch(c.tx, &c.watch)
 	c.ok()
 	return nil
