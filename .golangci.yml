@@ -33,7 +33,7 @@ linters:
   exclusions:
     rules:
       # The design asks for this module by name, although it is deprecated.
-      - path: ^(transport/ws|internal/access)/
+      - path: ^(transport/ws|internal/test/access)/
         linters: [staticcheck]
         text: "SA1019: .*websocket"
 issues:

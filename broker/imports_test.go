@@ -19,7 +19,7 @@ func TestImportsPointOneWay(t *testing.T) {
 	for line := range strings.Lines(string(out)) {
 		names := strings.Fields(line)
 		for _, imported := range names[1:] {
-			if own := layerOf(names[0]); own >= 0 && layerOf(imported) > own && names[0] != module+"internal/brokertest" {
+			if own := layerOf(names[0]); own >= 0 && layerOf(imported) > own && names[0] != module+"internal/test/brokertest" {
 				t.Errorf("%s imports %s", names[0], imported)
 			}
 			heavy := slices.ContainsFunc([]string{"net/http", "urfave", "websocket", "prometheus", "raft", "amqp"}, func(part string) bool {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 )

@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"

@@ -1,8 +1,8 @@
 package queue
 
 import (
-	"github.com/coney/coney/internal/packed"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/packed"
 	"github.com/coney/coney/message"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"

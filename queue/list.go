@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
 )
 

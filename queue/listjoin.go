@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 )
 
 // When a list has too many runs, the shortest neighbours are moved to new keys in the middle region,

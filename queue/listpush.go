@@ -3,8 +3,8 @@ package queue
 import (
 	"slices"
 
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 )
 
 // BulkPush writes many values over several batches, and then adds them to a list all at once.

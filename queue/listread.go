@@ -4,8 +4,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 )
 
 // pageItems is the most items that one read returns.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 )
 
 // A list is a short sequence of runs of consecutive keys. Each end takes rising keys from a region of

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 )
 
 // One step of a search looks at up to searchedItems items, compares up to searchedBytes, and returns up

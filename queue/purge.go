@@ -1,8 +1,8 @@
 package queue
 
 import (
-	"github.com/coney/coney/internal/packed"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/packed"
 )
 
 // Purge drops the messages that are ready, the dead letters that wait, and the retries that wait in the

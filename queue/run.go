@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/coney/coney/internal/packed"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/packed"
 )
 
 // runLength bounds a run, and so the work of rewriting one.

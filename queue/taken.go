@@ -1,8 +1,8 @@
 package queue
 
 import (
-	"github.com/coney/coney/internal/packed"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/packed"
 )
 
 // taken holds the messages below a lane's head that are not settled. Each is in exactly one of the

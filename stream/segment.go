@@ -1,8 +1,8 @@
 package stream
 
 import (
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
 )
 

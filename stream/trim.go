@@ -3,8 +3,8 @@ package stream
 import (
 	"slices"
 
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
 )
 

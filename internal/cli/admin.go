@@ -13,7 +13,7 @@ import (
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/jsonx"
-	"github.com/coney/coney/internal/native"
+	"github.com/coney/coney/internal/server/native"
 	"github.com/coney/coney/message"
 )
 

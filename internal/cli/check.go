@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
-	"github.com/coney/coney/internal/salvage"
+	"github.com/coney/coney/internal/offline/repair"
 )
 
 func damageCommands() []*cli.Command {
@@ -25,7 +25,7 @@ func damageCommands() []*cli.Command {
 
 func runCheck(c *cli.Context) error {
 	name := fileArgument(c)
-	report, err := salvage.Check(c.Context, name)
+	report, err := repair.Check(c.Context, name)
 	if err != nil {
 		return err
 	} else if len(report.Findings) == 0 {
@@ -39,14 +39,14 @@ func runCheck(c *cli.Context) error {
 
 func runRecover(c *cli.Context) error {
 	path := c.Args().First()
-	report, err := salvage.Recover(c.Context, c.String("db"), path)
+	report, err := repair.Recover(c.Context, c.String("db"), path)
 	if err != nil {
 		return err
 	}
 	return printReport(c, report, fmt.Sprintf("wrote %s, with %s", path, plural(report.Messages, "message")))
 }
 
-func printReport(c *cli.Context, report salvage.Report, summary string) error {
+func printReport(c *cli.Context, report repair.Report, summary string) error {
 	out := newOutput(c)
 	if out.json {
 		text, err := json.Marshal(report)

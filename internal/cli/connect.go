@@ -17,8 +17,8 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/holder"
-	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/transport/line"
 )
@@ -39,7 +39,7 @@ type access struct {
 	json   bool // the link's framing
 	create bool // a missing file is created
 	// source is a file that the command reads meanwhile, and may be the same one.
-	source *readonly.File
+	source *reader.File
 }
 
 // throughHolder runs work on a link to the file's holder, which is this process if there is no other.
@@ -52,7 +52,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	}
 	path := c.String("db")
 	info, err := os.Stat(path)
-	if err == nil && info.Size() == 0 && !how.create && !holder.EverHeld(path) {
+	if err == nil && info.Size() == 0 && !how.create && !lock.EverHeld(path) {
 		return fmt.Errorf("%s is not a coney file: it is empty", path)
 	} else if errors.Is(err, fs.ErrNotExist) && !how.create {
 		return fmt.Errorf("%s does not exist; 'coney queue create NAME' or 'coney stream create NAME' makes it, and --db names another", path)
@@ -60,7 +60,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	if err != nil && how.create {
 		hint(c, "creating "+path+"; --db names another file")
 	}
-	var last holder.Info
+	var last lock.Info
 	reached := false // once it has, a missing file must not be made anew
 	for since := time.Now(); c.Err() == nil; {
 		if _, err := os.Stat(path); reached && errors.Is(err, fs.ErrNotExist) {
@@ -103,19 +103,19 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	return errInterrupted
 }
 
-func patience(other holder.Info) time.Duration {
-	if other.Socket == "" && other.Role == holder.App {
+func patience(other lock.Info) time.Duration {
+	if other.Socket == "" && other.Role == lock.App {
 		return socketPatience
 	}
 	return answerPatience
 }
 
 // reach opens the file, or dials the other process that holds it.
-func reach(c *cli.Context, path string) (conn net.Conn, release func() error, other *holder.HeldError, err error) {
+func reach(c *cli.Context, path string) (conn net.Conn, release func() error, other *lock.HeldError, err error) {
 	options := broker.Options{Log: slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelError}))}
-	core.Tune(&options).Role = holder.Command
+	core.Tune(&options).Role = lock.Command
 	b, err := broker.OpenWith(path, options)
-	if other, ok := errors.AsType[*holder.HeldError](err); ok {
+	if other, ok := errors.AsType[*lock.HeldError](err); ok {
 		conn, err = other.Dial()
 		return conn, func() error { return nil }, other, err
 	} else if err != nil {

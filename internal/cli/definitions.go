@@ -14,7 +14,7 @@ import (
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonx"
-	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/server/rabbit"
 )
 
 func definitionsCommand() *cli.Command {

@@ -8,8 +8,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
-	"github.com/coney/coney/internal/native"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/server/native"
 )
 
 // reorder returns a command line as the cli package needs it: the command, its flags, then its

@@ -17,9 +17,9 @@ import (
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/jsonl"
 	"github.com/coney/coney/internal/jsonx"
-	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/ship/jsonl"
 )
 
 func inspectCommand() *cli.Command {
@@ -27,7 +27,7 @@ func inspectCommand() *cli.Command {
 		Name: "inspect", Usage: "say what is in a file, without changing it", ArgsUsage: "[FILE]",
 		Flags: []cli.Flag{&cli.StringFlag{Name: "vhost", Hidden: true}},
 		Action: func(c *cli.Context) error {
-			return reading(c, fileArgument(c), func(f *readonly.File) error {
+			return reading(c, fileArgument(c), func(f *reader.File) error {
 				summary, err := f.Inspect(c.Context)
 				if err != nil {
 					return err
@@ -44,7 +44,7 @@ func inspectCommand() *cli.Command {
 	}
 }
 
-func printSummary(out *output, s *readonly.Summary) {
+func printSummary(out *output, s *reader.Summary) {
 	head := shell.Printable(s.File) + ": " + humanize.IBytes(uint64(s.Bytes))
 	if !s.Frozen.IsZero() {
 		head += ", a snapshot frozen at " + s.Frozen.Format(time.DateTime) + " UTC"
@@ -117,7 +117,7 @@ func sqlCommand() *cli.Command {
 			} else if _, err := os.Stat(c.Args().First()); err == nil {
 				return shell.Usagef("QUERY is missing: coney sql [FILE] QUERY")
 			}
-			return reading(c, path, func(f *readonly.File) error {
+			return reading(c, path, func(f *reader.File) error {
 				r := &resultWriter{out: newOutput(c), csv: c.Bool("csv")}
 				if err := f.Query(c.Context, c.Args().Get(c.NArg()-1), r.head, r.row); err != nil {
 					return err

@@ -10,9 +10,9 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
-	"github.com/coney/coney/internal/native"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
+	"github.com/coney/coney/internal/server/native"
 	"github.com/coney/coney/message"
 )
 
@@ -32,8 +32,8 @@ type link struct {
 // errLinkLost is a holder that has gone. The command goes on through the next.
 var errLinkLost = errors.New("the connection to the broker was lost")
 
-func newLink(conn net.Conn, json bool) *link {
-	return &link{Conn: conn, decoder: native.Decoder{Reader: wire.NewReader(conn), MaxBody: math.MaxInt32 / 2}, json: json}
+func newLink(socket net.Conn, json bool) *link {
+	return &link{Conn: socket, decoder: native.Decoder{Reader: conn.NewReader(socket), MaxBody: math.MaxInt32 / 2}, json: json}
 }
 
 // appendHead appends a request as a line, up to where its body would start.

@@ -14,10 +14,10 @@ import (
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/jsonl"
-	"github.com/coney/coney/internal/readonly"
-	"github.com/coney/coney/internal/remote"
-	"github.com/coney/coney/internal/replay"
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/ship/jsonl"
+	"github.com/coney/coney/internal/ship/remote"
+	"github.com/coney/coney/internal/ship/replay"
 )
 
 func mergeCommand() *cli.Command {
@@ -46,7 +46,7 @@ func runMerge(c *cli.Context) (err error) {
 		if info, err := os.Stat(path); err == nil && target != nil && os.SameFile(info, target) {
 			continue // a pattern such as *.db names it too
 		}
-		f, err := readonly.Open(c.Context, path)
+		f, err := reader.Open(c.Context, path)
 		if err != nil {
 			return interruption(err)
 		}
@@ -56,7 +56,7 @@ func runMerge(c *cli.Context) (err error) {
 		}
 	}
 	names := c.StringSlice("stream")
-	m, err := replay.NewMerger(c.Context, sources, func(d *readonly.Destination) bool {
+	m, err := replay.NewMerger(c.Context, sources, func(d *reader.Destination) bool {
 		return (names == nil || slices.Contains(names, d.Name)) && (!c.IsSet("vhost") || d.Vhost == c.String("vhost"))
 	})
 	if err != nil {
@@ -127,9 +127,9 @@ func runImport(c *cli.Context) (err error) {
 	case c.IsSet("stream") && c.IsSet("queue"):
 		return shell.Usagef("choose one of --stream and --queue")
 	case c.IsSet("stream"):
-		im.Into = jsonl.Place{Kind: readonly.Stream, Name: c.String("stream")}
+		im.Into = jsonl.Place{Kind: reader.Stream, Name: c.String("stream")}
 	case c.IsSet("queue"):
-		im.Into = jsonl.Place{Kind: readonly.Queue, Name: c.String("queue")}
+		im.Into = jsonl.Place{Kind: reader.Queue, Name: c.String("queue")}
 	}
 	input, release, err := rereadable(c, name)
 	if err != nil {

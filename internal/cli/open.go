@@ -9,10 +9,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
-	"github.com/coney/coney/internal/console"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/httpd"
-	"github.com/coney/coney/internal/view"
+	"github.com/coney/coney/internal/server/console"
+	"github.com/coney/coney/internal/server/httpd"
+	"github.com/coney/coney/internal/ship/viewer"
 	"github.com/coney/coney/transport/ws"
 )
 
@@ -36,7 +36,7 @@ func runOpen(c *cli.Context) (err error) {
 	if err != nil || !at.IP.IsLoopback() {
 		return shell.Usagef("--http: %q is not a loopback address such as 127.0.0.1:8080, which a console without a login needs", c.String("http"))
 	}
-	v, err := view.Open(c.Context, fileArgument(c))
+	v, err := viewer.Open(c.Context, fileArgument(c))
 	if err != nil {
 		return interruption(err)
 	}

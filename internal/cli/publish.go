@@ -17,9 +17,9 @@ import (
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/native"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
+	"github.com/coney/coney/internal/server/native"
 	"github.com/coney/coney/message"
 )
 
@@ -159,7 +159,7 @@ func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *parcelle
 		}
 		return
 	}
-	lines := wire.NewReader(readerFunc(func(b []byte) (int, error) {
+	lines := conn.NewReader(readerFunc(func(b []byte) (int, error) {
 		if handOver(); ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
@@ -171,7 +171,7 @@ func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *parcelle
 			e.add(line)
 		}
 		switch {
-		case errors.Is(err, wire.ErrLineTooLong):
+		case errors.Is(err, conn.ErrLineTooLong):
 			p.inputErr = tooLarge
 		case err == nil:
 			continue

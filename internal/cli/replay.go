@@ -15,11 +15,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
-	"github.com/coney/coney/internal/jsonl"
+	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/readonly"
-	"github.com/coney/coney/internal/remote"
-	"github.com/coney/coney/internal/replay"
+	"github.com/coney/coney/internal/ship/jsonl"
+	"github.com/coney/coney/internal/ship/remote"
+	"github.com/coney/coney/internal/ship/replay"
 )
 
 // confirmPatience is how long an interrupted replay waits for the confirms of what it has sent.
@@ -82,7 +82,7 @@ func playing(c *cli.Context, options replay.Options, work func(*playback) error)
 	if err != nil {
 		return err
 	}
-	return reading(c, fileArgument(c), func(f *readonly.File) (err error) {
+	return reading(c, fileArgument(c), func(f *reader.File) (err error) {
 		p := &playback{c: c, progress: newProgress(c, c.Command.Name+"ed")}
 		if p.parts, err = chosenParts(c, f, span); err != nil {
 			return err
@@ -97,12 +97,12 @@ func playing(c *cli.Context, options replay.Options, work func(*playback) error)
 	})
 }
 
-func chosenParts(c *cli.Context, f *readonly.File, span readonly.Span) ([]replay.Part, error) {
+func chosenParts(c *cli.Context, f *reader.File, span reader.Span) ([]replay.Part, error) {
 	chosen, err := chosenDestinations(c, f)
 	if err == nil && chosen == nil {
 		chosen, err = f.Destinations(c.Context)
-		chosen = slices.DeleteFunc(chosen, func(d readonly.Destination) bool {
-			return d.Vhost != c.String("vhost") || d.Kind != readonly.Stream && d.Kind != readonly.Queue
+		chosen = slices.DeleteFunc(chosen, func(d reader.Destination) bool {
+			return d.Vhost != c.String("vhost") || d.Kind != reader.Stream && d.Kind != reader.Queue
 		})
 	}
 	if err != nil {
@@ -112,7 +112,7 @@ func chosenParts(c *cli.Context, f *readonly.File, span readonly.Span) ([]replay
 	}
 	parts := make([]replay.Part, len(chosen))
 	for i := range chosen {
-		parts[i] = replay.Part{File: f, From: &chosen[i], Range: readonly.Range{Last: math.MaxInt64, Span: span}}
+		parts[i] = replay.Part{File: f, From: &chosen[i], Range: reader.Range{Last: math.MaxInt64, Span: span}}
 	}
 	return parts, cmp.Or(
 		setOffsets(c, "from", parts, func(p *replay.Part) *int64 { return &p.First }),
@@ -172,14 +172,14 @@ func shellWord(text string) string {
 }
 
 // write plays to standard output.
-func (p *playback) write(encode func([]byte, *readonly.Entry) []byte, head string) error {
+func (p *playback) write(encode func([]byte, *reader.Entry) []byte, head string) error {
 	out := newOutput(p.c)
 	if out.terminal {
 		p.progress.terminal = nil
 	}
 	_, _ = out.WriteString(head)
 	var b []byte
-	err := p.Play(p.c.Context, func(entries []readonly.Entry) (int, error) {
+	err := p.Play(p.c.Context, func(entries []reader.Entry) (int, error) {
 		b = b[:0]
 		for i := range entries {
 			b = encode(b, &entries[i])
@@ -258,7 +258,7 @@ func runReplay(c *cli.Context) error {
 		case to == "-" && c.Bool("json"):
 			return p.write(new(jsonl.Encoder).AppendLine, "")
 		case to == "-":
-			return p.write(func(b []byte, e *readonly.Entry) []byte { return append(append(b, e.Body...), '\n') }, "")
+			return p.write(func(b []byte, e *reader.Entry) []byte { return append(append(b, e.Body...), '\n') }, "")
 		case remote.IsURL(to):
 			err = p.sendToBroker(address, to)
 		default:

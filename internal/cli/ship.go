@@ -15,11 +15,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
-	"github.com/coney/coney/internal/clone"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/offline/snapshot"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/readonly"
-	"github.com/coney/coney/internal/remote"
+	"github.com/coney/coney/internal/ship/remote"
 )
 
 // shipCommands move messages between files and brokers.
@@ -47,7 +47,7 @@ func choiceFlags(more ...cli.Flag) []cli.Flag {
 	}, more...)
 }
 
-func chosenSpan(c *cli.Context) (span readonly.Span, err error) {
+func chosenSpan(c *cli.Context) (span reader.Span, err error) {
 	now := time.Now()
 	for _, end := range []struct {
 		name string
@@ -71,14 +71,14 @@ func chosenSpan(c *cli.Context) (span readonly.Span, err error) {
 }
 
 // chosenDestinations returns those that --stream and --queue name, or nil if they name none.
-func chosenDestinations(c *cli.Context, f *readonly.File) (chosen []readonly.Destination, _ error) {
+func chosenDestinations(c *cli.Context, f *reader.File) (chosen []reader.Destination, _ error) {
 	all, err := f.Destinations(c.Context)
 	if err != nil {
 		return nil, err
 	}
-	for _, kind := range []string{readonly.Stream, readonly.Queue} {
+	for _, kind := range []string{reader.Stream, reader.Queue} {
 		for _, name := range c.StringSlice(kind) {
-			i := slices.IndexFunc(all, func(d readonly.Destination) bool { return d.Name == name && d.Vhost == c.String("vhost") })
+			i := slices.IndexFunc(all, func(d reader.Destination) bool { return d.Name == name && d.Vhost == c.String("vhost") })
 			switch {
 			case i < 0:
 				return nil, fmt.Errorf("%s has no %s named %q in vhost %q; 'coney inspect' lists what it has", f.Name(), kind, name, c.String("vhost"))
@@ -101,8 +101,8 @@ func fileArgument(c *cli.Context) string {
 }
 
 // reading runs work on a file that it does not hold.
-func reading(c *cli.Context, path string, work func(*readonly.File) error) error {
-	f, err := readonly.Open(c.Context, path)
+func reading(c *cli.Context, path string, work func(*reader.File) error) error {
+	f, err := reader.Open(c.Context, path)
 	if err == nil {
 		err = work(f)
 		err = errors.Join(err, f.Close())
@@ -119,7 +119,7 @@ func interruption(err error) error {
 
 // writing runs work on a link to a vhost of the file that --db names, and again whenever the file's
 // holder changes. It creates both if need be. source is nil unless work reads a file that may be the same.
-func writing(c *cli.Context, source *readonly.File, work func(*remote.Coney) error) error {
+func writing(c *cli.Context, source *reader.File, work func(*remote.Coney) error) error {
 	vhost := c.String("vhost")
 	if err := c.Set("vhost", core.DefaultVhost); err != nil {
 		return err
@@ -173,17 +173,17 @@ func snapshotCommand() *cli.Command {
 }
 
 func runSnapshot(c *cli.Context) (err error) {
-	path, options := c.Args().First(), clone.Options{Credentials: c.Bool("credentials"), Replace: c.Bool("force")}
+	path, options := c.Args().First(), snapshot.Options{Credentials: c.Bool("credentials"), Replace: c.Bool("force")}
 	if options.Span, err = chosenSpan(c); err != nil {
 		return err
 	} else if path == "-" {
 		return shell.Usagef("a snapshot is a file, and cannot go to standard output; 'coney export' can")
 	}
-	err = reading(c, c.String("db"), func(f *readonly.File) (err error) {
+	err = reading(c, c.String("db"), func(f *reader.File) (err error) {
 		if options.Only, err = chosenDestinations(c, f); err != nil {
 			return err
 		}
-		return clone.Write(c.Context, f, path, options)
+		return snapshot.Write(c.Context, f, path, options)
 	})
 	if err != nil {
 		return err
@@ -230,5 +230,5 @@ func thawCommand() *cli.Command {
 
 // fork writes the frozen scratch copy that serve --fork runs on.
 func fork(c *cli.Context, path string) error {
-	return reading(c, c.String("db"), func(f *readonly.File) error { return clone.Write(c.Context, f, path, clone.Options{}) })
+	return reading(c, c.String("db"), func(f *reader.File) error { return snapshot.Write(c.Context, f, path, snapshot.Options{}) })
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/remote"
+	"github.com/coney/coney/internal/ship/remote"
 	"github.com/coney/coney/message"
 )
 

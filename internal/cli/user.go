@@ -14,7 +14,7 @@ import (
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/password"
+	"github.com/coney/coney/internal/core/auth/password"
 )
 
 func userCommands() []*cli.Command {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/coney/coney/internal/build"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/server/build"
 )
 
 func versionCommand() *cli.Command {

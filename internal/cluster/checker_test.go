@@ -11,7 +11,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/offline/reader"
 )
 
 // kept is a message that a file holds at the end. Entry is its id in a stream.
@@ -19,7 +19,7 @@ type kept struct{ Destination, ID, Entry string }
 
 func (s *site) contents(name string) (all []kept) {
 	s.Helper()
-	conn, err := readonly.Connect(s.Context(), readonly.URI(s.file(name), "mode=ro"))
+	conn, err := reader.Connect(s.Context(), reader.URI(s.file(name), "mode=ro"))
 	s.must(err)
 	defer func() { s.must(conn.Close()) }()
 	for _, query := range []string{

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/message"
 )
 
@@ -74,7 +74,7 @@ func (n *Node) findLeader(protocol string, socket net.Conn) (why string) {
 		case v.tenure != nil && v.tenure.inlet(protocol).take(socket):
 			return ""
 		case v.reign != nil && v.reign.leader.ID != n.id:
-			greeting, peer := n.hello(passing), wire.PeerOf(protocol, socket)
+			greeting, peer := n.hello(passing), conn.PeerOf(protocol, socket)
 			greeting.Client = &client{protocol, socket.RemoteAddr().Network(), peer.Address, peer.Secure, peer.Certificate}
 			l, _, err := n.dial(v.reign.lasts, v.reign.leader, greeting)
 			if err == nil {
@@ -174,7 +174,7 @@ func (n *Node) welcomeClient(other *hello) (serve func(*link), refusal error) {
 	}, nil
 }
 
-// passedConn is a client of another node, as the broker sees it. It implements [wire.Certified].
+// passedConn is a client of another node, as the broker sees it. It implements [conn.Certified].
 type passedConn struct {
 	net.Conn
 	link   *link

@@ -28,8 +28,8 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
 )
 
 // DefaultLogBytes is the default of Config.LogBytes.
@@ -138,7 +138,7 @@ func Open(config Config) (*Node, error) {
 func (n *Node) Path() string { return n.disk.path }
 
 // Lock returns the hold on the file, which the node keeps until it is closed.
-func (n *Node) Lock() *holder.Lock { return n.disk.lock }
+func (n *Node) Lock() *lock.Lock { return n.disk.lock }
 
 // Close gives up the file. Call it once, and not while Run runs.
 func (n *Node) Close() error {

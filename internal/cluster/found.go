@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coney/coney/internal/salvage"
+	"github.com/coney/coney/internal/offline/repair"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -124,7 +124,7 @@ func (n *Node) found(members []member) error {
 
 // verify reads a whole file, so that its damage stays on this node.
 func (n *Node) verify(path string) error {
-	report, err := salvage.Check(n.life, path)
+	report, err := repair.Check(n.life, path)
 	if err == nil && len(report.Findings) > 0 {
 		return store.Damaged("%s", report.Findings[0])
 	}

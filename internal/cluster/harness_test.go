@@ -21,7 +21,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 var binary = flag.String("coney", "", "test this binary instead of building one")

@@ -15,8 +15,8 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"pgregory.net/rapid"
 
-	"github.com/coney/coney/internal/brokertest"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 var must = brokertest.Must

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/offline/reader"
 )
 
 // try runs a command on a node's file.
@@ -103,7 +103,7 @@ func (s *site) awaitStuck(through string) {
 // digest returns a hash of each of a file's tables, but the one that says whose it is.
 func (s *site) digest(name string) map[string]string {
 	s.Helper()
-	conn, err := readonly.Connect(s.Context(), readonly.URI(s.file(name), "mode=ro"))
+	conn, err := reader.Connect(s.Context(), reader.URI(s.file(name), "mode=ro"))
 	s.must(err)
 	defer func() { s.must(conn.Close()) }()
 	var tables []string

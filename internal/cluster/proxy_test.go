@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 // proxy carries the links from one node to another. While it is cut it holds their bytes back, as a

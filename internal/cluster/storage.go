@@ -10,8 +10,8 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
 )
 
 const (
@@ -32,7 +32,7 @@ type storage struct {
 	*raftLog
 	state
 	path, folder string
-	lock         *holder.Lock
+	lock         *lock.Lock
 	file         *store.Replica
 	// used says that the file has contents which belong to no cluster.
 	used bool
@@ -43,16 +43,16 @@ type storage struct {
 
 // hold takes the file's lock and opens it, and returns whose it is.
 func hold(path string) (s *storage, owner store.Member, err error) {
-	if path, err = holder.Resolve(path); err != nil {
+	if path, err = lock.Resolve(path); err != nil {
 		return nil, owner, err
 	}
-	if !holder.EverHeld(path) { // someone else's file must not even get a lock file
+	if !lock.EverHeld(path) { // someone else's file must not even get a lock file
 		if err := store.Check(path); err != nil {
 			return nil, owner, err
 		}
 	}
 	s = &storage{path: path, folder: path + ".raft"}
-	if s.lock, err = holder.Acquire(path, holder.Server); err != nil {
+	if s.lock, err = lock.Acquire(path, lock.Server); err != nil {
 		return nil, owner, err
 	}
 	if s.file, err = store.OpenReplica(path); err == nil {

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

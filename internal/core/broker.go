@@ -18,17 +18,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coney/coney/internal/budget"
+	"github.com/coney/coney/internal/core/budget"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/queue"
 )
 
 // Config is what Open needs. Only Path must be set.
 type Config struct {
 	Path string
-	Role holder.Role
+	Role lock.Role
 	Log  *slog.Logger
 	// Clock is the wall clock, for tests of its steps.
 	Clock func() time.Time
@@ -36,7 +36,7 @@ type Config struct {
 	VFS string
 	// Cluster is nil unless the broker is a cluster's leader. Its node then has the file's Lock already.
 	Cluster Cluster
-	Lock    *holder.Lock
+	Lock    *lock.Lock
 	// View is the file that VFS shows in place of Path, to clients that may only look.
 	View string
 	// Fork says that the file is a scratch copy, which is meant to stay frozen.
@@ -65,7 +65,7 @@ const drainTime = time.Second
 // Broker is an open file and all that is known about it.
 type Broker struct {
 	config Config
-	lock   *holder.Lock
+	lock   *lock.Lock
 	store  *store.Store
 	budget *budget.Budget
 
@@ -114,7 +114,7 @@ func Open(config Config) (*Broker, error) {
 	if config.MaxSize != 0 && config.MaxSize < store.SmallestMaxBytes || config.Sync < 0 || config.Sync > time.Hour {
 		return nil, fault.Invalid("the file's size limit must be at least 8 MiB, and the time between syncs at most an hour")
 	}
-	config.Role = cmp.Or(config.Role, holder.App)
+	config.Role = cmp.Or(config.Role, lock.App)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	config.MaxMessageBytes = cmp.Or(config.MaxMessageBytes, DefaultMaxMessageBytes)
 	config.DedupWindow = cmp.Or(config.DedupWindow, DefaultDedupWindow)
@@ -122,12 +122,12 @@ func Open(config Config) (*Broker, error) {
 	if config.Limits, err = config.Limits.WithDefaults(config.MaxMessageBytes); err != nil {
 		return nil, err
 	}
-	if config.Path, err = holder.Resolve(config.Path); err != nil {
+	if config.Path, err = lock.Resolve(config.Path); err != nil {
 		return nil, err
 	}
 	// Someone else's file must not even get a lock file. Ours may look broken while it is being created.
-	if !holder.EverHeld(config.Path) {
-		if err := store.Check(config.Path); err != nil && !holder.EverHeld(config.Path) {
+	if !lock.EverHeld(config.Path) {
+		if err := store.Check(config.Path); err != nil && !lock.EverHeld(config.Path) {
 			return nil, err
 		}
 	}
@@ -135,7 +135,7 @@ func Open(config Config) (*Broker, error) {
 	b.budget, b.bulky = config.Limits.newBudget(), map[int64]bool{}
 	b.interests = map[keyName]*interest{}
 	if b.lock = config.Lock; b.lock == nil {
-		if b.lock, err = holder.Acquire(config.Path, config.Role); err != nil {
+		if b.lock, err = lock.Acquire(config.Path, config.Role); err != nil {
 			return nil, err
 		}
 	}
@@ -157,7 +157,7 @@ func (b *Broker) storeConfig() store.Config {
 		MaxBytes: b.config.MaxSize, SyncInterval: b.config.Sync, Ballast: b.lock, Load: b.load, Drop: b.drop,
 		Replicator: b.config.Cluster,
 	}
-	if b.config.Role == holder.Command {
+	if b.config.Role == lock.Command {
 		c.TidyTime, c.Tidy = commandTidyTime, b.sweepRemains
 	}
 	return c

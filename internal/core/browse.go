@@ -2,8 +2,8 @@ package core
 
 import (
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
 )

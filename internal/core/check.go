@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/message"
 )

@@ -2,8 +2,8 @@ package core
 
 import (
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/message"
 )
 
@@ -19,7 +19,7 @@ func (b *Broker) loadFrozen(tx *store.Tx) {
 		b.schedule.Hold(tx, nextID)
 	}
 	// A command shows the alarm when it is asked, and would otherwise repeat the warning at every run.
-	if b.awaitsThaw(tx) && b.config.Role != holder.Command {
+	if b.awaitsThaw(tx) && b.config.Role != lock.Command {
 		tx.Log.Warn(frozenWarning, "file", b.config.Path)
 	}
 }

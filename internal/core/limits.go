@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/coney/coney/internal/budget"
+	"github.com/coney/coney/internal/core/budget"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/message"
 )

@@ -1,7 +1,7 @@
 package core
 
 import (
-	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"

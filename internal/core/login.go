@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"strings"
 
+	"github.com/coney/coney/internal/core/auth/password"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/password"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

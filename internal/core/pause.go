@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
 )
 
 var (
@@ -54,7 +54,7 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 // resume reports whether the last server paused. A command leaves the pause in force for the next server.
 func (b *Broker) resume(tx *store.Tx) (paused bool) {
 	var since int64
-	if paused = tx.Get(selectPaused, []any{&since}); paused && b.config.Role != holder.Command {
+	if paused = tx.Get(selectPaused, []any{&since}); paused && b.config.Role != lock.Command {
 		tx.Exec(deletePaused)
 	}
 	return paused

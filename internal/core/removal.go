@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/coney/coney/internal/packed"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/packed"
 )
 
 // Deleting a queue, a stream, a list or an exchange takes it out of reach at once. Its rows and bindings go in the

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/holder"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/message"
 )
 
@@ -167,7 +167,7 @@ func (s *Session) forget() {
 
 // Yield asks a command that holds the file to give it up.
 func (s *Session) Yield() error {
-	if !s.Owner || s.broker.config.Role != holder.Command {
+	if !s.Owner || s.broker.config.Role != lock.Command {
 		return fault.New(message.ErrDenied, "only a command yields its file, and only when asked on its local socket")
 	}
 	s.broker.yield()

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/stream"
 )
 

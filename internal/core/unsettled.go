@@ -3,7 +3,7 @@ package core
 import (
 	"iter"
 
-	"github.com/coney/coney/internal/packed"
+	"github.com/coney/coney/internal/store/packed"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"

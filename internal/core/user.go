@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/coney/coney/internal/core/auth/password"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/password"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

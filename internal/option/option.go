@@ -17,8 +17,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/message"
 )

@@ -6,7 +6,7 @@ import (
 	"hash/crc32"
 	"time"
 
-	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/message"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
 )
 
 // Options are a listener's settings. The zero value is the default, which is RabbitMQ's.
@@ -64,11 +64,11 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 		return err
 	}
 	engine := core.Of(b)
-	return wire.Accept(engine, listener, func(socket net.Conn) { serve(engine, socket, &options) })
+	return conn.Accept(engine, listener, func(socket net.Conn) { serve(engine, socket, &options) })
 }
 
 func serve(b *core.Broker, socket net.Conn, options *Options) {
-	shared := wire.NewConn[command](b, wire.PeerOf("amqp", socket), socket)
+	shared := conn.NewConn[command](b, conn.PeerOf("amqp", socket), socket)
 	watch := &watch{socket: socket, send: shared.Send}
 	defer watch.stop()
 	shared.Serve(&connection{

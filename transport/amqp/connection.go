@@ -5,14 +5,14 @@ import (
 	"log/slog"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/internal/wire"
 	"github.com/coney/coney/message"
 )
 
 // connection is one client. Apart from its parser, it belongs to the loop.
 type connection struct {
-	*wire.Conn[command]
+	*conn.Conn[command]
 	parser  parser
 	options *Options
 	log     *slog.Logger
@@ -24,11 +24,11 @@ type connection struct {
 	blocked, over bool
 }
 
-// Parse implements [wire.Handler].
-func (c *connection) Parse(r *wire.Reader) { c.parser.run(r) }
+// Parse implements [conn.Handler].
+func (c *connection) Parse(r *conn.Reader) { c.parser.run(r) }
 
-// Execute implements [wire.Handler].
-func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
+// Execute implements [conn.Handler].
+func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
 	var err error
 	ch := c.channels[cmd.channel]
 	switch {
@@ -44,26 +44,26 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 	case isPending:
 		return c.Await(pending)
 	case errors.Is(err, core.ErrAgain):
-		return wire.Again
+		return conn.Again
 	case errors.Is(err, message.ErrNoSpace):
 		c.setBlocked(err)
-		return wire.Wait
+		return conn.Wait
 	default:
 		if e := c.translate(err); ch != nil && !e.closesConnection {
 			ch.raise(tx, e, cmd.id)
 		} else {
 			c.raise(e, cmd.id)
 			c.End(tx)
-			return wire.Next
+			return conn.Next
 		}
 	}
 	if c.blocked {
 		c.setBlocked(nil)
 	}
 	if err == nil && (cmd.id == basicAck || cmd.id == basicNack || cmd.id == basicReject) {
-		return wire.Quiet
+		return conn.Quiet
 	}
-	return wire.Next
+	return conn.Next
 }
 
 // control runs what comes on channel 0.
@@ -161,10 +161,10 @@ func (c *connection) setBlocked(reason error) {
 	}
 }
 
-// Closing implements [wire.Handler]. A client that is working on messages gets a moment to acknowledge them.
+// Closing implements [conn.Handler]. A client that is working on messages gets a moment to acknowledge them.
 func (c *connection) Closing(*store.Tx) bool { return c.Session.HoldsDeliveries() }
 
-// Farewell implements [wire.Handler].
+// Farewell implements [conn.Handler].
 func (c *connection) Farewell(cause error, lost int) {
 	if lost > 0 {
 		clear(c.channels) // the confirms that they owe are for messages which may not be stored
@@ -179,7 +179,7 @@ func (c *connection) Farewell(cause error, lost int) {
 	c.raise(e, 0)
 }
 
-// Release implements [wire.Handler].
+// Release implements [conn.Handler].
 func (c *connection) Release(tx *store.Tx) {
 	for _, ch := range c.channels {
 		ch.flushConfirms() // a client that has closed only its own side still reads

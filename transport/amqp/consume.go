@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"

@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/message"
 )
 

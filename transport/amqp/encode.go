@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/message"
 )
 

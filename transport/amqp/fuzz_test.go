@@ -5,8 +5,8 @@ import (
 	"net"
 	"testing"
 
-	"github.com/coney/coney/internal/codec"
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/message"
 )
 
@@ -22,7 +22,7 @@ var sampleMessage = message.Message{
 
 // sampleSession returns a handshake, a declaration, and so many publishes and acknowledgements.
 func sampleSession(m *message.Message, publishes int) []byte {
-	c := &connection{Conn: &wire.Conn[command]{}, frameBytes: smallestFrameLimit}
+	c := &connection{Conn: &conn.Conn[command]{}, frameBytes: smallestFrameLimit}
 	c.Staged = []byte(protocolHeader)
 	c.stage(c.begin(0, connectionStartOk).table(nil).shortText("PLAIN").longText("\x00guest\x00guest").shortText(""))
 	c.stage(c.begin(0, connectionTuneOk).uint16(0).uint32(0).uint16(0))
@@ -42,7 +42,7 @@ func parseAll(input []byte, push func(command, int)) {
 	defer socket.Close()
 	p := parser{options: &options, watch: &watch{socket: socket, send: func([]byte) {}}, push: push, checkSize: func(int64) error { return nil }}
 	defer p.watch.stop()
-	p.run(wire.NewReader(bytes.NewReader(input)))
+	p.run(conn.NewReader(bytes.NewReader(input)))
 }
 
 // Whatever the bytes, the parser ends, holds no more than they can account for, and gives only
@@ -98,7 +98,7 @@ func BenchmarkParsePublishAndAck(b *testing.B) {
 }
 
 func BenchmarkEncodeContent(b *testing.B) {
-	c := &connection{Conn: &wire.Conn[command]{}, frameBytes: smallestFrameLimit}
+	c := &connection{Conn: &conn.Conn[command]{}, frameBytes: smallestFrameLimit}
 	m := &message.Message{Body: make([]byte, 128), ContentType: "application/json"}
 	b.ReportAllocs()
 	for b.Loop() {

@@ -7,7 +7,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
 )
 
 const protocolHeader = "AMQP\x00\x00\x09\x01"
@@ -58,7 +58,7 @@ func (o *Options) agreed(c *command) (limits, *exception) {
 }
 
 // run parses until the input ends, and pushes as a last command why it did, if the loop must know.
-func (p *parser) run(r *wire.Reader) {
+func (p *parser) run(r *conn.Reader) {
 	p.watch.allow(p.loginTimeout)
 	defer p.watch.allow(0)
 	err := p.greeting(r)
@@ -75,7 +75,7 @@ func (p *parser) run(r *wire.Reader) {
 	p.assembler = assembler{}
 }
 
-func (p *parser) greeting(r *wire.Reader) error {
+func (p *parser) greeting(r *conn.Reader) error {
 	header, err := p.watch.peek(r, len(protocolHeader))
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func (p *parser) greeting(r *wire.Reader) error {
 	return r.Discard(int64(len(header)))
 }
 
-func (p *parser) frame(r *wire.Reader) error {
+func (p *parser) frame(r *conn.Reader) error {
 	p.culprit = 0
 	r.Mark(p.held)
 	head, err := p.watch.peek(r, frameHeadBytes)

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/coney/coney/internal/codec"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/message"
 )
 

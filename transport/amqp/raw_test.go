@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 // raw is a client that sends whatever bytes a test likes. It shares no code with the package.

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

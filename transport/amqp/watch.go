@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
 )
 
 var (
@@ -73,7 +73,7 @@ func (w *watch) stop() {
 }
 
 // peek is r.Peek for as long as the client shows signs of life.
-func (w *watch) peek(r *wire.Reader, n int) ([]byte, error) {
+func (w *watch) peek(r *conn.Reader, n int) ([]byte, error) {
 	for silent := 0; ; {
 		before := r.Buffered()
 		b, err := r.Peek(n)

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 // Each device's clock is behind the one before, so times cannot tell their messages from repeats.

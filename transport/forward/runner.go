@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/remote"
+	"github.com/coney/coney/internal/ship/remote"
 )
 
 const (

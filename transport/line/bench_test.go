@@ -5,7 +5,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/line"
 )
 

@@ -9,16 +9,16 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/native"
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
+	"github.com/coney/coney/internal/server/native"
 )
 
 // Serve accepts clients on a TCP or Unix listener, and returns nil once that or the broker is
 // closed. It closes the listener. Connections last until the broker closes.
 func Serve(b *broker.Broker, listener net.Listener) error {
 	engine := core.Of(b)
-	return wire.Accept(engine, listener, func(socket net.Conn) {
-		native.ServeLines(engine, wire.PeerOf("line", socket), socket)
+	return conn.Accept(engine, listener, func(socket net.Conn) {
+		native.ServeLines(engine, conn.PeerOf("line", socket), socket)
 	})
 }
 
@@ -37,8 +37,8 @@ func OfferSocket(b *broker.Broker) error {
 	if err != nil {
 		return err
 	}
-	err = wire.Go(engine, func() {
-		if err := wire.Accept(engine, listener, func(socket net.Conn) { ServeConn(b, socket) }); err != nil {
+	err = conn.Go(engine, func() {
+		if err := conn.Accept(engine, listener, func(socket net.Conn) { ServeConn(b, socket) }); err != nil {
 			engine.Config().Log.Error("the local socket stopped", "cause", err)
 		}
 	})

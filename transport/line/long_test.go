@@ -11,9 +11,9 @@ import (
 	"testing/synctest"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/native"
+	"github.com/coney/coney/internal/server/native"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 )
 

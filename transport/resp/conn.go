@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/internal/wire"
 	"github.com/coney/coney/message"
 )
 
@@ -24,7 +24,7 @@ type command struct {
 
 // connection is one client. Apart from Parse, it belongs to the loop.
 type connection struct {
-	*wire.Conn[command]
+	*conn.Conn[command]
 	writer
 	server *server
 	local  net.Addr
@@ -61,8 +61,8 @@ type connection struct {
 
 var errHTTP = errors.New("an HTTP request")
 
-// Parse implements [wire.Handler].
-func (c *connection) Parse(r *wire.Reader) {
+// Parse implements [conn.Handler].
+func (c *connection) Parse(r *conn.Reader) {
 	p := parser{r: r, limits: c.server.limits}
 	for {
 		args, size, err := p.next()
@@ -82,8 +82,8 @@ func (c *connection) Parse(r *wire.Reader) {
 	}
 }
 
-// Execute implements [wire.Handler].
-func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
+// Execute implements [conn.Handler].
+func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
 	if !c.begun {
 		c.begun = true
 		c.server.commands++
@@ -91,7 +91,7 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 	}
 	waits := c.long != nil || c.awaited != nil || c.blocked != nil && !c.blocked.due
 	if !waits && c.blocked != nil && c.HungUp() {
-		return wire.Wait // it must take nothing with it
+		return conn.Wait // it must take nothing with it
 	}
 	if !waits && !c.answered {
 		c.attempt(tx, cmd)
@@ -100,17 +100,17 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) wire.Step {
 	case c.pending != nil:
 		return c.Await(c.pending)
 	case c.blocked != nil:
-		return wire.Wait
+		return conn.Wait
 	case c.long != nil || c.awaited != nil:
-		return wire.Busy
+		return conn.Busy
 	}
 	if c.answered = len(c.pages) > 0 && c.sendPages(tx); c.answered {
-		return wire.Again
+		return conn.Again
 	}
 	if c.begun = false; c.quitting {
 		c.End(tx)
 	}
-	return wire.Next
+	return conn.Next
 }
 
 // attempt runs a command, for the first time or after it has waited.
@@ -181,10 +181,10 @@ func (c *connection) dispatch(cmd *command) error {
 	return cmd.run(c)
 }
 
-// Closing implements [wire.Handler]. A long command gets a moment to finish.
+// Closing implements [conn.Handler]. A long command gets a moment to finish.
 func (c *connection) Closing(*store.Tx) bool { return c.long != nil }
 
-// Farewell implements [wire.Handler]. Clients reconnect after a close but give up after an error, so
+// Farewell implements [conn.Handler]. Clients reconnect after a close but give up after an error, so
 // only a refusal and a write of unknown outcome get one.
 func (c *connection) Farewell(cause error, lost int) {
 	if c.draft.open { // an unfinished reply is never sent
@@ -203,7 +203,7 @@ func (c *connection) Farewell(cause error, lost int) {
 	}
 }
 
-// Release implements [wire.Handler].
+// Release implements [conn.Handler].
 func (c *connection) Release(tx *store.Tx) {
 	if c.released = true; c.Session != nil {
 		c.tx = tx

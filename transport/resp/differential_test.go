@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 var (

@@ -4,10 +4,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/paged"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
 )
 

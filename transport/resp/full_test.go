@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 // fillUp runs a command for each number from 1 on until the disk is full, and returns how many succeeded.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 // With so much behind the blocked command, the broker has stopped reading before the client's end.

@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/jmoiron/sqlx"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/stream"
 )
 

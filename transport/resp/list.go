@@ -4,8 +4,8 @@ import (
 	"math"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/queue"
 )
 

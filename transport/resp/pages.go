@@ -1,8 +1,8 @@
 package resp
 
 import (
-	"github.com/coney/coney/internal/paged"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/paged"
 )
 
 // pagedReply is the elements of an array that are too many to encode at once, and the output that has

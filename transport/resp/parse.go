@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"unsafe"
 
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
 )
 
 const (
@@ -29,7 +29,7 @@ func (e protocolError) Error() string { return "Protocol error: " + string(e) }
 
 // parser reads requests: arrays of bulk strings, or inline commands.
 type parser struct {
-	r      *wire.Reader
+	r      *conn.Reader
 	limits limits
 	shared []byte // the latest small arguments, which become one string
 	ends   []int
@@ -54,7 +54,7 @@ func (p *parser) next() (args []string, size int, err error) {
 
 func (p *parser) line(tooLong protocolError) ([]byte, error) {
 	line, err := p.r.ReadLine(maxLineBytes)
-	if errors.Is(err, wire.ErrLineTooLong) {
+	if errors.Is(err, conn.ErrLineTooLong) {
 		return nil, tooLong
 	}
 	return line, err

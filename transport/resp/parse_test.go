@@ -7,11 +7,11 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
 )
 
 func parseAll(source io.Reader) (requests [][]string) {
-	p := parser{r: wire.NewReader(source), limits: limits{argument: 1 << 20, command: 1 << 24}}
+	p := parser{r: conn.NewReader(source), limits: limits{argument: 1 << 20, command: 1 << 24}}
 	for {
 		args, size, err := p.next()
 		if err != nil {

@@ -21,8 +21,8 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/paged"
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/conn"
+	"github.com/coney/coney/internal/store/paged"
 )
 
 // Options are the settings of one listener. The zero value is the default.
@@ -49,7 +49,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 			command:  cmp.Or(options.MaxCommandBytes, max(engine.Config().Limits.MaxTransactionBytes, 2*largest)),
 		},
 	}
-	return wire.Accept(engine, listener, s.serve)
+	return conn.Accept(engine, listener, s.serve)
 }
 
 // server is what the connections of one listener share.
@@ -72,7 +72,7 @@ type server struct {
 
 func (s *server) serve(socket net.Conn) {
 	c := &connection{server: s, local: socket.LocalAddr(), opened: time.Now()}
-	c.Conn = wire.NewConn[command](s.broker, wire.PeerOf("resp", socket), socket)
+	c.Conn = conn.NewConn[command](s.broker, conn.PeerOf("resp", socket), socket)
 	c.out = &c.Staged
 	s.mu.Lock()
 	s.conns[c] = struct{}{}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/resp"
 )
 

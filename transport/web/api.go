@@ -10,7 +10,7 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/httpd"
+	"github.com/coney/coney/internal/server/httpd"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/coney/coney/internal/codec"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

@@ -11,10 +11,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/coney/coney/internal/budget"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/budget"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

@@ -15,9 +15,9 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
 	"github.com/coney/coney/transport/web"

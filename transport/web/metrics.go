@@ -9,8 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/common/expfmt"
 
-	"github.com/coney/coney/internal/build"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/server/build"
 	"github.com/coney/coney/internal/store"
 )
 

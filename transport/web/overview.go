@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/coney/coney/internal/build"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/server/build"
+	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonx"
-	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/coney/coney/internal/clone"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/readonly"
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/offline/snapshot"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -32,12 +32,12 @@ func (r *request) snapshot() error {
 		return err
 	}
 	defer os.RemoveAll(folder) //nolint:errcheck // The answer has gone.
-	source, err := readonly.Open(r.Context(), r.engine.Config().Path)
+	source, err := reader.Open(r.Context(), r.engine.Config().Path)
 	if err != nil {
 		return err
 	}
 	path := filepath.Join(folder, "snapshot.db")
-	if err := errors.Join(clone.Write(r.Context(), source, path, clone.Options{}), source.Close()); err != nil {
+	if err := errors.Join(snapshot.Write(r.Context(), source, path, snapshot.Options{}), source.Close()); err != nil {
 		return err
 	}
 	return r.sendFile(path, "coney-"+time.Now().UTC().Format("2006-01-02T150405Z")+".db")

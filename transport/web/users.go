@@ -2,7 +2,7 @@ package web
 
 import (
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/rabbit"
+	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/native"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/server/native"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )

@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/console"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/httpd"
+	"github.com/coney/coney/internal/server/console"
+	"github.com/coney/coney/internal/server/httpd"
 	"github.com/coney/coney/transport/ws"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/web"
 )

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/ws"
 )
 

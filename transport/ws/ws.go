@@ -15,8 +15,8 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/httpd"
-	"github.com/coney/coney/internal/native"
+	"github.com/coney/coney/internal/server/httpd"
+	"github.com/coney/coney/internal/server/native"
 )
 
 // Options say which web pages may connect. Clients that are not browsers need neither.

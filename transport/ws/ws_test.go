@@ -12,7 +12,7 @@ import (
 	"nhooyr.io/websocket"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/brokertest"
+	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/ws"
 )
 

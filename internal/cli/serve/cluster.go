@@ -12,12 +12,12 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/build"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/cluster"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/wire"
+	"github.com/coney/coney/internal/server/build"
+	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/transport/line"
 )
 
@@ -129,7 +129,7 @@ func (s *settings) readSecret(exposed bool) (string, error) {
 
 // ownerProtocol is the local socket, whose clients have the rights of the file's owner on any node.
 var ownerProtocol = protocol{name: "owner", serve: func(_ *settings, b *broker.Broker, l net.Listener) error {
-	return wire.Accept(core.Of(b), l, func(conn net.Conn) { line.ServeConn(b, conn) })
+	return conn.Accept(core.Of(b), l, func(conn net.Conn) { line.ServeConn(b, conn) })
 }}
 
 // serveNode is serve for a cluster's node. Its listeners outlast the brokers that it runs while it leads.

@@ -17,9 +17,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/broker"
-	"github.com/coney/coney/internal/build"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/server/build"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"

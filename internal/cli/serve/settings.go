@@ -11,10 +11,10 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/holder"
-	"github.com/coney/coney/internal/httpd"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/server/httpd"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/web"
 )
@@ -118,6 +118,6 @@ func serveOptions(c *cli.Context) (options broker.Options, err error) {
 	}
 	options.MaxMessageBytes = int(size)
 	tuning := core.Tune(&options)
-	tuning.Role, tuning.Fork = holder.Server, c.Bool("fork")
+	tuning.Role, tuning.Fork = lock.Server, c.Bool("fork")
 	return options, nil
 }

@@ -1,0 +1,338 @@
+package reader
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// The kinds of destination that a Cursor reads.
+const (
+	Queue  = "queue"
+	Stream = "stream"
+)
+
+// Destination is a queue, a stream or a list in a file.
+type Destination struct {
+	ID                int64
+	Vhost, Name, Kind string
+	Options           string
+	// Identity is a stream's.
+	Identity string
+}
+
+// Destinations lists all that the file has, by vhost and name.
+func (f *File) Destinations(ctx context.Context) (all []Destination, err error) {
+	err = f.Read(ctx, func(c *Conn) error {
+		all = nil
+		return c.SelectContext(ctx, &all, `SELECT d.id, v.name AS vhost, d.name, d.kind, d.options, coalesce(s.identity, '') AS identity
+			FROM live_destination d JOIN vhost v ON v.id = d.vhost_id LEFT JOIN stream s ON s.id = d.id ORDER BY v.name, d.name`)
+	})
+	return all, err
+}
+
+// Span is the times from Since up to but not including Until. A zero time is no limit.
+type Span struct{ Since, Until time.Time }
+
+// Bounds returns the span's first and last Unix millisecond.
+func (s Span) Bounds() (first, last int64) {
+	first, last = math.MinInt64, math.MaxInt64
+	if !s.Since.IsZero() {
+		first = s.Since.UnixMilli()
+	}
+	if !s.Until.IsZero() {
+		last = s.Until.UnixMilli() - 1
+	}
+	return first, last
+}
+
+// Entry is a message as a file holds it.
+type Entry struct {
+	// Message is nil if the row is damaged.
+	*message.Message
+	From *Destination
+	// Offset is an offset in a stream. In a queue it is a number that rises in the order of delivery.
+	Offset int64
+	ID     message.ID
+	// Time is when the message was first stored: its original time, if it came from elsewhere.
+	Time int64
+	// Origin is nil unless the entry was merged, imported or forwarded.
+	Origin *store.Origin
+	// Era is the one in which a stream added the entry.
+	Era string
+}
+
+// Range chooses the messages with offsets from First to Last, and times in a span.
+type Range struct {
+	First, Last int64
+	Span
+}
+
+// All is the Range of every message.
+var All = Range{Last: math.MaxInt64}
+
+// Cursor reads a queue or a stream a page at a time, up to where that ended when the cursor was made.
+type Cursor struct {
+	// PageBytes is where a page stops, after at least one message.
+	PageBytes int
+	// Overtaken counts the offsets that a live stream's retention dropped before they were read.
+	Overtaken int64
+
+	file    *File
+	from    *Destination
+	span    Span
+	runs    []KeyRange
+	decoder *store.Decoder
+	page    []Entry
+}
+
+// KeyRange is the rows of one stream or lane from one key to another.
+type KeyRange struct {
+	First, Last int64
+	Rank        int64 // of a lane, from 0 for the highest priority
+}
+
+const (
+	selectLanes = `SELECT l.owner << 45 AS first, max(coalesce(d.options ->> 'max-priority', 0) - l.priority, 0) AS rank,
+		coalesce((SELECT max(key) FROM message WHERE key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff), -1) AS last
+		FROM lane l JOIN destination d ON d.id = l.queue_id WHERE l.queue_id = ? ORDER BY l.priority DESC`
+	selectStream = `SELECT (owner << 45) + first_offset AS first,
+		coalesce((SELECT max(key) FROM entry WHERE key BETWEEN owner << 45 AND (owner << 45) + 0x1fffffffffff), -1) AS last
+		FROM stream WHERE id = ?`
+	// The newest segment's row lags behind its entries, so it always counts as reaching the span.
+	selectSegmentsInSpan = `WITH g AS (SELECT * FROM segment WHERE key BETWEEN ?1 >> 45 << 45 AND ?2)
+		SELECT coalesce((SELECT min(key) FROM g WHERE last_time >= ?3), (SELECT max(key) FROM g), ?1),
+		coalesce((SELECT min(key) - 1 FROM g WHERE key > (SELECT coalesce(max(key), -1) FROM g WHERE first_time <= ?4)), ?2)
+		WHERE NOT EXISTS (SELECT 1 FROM origin_run WHERE target_id = ?5)`
+)
+
+// KeyRanges returns where the rows of a queue or a stream lie that can be in a span.
+func (c *Conn) KeyRanges(ctx context.Context, d *Destination, span Span) (runs []KeyRange, err error) {
+	if d.Kind == Queue {
+		err = c.SelectContext(ctx, &runs, selectLanes, d.ID)
+		return runs, err
+	}
+	if err := c.SelectContext(ctx, &runs, selectStream, d.ID); err != nil || len(runs) == 0 || span == (Span{}) {
+		return runs, err
+	}
+	r, first, last := &runs[0], int64(0), int64(0)
+	since, until := span.Bounds()
+	err = c.QueryRowContext(ctx, selectSegmentsInSpan, r.First, r.Last, since, until, d.ID).Scan(&first, &last)
+	if errors.Is(err, sql.ErrNoRows) { // segments know nothing of original times
+		return runs, nil
+	}
+	r.First, r.Last = max(r.First, first), min(r.Last, last)
+	return runs, err
+}
+
+// NewCursor returns a cursor on some of a queue's or a stream's messages. A queue's include those
+// that are not acknowledged yet.
+func (f *File) NewCursor(ctx context.Context, d *Destination, r Range) (*Cursor, error) {
+	var runs []KeyRange
+	err := f.Read(ctx, func(c *Conn) (err error) {
+		runs, err = c.KeyRanges(ctx, d, r.Span)
+		return err
+	})
+	cursor := &Cursor{PageBytes: store.PageBytes, file: f, from: d, span: r.Span, decoder: store.NewDecoder()}
+	for _, run := range runs {
+		base, start := store.Key(store.Owner(run.First), 0), store.Key(run.Rank, 0)
+		run.First = max(run.First, base+min(max(r.First-start, 0), store.MaxPosition))
+		run.Last = min(run.Last, base+min(r.Last-start, store.MaxPosition))
+		if run.First <= run.Last {
+			cursor.runs = append(cursor.runs, run)
+		}
+	}
+	return cursor, err
+}
+
+const (
+	// pageRows bounds the work of one transaction, and entryBytes is about what an Entry takes besides its content.
+	pageRows   = 2048
+	entryBytes = 400
+
+	selectEntries = `SELECT ` + store.RecordColumns + `, coalesce(id_ms, time), id_seq, origin_offset FROM entry WHERE key BETWEEN ? AND ? ORDER BY key`
+	selectOrigins = `SELECT key, coalesce(origin, ''), coalesce(origin_stream, ''), origin_offset, coalesce(origin_time, time)
+		FROM entry WHERE key BETWEEN ? AND ? AND origin_offset IS NOT NULL ORDER BY key`
+	selectEras = `SELECT key, name FROM era
+		WHERE key BETWEEN coalesce((SELECT max(key) FROM era WHERE key BETWEEN ?1 >> 45 << 45 AND ?1), ?1) AND ?2 ORDER BY key DESC`
+	// messageCounts is true of a row m in lane l that is ready or unacknowledged.
+	messageCounts = `(m.key >= (l.owner << 45) + l.head OR (SELECT last_key FROM delivery WHERE key <= m.key ORDER BY key DESC LIMIT 1) >= m.key)
+		AND NOT (m.flags & 1 AND m.key < (l.owner << 45) + l.stale_below)`
+	selectMessages = `SELECT ` + store.RecordColumns + `, 0, 0, NULL FROM lane l CROSS JOIN message m
+		WHERE l.owner = ?1 >> 45 AND m.key BETWEEN ?1 AND ?2 AND ` + messageCounts + ` ORDER BY key`
+)
+
+// Next returns the next page, or nothing at the end. The page is valid until the next call, and its
+// messages for good.
+func (c *Cursor) Next(ctx context.Context) ([]Entry, error) {
+	for len(c.runs) > 0 {
+		var first, next int64
+		err := c.file.Read(ctx, func(conn *Conn) (err error) {
+			if first, err = c.firstKey(ctx, conn); err == nil {
+				next, err = c.readPage(context.WithoutCancel(ctx), conn, first) // it is short, and a context costs time for each row
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		run := &c.runs[0]
+		c.Overtaken += min(first, run.Last+1) - run.First
+		if run.First = next; next > run.Last {
+			c.runs = c.runs[1:]
+		}
+		if page := c.inSpan(); len(page) > 0 {
+			return page, nil
+		}
+	}
+	return nil, nil
+}
+
+// firstKey looks again at a destination that a live broker may have trimmed or deleted.
+func (c *Cursor) firstKey(ctx context.Context, conn *Conn) (int64, error) {
+	var first int64
+	err := conn.GetContext(ctx, &first, `SELECT coalesce((SELECT (owner << 45) + first_offset FROM stream WHERE id = d.id), 0) FROM destination d WHERE id = ?`, c.from.ID)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = fault.New(message.ErrNotFound, "%s %q was deleted while it was being read", c.from.Kind, c.from.Name)
+	}
+	return max(first, c.runs[0].First), err
+}
+
+func (c *Cursor) inSpan() []Entry {
+	since, until := c.span.Bounds()
+	kept := c.page[:0]
+	for _, e := range c.page {
+		if e.Time >= since && e.Time <= until {
+			kept = append(kept, e)
+		}
+	}
+	return kept
+}
+
+func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next int64, err error) {
+	run, query := c.runs[0], selectEntries
+	if c.from.Kind == Queue {
+		query = selectMessages
+	}
+	clear(c.page)
+	c.page = c.page[:0]
+	rows, err := conn.QueryContext(ctx, query, first, run.Last)
+	if err != nil {
+		return 0, err
+	}
+	defer rows.Close()
+	var (
+		r              store.Record
+		columns        store.Columns
+		flags, ms, seq int64
+		origin         present
+		adopted        bool
+	)
+	dest := []any{
+		(*integer)(&r.Row), (*integer)(&r.Time), (*integer)(&columns.Checksum), (*integer)(&flags),
+		(*text)(&columns.Exchange), (*text)(&columns.Key), (*text)(&columns.Properties), (*text)(&columns.Headers), (*blob)(&columns.Body),
+		(*integer)(&ms), (*integer)(&seq), &origin,
+	}
+	for bytes := 0; next == 0 && rows.Next(); {
+		if err := rows.Scan(dest...); err != nil {
+			return 0, err
+		}
+		if r.Row < first || r.Row > run.Last {
+			return 0, store.Damaged("the rows of %s %q are out of order", c.from.Kind, c.from.Name)
+		}
+		r.Flags, r.ID = store.Flags(flags), message.ID{Ms: uint64(ms), Seq: uint64(seq)}
+		c.page = append(c.page, Entry{
+			Message: c.decoder.Decode(&r, &columns, c.from.Name), From: c.from,
+			Offset: store.Key(run.Rank, store.Position(r.Row)), ID: r.ID, Time: r.Time,
+		})
+		adopted = adopted || bool(origin)
+		if bytes += entryBytes + len(columns.Body) + len(columns.Headers); bytes >= c.PageBytes || len(c.page) == pageRows {
+			next = r.Row + 1
+		}
+	}
+	if next == 0 {
+		next = run.Last + 1
+	}
+	if err := errors.Join(rows.Err(), rows.Close()); err != nil || c.from.Kind == Queue {
+		return next, err
+	}
+	if err := c.readEras(ctx, conn, first, next-1); err != nil || !adopted {
+		return next, err
+	}
+	return next, c.readOrigins(ctx, conn, first, next-1)
+}
+
+func (c *Cursor) readEras(ctx context.Context, conn *Conn, first, last int64) error {
+	var eras []struct {
+		Key  int64
+		Name string
+	}
+	err := conn.SelectContext(ctx, &eras, selectEras, first, last)
+	i := len(c.page) - 1
+	for _, era := range eras {
+		for ; i >= 0 && c.page[i].Offset >= store.Position(era.Key); i-- {
+			c.page[i].Era = era.Name
+		}
+	}
+	return err
+}
+
+// readOrigins is a query of its own, so that entries without an origin cost no more to read.
+func (c *Cursor) readOrigins(ctx context.Context, conn *Conn, first, last int64) error {
+	rows, err := conn.QueryContext(ctx, selectOrigins, first, last)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for i := 0; rows.Next(); {
+		var key int64
+		var o store.Origin
+		if err := rows.Scan((*integer)(&key), (*text)(&o.Name), (*text)(&o.Stream), (*integer)(&o.Offset), (*integer)(&o.Time)); err != nil {
+			return err
+		}
+		for i < len(c.page) && c.page[i].Offset < store.Position(key) {
+			i++
+		}
+		if i < len(c.page) {
+			c.page[i].Origin, c.page[i].Time = &o, o.Time
+		}
+	}
+	return rows.Err()
+}
+
+// These scan a column without reflection or a second copy. A value of the wrong type reads as zero,
+// and then fails the checksum.
+type (
+	integer int64
+	text    string
+	blob    []byte
+	present bool
+)
+
+func (n *integer) Scan(value any) error {
+	i, _ := value.(int64)
+	*n = integer(i)
+	return nil
+}
+
+func (t *text) Scan(value any) error {
+	s, _ := value.(string)
+	*t = text(s)
+	return nil
+}
+
+func (b *blob) Scan(value any) error {
+	*b, _ = value.([]byte)
+	return nil
+}
+
+func (p *present) Scan(value any) error {
+	*p = value != nil
+	return nil
+}

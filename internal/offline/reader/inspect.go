@@ -1,0 +1,214 @@
+package reader
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Summary says what is in a file.
+type Summary struct {
+	File  string `json:"file"`
+	Bytes int64  `json:"bytes"`
+	// Frozen is when a snapshot was taken, unless it has been thawed.
+	Frozen       time.Time `json:"frozen,omitzero"`
+	Destinations []Content `json:"destinations"`
+}
+
+// Content says what is in a queue, a stream or a list.
+type Content struct {
+	Vhost    string          `json:"vhost"`
+	Name     string          `json:"name"`
+	Kind     string          `json:"kind"`
+	Options  json.RawMessage `json:"options,omitempty"`
+	Messages int64           `json:"messages"`
+	Bytes    int64           `json:"bytes"`
+	Unacked  int64           `json:"unacked"`
+	Delayed  int64           `json:"delayed"`
+	First    time.Time       `json:"first,omitzero"`
+	Last     time.Time       `json:"last,omitzero"`
+	// Histogram counts the messages in equal parts of the time from First to Last.
+	Histogram []int64    `json:"histogram,omitempty"`
+	Consumers []Consumer `json:"consumers,omitempty"`
+}
+
+// Consumer is a stream's named consumer or group.
+type Consumer struct {
+	Name string `json:"name"`
+	Kind string `json:"kind"`
+	// Lag counts the offsets that it has yet to get.
+	Lag     int64 `json:"lag"`
+	Pending int64 `json:"pending"`
+}
+
+const (
+	histogramBars = 24
+	// surveyRows is how many rows one transaction of a survey reads.
+	surveyRows = 65536
+
+	// Each gives the key, time and size of the rows that count among the next surveyRows.
+	surveyEntries  = `SELECT key, coalesce(origin_time, time) AS time, length(body) AS size FROM entry WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3`
+	surveyMessages = `SELECT key, time, length(body) AS size FROM lane l CROSS JOIN message m
+		WHERE l.owner = ?1 >> 45 AND m.key BETWEEN ?1 AND ?2 AND ` + messageCounts + ` ORDER BY key LIMIT ?3`
+
+	selectBacklog = `SELECT coalesce((SELECT count FROM delayed_count WHERE target_id = ?1), 0),
+		(SELECT count(*) FROM lane l CROSS JOIN delivery r ON r.key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff
+			CROSS JOIN message m ON m.key BETWEEN r.key AND r.last_key WHERE l.queue_id = ?1 AND r.consumer IS NOT NULL)`
+	selectOffsets = `SELECT o.name, 'consumer' AS kind, max(max(?2, s.next_offset) - max(o.next_offset, s.first_offset), 0) AS lag
+		FROM consumer_offset o JOIN stream s ON s.id = o.stream_id WHERE s.id = ?1 ORDER BY o.name`
+	selectGroups = `SELECT name, last_id, released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id) AS pending
+		FROM consumer_group g WHERE stream_id = ? ORDER BY name`
+)
+
+// Inspect reads the whole file, and sums it up.
+func (f *File) Inspect(ctx context.Context) (Summary, error) {
+	s := Summary{File: f.name, Bytes: f.Size(), Destinations: []Content{}}
+	err := f.Read(ctx, func(c *Conn) error {
+		var frozen sql.NullInt64
+		err := c.GetContext(ctx, &frozen, `SELECT max(time) FROM frozen`)
+		if frozen.Valid {
+			s.Frozen = Time(frozen.Int64)
+		}
+		return err
+	})
+	if err != nil {
+		return s, err
+	}
+	all, err := f.Destinations(ctx)
+	for i := 0; i < len(all) && err == nil; i++ {
+		var content Content
+		content, err = f.inspect(ctx, &all[i])
+		s.Destinations = append(s.Destinations, content)
+	}
+	return s, err
+}
+
+// Time returns Unix milliseconds as a time that RFC 3339 can write.
+func Time(ms int64) time.Time {
+	const year1, year9999 = -62135596799000, 253402300799999
+	return time.UnixMilli(min(max(ms, year1), year9999)).UTC()
+}
+
+func (f *File) inspect(ctx context.Context, d *Destination) (Content, error) {
+	content := Content{Vhost: d.Vhost, Name: d.Name, Kind: d.Kind}
+	if json.Valid([]byte(d.Options)) {
+		content.Options = json.RawMessage(d.Options)
+	}
+	var runs []KeyRange
+	err := f.Read(ctx, func(c *Conn) (err error) {
+		if d.Kind != Queue && d.Kind != Stream {
+			return c.GetContext(ctx, &content.Messages, `SELECT coalesce(max(length), 0) FROM list WHERE id = ?`, d.ID)
+		}
+		if runs, err = c.KeyRanges(ctx, d, Span{}); err != nil {
+			return err
+		}
+		if err := c.QueryRowContext(ctx, selectBacklog, d.ID).Scan(&content.Delayed, &content.Unacked); err != nil || d.Kind == Queue || len(runs) == 0 {
+			return err
+		}
+		content.Consumers, err = c.consumers(ctx, d, runs[0])
+		for _, consumer := range content.Consumers {
+			content.Unacked += consumer.Pending
+		}
+		return err
+	})
+	if err != nil {
+		return content, err
+	}
+	return content, f.survey(ctx, d, runs, &content)
+}
+
+func (c *Conn) consumers(ctx context.Context, d *Destination, run KeyRange) (all []Consumer, err error) {
+	var groups []struct {
+		Name    string
+		LastID  string `db:"last_id"`
+		Pending int64
+	}
+	end := max(run.Last+1, run.First)
+	if err := errors.Join(c.SelectContext(ctx, &all, selectOffsets, d.ID, store.Position(end)), c.SelectContext(ctx, &groups, selectGroups, d.ID)); err != nil {
+		return nil, err
+	}
+	for _, g := range groups {
+		next, err := c.keyAfter(ctx, run.First, end, g.LastID)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, Consumer{Name: g.Name, Kind: "group", Lag: end - next, Pending: g.Pending})
+	}
+	return all, nil
+}
+
+// keyAfter searches the keys from low up to high for the first whose entry comes after an id.
+func (c *Conn) keyAfter(ctx context.Context, low, high int64, idText string) (int64, error) {
+	id, err := message.ParseID(idText)
+	for low < high && err == nil {
+		middle := low + (high-low)/2
+		var key, ms, seq int64
+		err = c.QueryRowContext(ctx, `SELECT key, coalesce(id_ms, time), id_seq FROM entry WHERE key >= ? ORDER BY key LIMIT 1`, middle).Scan(&key, &ms, &seq)
+		if uint64(ms) > id.Ms || uint64(ms) == id.Ms && uint64(seq) > id.Seq {
+			high = middle
+		} else {
+			low = max(key, middle) + 1
+		}
+	}
+	return low, err
+}
+
+// slice sums up some consecutive rows.
+type slice struct {
+	Count, Bytes, Earliest, Latest int64
+	KeyRange
+}
+
+// survey reads the rows once to sum them up, and again only those slices that span several bars.
+func (f *File) survey(ctx context.Context, d *Destination, runs []KeyRange, content *Content) error {
+	rows := surveyEntries
+	if d.Kind == Queue {
+		rows = surveyMessages
+	}
+	var slices []slice
+	earliest, latest := int64(math.MaxInt64), int64(math.MinInt64)
+	for _, run := range runs {
+		for run.First <= run.Last {
+			s := slice{KeyRange: run}
+			err := f.Read(ctx, func(c *Conn) error {
+				return c.GetContext(ctx, &s, `SELECT count(*) AS count, coalesce(sum(size), 0) AS bytes, coalesce(min(time), 0) AS earliest,
+					coalesce(max(time), 0) AS latest, coalesce(max(key), ?2) AS last FROM (`+rows+`)`, run.First, run.Last, surveyRows)
+			})
+			if err != nil {
+				return err
+			}
+			if run.First = max(s.Last, run.First) + 1; s.Count > 0 {
+				slices, earliest, latest = append(slices, s), min(earliest, s.Earliest), max(latest, s.Latest)
+				content.Messages, content.Bytes = content.Messages+s.Count, content.Bytes+s.Bytes
+			}
+		}
+	}
+	if len(slices) == 0 {
+		return nil
+	}
+	content.First, content.Last, content.Histogram = Time(earliest), Time(latest), make([]int64, histogramBars)
+	scale := histogramBars / (float64(latest) - float64(earliest) + 1)
+	bar := func(t int64) int { return min(max(int((float64(t)-float64(earliest))*scale), 0), histogramBars-1) }
+	for _, s := range slices {
+		var counts []struct{ Time, Count int64 }
+		if bar(s.Earliest) == bar(s.Latest) {
+			content.Histogram[bar(s.Earliest)] += s.Count
+		} else if err := f.Read(ctx, func(c *Conn) error {
+			counts = nil
+			return c.SelectContext(ctx, &counts, `SELECT min(time) AS time, count(*) AS count FROM (`+rows+`) GROUP BY CAST((time - ?4) * ?5 AS INTEGER)`,
+				s.First, s.Last, surveyRows, float64(earliest), scale)
+		}); err != nil {
+			return err
+		}
+		for _, c := range counts {
+			content.Histogram[bar(c.Time)] += c.Count
+		}
+	}
+	return nil
+}

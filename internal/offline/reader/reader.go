@@ -1,0 +1,321 @@
+// Package reader reads a coney file without holding it.
+//
+//   - It changes neither the file nor its -wal, and leaves nothing beside them.
+//   - The file may be live, crashed or on read-only media, and a broker may come or go meanwhile.
+//   - The file is not trusted: no query of ours runs until its schema is known to be ours.
+//   - No transaction outlasts a call, so a slow reader does not make a live -wal grow.
+package reader
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/jmoiron/sqlx"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+const (
+	// longestRow is the largest message that a broker can be set to take, with room for its headers.
+	longestRow = 520 << 20
+	// checkedBytes is the largest file whose structure Open checks at once. A larger one would make
+	// every command wait, so its pages are checked as they are read.
+	checkedBytes = 128 << 20
+	// attempts is how often a read starts again because a broker came or went.
+	attempts = 50
+)
+
+// File is an open file. It is for one goroutine.
+type File struct {
+	name    string // as the user gave it
+	path    string // of what is read, which may be a copy in scratch
+	scratch string
+	// originalSize is that of the user's file, once path names a migrated copy of it.
+	originalSize int64
+
+	conn *Conn
+	uri  string
+	// shared says that SQLite's locks guard the reads. Otherwise nobody had the file when it was
+	// opened, and a read counts only if it is still as seen.
+	shared bool
+	seen   fs.FileInfo
+	// These say that the side files were there, and that the lock file named a holder, at some connect.
+	sawSides, sawHolder bool
+	sawFrames           bool // the -wal had any
+}
+
+// Open opens a file, and refuses one that is missing, foreign, newer, altered, cut short or damaged.
+func Open(ctx context.Context, name string) (*File, error) {
+	f, err := OpenDamaged(ctx, name)
+	if err != nil || f.Size() > checkedBytes {
+		return f, err
+	}
+	err = f.Read(ctx, func(c *Conn) error {
+		var verdict string
+		if err := c.GetContext(ctx, &verdict, "PRAGMA quick_check(1)"); err != nil || verdict == "ok" {
+			return err
+		}
+		return fault.New(message.ErrBadFile, "%s is damaged: %s", name, verdict[strings.LastIndexByte(verdict, '\n')+1:])
+	})
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// OpenDamaged is Open without the check of the file's pages, for a caller that looks for damage.
+func OpenDamaged(ctx context.Context, name string) (*File, error) {
+	path, err := filepath.Abs(name)
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.New(message.ErrNotFound, "%s does not exist", name)
+	} else if err != nil {
+		return nil, err
+	}
+	f := &File{name: name, path: path}
+	if err := f.Read(ctx, func(*Conn) error { return nil }); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// Name returns the name that the file was opened by.
+func (f *File) Name() string { return f.name }
+
+// Size returns the bytes of the file and its -wal.
+func (f *File) Size() int64 {
+	return cmp.Or(f.originalSize, max(size(f.path), 0)+max(size(f.path+"-wal"), 0))
+}
+
+// URI returns how another connection can attach the file. It is valid within Read.
+func (f *File) URI() string { return f.uri }
+
+// size returns -1 for a missing file.
+func size(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return -1
+	}
+	return info.Size()
+}
+
+// Read runs read in one transaction, so that all it reads is of one moment. If a broker takes the
+// file meanwhile, read runs again, and must replace what it gathered before.
+func (f *File) Read(ctx context.Context, read func(*Conn) error) error {
+	for attempt := 1; ; attempt++ {
+		if f.conn != nil && f.changed() {
+			if err := f.disconnect(); err != nil {
+				return err
+			}
+		}
+		err := f.transact(ctx, read)
+		switch again := f.changed() || f.shared && inTransition(err); {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case !again:
+			return f.describe(err)
+		case attempt == attempts && err != nil:
+			return f.describe(err)
+		case attempt == attempts:
+			return f.errChanged()
+		}
+		if err := f.disconnect(); err != nil {
+			return err
+		}
+		time.Sleep(time.Duration(attempt) * time.Millisecond)
+	}
+}
+
+func (f *File) errChanged() error {
+	return fault.New(message.ErrConflict, "%s changed while it was being read: try again", f.name)
+}
+
+// inTransition reports whether err may come from a broker that is just creating or removing its side files.
+func inTransition(err error) bool {
+	e, ok := errors.AsType[*sqlite.Error](err)
+	return ok && (e.Code()&0xff == sqlite3.SQLITE_CANTOPEN || e.Code()&0xff == sqlite3.SQLITE_READONLY)
+}
+
+func (f *File) describe(err error) error {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code()&0xff == sqlite3.SQLITE_CANTOPEN {
+		return fault.New(message.ErrDenied, "%s cannot be opened: this user must be able to read it, and its -wal and -shm if it has them", f.name)
+	} else if ok {
+		return store.Describe(f.name, err)
+	}
+	return err
+}
+
+func (f *File) transact(ctx context.Context, read func(*Conn) error) error {
+	if f.conn == nil {
+		if err := f.connect(ctx); err != nil {
+			return errors.Join(err, f.disconnect())
+		}
+	}
+	if _, err := f.conn.ExecContext(ctx, "BEGIN"); err != nil {
+		return err
+	}
+	// It fails only if an error has ended the transaction already.
+	defer f.conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") //nolint:errcheck // See above.
+	return read(f.conn)
+}
+
+func (f *File) changed() bool {
+	if f.shared || f.seen == nil {
+		return false
+	}
+	now, err := os.Stat(f.path)
+	return size(f.path+"-wal") > 0 || err == nil && (now.Size() != f.seen.Size() || !now.ModTime().Equal(f.seen.ModTime()))
+}
+
+func (f *File) connect(ctx context.Context) (err error) {
+	f.seen = nil
+	info, err := os.Stat(f.path)
+	switch {
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return fault.New(message.ErrBadFile, "%s is not a coney file: it is a folder or a device", f.name)
+	case info.Size() == 0:
+		return fault.New(message.ErrBadFile, "%s is not a coney file: it is empty", f.name)
+	}
+	// Plain mode=ro would create the side files, or rebuild a crashed broker's -shm.
+	query := "mode=ro&immutable=1"
+	f.sawHolder = f.sawHolder || size(f.path+".lock") > 0
+	switch wal := size(f.path + "-wal"); {
+	case f.scratch != "":
+		f.shared, query = true, "mode=ro"
+	case wal >= 0 && size(f.path+"-shm") >= 0:
+		f.shared, query = true, "mode=ro&readonly_shm=1"
+		f.sawSides, f.sawFrames = true, f.sawFrames || wal > 0
+	case wal > 0:
+		if err := f.moveToScratch(); err != nil {
+			return fmt.Errorf("%s has a -wal and no -shm, so it must be read from a temporary copy: %w", f.name, err)
+		}
+		return f.connect(ctx)
+	default:
+		f.shared = false
+	}
+	f.seen, f.uri = info, URI(f.path, query)
+	if f.conn, err = Connect(ctx, f.uri+"&_defensive=1"); err != nil {
+		return err
+	}
+	return f.checkFormat(ctx)
+}
+
+// moveToScratch copies the file by hand, which is safe since nobody has it open without a -shm.
+func (f *File) moveToScratch() (err error) {
+	if f.scratch, err = os.MkdirTemp("", "coney-read-"); err != nil {
+		return err
+	}
+	from := f.path
+	f.path = filepath.Join(f.scratch, "coney.db")
+	return errors.Join(copyFile(from, f.path), copyFile(from+"-wal", f.path+"-wal"))
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	target, err := os.Create(to)
+	if err == nil {
+		_, err = io.Copy(target, source)
+		err = errors.Join(err, target.Close())
+	}
+	return errors.Join(err, source.Close())
+}
+
+func (f *File) disconnect() (err error) {
+	if f.conn != nil {
+		err = f.conn.Close()
+		f.conn = nil
+	}
+	if f.sawSides && f.brokerLeft() {
+		f.removeSideFiles()
+	}
+	return err
+}
+
+// brokerLeft reports whether a broker has stopped cleanly since this reader came, and its -wal is
+// still there. It empties the -wal if no read is under way, and then its lock file.
+func (f *File) brokerLeft() bool {
+	wal, released := size(f.path+"-wal"), size(f.path+".lock") == 0
+	return wal == 0 && (f.sawFrames || released) || wal > 0 && f.sawHolder && released
+}
+
+// removeSideFiles finishes a clean stop that this reader was in the way of, so that the file is whole
+// by itself. SQLite does that when its last connection closes, if that one may write.
+func (f *File) removeSideFiles() {
+	if c, err := Connect(context.Background(), URI(f.path, "mode=rw")); err == nil {
+		_, _ = c.ExecContext(context.Background(), "PRAGMA fullfsync = ON; PRAGMA user_version") // at worst they stay, as after a crash
+		_ = c.Close()
+	}
+}
+
+// Rest gives back the memory and descriptors that the file takes, until it is next read.
+func (f *File) Rest() error { return f.disconnect() }
+
+// Close ends the reading.
+func (f *File) Close() error {
+	err := f.disconnect()
+	if f.scratch != "" {
+		err = errors.Join(err, os.RemoveAll(f.scratch))
+	}
+	return err
+}
+
+// URI returns SQLite's name for an absolute path, in which a ?, # or % means nothing.
+func URI(path, query string) string {
+	slashed := filepath.ToSlash(path)
+	if !strings.HasPrefix(slashed, "/") {
+		slashed = "/" + slashed
+	}
+	return (&url.URL{Scheme: "file", Path: slashed, RawQuery: query}).String()
+}
+
+// Conn is a connection that is set up for a file that is not trusted.
+type Conn struct {
+	*sqlx.Conn
+	db *sqlx.DB
+}
+
+// Connect opens a connection to any database. It checks nothing.
+func Connect(ctx context.Context, uri string) (*Conn, error) {
+	connector, err := sqlite.NewConnector(uri)
+	if err != nil {
+		return nil, err
+	}
+	c := &Conn{db: sqlx.NewDb(sql.OpenDB(connector), "sqlite3")}
+	if c.Conn, err = c.db.Connx(ctx); err != nil {
+		return nil, errors.Join(err, c.db.Close())
+	}
+	if _, err = sqlite.Limit(c.Conn.Conn, sqlite3.SQLITE_LIMIT_LENGTH, longestRow); err == nil {
+		_, err = c.ExecContext(ctx, "PRAGMA busy_timeout = 5000; PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON")
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Close closes the connection.
+func (c *Conn) Close() error {
+	_ = c.Conn.Close() // an interrupt may have closed it
+	return c.db.Close()
+}

@@ -1,0 +1,214 @@
+package reader
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"modernc.org/libc"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// publicTables are all that a sandboxed query may read, by itself or through a view. A table that is
+// not named here is closed to it, so a new one with a secret is safe from the start.
+var publicTables = []string{
+	"sqlite_master", "meta", "frozen", "vhost", "exchange", "destination", "binding", "lane", "message", "delivery", "delayed",
+	"stream", "segment", "entry", "consumer_offset", "consumer_group", "group_member", "group_pending", "list", "list_item",
+	"policy", "era", "deleted", "deleted_vhost", "delayed_count",
+}
+
+const (
+	// SQLite cannot limit one connection's memory. So the longest value is limited instead, to this
+	// divided by the number of places in the query's program that can each hold one.
+	sandboxBytes        = 256 << 20
+	longestSandboxValue = 32 << 20
+	mostInstructions    = 10_000
+	longestQuery        = 64 << 10
+	longestPattern      = 256
+)
+
+// holdsValue are the instructions that can make a long value, or a table or sorter with its own cache.
+var holdsValue = []string{
+	"Column", "VColumn", "RowData", "SorterData", "Copy", "Concat", "Function", "PureFunc", "AggStep", "MakeRecord",
+	"OpenEphemeral", "OpenAutoindex", "SorterOpen", "VFilter",
+}
+
+// Sandbox is [File.Query] for someone who may not read the file itself. The query is one statement,
+// it cannot read credentials, its memory is limited, and it is stopped when ctx ends.
+func Sandbox(ctx context.Context, path, query string, head func(columns []string), row func(values []any) error) error {
+	query, err := oneStatement(query)
+	if err != nil {
+		return err
+	}
+	f, err := OpenDamaged(ctx, path) // to check every page first would take longer than most queries
+	if err != nil {
+		return err
+	}
+	started := false
+	err = f.Read(ctx, func(c *Conn) error {
+		if started {
+			return f.errChanged()
+		}
+		s := sandbox{conn: c}
+		return s.run(ctx, query, func(columns []string) { started = true; head(columns) }, row)
+	})
+	return errors.Join(err, f.Close())
+}
+
+// oneStatement drops a closing semicolon and refuses any other, since the driver would run each statement.
+func oneStatement(query string) (string, error) {
+	bare := quotedOrBlank().ReplaceAllStringFunc(query, func(match string) string {
+		if strings.ContainsAny(match[:1], "'\"[`") {
+			return strings.Repeat("q", len(match))
+		}
+		return strings.Repeat(" ", len(match))
+	})
+	bare = strings.TrimRight(bare, "; ")
+	switch {
+	case len(query) > longestQuery:
+		return "", fault.New(message.ErrTooLarge, "a query may have at most %d bytes", longestQuery)
+	case bare == "":
+		return "", fault.Invalid("the query is empty")
+	case strings.Contains(bare, ";") || strings.Contains(query, "\x00"):
+		return "", fault.Invalid("send one statement at a time")
+	}
+	return query[:len(bare)], nil
+}
+
+type sandbox struct {
+	conn    *Conn
+	objects []schemaObject
+	longest int    // value, in bytes
+	closed  string // the table that the query was refused for
+}
+
+type schemaObject struct {
+	Type, Name, Table string
+	Root              int64
+}
+
+func (s *sandbox) run(ctx context.Context, query string, head func([]string), row func([]any) error) (err error) {
+	c := s.conn
+	if err := c.SelectContext(ctx, &s.objects, `SELECT type, name, tbl_name AS "table", rootpage AS root FROM sqlite_schema`); err != nil {
+		return err
+	}
+	handle, err := store.Handle(c.Conn.Conn)
+	if err != nil {
+		return err
+	}
+	tls := libc.NewTLS()
+	defer tls.Close()
+	// Virtual tables such as sqlite_dbpage see every page. json_each comes back when it is named.
+	sqlite3.Xsqlite3_drop_modules(tls, handle, 0)
+	err = errors.Join(c.limit(sqlite3.SQLITE_LIMIT_VDBE_OP, mostInstructions), c.limit(sqlite3.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, longestPattern), c.authorize(s.policy))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(s.explain(err), c.authorize(nil)) }()
+	defer interruptWhenDone(ctx, tls, handle)()
+	ctx = context.WithoutCancel(ctx) // or the driver could close the handle meanwhile
+	if err := s.examine(ctx, query); err != nil {
+		return err
+	}
+	return c.each(ctx, query, head, row)
+}
+
+func (s *sandbox) policy(action sqlite.AuthorizerActionCode, name, column, _, _ string) sqlite.AuthorizerReturnCode {
+	switch action {
+	case sqlite.AuthSelect, sqlite.AuthFunction, sqlite.AuthRecursive:
+		return sqlite.AuthorizerOK
+	case sqlite.AuthRead:
+		name = strings.ToLower(name)
+		i := slices.IndexFunc(s.objects, func(o schemaObject) bool { return o.Name == name })
+		// With no column, the name may be that of a common table expression.
+		if slices.Contains(publicTables, name) || name == "json_each" || name == "json_tree" || i >= 0 && s.objects[i].Type == "view" || i < 0 && column == "" {
+			return sqlite.AuthorizerOK
+		}
+		s.closed = name
+	}
+	return sqlite.AuthorizerDeny
+}
+
+// examine reads the query's program. The authorizer need not hear of a column that only USING or
+// NATURAL names, but no table can be read without being opened.
+func (s *sandbox) examine(ctx context.Context, query string) error {
+	if word, _, _ := strings.Cut(withoutComments(query), " "); strings.EqualFold(word, "EXPLAIN") {
+		return nil // it runs nothing
+	}
+	var program []struct {
+		Addr, P1, P2, P3, P5 int64
+		Opcode               string
+		P4, Comment          sql.NullString
+	}
+	if err := s.conn.SelectContext(ctx, &program, "EXPLAIN "+query); err != nil {
+		return err
+	}
+	values := 1
+	for _, step := range program {
+		if slices.Contains(holdsValue, step.Opcode) {
+			values++
+		}
+		for _, o := range s.objects {
+			if (step.Opcode == "OpenRead" || step.Opcode == "ReopenIdx") && o.Root == step.P2 && !slices.Contains(publicTables, o.Table) {
+				s.closed = o.Table
+				return message.ErrDenied
+			}
+		}
+	}
+	s.longest = min(sandboxBytes/values, longestSandboxValue)
+	return s.conn.limit(sqlite3.SQLITE_LIMIT_LENGTH, s.longest)
+}
+
+func (s *sandbox) explain(err error) error {
+	e, ok := errors.AsType[*sqlite.Error](err)
+	switch {
+	case err != nil && s.closed != "":
+		return fault.New(message.ErrDenied, "%.64q is closed to this query, which may read only the views and their tables", s.closed)
+	case ok && e.Code() == sqlite3.SQLITE_TOOBIG:
+		return fault.New(message.ErrTooLarge, "this query may not read or make a value over %s; one with fewer columns and functions may have more",
+			humanize.IBytes(uint64(s.longest)))
+	case ok && e.Code() == sqlite3.SQLITE_NOMEM:
+		return fault.New(message.ErrLimit, "the query is too complex")
+	}
+	return explainQuery(err)
+}
+
+func (c *Conn) limit(what, value int) error {
+	_, err := sqlite.Limit(c.Conn.Conn, what, value)
+	return err
+}
+
+// interruptWhenDone stops whatever runs on a connection after ctx has ended. The driver would stop
+// only the search for a query's first row.
+func interruptWhenDone(ctx context.Context, tls *libc.TLS, handle uintptr) (stop func()) {
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		select {
+		case <-stopping:
+			return
+		case <-ctx.Done():
+		}
+		for { // SQLite forgets an interrupt that comes before a statement has started
+			sqlite3.Xsqlite3_interrupt(tls, handle)
+			select {
+			case <-stopping:
+				return
+			case <-time.After(10 * time.Millisecond):
+			}
+		}
+	}()
+	return func() {
+		close(stopping)
+		<-stopped
+	}
+}

@@ -1,0 +1,134 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Recover copies all that is sound in a file into a new one, which appears whole or not at all, and
+// reports what it could not copy.
+func Recover(ctx context.Context, name, path string) (report Report, err error) {
+	for _, side := range []string{"", "-wal", "-journal"} {
+		if _, err := os.Lstat(path + side); err == nil {
+			return report, fault.New(message.ErrConflict, "%s exists already: choose another name", path+side)
+		}
+	}
+	folder, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return report, err
+	}
+	partial, err := os.CreateTemp(folder, ".coney-recover-*.partial")
+	if err != nil {
+		return report, fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(partial.Name()) //nolint:errcheck // It is gone if it was renamed.
+	err = read(ctx, name, func(source *reader.Conn, flaw error) error {
+		if report = (Report{Findings: []Finding{}}); flaw != nil {
+			report.add("the file", flaw.Error())
+		}
+		if err := partial.Truncate(0); err != nil {
+			return err
+		}
+		if err := fill(ctx, newScanner(ctx, source, &report, flaw == nil || isCutShort(flaw)), partial.Name()); err != nil {
+			return store.Describe(path, err)
+		}
+		return nil
+	})
+	if err == nil {
+		err = partial.Sync()
+	}
+	if err := errors.Join(err, partial.Close()); err != nil {
+		return report, err
+	}
+	if err := os.Rename(partial.Name(), path); err != nil {
+		return report, err
+	}
+	if f, err := os.Open(folder); err == nil {
+		_ = errors.Join(f.Sync(), f.Close()) // not every system can sync a folder
+	}
+	return report, nil
+}
+
+func fill(ctx context.Context, s *scanner, path string) (err error) {
+	target, err := reader.Connect(ctx, reader.URI(path, ""))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, target.Close()) }()
+	// The file counts only once it is finished, so it needs no journal.
+	if _, err := target.ExecContext(ctx, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"); err != nil {
+		return err
+	}
+	tables, err := createFile(ctx, target)
+	if err != nil {
+		return err
+	}
+	if _, err := target.ExecContext(ctx, "BEGIN"); err != nil {
+		return err
+	}
+	for i := range tables {
+		if err := s.copyTable(ctx, &tables[i], target); err != nil {
+			return err
+		}
+	}
+	if s.missing == len(tables) {
+		return fault.New(message.ErrBadFile, "nothing can be recovered, since the schema in the file's first pages is lost")
+	}
+	// What the rules find in the copy is what was missing from the original, or will be left out.
+	copied := &scanner{conn: target, report: s.report, targets: s.targets}
+	if len(s.report.Findings) == 0 {
+		if err := copied.checkRules(ctx); err != nil {
+			return err
+		}
+	}
+	steps := rebuild
+	// A file that may have had users must not let strangers in because it was damaged.
+	if slices.Contains(s.torn, "door") {
+		steps = append(slices.Clip(steps), shutDoor)
+	}
+	for _, step := range steps {
+		if _, err := target.ExecContext(ctx, macros.Replace(step)); err != nil {
+			return err
+		}
+	}
+	err = target.GetContext(ctx, &s.report.Messages, `SELECT (SELECT count(*) FROM queue_messages) + (SELECT count(*) FROM stream_entries)
+		+ (SELECT count(*) FROM list_items) + (SELECT count(*) FROM delayed)`)
+	if err == nil {
+		_, err = target.ExecContext(ctx, "COMMIT")
+	}
+	return err
+}
+
+func (s *scanner) copyTable(ctx context.Context, t *table, target *reader.Conn) error {
+	insert, err := target.PrepareContext(ctx, fmt.Sprintf(`INSERT INTO %s (%s) VALUES (?%s) ON CONFLICT DO NOTHING`,
+		t.name, strings.Join(t.columns, ", "), strings.Repeat(", ?", len(t.columns)-1)))
+	if err != nil {
+		return err
+	}
+	uncancelled := context.WithoutCancel(ctx) // the scan notices; here it would cost a goroutine for each row
+	return errors.Join(s.scan(ctx, t, func(values row) error {
+		for i, value := range values {
+			if bytes, ok := value.([]byte); ok && bytes == nil {
+				values[i] = []byte{} // nil would bind as NULL
+			}
+		}
+		_, err := insert.ExecContext(uncancelled, values...)
+		if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code() == sqlite3.SQLITE_IOERR_WRITE {
+			return errors.New(store.SuggestLimit(e).Error()) // not wrapped, or the scan would take it for a damaged row
+		}
+		return err
+	}), insert.Close())
+}

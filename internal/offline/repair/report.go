@@ -1,0 +1,64 @@
+// Package repair finds the damage in a file, and copies what is sound into a new one.
+//
+//   - It never changes the file that it reads, which may be live.
+//   - It goes on past a page that cannot be read.
+//   - A recovered file passes Check, and holds no message whose checksum fails.
+package repair
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Report says what was found.
+type Report struct {
+	// Messages is how many rows of queues, streams and lists are sound.
+	Messages int64     `json:"messages"`
+	Findings []Finding `json:"findings"`
+}
+
+// Finding is one kind of damage to one thing.
+type Finding struct {
+	// Subject is a queue, stream, list or table, or the file.
+	Subject string `json:"subject"`
+	Problem string `json:"problem"`
+	// Rows is how many are hit, if that is known, and Positions lists the first of them.
+	Rows      int64   `json:"rows,omitempty"`
+	Positions []int64 `json:"positions,omitempty"`
+}
+
+// Bounds on a report, which a ruined file could make endless.
+const (
+	maxFindings  = 1000
+	maxPositions = 20
+)
+
+func (f Finding) String() string {
+	text := f.Subject + ": " + f.Problem
+	if f.Rows == 0 {
+		return text
+	}
+	positions := strings.ReplaceAll(strings.Trim(fmt.Sprint(f.Positions), "[]"), " ", ", ")
+	if more := f.Rows - int64(len(f.Positions)); more > 0 {
+		positions += fmt.Sprintf(" and %d more", more)
+	}
+	return text + ", at " + positions
+}
+
+func (r *Report) add(subject, problem string, positions ...int64) {
+	i := slices.IndexFunc(r.Findings, func(f Finding) bool { return f.Subject == subject && f.Problem == problem })
+	if i < 0 {
+		if len(r.Findings) == maxFindings {
+			r.Findings = append(r.Findings, Finding{Subject: "the file", Problem: "it has more damage than is listed"})
+		}
+		if len(r.Findings) > maxFindings {
+			return
+		}
+		i, r.Findings = len(r.Findings), append(r.Findings, Finding{Subject: subject, Problem: problem})
+	}
+	f := &r.Findings[i]
+	if f.Rows += int64(len(positions)); len(f.Positions) < maxPositions {
+		f.Positions = append(f.Positions, positions...)
+	}
+}

@@ -1,0 +1,265 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// closeProbes is how many keys after an unreadable one are tried one by one, before the steps grow.
+const closeProbes = 512
+
+// scanner reads every row that can be read, and reports the others.
+type scanner struct {
+	format  int // an earlier one only in a file too damaged to be migrated
+	missing int // tables
+	conn    *reader.Conn
+	report  *Report
+	decoder *store.Decoder
+	// owners names the queue, stream or list of each owner id, and targets that of each id.
+	owners, targets map[int64]string
+	// torn is the tables of which some part could not be read.
+	torn []string
+}
+
+// row is the values of a table's columns, as the driver gives them.
+type row = []any
+
+const selectNames = `SELECT d.id, coalesce(o.owner, -1) AS owner, d.kind, d.name, coalesce(v.name, '') AS vhost
+	FROM destination d LEFT JOIN vhost v ON v.id = d.vhost_id LEFT JOIN (
+		SELECT queue_id AS id, owner FROM lane UNION ALL SELECT id, owner FROM stream
+		UNION ALL SELECT l.id, (r.value ->> 1) >> 45 FROM list l, json_each(CASE WHEN json_valid(l.runs) THEN l.runs END) r
+	) o ON o.id = d.id`
+
+func newScanner(ctx context.Context, c *reader.Conn, report *Report, readNames bool) *scanner {
+	s := &scanner{conn: c, report: report, decoder: store.NewDecoder(), owners: map[int64]string{}, targets: map[int64]string{}}
+	_ = c.GetContext(ctx, &s.format, "PRAGMA user_version") // whoever opened the file has read it
+	var names []struct {
+		ID, Owner         int64
+		Kind, Name, Vhost string
+	}
+	if readNames {
+		_ = c.SelectContext(ctx, &names, selectNames) // without them, findings name tables
+	}
+	for _, n := range names {
+		name := fmt.Sprintf("%s %.100q", n.Kind, n.Name)
+		if n.Vhost != "/" {
+			name += fmt.Sprintf(" in vhost %.100q", n.Vhost)
+		}
+		s.owners[n.Owner], s.targets[n.ID] = name, name
+	}
+	return s
+}
+
+func (t *table) holdsMessages() bool { return slices.Contains(t.columns, "checksum") }
+
+// place returns what a row belongs to, and where it stands in that.
+func (s *scanner) place(t *table, key int64, values row) (subject string, position int64) {
+	subject, position = "", key
+	if t.name == "delayed" && values != nil {
+		if target := s.targets[column[int64](t, values, "target_id")]; target != "" {
+			subject = "the delayed messages of " + target
+		}
+	} else if t.holdsMessages() && t.name != "delayed" {
+		subject, position = s.owners[store.Owner(key)], store.Position(key)
+	}
+	if subject == "" {
+		return "table " + t.name, key
+	}
+	return subject, position
+}
+
+func column[T any](t *table, values row, name string) (value T) {
+	if i := slices.Index(t.columns, name); i >= 0 {
+		value, _ = values[i].(T) // one of the wrong type reads as zero, and then fails the checksum
+	}
+	return value
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func (s *scanner) isSound(t *table, values row) bool {
+	number := func(name string) int64 { return column[int64](t, values, name) }
+	text := func(name string) string { return column[string](t, values, name) }
+	body := column[[]byte](t, values, "body")
+	if t.name == "list_item" {
+		return int64(int32(crc32.Checksum(body, castagnoli))) == number("checksum")
+	}
+	r := store.Record{Time: number("time"), Flags: store.Flags(number("flags"))}
+	if i := slices.Index(t.columns, "id_ms"); i >= 0 {
+		if r.ID = (message.ID{Ms: uint64(number("id_ms")), Seq: uint64(number("id_seq"))}); values[i] == nil {
+			r.ID.Ms = uint64(r.Time)
+		}
+	}
+	return s.decoder.Decode(&r, &store.Columns{
+		Checksum: number("checksum"), Exchange: text("exchange"), Key: text("routing_key"),
+		Properties: text("properties"), Headers: text("headers"), Body: body,
+	}, "") != nil
+}
+
+// scan gives keep each sound row of a table.
+func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) error {
+	var isTable bool // a view in its place could run for ever
+	if err := s.conn.GetContext(ctx, &isTable, `SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = ? AND sql LIKE 'CREATE TABLE%'`, t.name); err != nil && !isDamage(err) {
+		return err
+	} else if !isTable {
+		s.missing++
+		if !store.IsLaterThan(s.format, t.name, "") {
+			s.tear(t, "table "+t.name, "it is missing")
+		}
+		return nil
+	}
+	visit := func(key int64, values row) error {
+		if t.holdsMessages() && !s.isSound(t, values) {
+			subject, position := s.place(t, key, values)
+			s.report.add(subject, "the checksum fails", position)
+		} else if err := keep(values); isDamage(err) {
+			subject, position := s.place(t, key, values)
+			s.report.add(subject, "a row is malformed", position)
+		} else if err != nil {
+			return err
+		} else if t.holdsMessages() {
+			s.report.Messages++
+		}
+		return nil
+	}
+	if t.key != nil {
+		return s.scanFromBothEnds(ctx, t, visit)
+	}
+	return s.scanByRowid(ctx, t, visit)
+}
+
+func (s *scanner) tear(t *table, subject, problem string) {
+	s.torn = append(s.torn, t.name)
+	s.report.add(subject, problem)
+}
+
+// errStop ends a query early.
+var errStop = errors.New("stop")
+
+// query visits rows until the end, or returns torn if one cannot be read.
+func (s *scanner) query(ctx context.Context, t *table, key, rest string, visit func(int64, row) error) (torn bool, err error) {
+	columns := slices.Clone(t.columns)
+	for i, name := range columns {
+		if store.IsLaterThan(s.format, t.name, name) {
+			columns[i] = "NULL"
+		}
+	}
+	rows, err := s.conn.QueryContext(ctx, fmt.Sprintf(`SELECT %s, %s FROM %s NOT INDEXED %s`, key, strings.Join(columns, ", "), t.name, rest))
+	if err == nil {
+		defer rows.Close()
+		var id int64
+		values, targets := make(row, len(t.columns)), row{&id}
+		for i := range values {
+			targets = append(targets, &values[i])
+		}
+		for rows.Next() {
+			if err := rows.Scan(targets...); err != nil {
+				return false, err
+			}
+			if err := visit(id, values); errors.Is(err, errStop) {
+				return false, nil
+			} else if err != nil {
+				return false, err
+			}
+		}
+		err = rows.Err()
+	}
+	if isDamage(err) {
+		return true, ctx.Err()
+	}
+	return false, err
+}
+
+// scanFromBothEnds cannot seek, so it loses what lies between the first damaged page and the last.
+func (s *scanner) scanFromBothEnds(ctx context.Context, t *table, visit func(int64, row) error) error {
+	torn, err := s.query(ctx, t, "0", "", visit)
+	if torn {
+		s.tear(t, "table "+t.name, "some rows cannot be read")
+		_, err = s.query(ctx, t, "0", "ORDER BY "+strings.Join(t.key, " DESC, ")+" DESC", visit)
+	}
+	return err
+}
+
+func from(key int64) string { return fmt.Sprintf("WHERE rowid >= %d ORDER BY rowid", key) }
+
+func (s *scanner) scanByRowid(ctx context.Context, t *table, visit func(int64, row) error) error {
+	for next := int64(0); ; {
+		torn, err := s.query(ctx, t, "rowid", from(next), func(key int64, values row) error {
+			if key < next {
+				s.tear(t, "table "+t.name, "rows are out of order")
+			} else {
+				next = min(key, math.MaxInt64-1) + 1
+			}
+			return visit(key, values)
+		})
+		if err != nil || !torn {
+			return err
+		}
+		resume, found, err := s.nextReadable(ctx, t, next)
+		if s.reportGap(t, next, resume, found); err != nil || !found {
+			return err
+		}
+		next = resume
+	}
+}
+
+func (s *scanner) reportGap(t *table, first, resume int64, found bool) {
+	before, after := s.place(t, max(first-1, 0), nil)
+	beyond, until := s.place(t, resume, nil)
+	switch {
+	case first > 0 && found && before == beyond:
+		s.tear(t, before, fmt.Sprintf("what lies between %d and %d cannot be read", after, until))
+	case first == 0 && !found:
+		s.tear(t, before, "nothing in it can be read")
+	default:
+		if first > 0 {
+			s.tear(t, before, fmt.Sprintf("whatever follows %d cannot be read", after))
+		}
+		if found {
+			s.tear(t, beyond, fmt.Sprintf("whatever precedes %d cannot be read", until))
+		}
+	}
+}
+
+// nextReadable finds the first row after a key from which reading fails.
+func (s *scanner) nextReadable(ctx context.Context, t *table, failing int64) (key int64, found bool, err error) {
+	ctx = context.WithoutCancel(ctx) // the probes are few and short, and would each cost a goroutine
+	reads := func(start int64) bool {
+		var torn bool
+		torn, err = s.query(ctx, t, "rowid", from(start), func(first int64, _ row) error {
+			if first >= start {
+				key, found = first, true
+			}
+			return errStop
+		})
+		return !torn
+	}
+	var good int64
+	for probes, step := 0, int64(1); ; probes++ {
+		if good = failing + min(step, math.MaxInt64-failing); reads(good) || err != nil {
+			break
+		} else if good == math.MaxInt64 {
+			return 0, false, nil
+		}
+		if failing = good; probes >= closeProbes {
+			step += min(step/4+1, math.MaxInt64-step)
+		}
+	}
+	for err == nil && good-failing > 1 {
+		if middle := failing + (good-failing)/2; reads(middle) {
+			good = middle
+		} else {
+			failing = middle
+		}
+	}
+	return key, found, err
+}

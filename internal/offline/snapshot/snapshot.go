@@ -1,0 +1,117 @@
+// Package snapshot writes snapshots: compact, self-contained copies of a file as it was at one moment.
+//
+//   - A snapshot is built row by row in a new file, so what it leaves out is in none of its pages.
+//   - It appears under its name whole and synced, or not at all.
+//   - It is frozen, and belongs to no cluster.
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/message"
+)
+
+// credentialTables are left out of a snapshot unless it is a backup. Every table that holds a
+// password, a key or a user belongs here.
+var credentialTables = []string{"door", "user", "permission", "token", "forward_login"}
+
+// Options choose what a snapshot holds. The zero value is everything but credentials.
+type Options struct {
+	// Only lists the destinations to keep, or is nil for all.
+	Only []reader.Destination
+	// Span keeps only the messages of queues and streams that were first stored within it.
+	Span        reader.Span
+	Credentials bool
+	// Replace lets the snapshot take the place of a file that is not in use.
+	Replace bool
+}
+
+// Write writes a snapshot of source at path.
+func Write(ctx context.Context, source *reader.File, path string, options Options) (err error) {
+	if err := checkTarget(source, path, options.Replace); err != nil {
+		return err
+	}
+	folder, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	partial, err := os.CreateTemp(folder, ".coney-snapshot-*.partial")
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("cannot write %s: %w", path, failed.Err)
+	} else if err != nil {
+		return err
+	}
+	defer os.Remove(partial.Name()) //nolint:errcheck // It is gone if it was renamed.
+	err = source.Read(ctx, func(*reader.Conn) error {
+		if err := partial.Truncate(0); err != nil {
+			return err
+		}
+		return build(ctx, source, partial.Name(), path, options)
+	})
+	if err == nil {
+		err = partial.Sync()
+	}
+	if err := errors.Join(err, partial.Close()); err != nil {
+		return err
+	}
+	if err := publish(partial.Name(), path, options.Replace); err != nil {
+		return err
+	}
+	return syncFolder(folder)
+}
+
+func errExists(path string) error {
+	return fault.New(message.ErrConflict, "%s exists already: choose another name, or replace it with --force", path)
+}
+
+func checkTarget(source *reader.File, path string, replace bool) error {
+	if info, err := os.Stat(path); err == nil {
+		switch from, err := os.Stat(source.Name()); {
+		case err == nil && os.SameFile(info, from):
+			return fault.New(message.ErrConflict, "%s is the file that the snapshot is taken of", path)
+		case !info.Mode().IsRegular():
+			return fault.New(message.ErrConflict, "%s is a folder or a device", path)
+		case !replace:
+			return errExists(path)
+		}
+	}
+	// SQLite would apply these to the snapshot, and spoil it.
+	for _, side := range []string{"-wal", "-journal"} {
+		if _, err := os.Lstat(path + side); err == nil {
+			return fault.New(message.ErrLocked, "%s exists, so a broker has that file or has crashed: choose another name", path+side)
+		}
+	}
+	return nil
+}
+
+// publish gives a finished file its name. A link cannot replace a file that has appeared meanwhile,
+// but not every file system has links.
+func publish(partial, path string, replace bool) error {
+	if !replace {
+		if os.Link(partial, path) == nil {
+			return os.Remove(partial)
+		} else if _, err := os.Lstat(path); err == nil {
+			return errExists(path)
+		}
+	}
+	return os.Rename(partial, path)
+}
+
+func syncFolder(folder string) error {
+	if runtime.GOOS == "windows" {
+		return nil // it cannot be done there
+	}
+	f, err := os.Open(folder)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

@@ -1,0 +1,73 @@
+// Package console serves the web console and the JavaScript client. docs/console.md describes them.
+//
+//   - It serves only files that are the same for everyone. All data goes over /ws, with its user's rights.
+//   - The pages can load nothing from elsewhere, cannot be framed, and cannot turn text into markup or code.
+package console
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/coney/coney/internal/server/httpd"
+)
+
+//go:embed assets
+var assets embed.FS
+
+// With no trusted type allowed, innerHTML and its kin throw whatever they are given.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+// contentTypes stands in for the system's table, which may be missing or wrong.
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".ts":   "text/plain; charset=utf-8",
+	".svg":  "image/svg+xml",
+}
+
+// Mount adds a route for each file, with the console at /.
+func Mount(mux *http.ServeMux, guard httpd.Guard) {
+	// Embedded files cannot fail to be read.
+	_ = fs.WalkDir(assets, "assets", func(name string, entry fs.DirEntry, _ error) error {
+		if !entry.IsDir() {
+			route := strings.Replace(strings.TrimPrefix(name, "assets"), "index.html", "{$}", 1)
+			mux.Handle("GET "+route, file{name, guard})
+		}
+		return nil
+	})
+}
+
+type file struct {
+	name  string
+	guard httpd.Guard
+}
+
+func (f file) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h := w.Header()
+	h.Set("Content-Security-Policy", policy)
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Referrer-Policy", "no-referrer")
+	h.Set("Cross-Origin-Resource-Policy", "same-origin")
+	h.Set("Vary", "Origin")
+	if err := f.guard.Check(r); err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
+		return
+	}
+	if origin := r.Header.Get("Origin"); origin != "" { // an allowed page may import the client
+		h.Set("Access-Control-Allow-Origin", origin)
+	}
+	content, _ := assets.ReadFile(f.name)
+	h.Set("Content-Type", contentTypes[path.Ext(f.name)])
+	h.Set("Cache-Control", "no-cache")
+	h.Set("ETag", fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)))
+	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
+}

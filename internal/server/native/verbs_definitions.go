@@ -1,0 +1,87 @@
+package native
+
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/server/rabbit"
+	"github.com/coney/coney/internal/store"
+)
+
+type importOptions struct {
+	DryRun bool `opt:"dry-run" help:"check them, say what would be skipped, and change nothing"`
+}
+
+func definitionVerbs() []*Verb {
+	return []*Verb{
+		define("DEFINITIONS", "give the vhosts, users, permissions, policies, exchanges, queues and bindings, as RabbitMQ's definitions.json", (*connection).definitions),
+		{
+			Name: "IMPORT-DEFINITIONS", HasBody: true, Help: "add what a definitions.json holds, all or nothing",
+			Options: option.Fields[importOptions](), parse: parseDefinitions,
+		},
+	}
+}
+
+// export is the progress of one DEFINITIONS.
+type export struct {
+	rabbit.Export
+	begun  bool
+	quoted []byte
+}
+
+// definitions stages the body in pieces. It is one line of UTF-8, so a line needs no length for it.
+func (c *connection) definitions(tx *store.Tx, _ []string, x *export) error {
+	piece, more, err := x.Next(tx, c.Session)
+	if err != nil {
+		return err
+	}
+	e := c.replyEncoder()
+	opening, closing := " :", ""
+	if e.json {
+		opening, closing = `,"body":"`, `"`
+		x.quoted = jsonx.AppendString(x.quoted[:0], piece)
+		piece = x.quoted[1 : len(x.quoted)-1]
+	}
+	if !x.begun {
+		x.begun = true
+		e.openReply(c.ref, true)
+		e.raw(opening)
+	}
+	for part := range slices.Chunk(piece, 1<<10) {
+		c.Touch(tx) // for room in a buffer that is used again
+		c.Staged = append(c.Staged, part...)
+	}
+	if more {
+		return c.continueReply()
+	}
+	e.raw(closing)
+	e.end()
+	return c.finishReply(tx)
+}
+
+// parseDefinitions reads the JSON off the loop.
+func parseDefinitions(_ []string, f *Frame) (action, error) {
+	var o struct {
+		importOptions
+		policyChange
+	}
+	if err := option.Set(&o, f.Options...); err != nil {
+		return nil, err
+	}
+	in, malformed := rabbit.Parse(f.Body, "")
+	return func(c *connection, tx *store.Tx) error {
+		err := o.make(c.Session, func() error {
+			if err := c.Session.RequireAdmin(); err != nil {
+				return err
+			} else if malformed != nil {
+				return malformed
+			}
+			return c.Session.Import(tx, &in.Definitions, o.DryRun)
+		})
+		if err != nil {
+			return err
+		}
+		return show(c, in.Summary(), nil)
+	}, nil
+}

@@ -1,0 +1,226 @@
+package native
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// publishOptions describes PUBLISH. The commonest are parsed without it, for speed.
+type publishOptions struct {
+	Exchange    string        `opt:"exchange" help:"publish to this exchange; the name is then the routing key"`
+	Mandatory   bool          `opt:"mandatory" help:"fail if the exchange has nowhere to send the message"`
+	Headers     message.Table `opt:"headers" help:"a header, as NAME=VALUE"`
+	HeaderTypes string        `opt:"header-types" help:"an AMQP type letter for each header value, such as Sl"`
+
+	Dedup     string         `opt:"dedup" help:"drop the message if one with this id was published lately"`
+	Delay     time.Duration  `opt:"delay" help:"hold the message back for this long, such as 10m"`
+	TTL       *time.Duration `opt:"ttl" help:"how long the message may wait in a queue"`
+	Priority  *uint8         `opt:"priority" help:"in a queue that has priorities, higher goes first"`
+	Transient bool           `opt:"transient" help:"let a classic queue drop the message at a restart"`
+	Timestamp *int64         `opt:"timestamp" help:"the publisher's time, in Unix seconds"`
+	Fields    bool           `opt:"fields" help:"the body is a JSON object that Redis clients see as a list of fields"`
+
+	Producer string `opt:"producer"`
+	Seq      int64  `opt:"seq"`
+}
+
+func publishVerbs() []*Verb {
+	publish := &Verb{
+		Name: "PUBLISH", Args: []string{"name"}, HasBody: true, Help: "send a message to a queue, a stream or an exchange",
+		Options: slices.Clone(option.Fields[publishOptions]()), parse: parsePublish,
+	}
+	for _, p := range codec.TextProperties {
+		publish.Options = append(publish.Options, option.Field{Name: p.Name, Help: "the message's " + p.Name + " property"})
+	}
+	return []*Verb{
+		publish,
+		define("BEGIN", "gather the publishes and acknowledgements that follow", (*connection).begin),
+		define("COMMIT", "carry them out together, or not at all", (*connection).commit),
+		define("ROLLBACK", "drop them", (*connection).rollback),
+	}
+}
+
+func parsePublish(args []string, f *Frame) (action, error) {
+	p, err := Publication(args[0], f.Options, f.Body)
+	if err != nil {
+		return nil, err
+	}
+	return func(c *connection, tx *store.Tx) error { return c.publish(tx, p) }, nil
+}
+
+// Publication returns what PUBLISH means with this name, these options and this body.
+func Publication(name string, options []option.Pair, body []byte) (p core.Publication, err error) {
+	if p.Message = (&message.Message{Key: name, Body: body}); len(options) > 0 {
+		err = applyPublishOptions(&p, options)
+	}
+	return p, err
+}
+
+func applyPublishOptions(p *core.Publication, pairs []option.Pair) error {
+	m := p.Message
+	var headers, rest []option.Pair
+	for _, pair := range pairs {
+		var err error
+		switch name, isHeader := strings.CutPrefix(pair.Name, "header."); {
+		case isHeader:
+			headers = append(headers, option.Pair{Name: name, Text: pair.Text, Literal: pair.Literal})
+		case name == "headers":
+			if !jsonx.IsValidObject(pair.Text) {
+				return fault.Invalid("option headers: %.64q is not a JSON object", pair.Text)
+			}
+			for name, raw := range jsonx.Raw(pair.Text).Members() {
+				headers = append(headers, option.PairOf(name, raw))
+			}
+		case name == "exchange":
+			m.Exchange = pair.Text
+		case name == "dedup":
+			m.DedupID = pair.Text
+		case name == "producer":
+			p.Producer = pair.Text
+		case name == "seq":
+			if p.Seq, err = strconv.ParseInt(pair.Text, 10, 64); err != nil {
+				return fault.Invalid("option seq: %.64q is not a whole number", pair.Text)
+			}
+		case !codec.SetText(m, name, pair.Text):
+			rest = append(rest, pair)
+		}
+	}
+	if p.Seq != 0 && p.Producer == "" {
+		return fault.Invalid("option seq needs producer")
+	}
+	if len(headers)+len(rest) == 0 {
+		return nil
+	}
+	var o publishOptions
+	if err := option.Set(&o, rest...); err != nil {
+		return err
+	}
+	return o.apply(p, headers)
+}
+
+func (o *publishOptions) apply(p *core.Publication, headers []option.Pair) (err error) {
+	m := p.Message
+	p.Mandatory, m.Delay, m.Transient, m.Fields = o.Mandatory, o.Delay, o.Transient, o.Fields
+	if o.TTL != nil {
+		m.TTL = *o.TTL
+		codec.MarkIfZero(m, message.TTL, m.TTL == 0)
+	}
+	if o.Priority != nil {
+		m.Priority = *o.Priority
+		codec.MarkIfZero(m, message.Priority, m.Priority == 0)
+	}
+	if o.Timestamp != nil {
+		m.Timestamp = *o.Timestamp
+		codec.MarkIfZero(m, message.Timestamp, m.Timestamp == 0)
+	}
+	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
+		return fault.Invalid("option fields: the body is not a JSON object")
+	}
+	for _, h := range headers {
+		value := message.String(h.Text)
+		if o.HeaderTypes == "" {
+			if value, err = h.Value(); err != nil {
+				return err
+			}
+		}
+		m.Headers = append(m.Headers, message.Field{Name: h.Name, Value: value})
+	}
+	if o.HeaderTypes != "" {
+		m.Headers, err = codec.DecodeTexts(m.Headers, o.HeaderTypes)
+	}
+	return err
+}
+
+func (c *connection) publish(tx *store.Tx, p core.Publication) error {
+	if c.txn != nil {
+		if c.txn.failure != nil {
+			return c.ok() // it cannot commit, so nothing more is kept
+		}
+		if err := c.Retain(p.Weight()); err != nil {
+			return err
+		}
+		return c.done(c.txn.Publish(c.broker, p))
+	}
+	receipt, err := c.Session.Publish(tx, p)
+	if err == nil {
+		c.openReply(c.ref, true)
+		c.receipt(receipt)
+		c.end()
+	}
+	return err
+}
+
+func (c *connection) receipt(r core.Receipt) {
+	if r.Appended {
+		c.place(r.Offset, r.ID)
+	}
+	if r.Duplicate {
+		c.literal("duplicate", "true")
+	}
+	if !r.Routed {
+		c.literal("routed", "false")
+	}
+}
+
+// transaction is spoiled by any command that fails in it, so that a pipelined one cannot commit in part.
+type transaction struct {
+	core.Transaction
+	failure error
+}
+
+var (
+	errInTransaction = fault.New(message.ErrConflict, "a transaction is open")
+	errNoTransaction = fault.New(message.ErrConflict, "no transaction is open")
+)
+
+func (c *connection) begin(*store.Tx, []string, *noOptions) error {
+	if c.txn != nil {
+		return errInTransaction
+	}
+	c.txn = &transaction{}
+	return c.ok()
+}
+
+type commitOptions struct {
+	Receipts bool `opt:"receipts" help:"list what became of each message"`
+}
+
+func (c *connection) commit(tx *store.Tx, _ []string, o *commitOptions) error {
+	t := c.txn
+	if t == nil {
+		return errNoTransaction
+	}
+	defer t.Rollback()
+	c.LetGo(c.Retained())
+	if c.txn = nil; t.failure != nil {
+		return fmt.Errorf("rolled back, since a command in the transaction failed: %w", t.failure)
+	}
+	receipts, err := c.Session.Commit(tx, &t.Transaction)
+	if err != nil || !o.Receipts {
+		return c.done(err)
+	}
+	c.openList(c.ref, len(receipts), func(i int) { c.receipt(receipts[i]) })
+	c.end()
+	return nil
+}
+
+func (c *connection) rollback(*store.Tx, []string, *noOptions) error {
+	if c.txn == nil {
+		return errNoTransaction
+	}
+	c.txn.Rollback()
+	c.LetGo(c.Retained())
+	c.txn = nil
+	return c.ok()
+}

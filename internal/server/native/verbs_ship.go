@@ -1,0 +1,128 @@
+package native
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/server/conn"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// putOptions describes what PUT takes besides the options of PUBLISH. They are parsed without it, for speed.
+type putOptions struct {
+	Key          string `opt:"key" help:"the message's routing key"`
+	Route        bool   `opt:"route" help:"the name is an exchange, which routes the message by its key"`
+	Stated       bool   `opt:"transient-stated" help:"its publisher said that it is transient, rather than nothing"`
+	Origin       string `opt:"origin" help:"the name of where the message was first stored"`
+	OriginStream string `opt:"origin-stream" help:"the identity of what it was read from"`
+	OriginOffset int64  `opt:"origin-offset" help:"its offset there; a second message with both is dropped"`
+	OriginTime   int64  `opt:"origin-time" help:"when it was stored there, in Unix milliseconds"`
+}
+
+type thawResult struct {
+	Thawed bool `opt:"thawed,always"`
+}
+
+func shipVerbs() []*Verb {
+	return []*Verb{
+		{
+			Name: "PUT", Args: []string{"name"}, HasBody: true, Options: option.Fields[putOptions](), parse: parsePut,
+			Help: "store a message that was published before, with its own exchange, key and origin",
+		},
+		define("GAPS name", "list the offsets that a queue or a stream lacks of its origins", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
+			items, err := c.Session.Gaps(tx, args[0])
+			return list(c, items, err)
+		}),
+		define("THAW", "let a snapshot's messages expire and be forwarded again", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
+			thawed, err := c.Session.Thaw(tx)
+			return show(c, thawResult{thawed}, err)
+		}),
+		define("FORWARD source url", "send a queue or a stream to another coney or a RabbitMQ, whenever the link is up",
+			func(c *connection, tx *store.Tx, args []string, o *core.ForwardOptions) error {
+				return c.done(c.Session.DeclareForward(tx, args[0], args[1], *o))
+			}),
+		define("FORWARDS", "list the forwarding rules, with their lag and last error", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
+			items, err := c.Session.Forwards(tx)
+			return list(c, items, err)
+		}),
+		define("DELETE-FORWARD name", "delete a forwarding rule", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
+			return c.done(c.Session.DeleteForward(tx, args[0]))
+		}),
+	}
+}
+
+func parsePut(args []string, f *Frame) (action, error) {
+	p := core.Publication{Message: &message.Message{Body: f.Body}, Put: &core.Put{Name: args[0]}}
+	var origin store.Origin
+	var rest []option.Pair
+	given, stated := 0, false
+	for _, pair := range f.Options {
+		var err error
+		switch pair.Name {
+		case "key":
+			p.Message.Key = pair.Text
+		case "route":
+			p.Put.Route, err = pair.Bool()
+		case "transient-stated":
+			stated, err = pair.Bool()
+		case "origin":
+			origin.Name = pair.Text
+		case "origin-stream":
+			origin.Stream, given = pair.Text, given|1
+		case "origin-offset":
+			origin.Offset, err = strconv.ParseInt(pair.Text, 10, 63)
+			given |= 2
+		case "origin-time":
+			origin.Time, err = strconv.ParseInt(pair.Text, 10, 64)
+			given |= 4
+		default:
+			rest = append(rest, pair)
+		}
+		if err != nil {
+			return nil, fault.Invalid("option %s cannot be %.64q", pair.Name, pair.Text)
+		}
+	}
+	if given == 7 {
+		p.Put.Origin = &origin
+	} else if given != 0 || origin.Name != "" {
+		return nil, fault.Invalid("an origin needs origin-stream, origin-offset and origin-time")
+	}
+	if err := applyPublishOptions(&p, rest); err != nil {
+		return nil, err
+	}
+	if stated && p.Message.Transient {
+		p.Message.Explicit |= message.Transient
+	}
+	if p.Message.Headers == nil && slices.ContainsFunc(rest, func(p option.Pair) bool { return p.Name == "headers" }) {
+		p.Message.Headers = message.Table{}
+	}
+	return func(c *connection, tx *store.Tx) error { return c.publish(tx, p) }, nil
+}
+
+// AppendPut appends a PUT as a line, up to where its body would start. origin may be nil.
+func AppendPut(b []byte, name string, route bool, origin *store.Origin, m *message.Message) []byte {
+	e := encoder{out: &conn.Outbox{Staged: AppendWord(append(b, "PUT"...), name)}}
+	if route {
+		e.raw(" route=true")
+	}
+	if origin != nil {
+		e.text("origin", origin.Name)
+		e.text("origin-stream", origin.Stream)
+		e.number("origin-offset", origin.Offset)
+		e.number("origin-time", origin.Time)
+	}
+	e.routing(m)
+	if e.properties(m); m.Transient && m.Explicit&message.Transient != 0 {
+		e.raw(" transient-stated=true")
+	}
+	if len(m.Headers) > 0 {
+		e.headers(m.Headers)
+	} else if m.Headers != nil {
+		e.raw(" headers={}")
+	}
+	return e.out.Staged
+}

@@ -1,0 +1,227 @@
+// Package rabbit translates between coney's options and RabbitMQ's words for them: the arguments of AMQP
+// declarations, and the JSON of its definitions and management API. It has no rule of its own.
+//
+//   - What is exported can be imported again, and changes nothing then.
+//   - What an import cannot carry over is named, never dropped in silence.
+package rabbit
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+)
+
+// Version is the release of RabbitMQ whose behaviour coney follows. Tools choose their features by it.
+const Version = "4.2.5"
+
+// Table is a table of arguments as a JSON object.
+type Table message.Table
+
+// MarshalJSON implements json.Marshaler.
+func (t Table) MarshalJSON() ([]byte, error) {
+	object, _ := codec.EncodeTable(message.Table(t))
+	return []byte(cmp.Or(object, "{}")), nil
+}
+
+// UnmarshalJSON takes an empty list too, which old releases wrote for an empty table.
+func (t *Table) UnmarshalJSON(text []byte) error {
+	if compact := strings.Join(strings.Fields(string(text)), ""); compact == "[]" || compact == "null" {
+		return nil
+	} else if !jsonx.IsValidObject(string(text)) {
+		return fault.Invalid("%.64s is not an object", text)
+	}
+	table, err := codec.DecodeTable(string(text), "")
+	*t = Table(table)
+	return err
+}
+
+// offer adds a value, unless the table has one of that name.
+func (t *Table) offer(name string, value message.Value) {
+	if _, given := message.Table(*t).Get(name); !given {
+		*t = append(*t, message.Field{Name: name, Value: value})
+	}
+}
+
+func (t *Table) offerText(name, text string) {
+	if text != "" {
+		t.offer(name, message.String(text))
+	}
+}
+
+func (t *Table) offerNumber(name string, n int64) {
+	if n != 0 {
+		t.offer(name, message.Int(n))
+	}
+}
+
+// offerLimits adds the settings that queues and policies share, under names that differ by a prefix.
+func (t *Table) offerLimits(prefix string, o queue.Options) {
+	if o.MessageTTL != nil {
+		t.offer(prefix+"message-ttl", message.Int(o.MessageTTL.Milliseconds()))
+	}
+	for _, limit := range []struct {
+		name string
+		n    *int64
+	}{{"max-length", o.MaxLength}, {"max-length-bytes", o.MaxBytes}, {"delivery-limit", o.DeliveryLimit}} {
+		if limit.n != nil {
+			t.offer(prefix+limit.name, message.Int(*limit.n))
+		}
+	}
+	if o.DeadLetterExchange != nil {
+		t.offer(prefix+"dead-letter-exchange", message.String(*o.DeadLetterExchange))
+	}
+	if o.DeadLetterKey != nil {
+		t.offer(prefix+"dead-letter-routing-key", message.String(*o.DeadLetterKey))
+	}
+	t.offerText(prefix+"dead-letter-strategy", string(o.DeadLetterStrategy))
+	t.offerText(prefix+"overflow", string(o.Overflow))
+	t.offerNumber(prefix+"expires", o.Expires.Milliseconds())
+	t.offerNumber(prefix+"consumer-timeout", o.AckTimeout.Milliseconds())
+}
+
+// formatInterval takes whole seconds.
+func formatInterval(d time.Duration) string {
+	for _, unit := range []byte("Dhms") {
+		if d != 0 && d%intervalUnits[unit] == 0 {
+			return strconv.FormatInt(int64(d/intervalUnits[unit]), 10) + string(unit)
+		}
+	}
+	return ""
+}
+
+// Describe names a queue as RabbitMQ's errors do, which some applications match.
+func Describe(name, vhost string) string { return "queue '" + name + "' in vhost '" + vhost + "'" }
+
+// Queue is a queue or a stream. It is durable unless it says otherwise.
+type Queue struct {
+	Name       string `json:"name"`
+	Vhost      string `json:"vhost,omitempty"`
+	Type       string `json:"type"`
+	Durable    *bool  `json:"durable"`
+	AutoDelete bool   `json:"auto_delete"`
+	Exclusive  bool   `json:"-"`
+	Arguments  Table  `json:"arguments"`
+}
+
+// Definition returns the queue in coney's terms, or what is wrong with it.
+func (q Queue) Definition() (core.QueueDefinition, error) {
+	if q.Type != classicType {
+		q.Arguments.offerText("x-queue-type", q.Type)
+	}
+	d := core.QueueDefinition{Vhost: q.Vhost, Name: q.Name, Kind: core.QueueKind, Arguments: message.Table(q.Arguments)}
+	a := arguments{table: d.Arguments, of: Describe(q.Name, q.Vhost)}
+	kind, transient := a.queueType(), q.Durable != nil && !*q.Durable
+	switch {
+	case kind == classicType || a.err != nil:
+	case q.Name == "":
+		return d, fault.Invalid("a %s queue cannot be named by the server", kind)
+	case q.AutoDelete:
+		return d, fault.Invalid("invalid property 'auto-delete' for %s", a.of)
+	case q.Exclusive:
+		return d, fault.Invalid("invalid property 'exclusive-owner' for %s", a.of)
+	case transient:
+		return d, fault.Invalid("invalid property 'non-durable' for %s", a.of)
+	}
+	if kind == streamType {
+		d.Kind, d.Stream = core.StreamKind, a.streamOptions()
+	} else {
+		d.Queue = a.queueOptions(kind)
+		d.Queue.Transient, d.Queue.Exclusive, d.Queue.AutoDelete = transient || q.Exclusive, q.Exclusive, q.AutoDelete
+	}
+	return d, a.err
+}
+
+// QueueOf is the reverse of Definition. Arguments that the queue was declared with come back as they were.
+func QueueOf(d core.QueueDefinition) Queue {
+	o, s := d.Queue, d.Stream
+	q := Queue{
+		Name: d.Name, Vhost: d.Vhost, Type: cmp.Or(string(o.Type), classicType), Durable: new(!o.Transient),
+		AutoDelete: o.AutoDelete, Exclusive: o.Exclusive, Arguments: Table(d.Arguments),
+	}
+	if d.Kind == core.StreamKind {
+		q.Type = streamType
+	}
+	t := &q.Arguments
+	t.offerText("x-queue-type", q.Type)
+	t.offerLimits("x-", o)
+	t.offerNumber("x-retry-delay", o.RetryDelay.Milliseconds())
+	t.offerNumber("x-retry-max-delay", o.RetryMaxDelay.Milliseconds())
+	t.offerNumber("x-max-priority", int64(o.MaxPriority))
+	t.offerNumber("x-max-length-bytes", s.MaxBytes)
+	t.offerNumber("x-stream-max-segment-size-bytes", s.SegmentBytes)
+	t.offerNumber("x-coney-max-length", s.MaxLength)
+	if t.offerText("x-max-age", formatInterval(s.MaxAge)); s.MaxAge%time.Second != 0 {
+		t.offerNumber("x-coney-max-age", s.MaxAge.Milliseconds())
+	}
+	if o.SingleActive {
+		t.offer("x-single-active-consumer", message.Bool(true))
+	}
+	if s.Record {
+		t.offer("x-coney-record", message.Bool(true))
+	}
+	return q
+}
+
+// Exchange is an exchange. It is durable unless it says otherwise.
+type Exchange struct {
+	Name       string `json:"name"`
+	Vhost      string `json:"vhost,omitempty"`
+	Type       string `json:"type"`
+	Durable    *bool  `json:"durable"`
+	AutoDelete bool   `json:"auto_delete"`
+	Internal   bool   `json:"internal"`
+	Arguments  Table  `json:"arguments"`
+}
+
+// Definition returns the exchange in coney's terms, or what is wrong with its arguments.
+func (x Exchange) Definition() (core.ExchangeDefinition, error) {
+	a := arguments{table: message.Table(x.Arguments), of: "exchange '" + x.Name + "'"}
+	o := a.exchangeOptions(x.Type)
+	o.Transient, o.AutoDelete, o.Internal = x.Durable != nil && !*x.Durable, x.AutoDelete, x.Internal
+	return core.ExchangeDefinition{Vhost: x.Vhost, Name: x.Name, Options: o, Arguments: a.table}, a.err
+}
+
+// ExchangeOf is the reverse of Definition.
+func ExchangeOf(d core.ExchangeDefinition) Exchange {
+	o := d.Options
+	x := Exchange{d.Name, d.Vhost, o.Type, new(!o.Transient), o.AutoDelete, o.Internal, Table(d.Arguments)}
+	if x.Arguments.offerText("alternate-exchange", o.Alternate); o.Delayed {
+		x.Type = "x-delayed-message"
+		x.Arguments.offerText("x-delayed-type", o.Type)
+	}
+	return x
+}
+
+// Binding is a binding.
+type Binding struct {
+	Source          string `json:"source"`
+	Vhost           string `json:"vhost,omitempty"`
+	Destination     string `json:"destination"`
+	DestinationType string `json:"destination_type"`
+	RoutingKey      string `json:"routing_key"`
+	Arguments       Table  `json:"arguments"`
+}
+
+// Definition returns the binding in coney's terms.
+func (b Binding) Definition() core.BindingDefinition {
+	return core.BindingDefinition{Vhost: b.Vhost, Binding: core.Binding{
+		Exchange: b.Source, Destination: b.Destination, ToExchange: b.DestinationType == "exchange", Key: b.RoutingKey, Headers: message.Table(b.Arguments),
+	}}
+}
+
+// BindingOf is the reverse of Definition.
+func BindingOf(d core.BindingDefinition) Binding {
+	b := Binding{d.Exchange, d.Vhost, d.Destination, "queue", d.Key, Table(d.Headers)}
+	if d.ToExchange {
+		b.DestinationType = "exchange"
+	}
+	return b
+}

@@ -1,0 +1,77 @@
+package rabbit
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth/password"
+	"github.com/coney/coney/internal/fault"
+)
+
+// Tags are a user's tags.
+type Tags []string
+
+// UnmarshalJSON takes a list, or one text with commas as old releases wrote it.
+func (t *Tags) UnmarshalJSON(text []byte) error {
+	var all []string
+	if json.Unmarshal(text, &all) != nil {
+		if all = []string{""}; json.Unmarshal(text, &all[0]) != nil {
+			return fault.Invalid("tags must be a list of texts")
+		}
+	}
+	*t = strings.FieldsFunc(strings.Join(all, ","), func(r rune) bool { return r == ',' || r == ' ' })
+	return nil
+}
+
+// User is a user, with its password in plain or hashed.
+type User struct {
+	Name         string  `json:"name"`
+	Password     string  `json:"password,omitempty"`
+	PasswordHash *string `json:"password_hash"`
+	Algorithm    string  `json:"hashing_algorithm"`
+	Tags         Tags    `json:"tags"`
+}
+
+// Definition returns the user in coney's terms.
+func (u User) Definition() (d core.UserDefinition, err error) {
+	d.Name, d.Tags = u.Name, u.Tags
+	switch hashed := u.PasswordHash != nil && *u.PasswordHash != ""; {
+	case hashed && u.Password != "":
+		err = fault.Invalid("it has both password and password_hash")
+	case hashed:
+		d.Hash, err = password.FromRabbitMQ(cmp.Or(u.Algorithm, "sha256"), *u.PasswordHash)
+	case u.Password != "":
+		d.Password = core.NewSecret(u.Password)
+	}
+	if err != nil {
+		return d, fault.Invalid("user %.255q: %v", u.Name, err)
+	}
+	return d, nil
+}
+
+// UserOf is the reverse of Definition.
+func UserOf(a core.Account) User {
+	algorithm, hash := password.ToRabbitMQ(a.Hash)
+	return User{Name: a.Name, PasswordHash: &hash, Algorithm: algorithm, Tags: append(Tags{}, a.Tags...)}
+}
+
+// Permission is a user's rights in a vhost.
+type Permission struct {
+	User      string `json:"user"`
+	Vhost     string `json:"vhost"`
+	Configure string `json:"configure"`
+	Write     string `json:"write"`
+	Read      string `json:"read"`
+}
+
+// Definition returns the permission in coney's terms.
+func (p Permission) Definition() core.Permission {
+	return core.Permission{User: p.User, Vhost: p.Vhost, Rights: core.Rights{Configure: p.Configure, Write: p.Write, Read: p.Read}}
+}
+
+// PermissionOf is the reverse of Definition.
+func PermissionOf(p core.Permission) Permission {
+	return Permission{p.User, p.Vhost, p.Configure, p.Write, p.Read}
+}

@@ -1,0 +1,226 @@
+package jsonl
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/message"
+)
+
+// Place is a queue or a stream.
+type Place struct{ Kind, Name string }
+
+// Line is one message of the input.
+type Line struct {
+	*message.Message
+	Number int64
+	Place
+	// Time is in Unix milliseconds. It and Origin are nil and empty unless the line gives them.
+	Time   *int64
+	Origin string
+}
+
+// Options say how to read lines.
+type Options struct {
+	// Into is where every message goes. If it is zero, each line must say.
+	Into Place
+	// Bodies takes each line for a body, rather than for a description of a message.
+	Bodies  bool
+	MaxBody int
+}
+
+// Reader reads JSON Lines as people save them: with or without a byte order mark, in UTF-8 or UTF-16,
+// with any line ends, and with blank lines.
+type Reader struct {
+	options Options
+	lines   *bufio.Scanner
+	number  int64
+}
+
+// NewReader returns a Reader, or refuses input that is not text.
+func NewReader(input io.Reader, options Options) (*Reader, error) {
+	text, err := decodeText(input)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reader{options: options, lines: bufio.NewScanner(text)}
+	const longestEscape, rest = 6, 2 << 20
+	r.lines.Buffer(make([]byte, 64<<10), int(min(longestEscape*int64(options.MaxBody)+rest, 1<<31-1)))
+	r.lines.Split(splitLines)
+	return r, nil
+}
+
+// Next returns the next message, or [io.EOF]. Any other error names the line.
+func (r *Reader) Next() (Line, error) {
+	for r.number++; r.lines.Scan(); r.number++ {
+		// Files that were joined have a byte order mark within, and one from DOS ends in ^Z.
+		if text := bytes.Trim(r.lines.Bytes(), " \t\ufeff\x1a"); len(text) > 0 {
+			line, err := r.parse(text)
+			if err != nil {
+				return Line{}, fmt.Errorf("line %d: %w", r.number, err)
+			}
+			return line, nil
+		}
+	}
+	if err := r.lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return Line{}, fault.New(message.ErrTooLarge, "line %d: it is too long for a message of at most %d bytes", r.number, r.options.MaxBody)
+	} else if err != nil {
+		return Line{}, fmt.Errorf("line %d: %w", r.number, err)
+	}
+	return Line{}, io.EOF
+}
+
+func checkJSON(text []byte) error {
+	if !utf8.Valid(text) {
+		return fault.Invalid("it is not UTF-8 or UTF-16 text: save the file as UTF-8")
+	} else if json.Valid(text) {
+		return nil
+	}
+	err := json.Unmarshal(text, new(json.RawMessage))
+	at := 0
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		at = min(max(int(syntax.Offset)-1, 0), len(text))
+	}
+	switch rest := string(text[at:min(at+8, len(text))]); {
+	case text[0] == '[' || string(text) == "{" || text[len(text)-1] == ',':
+		return fault.Invalid("it is part of a longer JSON document, and each line must be one whole object; jq -c '.[]' converts an array")
+	case strings.HasPrefix(rest, "NaN") || rest == "Infinity":
+		return fault.Invalid("JSON has no NaN or Infinity, at byte %d: write null or a string", at+1)
+	case strings.HasPrefix(rest, "//") || strings.HasPrefix(rest, "#") || strings.HasPrefix(rest, "```"):
+		return fault.Invalid("JSON has no comments or Markdown fences, at byte %d: remove it", at+1)
+	}
+	return fault.Invalid("it is not JSON: %v, at byte %d", err, at+1)
+}
+
+func (r *Reader) parse(text []byte) (line Line, err error) {
+	if err := checkJSON(text); err != nil {
+		return line, err
+	}
+	line = Line{Message: &message.Message{}, Number: r.number}
+	var hasKey bool
+	if r.options.Bodies {
+		line.Body = bytes.Clone(text)
+	} else if hasKey, err = line.setMembers(jsonx.Raw(text)); err != nil {
+		return line, err
+	}
+	if r.options.Into.Kind != "" {
+		line.Place = r.options.Into
+	}
+	if !hasKey && line.Exchange == "" {
+		line.Key = line.Name
+	}
+	switch {
+	case line.Kind == "":
+		return line, fault.Invalid(`it has no "stream" or "queue": say where it goes with --stream NAME or --queue NAME`)
+	case len(line.Body) > r.options.MaxBody:
+		return line, fault.New(message.ErrTooLarge, "a message of %d bytes is larger than the limit of %d", len(line.Body), r.options.MaxBody)
+	case line.Fields && !jsonx.IsValidObject(string(line.Body)):
+		return line, fault.Invalid(`"fields" is true, and the body is not a JSON object`)
+	}
+	return line, nil
+}
+
+func (l *Line) setMembers(object jsonx.Raw) (hasKey bool, err error) {
+	if !object.IsObject() {
+		return false, fault.Invalid("it is not a JSON object; jq -c '.[]' converts an array, and --bodies takes each line for a body")
+	}
+	var properties, headers jsonx.Raw
+	seen := make([]string, 0, 16)
+	for name, value := range object.Members() {
+		if value == "null" {
+			continue
+		}
+		if slices.Contains(seen, name) {
+			return false, fault.Invalid("it has %.64q twice", name)
+		}
+		switch seen = append(seen, name); name {
+		case "properties":
+			properties, err = value, expect(value.IsObject(), name, value, "an object")
+		case "headers":
+			headers, err = value, expect(value.IsObject(), name, value, "an object")
+		default:
+			err = l.set(name, value)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	if l.Body == nil {
+		return false, fault.Invalid(`it has no "body" or "body_base64"; --bodies takes each line for a body`)
+	}
+	l.Transient = l.Transient || properties.Get("transient") == "true"
+	return slices.Contains(seen, "key"), codec.Decode(l.Message, string(properties), string(headers))
+}
+
+func expect(ok bool, name string, value jsonx.Raw, what string) error {
+	if ok {
+		return nil
+	}
+	return fault.Invalid("%q is %.64s, and must be %s", name, string(value), what)
+}
+
+// parseTime also takes a zone as strftime, PostgreSQL and people write it: +0100, +01 or UTC.
+func parseTime(text string) (time.Time, error) {
+	t, err := option.ParseTime(strings.TrimSuffix(text, " UTC"))
+	for _, zone := range []string{"Z0700", "Z07", " Z0700", " Z07:00"} {
+		if err != nil && len(text) > len(time.DateOnly) {
+			t, err = time.Parse(time.DateOnly+text[len(time.DateOnly):][:1]+time.TimeOnly+zone, text)
+		}
+	}
+	return t, err
+}
+
+func (l *Line) set(name string, value jsonx.Raw) (err error) {
+	text := value.Text()
+	switch name {
+	case "offset", "id": // the stream gives its own
+		return nil
+	case "body", "body_base64":
+		if l.Body != nil {
+			return fault.Invalid(`it has both "body" and "body_base64"`)
+		} else if name == "body" { // a value that is not a string stands for its JSON text
+			l.Body = append([]byte{}, text...)
+			return nil
+		}
+		l.Body, err = base64.StdEncoding.AppendDecode([]byte{}, []byte(text))
+		return expect(err == nil && value.IsString(), name, value, "base64")
+	case "transient":
+		l.Transient = value == "true"
+		return expect(l.Transient || value == "false", name, value, "true or false")
+	case "fields":
+		l.Fields = value == "true"
+		return expect(l.Fields || value == "false", name, value, "true or false")
+	case "time":
+		t, err := parseTime(strings.TrimSpace(text))
+		l.Time = new(t.UnixMilli())
+		return expect(err == nil, name, value, `a time such as "2026-12-25T08:30:00Z"`)
+	case "stream", "queue":
+		if l.Kind != "" {
+			return fault.Invalid(`it has both "stream" and "queue"`)
+		}
+		l.Place = Place{name, text}
+	case "exchange":
+		l.Exchange = text
+	case "key":
+		l.Key = text
+	case "origin":
+		l.Origin = text
+	default:
+		return fault.Invalid("%.64q is not part of a message, which has body or body_base64, stream or queue, time, origin, exchange, key, "+
+			"headers, properties, transient and fields; --bodies takes each line for a body", name)
+	}
+	return expect(value.IsString(), name, value, "a string")
+}

@@ -1,0 +1,131 @@
+// Package replay plays the messages of files into a sink: in order, merged by time, and at a chosen
+// speed. Replay, export and merge are this with different sinks.
+package replay
+
+import (
+	"container/heap"
+	"context"
+
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
+)
+
+// Part is some of the messages of one queue or stream.
+type Part struct {
+	File *reader.File
+	From *reader.Destination
+	reader.Range
+}
+
+// track is a part that is being read.
+type track struct {
+	cursor *reader.Cursor
+	page   []reader.Entry
+	index  int
+}
+
+// tracks is a heap of those that have a next entry, by its time.
+type tracks []*track
+
+func (t *tracks) Len() int      { return len(*t) }
+func (t *tracks) Swap(i, j int) { (*t)[i], (*t)[j] = (*t)[j], (*t)[i] }
+func (t *tracks) Push(any)      {} // tracks only leave
+
+func (t *tracks) Pop() any {
+	*t = (*t)[:len(*t)-1]
+	return nil
+}
+
+func (t *tracks) Less(i, j int) bool {
+	a, b := (*t)[i], (*t)[j]
+	return a.page[0].Time < b.page[0].Time || a.page[0].Time == b.page[0].Time && a.index < b.index
+}
+
+// feed merges parts by time, and keeps the order of each.
+type feed struct {
+	cursors []*reader.Cursor
+	tracks  tracks
+	keys    route.Table[int] // nil passes every key
+	matched []int
+	damaged int64
+}
+
+// feedBytes is about how much a feed reads ahead, however many parts it has.
+const feedBytes = 4 << 20
+
+func newFeed(ctx context.Context, parts []Part, patterns []string) (*feed, error) {
+	f := &feed{}
+	if len(patterns) > 0 {
+		f.keys = route.New[int]("topic")
+	}
+	for i, pattern := range patterns {
+		if err := f.keys.Add(i, pattern, nil); err != nil {
+			return nil, err
+		}
+	}
+	for i, part := range parts {
+		cursor, err := part.File.NewCursor(ctx, part.From, part.Range)
+		if err != nil {
+			return nil, err
+		}
+		cursor.PageBytes = min(feedBytes/len(parts), store.PageBytes)
+		t := &track{cursor: cursor, index: i}
+		if err := f.refill(ctx, t); err != nil {
+			return nil, err
+		}
+		if f.cursors = append(f.cursors, cursor); len(t.page) > 0 {
+			f.tracks = append(f.tracks, t)
+		}
+	}
+	heap.Init(&f.tracks)
+	return f, nil
+}
+
+// refill reads until it finds entries that pass, or the end.
+func (f *feed) refill(ctx context.Context, t *track) error {
+	for len(t.page) == 0 {
+		page, err := t.cursor.Next(ctx)
+		if len(page) == 0 {
+			return err
+		}
+		t.page = page[:0]
+		for _, e := range page {
+			if e.Message == nil {
+				f.damaged++
+			} else if f.passes(e.Key) {
+				t.page = append(t.page, e)
+			}
+		}
+	}
+	return nil
+}
+
+func (f *feed) passes(key string) bool {
+	if f.keys == nil {
+		return true
+	}
+	f.matched = f.keys.Match(f.matched[:0], key, nil)
+	return len(f.matched) > 0
+}
+
+// peek returns the next entry, or nil at the end.
+func (f *feed) peek() *reader.Entry {
+	if len(f.tracks) == 0 {
+		return nil
+	}
+	return &f.tracks[0].page[0]
+}
+
+// advance passes the entry that peek returned. After an error the feed is of no more use.
+func (f *feed) advance(ctx context.Context) error {
+	t := f.tracks[0]
+	t.page = t.page[1:]
+	err := f.refill(ctx, t)
+	if len(t.page) == 0 {
+		heap.Pop(&f.tracks)
+	} else if len(f.tracks) > 1 {
+		heap.Fix(&f.tracks, 0)
+	}
+	return err
+}

@@ -1,0 +1,50 @@
+package viewer
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func TestALayeredFileActsLikeACopy(t *testing.T) {
+	folder := t.TempDir()
+	path, original := filepath.Join(folder, "base"), bytes.Repeat([]byte("original "), blockBytes/3)
+	if err := os.WriteFile(path, original, 0o400); err != nil {
+		t.Fatal(err)
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		o := overlay{scratch: folder, files: map[string]*layered{}}
+		f, err := o.add("", path)
+		model, place := slices.Clone(original), rapid.IntRange(0, 4*blockBytes)
+		grow := func(size int) { model = append(model, make([]byte, max(0, size-len(model)))...) }
+		t.Repeat(map[string]func(*rapid.T){
+			"write": func(t *rapid.T) {
+				at, b := place.Draw(t, "at"), bytes.Repeat([]byte{rapid.Byte().Draw(t, "byte")}, 1+place.Draw(t, "size"))
+				_, err = f.WriteAt(b, int64(at))
+				grow(at + len(b))
+				copy(model[at:], b)
+			},
+			"truncate": func(t *rapid.T) {
+				size := place.Draw(t, "size")
+				err = f.Truncate(int64(size))
+				grow(size)
+				model = model[:size]
+			},
+			"": func(t *rapid.T) {
+				got := make([]byte, len(model)+1)
+				if n, end := f.ReadAt(got, 0); err != nil || !errors.Is(end, io.EOF) || !bytes.Equal(got[:n], model) {
+					t.Fatalf("read %d bytes that are not the %d wanted: %v, %v", n, len(model), err, end)
+				}
+			},
+		})
+		if err := o.close(); err != nil {
+			t.Fatal(err)
+		}
+	})
+}

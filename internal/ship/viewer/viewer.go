@@ -1,0 +1,117 @@
+// Package viewer runs a broker on a received file, for looking at it.
+//
+//   - The file is only read, and nothing is made beside it. It is not copied, so its size does not matter.
+//   - It is not trusted: it passes the checks of package readonly first.
+//   - Nothing in it expires or is forwarded, and its users and tokens do not count.
+package viewer
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"modernc.org/sqlite/vfs"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/offline/snapshot"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
+	"github.com/coney/coney/message"
+)
+
+// standIn is the name in the scratch folder that the broker locks and opens. No such file exists.
+const standIn = "view.db"
+
+// View is an open file.
+type View struct {
+	Broker *broker.Broker
+
+	name       string
+	overlay    overlay
+	registered *vfs.FS
+}
+
+// Open opens a file that no broker holds.
+func Open(ctx context.Context, name string) (*View, error) {
+	checked, err := reader.Open(ctx, name)
+	if err == nil {
+		err = checked.Close()
+	}
+	if err != nil {
+		return nil, err
+	}
+	path, err := lock.Resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	if lock.IsHeld(path) {
+		return nil, fault.New(message.ErrLocked, "a broker has %s: use its console, or open a copy that coney snapshot makes", name)
+	}
+	v := &View{name: name, overlay: overlay{files: map[string]*layered{}}}
+	if err := v.start(ctx, path); err != nil {
+		return nil, errors.Join(err, v.Close())
+	}
+	return v, nil
+}
+
+func (v *View) start(ctx context.Context, path string) (err error) {
+	if v.overlay.scratch, err = os.MkdirTemp("", "coney-open-"); err != nil {
+		return err
+	}
+	if _, err := v.overlay.add("", path); err != nil {
+		return err
+	}
+	if info, err := os.Stat(path + "-wal"); err == nil && info.Size() > 0 {
+		if _, err := v.overlay.add("-wal", path+"-wal"); err != nil {
+			return err
+		}
+	}
+	var options broker.Options
+	config := core.Tune(&options)
+	if config.VFS, v.registered, err = vfs.Register(&v.overlay); err != nil {
+		return err
+	}
+	config.View = path
+	stand := filepath.Join(v.overlay.scratch, standIn)
+	if err := freeze(ctx, stand, config.VFS); err != nil {
+		return store.Describe(v.name, err)
+	}
+	v.Broker, err = broker.OpenWith(stand, options)
+	return err
+}
+
+// freeze makes the overlay what a snapshot would be: frozen, without credentials, and in no cluster.
+func freeze(ctx context.Context, path, vfsName string) error {
+	query := url.Values{"vfs": {vfsName}, "_pragma": {"locking_mode(EXCLUSIVE)"}, "_defensive": {"1"}}
+	c, err := reader.Connect(ctx, reader.URI(path, query.Encode()))
+	if err != nil {
+		return err
+	}
+	_, err = c.ExecContext(ctx, `INSERT OR REPLACE INTO frozen (id, time, next_id) SELECT 1, ?, next_id FROM meta`, time.Now().UnixMilli())
+	for _, table := range append(snapshot.CredentialTables(), "replica") {
+		if err == nil {
+			_, err = c.ExecContext(ctx, "DELETE FROM "+table)
+		}
+	}
+	return errors.Join(err, c.Close())
+}
+
+// Close stops the broker, and removes what it wrote.
+func (v *View) Close() (err error) {
+	if v.Broker != nil {
+		if err = v.Broker.Close(); err != nil && slices.ContainsFunc(v.overlay.all, (*layered).changed) {
+			err = fault.New(message.ErrConflict, "%s changed while it was being shown: open it again", v.name)
+		}
+	}
+	if v.registered != nil {
+		err = errors.Join(err, v.registered.Close())
+	}
+	return errors.Join(err, v.overlay.close(), os.RemoveAll(v.overlay.scratch))
+}

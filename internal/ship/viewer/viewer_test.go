@@ -1,0 +1,89 @@
+package viewer_test
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/ship/viewer"
+	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
+	"github.com/coney/coney/transport/line"
+)
+
+func contents(t *testing.T, folder string) map[string]string {
+	t.Helper()
+	entries, err := os.ReadDir(folder)
+	all := map[string]string{}
+	for _, e := range entries {
+		content, failed := os.ReadFile(filepath.Join(folder, e.Name()))
+		all[e.Name()], err = string(content), errors.Join(err, failed)
+	}
+	brokertest.Must(t, err)
+	return all
+}
+
+// received returns a folder with a file from a month ago, and with its WAL if it is as a crash left it.
+func received(t *testing.T, crashed bool) string {
+	t.Helper()
+	var options broker.Options
+	core.Tune(&options).Clock = func() time.Time { return time.Now().AddDate(0, 0, -30) }
+	path, folder := brokertest.Path(t), t.TempDir()
+	b := brokertest.OpenAt(t, path, options)
+	brokertest.Must(t, b.DeclareQueue(t.Context(), "jobs", queue.Options{MessageTTL: new(time.Hour), Transient: true}))
+	brokertest.Must(t, b.AddUser(t.Context(), "root", "a password", broker.Role{Admin: true}))
+	_, err := b.Publish(t.Context(), "jobs", message.Message{Body: []byte("long expired")})
+	if brokertest.Must(t, err); !crashed {
+		brokertest.Must(t, b.Close())
+	}
+	for name, content := range contents(t, filepath.Dir(path)) {
+		if name == "coney.db" || name == "coney.db-wal" {
+			brokertest.Must(t, os.WriteFile(filepath.Join(folder, name), []byte(content), 0o400))
+		}
+	}
+	return folder
+}
+
+func TestAFileIsShownAsItWasAndLeftSo(t *testing.T) {
+	for _, crashed := range []bool{false, true} {
+		t.Run(fmt.Sprint("crashed=", crashed), func(t *testing.T) {
+			folder := received(t, crashed)
+			before := contents(t, folder)
+			v, err := viewer.Open(t.Context(), filepath.Join(folder, "coney.db"))
+			brokertest.Must(t, err)
+			conn, err := net.Dial("tcp", brokertest.Serve(t, func(l net.Listener) error { return line.Serve(v.Broker, l) }))
+			brokertest.Must(t, err)
+			replies := bufio.NewReader(conn)
+			const refusal = "open only to be looked at"
+			for _, step := range [][2]string{
+				{`"purge","name":"jobs"`, refusal},
+				{`"get","name":"jobs"`, refusal},
+				{`"publish","name":"jobs","body":"x"`, refusal},
+				{`"thaw"`, refusal},
+				{`"browse","name":"jobs"`, `"body":"long expired"}],"count":1`},
+				{`"status"`, `coney.db"`},
+				{`"query","body":"SELECT queue FROM queue_messages"`, `"values":["jobs"]`},
+				{`"query","body":"SELECT * FROM user"`, `"code":"denied"`},
+			} {
+				_, _ = fmt.Fprintf(conn, `{"op":%s}`+"\n", step[0]) // the read reports a failure
+				if got, err := replies.ReadString('\n'); err != nil || !strings.Contains(got, step[1]) {
+					t.Errorf("%s gave %.300s, %v; want %s", step[0], got, err, step[1])
+				}
+			}
+			brokertest.Must(t, errors.Join(conn.Close(), v.Close()))
+			if !maps.Equal(contents(t, folder), before) {
+				t.Error("the folder has changed")
+			}
+		})
+	}
+}

@@ -1,0 +1,167 @@
+package lock
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+)
+
+// longestSocketPath is what every system allows.
+const longestSocketPath = 100
+
+// Listen opens the holder's local socket, and tells other processes where it is. Whoever can reach
+// it is the file's owner, since its folder is private. Closing the listener removes the socket.
+//
+// Until then the holder also watches its files, where the system can tell it of changes.
+func (l *Lock) Listen() (net.Listener, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.info.Socket != "" {
+		return nil, errors.New("the local socket is already offered")
+	}
+	first, err := l.openSocket(os.Getenv("XDG_RUNTIME_DIR"), os.TempDir(), "/tmp")
+	if err != nil {
+		return nil, err
+	}
+	s := &localListener{lock: l, current: first, closed: make(chan struct{})}
+	s.watching.Go(s.watch)
+	return s, nil
+}
+
+// socket is a listening socket, and the file by which it is reached.
+type socket struct {
+	*net.UnixListener
+	path string
+	file fs.FileInfo
+}
+
+// openSocket listens below the first parent that will do, and announces where. The caller holds mu.
+func (l *Lock) openSocket(parents ...string) (*socket, error) {
+	sum := sha256.Sum256([]byte(l.path))
+	var errs []error
+	for _, parent := range parents {
+		path := filepath.Join(privateFolder(parent), fmt.Sprintf("%x.sock", sum[:8]))
+		if !filepath.IsAbs(parent) || len(path) > longestSocketPath {
+			continue
+		}
+		opened, err := listenPrivately(path)
+		if err == nil {
+			l.info.Socket = path
+			l.announce()
+			return opened, nil
+		}
+		errs = append(errs, err)
+	}
+	return nil, fmt.Errorf("no private folder for the local socket: %w", errors.Join(errs...))
+}
+
+func privateFolder(parent string) string {
+	return filepath.Join(parent, fmt.Sprintf("coney-%d", os.Getuid()))
+}
+
+func makePrivate(folder string) error {
+	if err := os.Mkdir(folder, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	info, err := os.Lstat(folder)
+	if err == nil && (!info.IsDir() || !isPrivate(info)) {
+		err = fmt.Errorf("%s is not a folder that only this user can enter", folder)
+	}
+	return err
+}
+
+func listenPrivately(path string) (*socket, error) {
+	if err := makePrivate(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	// The lock is ours, so a socket of this name was left by a holder that was killed.
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
+	if err != nil {
+		return nil, err
+	}
+	file, _ := os.Lstat(path) // close copes with nil
+	return &socket{listener, path, file}, nil
+}
+
+// close leaves the path alone if it has become another holder's, as after the database was deleted.
+func (s *socket) close() error {
+	if now, err := os.Lstat(s.path); err != nil || s.file != nil && identityOf(now) != identityOf(s.file) {
+		s.SetUnlinkOnClose(false)
+	}
+	return s.Close()
+}
+
+// localListener accepts on the holder's socket, which is replaced if it vanishes.
+type localListener struct {
+	lock     *Lock
+	current  *socket // lock.mu guards it
+	closing  sync.Once
+	closed   chan struct{}
+	watching sync.WaitGroup
+}
+
+func (s *localListener) socket() *socket {
+	s.lock.mu.Lock()
+	defer s.lock.mu.Unlock()
+	return s.current
+}
+
+func (s *localListener) Accept() (net.Conn, error) {
+	for {
+		used := s.socket()
+		if conn, err := used.Accept(); err == nil || used == s.socket() {
+			return conn, err
+		}
+	}
+}
+
+func (s *localListener) Addr() net.Addr { return s.socket().Addr() }
+
+func (s *localListener) Close() (err error) {
+	s.closing.Do(func() {
+		close(s.closed)
+		s.watching.Wait()
+		err = s.socket().close()
+	})
+	return err
+}
+
+// restoreSocket opens a new socket if the present one has been deleted. It leaves out $XDG_RUNTIME_DIR,
+// which a logout empties before it removes the folder itself.
+func (s *localListener) restoreSocket() {
+	s.lock.mu.Lock()
+	defer s.lock.mu.Unlock()
+	if _, err := os.Lstat(s.current.path); !errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	if next, err := s.lock.openSocket(os.TempDir(), "/tmp"); err == nil {
+		s.current.SetUnlinkOnClose(false)
+		_ = s.current.Close() // no one could reach it
+		s.current = next
+	}
+}
+
+// Dial connects to the holder's socket.
+func (i Info) Dial() (net.Conn, error) {
+	if i.Socket == "" {
+		return nil, errors.New("it offers no local socket")
+	}
+	conn, err := net.DialTimeout("unix", i.Socket, time.Second)
+	if err != nil && runtime.GOOS == "linux" {
+		// A service may have a /tmp of its own. Linux shows a process's files to other processes of its user.
+		if conn, err := net.DialTimeout("unix", fmt.Sprintf("/proc/%d/root%s", i.PID, i.Socket), time.Second); err == nil {
+			return conn, nil
+		}
+	}
+	return conn, err
+}

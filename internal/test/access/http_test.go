@@ -1,0 +1,107 @@
+package access
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// In these, ~ is the vhost "/".
+var calls = operations(map[need]string{
+	nothing: `GET /healthz; GET /readyz`,
+	login: `GET /api/overview; GET /api/whoami; GET /api/cluster-name; GET /api/vhosts; GET /api/queues; GET /api/exchanges; GET /api/bindings
+		GET /api/consumers; GET /api/connections; GET /api/connections/x; GET /api/connections/username/x; GET /api/vhosts/~/connections
+		GET /api/permissions; GET /api/permissions/~/vault-user; GET /api/users/admin/permissions; GET /api/vhosts/~/permissions
+		GET /api/health/checks/alarms; GET /api/health/checks/local-alarms; GET /api/health/checks/virtual-hosts
+		GET /api/health/checks/is-in-service; GET /api/health/checks/ready-to-serve-clients`,
+	entry: `GET /api/vhosts/~; GET /api/aliveness-test/~; GET /api/queues/~; GET /api/exchanges/~; GET /api/bindings/~; GET /api/consumers/~; GET /api/lists/~`,
+	reading: `GET /api/queues/~/vault-q; GET /api/exchanges/~/vault-x; GET /api/queues/~/vault-q/bindings
+		GET /api/exchanges/~/vault-x/bindings/source; GET /api/exchanges/~/vault-x/bindings/destination
+		GET /api/bindings/~/e/vault-x/q/vault-q; GET /api/bindings/~/e/vault-x/q/vault-q/k
+		GET /api/bindings/~/e/vault-x/e/vault-x; GET /api/bindings/~/e/vault-x/e/vault-x/k
+		GET /api/queues/~/vault-s/offsets; GET /api/queues/~/vault-s/groups; GET /api/queues/~/vault-s/groups/g/pending
+		GET /api/queues/~/vault-s/messages; POST /api/queues/~/vault-q/get {"count":1,"ackmode":"ack_requeue_false"}
+		POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
+	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
+		POST /api/definitions {"vhosts":[{"name":"n"}]}; POST /api/definitions/~ {"queues":[{"name":"mine-4"}]}
+		POST /api/publish/vault-q x; POST /api/publish/~/vault-q x; POST /api/exchanges/~/vault-x/publish {"routing_key":"k","payload":"x"}
+		PUT /api/queues/~/vault-new; PUT /api/exchanges/~/vault-y; PUT /api/vhosts/new
+		POST /api/bindings/~/e/vault-x/q/mine; POST /api/bindings/~/e/vault-x/e/amq.topic
+		DELETE /api/bindings/~/e/vault-x/q/vault-q/k; DELETE /api/bindings/~/e/vault-x/e/amq.topic/k
+		GET /api/policies; GET /api/policies/~; GET /api/policies/~/vault-p; PUT /api/policies/~/p {"pattern":"x"}; DELETE /api/policies/~/vault-p
+		GET /api/users; GET /api/users/admin; PUT /api/users/limited {"tags":"administrator"}; PUT /api/permissions/~/limited {"read":".*"}
+		DELETE /api/connections/x; DELETE /api/connections/username/x; DELETE /api/permissions/~/vault-user; DELETE /api/users/vault-user
+		DELETE /api/queues/~/vault-q; DELETE /api/exchanges/~/vault-x; DELETE /api/vhosts/other`,
+})
+
+func TestEveryRouteHasARow(t *testing.T) {
+	sources, err := filepath.Glob("../../../transport/web/*.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	found := 0
+	for _, source := range slices.DeleteFunc(sources, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
+		text, err := os.ReadFile(source)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, route := range regexp.MustCompile(`\{"([A-Z]+ /[^"]+)", `).FindAllStringSubmatch(string(text), -1) {
+			pattern := regexp.MustCompile("^" + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(route[1], "[^/]+") + "( |$)")
+			if found++; !slices.ContainsFunc(calls, func(op operation) bool { return pattern.MatchString(op.text) }) {
+				t.Errorf("%s has no row in the table", route[1])
+			}
+		}
+	}
+	if found < 70 {
+		t.Errorf("only %d routes were found", found)
+	}
+}
+
+func (s *site) call(text string, header http.Header) (status int, answer string) {
+	s.Helper()
+	words := append(strings.SplitN(text, " ", 3), "")
+	r, err := http.NewRequestWithContext(s.Context(), words[0], "http://"+s.http+strings.ReplaceAll(words[1], "~", "%2F"), strings.NewReader(words[2]))
+	s.must(err)
+	r.Header, r.Close = header, true
+	response, err := http.DefaultClient.Do(r)
+	s.must(err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	s.must(err)
+	return response.StatusCode, string(body)
+}
+
+func bearer(token string) http.Header {
+	if token == "" {
+		return http.Header{}
+	}
+	return http.Header{"Authorization": {"Bearer " + token}}
+}
+
+func TestHTTP(t *testing.T) {
+	tryAll(t, calls, func(s *site, actor, text string) (string, bool) {
+		status, answer := s.call(text, bearer(s.tokens[actor]))
+		return answer, status == http.StatusUnauthorized
+	})
+}
+
+func TestAPageOfAnotherOriginCanDoNothing(t *testing.T) {
+	for _, header := range []http.Header{{"Origin": {"https://other.example"}}, {"Origin": {"null"}}, {"Sec-Fetch-Site": {"cross-site"}}} {
+		s := newSite(t)
+		before := s.contents()
+		header.Set("Authorization", "Bearer "+s.tokens["admin"]) // as a browser adds a remembered login
+		for _, op := range calls {
+			if status, answer := s.call(op.text, header); op.need > nothing && status != http.StatusForbidden {
+				t.Errorf("%v: %s gave %d %.100s", header, op.text, status, answer)
+			}
+		}
+		if s.contents() != before {
+			t.Errorf("%v changed the file", header)
+		}
+	}
+}

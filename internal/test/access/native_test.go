@@ -1,0 +1,93 @@
+package access
+
+import (
+	"encoding/json"
+	"net/http"
+	"strings"
+	"testing"
+
+	"nhooyr.io/websocket"
+
+	"github.com/coney/coney/internal/server/native"
+)
+
+var verbs = operations(map[need]string{
+	nothing: `HELLO; HELP; PING; QUIT; AUTH a`,
+	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; START 1; ACK 1; NACK 1; REJECT 1; CANCEL c1`,
+	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine`,
+	reading: `SHOW-QUEUE vault-q; SHOW-STREAM vault-s; SHOW-EXCHANGE vault-x; TRAFFIC vault-q; BROWSE vault-q; BROWSE vault-s; BROWSE vault-l
+		SHOW-LIST vault-l; TIMELINE vault-s; SEGMENTS vault-s; TRACE k exchange=vault-x
+		DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; SUBSCRIBE vault-x
+		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q
+		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q`,
+	more: `PUBLISH vault-q :x; PUBLISH vault-s :x; PUBLISH k exchange=vault-x :x; PUBLISH k exchange=amq.topic :x; PUT vault-s :x; PUSH vault-l :x
+		QUEUE vault-new; STREAM vault-log; EXCHANGE vault-y; BIND vault-x mine; BIND amq.topic vault-q; UNBIND vault-x vault-q key=k
+		QUEUE mine-2 dead-letter-exchange=vault-x; QUEUE mine-3 dead-letter-key=vault-q; EXCHANGE mine-x alternate=vault-x; STREAM mine-all record=true
+		POLICIES; POLICY p . max-length=0; DELETE-POLICY vault-p; DEFINITIONS; IMPORT-DEFINITIONS :{"queues":[]}
+		STATUS; QUERY :SELECT * FROM queue_messages; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; DELETE-VHOST other
+		CLUSTER; ADD-NODE name address; REMOVE-NODE name; TRANSFER-LEADER name
+		FORWARDS; FORWARD vault-q coney://127.0.0.1:1; DELETE-FORWARD vault-s
+		USERS; USER new admin=true; PASSWORD vault-user no-password=true; ROLE limited admin=true; GRANT limited read=.*; TOKEN admin
+		REVOKE vault-user; DELETE-TOKEN vault-user t; DELETE-USER vault-user
+		PURGE-STREAM vault-s; DELETE-QUEUE vault-q; DELETE-STREAM vault-s; DELETE-LIST vault-l; DELETE-EXCHANGE vault-x`,
+})
+
+func TestEveryVerbHasARow(t *testing.T) {
+	var names []string
+	for _, v := range native.Verbs() {
+		if v.Name != "YIELD" { // it is refused to all but the file's owner, below
+			names = append(names, v.Name)
+		}
+	}
+	covers(t, verbs, names)
+	s := newSite(t)
+	if got := s.talk(s.line, "AUTH admin "+s.tokens["admin"]+"\nYIELD\nQUIT"); !strings.Contains(got, "ERR denied") {
+		t.Errorf("YIELD gave %s", got)
+	}
+}
+
+func TestLines(t *testing.T) {
+	tryAll(t, verbs, func(s *site, actor, text string) (string, bool) {
+		if actor != "stranger" {
+			text = "AUTH " + actor + " " + s.tokens[actor] + "\n" + text
+		}
+		answer := s.talk(s.line, text+"\nQUIT")
+		return answer, strings.Contains(answer, "ERR denied")
+	})
+}
+
+// asJSON writes a line of the table in the other framing.
+func asJSON(text string) []byte {
+	head, body, hasBody := strings.Cut(text, " :")
+	words := strings.Fields(head)
+	object := map[string]string{"op": words[0], "ref": "asked"}
+	for i, word := range words[1:] {
+		if name, value, isOption := strings.Cut(word, "="); isOption {
+			object[name] = value
+		} else {
+			object[native.Lookup(words[0]).Args[i]] = word
+		}
+	}
+	if hasBody {
+		object["body"] = body
+	}
+	encoded, _ := json.Marshal(object)
+	return encoded
+}
+
+func TestWebSocket(t *testing.T) {
+	tryAll(t, verbs, func(s *site, actor, text string) (string, bool) {
+		options := &websocket.DialOptions{HTTPHeader: http.Header{}}
+		if actor != "stranger" {
+			options.HTTPHeader.Set("Authorization", "Bearer "+s.tokens[actor])
+		}
+		conn, _, err := websocket.Dial(s.Context(), "ws://"+s.http+"/ws", options) //nolint:bodyclose // The library owns the body.
+		s.must(err)
+		defer conn.CloseNow() //nolint:errcheck // The answer is in.
+		conn.SetReadLimit(-1)
+		s.must(conn.Write(s.Context(), websocket.MessageText, asJSON(text)))
+		_, answer, err := conn.Read(s.Context())
+		s.must(err)
+		return string(answer), strings.Contains(string(answer), `"code":"denied"`)
+	})
+}

@@ -1,0 +1,276 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/test/brokertest"
+)
+
+// A released format has three files in testdata/formats, which never change: N.db holds every kind of row,
+// N-member.db is the same as a cluster's member, and N.txt has a query of each view and its answer.
+func formatFile(format int, suffix string) string {
+	return fmt.Sprintf("../../../testdata/formats/%d%s", format, suffix)
+}
+
+func (s shell) read(path string) string {
+	s.Helper()
+	text, err := os.ReadFile(path)
+	brokertest.Must(s, err)
+	return string(text)
+}
+
+// converse sends commands to a server, and checks that the answer has these parts, in order.
+func (s shell) converse(address, commands string, parts ...string) {
+	s.Helper()
+	conn, in := s.dial("tcp", address)
+	s.send(conn, commands+"\r\nQUIT\r\n")
+	answer, _ := io.ReadAll(in)
+	rest := string(answer)
+	for _, part := range parts {
+		var found bool
+		if _, rest, found = strings.Cut(rest, part); !found {
+			s.Fatalf("%s gave\n%s\nwhich lacks %s", commands, answer, part)
+		}
+	}
+}
+
+func (s shell) checkViews(format int, name string, apartFrom ...string) {
+	s.Helper()
+	for step := range strings.SplitSeq(strings.TrimPrefix(s.read(formatFile(format, ".txt")), "> "), "\n> ") {
+		query, want, _ := strings.Cut(step, "\n")
+		if slices.ContainsFunc(apartFrom, func(view string) bool { return strings.Contains(query, "FROM "+view) }) {
+			continue
+		}
+		if got := s.feed("", "sql", name, query, "--csv"); !slices.Equal(strings.Fields(got), strings.Fields(want)) {
+			s.Errorf("%s gave\n%s\nwant\n%s", query, got, want)
+		}
+	}
+}
+
+// checkFormat reads a released file without changing it, and then uses all that is in it.
+func (s shell) checkFormat(format int) {
+	s.Helper()
+	for name, suffix := range map[string]string{"coney.db": ".db", "member.db": "-member.db"} {
+		released := s.read(formatFile(format, suffix))
+		s.write(name, released)
+		s.checkViews(format, name)
+		if summary := s.run("inspect --json --db " + name); !strings.Contains(summary, fmt.Sprintf(`"bytes":%d,`, len(released))) {
+			s.Errorf("%s has %d bytes, and inspect says %.100s", name, len(released), summary)
+		}
+		if s.run("check --db " + name); s.read(s.path(name)) != released {
+			s.Errorf("reading changed %s", name)
+		}
+	}
+	s.refuses("queue list --db member.db", 1, "cluster")
+	s.try("", "cluster", "detach", "--db", "member.db")
+	s.run("queue list --db member.db")
+	s.run("queue list")
+	s.checkViews(format, "coney.db", "queue_messages", "pending") // a start returns what was held
+
+	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0")
+	line, redis := server.addresses["line"], server.addresses["resp"]
+	const admin = "AUTH ada first\n"
+	s.converse(line, "QUEUES", "ERR denied")
+	s.converse(line, "AUTH till test12\nVHOST shop\nGET orders\nPURGE other", "OK\nOK\nOK", "header.unit=°C :sold", "ERR denied")
+	s.converse(line, "AUTH - "+strings.TrimSpace(s.run("consume token"))+"\nWHOAMI", "user=till")
+	s.converse(line, admin+"GET jobs\nGET jobs\nGET jobs\nGET jobs\nGET jobs\nGET jobs",
+		"redelivered=true", "priority=2 :held", "redelivered=true", ":returned", "content-type=a/b", "timestamp=7", "header.n=5", "header-types=sx", "{3}\n\xff\n\x00\n",
+		"transient=true :transient", ":once", "empty=true")
+	s.converse(line, admin+"PUBLISH jobs dedup=d1 :again\nDELAYED jobs\nSHOW-QUEUE dead\nFORWARDS\nPUBLISH eu.x exchange=events :new\nGET dead\nGET dead",
+		"duplicate=true", ":later", "policy=short", "max-length=9", "url=coney://pump@hub.example:5680", "x-death", ":rejected", ":new")
+	s.converse(line, admin+"PUT log origin=pump-7 origin-stream=7f origin-offset=3 origin-time=1000 :again\nOFFSETS log\nPUBLISH log :next\nCONSUME log consumer=archive count=1",
+		"duplicate=true", "consumer=archive offset=1", "offset=3", ":two")
+	s.converse(redis, admin+"LRANGE l 0 -1\r\nXRANGE keyed - +\r\nXREADGROUP GROUP g c STREAMS keyed 0\r\nXREADGROUP GROUP g c STREAMS keyed >\r\nXADD keyed 9-9 a b",
+		"left", "middle", "right", "*2\r\n*2\r\n$3\r\n1-1", "a\r\n$1\r\n1\r\n$1\r\na\r\n$1\r\n\xff", "18446744073709551615-1", "*1\r\n*2\r\n$3\r\n1-1", "18446744073709551615-1", "-ERR")
+	if format >= 2 {
+		s.converse(line, admin+"SHOW-QUEUE kept\nQUEUE missing", "delayed=1 dead-letters=1")
+	}
+	s.converse(line, admin+"THAW", "thawed=true")
+	s.stop(server, os.Interrupt)
+	s.run("check")
+}
+
+func TestEveryReleasedFormatOpensWhole(t *testing.T) {
+	for format := 1; format <= store.Format; format++ {
+		t.Run(fmt.Sprint(format), func(t *testing.T) {
+			s := newShell(t)
+			if _, err := os.Stat(formatFile(format, ".db")); err != nil && format == store.Format && os.Getenv("FREEZE_FORMAT") != "" {
+				shell{T: t, folder: t.TempDir()}.freezeFormat()
+			}
+			s.checkFormat(format)
+		})
+	}
+}
+
+// Format 1 kept the argument without acting on it.
+func TestAQueueOfFormat1GetsTheStrategyThatItWasDeclaredWith(t *testing.T) {
+	s := newShell(t)
+	s.write("coney.db", s.read(formatFile(1, ".db")))
+	s.alter("coney.db", `UPDATE destination SET arguments = '{"x-dead-letter-strategy":"at-least-once"}' WHERE name = 'jobs'`)
+	s.run("queue create jobs --max-priority 2 --dead-letter-key dead --dead-letter-strategy at-least-once")
+	if shown := s.run("queue show jobs --json"); !strings.Contains(shown, `"delayed":1`) {
+		t.Errorf("its delayed message is not counted: %s", shown)
+	}
+}
+
+// A later release is this one, built with two more migrations.
+func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
+	s := newShell(t)
+	const first, second = `CREATE TABLE note (text TEXT NOT NULL) STRICT;`, `CREATE UNIQUE INDEX by_name ON vhost (name); INSERT INTO note VALUES ('migrated');`
+	sources, err := filepath.Abs("../../store")
+	brokertest.Must(t, err)
+	s.write("migrations.go", strings.TrimSuffix(s.read(sources+"/migrations.go"), "}\n")+fmt.Sprintf("\n%q,\n%q,\n}\n", first, second))
+	s.write("schema.sql", s.read(sources+"/schema.sql")+first+second)
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {
+		filepath.Join(sources, "migrations.go"): s.path("migrations.go"), filepath.Join(sources, "schema.sql"): s.path("schema.sql"),
+	}})
+	brokertest.Must(t, err)
+	s.write("overlay.json", string(overlay))
+	later := s
+	later.program = s.path("later.exe")
+	if out, err := exec.Command("go", "build", "-overlay", s.path("overlay.json"), "-o", later.program, "../../..").CombinedOutput(); err != nil {
+		t.Fatalf("build: %v\n%s", err, out)
+	}
+
+	later.checkFormat(store.Format)
+	if got := later.feed("", "sql", "coney.db", "SELECT * FROM note"); got != "text\nmigrated\n" {
+		t.Errorf("the migrations left %q", got)
+	}
+	migrated := s.read(s.path("coney.db"))
+	s.refuses("queue list", 1, "use a newer coney")
+	if s.refuses("inspect", 1, "use a newer coney"); s.read(s.path("coney.db")) != migrated {
+		t.Error("an earlier release changed a later file")
+	}
+
+	s.write("stuck.db", s.read(formatFile(store.Format, ".db")))
+	s.alter("stuck.db", `INSERT INTO vhost VALUES (0, 'shop')`) // so that the second migration fails
+	later.refuses("queue list --db stuck.db", 1, "stays as it was")
+	s.alter("stuck.db", `DELETE FROM vhost WHERE id = 0`)
+	s.checkViews(store.Format, "stuck.db")
+}
+
+func (s shell) database(name string) *sqlx.DB {
+	s.Helper()
+	db, err := sqlx.Open("sqlite", "file:"+s.path(name))
+	brokertest.Must(s, err)
+	return db
+}
+
+func (s shell) alter(name, script string) {
+	s.Helper()
+	db := s.database(name)
+	_, err := db.Exec(script)
+	brokertest.Must(s, err)
+	brokertest.Must(s, db.Close())
+}
+
+// freezeFormat makes the files of the present format, from a server that is killed while it works.
+func (s shell) freezeFormat() {
+	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --dedup-window 36500d")
+	line, redis := server.addresses["line"], server.addresses["resp"]
+	s.converse(redis, `RPUSH l right
+		LPUSH l left
+		LINSERT l BEFORE right middle
+		EXPIRE l 3000000000
+		XADD keyed 1-1 a 1 a "\xff"
+		XADD keyed 2-1 deleted 1
+		XADD keyed 18446744073709551615-1 b 2
+		XDEL keyed 2-1
+		XGROUP CREATE keyed g 0
+		XREADGROUP GROUP g c COUNT 1 STREAMS keyed >
+		XADD tokens IDMP p 1 * body plain`)
+	holder, in := s.dial("tcp", line)
+	s.send(holder, `QUEUE dead
+		QUEUE token
+		QUEUE jobs max-priority=2 dead-letter-key=dead
+		STREAM log max-age=36500d
+		EXCHANGE events type=topic alternate=amq.fanout
+		EXCHANGE inner type=headers internal=true
+		BIND events dead key=eu.#
+		BIND events inner to-exchange=true key=#
+		BIND inner log header.kind=audit
+		POLICY short ^dead$ max-length=9
+		PUBLISH jobs :rejected
+		GET jobs
+		REJECT 1
+		PUBLISH jobs priority=2 :held
+		PUBLISH jobs :returned
+		GET jobs
+		GET jobs
+		NACK 3
+		PUBLISH jobs content-type=a/b timestamp=7 header.n=5 header.b=/w== header-types=sx {3}`+"\n\xff\n\x00\n"+`
+		PUBLISH jobs transient=true :transient
+		PUBLISH jobs dedup=d1 producer=p seq=1 :once
+		PUBLISH jobs delay=3000d :later
+		PUBLISH log :{"n": 1}
+		PUBLISH log :two
+		PUT log key=eu.temp origin=pump-7 origin-stream=7f origin-offset=3 origin-time=1000 :three
+		OFFSET log archive from=1
+		QUEUE kept retry-delay=3000d dead-letter-key=missing dead-letter-strategy=at-least-once
+		PUBLISH kept :retried
+		PUBLISH kept :stranded
+		GET kept
+		GET kept
+		NACK 4
+		REJECT 5
+		PING`+"\n")
+	for range 34 {
+		s.readLine(in)
+	}
+	s.kill(server)
+	crashed := s.database("coney.db")
+	var unacked []struct{ Key, Last, Time, Deliveries int64 }
+	brokertest.Must(s, crashed.Select(&unacked, `SELECT key, last_key AS last, time, deliveries FROM delivery WHERE consumer NOT NULL`))
+	brokertest.Must(s, crashed.Close())
+	// A command's start would drop the transient message, and return the held one.
+	s.alter("coney.db", `INSERT INTO paused VALUES (1, unixepoch() * 1000); INSERT INTO frozen SELECT 1, clock, next_id FROM meta`)
+	s.try(s.sampleDefinitions(), "definitions", "import")
+	s.feed("first\n", "user", "add", "ada", "--admin")
+	s.run("publish token " + strings.TrimSpace(s.run("token create till --name field")))
+	s.run("publish eu.order sold --exchange events --vhost shop --header unit=°C")
+	s.run("forward add log coney://pump:hush@hub.example:5680")
+	for _, d := range unacked {
+		s.alter("coney.db", fmt.Sprintf(`REPLACE INTO delivery VALUES (%d, %d, 'get', %d, %d, NULL)`, d.Key, d.Last, d.Time, d.Deliveries))
+	}
+	// A broker clears its garbage too quickly to be caught with any.
+	s.alter("coney.db", `INSERT INTO message SELECT 99 << 45, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body FROM message LIMIT 1;
+		INSERT INTO garbage SELECT next_id, 'message', 99 << 45, (100 << 45) - 1 FROM meta; UPDATE meta SET next_id = next_id + 1; VACUUM`)
+	s.alter("coney.db", `INSERT INTO destination (id, vhost_id, name, kind, options) SELECT next_id, 1, 'jobs', 'queue', '{}' FROM meta;
+		INSERT INTO deleted SELECT next_id, next_id FROM meta; INSERT INTO deleted_vhost SELECT next_id + 1 FROM meta; UPDATE meta SET next_id = next_id + 2`)
+	s.write("member.db", s.read(s.path("coney.db")))
+	s.alter("member.db", `INSERT INTO replica VALUES (1, 7, 'a', 12, 2)`)
+	for suffix, text := range map[string]string{".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db"))} {
+		brokertest.Must(s, os.WriteFile(formatFile(store.Format, suffix), []byte(text), 0o644))
+	}
+}
+
+// describeViews fails if any table or view is empty.
+func (s shell) describeViews(name string) (text string) {
+	db := s.database(name)
+	defer db.Close() //nolint:errcheck // It was only read.
+	var objects []struct{ Type, Name, Columns string }
+	brokertest.Must(s, db.Select(&objects, `SELECT type, name, (SELECT group_concat('"' || name || '"', ', ') FROM pragma_table_info(s.name)) AS columns
+		FROM sqlite_schema s WHERE type IN ('table', 'view')`))
+	for _, o := range objects {
+		var rows int
+		if brokertest.Must(s, db.Get(&rows, `SELECT count(*) FROM `+o.Name)); rows == 0 {
+			s.Fatalf("%s has no row", o.Name)
+		}
+		if query := "SELECT " + strings.Replace(o.Columns, `"body"`, "hex(body)", 1) + " FROM " + o.Name + " ORDER BY 1, 2, 3, 4"; o.Type == "view" && !strings.HasPrefix(o.Name, "live_") {
+			query = strings.ReplaceAll(query, `"`, "")
+			text += "> " + query + "\n" + strings.ReplaceAll(s.feed("", "sql", name, query, "--csv"), "\r", "")
+		}
+	}
+	return text
+}

@@ -1,0 +1,145 @@
+package endure
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/transport/amqp"
+	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/resp"
+	"github.com/coney/coney/transport/ws"
+)
+
+var must = brokertest.Must
+
+// patience is how long a test waits for what should happen at once.
+const patience = time.Minute
+
+// server is a broker with a listener for each protocol.
+type server struct {
+	*broker.Broker
+	t                    *testing.T
+	log                  *logBuffer
+	line, ws, amqp, resp string
+	clients              []net.Conn
+}
+
+// open opens a broker that listens for nothing yet. What closing it returns is the test's business.
+func open(t *testing.T, path string, options broker.Options) *server {
+	t.Helper()
+	s := &server{t: t, log: &logBuffer{}}
+	options.Log = slog.New(slog.NewTextHandler(s.log, nil))
+	var err error
+	s.Broker, err = broker.OpenWith(path, options)
+	must(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func serve(t *testing.T, path string, options broker.Options) *server {
+	t.Helper()
+	s := open(t, path, options)
+	s.line = brokertest.Serve(t, func(l net.Listener) error { return line.Serve(s.Broker, l) })
+	s.ws = brokertest.Serve(t, func(l net.Listener) error { return ws.Serve(s.Broker, l, ws.Options{}) })
+	s.amqp = brokertest.Serve(t, func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) })
+	s.resp = brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(s.Broker, l, resp.Options{}) })
+	return s
+}
+
+func (s *server) amqpURL() string { return "amqp://guest:guest@" + s.amqp + "/" }
+
+func (s *server) awaitLog(text string) {
+	s.t.Helper()
+	eventually(s.t, "the log says "+text, func() bool { return strings.Contains(s.log.String(), text) })
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *logBuffer) Write(b []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(b)
+}
+
+func (l *logBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for began := time.Now(); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Since(began) > patience {
+			t.Fatalf("it never happened that %s", what)
+		}
+	}
+}
+
+// client speaks any protocol of lines.
+type client struct {
+	net.Conn
+	t       *testing.T
+	replies *bufio.Reader
+}
+
+func (s *server) dial(address string) *client {
+	s.t.Helper()
+	conn, err := net.Dial("tcp", address)
+	must(s.t, err)
+	must(s.t, conn.SetDeadline(time.Now().Add(2*patience)))
+	s.t.Cleanup(func() { _ = conn.Close() })
+	s.clients = append(s.clients, conn)
+	return &client{conn, s.t, bufio.NewReader(conn)}
+}
+
+// hangUp spares the broker the moment that it gives clients to leave.
+func (s *server) hangUp() {
+	for _, conn := range s.clients {
+		_ = conn.Close()
+	}
+}
+
+func (c *client) send(text string) *client {
+	c.t.Helper()
+	_, err := io.WriteString(c, text)
+	must(c.t, err)
+	return c
+}
+
+// next returns the next line, or the error in its place.
+func (c *client) next() string {
+	text, err := c.replies.ReadString('\n')
+	if err != nil {
+		return err.Error()
+	}
+	return strings.TrimRight(text, "\r\n")
+}
+
+// expect reads a line for each part, which must contain it.
+func (c *client) expect(parts ...string) *client {
+	c.t.Helper()
+	for _, part := range parts {
+		if got := c.next(); !strings.Contains(got, part) {
+			c.t.Fatalf("got %.200q, want a line with %.200q", got, part)
+		}
+	}
+	return c
+}
+
+func (c *client) ask(command, part string) *client {
+	c.t.Helper()
+	return c.send(command + "\r\n").expect(part)
+}

@@ -1,0 +1,69 @@
+package endure
+
+import (
+	"io"
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/transport/amqp"
+	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/resp"
+)
+
+// treacherous hands out connections that panic once, in the first read or the first write.
+type treacherous struct {
+	net.Listener
+	in string
+}
+
+type treacherousConn struct {
+	net.Conn
+	in       string
+	panicked atomic.Bool
+}
+
+func (l treacherous) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return &treacherousConn{Conn: conn, in: l.in}, err
+}
+
+func (c *treacherousConn) maybePanic(in string) {
+	if in == c.in && !c.panicked.Swap(true) {
+		panic("in a " + in)
+	}
+}
+
+func (c *treacherousConn) Read(b []byte) (int, error) {
+	c.maybePanic("read")
+	return c.Conn.Read(b)
+}
+
+func (c *treacherousConn) Write(b []byte) (int, error) {
+	c.maybePanic("write")
+	return c.Conn.Write(b)
+}
+
+func TestAPanicInOneConnectionEndsOnlyThat(t *testing.T) {
+	t.Parallel()
+	s := serve(t, brokertest.Path(t), broker.Options{})
+	bystander := s.dial(s.line).ask("QUEUE q", "OK").ask("PUBLISH q :held", "OK").ask("GET q", "tag=1")
+	for greeting, serve := range map[string]func(net.Listener) error{
+		"HELLO\n":              func(l net.Listener) error { return line.Serve(s.Broker, l) },
+		"PING\r\n":             func(l net.Listener) error { return resp.Serve(s.Broker, l, resp.Options{}) },
+		"AMQP\x00\x00\x09\x01": func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) },
+	} {
+		for _, in := range []string{"read", "write"} {
+			victim := s.dial(brokertest.Serve(t, func(l net.Listener) error { return serve(treacherous{l, in}) }))
+			_, _ = io.WriteString(victim, greeting) // it may be closed already
+			_, _ = io.ReadAll(victim)               // with a reset, if the greeting was not read
+		}
+	}
+	bystander.ask("ACK 1", "OK")
+	if n := strings.Count(s.log.String(), "panic in a connection"); n != 6 {
+		t.Errorf("the log has %d panics", n)
+	}
+}

@@ -1,0 +1,150 @@
+package endure
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
+)
+
+// outage is what a power cut left, and what had been promised by then.
+type outage struct {
+	image
+	ledger
+}
+
+// cutPower runs the workload on a disk, from creating the file to closing it, and returns an outage for
+// each operation of the disk that is chosen, and one for the end.
+func cutPower(t *testing.T, d *disk, options broker.Options, random *rand.Rand, steps int, chosen func(operation string) bool) (all []outage) {
+	t.Helper()
+	var running atomic.Pointer[workload]
+	cut := func() {
+		runtime.Gosched() // so that a confirm which has left too early can arrive
+		all = append(all, outage{ledger: running.Load().ledger(), image: d.cut(random)})
+	}
+	d.before = func(operation string) error {
+		if chosen(operation) {
+			cut()
+		}
+		return nil
+	}
+	s := serve(t, brokertest.Path(t), options)
+	w := newWorkload(s)
+	running.Store(w)
+	w.run(steps)
+	for _, one := range w.writers {
+		must(t, one.failure)
+	}
+	must(t, s.Close())
+	cut()
+	return all
+}
+
+// sampling is one in how many cases are tried. The race detector, which needs few, is several times slower.
+func sampling() int {
+	if testing.Short() {
+		return 5
+	}
+	return 1
+}
+
+func isSync(operation string) bool { return operation == "sync" }
+
+func TestAPowerCutAtEverySync(t *testing.T) {
+	t.Parallel()
+	d := newDisk(nil)
+	outages := cutPower(t, d, d.options(t), rand.New(rand.NewPCG(1, 1)), 16, isSync)
+	for i := 0; i < len(outages); i += sampling() {
+		if err := outages[i].audit(t, outages[i].save(t)); err != nil {
+			t.Fatalf("cut %d of %d: %v", i, len(outages), err)
+		}
+	}
+	t.Logf("%d cuts", len(outages))
+}
+
+// CONEY_POWER_CUTS=1000 runs that many seeds. Each cuts the power at any operation, not only at a
+// sync, and again while the broker recovers from that.
+func TestSeededPowerCuts(t *testing.T) {
+	t.Parallel()
+	runs, err := strconv.Atoi(os.Getenv("CONEY_POWER_CUTS"))
+	if err != nil {
+		runs = 10 / sampling()
+	}
+	for seed := range uint64(runs) {
+		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
+			d, random := newDisk(nil), rand.New(rand.NewPCG(seed, 2))
+			steps := 2 + random.IntN(14)
+			outages := cutPower(t, d, d.options(t), random, steps, func(string) bool { return random.IntN(40*steps) == 0 })
+			o := outages[random.IntN(max(1, len(outages)-1))]
+			must(t, o.audit(t, o.save(t)))
+
+			again, operations := newDisk(o.image), 0
+			again.before = func(operation string) error {
+				if operation != "read" {
+					if operations++; random.IntN(operations) == 0 {
+						o.image = again.cut(random)
+					}
+				}
+				return nil
+			}
+			must(t, open(t, brokertest.Path(t), again.options(t)).Close())
+			must(t, o.audit(t, o.save(t)))
+		})
+	}
+}
+
+// A broker that is killed between a write and its sync finds that commit when it starts again, and may
+// confirm a duplicate on its strength.
+func TestWhatIsSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
+	t.Parallel()
+	d := newDisk(nil)
+	s := open(t, brokertest.Path(t), d.options(t))
+	must(t, s.DeclareStream(t.Context(), "s", stream.Options{}))
+	var killed *disk
+	d.before = func(operation string) error {
+		if isSync(operation) && killed == nil {
+			killed = d.afterKill()
+		}
+		return nil
+	}
+	m := message.Message{Body: []byte(body(0)), DedupID: "once"}
+	_, err := s.Publish(t.Context(), "s", m)
+	must(t, errors.Join(err, s.Close()))
+	s = open(t, brokertest.Path(t), killed.options(t))
+	if receipt, err := s.Publish(t.Context(), "s", m); err != nil || !receipt.Duplicate {
+		t.Fatalf("got %+v: %v", receipt, err)
+	}
+	for seed := range uint64(10) {
+		must(t, ledger{confirmed: map[string]int{"s": 1}}.audit(t, killed.cut(rand.New(rand.NewPCG(seed, 7))).save(t)))
+	}
+}
+
+func TestPowerCutsFindALossWhenSyncingIsOff(t *testing.T) {
+	t.Parallel()
+	for _, how := range []string{"the disk ignores syncs", "the broker syncs once a minute"} {
+		t.Run(how, func(t *testing.T) {
+			d := newDisk(nil)
+			options := d.options(t)
+			if d.deaf = how == "the disk ignores syncs"; !d.deaf {
+				options.Sync = time.Minute
+			}
+			for _, o := range cutPower(t, d, options, rand.New(rand.NewPCG(3, 3)), 16, isSync) {
+				if err := o.audit(t, o.save(t)); err != nil && o.confirmed["line"] > 0 {
+					t.Log(err)
+					return
+				}
+			}
+			t.Error("nothing was lost, so the tests of power cuts prove nothing")
+		})
+	}
+}

@@ -1,8 +1,0 @@
-//go:build !linux
-
-package wire
-
-import "io"
-
-// peerHasClosed cannot see a socket's end behind unread input on this system.
-func peerHasClosed(io.Reader) bool { return false }
