@@ -94,7 +94,7 @@ type Vhost struct {
 // In returns the vhost with this name. If there is none, its methods return [message.ErrNotFound].
 func (b *Broker) In(vhost string) *Vhost { return &Vhost{engine: b.engine, name: vhost} }
 
-var app = core.Peer{Protocol: "go", Address: "app", Local: true, Owner: true, App: true}
+var app = core.Peer{Protocol: "go", Address: "app", Local: true, Privileged: true, App: true}
 
 func (v *Vhost) do(ctx context.Context, operation func(*store.Tx, *core.Session) error) error {
 	return v.engine.Call(ctx, app, v.name, operation)

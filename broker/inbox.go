@@ -141,7 +141,7 @@ func (in *inbox) take() Delivery {
 	if in.backlog.Add(-int64(a.Size+deliveryOverhead)) < congestedBytes/2 && in.awaited.Swap(false) {
 		_ = in.submit(nil) // if the broker has stopped, next hears of it
 	}
-	d := Delivery{Stored: a.From.Stored(&a.Record), from: in, tag: a.Tag, settled: &a.settled}
+	d := Delivery{Stored: a.From.Stored(&a.MessageRow), from: in, tag: a.Tag, settled: &a.settled}
 	d.Origin, a.Delivery = a.origin, core.Delivery{}
 	return d
 }
@@ -204,7 +204,7 @@ func (in *inbox) applySettlements(tx *store.Tx) {
 func (in *inbox) settleSome(tx *store.Tx) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	for first := true; len(in.settlements) > 0 && (first || !tx.Full()); first = false {
+	for first := true; len(in.settlements) > 0 && (first || !tx.BatchFull()); first = false {
 		_ = in.channel.Settle(tx, in.settlements[0]) // as in applySettlements
 		in.settlements = in.settlements[1:]
 	}
@@ -220,7 +220,7 @@ func (in *inbox) Run(tx *store.Tx) {
 	}
 	in.session.Wake(tx)
 	in.closeIfSpent(tx)
-	tx.Quiet()
+	tx.AllowLateSync()
 }
 
 func (in *inbox) closeIfSpent(tx *store.Tx) {
@@ -271,7 +271,7 @@ func (in *inbox) Overrun() bool { return in.backlog.Load() >= overrunBytes }
 
 func (in *inbox) Deliver(tx *store.Tx, d *core.Delivery) {
 	in.join(tx)
-	in.staged = append(in.staged, arrival{Delivery: *d, origin: d.From.Origin(tx, &d.Record)})
+	in.staged = append(in.staged, arrival{Delivery: *d, origin: d.From.Origin(tx, &d.MessageRow)})
 	in.backlog.Add(int64(d.Size + deliveryOverhead))
 }
 

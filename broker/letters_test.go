@@ -26,7 +26,7 @@ func (discard) Cancelled(*store.Tx, *core.Consumer, error) {}
 // settleAtOnce takes so many messages and settles them in one batch, which is too small to move them all.
 func settleAtOnce(t *testing.T, b *broker.Broker, count int, outcome core.Outcome, then func(*store.Tx, *core.Session) error) {
 	t.Helper()
-	must(t, core.Of(b).Call(background, core.Peer{Owner: true}, "/", func(tx *store.Tx, s *core.Session) (err error) {
+	must(t, core.Of(b).Call(background, core.Peer{Privileged: true}, "/", func(tx *store.Tx, s *core.Session) (err error) {
 		ch := s.OpenChannel(discard{})
 		for range count {
 			_, failure := ch.Get(tx, "q", false)
@@ -52,10 +52,10 @@ func TestLettersThatWaitCatchUpWithNewDeaths(t *testing.T) {
 		}
 		return err
 	})
-	must(t, core.Of(b).Call(background, core.Peer{Owner: true}, "/", func(tx *store.Tx, s *core.Session) error {
+	must(t, core.Of(b).Call(background, core.Peer{Privileged: true}, "/", func(tx *store.Tx, s *core.Session) error {
 		before, _ := s.Queue("q")
 		_, err := s.Publish(tx, core.Publication{Message: &message.Message{Key: "q"}})
-		tx.RunWoken()
+		tx.FinishCommand()
 		if after, _ := s.Queue("q"); after.DeadLetters > max(before.DeadLetters-1, 0) {
 			t.Errorf("one more death took the letters that wait from %d to %d", before.DeadLetters, after.DeadLetters)
 		}

@@ -16,7 +16,7 @@ import (
 
 func onLoop(t *testing.T, b *broker.Broker, work func(*store.Tx, *core.Session) error) {
 	t.Helper()
-	must(t, core.Of(b).Call(t.Context(), core.Peer{Owner: true}, core.DefaultVhost, work))
+	must(t, core.Of(b).Call(t.Context(), core.Peer{Privileged: true}, core.DefaultVhost, work))
 }
 
 func numberedQueues(n int) (all []core.QueueDefinition) {

@@ -101,7 +101,7 @@ func (v *Vhost) Browse(ctx context.Context, name string, from stream.Position) i
 			start = stream.AtOffset(next)
 		}
 		page, err := s.Browse(tx, name, start, core.MaxPage)
-		return convert(page.Records, func(r store.Record) message.Stored {
+		return convert(page.Records, func(r store.MessageRow) message.Stored {
 			stored := page.From.Stored(&r)
 			stored.Origin = page.From.Origin(tx, &r)
 			return stored
@@ -126,7 +126,7 @@ type Delayed struct {
 func (v *Vhost) Delayed(ctx context.Context, target DelayedTarget) iter.Seq2[Delayed, error] {
 	return pages(ctx, v, func(tx *store.Tx, s *core.Session, from int64) ([]Delayed, int64, error) {
 		found, next, err := s.Delayed(tx, core.DelayedTarget(target), from, core.MaxPage)
-		return convert(found, func(d queue.Delayed) Delayed { return Delayed{d.Clone(), d.Row, core.DueTime(tx, &d)} }), next, err
+		return convert(found, func(d queue.Delayed) Delayed { return Delayed{d.Clone(), d.RowID, core.DueTime(tx, &d)} }), next, err
 	})
 }
 

@@ -8,18 +8,18 @@ import (
 
 // Place returns where a browsed or delivered record stands in its queue. Places rise in the order
 // of delivery, from 0, and a message keeps its place for as long as it is in the queue.
-func (q *Queue) Place(r *store.Record) int64 {
-	return store.Key(int64(q.options.topPriority()-q.priorityOf(r.Message)), store.Position(r.Row))
+func (q *Queue) Place(r *store.MessageRow) int64 {
+	return store.Key(int64(q.options.topPriority()-q.priorityOf(r.Message)), store.Position(r.RowID))
 }
 
 // Era returns the era in which a delivered record joined the queue, if that was noted.
-func (q *Queue) Era(tx *store.Tx, r *store.Record) string {
-	return q.laneOf(r.Row).eras.Of(tx, r.Row)
+func (q *Queue) Era(tx *store.Tx, r *store.MessageRow) string {
+	return q.laneOf(r.RowID).eras.Of(tx, r.RowID)
 }
 
 // Browse returns ready messages from a place on, in order, and changes nothing. It stops at limit
 // or after a page's worth of reading; next is the place to go on from, or -1 at the end.
-func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.Record, next int64) {
+func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.MessageRow, next int64) {
 	for _, l := range q.lanes {
 		rank := int64(q.options.topPriority() - l.priority)
 		if rank < store.Owner(from) || l.isEmpty() {
@@ -37,7 +37,7 @@ func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.Recor
 }
 
 // browse returns -1 as next only with no records, when nothing is left from this position on.
-func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Record, next int64) {
+func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.MessageRow, next int64) {
 	next = -1
 	bytes := 0
 	for it := range l.returned.Between(from, l.head) {
@@ -53,7 +53,7 @@ func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Record
 		return found, next
 	}
 	for _, r := range l.read(tx, from, l.tail-1, limit) {
-		if next = store.Position(r.Row) + 1; r.Message != nil && !l.isStale(&r) {
+		if next = store.Position(r.RowID) + 1; r.Message != nil && !l.isStale(&r) {
 			s := l.statusOf(&r)
 			r.Deliveries = s.shownDeliveries()
 			found = append(found, r)
@@ -63,22 +63,22 @@ func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Record
 }
 
 // End returns a function that reports whether a record joined the queue after this call.
-func (q *Queue) End() func(*store.Record) bool {
+func (q *Queue) End() func(*store.MessageRow) bool {
 	tails := map[int64]int64{}
 	for _, l := range q.lanes {
 		tails[l.owner] = l.tail
 	}
-	return func(r *store.Record) bool { return store.Position(r.Row) >= tails[store.Owner(r.Row)] }
+	return func(r *store.MessageRow) bool { return store.Position(r.RowID) >= tails[store.Owner(r.RowID)] }
 }
 
 // Remove takes a record that Browse returned in this batch out of the queue.
-func (q *Queue) Remove(tx *store.Tx, r *store.Record) {
-	l, position := q.findLane(q.priorityOf(r.Message)), store.Position(r.Row)
+func (q *Queue) Remove(tx *store.Tx, r *store.MessageRow) {
+	l, position := q.findLane(q.priorityOf(r.Message)), store.Position(r.RowID)
 	if position < l.head {
 		l.forget(tx, l.takeReturned(tx, position))
 	} else {
 		// At once, since a read from head on must not find the row.
-		tx.Delete(messageHeap, r.Row, r.Row)
+		tx.Delete(messageHeap, r.RowID, r.RowID)
 		l.count(r, -1)
 		l.cache.Clear(tx)
 		l.saveAtCommit(tx)
@@ -88,4 +88,6 @@ func (q *Queue) Remove(tx *store.Tx, r *store.Record) {
 }
 
 // NextPriority returns the place where the priority after a record's own begins.
-func (q *Queue) NextPriority(r *store.Record) int64 { return store.Key(store.Owner(q.Place(r))+1, 0) }
+func (q *Queue) NextPriority(r *store.MessageRow) int64 {
+	return store.Key(store.Owner(q.Place(r))+1, 0)
+}

@@ -38,7 +38,7 @@ type letters struct {
 
 // lettersPileUp reports whether expiry and overflow must wait until some letters have left.
 func (q *Queue) lettersPileUp(tx *store.Tx) bool {
-	return q.Letters() >= mostIdleLetters || q.Letters() > 0 && tx.Cramped()
+	return q.Letters() >= mostIdleLetters || q.Letters() > 0 && tx.AlmostOutOfRoom()
 }
 
 // Vacate deletes the row of a message that is about to be removed.
@@ -80,11 +80,11 @@ func (l *lane) sendAtOnce(tx *store.Tx, it item, m *message.Message) bool {
 		return true
 	}
 	// Each death moves two older letters, so that they catch up however busy the publishers keep the loop.
-	for sent := 0; sent < 2 && l.letters.Len() > 0 && !tx.Overfull() && q.sendNextLetter(tx); {
+	for sent := 0; sent < 2 && l.letters.Len() > 0 && !tx.BatchOverfull() && q.sendNextLetter(tx); {
 		sent++
 	}
 	isBehindOthers := l.letters.Len() > 0
-	if isBehindOthers || tx.Overfull() {
+	if isBehindOthers || tx.BatchOverfull() {
 		l.addLetter(&l.letters, it)
 		if !q.letters.blocked {
 			tx.NextBatch(&q.letters.send)
@@ -150,7 +150,7 @@ func (l *lane) takeLetter(from *packed.Map[status], it item) {
 func (q *Queue) sendLetters(tx *store.Tx) {
 	q.letters.blocked = false
 	for q.sendNextLetter(tx) {
-		if tx.Full() {
+		if tx.BatchFull() {
 			tx.NextBatch(&q.letters.send)
 			break
 		}

@@ -128,7 +128,7 @@ func CycleOf(letter *message.Message) map[string]bool {
 type Death struct{ Queue, Reason, Exchange, Key string }
 
 // LastDeath returns the latest death of a browsed record, and whether it is a dead letter at all.
-func LastDeath(r *store.Record) (Death, bool) {
+func LastDeath(r *store.MessageRow) (Death, bool) {
 	history := deaths(r.Message)
 	if len(history) == 0 {
 		return Death{}, false

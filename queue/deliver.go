@@ -16,7 +16,7 @@ type Sink interface {
 	// Ready reports whether it can take a message now. Call [Queue.Wake] when that becomes true.
 	Ready() bool
 	// TakeMessage delivers r. Its Row is the [Held] that settles it.
-	TakeMessage(tx *store.Tx, r store.Record)
+	TakeMessage(tx *store.Tx, r store.MessageRow)
 	// CaughtUp tells a draining consumer that nothing is left. It must then unsubscribe.
 	CaughtUp(tx *store.Tx)
 }
@@ -64,15 +64,15 @@ func (q *Queue) Unsubscribe(tx *store.Tx, c *Consumer) {
 		q.Wake(tx)
 	}
 	if q.consumers.count == 0 && q.options.AutoDelete {
-		tx.Soon(&q.idle)
+		tx.AfterCommand(&q.idle)
 	}
-	q.Touch(tx)
+	q.MarkUsed(tx)
 }
 
 // Get gives c one message without subscribing it. If there is none for now, because the batch
 // filled up with expired ones, again says to ask in the next batch.
 func (q *Queue) Get(tx *store.Tx, c *Consumer) (found, again bool) {
-	q.Touch(tx)
+	q.MarkUsed(tx)
 	q.Wake(tx)
 	l := q.nextLive(tx)
 	if l == nil {
@@ -89,7 +89,7 @@ func (q *Queue) Ready() int64 { return q.ready }
 // What a full batch leaves undone goes on in the next.
 func (q *Queue) advance(tx *store.Tx) {
 	// One command can wake any number of queues, and each may have a large message to read.
-	mustWait := tx.Overfull() && slices.ContainsFunc(q.lanes, func(l *lane) bool { return !l.hasFront() })
+	mustWait := tx.BatchOverfull() && slices.ContainsFunc(q.lanes, func(l *lane) bool { return !l.hasFront() })
 	done := !mustWait && q.dispatch(tx) && q.shed(tx) && q.expire(tx)
 	q.offerPlace(tx)
 	if !done {
@@ -111,14 +111,14 @@ func (q *Queue) dispatch(tx *store.Tx) (done bool) {
 		if c == nil {
 			break
 		}
-		if delivered && tx.Full() {
+		if delivered && tx.BatchFull() {
 			return false
 		}
 		l := q.nextLive(tx)
 		if l == nil {
 			return q.ready == 0
 		}
-		if tx.Cramped() && l.runs.byFirst.Len() >= mostCrampedRuns && c.holding > 0 {
+		if tx.AlmostOutOfRoom() && l.runs.byFirst.Len() >= mostCrampedRuns && c.holding > 0 {
 			tx.WhenRoom(&q.work)
 			break
 		}
@@ -203,7 +203,7 @@ func (q *Queue) dropDead(tx *store.Tx, l *lane, then int64) (deadline int64, fou
 			return deadline, true
 		}
 		l.killFront(tx, reason)
-		if tx.Full() {
+		if tx.BatchFull() {
 			break
 		}
 	}
@@ -211,7 +211,7 @@ func (q *Queue) dropDead(tx *store.Tx, l *lane, then int64) (deadline int64, fou
 }
 
 // deadline returns the steady time at which a message expires.
-func (q *Queue) deadline(r *store.Record) int64 {
+func (q *Queue) deadline(r *store.MessageRow) int64 {
 	deadline, joined := int64(math.MaxInt64), r.Time+r.Skew
 	if ttl := q.options.MessageTTL; ttl != nil {
 		deadline = joined + ttl.Milliseconds()
@@ -232,7 +232,7 @@ func (q *Queue) shed(tx *store.Tx) (done bool) {
 			if l.front(tx) != nil {
 				l.killFront(tx, reasonMaxLength)
 			}
-			if tx.Full() {
+			if tx.BatchFull() {
 				return false
 			}
 		}

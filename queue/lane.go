@@ -44,7 +44,7 @@ type counters struct {
 	TransientBytes int64 `db:"transient_bytes"`
 }
 
-func (c *counters) add(r *store.Record, n int64) {
+func (c *counters) add(r *store.MessageRow, n int64) {
 	c.Count += n
 	c.Bytes += n * int64(r.Size)
 	if r.Flags&store.Transient != 0 {
@@ -62,7 +62,7 @@ func newLane(q *Queue, owner int64, priority uint8) *lane {
 func (l *lane) key(position int64) int64 { return store.Key(l.owner, position) }
 
 // count adds r to the waiting messages, or with n = -1 takes it off.
-func (l *lane) count(r *store.Record, n int64) {
+func (l *lane) count(r *store.MessageRow, n int64) {
 	l.waiting.add(r, n)
 	l.queue.ready += n
 	l.queue.readyBytes += n * int64(r.Size)
@@ -73,10 +73,10 @@ var (
 	insertBare  = store.NewInsert("message.add-bare", `INSERT INTO message (key, time, checksum, flags, body)`)
 	insertFull  = store.NewInsert("message.add",
 		`INSERT INTO message (key, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body)`)
-	readMessages = store.Reading{
+	readMessages = store.MessageQuery{
 		Statement: store.SQL("message.read",
-			`SELECT `+store.RecordColumns+`, skew, deliveries FROM message WHERE key BETWEEN ? AND ? ORDER BY key LIMIT ?+0`),
-		Finish: func(r *store.Record, skew, deliveries int64) { r.Skew, r.Deliveries = skew, deliveries },
+			`SELECT `+store.MessageColumns+`, skew, deliveries FROM message WHERE key BETWEEN ? AND ? ORDER BY key LIMIT ?+0`),
+		Finish: func(r *store.MessageRow, skew, deliveries int64) { r.Skew, r.Deliveries = skew, deliveries },
 	}
 )
 
@@ -85,40 +85,40 @@ func (l *lane) append(tx *store.Tx, m *message.Message, past Past) {
 	if q.Forwarded {
 		l.eras.Enter(tx, l.key(l.tail))
 	}
-	r := tx.NewRecord(l.key(l.tail), m, q.name)
+	r := tx.NewMessageRow(l.key(l.tail), m, q.name)
 	r.Deliveries = past.Deliveries
 	if past.Joined != 0 {
 		r.Skew = past.Joined - r.Time
 	}
 	if c := tx.Encode(&r); c.Bare() && r.Skew == 0 && r.Deliveries == 0 {
-		tx.Insert(insertBare, r.Row, r.Time, c.Checksum, int64(r.Flags), c.Body)
+		tx.Insert(insertBare, r.RowID, r.Time, c.Checksum, int64(r.Flags), c.Body)
 	} else {
-		tx.Insert(insertFull, r.Row, r.Time, c.Checksum, r.Skew, r.Deliveries, int64(r.Flags),
+		tx.Insert(insertFull, r.RowID, r.Time, c.Checksum, r.Skew, r.Deliveries, int64(r.Flags),
 			store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body)
 	}
 	wasEmpty := l.waiting.Count == 0
-	cacheHasAll := int64(len(l.cache.Records())) == l.waiting.Count && l.head >= l.staleBelow
+	cacheHasAll := int64(len(l.cache.Rows())) == l.waiting.Count && l.head >= l.staleBelow
 	if cacheHasAll && (wasEmpty || q.consumers.count > 0 && l.cache.Bytes() < laneCacheBytes) {
 		l.cache.Push(tx, r)
 	}
 	q.headChecked = q.headChecked && !wasEmpty
 	l.tail++
 	l.count(&r, 1)
-	tx.AtCheckpoint(&l.checkpoint, r.Size)
+	tx.AtCounterSave(&l.checkpoint, r.Size)
 }
 
 // read returns up to limit records from first to last.
-func (l *lane) read(tx *store.Tx, first, last int64, limit int) []store.Record {
-	return tx.ReadRecords(make([]store.Record, 0, limit), readMessages, l.queue.name, l.key(first), l.key(last), limit)
+func (l *lane) read(tx *store.Tx, first, last int64, limit int) []store.MessageRow {
+	return tx.ReadMessages(make([]store.MessageRow, 0, limit), readMessages, l.queue.name, l.key(first), l.key(last), limit)
 }
 
 // ReadAfter implements [store.Source].
-func (l *lane) ReadAfter(tx *store.Tx, position int64, limit int) []store.Record {
+func (l *lane) ReadAfter(tx *store.Tx, position int64, limit int) []store.MessageRow {
 	return l.read(tx, position+1, l.tail-1, limit)
 }
 
-func (l *lane) isStale(r *store.Record) bool {
-	return r.Flags&store.Transient != 0 && store.Position(r.Row) < l.staleBelow
+func (l *lane) isStale(r *store.MessageRow) bool {
+	return r.Flags&store.Transient != 0 && store.Position(r.RowID) < l.staleBelow
 }
 
 func (l *lane) isEmpty() bool { return l.waiting.Count == 0 && l.returned.Len() == 0 }
@@ -126,42 +126,42 @@ func (l *lane) isEmpty() bool { return l.waiting.Count == 0 && l.returned.Len() 
 // hasFront reports whether front can answer without reading the file.
 func (l *lane) hasFront() bool {
 	if first, found := l.returned.Next(0); found {
-		return len(l.reread.Records()) > 0 && l.reread.Records()[0].Row == l.key(first.Key)
+		return len(l.reread.Rows()) > 0 && l.reread.Rows()[0].RowID == l.key(first.Key)
 	}
-	return l.waiting.Count == 0 || len(l.cache.Records()) > 0
+	return l.waiting.Count == 0 || len(l.cache.Rows()) > 0
 }
 
 // front returns the lane's next message. It returns nil if the lane is empty, or if the batch
 // filled up while it passed over messages that do not count.
-func (l *lane) front(tx *store.Tx) *store.Record {
+func (l *lane) front(tx *store.Tx) *store.MessageRow {
 	for l.returned.Len() > 0 {
 		if l.hasFront() {
-			return &l.reread.Records()[0]
+			return &l.reread.Rows()[0]
 		}
 		first, _ := l.returned.Next(0)
 		l.reread.Clear(tx)
 		if r := l.readTaken(tx, first); r.Message != nil {
 			l.reread.Push(tx, r)
 		} else {
-			tx.FoundDamage()
+			tx.ReportDamage()
 			l.leaveRun(tx, l.takeReturned(tx, first.Key).Key) // the row stays in the file, as evidence
 			if tx.Failed() {
 				return nil
 			}
 		}
 	}
-	for skipped := false; l.waiting.Count > 0 && (!skipped || !tx.Full()); skipped = true {
-		if len(l.cache.Records()) == 0 {
+	for skipped := false; l.waiting.Count > 0 && (!skipped || !tx.BatchFull()); skipped = true {
+		if len(l.cache.Rows()) == 0 {
 			l.cache.Fill(tx, l, l.read(tx, l.head, l.tail-1, l.cache.NextPage()))
 		}
-		if len(l.cache.Records()) == 0 {
-			tx.FoundDamage() // the counters promised rows that damage has taken
+		if len(l.cache.Rows()) == 0 {
+			tx.ReportDamage() // the counters promised rows that damage has taken
 			l.dropWaiting(tx)
 			break
 		}
-		switch r := &l.cache.Records()[0]; {
+		switch r := &l.cache.Rows()[0]; {
 		case l.isStale(r):
-			l.remove(tx, store.Position(r.Row))
+			l.remove(tx, store.Position(r.RowID))
 			l.pass(tx)
 		case r.Message == nil: // the row stays in the file, as evidence
 			l.count(r, -1)
@@ -176,7 +176,7 @@ func (l *lane) front(tx *store.Tx) *store.Record {
 
 // pass moves head past the first cached record.
 func (l *lane) pass(tx *store.Tx) {
-	position := store.Position(l.cache.Records()[0].Row)
+	position := store.Position(l.cache.Rows()[0].RowID)
 	l.cache.Pop(tx)
 	// Beyond the saved tail, the start finds head and the counters from the rows themselves. If they
 	// are all gone it uses their positions again, which a far side would take for repeats.
@@ -190,15 +190,15 @@ func (l *lane) pass(tx *store.Tx) {
 
 // pop takes the record that front returned out of the ready messages. inRun is false for one that
 // had not left the head before.
-func (l *lane) pop(tx *store.Tx) (r store.Record, it item, inRun bool) {
+func (l *lane) pop(tx *store.Tx) (r store.MessageRow, it item, inRun bool) {
 	l.queue.headChecked = false
 	if l.returned.Len() > 0 {
-		r = l.reread.Records()[0]
+		r = l.reread.Rows()[0]
 		tx.NeedSync()
-		return r, l.takeReturned(tx, store.Position(r.Row)), true
+		return r, l.takeReturned(tx, store.Position(r.RowID)), true
 	}
-	r = l.cache.Records()[0]
-	position := store.Position(r.Row)
+	r = l.cache.Rows()[0]
+	position := store.Position(r.RowID)
 	l.cover(tx, position)
 	l.count(&r, -1)
 	l.pass(tx)
@@ -220,8 +220,8 @@ func (l *lane) notePopped(tx *store.Tx, it item, inRun, left bool) {
 }
 
 // statusOf returns what is known of a record from the head on.
-func (l *lane) statusOf(r *store.Record) status {
-	return status{deliveries: r.Deliveries, doubted: store.Position(r.Row) < l.doubtBelow}
+func (l *lane) statusOf(r *store.MessageRow) status {
+	return status{deliveries: r.Deliveries, doubted: store.Position(r.RowID) < l.doubtBelow}
 }
 
 func (l *lane) dropWaiting(tx *store.Tx) {

@@ -12,30 +12,30 @@ const (
 )
 
 func (l *List) remember(tx *store.Tx, key int64, body []byte) {
-	recent := l.recent.Records()
-	if l.length > shortList || len(recent) > 0 && recent[len(recent)-1].Row+1 != key {
+	recent := l.recent.Rows()
+	if l.length > shortList || len(recent) > 0 && recent[len(recent)-1].RowID+1 != key {
 		l.recent.Clear(tx)
 	}
 	if l.length <= shortList {
 		for l.recent.Bytes() > recentBytes {
 			l.recent.Pop(tx)
 		}
-		l.recent.Push(tx, store.Record{Message: &message.Message{Body: notNil(body)}, Row: key, Time: tx.Wall(), Size: len(body)})
+		l.recent.Push(tx, store.MessageRow{Message: &message.Message{Body: notNil(body)}, RowID: key, Time: tx.Wall(), Size: len(body)})
 	}
 }
 
 // forget drops the oldest of the cache for as long as they are in a run that is leaving the list.
 func (l *List) forget(tx *store.Tx, r itemRun) {
-	for recent := l.recent.Records(); len(recent) > 0 && r.first <= recent[0].Row && recent[0].Row <= r.last; recent = l.recent.Records() {
+	for recent := l.recent.Rows(); len(recent) > 0 && r.first <= recent[0].RowID && recent[0].RowID <= r.last; recent = l.recent.Rows() {
 		l.recent.Pop(tx)
 	}
 }
 
 // cached returns all of a run's items by rising key, or none.
-func (l *List) cached(r itemRun) []store.Record {
-	recent := l.recent.Records()
-	if len(recent) == 0 || r.first < recent[0].Row || r.last > recent[len(recent)-1].Row {
+func (l *List) cached(r itemRun) []store.MessageRow {
+	recent := l.recent.Rows()
+	if len(recent) == 0 || r.first < recent[0].RowID || r.last > recent[len(recent)-1].RowID {
 		return nil
 	}
-	return recent[r.first-recent[0].Row:][:r.len()]
+	return recent[r.first-recent[0].RowID:][:r.len()]
 }

@@ -27,7 +27,7 @@ var (
 // compact joins runs until few enough are left, and leaves to later batches what this one has no room for.
 func (l *List) compact(tx *store.Tx) {
 	for len(l.runs) > maxRuns {
-		if tx.Full() {
+		if tx.BatchFull() {
 			tx.NextBatch(&l.joining)
 			return
 		}

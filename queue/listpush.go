@@ -77,4 +77,4 @@ func (p *BulkPush) Finish(tx *store.Tx, l *List) {
 }
 
 // GiveUp drops the values.
-func (p *BulkPush) GiveUp(tx *store.Tx) { p.rows.GiveUp(tx) }
+func (p *BulkPush) GiveUp(tx *store.Tx) { p.rows.Abandon(tx) }

@@ -56,7 +56,7 @@ func (l *List) read(tx *store.Tx, within paged.Range, backward bool) []Item {
 	scanned := func() bool {
 		if item.Body = notNil(item.Body); itemChecksum(item.Body) != checksum {
 			tx.Log.Error("an item of a list is damaged", "list", l.id)
-			tx.FoundDamage()
+			tx.ReportDamage()
 			item.Body = nil
 		}
 		items, bytes = append(items, item), bytes+len(item.Body)

@@ -86,7 +86,7 @@ func (l *List) cut(tx *store.Tx, gone paged.Range, charged bool) {
 	from := l.split(gone.From)
 	to := l.split(gone.To)
 	for _, r := range l.runs[from:to] {
-		l.drop(tx, r, charged && !tx.Overfull())
+		l.drop(tx, r, charged && !tx.BatchOverfull())
 	}
 	l.runs, l.ahead = slices.Delete(l.runs, from, to), nil
 }

@@ -13,7 +13,7 @@ func (q *Queue) SetPolicy(tx *store.Tx, name string, policy Options) {
 	q.policy, q.options = name, q.declared.under(policy)
 	if q.options.Expires != expires {
 		tx.Cancel(&q.idle)
-		q.Touch(tx)
+		q.MarkUsed(tx)
 	}
 	if limit, limited := q.options.deliveryLimit(); limited && limit < lowDeliveryLimit {
 		for _, l := range q.lanes {

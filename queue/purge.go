@@ -11,7 +11,7 @@ import (
 func (q *Queue) Purge(tx *store.Tx) (purged int64, done bool) {
 	for q.purgeTaken(tx) {
 		purged++
-		if tx.Overfull() {
+		if tx.BatchOverfull() {
 			return purged, false
 		}
 	}

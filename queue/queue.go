@@ -14,7 +14,7 @@ type Host interface {
 	// DeadLetter routes a letter, or changes nothing and says what stands in its way.
 	DeadLetter(tx *store.Tx, letter Letter) Obstacle
 	// Delay keeps a record in the schedule until a steady time, and reports whether there was room for it.
-	Delay(tx *store.Tx, r *store.Record, due int64) bool
+	Delay(tx *store.Tx, r *store.MessageRow, due int64) bool
 	// Scheduled returns how many messages wait for the queue in the schedule.
 	Scheduled() int64
 	// Neighbour returns another queue of the same vhost, or nil.
@@ -65,7 +65,7 @@ func New(tx *store.Tx, id int64, name string, options Options, host Host) (*Queu
 	}
 	q := &Queue{id: id, name: name, options: options, declared: options, host: host}
 	q.work.Do, q.idle.Do = q.advance, host.Unused
-	q.Touch(tx)
+	q.MarkUsed(tx)
 	return q, nil
 }
 
@@ -92,12 +92,12 @@ func (q *Queue) Redeclare(tx *store.Tx, options Options) error {
 	if difference := option.Difference(q.declared, options); difference != "" {
 		return fault.New(message.ErrConflict, "queue %q exists with %s", q.name, difference)
 	}
-	q.Touch(tx)
+	q.MarkUsed(tx)
 	return nil
 }
 
-// Touch counts as using the queue, which puts off its expiry.
-func (q *Queue) Touch(tx *store.Tx) {
+// MarkUsed counts as using the queue, which puts off its expiry.
+func (q *Queue) MarkUsed(tx *store.Tx) {
 	if q.options.Expires > 0 && q.consumers.count == 0 {
 		tx.At(&q.idle, tx.Now()+q.options.Expires.Milliseconds())
 	}
@@ -188,7 +188,7 @@ func (q *Queue) addLane(owner int64, priority uint8) *lane {
 // Wake makes the queue deliver what it can once the current command is answered.
 func (q *Queue) Wake(tx *store.Tx) {
 	if !q.deleted {
-		tx.Soon(&q.work)
+		tx.AfterCommand(&q.work)
 	}
 }
 

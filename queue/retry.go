@@ -29,7 +29,7 @@ func (r *retries) len() int64 {
 func (l *lane) retryLater(tx *store.Tx, it item) {
 	q := l.queue
 	due := tx.Now() + q.options.retryDelay(it.Value.deliveries)
-	if !tx.Overfull() {
+	if !tx.BatchOverfull() {
 		r := l.readTaken(tx, it)
 		if r.Message != nil {
 			due = min(due-1, max(q.deadline(&r), tx.Now())) + 1 // it need not wait any longer only to expire
@@ -73,7 +73,7 @@ func (q *Queue) takeRetry(dueBy int64) (*lane, item) {
 }
 
 func (q *Queue) releaseRetries(tx *store.Tx) {
-	for !tx.Full() {
+	for !tx.BatchFull() {
 		l, it := q.takeRetry(tx.Now())
 		if l == nil {
 			break

@@ -140,7 +140,7 @@ func (l *lane) writeRuns(tx *store.Tx, exact bool) {
 		l.writeRun(tx, first, exact)
 	}
 	all.changed = nil
-	for ; len(all.outdated) > 0 && !tx.Overfull(); all.outdated = all.outdated[1:] {
+	for ; len(all.outdated) > 0 && !tx.BatchOverfull(); all.outdated = all.outdated[1:] {
 		l.writeRun(tx, all.outdated[0], exact)
 	}
 	if len(all.outdated) == 0 {
@@ -228,7 +228,7 @@ func (l *lane) deleteSettled(tx *store.Tx) (discarded bool) {
 		for rest = rest[1:]; len(rest) > 0 && rest[0].first == last+1; rest = rest[1:] {
 			last = rest[0].last
 		}
-		if last-first+1 < shortestDiscard || !tx.Overfull() {
+		if last-first+1 < shortestDiscard || !tx.BatchOverfull() {
 			tx.Delete(messageHeap, l.key(first), l.key(last))
 			continue
 		}
@@ -255,14 +255,14 @@ func (l *lane) writeChanges(tx *store.Tx) {
 // tidy does a batch's worth of the writing that could wait.
 func (l *lane) tidy(tx *store.Tx) {
 	for it := range l.lost.All() {
-		if tx.Full() {
+		if tx.BatchFull() {
 			break
 		}
 		l.lost.Take(it.Key)
 		l.forget(tx, it)
 	}
 	all := &l.runs
-	for ; len(all.outdated) > 0 && !tx.Full(); all.outdated = all.outdated[1:] {
+	for ; len(all.outdated) > 0 && !tx.BatchFull(); all.outdated = all.outdated[1:] {
 		l.writeRun(tx, all.outdated[0], false)
 	}
 	if l.lost.Len()+len(all.outdated) > 0 {

@@ -26,7 +26,7 @@ type Schedule struct {
 
 // Delayed is a message in a Schedule. Its record's Row is its id.
 type Delayed struct {
-	store.Record
+	store.MessageRow
 	Target int64 // the id of a queue, a stream or an exchange
 	Due    int64 // steady time
 	Joined int64 // as in Past
@@ -54,9 +54,9 @@ var (
 		`SELECT key, due, target_id FROM delayed WHERE target_id = ?+0 AND key >= ?+0 ORDER BY key LIMIT ?+0`)
 	selectRetries = store.SQL("delayed.retries",
 		`SELECT key, length(body) AS size FROM delayed INDEXED BY delayed_retries WHERE target_id = ?+0 AND deliveries > 0 LIMIT ?+0`)
-	readDelayed = store.Reading{
-		Statement: store.SQL("delayed.read", `SELECT `+store.RecordColumns+`, deliveries, joined FROM delayed WHERE key = ?`),
-		Finish: func(r *store.Record, deliveries, joined int64) {
+	readDelayed = store.MessageQuery{
+		Statement: store.SQL("delayed.read", `SELECT `+store.MessageColumns+`, deliveries, joined FROM delayed WHERE key = ?`),
+		Finish: func(r *store.MessageRow, deliveries, joined int64) {
 			r.Deliveries, r.Skew = deliveries, joined-r.Time
 		},
 	}
@@ -77,10 +77,10 @@ func (s *Schedule) Count(target int64) int64 { return s.counts.of[target] }
 
 // Add keeps a message for a target until a steady time.
 func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past, due int64) {
-	row := tx.NewRecord(tx.NewID(), m, "")
+	row := tx.NewMessageRow(tx.NewID(), m, "")
 	c := tx.Encode(&row)
 	values := []any{
-		row.Row, target, due, row.Time, c.Checksum, past.Deliveries, int64(row.Flags),
+		row.RowID, target, due, row.Time, c.Checksum, past.Deliveries, int64(row.Flags),
 		store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body, past.Joined,
 	}
 	if past.Joined == 0 {
@@ -110,7 +110,7 @@ func (s *Schedule) releaseDue(tx *store.Tx) {
 		if len(s.blocked) > 0 {
 			s.passed = row
 		}
-		if tx.Full() {
+		if tx.BatchFull() {
 			break
 		}
 	}
@@ -129,8 +129,8 @@ func (s *Schedule) releaseOne(tx *store.Tx, d *Delayed) bool {
 	if d.Message != nil && !s.release(tx, d) {
 		return false
 	}
-	s.Cancel(tx, d.Target, d.Row)
-	tx.RunWoken()
+	s.Cancel(tx, d.Target, d.RowID)
+	tx.FinishCommand()
 	return true
 }
 
@@ -145,7 +145,7 @@ func (s *Schedule) retryBlocked(tx *store.Tx) {
 			s.releaseDue(tx)
 			return
 		}
-		if tx.Full() {
+		if tx.BatchFull() {
 			break // the map's order gives the others their turns
 		}
 	}
@@ -153,9 +153,9 @@ func (s *Schedule) retryBlocked(tx *store.Tx) {
 }
 
 func (row delayedRow) read(tx *store.Tx) Delayed {
-	d := Delayed{Record: store.Record{Row: row.Key}, Target: row.TargetID, Due: row.Due}
-	if records := tx.ReadRecords(nil, readDelayed, "", row.Key); len(records) > 0 {
-		d.Record = records[0]
+	d := Delayed{MessageRow: store.MessageRow{RowID: row.Key}, Target: row.TargetID, Due: row.Due}
+	if records := tx.ReadMessages(nil, readDelayed, "", row.Key); len(records) > 0 {
+		d.MessageRow = records[0]
 		d.Joined = d.Time + d.Skew
 	}
 	return d
@@ -178,7 +178,7 @@ func (s *Schedule) List(tx *store.Tx, target, from int64, limit int) (found []De
 }
 
 // Vacate deletes the row of a message that is being released, as for [store.Tx.RoomToMove].
-func (s *Schedule) Vacate(tx *store.Tx, d *Delayed) { tx.Exec(deleteDelayed, d.Row) }
+func (s *Schedule) Vacate(tx *store.Tx, d *Delayed) { tx.Exec(deleteDelayed, d.RowID) }
 
 // Cancel drops one of a target's messages by its id.
 func (s *Schedule) Cancel(tx *store.Tx, target, id int64) {
@@ -198,7 +198,7 @@ func (s *Schedule) PurgeRetries(tx *store.Tx, target int64) (purged int64, done 
 			s.Cancel(tx, target, row.Key)
 			tx.Charge(0, int(row.Size))
 			purged++
-			if tx.Overfull() {
+			if tx.BatchOverfull() {
 				return purged, false
 			}
 		}

@@ -148,7 +148,7 @@ func (q *Queue) Unsend(tx *store.Tx, h Held) {
 // no room to kill it now, it dies when it is next in line.
 func (l *lane) putBack(tx *store.Tx, it item, urgency runFlags) {
 	it.Value.uncounted, it.Value.unannounced = false, false
-	if l.queue.overLimit(it.Value.deliveries) && !tx.Overfull() {
+	if l.queue.overLimit(it.Value.deliveries) && !tx.BatchOverfull() {
 		l.killTaken(tx, it, reasonDeliveryLimit)
 		return
 	}

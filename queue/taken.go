@@ -73,10 +73,10 @@ func (t *taken) statusAt(position int64) *status {
 }
 
 // readTaken returns a message's record, which has no Message if the row is damaged or gone.
-func (l *lane) readTaken(tx *store.Tx, it item) store.Record {
+func (l *lane) readTaken(tx *store.Tx, it item) store.MessageRow {
 	records := l.read(tx, it.Key, it.Key, 1)
 	if len(records) == 0 {
-		return store.Record{}
+		return store.MessageRow{}
 	}
 	records[0].Deliveries = it.Value.deliveries
 	return records[0]

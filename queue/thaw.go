@@ -5,7 +5,7 @@ import "github.com/coney/coney/internal/store"
 // Thaw applies the deadlines and limits that were held while the file was frozen.
 func (q *Queue) Thaw(tx *store.Tx) {
 	q.headChecked = false
-	q.Touch(tx)
+	q.MarkUsed(tx)
 	q.Wake(tx)
 	q.Reroute(tx)
 	if q.retries.len() > 0 {

@@ -9,7 +9,7 @@ import (
 )
 
 // Content returns a pending entry's record, or nil if the entry is gone.
-func (g *Group) Content(tx *store.Tx, p Pending) *store.Record {
+func (g *Group) Content(tx *store.Tx, p Pending) *store.MessageRow {
 	s := g.stream
 	if r := s.Entry(tx, p.Offset); r != nil {
 		return r
@@ -25,7 +25,7 @@ func (g *Group) Content(tx *store.Tx, p Pending) *store.Record {
 func (s *Stream) surelyHas(offset int64) bool { return offset >= s.first && s.length == s.next-s.first }
 
 // Redeliver hands a member one of its own pending entries again, or returns nil if the entry is gone.
-func (g *Group) Redeliver(tx *store.Tx, p Pending) *store.Record {
+func (g *Group) Redeliver(tx *store.Tx, p Pending) *store.MessageRow {
 	r := g.Content(tx, p)
 	if _, pending := g.Find(tx, p.ID); r != nil && pending && !p.Member.deleted { // another protocol may have settled it since it was listed
 		p.Delivered, p.Deliveries = tx.Now(), oneMore(p.Deliveries)
@@ -52,7 +52,7 @@ type Takeover struct {
 
 // Take gives an entry to a member and returns it, or returns nil. gone says that the entry was pending
 // and had been deleted, and is now off the pending list.
-func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.Record, gone bool) {
+func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.MessageRow, gone bool) {
 	p, pending := g.Find(tx, id)
 	early := p.Member != nil && t.MinIdle > 0 && tx.Now()-p.Delivered < t.MinIdle
 	switch {

@@ -192,7 +192,7 @@ func (g *Group) position(tx *store.Tx) int64 {
 
 // Next hands a member the first entry that no one has had, or returns nil. Unless autoAck, the entry
 // becomes pending, so there must be room for that. The record is valid until the stream or the group changes.
-func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.Record {
+func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.MessageRow {
 	if m.deleted || !autoAck && m.mustAcknowledge(tx) {
 		return nil
 	}
@@ -214,7 +214,7 @@ func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.Record {
 
 // Claim hands a member a pending entry again. If the entry is gone it stops being pending, and
 // Claim returns nil.
-func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.Record {
+func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.MessageRow {
 	r := g.Content(tx, p)
 	if r == nil {
 		g.Ack(tx, p.ID)

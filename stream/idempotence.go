@@ -98,7 +98,7 @@ func (t *tokens) deleteExpired(tx *store.Tx) {
 			t.arm(tx)
 			return
 		}
-		if tx.Full() {
+		if tx.BatchFull() {
 			tx.NextBatch(&t.sweep)
 			return
 		}

@@ -82,7 +82,7 @@ func (g *Group) Greet(tx *store.Tx, name string) *Member {
 		return g.AddMember(tx, name)
 	}
 	m.Seen = tx.Now()
-	tx.AtCheckpoint(&m.save, 0)
+	tx.AtCounterSave(&m.save, 0)
 	return m
 }
 
@@ -111,7 +111,7 @@ func (g *Group) settleSome(tx *store.Tx, m *Member, settle func(Pending)) (more 
 	}
 	held := g.List(tx, message.ID{}, m, runLength)
 	for i, p := range held {
-		if i > 0 && !sameRun(&held[i-1], &p) && tx.Full() {
+		if i > 0 && !sameRun(&held[i-1], &p) && tx.BatchFull() {
 			break
 		}
 		settle(p)
@@ -134,7 +134,7 @@ func (g *Group) DeleteMember(tx *store.Tx, m *Member) (done bool) {
 // ones, or after a crash to the next start.
 func (g *Group) dismiss(tx *store.Tx, m *Member) {
 	release := func(p Pending) { g.Release(tx, p) }
-	for enough := tx.Overfull; m.pending == 0 || !enough(); enough = tx.Full {
+	for enough := tx.BatchOverfull; m.pending == 0 || !enough(); enough = tx.BatchFull {
 		if !g.settleSome(tx, m, release) {
 			g.forgetMember(tx, m)
 			return

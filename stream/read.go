@@ -11,27 +11,29 @@ import (
 // recentLinger is how long after a read at the end a stream still keeps its newest entries in memory.
 const recentLinger = 10_000
 
-const entryColumns = store.RecordColumns + `, coalesce(id_ms, time), id_seq`
+const entryColumns = store.MessageColumns + `, coalesce(id_ms, time), id_seq`
 
-func finishEntry(r *store.Record, ms, seq int64) { r.ID = message.ID{Ms: uint64(ms), Seq: uint64(seq)} }
+func finishEntry(r *store.MessageRow, ms, seq int64) {
+	r.ID = message.ID{Ms: uint64(ms), Seq: uint64(seq)}
+}
 
 var (
-	readForward = store.Reading{
+	readForward = store.MessageQuery{
 		Statement: store.SQL("entry.read", `SELECT `+entryColumns+` FROM entry WHERE key BETWEEN ? AND ? ORDER BY key LIMIT ?+0`),
 		Finish:    finishEntry,
 	}
-	readBackward = store.Reading{
+	readBackward = store.MessageQuery{
 		Statement: store.SQL("entry.read-back", `SELECT `+entryColumns+` FROM entry WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT ?+0`),
 		Finish:    finishEntry,
 	}
 )
 
 // Offset returns an entry's offset.
-func Offset(r *store.Record) int64 { return store.Position(r.Row) }
+func Offset(r *store.MessageRow) int64 { return store.Position(r.RowID) }
 
 // recentFrom returns the entries from an offset to the end if they are all in memory.
-func (s *Stream) recentFrom(tx *store.Tx, offset int64) ([]store.Record, bool) {
-	recent := s.recent.Records()
+func (s *Stream) recentFrom(tx *store.Tx, offset int64) ([]store.MessageRow, bool) {
+	recent := s.recent.Rows()
 	skip := offset - (s.next - int64(len(recent)))
 	if s.next-offset < 1024 {
 		s.recentUntil = tx.Now() + recentLinger
@@ -44,7 +46,7 @@ func (s *Stream) recentFrom(tx *store.Tx, offset int64) ([]store.Record, bool) {
 
 // Read returns entries with offsets from from up to but not including to. It stops at limit or after
 // a page's worth of bytes; next is the offset to go on from, which is to when nothing is left.
-func (s *Stream) Read(tx *store.Tx, from, to int64, limit int) (found []store.Record, next int64) {
+func (s *Stream) Read(tx *store.Tx, from, to int64, limit int) (found []store.MessageRow, next int64) {
 	from, end := max(from, s.first), min(to, s.next)
 	if recent, ok := s.recentFrom(tx, from); ok || from >= end {
 		for bytes := 0; len(found) < limit && from+int64(len(found)) < end && bytes < store.PageBytes; {
@@ -52,7 +54,7 @@ func (s *Stream) Read(tx *store.Tx, from, to int64, limit int) (found []store.Re
 			bytes += found[len(found)-1].Size
 		}
 	} else {
-		found = tx.ReadRecords(nil, readForward, s.name, s.key(from), s.key(end-1), limit)
+		found = tx.ReadMessages(nil, readForward, s.name, s.key(from), s.key(end-1), limit)
 	}
 	if len(found) == 0 {
 		return nil, to
@@ -68,8 +70,8 @@ func (s *Stream) Read(tx *store.Tx, from, to int64, limit int) (found []store.Re
 }
 
 // ReadBack is Read from the other end: newest first, and next is the new to.
-func (s *Stream) ReadBack(tx *store.Tx, from, to int64, limit int) (found []store.Record, next int64) {
-	found = tx.ReadRecords(nil, readBackward, s.name, s.key(max(from, s.first)), s.key(min(to, s.next))-1, limit)
+func (s *Stream) ReadBack(tx *store.Tx, from, to int64, limit int) (found []store.MessageRow, next int64) {
+	found = tx.ReadMessages(nil, readBackward, s.name, s.key(max(from, s.first)), s.key(min(to, s.next))-1, limit)
 	if len(found) == 0 {
 		return nil, from
 	}
@@ -78,14 +80,14 @@ func (s *Stream) ReadBack(tx *store.Tx, from, to int64, limit int) (found []stor
 }
 
 // Entry returns the entry at an offset, or nil if it is gone.
-func (s *Stream) Entry(tx *store.Tx, offset int64) *store.Record {
+func (s *Stream) Entry(tx *store.Tx, offset int64) *store.MessageRow {
 	if found, _ := s.Read(tx, offset, offset+1, 1); len(found) > 0 {
 		return &found[0]
 	}
 	return nil
 }
 
-func undamaged(records []store.Record) []store.Record {
+func undamaged(records []store.MessageRow) []store.MessageRow {
 	kept := records[:0]
 	for _, r := range records {
 		if r.Message != nil {
@@ -104,16 +106,16 @@ type cursor struct {
 
 // peek returns the first entry from the cursor on, or nil at the end. It is valid until the stream
 // or the cursor changes.
-func (c *cursor) peek(tx *store.Tx, s *Stream) *store.Record {
+func (c *cursor) peek(tx *store.Tx, s *Stream) *store.MessageRow {
 	if c.epoch != s.epoch {
 		c.epoch = s.epoch
 		c.ahead.Clear(tx)
 	}
 	for c.next = max(c.next, s.first); ; {
-		for len(c.ahead.Records()) > 0 && Offset(&c.ahead.Records()[0]) < c.next {
+		for len(c.ahead.Rows()) > 0 && Offset(&c.ahead.Rows()[0]) < c.next {
 			c.ahead.Pop(tx)
 		}
-		if ahead := c.ahead.Records(); len(ahead) > 0 {
+		if ahead := c.ahead.Rows(); len(ahead) > 0 {
 			return &ahead[0]
 		}
 		if recent, ok := s.recentFrom(tx, c.next); ok && len(recent) == 0 {
@@ -131,7 +133,7 @@ func (c *cursor) peek(tx *store.Tx, s *Stream) *store.Record {
 // source is a stream as a cursor's cache reads it.
 type source struct{ *Stream }
 
-func (s source) ReadAfter(tx *store.Tx, offset int64, limit int) []store.Record {
+func (s source) ReadAfter(tx *store.Tx, offset int64, limit int) []store.MessageRow {
 	if s.deleted {
 		return nil
 	}
@@ -194,7 +196,7 @@ func (s *Stream) Seek(tx *store.Tx, id message.ID) int64 {
 	} else if id.Compare(s.lastID) > 0 {
 		return high
 	}
-	if recent := s.recent.Records(); len(recent) > 0 && recent[0].ID.Compare(id) <= 0 {
+	if recent := s.recent.Rows(); len(recent) > 0 && recent[0].ID.Compare(id) <= 0 {
 		i := sort.Search(len(recent), func(i int) bool { return recent[i].ID.Compare(id) >= 0 })
 		return max(low, Offset(&recent[0])+int64(i))
 	}

@@ -13,7 +13,7 @@ type Sink interface {
 	// Ready reports whether it can take an entry now. Call [Reader.Wake] when that becomes true.
 	Ready() bool
 	// TakeEntry delivers r, which is valid only during the call.
-	TakeEntry(tx *store.Tx, r *store.Record)
+	TakeEntry(tx *store.Tx, r *store.MessageRow)
 	// CaughtUp tells a draining reader that nothing is left. It must then unsubscribe.
 	CaughtUp(tx *store.Tx)
 }
@@ -43,7 +43,7 @@ type Reader struct {
 	cursor  cursor
 	stored  *storedOffset
 	unacked *btree.BTreeG[int64] // of a named reader
-	retries []store.Record       // Row and Deliveries of what a named reader asked for again
+	retries []store.MessageRow   // Row and Deliveries of what a named reader asked for again
 
 	share *share
 }
@@ -106,13 +106,13 @@ func (r *Reader) Unsubscribe(tx *store.Tx) {
 // Wake makes the reader go on once the current command is answered.
 func (r *Reader) Wake(tx *store.Tx) {
 	if r.subscribed {
-		tx.Soon(&r.work)
+		tx.AfterCommand(&r.work)
 	}
 }
 
 // take returns the next entry to deliver. With none, more says that it passed over something and
 // should be called again.
-func (r *Reader) take(tx *store.Tx) (entry store.Record, more bool) {
+func (r *Reader) take(tx *store.Tx) (entry store.MessageRow, more bool) {
 	if r.share != nil {
 		return r.takeShared(tx)
 	}
@@ -122,18 +122,18 @@ func (r *Reader) take(tx *store.Tx) (entry store.Record, more bool) {
 		found := r.stream.Entry(tx, Offset(&retry))
 		if found == nil {
 			r.unacked.Delete(Offset(&retry))
-			return store.Record{}, true
+			return store.MessageRow{}, true
 		}
 		found.Deliveries = retry.Deliveries
 		return *found, true
 	}
 	next := r.cursor.peek(tx, r.stream)
 	if next == nil {
-		return store.Record{}, false
+		return store.MessageRow{}, false
 	}
 	r.cursor.next = Offset(next) + 1
 	if r.Filter != nil && !r.Filter(next.Message) {
-		return store.Record{}, true
+		return store.MessageRow{}, true
 	}
 	if r.stored != nil && !r.AutoAck {
 		r.unacked.ReplaceOrInsert(Offset(next))
@@ -181,7 +181,7 @@ func (r *Reader) Retry(tx *store.Tx, receipt Receipt) {
 			r.share.group.Release(tx, p)
 		}
 	} else if r.stored != nil {
-		r.retries = append(r.retries, store.Record{Row: receipt.Offset, Deliveries: receipt.Deliveries + 1})
+		r.retries = append(r.retries, store.MessageRow{RowID: receipt.Offset, Deliveries: receipt.Deliveries + 1})
 	}
 	r.Abandon(tx)
 }

@@ -100,7 +100,7 @@ func (t *trimming) visit(tx *store.Tx, e brief) bool {
 	if t.length <= t.keep || t.removed >= t.limit || e.ID.Compare(t.upTo) > 0 {
 		return false
 	}
-	if t.paused = t.begun && tx.Full(); t.paused {
+	if t.paused = t.begun && tx.BatchFull(); t.paused {
 		return false
 	}
 	t.begun = true
@@ -142,7 +142,7 @@ func (t *trimming) acknowledged(tx *store.Tx) bool {
 		p.sorted = true
 	}
 	for ; len(p.acked) > 0; p.acked = p.acked[1:] {
-		if t.paused = t.begun && tx.Full(); t.paused {
+		if t.paused = t.begun && tx.BatchFull(); t.paused {
 			return false
 		}
 		for _, e := range t.briefs(tx, selectBriefs, max(p.acked[0], t.first), p.acked[0]+1, 1) {

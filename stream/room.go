@@ -17,12 +17,12 @@ const (
 var errCramped = fault.New(message.ErrNoSpace, "there is no room for more pending entries or consumers; acknowledge, delete or trim to make room")
 
 func (m *Member) mustAcknowledge(tx *store.Tx) bool {
-	return m.pending >= crampedPending && tx.Cramped()
+	return m.pending >= crampedPending && tx.AlmostOutOfRoom()
 }
 
-// Admit says why the member of this name, which need not exist yet, cannot get new pending entries, or returns nil.
-func (g *Group) Admit(tx *store.Tx, name string) error {
-	if !tx.Cramped() {
+// CheckRoom says why the member of this name, which need not exist yet, cannot get new pending entries, or returns nil.
+func (g *Group) CheckRoom(tx *store.Tx, name string) error {
+	if !tx.AlmostOutOfRoom() {
 		return nil
 	}
 	m := g.members[name]

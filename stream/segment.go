@@ -27,7 +27,7 @@ type segment struct {
 }
 
 // endsSegment reports whether r belongs in a new segment.
-func (s *Stream) endsSegment(r *store.Record) bool {
+func (s *Stream) endsSegment(r *store.MessageRow) bool {
 	a, o := s.active, &s.options
 	if r.Skew != a.skew || r.Time < a.lastTime || a.next-a.first >= segmentEntries {
 		return true
@@ -41,7 +41,7 @@ func (s *Stream) endsSegment(r *store.Record) bool {
 		o.MaxAge > 0 && r.Time-a.firstTime > o.MaxAge.Milliseconds()/segmentsPerLimit
 }
 
-func (s *Stream) startSegment(tx *store.Tx, r *store.Record) {
+func (s *Stream) startSegment(tx *store.Tx, r *store.MessageRow) {
 	if s.active != nil {
 		s.saveSegment(tx, s.active)
 	}
@@ -120,7 +120,7 @@ func (s *Stream) applyRetention(tx *store.Tx) {
 				tx.NoLaterThan(&s.retain, expiry)
 			}
 			return
-		case dropped >= droppedAtOnce && tx.Full():
+		case dropped >= droppedAtOnce && tx.BatchFull():
 			tx.NextBatch(&s.retain)
 			return
 		}

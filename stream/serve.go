@@ -73,7 +73,7 @@ func (s *Stream) unserved() *turn {
 // serveNew hands new entries to those that wait at the end.
 func (s *Stream) serveNew(tx *store.Tx) {
 	for n, t := 0, s.unserved(); t != nil; n, t = n+1, s.unserved() {
-		if n >= servedAtOnce && tx.Overfull() {
+		if n >= servedAtOnce && tx.BatchOverfull() {
 			tx.NextBatch(&s.catchUp)
 			return
 		}
@@ -85,7 +85,7 @@ func (s *Stream) serveNew(tx *store.Tx) {
 // serveLate gives a share of the batch to those that earlier ones had no room for. All the readers of a
 // stream take it in turns, so that a thousand of them delay other work no more than one does.
 func (s *Stream) serveLate(tx *store.Tx) {
-	for first := true; first || !tx.Full(); first = false {
+	for first := true; first || !tx.BatchFull(); first = false {
 		atEnd, behind := s.unserved(), front(&s.behind)
 		if atEnd == nil && behind == nil {
 			return
@@ -109,14 +109,14 @@ func (s *Stream) serveLate(tx *store.Tx) {
 func (g *Group) wake(tx *store.Tx) {
 	g.stream.Woken(tx)
 	if g.idle.Len() > 0 {
-		tx.Soon(&g.work)
+		tx.AfterCommand(&g.work)
 	}
 }
 
 // serveMembers serves idle members in turn. It stops at one that stays idle, since the group then has nothing left.
 func (g *Group) serveMembers(tx *store.Tx) {
 	for n, t := 0, front(&g.idle); t != nil; n, t = n+1, front(&g.idle) {
-		if n >= servedAtOnce && tx.Overfull() {
+		if n >= servedAtOnce && tx.BatchOverfull() {
 			g.stream.waitForBatch(tx, &g.turn)
 			return
 		}
@@ -141,7 +141,7 @@ func (r *Reader) serve(tx *store.Tx) {
 	defer r.storeProgress(tx)
 	served := false
 	for looked := false; r.subscribed && r.Sink.Ready(); looked = true {
-		if looked && tx.Full() && !r.isAtEnd() || !looked && tx.Overfull() && r.needsFile() {
+		if looked && tx.BatchFull() && !r.isAtEnd() || !looked && tx.BatchOverfull() && r.needsFile() {
 			r.stream.waitForBatch(tx, &r.turn)
 			return
 		}
@@ -194,7 +194,7 @@ func (r *Reader) isAtEnd() bool {
 
 // needsFile reports whether the reader's next entry may not be among the newest, which are in memory.
 func (r *Reader) needsFile() bool {
-	inMemory := r.stream.next - int64(len(r.stream.recent.Records()))
+	inMemory := r.stream.next - int64(len(r.stream.recent.Rows()))
 	if sh := r.share; sh != nil {
 		return !sh.group.placed || sh.group.cursor.next < inMemory || sh.rereading
 	}

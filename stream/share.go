@@ -47,7 +47,7 @@ func (r *Reader) leaveIfDone(tx *store.Tx) {
 }
 
 // takeShared gives a member its own pending entries first, then released and idle ones, then new ones.
-func (r *Reader) takeShared(tx *store.Tx) (entry store.Record, more bool) {
+func (r *Reader) takeShared(tx *store.Tx) (entry store.MessageRow, more bool) {
 	sh, g := r.share, r.share.group
 	if sh.member.deleted {
 		sh.member = g.Rejoin(tx, sh.member)
@@ -58,7 +58,7 @@ func (r *Reader) takeShared(tx *store.Tx) (entry store.Record, more bool) {
 	if len(sh.found) == 0 {
 		next := g.Next(tx, sh.member, r.AutoAck)
 		if next == nil {
-			return store.Record{}, false
+			return store.MessageRow{}, false
 		}
 		return *next, true
 	}
@@ -66,7 +66,7 @@ func (r *Reader) takeShared(tx *store.Tx) (entry store.Record, more bool) {
 	sh.found = sh.found[1:]
 	// It may have been settled or claimed since it was found.
 	if idle := r.Claim > 0 && p.Delivered+r.Claim <= tx.Now(); !ok || p.Member != nil && p.Member != sh.member && !idle {
-		return store.Record{}, true
+		return store.MessageRow{}, true
 	}
 	if claimed := g.Claim(tx, p, sh.member); claimed != nil {
 		if r.AutoAck {
@@ -74,7 +74,7 @@ func (r *Reader) takeShared(tx *store.Tx) (entry store.Record, more bool) {
 		}
 		return *claimed, true
 	}
-	return store.Record{}, true
+	return store.MessageRow{}, true
 }
 
 func (r *Reader) findPending(tx *store.Tx) {

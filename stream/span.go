@@ -7,7 +7,7 @@ import (
 )
 
 // Lookup returns the entry with this id, or nil.
-func (s *Stream) Lookup(tx *store.Tx, id message.ID) *store.Record {
+func (s *Stream) Lookup(tx *store.Tx, id message.ID) *store.MessageRow {
 	if first, ok := s.firstEntry(tx); !ok || id.Compare(first.ID) < 0 {
 		return nil
 	}

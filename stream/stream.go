@@ -134,25 +134,25 @@ func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *
 		s.identity = store.NewIdentity()
 	}
 	s.eras.Enter(tx, s.key(s.next))
-	r := tx.NewRecord(s.key(s.next), m, s.name)
+	r := tx.NewMessageRow(s.key(s.next), m, s.name)
 	r.ID = id
 	if c := tx.Encode(&r); origin != nil {
 		insertWithOrigin(tx, &r, &c, origin)
 	} else if c.Bare() && int64(id.Ms) == r.Time {
-		tx.Insert(insertBare, r.Row, r.Time, c.Checksum, int64(id.Seq), int64(r.Flags), c.Body)
+		tx.Insert(insertBare, r.RowID, r.Time, c.Checksum, int64(id.Seq), int64(r.Flags), c.Body)
 	} else {
 		var ms any
 		if int64(id.Ms) != r.Time {
 			ms = int64(id.Ms)
 		}
-		tx.Insert(insertFull, r.Row, r.Time, c.Checksum, ms, int64(id.Seq), int64(r.Flags),
+		tx.Insert(insertFull, r.RowID, r.Time, c.Checksum, ms, int64(id.Seq), int64(r.Flags),
 			store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body)
 	}
 	if s.active == nil || s.endsSegment(&r) {
 		s.startSegment(tx, &r)
 	}
 	s.grow(1, int64(r.Size), brief{Offset: s.next, ID: id, Time: r.Time})
-	tx.AtCheckpoint(&s.checkpoint, r.Size)
+	tx.AtCounterSave(&s.checkpoint, r.Size)
 	tx.Count(&s.Traffic, store.Stored)
 	s.remember(tx, r)
 	if s.options != (Options{}) {
@@ -160,7 +160,7 @@ func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *
 	}
 	s.Changed(tx)
 	if s.atEnd.Len() > 0 {
-		tx.Soon(&s.work)
+		tx.AfterCommand(&s.work)
 	}
 	return s.next - 1
 }
@@ -177,7 +177,7 @@ func (s *Stream) grow(count, bytes int64, last brief) {
 	a.bytes += bytes
 }
 
-func (s *Stream) remember(tx *store.Tx, r store.Record) {
+func (s *Stream) remember(tx *store.Tx, r store.MessageRow) {
 	if len(s.readers) == 0 && tx.Now() >= s.recentUntil {
 		s.recent.Clear(tx)
 		return

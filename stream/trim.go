@@ -33,7 +33,7 @@ func (s *Stream) trim(tx *store.Tx, keep int64, upTo message.ID, limit int64) (r
 				break
 			}
 		}
-		if !first && tx.Full() {
+		if !first && tx.BatchFull() {
 			return removed, false
 		}
 		if whole {
@@ -107,7 +107,7 @@ func (s *Stream) remove(tx *store.Tx, gone brief) {
 		s.saveSegment(tx, g)
 	}
 	s.heads, s.hint = slices.DeleteFunc(s.heads, func(b brief) bool { return b.Offset == gone.Offset }), gone
-	for len(s.recent.Records()) > 0 && Offset(&s.recent.Records()[0]) <= gone.Offset {
+	for len(s.recent.Rows()) > 0 && Offset(&s.recent.Rows()[0]) <= gone.Offset {
 		s.recent.Pop(tx)
 	}
 	// An entry is usually deleted after it was read, which leaves what was read ahead as it is.

@@ -20,7 +20,7 @@ const (
 type applier struct {
 	fileWorker worker
 	// stored is the last entry that the file had committed when a job or a broker gave it back.
-	stored store.Mark
+	stored store.LogPosition
 	// upkeepDue is set at each tick.
 	upkeepDue bool
 	// These count ticks. shrinkAt is zero when the file need not shrink.

@@ -92,7 +92,7 @@ type Node struct {
 	raft   *raft.RawNode
 	status raft.BasicStatus // as of the last Ready
 	// committed is the last entry that has been passed on, and undelivered the committed ones after it.
-	committed   store.Mark
+	committed   store.LogPosition
 	undelivered []*pb.Entry
 	// latest is the newest roster heard of. It says who to talk to, and is ahead of a node that was away.
 	latest   roster

@@ -167,7 +167,7 @@ func (n *Node) takeCopy(l *link, from uint64) error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	if err := claim(path, store.Member{ID: n.id, Name: n.config.Name, Mark: head.Mark}); err != nil {
+	if err := claim(path, store.Member{ID: n.id, Name: n.config.Name, LogPosition: head.Mark}); err != nil {
 		return err
 	}
 	offer := &pb.Message{Type: pb.MsgSnap.Enum(), From: new(from), To: new(n.id), Term: new(head.Term), Snapshot: snapshotOf(head.Mark, head.Roster)}
@@ -211,7 +211,7 @@ func claim(path string, owner store.Member) error {
 		return err
 	}
 	sender, err := file.Member()
-	if err == nil && sender.Mark != owner.Mark {
+	if err == nil && sender.LogPosition != owner.LogPosition {
 		err = fmt.Errorf("the copy ends at entry %d, not %d", sender.Index, owner.Index)
 	} else if err == nil {
 		err = file.SetMember(owner)

@@ -47,7 +47,7 @@ type raftLog struct {
 
 // openLog reads the segments. If finish is set, it is the mark of a copy that has become the file, and
 // the log starts anew from there.
-func openLog(folder string, id uint64, limit int64, finish *store.Mark) (*raftLog, error) {
+func openLog(folder string, id uint64, limit int64, finish *store.LogPosition) (*raftLog, error) {
 	l := &raftLog{folder: folder, salt: salt(id), limit: limit}
 	err := l.findSegments()
 	if err == nil && finish != nil {
@@ -158,7 +158,7 @@ func (l *raftLog) encode(entries []*pb.Entry, commit uint64) (pieces [][]byte) {
 	return append(pieces, b[start:])
 }
 
-func (l *raftLog) startSegment(after store.Mark) error {
+func (l *raftLog) startSegment(after store.LogPosition) error {
 	s, err := createSegment(l.folder, after)
 	if err != nil {
 		return err
@@ -208,7 +208,7 @@ func (l *raftLog) dropTail() error {
 }
 
 // reset drops every entry, and lets the log go on after mark.
-func (l *raftLog) reset(mark store.Mark) error {
+func (l *raftLog) reset(mark store.LogPosition) error {
 	l.commit = 0
 	for l.tail() != nil {
 		if err := l.dropTail(); err != nil {

@@ -11,14 +11,14 @@ import (
 )
 
 // base is the last entry that has been trimmed away.
-func (l *raftLog) base() store.Mark {
+func (l *raftLog) base() store.LogPosition {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	base, _ := l.bounds()
 	return base
 }
 
-func (l *raftLog) last() store.Mark {
+func (l *raftLog) last() store.LogPosition {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, last := l.bounds()
@@ -26,7 +26,7 @@ func (l *raftLog) last() store.Mark {
 }
 
 // bounds needs mu.
-func (l *raftLog) bounds() (base, last store.Mark) {
+func (l *raftLog) bounds() (base, last store.LogPosition) {
 	if len(l.segments) == 0 {
 		return base, last
 	}

@@ -34,7 +34,7 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 			}
 		}
 		folder, term := t.TempDir(), uint64(1)
-		l, err := openLog(folder, 7, limit, &store.Mark{Index: 1, Term: 1})
+		l, err := openLog(folder, 7, limit, &store.LogPosition{Index: 1, Term: 1})
 		check(err)
 		defer func() { check(l.close()) }()
 		model := []*pb.Entry{nil, entry(1, 1, 0)} // by index
@@ -93,7 +93,7 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 }
 
 func TestAnEntryThatIsGoneBeforeItIsSentIsNotTakenForAnother(t *testing.T) {
-	l, err := openLog(t.TempDir(), 7, segmentsPerLog, &store.Mark{Index: 1, Term: 1})
+	l, err := openLog(t.TempDir(), 7, segmentsPerLog, &store.LogPosition{Index: 1, Term: 1})
 	must(t, err)
 	defer func() { must(t, l.close()) }()
 	var asked [][]*pb.Entry
@@ -125,7 +125,7 @@ func TestATornWriteIsDroppedAndDamageIsRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			folder := t.TempDir()
-			l, err := openLog(folder, 7, math.MaxInt64, &store.Mark{Index: 1, Term: 1})
+			l, err := openLog(folder, 7, math.MaxInt64, &store.LogPosition{Index: 1, Term: 1})
 			must(t, err)
 			must(t, l.append([]*pb.Entry{entry(2, 1, 100), entry(3, 1, 100)}, 1))
 			must(t, l.append([]*pb.Entry{entry(4, 1, 100), entry(5, 1, 100), entry(6, 1, 100)}, 3))
@@ -151,7 +151,7 @@ func TestATornWriteIsDroppedAndDamageIsRefused(t *testing.T) {
 
 func TestAMissingSegmentIsRefused(t *testing.T) {
 	folder := t.TempDir()
-	l, err := openLog(folder, 7, segmentsPerLog, &store.Mark{Index: 1, Term: 1})
+	l, err := openLog(folder, 7, segmentsPerLog, &store.LogPosition{Index: 1, Term: 1})
 	must(t, err)
 	for index := uint64(2); index < 5; index++ {
 		must(t, l.append([]*pb.Entry{entry(index, 1, 10)}, 1))
@@ -175,7 +175,7 @@ func TestAnInterruptedInstallationIsFinishedOrForgotten(t *testing.T) {
 		must(t, s.found([]member{{Name: "a", ID: s.ID, Voter: true}}))
 		must(t, s.append([]*pb.Entry{entry(2, 1, 0)}, 1))
 		wantLast, wantRoster := s.last(), s.Roster
-		s.Installing = &installation{store.Mark{Index: 50, Term: 3}, roster{40, s.Roster.Members}}
+		s.Installing = &installation{store.LogPosition{Index: 50, Term: 3}, roster{40, s.Roster.Members}}
 		if must(t, s.save(s.folder)); replaced {
 			wantLast, wantRoster = s.Installing.Mark, s.Installing.Roster
 			must(t, s.file.Commit(wantLast))
@@ -191,7 +191,7 @@ func TestAnInterruptedInstallationIsFinishedOrForgotten(t *testing.T) {
 }
 
 func TestAFileFromAnotherTimeThanItsLogIsRefused(t *testing.T) {
-	for _, mark := range []store.Mark{{Index: 9, Term: 1}, {Index: 1, Term: 2}, {Index: 0, Term: 0}} {
+	for _, mark := range []store.LogPosition{{Index: 9, Term: 1}, {Index: 1, Term: 2}, {Index: 0, Term: 0}} {
 		config := testConfig(t, "a")
 		s, err := openStorage(config)
 		must(t, err)

@@ -68,7 +68,7 @@ func (s salt) decode(b []byte, low, high uint64) (r record, ok bool) {
 
 // segment is one file of the log. Its name is the mark of the entry before its first.
 type segment struct {
-	after  store.Mark
+	after  store.LogPosition
 	file   *os.File
 	places []place
 	// changes has the data of the entries that change the members, by index.
@@ -82,7 +82,7 @@ type place struct {
 	end  int64
 }
 
-func createSegment(folder string, after store.Mark) (*segment, error) {
+func createSegment(folder string, after store.LogPosition) (*segment, error) {
 	file, err := os.OpenFile(filepath.Join(folder, fmt.Sprintf(segmentName, after.Index, after.Term)), os.O_CREATE|os.O_EXCL|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
@@ -123,11 +123,11 @@ func (s *segment) scan(salt salt) (commit uint64, err error) {
 	}
 }
 
-func (s *segment) last() store.Mark {
+func (s *segment) last() store.LogPosition {
 	if len(s.places) == 0 {
 		return s.after
 	}
-	return store.Mark{Index: s.after.Index + uint64(len(s.places)), Term: s.places[len(s.places)-1].term}
+	return store.LogPosition{Index: s.after.Index + uint64(len(s.places)), Term: s.places[len(s.places)-1].term}
 }
 
 // start returns where the record of the nth entry begins.

@@ -84,7 +84,7 @@ type state struct {
 }
 
 type installation struct {
-	Mark   store.Mark
+	Mark   store.LogPosition
 	Roster roster
 }
 

@@ -37,7 +37,7 @@ type storage struct {
 	// used says that the file has contents which belong to no cluster.
 	used bool
 	// applied includes the file's open transaction, which has pending bytes, and stored does not.
-	applied, stored store.Mark
+	applied, stored store.LogPosition
 	pending         int
 }
 
@@ -64,7 +64,7 @@ func hold(path string) (s *storage, owner store.Member, err error) {
 	if err != nil {
 		return nil, owner, errors.Join(err, s.close())
 	}
-	s.applied, s.stored = owner.Mark, owner.Mark
+	s.applied, s.stored = owner.LogPosition, owner.LogPosition
 	return s, owner, nil
 }
 
@@ -135,7 +135,7 @@ func (s *storage) openLog(limit int64) (err error) {
 			_ = os.Remove(filepath.Join(s.folder, f.Name())) // it only takes room
 		}
 	}
-	var finish *store.Mark
+	var finish *store.LogPosition
 	if i := s.Installing; i != nil && i.Mark == s.stored {
 		finish, s.Roster = &i.Mark, i.Roster
 	}
@@ -152,7 +152,7 @@ func (s *storage) startAnew(c *Config) error {
 	var random [8]byte
 	rand.Read(random[:])
 	s.state = state{ID: binary.LittleEndian.Uint64(random[:])>>2 + 1, Name: c.Name}
-	s.applied, s.stored = store.Mark{}, store.Mark{}
+	s.applied, s.stored = store.LogPosition{}, store.LogPosition{}
 	if err := s.removeFolder(); err != nil {
 		return err
 	}
@@ -171,8 +171,8 @@ func (s *storage) removeFolder() error {
 
 // found makes the file, as it is, the first entry of a new cluster's log.
 func (s *storage) found(members []member) error {
-	first := store.Mark{Index: 1, Term: 1}
-	if err := s.file.SetMember(store.Member{ID: s.ID, Name: s.Name, Mark: first}); err != nil {
+	first := store.LogPosition{Index: 1, Term: 1}
+	if err := s.file.SetMember(store.Member{ID: s.ID, Name: s.Name, LogPosition: first}); err != nil {
 		return err
 	}
 	if err := s.reset(first); err != nil {
@@ -224,7 +224,9 @@ func (s *storage) apply(index uint64) error {
 	return nil
 }
 
-func markOf(e *pb.Entry) store.Mark { return store.Mark{Index: e.GetIndex(), Term: e.GetTerm()} }
+func markOf(e *pb.Entry) store.LogPosition {
+	return store.LogPosition{Index: e.GetIndex(), Term: e.GetTerm()}
+}
 
 func (s *storage) commitFile() error {
 	if s.applied == s.stored {
@@ -261,7 +263,7 @@ func (s *storage) InitialState() (*pb.HardState, *pb.ConfState, error) {
 // is then of a later entry, which Raft allows.
 func (s *storage) Snapshot() (*pb.Snapshot, error) { return snapshotOf(s.base(), s.Roster), nil }
 
-func snapshotOf(mark store.Mark, r roster) *pb.Snapshot {
+func snapshotOf(mark store.LogPosition, r roster) *pb.Snapshot {
 	return &pb.Snapshot{Metadata: &pb.SnapshotMetadata{Index: new(mark.Index), Term: new(mark.Term), ConfState: r.confState()}}
 }
 
@@ -301,6 +303,6 @@ func Detach(path string) (owner store.Member, err error) {
 	if err := s.file.SetMember(store.Member{}); err != nil {
 		return owner, err
 	}
-	owner.Mark = s.applied
+	owner.LogPosition = s.applied
 	return owner, s.removeFolder()
 }

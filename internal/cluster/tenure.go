@@ -35,7 +35,7 @@ type Tenure struct {
 	deposed chan struct{}
 	why     string // set before deposed is closed
 	// answers has room for one, since the broker's loop asks one thing at a time.
-	answers chan store.Mark
+	answers chan store.LogPosition
 	stored  atomic.Uint64
 	// inDoubt says that the batch has changed the members, which its rollback would not undo.
 	inDoubt atomic.Bool
@@ -62,26 +62,26 @@ func (n *Node) takeOffice() {
 	if !caughtUp || n.raft.BasicStatus().LeadTransferee != raft.None {
 		return
 	}
-	t := &Tenure{node: n, term: n.committed.Term, deposed: make(chan struct{}), answers: make(chan store.Mark, 1), inlets: map[string]*inlet{}}
+	t := &Tenure{node: n, term: n.committed.Term, deposed: make(chan struct{}), answers: make(chan store.LogPosition, 1), inlets: map[string]*inlet{}}
 	t.serving, t.retire = context.WithCancel(n.life)
 	n.tenure = t
 	n.publish()
 	n.workers.Go(func() {
 		t.Working() // until the broker's store is open
 		err := n.config.Lead(t.serving, t)
-		if t.retire(); !errors.Is(err, store.ErrDeposed) && !n.must(err) {
+		if t.retire(); !errors.Is(err, store.ErrNotLeader) && !n.must(err) {
 			return
 		}
 		t.Working()
 		owner, err := n.disk.file.Member()
 		if t.Idle(); n.must(err) {
-			n.post(func() { n.leaveOffice(owner.Mark) })
+			n.post(func() { n.leaveOffice(owner.LogPosition) })
 		}
 	})
 }
 
 // leaveOffice takes the file back from a broker that has closed.
-func (n *Node) leaveOffice(mark store.Mark) {
+func (n *Node) leaveOffice(mark store.LogPosition) {
 	n.disk.applied, n.disk.stored, n.stored = mark, mark, mark
 	if n.tenure.successor != raft.None && n.leads() {
 		n.raft.TransferLeader(n.tenure.successor)
@@ -145,7 +145,7 @@ func (t *Tenure) isDeposed() bool {
 }
 
 // ask has Raft begin something, and waits for its answer.
-func (t *Tenure) ask(begin func()) (mark store.Mark, ok bool) {
+func (t *Tenure) ask(begin func()) (mark store.LogPosition, ok bool) {
 	defer t.watch.pause()()
 	t.node.post(func() {
 		if !t.isDeposed() {
@@ -163,16 +163,16 @@ func (t *Tenure) ask(begin func()) (mark store.Mark, ok bool) {
 // doubt is a deposed leader's error for what the next one may yet commit.
 type doubt struct{ why string }
 
-func (d doubt) Unwrap() []error { return []error{message.ErrOutcomeUnknown, store.ErrDeposed} }
+func (d doubt) Unwrap() []error { return []error{message.ErrOutcomeUnknown, store.ErrNotLeader} }
 
 func (d doubt) Error() string {
 	return "the write may or may not have been stored, since the node is no longer its cluster's leader: " + d.why
 }
 
 // Replicate implements [store.Replicator].
-func (t *Tenure) Replicate(writes []byte) (store.Mark, error) {
+func (t *Tenure) Replicate(writes []byte) (store.LogPosition, error) {
 	if len(writes) > largestEntry {
-		return store.Mark{}, fault.New(store.ErrDeposed, "a transaction of %d bytes is more than a cluster can replicate", len(writes))
+		return store.LogPosition{}, fault.New(store.ErrNotLeader, "a transaction of %d bytes is more than a cluster can replicate", len(writes))
 	}
 	mark, ok := t.ask(func() {
 		if t.node.raft.Propose(writes) != nil { // it copies them
@@ -194,7 +194,7 @@ func (t *Tenure) committed(e *pb.Entry) {
 }
 
 // Stored implements [store.Replicator].
-func (t *Tenure) Stored(mark store.Mark) { t.stored.Store(mark.Index) }
+func (t *Tenure) Stored(mark store.LogPosition) { t.stored.Store(mark.Index) }
 
 // Working implements [store.Replicator].
 func (t *Tenure) Working() { t.watch.begin(t.node.device) }
@@ -216,12 +216,12 @@ func (t *Tenure) Confirm() error {
 	} else if inDoubt {
 		return doubt{t.why}
 	}
-	return fault.New(store.ErrDeposed, "the node is no longer its cluster's leader: %s", t.why)
+	return fault.New(store.ErrNotLeader, "the node is no longer its cluster's leader: %s", t.why)
 }
 
 func (t *Tenure) confirmed(read []byte) {
 	if t != nil && !t.isDeposed() && slices.Equal(read, t.reading) {
 		t.reading = nil
-		t.answers <- store.Mark{}
+		t.answers <- store.LogPosition{}
 	}
 }

@@ -66,7 +66,7 @@ func (s *Session) User() string {
 }
 
 // isTrusted is true of a peer that has all rights without logging in.
-func (s *Session) isTrusted() bool { return s.Owner || s.Local && !s.broker.users.doorShut }
+func (s *Session) isTrusted() bool { return s.Privileged || s.Local && !s.broker.users.loginRequired }
 
 func (s *Session) hasTag(tag string) bool {
 	u := s.account()
@@ -75,8 +75,8 @@ func (s *Session) hasTag(tag string) bool {
 
 func (s *Session) isAdmin() bool { return s.isTrusted() || s.hasTag(AdminTag) }
 
-// Admitted refuses a stranger.
-func (s *Session) Admitted() error {
+// RequireLogin refuses a stranger.
+func (s *Session) RequireLogin() error {
 	if s.isTrusted() || s.account() != nil {
 		return nil
 	}
@@ -84,7 +84,7 @@ func (s *Session) Admitted() error {
 }
 
 func (s *Session) refusal(format string, args ...any) error {
-	if err := s.Admitted(); err != nil {
+	if err := s.RequireLogin(); err != nil {
 		return err
 	}
 	return fault.New(message.ErrDenied, "user %q "+format, append([]any{s.User()}, args...)...)
@@ -198,7 +198,7 @@ func (s *Session) review(tx *store.Tx) {
 		}
 	}
 	if s.waiter != nil {
-		tx.Soon(&store.Task{Do: func(tx *store.Tx) {
+		tx.AfterCommand(&store.Task{Do: func(tx *store.Tx) {
 			if s.waiter != nil {
 				s.waiter.Retry(tx)
 			}
@@ -224,7 +224,7 @@ func (s *Session) dismiss(tx *store.Tx, cause string, chosen func(*Session) bool
 	tx.Charge(len(s.broker.sessions)/8, 0)
 	for _, other := range s.broker.sessionsInOrder() {
 		switch {
-		case other.Owner || !chosen(other):
+		case other.Privileged || !chosen(other):
 		case other == s || other == all.asking:
 			other.review(tx)
 		default:
@@ -262,8 +262,8 @@ func (s *Session) reviewChanged(tx *store.Tx) {
 	})
 }
 
-// AsOwner runs work with all rights, for an administrator's change that may take its own away midway.
-func (s *Session) AsOwner(tx *store.Tx, work func(owner *Session) error) error {
+// WithAllRights runs work with all rights, for an administrator's change that may take its own away midway.
+func (s *Session) WithAllRights(tx *store.Tx, work func(owner *Session) error) error {
 	if err := s.RequireAdmin(); err != nil {
 		return err
 	}
@@ -271,5 +271,5 @@ func (s *Session) AsOwner(tx *store.Tx, work func(owner *Session) error) error {
 	defer func() { s.broker.users.asking = nil }()
 	defer s.review(tx)
 	defer s.reviewChanged(tx)
-	return work(&Session{broker: s.broker, Peer: Peer{Protocol: s.Protocol, Address: s.Address, Local: true, Owner: true}, vhostName: s.vhostName})
+	return work(&Session{broker: s.broker, Peer: Peer{Protocol: s.Protocol, Address: s.Address, Local: true, Privileged: true}, vhostName: s.vhostName})
 }

@@ -143,7 +143,7 @@ func Open(config Config) (*Broker, error) {
 	if err != nil {
 		return nil, errors.Join(err, b.releaseFile())
 	}
-	b.lock.OnChange(b.store.CheckPlace)
+	b.lock.OnChange(b.store.CheckPaths)
 	yielded := make(chan struct{})
 	b.yield, b.yielded = sync.OnceFunc(func() { close(yielded) }), yielded
 	b.closing, b.stop = context.WithCancelCause(context.Background())
@@ -158,7 +158,7 @@ func (b *Broker) storeConfig() store.Config {
 		Replicator: b.config.Cluster,
 	}
 	if b.config.Role == lock.Command {
-		c.TidyTime, c.Tidy = commandTidyTime, b.sweepRemains
+		c.CleanupTime, c.Cleanup = commandTidyTime, b.sweepRemains
 	}
 	return c
 }

@@ -24,7 +24,7 @@ func pageSize(asked int) int {
 // Page is some of a destination's messages.
 type Page struct {
 	From    *Destination
-	Records []store.Record
+	Records []store.MessageRow
 	// Next is the offset to go on from, or -1 at the end. A page may be empty before the end.
 	Next int64
 }
@@ -67,12 +67,12 @@ func (s *Session) BrowseRange(tx *store.Tx, name string, from, until stream.Posi
 	// The queue gives returned messages, and each priority, a page of their own.
 	bytes := 0
 	for page.Next = max(place, 0); page.Next >= 0 && len(page.Records) < pageSize(count) && bytes < store.PageBytes; {
-		var found []store.Record
+		var found []store.MessageRow
 		found, page.Next = d.Queue.Browse(tx, page.Next, pageSize(count)-len(page.Records))
 		for _, r := range found {
 			bytes += r.Size
 		}
-		if page.Records = append(page.Records, found...); tx.Full() {
+		if page.Records = append(page.Records, found...); tx.BatchFull() {
 			break
 		}
 	}
@@ -84,7 +84,7 @@ func (d *Destination) browseList(tx *store.Tx, from int64, count int) Page {
 	for _, item := range d.List.Read(tx, paged.Range{From: from, To: from + int64(count)}) {
 		if item.Body != nil {
 			m := &message.Message{Key: d.name, Body: item.Body}
-			page.Records = append(page.Records, store.Record{Message: m, Row: page.Next, Time: item.Time, Size: len(m.Body)})
+			page.Records = append(page.Records, store.MessageRow{Message: m, RowID: page.Next, Time: item.Time, Size: len(m.Body)})
 		}
 		page.Next++
 	}
@@ -95,7 +95,7 @@ func (d *Destination) browseList(tx *store.Tx, from int64, count int) Page {
 }
 
 // Stored returns a record of this destination, or of a live subscription if d is nil, as users see it.
-func (d *Destination) Stored(r *store.Record) message.Stored {
+func (d *Destination) Stored(r *store.MessageRow) message.Stored {
 	stored := r.Stored()
 	if d != nil && d.Stream != nil {
 		stored.Offset = stream.Offset(r)

@@ -71,7 +71,7 @@ func (b *Broker) Call(ctx context.Context, peer Peer, vhost string, do func(*sto
 	var s Session
 	return b.Do(ctx, func(tx *store.Tx) error {
 		s = Session{broker: b, Peer: peer, vhostName: vhost, purged: s.purged}
-		if err := s.admit(tx); err != nil {
+		if err := s.identifyPeer(tx); err != nil {
 			return err
 		}
 		return do(tx, &s)

@@ -26,7 +26,7 @@ type Receiver interface {
 
 // Delivery is a message on its way to a consumer.
 type Delivery struct {
-	store.Record
+	store.MessageRow
 	Consumer *Consumer
 	// From is nil for a live subscription.
 	From *Destination

@@ -39,7 +39,7 @@ type ConnectionInfo struct {
 func Connections() Listing[ConnectionInfo] {
 	return newListing(func(w *walk, add func(Item[ConnectionInfo])) error {
 		w.eachConnection(func(other *Session) { add(described(w, "", other.describe())) })
-		return w.session.Admitted()
+		return w.session.RequireLogin()
 	})
 }
 

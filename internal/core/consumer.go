@@ -77,7 +77,7 @@ func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOption
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(options.check(d), ch.admitConsumer()); err != nil {
+	if err := cmp.Or(options.check(d), ch.checkConsumerLimit()); err != nil {
 		return nil, err
 	}
 	c := ch.newConsumer(tag, d, options)
@@ -211,7 +211,7 @@ func (c *Consumer) wake(tx *store.Tx) {
 	}
 }
 
-func (c *Consumer) deliver(tx *store.Tx, r *store.Record) {
+func (c *Consumer) deliver(tx *store.Tx, r *store.MessageRow) {
 	ch := c.channel
 	ch.lastTag++
 	c.noteSize(r.Size)
@@ -230,9 +230,9 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.Record) {
 	} else if !c.options.AutoAck {
 		ch.untracked = true
 	}
-	ch.delivery = Delivery{Record: *r, Consumer: c, From: c.from, Tag: ch.lastTag}
+	ch.delivery = Delivery{MessageRow: *r, Consumer: c, From: c.from, Tag: ch.lastTag}
 	if c.taker != nil && c.taker.Attempts == queue.AttemptsStarted && !c.taker.AutoAck {
-		ch.delivery.MustStart = c.from.Queue.MustStart(queue.Held(r.Row))
+		ch.delivery.MustStart = c.from.Queue.MustStart(queue.Held(r.RowID))
 	}
 	ch.receiver.Deliver(tx, &ch.delivery)
 	ch.delivery = Delivery{}
@@ -241,11 +241,11 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.Record) {
 	}
 }
 
-func (c *Consumer) outstanding(tx *store.Tx, r *store.Record) outstanding {
+func (c *Consumer) outstanding(tx *store.Tx, r *store.MessageRow) outstanding {
 	o := outstanding{consumer: c, time: tx.Now()}
 	switch {
 	case c.taker != nil:
-		o.place = r.Row
+		o.place = r.RowID
 	case o.isOfGroup():
 		o.id = r.ID
 	default:
@@ -265,6 +265,6 @@ func (s sink) Ready() bool {
 	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut() && !s.revoked()
 }
 
-func (s sink) TakeMessage(tx *store.Tx, r store.Record) { s.deliver(tx, &r) }
-func (s sink) TakeEntry(tx *store.Tx, r *store.Record)  { s.deliver(tx, r) }
-func (s sink) CaughtUp(tx *store.Tx)                    { s.end(tx, nil) }
+func (s sink) TakeMessage(tx *store.Tx, r store.MessageRow) { s.deliver(tx, &r) }
+func (s sink) TakeEntry(tx *store.Tx, r *store.MessageRow)  { s.deliver(tx, r) }
+func (s sink) CaughtUp(tx *store.Tx)                        { s.end(tx, nil) }

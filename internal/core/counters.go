@@ -56,7 +56,7 @@ func (s *Session) CountPublished(tx *store.Tx, routed bool) {
 	}
 }
 
-func (c *Consumer) countDelivery(tx *store.Tx, r *store.Record) {
+func (c *Consumer) countDelivery(tx *store.Tx, r *store.MessageRow) {
 	c.channel.session.delivered++
 	if c.options.Group == "" { // a group counts for itself, since Redis clients read it directly
 		tx.CountDelivery(c.from.traffic(), r.Deliveries)

@@ -78,7 +78,7 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 	if err := tx.Room(count, 128); err != nil {
 		return err
 	}
-	return s.AsOwner(tx, func(owner *Session) error {
+	return s.WithAllRights(tx, func(owner *Session) error {
 		// The rehearsal has met every refusal. Should one be left, the batch must not commit a part.
 		tx.Fail(owner.define(tx, all))
 		return nil

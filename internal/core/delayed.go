@@ -105,7 +105,7 @@ func (s *Session) CancelDelayed(tx *store.Tx, named DelayedTarget, id int64) err
 	if err != nil {
 		return err
 	}
-	if len(found) == 0 || found[0].Row != id {
+	if len(found) == 0 || found[0].RowID != id {
 		return fault.New(message.ErrNotFound, "%q has no delayed message with id %d", named.Name, id)
 	}
 	s.broker.schedule.Cancel(tx, found[0].Target, id)

@@ -33,8 +33,8 @@ type Destination struct {
 	List   *queue.List
 
 	keyState
-	owner     *Session    // of an exclusive queue
-	consumers []*Consumer // in no order
+	exclusiveTo *Session    // of an exclusive queue
+	consumers   []*Consumer // in no order
 	// nextWarning is the steady time from which the log may say more about its dead letters.
 	nextWarning int64
 }
@@ -94,7 +94,7 @@ func (s *Session) find(right Right, kind Kind, name string) (*Destination, error
 	if err != nil {
 		return nil, err
 	}
-	return d, s.checkOwner(d)
+	return d, s.checkExclusive(d)
 }
 
 // look is find for what anyone may see of another connection's exclusive queue.
@@ -125,8 +125,8 @@ func (s *Session) claimant() *Session {
 	return s
 }
 
-func (s *Session) checkOwner(d *Destination) error {
-	if d.owner != nil && d.owner != s.claimant() {
+func (s *Session) checkExclusive(d *Destination) error {
+	if d.exclusiveTo != nil && d.exclusiveTo != s.claimant() {
 		return fault.New(message.ErrLocked, "queue %q is exclusive to another connection", d.name)
 	}
 	return nil
@@ -165,11 +165,11 @@ func (s *Session) DeclareQueue(tx *store.Tx, name string, options queue.Options)
 		return nil, err
 	}
 	if options.Exclusive {
-		d.owner = s.claimant()
-		if d.owner.exclusive == nil {
-			d.owner.exclusive = map[*Destination]struct{}{}
+		d.exclusiveTo = s.claimant()
+		if d.exclusiveTo.exclusive == nil {
+			d.exclusiveTo.exclusive = map[*Destination]struct{}{}
 		}
-		d.owner.exclusive[d] = struct{}{}
+		d.exclusiveTo.exclusive[d] = struct{}{}
 	}
 	d.create(tx, option.JSON(*d.Queue.Options()))
 	return d, nil
@@ -179,11 +179,11 @@ func (s *Session) redeclareQueue(tx *store.Tx, d *Destination, options queue.Opt
 	if err := d.checkKind(QueueKind); err != nil {
 		return err
 	}
-	if err := s.checkOwner(d); err != nil {
+	if err := s.checkExclusive(d); err != nil {
 		return err
 	}
-	if options.Exclusive != (d.owner != nil) {
-		return fault.New(message.ErrLocked, "queue %q exists with exclusive=%t", d.name, d.owner != nil)
+	if options.Exclusive != (d.exclusiveTo != nil) {
+		return fault.New(message.ErrLocked, "queue %q exists with exclusive=%t", d.name, d.exclusiveTo != nil)
 	}
 	return d.Queue.Redeclare(tx, options)
 }
@@ -285,8 +285,8 @@ func (d *Destination) unlink(tx *store.Tx) remains {
 	delete(d.vhost.broker.destinations, d.id)
 	d.target.unlink(tx)
 	d.endConsumers(tx, "deleted")
-	if d.owner != nil {
-		delete(d.owner.exclusive, d)
+	if d.exclusiveTo != nil {
+		delete(d.exclusiveTo.exclusive, d)
 	}
 	if d.Queue != nil {
 		d.Queue.Stop(tx)

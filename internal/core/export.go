@@ -47,7 +47,7 @@ func forAdmin[T any](listing Listing[T]) Listing[T] {
 }
 
 func (d *Destination) isDefined() bool {
-	return d.List == nil && d.owner == nil && checkUnreservedName("", d.name) == nil
+	return d.List == nil && d.exclusiveTo == nil && checkUnreservedName("", d.name) == nil
 }
 
 func exportExchanges(sc scope) Listing[ExchangeDefinition] {

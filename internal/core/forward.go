@@ -154,7 +154,7 @@ func (s *Session) findForward(name string) *forward {
 
 func (o *ForwardOptions) check(source *Destination) error {
 	switch {
-	case source.owner != nil:
+	case source.exclusiveTo != nil:
 		return fault.New(message.ErrLocked, "queue %q is exclusive, so it cannot be forwarded", source.name)
 	case source.Queue != nil && o.From != stream.Position{} && o.From != stream.First():
 		return fault.New(message.ErrWrongType, "%q is a queue, and from is for streams", source.name)

@@ -34,7 +34,7 @@ func (b *Broker) awaitsThaw(tx *store.Tx) bool {
 // checkOwnsFile refuses what only an administrator, or someone who could open the file itself, may do.
 // A client that is let in for want of users is neither.
 func (s *Session) checkOwnsFile(what string) error {
-	if !s.Owner && !s.hasTag(AdminTag) {
+	if !s.Privileged && !s.hasTag(AdminTag) {
 		return fault.New(message.ErrDenied, "only an administrator or the file's owner may %s: log in, or use the coney command", what)
 	}
 	return nil

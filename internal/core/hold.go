@@ -58,6 +58,6 @@ func (h *Hold) Release(tx *store.Tx) {
 		}
 	}
 	for _, t := range h.waiting {
-		tx.Soon(t)
+		tx.AfterCommand(t)
 	}
 }

@@ -51,7 +51,7 @@ func (l *Limits) newBudget() *budget.Budget {
 // Budget returns the memory that the connections share.
 func (b *Broker) Budget() *budget.Budget { return b.budget }
 
-func (ch *Channel) admitConsumer() error {
+func (ch *Channel) checkConsumerLimit() error {
 	count, limit := 0, ch.session.broker.config.Limits.MaxConsumers
 	for _, other := range ch.session.channels {
 		count += len(other.consumers)

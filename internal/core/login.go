@@ -71,7 +71,7 @@ func (c *Secret) start(b *Broker, work func(context.Context) error) error {
 
 // Hash returns a new password's hash, or "" for nil. It returns a [Pending] first.
 func (s *Session) Hash(secret *Secret) (string, error) {
-	switch err := s.Admitted(); {
+	switch err := s.RequireLogin(); {
 	case err != nil || secret == nil:
 		return "", err
 	case secret.text == "" || len(secret.text) > password.MaxBytes || strings.ContainsRune(secret.text, 0):
@@ -88,13 +88,13 @@ func (s *Session) Hash(secret *Secret) (string, error) {
 	})
 }
 
-// admit lets a new session in, as the user that its peer has proved to be, if any.
-func (s *Session) admit(tx *store.Tx) error {
+// identifyPeer lets a new session in, as the user that its peer has proved to be, if any.
+func (s *Session) identifyPeer(tx *store.Tx) error {
 	all := &s.broker.users
-	if !s.Local && !s.Owner && !all.doorShut {
+	if !s.Local && !s.Privileged && !all.loginRequired {
 		return fault.New(message.ErrDenied, "only clients on this machine are let in, until 'coney user add' has created a user")
 	}
-	if s.token != nil && all.findToken(tx, *s.token) == nil || s.guest && all.doorShut {
+	if s.token != nil && all.findToken(tx, *s.token) == nil || s.guest && all.loginRequired {
 		s.identity = identity{}
 	} else if s.userID == 0 {
 		s.identity = s.certified()
@@ -148,9 +148,9 @@ func (s *Session) become(tx *store.Tx, who identity) {
 func (s *Session) prove(tx *store.Tx, name string, secret *Secret) (identity, error) {
 	all := &s.broker.users
 	switch {
-	case !all.doorShut && name == guest && secret.text == guest:
+	case !all.loginRequired && name == guest && secret.text == guest:
 		return identity{guest: true}, nil
-	case !all.doorShut:
+	case !all.loginRequired:
 		return identity{}, ErrLogin
 	case len(name)+len(secret.text) > 2*password.MaxBytes:
 		return identity{}, fault.New(message.ErrTooLarge, "a password is at most %d bytes", password.MaxBytes)
@@ -208,7 +208,7 @@ func (s *Session) armDeadline(tx *store.Tx) {
 		if t := s.broker.users.tokens[*s.token]; t != nil {
 			due = t.expires
 		}
-	} else if !s.Local && s.Admitted() != nil {
+	} else if !s.Local && s.RequireLogin() != nil {
 		due, cause = tx.Now()+s.broker.config.Limits.LoginTimeout.Milliseconds(), "the client did not log in in time"
 	}
 	if tx.Cancel(&s.deadline); due != 0 {

@@ -28,7 +28,7 @@ type originPage struct {
 }
 
 // Origin returns where a record of this destination came from, or nil. d may be nil.
-func (d *Destination) Origin(tx *store.Tx, r *store.Record) *message.Origin {
+func (d *Destination) Origin(tx *store.Tx, r *store.MessageRow) *message.Origin {
 	if d == nil || d.Stream == nil || len(d.vhost.broker.origins.targets) == 0 {
 		return nil
 	}

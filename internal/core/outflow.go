@@ -43,7 +43,7 @@ type Outgoing struct {
 	tag uint64
 }
 
-var forwarder = Peer{Protocol: "forward", Address: "local", Local: true, Owner: true}
+var forwarder = Peer{Protocol: "forward", Address: "local", Local: true, Privileged: true}
 
 // OpenOutflow starts to consume a rule's source.
 func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
@@ -89,7 +89,7 @@ func (o *Outflow) Advance(confirmed int) (unsent []Outgoing, err error) {
 			}
 			o.held = slices.Delete(o.held, 0, confirmed)
 			o.session.Wake(tx)
-			tx.RunWoken()
+			tx.FinishCommand()
 		}
 		unsent = slices.Clone(o.held)
 		o.keepOrigins(tx, unsent)
@@ -135,13 +135,13 @@ func (c outflowClient) signal() {
 func (c outflowClient) Deliver(tx *store.Tx, d *Delivery) {
 	out := Outgoing{Message: d.Message, tag: d.Tag}
 	if d.From.Stream != nil {
-		out.Offset = stream.Offset(&d.Record)
+		out.Offset = stream.Offset(&d.MessageRow)
 		c.noteLoss(tx, min(out.Offset, d.From.Stream.Resolve(tx, stream.First()))-c.next)
 		c.next = out.Offset + 1
 		out.Origin = store.Origin{Stream: d.From.Stream.IdentityAt(tx, out.Offset), Offset: out.Offset, Time: d.Time}
 	} else {
 		q := d.From.Queue
-		out.Origin = store.Origin{Stream: store.InEra(c.rule.identity, q.Era(tx, &d.Record)), Offset: q.Place(&d.Record), Time: d.Time}
+		out.Origin = store.Origin{Stream: store.InEra(c.rule.identity, q.Era(tx, &d.MessageRow)), Offset: q.Place(&d.MessageRow), Time: d.Time}
 	}
 	c.held, c.bytes = append(c.held, out), c.bytes+len(d.Body)
 	c.signal()

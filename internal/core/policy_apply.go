@@ -111,7 +111,7 @@ func (v *vhost) spreadSlice(tx *store.Tx) {
 		s.spreading, s.stale = false, nil
 		return
 	}
-	for ; len(s.stale) > 0 && !tx.Full(); s.stale = s.stale[1:] {
+	for ; len(s.stale) > 0 && !tx.BatchFull(); s.stale = s.stale[1:] {
 		s.stale[0].choosePolicy(tx)
 		tx.Charge(1, 0)
 	}

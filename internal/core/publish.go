@@ -173,13 +173,13 @@ func (b *Broker) admitBeyondLimits(tx *store.Tx, d *Destination, m *message.Mess
 func (p *plan) refuse(tx *store.Tx) {
 	var refused refusals
 	for _, d := range p.refused {
-		refused.add(d, settled(p.message))
+		refused.add(d, asStored(p.message))
 	}
 	refused.deadLetter(tx)
 }
 
-// settled returns m as it is stored and delivered: without what only concerned its publishing.
-func settled(m *message.Message) *message.Message {
+// asStored returns m as it is stored and delivered: without what only concerned its publishing.
+func asStored(m *message.Message) *message.Message {
 	if m.DedupID == "" && m.Delay == 0 {
 		return m
 	}
@@ -192,7 +192,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 	if p.origin != nil && p.isRepeat(tx, b) {
 		return Receipt{Routed: true, Duplicate: true}
 	}
-	m, dedupID, due := settled(p.message), p.message.DedupID, tx.Now()+p.message.Delay.Milliseconds()
+	m, dedupID, due := asStored(p.message), p.message.DedupID, tx.Now()+p.message.Delay.Milliseconds()
 	fresh, repeats, streams := 0, 0, 0
 	// put stores the message for one target, unless that has seen its deduplication id.
 	put := func(t *target, d *Destination) {
@@ -268,7 +268,7 @@ func (r *routes) notify(tx *store.Tx, m *message.Message) {
 // queueHost is a destination as its queue sees it.
 type queueHost struct{ *Destination }
 
-func (h queueHost) Delay(tx *store.Tx, r *store.Record, due int64) bool {
+func (h queueHost) Delay(tx *store.Tx, r *store.MessageRow, due int64) bool {
 	if tx.RoomFor(store.ForGrowth, 1, storedSize(r.Message)) != nil {
 		return false
 	}

@@ -36,7 +36,7 @@ type Redrive struct {
 	Result  RedriveResult
 
 	from          *Destination
-	isNew         func(*store.Record) bool
+	isNew         func(*store.MessageRow) bool
 	place         int64
 	keys, headers route.Table[bool]
 }
@@ -55,7 +55,7 @@ func (s *Session) Redrive(tx *store.Tx, r *Redrive) error {
 	} else if r.from != d {
 		return noDestination(QueueKind, r.Name)
 	}
-	var page []store.Record
+	var page []store.MessageRow
 	page, r.place = d.Queue.Browse(tx, r.place, min(256, tx.BatchRows()/4))
 	for i := range page {
 		if r.isNew(&page[i]) {
@@ -72,7 +72,7 @@ func (s *Session) Redrive(tx *store.Tx, r *Redrive) error {
 			return ErrAgain
 		case r.Result.Moved > 0 && r.Result.Moved == r.Options.Count:
 			return nil
-		case tx.Overfull():
+		case tx.BatchOverfull():
 			r.place = place + 1
 			return ErrAgain
 		}
@@ -106,7 +106,7 @@ func (r *Redrive) begin(d *Destination) error {
 }
 
 // move returns an error only for want of room on the disk.
-func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.Record) error {
+func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error {
 	o := &r.Options
 	death, ok := queue.LastDeath(letter)
 	if !ok || cmp.Or(o.Origin, death.Queue) != death.Queue || cmp.Or(o.Reason, death.Reason) != death.Reason ||
@@ -123,7 +123,7 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.Record) error {
 		return nil
 	}
 	if !o.DryRun {
-		vacate := func() { r.from.Queue.Vacate(tx, letter.Row) }
+		vacate := func() { r.from.Queue.Vacate(tx, letter.RowID) }
 		if err := tx.RoomToMove(store.ForMoving, 1, storedSize(&m), vacate); err != nil {
 			return err
 		}

@@ -92,7 +92,7 @@ func (b *Broker) resumeRemovals(tx *store.Tx) {
 func compareRemains(a, b remains) int { return cmp.Compare(a.id, b.id) }
 
 func (b *Broker) remove(tx *store.Tx, r remains) {
-	if tx.Overfull() || !r.erase(tx, b, tx.Overfull) {
+	if tx.BatchOverfull() || !r.erase(tx, b, tx.BatchOverfull) {
 		b.removals.unnoted = append(b.removals.unnoted, r)
 		tx.BeforeCommit(&b.removals.note)
 	}
@@ -129,7 +129,7 @@ func (b *Broker) isUnusedBetween(low, high int64) bool {
 // sweepRemains removes a batch's worth, and reports whether more is left.
 func (b *Broker) sweepRemains(tx *store.Tx) (more bool) {
 	all := b.removals
-	for len(all.waiting) > 0 && !tx.Full() && all.waiting[0].erase(tx, b, tx.Full) {
+	for len(all.waiting) > 0 && !tx.BatchFull() && all.waiting[0].erase(tx, b, tx.BatchFull) {
 		id := all.waiting[0].id
 		all.waiting[0], all.waiting = remains{}, all.waiting[1:]
 		if first, last, _ := all.rangeOf(id); id == last {
@@ -138,7 +138,7 @@ func (b *Broker) sweepRemains(tx *store.Tx) (more bool) {
 		}
 		tx.ChargeTime()
 	}
-	for len(all.vhosts) > 0 && b.emptyVhost(tx, all.vhosts[0], tx.Full) {
+	for len(all.vhosts) > 0 && b.emptyVhost(tx, all.vhosts[0], tx.BatchFull) {
 		tx.Exec(deleteDeletedVhost, all.vhosts[0].id)
 		all.vhosts = slices.Delete(all.vhosts, 0, 1)
 	}
@@ -196,7 +196,7 @@ func (b *Broker) removeVhost(tx *store.Tx, v *vhost) {
 			b.forwards.remove(tx, rule)
 		}
 	}
-	if !b.emptyVhost(tx, v, tx.Overfull) {
+	if !b.emptyVhost(tx, v, tx.BatchOverfull) {
 		tx.Exec(insertDeletedVhost, v.id)
 		b.removals.vhosts = append(b.removals.vhosts, v)
 		tx.NextBatch(&b.removals.sweep)

@@ -21,7 +21,7 @@ func (ch *Channel) ConsumeReplies(tag string) error {
 	if ch.replyAddress != "" {
 		return fault.New(message.ErrConflict, "reply consumer already set")
 	}
-	if err := ch.admitConsumer(); err != nil {
+	if err := ch.checkConsumerLimit(); err != nil {
 		return err
 	}
 	c := ch.newConsumer(tag, nil, ConsumeOptions{AutoAck: true})

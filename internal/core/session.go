@@ -17,8 +17,8 @@ type Peer struct {
 	Address  string
 	// Local is a peer on this machine.
 	Local bool
-	// Owner is a peer that could open the file itself: the app, its child's stdio, the local socket.
-	Owner bool
+	// Privileged is a peer that could open the file itself: the app, its child's stdio, the local socket.
+	Privileged bool
 	// App is the program that embeds the broker. All its sessions share their exclusive queues.
 	App bool
 	// Secure is a peer that came over TLS, and Certificate the name that it proved there, if any.
@@ -76,7 +76,7 @@ const DefaultVhost = "/"
 // Connect starts a session, or says why the peer is not let in.
 func (b *Broker) Connect(tx *store.Tx, peer Peer, client Client) (*Session, error) {
 	s := &Session{Peer: peer, broker: b, client: client, vhostName: DefaultVhost}
-	if err := s.admit(tx); err != nil {
+	if err := s.identifyPeer(tx); err != nil {
 		return nil, err
 	}
 	if b.draining {
@@ -141,7 +141,7 @@ func (s *Session) Close(tx *store.Tx) {
 func (s *Session) deleteExclusive(tx *store.Tx) {
 	for d := range s.exclusive {
 		d.delete(tx)
-		if len(s.exclusive) > 0 && tx.Overfull() {
+		if len(s.exclusive) > 0 && tx.BatchOverfull() {
 			tx.NextBatch(&store.Task{Do: s.deleteExclusive})
 			return
 		}
@@ -167,7 +167,7 @@ func (s *Session) forget() {
 
 // Yield asks a command that holds the file to give it up.
 func (s *Session) Yield() error {
-	if !s.Owner || s.broker.config.Role != lock.Command {
+	if !s.Privileged || s.broker.config.Role != lock.Command {
 		return fault.New(message.ErrDenied, "only a command yields its file, and only when asked on its local socket")
 	}
 	s.broker.yield()

@@ -75,7 +75,7 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 		if !o.reserved {
 			ch.settle(tx, tag, s.Outcome)
 		}
-		if tag < rest.last && tx.Overfull() {
+		if tag < rest.last && tx.BatchOverfull() {
 			ch.unfinished = &unfinished{s, tag + 1, rest.last}
 			return ErrAgain
 		}

@@ -23,7 +23,7 @@ func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consu
 	if err != nil {
 		return nil, err
 	}
-	if err := ch.admitConsumer(); err != nil {
+	if err := ch.checkConsumerLimit(); err != nil {
 		return nil, err
 	}
 	keys := slices.Compact(slices.Sorted(slices.Values(options.Keys)))
@@ -69,6 +69,6 @@ func (c *Consumer) notify(tx *store.Tx, m *message.Message) {
 		c.end(tx, errOverrun)
 	default:
 		tx.Charge(1, 0)
-		c.deliver(tx, &store.Record{Message: m, Time: tx.Wall(), Size: len(m.Body)})
+		c.deliver(tx, &store.MessageRow{Message: m, Time: tx.Wall(), Size: len(m.Body)})
 	}
 }

@@ -58,7 +58,7 @@ func (s *Session) Timeline(tx *store.Tx, t *Timeline) error {
 		return noDestination(StreamKind, t.Name)
 	}
 	for n := 0; t.at < t.until; n++ {
-		if tx.ChargeTime(); n == spansPerBatch || n > 0 && tx.Full() {
+		if tx.ChargeTime(); n == spansPerBatch || n > 0 && tx.BatchFull() {
 			return ErrAgain
 		}
 		end := min(t.at+t.step, t.until)

@@ -47,14 +47,14 @@ type user struct {
 
 // users is who may come in.
 type users struct {
-	// doorShut says that there has been a user, so that no one is let in without logging in.
-	doorShut bool
-	byID     map[int64]*user
-	byName   map[string]*user
-	ordered  index[*user]
-	tokens   map[tokenDigest]*token
-	guard    *password.Guard
-	asking   *Session // during its AsOwner
+	// loginRequired says that there has been a user, so that no one is let in without logging in.
+	loginRequired bool
+	byID          map[int64]*user
+	byName        map[string]*user
+	ordered       index[*user]
+	tokens        map[tokenDigest]*token
+	guard         *password.Guard
+	asking        *Session // during its AsOwner
 	// changed has, for each user whose rights have changed, the tests that its connections must pass to stay.
 	changed map[int64][]func(*Session) bool
 	reviews *reviewQueue
@@ -75,7 +75,7 @@ func (b *Broker) loadUsers(tx *store.Tx, vhosts map[int64]*vhost) {
 		guard: cmp.Or(all.guard, password.NewGuard()), reviews: cmp.Or(all.reviews, new(reviewQueue)),
 	}
 	all.reviews.resume(tx)
-	all.doorShut = tx.Get(selectDoor, []any{new(int64)})
+	all.loginRequired = tx.Get(selectDoor, []any{new(int64)})
 	type row struct {
 		ID               int64
 		Name, Hash, Tags string
@@ -104,8 +104,8 @@ func (all *users) add(id int64, name string) *user {
 }
 
 func (all *users) shutDoor(tx *store.Tx) {
-	if !all.doorShut {
-		all.doorShut = true
+	if !all.loginRequired {
+		all.loginRequired = true
 		tx.Exec(insertDoor, tx.Wall())
 	}
 }
@@ -165,7 +165,7 @@ func (s *Session) setAccount(tx *store.Tx, a Account) {
 	wasAdmin := slices.Contains(u.Tags, AdminTag)
 	u.Tags = slices.Compact(slices.Sorted(slices.Values(a.Tags)))
 	tx.Exec(saveUser, u.id, u.Name, u.Hash, strings.Join(u.Tags, " "))
-	if !all.doorShut {
+	if !all.loginRequired {
 		all.shutDoor(tx)
 		s.dismiss(tx, "the first user was created, so clients must log in", func(other *Session) bool {
 			other.guest = false
@@ -212,12 +212,12 @@ type Identity struct {
 
 // WhoAmI describes the session's user.
 func (s *Session) WhoAmI() (Identity, error) {
-	who := Identity{User: s.User(), Open: !s.broker.users.doorShut}
+	who := Identity{User: s.User(), Open: !s.broker.users.loginRequired}
 	if u := s.account(); u != nil {
 		who.Role = u.info().Role
 	}
 	who.Admin = s.isAdmin()
-	return who, s.Admitted()
+	return who, s.RequireLogin()
 }
 
 // AddUser creates a user. secret may be nil. It may return a [Pending].

@@ -101,7 +101,7 @@ func (sc scope) permit(s *Session) (vhostName string, err error) {
 		_, err = s.vhost()
 		return s.vhostName, err
 	case sc.vhost == "":
-		return "", s.Admitted()
+		return "", s.RequireLogin()
 	case sc.name != "":
 		err = s.permitIn(sc.vhost, MaySee, sc.name)
 	default:

@@ -51,7 +51,7 @@ func (d *Destination) wakeWaiters(tx *store.Tx) *interest {
 	if d.hold != nil {
 		d.wakeAfterHold = true
 	} else if i != nil {
-		tx.Soon(&i.serve)
+		tx.AfterCommand(&i.serve)
 	}
 	return i
 }
@@ -143,7 +143,7 @@ func (b *Broker) serveWaiters(tx *store.Tx, i *interest) {
 			d.wakeAfterHold = true
 			return
 		}
-		if d != nil && d.List != nil && served >= servedAtOnce && tx.Full() {
+		if d != nil && d.List != nil && served >= servedAtOnce && tx.BatchFull() {
 			d.wakeInNextBatch(tx)
 			return
 		}

@@ -11,7 +11,7 @@ const longestPage = 256
 // Cache holds some consecutive records of one queue or stream, so that a consumer that keeps up
 // reads nothing from the file. All caches share one budget.
 type Cache struct {
-	records []Record
+	records []MessageRow
 	bytes   int
 	page    int
 	listed  bool
@@ -53,7 +53,7 @@ func (c *Cache) NextPage() int {
 	return c.page
 }
 
-func (r *Record) footprint() int {
+func (r *MessageRow) footprint() int {
 	const record, field = 400, 128
 	if r.Message == nil {
 		return record
@@ -68,14 +68,14 @@ func (r *Record) footprint() int {
 	return size
 }
 
-// Records returns what the cache holds, oldest first. The slice is valid until the cache changes.
-func (c *Cache) Records() []Record { return c.records }
+// Rows returns what the cache holds, oldest first. The slice is valid until the cache changes.
+func (c *Cache) Rows() []MessageRow { return c.records }
 
 // Bytes returns about how much memory the cache holds.
 func (c *Cache) Bytes() int { return c.bytes }
 
 // Push adds records at the end. They stay at least until the batch ends.
-func (c *Cache) Push(tx *Tx, records ...Record) {
+func (c *Cache) Push(tx *Tx, records ...MessageRow) {
 	for i := range records {
 		size := records[i].footprint()
 		c.bytes += size
@@ -93,7 +93,7 @@ func (c *Cache) Pop(tx *Tx) {
 	size := c.records[0].footprint()
 	c.bytes -= size
 	tx.caches.bytes -= size
-	c.records[0] = Record{}
+	c.records[0] = MessageRow{}
 	if c.records = c.records[1:]; len(c.records) == 0 {
 		c.records = nil
 	}

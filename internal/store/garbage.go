@@ -12,19 +12,19 @@ const (
 	busySliceRows = 256
 )
 
-// Heap is a table whose rows can be discarded in any number at once: they stop counting at the
+// SweptTable is a table whose rows can be discarded in any number at once: they stop counting at the
 // commit, and the loop deletes them a slice at a time, across restarts.
-type Heap struct {
+type SweptTable struct {
 	name            string
 	keyed           bool
 	measure, delete *Statement
 }
 
 // heaps finds a Heap by the name in a garbage row. Only package initialisation writes it.
-var heaps = map[string]*Heap{}
+var heaps = map[string]*SweptTable{}
 
 // KeyedHeap declares a table whose rowid is a [Key]. size is SQL for the bytes of a row.
-func KeyedHeap(table, size string) *Heap {
+func KeyedHeap(table, size string) *SweptTable {
 	h := newHeap(table, "key", "key", size)
 	h.keyed = true
 	h.delete = SQL(table+".delete-range", `DELETE FROM `+table+` WHERE key BETWEEN ? AND ?`)
@@ -33,7 +33,7 @@ func KeyedHeap(table, size string) *Heap {
 
 // ChildHeap declares a table whose rows belong to the id in the column parent. order lists the
 // columns of an index that starts with parent and is unique, and row those of the primary key.
-func ChildHeap(table, parent, order, row, size string) *Heap {
+func ChildHeap(table, parent, order, row, size string) *SweptTable {
 	h := newHeap(table, parent, order, size)
 	h.delete = SQL(table+".delete-some", fmt.Sprintf(
 		`DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s BETWEEN ? AND ? ORDER BY %[4]s LIMIT ?+0)`,
@@ -41,15 +41,15 @@ func ChildHeap(table, parent, order, row, size string) *Heap {
 	return h
 }
 
-func newHeap(table, column, order, size string) *Heap {
-	heaps[table] = &Heap{name: table, measure: SQL(table+".measure", fmt.Sprintf(
+func newHeap(table, column, order, size string) *SweptTable {
+	heaps[table] = &SweptTable{name: table, measure: SQL(table+".measure", fmt.Sprintf(
 		`SELECT count(*), max(k), total(size) FROM (SELECT %[2]s AS k, %[4]s AS size FROM %[1]s WHERE %[2]s BETWEEN ? AND ? ORDER BY %[3]s LIMIT ?+0)`,
 		table, column, order, size))}
 	return heaps[table]
 }
 
 // Delete removes a keyed heap's rows from first to last now. The caller knows that they are few.
-func (tx *Tx) Delete(h *Heap, first, last int64) { tx.Exec(h.delete, first, last) }
+func (tx *Tx) Delete(h *SweptTable, first, last int64) { tx.Exec(h.delete, first, last) }
 
 type garbageRow struct {
 	ID, First, Last int64
@@ -89,9 +89,9 @@ func (tx *Tx) addGarbage(g garbageRow) {
 
 // Discard gives up the rows whose keys, all of one owner, or whose parents lie from first to last.
 // No row may be added to that range afterwards.
-func (tx *Tx) Discard(h *Heap, first, last int64) {
+func (tx *Tx) Discard(h *SweptTable, first, last int64) {
 	g := garbageRow{Heap: h.name, First: first, Last: last}
-	if first > last || !tx.Full() && tx.deleteSlice(&g, sliceRows) {
+	if first > last || !tx.BatchFull() && tx.deleteSlice(&g, sliceRows) {
 		return
 	}
 	g.ID = tx.NewID()
@@ -100,7 +100,7 @@ func (tx *Tx) Discard(h *Heap, first, last int64) {
 }
 
 // DiscardOwner gives up all the rows of one owner.
-func (tx *Tx) DiscardOwner(h *Heap, owner int64) {
+func (tx *Tx) DiscardOwner(h *SweptTable, owner int64) {
 	tx.Discard(h, Key(owner, 0), Key(owner, MaxPosition))
 }
 
@@ -110,7 +110,7 @@ func (tx *Tx) sweep() {
 	if tx.busy.Load() {
 		limit = max(busySliceRows, min(list.added, sliceRows)) // it must keep up with what clients add
 	}
-	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < limit && !tx.Full(); {
+	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < limit && !tx.BatchFull(); {
 		if g := &list.rows[0]; tx.deleteSlice(g, limit) {
 			tx.Exec(deleteGarbage, g.ID)
 			if heaps[g.Heap].keyed {

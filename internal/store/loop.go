@@ -46,10 +46,10 @@ func (s *Store) saveAll() {
 // tidy gives space back before the file is closed, for a holder that never runs long enough otherwise.
 func (s *Store) tidy() {
 	tx := &s.tx
-	for began := time.Now(); s.Err() == nil && time.Since(began) < s.config.TidyTime; {
+	for began := time.Now(); s.Err() == nil && time.Since(began) < s.config.CleanupTime; {
 		var more bool
 		s.runBatch(func(tx *Tx) {
-			more = s.config.Tidy(tx)
+			more = s.config.Cleanup(tx)
 			tx.sweep()
 			more = more || len(tx.garbage.rows) > 0
 			tx.reclaim.due, tx.reclaim.commits, tx.sync.forced = !more, -1, true
@@ -151,7 +151,7 @@ func (tx *Tx) guard(work func(*Tx)) (err error) {
 // recoverFrom deals with a dropped batch. After an I/O error a later sync would prove nothing about
 // earlier writes, so the store goes on only where the cause is known to have left the file sound.
 func (s *Store) recoverFrom(cause error) {
-	if errors.Is(cause, ErrDeposed) {
+	if errors.Is(cause, ErrNotLeader) {
 		s.abdicate(cause)
 		return
 	}
@@ -179,7 +179,7 @@ func (s *Store) recoverFrom(cause error) {
 			break
 		}
 	}
-	if errors.Is(cause, ErrDeposed) {
+	if errors.Is(cause, ErrNotLeader) {
 		s.abdicate(cause)
 		return
 	}

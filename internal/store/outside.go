@@ -29,7 +29,7 @@ func NewDecoder() *Decoder { return &Decoder{Tx{Log: slog.New(slog.DiscardHandle
 
 // Decode returns the message in a row of the queue or stream called name, or nil if the row is
 // damaged. r needs its Time, ID and Flags.
-func (d *Decoder) Decode(r *Record, c *Columns, name string) *message.Message {
+func (d *Decoder) Decode(r *MessageRow, c *Columns, name string) *message.Message {
 	return d.tx.decode(r, c, name)
 }
 

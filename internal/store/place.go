@@ -177,9 +177,9 @@ func (f *file) seemsInPlace() bool {
 	return false
 }
 
-// CheckPlace has the loop make sure, soon, that the file and its side files are still at their paths.
+// CheckPaths has the loop make sure, soon, that the file and its side files are still at their paths.
 // A store notices by itself when it has work, so this is for one that is idle. It does not block.
-func (s *Store) CheckPlace() {
+func (s *Store) CheckPaths() {
 	_ = s.Submit(placeCheck{}) // a store that is closing checks anyway
 }
 
@@ -187,7 +187,7 @@ type placeCheck struct{}
 
 func (placeCheck) Run(tx *Tx) {
 	tx.file.place.checkedAt = time.Time{}
-	if tx.Quiet(); tx.replicator != nil {
+	if tx.AllowLateSync(); tx.replicator != nil {
 		tx.Fail(tx.file.checkPlace()) // a leader's batch that writes nothing does not reach the file
 	}
 }

@@ -5,7 +5,7 @@ package store
 type Provisional struct{ row garbageRow }
 
 // Provisional starts such a range, of one owner's keys from first to last. End it with Keep or GiveUp.
-func (tx *Tx) Provisional(h *Heap, first, last int64) *Provisional {
+func (tx *Tx) Provisional(h *SweptTable, first, last int64) *Provisional {
 	g := garbageRow{ID: tx.NewID(), Heap: h.name, First: first, Last: last}
 	tx.Exec(insertGarbage, g.ID, g.Heap, g.First, g.Last)
 	tx.KeepOwner(Owner(first))
@@ -18,8 +18,8 @@ func (p *Provisional) Keep(tx *Tx) {
 	tx.FreeOwner(Owner(p.row.First))
 }
 
-// GiveUp leaves the rows to the sweeper.
-func (p *Provisional) GiveUp(tx *Tx) {
+// Abandon leaves the rows to the sweeper.
+func (p *Provisional) Abandon(tx *Tx) {
 	tx.addGarbage(p.row)
 	tx.FreeOwner(Owner(p.row.First))
 }

@@ -11,11 +11,11 @@ const (
 
 // Source reads up to limit of the records that follow the one at a position.
 type Source interface {
-	ReadAfter(tx *Tx, position int64, limit int) []Record
+	ReadAfter(tx *Tx, position int64, limit int) []MessageRow
 }
 
 // Fill puts a page that was read from source in an empty cache, and lets the loop read on from there.
-func (c *Cache) Fill(tx *Tx, source Source, page []Record) {
+func (c *Cache) Fill(tx *Tx, source Source, page []MessageRow) {
 	c.source = source
 	c.Push(tx, page...)
 }
@@ -42,7 +42,7 @@ func (tx *Tx) readAhead() {
 	if !c.wantsMore() || tx.caches.bytes >= cacheBytes/2 {
 		return
 	}
-	if page := c.source.ReadAfter(tx, Position(c.records[len(c.records)-1].Row), longestPage); len(page) > 0 {
+	if page := c.source.ReadAfter(tx, Position(c.records[len(c.records)-1].RowID), longestPage); len(page) > 0 {
 		c.Push(tx, page...)
 		tx.readAheadLater(c)
 		tx.trimCaches()

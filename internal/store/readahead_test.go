@@ -13,9 +13,9 @@ type numbers struct {
 	size int
 }
 
-func (n numbers) ReadAfter(_ *Tx, position int64, limit int) (page []Record) {
+func (n numbers) ReadAfter(_ *Tx, position int64, limit int) (page []MessageRow) {
 	for p := position + 1; p < n.end && len(page) < limit && len(page)*n.size < PageBytes; p++ {
-		page = append(page, Record{Message: &message.Message{}, Row: Key(1, p), Size: n.size})
+		page = append(page, MessageRow{Message: &message.Message{}, RowID: Key(1, p), Size: n.size})
 	}
 	return page
 }
@@ -24,10 +24,10 @@ func (n numbers) ReadAfter(_ *Tx, position int64, limit int) (page []Record) {
 func take(t *testing.T, tx *Tx, c *Cache, source Source, from, to int64) {
 	t.Helper()
 	for p := from; p < to; p++ {
-		if len(c.Records()) == 0 {
+		if len(c.Rows()) == 0 {
 			c.Fill(tx, source, source.ReadAfter(tx, p-1, c.NextPage()))
 		}
-		if got := Position(c.Records()[0].Row); got != p {
+		if got := Position(c.Rows()[0].RowID); got != p {
 			t.Errorf("got position %d, want %d", got, p)
 		}
 		c.Pop(tx)
@@ -59,7 +59,7 @@ func TestAnIdleLoopReadsAheadForFastConsumersOnly(t *testing.T) {
 				})
 				synctest.Wait()
 				_ = s.do(func(tx *Tx) {
-					if held := len(cache.Records()); held < c.least || held > c.most {
+					if held := len(cache.Rows()); held < c.least || held > c.most {
 						t.Errorf("the cache holds %d records, want %d to %d", held, c.least, c.most)
 					}
 					take(t, tx, &cache, c.source, c.taken, c.source.end)

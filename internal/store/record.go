@@ -10,12 +10,12 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Record is a message and its place: a row of any table that holds messages.
-type Record struct {
+// MessageRow is a message and its place: a row of any table that holds messages.
+type MessageRow struct {
 	// Message is shared with caches and other queues, and must not be changed. It is nil when the
 	// row is damaged.
 	*message.Message
-	Row        int64 // the rowid
+	RowID      int64 // the rowid
 	Time       int64 // wall time
 	Skew       int64 // steady time minus Time
 	ID         message.ID
@@ -34,9 +34,9 @@ const (
 	keyIsName
 )
 
-// NewRecord returns m as a row of the queue or stream called name, stamped with the batch's time.
-func (tx *Tx) NewRecord(key int64, m *message.Message, name string) Record {
-	r := Record{Message: m, Row: key, Time: tx.Wall(), Skew: tx.Skew(), Size: len(m.Body)}
+// NewMessageRow returns m as a row of the queue or stream called name, stamped with the batch's time.
+func (tx *Tx) NewMessageRow(key int64, m *message.Message, name string) MessageRow {
+	r := MessageRow{Message: m, RowID: key, Time: tx.Wall(), Skew: tx.Skew(), Size: len(m.Body)}
 	if m.Transient {
 		r.Flags |= Transient
 	}
@@ -50,7 +50,7 @@ func (tx *Tx) NewRecord(key int64, m *message.Message, name string) Record {
 }
 
 // Stored returns r as users see it.
-func (r *Record) Stored() message.Stored {
+func (r *MessageRow) Stored() message.Stored {
 	return message.Stored{Message: r.Clone(), Time: time.UnixMilli(r.Time), ID: r.ID, Deliveries: r.Deliveries}
 }
 
@@ -82,7 +82,7 @@ type encodedMessage struct {
 }
 
 // Encode returns the columns of a row that is about to be inserted.
-func (tx *Tx) Encode(r *Record) Columns {
+func (tx *Tx) Encode(r *MessageRow) Columns {
 	e := &tx.encoded
 	if e.message != r.Message {
 		e.message = r.Message
@@ -106,7 +106,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // checksum is the CRC-32C, as a signed number, of: the time, the id's two parts and the flags as
 // big-endian 64-bit numbers; each text column after its big-endian 32-bit length; and the body.
-func (tx *Tx) checksum(r *Record, c *Columns) int64 {
+func (tx *Tx) checksum(r *MessageRow, c *Columns) int64 {
 	b := tx.encoded.scratch[:0]
 	for _, n := range [...]uint64{uint64(r.Time), r.ID.Ms, r.ID.Seq, uint64(r.Flags)} {
 		b = binary.BigEndian.AppendUint64(b, n)
@@ -118,27 +118,27 @@ func (tx *Tx) checksum(r *Record, c *Columns) int64 {
 	return int64(int32(crc32.Update(crc32.Checksum(b, castagnoli), castagnoli, c.Body)))
 }
 
-// RecordColumns starts the select list of a statement for ReadRecords. Two integers follow it.
-const RecordColumns = `key, time, checksum, flags, exchange, routing_key, properties, headers, body`
+// MessageColumns starts the select list of a statement for ReadRecords. Two integers follow it.
+const MessageColumns = `key, time, checksum, flags, exchange, routing_key, properties, headers, body`
 
-// Reading says how to read one table's records.
-type Reading struct {
+// MessageQuery says how to read one table's records.
+type MessageQuery struct {
 	Statement *Statement
 	// Finish stores the two integers that follow RecordColumns.
-	Finish func(r *Record, a, b int64)
+	Finish func(r *MessageRow, a, b int64)
 }
 
 // PageBytes is where a read of many records stops, after at least one.
 const PageBytes = 512 << 10
 
-// ReadRecords appends the records that a statement selects, up to PageBytes, from the queue or
+// ReadMessages appends the records that a statement selects, up to PageBytes, from the queue or
 // stream called name. A record whose checksum fails has no Message.
-func (tx *Tx) ReadRecords(into []Record, how Reading, name string, args ...any) []Record {
+func (tx *Tx) ReadMessages(into []MessageRow, how MessageQuery, name string, args ...any) []MessageRow {
 	var row [11]driver.Value
 	bytes := 0
 	tx.scan(how.Statement, args, row[:], func() bool {
 		// A value of the wrong type reads as zero, and then fails the checksum.
-		into = append(into, Record{Row: as[int64](row[0]), Time: as[int64](row[1]), Flags: Flags(as[int64](row[3]))})
+		into = append(into, MessageRow{RowID: as[int64](row[0]), Time: as[int64](row[1]), Flags: Flags(as[int64](row[3]))})
 		r, c := &into[len(into)-1], Columns{
 			Checksum: as[int64](row[2]), Exchange: as[string](row[4]), Key: as[string](row[5]),
 			Properties: as[string](row[6]), Headers: as[string](row[7]), Body: as[[]byte](row[8]),
@@ -159,7 +159,7 @@ func as[T any](value driver.Value) T {
 	return typed
 }
 
-func (tx *Tx) decode(r *Record, c *Columns, name string) *message.Message {
+func (tx *Tx) decode(r *MessageRow, c *Columns, name string) *message.Message {
 	m := &message.Message{
 		Exchange: c.Exchange, Key: c.Key, Body: c.Body,
 		Transient: r.Flags&Transient != 0, Fields: r.Flags&fieldList != 0,
@@ -168,8 +168,8 @@ func (tx *Tx) decode(r *Record, c *Columns, name string) *message.Message {
 		m.Key = name
 	}
 	if tx.checksum(r, c) != c.Checksum || codec.Decode(m, c.Properties, c.Headers) != nil {
-		tx.Log.Error("a damaged message was skipped", "name", name, "position", Position(r.Row))
-		tx.FoundDamage()
+		tx.Log.Error("a damaged message was skipped", "name", name, "position", Position(r.RowID))
+		tx.ReportDamage()
 		return nil
 	}
 	return m

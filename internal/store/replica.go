@@ -22,7 +22,7 @@ type Member struct {
 	// ID is random, and tells this node from every other that has had its name.
 	ID   uint64
 	Name string
-	Mark
+	LogPosition
 }
 
 // OpenReplica opens or creates a file whose lock the caller holds.
@@ -102,7 +102,7 @@ func (r *Replica) Used() (used bool, err error) {
 func (r *Replica) Apply(writes []byte) error { return r.describe(play(writes, r.file.write)) }
 
 // Commit ends the transaction, which brings the file up to mark.
-func (r *Replica) Commit(mark Mark) error {
+func (r *Replica) Commit(mark LogPosition) error {
 	err := r.file.commitAt(mark)
 	if err == nil && r.file.walBytes >= largestWALPart {
 		err = r.file.checkpoint("PASSIVE")
@@ -178,7 +178,7 @@ func (f *file) copyPages(ctx context.Context, start func(pageCopier) (*sqlite.Ba
 
 // CopyFile copies a member's file, which may be in use, page for page into an empty one. It returns
 // how much of the log the copy holds.
-func CopyFile(ctx context.Context, path, target string) (mark Mark, err error) {
+func CopyFile(ctx context.Context, path, target string) (mark LogPosition, err error) {
 	f, err := connect(path, "mode=ro")
 	if err != nil {
 		return mark, describe(path, err)
@@ -197,7 +197,7 @@ func CopyFile(ctx context.Context, path, target string) (mark Mark, err error) {
 	if err != nil {
 		return mark, describe(path, err)
 	}
-	return m.Mark, nil
+	return m.LogPosition, nil
 }
 
 // SyncFile makes all that has been committed to a file outlast a power cut, whoever has it open.

@@ -18,9 +18,9 @@ import (
 // of that log it holds.
 type Replicator interface {
 	// Replicate returns once a majority has synced a transaction's writes, which it must not keep.
-	Replicate(writes []byte) (Mark, error)
+	Replicate(writes []byte) (LogPosition, error)
 	// Stored says that the file has committed the writes with this mark.
-	Stored(Mark)
+	Stored(LogPosition)
 	// Confirm returns once it is certain that no other node had become the leader when it was called.
 	Confirm() error
 	// Working says that the calling goroutine begins a step that may use the disk, and Idle that it has no
@@ -43,18 +43,18 @@ func (c *Config) idle() {
 	}
 }
 
-// Mark is a place in a cluster's log.
-type Mark struct{ Index, Term uint64 }
+// LogPosition is a place in a cluster's log.
+type LogPosition struct{ Index, Term uint64 }
 
-// ErrDeposed is the kind of a Replicator's errors. Nothing is wrong with the file. They also wrap
+// ErrNotLeader is the kind of a Replicator's errors. Nothing is wrong with the file. They also wrap
 // [message.ErrOutcomeUnknown] if the next leader may yet commit something of the batch.
-var ErrDeposed = fault.New(message.ErrClosed, "the node is no longer its cluster's leader; connect again")
+var ErrNotLeader = fault.New(message.ErrClosed, "the node is no longer its cluster's leader; connect again")
 
 // abdicate stops the store, and leaves the file to a Replica.
 func (s *Store) abdicate(cause error) {
 	finish(s.tx.joined, cause)
 	s.tx.joined = nil
-	s.refuse(ErrDeposed)
+	s.refuse(ErrNotLeader)
 	close(s.failed)
 }
 
@@ -119,16 +119,16 @@ func (tx *Tx) confirmLeader() error {
 	return tx.replicator.Confirm()
 }
 
-func (f *file) commitAt(mark Mark) error {
+func (f *file) commitAt(mark LogPosition) error {
 	if err := f.write(saveMark, appendArgs(nil, []any{int64(mark.Index), int64(mark.Term)})); err != nil {
 		return err
 	}
 	return f.commit()
 }
 
-// FoundDamage says that a message fails its checksum or is missing. A broker by itself drops it and
+// ReportDamage says that a message fails its checksum or is missing. A broker by itself drops it and
 // goes on. A leader stops instead, since the others have sound copies, which they would drop too.
-func (tx *Tx) FoundDamage() {
+func (tx *Tx) ReportDamage() {
 	if tx.replicator != nil {
 		tx.Fail(Damaged("a message fails its checksum, or is missing"))
 	}

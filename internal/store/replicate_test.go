@@ -56,22 +56,22 @@ func TestWritesComeBackAsTheyWereRecorded(t *testing.T) {
 // mirror is a cluster of one follower, until it is told to fail.
 type mirror struct {
 	follower *Replica
-	mark     Mark
+	mark     LogPosition
 	failure  error
 }
 
-func (m *mirror) Replicate(writes []byte) (Mark, error) {
+func (m *mirror) Replicate(writes []byte) (LogPosition, error) {
 	if m.failure != nil {
-		return Mark{}, m.failure
+		return LogPosition{}, m.failure
 	}
 	m.mark.Index++
 	return m.mark, errors.Join(m.follower.Apply(writes), m.follower.Commit(m.mark))
 }
 
-func (*mirror) Stored(Mark)      {}
-func (*mirror) Working()         {}
-func (*mirror) Idle()            {}
-func (m *mirror) Confirm() error { return m.failure }
+func (*mirror) Stored(LogPosition) {}
+func (*mirror) Working()           {}
+func (*mirror) Idle()              {}
+func (m *mirror) Confirm() error   { return m.failure }
 
 func TestADeposedLeaderCommitsAndAnswersNothing(t *testing.T) {
 	for name, last := range map[string]func(*Tx){"write": func(tx *Tx) { tx.NewID() }, "read": func(*Tx) {}} {
@@ -89,14 +89,14 @@ func TestADeposedLeaderCommitsAndAnswersNothing(t *testing.T) {
 		if err := s.do(func(tx *Tx) { tx.NewID() }); err != nil {
 			t.Fatal(err)
 		}
-		if err := s.do(func(tx *Tx) { m.failure = ErrDeposed; last(tx) }); !errors.Is(err, ErrDeposed) || !errors.Is(s.Close(), ErrDeposed) {
+		if err := s.do(func(tx *Tx) { m.failure = ErrNotLeader; last(tx) }); !errors.Is(err, ErrNotLeader) || !errors.Is(s.Close(), ErrNotLeader) {
 			t.Errorf("a %s got %v", name, err)
 		}
 		for _, f := range files {
 			var nextID int64
 			owner, err := f.Member()
-			if err := errors.Join(err, f.file.get(&Statement{sql: `SELECT next_id FROM meta`}, &nextID), f.Close()); err != nil || nextID != 2 || owner.Mark != m.mark {
-				t.Errorf("after a %s, a file has the next id %d at %v, want 2 at %v (%v)", name, nextID, owner.Mark, m.mark, err)
+			if err := errors.Join(err, f.file.get(&Statement{sql: `SELECT next_id FROM meta`}, &nextID), f.Close()); err != nil || nextID != 2 || owner.LogPosition != m.mark {
+				t.Errorf("after a %s, a file has the next id %d at %v, want 2 at %v (%v)", name, nextID, owner.LogPosition, m.mark, err)
 			}
 		}
 	}

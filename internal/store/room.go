@@ -57,7 +57,7 @@ func (s *space) countRowsThatFit() int {
 
 // Room admits neighbouring rows of this size that a client adds, or returns an error that wraps [message.ErrNoSpace].
 func (tx *Tx) Room(rows, bytesEach int) error {
-	return tx.admit(forPublishing, neighbouringRows(rows, bytesEach))
+	return tx.takeRoom(forPublishing, neighbouringRows(rows, bytesEach))
 }
 
 // RoomForCopies is Room for a message that a client publishes to so many queues and streams.
@@ -67,7 +67,7 @@ func (tx *Tx) RoomForCopies(copies, bytesEach int) error {
 
 // RoomFor is RoomForCopies for another purpose than publishing.
 func (tx *Tx) RoomFor(purpose Purpose, copies, bytesEach int) error {
-	return tx.admit(purpose, tx.space.scatteredRows(copies, bytesEach))
+	return tx.takeRoom(purpose, tx.space.scatteredRows(copies, bytesEach))
 }
 
 // RoomToMove is RoomFor for a stored message that leaves its row. A large one might never find room beside itself,
@@ -76,10 +76,10 @@ func (tx *Tx) RoomToMove(purpose Purpose, copies, bytesEach int, vacate func()) 
 	const largeRow = 8 * pageSize
 	d := tx.space.scatteredRows(copies, bytesEach)
 	if bytesEach < largeRow {
-		return tx.admit(purpose, d)
+		return tx.takeRoom(purpose, d)
 	}
 	d.freed = int64(bytesEach)
-	if err := tx.admit(purpose, d); err != nil {
+	if err := tx.takeRoom(purpose, d); err != nil {
 		return err
 	}
 	vacate()
@@ -108,7 +108,7 @@ func (s *space) scatteredRows(rows, bytesEach int) demand {
 	return d
 }
 
-func (tx *Tx) admit(purpose Purpose, d demand) error {
+func (tx *Tx) takeRoom(purpose Purpose, d demand) error {
 	s := &tx.space
 	err := s.check(purpose, d)
 	if !s.fresh && (err != nil || tx.Now()-s.measuredAt > measureInterval) {
@@ -132,11 +132,11 @@ func (tx *Tx) admit(purpose Purpose, d demand) error {
 	return nil
 }
 
-// Cramped reports whether there is hardly any room left even for the records of deliveries.
-func (tx *Tx) Cramped() bool { return tx.space.cramped }
+// AlmostOutOfRoom reports whether there is hardly any room left even for the records of deliveries.
+func (tx *Tx) AlmostOutOfRoom() bool { return tx.space.cramped }
 
-// Refused reports whether anything has been refused room in this batch.
-func (tx *Tx) Refused() bool { return tx.space.Alarm != nil && tx.space.alarmAt == tx.Now() }
+// RefusedRoom reports whether anything has been refused room in this batch.
+func (tx *Tx) RefusedRoom() bool { return tx.space.Alarm != nil && tx.space.alarmAt == tx.Now() }
 
 // BatchTookRoom reports whether this batch has added rows. A move that it was refused may then fit in the
 // next, since the rows that it deleted count only from then on.

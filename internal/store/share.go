@@ -75,19 +75,19 @@ func (tx *Tx) Charge(rows, bytes int) {
 // now and then in work that reads and writes no rows.
 func (tx *Tx) ChargeTime() { tx.time = time.Since(tx.began) }
 
-// Full reports whether the running job or task has had its share of the batch, so that work which can
+// BatchFull reports whether the running job or task has had its share of the batch, so that work which can
 // wait is left for later.
-func (tx *Tx) Full() bool {
+func (tx *Tx) BatchFull() bool {
 	if tx.upkeep && tx.busy.Load() && tx.reaches(tx.batchEnd.dividedBy(upkeepShare)) {
 		return true
 	}
 	return tx.reaches(tx.turnEnd) || tx.err != nil
 }
 
-// Overfull reports whether the batch is well past its bound. It is for work that is best done with the
+// BatchOverfull reports whether the batch is well past its bound. It is for work that is best done with the
 // command that causes it, but of which one command can cause any amount. Time does not count, so that a busy
 // machine changes no command's effect.
-func (tx *Tx) Overfull() bool {
+func (tx *Tx) BatchOverfull() bool {
 	return 2*tx.rows >= 3*tx.batchEnd.rows || 2*tx.bytes >= 3*tx.batchEnd.bytes || tx.err != nil
 }
 
@@ -143,11 +143,11 @@ func (s *Store) runWaiting(tx *Tx) {
 		if !tx.sync.quiet {
 			tx.NeedSync()
 		}
-		tx.RunWoken()
+		tx.FinishCommand()
 		tx.Charge(1, 0)
 		tx.ChargeTime()
 		tx.turnEnd = tx.batchEnd
-		if tx.Full() {
+		if tx.BatchFull() {
 			return
 		}
 	}

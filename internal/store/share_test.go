@@ -17,7 +17,7 @@ func TestALightJobWaitsForOneBatchHoweverManyBulkJobsWait(t *testing.T) {
 		for range bulkJobs {
 			_ = s.SubmitBulk(testJob{func(tx *Tx) {
 				rows := 0
-				for ; !tx.Full(); rows++ {
+				for ; !tx.BatchFull(); rows++ {
 					tx.Charge(1, 0)
 				}
 				turns = append(turns, rows)

@@ -31,10 +31,10 @@ type Config struct {
 	MaxBytes int64
 	// SyncInterval, unless zero, lets jobs hear of their writes up to this long before they are synced.
 	SyncInterval time.Duration
-	// TidyTime is how long Close may spend on deleting garbage and shrinking the file.
-	TidyTime time.Duration
-	// Tidy deletes a batch's worth of what else is left to delete in that time, and reports whether there is more.
-	Tidy func(tx *Tx) (more bool)
+	// CleanupTime is how long Close may spend on deleting garbage and shrinking the file.
+	CleanupTime time.Duration
+	// Cleanup deletes a batch's worth of what else is left to delete in that time, and reports whether there is more.
+	Cleanup func(tx *Tx) (more bool)
 	// Ballast may be nil.
 	Ballast Ballast
 	// VFS names a SQLite VFS to use, for tests of power cuts and I/O errors. No one else can then

@@ -37,10 +37,10 @@ func (tx *Tx) loadSyncer(interval time.Duration) {
 	s.walRetry.Do = s.timer.Do
 }
 
-// Quiet says that the running job tells its client nothing that rests on its writes, so that they may
+// AllowLateSync says that the running job tells its client nothing that rests on its writes, so that they may
 // wait a moment for the next sync. An acknowledgement with no reply is like that: a crash then means
 // a redelivery, never a loss.
-func (tx *Tx) Quiet() { tx.sync.quiet = true }
+func (tx *Tx) AllowLateSync() { tx.sync.quiet = true }
 
 // NeedSync overrides Quiet for this batch.
 func (tx *Tx) NeedSync() { tx.sync.needed = true }

@@ -68,8 +68,8 @@ func (l *taskList) runFirst(tx *Tx, when moment) {
 	}
 }
 
-// Soon runs t after the current command and its reply, in this batch.
-func (tx *Tx) Soon(t *Task) { enqueue(&tx.woken, t, soon) }
+// AfterCommand runs t after the current command and its reply, in this batch.
+func (tx *Tx) AfterCommand(t *Task) { enqueue(&tx.woken, t, soon) }
 
 // NextBatch runs t in the next batch, which starts without waiting for a job.
 func (tx *Tx) NextBatch(t *Task) { enqueue(&tx.nextBatch, t, nextBatch) }
@@ -77,9 +77,9 @@ func (tx *Tx) NextBatch(t *Task) { enqueue(&tx.nextBatch, t, nextBatch) }
 // BeforeCommit runs t at the end of this batch, so that it can write many changes as one.
 func (tx *Tx) BeforeCommit(t *Task) { enqueue(&tx.beforeCommit, t, beforeCommit) }
 
-// AtCheckpoint runs t now and then, and before the file is closed. It is for counters that can be
+// AtCounterSave runs t now and then, and before the file is closed. It is for counters that can be
 // derived by reading rows at the start; bytes is the size of the row that makes them stale.
-func (tx *Tx) AtCheckpoint(t *Task, bytes int) {
+func (tx *Tx) AtCounterSave(t *Task, bytes int) {
 	enqueue(&tx.atCheckpoint, t, atCheckpoint)
 	tx.unsaved += 1 + min(bytes, 4096)/256
 }
@@ -124,12 +124,12 @@ func (tx *Tx) run(list *taskList, when moment) {
 	}
 }
 
-// RunWoken runs what was asked for with Soon. Call it between commands, after each one's reply.
-func (tx *Tx) RunWoken() { tx.run(&tx.woken, soon) }
+// FinishCommand runs what was asked for with Soon. Call it between commands, after each one's reply.
+func (tx *Tx) FinishCommand() { tx.run(&tx.woken, soon) }
 
 func (tx *Tx) runBeforeCommit() {
 	for tx.err == nil && tx.woken.len()+tx.beforeCommit.len() > 0 {
-		tx.RunWoken()
+		tx.FinishCommand()
 		tx.run(&tx.beforeCommit, beforeCommit)
 	}
 }
@@ -166,10 +166,10 @@ func (tx *Tx) runDeferred() {
 		heap.Pop(&tx.timers)
 		tx.NextBatch(t)
 	}
-	for left := tx.nextBatch.len(); left > 0 && !tx.Full(); left-- {
+	for left := tx.nextBatch.len(); left > 0 && !tx.BatchFull(); left-- {
 		tx.NeedSync()
 		tx.nextBatch.runFirst(tx, nextBatch)
-		tx.RunWoken()
+		tx.FinishCommand()
 		tx.ChargeTime()
 	}
 }

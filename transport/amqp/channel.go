@@ -75,7 +75,7 @@ func (ch *channel) stop() {
 func (ch *channel) raise(tx *store.Tx, e *exception, culprit methodID) {
 	ch.stop()
 	ch.conn.stageClose(ch.number, channelClose, e, culprit)
-	tx.Soon(&store.Task{Do: ch.core.Close})
+	tx.AfterCommand(&store.Task{Do: ch.core.Close})
 }
 
 func (ch *channel) begin(id methodID) encoder { return ch.conn.begin(ch.number, id) }

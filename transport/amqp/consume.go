@@ -144,7 +144,7 @@ func (ch *channel) Deliver(tx *store.Tx, d *core.Delivery) {
 		return // a direct reply, which does not wait for a congested channel
 	}
 	c := ch.conn
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	if tag := d.Consumer.Tag; tag != "" {
 		c.stage(ch.begin(basicDeliver).shortText(tag).uint64(d.Tag).bool(d.Deliveries > 0).shortText(d.Exchange).shortText(d.Key))
 	} else {
@@ -152,7 +152,7 @@ func (ch *channel) Deliver(tx *store.Tx, d *core.Delivery) {
 	}
 	switch from := d.From; {
 	case from != nil && from.Stream != nil:
-		c.stageContent(ch.number, d.Message, &message.Field{Name: "x-stream-offset", Value: message.Int(stream.Offset(&d.Record))})
+		c.stageContent(ch.number, d.Message, &message.Field{Name: "x-stream-offset", Value: message.Int(stream.Offset(&d.MessageRow))})
 	case from != nil && d.Deliveries > 0 && countsDeliveries(from.Queue.Options()):
 		c.stageContent(ch.number, d.Message, &message.Field{Name: "x-delivery-count", Value: message.Int(d.Deliveries)})
 	default:
@@ -167,7 +167,7 @@ func countsDeliveries(o *queue.Options) bool {
 
 // Cancelled implements [core.Receiver].
 func (ch *channel) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error) {
-	ch.conn.Touch(tx)
+	ch.conn.JoinBatch(tx)
 	switch {
 	case ch.closing:
 	case errors.Is(cause, core.ErrAckTimeout):

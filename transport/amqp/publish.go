@@ -108,7 +108,7 @@ func (ch *channel) addToTransaction(p core.Publication) error {
 func (ch *channel) dropTransaction() {
 	if ch.transaction != nil {
 		ch.transaction.Rollback()
-		ch.conn.LetGo(ch.transactionBytes)
+		ch.conn.Unretain(ch.transactionBytes)
 		ch.transactionBytes = 0
 	}
 }

@@ -121,7 +121,7 @@ func (ch *channel) declareQueue(tx *store.Tx, cmd *command) (err error) {
 		return notFound.because("no %s", ch.describe(name))
 	case passive:
 		if d, err = ch.find(name); err == nil && d.Queue != nil {
-			d.Queue.Touch(tx)
+			d.Queue.MarkUsed(tx)
 		}
 	default:
 		d, err = ch.create(tx, cmd)

@@ -26,7 +26,7 @@ func Serve(b *broker.Broker, listener net.Listener) error {
 // the other end of a pipe. It returns when the input ends or the broker closes, and closes conn,
 // which must interrupt a Read.
 func ServeConn(b *broker.Broker, socket io.ReadWriteCloser) {
-	native.ServeLines(core.Of(b), core.Peer{Protocol: "line", Address: "local", Local: true, Owner: true}, socket)
+	native.ServeLines(core.Of(b), core.Peer{Protocol: "line", Address: "local", Local: true, Privileged: true}, socket)
 }
 
 // OfferSocket lets coney commands on the same file go through this broker, until it closes. They

@@ -32,7 +32,7 @@ func connectPipe(t *testing.T, b *broker.Broker, peer core.Peer) pipeClient {
 	return pipeClient{t, near, bufio.NewReader(near)}
 }
 
-var owner = core.Peer{Local: true, Owner: true}
+var owner = core.Peer{Local: true, Privileged: true}
 
 func (c pipeClient) send(lines string) {
 	c.Helper()

@@ -53,14 +53,14 @@ func (c *connection) retry(tx *store.Tx) {
 	b := c.blocked
 	switch {
 	case b.due:
-	case b.waiter.Kind != core.ListKind && tx.Overfull():
+	case b.waiter.Kind != core.ListKind && tx.BatchOverfull():
 		// One entry can answer any number of readers. The rest take turns like other clients.
 		b.due = true
 		c.ResumeBulk()
 	case c.HungUp():
 		c.End(tx)
 	default:
-		c.Touch(tx)
+		c.JoinBatch(tx)
 		before := c.Backlog()
 		c.attempt(tx, &b.command)
 		tx.Charge(0, max(c.Backlog()-before, 0))
@@ -74,7 +74,7 @@ func later(time, by int64) int64 { return time + min(by, math.MaxInt64-max(time,
 
 // unblock answers the waiting command with an error or, if there is none, as if its time had run out.
 func (c *connection) unblock(tx *store.Tx, err error) {
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	switch c.stopBlocking(tx); {
 	case c.muted || c.skipNext:
 		c.skipNext = false

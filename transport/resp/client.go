@@ -114,7 +114,7 @@ func (c *connection) hello(args []string) error {
 	err := checkLabel("Client names", name)
 	if err == nil && credentials != nil {
 		err = c.login(credentials[0], credentials[1])
-	} else if err == nil && c.Session.Admitted() != nil {
+	} else if err == nil && c.Session.RequireLogin() != nil {
 		err = replyError("NOAUTH HELLO must be called with the client already authenticated, or with AUTH user password")
 	}
 	if err != nil {

@@ -162,7 +162,7 @@ func (c *connection) dispatch(cmd *command) error {
 	if cmd.refusal != nil {
 		return c.refuse(cmd, cmd.refusal)
 	}
-	if cmd.spec.flags&forStrangers == 0 && c.Session.Admitted() != nil {
+	if cmd.spec.flags&forStrangers == 0 && c.Session.RequireLogin() != nil {
 		return c.refuse(cmd, core.ErrStranger)
 	}
 	if c.last = cmd.spec; !c.resp3 && c.subscribed() && cmd.spec.flags&whileSubscribed == 0 {
@@ -217,7 +217,7 @@ func (c *connection) Release(tx *store.Tx) {
 // forgetState ends the transaction, the watch and the subscriptions.
 func (c *connection) forgetState() {
 	c.transaction = nil
-	c.LetGo(c.Retained())
+	c.Unretain(c.Retained())
 	c.Session.Unwatch(c.tx, &c.watch)
 	for kind, names := range c.topics {
 		for name := range names {

@@ -22,7 +22,7 @@ func newEntry(key string, fields []string) message.Message {
 	return message.Message{Key: key, Body: codec.EncodeFields(fields), Fields: true}
 }
 
-func appendEntry(b []byte, r *store.Record, key string) []byte {
+func appendEntry(b []byte, r *store.MessageRow, key string) []byte {
 	return appendFields(appendID(append(b, "*2\r\n"...), r.ID), r.Message, key)
 }
 
@@ -62,7 +62,7 @@ type entries struct {
 }
 
 func (s entries) page(tx *store.Tx, into []byte, r paged.Range, limit int64) ([]byte, paged.Range, int64) {
-	var found []store.Record
+	var found []store.MessageRow
 	if n := int(min(limit, pageEntries)); s.backward {
 		found, r.To = s.Stream.ReadBack(tx, r.From, r.To, n)
 	} else {

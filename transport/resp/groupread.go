@@ -47,7 +47,7 @@ func (c *connection) xreadgroup(args []string) (err error) {
 			return err
 		}
 		if from := r.streams[i]; from.fresh && !r.noAck {
-			if err := from.group.Admit(c.tx, r.consumer); err != nil {
+			if err := from.group.CheckRoom(c.tx, r.consumer); err != nil {
 				return err
 			}
 		}
@@ -167,7 +167,7 @@ func (r *groupRead) readFresh(from *readFrom) (more bool) {
 	return true
 }
 
-func (r *groupRead) write(from *readFrom, entry *store.Record, idle, deliveries int64) {
+func (r *groupRead) write(from *readFrom, entry *store.MessageRow, idle, deliveries int64) {
 	c := r.c
 	if r.written++; r.claim < 0 {
 		*c.out = appendEntry(*c.out, entry, from.Name())

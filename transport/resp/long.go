@@ -38,7 +38,7 @@ type longCommand struct {
 
 // inSteps runs the steps of the current command, which works on these keys. Its reply must be a draft.
 func (c *connection) inSteps(next step, keys ...*core.Destination) error {
-	err := c.runSteps(next, func() bool { return !c.executing() && c.tx.Overfull() })
+	err := c.runSteps(next, func() bool { return !c.executing() && c.tx.BatchOverfull() })
 	if !errors.Is(err, errMore) {
 		return err
 	}
@@ -135,7 +135,7 @@ func (c *connection) continueLong(tx *store.Tx) {
 	long, err := c.long, errMore
 	if c.mayGrowReply() {
 		c.sealReply()
-		err = c.runSteps(long.step, tx.Full)
+		err = c.runSteps(long.step, tx.BatchFull)
 	}
 	if errors.Is(err, errMore) {
 		tx.NextBatch(&long.task)
@@ -150,7 +150,7 @@ func (c *connection) continueLong(tx *store.Tx) {
 		c.closePages()
 		return
 	}
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	if errors.Is(err, errRestart) {
 		c.conclude(errBlocked, long.skip)
 		c.Resume()
@@ -227,7 +227,7 @@ func (c *connection) keysAreFree(tx *store.Tx) {
 	c.awaited = nil
 	c.Session.Unpin()
 	if c.blocked != nil {
-		tx.Soon(&c.blocked.retry)
+		tx.AfterCommand(&c.blocked.retry)
 	}
 	if !c.released {
 		c.Resume()

@@ -74,7 +74,7 @@ func (c *connection) sendPages(tx *store.Tx) (more bool) {
 			}
 			c.AppendBody(p.after)
 			c.closePage()
-		case c.Congested() || sent && tx.Full():
+		case c.Congested() || sent && tx.BatchFull():
 			return true
 		default:
 			c.Staged, sent = p.snapshot.Next(tx, c.Staged), true

@@ -96,7 +96,7 @@ func (c *connection) pendingSummary(d *core.Destination, g *stream.Group) error 
 }
 
 // claimed writes an entry that was claimed, or only its id.
-func (c *connection) claimed(d *core.Destination, r *store.Record, justID bool) {
+func (c *connection) claimed(d *core.Destination, r *store.MessageRow, justID bool) {
 	if justID {
 		c.id(r.ID)
 	} else {

@@ -24,7 +24,7 @@ func (c *connection) subscribed() bool {
 
 // Hear implements [core.Listener].
 func (c *connection) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	w := c.writer
 	if c.current != nil { // a push must not land inside a reply
 		w.out = &c.heard
@@ -35,7 +35,7 @@ func (c *connection) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
 			tx.Log.Warn("disconnected a subscriber that fell too far behind", "peer", c.Session.Address)
 			c.Session.End(tx, fault.New(message.ErrLimit, "the subscriber fell too far behind"))
 		}}
-		tx.Soon(c.overrun)
+		tx.AfterCommand(c.overrun)
 	}
 	if c.overrun != nil {
 		return

@@ -21,7 +21,7 @@ func (c *connection) refuse(cmd *command, cause error) error {
 	}
 	if t := c.transaction; t != nil {
 		t.spoiled, t.commands = true, nil
-		c.LetGo(c.Retained())
+		c.Unretain(c.Retained())
 	}
 	return cause
 }
@@ -44,7 +44,7 @@ func (c *connection) enqueue(cmd *command) error {
 // endTransaction reports whether a watched key had changed.
 func (c *connection) endTransaction() bool {
 	c.transaction = nil
-	c.LetGo(c.Retained())
+	c.Unretain(c.Retained())
 	return c.Session.Unwatch(c.tx, &c.watch)
 }
 

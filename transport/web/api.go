@@ -142,7 +142,7 @@ func (r *request) vhost() string {
 // do runs work on the loop, as the caller, in the request's vhost.
 func (r *request) do(work func(*store.Tx, *core.Session) error) error {
 	return r.engine.Call(r.Context(), r.peer, r.vhost(), func(tx *store.Tx, s *core.Session) error {
-		if err := s.Admitted(); err != nil {
+		if err := s.RequireLogin(); err != nil {
 			return err
 		}
 		return work(tx, s)

@@ -206,7 +206,7 @@ func TestAStreamsManyGroupsAreEachCountedOnce(t *testing.T) {
 	for _, name := range []string{"a", "b"} {
 		s.expect(`PUT /api/queues/%2F/`+name+` {"type":"stream"}`, "201 ")
 		s.expect(`POST /api/publish/`+name+` x`, "200 ")
-		s.must(core.Of(s.Broker).Call(t.Context(), core.Peer{Owner: true}, "/", func(tx *store.Tx, session *core.Session) (err error) {
+		s.must(core.Of(s.Broker).Call(t.Context(), core.Peer{Privileged: true}, "/", func(tx *store.Tx, session *core.Session) (err error) {
 			for i := range groups {
 				err = cmp.Or(err, session.DeclareGroup(tx, name, fmt.Sprint("g", i), stream.First()))
 			}

@@ -156,7 +156,7 @@ const (
 	pageRows   = 2048
 	entryBytes = 400
 
-	selectEntries = `SELECT ` + store.RecordColumns + `, coalesce(id_ms, time), id_seq, origin_offset FROM entry WHERE key BETWEEN ? AND ? ORDER BY key`
+	selectEntries = `SELECT ` + store.MessageColumns + `, coalesce(id_ms, time), id_seq, origin_offset FROM entry WHERE key BETWEEN ? AND ? ORDER BY key`
 	selectOrigins = `SELECT key, coalesce(origin, ''), coalesce(origin_stream, ''), origin_offset, coalesce(origin_time, time)
 		FROM entry WHERE key BETWEEN ? AND ? AND origin_offset IS NOT NULL ORDER BY key`
 	selectEras = `SELECT key, name FROM era
@@ -164,7 +164,7 @@ const (
 	// messageCounts is true of a row m in lane l that is ready or unacknowledged.
 	messageCounts = `(m.key >= (l.owner << 45) + l.head OR (SELECT last_key FROM delivery WHERE key <= m.key ORDER BY key DESC LIMIT 1) >= m.key)
 		AND NOT (m.flags & 1 AND m.key < (l.owner << 45) + l.stale_below)`
-	selectMessages = `SELECT ` + store.RecordColumns + `, 0, 0, NULL FROM lane l CROSS JOIN message m
+	selectMessages = `SELECT ` + store.MessageColumns + `, 0, 0, NULL FROM lane l CROSS JOIN message m
 		WHERE l.owner = ?1 >> 45 AND m.key BETWEEN ?1 AND ?2 AND ` + messageCounts + ` ORDER BY key`
 )
 
@@ -228,14 +228,14 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 	}
 	defer rows.Close()
 	var (
-		r              store.Record
+		r              store.MessageRow
 		columns        store.Columns
 		flags, ms, seq int64
 		origin         present
 		adopted        bool
 	)
 	dest := []any{
-		(*integer)(&r.Row), (*integer)(&r.Time), (*integer)(&columns.Checksum), (*integer)(&flags),
+		(*integer)(&r.RowID), (*integer)(&r.Time), (*integer)(&columns.Checksum), (*integer)(&flags),
 		(*text)(&columns.Exchange), (*text)(&columns.Key), (*text)(&columns.Properties), (*text)(&columns.Headers), (*blob)(&columns.Body),
 		(*integer)(&ms), (*integer)(&seq), &origin,
 	}
@@ -243,17 +243,17 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 		if err := rows.Scan(dest...); err != nil {
 			return 0, err
 		}
-		if r.Row < first || r.Row > run.Last {
+		if r.RowID < first || r.RowID > run.Last {
 			return 0, store.Damaged("the rows of %s %q are out of order", c.from.Kind, c.from.Name)
 		}
 		r.Flags, r.ID = store.Flags(flags), message.ID{Ms: uint64(ms), Seq: uint64(seq)}
 		c.page = append(c.page, Entry{
 			Message: c.decoder.Decode(&r, &columns, c.from.Name), From: c.from,
-			Offset: store.Key(run.Rank, store.Position(r.Row)), ID: r.ID, Time: r.Time,
+			Offset: store.Key(run.Rank, store.Position(r.RowID)), ID: r.ID, Time: r.Time,
 		})
 		adopted = adopted || bool(origin)
 		if bytes += entryBytes + len(columns.Body) + len(columns.Headers); bytes >= c.PageBytes || len(c.page) == pageRows {
-			next = r.Row + 1
+			next = r.RowID + 1
 		}
 	}
 	if next == 0 {

@@ -93,7 +93,7 @@ func (s *scanner) isSound(t *table, values row) bool {
 	if t.name == "list_item" {
 		return int64(int32(crc32.Checksum(body, castagnoli))) == number("checksum")
 	}
-	r := store.Record{Time: number("time"), Flags: store.Flags(number("flags"))}
+	r := store.MessageRow{Time: number("time"), Flags: store.Flags(number("flags"))}
 	if i := slices.Index(t.columns, "id_ms"); i >= 0 {
 		if r.ID = (message.ID{Ms: uint64(number("id_ms")), Seq: uint64(number("id_seq"))}); values[i] == nil {
 			r.ID.Ms = uint64(r.Time)

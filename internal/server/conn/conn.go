@@ -153,7 +153,7 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 	c.submitted = true
 	c.pool.Join(&c.share)
 	defer c.pool.Leave(&c.share)
-	if !c.peer.Owner {
+	if !c.peer.Privileged {
 		if c.budget.Connections.Take(1) {
 			defer c.budget.Connections.Add(-1)
 		} else {
@@ -226,8 +226,8 @@ func (c *Conn[C]) ResumeBulk() {
 	c.Resume()
 }
 
-// Touch must be called before anything is staged outside Execute, so that the commit releases it.
-func (c *Conn[C]) Touch(tx *store.Tx) {
+// JoinBatch must be called before anything is staged outside Execute, so that the commit releases it.
+func (c *Conn[C]) JoinBatch(tx *store.Tx) {
 	if !c.joined {
 		c.joined = true
 		tx.Join(job[C]{c})
@@ -240,9 +240,9 @@ func (c *Conn[C]) Ran() int { return c.ran }
 
 // End closes the session, and then the connection once what is staged has been written.
 func (c *Conn[C]) End(tx *store.Tx) {
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	c.ending = true
-	c.LetGo(c.retained)
+	c.Unretain(c.retained)
 	if c.Session != nil {
 		c.Session.Close(tx)
 	}
@@ -291,17 +291,17 @@ func (j job[C]) Run(tx *store.Tx) {
 		c.heavy.Store(tx.Heavy())
 	}
 	if c.ending || inputOver && (len(c.queue) == 0 && (!c.Unfinished || c.broken.Load()) || c.waiting) || c.waiting && c.broken.Load() {
-		tx.RunWoken()
+		tx.FinishCommand()
 		c.End(tx)
 	} else if !c.loud {
-		tx.Quiet()
+		tx.AllowLateSync()
 	}
 }
 
 // RunCommands goes on with the connection's commands now. The loop calls it by itself; a handler
 // calls it, outside Execute, to retry a command that waits without losing its turn.
 func (c *Conn[C]) RunCommands(tx *store.Tx) {
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	c.waiting = false
 	defer func() {
 		if c.loud {
@@ -312,7 +312,7 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 		if c.stalled() {
 			return
 		}
-		if ran && tx.Full() {
+		if ran && tx.BatchFull() {
 			c.heavy.Store(tx.Heavy())
 			c.Resume()
 			return
@@ -323,7 +323,7 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 		step := c.handler.Execute(tx, &p.commands[0])
 		if c.loud = c.loud || step != Quiet; step == Quiet {
 			step = Next
-		} else if step == Wait && tx.Refused() {
+		} else if step == Wait && tx.RefusedRoom() {
 			tx.WhenRoom(&c.retry)
 		} else if step == Wait && p.claimed > blockedBytes && len(p.commands) == 1 {
 			c.expel(fault.New(message.ErrLimit, "a command that blocks may have at most %d bytes", blockedBytes))
@@ -337,7 +337,7 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 		} else if c.waiting = step == Wait || c.broken.Load(); !c.waiting && step != Busy && !c.Congested() {
 			tx.NextBatch(&c.retry)
 		}
-		tx.RunWoken()
+		tx.FinishCommand()
 		if step != Next {
 			return
 		}
@@ -378,7 +378,7 @@ func (c *Conn[C]) abort(cause error, lost int) {
 		c.handler.Farewell(cause, lost)
 	}
 	c.ending = true
-	c.LetGo(c.retained)
+	c.Unretain(c.retained)
 	c.release(true)
 	c.stopInput()
 	c.Resume()
@@ -433,7 +433,7 @@ func (c *Conn[C]) finish() {
 type client[C any] struct{ *Conn[C] }
 
 func (c client[C]) Closing(tx *store.Tx) bool {
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	return c.handler.Closing(tx)
 }
 
@@ -442,7 +442,7 @@ func (c client[C]) Ended(tx *store.Tx, cause error) {
 		c.abort(cause, 0)
 		return
 	}
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	c.handler.Farewell(cause, 0)
 	c.End(tx)
 }

@@ -47,7 +47,7 @@ func (in input[C]) Read(b []byte) (int, error) {
 	if b = b[:min(len(b), claimStep)]; in.claimed == 0 && in.budget.Parsed.Spent() {
 		b = b[:min(len(b), freeBuffer)]
 	}
-	if in.reader.unfinished == 0 || in.peer.Owner && in.claimed == 0 {
+	if in.reader.unfinished == 0 || in.peer.Privileged && in.claimed == 0 {
 		return in.socket.Read(b)
 	}
 	in.startWaiting()
@@ -209,7 +209,7 @@ func (c *Conn[C]) checkPace() {
 func (c *Conn[C]) tooSlow(waiting time.Duration) error {
 	p, limit := &c.pace, c.limits.FrameTimeout
 	switch {
-	case p.silence+waiting >= limit && !c.peer.Owner:
+	case p.silence+waiting >= limit && !c.peer.Privileged:
 		return fault.New(message.ErrLimit, "a command was not finished within %v", limit)
 	case p.holding && (p.silence+waiting >= c.limits.Patience() || p.total+waiting >= limit) && c.budget.Input.Wanted():
 		return fault.New(message.ErrLimit, "a large command came too slowly while others waited for its memory")
@@ -244,8 +244,8 @@ func (c *Conn[C]) Retain(bytes int) error {
 	return nil
 }
 
-// LetGo undoes Retain. The end of the connection does that too.
-func (c *Conn[C]) LetGo(bytes int) {
+// Unretain undoes Retain. The end of the connection does that too.
+func (c *Conn[C]) Unretain(bytes int) {
 	bytes = min(bytes, c.retained)
 	c.retained -= bytes
 	c.budget.Transactions.Add(-bytes)

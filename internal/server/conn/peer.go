@@ -70,7 +70,7 @@ func (c *Conn[C]) awaitLogin() bool {
 func (c *Conn[C]) noteLogin() {
 	if !c.admitted {
 		c.mu.Lock()
-		c.started, c.admitted = true, c.Session != nil && c.Session.Admitted() == nil
+		c.started, c.admitted = true, c.Session != nil && c.Session.RequireLogin() == nil
 		c.room.Signal()
 		c.mu.Unlock()
 	}

@@ -190,7 +190,7 @@ func list[T any](c *connection, items []T, err error) error {
 }
 
 func (c *connection) Deliver(tx *store.Tx, d *core.Delivery) {
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	details := c.detailed[d.Consumer]
 	if d.Consumer.Tag == "" {
 		c.openReply(c.ref, true)
@@ -204,12 +204,12 @@ func (c *connection) Deliver(tx *store.Tx, d *core.Delivery) {
 	if d.MustStart {
 		c.literal("start", "true")
 	}
-	c.record(tx, d.From, &d.Record, details)
+	c.record(tx, d.From, &d.MessageRow, details)
 	c.end()
 }
 
 // record stages a stored message. details adds what a plain delivery leaves out.
-func (c *connection) record(tx *store.Tx, from *core.Destination, r *store.Record, details bool) {
+func (c *connection) record(tx *store.Tx, from *core.Destination, r *store.MessageRow, details bool) {
 	c.routing(r.Message)
 	if from != nil && from.Stream != nil {
 		c.place(stream.Offset(r), r.ID)
@@ -255,7 +255,7 @@ func (c *connection) forget(consumer *core.Consumer) {
 }
 
 func (c *connection) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error) {
-	c.Touch(tx)
+	c.JoinBatch(tx)
 	c.forget(consumer)
 	if cause == nil {
 		c.openNotice("done")
@@ -278,14 +278,14 @@ func (c *connection) Closing(*store.Tx) bool {
 	default:
 	}
 	c.end()
-	return c.Session.HoldsDeliveries() || c.Session.Owner && c.channel != nil
+	return c.Session.HoldsDeliveries() || c.Session.Privileged && c.channel != nil
 }
 
 func (c *connection) Farewell(cause error, lost int) {
 	if c.isMidReply(lost) {
 		return
 	}
-	deposed := errors.Is(cause, store.ErrDeposed)
+	deposed := errors.Is(cause, store.ErrNotLeader)
 	if deposed { // a command then goes on through the next leader
 		c.openNotice("shutdown")
 		c.end()
@@ -301,7 +301,7 @@ func (c *connection) Farewell(cause error, lost int) {
 		c.fault("", cause)
 		return
 	} else if deposed {
-		cause = store.ErrDeposed
+		cause = store.ErrNotLeader
 	}
 	c.openNotice("closed")
 	c.cause(cause)

@@ -137,7 +137,7 @@ func (r *listReply[T]) takeRanked(tx *store.Tx) {
 func (r *listReply[T]) stage(c *connection, tx *store.Tx) {
 	e, before, count := c.replyEncoder(), len(c.Staged), 0
 	for ; count < min(len(r.waiting), core.DescribedAtOnce) && len(c.Staged)-before < stagedAtOnce; count++ {
-		c.Touch(tx) // for room in a buffer that is used again
+		c.JoinBatch(tx) // for room in a buffer that is used again
 		if r.staged == 0 {
 			e.startItems(c.ref)
 		}

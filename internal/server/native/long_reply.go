@@ -33,7 +33,7 @@ func defineLong[O any](usage, help string, start func(args []string, options *O)
 		}
 		run := start(slices.Clone(args), options)
 		return func(c *connection, tx *store.Tx) error {
-			if err := c.Session.Admitted(); err != nil {
+			if err := c.Session.RequireLogin(); err != nil {
 				return err
 			}
 			return run(c, tx)

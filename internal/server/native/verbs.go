@@ -37,7 +37,7 @@ func define[O any](usage, help string, run func(c *connection, tx *store.Tx, arg
 			return nil, err
 		}
 		return func(c *connection, tx *store.Tx) error {
-			if err := c.Session.Admitted(); err != nil && !v.public {
+			if err := c.Session.RequireLogin(); err != nil && !v.public {
 				return err
 			}
 			return run(c, tx, args, options)

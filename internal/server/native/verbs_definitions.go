@@ -49,7 +49,7 @@ func (c *connection) definitions(tx *store.Tx, _ []string, x *export) error {
 		e.raw(opening)
 	}
 	for part := range slices.Chunk(piece, 1<<10) {
-		c.Touch(tx) // for room in a buffer that is used again
+		c.JoinBatch(tx) // for room in a buffer that is used again
 		c.Staged = append(c.Staged, part...)
 	}
 	if more {

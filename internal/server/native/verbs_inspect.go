@@ -105,9 +105,9 @@ func (c *connection) delayed(tx *store.Tx, args []string, o *delayedOptions) err
 	found, next, err := c.Session.Delayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, o.From, o.Count)
 	if err == nil {
 		c.openList(c.ref, len(found), func(i int) {
-			c.number("id", found[i].Row)
+			c.number("id", found[i].RowID)
 			c.time("due", core.DueTime(tx, &found[i]))
-			c.record(tx, nil, &found[i].Record, true)
+			c.record(tx, nil, &found[i].MessageRow, true)
 		})
 		c.endPage(next)
 	}

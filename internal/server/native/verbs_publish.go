@@ -202,7 +202,7 @@ func (c *connection) commit(tx *store.Tx, _ []string, o *commitOptions) error {
 		return errNoTransaction
 	}
 	defer t.Rollback()
-	c.LetGo(c.Retained())
+	c.Unretain(c.Retained())
 	if c.txn = nil; t.failure != nil {
 		return fmt.Errorf("rolled back, since a command in the transaction failed: %w", t.failure)
 	}
@@ -220,7 +220,7 @@ func (c *connection) rollback(*store.Tx, []string, *noOptions) error {
 		return errNoTransaction
 	}
 	c.txn.Rollback()
-	c.LetGo(c.Retained())
+	c.Unretain(c.Retained())
 	c.txn = nil
 	return c.ok()
 }
