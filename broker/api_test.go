@@ -29,6 +29,9 @@ func declarations(file *ast.File) (all []string) {
 	ast.Inspect(file, func(node ast.Node) bool {
 		switch n := node.(type) {
 		case *ast.FuncDecl:
+			if strings.Contains(typesOf(n.Type.Params), "core.") { // no other module can name an internal type
+				return false
+			}
 			if receiver := strings.Trim(typesOf(n.Recv), "()"); n.Recv == nil || ast.IsExported(strings.TrimPrefix(receiver, "*")) {
 				all = append(all, strings.TrimPrefix(receiver+".", ".")+n.Name.Name+typesOf(n.Type.Params)+" "+typesOf(n.Type.Results))
 			}

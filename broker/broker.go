@@ -38,8 +38,6 @@ type Options struct {
 	Sync time.Duration
 	// Limits bound what clients can make the broker hold.
 	Limits Limits
-
-	tuning //nolint:unused // core.Tune reaches it through a promoted method.
 }
 
 // Broker is an open file. It is safe for concurrent use. The methods of its embedded [Vhost] act in
@@ -49,11 +47,8 @@ type Broker struct {
 	handle
 }
 
-// These carry what the rest of this module needs and no other can reach.
-type (
-	handle = core.Handle
-	tuning = core.Tuning //nolint:unused // As above.
-)
+// handle lets the transports of this module reach the engine, with core.Of.
+type handle = core.Handle
 
 // Open opens the file at path, and creates it if it is missing. If a coney command has the file,
 // that gives it up; if a server or another app does, the error wraps [message.ErrLocked].
@@ -61,14 +56,18 @@ func Open(path string) (*Broker, error) { return OpenWith(path, Options{}) }
 
 // OpenWith is Open with options.
 func OpenWith(path string, options Options) (*Broker, error) {
-	if path == ":memory:" {
+	return OpenConfig(core.Config{
+		Path: path, Log: options.Log, MaxMessageBytes: options.MaxMessageBytes, DedupWindow: options.DedupWindow,
+		MaxSize: options.MaxSize, Sync: options.Sync, Limits: core.Limits(options.Limits),
+	})
+}
+
+// OpenConfig is for coney's own commands and tests, which have more settings than an app. Other modules
+// cannot name its argument's type, and it is not part of the promised API.
+func OpenConfig(config core.Config) (*Broker, error) {
+	if config.Path == ":memory:" {
 		return nil, fault.Invalid("a broker needs a file; in a test, put it in a temporary folder")
 	}
-	config := *core.Tune(&options)
-	config.Path, config.Log = path, options.Log
-	config.MaxMessageBytes, config.DedupWindow = options.MaxMessageBytes, options.DedupWindow
-	config.MaxSize, config.Sync = options.MaxSize, options.Sync
-	config.Limits = core.Limits(options.Limits)
 	c, err := core.Open(config)
 	if err != nil {
 		return nil, err

@@ -67,17 +67,16 @@ func TestARetryThatWaitsInPlaceOutlastsAStepOfTheClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const count = 10_000
 		var step atomic.Int64
-		var options broker.Options
-		core.Tune(&options).Clock = func() time.Time { return time.Now().Add(time.Duration(step.Load())) }
+		options := core.Config{Clock: func() time.Time { return time.Now().Add(time.Duration(step.Load())) }}
 		path := brokertest.Path(t)
-		b := brokertest.OpenAt(t, path, options)
+		b := brokertest.OpenConfig(t, path, options)
 		must(t, b.DeclareQueue(background, "q", queue.Options{RetryDelay: time.Minute}))
 		fill(t, b, "q", count, 1)
 		settleAtOnce(t, b, count, core.Requeue, func(*store.Tx, *core.Session) error { return nil })
 		must(t, b.Close())
 
 		step.Store(int64(-20 * 365 * 24 * time.Hour))
-		b = brokertest.OpenAt(t, path, options)
+		b = brokertest.OpenConfig(t, path, options)
 		for _, want := range []int64{0, count} {
 			time.Sleep(40 * time.Second)
 			if info, err := b.Queue(background, "q"); info.Ready != want || info.Delayed != count-want {

@@ -64,9 +64,7 @@ func must(t fataler, err error) {
 }
 
 func (w *world) open(t *rapid.T) {
-	var options broker.Options
-	core.Tune(&options).Clock = func() time.Time { return time.Now().Add(w.skew) }
-	b, err := broker.OpenWith(w.path, options)
+	b, err := broker.OpenConfig(core.Config{Path: w.path, Clock: func() time.Time { return time.Now().Add(w.skew) }})
 	must(t, err)
 	w.Broker = b
 }

@@ -112,9 +112,8 @@ func patience(other lock.Info) time.Duration {
 
 // reach opens the file, or dials the other process that holds it.
 func reach(c *cli.Context, path string) (conn net.Conn, release func() error, other *lock.HeldError, err error) {
-	options := broker.Options{Log: slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelError}))}
-	core.Tune(&options).Role = lock.Command
-	b, err := broker.OpenWith(path, options)
+	log := slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelError}))
+	b, err := broker.OpenConfig(core.Config{Path: path, Role: lock.Command, Log: log})
 	if other, ok := errors.AsType[*lock.HeldError](err); ok {
 		conn, err = other.Dial()
 		return conn, func() error { return nil }, other, err
@@ -122,7 +121,7 @@ func reach(c *cli.Context, path string) (conn net.Conn, release func() error, ot
 		return nil, nil, nil, err
 	}
 	if err := line.OfferSocket(b); err != nil {
-		options.Log.Error("other commands cannot reach this one", "cause", err)
+		log.Error("other commands cannot reach this one", "cause", err)
 	}
 	near, far := net.Pipe()
 	var workers sync.WaitGroup

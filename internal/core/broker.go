@@ -239,17 +239,3 @@ func (h Handle) core() *Broker { return h.broker }
 
 // Of returns the Broker inside a value that embeds a Handle.
 func Of(carrier interface{ core() *Broker }) *Broker { return carrier.core() }
-
-// Tuning lets broker.Options carry the settings that only this module can set.
-type Tuning struct{ hidden *Config }
-
-func (t *Tuning) self() *Tuning { return t }
-
-// Tune returns the Config from which Open starts, inside a value that embeds a Tuning.
-func Tune(carrier interface{ self() *Tuning }) *Config {
-	t := carrier.self()
-	if t.hidden == nil {
-		t.hidden = &Config{}
-	}
-	return t.hidden
-}

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/amqp"
@@ -124,9 +123,8 @@ func TestStreams(t *testing.T) {
 
 func TestStreamOffsetsOnThirtyMessages(t *testing.T) {
 	var ahead atomic.Int64
-	var options broker.Options
-	core.Tune(&options).Clock = func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
-	c := connect(t, listen(t, brokertest.OpenAt(t, brokertest.Path(t), options), amqp.Options{}))
+	options := core.Config{Clock: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }}
+	c := connect(t, listen(t, brokertest.OpenConfig(t, brokertest.Path(t), options), amqp.Options{}))
 	c.queue("s", stream)
 	c.fill("s", 0, 15, 0)
 	between := time.Now().Add(30 * time.Second)

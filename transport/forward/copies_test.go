@@ -32,11 +32,10 @@ func TestDevicesMadeFromAFileThatHasForwardedLoseNothing(t *testing.T) {
 			must(t, err)
 
 			for n := 1; n <= 3; n++ {
-				var options broker.Options
-				core.Tune(&options).Clock = func() time.Time { return time.Now().Add(-time.Duration(n) * time.Hour) }
+				options := core.Config{Clock: func() time.Time { return time.Now().Add(-time.Duration(n) * time.Hour) }}
 				path := brokertest.Path(t)
 				must(t, os.WriteFile(path, content, 0o600))
-				device := brokertest.OpenAt(t, path, options)
+				device := brokertest.OpenConfig(t, path, options)
 				run(t, device)
 				await(t, device, caughtUp)
 				publish(t, device, numbers(10*n, 10*n+10))

@@ -169,10 +169,9 @@ func (s *settings) serveNode(ctx context.Context) (err error) {
 
 // lead serves every protocol, since other nodes may listen for those that this one does not.
 func (s *settings) lead(ctx context.Context, node *cluster.Node, t *cluster.Tenure) error {
-	options := s.options
-	tuning := core.Tune(&options)
-	tuning.Cluster, tuning.Lock = t, node.Lock()
-	b, err := broker.OpenWith(node.Path(), options)
+	config := s.options
+	config.Path, config.Cluster, config.Lock = node.Path(), t, node.Lock()
+	b, err := broker.OpenConfig(config)
 	if err != nil {
 		return err
 	}

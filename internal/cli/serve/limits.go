@@ -5,7 +5,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/option"
@@ -19,7 +18,7 @@ func limitFlags() (flags []cli.Flag) {
 	return flags
 }
 
-func readLimits(c *cli.Context, maxMessageBytes int) (broker.Limits, error) {
+func readLimits(c *cli.Context, maxMessageBytes int) (core.Limits, error) {
 	var limits core.Limits
 	for _, f := range option.Fields[core.Limits]() {
 		if !c.IsSet(f.Name) {
@@ -28,12 +27,12 @@ func readLimits(c *cli.Context, maxMessageBytes int) (broker.Limits, error) {
 		before := limits
 		err := option.Set(&limits, option.Pair{Name: f.Name, Text: c.String(f.Name)})
 		if err == nil && limits == before {
-			return broker.Limits{}, shell.Usagef("--%s must be above zero", f.Name)
+			return core.Limits{}, shell.Usagef("--%s must be above zero", f.Name)
 		}
 		_, unworkable := limits.WithDefaults(maxMessageBytes)
 		if err = cmp.Or(err, unworkable); err != nil {
-			return broker.Limits{}, shell.Usagef("--%s: %w", f.Name, err)
+			return core.Limits{}, shell.Usagef("--%s: %w", f.Name, err)
 		}
 	}
-	return broker.Limits(limits), nil
+	return core.Limits(limits), nil
 }

@@ -103,7 +103,8 @@ func run(c *cli.Context) error {
 	if _, err := os.Stat(c.String("db")); errors.Is(err, fs.ErrNotExist) && s.isExposed() {
 		return s.checkExposure(false) // before the file is made
 	}
-	b, err := broker.OpenWith(c.String("db"), s.options)
+	s.options.Path = c.String("db")
+	b, err := broker.OpenConfig(s.options)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/option"
@@ -23,7 +22,7 @@ import (
 type settings struct {
 	flags     *cli.Context
 	log       *slog.Logger
-	options   broker.Options
+	options   core.Config
 	addresses []address
 	tls       *tls.Config
 	amqp      amqp.Options
@@ -86,7 +85,7 @@ func durationOrOff(c *cli.Context, name string) (time.Duration, error) {
 	return d, nil
 }
 
-func serveOptions(c *cli.Context) (options broker.Options, err error) {
+func serveOptions(c *cli.Context) (options core.Config, err error) {
 	size, err := option.ParseSize(c.String("max-message-bytes"))
 	if err != nil || size == 0 || size > 512<<20 {
 		return options, shell.Usagef("--max-message-bytes: %q is not a size from 1 byte to 512MiB", c.String("max-message-bytes"))
@@ -117,7 +116,6 @@ func serveOptions(c *cli.Context) (options broker.Options, err error) {
 		}
 	}
 	options.MaxMessageBytes = int(size)
-	tuning := core.Tune(&options)
-	tuning.Role, tuning.Fork = lock.Server, c.Bool("fork")
+	options.Role, options.Fork = lock.Server, c.Bool("fork")
 	return options, nil
 }

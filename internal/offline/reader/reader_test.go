@@ -266,9 +266,8 @@ func TestSpansAndHistogramAcrossAStepOfTheClock(t *testing.T) {
 	start, path := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), brokertest.Path(t)
 	hours := []int{5, 6, 7, 0, 1, 6, 23}
 	for n, hour := range hours {
-		var options broker.Options
-		core.Tune(&options).Clock = func() time.Time { return start.Add(time.Duration(hour) * time.Hour) }
-		b := brokertest.OpenAt(t, path, options)
+		options := core.Config{Clock: func() time.Time { return start.Add(time.Duration(hour) * time.Hour) }}
+		b := brokertest.OpenConfig(t, path, options)
 		must(t, b.DeclareStream(t.Context(), "s", stream.Options{SegmentBytes: 2}))
 		if publish(t, b, n, n+1); n == 3 {
 			must(t, b.DeclareGroup(t.Context(), "s", "g", stream.Next()))

@@ -73,8 +73,7 @@ func (v *View) start(ctx context.Context, path string) (err error) {
 			return err
 		}
 	}
-	var options broker.Options
-	config := core.Tune(&options)
+	var config core.Config
 	if config.VFS, v.registered, err = vfs.Register(&v.overlay); err != nil {
 		return err
 	}
@@ -83,7 +82,8 @@ func (v *View) start(ctx context.Context, path string) (err error) {
 	if err := freeze(ctx, stand, config.VFS); err != nil {
 		return store.Describe(v.name, err)
 	}
-	v.Broker, err = broker.OpenWith(stand, options)
+	config.Path = stand
+	v.Broker, err = broker.OpenConfig(config)
 	return err
 }
 

@@ -36,10 +36,9 @@ func contents(t *testing.T, folder string) map[string]string {
 // received returns a folder with a file from a month ago, and with its WAL if it is as a crash left it.
 func received(t *testing.T, crashed bool) string {
 	t.Helper()
-	var options broker.Options
-	core.Tune(&options).Clock = func() time.Time { return time.Now().AddDate(0, 0, -30) }
+	options := core.Config{Clock: func() time.Time { return time.Now().AddDate(0, 0, -30) }}
 	path, folder := brokertest.Path(t), t.TempDir()
-	b := brokertest.OpenAt(t, path, options)
+	b := brokertest.OpenConfig(t, path, options)
 	brokertest.Must(t, b.DeclareQueue(t.Context(), "jobs", queue.Options{MessageTTL: new(time.Hour), Transient: true}))
 	brokertest.Must(t, b.AddUser(t.Context(), "root", "a password", broker.Role{Admin: true}))
 	_, err := b.Publish(t.Context(), "jobs", message.Message{Body: []byte("long expired")})

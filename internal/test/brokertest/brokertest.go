@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 )
 
 // Path returns the name of a file that does not exist yet, and is removed after the test.
@@ -27,6 +28,20 @@ func OpenAt(tb testing.TB, path string, options broker.Options) *broker.Broker {
 	tb.Helper()
 	b, err := broker.OpenWith(path, options)
 	Must(tb, err)
+	return closeAfterTest(tb, b)
+}
+
+// OpenConfig is OpenAt with the settings that an app cannot choose, such as the clock.
+func OpenConfig(tb testing.TB, path string, config core.Config) *broker.Broker {
+	tb.Helper()
+	config.Path = path
+	b, err := broker.OpenConfig(config)
+	Must(tb, err)
+	return closeAfterTest(tb, b)
+}
+
+func closeAfterTest(tb testing.TB, b *broker.Broker) *broker.Broker {
+	tb.Helper()
 	tb.Cleanup(func() {
 		if err := b.Close(); err != nil {
 			tb.Errorf("close: %v", err)

@@ -6,7 +6,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
@@ -87,8 +86,7 @@ func newDevice(t *testing.T, start time.Time) *device {
 func (d *device) setClock(to time.Time) { d.skew.Store(int64(time.Until(to))) }
 
 func (d *device) boot() {
-	var options broker.Options
-	core.Tune(&options).Clock = func() time.Time { return time.Now().Add(time.Duration(d.skew.Load())) }
+	options := core.Config{Clock: func() time.Time { return time.Now().Add(time.Duration(d.skew.Load())) }}
 	d.server = open(d.t, d.path, options)
 }
 

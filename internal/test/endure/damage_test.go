@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/repair"
 	"github.com/coney/coney/internal/test/brokertest"
@@ -27,7 +28,7 @@ func sampleBody(name string, n int) string {
 func sample(t *testing.T) []byte {
 	t.Helper()
 	path := brokertest.Path(t)
-	s := serve(t, path, broker.Options{})
+	s := serve(t, path, core.Config{})
 	c, redis := s.dial(s.line).ask("QUEUE q", "OK").ask("STREAM s segment-bytes=4000", "OK").ask("BIND amq.fanout q", "OK"), s.dial(s.resp)
 	for n := range sampleMessages {
 		c.send("PUBLISH q :" + sampleBody("q", n) + "\nPUBLISH s :" + sampleBody("s", n) + "\n")
@@ -61,7 +62,7 @@ func recovered(t *testing.T, path string) (repair.Report, map[string][]string) {
 	if found := findings(t, out); found != "" {
 		t.Fatalf("the recovered file has: %s", found)
 	}
-	s, bodies := open(t, out, broker.Options{}), map[string][]string{}
+	s, bodies := open(t, out, core.Config{}), map[string][]string{}
 	queues, err := s.Queues(t.Context())
 	must(t, err)
 	streams, err := s.Streams(t.Context())
@@ -133,7 +134,7 @@ func TestADamagedMessageIsSkippedNamedAndLeftOut(t *testing.T) {
 		t.Errorf("recovered %d, %d and %d, with %+v", len(bodies["q"]), len(bodies["s"]), len(bodies["l"]), report)
 	}
 
-	s := serve(t, path, broker.Options{})
+	s := serve(t, path, core.Config{})
 	for _, name := range []string{"q", "s"} {
 		c := s.dial(s.line).ask("CONSUME "+name+" from=first drain=true auto-ack=true", "OK")
 		c.expect(want[name]...).expect("NOTICE done")

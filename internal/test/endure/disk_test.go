@@ -13,7 +13,6 @@ import (
 
 	"modernc.org/sqlite/vfs"
 
-	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 )
 
@@ -67,13 +66,13 @@ func newDisk(from image) *disk {
 }
 
 // options returns those of a broker on this disk. Its low size limit makes checkpoints frequent.
-func (d *disk) options(t *testing.T) broker.Options {
+func (d *disk) options(t *testing.T) core.Config {
 	t.Helper()
-	options := broker.Options{MaxSize: 8 << 20}
+	options := core.Config{MaxSize: 8 << 20}
 	name, registered, err := vfs.Register(d)
 	must(t, err)
 	t.Cleanup(func() { must(t, registered.Close()) })
-	core.Tune(&options).VFS = name
+	options.VFS = name
 	return options
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
@@ -34,18 +35,19 @@ type server struct {
 }
 
 // open opens a broker that listens for nothing yet. What closing it returns is the test's business.
-func open(t *testing.T, path string, options broker.Options) *server {
+func open(t *testing.T, path string, options core.Config) *server {
 	t.Helper()
 	s := &server{t: t, log: &logBuffer{}}
 	options.Log = slog.New(slog.NewTextHandler(s.log, nil))
 	var err error
-	s.Broker, err = broker.OpenWith(path, options)
+	options.Path = path
+	s.Broker, err = broker.OpenConfig(options)
 	must(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return s
 }
 
-func serve(t *testing.T, path string, options broker.Options) *server {
+func serve(t *testing.T, path string, options core.Config) *server {
 	t.Helper()
 	s := open(t, path, options)
 	s.line = brokertest.Serve(t, func(l net.Listener) error { return line.Serve(s.Broker, l) })

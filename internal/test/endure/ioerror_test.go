@@ -134,7 +134,9 @@ func TestAnIOErrorAtTheStartIsAnError(t *testing.T) {
 		d := newDisk(nil)
 		countdown, _ := d.failOnce(kind, errDisk)
 		countdown.Store(1)
-		if _, err := broker.OpenWith(brokertest.Path(t), d.options(t)); err == nil || !strings.Contains(err.Error(), "I/O error") {
+		config := d.options(t)
+		config.Path = brokertest.Path(t)
+		if _, err := broker.OpenConfig(config); err == nil || !strings.Contains(err.Error(), "I/O error") {
 			t.Errorf("a failed %s: %v", kind, err)
 		}
 	}

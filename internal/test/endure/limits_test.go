@@ -20,10 +20,10 @@ import (
 )
 
 // limited serves a broker whose largest message is 1 MiB. When the test ends, its budget must be whole again.
-func limited(t *testing.T, limits broker.Limits) *server {
+func limited(t *testing.T, limits core.Limits) *server {
 	t.Helper()
 	t.Parallel()
-	s := serve(t, brokertest.Path(t), broker.Options{MaxMessageBytes: 1 << 20, Limits: limits})
+	s := serve(t, brokertest.Path(t), core.Config{MaxMessageBytes: 1 << 20, Limits: limits})
 	t.Cleanup(func() {
 		must(t, s.Close())
 		b := core.Of(s.Broker).Budget()
@@ -36,7 +36,7 @@ func limited(t *testing.T, limits broker.Limits) *server {
 }
 
 func TestOneConnectionTooManyIsToldWhy(t *testing.T) {
-	s := limited(t, broker.Limits{MaxConnections: 2})
+	s := limited(t, core.Limits{MaxConnections: 2})
 	first := s.dial(s.line).ask("PING", "OK")
 	s.dial(s.resp).ask("PING", "+PONG")
 	s.dial(s.line).expect("ERR limit the broker has 2 connections", "EOF")
@@ -56,7 +56,7 @@ func TestOneConnectionTooManyIsToldWhy(t *testing.T) {
 }
 
 func TestConsumersAreLimitedAcrossChannels(t *testing.T) {
-	s := limited(t, broker.Limits{MaxConsumers: 2})
+	s := limited(t, core.Limits{MaxConsumers: 2})
 	s.dial(s.line).ask("QUEUE q", "OK").ask("CONSUME q", "OK c1").ask("SUBSCRIBE amq.topic", "OK c2").
 		ask("CONSUME q", "ERR limit a connection has at most 2 consumers").ask("CANCEL c1", "OK").ask("CONSUME q", "OK c3")
 	conn, err := amqp091.Dial(s.amqpURL())
@@ -72,7 +72,7 @@ func TestConsumersAreLimitedAcrossChannels(t *testing.T) {
 }
 
 func TestTransactionsAreLimitedAloneAndTogether(t *testing.T) {
-	s := limited(t, broker.Limits{MaxTransactionMessages: 3, MaxTransactionBytes: 1 << 20})
+	s := limited(t, core.Limits{MaxTransactionMessages: 3, MaxTransactionBytes: 1 << 20})
 	a, b := s.dial(s.line).ask("QUEUE q", "OK"), s.dial(s.line)
 	a.send("BEGIN\n"+strings.Repeat("PUBLISH q :x\n", 4)+"COMMIT\n").expect("OK", "OK", "OK", "OK", "ERR limit a transaction holds at most 3 messages", "ERR limit rolled back")
 	if _, err := s.PublishBatch(t.Context(), "q", make([]message.Message, 4)); !errors.Is(err, message.ErrLimit) {
@@ -90,7 +90,7 @@ func TestTransactionsAreLimitedAloneAndTogether(t *testing.T) {
 }
 
 func TestACommandMustBeFinishedInTimeButIdlingIsFree(t *testing.T) {
-	s := limited(t, broker.Limits{FrameTimeout: 400 * time.Millisecond, LoginTimeout: 400 * time.Millisecond})
+	s := limited(t, core.Limits{FrameTimeout: 400 * time.Millisecond, LoginTimeout: 400 * time.Millisecond})
 	idle, idleRedis := s.dial(s.line).send("\n\n"), s.dial(s.resp).send("\r\n")
 	half, halfRedis := s.dial(s.line).send("PUBLISH q {10}\nabc"), s.dial(s.resp).send("*2\r\n$4\r\nECHO\r\n")
 	skipped := s.dial(s.line).send("PUBLISH q {99999999}\n")
@@ -114,7 +114,7 @@ func TestACommandMustBeFinishedInTimeButIdlingIsFree(t *testing.T) {
 }
 
 func TestLargeCommandsTakeTurnsAndStalledOnesLoseTheirs(t *testing.T) {
-	s := limited(t, broker.Limits{MaxBufferBytes: 8 << 20, FrameTimeout: 12 * time.Second})
+	s := limited(t, core.Limits{MaxBufferBytes: 8 << 20, FrameTimeout: 12 * time.Second})
 	small, input := s.dial(s.line).ask("QUEUE q", "OK"), &core.Of(s.Broker).Budget().Input
 	body := strings.Repeat("x", 1<<20)
 	stalled := s.dial(s.line).send("PUBLISH q :" + body[:900<<10])
@@ -145,7 +145,7 @@ func TestLargeCommandsTakeTurnsAndStalledOnesLoseTheirs(t *testing.T) {
 }
 
 func TestStuckConsumersCannotFillMemoryOrStopTheOthers(t *testing.T) {
-	s := limited(t, broker.Limits{MaxBufferBytes: 8 << 20, FrameTimeout: 6 * time.Second})
+	s := limited(t, core.Limits{MaxBufferBytes: 8 << 20, FrameTimeout: 6 * time.Second})
 	admin, output := s.dial(s.line).ask("QUEUE small", "OK").ask("STREAM large", "OK"), &core.Of(s.Broker).Budget().Output
 	const count = 12
 	for range count {
@@ -169,7 +169,7 @@ func TestStuckConsumersCannotFillMemoryOrStopTheOthers(t *testing.T) {
 }
 
 func TestASubscriberMayFallBehindOnlySoFar(t *testing.T) {
-	s := limited(t, broker.Limits{MaxOutputBytes: 1 << 20})
+	s := limited(t, core.Limits{MaxOutputBytes: 1 << 20})
 	behind, publisher := s.dial(s.line).ask("SUBSCRIBE amq.topic", "OK c1"), s.dial(s.line)
 	for reply := "OK"; reply == "OK"; { // until it is routed to no one
 		reply = publisher.send("PUBLISH k exchange=amq.topic :" + strings.Repeat("x", 256<<10) + "\n").next()
@@ -186,22 +186,22 @@ func TestASubscriberMayFallBehindOnlySoFar(t *testing.T) {
 }
 
 func TestLimitsThatCannotWorkAreRefused(t *testing.T) {
-	for _, limits := range []broker.Limits{{MaxConnections: -1}, {FrameTimeout: -1}, {MaxBufferBytes: 64 << 20}} {
-		if _, err := broker.OpenWith(brokertest.Path(t), broker.Options{Limits: limits}); !errors.Is(err, message.ErrInvalid) {
+	for _, limits := range []core.Limits{{MaxConnections: -1}, {FrameTimeout: -1}, {MaxBufferBytes: 64 << 20}} {
+		if _, err := broker.OpenConfig(core.Config{Path: brokertest.Path(t), Limits: limits}); !errors.Is(err, message.ErrInvalid) {
 			t.Errorf("%+v: %v", limits, err)
 		}
 	}
 }
 
 func TestHTTPConnectionsAreLimitedToo(t *testing.T) {
-	s := limited(t, broker.Limits{MaxConnections: 1})
+	s := limited(t, core.Limits{MaxConnections: 1})
 	first := s.dial(s.ws).send("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").expect("404")
 	s.dial(s.ws).expect("EOF")
 	must(t, first.Close())
 }
 
 func TestAFanOutSharesOneCopyOfALargeBody(t *testing.T) {
-	s, body := limited(t, broker.Limits{MaxBufferBytes: 8 << 20}), strings.Repeat("x", 1<<20)
+	s, body := limited(t, core.Limits{MaxBufferBytes: 8 << 20}), strings.Repeat("x", 1<<20)
 	var readers sync.WaitGroup
 	for range 12 {
 		c := s.dial(s.resp).send("SUBSCRIBE news\r\n").expect("*3", "$", "subscribe", "$", "news", ":1")
@@ -219,7 +219,7 @@ func TestAFanOutSharesOneCopyOfALargeBody(t *testing.T) {
 }
 
 func TestACommandThatBlocksMustBeSmall(t *testing.T) {
-	s, key := limited(t, broker.Limits{}), fmt.Sprintf("$60000\r\n%60000s\r\n", "")
+	s, key := limited(t, core.Limits{}), fmt.Sprintf("$60000\r\n%60000s\r\n", "")
 	s.dial(s.resp).send("*42\r\n$5\r\nBLPOP\r\n" + strings.Repeat(key, 40) + "$1\r\n0\r\n").expect("EOF")
 	s.awaitLog("a command that blocks may have at most")
 }

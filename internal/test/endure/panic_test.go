@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
@@ -49,7 +49,7 @@ func (c *treacherousConn) Write(b []byte) (int, error) {
 
 func TestAPanicInOneConnectionEndsOnlyThat(t *testing.T) {
 	t.Parallel()
-	s := serve(t, brokertest.Path(t), broker.Options{})
+	s := serve(t, brokertest.Path(t), core.Config{})
 	bystander := s.dial(s.line).ask("QUEUE q", "OK").ask("PUBLISH q :held", "OK").ask("GET q", "tag=1")
 	for greeting, serve := range map[string]func(net.Listener) error{
 		"HELLO\n":              func(l net.Listener) error { return line.Serve(s.Broker, l) },

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -25,7 +25,7 @@ type outage struct {
 
 // cutPower runs the workload on a disk, from creating the file to closing it, and returns an outage for
 // each operation of the disk that is chosen, and one for the end.
-func cutPower(t *testing.T, d *disk, options broker.Options, random *rand.Rand, steps int, chosen func(operation string) bool) (all []outage) {
+func cutPower(t *testing.T, d *disk, options core.Config, random *rand.Rand, steps int, chosen func(operation string) bool) (all []outage) {
 	t.Helper()
 	var running atomic.Pointer[workload]
 	cut := func() {

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/repair"
 	"github.com/coney/coney/internal/offline/snapshot"
@@ -88,7 +88,7 @@ func TestALargeDeletionIsWholeFromItsFirstCommit(t *testing.T) {
 		}
 	}
 
-	s = serve(t, path, broker.Options{})
+	s = serve(t, path, core.Config{})
 	s.dial(s.resp).ask("DBSIZE", ":2").ask("LINDEX k1 0", "$3").expect("new")
 	s.dial(s.line).ask("VHOST crowd", "OK").ask("PUBLISH k exchange=amq.fanout :x", "routed=false").ask("GET q1", ":new").ask("GET q2", "not-found")
 	const left = `SELECT (SELECT count(*) FROM deleted) + (SELECT count(*) FROM deleted_vhost) + (SELECT count(*) FROM binding) + (SELECT count(*) FROM delayed) + (SELECT count(*) FROM destination)`
@@ -127,7 +127,7 @@ func TestAFileOpensAtEveryCommitOfADeferredRemoval(t *testing.T) {
 		if found := findings(t, path); found != "" {
 			t.Errorf("check says: %s", found)
 		}
-		if lists, err := open(t, path, broker.Options{}).Lists(t.Context()); err != nil || len(lists) > 0 {
+		if lists, err := open(t, path, core.Config{}).Lists(t.Context()); err != nil || len(lists) > 0 {
 			t.Errorf("the file has the lists %v (%v)", lists, err)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 type cramped struct {
 	*server
 	path    string
-	options broker.Options
+	options core.Config
 	client  *client
 }
 
@@ -29,7 +29,7 @@ func whenCramped(t *testing.T, test func(*cramped)) {
 	t.Parallel()
 	run := func(t *testing.T, path string, maxSize int64) {
 		t.Helper()
-		c := &cramped{path: path, options: broker.Options{MaxSize: maxSize}}
+		c := &cramped{path: path, options: core.Config{MaxSize: maxSize}}
 		c.start(t)
 		stop := c.watchSize(t)
 		defer stop()
@@ -158,7 +158,7 @@ func TestLargeMessagesMoveThoughTheyFillTheFile(t *testing.T) {
 			}
 		}
 		c.stop()
-		core.Tune(&c.options).Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
+		c.options.Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
 		c.start(c.t)
 		eventually(c.t, "all are dead letters", func() bool { return c.info("dead").Ready == int64(stored) })
 		c.drainTogether(max(stored, 5), "dead")
@@ -198,7 +198,7 @@ func TestRetriesWaitInPlaceWhenThereIsNoRoomToMoveThem(t *testing.T) {
 			t.Errorf("of %d messages, %d are ready and %d wait", stored, info.Ready, info.Delayed)
 		}
 		c.stop()
-		core.Tune(&c.options).Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
+		c.options.Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
 		c.start(t)
 		c.client.hold(stored).ask("NACK 0 multiple=true", "OK").ask("PURGE q", fmt.Sprint("OK count=", stored))
 		c.awaitRoom("q")
@@ -219,7 +219,7 @@ func TestDelayedMessagesComeDueOnAFullDisk(t *testing.T) {
 			}
 		}
 		c.stop()
-		core.Tune(&c.options).Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
+		c.options.Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
 		c.start(t)
 		c.drainTogether(1, "own")
 		if ready := c.info("a").Ready; ready == int64(stored) {

@@ -21,7 +21,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
@@ -262,7 +262,7 @@ func TestSoak(t *testing.T) {
 	}
 	const rounds = 10
 	path := brokertest.Path(t)
-	s := &soak{server: serve(t, path, broker.Options{}), fates: make([]atomic.Uint32, 10_000+10*length/soakPause)}
+	s := &soak{server: serve(t, path, core.Config{}), fates: make([]atomic.Uint32, 10_000+10*length/soakPause)}
 	s.dial(s.line).ask("QUEUE jobs max-priority=2", "OK").ask("STREAM log max-length=5000", "OK")
 	s.dial(s.resp).ask("XGROUP CREATE log g 0", "+OK")
 	idle := measure(path)

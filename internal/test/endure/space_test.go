@@ -11,6 +11,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 )
@@ -72,7 +73,7 @@ func TestAtTheLimitPublishersWaitOrAreRefusedAndAllElseGoesOn(t *testing.T) {
 
 func refuseAndResume(t *testing.T, path string, maxSize int64, reason string) {
 	t.Helper()
-	s := serve(t, path, broker.Options{MaxSize: maxSize})
+	s := serve(t, path, core.Config{MaxSize: maxSize})
 	c := s.dial(s.line).ask("QUEUE q", "OK").ask("QUEUE other", "OK")
 	withinLimit := func() {
 		if size := sizeOf(path) + sizeOf(path+"-wal"); maxSize > 0 && size > maxSize {
@@ -133,7 +134,7 @@ func refuseAndResume(t *testing.T, path string, maxSize int64, reason string) {
 
 func TestAnotherProgramFillsTheDisk(t *testing.T) {
 	path := smallDisk(t)
-	s := serve(t, path, broker.Options{})
+	s := serve(t, path, core.Config{})
 	c := s.dial(s.line).ask("QUEUE q", "OK")
 	const count = 1500
 	for n := range count {
@@ -157,7 +158,7 @@ func TestAnotherProgramFillsTheDisk(t *testing.T) {
 func TestAnOpenReadMakesTheWALGrowOnlyWhileItLasts(t *testing.T) {
 	t.Parallel()
 	shell, path := brokertest.Program(t, "sqlite3"), brokertest.Path(t)
-	s := serve(t, path, broker.Options{})
+	s := serve(t, path, core.Config{})
 	c := s.dial(s.line).ask("QUEUE q max-length=1", "OK")
 	reader := exec.CommandContext(t.Context(), shell, "-readonly", path)
 	in, err := reader.StdinPipe()

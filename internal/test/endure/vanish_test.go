@@ -15,7 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/repair"
 	"github.com/coney/coney/internal/offline/snapshot"
@@ -25,7 +25,7 @@ import (
 )
 
 // withMessages opens a broker whose queue q has one message in the database and two more only in the WAL.
-func withMessages(t *testing.T, path string, options broker.Options) *server {
+func withMessages(t *testing.T, path string, options core.Config) *server {
 	t.Helper()
 	s := open(t, path, options)
 	must(t, s.DeclareQueue(t.Context(), "q", queue.Options{}))
@@ -52,7 +52,7 @@ func expectSound(t *testing.T, path string, least int64) {
 func otherFile(t *testing.T) []byte {
 	t.Helper()
 	path := brokertest.Path(t)
-	must(t, withMessages(t, path, broker.Options{}).Close())
+	must(t, withMessages(t, path, core.Config{}).Close())
 	return read(t, path)
 }
 
@@ -97,7 +97,7 @@ func TestABrokerWhoseFileVanishesSavesItAndStops(t *testing.T) {
 				folder := filepath.Join(t.TempDir(), "data")
 				must(t, os.Mkdir(folder, 0o700))
 				path := filepath.Join(folder, "coney.db")
-				s := withMessages(t, path, broker.Options{})
+				s := withMessages(t, path, core.Config{})
 				must(t, c.mishap(path))
 				if noticedBy == "Publish" {
 					if err := s.publishOne(); !errors.Is(err, message.ErrOutcomeUnknown) {
@@ -139,7 +139,7 @@ func TestAFileThatIsCopiedOverTheOpenOneIsLeftAlone(t *testing.T) {
 	for _, kind := range []string{"its own snapshot", "another file"} {
 		t.Run(kind, func(t *testing.T) {
 			path := brokertest.Path(t)
-			s := withMessages(t, path, broker.Options{})
+			s := withMessages(t, path, core.Config{})
 			content := otherFile(t)
 			if kind == "its own snapshot" {
 				content = snapshot(t, path)
@@ -158,7 +158,7 @@ func TestAFileThatIsCopiedOverTheOpenOneIsLeftAlone(t *testing.T) {
 
 func TestAWALThatIsEmptiedStopsTheBroker(t *testing.T) {
 	path := brokertest.Path(t)
-	s := withMessages(t, path, broker.Options{})
+	s := withMessages(t, path, core.Config{})
 	must(t, os.Truncate(path+"-wal", 0))
 	if err := s.publishOne(); err == nil {
 		t.Error("a publish was confirmed")
@@ -171,7 +171,7 @@ func TestAWALThatIsEmptiedStopsTheBroker(t *testing.T) {
 
 func TestAReaderDoesNotKeepAMovedFileFromBeingSaved(t *testing.T) {
 	path := brokertest.Path(t)
-	s := withMessages(t, path, broker.Options{})
+	s := withMessages(t, path, core.Config{})
 	reader, err := reader.Connect(t.Context(), reader.URI(path, "mode=ro"))
 	must(t, err)
 	defer reader.Close() //nolint:errcheck // It only reads.
@@ -187,7 +187,7 @@ func TestAReaderDoesNotKeepAMovedFileFromBeingSaved(t *testing.T) {
 func TestWhatWaitsForATimedSyncIsSavedToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := brokertest.Path(t)
-		s := withMessages(t, path, broker.Options{Sync: time.Hour})
+		s := withMessages(t, path, core.Config{Sync: time.Hour})
 		must(t, os.Rename(path, path+"2"))
 		time.Sleep(time.Second)
 		if err := s.publishOne(); err == nil {
@@ -200,7 +200,7 @@ func TestWhatWaitsForATimedSyncIsSavedToo(t *testing.T) {
 
 func TestAnotherProgramsCheckpointOrTouchIsNoMishap(t *testing.T) {
 	path := brokertest.Path(t)
-	s := withMessages(t, path, broker.Options{})
+	s := withMessages(t, path, core.Config{})
 	db, err := sql.Open("sqlite", path)
 	must(t, err)
 	for _, mode := range []string{"PASSIVE", "TRUNCATE"} {
