@@ -121,7 +121,7 @@ func (in *inbox) start(a *arrival) error {
 	a.MustStart = false
 	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
 		if !in.settleSome(tx) {
-			return core.ErrAgain
+			return core.ErrNotYet
 		}
 		_ = in.channel.Start(tx, a.Tag) // it fails only for a consumer that has ended, which next then hears of
 		return nil
@@ -175,7 +175,7 @@ func (in *inbox) close() error {
 	}
 	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
 		if in.session != nil && !in.settleSome(tx) {
-			return core.ErrAgain
+			return core.ErrNotYet
 		} else if in.session != nil {
 			in.giveBack(tx)
 			in.session.Close(tx)

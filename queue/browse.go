@@ -3,13 +3,14 @@ package queue
 import (
 	"math"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 )
 
 // Place returns where a browsed or delivered record stands in its queue. Places rise in the order
 // of delivery, from 0, and a message keeps its place for as long as it is in the queue.
 func (q *Queue) Place(r *store.MessageRow) int64 {
-	return store.Key(int64(q.options.topPriority()-q.priorityOf(r.Message)), store.Position(r.RowID))
+	return format.Key(int64(q.options.topPriority()-q.priorityOf(r.Message)), format.Position(r.RowID))
 }
 
 // Era returns the era in which a delivered record joined the queue, if that was noted.
@@ -22,15 +23,15 @@ func (q *Queue) Era(tx *store.Tx, r *store.MessageRow) string {
 func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.MessageRow, next int64) {
 	for _, l := range q.lanes {
 		rank := int64(q.options.topPriority() - l.priority)
-		if rank < store.Owner(from) || l.isEmpty() {
+		if rank < format.Owner(from) || l.isEmpty() {
 			continue
 		}
 		position := int64(0)
-		if rank == store.Owner(from) {
-			position = store.Position(from)
+		if rank == format.Owner(from) {
+			position = format.Position(from)
 		}
 		if found, position = l.browse(tx, position, limit); position >= 0 {
-			return found, store.Key(rank, position)
+			return found, format.Key(rank, position)
 		}
 	}
 	return nil, -1
@@ -53,7 +54,7 @@ func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Messag
 		return found, next
 	}
 	for _, r := range l.read(tx, from, l.tail-1, limit) {
-		if next = store.Position(r.RowID) + 1; r.Message != nil && !l.isStale(&r) {
+		if next = format.Position(r.RowID) + 1; r.Message != nil && !l.isStale(&r) {
 			s := l.statusOf(&r)
 			r.Deliveries = s.shownDeliveries()
 			found = append(found, r)
@@ -68,17 +69,17 @@ func (q *Queue) End() func(*store.MessageRow) bool {
 	for _, l := range q.lanes {
 		tails[l.owner] = l.tail
 	}
-	return func(r *store.MessageRow) bool { return store.Position(r.RowID) >= tails[store.Owner(r.RowID)] }
+	return func(r *store.MessageRow) bool { return format.Position(r.RowID) >= tails[format.Owner(r.RowID)] }
 }
 
 // Remove takes a record that Browse returned in this batch out of the queue.
 func (q *Queue) Remove(tx *store.Tx, r *store.MessageRow) {
-	l, position := q.findLane(q.priorityOf(r.Message)), store.Position(r.RowID)
+	l, position := q.findLane(q.priorityOf(r.Message)), format.Position(r.RowID)
 	if position < l.head {
 		l.forget(tx, l.takeReturned(tx, position))
 	} else {
 		// At once, since a read from head on must not find the row.
-		tx.Delete(messageHeap, r.RowID, r.RowID)
+		tx.Delete(store.Messages, r.RowID, r.RowID)
 		l.count(r, -1)
 		l.cache.Clear(tx)
 		l.saveAtCommit(tx)
@@ -89,5 +90,5 @@ func (q *Queue) Remove(tx *store.Tx, r *store.MessageRow) {
 
 // NextPriority returns the place where the priority after a record's own begins.
 func (q *Queue) NextPriority(r *store.MessageRow) int64 {
-	return store.Key(store.Owner(q.Place(r))+1, 0)
+	return format.Key(format.Owner(q.Place(r))+1, 0)
 }

@@ -42,7 +42,7 @@ func (q *Queue) lettersPileUp(tx *store.Tx) bool {
 }
 
 // Vacate deletes the row of a message that is about to be removed.
-func (q *Queue) Vacate(tx *store.Tx, key int64) { tx.Delete(messageHeap, key, key) }
+func (q *Queue) Vacate(tx *store.Tx, key int64) { tx.Delete(store.Messages, key, key) }
 
 // Letters returns how many dead letters wait in the queue.
 func (q *Queue) Letters() int64 {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -59,7 +60,7 @@ func newLane(q *Queue, owner int64, priority uint8) *lane {
 	return l
 }
 
-func (l *lane) key(position int64) int64 { return store.Key(l.owner, position) }
+func (l *lane) key(position int64) int64 { return format.Key(l.owner, position) }
 
 // count adds r to the waiting messages, or with n = -1 takes it off.
 func (l *lane) count(r *store.MessageRow, n int64) {
@@ -69,9 +70,8 @@ func (l *lane) count(r *store.MessageRow, n int64) {
 }
 
 var (
-	messageHeap = store.KeyedHeap("message", "length(body)")
-	insertBare  = store.NewInsert("message.add-bare", `INSERT INTO message (key, time, checksum, flags, body)`)
-	insertFull  = store.NewInsert("message.add",
+	insertBare = store.NewInsert("message.add-bare", `INSERT INTO message (key, time, checksum, flags, body)`)
+	insertFull = store.NewInsert("message.add",
 		`INSERT INTO message (key, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body)`)
 	readMessages = store.MessageQuery{
 		Statement: store.SQL("message.read",
@@ -118,7 +118,7 @@ func (l *lane) ReadAfter(tx *store.Tx, position int64, limit int) []store.Messag
 }
 
 func (l *lane) isStale(r *store.MessageRow) bool {
-	return r.Flags&store.Transient != 0 && store.Position(r.RowID) < l.staleBelow
+	return r.Flags&store.Transient != 0 && format.Position(r.RowID) < l.staleBelow
 }
 
 func (l *lane) isEmpty() bool { return l.waiting.Count == 0 && l.returned.Len() == 0 }
@@ -161,7 +161,7 @@ func (l *lane) front(tx *store.Tx) *store.MessageRow {
 		}
 		switch r := &l.cache.Rows()[0]; {
 		case l.isStale(r):
-			l.remove(tx, store.Position(r.RowID))
+			l.remove(tx, format.Position(r.RowID))
 			l.pass(tx)
 		case r.Message == nil: // the row stays in the file, as evidence
 			l.count(r, -1)
@@ -176,7 +176,7 @@ func (l *lane) front(tx *store.Tx) *store.MessageRow {
 
 // pass moves head past the first cached record.
 func (l *lane) pass(tx *store.Tx) {
-	position := store.Position(l.cache.Rows()[0].RowID)
+	position := format.Position(l.cache.Rows()[0].RowID)
 	l.cache.Pop(tx)
 	// Beyond the saved tail, the start finds head and the counters from the rows themselves. If they
 	// are all gone it uses their positions again, which a far side would take for repeats.
@@ -195,10 +195,10 @@ func (l *lane) pop(tx *store.Tx) (r store.MessageRow, it item, inRun bool) {
 	if l.returned.Len() > 0 {
 		r = l.reread.Rows()[0]
 		tx.NeedSync()
-		return r, l.takeReturned(tx, store.Position(r.RowID)), true
+		return r, l.takeReturned(tx, format.Position(r.RowID)), true
 	}
 	r = l.cache.Rows()[0]
-	position := store.Position(r.RowID)
+	position := format.Position(r.RowID)
 	l.cover(tx, position)
 	l.count(&r, -1)
 	l.pass(tx)
@@ -221,11 +221,11 @@ func (l *lane) notePopped(tx *store.Tx, it item, inRun, left bool) {
 
 // statusOf returns what is known of a record from the head on.
 func (l *lane) statusOf(r *store.MessageRow) status {
-	return status{deliveries: r.Deliveries, doubted: store.Position(r.RowID) < l.doubtBelow}
+	return status{deliveries: r.Deliveries, doubted: format.Position(r.RowID) < l.doubtBelow}
 }
 
 func (l *lane) dropWaiting(tx *store.Tx) {
-	tx.Discard(messageHeap, l.key(l.head), l.key(l.tail)-1)
+	tx.Discard(store.Messages, l.key(l.head), l.key(l.tail)-1)
 	l.queue.ready -= l.waiting.Count
 	l.queue.readyBytes -= l.waiting.Bytes
 	l.head, l.waiting = l.tail, counters{}
@@ -261,8 +261,8 @@ func (l *lane) delete(tx *store.Tx) {
 	l.cache.Clear(tx)
 	l.reread.Clear(tx)
 	tx.Exec(deleteLane, l.owner)
-	tx.DiscardOwner(messageHeap, l.owner)
-	tx.DiscardOwner(deliveryHeap, l.owner)
+	tx.DiscardOwner(store.Messages, l.owner)
+	tx.DiscardOwner(store.Deliveries, l.owner)
 	tx.DiscardEras(l.owner)
 	tx.FreeOwner(l.owner)
 }

@@ -50,7 +50,6 @@ type Item struct {
 }
 
 var (
-	itemHeap   = store.KeyedHeap("list_item", "length(body)")
 	insertItem = store.NewInsert("list_item.add", `INSERT INTO list_item (key, time, checksum, body)`)
 	updateItem = store.SQL("list_item.set", `UPDATE list_item SET time = ?, checksum = ?, body = ? WHERE key = ?`)
 

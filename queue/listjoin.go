@@ -143,7 +143,7 @@ func (l *List) replace(tx *store.Tx, old paged.Range, with itemRun) {
 	to := l.split(old.To)
 	for _, r := range l.runs[from:to] {
 		l.forget(tx, r)
-		tx.Delete(itemHeap, r.first, r.last)
+		tx.Delete(store.ListItems, r.first, r.last)
 	}
 	l.runs = slices.Delete(l.runs, from, to)
 	l.insertRun(from, with)

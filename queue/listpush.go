@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
 )
@@ -32,7 +33,7 @@ func NewBulkPush(tx *store.Tx, l *List, end End, n int) (*BulkPush, error) {
 		return nil, store.ErrNoOwner
 	}
 	run := itemRun{first: first, last: first + int64(n) - 1, falling: end == Left}
-	return &BulkPush{list: l, run: run, next: first, rows: tx.Provisional(itemHeap, run.first, run.last)}, nil
+	return &BulkPush{list: l, run: run, next: first, rows: tx.Provisional(store.ListItems, run.first, run.last)}, nil
 }
 
 // Write stores the next value, which must not change afterwards.
@@ -50,7 +51,7 @@ func (p *BulkPush) IsFor(l *List) bool { return p.list == l }
 func (p *BulkPush) Finish(tx *store.Tx, l *List) {
 	if p.list == nil {
 		tx.FreeOwner(l.owner)
-		l.owner = store.Owner(p.run.first)
+		l.owner = format.Owner(p.run.first)
 		tx.KeepOwner(l.owner)
 		l.next = firstKeys(l.owner)
 		l.next[regionOf(p.run.first)] = p.run.last + 1

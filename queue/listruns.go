@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
 )
@@ -23,12 +24,12 @@ const (
 	regionBits = 43
 )
 
-func regionOf(key int64) region { return region(store.Position(key) >> regionBits) }
+func regionOf(key int64) region { return region(format.Position(key) >> regionBits) }
 
 // firstKeys returns where each region of an owner's keys starts.
 func firstKeys(owner int64) (keys [regions]int64) {
 	for i := range keys {
-		keys[i] = store.Key(owner, int64(i)<<regionBits)
+		keys[i] = format.Key(owner, int64(i)<<regionBits)
 	}
 	return keys
 }
@@ -102,7 +103,7 @@ func (l *List) drop(tx *store.Tx, r itemRun, fits bool) {
 	l.length -= r.len()
 	l.forget(tx, r)
 	if next := &l.next[regionOf(r.first)]; fits && r.last+1 == *next {
-		tx.Delete(itemHeap, r.first, r.last)
+		tx.Delete(store.ListItems, r.first, r.last)
 		*next = r.first // the keys are used again, so that a stack stays one run
 		return
 	}
@@ -119,9 +120,9 @@ func (l *List) drop(tx *store.Tx, r itemRun, fits bool) {
 func (l *List) bury(tx *store.Tx) {
 	for _, r := range l.dead {
 		if r.fits {
-			tx.Delete(itemHeap, r.first, r.last)
+			tx.Delete(store.ListItems, r.first, r.last)
 		} else {
-			tx.Discard(itemHeap, r.first, r.last)
+			tx.Discard(store.ListItems, r.first, r.last)
 		}
 	}
 	l.dead = nil
@@ -165,7 +166,7 @@ type listRow struct {
 func LoadLists(tx *store.Tx) map[int64]*List {
 	lists := map[int64]*List{}
 	for _, row := range store.Select[listRow](tx, selectLists) {
-		l := &List{id: row.ID, owner: store.Owner(row.Right), next: [regions]int64{row.Right, row.Left, row.Middle}}
+		l := &List{id: row.ID, owner: format.Owner(row.Right), next: [regions]int64{row.Right, row.Left, row.Middle}}
 		l.save.Do, l.joining.Do = l.write, l.compact
 		if !l.loadRuns(row.Runs) {
 			tx.Fail(store.Damaged("the runs of list %d cannot be read", row.ID))
@@ -185,7 +186,7 @@ func (l *List) loadRuns(text string) bool {
 	for _, stored := range runs {
 		r := itemRun{first: min(stored[1], stored[2]), last: max(stored[1], stored[2])}
 		in := regionOf(r.first)
-		if store.Owner(r.first) != l.owner || in >= regions || r.last >= l.next[in] {
+		if format.Owner(r.first) != l.owner || in >= regions || r.last >= l.next[in] {
 			return false
 		}
 		r.falling = in == region(Left)

@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -75,7 +76,7 @@ func loadTaken(tx *store.Tx, lanes map[int64]*lane, restart bool) {
 	var damage error
 	columns := []any{&row.first, &row.last, &row.time, &row.deliveries, &row.outstanding, &row.state, &row.message, &row.size, &row.flags}
 	tx.Each(selectTaken, columns, func() bool {
-		if l := lanes[store.Owner(row.first)]; l != nil { // else it is garbage, not yet swept
+		if l := lanes[format.Owner(row.first)]; l != nil { // else it is garbage, not yet swept
 			damage = l.loadTaken(tx, &row, restart)
 		}
 		return damage == nil
@@ -91,7 +92,7 @@ func (l *lane) loadTaken(tx *store.Tx, row *takenRow, restart bool) error {
 		return store.Damaged("delivery %d has an impossible length or state", row.first)
 	}
 	s.waiting = waitReason(max(reason, 0))
-	first := store.Position(row.first)
+	first := format.Position(row.first)
 	r, found := l.runs.around(first)
 	if !found || r.first != first {
 		r = run{first: first, length: row.last - row.first + 1, flags: runStored}
@@ -104,7 +105,7 @@ func (l *lane) loadTaken(tx *store.Tx, row *takenRow, restart bool) error {
 	}
 	if row.message >= 0 {
 		r.live++
-		it := item{Key: store.Position(row.message), Value: s, Number: uint32(row.size)}
+		it := item{Key: format.Position(row.message), Value: s, Number: uint32(row.size)}
 		isLost := store.Flags(row.flags)&store.Transient != 0 && (restart && l.losesTransient() || it.Key < l.staleBelow)
 		switch {
 		case isLost:
@@ -145,9 +146,9 @@ func (l *lane) resume(tx *store.Tx) {
 func (l *lane) countUnsaved(tx *store.Tx) {
 	var last int64
 	var c counters
-	tx.Get(countUnsaved, []any{&last, &c.Count, &c.Bytes, &c.TransientCount, &c.TransientBytes}, l.key(l.tail), l.key(store.MaxPosition))
+	tx.Get(countUnsaved, []any{&last, &c.Count, &c.Bytes, &c.TransientCount, &c.TransientBytes}, l.key(l.tail), l.key(format.MaxPosition))
 	if c.Count > 0 {
-		l.tail = store.Position(last) + 1
+		l.tail = format.Position(last) + 1
 	}
 	w := l.waiting
 	l.waiting = counters{w.Count + c.Count, w.Bytes + c.Bytes, w.TransientCount + c.TransientCount, w.TransientBytes + c.TransientBytes}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -110,7 +111,7 @@ type Load struct{ Count, Bytes int64 }
 func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Load) error {
 	if l := q.findLane(q.priorityOf(m)); l == nil && !tx.HasOwners(1) {
 		return store.ErrNoOwner
-	} else if l != nil && l.tail+earlier.Count >= store.MaxPosition {
+	} else if l != nil && l.tail+earlier.Count >= format.MaxPosition {
 		return fault.New(message.ErrLimit, "queue %q has used all its positions: delete it and declare it again", q.name)
 	}
 	// Dead letters that wait count too, so that a full queue further on holds back the publishers of this one.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/btree"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -68,7 +69,7 @@ func (q *Queue) takeRetry(dueBy int64) (*lane, item) {
 	}
 	q.retries.byDue.DeleteMin()
 	l := q.laneOf(first.key)
-	it, _ := l.retrying.Take(store.Position(first.key))
+	it, _ := l.retrying.Take(format.Position(first.key))
 	return l, it
 }
 

@@ -114,7 +114,6 @@ func (l *lane) flagRun(tx *store.Tx, r *run, flag runFlags) {
 }
 
 var (
-	deliveryHeap        = store.KeyedHeap("delivery", "0")
 	insertDelivery      = store.NewInsert("delivery.add", `INSERT INTO delivery (key, last_key, consumer, time, deliveries)`)
 	insertDeliveryState = store.NewInsert("delivery.add-state", `INSERT INTO delivery (key, last_key, consumer, time, deliveries, state)`)
 	deleteDelivery      = store.SQL("delivery.delete", `DELETE FROM delivery WHERE key = ?`)
@@ -229,10 +228,10 @@ func (l *lane) deleteSettled(tx *store.Tx) (discarded bool) {
 			last = rest[0].last
 		}
 		if last-first+1 < shortestDiscard || !tx.BatchOverfull() {
-			tx.Delete(messageHeap, l.key(first), l.key(last))
+			tx.Delete(store.Messages, l.key(first), l.key(last))
 			continue
 		}
-		tx.Discard(messageHeap, l.key(first), l.key(last))
+		tx.Discard(store.Messages, l.key(first), l.key(last))
 		for _, end := range [...]int64{first, last} { // the runs between these two are empty
 			if _, found := l.runs.around(end); found {
 				l.changeRun(tx, end, runChanged)

@@ -40,7 +40,6 @@ type delayedRow struct {
 var beforeAll = delayedRow{Due: math.MinInt64}
 
 var (
-	delayedHeap   = store.ChildHeap("delayed", "target_id", "target_id, key", "key", "length(body)")
 	insertDelayed = store.NewInsert("delayed.add", `INSERT INTO delayed
 		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body)`)
 	insertRetry = store.NewInsert("delayed.add-retry", `INSERT INTO delayed
@@ -210,6 +209,6 @@ func (s *Schedule) PurgeRetries(tx *store.Tx, target int64) (purged int64, done 
 func (s *Schedule) Drop(tx *store.Tx, target int64) {
 	if count := s.Count(target); count > 0 {
 		s.counts.add(tx, target, -count)
-		tx.Discard(delayedHeap, target, target)
+		tx.Discard(store.Delayed, target, target)
 	}
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -49,7 +50,7 @@ func (s *status) countAttempt() {
 
 func (q *Queue) laneOf(key int64) *lane {
 	for _, l := range q.lanes {
-		if l.owner == store.Owner(key) {
+		if l.owner == format.Owner(key) {
 			return l
 		}
 	}
@@ -58,14 +59,14 @@ func (q *Queue) laneOf(key int64) *lane {
 
 // MustStart reports whether the consumer must wait for Start to be committed before it works on a message.
 func (q *Queue) MustStart(h Held) bool {
-	it, _ := q.laneOf(int64(h)).held.Get(store.Position(int64(h)))
+	it, _ := q.laneOf(int64(h)).held.Get(format.Position(int64(h)))
 	return it.Value.uncounted && !it.Value.unannounced
 }
 
 // Start counts a delivery as an attempt, unless that is done already.
 func (q *Queue) Start(tx *store.Tx, h Held) {
 	l := q.laneOf(int64(h))
-	if it, _ := l.held.Get(store.Position(int64(h))); it.Value.uncounted && !q.deleted {
+	if it, _ := l.held.Get(format.Position(int64(h))); it.Value.uncounted && !q.deleted {
 		it.Value.countAttempt()
 		l.held.Put(it.Key, it.Value, it.Number)
 		l.changeRun(tx, it.Key, runChanged)
@@ -79,7 +80,7 @@ func (q *Queue) takeHeld(h Held) (l *lane, shared *status, size uint32) {
 		return nil, nil, 0
 	}
 	l = q.laneOf(int64(h))
-	shared, size = l.held.TakeShared(store.Position(int64(h)))
+	shared, size = l.held.TakeShared(format.Position(int64(h)))
 	q.unacked--
 	shared.consumer.holding--
 	return l, shared, size
@@ -91,7 +92,7 @@ func (q *Queue) release(h Held) (*lane, item) {
 	if l == nil {
 		return nil, item{}
 	}
-	it := item{Key: store.Position(int64(h)), Value: *shared, Number: size}
+	it := item{Key: format.Position(int64(h)), Value: *shared, Number: size}
 	it.Value.consumer = nil
 	return l, it
 }
@@ -99,7 +100,7 @@ func (q *Queue) release(h Held) (*lane, item) {
 // Ack removes a message from the queue.
 func (q *Queue) Ack(tx *store.Tx, h Held) {
 	if l, _, size := q.takeHeld(h); l != nil {
-		l.forget(tx, item{Key: store.Position(int64(h)), Number: size})
+		l.forget(tx, item{Key: format.Position(int64(h)), Number: size})
 	}
 }
 

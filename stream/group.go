@@ -153,7 +153,7 @@ func (g *Group) Delete(tx *store.Tx) {
 	g.deleteMembers(tx)
 	tx.Exec(deleteGroup, g.id)
 	if g.pending > 0 || g.window.changed {
-		tx.Discard(pendingHeap, g.id, g.id)
+		tx.Discard(store.GroupPending, g.id, g.id)
 	}
 	g.pending, g.released, g.window = 0, 0, window{}
 	g.stream.Woken(tx)

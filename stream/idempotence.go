@@ -33,7 +33,6 @@ var (
 	deleteIdempotence = store.SQL("idempotence.delete", `DELETE FROM idempotence WHERE stream_id = ?`)
 	selectIdempotence = store.SQL("idempotence.load", `SELECT stream_id, scope, seconds, per_producer, added, duplicates FROM idempotence`)
 
-	tokenHeap   = store.ChildHeap("entry_token", "scope", "scope, producer, name", "scope, producer, name", "length(producer) + length(name)")
 	findToken   = store.SQL("entry_token.find", `SELECT entry_id FROM entry_token WHERE scope = ? AND producer = ? AND name = ? AND time > ?`)
 	lastTurn    = store.SQL("entry_token.last-turn", `SELECT coalesce(max(turn), 0) FROM entry_token WHERE scope = ?+0 AND producer = ?`)
 	insertToken = store.SQL("entry_token.add", `INSERT OR REPLACE INTO entry_token (scope, producer, name, turn, time, entry_id) VALUES (?, ?, ?, ?, ?, ?)`)
@@ -117,7 +116,7 @@ func (s *Stream) deleteTokens(tx *store.Tx) {
 	if t := s.tokens; t != nil {
 		tx.Cancel(&t.save)
 		tx.Cancel(&t.sweep)
-		tx.Discard(tokenHeap, t.scope, t.scope)
+		tx.Discard(store.EntryTokens, t.scope, t.scope)
 		tx.Exec(deleteIdempotence, s.id)
 	}
 }
@@ -134,7 +133,7 @@ func (s *Stream) Idempotence() Idempotence {
 func (s *Stream) SetIdempotence(tx *store.Tx, seconds, perProducer int64) {
 	if old := s.Idempotence(); old.Seconds != seconds || old.PerProducer != perProducer {
 		t := s.changeTokens(tx)
-		tx.Discard(tokenHeap, t.scope, t.scope)
+		tx.Discard(store.EntryTokens, t.scope, t.scope)
 		t.scope, t.Seconds, t.PerProducer = tx.NewID(), seconds, perProducer
 	}
 }

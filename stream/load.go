@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -38,7 +39,7 @@ func LoadAll(tx *store.Tx, describe func(id int64) (string, Options)) map[int64]
 		s.lastID, s.maxDeletedID = message.ID(row.LastID), message.ID(row.MaxDeletedID)
 		tx.KeepOwner(s.owner)
 		if s.segments > 0 {
-			s.active = s.findSegment(tx, latestSegment, store.MaxPosition)
+			s.active = s.findSegment(tx, latestSegment, format.MaxPosition)
 		}
 		if s.active == nil && (row.Lags || s.length > 0) {
 			tx.Fail(store.Damaged("stream %q has entries and no segment", name))
@@ -62,8 +63,8 @@ func LoadAll(tx *store.Tx, describe func(id int64) (string, Options)) map[int64]
 // all belong to the active one.
 func (s *Stream) countUnsaved(tx *store.Tx) {
 	var count, bytes int64
-	tx.Get(countUnsaved, []any{&count, &bytes}, s.key(s.next), s.key(store.MaxPosition))
-	for _, last := range s.briefs(tx, selectLastBrief, s.next, store.MaxPosition, 1) {
+	tx.Get(countUnsaved, []any{&count, &bytes}, s.key(s.next), s.key(format.MaxPosition))
+	for _, last := range s.briefs(tx, selectLastBrief, s.next, format.MaxPosition, 1) {
 		s.grow(count, bytes, last)
 	}
 	s.saveAtCommit(tx)

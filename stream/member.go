@@ -147,8 +147,6 @@ func (g *Group) dismiss(tx *store.Tx, m *Member) {
 // it is not worth its while for fewer.
 const fewMembers = 256
 
-var memberHeap = store.ChildHeap("group_member", "group_id", "id", "id", "length(name)")
-
 func (g *Group) deleteMembers(tx *store.Tx) {
 	if len(g.members) <= fewMembers {
 		for _, m := range g.Members() {
@@ -161,5 +159,5 @@ func (g *Group) deleteMembers(tx *store.Tx) {
 		tx.Cancel(&m.save)
 	}
 	g.members, g.byID = nil, nil
-	tx.Discard(memberHeap, g.id, g.id)
+	tx.Discard(store.GroupMembers, g.id, g.id)
 }

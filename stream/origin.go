@@ -3,6 +3,7 @@ package stream
 import (
 	"strings"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -27,14 +28,14 @@ type originRow struct {
 func (s *Stream) Origins(tx *store.Tx, first, last int64) map[int64]store.Origin {
 	origins := map[int64]store.Origin{}
 	for _, row := range store.Select[originRow](tx, selectOrigins, s.key(first), s.key(last)) {
-		origins[store.Position(row.Key)] = row.Origin
+		origins[format.Position(row.Key)] = row.Origin
 	}
 	return origins
 }
 
 // IdentityAt tells the stream that added an entry from any other of the same name, and from its copies.
 func (s *Stream) IdentityAt(tx *store.Tx, offset int64) string {
-	return store.InEra(s.identity, s.eras.Of(tx, s.key(offset)))
+	return format.InEra(s.identity, s.eras.Of(tx, s.key(offset)))
 }
 
 // IsOwn reports whether an origin names an entry that this very stream has or had. The time tells it

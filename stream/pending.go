@@ -58,7 +58,6 @@ type pendingRow struct {
 const selectPending = `SELECT last_id, member_id, delivered, turn, deliveries, entries FROM group_pending WHERE group_id = ?+0 `
 
 var (
-	pendingHeap   = store.ChildHeap("group_pending", "group_id", "group_id, last_id", "rowid", "length(entries) * 8")
 	insertPending = store.NewInsert("group_pending.add",
 		`INSERT INTO group_pending (group_id, last_id, member_id, delivered, turn, deliveries, entries)`)
 	deletePending   = store.SQL("group_pending.delete", `DELETE FROM group_pending WHERE group_id = ? AND last_id = ?`)

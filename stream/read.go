@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"sort"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -29,7 +30,7 @@ var (
 )
 
 // Offset returns an entry's offset.
-func Offset(r *store.MessageRow) int64 { return store.Position(r.RowID) }
+func Offset(r *store.MessageRow) int64 { return format.Position(r.RowID) }
 
 // recentFrom returns the entries from an offset to the end if they are all in memory.
 func (s *Stream) recentFrom(tx *store.Tx, offset int64) ([]store.MessageRow, bool) {
@@ -169,7 +170,7 @@ func (s *Stream) briefs(tx *store.Tx, query *store.Statement, from, to int64, li
 	var row struct{ key, time, ms, seq, size int64 }
 	dest := []any{store.Integer(&row.key), store.Integer(&row.time), store.Integer(&row.ms), store.Integer(&row.seq), store.Integer(&row.size)}
 	tx.Each(query, dest, func() bool {
-		found = append(found, brief{store.Position(row.key), row.time, row.size, message.ID{Ms: uint64(row.ms), Seq: uint64(row.seq)}})
+		found = append(found, brief{format.Position(row.key), row.time, row.size, message.ID{Ms: uint64(row.ms), Seq: uint64(row.seq)}})
 		return true
 	}, s.key(from), s.key(to)-1, int64(limit))
 	return found

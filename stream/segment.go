@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
@@ -53,7 +54,6 @@ func (s *Stream) startSegment(tx *store.Tx, r *store.MessageRow) {
 const segmentColumns = `key, next_offset, count, bytes, first_id, last_id, first_time, last_time, skew`
 
 var (
-	segmentHeap   = store.KeyedHeap("segment", "0")
 	saveSegment   = store.SQL("segment.save", `INSERT OR REPLACE INTO segment (`+segmentColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`)
 	firstSegment  = store.SQL("segment.first", `SELECT `+segmentColumns+` FROM segment WHERE key BETWEEN ? AND ? AND next_offset > ? ORDER BY key LIMIT 1`)
 	latestSegment = store.SQL("segment.latest", `SELECT `+segmentColumns+` FROM segment WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1`)
@@ -72,7 +72,7 @@ func (s *Stream) findSegment(tx *store.Tx, query *store.Statement, upTo int64, a
 	if !tx.Get(query, dest, append([]any{s.key(0), s.key(upTo)}, args...)...) {
 		return nil
 	}
-	g.first = store.Position(g.first)
+	g.first = format.Position(g.first)
 	for _, held := range []*segment{s.active, s.oldest} {
 		if held != nil && held.first == g.first {
 			return held
@@ -84,7 +84,7 @@ func (s *Stream) findSegment(tx *store.Tx, query *store.Statement, upTo int64, a
 func (s *Stream) oldestSegment(tx *store.Tx) *segment {
 	if s.oldest == nil && s.active != nil {
 		if s.oldest = s.active; s.segments > 1 {
-			s.oldest = s.findSegment(tx, firstSegment, store.MaxPosition, s.first) // earlier ones were purged
+			s.oldest = s.findSegment(tx, firstSegment, format.MaxPosition, s.first) // earlier ones were purged
 		}
 	}
 	return s.oldest
@@ -94,7 +94,7 @@ func (s *Stream) oldestSegment(tx *store.Tx) *segment {
 func (s *Stream) dropOldest(tx *store.Tx) {
 	g := s.oldest
 	s.Snapshots.Edit(tx, paged.Range{From: s.first, To: g.next}, 0)
-	tx.Delete(segmentHeap, s.key(g.first), s.key(g.first))
+	tx.Delete(store.Segments, s.key(g.first), s.key(g.first))
 	s.first = g.next
 	s.length -= g.count
 	s.bytes -= g.bytes

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
@@ -93,7 +94,7 @@ func (s *Stream) passWholeSegments(tx *store.Tx, r *paged.Range, limit int64, ba
 	}
 	var key, next, n int64
 	tx.Each(query, []any{store.Integer(&key), store.Integer(&next), store.Integer(&n)}, func() bool {
-		switch first := store.Position(key); {
+		switch first := format.Position(key); {
 		case count+n >= limit:
 			return false
 		case backward && next == r.To:
@@ -125,7 +126,7 @@ func (s *Stream) spanSegment(tx *store.Tx, g *segment, r paged.Range, limit int6
 		if tx.Get(query, []any{&count, &first, &last}, s.key(part.From), s.key(part.To)-1, limit); count < limit {
 			return part, count
 		}
-		first, last = store.Position(first), store.Position(last)
+		first, last = format.Position(first), format.Position(last)
 	}
 	if backward {
 		return paged.Range{From: first, To: part.To}, count

@@ -4,6 +4,7 @@ import (
 	"container/list"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
@@ -100,7 +101,7 @@ func (s *Stream) Info() Info {
 
 // Admit says why n more entries cannot be appended with ids of the stream's choosing, or returns nil.
 func (s *Stream) Admit(n int64) error {
-	if s.next+n >= store.MaxPosition || s.lastID.Ms == ^uint64(0) && s.lastID.Seq > ^uint64(0)-uint64(n) {
+	if s.next+n >= format.MaxPosition || s.lastID.Ms == ^uint64(0) && s.lastID.Seq > ^uint64(0)-uint64(n) {
 		return fault.New(message.ErrLimit, "stream %q has used all its offsets or ids", s.name)
 	}
 	return nil
@@ -116,7 +117,6 @@ func (s *Stream) NextID(tx *store.Tx) message.ID {
 }
 
 var (
-	entryHeap  = store.KeyedHeap("entry", "length(body)")
 	insertBare = store.NewInsert("entry.add-bare", `INSERT INTO entry (key, time, checksum, id_seq, flags, body)`)
 	insertFull = store.NewInsert("entry.add",
 		`INSERT INTO entry (key, time, checksum, id_ms, id_seq, flags, exchange, routing_key, properties, headers, body)`)
@@ -188,7 +188,7 @@ func (s *Stream) remember(tx *store.Tx, r store.MessageRow) {
 	s.recent.Push(tx, r)
 }
 
-func (s *Stream) key(offset int64) int64 { return store.Key(s.owner, offset) }
+func (s *Stream) key(offset int64) int64 { return format.Key(s.owner, offset) }
 
 var (
 	saveStream = store.SQL("stream.save", `INSERT OR REPLACE INTO stream
@@ -209,7 +209,7 @@ func (s *Stream) save(tx *store.Tx) {
 	if s.oldest != nil && s.oldest.changed {
 		s.saveSegment(tx, s.oldest)
 	}
-	tx.Discard(entryHeap, s.key(s.swept), s.key(s.first)-1)
+	tx.Discard(store.Entries, s.key(s.swept), s.key(s.first)-1)
 	s.swept = s.first
 }
 
@@ -234,9 +234,9 @@ func (s *Stream) Delete(tx *store.Tx) {
 		g.Delete(tx)
 	}
 	tx.Exec(deleteStream, s.id)
-	tx.DiscardOwner(segmentHeap, s.owner)
+	tx.DiscardOwner(store.Segments, s.owner)
 	tx.DiscardEras(s.owner)
-	tx.Discard(entryHeap, s.key(s.swept), s.key(s.next)-1)
+	tx.Discard(store.Entries, s.key(s.swept), s.key(s.next)-1)
 	tx.FreeOwner(s.owner)
 	s.forgetEntries()
 }

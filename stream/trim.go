@@ -53,7 +53,7 @@ func (s *Stream) trim(tx *store.Tx, keep int64, upTo message.ID, limit int64) (r
 func (s *Stream) Purge(tx *store.Tx) (removed int64) {
 	if removed = s.length; removed > 0 && s.oldestSegment(tx) != nil {
 		s.Snapshots.Edit(tx, paged.Range{From: s.first, To: s.next}, 0)
-		tx.Discard(segmentHeap, s.key(s.oldest.first), s.key(s.next)-1)
+		tx.Discard(store.Segments, s.key(s.oldest.first), s.key(s.next)-1)
 		s.forgetEntries()
 		s.saveAtCommit(tx)
 		s.Changed(tx)
@@ -100,7 +100,7 @@ func (s *Stream) remove(tx *store.Tx, gone brief) {
 		}
 	}
 	s.Snapshots.Edit(tx, paged.Range{From: gone.Offset, To: gone.Offset + 1}, 0)
-	tx.Delete(entryHeap, s.key(gone.Offset), s.key(gone.Offset))
+	tx.Delete(store.Entries, s.key(gone.Offset), s.key(gone.Offset))
 	tx.Charge(0, int(gone.Size))
 	s.shrink(tx, g, gone)
 	if g != s.active && g != s.oldest {

@@ -2,17 +2,12 @@ package core
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
-
-// ErrAgain says that an operation has done a batch's worth of work, and must be called again in the
-// next batch with the same arguments. Call and the transports' shared connection do that.
-var ErrAgain = errors.New("call again in the next batch")
 
 // call is one function that a goroutine waits for.
 type call struct {
@@ -49,13 +44,15 @@ func (b *Broker) Do(ctx context.Context, do func(*store.Tx) error) error {
 		}
 		select {
 		case err := <-c.done:
-			if pending, ok := errors.AsType[*Pending](err); ok {
+			notYet := AsNotYet(err)
+			if notYet == nil {
+				return err
+			}
+			if notYet.Until == WorkDone {
 				select {
-				case <-pending.Work.Done():
+				case <-notYet.Work.Done():
 				case <-ctx.Done():
 				}
-			} else if !errors.Is(err, ErrAgain) {
-				return err
 			}
 		case <-ctx.Done():
 			if c.claimed.CompareAndSwap(false, true) {

@@ -139,7 +139,7 @@ func (c *Consumer) tracksAcks() bool {
 }
 
 // Get delivers one message from a queue to the receiver before it returns, if there is one. It may
-// return [ErrAgain].
+// return [ErrNotYet].
 func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err error) {
 	d, err := ch.session.find(MayRead, QueueKind, name)
 	if err != nil {
@@ -154,7 +154,7 @@ func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err
 	}
 	found, again := d.Queue.Get(tx, ch.getter.taker)
 	if again {
-		return false, ErrAgain
+		return false, ErrNotYet
 	}
 	return found, nil
 }

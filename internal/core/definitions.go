@@ -26,7 +26,7 @@ type Definitions struct {
 	Queues      []QueueDefinition
 	Bindings    []BindingDefinition
 
-	compiling *Pending
+	compiling *NotYet
 	compiled  patterns
 }
 
@@ -49,7 +49,7 @@ type BindingDefinition struct {
 }
 
 // Import adds definitions, all or none. Users, permissions and policies replace those of the same name;
-// a queue or an exchange that exists must be the same. It may return a [Pending].
+// a queue or an exchange that exists must be the same. It may return a [NotYet].
 func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error) {
 	if err := s.RequireAdmin(); err != nil {
 		return err

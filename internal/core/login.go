@@ -20,19 +20,10 @@ type identity struct {
 	guest  bool // it gave guest's password before there was any user
 }
 
-// Pending is the error of an operation that has begun slow work off the loop. Call it again, with the
-// same arguments, once that is done. Call and the transports' shared connection do so.
-type Pending struct {
-	// Work ends when the work does.
-	Work context.Context //nolint:containedctx // It is only a signal.
-}
-
-func (*Pending) Error() string { return "waiting for work off the loop" }
-
 // Secret is a password or a token as a client gave it, and the slow work on it. It never prints.
 type Secret struct {
 	text    string
-	pending *Pending
+	pending *NotYet
 	against string // the hash that it was checked against
 	// These are the work's results.
 	hash string
@@ -50,26 +41,19 @@ func (c *Secret) UnmarshalText(text []byte) error {
 
 func (*Secret) String() string { return "(secret)" }
 
-func (c *Secret) isBusy() bool { return c.pending != nil && c.pending.Work.Err() == nil }
+func (c *Secret) isBusy() bool { return c.pending.Running() }
 
 // start runs work on a goroutine that Close interrupts and waits for.
 func (c *Secret) start(b *Broker, work func(context.Context) error) error {
-	leave, err := b.Enter()
-	if err != nil {
-		_ = work(b.closing) // it has ended, so this only lets go of what the work holds
+	var err error
+	if c.pending, err = b.InBackground(func(closing context.Context) { c.err = work(closing) }); err != nil {
+		_ = work(b.closing) // the context has ended, so this only releases what the work holds
 		return err
 	}
-	done, finish := context.WithCancel(context.Background())
-	c.pending = &Pending{done}
-	go func() {
-		defer leave()
-		defer finish()
-		c.err = work(b.closing)
-	}()
 	return c.pending
 }
 
-// Hash returns a new password's hash, or "" for nil. It returns a [Pending] first.
+// Hash returns a new password's hash, or "" for nil. It returns a [NotYet] first.
 func (s *Session) Hash(secret *Secret) (string, error) {
 	switch err := s.RequireLogin(); {
 	case err != nil || secret == nil:
@@ -122,7 +106,7 @@ func (s *Session) LoginByCertificate(tx *store.Tx) error {
 }
 
 // Login checks a user's password, or a token, which needs no user. A failure leaves the session as it
-// was. It may return a [Pending].
+// was. It may return a [NotYet].
 func (s *Session) Login(tx *store.Tx, name string, secret *Secret) error {
 	who, err := s.prove(tx, name, secret)
 	if errors.Is(err, ErrLogin) {

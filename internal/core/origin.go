@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -60,7 +61,6 @@ type originRun struct {
 }
 
 var (
-	originHeap          = store.ChildHeap("origin_run", "target_id", "target_id, stream, first", "target_id, stream, first", "0")
 	selectOriginTargets = store.SQL("origin_run.targets", `WITH RECURSIVE t(id) AS (SELECT min(target_id) FROM origin_run
 		UNION ALL SELECT (SELECT min(target_id) FROM origin_run WHERE target_id > t.id) FROM t WHERE id IS NOT NULL)
 		SELECT id FROM t WHERE id IS NOT NULL`)
@@ -120,7 +120,7 @@ func (o *origins) find(tx *store.Tx, key originKey, offset int64) *originRun {
 }
 
 func keyOf(target int64, origin *store.Origin) originKey {
-	if _, era := store.CutEra(origin.Stream); era != "" && !strings.HasPrefix(origin.Stream, SparseOrigin) {
+	if _, era := format.CutEra(origin.Stream); era != "" && !strings.HasPrefix(origin.Stream, SparseOrigin) {
 		return originKey{target, SparseOrigin + origin.Stream}
 	}
 	return originKey{target, origin.Stream}
@@ -140,7 +140,7 @@ func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin) {
 		return
 	}
 	// Gaps are found in the runs of all a stream's eras together, which are few.
-	whole, _ := store.CutEra(origin.Stream)
+	whole, _ := format.CutEra(origin.Stream)
 	if r := o.find(tx, originKey{target, whole}, origin.Offset); origin.Offset > r.last {
 		r.add(tx, origin)
 	}
@@ -158,7 +158,7 @@ func (o *origins) drop(tx *store.Tx, target int64) {
 	if o.targets[target] {
 		o.save(tx)
 		delete(o.targets, target)
-		tx.Discard(originHeap, target, target)
+		tx.Discard(store.OriginRuns, target, target)
 	}
 }
 
@@ -179,7 +179,7 @@ func (s *Session) Gaps(tx *store.Tx, name string) ([]Gap, error) {
 	own, last := "", int64(-1) // a stream is not missing what it shares with a copy of itself
 	if d.Stream != nil {
 		last = d.Stream.Info().LastOffset
-		own, _ = store.CutEra(d.Stream.IdentityAt(tx, 0))
+		own, _ = format.CutEra(d.Stream.IdentityAt(tx, 0))
 	}
 	return store.Select[Gap](tx, selectGaps, d.id, own, last), nil
 }

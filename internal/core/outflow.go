@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -141,7 +142,7 @@ func (c outflowClient) Deliver(tx *store.Tx, d *Delivery) {
 		out.Origin = store.Origin{Stream: d.From.Stream.IdentityAt(tx, out.Offset), Offset: out.Offset, Time: d.Time}
 	} else {
 		q := d.From.Queue
-		out.Origin = store.Origin{Stream: store.InEra(c.rule.identity, q.Era(tx, &d.MessageRow)), Offset: q.Place(&d.MessageRow), Time: d.Time}
+		out.Origin = store.Origin{Stream: format.InEra(c.rule.identity, q.Era(tx, &d.MessageRow)), Offset: q.Place(&d.MessageRow), Time: d.Time}
 	}
 	c.held, c.bytes = append(c.held, out), c.bytes+len(d.Body)
 	c.signal()

@@ -20,25 +20,18 @@ func (p patterns) compile(text string) (*route.Pattern, error) {
 const fewPatterns = 64
 
 // compileAhead compiles the patterns of a large import off the loop, since that is most of its work. It returns
-// a [Pending] until that is done.
+// a [NotYet] until that is done.
 func (all *Definitions) compileAhead(b *Broker) error {
 	if len(all.Permissions)+len(all.Policies) <= fewPatterns {
 		return nil
 	}
 	if all.compiling == nil {
-		leave, err := b.Enter()
-		if err != nil {
+		var err error
+		if all.compiling, err = b.InBackground(func(context.Context) { all.compiled = all.compilePatterns() }); err != nil {
 			return err
 		}
-		done, finish := context.WithCancel(context.Background())
-		all.compiling = &Pending{done}
-		go func() {
-			defer leave()
-			defer finish()
-			all.compiled = all.compilePatterns()
-		}()
 	}
-	if all.compiling.Work.Err() == nil {
+	if all.compiling.Running() {
 		return all.compiling
 	}
 	return nil

@@ -234,11 +234,11 @@ func (s *Session) DeletePolicy(tx *store.Tx, name string) error {
 	return nil
 }
 
-// AwaitPolicies returns ErrAgain until every change of a policy has reached all that it concerns.
+// AwaitPolicies returns ErrNotYet until every change of a policy has reached all that it concerns.
 func (s *Session) AwaitPolicies() error {
 	for _, v := range s.broker.vhosts {
 		if v.policies.spreading {
-			return ErrAgain
+			return ErrNotYet
 		}
 	}
 	return nil

@@ -5,7 +5,7 @@ import (
 )
 
 // Purge drops a queue's messages that are ready, wait for a retry, or wait to leave as dead letters, and returns
-// how many there were. It may return [ErrAgain].
+// how many there were. It may return [ErrNotYet].
 func (s *Session) Purge(tx *store.Tx, name string) (int64, error) {
 	purged := s.purged
 	s.purged = 0
@@ -21,7 +21,7 @@ func (s *Session) Purge(tx *store.Tx, name string) (int64, error) {
 	}
 	if !done {
 		s.purged = purged
-		return 0, ErrAgain
+		return 0, ErrNotYet
 	}
 	return purged, nil
 }

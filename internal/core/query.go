@@ -9,20 +9,9 @@ import (
 func (b *Broker) File() string { return cmp.Or(b.config.View, b.config.Path) }
 
 // ReadFile lets an administrator read the file on a goroutine that Close interrupts and waits for.
-func (s *Session) ReadFile(read func(ctx context.Context, path string)) (*Pending, error) {
+func (s *Session) ReadFile(read func(ctx context.Context, path string)) (*NotYet, error) {
 	if err := s.RequireAdmin(); err != nil {
 		return nil, err
 	}
-	b := s.broker
-	leave, err := b.Enter()
-	if err != nil {
-		return nil, err
-	}
-	done, finish := context.WithCancel(context.Background())
-	go func() {
-		defer leave()
-		defer finish()
-		read(b.closing, b.File())
-	}()
-	return &Pending{done}, nil
+	return s.broker.InBackground(func(closing context.Context) { read(closing, s.broker.File()) })
 }

@@ -42,7 +42,7 @@ type Redrive struct {
 }
 
 // Redrive sends a queue's dead letters back to the queues that they last died in. It returns
-// [ErrAgain] until it has looked at every message that was there when it began.
+// [ErrNotYet] until it has looked at every message that was there when it began.
 func (s *Session) Redrive(tx *store.Tx, r *Redrive) error {
 	d, err := s.find(MayRead, QueueKind, r.Name)
 	if err != nil {
@@ -69,16 +69,16 @@ func (s *Session) Redrive(tx *store.Tx, r *Redrive) error {
 			return fmt.Errorf("%d letters were sent back, and the others stay: %w", r.Result.Moved, noRoom)
 		case noRoom != nil:
 			r.place = place
-			return ErrAgain
+			return ErrNotYet
 		case r.Result.Moved > 0 && r.Result.Moved == r.Options.Count:
 			return nil
 		case tx.BatchOverfull():
 			r.place = place + 1
-			return ErrAgain
+			return ErrNotYet
 		}
 	}
 	if r.place >= 0 {
-		return ErrAgain
+		return ErrNotYet
 	}
 	return nil
 }

@@ -59,7 +59,7 @@ type unfinished struct {
 	first, last uint64
 }
 
-// Settle carries out a settlement. One of very many deliveries returns [ErrAgain] until it is done, and covers
+// Settle carries out a settlement. One of very many deliveries returns [ErrNotYet] until it is done, and covers
 // none that are made meanwhile.
 func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 	if !s.Multiple {
@@ -77,7 +77,7 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 		}
 		if tag < rest.last && tx.BatchOverfull() {
 			ch.unfinished = &unfinished{s, tag + 1, rest.last}
-			return ErrAgain
+			return ErrNotYet
 		}
 	}
 	return nil

@@ -75,7 +75,7 @@ type Tally struct {
 	summed bool // the destinations are in the sums, and the connections are next
 }
 
-// Status describes the broker. It may return ErrAgain.
+// Status describes the broker. It may return ErrNotYet.
 func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 	if err := s.RequireMonitor(); err != nil {
 		return Status{}, err
@@ -114,7 +114,7 @@ func (s *Session) Totals(tx *store.Tx, t *Tally) (Status, error) {
 	return t.sums, err
 }
 
-// resume adds one more slice of what the session may see to the sums. It returns ErrAgain until all is added.
+// resume adds one more slice of what the session may see to the sums. It returns ErrNotYet until all is added.
 func (t *Tally) resume(tx *store.Tx, s *Session) error {
 	w := &t.walk
 	more, err := w.slice(tx, s, func() error {
@@ -128,7 +128,7 @@ func (t *Tally) resume(tx *store.Tx, s *Session) error {
 		return nil
 	})
 	if more {
-		return ErrAgain
+		return ErrNotYet
 	}
 	return err
 }

@@ -44,7 +44,7 @@ type Timeline struct {
 }
 
 // Timeline counts a stream's entries in spans of equal time, without reading them. It returns
-// [ErrAgain] until it has them all.
+// [ErrNotYet] until it has them all.
 func (s *Session) Timeline(tx *store.Tx, t *Timeline) error {
 	d, err := s.find(MayRead, StreamKind, t.Name)
 	switch {
@@ -59,7 +59,7 @@ func (s *Session) Timeline(tx *store.Tx, t *Timeline) error {
 	}
 	for n := 0; t.at < t.until; n++ {
 		if tx.ChargeTime(); n == spansPerBatch || n > 0 && tx.BatchFull() {
-			return ErrAgain
+			return ErrNotYet
 		}
 		end := min(t.at+t.step, t.until)
 		// Offsets must not fall, even where a clock that was stepped back has made times overlap.

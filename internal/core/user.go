@@ -220,7 +220,7 @@ func (s *Session) WhoAmI() (Identity, error) {
 	return who, s.RequireLogin()
 }
 
-// AddUser creates a user. secret may be nil. It may return a [Pending].
+// AddUser creates a user. secret may be nil. It may return a [NotYet].
 func (s *Session) AddUser(tx *store.Tx, name string, secret *Secret, role Role) (err error) {
 	a := Account{Name: name, Tags: role.tags()}
 	if err := cmp.Or(s.RequireAdmin(), a.Check()); err != nil {
@@ -260,7 +260,7 @@ func (s *Session) selfOrAdministered(name string, toLogIn bool) (*user, error) {
 }
 
 // SetPassword changes a user's password or, with nil, removes it. Open connections stay. It may return a
-// [Pending].
+// [NotYet].
 func (s *Session) SetPassword(tx *store.Tx, name string, secret *Secret) error {
 	u, err := s.selfOrAdministered(name, true)
 	if err != nil {

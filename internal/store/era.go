@@ -3,28 +3,9 @@ package store
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"strings"
+
+	"github.com/coney/coney/internal/format"
 )
-
-// An era is the time that one copy of a file spends on one machine between two boots. Copies give the same
-// positions to different messages, so what tells a message from all others must include its era.
-
-// eraMark stands between an origin's identity and its era.
-const eraMark = "@"
-
-// InEra returns an origin's identity during an era. An empty era is none.
-func InEra(identity, era string) string {
-	if era == "" {
-		return identity
-	}
-	return identity + eraMark + era
-}
-
-// CutEra is the reverse of InEra.
-func CutEra(origin string) (identity, era string) {
-	identity, era, _ = strings.Cut(origin, eraMark)
-	return identity, era
-}
 
 // nameEra names the era in which a file is opened. Where the system cannot tell its boots apart,
 // each opening is an era: that costs a row, whereas a shared era could cost messages.
@@ -47,7 +28,6 @@ type Eras struct {
 }
 
 var (
-	eraHeap       = KeyedHeap("era", "0")
 	selectEra     = SQL("era.find", `SELECT key, name FROM era WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1`)
 	selectEraEnd  = SQL("era.end", `SELECT key - 1 FROM era WHERE key BETWEEN ? AND ? ORDER BY key LIMIT 1`)
 	insertEraFrom = SQL("era.add", `INSERT INTO era (key, name) VALUES (?, ?)`)
@@ -58,9 +38,9 @@ func (e *Eras) Enter(tx *Tx, key int64) {
 	if e.entered {
 		return
 	}
-	end := Key(Owner(key), MaxPosition)
+	end := format.Key(format.Owner(key), format.MaxPosition)
 	if e.Of(tx, key) != tx.era || e.last != end {
-		tx.Delete(eraHeap, key, end) // these start beyond the last row that the file still has
+		tx.Delete(eraRows, key, end) // these start beyond the last row that the file still has
 		tx.Exec(insertEraFrom, key, tx.era)
 	}
 	*e = Eras{entered: true}
@@ -69,7 +49,7 @@ func (e *Eras) Enter(tx *Tx, key int64) {
 // Of returns the era of a row, or nothing if none was noted.
 func (e *Eras) Of(tx *Tx, key int64) string {
 	if key < e.first || key > e.last {
-		e.name, e.first, e.last = "", Key(Owner(key), 0), Key(Owner(key), MaxPosition)
+		e.name, e.first, e.last = "", format.Key(format.Owner(key), 0), format.Key(format.Owner(key), format.MaxPosition)
 		tx.Get(selectEra, []any{&e.first, &e.name}, e.first, key)
 		tx.Get(selectEraEnd, []any{&e.last}, key+1, e.last)
 	}
@@ -77,4 +57,4 @@ func (e *Eras) Of(tx *Tx, key int64) string {
 }
 
 // DiscardEras forgets the eras of an owner that is being deleted.
-func (tx *Tx) DiscardEras(owner int64) { tx.DiscardOwner(eraHeap, owner) }
+func (tx *Tx) DiscardEras(owner int64) { tx.DiscardOwner(eraRows, owner) }

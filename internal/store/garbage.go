@@ -3,6 +3,8 @@ package store
 import (
 	"database/sql"
 	"fmt"
+
+	"github.com/coney/coney/internal/format"
 )
 
 // One slice of deletion takes at most this many rows, and half a batch's bytes unless a single row is larger.
@@ -20,32 +22,47 @@ type SweptTable struct {
 	measure, delete *Statement
 }
 
-// heaps finds a Heap by the name in a garbage row. Only package initialisation writes it.
-var heaps = map[string]*SweptTable{}
+// sweptTables finds a Heap by the name in a garbage row. Only package initialisation writes it.
+var sweptTables = map[string]*SweptTable{}
 
-// KeyedHeap declares a table whose rowid is a [Key]. size is SQL for the bytes of a row.
-func KeyedHeap(table, size string) *SweptTable {
-	h := newHeap(table, "key", "key", size)
+// The tables whose rows can be discarded.
+var (
+	OriginRuns   = childTable("origin_run", "target_id", "target_id, stream, first", "target_id, stream, first", "0")
+	eraRows      = keyedTable("era", "0")
+	Messages     = keyedTable("message", "length(body)")
+	ListItems    = keyedTable("list_item", "length(body)")
+	Deliveries   = keyedTable("delivery", "0")
+	Delayed      = childTable("delayed", "target_id", "target_id, key", "key", "length(body)")
+	EntryTokens  = childTable("entry_token", "scope", "scope, producer, name", "scope, producer, name", "length(producer) + length(name)")
+	GroupMembers = childTable("group_member", "group_id", "id", "id", "length(name)")
+	GroupPending = childTable("group_pending", "group_id", "group_id, last_id", "rowid", "length(entries) * 8")
+	Segments     = keyedTable("segment", "0")
+	Entries      = keyedTable("entry", "length(body)")
+)
+
+// keyedTable declares a table whose rowid is a [Key]. size is SQL for the bytes of a row.
+func keyedTable(table, size string) *SweptTable {
+	h := newSweptTable(table, "key", "key", size)
 	h.keyed = true
 	h.delete = SQL(table+".delete-range", `DELETE FROM `+table+` WHERE key BETWEEN ? AND ?`)
 	return h
 }
 
-// ChildHeap declares a table whose rows belong to the id in the column parent. order lists the
+// childTable declares a table whose rows belong to the id in the column parent. order lists the
 // columns of an index that starts with parent and is unique, and row those of the primary key.
-func ChildHeap(table, parent, order, row, size string) *SweptTable {
-	h := newHeap(table, parent, order, size)
+func childTable(table, parent, order, row, size string) *SweptTable {
+	h := newSweptTable(table, parent, order, size)
 	h.delete = SQL(table+".delete-some", fmt.Sprintf(
 		`DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s BETWEEN ? AND ? ORDER BY %[4]s LIMIT ?+0)`,
 		table, row, parent, order))
 	return h
 }
 
-func newHeap(table, column, order, size string) *SweptTable {
-	heaps[table] = &SweptTable{name: table, measure: SQL(table+".measure", fmt.Sprintf(
+func newSweptTable(table, column, order, size string) *SweptTable {
+	sweptTables[table] = &SweptTable{name: table, measure: SQL(table+".measure", fmt.Sprintf(
 		`SELECT count(*), max(k), total(size) FROM (SELECT %[2]s AS k, %[4]s AS size FROM %[1]s WHERE %[2]s BETWEEN ? AND ? ORDER BY %[3]s LIMIT ?+0)`,
 		table, column, order, size))}
-	return heaps[table]
+	return sweptTables[table]
 }
 
 // Delete removes a keyed heap's rows from first to last now. The caller knows that they are few.
@@ -71,7 +88,7 @@ var (
 func (tx *Tx) loadGarbage() {
 	tx.garbage.sweep.Do = (*Tx).sweep
 	for _, g := range Select[garbageRow](tx, selectGarbage) {
-		if heaps[g.Heap] == nil {
+		if sweptTables[g.Heap] == nil {
 			tx.Fail(Damaged("garbage in an unknown table %q", g.Heap))
 			return
 		}
@@ -80,8 +97,8 @@ func (tx *Tx) loadGarbage() {
 }
 
 func (tx *Tx) addGarbage(g garbageRow) {
-	if heaps[g.Heap].keyed {
-		tx.KeepOwner(Owner(g.First))
+	if sweptTables[g.Heap].keyed {
+		tx.KeepOwner(format.Owner(g.First))
 	}
 	tx.garbage.rows = append(tx.garbage.rows, g)
 	tx.NextBatch(&tx.garbage.sweep)
@@ -101,7 +118,7 @@ func (tx *Tx) Discard(h *SweptTable, first, last int64) {
 
 // DiscardOwner gives up all the rows of one owner.
 func (tx *Tx) DiscardOwner(h *SweptTable, owner int64) {
-	tx.Discard(h, Key(owner, 0), Key(owner, MaxPosition))
+	tx.Discard(h, format.Key(owner, 0), format.Key(owner, format.MaxPosition))
 }
 
 func (tx *Tx) sweep() {
@@ -113,8 +130,8 @@ func (tx *Tx) sweep() {
 	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < limit && !tx.BatchFull(); {
 		if g := &list.rows[0]; tx.deleteSlice(g, limit) {
 			tx.Exec(deleteGarbage, g.ID)
-			if heaps[g.Heap].keyed {
-				tx.FreeOwner(Owner(g.Last))
+			if sweptTables[g.Heap].keyed {
+				tx.FreeOwner(format.Owner(g.Last))
 			}
 			list.rows = list.rows[1:]
 		}
@@ -126,7 +143,7 @@ func (tx *Tx) sweep() {
 
 // deleteSlice deletes the first of g's rows, and reports whether that was all of them.
 func (tx *Tx) deleteSlice(g *garbageRow, limit int) (done bool) {
-	h, sliceBytes := heaps[g.Heap], float64(tx.batchEnd.bytes/2)
+	h, sliceBytes := sweptTables[g.Heap], float64(tx.batchEnd.bytes/2)
 	limit = min(limit, tx.batchEnd.rows/2)
 	for {
 		var count int

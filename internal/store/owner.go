@@ -4,28 +4,12 @@ import (
 	"math/bits"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
 
-// A key packs an owner and a position into a rowid.
-const (
-	positionBits = 45
-	maxOwner     = 1<<18 - 1
-	// MaxPosition is the highest position or offset that a key can hold.
-	MaxPosition = 1<<positionBits - 1
-)
-
-// Key returns the rowid of an owner's row.
-func Key(owner, position int64) int64 { return owner<<positionBits + position }
-
-// Position is the reverse of Key.
-func Position(key int64) int64 { return key & MaxPosition }
-
-// Owner is the reverse of Key.
-func Owner(key int64) int64 { return key >> positionBits }
-
 // ErrNoOwner refuses a queue, priority or stream for which no owner id is left.
-var ErrNoOwner = fault.New(message.ErrLimit, "a file holds at most %d streams, lists and queue priorities", maxOwner)
+var ErrNoOwner = fault.New(message.ErrLimit, "a file holds at most %d streams, lists and queue priorities", format.MaxOwner)
 
 // owners knows which owner ids are in use.
 type owners struct {
@@ -35,13 +19,13 @@ type owners struct {
 }
 
 func newOwners() owners {
-	o := owners{users: map[int64]int{}, taken: make([]uint64, (maxOwner+1)/64)}
+	o := owners{users: map[int64]int{}, taken: make([]uint64, (format.MaxOwner+1)/64)}
 	o.taken[0] = 1 // no owner has the id 0
 	return o
 }
 
 // HasOwners reports whether NewOwner can be called n times.
-func (tx *Tx) HasOwners(n int) bool { return len(tx.owners.users)+n <= maxOwner }
+func (tx *Tx) HasOwners(n int) bool { return len(tx.owners.users)+n <= format.MaxOwner }
 
 // NewOwner returns an owner id that has no rows. Check HasOwners first. Ids rise until they wrap,
 // so that the newest queue appends at the end of its table, where pages fill best.
@@ -51,7 +35,7 @@ func (tx *Tx) NewOwner() int64 {
 		return 0
 	}
 	o := &tx.owners
-	for id := (o.last + 1) & maxOwner; ; id = (id | 63 + 1) & maxOwner {
+	for id := (o.last + 1) & format.MaxOwner; ; id = (id | 63 + 1) & format.MaxOwner {
 		if free := ^o.taken[id/64] >> (id % 64); free != 0 {
 			id += int64(bits.TrailingZeros64(free))
 			tx.KeepOwner(id)
@@ -63,7 +47,7 @@ func (tx *Tx) NewOwner() int64 {
 
 // KeepOwner marks an owner id that was read from the file as in use.
 func (tx *Tx) KeepOwner(owner int64) {
-	if owner < 1 || owner > maxOwner {
+	if owner < 1 || owner > format.MaxOwner {
 		tx.Fail(Damaged("%d is not an owner id", owner))
 		return
 	}

@@ -1,5 +1,7 @@
 package store
 
+import "github.com/coney/coney/internal/format"
+
 // Provisional is a range of a keyed heap whose rows are written over several batches and then count all
 // at once. Until then the file calls them garbage, so a crash leaves none of them.
 type Provisional struct{ row garbageRow }
@@ -8,18 +10,18 @@ type Provisional struct{ row garbageRow }
 func (tx *Tx) Provisional(h *SweptTable, first, last int64) *Provisional {
 	g := garbageRow{ID: tx.NewID(), Heap: h.name, First: first, Last: last}
 	tx.Exec(insertGarbage, g.ID, g.Heap, g.First, g.Last)
-	tx.KeepOwner(Owner(first))
+	tx.KeepOwner(format.Owner(first))
 	return &Provisional{g}
 }
 
 // Keep makes the rows count.
 func (p *Provisional) Keep(tx *Tx) {
 	tx.Exec(deleteGarbage, p.row.ID)
-	tx.FreeOwner(Owner(p.row.First))
+	tx.FreeOwner(format.Owner(p.row.First))
 }
 
 // Abandon leaves the rows to the sweeper.
 func (p *Provisional) Abandon(tx *Tx) {
 	tx.addGarbage(p.row)
-	tx.FreeOwner(Owner(p.row.First))
+	tx.FreeOwner(format.Owner(p.row.First))
 }

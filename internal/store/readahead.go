@@ -1,6 +1,10 @@
 package store
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/format"
+)
 
 // A cache that is being emptied fast is topped up to these bounds while no job is waiting, so the file
 // is read while the consumer works, instead of while it waits.
@@ -42,7 +46,7 @@ func (tx *Tx) readAhead() {
 	if !c.wantsMore() || tx.caches.bytes >= cacheBytes/2 {
 		return
 	}
-	if page := c.source.ReadAfter(tx, Position(c.records[len(c.records)-1].RowID), longestPage); len(page) > 0 {
+	if page := c.source.ReadAfter(tx, format.Position(c.records[len(c.records)-1].RowID), longestPage); len(page) > 0 {
 		c.Push(tx, page...)
 		tx.readAheadLater(c)
 		tx.trimCaches()

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
 
@@ -15,7 +16,7 @@ type numbers struct {
 
 func (n numbers) ReadAfter(_ *Tx, position int64, limit int) (page []MessageRow) {
 	for p := position + 1; p < n.end && len(page) < limit && len(page)*n.size < PageBytes; p++ {
-		page = append(page, MessageRow{Message: &message.Message{}, RowID: Key(1, p), Size: n.size})
+		page = append(page, MessageRow{Message: &message.Message{}, RowID: format.Key(1, p), Size: n.size})
 	}
 	return page
 }
@@ -27,7 +28,7 @@ func take(t *testing.T, tx *Tx, c *Cache, source Source, from, to int64) {
 		if len(c.Rows()) == 0 {
 			c.Fill(tx, source, source.ReadAfter(tx, p-1, c.NextPage()))
 		}
-		if got := Position(c.Rows()[0].RowID); got != p {
+		if got := format.Position(c.Rows()[0].RowID); got != p {
 			t.Errorf("got position %d, want %d", got, p)
 		}
 		c.Pop(tx)

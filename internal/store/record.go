@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"time"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/message"
 )
@@ -168,7 +169,7 @@ func (tx *Tx) decode(r *MessageRow, c *Columns, name string) *message.Message {
 		m.Key = name
 	}
 	if tx.checksum(r, c) != c.Checksum || codec.Decode(m, c.Properties, c.Headers) != nil {
-		tx.Log.Error("a damaged message was skipped", "name", name, "position", Position(r.RowID))
+		tx.Log.Error("a damaged message was skipped", "name", name, "position", format.Position(r.RowID))
 		tx.ReportDamage()
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
 
@@ -98,7 +99,7 @@ func TestAPanicDropsItsBatchAndTheLoopGoesOn(t *testing.T) {
 
 func TestOwnersAreReusedOnceTheyAreFree(t *testing.T) {
 	tx := &Tx{owners: newOwners()}
-	for range maxOwner {
+	for range format.MaxOwner {
 		tx.NewOwner()
 	}
 	if tx.HasOwners(1) {

@@ -28,7 +28,7 @@ type connection struct {
 func (c *connection) Parse(r *conn.Reader) { c.parser.run(r) }
 
 // Execute implements [conn.Handler].
-func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
+func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	var err error
 	ch := c.channels[cmd.channel]
 	switch {
@@ -39,31 +39,29 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
 	default:
 		err = ch.execute(tx, cmd)
 	}
-	switch pending, isPending := errors.AsType[*core.Pending](err); {
+	switch notYet := core.AsNotYet(err); {
 	case err == nil:
-	case isPending:
-		return c.Await(pending)
-	case errors.Is(err, core.ErrAgain):
-		return conn.Again
+	case notYet != nil:
+		return notYet
 	case errors.Is(err, message.ErrNoSpace):
 		c.setBlocked(err)
-		return conn.Wait
+		return core.ErrBlocked
 	default:
 		if e := c.translate(err); ch != nil && !e.closesConnection {
 			ch.raise(tx, e, cmd.id)
 		} else {
 			c.raise(e, cmd.id)
 			c.End(tx)
-			return conn.Next
+			return nil
 		}
 	}
 	if c.blocked {
 		c.setBlocked(nil)
 	}
 	if err == nil && (cmd.id == basicAck || cmd.id == basicNack || cmd.id == basicReject) {
-		return conn.Quiet
+		c.NoReply()
 	}
-	return conn.Next
+	return nil
 }
 
 // control runs what comes on channel 0.

@@ -60,7 +60,8 @@ func (c *connection) login(user, password string) error {
 		c.secret = core.NewSecret(password)
 	}
 	err := c.Session.Login(c.tx, user, c.secret)
-	if c.pending, _ = errors.AsType[*core.Pending](err); c.pending != nil {
+	c.pending = core.AsNotYet(err)
+	if c.pending != nil {
 		return errBlocked
 	}
 	if c.secret = nil; errors.Is(err, core.ErrLogin) {

@@ -38,7 +38,7 @@ type connection struct {
 	ran     int64
 
 	secret  *core.Secret // while it is being checked
-	pending *core.Pending
+	pending *core.NotYet
 
 	library, libraryVersion string
 	database                int
@@ -83,7 +83,7 @@ func (c *connection) Parse(r *conn.Reader) {
 }
 
 // Execute implements [conn.Handler].
-func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
+func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	if !c.begun {
 		c.begun = true
 		c.server.commands++
@@ -91,26 +91,26 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
 	}
 	waits := c.long != nil || c.awaited != nil || c.blocked != nil && !c.blocked.due
 	if !waits && c.blocked != nil && c.HungUp() {
-		return conn.Wait // it must take nothing with it
+		return core.ErrBlocked // it must take nothing with it
 	}
 	if !waits && !c.answered {
 		c.attempt(tx, cmd)
 	}
 	switch {
 	case c.pending != nil:
-		return c.Await(c.pending)
+		return c.pending
 	case c.blocked != nil:
-		return conn.Wait
+		return core.ErrBlocked
 	case c.long != nil || c.awaited != nil:
-		return conn.Busy
+		return core.ErrInSteps
 	}
 	if c.answered = len(c.pages) > 0 && c.sendPages(tx); c.answered {
-		return conn.Again
+		return core.ErrNotYet
 	}
 	if c.begun = false; c.quitting {
 		c.End(tx)
 	}
-	return conn.Next
+	return nil
 }
 
 // attempt runs a command, for the first time or after it has waited.

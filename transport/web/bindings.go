@@ -129,7 +129,7 @@ func (r *request) unbind() error {
 		// A plain key may look like another's encoded one, which then comes first.
 		exact := slices.IndexFunc(found, func(b core.BindingDefinition) bool { return propertiesKey(b.Binding) == r.path["properties"] })
 		if exact < 0 && more {
-			return core.ErrAgain
+			return core.ErrNotYet
 		} else if len(found) == 0 {
 			return fault.New(message.ErrNotFound, "no binding there has the properties_key %.255q", r.path["properties"])
 		}

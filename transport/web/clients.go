@@ -107,7 +107,7 @@ func (r *request) closeConnections() error {
 		case err != nil:
 			return err
 		case more:
-			return core.ErrAgain
+			return core.ErrNotYet
 		case closed == 0 && r.path["name"] != "":
 			return fault.New(message.ErrNotFound, "no connection is named %.255q", r.path["name"])
 		}

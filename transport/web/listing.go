@@ -67,7 +67,7 @@ func first[D any](r *request, listing core.Listing[D]) (D, error) {
 		case len(items) > 0:
 			return items[0].Describe(), nil
 		case more:
-			return none, core.ErrAgain
+			return none, core.ErrNotYet
 		}
 		return none, fault.New(message.ErrNotFound, "there is nothing at %.255q", r.URL.Path)
 	})

@@ -122,7 +122,7 @@ func (r *request) get() error {
 		for found := true; found && len(b.messages) < min(count, core.MaxPage) && b.bytes < r.engine.Config().MaxMessageBytes; {
 			found, err = ch.Get(tx, r.path["name"], false)
 		}
-		if len(b.messages) > 0 && errors.Is(err, core.ErrAgain) {
+		if len(b.messages) > 0 && errors.Is(err, core.ErrNotYet) {
 			err = nil
 		}
 		if err == nil && outcome != nil {

@@ -76,7 +76,7 @@ func vhostRoute(serve func(resource[string, vhostInfo], *request) error) func(*r
 		who, err := ask(r, func(tx *store.Tx, s *core.Session) (string, error) {
 			more, err := scan(tx, s)
 			if more {
-				return "", core.ErrAgain
+				return "", core.ErrNotYet
 			}
 			return s.User(), err
 		})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -141,9 +142,9 @@ func (f *File) NewCursor(ctx context.Context, d *Destination, r Range) (*Cursor,
 	})
 	cursor := &Cursor{PageBytes: store.PageBytes, file: f, from: d, span: r.Span, decoder: store.NewDecoder()}
 	for _, run := range runs {
-		base, start := store.Key(store.Owner(run.First), 0), store.Key(run.Rank, 0)
-		run.First = max(run.First, base+min(max(r.First-start, 0), store.MaxPosition))
-		run.Last = min(run.Last, base+min(r.Last-start, store.MaxPosition))
+		base, start := format.Key(format.Owner(run.First), 0), format.Key(run.Rank, 0)
+		run.First = max(run.First, base+min(max(r.First-start, 0), format.MaxPosition))
+		run.Last = min(run.Last, base+min(r.Last-start, format.MaxPosition))
 		if run.First <= run.Last {
 			cursor.runs = append(cursor.runs, run)
 		}
@@ -249,7 +250,7 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 		r.Flags, r.ID = store.Flags(flags), message.ID{Ms: uint64(ms), Seq: uint64(seq)}
 		c.page = append(c.page, Entry{
 			Message: c.decoder.Decode(&r, &columns, c.from.Name), From: c.from,
-			Offset: store.Key(run.Rank, store.Position(r.RowID)), ID: r.ID, Time: r.Time,
+			Offset: format.Key(run.Rank, format.Position(r.RowID)), ID: r.ID, Time: r.Time,
 		})
 		adopted = adopted || bool(origin)
 		if bytes += entryBytes + len(columns.Body) + len(columns.Headers); bytes >= c.PageBytes || len(c.page) == pageRows {
@@ -276,7 +277,7 @@ func (c *Cursor) readEras(ctx context.Context, conn *Conn, first, last int64) er
 	err := conn.SelectContext(ctx, &eras, selectEras, first, last)
 	i := len(c.page) - 1
 	for _, era := range eras {
-		for ; i >= 0 && c.page[i].Offset >= store.Position(era.Key); i-- {
+		for ; i >= 0 && c.page[i].Offset >= format.Position(era.Key); i-- {
 			c.page[i].Era = era.Name
 		}
 	}
@@ -296,7 +297,7 @@ func (c *Cursor) readOrigins(ctx context.Context, conn *Conn, first, last int64)
 		if err := rows.Scan((*integer)(&key), (*text)(&o.Name), (*text)(&o.Stream), (*integer)(&o.Offset), (*integer)(&o.Time)); err != nil {
 			return err
 		}
-		for i < len(c.page) && c.page[i].Offset < store.Position(key) {
+		for i < len(c.page) && c.page[i].Offset < format.Position(key) {
 			i++
 		}
 		if i < len(c.page) {

@@ -8,7 +8,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
 
@@ -130,7 +130,7 @@ func (c *Conn) consumers(ctx context.Context, d *Destination, run KeyRange) (all
 		Pending int64
 	}
 	end := max(run.Last+1, run.First)
-	if err := errors.Join(c.SelectContext(ctx, &all, selectOffsets, d.ID, store.Position(end)), c.SelectContext(ctx, &groups, selectGroups, d.ID)); err != nil {
+	if err := errors.Join(c.SelectContext(ctx, &all, selectOffsets, d.ID, format.Position(end)), c.SelectContext(ctx, &groups, selectGroups, d.ID)); err != nil {
 		return nil, err
 	}
 	for _, g := range groups {

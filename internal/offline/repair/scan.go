@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -69,7 +70,7 @@ func (s *scanner) place(t *table, key int64, values row) (subject string, positi
 			subject = "the delayed messages of " + target
 		}
 	} else if t.holdsMessages() && t.name != "delayed" {
-		subject, position = s.owners[store.Owner(key)], store.Position(key)
+		subject, position = s.owners[format.Owner(key)], format.Position(key)
 	}
 	if subject == "" {
 		return "table " + t.name, key

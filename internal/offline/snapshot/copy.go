@@ -11,6 +11,7 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/store"
 )
@@ -177,7 +178,7 @@ func (c *copier) copyOwned(ctx context.Context, t table) {
 	}
 	for _, owner := range selectAll[int64](ctx, c, `SELECT owner FROM main.stream UNION SELECT owner FROM main.lane
 		UNION SELECT next_right >> 45 FROM main.list ORDER BY 1`) {
-		c.copyRows(ctx, t, fmt.Sprintf("key BETWEEN %d AND %d", store.Key(owner, 0), store.Key(owner, store.MaxPosition)))
+		c.copyRows(ctx, t, fmt.Sprintf("key BETWEEN %d AND %d", format.Key(owner, 0), format.Key(owner, format.MaxPosition)))
 	}
 }
 

@@ -8,6 +8,7 @@
 package conn
 
 import (
+	"context"
 	"io"
 	"runtime/debug"
 	"sync"
@@ -33,30 +34,14 @@ const (
 	timedEvery = 4
 )
 
-// Step says how a command ended.
-type Step uint8
-
-// The ways in which a command can end.
-const (
-	// Next goes on to the next command.
-	Next Step = iota
-	// Quiet is Next for a command that has no reply, so that its writes may wait for a later sync.
-	Quiet
-	// Again runs the same command in the next batch, once the output is not congested.
-	Again
-	// Wait runs the same command when Resume is called. Later commands wait behind it.
-	Wait
-	// Busy is Wait for work that ends by itself, so the end of the input does not cut it short.
-	Busy
-)
-
 // Handler is a protocol's side of one connection. Parse runs on the connection's goroutine, and
 // all else on the loop.
 type Handler[C any] interface {
 	// Parse reads commands and gives each to Push, until the input ends or cannot be read further.
 	Parse(r *Reader)
-	// Execute runs one command, and stages its reply.
-	Execute(tx *store.Tx, command *C) Step
+	// Execute runs one command, stages its reply, and returns nil. If the command cannot finish now, it
+	// returns what the command waits for, and is called again then. Later commands wait behind it.
+	Execute(tx *store.Tx, command *C) *core.NotYet
 	// Closing says that the broker is shutting down, and returns whether it should wait a moment for
 	// the client to leave by itself.
 	Closing(tx *store.Tx) (wait bool)
@@ -106,9 +91,10 @@ type Conn[C any] struct {
 	ranLoad  load
 	retained int
 	joined   bool
-	loud     bool // a command in this batch was not Quiet
+	loud     bool // a command in this batch has a reply
+	noReply  bool // the running command has none
 	retry    store.Task
-	awaited  *core.Pending
+	awaited  *core.NotYet
 	waiting  bool
 	ending   bool
 	released bool
@@ -320,29 +306,48 @@ func (c *Conn[C]) RunCommands(tx *store.Tx) {
 		p := &c.queue[0]
 		c.ran++
 		c.prepare()
-		step := c.handler.Execute(tx, &p.commands[0])
-		if c.loud = c.loud || step != Quiet; step == Quiet {
-			step = Next
-		} else if step == Wait && tx.RefusedRoom() {
-			tx.WhenRoom(&c.retry)
-		} else if step == Wait && p.claimed > blockedBytes && len(p.commands) == 1 {
-			c.expel(fault.New(message.ErrLimit, "a command that blocks may have at most %d bytes", blockedBytes))
-		}
-		if step == Next {
-			if p.commands = p.commands[1:]; len(p.commands) == 0 {
-				c.ranLoad.add(p.load)
-				c.queue[0] = parcel[C]{}
-				c.queue = c.queue[1:]
-			}
-		} else if c.waiting = step == Wait || c.broken.Load(); !c.waiting && step != Busy && !c.Congested() {
-			tx.NextBatch(&c.retry)
-		}
-		tx.FinishCommand()
-		if step != Next {
+		c.noReply = false
+		notYet := c.handler.Execute(tx, &p.commands[0])
+		c.loud = c.loud || !c.noReply
+		if notYet != nil {
+			c.retryLater(tx, notYet, p)
+			tx.FinishCommand()
 			return
 		}
+		p.commands = p.commands[1:]
+		if len(p.commands) == 0 {
+			c.ranLoad.add(p.load)
+			c.queue[0] = parcel[C]{}
+			c.queue = c.queue[1:]
+		}
+		tx.FinishCommand()
 		if c.ran%timedEvery == 1 {
 			tx.ChargeTime()
+		}
+	}
+}
+
+// NoReply says that the running command has no reply, so that its writes may wait for a later sync.
+func (c *Conn[C]) NoReply() { c.noReply = true }
+
+// retryLater arranges for the first command of p to run again when what it waits for has happened.
+func (c *Conn[C]) retryLater(tx *store.Tx, notYet *core.NotYet, p *parcel[C]) {
+	c.waiting = notYet.Until == core.Unblocked || c.broken.Load()
+	switch notYet.Until {
+	case core.NextBatch:
+		if !c.waiting && !c.Congested() { // a congested connection is resumed when its output drains
+			tx.NextBatch(&c.retry)
+		}
+	case core.WorkDone:
+		if c.awaited != notYet {
+			c.awaited = notYet
+			context.AfterFunc(notYet.Work, c.Resume)
+		}
+	case core.Unblocked:
+		if tx.RefusedRoom() {
+			tx.WhenRoom(&c.retry)
+		} else if p.claimed > blockedBytes && len(p.commands) == 1 {
+			c.expel(fault.New(message.ErrLimit, "a command that blocks may have at most %d bytes", blockedBytes))
 		}
 	}
 }

@@ -75,12 +75,3 @@ func (c *Conn[C]) noteLogin() {
 		c.mu.Unlock()
 	}
 }
-
-// Await returns Busy, and has the command run again when its work off the loop is done.
-func (c *Conn[C]) Await(pending *core.Pending) Step {
-	if c.awaited != pending {
-		c.awaited = pending
-		context.AfterFunc(pending.Work, c.Resume)
-	}
-	return Busy
-}

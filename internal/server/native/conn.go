@@ -113,7 +113,7 @@ func refuse(f *Frame, cause error) action {
 	}
 }
 
-func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
+func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	if c.channel == nil {
 		c.channel = c.Session.OpenChannel(c)
 	}
@@ -123,12 +123,10 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
 	}
 	c.long.finishedNow = c.long.finishedNow && c.Ran() > 1
 	err := cmd.run(c, tx)
-	if pending, ok := errors.AsType[*core.Pending](err); ok {
-		return c.Await(pending)
+	if notYet := core.AsNotYet(err); notYet != nil {
+		return notYet
 	}
 	switch {
-	case errors.Is(err, core.ErrAgain):
-		return conn.Again
 	case err != nil && c.isMidReply(0):
 		c.End(tx)
 	case err != nil:
@@ -137,7 +135,7 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) conn.Step {
 		}
 		c.fault(c.ref, c.public(err))
 	}
-	return conn.Next
+	return nil
 }
 
 // public logs an error that is not the client's business, and returns what the client may hear.

@@ -62,7 +62,7 @@ func (r *listReply[T]) run(c *connection, tx *store.Tx) error {
 	}
 	r.stage(c, tx)
 	if finished := r.listed && len(r.waiting) == 0 && !r.hasRanked(); !finished && r.staged == 0 {
-		return core.ErrAgain
+		return core.ErrNotYet
 	} else if !finished {
 		return c.continueReply()
 	}

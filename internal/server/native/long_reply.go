@@ -51,7 +51,7 @@ func (c *connection) continueReply() error {
 		c.long.held = new(conn.Outbox)
 		c.out = c.long.held
 	}
-	return core.ErrAgain
+	return core.ErrNotYet
 }
 
 // finishReply follows the last byte of a reply that may have been continued.

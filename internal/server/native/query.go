@@ -38,7 +38,7 @@ type query struct {
 	queryOptions
 	sql     string
 	waited  bool
-	pending *core.Pending
+	pending *core.NotYet
 
 	err       error
 	columns   []byte
@@ -61,14 +61,14 @@ func queryVerb() *Verb {
 func (q *query) execute(c *connection, _ *store.Tx) (err error) {
 	if !q.waited { // for the commands before it to be committed
 		q.waited = true
-		return core.ErrAgain
+		return core.ErrNotYet
 	}
 	if q.pending == nil {
 		if q.pending, err = c.Session.ReadFile(func(ctx context.Context, path string) { q.err = q.run(ctx, path) }); err != nil {
 			return err
 		}
 	}
-	if q.pending.Work.Err() == nil {
+	if q.pending.Running() {
 		return q.pending
 	}
 	if q.err == nil {

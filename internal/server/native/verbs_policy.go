@@ -48,7 +48,7 @@ func (c *connection) setPolicy(tx *store.Tx, args []string, o *setPolicy) error 
 	// If another has deleted the policy meanwhile, it applies to nothing.
 	var reach core.PolicyReach
 	if found, more, _ := o.counting(tx, c.Session); more {
-		return core.ErrAgain
+		return core.ErrNotYet
 	} else if len(found) > 0 {
 		reach = found[0].Describe().PolicyReach
 	}

@@ -3,6 +3,7 @@ package replay
 import (
 	"cmp"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/ship/remote"
 	"github.com/coney/coney/internal/store"
@@ -50,7 +51,7 @@ func (a Address) item(e *reader.Entry) remote.Item {
 	}
 	if a.Origins != nil {
 		if item.Origin = e.Origin; item.Origin == nil {
-			item.Origin = &store.Origin{Name: a.Origins(e.From), Stream: store.InEra(e.From.Identity, e.Era), Offset: e.Offset, Time: e.Time}
+			item.Origin = &store.Origin{Name: a.Origins(e.From), Stream: format.InEra(e.From.Identity, e.Era), Offset: e.Offset, Time: e.Time}
 		}
 	}
 	return item

@@ -1,0 +1,21 @@
+// Package format is the one owner of the layout of a coney file.
+package format
+
+// A key is the rowid of a message, an entry or a list item. It packs an owner (a stream, a list, or one
+// priority of a queue) and a position within that owner.
+const (
+	positionBits = 45
+	// MaxOwner is the highest owner id that a key can hold.
+	MaxOwner = 1<<18 - 1
+	// MaxPosition is the highest position or offset that a key can hold.
+	MaxPosition = 1<<positionBits - 1
+)
+
+// Key returns the rowid of an owner's row.
+func Key(owner, position int64) int64 { return owner<<positionBits + position }
+
+// Position returns the position in a key.
+func Position(key int64) int64 { return key & MaxPosition }
+
+// Owner returns the owner in a key.
+func Owner(key int64) int64 { return key >> positionBits }
