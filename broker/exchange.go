@@ -83,7 +83,7 @@ func (v *Vhost) Exchange(ctx context.Context, name string) (ExchangeInfo, error)
 
 // Exchanges describes all the exchanges, by name.
 func (v *Vhost) Exchanges(ctx context.Context) ([]ExchangeInfo, error) {
-	all, err := collect(ctx, v, core.Exchanges())
+	all, err := collect(ctx, v, core.Exchanges(core.OwnVhost, (*core.Exchange).Info))
 	return convert(all, exchangeInfo), err
 }
 
@@ -109,6 +109,6 @@ func (v *Vhost) Unbind(ctx context.Context, binding Binding) error {
 
 // Bindings lists all the bindings, by exchange and then by age.
 func (v *Vhost) Bindings(ctx context.Context) ([]Binding, error) {
-	all, err := collect(ctx, v, core.Bindings(core.BindingFilter{}))
-	return convert(all, func(b core.Binding) Binding { return Binding(b) }), err
+	all, err := collect(ctx, v, core.Bindings(core.OwnVhost, core.BindingFilter{}))
+	return convert(all, func(b core.BindingDefinition) Binding { return Binding(b.Binding) }), err
 }

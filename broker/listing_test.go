@@ -33,7 +33,7 @@ func TestAListingGivesWhatLastsOnceWhateverChanges(t *testing.T) {
 		return s.Import(tx, &core.Definitions{Queues: numberedQueues(queues)}, false)
 	})
 	var names []string
-	listing, slicesTaken := core.Queues(), 0
+	listing, slicesTaken := core.Destinations(core.OwnVhost, core.QueueKind.Includes, (*core.Destination).QueueInfo), 0
 	for more := true; more; slicesTaken++ {
 		onLoop(t, b, func(tx *store.Tx, s *core.Session) (err error) {
 			var items []core.Item[queue.Info]

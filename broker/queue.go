@@ -55,12 +55,12 @@ func (v *Vhost) Queue(ctx context.Context, name string) (queue.Info, error) {
 
 // Queues describes all the queues, by name.
 func (v *Vhost) Queues(ctx context.Context) ([]queue.Info, error) {
-	return collect(ctx, v, core.Queues())
+	return collect(ctx, v, core.Destinations(core.OwnVhost, core.QueueKind.Includes, (*core.Destination).QueueInfo))
 }
 
 // Lists describes the lists that Redis clients have made, by name. Browse reads one.
 func (v *Vhost) Lists(ctx context.Context) ([]queue.ListInfo, error) {
-	return collect(ctx, v, core.Lists())
+	return collect(ctx, v, core.Destinations(core.OwnVhost, core.ListKind.Includes, (*core.Destination).ListInfo))
 }
 
 // pages yields what a paged read returns. read gets -1 at first, and returns -1 as next at the end.

@@ -30,7 +30,7 @@ func (v *Vhost) Stream(ctx context.Context, name string) (stream.Info, error) {
 
 // Streams describes all the streams, by name.
 func (v *Vhost) Streams(ctx context.Context) ([]stream.Info, error) {
-	return collect(ctx, v, core.Streams())
+	return collect(ctx, v, core.Destinations(core.OwnVhost, core.StreamKind.Includes, (*core.Destination).StreamInfo))
 }
 
 // Offsets describes a stream's named consumers.

@@ -89,6 +89,7 @@ func (d *Destination) Definition() QueueDefinition {
 	return q
 }
 
-func (x *exchange) definition() ExchangeDefinition {
+// Definition returns how the exchange was declared, whatever its policy.
+func (x *Exchange) Definition() ExchangeDefinition {
 	return ExchangeDefinition{x.vhost.name, x.name, x.options, x.Arguments()}
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -33,6 +34,9 @@ type target struct {
 	arguments string // JSON, or empty
 }
 
+// Policy returns the policy in force, or the zero Policy.
+func (t *target) Policy() Policy { return cmp.Or(t.policy, noSettings).Policy }
+
 // unlink is the part of deleting that all targets share.
 func (t *target) unlink(tx *store.Tx) {
 	t.deleted = true
@@ -47,11 +51,11 @@ type binding struct {
 	id        int64
 	key       bindingKey
 	arguments message.Table
-	source    *exchange
+	source    *Exchange
 	links     [2]neighbours // by side
 
 	destination *Destination
-	exchange    *exchange
+	exchange    *Exchange
 	subscriber  *Consumer
 }
 
@@ -61,7 +65,7 @@ type bindingKey struct {
 	key, argumentID string
 }
 
-func newBinding(source *exchange, destination *Destination, next *exchange, key string, arguments message.Table) *binding {
+func newBinding(source *Exchange, destination *Destination, next *Exchange, key string, arguments message.Table) *binding {
 	b := &binding{source: source, destination: destination, exchange: next, key: bindingKey{key: key}}
 	if destination != nil {
 		b.key.target = &destination.target
@@ -120,7 +124,7 @@ func (s *Session) resolveBinding(named Binding) (*binding, error) {
 		return nil, err
 	}
 	var destination *Destination
-	var next *exchange
+	var next *Exchange
 	if named.ToExchange {
 		next, err = s.exchange(MayWrite, named.Destination)
 	} else {

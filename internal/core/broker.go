@@ -71,7 +71,7 @@ type Broker struct {
 
 	// These belong to the loop.
 	vhosts       map[string]*vhost
-	exchanges    map[int64]*exchange
+	exchanges    map[int64]*Exchange
 	destinations map[int64]*Destination
 	sessions     map[*Session]struct{}
 	vhostIndex   index[*vhost]

@@ -183,3 +183,8 @@ func (s *Session) CloseConsumer(tx *store.Tx, id int64, options CloseOptions) er
 	}
 	return fault.New(message.ErrNotFound, "no consumer in vhost %q has the id %d", v.name, id)
 }
+
+// OwnConsumers lists the consumers in the session's vhost, oldest first.
+func OwnConsumers(options ConsumerOptions) Listing[ConsumerInfo] {
+	return Consumers(Scope{own: true, Name: options.Source})
+}

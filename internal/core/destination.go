@@ -340,10 +340,22 @@ func (s *Session) Stream(name string) (stream.Info, error) {
 	if err != nil {
 		return stream.Info{}, err
 	}
-	return d.streamInfo(), nil
+	return d.StreamInfo(), nil
 }
 
-func (d *Destination) streamInfo() stream.Info {
+// IsQueueOrStream is false for a list.
+func (d *Destination) IsQueueOrStream() bool { return d.Kind != ListKind }
+
+// QueueInfo describes a destination that is a queue.
+func (d *Destination) QueueInfo() queue.Info { return d.Queue.Info() }
+
+// ListInfo describes a destination that is a list.
+func (d *Destination) ListInfo() queue.ListInfo {
+	return queue.ListInfo{Name: d.name, Length: d.List.Len()}
+}
+
+// StreamInfo describes a destination that is a stream.
+func (d *Destination) StreamInfo() stream.Info {
 	info := d.Stream.Info()
 	info.Delayed = d.Delayed()
 	return info

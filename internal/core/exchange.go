@@ -29,7 +29,8 @@ type ExchangeInfo struct {
 	ExchangeOptions
 }
 
-type exchange struct {
+// Exchange routes messages by its bindings.
+type Exchange struct {
 	target
 	options     ExchangeOptions
 	alternate   string // its own, or its policy's
@@ -46,8 +47,8 @@ var (
 
 var errDefaultExchange = fault.New(message.ErrDenied, "the default exchange cannot be declared, deleted, bound or subscribed to")
 
-func (v *vhost) addExchange(id int64, name string, options ExchangeOptions) *exchange {
-	x := &exchange{
+func (v *vhost) addExchange(id int64, name string, options ExchangeOptions) *Exchange {
+	x := &Exchange{
 		target: target{vhost: v, id: id, name: name}, options: options, alternate: options.Alternate,
 		table: route.New[*binding](options.Type), bindings: map[bindingKey]*binding{},
 	}
@@ -63,7 +64,7 @@ func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOption
 	v.routesChanged(tx)
 }
 
-func (s *Session) exchange(right Right, name string) (*exchange, error) {
+func (s *Session) exchange(right Right, name string) (*Exchange, error) {
 	v, err := s.vhostFor(right, name)
 	if err != nil {
 		return nil, err
@@ -142,14 +143,14 @@ func (s *Session) DeleteExchange(tx *store.Tx, name string, ifUnused bool) error
 	return nil
 }
 
-func (x *exchange) delete(tx *store.Tx) {
+func (x *Exchange) delete(tx *store.Tx) {
 	if !x.deleted {
 		x.vhost.broker.remove(tx, x.unlink(tx))
 	}
 }
 
 // unlink takes the exchange out of reach, and returns what is left to remove.
-func (x *exchange) unlink(tx *store.Tx) remains {
+func (x *Exchange) unlink(tx *store.Tx) remains {
 	if v := x.vhost; v.exchanges[x.name] == x {
 		delete(v.exchanges, x.name)
 		v.ordered.exchanges.remove(x)
@@ -162,7 +163,8 @@ func (x *exchange) unlink(tx *store.Tx) remains {
 	return remains{id: x.id, exchange: x}
 }
 
-func (x *exchange) info() ExchangeInfo {
+// Info describes the exchange, with the alternate that is in force.
+func (x *Exchange) Info() ExchangeInfo {
 	options := x.options
 	options.Alternate = x.alternate
 	return ExchangeInfo{x.name, len(x.bindings), cmp.Or(x.policy, noSettings).Name, options}
@@ -174,5 +176,5 @@ func (s *Session) Exchange(name string) (ExchangeInfo, error) {
 	if err != nil {
 		return ExchangeInfo{}, err
 	}
-	return x.info(), nil
+	return x.Info(), nil
 }

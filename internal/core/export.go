@@ -19,20 +19,20 @@ type Export struct {
 
 // Export starts an export of one vhost or, if its name is empty, of all.
 func (s *Session) Export(tx *store.Tx, vhostName string) (*Export, error) {
-	sc := scope{vhost: vhostName, before: tx.NextID()}
+	sc := Scope{Vhost: vhostName, declared: true, before: tx.NextID()}
 	if err := s.RequireAdmin(); err != nil {
 		return nil, err
 	} else if _, err := sc.permit(s); err != nil {
 		return nil, err
 	}
 	return &Export{
-		Users:       listAccounts(scope{before: sc.before}),
-		Vhosts:      forAdmin(listVhosts(sc)),
+		Users:       listAccounts(Scope{before: sc.before}),
+		Vhosts:      forAdmin(Vhosts(sc)),
 		Permissions: forAdmin(listPermissions(sc)),
-		Policies:    forAdmin(listPolicies(sc, "")),
-		Queues:      forAdmin(listDestinations(sc, (*Destination).isDefined, (*Destination).Definition)),
-		Exchanges:   forAdmin(exportExchanges(sc)),
-		Bindings:    forAdmin(exportBindings(sc)),
+		Policies:    forAdmin(PolicyDefinitions(sc, "")),
+		Queues:      forAdmin(Destinations(sc, (*Destination).canBeDeclared, (*Destination).Definition)),
+		Exchanges:   forAdmin(Exchanges(sc, (*Exchange).Definition)),
+		Bindings:    forAdmin(Bindings(sc, BindingFilter{})),
 	}, nil
 }
 
@@ -46,30 +46,6 @@ func forAdmin[T any](listing Listing[T]) Listing[T] {
 	}
 }
 
-func (d *Destination) isDefined() bool {
+func (d *Destination) canBeDeclared() bool {
 	return d.List == nil && d.exclusiveTo == nil && checkUnreservedName("", d.name) == nil
-}
-
-func exportExchanges(sc scope) Listing[ExchangeDefinition] {
-	return newListing(func(w *walk, add func(Item[ExchangeDefinition])) error {
-		return w.eachVhost(sc, func(v *vhost) {
-			w.exchangesIn(v, sc, func(x *exchange) {
-				if checkUnreservedName("", x.name) == nil {
-					add(Item[ExchangeDefinition]{x.name, x.definition})
-				}
-			})
-		})
-	})
-}
-
-func exportBindings(sc scope) Listing[BindingDefinition] {
-	return newListing(func(w *walk, add func(Item[BindingDefinition])) error {
-		return w.eachVhost(sc, func(v *vhost) {
-			w.bindingsIn(v, sc, BindingFilter{}, func(b *binding) {
-				if b.destination == nil || b.destination.isDefined() {
-					add(Item[BindingDefinition]{Describe: b.definition})
-				}
-			})
-		})
-	})
 }

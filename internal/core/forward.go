@@ -374,3 +374,16 @@ func (b *Broker) ReportLink(id int64, failure error) error {
 		return nil
 	})
 }
+
+// AllForwards describes the forwarding rules of every vhost, by its name.
+func (s *Session) AllForwards(tx *store.Tx) (map[string][]ForwardInfo, error) {
+	if err := s.RequireMonitor(); err != nil {
+		return nil, err
+	}
+	all := map[string][]ForwardInfo{}
+	for _, f := range s.broker.forwards.rules {
+		all[f.source.vhost.name] = append(all[f.source.vhost.name], f.describe(tx))
+	}
+	tx.Charge(len(s.broker.forwards.rules), 0)
+	return all, nil
+}

@@ -32,7 +32,7 @@ type index[T indexed] struct{ tree *btree.BTreeG[indexed] }
 
 // vhostIndexes order what is in a vhost.
 type vhostIndexes struct {
-	exchanges    index[*exchange]
+	exchanges    index[*Exchange]
 	destinations index[*Destination]
 	bindings     index[*binding]
 	consumers    index[*Consumer]

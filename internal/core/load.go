@@ -39,7 +39,7 @@ var (
 // load builds all of memory from the file. restart is false after a dropped batch, when what is
 // transient lives on.
 func (b *Broker) load(tx *store.Tx, restart bool) {
-	b.vhosts, b.exchanges, b.destinations = map[string]*vhost{}, map[int64]*exchange{}, map[int64]*Destination{}
+	b.vhosts, b.exchanges, b.destinations = map[string]*vhost{}, map[int64]*Exchange{}, map[int64]*Destination{}
 	b.vhostIndex = index[*vhost]{}
 	b.app.exclusive = nil
 	b.heldKeys = 0

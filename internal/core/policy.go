@@ -261,7 +261,7 @@ func Policies(name string) Listing[PolicyInfo] {
 			}
 		}
 		w.inTurn(func() {
-			walkIndex(w, &v.ordered.exchanges, "", func(x *exchange) { count(&x.target, PolicyReach{Exchanges: 1}) })
+			walkIndex(w, &v.ordered.exchanges, "", func(x *Exchange) { count(&x.target, PolicyReach{Exchanges: 1}) })
 		}, func() {
 			walkIndex(w, &v.ordered.destinations, "", func(d *Destination) {
 				if d.Queue != nil {

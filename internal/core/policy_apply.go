@@ -228,7 +228,7 @@ func (d *Destination) chooseAnew(tx *store.Tx) {
 }
 
 // choosePolicy leaves an exchange its own alternate, as RabbitMQ does.
-func (x *exchange) choosePolicy(tx *store.Tx) {
+func (x *Exchange) choosePolicy(tx *store.Tx) {
 	if x.choose(tx, ApplyToExchanges) {
 		x.alternate = cmp.Or(x.options.Alternate, cmp.Or(x.policy, noSettings).Alternate)
 		x.vhost.routesChanged(tx)

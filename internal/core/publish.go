@@ -127,7 +127,7 @@ func storedSize(m *message.Message) int {
 }
 
 // entrance finds the exchange that a client publishes to. It is nil for the default one.
-func (s *Session) entrance(name string) (*vhost, *exchange, error) {
+func (s *Session) entrance(name string) (*vhost, *Exchange, error) {
 	v, err := s.vhost()
 	if err != nil || name == "" {
 		return v, nil, err

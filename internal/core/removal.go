@@ -18,7 +18,7 @@ type remains struct {
 	id int64
 	// Exactly one of these is set.
 	destination *Destination
-	exchange    *exchange
+	exchange    *Exchange
 }
 
 // removals holds the remains that later batches remove.

@@ -8,7 +8,7 @@ import (
 type routes struct {
 	destinations []*Destination
 	subscribers  []*Consumer
-	delays       []*exchange // which hold the message, and route it when it is due
+	delays       []*Exchange // which hold the message, and route it when it is due
 	cycles       bool        // a queue was left out, since a dead letter would circle through it
 }
 
@@ -24,7 +24,7 @@ func (r *routes) reset() {
 // router walks the exchanges. A stamp on each thing reached keeps cycles finite and arrivals single.
 type router struct {
 	stamp   uint64
-	pending []*exchange
+	pending []*Exchange
 	matched []*binding
 	scratch routes
 
@@ -39,7 +39,7 @@ func (r *router) firstVisit(visited *uint64) bool {
 
 // route adds where m goes from an exchange, or from the default one if from is nil. keys are
 // routing keys besides m's own.
-func (v *vhost) route(into *routes, from *exchange, m *message.Message, keys []string) {
+func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []string) {
 	r := &v.broker.routing
 	r.stamp++
 	if from == nil {
@@ -102,7 +102,7 @@ func (r *router) addDestination(into *routes, d *Destination) {
 	}
 }
 
-func (r *router) addExchange(x *exchange) {
+func (r *router) addExchange(x *Exchange) {
 	if x != nil && r.firstVisit(&x.visited) {
 		r.pending = append(r.pending, x)
 	}

@@ -119,7 +119,7 @@ func (t *Tally) resume(tx *store.Tx, s *Session) error {
 	w := &t.walk
 	more, err := w.slice(tx, s, func() error {
 		if !t.summed {
-			if err := w.eachVhost(scope{}, t.addVhost); err != nil || w.paused {
+			if err := w.eachVhost(Scope{}, t.addVhost); err != nil || w.paused {
 				return err
 			}
 			t.summed, w.from = true, indexKey{}
@@ -137,7 +137,7 @@ func (t *Tally) addVhost(v *vhost) {
 	w, sums := &t.walk, &t.sums
 	isMonitor := w.session.RequireMonitor() == nil
 	w.inTurn(func() {
-		w.destinationsIn(v, scope{}, func(d *Destination) {
+		w.destinationsIn(v, Scope{}, func(d *Destination) {
 			w.groupsIn(d, func(stream.GroupInfo) {}) // after which their lags need no search of the file
 			if w.paused {
 				return
@@ -149,7 +149,7 @@ func (t *Tally) addVhost(v *vhost) {
 			}
 		})
 	}, func() {
-		w.exchangesIn(v, scope{}, func(*exchange) { sums.Exchanges++ })
+		w.exchangesIn(v, Scope{}, func(*Exchange) { sums.Exchanges++ })
 	}, func() { sums.Vhosts++ })
 }
 

@@ -21,7 +21,7 @@ func (s *Session) Trace(exchangeName, key string, headers message.Table) (hops [
 	if err == nil {
 		err = checkRouting(key, headers)
 	}
-	var from *exchange
+	var from *Exchange
 	if err == nil && exchangeName != "" {
 		from, err = s.exchange(MaySee, exchangeName)
 	}
@@ -47,11 +47,11 @@ func (s *Session) Trace(exchangeName, key string, headers message.Table) (hops [
 }
 
 // explain names the steps of route's walk, nearest first.
-func (v *vhost) explain(from *exchange, m *message.Message) (hops []Hop) {
-	seen := map[*exchange]bool{nil: true, from: true}
-	for pending := []*exchange{from}; len(pending) > 0; pending = pending[1:] {
+func (v *vhost) explain(from *Exchange, m *message.Message) (hops []Hop) {
+	seen := map[*Exchange]bool{nil: true, from: true}
+	for pending := []*Exchange{from}; len(pending) > 0; pending = pending[1:] {
 		x := pending[0]
-		step := func(hop Hop, next *exchange) {
+		step := func(hop Hop, next *Exchange) {
 			if hops = append(hops, hop); !seen[next] {
 				seen[next], pending = true, append(pending, next)
 			}

@@ -20,7 +20,7 @@ type vhost struct {
 	broker       *Broker
 	id           int64
 	name         string
-	exchanges    map[string]*exchange
+	exchanges    map[string]*Exchange
 	destinations map[string]*Destination
 	recorders    []*Destination
 	keys         *btree.BTreeG[*Destination] // the streams and lists, by id
@@ -47,7 +47,7 @@ var standardExchanges = []standardExchange{
 }
 
 func (b *Broker) newVhost(id int64, name string) *vhost {
-	v := &vhost{broker: b, id: id, name: name, exchanges: map[string]*exchange{}, destinations: map[string]*Destination{}}
+	v := &vhost{broker: b, id: id, name: name, exchanges: map[string]*Exchange{}, destinations: map[string]*Destination{}}
 	v.keys = btree.NewG(16, func(a, b *Destination) bool { return a.id < b.id })
 	v.expiring = map[*Destination]struct{}{}
 	return v

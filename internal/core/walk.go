@@ -75,49 +75,58 @@ func (w *walk) inTurn(parts ...func()) {
 	}
 }
 
-// scope says what a listing covers, and whose rights it shows.
-type scope struct {
-	// An empty vhost or name chooses all.
-	vhost, name string
-	// own chooses the session's vhost instead, where a monitoring user sees no more than its rights allow.
-	own bool
-	// before, unless it is 0, leaves out whatever has this id or a later one.
-	before int64
+// Scope says what a listing covers. A listing shows what the session has any right on, and shows a
+// monitoring user everything.
+type Scope struct {
+	// An empty Vhost or Name chooses all.
+	Vhost, Name string
+	// DefaultExchange includes the default exchange, which is called amq.default here, and the binding that
+	// it has to every queue and stream.
+	DefaultExchange bool
+
+	own      bool  // see OwnVhost
+	declared bool  // leave out the exchanges and bindings that no client can declare
+	before   int64 // unless it is 0, leave out whatever has this id or a later one
 }
 
-var ownVhost = scope{own: true}
+// OwnVhost is the scope of the session's vhost. There a monitoring user sees only what it has rights on.
+var OwnVhost = Scope{own: true}
 
-func (sc scope) covers(id int64) bool { return sc.before == 0 || id < sc.before }
+func (sc Scope) showsDefaultExchange(asked string) bool {
+	return sc.DefaultExchange && (asked == "" || asked == defaultExchangeName)
+}
+
+func (sc Scope) covers(id int64) bool { return sc.before == 0 || id < sc.before }
 
 // shows reports whether the session may see a queue, a stream, a list or an exchange.
-func (sc scope) shows(s *Session, t *target) bool {
+func (sc Scope) shows(s *Session, t *target) bool {
 	return !t.deleted && sc.covers(t.id) && (!sc.own && s.hasTag(MonitoringTag) || s.mayIn(t.vhost.name, MaySee, t.name))
 }
 
 // permit returns the one vhost that the scope covers, or "" for all.
-func (sc scope) permit(s *Session) (vhostName string, err error) {
+func (sc Scope) permit(s *Session) (vhostName string, err error) {
 	switch {
 	case sc.own:
 		_, err = s.vhost()
 		return s.vhostName, err
-	case sc.vhost == "":
+	case sc.Vhost == "":
 		return "", s.RequireLogin()
-	case sc.name != "":
-		err = s.permitIn(sc.vhost, MaySee, sc.name)
+	case sc.Name != "":
+		err = s.permitIn(sc.Vhost, MaySee, sc.Name)
 	default:
-		err = s.permitVhost(sc.vhost)
+		err = s.permitVhost(sc.Vhost)
 	}
 	if err != nil && !s.hasTag(MonitoringTag) {
 		return "", err
-	} else if s.broker.vhosts[sc.vhost] == nil {
-		return "", noVhost(sc.vhost)
+	} else if s.broker.vhosts[sc.Vhost] == nil {
+		return "", noVhost(sc.Vhost)
 	}
-	return sc.vhost, nil
+	return sc.Vhost, nil
 }
 
 // eachVhost visits the vhosts of a scope that the session may enter or watch, by name. The next slice visits
 // again the one in which the walk has paused.
-func (w *walk) eachVhost(sc scope, visit func(*vhost)) error {
+func (w *walk) eachVhost(sc Scope, visit func(*vhost)) error {
 	s := w.session
 	only, err := sc.permit(s)
 	if err != nil {
@@ -143,8 +152,8 @@ func (w *walk) eachVhost(sc scope, visit func(*vhost)) error {
 func (s *Session) mayWatch(vhost string) bool { return s.mayEnter(vhost) || s.hasTag(MonitoringTag) }
 
 // destinationsIn visits the queues, streams and lists of a vhost that a scope shows, by name.
-func (w *walk) destinationsIn(v *vhost, sc scope, visit func(*Destination)) {
-	walkIndex(w, &v.ordered.destinations, sc.name, func(d *Destination) {
+func (w *walk) destinationsIn(v *vhost, sc Scope, visit func(*Destination)) {
+	walkIndex(w, &v.ordered.destinations, sc.Name, func(d *Destination) {
 		if sc.shows(w.session, &d.target) {
 			visit(d)
 		}
@@ -153,8 +162,8 @@ func (w *walk) destinationsIn(v *vhost, sc scope, visit func(*Destination)) {
 }
 
 // exchangesIn is destinationsIn for exchanges.
-func (w *walk) exchangesIn(v *vhost, sc scope, visit func(*exchange)) {
-	walkIndex(w, &v.ordered.exchanges, sc.name, func(x *exchange) {
+func (w *walk) exchangesIn(v *vhost, sc Scope, visit func(*Exchange)) {
+	walkIndex(w, &v.ordered.exchanges, sc.Name, func(x *Exchange) {
 		if sc.shows(w.session, &x.target) {
 			visit(x)
 		}
@@ -189,7 +198,7 @@ const fewThings = 1024
 type BindingFilter struct{ Source, Destination string }
 
 // bindingsIn visits the bindings of a vhost both of whose ends a scope shows, by exchange and then by age.
-func (w *walk) bindingsIn(v *vhost, sc scope, filter BindingFilter, visit func(*binding)) {
+func (w *walk) bindingsIn(v *vhost, sc Scope, filter BindingFilter, visit func(*binding)) {
 	walkIndex(w, v.bindingsTo(filter.Destination), filter.Source, func(b *binding) {
 		w.work += (len(b.key.key) + len(b.key.argumentID)) / bytesPerWork
 		chosen := sc.covers(b.id) && (filter.Destination == "" || filter.Destination == b.key.target.name)

@@ -69,7 +69,7 @@ var bindings = resource[core.BindingDefinition, bindingInfo]{
 
 func (r *request) findBindings() core.Listing[core.BindingDefinition] {
 	filter := core.BindingFilter{Source: r.path["source"], Destination: r.path["queue"] + r.path["exchange"]}
-	listing := core.SurveyBindings(r.path["vhost"], filter)
+	listing := core.Bindings(r.scope(""), filter)
 	if filter == (core.BindingFilter{}) {
 		return listing
 	}
@@ -85,11 +85,11 @@ func (r *request) findBindings() core.Listing[core.BindingDefinition] {
 // checkEnds refuses a path that names a queue or an exchange which the caller cannot find.
 func (r *request) checkEnds(tx *store.Tx, s *core.Session) (err error) {
 	if name := r.path["queue"]; name != "" {
-		_, _, err = lookUp(tx, s, core.SurveyQueues(r.path["vhost"], name))
+		_, _, err = lookUp(tx, s, r.queuesNamed(name))
 	}
 	for _, name := range []string{r.path["source"], r.path["exchange"]} {
 		if name != "" && err == nil {
-			_, _, err = lookUp(tx, s, core.SurveyExchanges(r.path["vhost"], name))
+			_, _, err = lookUp(tx, s, r.exchangesNamed(name))
 		}
 	}
 	return err

@@ -144,7 +144,7 @@ type consumerInfo struct {
 var consumers = resource[core.ConsumerInfo, consumerInfo]{(*request).findConsumers, plainly(presentConsumer)}
 
 func (r *request) findConsumers() core.Listing[core.ConsumerInfo] {
-	return core.SurveyConsumers(r.path["vhost"], r.path["name"]).Where(func(c core.ConsumerInfo) bool {
+	return core.Consumers(r.scope(r.path["name"])).Where(func(c core.ConsumerInfo) bool {
 		return c.Kind == core.QueueKind || c.Kind == core.StreamKind
 	})
 }

@@ -17,6 +17,11 @@ type resource[D, T any] struct {
 	present func(*request, D) T
 }
 
+// scope chooses a name, or all if that is empty, in the vhost of the request's path, or in all if the path has none.
+func (r *request) scope(name string) core.Scope {
+	return core.Scope{Vhost: r.path["vhost"], Name: name, DefaultExchange: true}
+}
+
 // plainly makes a resource's present from a function that needs no request.
 func plainly[D, T any](convert func(D) T) func(*request, D) T {
 	return func(_ *request, d D) T { return convert(d) }

@@ -33,7 +33,7 @@ func (r *request) metrics() error {
 		if err != nil {
 			return nil, err
 		}
-		forwards, refused := s.SurveyForwards(tx)
+		forwards, refused := s.AllForwards(tx)
 		nodes, denied := s.Nodes()
 		return &scrape{status: status, forwards: forwards, nodes: nodes, known: map[string]*prometheus.Desc{}}, cmp.Or(refused, denied)
 	})

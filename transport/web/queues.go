@@ -51,11 +51,24 @@ type queueInfo struct {
 	Stats       messageStats `json:"message_stats"`
 }
 
-var queues = resource[core.QueueSurvey, queueInfo]{
-	func(r *request) core.Listing[core.QueueSurvey] {
-		return core.SurveyQueues(r.path["vhost"], r.path["name"])
+// queueState is what the loop says of a queue or a stream.
+type queueState struct {
+	Definition core.QueueDefinition
+	Policy     core.Policy
+	core.DestinationCounts
+}
+
+func (r *request) queuesNamed(name string) core.Listing[queueState] {
+	return core.Destinations(r.scope(name), (*core.Destination).IsQueueOrStream, func(d *core.Destination) queueState {
+		return queueState{d.Definition(), d.Policy(), d.Counts()}
+	})
+}
+
+var queues = resource[queueState, queueInfo]{
+	func(r *request) core.Listing[queueState] {
+		return r.queuesNamed(r.path["name"])
 	},
-	func(r *request, d core.QueueSurvey) queueInfo {
+	func(r *request, d queueState) queueInfo {
 		q := queueInfo{
 			Queue: rabbit.QueueOf(d.Definition), Exclusive: d.Definition.Queue.Exclusive, Node: node(), State: "running", Consumers: d.Consumers, Bytes: d.Bytes,
 			Delayed: d.Delayed, DeadLetters: d.DeadLetters,

@@ -19,7 +19,7 @@ var topologyRoutes = []endpoint{
 	{"GET /api/vhosts/{vhost}", vhostRoute(resource[string, vhostInfo].one)},
 	{"PUT /api/vhosts/{vhost}", func(r *request) error {
 		return r.change(func(tx *store.Tx, s *core.Session) (bool, error) {
-			_, existed, _ := lookUp(tx, s, core.SurveyVhosts(r.vhost())) // DeclareVhost refuses whom this would
+			_, existed, _ := lookUp(tx, s, core.Vhosts(core.Scope{Vhost: r.vhost()})) // DeclareVhost refuses whom this would
 			return !existed, s.DeclareVhost(tx, r.vhost())
 		})
 	}},
@@ -84,7 +84,7 @@ func vhostRoute(serve func(resource[string, vhostInfo], *request) error) func(*r
 			return err
 		}
 		return serve(resource[string, vhostInfo]{
-			func(r *request) core.Listing[string] { return core.SurveyVhosts(r.path["vhost"]) },
+			func(r *request) core.Listing[string] { return core.Vhosts(r.scope("")) },
 			func(r *request, name string) vhostInfo {
 				sum := totals[name]
 				v := vhostInfo{named: named{name}, Tags: []string{}, QueueType: "classic", State: map[string]string{node(): "running"}}
@@ -100,11 +100,21 @@ type exchangeInfo struct {
 	Policy string `json:"policy,omitempty"`
 }
 
-var exchanges = resource[core.ExchangeSurvey, exchangeInfo]{
-	func(r *request) core.Listing[core.ExchangeSurvey] {
-		return core.SurveyExchanges(r.path["vhost"], r.path["name"])
+// exchangeState is what the loop says of an exchange.
+type exchangeState struct {
+	core.ExchangeDefinition
+	Policy string
+}
+
+func (r *request) exchangesNamed(name string) core.Listing[exchangeState] {
+	return core.Exchanges(r.scope(name), func(x *core.Exchange) exchangeState { return exchangeState{x.Definition(), x.Policy().Name} })
+}
+
+var exchanges = resource[exchangeState, exchangeInfo]{
+	func(r *request) core.Listing[exchangeState] {
+		return r.exchangesNamed(r.path["name"])
 	},
-	func(_ *request, x core.ExchangeSurvey) exchangeInfo {
+	func(_ *request, x exchangeState) exchangeInfo {
 		return exchangeInfo{rabbit.ExchangeOf(x.ExchangeDefinition), x.Policy}
 	},
 }
@@ -126,7 +136,7 @@ func (r *request) declareExchange() error {
 
 var policies = resource[core.PolicyDefinition, rabbit.Policy]{
 	func(r *request) core.Listing[core.PolicyDefinition] {
-		return core.SurveyPolicies(r.path["vhost"], r.path["name"])
+		return core.PolicyDefinitions(r.scope(""), r.path["name"])
 	},
 	plainly(rabbit.PolicyOf),
 }
@@ -144,7 +154,7 @@ func (r *request) setPolicy() error {
 		return fault.Invalid("a policy here cannot set %.64q", unknown[0])
 	}
 	created, err := ask(r, func(tx *store.Tx, s *core.Session) (bool, error) {
-		_, existed, _ := lookUp(tx, s, core.SurveyPolicies(r.vhost(), p.Name)) // SetPolicy refuses whom this would
+		_, existed, _ := lookUp(tx, s, core.PolicyDefinitions(core.Scope{Vhost: r.vhost()}, p.Name)) // SetPolicy refuses whom this would
 		return !existed, s.SetPolicy(tx, defined.Policy)
 	})
 	return r.done(created, r.spread(err))

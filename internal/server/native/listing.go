@@ -29,24 +29,32 @@ type listing[T any] struct {
 
 func listingVerbs() []*Verb {
 	return []*Verb{
-		listing[queue.Info]{start: core.Queues, counters: map[string]func(queue.Info) int64{
+		listing[queue.Info]{start: func() core.Listing[queue.Info] {
+			return core.Destinations(core.OwnVhost, core.QueueKind.Includes, (*core.Destination).QueueInfo)
+		}, counters: map[string]func(queue.Info) int64{
 			"ready":     func(q queue.Info) int64 { return q.Ready },
 			"unacked":   func(q queue.Info) int64 { return q.Unacked },
 			"delayed":   func(q queue.Info) int64 { return q.Delayed },
 			"bytes":     func(q queue.Info) int64 { return q.Bytes },
 			"consumers": func(q queue.Info) int64 { return int64(q.Consumers) },
 		}}.verb("QUEUES", "list the queues"),
-		listing[stream.Info]{start: core.Streams, counters: map[string]func(stream.Info) int64{
+		listing[stream.Info]{start: func() core.Listing[stream.Info] {
+			return core.Destinations(core.OwnVhost, core.StreamKind.Includes, (*core.Destination).StreamInfo)
+		}, counters: map[string]func(stream.Info) int64{
 			"length":    func(s stream.Info) int64 { return s.Length },
 			"delayed":   func(s stream.Info) int64 { return s.Delayed },
 			"bytes":     func(s stream.Info) int64 { return s.Bytes },
 			"consumers": func(s stream.Info) int64 { return int64(s.Consumers) },
 			"groups":    func(s stream.Info) int64 { return int64(s.Groups) },
 		}}.verb("STREAMS", "list the streams"),
-		listing[queue.ListInfo]{start: core.Lists, counters: map[string]func(queue.ListInfo) int64{
+		listing[queue.ListInfo]{start: func() core.Listing[queue.ListInfo] {
+			return core.Destinations(core.OwnVhost, core.ListKind.Includes, (*core.Destination).ListInfo)
+		}, counters: map[string]func(queue.ListInfo) int64{
 			"length": func(l queue.ListInfo) int64 { return l.Length },
 		}}.verb("LISTS", "list the lists that Redis clients have made"),
-		listing[core.ExchangeInfo]{start: core.Exchanges, counters: map[string]func(core.ExchangeInfo) int64{
+		listing[core.ExchangeInfo]{start: func() core.Listing[core.ExchangeInfo] {
+			return core.Exchanges(core.OwnVhost, (*core.Exchange).Info)
+		}, counters: map[string]func(core.ExchangeInfo) int64{
 			"bindings": func(x core.ExchangeInfo) int64 { return int64(x.Bindings) },
 		}}.verb("EXCHANGES", "list the exchanges"),
 		listing[core.ConnectionInfo]{start: core.Connections, counters: map[string]func(core.ConnectionInfo) int64{
@@ -67,15 +75,17 @@ type bindingsOptions struct {
 }
 
 func listBindings(_ []string, o *bindingsOptions) action {
-	return listing[core.Binding]{
-		start: func() core.Listing[core.Binding] {
+	return listing[core.BindingDefinition]{
+		start: func() core.Listing[core.BindingDefinition] {
 			if o.Destination == nil {
-				return core.Bindings(core.BindingFilter{})
+				return core.Bindings(core.OwnVhost, core.BindingFilter{})
 			}
 			// To the filter, an empty name chooses all.
-			return core.Bindings(core.BindingFilter{Destination: *o.Destination}).Where(func(b core.Binding) bool { return b.Destination == *o.Destination })
+			return core.Bindings(core.OwnVhost, core.BindingFilter{Destination: *o.Destination}).Where(func(b core.BindingDefinition) bool {
+				return b.Destination == *o.Destination
+			})
 		},
-		text: func(b core.Binding) string { return b.Exchange + "\x00" + b.Destination + "\x00" + b.Key },
+		text: func(b core.BindingDefinition) string { return b.Exchange + "\x00" + b.Destination + "\x00" + b.Key },
 	}.answer(nil, &o.listingOptions)
 }
 

@@ -15,7 +15,7 @@ func statusVerbs() []*Verb {
 			return show(c, status, err)
 		}),
 		shower("TRAFFIC name", "count what has passed through a queue, a stream or a list", (*core.Session).Traffic),
-		defineLong("CONSUMERS", "list the consumers", func(_ []string, o *core.ConsumerOptions) action { return listAll(core.Consumers(*o)) }),
+		defineLong("CONSUMERS", "list the consumers", func(_ []string, o *core.ConsumerOptions) action { return listAll(core.OwnConsumers(*o)) }),
 		closer("CLOSE-CONNECTION id", "close a connection; what it has not acknowledged returns", (*core.Session).CloseConnection),
 		closer("CLOSE-CONSUMER id", "stop a consumer; its connection can still settle what it holds", (*core.Session).CloseConsumer),
 	}

@@ -1,0 +1,202 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/coney/coney/internal/store"
+)
+
+// Each kind of thing has one listing, whichever protocol asks for it. A [Scope] says which of them to list.
+
+// Vhosts lists the names of the vhosts that the session may enter or monitor.
+func Vhosts(sc Scope) Listing[string] {
+	return newListing(func(w *walk, add func(Item[string])) error {
+		return w.eachVhost(sc, func(v *vhost) { add(described(w, v.name, v.name)) })
+	})
+}
+
+// Destinations lists the queues, streams and lists that chosen accepts, by vhost and name. describe runs
+// on the loop. A scope that names a missing destination gives an error.
+func Destinations[T any](sc Scope, chosen func(*Destination) bool, describe func(*Destination) T) Listing[T] {
+	return orMissing(newListing(func(w *walk, add func(Item[T])) error {
+		return w.eachVhost(sc, func(v *vhost) {
+			w.destinationsIn(v, sc, func(d *Destination) {
+				if chosen(d) {
+					add(Item[T]{d.name, func() T { return describe(d) }})
+				}
+			})
+		})
+	}), sc.Name, noDestination(AnyKind, sc.Name))
+}
+
+// Includes reports whether a destination is of this kind.
+func (k Kind) Includes(d *Destination) bool { return d.Kind == k }
+
+// Exchanges lists exchanges, by vhost and name. describe runs on the loop. A scope that names a missing
+// exchange gives an error.
+func Exchanges[T any](sc Scope, describe func(*Exchange) T) Listing[T] {
+	return orMissing(newListing(func(w *walk, add func(Item[T])) error {
+		return w.eachVhost(sc, func(v *vhost) {
+			visit := func(x *Exchange) {
+				if !sc.declared || checkUnreservedName("", x.name) == nil {
+					add(Item[T]{x.name, func() T { return describe(x) }})
+				}
+			}
+			w.inTurn(func() {
+				if sc.showsDefaultExchange(sc.Name) {
+					visit(&Exchange{target: target{vhost: v}, options: ExchangeOptions{Type: "direct"}})
+				}
+			}, func() { w.exchangesIn(v, sc, visit) })
+		})
+	}), sc.Name, noExchange(sc.Name))
+}
+
+// Bindings lists bindings, by vhost, exchange and age.
+func Bindings(sc Scope, filter BindingFilter) Listing[BindingDefinition] {
+	return newListing(func(w *walk, add func(Item[BindingDefinition])) error {
+		return w.eachVhost(sc, func(v *vhost) {
+			w.inTurn(func() {
+				if !sc.showsDefaultExchange(filter.Source) {
+					return
+				}
+				w.destinationsIn(v, Scope{Name: filter.Destination}, func(d *Destination) {
+					if d.IsQueueOrStream() {
+						add(Item[BindingDefinition]{Describe: d.defaultBinding})
+					}
+				})
+			}, func() {
+				w.bindingsIn(v, sc, filter, func(b *binding) {
+					if !sc.declared || b.destination == nil || b.destination.canBeDeclared() {
+						add(Item[BindingDefinition]{Describe: b.definition})
+					}
+				})
+			})
+		})
+	})
+}
+
+func (d *Destination) defaultBinding() BindingDefinition {
+	return BindingDefinition{d.vhost.name, Binding{Destination: d.name, Key: d.name}}
+}
+
+func (b *binding) definition() BindingDefinition {
+	return BindingDefinition{b.source.vhost.name, b.describe()}
+}
+
+// Consumers lists consumers, by vhost and age. The scope's name is that of their queue, stream or exchange.
+func Consumers(sc Scope) Listing[ConsumerInfo] {
+	return newListing(func(w *walk, add func(Item[ConsumerInfo])) error {
+		return w.eachVhost(sc, func(v *vhost) {
+			walkIndex(w, v.consumersFrom(sc.Name), "", func(c *Consumer) {
+				if source := c.source(); (sc.Name == "" || sc.Name == source.name) && sc.shows(w.session, source) {
+					add(described(w, "", c.describe(w.tx)))
+				}
+			})
+		})
+	})
+}
+
+// PolicyDefinitions lists policies, by vhost and name, for a session that may set or monitor them. A name that no
+// policy has gives an error.
+func PolicyDefinitions(sc Scope, name string) Listing[PolicyDefinition] {
+	return orMissing(newListing(func(w *walk, add func(Item[PolicyDefinition])) error {
+		if err := w.session.RequireMonitor(); err != nil && !w.session.hasTag(policymakerTag) {
+			return err
+		}
+		return w.eachVhost(sc, func(v *vhost) {
+			walkIndex(w, &v.policies.byName, name, func(p *policy) { add(described(w, p.Name, PolicyDefinition{v.name, p.Policy})) })
+		})
+	}), name, noPolicy(name))
+}
+
+// orMissing makes a listing of one name fail with missing if it finds nothing.
+func orMissing[T any](listing Listing[T], name string, missing error) Listing[T] {
+	found := name == ""
+	return func(tx *store.Tx, s *Session) ([]Item[T], bool, error) {
+		items, more, err := listing(tx, s)
+		if found = found || len(items) > 0; err == nil && !more && !found {
+			err = missing
+		}
+		return items, more, err
+	}
+}
+
+// eachUser visits the users of a scope, by name. Anyone but an administrator sees only itself.
+func (w *walk) eachUser(sc Scope, visit func(*user)) error {
+	s := w.session
+	if !s.isAdmin() {
+		own := s.account()
+		if own == nil {
+			return ErrStranger
+		} else if cmp.Or(sc.Name, own.Name) != own.Name {
+			return nil
+		}
+		sc.Name = own.Name
+	}
+	walkIndex(w, &s.broker.users.ordered, sc.Name, func(u *user) {
+		if sc.covers(u.id) {
+			visit(u)
+		}
+	})
+	return nil
+}
+
+// Users describes the users, by name.
+func Users() Listing[UserInfo] {
+	return forAdmin(newListing(func(w *walk, add func(Item[UserInfo])) error {
+		return w.eachUser(Scope{}, func(u *user) { add(Item[UserInfo]{u.Name, u.info}) })
+	}))
+}
+
+// Accounts lists the user of a name with its hash or, if the name is empty, all users by name.
+func Accounts(name string) Listing[Account] { return listAccounts(Scope{Name: name}) }
+
+func listAccounts(sc Scope) Listing[Account] {
+	return forAdmin(newListing(func(w *walk, add func(Item[Account])) error {
+		return w.eachUser(sc, func(u *user) {
+			add(Item[Account]{u.Name, func() Account { return Account{u.Name, u.Hash, slices.Clone(u.Tags)} }})
+		})
+	}))
+}
+
+// Permissions lists the permissions that the session may see, by user and vhost. An empty name chooses all.
+func Permissions(userName, vhostName string) Listing[Permission] {
+	return listPermissions(Scope{Vhost: vhostName, Name: userName})
+}
+
+func listPermissions(sc Scope) Listing[Permission] {
+	return newListing(func(w *walk, add func(Item[Permission])) error {
+		if sc.Name != "" && w.session.isAdmin() {
+			if _, err := w.session.administered(sc.Name); err != nil {
+				return err
+			}
+		}
+		return w.eachUser(sc, func(u *user) {
+			vhosts := []string{sc.Vhost}
+			if sc.Vhost == "" {
+				vhosts = slices.Sorted(maps.Keys(u.grants))
+			}
+			for _, name := range vhosts {
+				if g, v := u.grants[name], w.session.broker.vhosts[name]; g != nil && v != nil && sc.covers(v.id) {
+					add(described(w, "", Permission{u.Name, name, g.Rights}))
+				}
+			}
+		})
+	})
+}
+
+// Tokens lists the tokens that the session may see, by user and name.
+func Tokens() Listing[TokenInfo] {
+	return newListing(func(w *walk, add func(Item[TokenInfo])) error {
+		return w.eachUser(Scope{}, func(u *user) {
+			w.work += len(u.tokens)
+			for _, t := range byName(u.tokens) {
+				if !t.expired(w.tx) {
+					add(described(w, t.name, t.info(w.tx)))
+				}
+			}
+		})
+	})
+}
