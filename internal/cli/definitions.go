@@ -15,6 +15,7 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/server/rabbit"
+	"github.com/coney/coney/internal/textfile"
 )
 
 func definitionsCommand() *cli.Command {
@@ -46,7 +47,7 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 	if _, err := rabbit.Parse(text, ""); err != nil { // before a file is made for it
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	r := request{verb: "IMPORT-DEFINITIONS"}.with("body", string(rabbit.AsUTF8(text)))
+	r := request{verb: "IMPORT-DEFINITIONS"}.with("body", string(textfile.Decode(text)))
 	verb := "imported"
 	if c.Bool("dry-run") {
 		r, verb = r.with("dry-run", "true"), "would import"
@@ -101,7 +102,7 @@ func runDefinitionsExport(c *cli.Context) error {
 func writeDefinitions(path string, text []byte) error {
 	if old, err := os.Open(path); err == nil {
 		start, _ := io.ReadAll(io.LimitReader(old, 64))
-		if _ = old.Close(); len(start) > 0 && !bytes.HasPrefix(bytes.TrimSpace(rabbit.AsUTF8(start)), []byte("{")) {
+		if _ = old.Close(); len(start) > 0 && !bytes.HasPrefix(bytes.TrimSpace(textfile.Decode(start)), []byte("{")) {
 			return fmt.Errorf("%s exists, and does not hold definitions", path)
 		}
 	}

@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +15,7 @@ import (
 	"github.com/xrash/smetrics"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/textfile"
 )
 
 const (
@@ -140,11 +140,9 @@ func (l *layers) readFile(path string) error {
 	text, err := shell.ReadFile(path, largestConfig)
 	if err != nil {
 		return l.blame(shell.Usagef("--config: %w", err))
-	} else if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
-		return shell.Usagef("%s is in UTF-16; save it as UTF-8", path)
 	}
 	var table map[string]toml.Primitive
-	file, err := toml.Decode(string(text), &table)
+	file, err := toml.Decode(string(textfile.Decode(text)), &table)
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
 		return shell.Usagef(`%s, line %d: %s; a line reads like max-size = "20MB" or db = 'C:\coney.db'`, path, syntax.Position.Line, syntax.Message)
 	} else if err != nil {

@@ -2,30 +2,14 @@ package rabbit
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"reflect"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/textfile"
 )
-
-// AsUTF8 undoes what Windows adds to a saved file: a byte order mark, and UTF-16.
-func AsUTF8(text []byte) []byte {
-	var order binary.ByteOrder = binary.LittleEndian
-	if bytes.HasPrefix(text, []byte("\xfe\xff")) {
-		order = binary.BigEndian
-	} else if !bytes.HasPrefix(text, []byte("\xff\xfe")) {
-		return bytes.TrimPrefix(text, []byte("\ufeff"))
-	}
-	units := make([]uint16, len(text)/2-1)
-	for i := range units {
-		units[i] = order.Uint16(text[2+2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
-}
 
 var jsonTypes = map[reflect.Kind]string{
 	reflect.String: "a text", reflect.Bool: "true or false", reflect.Slice: "a list", reflect.Struct: "an object", reflect.Map: "an object",
@@ -34,7 +18,8 @@ var jsonTypes = map[reflect.Kind]string{
 
 // Decode reads one JSON value. Its errors give a line or a field, and never a value, which may be a password.
 func Decode[T any](text []byte) (value T, err error) {
-	if text = AsUTF8(text); !utf8.Valid(text) {
+	text = textfile.Decode(text)
+	if !utf8.Valid(text) {
 		return value, fault.Invalid("the JSON is not in UTF-8")
 	}
 	line := func(offset int64) int { return 1 + bytes.Count(text[:min(offset, int64(len(text)))], []byte("\n")) }

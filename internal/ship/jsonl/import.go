@@ -52,7 +52,7 @@ type Reader struct {
 
 // NewReader returns a Reader, or refuses input that is not text.
 func NewReader(input io.Reader, options Options) (*Reader, error) {
-	text, err := decodeText(input)
+	text, err := openText(input)
 	if err != nil {
 		return nil, err
 	}

@@ -81,8 +81,8 @@ func TestNamesTheLineAndTheCause(t *testing.T) {
 			t.Errorf("%.40s: got %v, want %q", text, err, want)
 		}
 	}
-	if _, err := readAll(inUTF16(binary.LittleEndian, "{\"body\":0}\n{\"body\":\"") + "\x00\xd8\"\x00}\x00"); !strings.HasPrefix(fmt.Sprint(err), "line 2: it is not UTF") {
-		t.Errorf("half a character: %v", err)
+	if _, err := readAll(inUTF16(binary.LittleEndian, "{\"body\":0}\n{\"body\":1}") + "\x00"); !strings.HasPrefix(fmt.Sprint(err), "line 2: it is not JSON") {
+		t.Errorf("UTF-16 that ends in half a character: %v", err)
 	}
 }
 

@@ -28,6 +28,8 @@ max-message-bytes = "1`+"\u00a0"+`MB" # c.toml
 max-size = "1.5 GiB" # c.toml
 sync = "2s" # CONEY_SYNC
 `)
+	s.write("c.toml", "\xff\xfe"+strings.Join(strings.Split("sync = '1s'\r\n", ""), "\x00")+"\x00") // UTF-16, as PowerShell saves it
+	s.expect("serve --check --config c.toml", "db = \"coney.db\" # CONEY_DB\nsync = \"1s\" # c.toml\n")
 	for text, cause := range map[string]string{
 		`max_size = "1GB"`:         `unknown key "max_size"; did you mean max-size?`,
 		"[tls]\ncert = 'a'":        `unknown key "tls.cert"; did you mean tls-cert?`,
