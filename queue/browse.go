@@ -63,8 +63,8 @@ func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Messag
 	return found, next
 }
 
-// End returns a function that reports whether a record joined the queue after this call.
-func (q *Queue) End() func(*store.MessageRow) bool {
+// JoinedAfterNow returns a function that reports whether a record joined the queue after this call.
+func (q *Queue) JoinedAfterNow() func(*store.MessageRow) bool {
 	tails := map[int64]int64{}
 	for _, l := range q.lanes {
 		tails[l.owner] = l.tail

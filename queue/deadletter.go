@@ -38,14 +38,14 @@ type letters struct {
 
 // lettersPileUp reports whether expiry and overflow must wait until some letters have left.
 func (q *Queue) lettersPileUp(tx *store.Tx) bool {
-	return q.Letters() >= mostIdleLetters || q.Letters() > 0 && tx.AlmostOutOfRoom()
+	return q.DeadLetters() >= mostIdleLetters || q.DeadLetters() > 0 && tx.AlmostOutOfRoom()
 }
 
 // Vacate deletes the row of a message that is about to be removed.
 func (q *Queue) Vacate(tx *store.Tx, key int64) { tx.Delete(store.Messages, key, key) }
 
-// Letters returns how many dead letters wait in the queue.
-func (q *Queue) Letters() int64 {
+// DeadLetters returns how many dead letters wait in the queue.
+func (q *Queue) DeadLetters() int64 {
 	if q.letters == nil {
 		return 0
 	}
@@ -191,7 +191,7 @@ func (q *Queue) takeNextLetter() (*lane, item, bool) {
 // again, so the more there are, the longer it waits for further changes first.
 func (q *Queue) Reroute(tx *store.Tx) {
 	const lettersPerMillisecond = 10
-	if count := q.Letters(); count > 0 && !q.deleted {
+	if count := q.DeadLetters(); count > 0 && !q.deleted {
 		tx.NoLaterThan(&q.letters.reroute, tx.Now()+count/lettersPerMillisecond)
 	}
 }
@@ -215,7 +215,7 @@ func (q *Queue) offerPlace(tx *store.Tx) {
 	if len(q.awaitedBy) == 0 {
 		return
 	}
-	if stillFull := !q.deleted && q.ready > 0 && q.isFull(0, Load{}); stillFull {
+	if stillFull := !q.deleted && q.ready > 0 && q.isFull(0, Admitted{}); stillFull {
 		return
 	}
 	for source := range q.awaitedBy {

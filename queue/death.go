@@ -66,7 +66,7 @@ func (q *Queue) recordDeath(m *message.Message, reason string, unixSeconds int64
 // client has then published it again, and its history starts anew, as in RabbitMQ 4. Otherwise a
 // second journey through the same queues would be taken for a cycle, and dropped.
 func (q *Queue) wasRepublished(m *message.Message, latest message.Table) bool {
-	origin := q.host.Neighbour(text(latest, "queue"))
+	origin := q.host.FindQueue(text(latest, "queue"))
 	if origin == nil {
 		return false
 	}

@@ -77,5 +77,5 @@ func (p *BulkPush) Finish(tx *store.Tx, l *List) {
 	l.changed(tx)
 }
 
-// GiveUp drops the values.
-func (p *BulkPush) GiveUp(tx *store.Tx) { p.rows.Abandon(tx) }
+// Abandon drops the values.
+func (p *BulkPush) Abandon(tx *store.Tx) { p.rows.Abandon(tx) }

@@ -18,10 +18,10 @@ type Host interface {
 	Delay(tx *store.Tx, r *store.MessageRow, due int64) bool
 	// Scheduled returns how many messages wait for the queue in the schedule.
 	Scheduled() int64
-	// Neighbour returns another queue of the same vhost, or nil.
-	Neighbour(name string) *Queue
-	// Unused deletes the queue, which has expired or lost its last consumer.
-	Unused(tx *store.Tx)
+	// FindQueue returns another queue of the same vhost, or nil.
+	FindQueue(name string) *Queue
+	// DeleteUnused deletes the queue, which has expired or lost its last consumer.
+	DeleteUnused(tx *store.Tx)
 }
 
 // Queue is the engine's state for one queue.
@@ -65,7 +65,7 @@ func New(tx *store.Tx, id int64, name string, options Options, host Host) (*Queu
 		return nil, err
 	}
 	q := &Queue{id: id, name: name, options: options, declared: options, host: host}
-	q.work.Do, q.idle.Do = q.advance, host.Unused
+	q.work.Do, q.idle.Do = q.advance, host.DeleteUnused
 	q.MarkUsed(tx)
 	return q, nil
 }
@@ -79,7 +79,7 @@ func (q *Queue) Info() Info {
 	declared, _ := q.declared.normalized()
 	return Info{
 		Name: q.name, Ready: q.ready, Unacked: q.unacked, Bytes: q.readyBytes, Consumers: q.consumers.count,
-		Delayed: q.Delayed(), DeadLetters: q.Letters(),
+		Delayed: q.Delayed(), DeadLetters: q.DeadLetters(),
 		Policy: q.policy, Options: options, Declared: declared,
 	}
 }
@@ -104,11 +104,11 @@ func (q *Queue) MarkUsed(tx *store.Tx) {
 	}
 }
 
-// Load is what a transaction has already been admitted to add to a queue.
-type Load struct{ Count, Bytes int64 }
+// Admitted is what a transaction has already been admitted to add to a queue.
+type Admitted struct{ Count, Bytes int64 }
 
 // Admit says why Publish may not be called for m after the messages of earlier, or returns nil.
-func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Load) error {
+func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Admitted) error {
 	if l := q.findLane(q.priorityOf(m)); l == nil && !tx.HasOwners(1) {
 		return store.ErrNoOwner
 	} else if l != nil && l.tail+earlier.Count >= format.MaxPosition {
@@ -116,7 +116,7 @@ func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Load) error {
 	}
 	// Dead letters that wait count too, so that a full queue further on holds back the publishers of this one.
 	if q.letters != nil {
-		earlier = Load{earlier.Count + q.letters.count, earlier.Bytes + q.letters.bytes}
+		earlier = Admitted{earlier.Count + q.letters.count, earlier.Bytes + q.letters.bytes}
 	}
 	if q.isFull(int64(len(m.Body)), earlier) {
 		return fault.New(message.ErrQueueFull, "queue %q is full", q.name)
@@ -124,12 +124,14 @@ func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Load) error {
 	return nil
 }
 
-// Refuses reports whether the queue is too full for a dead letter. Its own letters that wait do not count, or two
+// RefusesDeadLetter reports whether the queue is too full for a dead letter. Its own letters that wait do not count, or two
 // queues that dead-letter to each other could each wait for the other.
-func (q *Queue) Refuses(m *message.Message) bool { return q.isFull(int64(len(m.Body)), Load{}) }
+func (q *Queue) RefusesDeadLetter(m *message.Message) bool {
+	return q.isFull(int64(len(m.Body)), Admitted{})
+}
 
 // isFull reports whether the queue refuses a body of this size.
-func (q *Queue) isFull(size int64, earlier Load) bool {
+func (q *Queue) isFull(size int64, earlier Admitted) bool {
 	if q.options.Overflow != RejectPublish && q.options.Overflow != RejectPublishDLX {
 		return false
 	}

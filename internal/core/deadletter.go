@@ -55,7 +55,7 @@ func (d *Destination) findObstacle(tx *store.Tx, to *routes, letter queue.Letter
 		return queue.Obstacle{NoRoute: true}
 	}
 	for _, target := range to.destinations {
-		if target.Queue != nil && target.Queue.Refuses(letter.Message) {
+		if target.Queue != nil && target.Queue.RefusesDeadLetter(letter.Message) {
 			return queue.Obstacle{Full: target.Queue}
 		} else if err := d.vhost.broker.admitBeyondLimits(tx, target, letter.Message); err != nil {
 			d.warnOfLetters(tx, "dead letters wait in their queue", err.Error())
@@ -71,7 +71,7 @@ func (d *Destination) deliverLetter(tx *store.Tx, to *routes, m *message.Message
 		d.dropLetter(tx, func() string { return d.explainNoRoute(to, m) })
 	}
 	for _, target := range to.destinations {
-		if target.Queue != nil && target.Queue.Refuses(m) {
+		if target.Queue != nil && target.Queue.RefusesDeadLetter(m) {
 			if !refused.add(target, m) {
 				d.dropLetter(tx, func() string { return fmt.Sprintf("queue %q is full", target.name) })
 			}

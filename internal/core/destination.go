@@ -249,7 +249,7 @@ func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOpt
 	if options.IfEmpty && count > 0 {
 		return 0, fault.New(message.ErrConflict, "%s %q is not empty", d.Kind, name)
 	}
-	if options.IfEmpty && (d.Delayed() > 0 || d.Queue != nil && d.Queue.Letters() > 0) {
+	if options.IfEmpty && (d.Delayed() > 0 || d.Queue != nil && d.Queue.DeadLetters() > 0) {
 		return 0, fault.New(message.ErrConflict, "%s %q is not empty: it has delayed messages, retries or dead letters that wait", d.Kind, name)
 	}
 	d.delete(tx)

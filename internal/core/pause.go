@@ -35,7 +35,7 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 	if len(b.sessions) > 0 {
 		return "a command's connection"
 	}
-	if b.schedule.Waiting(tx) {
+	if b.schedule.HasTimedWork(tx) {
 		return "a delayed message"
 	}
 	for _, f := range b.forwards.rules {
@@ -44,7 +44,7 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 		}
 	}
 	for _, d := range b.destinations {
-		if d.Queue != nil && d.Queue.Waiting(tx) {
+		if d.Queue != nil && d.Queue.HasTimedWork(tx) {
 			return fmt.Sprintf("an expiry in the queue %q", d.name)
 		}
 	}

@@ -79,7 +79,7 @@ func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
 
 // plan checks and routes p, and writes nothing. admitted is what the plans before it in a
 // transaction will add, or nil.
-func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Load) (err error) {
+func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) (err error) {
 	if p.Put != nil {
 		return s.planPut(tx, into, p, admitted)
 	}
@@ -139,7 +139,7 @@ func (s *Session) entrance(name string) (*vhost, *Exchange, error) {
 	return v, x, err
 }
 
-func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitted map[*Destination]queue.Load) (err error) {
+func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitted map[*Destination]queue.Admitted) (err error) {
 	earlier := admitted[d]
 	switch {
 	case d.List != nil:
@@ -157,7 +157,7 @@ func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitte
 		}
 	}
 	if err == nil && admitted != nil {
-		admitted[d] = queue.Load{Count: earlier.Count + 1, Bytes: earlier.Bytes + int64(len(m.Body))}
+		admitted[d] = queue.Admitted{Count: earlier.Count + 1, Bytes: earlier.Bytes + int64(len(m.Body))}
 	}
 	return err
 }
@@ -278,15 +278,15 @@ func (h queueHost) Delay(tx *store.Tx, r *store.MessageRow, due int64) bool {
 
 func (h queueHost) Scheduled() int64 { return h.vhost.broker.schedule.Count(h.id) }
 
-func (h queueHost) Neighbour(name string) *queue.Queue {
+func (h queueHost) FindQueue(name string) *queue.Queue {
 	if d := h.vhost.destinations[name]; d != nil {
 		return d.Queue
 	}
 	return nil
 }
 
-// Unused spares a queue whose consumers leave only because the broker does; they may be back.
-func (h queueHost) Unused(tx *store.Tx) {
+// DeleteUnused spares a queue whose consumers leave only because the broker does; they may be back.
+func (h queueHost) DeleteUnused(tx *store.Tx) {
 	if !h.vhost.broker.draining && !tx.Frozen {
 		h.delete(tx)
 	}

@@ -39,7 +39,7 @@ func CheckPut(m *message.Message, origin string) error {
 }
 
 // planPut is plan for a publication with a Put.
-func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Load) error {
+func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) error {
 	m, put := p.Message, p.Put
 	if o := put.Origin; o != nil && (o.Stream == "" || len(o.Stream) > codec.MaxShortText || o.Offset < 0 || put.Route && put.Name == "") {
 		return fault.Invalid("an origin needs a stream of 1 to %d bytes, an offset from 0, and a queue, stream or named exchange to go to", codec.MaxShortText)
@@ -93,7 +93,7 @@ func (s *Session) checkPut(m *message.Message, put *Put) error {
 	return CheckPut(m, origin)
 }
 
-func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Load) error {
+func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) error {
 	m, put := new(*p.Message), p.Put
 	m.Exchange = put.Name
 	v, x, err := s.entrance(put.Name)

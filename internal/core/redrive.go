@@ -101,7 +101,7 @@ func (r *Redrive) begin(d *Destination) error {
 	if err := errors.Join(checkRouting(o.Key, wanted), r.keys.Add(true, cmp.Or(o.Key, "#"), nil), r.headers.Add(true, "", wanted)); err != nil {
 		return err
 	}
-	r.from, r.isNew = d, d.Queue.End()
+	r.from, r.isNew = d, d.Queue.JoinedAfterNow()
 	return nil
 }
 

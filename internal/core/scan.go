@@ -20,7 +20,7 @@ type DestinationCounts struct {
 func (d *Destination) Counts() DestinationCounts {
 	counts := DestinationCounts{Vhost: d.vhost.name, Name: d.name, Ready: d.Ready(), Delayed: d.Delayed(), Consumers: len(d.consumers), Traffic: describeTraffic(d.traffic())}
 	if d.Queue != nil {
-		counts.Unacked, counts.Bytes, counts.DeadLetters = d.Queue.Unacked(), d.Queue.Bytes(), d.Queue.Letters()
+		counts.Unacked, counts.Bytes, counts.DeadLetters = d.Queue.Unacked(), d.Queue.Bytes(), d.Queue.DeadLetters()
 	} else if d.Stream != nil {
 		counts.Bytes = d.Stream.Info().Bytes
 	}

@@ -167,7 +167,7 @@ func (s *Status) add(tx *store.Tx, d *Destination) {
 	switch d.Kind {
 	case QueueKind:
 		s.Queues++
-		s.DeadLetters += d.Queue.Letters()
+		s.DeadLetters += d.Queue.DeadLetters()
 		s.Ready += d.Queue.Ready()
 		s.Unacked += d.Queue.Unacked()
 	case ListKind:

@@ -107,7 +107,7 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 		}
 	}
 	plans, all := make([]plan, len(t.publications)), make([]routes, len(t.publications))
-	admitted := map[*Destination]queue.Load{}
+	admitted := map[*Destination]queue.Admitted{}
 	for i, p := range t.publications {
 		plans[i].routes = &all[i]
 		if err := s.plan(tx, &plans[i], p, admitted); err != nil {

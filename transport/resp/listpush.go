@@ -65,7 +65,7 @@ func (c *connection) bulkPush(d *core.Destination, name string, end queue.End, v
 			err = c.tx.Room(1, len(values[written]))
 		}
 		if err != nil {
-			bulk.GiveUp(c.tx)
+			bulk.Abandon(c.tx)
 		}
 		if err != nil || written == len(values) {
 			return err
