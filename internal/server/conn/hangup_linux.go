@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// peerHasClosed sees a socket's end even behind input that has not been read.
+// peerHasClosed reports whether the peer has closed its side of the socket, even if unread input comes first.
 func peerHasClosed(socket io.Reader) (closed bool) {
 	if secure, ok := socket.(interface{ NetConn() net.Conn }); ok {
 		socket = secure.NetConn()
@@ -18,8 +18,12 @@ func peerHasClosed(socket io.Reader) (closed bool) {
 		return false
 	}
 	raw, err := conn.SyscallConn()
-	return err != nil || raw.Control(func(fd uintptr) {
+	if err != nil {
+		return true
+	}
+	err = raw.Control(func(fd uintptr) {
 		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
 		closed = n > 0
-	}) != nil || closed
+	})
+	return err != nil || closed
 }

@@ -4,5 +4,5 @@ package conn
 
 import "io"
 
-// peerHasClosed cannot see a socket's end behind unread input on this system.
+// peerHasClosed is always false: this system does not report a socket's end while unread input comes first.
 func peerHasClosed(io.Reader) bool { return false }

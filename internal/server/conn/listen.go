@@ -10,8 +10,8 @@ import (
 	"github.com/coney/coney/internal/core"
 )
 
-// Accept serves each of a listener's connections on a goroutine of its own, until the listener or the
-// broker is closed. It closes the listener. Connections outlive it, and end with the broker.
+// Accept serves each of a listener's connections on a goroutine of its own, until the listener or the broker is closed.
+// It closes the listener. Connections outlive the listener, and end with the broker.
 func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 	defer listener.Close()
 	leave, err := b.Enter()
@@ -24,7 +24,7 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 		conn, err := listener.Accept()
 		if err == nil {
 			pause = 0
-			if Go(b, func() { greet(b, conn, serve) }) != nil {
+			if err := Go(b, func() { serveAfterHandshake(b, conn, serve) }); err != nil {
 				_ = conn.Close()
 			}
 			continue
@@ -32,8 +32,8 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 		if errors.Is(err, net.ErrClosed) || b.Closing().Err() != nil {
 			return nil
 		}
-		// Running out of descriptors is the usual cause, and passes.
-		if passing, ok := errors.AsType[*net.OpError](err); !ok || !passing.Temporary() {
+		// The usual cause is that the process has run out of file descriptors, which is temporary.
+		if netErr, ok := errors.AsType[*net.OpError](err); !ok || !netErr.Temporary() {
 			return err
 		}
 		pause = min(2*pause+5*time.Millisecond, time.Second)
@@ -42,18 +42,19 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 	}
 }
 
-func greet(b *core.Broker, conn net.Conn, serve func(net.Conn)) {
+func serveAfterHandshake(b *core.Broker, conn net.Conn, serve func(net.Conn)) {
 	err := handshake(b, conn)
 	if err == nil {
 		serve(conn)
 		return
 	}
-	if _ = conn.Close(); !errors.Is(err, io.EOF) && b.Closing().Err() == nil { // a health check only connects
+	_ = conn.Close()
+	if !errors.Is(err, io.EOF) && b.Closing().Err() == nil { // a health check connects and leaves, which is no failure
 		b.Config().Log.Warn("a TLS handshake failed", "peer", conn.RemoteAddr().String(), "cause", err)
 	}
 }
 
-// Go runs work on a goroutine that the broker's Close waits for, unless Close has begun.
+// Go runs work on a goroutine that the broker's Close waits for. It fails if Close has begun.
 func Go(b *core.Broker, work func()) error {
 	leave, err := b.Enter()
 	if err == nil {

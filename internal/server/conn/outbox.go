@@ -11,55 +11,54 @@ import (
 	"github.com/coney/coney/internal/core/budget"
 )
 
-// What a connection has waiting to be written decides what stops: first deliveries, then at the limit
-// on output live subscriptions, and at twice that its own commands. The last is high because some
-// clients send a whole pipeline before they read.
+// As a connection's unsent output grows, more of its work stops. At congestedBytes its deliveries wait. At the limit
+// MaxOutputBytes its live subscriptions are overrun. At twice that limit its own commands wait; this mark is high
+// because some clients send a whole pipeline before they read.
 const (
 	congestedBytes = 512 << 10
-	// While the output of all connections is crowded, deliveries stop at crowdedBytes instead.
+	// While the output of all connections together is crowded, deliveries wait from crowdedBytes instead.
 	crowdedBytes = 16 << 10
-	// pieceBytes is the most that is written at once, so that a slow client is seen to make progress.
+	// pieceBytes is the most that is written in one call, so that the budget sees a slow client make progress.
 	pieceBytes = 1 << 20
 )
 
-// sharedBytes is the size from which a body is written from where it lies, instead of being copied.
+// sharedBytes is the size from which a body is written from its own memory, instead of being copied.
 const sharedBytes = 16 << 10
 
-// Outbox is a connection's output. The loop stages it, the commit releases it, and a goroutine that
-// lives only while there is something to write sends it.
+// Outbox is a connection's output. The loop stages it, and the commit releases it to a goroutine that writes it to the
+// socket. That goroutine runs only while there is something to write.
 type Outbox struct {
-	// Staged is the end of what the batch has produced so far. Append to it, on the loop.
+	// Staged is the latest part of what this batch has produced. Append to it, on the loop.
 	Staged      []byte
-	staged      []chunk // what comes before it
+	staged      []chunk // the earlier parts
 	stagedBytes int
-	buffer      *[]byte // from the pool; Staged lies in it unless it has outgrown it
-	bodyBytes   int     // of stagedBytes, those that were not copied
+	buffer      *[]byte // from buffers; Staged is stored in it unless Staged has outgrown it
+	bodyBytes   int     // the part of stagedBytes that is large bodies, which were not copied
 
 	pool                   *budget.Output
 	share                  budget.Writer
 	overrunBytes           int
-	recount                func()
-	counted, countedCopies int // what the pool knows of the staged bytes
+	recount                func() // the method count, bound once so that prepare does not allocate
+	counted, countedCopies int    // how much of the staged output the budget has counted
 
 	destination io.Writer
 	onFinished  func()
 	onPanic     func(value any)
-	awaited     atomic.Bool // the loop wants to know when congestion has passed
-	drained     atomic.Bool // it has
-	broken      atomic.Bool // a write failed, so the rest is dropped; what the client has sent still runs
+	wantsWake   atomic.Bool // the loop wants the connection woken when the output has drained
+	drained     atomic.Bool // the output has drained, so the next turn resumes deliveries
+	writeFailed atomic.Bool // further output is dropped; the commands that the client has sent still run
 
-	mu      sync.Mutex
-	queue   []chunk
-	writing bool
-	closed  bool
+	mu       sync.Mutex
+	released []chunk // waiting for the writing goroutine
+	writer   writerState
 }
 
 type chunk struct {
 	bytes  []byte
-	buffer *[]byte // goes back to the pool once this and all before it are written
+	buffer *[]byte // goes back to buffers once this chunk and all before it are written
 }
 
-// Staged moves up through buffers of these sizes, which are used again once they are written.
+// Staged moves up through buffers of these sizes, which are reused once they are written.
 var (
 	bufferSizes = [...]int{4 << 10, 32 << 10, 256 << 10, congestedBytes + 64<<10}
 	buffers     [len(bufferSizes)]sync.Pool
@@ -68,7 +67,8 @@ var (
 // prepare makes room in Staged for a reply or a delivery of the usual size.
 func (o *Outbox) prepare() {
 	const usual = 1 << 10
-	// Whoever stages calls this first, so only the last to do so can have bytes that are not counted.
+	// A connection calls prepare before it stages anything, so only the connection that called it last can have staged
+	// bytes that the budget has not counted.
 	if o.pool.Recount != nil {
 		o.pool.Recount()
 	}
@@ -85,7 +85,7 @@ func (o *Outbox) prepare() {
 		next = new(make([]byte, 0, bufferSizes[class]))
 	}
 	o.Staged = append(*next, o.Staged...)
-	// What was staged before a large body may still lie in the old buffer.
+	// What was staged before a large body may still be stored in the old buffer.
 	if old := (chunk{buffer: o.buffer}); len(o.staged) > 0 {
 		o.staged = append(o.staged, old)
 	} else {
@@ -94,7 +94,7 @@ func (o *Outbox) prepare() {
 	o.buffer = next
 }
 
-// AppendBody stages bytes that will not change, without copying them if they are many.
+// AppendBody stages bytes that will not change. It does not copy a large body.
 func (o *Outbox) AppendBody(body []byte) {
 	if len(body) < sharedBytes {
 		o.Staged = append(o.Staged, body...)
@@ -107,14 +107,24 @@ func (o *Outbox) AppendBody(body []byte) {
 	o.bodyBytes += len(body)
 }
 
+// StageHeld moves the output that was staged in held to the end of o. held must belong to no connection.
+func (o *Outbox) StageHeld(held *Outbox) {
+	for _, c := range held.staged {
+		o.AppendBody(c.bytes)
+	}
+	o.AppendBody(held.Staged)
+	held.discard()
+}
+
 // Backlog returns the bytes that are staged or not yet written.
 func (o *Outbox) Backlog() int { return o.share.Unsent() + o.stagedBytes + len(o.Staged) }
 
+// exceeds reports whether the backlog has reached limit. If so, the connection is woken when its output has drained.
 func (o *Outbox) exceeds(limit int) bool {
 	if o.Backlog() < limit {
 		return false
 	}
-	o.awaited.Store(true)
+	o.wantsWake.Store(true)
 	return o.Backlog() >= limit // the writer may have finished just before it could see the flag
 }
 
@@ -126,18 +136,22 @@ func (o *Outbox) count() {
 	o.counted, o.countedCopies = staged, staged-o.bodyBytes
 }
 
-// waitsIf has the connection woken when the pressure on all output may have passed.
-func (o *Outbox) waitsIf(pressed bool) bool {
-	if pressed {
+// waitsIf returns underPressure. If that is true, it has the connection woken when the pressure on all connections'
+// output may have passed.
+func (o *Outbox) waitsIf(underPressure bool) bool {
+	if underPressure {
 		o.pool.Await(&o.share)
 	}
-	return pressed
+	return underPressure
 }
 
-// Congested reports whether deliveries should wait. The session is woken when that has passed.
+// Congested reports whether deliveries should wait. The session is woken when they may go on.
 func (o *Outbox) Congested() bool {
 	crowded, full := o.pool.Pressure()
-	return o.exceeds(congestedBytes) || o.broken.Load() || crowded && (o.exceeds(crowdedBytes) || o.waitsIf(full))
+	if o.exceeds(congestedBytes) || o.writeFailed.Load() {
+		return true
+	}
+	return crowded && (o.exceeds(crowdedBytes) || o.waitsIf(full))
 }
 
 // Crowded is Congested for large messages, which wait sooner.
@@ -152,7 +166,8 @@ func (o *Outbox) Overrun() bool { return o.Backlog() >= o.overrunBytes || o.pool
 // stalled reports whether the connection's commands should wait.
 func (o *Outbox) stalled() bool {
 	_, full := o.pool.Pressure()
-	return o.exceeds(o.overrunBytes+min(o.overrunBytes, math.MaxInt-o.overrunBytes)) || o.waitsIf(full)
+	twiceTheLimit := o.overrunBytes + min(o.overrunBytes, math.MaxInt-o.overrunBytes)
+	return o.exceeds(twiceTheLimit) || o.waitsIf(full)
 }
 
 func (o *Outbox) discard() {
@@ -162,7 +177,8 @@ func (o *Outbox) discard() {
 	}
 }
 
-// release sends what is staged. After last, nothing more is sent, and onFinished follows.
+// release queues what is staged for writing. If last is true, nothing more will be sent, and onFinished is called after
+// the write.
 func (o *Outbox) release(last bool) {
 	if last || o.stagedBytes+len(o.Staged) > 0 {
 		o.send(last, append(o.staged, chunk{o.Staged, o.buffer})...)
@@ -178,15 +194,21 @@ func (o *Outbox) Send(b []byte) { o.send(false, chunk{bytes: b}) }
 func (o *Outbox) send(last bool, chunks ...chunk) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.closed {
+	if o.writer == writerFinishing {
 		return
 	}
 	for _, c := range chunks {
-		o.queue = append(o.queue, c)
+		o.released = append(o.released, c)
 		o.pool.Add(&o.share, len(c.bytes))
 	}
-	if o.closed = last; !o.writing && (last || len(o.queue) > 0) {
-		o.writing = true
+	wasIdle := o.writer == writerIdle
+	switch {
+	case last:
+		o.writer = writerFinishing
+	case len(o.released) > 0:
+		o.writer = writerRunning
+	}
+	if wasIdle && o.writer != writerIdle {
 		go o.write()
 	}
 }
@@ -197,19 +219,24 @@ func (c chunk) recycle() {
 	}
 }
 
+// write is the writing goroutine.
 func (o *Outbox) write() {
 	for {
 		o.mu.Lock()
-		queue, closed := o.queue, o.closed
-		o.queue, o.writing = nil, len(queue) > 0 || closed
+		chunks, finishing := o.released, o.writer == writerFinishing
+		o.released = nil
+		if len(chunks) == 0 && !finishing {
+			o.writer = writerIdle
+		}
 		o.mu.Unlock()
-		if len(queue) == 0 {
-			if closed {
+		if len(chunks) == 0 {
+			if finishing {
 				o.onFinished()
 			}
 			return
 		}
-		if o.writeChunks(queue); o.share.Unsent() < congestedBytes && o.awaited.Swap(false) {
+		o.writeChunks(chunks)
+		if o.share.Unsent() < congestedBytes && o.wantsWake.Swap(false) {
 			o.share.Wake()
 		}
 	}
@@ -217,8 +244,8 @@ func (o *Outbox) write() {
 
 func (o *Outbox) writeChunks(chunks []chunk) {
 	if !o.tryWrite(chunks) {
-		o.broken.Store(true)
-		o.awaited.Store(true)
+		o.writeFailed.Store(true)
+		o.wantsWake.Store(true)
 	}
 	bytes := 0
 	for _, c := range chunks {
@@ -236,7 +263,7 @@ func (o *Outbox) tryWrite(chunks []chunk) (written bool) {
 	}()
 	var err error
 	switch {
-	case o.broken.Load() || len(chunks) == 1 && len(chunks[0].bytes) == 0:
+	case o.writeFailed.Load() || len(chunks) == 1 && len(chunks[0].bytes) == 0:
 	case len(chunks) == 1 && len(chunks[0].bytes) <= pieceBytes:
 		_, err = o.destination.Write(chunks[0].bytes)
 	default:

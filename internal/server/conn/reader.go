@@ -23,9 +23,9 @@ type Reader struct {
 	source     io.Reader
 	buffer     []byte
 	start, end int
-	filled     bool // the last read used all the room
+	filled     bool // the last read filled the buffer
 
-	// unfinished is about how many bytes the parser holds of a command, with those that are buffered.
+	// unfinished is about how many bytes of unfinished commands the parser holds, including buffered bytes.
 	unfinished int
 	// These are nil outside a connection.
 	mayGrow func(size int) bool
@@ -35,13 +35,15 @@ type Reader struct {
 // NewReader returns a Reader of source.
 func NewReader(source io.Reader) *Reader { return &Reader{source: source} }
 
-// Buffered returns how many bytes can be had without waiting.
+// Buffered returns how many bytes can be read without waiting.
 func (r *Reader) Buffered() int { return r.end - r.start }
 
-// Mark says that the parser is between commands, and still holds this many bytes of unfinished ones.
-// What it reads from here on counts toward the budget, and must come in time.
+// Mark says that the parser is between commands, and still holds this many bytes of unfinished ones, such as the
+// messages of other AMQP channels. Call it before each command: the bytes read after it count toward the input budget
+// and the frame timeout.
 func (r *Reader) Mark(held int) {
-	if r.unfinished = held + r.Buffered(); held == 0 && r.onMark != nil {
+	r.unfinished = held + r.Buffered()
+	if held == 0 && r.onMark != nil {
 		r.onMark()
 	}
 }
@@ -49,18 +51,19 @@ func (r *Reader) Mark(held int) {
 // fill reads at least one more byte.
 func (r *Reader) fill() error { return r.fillUpTo(math.MaxInt) }
 
-// skip is fill for bytes that are thrown away, which hold no memory but must still come in time.
+// skip is fill for bytes that are thrown away. They hold no memory, but the frame timeout still applies.
 func (r *Reader) skip() error {
 	r.start, r.unfinished = r.end, 1
 	return r.fill()
 }
 
-// fillUpTo is fill with a buffer that need not be larger than most.
+// fillUpTo is fill for a caller that needs a buffer of no more than most bytes.
 func (r *Reader) fillUpTo(most int) error {
 	held, size := r.Buffered(), max(len(r.buffer), smallBuffer)
 	switch {
 	case held == size:
-		if size *= 2; size > most-most/4 {
+		size *= 2
+		if size > most-most/4 {
 			size = most
 		}
 	case r.filled && size < largeBuffer && r.allows(4*size):
@@ -102,8 +105,8 @@ func (r *Reader) Next(n int) ([]byte, error) {
 	return b, err
 }
 
-// Append consumes n bytes and appends them to b. total is how long b is declared to get in the end;
-// it grows toward that as the bytes arrive.
+// Append consumes n bytes and appends them to b. total is the length that the client has declared for all of b; b's
+// capacity grows toward total as the bytes arrive.
 func (r *Reader) Append(b []byte, n, total int) ([]byte, error) {
 	for n > 0 {
 		if r.Buffered() == 0 {
@@ -144,7 +147,8 @@ func (r *Reader) ReadLine(limit int) ([]byte, error) {
 			r.start += searched + i + 1
 			return held[:searched+i], nil
 		}
-		if searched = len(held); searched > limit {
+		searched = len(held)
+		if searched > limit {
 			return held[:limit], ErrLineTooLong
 		}
 		if err := r.fillUpTo(max(limit, limit+1, smallBuffer*2)); err != nil {
