@@ -1,8 +1,8 @@
 // Package budget bounds the memory that all of a broker's connections hold together.
 //
-//   - A connection that is short of memory waits, and one of those that wait can always go on.
-//   - What is small never waits for what is large.
-//   - A client that holds memory and does nothing loses its connection once others need that memory.
+//   - A connection that is short of memory waits, and at least one waiting connection can always go on.
+//   - A small command or message never waits for the memory of large ones, unless the output is full.
+//   - A client that holds memory and makes no progress is disconnected once others need that memory.
 package budget
 
 import (
@@ -13,35 +13,35 @@ import (
 // Budget is one broker's pools.
 type Budget struct {
 	Connections Pool
-	// Buffers are the read buffers that have grown only to go faster.
+	// Buffers counts the read buffers that have grown only for the sake of speed.
 	Buffers Pool
-	// Parsed is the commands that wait for their commit.
+	// Parsed counts the commands that wait for their commit.
 	Parsed Pool
-	// Transactions is what open transactions have gathered.
+	// Transactions counts what open transactions hold.
 	Transactions Pool
 	Input        Input
 	Output       Output
 }
 
-// New divides bytes among the pools. Transactions have their own limit. patience is how long a
-// client may do nothing with memory that others wait for.
-func New(connections, bytes, transactionBytes int, patience time.Duration) *Budget {
+// New divides bytes among the pools, except that transactions have their own limit. stallTimeout is how long a client
+// may make no progress while others wait for the memory that it holds.
+func New(connections, bytes, transactionBytes int, stallTimeout time.Duration) *Budget {
 	b := &Budget{}
 	b.Connections.limit, b.Transactions.limit = int64(connections), int64(transactionBytes)
 	b.Buffers.limit, b.Parsed.limit = int64(bytes/16), int64(bytes/8)
-	// A command that is arriving takes up to four times its bytes so far.
+	// A command that is still arriving takes up to four times the memory of its bytes so far.
 	b.Input.limit = bytes / 16
-	b.Output.limit, b.Output.patience, b.Output.writers = int64(bytes/2), patience, map[*Writer]struct{}{}
+	b.Output.limit, b.Output.stallTimeout, b.Output.writers = int64(bytes/2), stallTimeout, map[*Writer]struct{}{}
 	return b
 }
 
-// Pool is a count with a limit, for which nobody waits. Any goroutine may use it.
+// Pool is a count with a limit. Taking from it never waits. Any goroutine may use it.
 type Pool struct {
 	limit int64
 	used  atomic.Int64
 }
 
-// Take adds n unless that would pass the limit.
+// Take adds n and returns true, unless that would exceed the limit.
 func (p *Pool) Take(n int) bool {
 	if p.used.Add(int64(n)) > p.limit {
 		p.Add(-n)
@@ -56,5 +56,5 @@ func (p *Pool) Add(n int) { p.used.Add(int64(n)) }
 // Used returns the count.
 func (p *Pool) Used() int { return int(p.used.Load()) }
 
-// Spent reports whether the limit is passed.
+// Spent reports whether the count exceeds the limit.
 func (p *Pool) Spent() bool { return p.used.Load() > p.limit }

@@ -5,9 +5,9 @@ import (
 	"sync"
 )
 
-// Input is the memory of large commands, from their first bytes to their commit. It is taken as the
-// bytes arrive, so a declared length reserves nothing. Half-read commands could then use it all up
-// and wait for each other; so one at a time gets a permit to finish, whatever its size.
+// Input is the memory of large commands, from their first bytes to their commit. It is taken as the bytes arrive, so a
+// declared length reserves nothing. Half-read commands could then use it all up and wait for each other forever. To
+// prevent that, one claim at a time gets a permit to exceed the limit and finish its command.
 type Input struct {
 	mu      sync.Mutex
 	limit   int
@@ -16,13 +16,13 @@ type Input struct {
 	waiting []*Claim
 }
 
-// Claim is one connection's place in the line for Input.
+// Claim identifies one connection to Input, and is its place in the waiting line.
 type Claim struct {
 	wanted  int
 	granted chan struct{}
 }
 
-// TryTake takes n bytes if that needs no wait.
+// TryTake takes n bytes if that needs no wait. It does not overtake claims that are waiting, unless c holds the permit.
 func (in *Input) TryTake(c *Claim, n int) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -33,7 +33,7 @@ func (in *Input) TryTake(c *Claim, n int) bool {
 	return true
 }
 
-// Take waits its turn for n bytes. It takes nothing, and returns false, if cancel is closed first.
+// Take waits in line for n bytes. It takes nothing, and returns false, if cancel is closed first.
 func (in *Input) Take(c *Claim, n int, cancel <-chan struct{}) bool {
 	in.mu.Lock()
 	c.wanted, c.granted = n, make(chan struct{})
@@ -55,21 +55,24 @@ func (in *Input) Take(c *Claim, n int, cancel <-chan struct{}) bool {
 	return i < 0
 }
 
-// Give returns n bytes. With a claim, it also says that this is no longer reading its command.
+// Give returns n bytes. finished, if not nil, is a claim that has stopped reading its command, and so gives up the
+// permit if it holds it.
 func (in *Input) Give(finished *Claim, n int) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.held -= n; in.permit == finished {
+	in.held -= n
+	if in.permit == finished {
 		in.permit = nil
 	}
 	in.grant()
 }
 
+// grant serves the waiting claims in order, for as long as there is memory or the permit is free.
 func (in *Input) grant() {
 	for len(in.waiting) > 0 {
 		c := in.waiting[0]
 		if in.held+c.wanted > in.limit {
-			// Beyond twice the limit, finished commands hold the rest, and their commit will free it.
+			// If more than twice the limit is held, finished commands hold the excess, and their commit will free it.
 			if in.permit != nil || in.held > 2*in.limit {
 				return
 			}
@@ -81,7 +84,7 @@ func (in *Input) grant() {
 	}
 }
 
-// Wanted reports whether any connection is waiting.
+// Wanted reports whether any claim is waiting.
 func (in *Input) Wanted() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()

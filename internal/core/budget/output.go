@@ -9,50 +9,52 @@ import (
 )
 
 const (
-	// looks is how often, within the patience, writers are looked at while any waits.
-	looks = 20
-	// A writer with less than smallBacklog is never evicted: it would free nothing.
+	// While any writer waits, all writers are checked this many times in each stall timeout.
+	checksPerTimeout = 20
+	// A writer with less than smallBacklog is never evicted, since that would free too little.
 	smallBacklog = 64 << 10
 )
 
-// Output is the bytes that wait to be written. From half its limit it is crowded: large messages
-// wait, and small ones go only to clients that keep up. At the limit it is full, and all waits.
+// Output counts the bytes that wait to be written. From half its limit it is crowded: large messages wait, and small
+// ones go only to clients that keep up. At the limit it is full, and all commands and deliveries wait.
 type Output struct {
-	limit    int64
-	patience time.Duration
-	unsent   atomic.Int64
-	awaited  atomic.Bool
+	limit        int64
+	stallTimeout time.Duration
+	unsent       atomic.Int64
+	hasWaiters   atomic.Bool
 
-	// Staged is what the running batch has produced, and Copied the part of it that is not a body
-	// shared with others. They belong to the loop.
+	// Staged is the bytes that the running batch has produced. Copied is the part of them that is not message bodies
+	// shared between connections. Both belong to the loop.
 	Staged, Copied int
-	// Recount brings those two up to date for the connection that staged last.
+	// Recount brings Staged and Copied up to date for the connection that staged last.
 	Recount func()
 
 	mu      sync.Mutex
 	writers map[*Writer]struct{}
 	waiting []*Writer
-	watch   *time.Timer
-	fullFor int // looks in a row
+	timer   *time.Timer
+	fullFor int // checks in a row at which the output was full
 }
 
 // Writer is one connection's part of Output.
 type Writer struct {
-	// Wake says that what it waited for may have passed, and Evict must close its socket. Neither may block.
+	// Wake is called when the pressure that the writer waited on may have passed. Evict must close the writer's socket.
+	// Neither may block.
 	Wake, Evict func()
 
 	unsent   atomic.Int64
 	progress atomic.Bool
 
+	// Output.mu guards these.
 	waits   bool
-	idleFor int // looks in a row
+	idleFor int // checks in a row at which it had unsent bytes and had made no progress
 	evicted bool
 }
 
 // Unsent returns the bytes that are released and not yet written.
 func (w *Writer) Unsent() int { return int(w.unsent.Load()) }
 
-// Progress says that the client has taken some of its output.
+// Progress says that the client has read some of its output.
 func (w *Writer) Progress() { w.progress.Store(true) }
 
 // Join adds a writer.
@@ -66,7 +68,8 @@ func (o *Output) Join(w *Writer) {
 func (o *Output) Leave(w *Writer) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if delete(o.writers, w); w.waits {
+	delete(o.writers, w)
+	if w.waits {
 		o.waiting = slices.DeleteFunc(o.waiting, func(other *Writer) bool { return other == w })
 	}
 }
@@ -77,12 +80,13 @@ func (o *Output) Add(w *Writer, n int) {
 	o.unsent.Add(int64(n))
 }
 
-// Sent undoes Add, and wakes those that wait if that has brought the total below a mark.
+// Sent undoes Add. It wakes the waiting writers if the output is no longer crowded, or has just stopped being full.
 func (o *Output) Sent(w *Writer, n int) {
 	w.Progress()
 	w.unsent.Add(-int64(n))
 	left := o.unsent.Add(-int64(n))
-	if o.awaited.Load() && (left < o.limit/2 || left < o.limit && left+int64(n) >= o.limit) {
+	notCrowded, noLongerFull := left < o.limit/2, left < o.limit && left+int64(n) >= o.limit
+	if o.hasWaiters.Load() && (notCrowded || noLongerFull) {
 		o.wake()
 	}
 }
@@ -103,8 +107,8 @@ func (o *Output) Pressure() (crowded, full bool) {
 	return total >= o.limit/2, total >= o.limit
 }
 
-// Flooded reports whether this batch alone has made as many copies as the limit allows. Only a
-// fan-out to live subscribers can, since it cannot wait. It runs on the loop.
+// Flooded reports whether this batch alone has copied as many bytes as the limit. Only a fan-out to live subscribers
+// can do that, since it cannot wait. It runs on the loop.
 func (o *Output) Flooded() bool { return o.total() >= o.limit && int64(o.Copied) >= o.limit }
 
 // Await has w woken when the pressure may have passed.
@@ -114,8 +118,9 @@ func (o *Output) Await(w *Writer) {
 	if !w.waits {
 		w.waits, o.waiting = true, append(o.waiting, w)
 	}
-	if o.awaited.Store(true); o.watch == nil {
-		o.watch = time.AfterFunc(o.patience/looks, o.look)
+	o.hasWaiters.Store(true)
+	if o.timer == nil {
+		o.timer = time.AfterFunc(o.stallTimeout/checksPerTimeout, o.check)
 	}
 }
 
@@ -123,7 +128,7 @@ func (o *Output) wake() {
 	o.mu.Lock()
 	waiting := o.waiting
 	o.waiting = nil
-	o.awaited.Store(false)
+	o.hasWaiters.Store(false)
 	for _, w := range waiting {
 		w.waits = false
 	}
@@ -133,16 +138,16 @@ func (o *Output) wake() {
 	}
 }
 
-// look runs while any writer waits. It evicts those that hold the others up, and wakes the others,
-// which makes up for any wake-up that crossed with an Await.
-func (o *Output) look() {
+// check runs on a timer while any writer waits. It evicts the writers that hold the others up. It also wakes all that
+// wait, in case a wake-up from Sent came just before their Await.
+func (o *Output) check() {
 	o.mu.Lock()
 	var victims []*Writer
 	if len(o.waiting) > 0 {
 		victims = o.chooseVictims()
-		o.watch.Reset(o.patience / looks)
+		o.timer.Reset(o.stallTimeout / checksPerTimeout)
 	} else {
-		o.watch, o.fullFor = nil, 0
+		o.timer, o.fullFor = nil, 0
 	}
 	o.mu.Unlock()
 	for _, w := range victims {
@@ -151,8 +156,11 @@ func (o *Output) look() {
 	o.wake()
 }
 
-// chooseVictims takes clients that have read nothing for the whole patience. When all is waiting it
-// allows them a fifth of that, and after the whole of it takes even those that read slowly.
+// chooseVictims returns the writers to evict, those with the largest backlog first:
+//
+//   - while the output is crowded, each that has read nothing for the stall timeout;
+//   - while the output is full, each that has read nothing for a fifth of the stall timeout;
+//   - once the output has been full for the stall timeout, even those that read slowly, until it is not full.
 func (o *Output) chooseVictims() (victims []*Writer) {
 	type holder struct {
 		*Writer
@@ -162,22 +170,27 @@ func (o *Output) chooseVictims() (victims []*Writer) {
 	var left int64
 	for w := range o.writers {
 		bytes := w.unsent.Load()
-		if w.idleFor++; w.progress.Swap(false) || bytes == 0 {
+		w.idleFor++
+		if w.progress.Swap(false) || bytes == 0 {
 			w.idleFor = 0
 		}
 		if !w.evicted {
-			if left += bytes; bytes >= smallBacklog {
+			left += bytes
+			if bytes >= smallBacklog {
 				holders = append(holders, holder{w, bytes})
 			}
 		}
 	}
-	if o.fullFor++; left < o.limit {
+	o.fullFor++
+	if left < o.limit {
 		o.fullFor = 0
 	}
 	slices.SortFunc(holders, func(a, b holder) int { return cmp.Compare(b.bytes, a.bytes) })
 	crowded, full := left >= o.limit/2, left >= o.limit
 	for _, h := range holders {
-		if crowded && h.idleFor >= looks || full && h.idleFor >= looks/5 || left >= o.limit && o.fullFor >= looks {
+		stalled := crowded && h.idleFor >= checksPerTimeout || full && h.idleFor >= checksPerTimeout/5
+		fullTooLong := left >= o.limit && o.fullFor >= checksPerTimeout
+		if stalled || fullTooLong {
 			h.evicted, victims = true, append(victims, h.Writer)
 			left -= h.bytes
 		}
