@@ -5,69 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
-
-// Sink is where a consumer's messages go.
-type Sink interface {
-	// Ready reports whether it can take a message now. Call [Queue.Wake] when that becomes true.
-	Ready() bool
-	// TakeMessage delivers r. Its Row is the [Held] that settles it.
-	TakeMessage(tx *store.Tx, r store.MessageRow)
-	// CaughtUp tells a draining consumer that nothing is left. It must then unsubscribe.
-	CaughtUp(tx *store.Tx)
-}
-
-// Consumer is one taker of a queue's messages.
-type Consumer struct {
-	Sink Sink
-	// Name shows in the file's pending view.
-	Name      string
-	Priority  int64
-	Exclusive bool
-	AutoAck   bool
-	Drain     bool
-	Attempts  Attempts
-
-	holding        int
-	previous, next *Consumer
-}
-
-// Subscribe adds a consumer.
-func (q *Queue) Subscribe(tx *store.Tx, c *Consumer) error {
-	if first := q.consumers.first; first != nil && (c.Exclusive || first.Exclusive) || c.Exclusive && q.options.SingleActive {
-		return fault.New(message.ErrDenied, "queue %q is in exclusive use, or cannot be", q.name)
-	}
-	q.consumers.add(c)
-	if q.options.SingleActive && q.active == nil {
-		q.active = c
-	}
-	if c.Drain {
-		q.draining++
-	}
-	tx.Cancel(&q.idle)
-	q.Wake(tx)
-	return nil
-}
-
-// Unsubscribe removes a consumer. What it holds stays unacknowledged.
-func (q *Queue) Unsubscribe(tx *store.Tx, c *Consumer) {
-	q.consumers.remove(c)
-	if c.Drain {
-		q.draining--
-	}
-	if q.active == c {
-		q.active = q.consumers.first
-		q.Wake(tx)
-	}
-	if q.consumers.count == 0 && q.options.AutoDelete {
-		tx.AfterCommand(&q.idle)
-	}
-	q.MarkUsed(tx)
-}
 
 // Get gives c one message without subscribing it. If there is none for now, because the batch
 // filled up with expired ones, again says to ask in the next batch.
@@ -81,9 +21,6 @@ func (q *Queue) Get(tx *store.Tx, c *Consumer) (found, again bool) {
 	q.deliver(tx, l, c)
 	return true, false
 }
-
-// Ready returns how many messages wait for a consumer.
-func (q *Queue) Ready() int64 { return q.ready }
 
 // advance does all that a queue does by itself: deliver, then shed what is over a limit or too old.
 // What a full batch leaves undone goes on in the next.

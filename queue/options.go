@@ -11,6 +11,7 @@
 package queue
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/coney/coney/internal/fault"
@@ -203,3 +204,29 @@ func (o *Options) retryDelay(deliveries int64) int64 {
 	}
 	return min(delay, longest.Milliseconds())
 }
+
+// under combines as RabbitMQ does: the lower of two limits holds, and otherwise the queue's own
+// setting, apart from a quorum queue's overflow.
+func (o Options) under(policy Options) Options {
+	o.MessageTTL, o.DeliveryLimit = lower(o.MessageTTL, policy.MessageTTL), lower(o.DeliveryLimit, policy.DeliveryLimit)
+	o.MaxLength, o.MaxBytes = lower(o.MaxLength, policy.MaxLength), lower(o.MaxBytes, policy.MaxBytes)
+	o.Expires, o.AckTimeout = lowerSet(o.Expires, policy.Expires), lowerSet(o.AckTimeout, policy.AckTimeout)
+	o.DeadLetterExchange, o.DeadLetterKey = cmp.Or(o.DeadLetterExchange, policy.DeadLetterExchange), cmp.Or(o.DeadLetterKey, policy.DeadLetterKey)
+	o.DeadLetterStrategy = cmp.Or(o.DeadLetterStrategy, policy.DeadLetterStrategy)
+	if o.Type == Quorum || o.Overflow == "" {
+		o.Overflow = cmp.Or(policy.Overflow, o.Overflow)
+	}
+	o, _ = o.normalized() // both were checked
+	return o
+}
+
+// lower takes nil and a negative number for no limit.
+func lower[T ~int64](a, b *T) *T {
+	if a == nil || b != nil && *b >= 0 && (*a < 0 || *b < *a) {
+		return b
+	}
+	return a
+}
+
+// lowerSet takes zero for no limit.
+func lowerSet[T ~int64](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }

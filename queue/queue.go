@@ -1,12 +1,14 @@
 package queue
 
 import (
+	"math"
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/packed"
 	"github.com/coney/coney/message"
 )
 
@@ -84,6 +86,18 @@ func (q *Queue) Info() Info {
 	}
 }
 
+// Ready returns how many messages wait for a consumer.
+func (q *Queue) Ready() int64 { return q.ready }
+
+// Unacked returns how many messages are with consumers.
+func (q *Queue) Unacked() int64 { return q.unacked }
+
+// Delayed returns how many messages wait for a delay or a retry.
+func (q *Queue) Delayed() int64 { return q.host.Scheduled() + q.retries.len() }
+
+// Bytes returns the size of the bodies that are ready.
+func (q *Queue) Bytes() int64 { return q.readyBytes }
+
 // Redeclare checks that a second declaration asks for the same queue.
 func (q *Queue) Redeclare(tx *store.Tx, options Options) error {
 	options, err := options.normalized()
@@ -95,6 +109,45 @@ func (q *Queue) Redeclare(tx *store.Tx, options Options) error {
 	}
 	q.MarkUsed(tx)
 	return nil
+}
+
+// SetPolicy combines a policy's settings with those that the queue was declared with. An empty name
+// is no policy. What they make expire or overflow goes from the next batch on.
+func (q *Queue) SetPolicy(tx *store.Tx, name string, policy Options) {
+	expires := q.options.Expires
+	q.policy, q.options = name, q.declared.under(policy)
+	if q.options.Expires != expires {
+		tx.Cancel(&q.idle)
+		q.MarkUsed(tx)
+	}
+	if limit, limited := q.options.deliveryLimit(); limited && limit < lowDeliveryLimit {
+		for _, l := range q.lanes {
+			l.endLease(tx)
+		}
+	}
+	q.headChecked = false
+	if q.ready > 0 || len(q.awaitedBy) > 0 {
+		tx.NextBatch(&q.work)
+	}
+	q.Reroute(tx)
+}
+
+// Thaw applies the deadlines and limits that were held while the file was frozen.
+func (q *Queue) Thaw(tx *store.Tx) {
+	q.headChecked = false
+	q.MarkUsed(tx)
+	q.Wake(tx)
+	q.Reroute(tx)
+	if q.retries.len() > 0 {
+		tx.NextBatch(&q.retries.timer)
+	}
+}
+
+// HasTimedWork reports whether time alone will make the queue do what a later start could not make up for:
+// dead-letter a message, which starts further clocks, or expire, whose own clock a start resets.
+func (q *Queue) HasTimedWork(tx *store.Tx) bool {
+	deadLetters := q.options.DeadLetterExchange != nil || q.options.DeadLetterKey != nil
+	return !tx.Frozen && (q.options.Expires > 0 || q.retries.len() > 0 || deadLetters && q.ready > 0 && q.nextDeadline < math.MaxInt64)
 }
 
 // MarkUsed counts as using the queue, which puts off its expiry.
@@ -198,4 +251,65 @@ func (q *Queue) Wake(tx *store.Tx) {
 // HasRoom reports whether m would fit within the queue's limits.
 func (q *Queue) HasRoom(m *message.Message) bool {
 	return !q.exceeds(q.ready+1, q.readyBytes+int64(len(m.Body)))
+}
+
+// Purge drops the messages that are ready, the dead letters that wait, and the retries that wait in the
+// queue's own rows. It returns how many it dropped. Those that were delivered before go one by one; if the batch
+// has no room for them all, it must be called again in the next.
+func (q *Queue) Purge(tx *store.Tx) (purged int64, done bool) {
+	for q.purgeTaken(tx) {
+		purged++
+		if tx.BatchOverfull() {
+			return purged, false
+		}
+	}
+	for _, l := range q.lanes {
+		if l.waiting.Count > 0 {
+			purged += l.waiting.Count
+			l.dropWaiting(tx)
+		}
+	}
+	q.Wake(tx)
+	return purged, true
+}
+
+// purgeTaken drops one such message below a lane's head, and reports whether there was any.
+func (q *Queue) purgeTaken(tx *store.Tx) bool {
+	for _, l := range q.lanes {
+		if it, found := l.returned.Next(0); found {
+			l.forget(tx, l.takeReturned(tx, it.Key))
+			return true
+		}
+		for _, letters := range [...]*packed.Map[status]{&l.letters, &l.stranded} {
+			if it, found := letters.Next(0); found {
+				l.takeLetter(letters, it)
+				l.forget(tx, it)
+				return true
+			}
+		}
+	}
+	return q.purgeRetry(tx)
+}
+
+// Stop ends all that the queue does by itself, before it is deleted. The caller has removed the consumers;
+// settling what they still hold does nothing.
+func (q *Queue) Stop(tx *store.Tx) {
+	q.deleted = true
+	tx.Cancel(&q.work)
+	tx.Cancel(&q.idle)
+	if q.letters != nil {
+		tx.Cancel(&q.letters.send)
+		tx.Cancel(&q.letters.reroute)
+	}
+	if q.retries != nil {
+		tx.Cancel(&q.retries.timer)
+	}
+	q.offerPlace(tx)
+}
+
+// Delete drops every message of a queue that is stopped.
+func (q *Queue) Delete(tx *store.Tx) {
+	for _, l := range q.lanes {
+		l.delete(tx)
+	}
 }

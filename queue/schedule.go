@@ -91,6 +91,19 @@ func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past
 	tx.NoLaterThan(&s.timer, due)
 }
 
+// Hold keeps the messages with ids below this one waiting, however due they are. Zero lets all go.
+func (s *Schedule) Hold(tx *store.Tx, below int64) {
+	s.heldBelow = below
+	s.arm(tx)
+}
+
+// HasTimedWork reports whether any message will become due.
+func (s *Schedule) HasTimedWork(tx *store.Tx) bool {
+	var due sql.NullInt64
+	tx.Get(selectNextDue, []any{&due}, beforeAll.Due, s.heldBelow)
+	return due.Valid
+}
+
 // arm sets the timer for the first message after those that have been passed over.
 func (s *Schedule) arm(tx *store.Tx) {
 	var due sql.NullInt64
@@ -211,4 +224,46 @@ func (s *Schedule) Drop(tx *store.Tx, target int64) {
 		s.counts.add(tx, target, -count)
 		tx.Discard(store.Delayed, target, target)
 	}
+}
+
+// delayedCounts counts each target's delayed messages. The file has the counts too, so that a start need
+// not read the messages.
+type delayedCounts struct {
+	of      map[int64]int64
+	changed map[int64]struct{}
+	flush   store.Task
+}
+
+var (
+	selectDelayedCounts = store.SQL("delayed_count.load", `SELECT target_id AS target, count FROM delayed_count`)
+	saveDelayedCount    = store.SQL("delayed_count.save", `INSERT OR REPLACE INTO delayed_count (target_id, count) VALUES (?, ?)`)
+	deleteDelayedCount  = store.SQL("delayed_count.delete", `DELETE FROM delayed_count WHERE target_id = ?`)
+)
+
+func (c *delayedCounts) load(tx *store.Tx) {
+	c.of, c.changed, c.flush.Do = map[int64]int64{}, map[int64]struct{}{}, c.save
+	for _, row := range store.Select[struct{ Target, Count int64 }](tx, selectDelayedCounts) {
+		c.of[row.Target] = row.Count
+	}
+}
+
+// add ignores the messages of a dropped target, which may come due before they are deleted.
+func (c *delayedCounts) add(tx *store.Tx, target, n int64) {
+	c.of[target] += n
+	if c.of[target] <= 0 {
+		delete(c.of, target)
+	}
+	c.changed[target] = struct{}{}
+	tx.BeforeCommit(&c.flush)
+}
+
+func (c *delayedCounts) save(tx *store.Tx) {
+	for target := range c.changed {
+		if count := c.of[target]; count > 0 {
+			tx.Exec(saveDelayedCount, target, count)
+		} else {
+			tx.Exec(deleteDelayedCount, target)
+		}
+	}
+	c.changed = map[int64]struct{}{}
 }

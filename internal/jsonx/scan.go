@@ -121,14 +121,5 @@ func closingQuote(text string, open int) int {
 	}
 }
 
-// AppendName appends a member's name and its colon to an object that is being written, after a
-// comma unless it is the first.
-func AppendName(b []byte, name string) []byte {
-	if b[len(b)-1] != '{' {
-		b = append(b, ',')
-	}
-	return append(AppendString(b, name), ':')
-}
-
 // IsValidObject reports whether text is a well-formed JSON object, with nothing before it.
 func IsValidObject(text string) bool { return Raw(text).IsObject() && json.Valid([]byte(text)) }

@@ -52,6 +52,15 @@ func AppendString[T string | []byte](b []byte, s T) []byte {
 	return append(append(b, s[plain:]...), '"')
 }
 
+// AppendName appends a member's name and its colon to an object that is being written, after a
+// comma unless it is the first.
+func AppendName(b []byte, name string) []byte {
+	if b[len(b)-1] != '{' {
+		b = append(b, ',')
+	}
+	return append(AppendString(b, name), ':')
+}
+
 func appendEscape(b []byte, r rune) []byte {
 	switch r {
 	case '"', '\\':

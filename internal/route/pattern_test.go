@@ -35,3 +35,14 @@ func TestPatternsExcludeAsRabbitMQsDo(t *testing.T) {
 		}
 	}
 }
+
+func TestAnchoredPrefix(t *testing.T) {
+	for pattern, want := range map[string]string{
+		`^jobs\.\d+`: "jobs.", "^é$": "é", "^ab?": "a", "^ab{0}c": "a", "^a\ufffdb": "a",
+		"": "", "^": "", "jobs": "", "^a*": "", "^a|b": "", "(?i)^a": "", "(?m)^a": "", "^a(?!b)": "",
+	} {
+		if got := route.AnchoredPrefix(pattern); got != want {
+			t.Errorf("%q has the prefix %q, want %q", pattern, got, want)
+		}
+	}
+}

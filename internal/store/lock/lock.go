@@ -98,6 +98,17 @@ func EverHeld(path string) bool {
 	return err == nil
 }
 
+// IsHeld reports whether a process holds a resolved path now. It creates and changes nothing.
+func IsHeld(path string) bool {
+	file, err := os.Open(path + ".lock")
+	if err != nil {
+		return false
+	}
+	defer file.Close() //nolint:errcheck // It was only read.
+	taken, err := lockFile(file)
+	return err == nil && !taken
+}
+
 // A Server or an App waits this long for a Command to yield, and for any other holder to turn out
 // to be a dead one's leftover words.
 const (
