@@ -11,13 +11,14 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// runUntilKilled does jobs until it meets the poison. It returns the file that a kill would then leave, or "" if
-// no job is left.
+// runUntilKilled processes jobs until it receives the poison job. It returns a copy of the file as a kill at that
+// moment would leave it, or "" if no job is left.
 func runUntilKilled(t *testing.T, path string, done map[string]int64) (left string) {
 	t.Helper()
 	b := brokertest.OpenAt(t, path, broker.Options{})
 	for d, err := range b.Consume(background, "jobs", broker.ConsumeOptions{Drain: true}) {
-		if must(t, err); string(d.Body) == "poison" {
+		must(t, err)
+		if string(d.Body) == "poison" {
 			synctest.Wait()
 			left = brokertest.Path(t)
 			copyLiveFile(t, path, left)
@@ -34,7 +35,8 @@ func runUntilKilled(t *testing.T, path string, done map[string]int64) (left stri
 }
 
 func TestAJobThatKillsItsAppUsesUpOnlyItsOwnAttempts(t *testing.T) {
-	// Under a high limit, the first attempt goes uncounted, and the others' flag says that they may have run.
+	// Under a high limit, the first attempt is not counted, and the other jobs are flagged as redelivered because they
+	// may have run.
 	for _, c := range []struct{ limit, kills, shown int64 }{{2, 3, 0}, {10, 12, 1}} {
 		synctest.Test(t, func(t *testing.T) {
 			path := brokertest.Path(t)

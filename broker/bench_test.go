@@ -12,7 +12,7 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// In these, an operation is one message.
+// In these benchmarks, an operation is one message.
 
 func reportRate(b *testing.B) {
 	b.Helper()
@@ -55,7 +55,8 @@ func BenchmarkConsume(b *testing.B) {
 			var held []broker.Delivery
 			for d, err := range br.Consume(background, "q", broker.ConsumeOptions{Prefetch: c.prefetch, Count: int64(b.N)}) {
 				must(b, err)
-				if held = append(held, d); len(held) == c.ackEvery {
+				held = append(held, d)
+				if len(held) == c.ackEvery {
 					for _, parity := range []int{1, 0} {
 						for i, d := range slices.Backward(held) {
 							if i%2 == parity {

@@ -1,15 +1,16 @@
-// Package broker embeds coney in a Go program: one SQLite file, and no port.
+// Package broker embeds coney in a Go program. The broker keeps everything in one SQLite file, and opens no port.
 //
-//   - A call that changes something returns nil only once the change is synced to disk.
-//   - Calls from many goroutines share syncs. For one goroutine, [Vhost.PublishBatch] does.
-//   - Errors wrap the sentinels of package message. Unless one is [message.ErrOutcomeUnknown], the
-//     call changed nothing.
+//   - A call that changes something returns nil only after the change is synced to disk.
+//   - Calls from different goroutines share syncs. To store many messages with one sync from a single goroutine, use
+//     [Vhost.PublishBatch].
+//   - Errors wrap the sentinels of package message. A call that fails has changed nothing, unless its error wraps
+//     [message.ErrOutcomeUnknown].
 //   - The package never exits, prints, panics on input or changes a setting of the process.
 //
-// While the broker is open, the process must not open the file or its -shm file by any means but
-// SQLite, not even to copy it: closing such a descriptor drops SQLite's locks, and commits can be lost.
+// While the broker is open, the process must not open the file or its -shm file except through SQLite, not even to copy
+// it. Closing any other descriptor for these files drops SQLite's locks, and commits can be lost.
 //
-// The packages under transport serve a broker on the app's own listeners.
+// The packages under transport serve a broker to other programs, on listeners that the app provides.
 package broker
 
 import (
@@ -24,23 +25,23 @@ import (
 
 // Options are a broker's settings. The zero value is the default.
 type Options struct {
-	// Log gets what an operator should know. Nil logs nothing.
+	// Log receives warnings and other events that an operator should see. If it is nil, nothing is logged.
 	Log *slog.Logger
-	// MaxMessageBytes is the largest body. It is 16 MiB unless set.
+	// MaxMessageBytes is the size of the largest body. The default is 16 MiB.
 	MaxMessageBytes int
-	// DedupWindow is how long a deduplication id is remembered. It is an hour unless set.
+	// DedupWindow is how long a deduplication id is remembered. The default is an hour.
 	DedupWindow time.Duration
-	// MaxSize limits the file and its WAL together, in bytes. At the limit, and on a nearly full disk,
-	// publishing fails with [message.ErrNoSpace] until there is room again.
+	// MaxSize limits the size of the file and its write-ahead log together, in bytes. At the limit, and on a nearly
+	// full disk, publishing fails with [message.ErrNoSpace] until there is room again.
 	MaxSize int64
-	// Sync, unless zero, syncs this often instead of before each call returns. A crash can then lose
-	// that much of the latest work, but never the file.
+	// Sync, if not zero, makes the broker sync at this interval instead of before each call returns. A crash can then
+	// lose the writes of the last interval, but does not damage the file.
 	Sync time.Duration
-	// Limits bound what clients can make the broker hold.
+	// Limits bound the connections and the memory that clients may use.
 	Limits Limits
 }
 
-// Broker is an open file. It is safe for concurrent use. The methods of its embedded [Vhost] act in
+// Broker is a running broker on an open file. It is safe for concurrent use. The methods of its embedded [Vhost] act in
 // the default vhost, "/".
 type Broker struct {
 	Vhost
@@ -50,8 +51,8 @@ type Broker struct {
 // handle lets the transports of this module reach the engine, with core.Of.
 type handle = core.Handle
 
-// Open opens the file at path, and creates it if it is missing. If a coney command has the file,
-// that gives it up; if a server or another app does, the error wraps [message.ErrLocked].
+// Open opens the file at path, and creates it if it is missing. If a coney command holds the file, the command hands
+// the file over. If a server or another app holds it, the error wraps [message.ErrLocked].
 func Open(path string) (*Broker, error) { return OpenWith(path, Options{}) }
 
 // OpenWith is Open with options.
@@ -75,13 +76,15 @@ func OpenConfig(config core.Config) (*Broker, error) {
 	return &Broker{Vhost: Vhost{engine: c, name: core.DefaultVhost}, handle: core.NewHandle(c)}, nil
 }
 
-// Close ends the consumers, listeners and connections, waits for their goroutines, and leaves one
-// self-contained file. Unacknowledged messages return to their places. It may be called twice.
+// Close ends all consumers, listeners and connections, and waits for their goroutines. Unacknowledged messages return
+// to their queues. Afterwards all the data is in the one file. It is safe to call Close twice.
 func (b *Broker) Close() error { return b.engine.Close() }
 
-// Failed is closed when the broker has stopped by itself, after an I/O error or damage to the file, or
-// because the file was deleted, moved or replaced. Every call then returns the cause, and so does Close.
-// Opening the file again recovers what is sound, unless the cause names another place for the messages.
+// Failed returns a channel that is closed if the broker stops by itself. That happens after an I/O error, when the file
+// is damaged, and when the file is deleted, moved or replaced. Every call, including Close, then returns the cause.
+//
+// Open the file again to continue with its undamaged messages. If the messages were saved to another path, the error
+// names that path.
 func (b *Broker) Failed() <-chan struct{} { return b.engine.Failed() }
 
 // Vhost is a namespace of exchanges, queues and streams that shares nothing with the others.
@@ -90,7 +93,7 @@ type Vhost struct {
 	name   string
 }
 
-// In returns the vhost with this name. If there is none, its methods return [message.ErrNotFound].
+// In returns the vhost with this name. If no such vhost exists, the result's methods return [message.ErrNotFound].
 func (b *Broker) In(vhost string) *Vhost { return &Vhost{engine: b.engine, name: vhost} }
 
 var app = core.Peer{Protocol: "go", Address: "app", Local: true, Privileged: true, App: true}
@@ -99,7 +102,7 @@ func (v *Vhost) do(ctx context.Context, operation func(*store.Tx, *core.Session)
 	return v.engine.Call(ctx, app, v.name, operation)
 }
 
-// ask is do for an operation with a result.
+// ask is like do, for an operation that has a result.
 func ask[T any](ctx context.Context, v *Vhost, operation func(*store.Tx, *core.Session) (T, error)) (T, error) {
 	var result, zero T
 	err := v.do(ctx, func(tx *store.Tx, s *core.Session) (err error) {
@@ -107,9 +110,33 @@ func ask[T any](ctx context.Context, v *Vhost, operation func(*store.Tx, *core.S
 		return err
 	})
 	if err != nil {
-		return zero, err // the loop may still be writing result
+		return zero, err // the store's loop may still be writing to result
 	}
 	return result, nil
+}
+
+// collect reads a whole listing. It reads a few items at a time, so that the broker serves other clients in between.
+func collect[T any](ctx context.Context, v *Vhost, listing core.Listing[T]) (all []T, _ error) {
+	reader := listing.Reader()
+	for more := true; more; {
+		some, err := ask(ctx, v, func(tx *store.Tx, s *core.Session) (some []T, err error) {
+			some, more, err = reader.Read(tx, s)
+			return some, err
+		})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, some...)
+	}
+	return all, nil
+}
+
+func convert[From, To any](all []From, one func(From) To) []To {
+	var converted []To
+	for _, item := range all {
+		converted = append(converted, one(item))
+	}
+	return converted
 }
 
 // DeclareVhost creates a vhost unless it exists.
@@ -117,12 +144,12 @@ func (b *Broker) DeclareVhost(ctx context.Context, name string) error {
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeclareVhost(tx, name) })
 }
 
-// DeleteVhost deletes a vhost with all that is in it.
+// DeleteVhost deletes a vhost and everything in it.
 func (b *Broker) DeleteVhost(ctx context.Context, name string) error {
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteVhost(tx, name) })
 }
 
-// Vhosts returns the names of the vhosts, in order.
+// Vhosts returns the names of the vhosts, sorted.
 func (b *Broker) Vhosts(ctx context.Context) ([]string, error) {
 	return ask(ctx, &b.Vhost, func(_ *store.Tx, s *core.Session) ([]string, error) { return s.Vhosts(), nil })
 }

@@ -71,7 +71,8 @@ func TestEverythingInAMessageSurvivesARestart(t *testing.T) {
 	b, seen := brokertest.OpenAt(t, path, broker.Options{}), 0
 	for _, name := range []string{"q", "s"} {
 		for got, err := range b.Browse(background, name, stream.First()) {
-			if seen++; err != nil || !reflect.DeepEqual(got.Message, sent) {
+			seen++
+			if err != nil || !reflect.DeepEqual(got.Message, sent) {
 				t.Errorf("%s gave %+v, %v; want %+v", name, got.Message, err, sent)
 			}
 		}
@@ -81,7 +82,7 @@ func TestEverythingInAMessageSurvivesARestart(t *testing.T) {
 	}
 }
 
-func TestTheCallerKeepsItsBuffers(t *testing.T) {
+func TestTheCallerMayReuseItsBuffers(t *testing.T) {
 	b := brokertest.Open(t)
 	must(t, b.DeclareQueue(background, "q", queue.Options{}))
 	body := []byte("kept")
@@ -90,7 +91,8 @@ func TestTheCallerKeepsItsBuffers(t *testing.T) {
 	copy(body, "lost")
 	for range 2 {
 		for m, err := range b.Browse(background, "q", stream.First()) {
-			if must(t, err); string(m.Body) != "kept" {
+			must(t, err)
+			if string(m.Body) != "kept" {
 				t.Errorf("got %q", m.Body)
 			}
 			copy(m.Body, "lost")
@@ -170,7 +172,7 @@ func TestAConsumerEndsWithItsLoopContextQueueOrBroker(t *testing.T) {
 	})
 }
 
-func TestASlowSubscriberIsEndedAndHoldsNoOneUp(t *testing.T) {
+func TestASlowSubscriberIsCancelledAndBlocksNoPublisher(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := brokertest.Open(t)
 		const sent = 40
@@ -184,7 +186,8 @@ func TestASlowSubscriberIsEndedAndHoldsNoOneUp(t *testing.T) {
 			got++
 			time.Sleep(time.Second)
 		}
-		if wantError(t, last, message.ErrLimit); got >= sent {
+		wantError(t, last, message.ErrLimit)
+		if got >= sent {
 			t.Errorf("it was sent all %d", got)
 		}
 	})
@@ -200,7 +203,7 @@ func fileBytes(t *testing.T, path string) (total int64) {
 	return total
 }
 
-func TestFreedSpaceGoesBackWhileServingAndThenNothingIsWritten(t *testing.T) {
+func TestTheFileShrinksWhileServingAndThenStaysUnchanged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := brokertest.Path(t)
 		b := brokertest.OpenAt(t, path, broker.Options{})
@@ -221,7 +224,8 @@ func TestFreedSpaceGoesBackWhileServingAndThenNothingIsWritten(t *testing.T) {
 			t.Errorf("the file still takes %d bytes", size)
 		}
 		time.Sleep(48 * time.Hour)
-		if synctest.Wait(); fileBytes(t, path) != size {
+		synctest.Wait()
+		if fileBytes(t, path) != size {
 			t.Error("an idle broker wrote to its file")
 		}
 	})
@@ -234,7 +238,8 @@ func TestPrefetchedMessagesThatWereNotYieldedDoNotCountAsDelivered(t *testing.T)
 	seen := 0
 	for range 10 {
 		for d, err := range b.Consume(background, "q", broker.ConsumeOptions{Drain: true, AutoAck: true}) {
-			if must(t, err); !d.Redelivered() {
+			must(t, err)
+			if !d.Redelivered() {
 				seen++
 			}
 			break
@@ -252,7 +257,8 @@ func TestAConsumerThatTimesOutYieldsNothingMore(t *testing.T) {
 		fill(t, b, "q", 3, 1)
 		var errs []error
 		for d, err := range b.Consume(background, "q", broker.ConsumeOptions{Prefetch: 3, Drain: true}) {
-			if time.Sleep(2 * time.Second); err == nil {
+			time.Sleep(2 * time.Second)
+			if err == nil {
 				err = d.Ack()
 			}
 			errs = append(errs, err)
@@ -263,7 +269,7 @@ func TestAConsumerThatTimesOutYieldsNothingMore(t *testing.T) {
 	})
 }
 
-func TestADeliveryCanBePassedOnAsItIs(t *testing.T) {
+func TestADeliveryCanBeRepublishedUnchanged(t *testing.T) {
 	b := brokertest.Open(t)
 	for _, name := range []string{"todo", "done"} {
 		must(t, b.DeclareQueue(background, name, queue.Options{}))

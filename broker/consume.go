@@ -18,48 +18,50 @@ import (
 
 const defaultPrefetch = 1000
 
-// ConsumeOptions are a consumer's settings. With the zero value it waits for messages until its
-// context ends, and each one from a queue must be acknowledged.
+// ConsumeOptions are a consumer's settings. With the zero value, the consumer waits for messages until its context
+// ends, and must acknowledge each message from a queue.
 type ConsumeOptions struct {
-	// Prefetch is how many messages may be unacknowledged at once. Unless set it is 1,000, or 1 in a
-	// queue with an AckTimeout. A low one shares slow work more evenly.
+	// Prefetch is how many messages may be unacknowledged at once. The default is 1,000, or 1 in a queue that has an
+	// AckTimeout. A low value spreads slow work more evenly among consumers.
 	Prefetch int
-	// AutoAck acknowledges each message that is still unsettled when the loop's body ends.
+	// AutoAck acknowledges each message when the loop's body ends, unless the body has called Ack, Nack or Reject.
 	AutoAck bool
-	// Count ends the sequence after this many messages, and Drain when none is left.
+	// Count, if not zero, ends the loop after this many messages. Drain ends the loop when no message is left.
 	Count int64
 	Drain bool
 
-	// Exclusive makes this a queue's only consumer.
+	// Exclusive makes this the queue's only consumer.
 	Exclusive bool
-	// Priority serves this consumer of a queue before those with a lower one.
+	// Priority ranks the consumers of a queue. Those with a higher priority get messages first.
 	Priority int64
 
-	// From is where to start in a stream, unless Consumer or Group has a place already.
+	// From is where to start in a stream. It is ignored if Consumer or Group already has a stored position.
 	From stream.Position
-	// Consumer is a name under which a stream remembers what was acknowledged, to resume from there.
+	// Consumer is a name under which a stream stores how far this consumer has acknowledged. The next consumer with
+	// that name resumes there.
 	Consumer string
-	// Group shares a stream's entries among its consumers. One with a name gets its own
-	// unacknowledged entries back when it returns; those of one without go to the others.
+	// Group joins a consumer group, whose consumers share a stream's entries. If Consumer is set too, unacknowledged
+	// entries wait for that consumer to return. Otherwise they go to the group's other consumers when the loop ends.
 	Group string
-	// Claim takes over the entries that a group's consumers have left pending for this long.
+	// Claim, if not zero, takes over entries that the group's consumers have left unacknowledged for this long.
 	Claim time.Duration
-	// Filter passes only a stream's entries whose x-stream-filter-value header is one of these, and
-	// with Unfiltered those that have none.
+	// Filter selects the entries of a stream whose x-stream-filter-value header is one of these values. Unfiltered also
+	// selects the entries that lack the header.
 	Filter     []string
 	Unfiltered bool
 }
 
-// Consume yields the messages of a queue or a stream as they come. The consumer lasts as long as the
-// loop: when that ends, its acknowledgements are on disk and what it left unacknowledged has returned.
+// Consume yields the messages of a queue or a stream as they arrive. The consumer exists for as long as the range loop
+// runs. By the time the loop ends, its acknowledgements are on disk and its unacknowledged messages have been returned.
 //
-// Only a message that the loop has had counts toward a queue's delivery limit, also if the app is killed.
-// Under a limit below 10, each one therefore waits for a sync before the loop gets it.
+// A message counts toward a queue's delivery limit only once the loop has received it, and then counts even if the app
+// is killed. If the limit is below 10, this costs a sync before each message is yielded.
 //
-// An error ends the sequence. It is the context's error when that ends, and wraps
-// [message.ErrClosed] when the broker closes.
+// An error is the last thing that is yielded. When the context ends, it is the context's error. When the broker closes,
+// it wraps [message.ErrClosed].
 func (v *Vhost) Consume(ctx context.Context, name string, options ConsumeOptions) iter.Seq2[Delivery, error] {
-	// It leaves out AutoAck, since the broker's own would lose what is prefetched when the loop ends.
+	// AutoAck is not passed on. The broker would acknowledge on sending, and so lose the messages that are still
+	// prefetched when the loop ends.
 	settings := core.ConsumeOptions{
 		Prefetch: options.Prefetch, Count: options.Count, Drain: options.Drain,
 		Exclusive: options.Exclusive, Priority: options.Priority, Attempts: queue.AttemptsStarted,
@@ -73,7 +75,7 @@ func (v *Vhost) Consume(ctx context.Context, name string, options ConsumeOptions
 		}
 		settings := settings
 		if d.Queue != nil && d.Queue.Options().AckTimeout > 0 {
-			settings.Prefetch = cmp.Or(options.Prefetch, 1) // the time runs while a message waits here
+			settings.Prefetch = cmp.Or(options.Prefetch, 1) // the timeout also runs while a message is prefetched
 		} else if d.Queue != nil || options.Consumer != "" || options.Group != "" {
 			settings.Prefetch = cmp.Or(options.Prefetch, defaultPrefetch)
 		}
@@ -82,22 +84,22 @@ func (v *Vhost) Consume(ctx context.Context, name string, options ConsumeOptions
 	})
 }
 
-// SubscribeOptions choose what a live subscription sees.
+// SubscribeOptions select the messages that a live subscription receives.
 type SubscribeOptions struct {
-	// Keys are routing keys, or patterns for a topic exchange, where none means everything.
+	// Keys are routing keys. For a topic exchange they are patterns, and an empty list matches every message.
 	Keys []string
 	// Headers are what a headers exchange matches, as in a [Binding].
 	Headers message.Table
-	// Count ends the sequence after this many messages.
+	// Count, if not zero, ends the loop after this many messages.
 	Count int64
 }
 
-// Subscribe yields what an exchange routes while the loop runs. Nothing is stored, and nothing needs
-// acknowledging. A loop that falls 32 MiB behind ends with [message.ErrLimit].
+// Subscribe yields the messages that an exchange routes while the loop runs. They are not stored, and need no
+// acknowledgement. A loop that falls 32 MiB behind ends with [message.ErrLimit].
 func (v *Vhost) Subscribe(ctx context.Context, exchange string, options SubscribeOptions) iter.Seq2[Delivery, error] {
 	options.Keys, options.Headers = slices.Clone(options.Keys), slices.Clone(options.Headers)
 	return v.receive(ctx, false, func(_ *store.Tx, in *inbox) error {
-		in.live = true
+		in.isSubscription = true
 		_, err := in.channel.Subscribe("go", exchange, core.SubscribeOptions(options))
 		return err
 	})
@@ -110,18 +112,19 @@ func (v *Vhost) receive(ctx context.Context, autoAck bool, start func(*store.Tx,
 			yield(Delivery{}, err)
 			return
 		}
-		defer in.close() //nolint:errcheck // This is for a loop that breaks or panics, which no error can reach.
+		defer in.close() //nolint:errcheck // A loop that breaks or panics cannot be given an error.
 		for {
 			d, ok, err := in.next(ctx)
 			if !ok {
-				if err = cmp.Or(err, in.close()); err != nil {
+				closeErr := in.close()
+				if err := cmp.Or(err, closeErr); err != nil {
 					yield(Delivery{}, err)
 				}
 				return
 			}
 			more := yield(d, nil)
 			if autoAck && atomic.LoadUint32(d.settled) == 0 {
-				_ = d.Ack() // if the consumer has ended, the next turn says why
+				_ = d.Ack() // if the consumer has ended, the next call of in.next reports why
 			}
 			if !more {
 				return
@@ -130,13 +133,14 @@ func (v *Vhost) receive(ctx context.Context, autoAck bool, start func(*store.Tx,
 	}
 }
 
-// Get takes one message from a queue, and reports whether there was one. The message stays
-// unacknowledged until it is settled or the broker closes.
+// Get takes one message from a queue without waiting, and reports whether there was one. The message stays
+// unacknowledged until the app calls Ack, Nack or Reject, or closes the broker.
 func (v *Vhost) Get(ctx context.Context, name string) (Delivery, bool, error) {
 	var found bool
 	in, err := v.openInbox(ctx, func(tx *store.Tx, in *inbox) (err error) {
-		in.single = true
-		if found, err = in.channel.Get(tx, name, false); !found {
+		in.isGet = true
+		found, err = in.channel.Get(tx, name, false)
+		if !found {
 			in.session.Close(tx)
 		}
 		return err
@@ -147,10 +151,11 @@ func (v *Vhost) Get(ctx context.Context, name string) (Delivery, bool, error) {
 	return in.next(context.WithoutCancel(ctx))
 }
 
-// Delivery is a message that a consumer has received. Its methods are safe from any goroutine.
+// Delivery is a message that a consumer has received. Settle it once, with Ack, Nack or Reject. These methods may be
+// called from any goroutine.
 //
-// They do not wait for the disk, so that a loop can settle many messages with one sync: after a power
-// cut, the last ones may come again. To wait, acknowledge in a [Transaction].
+// They do not wait for the disk, so that a loop can settle many messages with one sync. After a power cut, the last few
+// messages may therefore be delivered again. To wait for the disk, acknowledge in a [Transaction].
 type Delivery struct {
 	message.Stored
 
@@ -161,13 +166,14 @@ type Delivery struct {
 
 var errSettled = fault.New(message.ErrConflict, "the delivery is settled already, or has returned to its queue")
 
-// Ack says that the message is dealt with.
+// Ack acknowledges the message as processed, so that it is not delivered again.
 func (d Delivery) Ack() error { return d.settle(core.Ack) }
 
-// Nack asks for another try: the message returns to its place, or waits if its queue has a RetryDelay.
+// Nack asks for the message to be delivered again. It returns to its place in the queue, or waits first if the queue
+// has a RetryDelay.
 func (d Delivery) Nack() error { return d.settle(core.Requeue) }
 
-// Reject gives the message up: its queue dead-letters or drops it.
+// Reject refuses the message without asking for another delivery. Its queue dead-letters or drops it.
 func (d Delivery) Reject() error { return d.settle(core.Reject) }
 
 func (d Delivery) settle(outcome core.Outcome) error {

@@ -20,7 +20,7 @@ func check(err error) {
 	}
 }
 
-// openTemporary opens a broker on a file that done removes.
+// openTemporary opens a broker on a temporary file. done closes the broker and removes the file.
 func openTemporary() (b *broker.Broker, done func()) {
 	folder, err := os.MkdirTemp("", "coney")
 	check(err)
@@ -31,7 +31,7 @@ func openTemporary() (b *broker.Broker, done func()) {
 
 func Example() {
 	ctx := context.Background()
-	b, done := openTemporary() // broker.Open("app.db"), and b.Close
+	b, done := openTemporary() // an app would call broker.Open("app.db") and defer b.Close()
 	defer done()
 
 	check(b.DeclareQueue(ctx, "jobs", queue.Options{}))
@@ -46,7 +46,7 @@ func Example() {
 	// Output: resize 42
 }
 
-// A stream's named consumer resumes after what it has acknowledged.
+// A stream's named consumer resumes after the last entry that it has acknowledged.
 func ExampleVhost_Consume_resume() {
 	ctx := context.Background()
 	b, done := openTemporary()
@@ -68,7 +68,7 @@ func ExampleVhost_Consume_resume() {
 	// 1: 21.7
 }
 
-// A message that keeps failing goes to a queue of dead letters.
+// A message that keeps failing moves to a dead-letter queue.
 func ExampleDelivery_Nack() {
 	ctx := context.Background()
 	b, done := openTemporary()
@@ -95,7 +95,7 @@ func ExampleDelivery_Nack() {
 	// impossible: delivery_limit
 }
 
-// With an exchange, the name that Publish takes is the routing key.
+// A topic exchange routes a message to the queues whose binding matches the routing key.
 func ExampleVhost_Bind() {
 	ctx := context.Background()
 	b, done := openTemporary()
@@ -115,7 +115,7 @@ func ExampleVhost_Bind() {
 	// us.ca false
 }
 
-// A publish with a DedupID can be repeated safely, as after [message.ErrOutcomeUnknown].
+// A publish with a DedupID is safe to repeat, for example after [message.ErrOutcomeUnknown].
 func ExampleVhost_Publish_deduplicated() {
 	ctx := context.Background()
 	b, done := openTemporary()
@@ -137,7 +137,7 @@ func ExampleVhost_Publish_deduplicated() {
 	// 0 true
 }
 
-// A result is published if and only if its job is acknowledged.
+// A transaction publishes a job's result and acknowledges the job together, or does neither.
 func ExampleTransaction() {
 	ctx := context.Background()
 	b, done := openTemporary()

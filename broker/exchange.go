@@ -15,7 +15,7 @@ const (
 	Direct = "direct"
 	// Fanout routes to all its bindings.
 	Fanout = "fanout"
-	// Topic routes by patterns of words between dots, where * is one word and # is any number.
+	// Topic routes by patterns of words separated by dots, where * matches one word and # any number of words.
 	Topic = "topic"
 	// Headers routes by the message's headers.
 	Headers = "headers"
@@ -25,37 +25,39 @@ const (
 type ExchangeOptions struct {
 	// Type is Direct, Fanout, Topic or Headers.
 	Type string
-	// Transient drops the exchange when the broker restarts.
+	// Transient deletes the exchange when the broker restarts.
 	Transient bool
-	// AutoDelete drops it when its last binding goes.
+	// AutoDelete deletes the exchange when its last binding is removed.
 	AutoDelete bool
-	// Internal lets only other exchanges publish to it.
+	// Internal lets only other exchanges publish to this exchange.
 	Internal bool
 	// Alternate names the exchange that gets the messages which match no binding.
 	Alternate string
-	// Delayed routes a message with a Delay when that has passed, not when it is published.
+	// Delayed routes a message that has a Delay when the delay ends, instead of when the message is published.
 	Delayed bool
 }
 
 // ExchangeInfo describes an exchange.
 type ExchangeInfo struct {
 	Name string
-	// Bindings counts those that lead from it.
+	// Bindings is the number of bindings that lead from the exchange.
 	Bindings int
-	// Policy names the policy that applies, if any. Alternate may come from it.
+	// Policy names the policy that applies, if any. The policy may have set Alternate.
 	Policy string
 	ExchangeOptions
 }
 
-// Binding leads some of an exchange's messages to a queue, a stream or another exchange.
+// Binding routes the matching messages of an exchange to a queue, a stream or another exchange.
 type Binding struct {
 	Exchange    string
 	Destination string
-	// ToExchange says that Destination is an exchange. Cycles are safe, and a message arrives once.
+	// ToExchange says that Destination is an exchange. Cycles are safe: a message reaches each queue or stream only
+	// once.
 	ToExchange bool
 	// Key is a routing key, or for a topic exchange a pattern.
 	Key string
-	// Headers are what a headers exchange matches: all of them, or one if "x-match" is "any".
+	// Headers are what a headers exchange matches. A message must have all of them, or at least one if "x-match" is
+	// "any".
 	Headers message.Table
 }
 
@@ -66,7 +68,7 @@ func (v *Vhost) DeclareExchange(ctx context.Context, name string, options Exchan
 	})
 }
 
-// DeleteExchange deletes an exchange and its bindings. IfUnused refuses if it has any.
+// DeleteExchange deletes an exchange and its bindings. With IfUnused, it fails if the exchange has bindings.
 func (v *Vhost) DeleteExchange(ctx context.Context, name string, options DeleteOptions) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteExchange(tx, name, options.IfUnused) })
 }
@@ -81,18 +83,10 @@ func (v *Vhost) Exchange(ctx context.Context, name string) (ExchangeInfo, error)
 	return exchangeInfo(x), err
 }
 
-// Exchanges describes all the exchanges, by name.
+// Exchanges describes all the exchanges, sorted by name.
 func (v *Vhost) Exchanges(ctx context.Context) ([]ExchangeInfo, error) {
 	all, err := collect(ctx, v, core.Exchanges(core.OwnVhost, (*core.Exchange).Info))
 	return convert(all, exchangeInfo), err
-}
-
-func convert[From, To any](all []From, one func(From) To) []To {
-	var converted []To
-	for _, item := range all {
-		converted = append(converted, one(item))
-	}
-	return converted
 }
 
 // Bind adds a binding unless it exists.
@@ -107,7 +101,7 @@ func (v *Vhost) Unbind(ctx context.Context, binding Binding) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.Unbind(tx, core.Binding(binding)) })
 }
 
-// Bindings lists all the bindings, by exchange and then by age.
+// Bindings lists all the bindings, sorted by exchange and then by age.
 func (v *Vhost) Bindings(ctx context.Context) ([]Binding, error) {
 	all, err := collect(ctx, v, core.Bindings(core.OwnVhost, core.BindingFilter{}))
 	return convert(all, func(b core.BindingDefinition) Binding { return Binding(b.Binding) }), err

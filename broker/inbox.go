@@ -12,7 +12,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// What an inbox holds decides what stops: first deliveries, then a live subscription.
+// An inbox's backlog is the size of the deliveries that the app has not yet taken, plus deliveryOverhead for each.
+// Deliveries pause at congestedBytes, and a live subscription is cancelled at overrunBytes.
 const (
 	congestedBytes   = 2 << 20
 	overrunBytes     = 32 << 20
@@ -21,34 +22,35 @@ const (
 
 var errConsumerEnded = fault.New(message.ErrClosed, "the consumer has ended, and its unacknowledged messages have returned")
 
-// inbox carries one consumer's deliveries from the loop to the app, and its settlements back.
+// inbox carries one consumer's deliveries from the store's loop to the app, and the app's settlements back. The loop
+// stages deliveries during a batch, Done moves them to ready after the commit, and next moves them to taken.
 type inbox struct {
 	vhost *Vhost
 
-	// These belong to the loop.
-	session *core.Session
-	channel *core.Channel
-	live    bool // it is a subscription
-	single  bool // it is for one Get, and ends when that is settled
-	staged  []arrival
-	ending  bool
-	cause   error
-	joined  bool
+	// Only the store's loop uses these fields.
+	session        *core.Session
+	channel        *core.Channel
+	isSubscription bool // the inbox serves Subscribe
+	isGet          bool // the inbox serves one Get, and closes when that message is settled
+	staged         []arrival
+	cancelled      bool // the consumer was cancelled, so the staged deliveries are its last
+	cause          error
+	joined         bool // the inbox has joined the current batch, which will call Done
 
-	// This belongs to the goroutine that ranges.
+	// Only the app's goroutine that ranges over the deliveries uses this field.
 	taken []arrival
 
 	backlog atomic.Int64
-	awaited atomic.Bool // the loop has stopped delivering until the backlog shrinks
+	paused  atomic.Bool // the store's loop has stopped delivering until the backlog shrinks
 	arrived chan struct{}
 
 	mu          sync.Mutex
 	ready       []arrival
 	settlements []core.Settlement
-	submitted   bool
-	over        bool  // nothing more will arrive
-	err         error // why, unless the consumer asked for it
-	spoiled     bool  // what has arrived is no longer the consumer's to see or settle
+	submitted   bool  // the inbox is queued for the store's loop, which will call Run
+	ended       bool  // no more deliveries will arrive
+	err         error // why the consumer ended, or nil if it reached its count or drained
+	revoked     bool  // the deliveries have returned to the broker, so the app may not see or settle them
 	lastTaken   uint64
 	closed      bool
 }
@@ -56,17 +58,19 @@ type inbox struct {
 type arrival struct {
 	core.Delivery
 	origin  *message.Origin
-	settled uint32 // set atomically, once the app has the delivery
+	settled uint32 // set atomically, when the app settles the delivery
 }
 
 func (v *Vhost) openInbox(ctx context.Context, start func(*store.Tx, *inbox) error) (*inbox, error) {
 	in := &inbox{vhost: v, arrived: make(chan struct{}, 1)}
 	err := v.engine.Do(ctx, func(tx *store.Tx) (err error) {
-		if in.session, err = v.engine.Connect(tx, app, in); err != nil {
+		in.session, err = v.engine.Connect(tx, app, in)
+		if err != nil {
 			return err
 		}
 		in.channel = in.session.OpenChannel(in)
-		if err = in.session.UseVhost(v.name); err == nil {
+		err = in.session.UseVhost(v.name)
+		if err == nil {
 			err = start(tx, in)
 		}
 		if err != nil {
@@ -81,23 +85,23 @@ func (v *Vhost) openInbox(ctx context.Context, start func(*store.Tx, *inbox) err
 	return in, nil
 }
 
-// next waits for a delivery. With none and no error, the consumer has ended as it asked to.
+// next waits for a delivery. If ok is false and err is nil, the consumer has reached its count or has drained.
 func (in *inbox) next(ctx context.Context) (d Delivery, ok bool, err error) {
 	for {
 		if err := ctx.Err(); err != nil {
 			return d, false, err
 		}
 		in.mu.Lock()
-		over, err, spoiled := in.over, in.err, in.spoiled
+		ended, err, revoked := in.ended, in.err, in.revoked
 		if len(in.taken) == 0 {
 			in.taken, in.ready = in.ready, nil
 		}
 		mustStart := len(in.taken) > 0 && in.taken[0].MustStart
-		if len(in.taken) > 0 && !spoiled && !mustStart {
+		if len(in.taken) > 0 && !revoked && !mustStart {
 			in.lastTaken = in.taken[0].Tag
 		}
 		in.mu.Unlock()
-		if spoiled || over && len(in.taken) == 0 {
+		if revoked || ended && len(in.taken) == 0 {
 			return d, false, err
 		}
 		if mustStart {
@@ -116,19 +120,19 @@ func (in *inbox) next(ctx context.Context) (d Delivery, ok bool, err error) {
 	}
 }
 
-// start waits until the file counts an attempt at a delivery, so that it counts even if it kills the app.
+// start waits until an attempt at a delivery is on disk, so that the attempt counts even if it kills the app.
 func (in *inbox) start(a *arrival) error {
 	a.MustStart = false
 	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
 		if !in.settleSome(tx) {
 			return core.ErrNotYet
 		}
-		_ = in.channel.Start(tx, a.Tag) // it fails only for a consumer that has ended, which next then hears of
+		_ = in.channel.Start(tx, a.Tag) // it fails only if the consumer has ended, which next then reports
 		return nil
 	})
 }
 
-// LastStarted tells the channel which deliveries the app has had.
+// LastStarted returns the tag of the last delivery that the app has received.
 func (in *inbox) LastStarted() uint64 {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -138,8 +142,9 @@ func (in *inbox) LastStarted() uint64 {
 func (in *inbox) take() Delivery {
 	a := &in.taken[0]
 	in.taken = in.taken[1:]
-	if in.backlog.Add(-int64(a.Size+deliveryOverhead)) < congestedBytes/2 && in.awaited.Swap(false) {
-		_ = in.submit(nil) // if the broker has stopped, next hears of it
+	backlog := in.backlog.Add(-int64(a.Size + deliveryOverhead))
+	if backlog < congestedBytes/2 && in.paused.Swap(false) {
+		_ = in.submit(nil) // if the broker has stopped, next reports it
 	}
 	d := Delivery{Stored: a.From.Stored(&a.MessageRow), from: in, tag: a.Tag, settled: &a.settled}
 	d.Origin, a.Delivery = a.origin, core.Delivery{}
@@ -148,10 +153,11 @@ func (in *inbox) take() Delivery {
 
 func (in *inbox) settle(s core.Settlement) error { return in.submit(&s) }
 
+// submit asks the store's loop to call Run. If s is not nil, Run applies that settlement.
 func (in *inbox) submit(s *core.Settlement) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.closed || in.spoiled {
+	if in.closed || in.revoked {
 		return errConsumerEnded
 	}
 	if s != nil {
@@ -174,17 +180,19 @@ func (in *inbox) close() error {
 		return nil
 	}
 	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
-		if in.session != nil && !in.settleSome(tx) {
-			return core.ErrNotYet
-		} else if in.session != nil {
-			in.giveBack(tx)
-			in.session.Close(tx)
+		if in.session == nil {
+			return nil
 		}
+		if !in.settleSome(tx) {
+			return core.ErrNotYet
+		}
+		in.giveBack(tx)
+		in.session.Close(tx)
 		return nil
 	})
 }
 
-// giveBack settles what the app has settled, and returns what was prefetched but never yielded.
+// giveBack applies the app's settlements, and requeues the messages that were prefetched but never yielded.
 func (in *inbox) giveBack(tx *store.Tx) {
 	in.applySettlements(tx)
 	in.channel.Unsend(tx, in.LastStarted())
@@ -200,7 +208,7 @@ func (in *inbox) applySettlements(tx *store.Tx) {
 	}
 }
 
-// settleSome is applySettlements for as long as the batch has room, and reports whether that was all.
+// settleSome applies settlements until the batch is full, and reports whether it has applied them all.
 func (in *inbox) settleSome(tx *store.Tx) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -211,39 +219,41 @@ func (in *inbox) settleSome(tx *store.Tx) bool {
 	return len(in.settlements) == 0
 }
 
+// Run applies the app's settlements on the store's loop, and resumes deliveries.
 func (in *inbox) Run(tx *store.Tx) {
 	in.mu.Lock()
 	in.submitted = false
 	in.mu.Unlock()
 	if !in.settleSome(tx) {
-		_ = in.submit(nil) // if the consumer has ended, closing it settles the rest
+		_ = in.submit(nil) // if the consumer has ended, close applies the remaining settlements
 	}
 	in.session.Wake(tx)
-	in.closeIfSpent(tx)
+	in.closeIfGetSettled(tx)
 	tx.AllowLateSync()
 }
 
-func (in *inbox) closeIfSpent(tx *store.Tx) {
-	if in.single && !in.session.HoldsDeliveries() {
+func (in *inbox) closeIfGetSettled(tx *store.Tx) {
+	if in.isGet && !in.session.HoldsDeliveries() {
 		in.session.Close(tx)
 	}
 }
 
+// Done hands the staged deliveries to the app after their batch has committed. An error revokes all deliveries instead.
 func (in *inbox) Done(err error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if err == nil && !in.live {
+	if err == nil && !in.isSubscription {
 		err = in.cause
 	}
 	if err != nil {
-		in.over, in.spoiled, in.err = true, true, cmp.Or(in.err, err)
-	} else if !in.over {
+		in.ended, in.revoked, in.err = true, true, cmp.Or(in.err, err)
+	} else if !in.ended {
 		if len(in.ready) == 0 {
 			in.ready = in.staged
 		} else {
 			in.ready = append(in.ready, in.staged...)
 		}
-		in.over, in.err = in.ending, in.cause
+		in.ended, in.err = in.cancelled, in.cause
 	}
 	in.staged, in.joined = nil, false
 	select {
@@ -263,8 +273,8 @@ func (in *inbox) Congested() bool {
 	if in.backlog.Load() < congestedBytes {
 		return false
 	}
-	in.awaited.Store(true)
-	return in.backlog.Load() >= congestedBytes // it may have shrunk just before the flag could be seen
+	in.paused.Store(true)
+	return in.backlog.Load() >= congestedBytes // the app may have shrunk the backlog just before the flag was set
 }
 
 func (in *inbox) Overrun() bool { return in.backlog.Load() >= overrunBytes }
@@ -277,10 +287,10 @@ func (in *inbox) Deliver(tx *store.Tx, d *core.Delivery) {
 
 func (in *inbox) Cancelled(tx *store.Tx, _ *core.Consumer, cause error) {
 	in.join(tx)
-	in.ending, in.cause = true, cause
+	in.cancelled, in.cause = true, cause
 }
 
-// Closing refuses further settlements, so that each one that was accepted is carried out.
+// Closing refuses further settlements first, so that every settlement that was accepted is applied.
 func (in *inbox) Closing(tx *store.Tx) bool {
 	in.Done(store.ErrClosed)
 	in.giveBack(tx)

@@ -26,7 +26,7 @@ func numberedQueues(n int) (all []core.QueueDefinition) {
 	return all
 }
 
-func TestAListingGivesWhatLastsOnceWhateverChanges(t *testing.T) {
+func TestAListingGivesEachUnchangedQueueOnceWhileOthersChange(t *testing.T) {
 	const queues = 9000
 	b := brokertest.Open(t)
 	onLoop(t, b, func(tx *store.Tx, s *core.Session) error {
@@ -41,7 +41,7 @@ func TestAListingGivesWhatLastsOnceWhateverChanges(t *testing.T) {
 			for _, item := range items {
 				names = append(names, item.Name)
 			}
-			// The last queue that was listed, and the one at which the listing will go on, are made anew.
+			// Recreate the last queue that was listed, and the queue at which the listing will resume.
 			for _, q := range numberedQueues(queues)[len(names)-1 : min(len(names)+1, queues)] {
 				if _, err := s.Delete(tx, core.QueueKind, q.Name, core.DeleteOptions{}); err != nil {
 					return err
@@ -67,7 +67,7 @@ func TestAnImportLeavesCostlyPoliciesForLaterBatches(t *testing.T) {
 		patterns = append(patterns, regexp.MustCompile(pattern))
 		all.Policies = append(all.Policies, core.PolicyDefinition{Policy: core.Policy{Name: fmt.Sprintf("p%03d", i), Pattern: pattern}})
 	}
-	for i := range 600 { // these rank first, match nothing, and have no prefix to tell that by
+	for i := range 600 { // these policies rank first, match nothing, and have no literal prefix that rules them out
 		all.Policies = append(all.Policies, core.PolicyDefinition{Policy: core.Policy{Name: fmt.Sprint("a", i), Pattern: strings.Repeat("z", i%9+1)}})
 	}
 	onLoop(t, b, func(tx *store.Tx, s *core.Session) error {

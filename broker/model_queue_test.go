@@ -24,7 +24,7 @@ type modelMessage struct {
 	deliveries int64
 }
 
-// modelQueue is the simplest queue that keeps coney's promises.
+// modelQueue is the simplest queue that has coney's guarantees.
 type modelQueue struct {
 	name    string
 	options queue.Options
@@ -73,7 +73,7 @@ func (m *queueModel) kill(q *modelQueue, now time.Duration) {
 	m.add(q.next, *dead, now)
 }
 
-// expire lets messages die in the order of their deadlines, none earlier than since.
+// expire dead-letters expired messages in the order of their deadlines, but none at a time earlier than since.
 func (m *queueModel) expire(since time.Duration) {
 	for _, q := range m.queues {
 		for len(q.ready) > 0 && q.ready[0].deadline != 0 && q.ready[0].deadline <= m.elapsed {
@@ -94,7 +94,7 @@ func (m *queueModel) publish(t *rapid.T) {
 		batch = append(batch, message.Message{Body: []byte(msg.body), Priority: msg.priority, Transient: msg.transient})
 		m.add(q, msg, m.elapsed)
 	}
-	if q.options.MaxLength != nil { // a batch is shed as a whole, which the model leaves out
+	if q.options.MaxLength != nil { // the model does not cover how a length limit applies to a whole batch
 		for _, one := range batch {
 			_, err := m.Publish(background, q.name, one)
 			must(t, err)
@@ -110,7 +110,8 @@ func (q *modelQueue) take(t *rapid.T, got message.Stored) *modelMessage {
 		t.Fatalf("%s gave %.20s, and should be empty", q.name, got.Body)
 	}
 	want := q.ready[0]
-	if q.ready = q.ready[1:]; string(got.Body) != want.body || got.Deliveries != want.deliveries {
+	q.ready = q.ready[1:]
+	if string(got.Body) != want.body || got.Deliveries != want.deliveries {
 		t.Fatalf("%s gave %.20s after %d deliveries, want %.20s after %d", q.name, got.Body, got.Deliveries, want.body, want.deliveries)
 	}
 	want.deliveries++
@@ -169,7 +170,8 @@ func (m *queueModel) settle(t *rapid.T) {
 func (m *queueModel) purge(t *rapid.T) {
 	q := m.pick(t)
 	n, err := m.PurgeQueue(background, q.name)
-	if must(t, err); n != int64(len(q.ready)) {
+	must(t, err)
+	if n != int64(len(q.ready)) {
 		t.Fatalf("purged %d from %s, want %d", n, q.name, len(q.ready))
 	}
 	q.ready = nil

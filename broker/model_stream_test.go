@@ -20,8 +20,8 @@ type modelEntry struct {
 	at   time.Duration
 }
 
-// streamModel keeps every entry. It takes the first offset from the broker, since where segments
-// end is the broker's choice, and checks it against what the limits promise.
+// streamModel keeps every entry. The broker chooses where segments end, so the model takes the first offset from the
+// broker, and checks it against what the limits guarantee.
 type streamModel struct {
 	*world
 	options   stream.Options
@@ -57,7 +57,8 @@ func (m *streamModel) expect(t *rapid.T, options broker.ConsumeOptions, want []i
 		if e := m.entries[d.Offset]; string(d.Body) != e.body || d.ID != e.id {
 			t.Fatalf("offset %d is %.20s with id %s, want %.20s with %s", d.Offset, d.Body, d.ID, e.body, e.id)
 		}
-		if got = append(got, d.Offset); ack != nil && rapid.IntRange(0, 3).Draw(t, "ack") > 0 {
+		got = append(got, d.Offset)
+		if ack != nil && rapid.IntRange(0, 3).Draw(t, "ack") > 0 {
 			must(t, d.Ack())
 			ack(d.Offset)
 		}
@@ -86,8 +87,8 @@ func (m *streamModel) seek(t *rapid.T) {
 	m.expect(t, broker.ConsumeOptions{From: stream.AtAge(m.elapsed - m.entries[i].at)}, m.from(int64(sameAge)), nil)
 }
 
-// readWhileTrimming stops a reader in its tracks while retention goes on. It must then get what it had
-// been sent, and go on with the oldest entry that is left.
+// readWhileTrimming pauses a reader while retention runs. The reader must then get the entries that it had already been
+// sent, and continue with the oldest entry that is left.
 func (m *streamModel) readWhileTrimming(t *rapid.T) {
 	prefetch, next, sent := rapid.IntRange(1, 3).Draw(t, "prefetch"), m.first, int64(0)
 	if next == int64(len(m.entries)) {
@@ -125,7 +126,7 @@ func (m *streamModel) share(t *rapid.T) {
 	var want []int64
 	for _, offset := range slices.Sorted(maps.Keys(m.pending)) {
 		if m.pending[offset] == name && offset < m.first {
-			delete(m.pending, offset) // retention took it, which its holder finds out first
+			delete(m.pending, offset) // retention dropped the entry, and its consumer is the first to find out
 		} else if m.pending[offset] == name {
 			want = append(want, offset)
 		}
@@ -133,7 +134,8 @@ func (m *streamModel) share(t *rapid.T) {
 	acked := map[int64]bool{}
 	options := broker.ConsumeOptions{Group: "g", Consumer: name}
 	for _, offset := range m.expect(t, options, append(want, m.from(m.groupNext)...), func(offset int64) { acked[offset] = true }) {
-		if m.groupNext, m.pending[offset] = max(m.groupNext, offset+1), name; acked[offset] {
+		m.groupNext, m.pending[offset] = max(m.groupNext, offset+1), name
+		if acked[offset] {
 			delete(m.pending, offset)
 		}
 	}
@@ -171,7 +173,8 @@ func (m *streamModel) check(t *rapid.T) {
 		got[p.Offset] = p.Consumer
 	}
 	groups, err := m.Groups(background, "s")
-	if must(t, err); !maps.Equal(got, m.pending) || groups[0].Pending != int64(len(got)) {
+	must(t, err)
+	if !maps.Equal(got, m.pending) || groups[0].Pending != int64(len(got)) {
 		t.Fatalf("pending is %v, counted as %d; want %v", got, groups[0].Pending, m.pending)
 	}
 }

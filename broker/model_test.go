@@ -69,7 +69,7 @@ func (w *world) open(t *rapid.T) {
 	w.Broker = b
 }
 
-// copyLiveFile makes what a kill would leave of a file whose broker is at rest.
+// copyLiveFile copies the file of an idle broker as a kill would leave it.
 func copyLiveFile(t fataler, from, to string) {
 	t.Helper()
 	for _, suffix := range []string{"", "-wal"} {
@@ -79,7 +79,7 @@ func copyLiveFile(t fataler, from, to string) {
 	}
 }
 
-// restart closes and opens the broker, or goes on with what a crash would have left of its file.
+// restart closes and reopens the broker, or continues from what a crash would have left of its file.
 func (w *world) restart(t *rapid.T) {
 	synctest.Wait()
 	if rapid.Bool().Draw(t, "crash") {

@@ -9,19 +9,20 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// PolicyOptions say where a policy applies, and what it sets there.
+// PolicyOptions say what a policy applies to, and which settings it gives.
 //
-// A queue gets the lower of its own limit and the policy's, and keeps its other settings. A stream
-// gets the policy's. A policy passes over a queue or a stream that lacks one of its settings.
+// If a queue was declared with a limit that the policy sets too, the lower value applies. The queue's other declared
+// settings override the policy's. In a stream, the policy's settings override the declared ones. A policy does not
+// apply to a queue or a stream that does not support one of its settings.
 type PolicyOptions struct {
-	// ApplyTo is "all" unless set, or "queues" (and streams), "classic_queues", "quorum_queues",
-	// "streams" or "exchanges".
+	// ApplyTo is "all" (the default), "queues" (which includes streams), "classic_queues", "quorum_queues", "streams"
+	// or "exchanges".
 	ApplyTo string
-	// Priority decides among the policies that match a name. Only the highest applies.
+	// Priority decides among the policies that match a name. Only the policy with the highest priority applies.
 	Priority int64
 
-	// These are as in [queue.Options]. MaxBytes is for streams too, and so is MaxLength if ApplyTo is
-	// "streams". DeliveryLimit is for classic queues only if ApplyTo is "classic_queues".
+	// These fields are as in [queue.Options]. MaxBytes also applies to streams. MaxLength applies to streams only if
+	// ApplyTo is "streams", and DeliveryLimit to classic queues only if ApplyTo is "classic_queues".
 	Expires            time.Duration
 	MessageTTL         *time.Duration
 	MaxLength          *int64
@@ -33,7 +34,7 @@ type PolicyOptions struct {
 	DeliveryLimit      *int64
 	AckTimeout         time.Duration
 
-	// These are as in [github.com/coney/coney/stream.Options]. MaxAge is in whole seconds.
+	// These fields are as in [github.com/coney/coney/stream.Options]. MaxAge must be a whole number of seconds.
 	MaxAge       time.Duration
 	SegmentBytes int64
 
@@ -45,19 +46,20 @@ type PolicyOptions struct {
 type PolicyInfo struct {
 	Name, Pattern string
 	PolicyOptions
-	// Queues, Streams and Exchanges count what it applies to.
+	// Queues, Streams and Exchanges count what the policy applies to.
 	Queues, Streams, Exchanges int
 }
 
-// SetPolicy creates or replaces a policy for the names that match a regular expression. It returns
-// when all that exists has the new settings; a long backlog is trimmed afterwards.
+// SetPolicy creates or replaces a policy for the names that match a regular expression. It returns once every existing
+// queue, stream and exchange has the new settings. Trimming a long backlog to a new limit may take longer.
 func (v *Vhost) SetPolicy(ctx context.Context, name, pattern string, options PolicyOptions) error {
 	return v.changePolicies(ctx, func(tx *store.Tx, s *core.Session) error {
 		return s.SetPolicy(tx, core.Policy{Name: name, Pattern: pattern, PolicyOptions: core.PolicyOptions(options)})
 	})
 }
 
-// DeletePolicy deletes a policy. What it applied to gets the next that matches, or its own settings back.
+// DeletePolicy deletes a policy. Each queue, stream or exchange that had the policy gets the next matching policy, or
+// else returns to its declared settings.
 func (v *Vhost) DeletePolicy(ctx context.Context, name string) error {
 	return v.changePolicies(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeletePolicy(tx, name) })
 }

@@ -46,7 +46,7 @@ func TestAPolicyChangesLiveQueuesAndStreams(t *testing.T) {
 		must(t, b.SetPolicy(ctx, "spare", "spared$", broker.PolicyOptions{Priority: 1}))
 		must(t, b.SetPolicy(ctx, "short", "^jobs", broker.PolicyOptions{MaxLength: new(int64(6)), DeadLetterKey: new("dead")}))
 		expect(":10 :4 short:6 spare:10")
-		must(t, b.DeclareQueue(ctx, "jobs", own)) // a declaration is compared with the declaration
+		must(t, b.DeclareQueue(ctx, "jobs", own)) // it is compared with the earlier declaration, not with the policy
 
 		must(t, b.SetPolicy(ctx, "short", "^jobs", broker.PolicyOptions{MessageTTL: new(time.Minute), DeadLetterKey: new("dead")}))
 		must(t, b.SetPolicy(ctx, "recent", "^jobs", broker.PolicyOptions{MaxAge: time.Hour}))

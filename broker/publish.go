@@ -10,13 +10,14 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Receipt says what became of a published message.
+// Receipt says what happened to a published message.
 type Receipt struct {
 	// Routed is false if an exchange had nowhere to send the message, and dropped it.
 	Routed bool
-	// Duplicate is true if its DedupID had been seen. The rest then describes the first message.
+	// Duplicate is true if the message was dropped because its DedupID had been used before. The other fields then
+	// describe the first message with that id.
 	Duplicate bool
-	// Appended says that exactly one stream has the message, at this Offset and ID.
+	// Appended is true if exactly one stream stored the message. Offset and ID are then its position in that stream.
 	Appended bool
 	Offset   int64
 	ID       message.ID
@@ -26,7 +27,7 @@ func receipt(r core.Receipt) Receipt {
 	return Receipt{r.Routed, r.Duplicate, r.Appended, r.Offset, r.ID}
 }
 
-// publication copies m, since the broker keeps it and the caller may use its buffers again.
+// publication copies m, because the broker keeps the message and the caller may reuse its buffers.
 func (v *Vhost) publication(name string, m *message.Message) (core.Publication, error) {
 	if err := v.engine.CheckSize(int64(len(m.Body))); err != nil {
 		return core.Publication{}, err
@@ -38,8 +39,10 @@ func (v *Vhost) publication(name string, m *message.Message) (core.Publication, 
 	return core.Publication{Message: &kept}, nil
 }
 
-// Publish sends m to the queue or stream with this name, and returns once it is on disk. Only
-// with an empty name do m's own Exchange and Key count, so a delivery can be passed on as it is.
+// Publish sends m to the queue or stream with this name, and returns once m is on disk.
+//
+// The Exchange and Key of m are ignored, so a received message can be published elsewhere unchanged. If name is empty,
+// they are used to route m instead.
 func (v *Vhost) Publish(ctx context.Context, name string, m message.Message) (Receipt, error) {
 	p, err := v.publication(name, &m)
 	if err != nil {
@@ -49,13 +52,14 @@ func (v *Vhost) Publish(ctx context.Context, name string, m message.Message) (Re
 	return receipt(r), err
 }
 
-// PublishToExchange is Publish through an exchange, which drops m if no binding matches. The receipt says so.
+// PublishToExchange is like Publish, but routes m through an exchange with this routing key. If no binding matches, m
+// is dropped and the receipt's Routed is false.
 func (v *Vhost) PublishToExchange(ctx context.Context, exchange, key string, m message.Message) (Receipt, error) {
 	m.Exchange, m.Key = exchange, key
 	return v.Publish(ctx, "", m)
 }
 
-// PublishBatch is Publish for many messages with one sync. It stores all of them or none.
+// PublishBatch is like Publish, but stores many messages with one sync. It stores all of them or none.
 func (v *Vhost) PublishBatch(ctx context.Context, name string, messages []message.Message) ([]Receipt, error) {
 	t := v.Begin()
 	for _, m := range messages {
@@ -64,8 +68,8 @@ func (v *Vhost) PublishBatch(ctx context.Context, name string, messages []messag
 	return t.Commit(ctx)
 }
 
-// Transaction gathers publishes and acknowledgements that Commit carries out together or not at
-// all. Nothing happens before that, so to roll one back, drop it. It is for one goroutine.
+// Transaction collects publishes and acknowledgements, and Commit applies all of them or none. Nothing happens before
+// Commit, so to roll a transaction back, simply discard it. A Transaction is not safe for concurrent use.
 type Transaction struct {
 	vhost *Vhost
 	steps core.Transaction
@@ -76,17 +80,19 @@ type Transaction struct {
 // Begin returns an empty transaction.
 func (v *Vhost) Begin() *Transaction { return &Transaction{vhost: v} }
 
-// Publish adds a message, as [Vhost.Publish] takes it.
+// Publish adds a message to the transaction. The arguments are as in [Vhost.Publish].
 func (t *Transaction) Publish(name string, m message.Message) {
-	if t.err == nil {
-		var p core.Publication
-		if p, t.err = t.vhost.publication(name, &m); t.err == nil {
-			t.err = t.steps.Publish(t.vhost.engine, p)
-		}
+	if t.err != nil {
+		return
 	}
+	p, err := t.vhost.publication(name, &m)
+	if err == nil {
+		err = t.steps.Publish(t.vhost.engine, p)
+	}
+	t.err = err
 }
 
-// Ack adds the acknowledgement of a delivery.
+// Ack adds the acknowledgement of a delivery to the transaction.
 func (t *Transaction) Ack(d Delivery) {
 	if d.from == nil || d.from.vhost.engine != t.vhost.engine {
 		t.err = fault.Invalid("the delivery did not come from this broker")
@@ -94,11 +100,12 @@ func (t *Transaction) Ack(d Delivery) {
 	t.acks = append(t.acks, d)
 }
 
-// Commit carries the transaction out, empties it, and returns a receipt for each message once all
-// is on disk.
+// Commit applies the transaction, and returns a receipt for each message once everything is on disk. The transaction is
+// empty afterwards, even if Commit fails.
 func (t *Transaction) Commit(ctx context.Context) ([]Receipt, error) {
 	steps, acks, err := t.steps, t.acks, t.err
-	if *t = (Transaction{vhost: t.vhost}); err != nil {
+	*t = Transaction{vhost: t.vhost}
+	if err != nil {
 		return nil, err
 	}
 	receipts, err := ask(ctx, t.vhost, func(tx *store.Tx, s *core.Session) ([]core.Receipt, error) {
@@ -111,7 +118,7 @@ func (t *Transaction) Commit(ctx context.Context) ([]Receipt, error) {
 		}
 		receipts, err := s.Commit(tx, &steps)
 		for _, d := range acks {
-			d.from.closeIfSpent(tx)
+			d.from.closeIfGetSettled(tx)
 		}
 		return receipts, err
 	})

@@ -13,8 +13,8 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// DeclareQueue creates a queue. If it exists with other options, the error wraps
-// [message.ErrConflict]. An exclusive queue belongs to the app, and lasts until Close.
+// DeclareQueue creates a queue. If it exists with other options, the error wraps [message.ErrConflict]. A queue
+// declared as exclusive can be used only by the app, and is deleted by Close.
 func (v *Vhost) DeclareQueue(ctx context.Context, name string, options queue.Options) error {
 	if err := core.CheckName("queue", name); err != nil {
 		return err
@@ -25,9 +25,9 @@ func (v *Vhost) DeclareQueue(ctx context.Context, name string, options queue.Opt
 	})
 }
 
-// DeleteOptions make a deletion conditional. When one refuses, the error wraps [message.ErrConflict].
+// DeleteOptions make a deletion conditional. If a condition does not hold, the error wraps [message.ErrConflict].
 type DeleteOptions struct {
-	// IfUnused refuses if there are consumers, and IfEmpty if there are messages.
+	// IfUnused refuses the deletion if there are consumers. IfEmpty refuses it if there are messages.
 	IfUnused, IfEmpty bool
 }
 
@@ -53,17 +53,18 @@ func (v *Vhost) Queue(ctx context.Context, name string) (queue.Info, error) {
 	return ask(ctx, v, func(_ *store.Tx, s *core.Session) (queue.Info, error) { return s.Queue(name) })
 }
 
-// Queues describes all the queues, by name.
+// Queues describes all the queues, sorted by name.
 func (v *Vhost) Queues(ctx context.Context) ([]queue.Info, error) {
 	return collect(ctx, v, core.Destinations(core.OwnVhost, core.QueueKind.Includes, (*core.Destination).QueueInfo))
 }
 
-// Lists describes the lists that Redis clients have made, by name. Browse reads one.
+// Lists describes the lists that Redis clients have created, sorted by name. Use Browse to read a list's items.
 func (v *Vhost) Lists(ctx context.Context) ([]queue.ListInfo, error) {
 	return collect(ctx, v, core.Destinations(core.OwnVhost, core.ListKind.Includes, (*core.Destination).ListInfo))
 }
 
-// pages yields what a paged read returns. read gets -1 at first, and returns -1 as next at the end.
+// pages yields the items of a paged read. The first call of read gets -1 as from, and each later call gets the previous
+// next. A next of -1 ends the read.
 func pages[T any](ctx context.Context, v *Vhost, read func(tx *store.Tx, s *core.Session, from int64) (items []T, next int64, err error)) iter.Seq2[T, error] {
 	type page struct {
 		items []T
@@ -85,15 +86,16 @@ func pages[T any](ctx context.Context, v *Vhost, read func(tx *store.Tx, s *core
 					return
 				}
 			}
-			if from = got.next; from < 0 {
+			from = got.next
+			if from < 0 {
 				return
 			}
 		}
 	}
 }
 
-// Browse yields a queue's ready messages, or a stream's entries, without consuming them. The zero
-// Position starts at the first; a queue has no other start. An error ends the sequence.
+// Browse yields a queue's ready messages, or a stream's entries, without consuming them. The zero Position starts at
+// the first message, and a queue can be browsed only from there. An error ends the sequence.
 func (v *Vhost) Browse(ctx context.Context, name string, from stream.Position) iter.Seq2[message.Stored, error] {
 	return pages(ctx, v, func(tx *store.Tx, s *core.Session, next int64) ([]message.Stored, int64, error) {
 		start := from
@@ -109,20 +111,21 @@ func (v *Vhost) Browse(ctx context.Context, name string, from stream.Position) i
 	})
 }
 
-// DelayedTarget names what delayed messages wait for: a queue or a stream, or a Delayed exchange.
+// DelayedTarget names the destination of delayed messages: a queue or a stream, or with OfExchange an exchange that was
+// declared as Delayed.
 type DelayedTarget struct {
 	Name       string
 	OfExchange bool
 }
 
-// Delayed is a message that waits for its time: one published with a Delay, or one to be retried.
+// Delayed is a message that is not due yet. It was published with a Delay, or is waiting for a retry.
 type Delayed struct {
 	message.Message
 	ID  int64
 	Due time.Time
 }
 
-// Delayed yields a target's delayed messages, in the order that they came. An error ends the sequence.
+// Delayed yields a target's delayed messages, in the order in which they were stored. An error ends the sequence.
 func (v *Vhost) Delayed(ctx context.Context, target DelayedTarget) iter.Seq2[Delayed, error] {
 	return pages(ctx, v, func(tx *store.Tx, s *core.Session, from int64) ([]Delayed, int64, error) {
 		found, next, err := s.Delayed(tx, core.DelayedTarget(target), from, core.MaxPage)
@@ -135,30 +138,30 @@ func (v *Vhost) CancelDelayed(ctx context.Context, target DelayedTarget, id int6
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.CancelDelayed(tx, core.DelayedTarget(target), id) })
 }
 
-// RedriveOptions choose dead letters by their latest death. The zero value chooses all.
+// RedriveOptions select dead letters by the last time that they were dead-lettered. The zero value selects all.
 type RedriveOptions struct {
-	// Origin is the queue that they died in.
+	// Origin is the queue that dead-lettered the messages.
 	Origin string
 	// Reason is rejected, expired, maxlen or delivery_limit.
 	Reason string
-	// Key is a topic pattern for the routing key that they had there.
+	// Key is a topic pattern for the routing key that the messages had in that queue.
 	Key string
-	// Headers must all be among theirs.
+	// Headers selects the messages that have all of these headers.
 	Headers message.Table
-	// Count is the most to move.
+	// Count, if not zero, is the most messages to move.
 	Count int64
-	// DryRun counts them and changes nothing.
+	// DryRun counts the selected messages and changes nothing.
 	DryRun bool
 }
 
-// RedriveResult counts the dead letters that were chosen.
+// RedriveResult counts the dead letters that were selected.
 type RedriveResult struct {
-	// Stuck ones stay where they are, because their queue is gone or full.
+	// Stuck messages were not moved, because their original queue is gone or full.
 	Moved, Stuck int64
 }
 
-// Redrive sends the dead letters in a queue back to the queues that they died in. Each moves whole
-// or not at all; after an error, some may have moved.
+// Redrive sends the dead letters in a queue back to the queues that dead-lettered them. Each move is atomic, but the
+// redrive as a whole is not: after an error, some messages may have moved.
 func (v *Vhost) Redrive(ctx context.Context, name string, options RedriveOptions) (RedriveResult, error) {
 	options.Headers = slices.Clone(options.Headers)
 	r := &core.Redrive{Name: name, Options: core.RedriveOptions(options)}

@@ -11,7 +11,7 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-func TestWhatWasReadAheadGoesWithAPurge(t *testing.T) {
+func TestAPurgeDropsMessagesThatWereReadAhead(t *testing.T) {
 	for _, kind := range []string{"queue", "stream"} {
 		t.Run(kind, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -28,7 +28,8 @@ func TestWhatWasReadAheadGoesWithAPurge(t *testing.T) {
 				seen := 0
 				for d, err := range b.Consume(background, "x", broker.ConsumeOptions{From: stream.First(), Prefetch: 1, Count: before + 1}) {
 					must(t, err)
-					if seen++; seen == before {
+					seen++
+					if seen == before {
 						synctest.Wait()
 						_, err := purge(background, "x")
 						must(t, err)

@@ -28,7 +28,7 @@ func (v *Vhost) Stream(ctx context.Context, name string) (stream.Info, error) {
 	return ask(ctx, v, func(_ *store.Tx, s *core.Session) (stream.Info, error) { return s.Stream(name) })
 }
 
-// Streams describes all the streams, by name.
+// Streams describes all the streams, sorted by name.
 func (v *Vhost) Streams(ctx context.Context) ([]stream.Info, error) {
 	return collect(ctx, v, core.Destinations(core.OwnVhost, core.StreamKind.Includes, (*core.Destination).StreamInfo))
 }
@@ -38,7 +38,7 @@ func (v *Vhost) Offsets(ctx context.Context, name string) ([]stream.OffsetInfo, 
 	return ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(name) })
 }
 
-// SetOffset makes a stream's named consumer, which must not be reading, resume from a position.
+// SetOffset sets the position from which a stream's named consumer resumes. The consumer must not be reading.
 func (v *Vhost) SetOffset(ctx context.Context, name, consumer string, from stream.Position) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
 		_, err := s.SetOffset(tx, name, consumer, from)
@@ -46,12 +46,13 @@ func (v *Vhost) SetOffset(ctx context.Context, name, consumer string, from strea
 	})
 }
 
-// DeleteOffset forgets a stream's named consumer.
+// DeleteOffset deletes the stored offset of a stream's named consumer.
 func (v *Vhost) DeleteOffset(ctx context.Context, name, consumer string) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteOffset(tx, name, consumer) })
 }
 
-// DeclareGroup creates a stream's consumer group at a position, unless it exists. Consume does so too.
+// DeclareGroup creates a consumer group that starts at a position in a stream, unless the group exists. Consume also
+// creates a missing group.
 func (v *Vhost) DeclareGroup(ctx context.Context, name, group string, from stream.Position) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeclareGroup(tx, name, group, from) })
 }
@@ -66,40 +67,41 @@ func (v *Vhost) Groups(ctx context.Context, name string) ([]stream.GroupInfo, er
 	return collect(ctx, v, core.Groups(name))
 }
 
-// PendingOptions choose a page of a group's pending list.
+// PendingOptions select a page of a group's pending list.
 type PendingOptions struct {
-	// Consumer lists only what that one holds.
+	// Consumer, if set, lists only that consumer's entries.
 	Consumer string
 	// From is the first id to list.
 	From message.ID
-	// Count is 100 unless set, and at most 1,000.
+	// Count is the most entries to list. The default is 100, and the maximum 1,000.
 	Count int
 }
 
-// Pending lists the entries that a group has handed out and that are not acknowledged, by id.
+// Pending lists the entries that a group has delivered and that are not yet acknowledged, sorted by id.
 func (v *Vhost) Pending(ctx context.Context, name, group string, options PendingOptions) ([]stream.PendingInfo, error) {
 	return ask(ctx, v, func(tx *store.Tx, s *core.Session) ([]stream.PendingInfo, error) {
 		return s.Pending(tx, name, group, core.PendingOptions(options))
 	})
 }
 
-// ClaimOptions choose the pending entries that a consumer takes over.
+// ClaimOptions select the pending entries that a consumer takes over.
 type ClaimOptions struct {
-	// Idle is how long they must have been pending.
+	// Idle is how long an entry must have been pending.
 	Idle time.Duration
-	// Count is 100 unless set, and at most 1,000.
+	// Count is the most entries to take over. The default is 100, and the maximum 1,000.
 	Count int
 }
 
-// Claim gives a group's longest idle entries to a named consumer, which gets them at once if it is
-// reading, and otherwise when it next does. [ConsumeOptions.Claim] does the same by itself.
+// Claim reassigns the entries that have been pending longest in a group to a named consumer. The consumer gets them at
+// once if it is reading, or else when it next reads. To claim entries automatically, set [ConsumeOptions.Claim].
 func (v *Vhost) Claim(ctx context.Context, name, group, consumer string, options ClaimOptions) ([]stream.PendingInfo, error) {
 	return ask(ctx, v, func(tx *store.Tx, s *core.Session) ([]stream.PendingInfo, error) {
 		return s.Claim(tx, name, group, consumer, core.ClaimOptions(options))
 	})
 }
 
-// PurgeStream drops a stream's entries, and returns how many there were. Its offsets go on rising.
+// PurgeStream drops a stream's entries, and returns how many there were. The offsets of new entries continue from the
+// old ones.
 func (v *Vhost) PurgeStream(ctx context.Context, name string) (int64, error) {
 	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (int64, error) { return s.PurgeStream(tx, name) })
 }

@@ -13,8 +13,8 @@ import (
 type Role struct {
 	// Admin gives all rights, in every vhost.
 	Admin bool
-	// Tags are RabbitMQ's. With "monitoring" a user may see the status, the metrics and all connections,
-	// and with "impersonator" it may publish under any user-id.
+	// Tags are as in RabbitMQ. "monitoring" lets a user see the status, the metrics and all connections. "policymaker"
+	// lets a user set policies. "impersonator" lets a user publish with any user-id.
 	Tags []string
 }
 
@@ -22,15 +22,16 @@ type Role struct {
 type UserInfo struct {
 	Name string
 	Role
-	// Password is false of a user who logs in only by token or certificate.
+	// Password is false if the user has no password, and logs in only by token or certificate.
 	Password bool
 	Tokens   int
 }
 
-// Rights are regular expressions, each searched for in the name of a queue, stream, list or exchange.
-// ".*" matches every name, and "" none.
+// Rights are regular expressions for the names of queues, streams, lists and exchanges. An expression can match
+// anywhere in a name. ".*" matches every name, and "" matches none.
 type Rights struct {
-	// Configure lets a user declare and delete, Write publish and bind to, and Read consume and bind from.
+	// Configure is for declaring and deleting. Write is for publishing, and for a binding's destination. Read is for
+	// consuming, and for a binding's source.
 	Configure, Write, Read string
 }
 
@@ -42,9 +43,9 @@ type Permission struct {
 
 // TokenOptions are a new token's settings.
 type TokenOptions struct {
-	// Name is what the token is listed and revoked by. It is a number unless set.
+	// Name identifies the token when it is listed or deleted. The default is a number.
 	Name string
-	// Expires is how long it lasts. Zero is until it is revoked.
+	// Expires is how long the token is valid. If it is zero, the token is valid until it is deleted.
 	Expires time.Duration
 }
 
@@ -63,21 +64,21 @@ func secretOf(password string) *core.Secret {
 	return core.NewSecret(password)
 }
 
-// AddUser creates a user. With an empty password it logs in only by token or certificate. From the
-// first user on, every client of a listener must log in; the app itself never does.
+// AddUser creates a user. A user with an empty password logs in only by token or certificate. Once the first user has
+// been added, every client of a listener must log in. The app itself never logs in.
 func (b *Broker) AddUser(ctx context.Context, name, password string, role Role) error {
 	secret := secretOf(password)
 	role.Tags = slices.Clone(role.Tags)
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.AddUser(tx, name, secret, core.Role(role)) })
 }
 
-// SetPassword changes a user's password, or removes it if the new one is empty. Open connections stay.
+// SetPassword changes a user's password, or removes it if password is empty. The user's connections stay open.
 func (b *Broker) SetPassword(ctx context.Context, user, password string) error {
 	secret := secretOf(password)
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.SetPassword(tx, user, secret) })
 }
 
-// SetRole replaces a user's role, also on its open connections.
+// SetRole replaces a user's role. The change also applies to the user's open connections.
 func (b *Broker) SetRole(ctx context.Context, user string, role Role) error {
 	role.Tags = slices.Clone(role.Tags)
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.SetRole(tx, user, core.Role(role)) })
@@ -88,31 +89,31 @@ func (b *Broker) DeleteUser(ctx context.Context, name string) error {
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteUser(tx, name) })
 }
 
-// Users describes the users, by name.
+// Users describes the users, sorted by name.
 func (b *Broker) Users(ctx context.Context) ([]UserInfo, error) {
 	all, err := collect(ctx, &b.Vhost, core.Users())
 	return convert(all, func(u core.UserInfo) UserInfo { return UserInfo{u.Name, Role(u.Role), u.Password, u.Tokens} }), err
 }
 
-// Grant replaces a user's rights in the vhost. Consumers that they no longer cover are cancelled.
+// Grant replaces a user's rights in the vhost. The user's consumers are cancelled if the new rights do not allow them.
 func (v *Vhost) Grant(ctx context.Context, user string, rights Rights) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
 		return s.Grant(tx, core.Permission{User: user, Vhost: v.name, Rights: core.Rights(rights)})
 	})
 }
 
-// Revoke takes away a user's access to the vhost, and closes its connections there.
+// Revoke takes away a user's access to the vhost, and closes the user's connections to that vhost.
 func (v *Vhost) Revoke(ctx context.Context, user string) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.Revoke(tx, user, v.name) })
 }
 
-// Permissions lists every user's rights, by user and vhost.
+// Permissions lists every user's rights, sorted by user and vhost.
 func (b *Broker) Permissions(ctx context.Context) ([]Permission, error) {
 	all, err := collect(ctx, &b.Vhost, core.Permissions("", ""))
 	return convert(all, func(p core.Permission) Permission { return Permission{p.User, p.Vhost, Rights(p.Rights)} }), err
 }
 
-// CreateToken makes a token, which a client gives in place of the user's password.
+// CreateToken creates a token, which a client can use instead of the user's password.
 func (b *Broker) CreateToken(ctx context.Context, user string, options TokenOptions) (TokenInfo, error) {
 	info, err := ask(ctx, &b.Vhost, func(tx *store.Tx, s *core.Session) (core.TokenInfo, error) {
 		return s.CreateToken(tx, user, core.TokenOptions(options))
@@ -125,7 +126,7 @@ func (b *Broker) DeleteToken(ctx context.Context, user, name string) error {
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteToken(tx, user, name) })
 }
 
-// Tokens describes the tokens, by user and name.
+// Tokens describes the tokens, sorted by user and name.
 func (b *Broker) Tokens(ctx context.Context) ([]TokenInfo, error) {
 	all, err := collect(ctx, &b.Vhost, core.Tokens())
 	return convert(all, func(info core.TokenInfo) TokenInfo { return TokenInfo(info) }), err

@@ -23,7 +23,7 @@ func (discard) Overrun() bool                              { return false }
 func (discard) Deliver(*store.Tx, *core.Delivery)          {}
 func (discard) Cancelled(*store.Tx, *core.Consumer, error) {}
 
-// settleAtOnce takes so many messages and settles them in one batch, which is too small to move them all.
+// settleAtOnce takes count messages and settles them in one batch, which is too small to move them all.
 func settleAtOnce(t *testing.T, b *broker.Broker, count int, outcome core.Outcome, then func(*store.Tx, *core.Session) error) {
 	t.Helper()
 	must(t, core.Of(b).Call(background, core.Peer{Privileged: true}, "/", func(tx *store.Tx, s *core.Session) (err error) {
@@ -37,7 +37,7 @@ func settleAtOnce(t *testing.T, b *broker.Broker, count int, outcome core.Outcom
 	}))
 }
 
-func TestLettersThatWaitCatchUpWithNewDeaths(t *testing.T) {
+func TestWaitingDeadLettersMoveFasterThanNewOnesArrive(t *testing.T) {
 	const backlog = 20_000
 	b := brokertest.Open(t)
 	must(t, b.DeclareQueue(background, "dead", queue.Options{}))
@@ -57,13 +57,13 @@ func TestLettersThatWaitCatchUpWithNewDeaths(t *testing.T) {
 		_, err := s.Publish(tx, core.Publication{Message: &message.Message{Key: "q"}})
 		tx.FinishCommand()
 		if after, _ := s.Queue("q"); after.DeadLetters > max(before.DeadLetters-1, 0) {
-			t.Errorf("one more death took the letters that wait from %d to %d", before.DeadLetters, after.DeadLetters)
+			t.Errorf("one more dead letter took the number that wait from %d to %d", before.DeadLetters, after.DeadLetters)
 		}
 		return err
 	}))
 }
 
-func TestARetryThatWaitsInPlaceOutlastsAStepOfTheClock(t *testing.T) {
+func TestARetryThatWaitsInPlaceSurvivesAClockJump(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const count = 10_000
 		var step atomic.Int64

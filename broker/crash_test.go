@@ -20,7 +20,8 @@ func afterCrash(t *testing.T, path string) (ready, flagged int) {
 	copyLiveFile(t, path, crashed)
 	b := brokertest.OpenAt(t, crashed, broker.Options{})
 	for m, err := range b.Browse(background, "q", stream.First()) {
-		if must(t, err); m.Redelivered() {
+		must(t, err)
+		if m.Redelivered() {
 			flagged++
 		}
 		ready++
@@ -28,7 +29,7 @@ func afterCrash(t *testing.T, path string) (ready, flagged int) {
 	return ready, flagged
 }
 
-// A fast consumer's deliveries are not each synced, and still none can come back unflagged.
+// A fast consumer's deliveries are not synced one by one. Even so, no delivered message may return without its flag.
 func TestACrashFlagsEveryMessageThatMayHaveBeenDelivered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const total = 20_000
@@ -39,7 +40,8 @@ func TestACrashFlagsEveryMessageThatMayHaveBeenDelivered(t *testing.T) {
 		delivered, doubted := 0, false
 		for d, err := range b.Consume(background, "q", broker.ConsumeOptions{Prefetch: 1, Count: 400}) {
 			must(t, err)
-			if delivered++; delivered%57 == 1 {
+			delivered++
+			if delivered%57 == 1 {
 				ready, flagged := afterCrash(t, path)
 				if untouched := ready - flagged; untouched > total-delivered || ready <= total-delivered {
 					t.Fatalf("after %d deliveries, %d are ready and %d of them flagged", delivered, ready, flagged)
@@ -55,7 +57,7 @@ func TestACrashFlagsEveryMessageThatMayHaveBeenDelivered(t *testing.T) {
 	})
 }
 
-func TestSyncingByTheClockLosesAtMostThatLong(t *testing.T) {
+func TestASyncIntervalLosesAtMostThatInterval(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := brokertest.Path(t)
 		b := brokertest.OpenAt(t, path, broker.Options{Sync: time.Second})
