@@ -103,7 +103,7 @@ func (v *Vhost) Browse(ctx context.Context, name string, from stream.Position) i
 			start = stream.AtOffset(next)
 		}
 		page, err := s.Browse(tx, name, start, core.MaxPage)
-		return convert(page.Records, func(r store.MessageRow) message.Stored {
+		return convert(page.Rows, func(r store.MessageRow) message.Stored {
 			stored := page.From.Stored(&r)
 			stored.Origin = page.From.Origin(tx, &r)
 			return stored

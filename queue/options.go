@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
 )
 
 // Options are a queue's settings. The zero value is a durable queue with no limits. A pointer is
@@ -135,6 +136,14 @@ const (
 func (o Options) Check() error {
 	_, err := o.normalized()
 	return err
+}
+
+// Difference describes the first option in which a second declaration of a queue differs from the first, or returns "".
+// Both sets of options have passed Check. Two spellings of one setting do not differ.
+func Difference(first, second Options) string {
+	first, _ = first.normalized()
+	second, _ = second.normalized()
+	return option.Difference(first, second)
 }
 
 // normalized returns the options in the one form that is stored and compared, or what is wrong with them.

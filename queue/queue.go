@@ -6,7 +6,6 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/packed"
 	"github.com/coney/coney/message"
@@ -97,19 +96,6 @@ func (q *Queue) Delayed() int64 { return q.host.Scheduled() + q.retries.len() }
 
 // Bytes returns the size of the bodies that are ready.
 func (q *Queue) Bytes() int64 { return q.readyBytes }
-
-// Redeclare checks that a second declaration asks for the same queue.
-func (q *Queue) Redeclare(tx *store.Tx, options Options) error {
-	options, err := options.normalized()
-	if err != nil {
-		return err
-	}
-	if difference := option.Difference(q.declared, options); difference != "" {
-		return fault.New(message.ErrConflict, "queue %q exists with %s", q.name, difference)
-	}
-	q.MarkUsed(tx)
-	return nil
-}
 
 // SetPolicy combines a policy's settings with those that the queue was declared with. An empty name
 // is no policy. What they make expire or overflow goes from the next batch on.

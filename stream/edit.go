@@ -41,11 +41,11 @@ func (s *Stream) TopID(tx *store.Tx) message.ID {
 func (s *Stream) SetHistory(tx *store.Tx, h History) error {
 	switch {
 	case h.LastID.Compare(s.maxDeletedID) < 0:
-		return fault.Invalid("The ID specified in XSETID is smaller than current max_deleted_entry_id")
+		return fault.ErrIDBelowDeleted
 	case h.LastID.Compare(s.TopID(tx)) < 0:
-		return fault.Invalid("The ID specified in XSETID is smaller than the target stream top item")
+		return fault.ErrIDBelowNewest
 	case h.Added < s.length:
-		return fault.Invalid("The entries_added specified in XSETID is smaller than the target stream length")
+		return fault.ErrAddedBelowLen
 	}
 	s.lastID, s.maxDeletedID, s.added = h.LastID, h.MaxDeletedID, h.Added
 	// Ids may now repeat those of entries that are gone.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
@@ -77,17 +76,6 @@ func Create(tx *store.Tx, id int64, name string, options Options) (*Stream, erro
 	s.owner, s.identity = tx.NewOwner(), store.NewIdentity()
 	s.saveAtCommit(tx)
 	return s, nil
-}
-
-// Redeclare checks that a second declaration asks for the same stream.
-func (s *Stream) Redeclare(options Options) error {
-	if err := options.Check(); err != nil {
-		return err
-	}
-	if difference := option.Difference(s.declared, options); difference != "" {
-		return fault.New(message.ErrConflict, "stream %q exists with %s", s.name, difference)
-	}
-	return nil
 }
 
 // Info returns the stream's counters and settings.

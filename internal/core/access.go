@@ -271,5 +271,10 @@ func (s *Session) WithAllRights(tx *store.Tx, work func(owner *Session) error) e
 	defer func() { s.broker.users.asking = nil }()
 	defer s.review(tx)
 	defer s.reviewChanged(tx)
-	return work(&Session{broker: s.broker, Peer: Peer{Protocol: s.Protocol, Address: s.Address, Local: true, Privileged: true}, vhostName: s.vhostName})
+	return work(s.privileged())
+}
+
+// privileged returns a session in the same vhost that has all rights, and no connection.
+func (s *Session) privileged() *Session {
+	return &Session{broker: s.broker, Peer: Peer{Protocol: s.Protocol, Address: s.Address, Local: true, Privileged: true}, vhostName: s.vhostName}
 }

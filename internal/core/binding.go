@@ -109,38 +109,27 @@ func (b *binding) remove(tx *store.Tx) {
 	}
 }
 
-func (s *Session) resolveBinding(named Binding) (*binding, error) {
-	if err := checkRouting(named.Key, named.Headers); err != nil {
-		return nil, err
-	}
-	if err := s.Permit(MayWrite, named.Destination); err != nil {
-		return nil, err
-	}
-	if named.ToExchange && named.Destination == "" {
-		return nil, errDefaultExchange
-	}
-	source, err := s.exchange(MayRead, named.Exchange)
-	if err != nil {
-		return nil, err
-	}
-	var destination *Destination
-	var next *Exchange
+// resolveBinding returns a binding between two ends that exist. It is not added yet.
+func (v *vhost) resolveBinding(named Binding) *binding {
+	source := v.exchanges[named.Exchange]
 	if named.ToExchange {
-		next, err = s.exchange(MayWrite, named.Destination)
-	} else {
-		destination, err = s.destination(MayWrite, named.Destination)
+		return newBinding(source, nil, v.exchanges[named.Destination], named.Key, named.Headers)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return newBinding(source, destination, next, named.Key, named.Headers), nil
+	return newBinding(source, v.destinations[named.Destination], nil, named.Key, named.Headers)
 }
 
 // Bind adds a binding unless it exists.
 func (s *Session) Bind(tx *store.Tx, named Binding) error {
-	b, err := s.resolveBinding(named)
-	if err != nil || b.source.bindings[b.key] != nil {
+	v, err := s.vhost()
+	if err == nil {
+		err = s.checkBinding(v, named)
+	}
+	if err != nil {
 		return err
+	}
+	b := v.resolveBinding(named)
+	if b.source.bindings[b.key] != nil {
+		return nil
 	}
 	if err := s.roomToDeclare(tx, len(b.key.key)+len(b.key.argumentID)); err != nil {
 		return err
@@ -157,11 +146,16 @@ func (s *Session) Bind(tx *store.Tx, named Binding) error {
 
 // Unbind removes a binding.
 func (s *Session) Unbind(tx *store.Tx, named Binding) error {
-	b, err := s.resolveBinding(named)
+	v, err := s.vhost()
+	if err == nil {
+		_, err = s.checkBindingEnds(v, named)
+	}
 	if err != nil {
 		return err
 	}
-	if b = b.source.bindings[b.key]; b == nil {
+	asked := v.resolveBinding(named)
+	b := asked.source.bindings[asked.key]
+	if b == nil {
 		return fault.New(message.ErrNotFound, "no such binding from %q to %q with key %q", named.Exchange, named.Destination, named.Key)
 	}
 	b.remove(tx)

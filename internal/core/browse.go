@@ -1,9 +1,9 @@
 package core
 
 import (
-	"github.com/coney/coney/internal/fault"
+	"cmp"
+
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
 )
@@ -23,8 +23,8 @@ func pageSize(asked int) int {
 
 // Page is some of a destination's messages.
 type Page struct {
-	From    *Destination
-	Records []store.MessageRow
+	From *Destination
+	Rows []store.MessageRow
 	// Next is the offset to go on from, or -1 at the end. A page may be empty before the end.
 	Next int64
 }
@@ -46,52 +46,7 @@ func (s *Session) BrowseRange(tx *store.Tx, name string, from, until stream.Posi
 	if err != nil {
 		return Page{}, err
 	}
-	if from == (stream.Position{}) {
-		from = stream.First()
-	}
-	page := Page{From: d}
-	if d.Stream != nil {
-		end := min(d.Stream.Resolve(tx, until), d.Stream.Resolve(tx, stream.Next()))
-		if page.Records, page.Next = d.Stream.Read(tx, min(d.Stream.Resolve(tx, from), end), end, pageSize(count)); page.Next >= end {
-			page.Next = -1
-		}
-		return page, nil
-	}
-	place, ok := from.Offset()
-	if !ok && from != stream.First() {
-		return Page{}, fault.New(message.ErrWrongType, "%q is a %s, which cannot be browsed from %s", name, d.Kind, from)
-	}
-	if d.List != nil {
-		return d.browseList(tx, min(max(place, 0), d.List.Len()), pageSize(count)), nil
-	}
-	// The queue gives returned messages, and each priority, a page of their own.
-	bytes := 0
-	for page.Next = max(place, 0); page.Next >= 0 && len(page.Records) < pageSize(count) && bytes < store.PageBytes; {
-		var found []store.MessageRow
-		found, page.Next = d.Queue.Browse(tx, page.Next, pageSize(count)-len(page.Records))
-		for _, r := range found {
-			bytes += r.Size
-		}
-		if page.Records = append(page.Records, found...); tx.BatchFull() {
-			break
-		}
-	}
-	return page, nil
-}
-
-func (d *Destination) browseList(tx *store.Tx, from int64, count int) Page {
-	page := Page{From: d, Next: from}
-	for _, item := range d.List.Read(tx, paged.Range{From: from, To: from + int64(count)}) {
-		if item.Body != nil {
-			m := &message.Message{Key: d.name, Body: item.Body}
-			page.Records = append(page.Records, store.MessageRow{Message: m, RowID: page.Next, Time: item.Time, Size: len(m.Body)})
-		}
-		page.Next++
-	}
-	if page.Next >= d.List.Len() {
-		page.Next = -1
-	}
-	return page
+	return d.engine.browse(tx, cmp.Or(from, stream.First()), until, pageSize(count))
 }
 
 // Stored returns a record of this destination, or of a live subscription if d is nil, as users see it.

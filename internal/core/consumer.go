@@ -32,8 +32,6 @@ type ConsumeOptions struct {
 	Unfiltered bool            `opt:"unfiltered" help:"with a filter, also entries that have no such header"`
 }
 
-const filterHeader = "x-stream-filter-value"
-
 // Consumer takes messages from a queue, a stream or a live subscription.
 type Consumer struct {
 	// Tag names it in its channel. It is empty in a delivery that Get made.
@@ -59,15 +57,7 @@ type Consumer struct {
 }
 
 func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOptions) *Consumer {
-	c := &Consumer{Tag: tag, Start: -1, channel: ch, from: from, options: options}
-	if from != nil && from.Queue != nil {
-		c.ackTimeout = c.queueTimeout()
-		c.taker = &queue.Consumer{
-			Sink: sink{c}, Name: cmp.Or(options.Consumer, tag, "get"),
-			Priority: options.Priority, Exclusive: options.Exclusive, AutoAck: options.AutoAck, Drain: options.Drain, Attempts: options.Attempts,
-		}
-	}
-	return c
+	return &Consumer{Tag: tag, Start: -1, channel: ch, from: from, options: options}
 }
 
 // Consume subscribes to a queue or a stream under a tag that is not in use. Deliveries start once
@@ -77,16 +67,11 @@ func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOption
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(options.check(d), ch.checkConsumerLimit()); err != nil {
+	if err := cmp.Or(options.check(), ch.checkConsumerLimit()); err != nil {
 		return nil, err
 	}
 	c := ch.newConsumer(tag, d, options)
-	if d.Queue != nil {
-		err = d.Queue.Subscribe(tx, c.taker)
-	} else {
-		err = c.subscribeToStream(tx)
-	}
-	if err != nil {
+	if err := d.engine.subscribe(tx, c); err != nil {
 		return nil, err
 	}
 	c.number()
@@ -95,16 +80,12 @@ func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOption
 	return c, nil
 }
 
-func (o *ConsumeOptions) check(d *Destination) error {
+func (o *ConsumeOptions) check() error {
 	switch {
 	case o.Prefetch < 0 || o.Count < 0 || o.Claim < 0:
 		return fault.Invalid("prefetch, count and claim cannot be negative")
 	case !slices.Contains([]queue.Attempts{"", queue.AttemptsSent, queue.AttemptsStarted, queue.AttemptsFailed}, o.Attempts):
 		return fault.Invalid("attempts %.64q is not sent, started or failed", o.Attempts)
-	case d.Queue != nil && (o.From != stream.Position{} && o.From != stream.First() || o.Group != "" || o.Claim != 0 || len(o.Filter) > 0):
-		return fault.New(message.ErrWrongType, "%q is a queue, and from, group, claim and filter are for streams", d.name)
-	case d.Stream != nil && (o.Exclusive || o.Priority != 0):
-		return fault.New(message.ErrWrongType, "%q is a stream, and exclusive and priority are for queues", d.name)
 	}
 	if err := CheckName("consumer", cmp.Or(o.Consumer, "unnamed")); err != nil {
 		return err
@@ -112,30 +93,11 @@ func (o *ConsumeOptions) check(d *Destination) error {
 	return CheckName("group", cmp.Or(o.Group, "none"))
 }
 
-func (c *Consumer) subscribeToStream(tx *store.Tx) error {
-	o := &c.options
-	c.reader = &stream.Reader{
-		Sink: sink{c}, From: o.From, Name: o.Consumer, Group: o.Group, Claim: o.Claim.Milliseconds(),
-		AutoAck: !c.tracksAcks(), Drain: o.Drain,
-	}
-	if len(o.Filter) > 0 {
-		c.reader.Filter = func(m *message.Message) bool {
-			v, has := m.Headers.Get(filterHeader)
-			return has && slices.Contains(o.Filter, v.String()) || !has && o.Unfiltered
-		}
-	}
-	if err := c.from.Stream.Subscribe(tx, c.reader); err != nil {
-		return err
-	}
-	c.Start = c.reader.Start(tx)
-	return nil
-}
-
 // tracksAcks is false where an acknowledgement would mean nothing, so that such a consumer can read
 // any amount without sending one.
 func (c *Consumer) tracksAcks() bool {
 	o := &c.options
-	return !o.AutoAck && c.from != nil && (c.from.Queue != nil || o.Prefetch > 0 || o.Consumer != "" || o.Group != "")
+	return !o.AutoAck && c.from != nil && (c.taker != nil || o.Prefetch > 0 || o.Consumer != "" || o.Group != "")
 }
 
 // Get delivers one message from a queue to the receiver before it returns, if there is one. It may
@@ -150,6 +112,7 @@ func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err
 	}
 	if c := ch.getter; c == nil || c.from != d || c.options.AutoAck != autoAck {
 		ch.getter = ch.newConsumer("", d, ConsumeOptions{AutoAck: autoAck})
+		ch.getter.takeFromQueue()
 		ch.getter.cancelled = true // it was never subscribed
 	}
 	found, again := d.Queue.Get(tx, ch.getter.taker)

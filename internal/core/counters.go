@@ -37,19 +37,14 @@ func (s *Session) Traffic(name string) (Traffic, error) {
 
 // traffic is nil for the missing destination of a live subscription.
 func (d *Destination) traffic() *store.Traffic {
-	switch {
-	case d == nil:
+	if d == nil {
 		return nil
-	case d.Queue != nil:
-		return &d.Queue.Traffic
-	case d.Stream != nil:
-		return &d.Stream.Traffic
 	}
-	return &d.List.Traffic
+	return d.engine.traffic()
 }
 
-// CountPublished notes a message that the session's client has published.
-func (s *Session) CountPublished(tx *store.Tx, routed bool) {
+// countPublished notes a message that the session's client has published.
+func (s *Session) countPublished(tx *store.Tx, routed bool) {
 	s.published++
 	if tx.Count(nil, store.Published); !routed {
 		tx.Count(nil, store.Unroutable)

@@ -33,7 +33,8 @@ func (h queueHost) DeadLetter(tx *store.Tx, letter queue.Letter) queue.Obstacle 
 func (d *Destination) routeLetter(to *routes, letter queue.Letter) {
 	m := letter.Message
 	x := d.vhost.exchanges[m.Exchange]
-	if x == nil && m.Exchange != "" {
+	to.unstorable = CheckStorable(m) // each death makes its headers larger
+	if x == nil && m.Exchange != "" || to.unstorable != nil {
 		return
 	}
 	d.vhost.route(to, x, m, letter.Keys)
@@ -86,6 +87,8 @@ func (d *Destination) deliverLetter(tx *store.Tx, to *routes, m *message.Message
 
 func (d *Destination) explainNoRoute(to *routes, m *message.Message) string {
 	switch {
+	case to.unstorable != nil:
+		return to.unstorable.Error()
 	case to.cycles:
 		return "they would return to a queue that they died in"
 	case m.Exchange == "":

@@ -3,11 +3,8 @@ package core
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -69,7 +66,7 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 	if err := all.compileAhead(s.broker); err != nil {
 		return err
 	}
-	if err := newRehearsal(s).run(all); err != nil || dryRun {
+	if err := s.checkImport(all); err != nil || dryRun {
 		return err
 	}
 	if !tx.HasOwners(len(all.Queues)) {
@@ -78,9 +75,9 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 	if err := tx.Room(count, 128); err != nil {
 		return err
 	}
-	return s.WithAllRights(tx, func(owner *Session) error {
-		// The rehearsal has met every refusal. Should one be left, the batch must not commit a part.
-		tx.Fail(owner.define(tx, all))
+	return s.WithAllRights(tx, func(privileged *Session) error {
+		// The same checks have passed already. If one fails even so, the batch must not commit part of the import.
+		tx.Fail(privileged.define(tx, all))
 		return nil
 	})
 }
@@ -118,41 +115,87 @@ func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
 	return err
 }
 
-// rehearsal checks an import against the broker as it would be at each step, and changes nothing.
-type rehearsal struct {
-	*Broker
-	home      string
-	newVhosts map[string]bool
-	newUsers  map[string]bool
-	policies  map[string]int // how many each vhost gains
-	exchanges map[placedName]ExchangeOptions
-	queues    map[placedName]QueueDefinition
+// plannedVhost is a vhost as it would be after some of an import's definitions.
+type plannedVhost struct {
+	current   *vhost // empty if the import creates the vhost
+	exchanges map[string]ExchangeOptions
+	queues    map[string]*QueueDefinition
+	policies  map[string]bool // those that the vhost does not have yet
 }
 
-type placedName struct{ vhost, name string }
-
-func newRehearsal(s *Session) *rehearsal {
-	return &rehearsal{
-		s.broker, s.vhostName, map[string]bool{}, map[string]bool{}, map[string]int{}, map[placedName]ExchangeOptions{}, map[placedName]QueueDefinition{},
-	}
-}
-
-func (r *rehearsal) run(all *Definitions) (err error) {
-	for _, name := range all.Vhosts {
-		r.newVhosts[name], err = true, cmp.Or(err, CheckName("vhost", name))
-	}
-	for _, u := range all.Users {
-		if r.newUsers[u.Name] = true; err == nil && u.Check() != nil {
-			err = fmt.Errorf("user %.255q: %w", u.Name, u.Check())
+func newPlannedVhost(name string, current *vhost) *plannedVhost {
+	p := &plannedVhost{current, map[string]ExchangeOptions{}, map[string]*QueueDefinition{}, map[string]bool{}}
+	if current == nil {
+		p.current = &vhost{name: name}
+		for _, x := range standardExchanges {
+			p.exchanges[x.name] = ExchangeOptions{Type: x.kind}
 		}
 	}
-	try := func(what, vhostName, name string, check func(*vhost) error) {
+	return p
+}
+
+func (p *plannedVhost) findExchange(name string) (ExchangeOptions, bool) {
+	if options, found := p.exchanges[name]; found {
+		return options, true
+	}
+	return p.current.findExchange(name)
+}
+
+func (p *plannedVhost) findQueue(name string) (q QueueDefinition, exclusiveTo *Session, found bool) {
+	if planned := p.queues[name]; planned != nil {
+		return *planned, nil, true
+	}
+	return p.current.findQueue(name)
+}
+
+func (p *plannedVhost) addExchange(s *Session, x ExchangeDefinition) error {
+	isNew, err := s.checkExchange(p, &x)
+	if isNew {
+		p.exchanges[x.Name] = x.Options
+	}
+	return err
+}
+
+func (p *plannedVhost) addQueue(s *Session, q QueueDefinition) error {
+	isNew, err := s.checkQueue(p, &q, false)
+	if isNew {
+		p.queues[q.Name] = &q
+	}
+	return err
+}
+
+func (p *plannedVhost) addPolicy(given Policy, compiled patterns) error {
+	current := p.current.policies.named
+	if current[given.Name] == nil {
+		p.policies[given.Name] = true
+	}
+	_, err := newPolicy(given, compiled)
+	return cmp.Or(err, checkPolicyCount(p.current.name, len(current)+len(p.policies)))
+}
+
+// checkImport runs the checks of every definition, in the order in which define adds them, and changes nothing.
+func (s *Session) checkImport(all *Definitions) (err error) {
+	b, privileged := s.broker, s.privileged()
+	vhosts, newUsers := map[string]*plannedVhost{}, map[string]bool{}
+	for _, name := range all.Vhosts {
+		vhosts[name], err = newPlannedVhost(name, b.vhosts[name]), cmp.Or(err, CheckName("vhost", name))
+	}
+	for _, u := range all.Users {
+		newUsers[u.Name] = true
+		if refusal := u.Check(); err == nil && refusal != nil {
+			err = fmt.Errorf("user %.255q: %w", u.Name, refusal)
+		}
+	}
+	try := func(what, vhostName, name string, check func(*plannedVhost) error) {
 		if err != nil {
 			return
 		}
-		vhostName = cmp.Or(vhostName, r.home)
-		if v := r.vhosts[vhostName]; v != nil || r.newVhosts[vhostName] {
-			err = check(cmp.Or(v, &vhost{name: vhostName}))
+		vhostName = cmp.Or(vhostName, s.vhostName)
+		if v := b.vhosts[vhostName]; v != nil && vhosts[vhostName] == nil {
+			vhosts[vhostName] = newPlannedVhost(vhostName, v)
+		}
+		if planned := vhosts[vhostName]; planned != nil {
+			err = check(planned)
 		} else {
 			err = noVhost(vhostName)
 		}
@@ -161,102 +204,25 @@ func (r *rehearsal) run(all *Definitions) (err error) {
 		}
 	}
 	for _, p := range all.Permissions {
-		try("the permissions of", p.Vhost, p.User, func(*vhost) error { return r.permission(p, all.compiled) })
+		try("the permissions of", p.Vhost, p.User, func(*plannedVhost) error {
+			if !newUsers[p.User] && b.users.byName[p.User] == nil {
+				return noUser(p.User)
+			}
+			_, err := p.compile(all.compiled)
+			return err
+		})
 	}
 	for _, p := range all.Policies {
-		try("policy", p.Vhost, p.Name, func(v *vhost) error { return r.policy(v, p.Policy, all.compiled) })
+		try("policy", p.Vhost, p.Name, func(v *plannedVhost) error { return v.addPolicy(p.Policy, all.compiled) })
 	}
 	for _, x := range all.Exchanges {
-		try("exchange", x.Vhost, x.Name, func(v *vhost) error { return r.exchange(v, x) })
+		try("exchange", x.Vhost, x.Name, func(v *plannedVhost) error { return v.addExchange(privileged, x) })
 	}
 	for _, q := range all.Queues {
-		try(string(q.Kind), q.Vhost, q.Name, func(v *vhost) error { return r.queue(v, q) })
+		try(string(q.Kind), q.Vhost, q.Name, func(v *plannedVhost) error { return v.addQueue(privileged, q) })
 	}
-	for _, b := range all.Bindings {
-		try("a binding to", b.Vhost, b.Destination, func(v *vhost) error { return r.binding(v, b.Binding) })
+	for _, d := range all.Bindings {
+		try("a binding to", d.Vhost, d.Destination, func(v *plannedVhost) error { return privileged.checkBinding(v, d.Binding) })
 	}
 	return err
-}
-
-func (r *rehearsal) permission(p Permission, compiled patterns) error {
-	if !r.newUsers[p.User] && r.users.byName[p.User] == nil {
-		return fault.New(message.ErrNotFound, "there is no such user")
-	}
-	_, err := p.compile(compiled)
-	return err
-}
-
-func (r *rehearsal) policy(v *vhost, p Policy, compiled patterns) error {
-	if v.policies.named[p.Name] == nil {
-		if r.policies[v.name]++; r.policies[v.name]+len(v.policies.named) > maxPolicies {
-			return tooManyPolicies(v.name)
-		}
-	}
-	_, err := newPolicy(p, compiled)
-	return err
-}
-
-func (r *rehearsal) findExchange(v *vhost, name string) (ExchangeOptions, bool) {
-	if x := v.exchanges[name]; x != nil {
-		return x.options, true
-	}
-	if i := slices.IndexFunc(standardExchanges, func(x standardExchange) bool { return x.name == name }); i >= 0 {
-		return ExchangeOptions{Type: standardExchanges[i].kind}, true
-	}
-	options, found := r.exchanges[placedName{v.name, name}]
-	return options, found
-}
-
-func (r *rehearsal) exchange(v *vhost, x ExchangeDefinition) error {
-	if err := cmp.Or(x.Options.check(), checkRouting("", x.Arguments)); err != nil {
-		return err
-	}
-	if current, found := r.findExchange(v, x.Name); !found {
-		r.exchanges[placedName{v.name, x.Name}] = x.Options
-		return checkUnreservedName("exchange", x.Name)
-	} else if difference := option.Difference(current, x.Options); difference != "" {
-		return fault.New(message.ErrConflict, "it exists with %s", difference)
-	}
-	return nil
-}
-
-func (r *rehearsal) findQueue(v *vhost, name string) (QueueDefinition, bool) {
-	if d := v.destinations[name]; d != nil {
-		return d.Definition(), true
-	}
-	q, found := r.queues[placedName{v.name, name}]
-	return q, found
-}
-
-func (r *rehearsal) queue(v *vhost, q QueueDefinition) error {
-	current, found := r.findQueue(v, q.Name)
-	if !found {
-		r.queues[placedName{v.name, q.Name}], current = q, q
-	}
-	switch {
-	case q.Queue.Exclusive:
-		return fault.Invalid("an exclusive queue needs a connection to belong to")
-	case current.Kind != q.Kind:
-		return fault.New(message.ErrWrongType, "it exists as a %s", current.Kind)
-	}
-	if current.Queue != q.Queue || current.Stream != q.Stream { // equal ones may still differ in their pointers
-		if difference := option.Difference(current.Queue, q.Queue) + option.Difference(current.Stream, q.Stream); difference != "" {
-			return fault.New(message.ErrConflict, "it exists with %s", difference)
-		}
-	}
-	return cmp.Or(checkUnreservedName(string(q.Kind), q.Name), checkRouting("", q.Arguments), q.Queue.Check(), q.Stream.Check())
-}
-
-func (r *rehearsal) binding(v *vhost, b Binding) error {
-	source, found := r.findExchange(v, b.Exchange)
-	if !found {
-		return noExchange(b.Exchange)
-	}
-	if _, found := r.findExchange(v, b.Destination); b.ToExchange && !found {
-		return noExchange(b.Destination)
-	}
-	if q, found := r.findQueue(v, b.Destination); !b.ToExchange && (!found || q.Kind == ListKind || q.Queue.Exclusive) {
-		return noDestination(AnyKind, b.Destination)
-	}
-	return cmp.Or(checkRouting(b.Key, b.Headers), route.New[bool](source.Type).Add(true, b.Key, b.Headers))
 }

@@ -56,14 +56,6 @@ func (b *Broker) release(tx *store.Tx, due *queue.Delayed) bool {
 	return true
 }
 
-// Delayed returns how many messages wait for a delay or a retry before they join a queue or a stream.
-func (d *Destination) Delayed() int64 {
-	if d.Queue != nil {
-		return d.Queue.Delayed()
-	}
-	return d.vhost.broker.schedule.Count(d.id)
-}
-
 // DelayedTarget names a queue or a stream, or a delayed exchange.
 type DelayedTarget struct {
 	Name       string

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
@@ -23,15 +22,17 @@ const (
 	ListKind   Kind = "list"
 )
 
-// Destination is a name that holds messages. Exactly one of its engines is set. It is valid until
-// the end of the command that found it.
+// Destination is a queue, a stream or a list: a name that holds messages. It is valid until the end of the command
+// that found it.
 type Destination struct {
 	target
-	Kind   Kind
+	Kind Kind
+	// Exactly one of these is set, as Kind says.
 	Queue  *queue.Queue
 	Stream *stream.Stream
 	List   *queue.List
 
+	engine engine
 	keyState
 	exclusiveTo *Session    // of an exclusive queue
 	consumers   []*Consumer // in no order
@@ -63,12 +64,47 @@ func (d *Destination) create(tx *store.Tx, options string) {
 	d.vhost.routesChanged(tx)
 }
 
-// roomToDeclare keeps declarations from taking the room that consumers need. An import has asked for all of its own.
-func (s *Session) roomToDeclare(tx *store.Tx, bytes int) error {
-	if s.importing {
-		return nil
+// createQueue makes d a new queue. If the queue is exclusive, it is exclusive to holder.
+func (d *Destination) createQueue(tx *store.Tx, options queue.Options, holder *Session) error {
+	q, err := queue.New(tx, d.id, d.name, options, queueHost{d})
+	if err != nil {
+		return err
 	}
-	return tx.RoomFor(store.ForMoving, 1, bytes)
+	d.setQueue(q)
+	if options.Exclusive {
+		if holder.exclusive == nil {
+			holder.exclusive = map[*Destination]struct{}{}
+		}
+		d.exclusiveTo, holder.exclusive[d] = holder, struct{}{}
+	}
+	d.create(tx, option.JSON(*q.Options()))
+	return nil
+}
+
+// createStream makes d a new stream.
+func (d *Destination) createStream(tx *store.Tx, options stream.Options) error {
+	s, err := stream.Create(tx, d.id, d.name, options)
+	if err != nil {
+		return err
+	}
+	d.setStream(s)
+	d.create(tx, option.JSON(options))
+	streamEngine{d}.start(tx)
+	d.changed(tx)
+	return nil
+}
+
+// createList makes d a new list.
+func (d *Destination) createList(tx *store.Tx) error {
+	l, err := queue.NewList(tx, d.id)
+	if err != nil {
+		return err
+	}
+	d.setList(l)
+	d.create(tx, "{}")
+	listEngine{d}.start(tx)
+	d.changed(tx)
+	return nil
 }
 
 func noDestination(kind Kind, name string) error {
@@ -94,7 +130,7 @@ func (s *Session) find(right Right, kind Kind, name string) (*Destination, error
 	if err != nil {
 		return nil, err
 	}
-	return d, s.checkExclusive(d)
+	return d, s.checkExclusive(d.name, d.exclusiveTo)
 }
 
 // look is find for what anyone may see of another connection's exclusive queue.
@@ -110,124 +146,28 @@ func (s *Session) look(right Right, kind Kind, name string) (*Destination, error
 	return d, d.checkKind(kind)
 }
 
-func (d *Destination) checkKind(kind Kind) error {
-	if kind != AnyKind && kind != d.Kind {
-		return fault.New(message.ErrWrongType, "%q is a %s, not a %s", d.name, d.Kind, kind)
+func (d *Destination) checkKind(wanted Kind) error { return checkKind(d.name, d.Kind, wanted) }
+
+func checkKind(name string, kind, wanted Kind) error {
+	if wanted != AnyKind && wanted != kind {
+		return fault.New(message.ErrWrongType, "%q is a %s, not a %s", name, kind, wanted)
 	}
 	return nil
 }
 
-// claimant returns the session that this one's exclusive queues belong to.
-func (s *Session) claimant() *Session {
+// exclusiveHolder returns the session that holds this session's exclusive queues. The app's sessions share one.
+func (s *Session) exclusiveHolder() *Session {
 	if s.App {
 		return &s.broker.app
 	}
 	return s
 }
 
-func (s *Session) checkExclusive(d *Destination) error {
-	if d.exclusiveTo != nil && d.exclusiveTo != s.claimant() {
-		return fault.New(message.ErrLocked, "queue %q is exclusive to another connection", d.name)
+func (s *Session) checkExclusive(name string, exclusiveTo *Session) error {
+	if exclusiveTo != nil && exclusiveTo != s.exclusiveHolder() {
+		return fault.New(message.ErrLocked, "queue %q is exclusive to another connection", name)
 	}
 	return nil
-}
-
-// DeclareQueue creates a queue, or checks that the one of this name has these options. An empty
-// name has the broker make one up.
-func (s *Session) DeclareQueue(tx *store.Tx, name string, options queue.Options) (*Destination, error) {
-	generated := name == ""
-	if generated {
-		name = GenerateName("amq.gen-")
-	}
-	v, err := s.vhostFor(MayConfigure, name)
-	if err != nil {
-		return nil, err
-	}
-	if d := v.destinations[name]; d != nil {
-		return d, s.redeclareQueue(tx, d, options)
-	}
-	if err := checkUnreservedName("queue", name); err != nil && !generated {
-		return nil, err
-	}
-	if x := options.DeadLetterExchange; x != nil || options.DeadLetterKey != nil {
-		if err := s.permitOutlet(name, *cmp.Or(x, new("")), options.DeadLetterKey); err != nil {
-			return nil, err
-		}
-	}
-	if options.Exclusive && s.client == nil && !s.App {
-		return nil, fault.Invalid("an exclusive queue needs a connection to belong to")
-	}
-	if err := s.roomToDeclare(tx, len(name)); err != nil {
-		return nil, err
-	}
-	d := v.newDestination(tx.NewID(), name, QueueKind)
-	if d.Queue, err = queue.New(tx, d.id, name, options, queueHost{d}); err != nil {
-		return nil, err
-	}
-	if options.Exclusive {
-		d.exclusiveTo = s.claimant()
-		if d.exclusiveTo.exclusive == nil {
-			d.exclusiveTo.exclusive = map[*Destination]struct{}{}
-		}
-		d.exclusiveTo.exclusive[d] = struct{}{}
-	}
-	d.create(tx, option.JSON(*d.Queue.Options()))
-	return d, nil
-}
-
-func (s *Session) redeclareQueue(tx *store.Tx, d *Destination, options queue.Options) error {
-	if err := d.checkKind(QueueKind); err != nil {
-		return err
-	}
-	if err := s.checkExclusive(d); err != nil {
-		return err
-	}
-	if options.Exclusive != (d.exclusiveTo != nil) {
-		return fault.New(message.ErrLocked, "queue %q exists with exclusive=%t", d.name, d.exclusiveTo != nil)
-	}
-	return d.Queue.Redeclare(tx, options)
-}
-
-// DeclareStream creates a stream, or checks that the one of this name has these options.
-func (s *Session) DeclareStream(tx *store.Tx, name string, options stream.Options) (*Destination, error) {
-	v, err := s.vhostFor(MayConfigure, name)
-	if err != nil {
-		return nil, err
-	}
-	if d := v.destinations[name]; d != nil {
-		if err := d.checkKind(StreamKind); err != nil {
-			return nil, err
-		}
-		if err := d.Stream.Redeclare(options); err != nil {
-			return nil, err
-		}
-		if d.implicit { // from now on FLUSHDB spares it
-			d.implicit = false
-			d.saveKey(tx)
-		}
-		return d, nil
-	}
-	if err := checkUnreservedName("stream", name); err != nil {
-		return nil, err
-	}
-	if options.Record && !s.isAdmin() {
-		return nil, s.refusal("is not an administrator, and a recording gets all that is published in the vhost")
-	}
-	if err := s.roomToDeclare(tx, len(name)); err != nil {
-		return nil, err
-	}
-	return v.createStream(tx, name, options)
-}
-
-func (v *vhost) createStream(tx *store.Tx, name string, options stream.Options) (_ *Destination, err error) {
-	d := v.newDestination(tx.NewID(), name, StreamKind)
-	if d.Stream, err = stream.Create(tx, d.id, name, options); err != nil {
-		return nil, err
-	}
-	d.create(tx, option.JSON(options))
-	d.startKey(tx)
-	d.changed(tx)
-	return d, nil
 }
 
 // DeleteOptions make a deletion conditional.
@@ -242,30 +182,22 @@ func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOpt
 	if err != nil {
 		return 0, err
 	}
-	count := d.Ready()
+	counts := d.engine.counts()
 	if options.IfUnused && len(d.consumers) > 0 {
 		return 0, fault.New(message.ErrConflict, "%s %q has consumers", d.Kind, name)
 	}
-	if options.IfEmpty && count > 0 {
+	if options.IfEmpty && counts.Ready > 0 {
 		return 0, fault.New(message.ErrConflict, "%s %q is not empty", d.Kind, name)
 	}
-	if options.IfEmpty && (d.Delayed() > 0 || d.Queue != nil && d.Queue.DeadLetters() > 0) {
+	if options.IfEmpty && counts.Delayed+counts.DeadLetters > 0 {
 		return 0, fault.New(message.ErrConflict, "%s %q is not empty: it has delayed messages, retries or dead letters that wait", d.Kind, name)
 	}
 	d.delete(tx)
-	return count, nil
+	return counts.Ready, nil
 }
 
 // Ready returns how many messages a new consumer could get.
-func (d *Destination) Ready() int64 {
-	switch d.Kind {
-	case QueueKind:
-		return d.Queue.Ready()
-	case ListKind:
-		return d.List.Len()
-	}
-	return d.Stream.Len()
-}
+func (d *Destination) Ready() int64 { return d.engine.counts().Ready }
 
 // Consumers returns how many consumers are subscribed.
 func (d *Destination) Consumers() int { return len(d.consumers) }
@@ -288,11 +220,7 @@ func (d *Destination) unlink(tx *store.Tx) remains {
 	if d.exclusiveTo != nil {
 		delete(d.exclusiveTo.exclusive, d)
 	}
-	if d.Queue != nil {
-		d.Queue.Stop(tx)
-	} else {
-		d.endKey(tx)
-	}
+	d.engine.stop(tx)
 	return remains{id: d.id, destination: d}
 }
 
@@ -304,14 +232,7 @@ func (d *Destination) endConsumers(tx *store.Tx, event string) {
 
 // erase deletes the rows of a destination that is unlinked.
 func (d *Destination) erase(tx *store.Tx) {
-	switch d.Kind {
-	case QueueKind:
-		d.Queue.Delete(tx)
-	case ListKind:
-		d.List.Delete(tx)
-	default:
-		d.Stream.Delete(tx)
-	}
+	d.engine.erase(tx)
 	tx.Exec(deleteDestination, d.id)
 }
 
@@ -357,6 +278,6 @@ func (d *Destination) ListInfo() queue.ListInfo {
 // StreamInfo describes a destination that is a stream.
 func (d *Destination) StreamInfo() stream.Info {
 	info := d.Stream.Info()
-	info.Delayed = d.Delayed()
+	info.Delayed = d.vhost.broker.schedule.Count(d.id)
 	return info
 }

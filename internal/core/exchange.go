@@ -57,11 +57,12 @@ func (v *vhost) addExchange(id int64, name string, options ExchangeOptions) *Exc
 	return x
 }
 
-func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOptions) {
+func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOptions) *Exchange {
 	x := v.addExchange(tx.NewID(), name, options)
 	tx.Exec(insertExchange, x.id, v.id, name, option.JSON(options))
 	v.chooseFirstPolicy(tx, x)
 	v.routesChanged(tx)
+	return x
 }
 
 func (s *Session) exchange(right Right, name string) (*Exchange, error) {
@@ -91,39 +92,6 @@ func (o ExchangeOptions) check() error {
 	} else if o.Alternate != "" {
 		return CheckName("alternate exchange", o.Alternate)
 	}
-	return nil
-}
-
-// DeclareExchange creates an exchange, or checks that the one of this name has these options.
-func (s *Session) DeclareExchange(tx *store.Tx, name string, options ExchangeOptions) error {
-	v, err := s.vhostFor(MayConfigure, name)
-	if err != nil {
-		return err
-	}
-	options.Type = cmp.Or(options.Type, "direct")
-	switch x := v.exchanges[name]; {
-	case options.check() != nil:
-		return options.check()
-	case name == "":
-		return errDefaultExchange
-	case x != nil:
-		if difference := option.Difference(x.options, options); difference != "" {
-			return fault.New(message.ErrConflict, "exchange %q exists with %s", name, difference)
-		}
-		return nil
-	}
-	if err := checkUnreservedName("exchange", name); err != nil {
-		return err
-	}
-	if options.Alternate != "" {
-		if err := s.permitOutlet(name, options.Alternate, nil); err != nil {
-			return err
-		}
-	}
-	if err := s.roomToDeclare(tx, len(name)); err != nil {
-		return err
-	}
-	v.createExchange(tx, name, options)
 	return nil
 }
 

@@ -156,7 +156,7 @@ func (o *ForwardOptions) check(source *Destination) error {
 	switch {
 	case source.exclusiveTo != nil:
 		return fault.New(message.ErrLocked, "queue %q is exclusive, so it cannot be forwarded", source.name)
-	case source.Queue != nil && o.From != stream.Position{} && o.From != stream.First():
+	case source.Queue != nil && !startsAtFirst(o.From):
 		return fault.New(message.ErrWrongType, "%q is a queue, and from is for streams", source.name)
 	case o.As != "" && o.Exchange != "":
 		return fault.Invalid("a rule takes as or exchange, not both")
@@ -231,6 +231,21 @@ func (f *forward) store(tx *store.Tx, b *Broker) {
 		tx.Exec(deleteForwardLogin, f.id)
 	}
 	b.forwards.announce()
+}
+
+// keepFarNames is for a source that is about to be renamed. Its rules go on sending to the name that they sent to
+// before, since the far side recognises duplicates only within one queue or stream.
+func (f *forwards) keepFarNames(tx *store.Tx, source *Destination) {
+	if !source.forwarded {
+		return
+	}
+	for _, rule := range f.rules {
+		if rule.source == source && rule.options.As == "" && rule.options.Exchange == "" {
+			rule.options.As = source.name
+			rule.save(tx)
+		}
+	}
+	f.announce()
 }
 
 // DeleteForward deletes a rule and its position.

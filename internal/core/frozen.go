@@ -52,13 +52,7 @@ func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
 	b.schedule.Hold(tx, 0)
 	for _, v := range byName(b.vhosts) {
 		for _, d := range byName(v.destinations) {
-			if d.Queue != nil {
-				d.Queue.Thaw(tx)
-				continue
-			}
-			if d.armExpiry(tx); d.Stream != nil {
-				d.Stream.Thaw(tx)
-			}
+			d.engine.thaw(tx)
 		}
 	}
 	b.forwards.announce()

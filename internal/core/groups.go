@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -139,4 +140,52 @@ func (s *Session) Claim(tx *store.Tx, name, group, consumer string, options Clai
 		claimed = append(claimed, g.Describe(tx, p))
 	}
 	return claimed, nil
+}
+
+// NewGroup says where a group that a Redis client creates starts.
+type NewGroup struct {
+	// After is the id that the group starts after, unless AtEnd.
+	After message.ID
+	AtEnd bool
+	// EntriesRead is how many entries the group counts as read, or [stream.UnknownCount].
+	EntriesRead int64
+}
+
+// AddGroup creates a group with any bytes for a name, and creates its stream if that is missing. It returns
+// [message.ErrConflict] if the group exists.
+func (s *Session) AddGroup(tx *store.Tx, key, group string, start NewGroup) error {
+	d, err := s.Key(tx, key, StreamKind, Consume)
+	if err = cmp.Or(err, CheckKeyName("group", group)); err != nil {
+		return err
+	}
+	if d != nil && d.Stream.Group(group) != nil {
+		return fault.New(message.ErrConflict, "group %.255q exists", group)
+	}
+	if err := s.roomToDeclare(tx, len(group)); err != nil {
+		return err
+	}
+	if d == nil {
+		if d, err = s.ensureKey(tx, key, StreamKind); err != nil {
+			return err
+		}
+	}
+	history := d.Stream.History()
+	if start.AtEnd {
+		start.After = history.LastID
+	}
+	d.Stream.CreateGroup(tx, group, start.After, min(start.EntriesRead, history.Added))
+	return nil
+}
+
+// AddMember creates a consumer in a group, and reports false if the group has it already.
+func (s *Session) AddMember(tx *store.Tx, who GroupMember) (created bool, err error) {
+	_, g, err := s.findGroupOf(tx, who)
+	if err != nil || g.Member(who.Consumer) != nil {
+		return false, err
+	}
+	if err := s.roomToDeclare(tx, len(who.Consumer)); err != nil {
+		return false, err
+	}
+	g.AddMember(tx, who.Consumer)
+	return true, nil
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
-	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
 )
 
@@ -61,18 +60,6 @@ func (d *Destination) saveKey(tx *store.Tx) { tx.Exec(updateKey, d.name, d.impli
 
 // startKey connects a stream or a list, new or loaded, to those who watch or wait for its name.
 func (d *Destination) startKey(tx *store.Tx) {
-	if d.Stream != nil {
-		d.Stream.Changed, d.Stream.Woken = d.changed, d.wake
-		d.startRecording()
-	} else {
-		d.List.Changed = func(tx *store.Tx) {
-			if d.List.Len() == 0 {
-				d.delete(tx)
-			} else {
-				d.changed(tx)
-			}
-		}
-	}
 	d.vhost.keys.ReplaceOrInsert(d)
 	d.expiry.Do = d.delete
 	d.armExpiry(tx)
@@ -93,10 +80,6 @@ func (d *Destination) endKey(tx *store.Tx) {
 	d.armExpiry(tx)
 	d.vhost.keys.Delete(d)
 	d.changed(tx)
-	if d.Stream != nil {
-		d.vhost.recorders = without(d.vhost.recorders, d)
-		d.Stream.Changed, d.Stream.Woken = func(*store.Tx) {}, func(*store.Tx) {} // another key may take its name
-	}
 }
 
 func (d *Destination) expired(tx *store.Tx) bool {
@@ -113,14 +96,15 @@ func databaseName(n int) string {
 // UseDatabase moves the session to a numbered database, whose vhost need not exist yet.
 func (s *Session) UseDatabase(n int) { s.vhostName = databaseName(n) }
 
-// Room admits rows that are about to be added to a key, with so many bytes in all, or says that the
-// disk has no room for them.
-func (s *Session) Room(tx *store.Tx, rows, bytes int) error {
-	copies := 1
-	if v := s.broker.vhosts[s.vhostName]; v != nil {
+// roomInKey takes room on the disk for rows that are about to be added to a key, with so many bytes in all, and
+// for the recorders' copies of them.
+func (s *Session) roomInKey(tx *store.Tx, name string, rows, bytes int) error {
+	copies, bytesEach := 1, bytes/max(rows, 1)
+	if v := s.broker.vhosts[s.vhostName]; v != nil && len(v.recorders) > 0 {
 		copies += len(v.recorders)
+		bytesEach += len(name)
 	}
-	return tx.Room(copies*rows, bytes/max(rows, 1))
+	return tx.Room(copies*rows, bytesEach)
 }
 
 // CheckKeyName refuses a name that is too long for something new.
@@ -170,8 +154,8 @@ func (b *Broker) key(tx *store.Tx, name keyName) *Destination {
 	return d
 }
 
-// EnsureKey is Key for Add, and creates the stream or list if there is none. A new list must be pushed to.
-func (s *Session) EnsureKey(tx *store.Tx, name string, kind Kind) (*Destination, error) {
+// ensureKey is Key for Add, and creates the stream or list if there is none. A new list must be pushed to.
+func (s *Session) ensureKey(tx *store.Tx, name string, kind Kind) (*Destination, error) {
 	d, err := s.Key(tx, name, kind, Add)
 	if d != nil || err != nil {
 		return d, err
@@ -191,17 +175,15 @@ func (s *Session) createKey(tx *store.Tx, name string, kind Kind) (d *Destinatio
 		v = s.broker.createVhost(tx, s.vhostName)
 	}
 	d = v.newDestination(tx.NewID(), strings.Clone(name), kind)
-	if d.implicit = true; kind == ListKind {
-		d.List, err = queue.NewList(tx, d.id)
+	d.implicit = true
+	if kind == ListKind {
+		err = d.createList(tx)
 	} else {
-		d.Stream, err = stream.Create(tx, d.id, d.name, stream.Options{})
+		err = d.createStream(tx, stream.Options{})
 	}
 	if err != nil {
 		return nil, err
 	}
-	d.create(tx, "{}")
-	d.startKey(tx)
-	d.changed(tx)
 	return d, nil
 }
 
@@ -210,29 +192,6 @@ func (d *Destination) DeleteKey(tx *store.Tx) bool {
 	existed := !d.deleted
 	d.delete(tx)
 	return existed
-}
-
-// MoveItem pops a value from one list and pushes it to another, and returns it, or nil if there is none.
-func (s *Session) MoveItem(tx *store.Tx, source string, from queue.End, target string, to queue.End) ([]byte, error) {
-	d, err := s.Key(tx, source, ListKind, Consume)
-	if d == nil {
-		return nil, err
-	}
-	// The file does not grow, and a move is how reliable consumers make room, so this is no Add.
-	next, err := s.Key(tx, target, ListKind, Write)
-	if next == nil && err == nil {
-		err = s.roomToDeclare(tx, len(target))
-	}
-	if next == nil && err == nil {
-		next, err = s.createKey(tx, target, ListKind)
-	}
-	if err == nil {
-		err = next.List.Admit(1)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return d.List.Move(tx, from, next.List, to), nil
 }
 
 // RenameKey gives a key that was found for Drop another name, and deletes the key that has it, if any.
@@ -257,11 +216,13 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 		old.delete(tx)
 	}
 	d.endConsumers(tx, "renamed")
+	s.broker.forwards.keepFarNames(tx, d)
 	d.changed(tx)
 	delete(d.vhost.destinations, d.name)
 	d.vhost.ordered.destinations.remove(d)
 	d.name = strings.Clone(name)
-	if d.register(); d.Stream != nil {
+	d.register()
+	if d.Stream != nil {
 		d.Stream.Rename(tx, d.name)
 		d.chooseAnew(tx)
 		d.vhost.routesChanged(tx)
@@ -396,12 +357,4 @@ func (b *Broker) unindexMany(doomed []*Destination) {
 			}
 		}
 	}
-}
-
-// refuseList keeps a list from being used as a queue or a stream.
-func (d *Destination) refuseList() error {
-	if d.List != nil {
-		return fault.New(message.ErrWrongType, "%.255q is a list, which only Redis clients can push to and pop from", d.name)
-	}
-	return nil
 }

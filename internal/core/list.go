@@ -1,7 +1,12 @@
 package core
 
 import (
+	"errors"
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 )
 
@@ -11,31 +16,256 @@ func (s *Session) DescribeList(name string) (queue.ListInfo, error) {
 	if err != nil {
 		return queue.ListInfo{}, err
 	}
-	return queue.ListInfo{Name: d.name, Length: d.List.Len()}, nil
+	return d.ListInfo(), nil
+}
+
+// listToGrow checks that a list may store these values, and returns the list, or nil if it is missing.
+func (s *Session) listToGrow(tx *store.Tx, name string, values ...[]byte) (*Destination, error) {
+	largest, bytes := measureItems(values)
+	// A recorder's copy of an item is a message with the list's name as its key.
+	if err := s.broker.checkStorable(&message.Message{Key: name, Body: largest}); err != nil {
+		return nil, err
+	}
+	if err := s.roomInKey(tx, name, len(values), bytes); err != nil {
+		return nil, err
+	}
+	d, err := s.Key(tx, name, ListKind, Add)
+	if d == nil {
+		return nil, err
+	}
+	return d, d.List.Admit(len(values))
+}
+
+func measureItems(values [][]byte) (largest []byte, bytes int) {
+	for _, value := range values {
+		bytes += len(value)
+		if len(value) > len(largest) {
+			largest = value
+		}
+	}
+	return largest, bytes
+}
+
+// PushOptions say how [Session.PushItems] pushes.
+type PushOptions struct {
+	End queue.End
+	// OnlyIfExists keeps a missing list from being created. The push then does nothing, and the length is 0.
+	OnlyIfExists bool
+	// MayTakeSteps lets a large push be written over several batches.
+	MayTakeSteps bool
+}
+
+// A push with more values or bytes than these is large.
+const (
+	pushedAtOnce      = 8192
+	pushedBytesAtOnce = 4 << 20
+)
+
+// PushItems adds one or more values to a list, and returns the list's length. The list keeps the values, so the
+// caller must not change them afterwards. If the push takes steps, PushItems returns a LargePush instead.
+func (s *Session) PushItems(tx *store.Tx, name string, values [][]byte, o PushOptions) (length int64, large *LargePush, err error) {
+	d, err := s.listToGrow(tx, name, values...)
+	if err != nil || d == nil && o.OnlyIfExists {
+		return 0, nil, err
+	}
+	// A recorder's copies could not all take effect in the last step, so a recorded push never takes steps.
+	if o.MayTakeSteps && isLargePush(values) && !s.isRecorded() {
+		large, err = s.startLargePush(tx, d, name, o.End, slices.Clone(values))
+		return 0, large, err
+	}
+	if d == nil {
+		if d, err = s.createKey(tx, name, ListKind); err != nil {
+			return 0, nil, err
+		}
+	}
+	for _, value := range values {
+		d.List.Push(tx, o.End, value)
+		s.countPublished(tx, true)
+		if len(d.vhost.recorders) > 0 {
+			d.vhost.record(tx, &message.Message{Key: d.name, Body: value})
+		}
+	}
+	return d.List.Len(), nil, nil
+}
+
+func isLargePush(values [][]byte) bool {
+	_, bytes := measureItems(values)
+	return len(values) > pushedAtOnce || len(values) > 1 && bytes > pushedBytesAtOnce
 }
 
 // Push adds an item at the right of a list that exists, and returns the list's length.
 func (s *Session) Push(tx *store.Tx, name string, value []byte) (int64, error) {
-	d, err := s.Key(tx, name, ListKind, Add)
+	length, _, err := s.PushItems(tx, name, [][]byte{value}, PushOptions{End: queue.Right, OnlyIfExists: true})
+	if err == nil && length == 0 {
+		err = noDestination(ListKind, name)
+	}
+	return length, err
+}
+
+// LargePush is a push that writes one value in each step. All its values join the list in the last step.
+type LargePush struct {
+	// To is the list, which the caller must hold between batches. It is nil if the last step creates the list.
+	To *Destination
+
+	session    *Session
+	name       string
+	values     [][]byte
+	written    int
+	firstBatch int64 // in which the room for all the values was taken
+	rows       *queue.BulkPush
+}
+
+// ErrPushAgain ends a [LargePush] whose list was created, deleted or recorded meanwhile. The push has had no effect.
+var ErrPushAgain = errors.New("the list has changed during the push; push again")
+
+func (s *Session) startLargePush(tx *store.Tx, d *Destination, name string, end queue.End, values [][]byte) (*LargePush, error) {
+	rows, err := queue.NewBulkPush(tx, d.listOrNil(), end, len(values))
 	if err != nil {
-		return 0, err
-	} else if d == nil {
-		return 0, noDestination(ListKind, name)
+		return nil, err
 	}
-	if err := s.Room(tx, 1, len(value)); err != nil {
-		return 0, err
+	return &LargePush{To: d, session: s, name: name, values: values, firstBatch: tx.Batch(), rows: rows}, nil
+}
+
+func (d *Destination) listOrNil() *queue.List {
+	if d == nil {
+		return nil
 	}
-	if err := d.List.Admit(1); err != nil {
-		return 0, err
+	return d.List
+}
+
+// Step writes the next value and returns 0, or finishes the push and returns the list's length. After an error,
+// the push has ended with no effect. That is also how it ends if the session has closed.
+func (p *LargePush) Step(tx *store.Tx) (length int64, err error) {
+	if p.written == len(p.values) {
+		length, err = p.finish(tx)
+	} else {
+		err = p.writeNext(tx)
 	}
-	d.List.Push(tx, queue.Right, value)
-	s.CountPublished(tx, true)
-	s.RecordItem(tx, name, value)
+	if err != nil {
+		p.rows.Abandon(tx)
+	}
+	return length, err
+}
+
+func (p *LargePush) writeNext(tx *store.Tx) error {
+	value := p.values[p.written]
+	if tx.Batch() != p.firstBatch { // other clients may have taken the room since
+		if err := tx.Room(1, len(value)); err != nil {
+			return err
+		}
+	}
+	p.rows.Write(tx, value)
+	p.written++
+	return nil
+}
+
+func (p *LargePush) finish(tx *store.Tx) (length int64, err error) {
+	s := p.session
+	d, err := s.Key(tx, p.name, ListKind, Write)
+	switch {
+	case err != nil:
+		return 0, err
+	case !p.rows.IsFor(d.listOrNil()) || s.isRecorded() || s.closed:
+		return 0, ErrPushAgain
+	case d == nil:
+		if d, err = s.ensureKey(tx, p.name, ListKind); err != nil {
+			return 0, err
+		}
+	}
+	p.rows.Finish(tx, d.List)
+	for range p.values {
+		s.countPublished(tx, true)
+	}
 	return d.List.Len(), nil
 }
 
-// IsRecorded reports whether the session's vhost has a recorder.
-func (s *Session) IsRecorded() bool {
-	v := s.broker.vhosts[s.vhostName]
-	return v != nil && len(v.recorders) > 0
+// SetItem replaces the value at an index of a list. A negative index counts from the right. It returns
+// [message.ErrNotFound] for a missing list, and [ErrNoSuchIndex] for an index outside the list.
+func (s *Session) SetItem(tx *store.Tx, name string, index int64, value []byte) error {
+	d, err := s.listToGrow(tx, name, value)
+	if err != nil {
+		return err
+	} else if d == nil {
+		return noDestination(ListKind, name)
+	}
+	if index < 0 {
+		index += d.List.Len()
+	}
+	if index < 0 || index >= d.List.Len() {
+		return ErrNoSuchIndex
+	}
+	d.List.Set(tx, index, value)
+	return nil
+}
+
+// ErrNoSuchIndex refuses an index outside a list.
+var ErrNoSuchIndex = fault.Invalid("index out of range")
+
+// Insertion searches a list in steps for a pivot, and then inserts a value beside it.
+type Insertion struct {
+	// Into is the list, which the caller must hold between batches.
+	Into *Destination
+
+	finder *queue.Finder
+	value  []byte
+	after  bool
+}
+
+// InsertItem starts to insert a value before or after the first item that equals pivot. It returns nil if the
+// list is missing.
+func (s *Session) InsertItem(tx *store.Tx, name string, pivot, value []byte, after bool) (*Insertion, error) {
+	d, err := s.listToGrow(tx, name, value)
+	if d == nil || err != nil {
+		return nil, err
+	}
+	return &Insertion{d, d.List.Find(pivot, queue.Search{From: queue.Left, Count: 1}), value, after}, nil
+}
+
+// Step searches some more. When it is done, length is the list's new length, or -1 if the list has no such pivot.
+func (i *Insertion) Step(tx *store.Tx) (length int64, done bool) {
+	found := i.finder.Next(tx)
+	if len(found) == 0 {
+		return -1, i.finder.Done()
+	}
+	index := found[0]
+	if i.after {
+		index++
+	}
+	i.Into.List.Insert(tx, index, i.value)
+	return i.Into.List.Len(), true
+}
+
+// MoveItem pops a value from one list and pushes it to another, and returns it, or nil if there is none.
+func (s *Session) MoveItem(tx *store.Tx, source string, from queue.End, target string, to queue.End) ([]byte, error) {
+	d, err := s.Key(tx, source, ListKind, Consume)
+	if d == nil {
+		return nil, err
+	}
+	// The file does not grow, and a move is how reliable consumers make room, so this is no Add.
+	next, err := s.Key(tx, target, ListKind, Write)
+	if next == nil && err == nil {
+		err = s.roomToDeclare(tx, len(target))
+	}
+	if next == nil && err == nil {
+		next, err = s.createKey(tx, target, ListKind)
+	}
+	if err == nil {
+		err = next.List.Admit(1)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d.List.Move(tx, from, next.List, to), nil
+}
+
+// refuseList keeps a list from being used as a queue or a stream.
+func (d *Destination) refuseList() error {
+	if d.Kind == ListKind {
+		return errIsList(d.name)
+	}
+	return nil
+}
+
+func errIsList(name string) error {
+	return fault.New(message.ErrWrongType, "%.255q is a list, which only Redis clients can push to and pop from", name)
 }

@@ -116,7 +116,9 @@ func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart
 		case QueueKind:
 			var options queue.Options
 			if options, err = option.FromJSON[queue.Options](row.Options); err == nil {
-				d.Queue, err = queue.New(tx, d.id, d.name, options, queueHost{d})
+				var q *queue.Queue
+				q, err = queue.New(tx, d.id, d.name, options, queueHost{d})
+				d.setQueue(q)
 			}
 		case StreamKind:
 			streamOptions[d.id], err = option.FromJSON[stream.Options](row.Options)
@@ -131,14 +133,18 @@ func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart
 	streams := stream.LoadAll(tx, func(id int64) (string, stream.Options) { return b.loaded(id).name, streamOptions[id] })
 	lists := queue.LoadLists(tx)
 	for id, d := range b.destinations {
-		switch d.Stream, d.List = streams[id], lists[id]; {
-		case (d.Stream != nil) != (d.Kind == StreamKind) || (d.List != nil) != (d.Kind == ListKind):
+		switch s, l := streams[id], lists[id]; {
+		case (s != nil) != (d.Kind == StreamKind) || (l != nil) != (d.Kind == ListKind):
 			tx.Fail(store.Damaged("%s %q lacks its rows", d.Kind, d.name))
-		case d.List != nil && d.List.Len() == 0 && !b.removals.covers(id):
+		case s != nil:
+			d.setStream(s)
+			streamEngine{d}.start(tx)
+		case l != nil && l.Len() == 0 && !b.removals.covers(id):
 			tx.Fail(store.Damaged("list %q has no items", d.name))
-		case d.Stream != nil || d.List != nil:
-			d.startKey(tx)
-		case d.Queue == nil:
+		case l != nil:
+			d.setList(l)
+			listEngine{d}.start(tx)
+		case d.Kind != QueueKind:
 			tx.Fail(store.Damaged("%q is of the unknown kind %q", d.name, d.Kind))
 		}
 	}

@@ -184,8 +184,11 @@ func (v *vhost) deletePolicy(tx *store.Tx, p *policy) {
 	v.spreadPolicies(tx)
 }
 
-func tooManyPolicies(vhost string) error {
-	return fault.New(message.ErrLimit, "vhost %q may have at most %d policies", vhost, maxPolicies)
+func checkPolicyCount(vhost string, count int) error {
+	if count > maxPolicies {
+		return fault.New(message.ErrLimit, "vhost %q may have at most %d policies", vhost, maxPolicies)
+	}
+	return nil
 }
 
 // policyVhost is the session's vhost, for those who may set its policies.
@@ -209,8 +212,10 @@ func (s *Session) setPolicy(tx *store.Tx, given Policy, ahead patterns) error {
 	if err != nil {
 		return err
 	}
-	if v.policies.named[p.Name] == nil && len(v.policies.named) >= maxPolicies {
-		return tooManyPolicies(v.name)
+	if v.policies.named[p.Name] == nil {
+		if err := checkPolicyCount(v.name, len(v.policies.named)+1); err != nil {
+			return err
+		}
 	}
 	v.setPolicy(tx, p)
 	return nil

@@ -181,49 +181,18 @@ func (p *policy) suits(kind string) bool {
 var noSettings = &policy{}
 
 func (d *Destination) choosePolicy(tx *store.Tx) {
-	if d.chooseByKind(tx) {
-		d.followPolicy(tx)
+	if kind := d.engine.policyKind(); kind != "" && d.choose(tx, kind) {
+		d.engine.applyPolicy(tx, cmp.Or(d.policy, noSettings))
 	}
 }
 
-func (d *Destination) chooseByKind(tx *store.Tx) (changed bool) {
-	switch {
-	case d.Stream != nil:
-		return d.choose(tx, ApplyToStreams)
-	case d.Queue == nil:
-		return false
-	case d.Queue.Options().Type == queue.Quorum:
-		return d.choose(tx, ApplyToQuorum)
-	}
-	return d.choose(tx, ApplyToClassic)
-}
-
-func (d *Destination) followPolicy(tx *store.Tx) {
-	p := cmp.Or(d.policy, noSettings)
-	if d.Stream != nil {
-		d.Stream.SetPolicy(tx, p.Name, p.forStream())
-		return
-	}
-	d.Queue.SetPolicy(tx, p.Name, p.ForQueue())
-	for _, c := range d.consumers {
-		if timeout := c.queueTimeout(); timeout != c.ackTimeout {
-			if c.ackTimeout = timeout; timeout > 0 && c.holding > 0 {
-				tx.NoLaterThan(&c.channel.timeout, tx.Now())
-			}
-		}
-	}
-}
-
-// queueTimeout is how many milliseconds a queue's consumer may hold a message, or 0.
-func (c *Consumer) queueTimeout() int64 {
-	return cmp.Or(c.from.Queue.Options().AckTimeout, c.channel.AckTimeout).Milliseconds()
-}
-
-// chooseAnew is for a key that has a new name.
+// chooseAnew chooses the policy of a key that has been renamed.
 func (d *Destination) chooseAnew(tx *store.Tx) {
-	had := d.policy != nil
-	if d.policyChoice = (policyChoice{}); d.chooseByKind(tx) || had {
-		d.followPolicy(tx)
+	hadPolicy := d.policy != nil
+	d.policyChoice = policyChoice{}
+	d.choosePolicy(tx)
+	if hadPolicy && d.policy == nil {
+		d.engine.applyPolicy(tx, noSettings)
 	}
 }
 

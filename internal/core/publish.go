@@ -73,7 +73,7 @@ func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
 	if from != nil {
 		from.seq = p.Seq
 	}
-	s.CountPublished(tx, planned.receipt.Routed)
+	s.countPublished(tx, planned.receipt.Routed)
 	return planned.carryOut(tx, s.broker), nil
 }
 
@@ -83,11 +83,19 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	if p.Put != nil {
 		return s.planPut(tx, into, p, admitted)
 	}
-	m := p.Message
-	v, x, err := s.entrance(m.Exchange)
+	v, x, err := s.entrance(p.Message.Exchange)
 	if err != nil {
 		return err
 	}
+	if err := checkShort("routing key", p.Message.Key); err != nil {
+		return err
+	}
+	return s.planRoutes(tx, into, v, x, p, admitted)
+}
+
+// planRoutes is the rest of plan, for a message that enters at the exchange x, or at the default one if x is nil.
+func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p Publication, admitted map[*Destination]queue.Admitted) (err error) {
+	m := p.Message
 	if m, into.keys, err = s.prepare(m); err != nil {
 		return err
 	}
@@ -141,22 +149,13 @@ func (s *Session) entrance(name string) (*vhost, *Exchange, error) {
 
 func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitted map[*Destination]queue.Admitted) (err error) {
 	earlier := admitted[d]
-	switch {
-	case d.List != nil:
-		return d.refuseList()
-	case m.Delay > 0:
-		return nil
-	case d.Queue == nil:
-		err = d.Stream.Admit(earlier.Count + 1)
-	default:
-		err = d.Queue.Admit(tx, m, earlier)
-	}
+	err = d.engine.admit(tx, m, earlier)
 	if err != nil && m.DedupID != "" {
 		if _, repeat := b.dedup.seen(tx, d.id, m.DedupID); repeat {
 			return nil // it needs no room
 		}
 	}
-	if err == nil && admitted != nil {
+	if err == nil && admitted != nil && m.Delay == 0 {
 		admitted[d] = queue.Admitted{Count: earlier.Count + 1, Bytes: earlier.Bytes + int64(len(m.Body))}
 	}
 	return err
@@ -207,7 +206,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 			if p.message.Delay > 0 {
 				b.delay(tx, t, m, p.keys, due)
 			} else {
-				at = d.adopt(tx, m, p.origin)
+				at = d.engine.add(tx, m, queue.Past{}, p.origin)
 			}
 			if dedupID != "" {
 				b.dedup.remember(tx, t.id, dedupID, at)
@@ -236,58 +235,20 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 	}
 	if !p.receipt.Duplicate {
 		p.notify(tx, m)
-		p.record(tx, m)
+		if p.vhost != nil {
+			p.vhost.record(tx, m, p.destinations...)
+		}
 	}
 	return p.receipt
 }
 
-// place is where a message stands in a stream.
-type place struct {
-	offset int64
-	id     message.ID
-}
-
-var noPlace = place{offset: -1}
-
-// add is the one step by which a message joins a destination.
-func (d *Destination) add(tx *store.Tx, m *message.Message, past queue.Past) place {
-	if d.Queue != nil {
-		d.Queue.Publish(tx, m, past)
-		return noPlace
-	}
-	id := d.Stream.NextID(tx)
-	return place{d.Stream.Append(tx, m, id), id}
+// add stores a message that has been admitted and has no origin.
+func (d *Destination) add(tx *store.Tx, m *message.Message, past queue.Past) {
+	d.engine.add(tx, m, past, nil)
 }
 
 func (r *routes) notify(tx *store.Tx, m *message.Message) {
 	for _, c := range r.subscribers {
 		c.notify(tx, m)
-	}
-}
-
-// queueHost is a destination as its queue sees it.
-type queueHost struct{ *Destination }
-
-func (h queueHost) Delay(tx *store.Tx, r *store.MessageRow, due int64) bool {
-	if tx.RoomFor(store.ForGrowth, 1, storedSize(r.Message)) != nil {
-		return false
-	}
-	h.vhost.broker.schedule.Add(tx, h.id, r.Message, queue.Past{Deliveries: r.Deliveries, Joined: r.Time + r.Skew}, due)
-	return true
-}
-
-func (h queueHost) Scheduled() int64 { return h.vhost.broker.schedule.Count(h.id) }
-
-func (h queueHost) FindQueue(name string) *queue.Queue {
-	if d := h.vhost.destinations[name]; d != nil {
-		return d.Queue
-	}
-	return nil
-}
-
-// DeleteUnused spares a queue whose consumers leave only because the broker does; they may be back.
-func (h queueHost) DeleteUnused(tx *store.Tx) {
-	if !h.vhost.broker.draining && !tx.Frozen {
-		h.delete(tx)
 	}
 }

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
@@ -19,23 +21,10 @@ type Put struct {
 	Origin *store.Origin
 }
 
-// CheckPut says why no broker would take a message, whatever its size. It needs no loop.
+// CheckPut says why no broker would take a message from an origin of this name, whatever the size of its body.
+// It needs no loop.
 func CheckPut(m *message.Message, origin string) error {
-	for _, p := range codec.TextProperties {
-		if err := checkShort(p.Name, *p.Field(m)); err != nil {
-			return err
-		}
-	}
-	if m.TTL < 0 || m.TTL > longestWait {
-		return fault.Invalid("a TTL must be from 0 to 10 years")
-	}
-	if err := checkShort("exchange", m.Exchange); err != nil {
-		return err
-	}
-	if err := checkShort("origin", origin); err != nil {
-		return err
-	}
-	return checkRouting(m.Key, m.Headers)
+	return cmp.Or(CheckStorable(m), checkShort("origin", origin))
 }
 
 // planPut is plan for a publication with a Put.
@@ -77,20 +66,13 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 }
 
 func (s *Session) checkPut(m *message.Message, put *Put) error {
-	var origin string
-	if put.Origin != nil {
-		origin = put.Origin.Name
-	}
 	if m.Delay != 0 || m.DedupID != "" {
 		return fault.Invalid("a message that is put takes no delay and no deduplication id")
 	}
-	if err := s.broker.CheckSize(int64(len(m.Body))); err != nil {
+	if err := s.checkFromClient(m); err != nil || put.Origin == nil {
 		return err
 	}
-	if err := s.checkProperties(m); err != nil {
-		return err
-	}
-	return CheckPut(m, origin)
+	return checkShort("origin", put.Origin.Name)
 }
 
 func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) error {
@@ -115,7 +97,7 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 			return nil
 		}
 	}
-	return s.plan(tx, into, Publication{Message: m}, admitted)
+	return s.planRoutes(tx, into, v, x, Publication{Message: m}, admitted)
 }
 
 // isRepeat notes a plan's origin, and reports whether it was there before. It looks again, since an
@@ -126,13 +108,4 @@ func (p *plan) isRepeat(tx *store.Tx, b *Broker) bool {
 	}
 	b.origins.add(tx, p.entrance, p.origin)
 	return false
-}
-
-// adopt is add for a message that may have an origin, which only a stream keeps.
-func (d *Destination) adopt(tx *store.Tx, m *message.Message, origin *store.Origin) place {
-	if origin == nil || d.Stream == nil {
-		return d.add(tx, m, queue.Past{})
-	}
-	id := d.Stream.NextID(tx)
-	return place{d.Stream.Adopt(tx, m, id, origin), id}
 }

@@ -1,48 +1,44 @@
 package core
 
 import (
-	"strings"
+	"iter"
 
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 )
 
-func (d *Destination) startRecording() {
-	if d.Stream.Records() {
-		d.vhost.recorders = append(d.vhost.recorders, d)
-	}
-}
+// A recorder is a stream that gets a copy of every message which a client publishes, appends or pushes in its vhost.
 
-func (p *plan) record(tx *store.Tx, m *message.Message) {
-	if p.vhost != nil {
-		p.vhost.record(tx, m, p.destinations...)
-	}
-}
-
-// record gives the vhost's recorders a copy of m, apart from those that have it by routing.
+// record gives each of the vhost's recorders a copy of m, unless m has been routed to that recorder already.
 func (v *vhost) record(tx *store.Tx, m *message.Message, routedTo ...*Destination) {
 	if len(v.recorders) == 0 {
 		return
 	}
-	routing := &v.broker.routing
-	routing.stamp++
-	for _, d := range routedTo {
-		routing.firstVisit(&d.visited)
-	}
-	for _, r := range v.recorders {
-		if routing.firstVisit(&r.visited) && v.broker.admit(tx, r, m, nil) == nil {
-			r.add(tx, m, queue.Past{})
+	for recorder := range v.recordersBesides(routedTo) {
+		if v.broker.admit(tx, recorder, m, nil) == nil {
+			recorder.add(tx, m, queue.Past{})
 		}
 	}
 }
 
-// RecordEntry is for a message that a Redis client has added to this stream, which no exchange sees.
-func (d *Destination) RecordEntry(tx *store.Tx, m *message.Message) { d.vhost.record(tx, m, d) }
-
-// RecordItem is for a value that a Redis client has pushed to a list.
-func (s *Session) RecordItem(tx *store.Tx, list string, value []byte) {
-	if v := s.broker.vhosts[s.vhostName]; len(v.recorders) > 0 {
-		v.record(tx, &message.Message{Key: strings.Clone(list), Body: value})
+func (v *vhost) recordersBesides(routedTo []*Destination) iter.Seq[*Destination] {
+	return func(yield func(*Destination) bool) {
+		routing := &v.broker.routing
+		routing.stamp++
+		for _, d := range routedTo {
+			routing.firstVisit(&d.visited)
+		}
+		for _, recorder := range v.recorders {
+			if routing.firstVisit(&recorder.visited) && !yield(recorder) {
+				return
+			}
+		}
 	}
+}
+
+// isRecorded reports whether the session's vhost has a recorder.
+func (s *Session) isRecorded() bool {
+	v := s.broker.vhosts[s.vhostName]
+	return v != nil && len(v.recorders) > 0
 }

@@ -1,6 +1,10 @@
 package core
 
 import (
+	"cmp"
+	"slices"
+
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/message"
 )
 
@@ -10,6 +14,8 @@ type routes struct {
 	subscribers  []*Consumer
 	delays       []*Exchange // which hold the message, and route it when it is due
 	cycles       bool        // a queue was left out, since a dead letter would circle through it
+	unstorable   error       // why a dead letter goes nowhere, whatever its routes
+	hops         *[]Hop      // unless nil, each step is noted there for a trace
 }
 
 func (r *routes) isEmpty() bool { return len(r.destinations)+len(r.subscribers)+len(r.delays) == 0 }
@@ -18,7 +24,7 @@ func (r *routes) reset() {
 	clear(r.destinations)
 	clear(r.subscribers)
 	clear(r.delays)
-	r.destinations, r.subscribers, r.delays, r.cycles = r.destinations[:0], r.subscribers[:0], r.delays[:0], false
+	*r = routes{destinations: r.destinations[:0], subscribers: r.subscribers[:0], delays: r.delays[:0]}
 }
 
 // router walks the exchanges. A stamp on each thing reached keeps cycles finite and arrivals single.
@@ -49,6 +55,8 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 		}
 		return
 	}
+	// Only a message that came from a Redis key has a longer key. AMQP consumers see the same start of it.
+	ownKey := m.Key[:min(len(m.Key), codec.MaxShortText)]
 	r.addExchange(from)
 	for i := 0; i < len(r.pending); i++ {
 		x := r.pending[i]
@@ -56,12 +64,12 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 			into.delays = append(into.delays, x)
 			continue
 		}
-		r.matched = x.table.Match(r.matched[:0], m.Key, m.Headers)
+		r.matched = x.table.Match(r.matched[:0], ownKey, m.Headers)
 		for _, key := range keys {
 			r.matched = x.table.Match(r.matched, key, m.Headers)
 		}
 		if !r.follow(into) && x.alternate != "" {
-			r.addExchange(v.exchanges[x.alternate])
+			r.addAlternate(into, x, v.exchanges[x.alternate])
 		}
 		clear(r.matched)
 	}
@@ -72,6 +80,10 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 // follow reports whether a stored binding matched. A live subscriber does not count, so that
 // watching an exchange cannot keep messages from its alternate.
 func (r *router) follow(into *routes) (stored bool) {
+	if into.hops != nil { // a trace shows each binding once, oldest first
+		slices.SortFunc(r.matched, func(a, b *binding) int { return cmp.Compare(a.id, b.id) })
+		r.matched = slices.Compact(r.matched)
+	}
 	for _, b := range r.matched {
 		switch {
 		case b.subscriber != nil:
@@ -80,6 +92,9 @@ func (r *router) follow(into *routes) (stored bool) {
 			}
 		case !b.key.target.deleted: // else the binding is about to be removed
 			stored = true
+			if into.hops != nil {
+				into.noteHop(b.describe(), "binding")
+			}
 			r.addDestination(into, b.destination)
 			r.addExchange(b.exchange)
 		}
@@ -90,6 +105,9 @@ func (r *router) follow(into *routes) (stored bool) {
 // addNamed is the default exchange.
 func (r *router) addNamed(into *routes, v *vhost, name string) {
 	if d := v.destinations[name]; d != nil {
+		if into.hops != nil && d.visited != r.stamp && d.IsQueueOrStream() {
+			into.noteHop(Binding{Destination: name, Key: name}, "name")
+		}
 		r.addDestination(into, d)
 	} else if c := r.replier(v.name, name); c != nil && r.firstVisit(&c.visited) {
 		into.subscribers = append(into.subscribers, c)
@@ -99,6 +117,13 @@ func (r *router) addNamed(into *routes, v *vhost, name string) {
 func (r *router) addDestination(into *routes, d *Destination) {
 	if d != nil && r.firstVisit(&d.visited) {
 		into.destinations = append(into.destinations, d)
+	}
+}
+
+func (r *router) addAlternate(into *routes, from, alternate *Exchange) {
+	if alternate != nil {
+		into.noteHop(Binding{Exchange: from.name, Destination: alternate.name, ToExchange: true}, "alternate")
+		r.addExchange(alternate)
 	}
 }
 

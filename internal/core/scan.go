@@ -18,12 +18,8 @@ type DestinationCounts struct {
 
 // Counts returns the destination's figures.
 func (d *Destination) Counts() DestinationCounts {
-	counts := DestinationCounts{Vhost: d.vhost.name, Name: d.name, Ready: d.Ready(), Delayed: d.Delayed(), Consumers: len(d.consumers), Traffic: describeTraffic(d.traffic())}
-	if d.Queue != nil {
-		counts.Unacked, counts.Bytes, counts.DeadLetters = d.Queue.Unacked(), d.Queue.Bytes(), d.Queue.DeadLetters()
-	} else if d.Stream != nil {
-		counts.Bytes = d.Stream.Info().Bytes
-	}
+	counts := d.engine.counts()
+	counts.Vhost, counts.Name, counts.Consumers, counts.Traffic = d.vhost.name, d.name, len(d.consumers), describeTraffic(d.traffic())
 	return counts
 }
 

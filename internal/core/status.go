@@ -163,19 +163,20 @@ func (t *Tally) addConnection(other *Session) {
 }
 
 func (s *Status) add(tx *store.Tx, d *Destination) {
-	s.Delayed += d.Delayed()
+	counts := d.engine.counts()
+	s.Delayed += counts.Delayed
+	s.DeadLetters += counts.DeadLetters
+	s.Unacked += counts.Unacked
 	switch d.Kind {
 	case QueueKind:
 		s.Queues++
-		s.DeadLetters += d.Queue.DeadLetters()
-		s.Ready += d.Queue.Ready()
-		s.Unacked += d.Queue.Unacked()
+		s.Ready += counts.Ready
 	case ListKind:
 		s.Lists++
-		s.Items += d.List.Len()
+		s.Items += counts.Ready
 	default:
 		s.Streams++
-		s.Entries += d.Stream.Len()
+		s.Entries += counts.Ready
 		s.Lag = max(s.Lag, d.Stream.GreatestLag(tx))
 	}
 }

@@ -119,7 +119,7 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 	}
 	receipts := make([]Receipt, len(plans))
 	for i := range plans {
-		s.CountPublished(tx, plans[i].receipt.Routed)
+		s.countPublished(tx, plans[i].receipt.Routed)
 		receipts[i] = plans[i].carryOut(tx, s.broker)
 	}
 	for _, r := range t.settlements {

@@ -243,8 +243,10 @@ func (s *Session) administered(name string) (*user, error) {
 	if u := s.broker.users.byName[name]; u != nil {
 		return u, nil
 	}
-	return nil, fault.New(message.ErrNotFound, "no user named %.255q", name)
+	return nil, noUser(name)
 }
+
+func noUser(name string) error { return fault.New(message.ErrNotFound, "no user named %.255q", name) }
 
 // selfOrAdministered is administered, and lets a user find itself. With toLogIn, which is for making a
 // new way to log in, a token is not enough: whoever has one would outlast its revocation.

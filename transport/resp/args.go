@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/message"
 )
 
@@ -34,6 +35,11 @@ func errorText(err error) string {
 	if reply, ok := errors.AsType[replyError](err); ok {
 		return string(reply)
 	}
+	for _, known := range redisSentences {
+		if errors.Is(err, known.cause) {
+			return known.sentence
+		}
+	}
 	switch {
 	case errors.Is(err, message.ErrOutcomeUnknown):
 	case errors.Is(err, message.ErrWrongType):
@@ -46,6 +52,18 @@ func errorText(err error) string {
 		return "NOPERM " + err.Error()
 	}
 	return "ERR " + err.Error()
+}
+
+// redisSentences has Redis's own words for the engines' errors, since clients match on them.
+var redisSentences = []struct {
+	cause    error
+	sentence string
+}{
+	{fault.ErrIDNotAboveLast, "ERR The ID specified in XADD is equal or smaller than the target stream top item"},
+	{fault.ErrNoIDLeft, "ERR The stream has exhausted the last possible ID, unable to add more items"},
+	{fault.ErrIDBelowDeleted, "ERR The ID specified in XSETID is smaller than current max_deleted_entry_id"},
+	{fault.ErrIDBelowNewest, "ERR The ID specified in XSETID is smaller than the target stream top item"},
+	{fault.ErrAddedBelowLen, "ERR The entries_added specified in XSETID is smaller than the target stream length"},
 }
 
 // is reports whether an argument is a keyword, which is written in lower case, in any case of ASCII.

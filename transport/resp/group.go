@@ -1,10 +1,9 @@
 package resp
 
 import (
-	"cmp"
+	"errors"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
 )
@@ -73,36 +72,27 @@ func (c *connection) createGroup(args []string) error {
 	if err != nil {
 		return err
 	}
-	d, g, err := c.findGroup(args[0], args[1], core.Consume)
-	var after message.ID
+	d, _, err := c.findGroup(args[0], args[1], core.Consume)
+	start := core.NewGroup{AtEnd: args[2] == "$", EntriesRead: entriesRead}
 	switch {
 	case err != nil:
 	case d == nil && !makeStream:
 		err = errNoStreamForGroup
 	case len(args) > 6:
 		err = c.errSubcommand()
-	case args[2] != "$":
-		after, err = parseID(args[2])
-	case d != nil:
-		after = d.Stream.History().LastID
+	case !start.AtEnd:
+		start.After, err = parseID(args[2])
 	}
-	if err = cmp.Or(err, core.CheckKeyName("group", args[1])); err != nil {
+	if err != nil {
 		return err
 	}
-	if g != nil {
+	err = c.Session.AddGroup(c.tx, args[0], args[1], start)
+	if errors.Is(err, message.ErrConflict) {
 		return replyError("BUSYGROUP Consumer Group name already exists")
+	} else if err == nil {
+		c.ok()
 	}
-	if err := c.tx.RoomFor(store.ForMoving, 1, len(args[1])); err != nil {
-		return err
-	}
-	if d == nil {
-		if d, err = c.Session.EnsureKey(c.tx, args[0], core.StreamKind); err != nil {
-			return err
-		}
-	}
-	d.Stream.CreateGroup(c.tx, args[1], after, min(entriesRead, d.Stream.History().Added))
-	c.ok()
-	return nil
+	return err
 }
 
 func (c *connection) setGroupID(args []string) error {
@@ -145,19 +135,14 @@ func (c *connection) destroyGroup(args []string) error {
 }
 
 func (c *connection) createConsumer(args []string) error {
-	_, g, err := c.managedGroup(args)
-	if err = cmp.Or(err, core.CheckKeyName("consumer", args[2])); err != nil {
+	if _, _, err := c.managedGroup(args); err != nil {
 		return err
 	}
-	missing := g.Member(args[2]) == nil
-	if missing {
-		if err := c.tx.RoomFor(store.ForMoving, 1, len(args[2])); err != nil {
-			return err
-		}
-		g.AddMember(c.tx, args[2])
+	created, err := c.Session.AddMember(c.tx, memberOf(args))
+	if err == nil {
+		c.bool(created)
 	}
-	c.bool(missing)
-	return nil
+	return err
 }
 
 func (c *connection) deleteConsumer(args []string) error {

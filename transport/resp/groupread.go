@@ -1,95 +1,87 @@
 package resp
 
 import (
+	"cmp"
+	"errors"
 	"strings"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
-	"github.com/coney/coney/stream"
 )
-
-// readFrom is one stream of an XREADGROUP.
-type readFrom struct {
-	*core.Destination
-	group *stream.Group
-	after message.ID
-	fresh bool // it asks for what the group has not handed out
-}
 
 // groupRead is an XREADGROUP that is under way. A step writes at most one entry.
 type groupRead struct {
 	c *connection
 	reading
-	streams    []readFrom
+	streams    []streamRead
 	reply      streamsReply
 	sizeBefore int
-	began      int64 // steady time
 
-	// These are about the stream that is being read.
-	at      int
-	member  *stream.Member // nil until it has been begun
-	start   mark
-	written int
-	search  *stream.ClaimSearch
-	listed  []stream.Pending // to claim, or to read again
+	at    int // the stream that is being read
+	begun bool
+	start mark // of that stream's part of the reply
+}
+
+// streamRead is the read of one of the command's streams.
+type streamRead struct {
+	core.GroupRead
+	history, claims bool
 }
 
 func (c *connection) xreadgroup(args []string) (err error) {
-	r := &groupRead{c: c, reply: streamsReply{start: c.mark()}, sizeBefore: c.replyBytes(), began: c.tx.Now()}
+	r := &groupRead{c: c, reply: streamsReply{start: c.mark()}, sizeBefore: c.replyBytes()}
 	if r.reading, err = c.parseReading(args, true); err != nil {
 		return err
 	}
-	r.count, r.streams = min(r.count, takenElements), make([]readFrom, len(r.keys))
+	r.streams = make([]streamRead, len(r.keys))
 	keys := make([]*core.Destination, len(r.keys))
+	options := core.GroupReadOptions{Count: min(r.count, takenElements), NoAck: r.noAck, Claim: r.claim >= 0, MinIdle: r.claim}
 	for i, key := range r.keys {
-		if r.streams[i], err = c.groupPosition(key, r.group, r.ids[i]); err != nil {
+		var idErr error
+		options.After, options.History, idErr = parseGroupPosition(r.ids[i])
+		if options.History {
+			options.Claim = false // Redis ignores CLAIM for every stream after one of history
+		}
+		read, err := c.Session.ReadGroup(c.tx, core.GroupMember{Stream: key, Group: r.group, Consumer: r.consumer}, options)
+		if errors.Is(err, core.ErrNoGroup) {
+			return errorf("%s in XREADGROUP with GROUP option", errNoGroup(key, r.group))
+		} else if err = cmp.Or(err, idErr); err != nil {
 			return err
 		}
-		if from := r.streams[i]; from.fresh && !r.noAck {
-			if err := from.group.CheckRoom(c.tx, r.consumer); err != nil {
-				return err
-			}
-		}
-		keys[i] = r.streams[i].Destination
+		r.streams[i], keys[i] = streamRead{read, options.History, options.Claim}, read.From
 	}
 	return c.inSteps(r.step, keys...)
 }
 
-func (c *connection) groupPosition(key, group, id string) (from readFrom, err error) {
-	switch from.Destination, from.group, err = c.findGroup(key, group, core.Consume); {
-	case err != nil:
-	case from.group == nil:
-		err = errorf("%s in XREADGROUP with GROUP option", errNoGroup(key, group))
-	case id == "$" || id == "+":
-		err = replyError(strings.ReplaceAll("ERR The $ ID is meaningless in the context of XREADGROUP: you want to read the "+
+func parseGroupPosition(id string) (after message.ID, history bool, err error) {
+	switch id {
+	case ">":
+		return after, false, nil
+	case "$", "+":
+		return after, true, replyError(strings.ReplaceAll("ERR The $ ID is meaningless in the context of XREADGROUP: you want to read the "+
 			"history of this consumer by specifying a proper ID, or use the > ID to get new messages. The $ ID would just "+
 			"return an empty result set.", "$", id))
-	case id == ">":
-		from.fresh = true
-	default:
-		from.after, err = parseID(id)
-		from.fresh = from.after == lastID // Redis's own way to write >
 	}
-	return from, err
+	after, err = parseID(id)
+	return after, after != lastID, err // the highest id is Redis's own way to write >
 }
 
 func (r *groupRead) step() error {
 	c, from := r.c, &r.streams[r.at]
-	if !from.group.Deleted() { // another protocol can do that between two batches
-		if r.member == nil {
-			r.begin(from)
+	if from.Begin(c.tx) {
+		if !r.begun {
+			r.begun, r.start = true, c.mark()
 		}
-		if from.fresh && r.readFresh(from) || !from.fresh && r.readHistory(from) {
+		if r.readMore(from) {
 			return errMore
 		}
 	}
-	if r.written > 0 || r.member != nil && !from.fresh {
+	if from.Taken > 0 || r.begun && from.history { // a history is listed even if it is empty
 		var room [128]byte
-		r.start.insert(appendHeader(c.appendStreamName(room[:0], r.keys[r.at]), '*', int64(r.written)))
+		r.start.insert(appendHeader(c.appendStreamName(room[:0], r.keys[r.at]), '*', from.Taken))
 		r.reply.streams++
 	}
-	r.at, r.member, r.written, r.search, r.listed = r.at+1, nil, 0, nil, nil
+	r.at, r.begun = r.at+1, false
 	switch {
 	case r.at < len(r.streams):
 		return errMore
@@ -99,85 +91,31 @@ func (r *groupRead) step() error {
 	return r.block()
 }
 
-func (r *groupRead) begin(from *readFrom) {
-	tx := r.c.tx
-	r.member, r.start = from.group.Greet(tx, r.consumer), r.c.mark()
-	if !from.fresh {
-		r.claim = -1 // Redis ignores CLAIM for every stream after one of history
-	} else if r.claim >= 0 {
-		r.search = from.group.Claimable(r.began-r.claim, int(r.count))
-	}
-}
-
-// replyIsFull is also true once the client has gone, so that it takes no more with it.
-func (r *groupRead) replyIsFull() bool {
-	return r.c.replyBytes()-r.sizeBefore >= takenBytes || r.c.released
-}
-
-// readHistory writes the next of the member's own pending entries, and reports whether there may be more.
-func (r *groupRead) readHistory(from *readFrom) (more bool) {
-	const page = 1024
+// readMore runs one step of a stream's read, and reports whether there may be more.
+func (r *groupRead) readMore(from *streamRead) bool {
 	c := r.c
-	if int64(r.written) == r.count || r.written > 0 && r.replyIsFull() {
+	// A client that has gone must not take more entries with it. A history has at least one, or it would look empty.
+	full := c.replyBytes()-r.sizeBefore >= takenBytes || c.released
+	if full && (from.Taken > 0 || !from.history) {
 		return false
 	}
-	if first, ok := from.after.Next(); ok && len(r.listed) == 0 {
-		r.listed = from.group.List(c.tx, first, r.member, int(min(r.count-int64(r.written), page)))
-	}
-	if len(r.listed) == 0 {
-		return false
-	}
-	p := r.listed[0]
-	r.listed, from.after = r.listed[1:], p.ID
-	if entry := from.group.Redeliver(c.tx, p); entry != nil {
-		*c.out = appendEntry(*c.out, entry, from.Name())
-	} else {
-		c.array(2)
-		c.id(p.ID)
-		c.nullArray()
-	}
-	r.written++
-	return true
-}
-
-// readFresh writes the next of the idle entries that the reading claims, or else the next that no one
-// has had, and reports whether there may be more.
-func (r *groupRead) readFresh(from *readFrom) (more bool) {
-	tx := r.c.tx
+	entry, found, more := from.Step(c.tx)
 	switch {
-	case int64(r.written) == r.count || r.replyIsFull():
-		return false
-	case r.search != nil:
-		if r.search.Step(tx) {
-			r.listed, r.search = r.search.Found, nil
-		}
-	case len(r.listed) > 0:
-		p := r.listed[0]
-		r.listed = r.listed[1:]
-		if entry, _ := from.group.Take(tx, p.ID, stream.Takeover{By: r.member, Delivered: tx.Now(), Deliveries: -1}); entry != nil {
-			r.write(from, entry, tx.Now()-p.Delivered, p.Deliveries)
-		}
+	case !found:
+	case entry.Row == nil:
+		c.array(2)
+		c.id(entry.ID)
+		c.nullArray()
+	case from.claims:
+		c.array(4)
+		c.id(entry.ID)
+		*c.out = appendFields(*c.out, entry.Row.Message, from.From.Name())
+		c.int(entry.Idle)
+		c.int(entry.Deliveries)
 	default:
-		entry := from.group.Next(tx, r.member, r.noAck)
-		if entry == nil {
-			return false
-		}
-		r.write(from, entry, 0, 0)
+		*c.out = appendEntry(*c.out, entry.Row, from.From.Name())
 	}
-	return true
-}
-
-func (r *groupRead) write(from *readFrom, entry *store.MessageRow, idle, deliveries int64) {
-	c := r.c
-	if r.written++; r.claim < 0 {
-		*c.out = appendEntry(*c.out, entry, from.Name())
-		return
-	}
-	c.array(4)
-	c.id(entry.ID)
-	*c.out = appendFields(*c.out, entry.Message, from.Name())
-	c.int(idle)
-	c.int(deliveries)
+	return more
 }
 
 func (r *groupRead) block() error {
@@ -193,9 +131,9 @@ func (r *groupRead) block() error {
 		}
 		return err
 	}
-	for _, from := range r.streams {
-		if delivered, ok := from.group.DeliveredAfter(c.tx, r.began-r.claim); ok {
-			c.tx.NoLaterThan(&c.blocked.retry, later(delivered, r.claim))
+	for i := range r.streams {
+		if at, ok := r.streams[i].NextClaimable(c.tx); ok {
+			c.tx.NoLaterThan(&c.blocked.retry, at)
 		}
 	}
 	return err

@@ -18,30 +18,6 @@ func (c *connection) list(name string, access core.Access) (*queue.List, error) 
 	return d.List, nil
 }
 
-func (c *connection) checkSizes(values []string) error {
-	for _, value := range values {
-		if err := c.server.broker.CheckSize(int64(len(value))); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// listToGrow finds a list that is about to get these values, or returns nil.
-func (c *connection) listToGrow(name string, values []string) (*core.Destination, error) {
-	if err := c.checkSizes(values); err != nil {
-		return nil, err
-	}
-	if err := c.Session.Room(c.tx, len(values), c.current.size); err != nil {
-		return nil, err
-	}
-	d, err := c.Session.Key(c.tx, name, core.ListKind, core.Add)
-	if d == nil {
-		return nil, err
-	}
-	return d, d.List.Admit(len(values))
-}
-
 func (c *connection) llen(args []string) error {
 	switch l, err := c.list(args[0], core.Look); {
 	case err != nil:
@@ -87,26 +63,6 @@ func (c *connection) lindex(args []string) error {
 		c.value(body)
 	}
 	return err
-}
-
-func (c *connection) lset(args []string) error {
-	d, err := c.listToGrow(args[0], args[2:])
-	if err != nil {
-		return err
-	}
-	if d == nil {
-		return errNoKey
-	}
-	index, inRange, err := parseIndex(d.List, args[1])
-	if err != nil {
-		return err
-	}
-	if !inRange {
-		return replyError("ERR index out of range")
-	}
-	d.List.Set(c.tx, index, bytesOf(args[2]))
-	c.ok()
-	return nil
 }
 
 // listRange reads "key start stop". The list is nil if there is none.

@@ -1,97 +1,88 @@
 package resp
 
 import (
-	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/queue"
-)
+	"cmp"
+	"errors"
+	"slices"
 
-// A push of more values or bytes than these is written in steps, and takes effect with the last.
-const (
-	pushedAtOnce      = 8192
-	pushedBytesAtOnce = 4 << 20
+	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
 )
 
 func push(end queue.End, create bool) handler {
 	return func(c *connection, args []string) error {
-		name, values := args[0], args[1:]
-		d, err := c.listToGrow(name, values)
-		if err != nil {
+		var few [8][]byte // so that a small push allocates nothing here
+		values := slices.Grow(few[:0], len(args)-1)
+		for _, value := range args[1:] {
+			values = append(values, bytesOf(value))
+		}
+		options := core.PushOptions{End: end, OnlyIfExists: !create, MayTakeSteps: !c.executing()}
+		length, large, err := c.Session.PushItems(c.tx, args[0], values, options)
+		if large != nil {
+			return c.pushInSteps(large)
+		}
+		if err == nil {
+			c.int(length)
+		}
+		return err
+	}
+}
+
+func (c *connection) pushInSteps(push *core.LargePush) error {
+	c.openDraft()
+	return c.inSteps(func() error {
+		length, err := push.Step(c.tx)
+		switch {
+		case errors.Is(err, core.ErrPushAgain):
+			return errRestart
+		case err != nil:
 			return err
+		case length == 0:
+			return errMore
 		}
-		if d == nil && !create {
-			c.int(0)
-			return nil
-		}
-		large := len(values) > pushedAtOnce || len(values) > 1 && c.current.size > pushedBytesAtOnce
-		// A recorder's copies could not take effect all at once.
-		if large && !c.executing() && !c.Session.IsRecorded() {
-			return c.bulkPush(d, name, end, values)
-		}
-		if d == nil {
-			if d, err = c.Session.EnsureKey(c.tx, name, core.ListKind); err != nil {
-				return err
-			}
-		}
-		for _, value := range values {
-			d.List.Push(c.tx, end, bytesOf(value))
-			c.Session.CountPublished(c.tx, true)
-			c.Session.RecordItem(c.tx, name, bytesOf(value))
-		}
-		c.int(d.List.Len())
+		c.int(length)
 		return nil
-	}
+	}, push.To)
 }
 
-func listOf(d *core.Destination) *queue.List {
-	if d == nil {
-		return nil
+func (c *connection) lset(args []string) error {
+	index, err := integer(args[1])
+	if err != nil { // Redis looks at the key before the index
+		l, keyErr := c.list(args[0], core.Write)
+		if l == nil {
+			return cmp.Or(keyErr, error(errNoKey))
+		}
+		return err
 	}
-	return d.List
+	err = c.Session.SetItem(c.tx, args[0], index, bytesOf(args[2]))
+	if errors.Is(err, message.ErrNotFound) {
+		return errNoKey
+	} else if err == nil {
+		c.ok()
+	}
+	return err
 }
 
-// bulkPush pushes to a list, or to a new one if d is nil.
-func (c *connection) bulkPush(d *core.Destination, name string, end queue.End, values []string) error {
-	bulk, err := queue.NewBulkPush(c.tx, listOf(d), end, len(values))
+func (c *connection) linsert(args []string) error {
+	after := is(args[1], "after")
+	if !after && !is(args[1], "before") {
+		return errSyntax
+	}
+	insertion, err := c.Session.InsertItem(c.tx, args[0], bytesOf(args[2]), bytesOf(args[3]), after)
 	if err != nil {
 		return err
 	}
-	written, admitted := 0, c.tx.Batch()
-	c.openDraft()
-	return c.inSteps(func() (err error) {
-		switch {
-		case written == len(values):
-			err = c.finishBulkPush(bulk, name, written)
-		case c.tx.Batch() != admitted: // others may have taken the room since
-			err = c.tx.Room(1, len(values[written]))
-		}
-		if err != nil {
-			bulk.Abandon(c.tx)
-		}
-		if err != nil || written == len(values) {
-			return err
-		}
-		bulk.Write(c.tx, bytesOf(values[written]))
-		written++
-		return errMore
-	}, d)
-}
-
-func (c *connection) finishBulkPush(bulk *queue.BulkPush, name string, n int) error {
-	d, err := c.Session.Key(c.tx, name, core.ListKind, core.Write)
-	switch {
-	case err != nil:
-		return err
-	case !bulk.IsFor(listOf(d)) || c.Session.IsRecorded() || c.released:
-		return errRestart
-	case d == nil:
-		if d, err = c.Session.EnsureKey(c.tx, name, core.ListKind); err != nil {
-			return err
-		}
+	if insertion == nil {
+		c.int(0)
+		return nil
 	}
-	bulk.Finish(c.tx, d.List)
-	for range n {
-		c.Session.CountPublished(c.tx, true)
-	}
-	c.int(d.List.Len())
-	return nil
+	return c.inSteps(func() error {
+		length, done := insertion.Step(c.tx)
+		if !done {
+			return errMore
+		}
+		c.int(length)
+		return nil
+	}, insertion.Into)
 }

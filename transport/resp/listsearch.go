@@ -34,39 +34,6 @@ func (c *connection) lrem(args []string) error {
 	}, d)
 }
 
-func (c *connection) linsert(args []string) error {
-	after := is(args[1], "after")
-	if !after && !is(args[1], "before") {
-		return errSyntax
-	}
-	d, err := c.listToGrow(args[0], args[3:])
-	if err != nil {
-		return err
-	}
-	if d == nil {
-		c.int(0)
-		return nil
-	}
-	finder := d.List.Find(bytesOf(args[2]), queue.Search{From: queue.Left, Count: 1})
-	return c.inSteps(func() error {
-		found := finder.Next(c.tx)
-		switch {
-		case len(found) > 0:
-			index := found[0]
-			if after {
-				index++
-			}
-			d.List.Insert(c.tx, index, bytesOf(args[3]))
-			c.int(d.List.Len())
-		case finder.Done():
-			c.int(-1)
-		default:
-			return errMore
-		}
-		return nil
-	}, d)
-}
-
 func parseSearch(args []string) (search queue.Search, many bool, err error) {
 	rank := int64(1)
 	search.Count = 1

@@ -2,6 +2,7 @@ package resp
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"strconv"
 
@@ -134,45 +135,67 @@ func (c *connection) parseTakeover(args []string, t *stream.Takeover) (last mess
 	return last, err
 }
 
-func (c *connection) xclaim(args []string) error {
-	d, g, err := c.existingGroup(args, core.Consume)
-	if err != nil {
-		return err
+// memberOf reads "key group consumer".
+func memberOf(args []string) core.GroupMember {
+	return core.GroupMember{Stream: args[0], Group: args[1], Consumer: args[2]}
+}
+
+// explainNoGroup puts the lack of the group that "key group" names in Redis's words.
+func explainNoGroup(args []string, err error) error {
+	if errors.Is(err, core.ErrNoGroup) {
+		return errNoGroup(args[0], args[1])
 	}
-	t := stream.Takeover{Deliveries: -1}
-	if t.MinIdle, err = atLeast(args[3], math.MinInt64, "ERR Invalid min-idle-time argument for XCLAIM"); err != nil {
-		return err
+	return err
+}
+
+// parseClaim reads "min-idle-time id… [option…]".
+func (c *connection) parseClaim(args []string) (t stream.Takeover, ids []message.ID, last message.ID, err error) {
+	t.Deliveries = -1
+	if t.MinIdle, err = atLeast(args[0], math.MinInt64, "ERR Invalid min-idle-time argument for XCLAIM"); err != nil {
+		return t, nil, last, err
 	}
-	var ids []message.ID
-	for _, text := range args[4:] {
+	for _, text := range args[1:] {
 		id, err := parseID(text)
 		if err != nil {
 			break // the options start here
 		}
 		ids = append(ids, id)
 	}
-	last, err := c.parseTakeover(args[4+len(ids):], &t)
-	if err = cmp.Or(err, core.CheckKeyName("consumer", args[2])); err != nil {
-		return err
-	}
-	if place, entriesRead := g.Place(); last.Compare(place) > 0 {
-		g.SetPlace(c.tx, last, entriesRead)
-	}
-	t.By = g.Greet(c.tx, args[2])
-	start, n, sizeBefore := c.mark(), 0, c.replyBytes()
-	return c.forEach(len(ids), func(i int) {
-		if c.replyBytes()-sizeBefore >= takenBytes {
-			return
-		}
-		if r, _ := g.Take(c.tx, ids[i], t); r != nil {
-			c.claimed(d, r, t.Uncounted)
-			n++
-		}
-	}, func() { start.header('*', n) }, d)
+	last, err = c.parseTakeover(args[1+len(ids):], &t)
+	return t, ids, last, err
 }
 
-// attemptsPerClaim is how many pending entries XAUTOCLAIM looks at for each that it is asked for.
-const attemptsPerClaim = 10
+func (c *connection) xclaim(args []string) error {
+	t, ids, last, err := c.parseClaim(args[3:])
+	if err != nil { // Redis looks for the group before it reads the arguments
+		_, _, groupErr := c.existingGroup(args, core.Consume)
+		return cmp.Or(groupErr, err)
+	}
+	claim, err := c.Session.ClaimEntries(c.tx, memberOf(args), ids, t, last)
+	if err != nil {
+		return explainNoGroup(args, err)
+	}
+	return c.writeClaimed(claim.From, t.Uncounted, claim.Step, func(mark) {})
+}
+
+// writeClaimed runs the steps of a claim until it ends or the reply is full, and writes an array of what they claim.
+// finish then completes the reply, and is given the start of that array.
+func (c *connection) writeClaimed(from *core.Destination, justID bool, next func(*store.Tx) (*store.MessageRow, bool), finish func(start mark)) error {
+	start, n, sizeBefore := c.mark(), 0, c.replyBytes()
+	return c.inSteps(func() error {
+		claimed, more := next(c.tx)
+		if claimed != nil {
+			c.claimed(from, claimed, justID)
+			n++
+		}
+		if more && c.replyBytes()-sizeBefore < takenBytes {
+			return errMore
+		}
+		start.header('*', n)
+		finish(start)
+		return nil
+	}, from)
+}
 
 func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count int64, err error) {
 	const errCount replyError = "ERR COUNT must be > 0"
@@ -196,52 +219,22 @@ func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count in
 }
 
 func (c *connection) xautoclaim(args []string) error {
-	t, cursor, count, err := parseAutoClaim(args[3:])
-	if err = cmp.Or(err, core.CheckKeyName("consumer", args[2])); err != nil {
-		return err
-	}
-	d, g, err := c.existingGroup(args, core.Consume)
+	t, from, count, err := parseAutoClaim(args[3:])
 	if err != nil {
 		return err
 	}
-	t.By, t.Delivered = g.Greet(c.tx, args[2]), c.tx.Now()
-	start, n, sizeBefore := c.mark(), 0, c.replyBytes()
-	var deleted []message.ID
-	var page []stream.Pending
-	attempts, more := attemptsPerClaim*count, true
-	return c.inSteps(func() error {
-		if len(page) == 0 && more {
-			page = g.List(c.tx, cursor, nil, int(min(count+1, 1024)))
-		}
-		if len(page) == 0 || attempts == 0 || count == 0 || c.replyBytes()-sizeBefore >= takenBytes {
-			c.finishAutoClaim(start, n, page, deleted)
-			return nil
-		}
-		id := page[0].ID
-		cursor, more = id.Next()
-		page, attempts = page[1:], attempts-1
-		if r, gone := g.Take(c.tx, id, t); gone {
-			deleted, count = append(deleted, id), count-1
-		} else if r != nil {
-			c.claimed(d, r, t.Uncounted)
-			n, count = n+1, count-1
-		}
-		return errMore
-	}, d)
-}
-
-// finishAutoClaim writes what surrounds the claimed entries: where to go on, and the ids of deleted ones.
-func (c *connection) finishAutoClaim(start mark, claimed int, rest []stream.Pending, deleted []message.ID) {
-	var cursor message.ID
-	if len(rest) > 0 {
-		cursor = rest[0].ID
+	claim, err := c.Session.ClaimIdle(c.tx, memberOf(args), from, count, t)
+	if err != nil {
+		return explainNoGroup(args, err)
 	}
-	start.header('*', claimed)
-	start.insert(appendID([]byte("*3\r\n"), cursor))
-	c.array(len(deleted))
-	for _, id := range deleted {
-		c.id(id)
-	}
+	// The reply is where to go on, the claimed entries, and the ids of deleted entries.
+	return c.writeClaimed(claim.From, t.Uncounted, claim.Step, func(start mark) {
+		start.insert(appendID([]byte("*3\r\n"), claim.Cursor(c.tx)))
+		c.array(len(claim.Deleted))
+		for _, id := range claim.Deleted {
+			c.id(id)
+		}
+	})
 }
 
 func parseNackMode(mode string) (recount func(int64) int64, err error) {

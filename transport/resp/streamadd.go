@@ -3,7 +3,6 @@ package resp
 import (
 	"cmp"
 	"crypto/sha256"
-	"math"
 	"slices"
 	"strings"
 
@@ -138,13 +137,9 @@ func (c *connection) xtrim(args []string) error {
 
 // addition is an XADD.
 type addition struct {
-	message        message.Message
-	trimming       trimming
-	token          *stream.Token
-	id             message.ID
-	hasMs, hasSeq  bool
-	onlyIfExisting bool
-	err            error
+	core.NewEntry
+	trimming trimming
+	err      error
 }
 
 func parseAddition(args []string) *addition {
@@ -155,15 +150,16 @@ func parseAddition(args []string) *addition {
 	}
 	switch {
 	case a.err != nil:
-	case a.token != nil && a.hasMs:
+	case a.Token != nil && a.HasMs:
 		a.err = replyError("ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs")
 	case len(o.rest) < 2 || len(o.rest)%2 != 0:
 		a.err = errArity("xadd")
-	case a.hasSeq && a.id == message.ID{}:
+	case a.HasSeq && a.ID == message.ID{}:
 		a.err = replyError("ERR The ID specified in XADD must be greater than 0-0")
 	default:
-		if a.message = newEntry(args[0], o.rest); a.token != nil && a.token.Name == "" {
-			a.token.Name = digest(o.rest)
+		a.Message = newEntry(args[0], o.rest)
+		if a.Token != nil && a.Token.Name == "" {
+			a.Token.Name = digest(o.rest)
 		}
 	}
 	return a
@@ -176,11 +172,11 @@ func (a *addition) parseOptions(o *options) error {
 		switch {
 		case found:
 		case o.flag("nomkstream"):
-			a.onlyIfExisting = true
+			a.OnlyIfExists = true
 		case o.valued("idmpauto"):
 			err = a.setToken("IDMPAUTO", stream.Token{Producer: o.next()})
 		case o.take("idmp", 2):
-			if err = a.setToken("IDMP", stream.Token{Producer: o.next(), Name: o.next()}); err == nil && a.token.Name == "" {
+			if err = a.setToken("IDMP", stream.Token{Producer: o.next(), Name: o.next()}); err == nil && a.Token.Name == "" {
 				err = replyError("ERR syntax error, IDMP requires a non-empty idempotent ID")
 			}
 		default:
@@ -188,8 +184,8 @@ func (a *addition) parseOptions(o *options) error {
 			if automatic && strings.Contains(text, "-") {
 				return errBadID
 			}
-			a.id, err = parseID(text)
-			a.hasMs, a.hasSeq = true, !automatic
+			a.ID, err = parseID(text)
+			a.HasMs, a.HasSeq = true, !automatic
 			return err
 		}
 		if err != nil {
@@ -201,12 +197,12 @@ func (a *addition) parseOptions(o *options) error {
 
 func (a *addition) setToken(option string, token stream.Token) error {
 	switch {
-	case a.token != nil:
+	case a.Token != nil:
 		return replyError("ERR syntax error, IDMP/IDMPAUTO specified multiple times")
 	case token.Producer == "":
 		return errorf("ERR syntax error, %s requires a non-empty producer ID", option)
 	}
-	a.token = &token
+	a.Token = &token
 	return checkToken(token)
 }
 
@@ -226,66 +222,22 @@ func digest(fields []string) string {
 	return string(sum[:16])
 }
 
-// chooseID returns the id that an addition gets in a stream.
-func (c *connection) chooseID(s *stream.Stream, a *addition) (message.ID, error) {
-	last, id := s.History().LastID, a.id
-	switch {
-	case last == lastID:
-		return id, replyError("ERR The stream has exhausted the last possible ID, unable to add more items")
-	case !a.hasMs:
-		id = s.NextID(c.tx)
-	case !a.hasSeq && id.Ms == last.Ms && last.Seq < math.MaxUint64:
-		id.Seq = last.Seq + 1
-	}
-	if id.Compare(last) <= 0 {
-		return id, replyError("ERR The ID specified in XADD is equal or smaller than the target stream top item")
-	}
-	return id, s.Admit(1)
-}
-
-func (c *connection) xadd(args []string) error {
+func (c *connection) xadd([]string) error {
 	a := c.current.addition
 	if a.err != nil {
 		return a.err
 	}
-	if err := c.server.broker.CheckSize(int64(len(a.message.Body))); err != nil {
+	added, err := c.Session.AddEntry(c.tx, &a.NewEntry)
+	switch {
+	case err != nil:
 		return err
+	case added.To == nil:
+		c.null()
+	case a.trimming.wanted && !added.Duplicate:
+		return c.trim(added.To, &a.trimming, added.ID)
+	default:
+		c.id(added.ID)
 	}
-	if err := c.Session.Room(c.tx, 1, len(a.message.Body)); err != nil {
-		return err
-	}
-	d, err := c.Session.Key(c.tx, args[0], core.StreamKind, core.Add)
-	if d == nil && err == nil {
-		if a.onlyIfExisting {
-			c.null()
-			return nil
-		}
-		d, err = c.Session.EnsureKey(c.tx, args[0], core.StreamKind)
-	}
-	if err != nil {
-		return err
-	}
-	s := d.Stream
-	if a.token != nil {
-		if id, seen := s.Recall(c.tx, *a.token); seen {
-			s.CountDuplicate(c.tx)
-			c.id(id)
-			return nil
-		}
-	}
-	id, err := c.chooseID(s, a)
-	if err != nil {
-		return err
-	}
-	if s.Append(c.tx, &a.message, id); a.token != nil {
-		s.Remember(c.tx, *a.token, id)
-	}
-	c.Session.CountPublished(c.tx, true)
-	d.RecordEntry(c.tx, &a.message)
-	if a.trimming.wanted {
-		return c.trim(d, &a.trimming, id)
-	}
-	c.id(id)
 	return nil
 }
 

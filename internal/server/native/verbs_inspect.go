@@ -95,7 +95,7 @@ func inspectVerbs() []*Verb {
 func (c *connection) browse(tx *store.Tx, args []string, o *browseOptions) error {
 	page, err := c.Session.BrowseRange(tx, args[0], o.From, o.Until, o.Count)
 	if err == nil {
-		c.openList(c.ref, len(page.Records), func(i int) { c.record(tx, page.From, &page.Records[i], true) })
+		c.openList(c.ref, len(page.Rows), func(i int) { c.record(tx, page.From, &page.Rows[i], true) })
 		c.endPage(page.Next)
 	}
 	return err

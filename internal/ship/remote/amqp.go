@@ -132,7 +132,7 @@ func (l *amqpLink) sendWindow(items []Item) (confirmed int, err error) {
 		item, exchange := &items[sent], ""
 		key := item.To
 		if item.Route {
-			exchange, key = item.To, item.Key
+			exchange, key = item.To, item.Key[:min(len(item.Key), codec.MaxShortText)] // a Redis key may be longer than AMQP allows
 		}
 		if err = l.channel.Publish(exchange, key, true, false, l.publishing(item)); err != nil {
 			err = l.describe(err)

@@ -72,13 +72,13 @@ func TestABadImportChangesNothing(t *testing.T) {
 	s.run("queue create taken --vhost shop")
 	before := s.run("definitions export")
 	for _, c := range [][3]string{
-		{`"name": "audit"`, `"name": "taken"`, "it exists as a queue"},
+		{`"name": "audit"`, `"name": "taken"`, "is a queue, not a stream"},
 		{`"name": "amq.gen-a"`, `"name": "orders"`, "exists with type"},
 		{`"destination": "audit"`, `"destination": "none"`, `no queue or stream named "none"`},
 		{`"x-match": "any"`, `"x-match": "some"`, "x-match"},
 		{`"type": "topic"`, `"type": "tropic"`, "tropic"},
 		{`"pattern": "^orders"`, `"pattern": "*"`, "regular expression"},
-		{`[{"user": "till"`, `[{"user": "nobody"`, "no such user"},
+		{`[{"user": "till"`, `[{"user": "nobody"`, "no user named"},
 		{`"events", "vhost": "shop", "type"`, `"events", "vhost": "mall", "type"`, `no vhost named "mall"`},
 		{`"kI3G`, `"`, "malformed"},
 		{`"x-max-length": 100`, `"x-max-length": "100"`, "must be an integer"},
