@@ -95,3 +95,13 @@ func TestABadImportChangesNothing(t *testing.T) {
 	}
 	s.expect("definitions export", before)
 }
+
+func TestAnImportComparesOptionsAsADeclarationDoes(t *testing.T) {
+	s := newShell(t)
+	s.run("queue create jobs")
+	s.feed(`{"queues": [{"vhost": "/", "name": "jobs", "durable": true, "arguments": {"x-queue-type": "classic"}}]}`, "definitions", "import")
+	r := s.try(`{"queues": [{"vhost": "/", "name": "jobs", "durable": true, "arguments": {"x-queue-type": "quorum"}}]}`, "definitions", "import")
+	if !strings.Contains(r.err, `queue "jobs" exists with`) {
+		t.Errorf("got %+v, want a conflict", r)
+	}
+}
