@@ -10,7 +10,7 @@ import (
 // Place returns where a browsed or delivered record stands in its queue. Places rise in the order
 // of delivery, from 0, and a message keeps its place for as long as it is in the queue.
 func (q *Queue) Place(r *store.MessageRow) int64 {
-	return format.Key(int64(q.options.topPriority()-q.priorityOf(r.Message)), format.Position(r.RowID))
+	return format.Key(format.LaneRank(int64(q.options.topPriority()), int64(q.priorityOf(r.Message))), format.Position(r.RowID))
 }
 
 // Era returns the era in which a delivered record joined the queue, if that was noted.
@@ -22,7 +22,7 @@ func (q *Queue) Era(tx *store.Tx, r *store.MessageRow) string {
 // or after a page's worth of reading; next is the place to go on from, or -1 at the end.
 func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.MessageRow, next int64) {
 	for _, l := range q.lanes {
-		rank := int64(q.options.topPriority() - l.priority)
+		rank := format.LaneRank(int64(q.options.topPriority()), int64(l.priority))
 		if rank < format.Owner(from) || l.isEmpty() {
 			continue
 		}

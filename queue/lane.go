@@ -48,7 +48,7 @@ type counters struct {
 func (c *counters) add(r *store.MessageRow, n int64) {
 	c.Count += n
 	c.Bytes += n * int64(r.Size)
-	if r.Flags&store.Transient != 0 {
+	if r.Flags&format.Transient != 0 {
 		c.TransientCount += n
 		c.TransientBytes += n * int64(r.Size)
 	}
@@ -75,7 +75,7 @@ var (
 		`INSERT INTO message (key, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body)`)
 	readMessages = store.MessageQuery{
 		Statement: store.SQL("message.read",
-			`SELECT `+store.MessageColumns+`, skew, deliveries FROM message WHERE key BETWEEN ? AND ? ORDER BY key LIMIT ?+0`),
+			`SELECT `+format.MessageColumns+`, skew, deliveries FROM message WHERE key BETWEEN ? AND ? ORDER BY key LIMIT ?+0`),
 		Finish: func(r *store.MessageRow, skew, deliveries int64) { r.Skew, r.Deliveries = skew, deliveries },
 	}
 )
@@ -118,7 +118,7 @@ func (l *lane) ReadAfter(tx *store.Tx, position int64, limit int) []store.Messag
 }
 
 func (l *lane) isStale(r *store.MessageRow) bool {
-	return r.Flags&store.Transient != 0 && format.Position(r.RowID) < l.staleBelow
+	return r.Flags&format.Transient != 0 && format.Position(r.RowID) < l.staleBelow
 }
 
 func (l *lane) isEmpty() bool { return l.waiting.Count == 0 && l.returned.Len() == 0 }

@@ -1,10 +1,10 @@
 package queue
 
 import (
-	"hash/crc32"
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
@@ -52,11 +52,7 @@ type Item struct {
 var (
 	insertItem = store.NewInsert("list_item.add", `INSERT INTO list_item (key, time, checksum, body)`)
 	updateItem = store.SQL("list_item.set", `UPDATE list_item SET time = ?, checksum = ?, body = ? WHERE key = ?`)
-
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
-
-func itemChecksum(body []byte) int64 { return int64(int32(crc32.Checksum(body, castagnoli))) }
 
 // NewList returns an empty list. Push to it in the same command, since the file holds no empty lists.
 func NewList(tx *store.Tx, id int64) (*List, error) {
@@ -121,7 +117,7 @@ func (l *List) writeItem(tx *store.Tx, in region, item Item) (key int64) {
 }
 
 func insertItemAt(tx *store.Tx, key int64, item Item) {
-	tx.Insert(insertItem, key, item.Time, itemChecksum(item.Body), item.Body)
+	tx.Insert(insertItem, key, item.Time, format.ItemChecksum(item.Body), item.Body)
 	tx.Charge(0, len(item.Body))
 }
 
@@ -197,7 +193,7 @@ func (l *List) Move(tx *store.Tx, from End, target *List, to End) (body []byte) 
 func (l *List) Set(tx *store.Tx, index int64, body []byte) {
 	l.Snapshots.Edit(tx, paged.Range{From: index, To: index + 1}, 0)
 	i, before := l.locate(index)
-	tx.Exec(updateItem, tx.Wall(), itemChecksum(body), notNil(body), l.runs[i].part(before, before+1).first)
+	tx.Exec(updateItem, tx.Wall(), format.ItemChecksum(body), notNil(body), l.runs[i].part(before, before+1).first)
 	tx.Charge(0, len(body))
 	l.recent.Clear(tx)
 	l.ahead = nil

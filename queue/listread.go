@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
@@ -55,7 +56,7 @@ func (l *List) read(tx *store.Tx, within paged.Range, backward bool) []Item {
 	dest := []any{store.Integer(&item.Time), store.Integer(&checksum), store.Blob(&item.Body)}
 	hasRoom := func() bool { return len(items) < pageItems && bytes < store.PageBytes }
 	scanned := func() bool {
-		if item.Body = notNil(item.Body); itemChecksum(item.Body) != checksum {
+		if item.Body = notNil(item.Body); format.ItemChecksum(item.Body) != checksum {
 			tx.Log.Error("an item of a list is damaged", "list", l.id)
 			tx.ReportDamage()
 			item.Body = nil

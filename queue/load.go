@@ -19,15 +19,14 @@ type laneRow struct {
 
 var (
 	// It reads message too, which has no buffered writes at the start.
-	selectLanes = store.SQL("lane.load", `SELECT owner, queue_id, priority, head, tail, stale_below, doubt_below,
+	selectLanes = store.SQL("lane.load", format.Expand(`SELECT owner, queue_id, priority, head, tail, stale_below, doubt_below,
 		count, bytes, transient_count, transient_bytes,
-		EXISTS (SELECT 1 FROM message WHERE key BETWEEN (owner << 45) + tail AND (owner << 45) + 0x1fffffffffff) AS lags
-		FROM lane ORDER BY owner`)
+		EXISTS (SELECT 1 FROM message WHERE key $FROM_POSITION(owner, tail)) AS lags
+		FROM lane ORDER BY owner`))
 	selectTaken = store.SQL("delivery.load", `SELECT r.key, r.last_key, r.time, r.deliveries, r.consumer IS NOT NULL, r.state,
 		coalesce(m.key, -1), length(m.body), m.flags
 		FROM delivery r LEFT JOIN message m ON m.key BETWEEN r.key AND r.last_key ORDER BY r.key`)
-	countUnsaved = store.SQL("message.count", `SELECT coalesce(max(key), 0), count(*), coalesce(sum(length(body)), 0),
-		coalesce(sum(flags & 1), 0), coalesce(sum(length(body) * (flags & 1)), 0) FROM message WHERE key BETWEEN ? AND ?`)
+	countUnsaved = store.SQL("message.count", format.Expand(`SELECT coalesce(max(key), 0), $LANE_COUNTERS FROM message WHERE key BETWEEN ? AND ?`))
 )
 
 // LoadAll fills new, empty queues from the file; find returns one by its id. It reads the rows that
@@ -106,7 +105,7 @@ func (l *lane) loadTaken(tx *store.Tx, row *takenRow, restart bool) error {
 	if row.message >= 0 {
 		r.live++
 		it := item{Key: format.Position(row.message), Value: s, Number: uint32(row.size)}
-		isLost := store.Flags(row.flags)&store.Transient != 0 && (restart && l.losesTransient() || it.Key < l.staleBelow)
+		isLost := format.Flags(row.flags)&format.Transient != 0 && (restart && l.losesTransient() || it.Key < l.staleBelow)
 		switch {
 		case isLost:
 			l.lost.Put(it.Key, s, it.Number)

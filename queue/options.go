@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/option"
 )
 
@@ -126,7 +127,7 @@ const (
 	quorumDeliveryLimit = 20
 	// A quorum queue has two priorities. It delivers quorumHighShare messages of quorumHighPriority
 	// or more for each of the others, so that those do not starve.
-	quorumHighPriority = 5
+	quorumHighPriority = format.QuorumHighPriority
 	quorumHighShare    = 2
 
 	defaultRetryMaxDelay = time.Hour

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"math"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -54,7 +55,7 @@ var (
 	selectRetries = store.SQL("delayed.retries",
 		`SELECT key, length(body) AS size FROM delayed INDEXED BY delayed_retries WHERE target_id = ?+0 AND deliveries > 0 LIMIT ?+0`)
 	readDelayed = store.MessageQuery{
-		Statement: store.SQL("delayed.read", `SELECT `+store.MessageColumns+`, deliveries, joined FROM delayed WHERE key = ?`),
+		Statement: store.SQL("delayed.read", `SELECT `+format.MessageColumns+`, deliveries, joined FROM delayed WHERE key = ?`),
 		Finish: func(r *store.MessageRow, deliveries, joined int64) {
 			r.Deliveries, r.Skew = deliveries, joined-r.Time
 		},

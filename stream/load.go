@@ -19,10 +19,10 @@ type streamRow struct {
 
 var (
 	// It reads entry too, which has no buffered writes at the start.
-	selectStreams = store.SQL("stream.load", `SELECT id, owner, identity, first_offset, next_offset, length, bytes, segments,
+	selectStreams = store.SQL("stream.load", format.Expand(`SELECT id, owner, identity, first_offset, next_offset, length, bytes, segments,
 		entries_added, last_id, max_deleted_id,
-		EXISTS (SELECT 1 FROM entry WHERE key BETWEEN (owner << 45) + next_offset AND (owner << 45) + 0x1fffffffffff) AS lags
-		FROM stream ORDER BY id`)
+		EXISTS (SELECT 1 FROM entry WHERE key $FROM_POSITION(owner, next_offset)) AS lags
+		FROM stream ORDER BY id`))
 	countUnsaved = store.SQL("entry.count", `SELECT count(*), coalesce(sum(length(body)), 0) FROM entry WHERE key BETWEEN ? AND ?`)
 )
 

@@ -14,7 +14,7 @@ var (
 		origin_offset AS offset, coalesce(origin_time, time) AS time FROM entry WHERE key BETWEEN ? AND ? AND origin_offset IS NOT NULL`)
 )
 
-func insertWithOrigin(tx *store.Tx, r *store.MessageRow, c *store.Columns, o *store.Origin) {
+func insertWithOrigin(tx *store.Tx, r *store.MessageRow, c *format.Columns, o *store.Origin) {
 	tx.Insert(insertAdopted, r.RowID, r.Time, c.Checksum, int64(r.ID.Ms), int64(r.ID.Seq), int64(r.Flags), store.Null(c.Exchange), store.Null(c.Key),
 		store.Null(c.Properties), store.Null(c.Headers), o.Name, o.Stream, o.Offset, o.Time, c.Body)
 }

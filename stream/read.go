@@ -12,7 +12,7 @@ import (
 // recentLinger is how long after a read at the end a stream still keeps its newest entries in memory.
 const recentLinger = 10_000
 
-const entryColumns = store.MessageColumns + `, coalesce(id_ms, time), id_seq`
+const entryColumns = format.MessageColumns + `, coalesce(id_ms, time), id_seq`
 
 func finishEntry(r *store.MessageRow, ms, seq int64) {
 	r.ID = message.ID{Ms: uint64(ms), Seq: uint64(seq)}

@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -28,7 +29,11 @@ func runCheck(c *cli.Context) error {
 	report, err := repair.Check(c.Context, name)
 	if err != nil {
 		return err
-	} else if len(report.Findings) == 0 {
+	}
+	if len(report.Additions) > 0 {
+		warn(c, "not coney's, and not checked: %s", strings.Join(report.Additions, ", "))
+	}
+	if len(report.Findings) == 0 {
 		return printReport(c, report, fmt.Sprintf("%s is sound, with %s", name, plural(report.Messages, "message")))
 	}
 	if err := printReport(c, report, "sound: "+plural(report.Messages, "message")); err != nil {
@@ -43,7 +48,15 @@ func runRecover(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	warnLeftOut(c, report.Additions)
 	return printReport(c, report, fmt.Sprintf("wrote %s, with %s", path, plural(report.Messages, "message")))
+}
+
+// warnLeftOut names what a user has added to a file's schema, since a copy of the file lacks it.
+func warnLeftOut(c *cli.Context, additions []string) {
+	if len(additions) > 0 {
+		warn(c, "not coney's, and left out of the copy: %s", strings.Join(additions, ", "))
+	}
 }
 
 func printReport(c *cli.Context, report repair.Report, summary string) error {

@@ -183,6 +183,7 @@ func runSnapshot(c *cli.Context) (err error) {
 		if options.Only, err = chosenDestinations(c, f); err != nil {
 			return err
 		}
+		warnLeftOut(c, f.Additions())
 		return snapshot.Write(c.Context, f, path, options)
 	})
 	if err != nil {
@@ -230,5 +231,8 @@ func thawCommand() *cli.Command {
 
 // fork writes the frozen scratch copy that serve --fork runs on.
 func fork(c *cli.Context, path string) error {
-	return reading(c, c.String("db"), func(f *reader.File) error { return snapshot.Write(c.Context, f, path, snapshot.Options{}) })
+	return reading(c, c.String("db"), func(f *reader.File) error {
+		warnLeftOut(c, f.Additions())
+		return snapshot.Write(c.Context, f, path, snapshot.Options{})
+	})
 }

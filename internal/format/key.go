@@ -1,4 +1,3 @@
-// Package format is the one owner of the layout of a coney file.
 package format
 
 // A key is the rowid of a message, an entry or a list item. It packs an owner (a stream, a list, or one
@@ -19,3 +18,11 @@ func Position(key int64) int64 { return key & MaxPosition }
 
 // Owner returns the owner in a key.
 func Owner(key int64) int64 { return key >> positionBits }
+
+// QuorumHighPriority is the priority of a quorum queue's upper lane, which holds the messages of that priority or
+// more. The other messages are in the lane of priority 0.
+const QuorumHighPriority = 5
+
+// LaneRank numbers a queue's lanes in the order of delivery, from 0 for the highest priority that the queue has.
+// Key(rank, position) is a message's place in its queue, which users see as its offset.
+func LaneRank(topPriority, priority int64) int64 { return topPriority - priority }

@@ -8,6 +8,8 @@ import (
 	"io"
 
 	"modernc.org/sqlite"
+
+	"github.com/coney/coney/internal/format"
 )
 
 // Writes and the reads of messages use the driver's own statements on the same connection. Through
@@ -92,7 +94,7 @@ func (f *file) countWritten() error {
 		if status, ok := raw.(sqlite.DBStatus); ok {
 			var pages int
 			pages, _, err = status.Status(sqlite.DBStatusCacheWrite, true)
-			f.walBytes += int64(pages) * pageSize
+			f.walBytes += int64(pages) * format.PageSize
 		}
 		return err
 	})

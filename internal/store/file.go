@@ -144,7 +144,7 @@ func (f *file) vacuum(pages int64, limit time.Duration) error {
 func (f *file) close() error {
 	var errs []error
 	if reported := f.place.lost != nil; !reported && f.checkPlace() != nil {
-		errs = append(errs, describe(f.path, f.place.lost))
+		errs = append(errs, Describe(f.path, f.place.lost))
 	}
 	if f.commits > 0 && !f.distrusted && f.place.lost == nil {
 		// On a full disk the WAL stays, and the next start finds it.
@@ -188,8 +188,8 @@ func Damaged(format string, args ...any) error {
 	return fault.New(message.ErrBadFile, "the file is damaged: "+format, args...)
 }
 
-// describe names the file in an error from SQLite, and gives it a kind.
-func describe(path string, err error) error {
+// Describe names the file in an error from SQLite, and gives it a kind.
+func Describe(path string, err error) error {
 	switch resultCode(err) {
 	case sqlite3.SQLITE_NOTADB:
 		return fault.New(message.ErrBadFile, "%s is not a coney file: it is not a SQLite database", path)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"database/sql"
 	"fmt"
 
@@ -22,47 +23,47 @@ type SweptTable struct {
 	measure, delete *Statement
 }
 
-// sweptTables finds a Heap by the name in a garbage row. Only package initialisation writes it.
-var sweptTables = map[string]*SweptTable{}
+// sweptTables has every swept table of [format.Tables] by its name.
+var sweptTables = declareSweptTables()
 
-// The tables whose rows can be discarded.
+// The swept tables whose rows the engines discard.
 var (
-	OriginRuns   = childTable("origin_run", "target_id", "target_id, stream, first", "target_id, stream, first", "0")
-	eraRows      = keyedTable("era", "0")
-	Messages     = keyedTable("message", "length(body)")
-	ListItems    = keyedTable("list_item", "length(body)")
-	Deliveries   = keyedTable("delivery", "0")
-	Delayed      = childTable("delayed", "target_id", "target_id, key", "key", "length(body)")
-	EntryTokens  = childTable("entry_token", "scope", "scope, producer, name", "scope, producer, name", "length(producer) + length(name)")
-	GroupMembers = childTable("group_member", "group_id", "id", "id", "length(name)")
-	GroupPending = childTable("group_pending", "group_id", "group_id, last_id", "rowid", "length(entries) * 8")
-	Segments     = keyedTable("segment", "0")
-	Entries      = keyedTable("entry", "length(body)")
+	Messages     = sweptTables["message"]
+	Deliveries   = sweptTables["delivery"]
+	Delayed      = sweptTables["delayed"]
+	Entries      = sweptTables["entry"]
+	Segments     = sweptTables["segment"]
+	EntryTokens  = sweptTables["entry_token"]
+	GroupMembers = sweptTables["group_member"]
+	GroupPending = sweptTables["group_pending"]
+	ListItems    = sweptTables["list_item"]
+	OriginRuns   = sweptTables["origin_run"]
+	eraRows      = sweptTables["era"]
 )
 
-// keyedTable declares a table whose rowid is a [Key]. size is SQL for the bytes of a row.
-func keyedTable(table, size string) *SweptTable {
-	h := newSweptTable(table, "key", "key", size)
-	h.keyed = true
-	h.delete = SQL(table+".delete-range", `DELETE FROM `+table+` WHERE key BETWEEN ? AND ?`)
-	return h
+func declareSweptTables() map[string]*SweptTable {
+	all := map[string]*SweptTable{}
+	for i := range format.Tables {
+		if table := &format.Tables[i]; table.IsSwept() {
+			all[table.Name] = newSweptTable(table)
+		}
+	}
+	return all
 }
 
-// childTable declares a table whose rows belong to the id in the column parent. order lists the
-// columns of an index that starts with parent and is unique, and row those of the primary key.
-func childTable(table, parent, order, row, size string) *SweptTable {
-	h := newSweptTable(table, parent, order, size)
-	h.delete = SQL(table+".delete-some", fmt.Sprintf(
-		`DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s BETWEEN ? AND ? ORDER BY %[4]s LIMIT ?+0)`,
-		table, row, parent, order))
-	return h
-}
-
-func newSweptTable(table, column, order, size string) *SweptTable {
-	sweptTables[table] = &SweptTable{name: table, measure: SQL(table+".measure", fmt.Sprintf(
+func newSweptTable(table *format.Table) *SweptTable {
+	name, column, order := table.Name, table.SweptBy(), cmp.Or(table.Sweep.Order, "key")
+	swept := &SweptTable{name: name, keyed: table.IsKeyed(), measure: SQL(name+".measure", fmt.Sprintf(
 		`SELECT count(*), max(k), total(size) FROM (SELECT %[2]s AS k, %[4]s AS size FROM %[1]s WHERE %[2]s BETWEEN ? AND ? ORDER BY %[3]s LIMIT ?+0)`,
-		table, column, order, size))}
-	return sweptTables[table]
+		name, column, order, table.Sweep.Size))}
+	if swept.keyed {
+		swept.delete = SQL(name+".delete-range", `DELETE FROM `+name+` WHERE key BETWEEN ? AND ?`)
+	} else {
+		swept.delete = SQL(name+".delete-some", fmt.Sprintf(
+			`DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s BETWEEN ? AND ? ORDER BY %[4]s LIMIT ?+0)`,
+			name, table.Sweep.Row, column, order))
+	}
+	return swept
 }
 
 // Delete removes a keyed heap's rows from first to last now. The caller knows that they are few.

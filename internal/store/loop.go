@@ -185,7 +185,7 @@ func (s *Store) recoverFrom(cause error) {
 	}
 	s.config.Log.Error("stopped writing: the file cannot be trusted", "file", s.config.Path, "cause", cause)
 	s.file.distrusted = true
-	s.refuse(fmt.Errorf("%w: the broker has stopped: %w", message.ErrClosed, describe(s.config.Path, cause)))
+	s.refuse(fmt.Errorf("%w: the broker has stopped: %w", message.ErrClosed, Describe(s.config.Path, cause)))
 	close(s.failed)
 }
 

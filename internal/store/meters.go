@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/coney/coney/internal/format"
 )
 
 // Event is something that happens to a message.
@@ -101,7 +103,7 @@ type Alarm struct{ Name, Cause string }
 // Alarms returns what is wrong with the file's room, as [Tx.Space] last measured it.
 func (tx *Tx) Alarms() (all []Alarm) {
 	s := &tx.space
-	refusal := s.check(forPublishing, demand{rows: pageSize})
+	refusal := s.check(forPublishing, demand{rows: format.PageSize})
 	// Space.Alarm stays until something is admitted, but publishers that wait keep it fresh.
 	if refusal == nil && tx.Now()-s.alarmAt <= 4*retryInterval {
 		refusal = s.Alarm

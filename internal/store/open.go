@@ -3,9 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
-	_ "embed"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -16,19 +14,11 @@ import (
 	"modernc.org/sqlite"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
 
-//go:generate cp ../../schema.sql schema.sql
-//go:embed schema.sql
-var schema string
-
-const (
-	applicationID = 0x636f6e79 // "cony"
-	pageSize      = 8192
-
-	setBusyTimeout = "PRAGMA busy_timeout = 2000"
-)
+const setBusyTimeout = "PRAGMA busy_timeout = 2000"
 
 // uri keeps a ?, # or % in the path from meaning anything.
 func uri(path, query string) string {
@@ -84,7 +74,7 @@ func Check(path string) error {
 	}
 	f, err := connect(path, query)
 	if err != nil {
-		return describe(path, err)
+		return Describe(path, err)
 	}
 	_, err = f.identify(path)
 	return errors.Join(err, f.close())
@@ -94,21 +84,17 @@ func Check(path string) error {
 const blank = 0
 
 // identify returns the file's format, and refuses it unless it is blank or one that this build reads.
-func (f *file) identify(path string) (format int, err error) {
+func (f *file) identify(path string) (version int, err error) {
 	var id, objects int64
 	err = f.conn.QueryRowContext(context.Background(), `SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-		FROM pragma_application_id, pragma_user_version`).Scan(&id, &format, &objects)
+		FROM pragma_application_id, pragma_user_version`).Scan(&id, &version, &objects)
 	switch {
 	case err != nil:
-		return 0, describe(path, f.nameLimit(err))
-	case id == 0 && format == 0 && objects == 0:
+		return 0, Describe(path, f.nameLimit(err))
+	case id == 0 && version == 0 && objects == 0:
 		return blank, nil
-	case id != applicationID || format < 1:
-		return 0, fault.New(message.ErrBadFile, "%s is not a coney file: it is another program's SQLite database", path)
-	case format > Format:
-		return 0, fault.New(message.ErrBadFile, "%s has format %d and this coney reads up to %d: use a newer coney", path, format, Format)
 	}
-	return format, nil
+	return version, format.CheckHeader(path, id, int64(version))
 }
 
 func openFile(path, vfs string) (*file, error) {
@@ -121,25 +107,24 @@ func openFile(path, vfs string) (*file, error) {
 	}
 	f, err := connect(path, query)
 	if err != nil {
-		return nil, describe(path, err)
+		return nil, Describe(path, err)
 	}
-	format, err := f.identify(path)
+	version, err := f.identify(path)
 	if err != nil {
 		return nil, errors.Join(err, f.close())
 	}
-	if err = f.setUp(format); err == nil && vfs == "" {
+	if err = f.setUp(version); err == nil && vfs == "" {
 		err = f.notePlace()
 	}
 	if err != nil {
-		return nil, errors.Join(describe(path, err), f.close())
+		return nil, errors.Join(Describe(path, err), f.close())
 	}
 	return f, nil
 }
 
-func (f *file) setUp(format int) error {
-	if format == blank {
-		// SQLite silently ignores each of these after the next, and both after WAL mode.
-		if err := f.script(fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL", pageSize)); err != nil {
+func (f *file) setUp(version int) error {
+	if version == blank {
+		if err := f.script(format.PageSettings()); err != nil {
 			return err
 		}
 	}
@@ -153,15 +138,14 @@ func (f *file) setUp(format int) error {
 	} else if mode != "wal" {
 		return errors.New("this file system does not support SQLite's WAL mode")
 	}
-	if format == blank {
-		return f.script(fmt.Sprintf("BEGIN IMMEDIATE;\n%s\nPRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
-			schema, applicationID, Format))
+	if version == blank {
+		return f.script(format.SchemaScript())
 	}
-	if err := f.refuseOldMember(format); errors.Is(err, message.ErrLocked) {
+	if err := f.refuseOldMember(version); errors.Is(err, message.ErrLocked) {
 		f.outdated = err
 	} else if err != nil {
 		return err
-	} else if err := f.migrate(format); err != nil {
+	} else if err := f.migrate(version); err != nil {
 		return err
 	}
 	// A commit that was written but not synced before a kill is visible now, and a power cut could

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io/fs"
 	"time"
+
+	"github.com/coney/coney/internal/format"
 )
 
 // A connection goes on writing to files that have been deleted, moved or replaced, and the next start
@@ -105,7 +107,7 @@ func (p *place) hasWALHeader() bool {
 }
 
 func (p *place) metaPageHolds(identity []byte) bool {
-	page, err := p.dbFile.read((p.metaPage-1)*pageSize, pageSize)
+	page, err := p.dbFile.read((p.metaPage-1)*format.PageSize, format.PageSize)
 	return err != nil || bytes.Contains(page, identity)
 }
 

@@ -1,6 +1,10 @@
 package store
 
-import "time"
+import (
+	"time"
+
+	"github.com/coney/coney/internal/format"
+)
 
 // Free pages go back to the file system a while after rows were deleted. A file in use keeps more
 // of them, since it would only grow again.
@@ -42,10 +46,10 @@ func (tx *Tx) reclaimIfDue() error {
 		slack = busySlack
 		tx.reclaimLater()
 	}
-	if free*pageSize > slack || r.shrunk && !busy && free > 0 {
+	if free*format.PageSize > slack || r.shrunk && !busy && free > 0 {
 		r.shrunk = true
 		tx.NextBatch(&r.timer)
-		return f.vacuum(min(free, tx.space.walPart/2/pageSize), reclaimTime)
+		return f.vacuum(min(free, tx.space.walPart/2/format.PageSize), reclaimTime)
 	}
 	if r.shrunk {
 		r.shrunk = false

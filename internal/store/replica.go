@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"modernc.org/sqlite"
+
+	"github.com/coney/coney/internal/format"
 )
 
 // Replica is a member's file while no loop has it: it takes the writes that a leader has recorded. It
@@ -32,7 +34,7 @@ func OpenReplica(path string) (*Replica, error) {
 		return nil, err
 	}
 	if err := f.script(fmt.Sprint(leaveSyncsToLog, "; PRAGMA journal_size_limit = ", 2*largestWALPart)); err != nil {
-		return nil, errors.Join(describe(path, err), f.close())
+		return nil, errors.Join(Describe(path, err), f.close())
 	}
 	return &Replica{f}, nil
 }
@@ -46,7 +48,7 @@ func (r *Replica) describe(err error) error {
 	}
 	r.file.rollback()
 	r.file.distrusted = true
-	return describe(r.file.path, err)
+	return Describe(r.file.path, err)
 }
 
 var (
@@ -118,8 +120,8 @@ func (r *Replica) Shrink(busy bool) (more bool, err error) {
 		slack, limit = busySlack, reclaimTime
 	}
 	free, err := r.file.pragma("freelist_count")
-	if more = free*pageSize > slack; more {
-		err = r.file.vacuum(min(free, largestWALPart/2/pageSize), limit)
+	if more = free*format.PageSize > slack; more {
+		err = r.file.vacuum(min(free, largestWALPart/2/format.PageSize), limit)
 	}
 	if err == nil && (!more && !busy || r.file.walBytes >= largestWALPart) {
 		err = r.file.checkpoint("PASSIVE")
@@ -181,7 +183,7 @@ func (f *file) copyPages(ctx context.Context, start func(pageCopier) (*sqlite.Ba
 func CopyFile(ctx context.Context, path, target string) (mark LogPosition, err error) {
 	f, err := connect(path, "mode=ro")
 	if err != nil {
-		return mark, describe(path, err)
+		return mark, Describe(path, err)
 	}
 	defer func() { err = errors.Join(err, f.close()) }()
 	// Outside a transaction, the copy would start again at every commit.
@@ -195,7 +197,7 @@ func CopyFile(ctx context.Context, path, target string) (mark LogPosition, err e
 		})
 	}
 	if err != nil {
-		return mark, describe(path, err)
+		return mark, Describe(path, err)
 	}
 	return m.LogPosition, nil
 }

@@ -8,6 +8,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
 
@@ -82,9 +83,9 @@ func (tx *Tx) refuseMember() {
 }
 
 // refuseOldMember keeps nodes from migrating their files, which each would do at another place in the log.
-func (f *file) refuseOldMember(format int) error {
+func (f *file) refuseOldMember(version int) error {
 	var name string
-	if format == Format {
+	if version == format.Version {
 		return nil
 	} else if err := f.get(selectMember, &name); errors.Is(err, sql.ErrNoRows) {
 		return nil
@@ -92,7 +93,7 @@ func (f *file) refuseOldMember(format int) error {
 		return err
 	}
 	return fault.New(message.ErrLocked, "it belongs to node %q of a cluster, and has the earlier format %d: "+
-		"run 'coney cluster detach' on the last leader's file, and found the cluster again", name, format)
+		"run 'coney cluster detach' on the last leader's file, and found the cluster again", name, version)
 }
 
 // commitEverywhere commits the open transaction once a majority has it.

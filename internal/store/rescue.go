@@ -140,7 +140,7 @@ func (f *file) copyInto(folder string) (name string, err error) {
 	}
 	name = strings.TrimSuffix(partial.Name(), unfinished)
 	if err := errors.Join(err, partial.Close()); err != nil {
-		return "", describe(name, err)
+		return "", Describe(name, err)
 	}
 	if err := os.Rename(partial.Name(), name); err != nil {
 		return "", err

@@ -7,6 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
 
@@ -52,7 +53,7 @@ func (s *space) countRowsThatFit() int {
 	if room > s.FileBytes+2*s.walPart {
 		return plenty // every page fits
 	}
-	return int(min(room/(pagesPerRow*pageSize), plenty))
+	return int(min(room/(pagesPerRow*format.PageSize), plenty))
 }
 
 // Room admits neighbouring rows of this size that a client adds, or returns an error that wraps [message.ErrNoSpace].
@@ -73,7 +74,7 @@ func (tx *Tx) RoomFor(purpose Purpose, copies, bytesEach int) error {
 // RoomToMove is RoomFor for a stored message that leaves its row. A large one might never find room beside itself,
 // so if there is room in its place, vacate is called to delete that row first. The caller must then store the copies.
 func (tx *Tx) RoomToMove(purpose Purpose, copies, bytesEach int, vacate func()) error {
-	const largeRow = 8 * pageSize
+	const largeRow = 8 * format.PageSize
 	d := tx.space.scatteredRows(copies, bytesEach)
 	if bytesEach < largeRow {
 		return tx.takeRoom(purpose, d)
@@ -98,13 +99,13 @@ type demand struct {
 
 func neighbouringRows(rows, bytesEach int) demand {
 	// Small rows may leave a third of their pages empty, and large ones most of one page.
-	return demand{rows: int64(rows) * int64(64+bytesEach+min(bytesEach/2, pageSize))}
+	return demand{rows: int64(rows) * int64(64+bytesEach+min(bytesEach/2, format.PageSize))}
 }
 
 // scatteredRows each change a page of their own, unless the file has fewer.
 func (s *space) scatteredRows(rows, bytesEach int) demand {
 	d := neighbouringRows(rows, bytesEach)
-	d.rewritten = min(int64(rows-1)*pageSize, s.FileBytes-s.UnusedBytes)
+	d.rewritten = min(int64(rows-1)*format.PageSize, s.FileBytes-s.UnusedBytes)
 	return d
 }
 

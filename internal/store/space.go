@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/coney/coney/internal/format"
 )
 
 // On a full disk even a DELETE fails, since it goes through the WAL. So new messages are refused
@@ -89,7 +91,7 @@ func (tx *Tx) measure() error {
 	if err := f.get(countPages, &pages, &unused); err != nil {
 		return err
 	}
-	s.FileBytes, s.UnusedBytes, s.written, s.WALBytes = pages*pageSize, unused*pageSize, sizeOf(f.path), sizeOf(f.path+"-wal")
+	s.FileBytes, s.UnusedBytes, s.written, s.WALBytes = pages*format.PageSize, unused*format.PageSize, sizeOf(f.path), sizeOf(f.path+"-wal")
 	s.DiskFree, _ = diskSpace(filepath.Dir(f.path))
 	s.applySystemLimits(f)
 	s.measuredAt, s.fresh, s.pending = tx.Now(), true, s.inBatch

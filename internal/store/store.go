@@ -88,7 +88,7 @@ func Open(config Config) (*Store, error) {
 	defer opened()
 	f, err := openFile(config.Path, config.VFS)
 	if err == nil && f.outdated != nil {
-		err = errors.Join(describe(config.Path, f.outdated), f.close())
+		err = errors.Join(Describe(config.Path, f.outdated), f.close())
 	}
 	if err != nil {
 		return nil, err
@@ -97,7 +97,7 @@ func Open(config Config) (*Store, error) {
 	f.noteBroker(config.Replicator != nil)
 	if config.Replicator != nil {
 		if err := f.script(leaveSyncsToLog); err != nil {
-			return nil, errors.Join(describe(config.Path, err), f.close())
+			return nil, errors.Join(Describe(config.Path, err), f.close())
 		}
 	}
 	s := &Store{
@@ -105,7 +105,7 @@ func Open(config Config) (*Store, error) {
 		wake: make(chan struct{}, 1), failed: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	if err := s.load(true); err != nil {
-		return nil, errors.Join(describe(config.Path, err), f.close())
+		return nil, errors.Join(Describe(config.Path, err), f.close())
 	}
 	opened() // before the loop takes over
 	go s.loop()

@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
@@ -12,13 +11,6 @@ import (
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
-
-func TestTheEmbeddedSchemaIsTheOneAtTheRoot(t *testing.T) {
-	root, err := os.ReadFile("../../schema.sql")
-	if err != nil || string(root) != schema {
-		t.Errorf("they differ (%v): run go generate ./...", err)
-	}
-}
 
 type testJob struct {
 	run  func(*Tx)
@@ -69,7 +61,7 @@ func TestTheFileIsSetUpToSyncAndShrink(t *testing.T) {
 	s := openTest(t, Config{})
 	defer s.Close() //nolint:errcheck // Other tests check that.
 	_ = s.do(func(tx *Tx) {
-		for name, want := range map[string]int64{"synchronous": 2, "fullfsync": 1, "auto_vacuum": 2, "page_size": pageSize, "user_version": int64(Format)} {
+		for name, want := range map[string]int64{"synchronous": 2, "fullfsync": 1, "auto_vacuum": 2, "page_size": format.PageSize, "user_version": int64(format.Version)} {
 			if got, err := tx.file.pragma(name); got != want {
 				t.Errorf("%s is %d (%v), want %d", name, got, err, want)
 			}

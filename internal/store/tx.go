@@ -3,6 +3,8 @@ package store
 import (
 	"log/slog"
 	"sync/atomic"
+
+	"github.com/coney/coney/internal/format"
 )
 
 // Tx is the batch in progress, and a job's only way to the file. It is valid only on the loop.
@@ -23,7 +25,7 @@ type Tx struct {
 
 	tables  []tableLog
 	touched []*tableLog
-	encoded encodedMessage
+	coder   format.Coder
 	caches  caches
 
 	replicator Replicator
@@ -60,7 +62,7 @@ func (tx *Tx) commit() {
 		table.touched = false
 	}
 	tx.touched = tx.touched[:0]
-	tx.encoded = encodedMessage{}
+	tx.coder = format.Coder{}
 	tx.trimCaches()
 	if tx.err == nil {
 		tx.Fail(tx.syncOrDefer())

@@ -13,6 +13,8 @@ import (
 	"math"
 	"slices"
 	"strconv"
+
+	"github.com/coney/coney/internal/format"
 )
 
 // A transaction's writes travel as a sequence of statements. Each is its key, the number of its
@@ -46,7 +48,7 @@ func register(s *Statement) *Statement {
 // Fingerprint differs between two builds unless they give the same writes the same meaning.
 func Fingerprint() string {
 	hash := sha256.New()
-	_, _ = io.WriteString(hash, schema) // a hash takes all
+	_, _ = io.WriteString(hash, format.Schema) // a hash takes all
 	for _, key := range slices.Sorted(maps.Keys(statements)) {
 		_, _ = io.WriteString(hash, key+"\x00")
 	}

@@ -85,36 +85,42 @@ type Cursor struct {
 	// Overtaken counts the offsets that a live stream's retention dropped before they were read.
 	Overtaken int64
 
-	file    *File
-	from    *Destination
-	span    Span
-	runs    []KeyRange
-	decoder *store.Decoder
-	page    []Entry
+	file  *File
+	from  *Destination
+	span  Span
+	runs  []keyRange
+	coder format.Coder
+	page  []Entry
 }
 
-// KeyRange is the rows of one stream or lane from one key to another.
-type KeyRange struct {
+// keyRange is the rows of one stream or lane from one key to another.
+type keyRange struct {
 	First, Last int64
-	Rank        int64 // of a lane, from 0 for the highest priority
+	// Priority is the lane's, and Top the highest that its queue has. Both are 0 for a stream.
+	Priority, Top int64
 }
 
-const (
-	selectLanes = `SELECT l.owner << 45 AS first, max(coalesce(d.options ->> 'max-priority', 0) - l.priority, 0) AS rank,
-		coalesce((SELECT max(key) FROM message WHERE key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff), -1) AS last
-		FROM lane l JOIN destination d ON d.id = l.queue_id WHERE l.queue_id = ? ORDER BY l.priority DESC`
-	selectStream = `SELECT (owner << 45) + first_offset AS first,
-		coalesce((SELECT max(key) FROM entry WHERE key BETWEEN owner << 45 AND (owner << 45) + 0x1fffffffffff), -1) AS last
-		FROM stream WHERE id = ?`
+// offset returns what users see as the offset of the row at this position.
+func (r *keyRange) offset(position int64) int64 {
+	return format.Key(format.LaneRank(r.Top, r.Priority), position)
+}
+
+var (
+	// A lane is above its queue's top priority only if the queue's options were lost.
+	selectLanes = format.Expand(`SELECT $KEY(l.owner, 0) AS first, l.priority, max($TOP_PRIORITY, max(l.priority) OVER ()) AS top,
+		coalesce((SELECT max(key) FROM message WHERE key $OF_OWNER(l.owner)), -1) AS last
+		FROM lane l JOIN destination d ON d.id = l.queue_id WHERE l.queue_id = ? ORDER BY l.priority DESC`)
+	selectStream = format.Expand(`SELECT $KEY(owner, first_offset) AS first, coalesce((SELECT max(key) FROM entry WHERE key $OF_OWNER(owner)), -1) AS last
+		FROM stream WHERE id = ?`)
 	// The newest segment's row lags behind its entries, so it always counts as reaching the span.
-	selectSegmentsInSpan = `WITH g AS (SELECT * FROM segment WHERE key BETWEEN ?1 >> 45 << 45 AND ?2)
+	selectSegmentsInSpan = format.Expand(`WITH g AS (SELECT * FROM segment WHERE key BETWEEN $KEY($OWNER(?1), 0) AND ?2)
 		SELECT coalesce((SELECT min(key) FROM g WHERE last_time >= ?3), (SELECT max(key) FROM g), ?1),
 		coalesce((SELECT min(key) - 1 FROM g WHERE key > (SELECT coalesce(max(key), -1) FROM g WHERE first_time <= ?4)), ?2)
-		WHERE NOT EXISTS (SELECT 1 FROM origin_run WHERE target_id = ?5)`
+		WHERE NOT EXISTS (SELECT 1 FROM origin_run WHERE target_id = ?5)`)
 )
 
-// KeyRanges returns where the rows of a queue or a stream lie that can be in a span.
-func (c *Conn) KeyRanges(ctx context.Context, d *Destination, span Span) (runs []KeyRange, err error) {
+// keyRanges returns where the rows of a queue or a stream lie that can be in a span.
+func (c *Conn) keyRanges(ctx context.Context, d *Destination, span Span) (runs []keyRange, err error) {
 	if d.Kind == Queue {
 		err = c.SelectContext(ctx, &runs, selectLanes, d.ID)
 		return runs, err
@@ -135,14 +141,14 @@ func (c *Conn) KeyRanges(ctx context.Context, d *Destination, span Span) (runs [
 // NewCursor returns a cursor on some of a queue's or a stream's messages. A queue's include those
 // that are not acknowledged yet.
 func (f *File) NewCursor(ctx context.Context, d *Destination, r Range) (*Cursor, error) {
-	var runs []KeyRange
+	var runs []keyRange
 	err := f.Read(ctx, func(c *Conn) (err error) {
-		runs, err = c.KeyRanges(ctx, d, r.Span)
+		runs, err = c.keyRanges(ctx, d, r.Span)
 		return err
 	})
-	cursor := &Cursor{PageBytes: store.PageBytes, file: f, from: d, span: r.Span, decoder: store.NewDecoder()}
+	cursor := &Cursor{PageBytes: store.PageBytes, file: f, from: d, span: r.Span}
 	for _, run := range runs {
-		base, start := format.Key(format.Owner(run.First), 0), format.Key(run.Rank, 0)
+		base, start := format.Key(format.Owner(run.First), 0), run.offset(0)
 		run.First = max(run.First, base+min(max(r.First-start, 0), format.MaxPosition))
 		run.Last = min(run.Last, base+min(r.Last-start, format.MaxPosition))
 		if run.First <= run.Last {
@@ -156,17 +162,17 @@ const (
 	// pageRows bounds the work of one transaction, and entryBytes is about what an Entry takes besides its content.
 	pageRows   = 2048
 	entryBytes = 400
+)
 
-	selectEntries = `SELECT ` + store.MessageColumns + `, coalesce(id_ms, time), id_seq, origin_offset FROM entry WHERE key BETWEEN ? AND ? ORDER BY key`
-	selectOrigins = `SELECT key, coalesce(origin, ''), coalesce(origin_stream, ''), origin_offset, coalesce(origin_time, time)
-		FROM entry WHERE key BETWEEN ? AND ? AND origin_offset IS NOT NULL ORDER BY key`
-	selectEras = `SELECT key, name FROM era
-		WHERE key BETWEEN coalesce((SELECT max(key) FROM era WHERE key BETWEEN ?1 >> 45 << 45 AND ?1), ?1) AND ?2 ORDER BY key DESC`
-	// messageCounts is true of a row m in lane l that is ready or unacknowledged.
-	messageCounts = `(m.key >= (l.owner << 45) + l.head OR (SELECT last_key FROM delivery WHERE key <= m.key ORDER BY key DESC LIMIT 1) >= m.key)
-		AND NOT (m.flags & 1 AND m.key < (l.owner << 45) + l.stale_below)`
-	selectMessages = `SELECT ` + store.MessageColumns + `, 0, 0, NULL FROM lane l CROSS JOIN message m
-		WHERE l.owner = ?1 >> 45 AND m.key BETWEEN ?1 AND ?2 AND ` + messageCounts + ` ORDER BY key`
+var (
+	selectEntries = format.Expand(`SELECT ` + format.MessageColumns + `, $ENTRY_ID_PARTS, origin_offset FROM entry WHERE key BETWEEN ? AND ? ORDER BY key`)
+	selectOrigins = format.Expand(`SELECT key, coalesce(origin, ''), coalesce(origin_stream, ''), origin_offset, $ENTRY_FIRST_STORED
+		FROM entry WHERE key BETWEEN ? AND ? AND origin_offset IS NOT NULL ORDER BY key`)
+	selectEras = format.Expand(`SELECT key, name FROM era
+		WHERE key BETWEEN coalesce((SELECT max(key) FROM era WHERE key BETWEEN $KEY($OWNER(?1), 0) AND ?1), ?1) AND ?2 ORDER BY key DESC`)
+	selectMessages = format.Expand(`SELECT ` + format.MessageColumns + `, 0, 0, NULL FROM lane l CROSS JOIN message m
+		WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND $MESSAGE_COUNTS ORDER BY key`)
+	selectFirstKey = format.Expand(`SELECT coalesce((SELECT $KEY(owner, first_offset) FROM stream WHERE id = d.id), 0) FROM live_destination d WHERE id = ?`)
 )
 
 // Next returns the next page, or nothing at the end. The page is valid until the next call, and its
@@ -198,7 +204,7 @@ func (c *Cursor) Next(ctx context.Context) ([]Entry, error) {
 // firstKey looks again at a destination that a live broker may have trimmed or deleted.
 func (c *Cursor) firstKey(ctx context.Context, conn *Conn) (int64, error) {
 	var first int64
-	err := conn.GetContext(ctx, &first, `SELECT coalesce((SELECT (owner << 45) + first_offset FROM stream WHERE id = d.id), 0) FROM destination d WHERE id = ?`, c.from.ID)
+	err := conn.GetContext(ctx, &first, selectFirstKey, c.from.ID)
 	if errors.Is(err, sql.ErrNoRows) {
 		err = fault.New(message.ErrNotFound, "%s %q was deleted while it was being read", c.from.Kind, c.from.Name)
 	}
@@ -229,14 +235,15 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 	}
 	defer rows.Close()
 	var (
-		r              store.MessageRow
-		columns        store.Columns
+		key            int64
+		stamp          format.Stamp
+		columns        format.Columns
 		flags, ms, seq int64
 		origin         present
 		adopted        bool
 	)
 	dest := []any{
-		(*integer)(&r.RowID), (*integer)(&r.Time), (*integer)(&columns.Checksum), (*integer)(&flags),
+		(*integer)(&key), (*integer)(&stamp.Time), (*integer)(&columns.Checksum), (*integer)(&flags),
 		(*text)(&columns.Exchange), (*text)(&columns.Key), (*text)(&columns.Properties), (*text)(&columns.Headers), (*blob)(&columns.Body),
 		(*integer)(&ms), (*integer)(&seq), &origin,
 	}
@@ -244,17 +251,17 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 		if err := rows.Scan(dest...); err != nil {
 			return 0, err
 		}
-		if r.RowID < first || r.RowID > run.Last {
+		if key < first || key > run.Last {
 			return 0, store.Damaged("the rows of %s %q are out of order", c.from.Kind, c.from.Name)
 		}
-		r.Flags, r.ID = store.Flags(flags), message.ID{Ms: uint64(ms), Seq: uint64(seq)}
+		stamp.Flags, stamp.ID = format.Flags(flags), message.ID{Ms: uint64(ms), Seq: uint64(seq)}
 		c.page = append(c.page, Entry{
-			Message: c.decoder.Decode(&r, &columns, c.from.Name), From: c.from,
-			Offset: format.Key(run.Rank, format.Position(r.RowID)), ID: r.ID, Time: r.Time,
+			Message: c.coder.Decode(&columns, stamp, c.from.Name), From: c.from,
+			Offset: run.offset(format.Position(key)), ID: stamp.ID, Time: stamp.Time,
 		})
 		adopted = adopted || bool(origin)
 		if bytes += entryBytes + len(columns.Body) + len(columns.Headers); bytes >= c.PageBytes || len(c.page) == pageRows {
-			next = r.RowID + 1
+			next = key + 1
 		}
 	}
 	if next == 0 {

@@ -51,15 +51,21 @@ const (
 	histogramBars = 24
 	// surveyRows is how many rows one transaction of a survey reads.
 	surveyRows = 65536
+)
 
-	// Each gives the key, time and size of the rows that count among the next surveyRows.
-	surveyEntries  = `SELECT key, coalesce(origin_time, time) AS time, length(body) AS size FROM entry WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3`
-	surveyMessages = `SELECT key, time, length(body) AS size FROM lane l CROSS JOIN message m
-		WHERE l.owner = ?1 >> 45 AND m.key BETWEEN ?1 AND ?2 AND ` + messageCounts + ` ORDER BY key LIMIT ?3`
+var (
+	// Each of these two gives the key, time and size of the next rows that count, up to a limit.
+	surveyEntries  = format.Expand(`SELECT key, $ENTRY_FIRST_STORED AS time, length(body) AS size FROM entry WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3`)
+	surveyMessages = format.Expand(`SELECT key, time, length(body) AS size FROM lane l CROSS JOIN message m
+		WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND $MESSAGE_COUNTS ORDER BY key LIMIT ?3`)
 
-	selectBacklog = `SELECT coalesce((SELECT count FROM delayed_count WHERE target_id = ?1), 0),
-		(SELECT count(*) FROM lane l CROSS JOIN delivery r ON r.key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff
-			CROSS JOIN message m ON m.key BETWEEN r.key AND r.last_key WHERE l.queue_id = ?1 AND r.consumer IS NOT NULL)`
+	selectBacklog = format.Expand(`SELECT coalesce((SELECT count FROM delayed_count WHERE target_id = ?1), 0),
+		(SELECT count(*) FROM lane l CROSS JOIN delivery r ON r.key $OF_OWNER(l.owner)
+			CROSS JOIN message m ON m.key BETWEEN r.key AND r.last_key WHERE l.queue_id = ?1 AND r.consumer IS NOT NULL)`)
+	selectNextID = format.Expand(`SELECT key, $ENTRY_ID_PARTS FROM entry WHERE key >= ? ORDER BY key LIMIT 1`)
+)
+
+const (
 	selectOffsets = `SELECT o.name, 'consumer' AS kind, max(max(?2, s.next_offset) - max(o.next_offset, s.first_offset), 0) AS lag
 		FROM consumer_offset o JOIN stream s ON s.id = o.stream_id WHERE s.id = ?1 ORDER BY o.name`
 	selectGroups = `SELECT name, last_id, released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id) AS pending
@@ -100,12 +106,12 @@ func (f *File) inspect(ctx context.Context, d *Destination) (Content, error) {
 	if json.Valid([]byte(d.Options)) {
 		content.Options = json.RawMessage(d.Options)
 	}
-	var runs []KeyRange
+	var runs []keyRange
 	err := f.Read(ctx, func(c *Conn) (err error) {
 		if d.Kind != Queue && d.Kind != Stream {
 			return c.GetContext(ctx, &content.Messages, `SELECT coalesce(max(length), 0) FROM list WHERE id = ?`, d.ID)
 		}
-		if runs, err = c.KeyRanges(ctx, d, Span{}); err != nil {
+		if runs, err = c.keyRanges(ctx, d, Span{}); err != nil {
 			return err
 		}
 		if err := c.QueryRowContext(ctx, selectBacklog, d.ID).Scan(&content.Delayed, &content.Unacked); err != nil || d.Kind == Queue || len(runs) == 0 {
@@ -123,7 +129,7 @@ func (f *File) inspect(ctx context.Context, d *Destination) (Content, error) {
 	return content, f.survey(ctx, d, runs, &content)
 }
 
-func (c *Conn) consumers(ctx context.Context, d *Destination, run KeyRange) (all []Consumer, err error) {
+func (c *Conn) consumers(ctx context.Context, d *Destination, run keyRange) (all []Consumer, err error) {
 	var groups []struct {
 		Name    string
 		LastID  string `db:"last_id"`
@@ -149,7 +155,7 @@ func (c *Conn) keyAfter(ctx context.Context, low, high int64, idText string) (in
 	for low < high && err == nil {
 		middle := low + (high-low)/2
 		var key, ms, seq int64
-		err = c.QueryRowContext(ctx, `SELECT key, coalesce(id_ms, time), id_seq FROM entry WHERE key >= ? ORDER BY key LIMIT 1`, middle).Scan(&key, &ms, &seq)
+		err = c.QueryRowContext(ctx, selectNextID, middle).Scan(&key, &ms, &seq)
 		if uint64(ms) > id.Ms || uint64(ms) == id.Ms && uint64(seq) > id.Seq {
 			high = middle
 		} else {
@@ -162,11 +168,11 @@ func (c *Conn) keyAfter(ctx context.Context, low, high int64, idText string) (in
 // slice sums up some consecutive rows.
 type slice struct {
 	Count, Bytes, Earliest, Latest int64
-	KeyRange
+	keyRange
 }
 
 // survey reads the rows once to sum them up, and again only those slices that span several bars.
-func (f *File) survey(ctx context.Context, d *Destination, runs []KeyRange, content *Content) error {
+func (f *File) survey(ctx context.Context, d *Destination, runs []keyRange, content *Content) error {
 	rows := surveyEntries
 	if d.Kind == Queue {
 		rows = surveyMessages
@@ -175,7 +181,7 @@ func (f *File) survey(ctx context.Context, d *Destination, runs []KeyRange, cont
 	earliest, latest := int64(math.MaxInt64), int64(math.MinInt64)
 	for _, run := range runs {
 		for run.First <= run.Last {
-			s := slice{KeyRange: run}
+			s := slice{keyRange: run}
 			err := f.Read(ctx, func(c *Conn) error {
 				return c.GetContext(ctx, &s, `SELECT count(*) AS count, coalesce(sum(size), 0) AS bytes, coalesce(min(time), 0) AS earliest,
 					coalesce(max(time), 0) AS latest, coalesce(max(key), ?2) AS last FROM (`+rows+`)`, run.First, run.Last, surveyRows)

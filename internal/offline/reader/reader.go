@@ -46,6 +46,7 @@ type File struct {
 	scratch string
 	// originalSize is that of the user's file, once path names a migrated copy of it.
 	originalSize int64
+	added        []string // see Additions
 
 	conn *Conn
 	uri  string
@@ -65,11 +66,11 @@ func Open(ctx context.Context, name string) (*File, error) {
 		return f, err
 	}
 	err = f.Read(ctx, func(c *Conn) error {
-		var verdict string
-		if err := c.GetContext(ctx, &verdict, "PRAGMA quick_check(1)"); err != nil || verdict == "ok" {
+		damage, err := c.CheckPages(ctx, "quick_check")
+		if len(damage) == 0 {
 			return err
 		}
-		return fault.New(message.ErrBadFile, "%s is damaged: %s", name, verdict[strings.LastIndexByte(verdict, '\n')+1:])
+		return fault.New(message.ErrBadFile, "%s is damaged: %s", name, damage[0])
 	})
 	if err != nil {
 		return nil, errors.Join(err, f.Close())

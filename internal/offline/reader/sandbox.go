@@ -14,16 +14,16 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
-// publicTables are all that a sandboxed query may read, by itself or through a view. A table that is
-// not named here is closed to it, so a new one with a secret is safe from the start.
-var publicTables = []string{
-	"sqlite_master", "meta", "frozen", "vhost", "exchange", "destination", "binding", "lane", "message", "delivery", "delayed",
-	"stream", "segment", "entry", "consumer_offset", "consumer_group", "group_member", "group_pending", "list", "list_item",
-	"policy", "era", "deleted", "deleted_vhost", "delayed_count",
+// isPublic reports whether a sandboxed query may read a table, by itself or through a view. A table that a user
+// has added is closed to it.
+func isPublic(name string) bool {
+	table := format.TableNamed(name)
+	return name == "sqlite_master" || table != nil && table.Access == format.Public
 }
 
 const (
@@ -130,7 +130,7 @@ func (s *sandbox) policy(action sqlite.AuthorizerActionCode, name, column, _, _ 
 		name = strings.ToLower(name)
 		i := slices.IndexFunc(s.objects, func(o schemaObject) bool { return o.Name == name })
 		// With no column, the name may be that of a common table expression.
-		if slices.Contains(publicTables, name) || name == "json_each" || name == "json_tree" || i >= 0 && s.objects[i].Type == "view" || i < 0 && column == "" {
+		if isPublic(name) || name == "json_each" || name == "json_tree" || i >= 0 && s.objects[i].Type == "view" || i < 0 && column == "" {
 			return sqlite.AuthorizerOK
 		}
 		s.closed = name
@@ -158,7 +158,7 @@ func (s *sandbox) examine(ctx context.Context, query string) error {
 			values++
 		}
 		for _, o := range s.objects {
-			if (step.Opcode == "OpenRead" || step.Opcode == "ReopenIdx") && o.Root == step.P2 && !slices.Contains(publicTables, o.Table) {
+			if (step.Opcode == "OpenRead" || step.Opcode == "ReopenIdx") && o.Root == step.P2 && !isPublic(o.Table) {
 				s.closed = o.Table
 				return message.ErrDenied
 			}

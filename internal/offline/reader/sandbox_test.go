@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/offline/snapshot"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -70,8 +70,10 @@ func TestASandboxRefusesCredentialsAndWrites(t *testing.T) {
 		`SELECT length(randomblob(100000000))`:                                     message.ErrTooLarge,
 		` -- nothing`:                                                              message.ErrInvalid,
 	}
-	for _, table := range snapshot.CredentialTables() {
-		refused["SELECT count(*) FROM "+table] = message.ErrDenied
+	for _, table := range format.Tables {
+		if table.Access != format.Public {
+			refused["SELECT count(*) FROM "+table.Name] = message.ErrDenied
+		}
 	}
 	for sql, want := range refused {
 		if got, err := query(sql); !errors.Is(err, want) || got != "" {

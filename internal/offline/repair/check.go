@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
 )
 
@@ -45,24 +46,22 @@ func Check(ctx context.Context, name string) (report Report, err error) {
 func isCutShort(flaw error) bool { return strings.Contains(flaw.Error(), "cut short") }
 
 func (s *scanner) checkPages(ctx context.Context) error {
-	var verdicts []string
-	err := s.conn.SelectContext(ctx, &verdicts, "PRAGMA integrity_check(10)")
+	damage, err := s.conn.CheckPages(ctx, "integrity_check")
 	if isDamage(err) {
-		verdicts, err = append(verdicts, "it is malformed"), nil
+		damage, err = append(damage, "it is malformed"), nil
 	}
-	for line := range strings.Lines(strings.Join(verdicts, "\n")) {
-		if line = strings.TrimSpace(line); line != "ok" && !strings.HasPrefix(line, "***") {
-			s.report.add("the file", line)
-		}
+	for _, problem := range damage {
+		s.report.add("the file", problem)
 	}
 	return err
 }
 
 func (s *scanner) checkRules(ctx context.Context) error {
-	for _, r := range rules {
+	for _, r := range allRules() {
 		var ids []int64
-		if err := s.conn.SelectContext(ctx, &ids, macros.Replace(r.broken)); err != nil && len(s.report.Findings) == 0 {
-			return err // in a file that is known to be damaged, it is no news
+		err := s.conn.SelectContext(ctx, &ids, format.Expand(r.broken))
+		if err != nil && len(s.report.Findings) == 0 { // in a file that is known to be damaged, a failure is expected
+			return err
 		}
 		for _, id := range ids {
 			s.report.add(cmp.Or(s.targets[id], "the file"), r.problem)

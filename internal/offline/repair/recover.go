@@ -36,7 +36,8 @@ func Recover(ctx context.Context, name, path string) (report Report, err error) 
 	}
 	defer os.Remove(partial.Name()) //nolint:errcheck // It is gone if it was renamed.
 	err = read(ctx, name, func(source *reader.Conn, flaw error) error {
-		if report = (Report{Findings: []Finding{}}); flaw != nil {
+		report = Report{Findings: []Finding{}}
+		if flaw != nil {
 			report.add("the file", flaw.Error())
 		}
 		if err := partial.Truncate(0); err != nil {
@@ -94,15 +95,13 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 			return err
 		}
 	}
-	steps := rebuild
-	// A file that may have had users must not let strangers in because it was damaged.
+	script := rebuildScript()
+	// A file that may have had users must not let unauthenticated clients in because it was damaged.
 	if slices.Contains(s.torn, "door") {
-		steps = append(slices.Clip(steps), shutDoor)
+		script += shutDoor
 	}
-	for _, step := range steps {
-		if _, err := target.ExecContext(ctx, macros.Replace(step)); err != nil {
-			return err
-		}
+	if _, err := target.ExecContext(ctx, script); err != nil {
+		return err
 	}
 	err = target.GetContext(ctx, &s.report.Messages, `SELECT (SELECT count(*) FROM queue_messages) + (SELECT count(*) FROM stream_entries)
 		+ (SELECT count(*) FROM list_items) + (SELECT count(*) FROM delayed)`)
@@ -114,7 +113,7 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 
 func (s *scanner) copyTable(ctx context.Context, t *table, target *reader.Conn) error {
 	insert, err := target.PrepareContext(ctx, fmt.Sprintf(`INSERT INTO %s (%s) VALUES (?%s) ON CONFLICT DO NOTHING`,
-		t.name, strings.Join(t.columns, ", "), strings.Repeat(", ?", len(t.columns)-1)))
+		t.Name, strings.Join(t.columns, ", "), strings.Repeat(", ?", len(t.columns)-1)))
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,9 @@ type Report struct {
 	// Messages is how many rows of queues, streams and lists are sound.
 	Messages int64     `json:"messages"`
 	Findings []Finding `json:"findings"`
+	// Additions lists what a user has added to the schema, each as in "table notes". They are not damage. Check does
+	// not look at their rows, and Recover does not copy them.
+	Additions []string `json:"additions,omitempty"`
 }
 
 // Finding is one kind of damage to one thing.

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"math"
 	"slices"
 	"strings"
 
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
@@ -20,11 +18,11 @@ const closeProbes = 512
 
 // scanner reads every row that can be read, and reports the others.
 type scanner struct {
-	format  int // an earlier one only in a file too damaged to be migrated
+	version int // of the format; an earlier one only in a file too damaged to be migrated
 	missing int // tables
 	conn    *reader.Conn
 	report  *Report
-	decoder *store.Decoder
+	coder   format.Coder
 	// owners names the queue, stream or list of each owner id, and targets that of each id.
 	owners, targets map[int64]string
 	// torn is the tables of which some part could not be read.
@@ -34,21 +32,31 @@ type scanner struct {
 // row is the values of a table's columns, as the driver gives them.
 type row = []any
 
+// selectNames gives each destination's id and name, once for each of its owners.
 const selectNames = `SELECT d.id, coalesce(o.owner, -1) AS owner, d.kind, d.name, coalesce(v.name, '') AS vhost
-	FROM destination d LEFT JOIN vhost v ON v.id = d.vhost_id LEFT JOIN (
-		SELECT queue_id AS id, owner FROM lane UNION ALL SELECT id, owner FROM stream
-		UNION ALL SELECT l.id, (r.value ->> 1) >> 45 FROM list l, json_each(CASE WHEN json_valid(l.runs) THEN l.runs END) r
-	) o ON o.id = d.id`
+	FROM destination d LEFT JOIN vhost v ON v.id = d.vhost_id LEFT JOIN (%s) o ON o.id = d.id`
+
+// ownersQuery selects each owner id, and the id of the destination that it belongs to.
+func ownersQuery() string {
+	var queries []string
+	for i := range format.Tables {
+		if t := &format.Tables[i]; t.Owner != "" {
+			queries = append(queries, `SELECT `+t.Parents[0].Column+` AS id, `+t.Owner+` AS owner FROM `+t.Name)
+		}
+	}
+	return format.Expand(strings.Join(queries, " UNION ALL "))
+}
 
 func newScanner(ctx context.Context, c *reader.Conn, report *Report, readNames bool) *scanner {
-	s := &scanner{conn: c, report: report, decoder: store.NewDecoder(), owners: map[int64]string{}, targets: map[int64]string{}}
-	_ = c.GetContext(ctx, &s.format, "PRAGMA user_version") // whoever opened the file has read it
+	s := &scanner{conn: c, report: report, owners: map[int64]string{}, targets: map[int64]string{}}
+	_ = c.GetContext(ctx, &s.version, "PRAGMA user_version") // whoever opened the file has read it
 	var names []struct {
 		ID, Owner         int64
 		Kind, Name, Vhost string
 	}
+	report.Additions, _ = c.Additions(ctx) // if the schema cannot be read, the scan reports that
 	if readNames {
-		_ = c.SelectContext(ctx, &names, selectNames) // without them, findings name tables
+		_ = c.SelectContext(ctx, &names, fmt.Sprintf(selectNames, ownersQuery())) // without them, findings name tables
 	}
 	for _, n := range names {
 		name := fmt.Sprintf("%s %.100q", n.Kind, n.Name)
@@ -60,20 +68,21 @@ func newScanner(ctx context.Context, c *reader.Conn, report *Report, readNames b
 	return s
 }
 
-func (t *table) holdsMessages() bool { return slices.Contains(t.columns, "checksum") }
+func (t *table) holdsMessages() bool { return t.Holds != format.Bookkeeping }
 
 // place returns what a row belongs to, and where it stands in that.
 func (s *scanner) place(t *table, key int64, values row) (subject string, position int64) {
 	subject, position = "", key
-	if t.name == "delayed" && values != nil {
-		if target := s.targets[column[int64](t, values, "target_id")]; target != "" {
-			subject = "the delayed messages of " + target
-		}
-	} else if t.holdsMessages() && t.name != "delayed" {
+	switch {
+	case t.holdsMessages() && t.IsKeyed():
 		subject, position = s.owners[format.Owner(key)], format.Position(key)
+	case t.holdsMessages() && values != nil:
+		if target := s.targets[column[int64](t, values, t.Parents[0].Column)]; target != "" {
+			subject = "the " + t.Name + " messages of " + target
+		}
 	}
 	if subject == "" {
-		return "table " + t.name, key
+		return "table " + t.Name, key
 	}
 	return subject, position
 }
@@ -85,36 +94,35 @@ func column[T any](t *table, values row, name string) (value T) {
 	return value
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 func (s *scanner) isSound(t *table, values row) bool {
 	number := func(name string) int64 { return column[int64](t, values, name) }
 	text := func(name string) string { return column[string](t, values, name) }
 	body := column[[]byte](t, values, "body")
-	if t.name == "list_item" {
-		return int64(int32(crc32.Checksum(body, castagnoli))) == number("checksum")
+	if t.Holds == format.ListItems {
+		return format.ItemChecksum(body) == number("checksum")
 	}
-	r := store.MessageRow{Time: number("time"), Flags: store.Flags(number("flags"))}
+	stamp := format.Stamp{Time: number("time"), Flags: format.Flags(number("flags"))}
 	if i := slices.Index(t.columns, "id_ms"); i >= 0 {
-		if r.ID = (message.ID{Ms: uint64(number("id_ms")), Seq: uint64(number("id_seq"))}); values[i] == nil {
-			r.ID.Ms = uint64(r.Time)
+		stamp.ID = message.ID{Ms: uint64(number("id_ms")), Seq: uint64(number("id_seq"))}
+		if values[i] == nil {
+			stamp.ID.Ms = uint64(stamp.Time)
 		}
 	}
-	return s.decoder.Decode(&r, &store.Columns{
+	return s.coder.Decode(&format.Columns{
 		Checksum: number("checksum"), Exchange: text("exchange"), Key: text("routing_key"),
 		Properties: text("properties"), Headers: text("headers"), Body: body,
-	}, "") != nil
+	}, stamp, "") != nil
 }
 
 // scan gives keep each sound row of a table.
 func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) error {
 	var isTable bool // a view in its place could run for ever
-	if err := s.conn.GetContext(ctx, &isTable, `SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = ? AND sql LIKE 'CREATE TABLE%'`, t.name); err != nil && !isDamage(err) {
+	if err := s.conn.GetContext(ctx, &isTable, `SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = ? AND sql LIKE 'CREATE TABLE%'`, t.Name); err != nil && !isDamage(err) {
 		return err
 	} else if !isTable {
 		s.missing++
-		if !store.IsLaterThan(s.format, t.name, "") {
-			s.tear(t, "table "+t.name, "it is missing")
+		if !format.AddedAfter(s.version, t.Name, "") {
+			s.tear(t, "table "+t.Name, "it is missing")
 		}
 		return nil
 	}
@@ -139,7 +147,7 @@ func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) erro
 }
 
 func (s *scanner) tear(t *table, subject, problem string) {
-	s.torn = append(s.torn, t.name)
+	s.torn = append(s.torn, t.Name)
 	s.report.add(subject, problem)
 }
 
@@ -150,11 +158,11 @@ var errStop = errors.New("stop")
 func (s *scanner) query(ctx context.Context, t *table, key, rest string, visit func(int64, row) error) (torn bool, err error) {
 	columns := slices.Clone(t.columns)
 	for i, name := range columns {
-		if store.IsLaterThan(s.format, t.name, name) {
+		if format.AddedAfter(s.version, t.Name, name) {
 			columns[i] = "NULL"
 		}
 	}
-	rows, err := s.conn.QueryContext(ctx, fmt.Sprintf(`SELECT %s, %s FROM %s NOT INDEXED %s`, key, strings.Join(columns, ", "), t.name, rest))
+	rows, err := s.conn.QueryContext(ctx, fmt.Sprintf(`SELECT %s, %s FROM %s NOT INDEXED %s`, key, strings.Join(columns, ", "), t.Name, rest))
 	if err == nil {
 		defer rows.Close()
 		var id int64
@@ -184,7 +192,7 @@ func (s *scanner) query(ctx context.Context, t *table, key, rest string, visit f
 func (s *scanner) scanFromBothEnds(ctx context.Context, t *table, visit func(int64, row) error) error {
 	torn, err := s.query(ctx, t, "0", "", visit)
 	if torn {
-		s.tear(t, "table "+t.name, "some rows cannot be read")
+		s.tear(t, "table "+t.Name, "some rows cannot be read")
 		_, err = s.query(ctx, t, "0", "ORDER BY "+strings.Join(t.key, " DESC, ")+" DESC", visit)
 	}
 	return err
@@ -196,7 +204,7 @@ func (s *scanner) scanByRowid(ctx context.Context, t *table, visit func(int64, r
 	for next := int64(0); ; {
 		torn, err := s.query(ctx, t, "rowid", from(next), func(key int64, values row) error {
 			if key < next {
-				s.tear(t, "table "+t.name, "rows are out of order")
+				s.tear(t, "table "+t.Name, "rows are out of order")
 			} else {
 				next = min(key, math.MaxInt64-1) + 1
 			}

@@ -9,8 +9,8 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
@@ -37,9 +37,9 @@ func read(ctx context.Context, name string, work func(c *reader.Conn, flaw error
 		return flaw
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
-	var id, format int64
-	if c.GetContext(ctx, &id, "PRAGMA application_id") != nil || c.GetContext(ctx, &format, "PRAGMA user_version") != nil ||
-		id != store.ApplicationID || format < 1 || format > int64(store.Format) {
+	var id, version int64
+	err = errors.Join(c.GetContext(ctx, &id, "PRAGMA application_id"), c.GetContext(ctx, &version, "PRAGMA user_version"))
+	if err != nil || format.CheckHeader(name, id, version) != nil {
 		return flaw
 	}
 	return work(c, flaw)
@@ -56,9 +56,9 @@ func isDamage(err error) bool {
 	return false
 }
 
-// table is one of the format's tables, as this build defines it.
+// table is one of the format's tables, with its columns as this build defines them.
 type table struct {
-	name    string
+	*format.Table
 	columns []string
 	// key is the primary key of a table without a rowid.
 	key []string
@@ -66,24 +66,13 @@ type table struct {
 
 // createFile makes a blank database an empty coney file, and returns its tables.
 func createFile(ctx context.Context, c *reader.Conn) ([]table, error) {
-	if _, err := c.ExecContext(ctx, store.CreationScript()); err != nil {
-		return nil, err
-	}
-	var columns []struct {
-		Table, Name string
-		Keyed       bool
-	}
-	err := c.SelectContext(ctx, &columns, `SELECT t.name AS "table", c.name, t.wr AND c.pk AS keyed
-		FROM pragma_table_list t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' ORDER BY t.name, c.cid`)
-	var tables []table
-	for _, column := range columns {
-		if len(tables) == 0 || tables[len(tables)-1].name != column.Table {
-			tables = append(tables, table{name: column.Table})
-		}
-		t := &tables[len(tables)-1]
-		if t.columns = append(t.columns, column.Name); column.Keyed {
-			t.key = append(t.key, column.Name)
-		}
+	_, err := c.ExecContext(ctx, format.CreationScript())
+	tables := make([]table, len(format.Tables))
+	for i := 0; i < len(tables) && err == nil; i++ {
+		t := &tables[i]
+		t.Table = &format.Tables[i]
+		err = errors.Join(c.SelectContext(ctx, &t.columns, `SELECT name FROM pragma_table_info(?) ORDER BY cid`, t.Name),
+			c.SelectContext(ctx, &t.key, `SELECT c.name FROM pragma_table_list(?1) t, pragma_table_info(?1) c WHERE t.wr AND c.pk ORDER BY c.pk`, t.Name))
 	}
 	return tables, err
 }

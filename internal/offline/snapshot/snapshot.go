@@ -19,10 +19,6 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// credentialTables are left out of a snapshot unless it is a backup. Every table that holds a
-// password, a key or a user belongs here.
-var credentialTables = []string{"door", "user", "permission", "token", "forward_login"}
-
 // Options choose what a snapshot holds. The zero value is everything but credentials.
 type Options struct {
 	// Only lists the destinations to keep, or is nil for all.

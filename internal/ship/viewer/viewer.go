@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"modernc.org/sqlite/vfs"
@@ -19,8 +20,8 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/offline/snapshot"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/message"
@@ -55,13 +56,13 @@ func Open(ctx context.Context, name string) (*View, error) {
 		return nil, fault.New(message.ErrLocked, "a broker has %s: use its console, or open a copy that coney snapshot makes", name)
 	}
 	v := &View{name: name, overlay: overlay{files: map[string]*layered{}}}
-	if err := v.start(ctx, path); err != nil {
+	if err := v.start(ctx, path, checked.Additions()); err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
 	return v, nil
 }
 
-func (v *View) start(ctx context.Context, path string) (err error) {
+func (v *View) start(ctx context.Context, path string, additions []string) (err error) {
 	if v.overlay.scratch, err = os.MkdirTemp("", "coney-open-"); err != nil {
 		return err
 	}
@@ -79,7 +80,7 @@ func (v *View) start(ctx context.Context, path string) (err error) {
 	}
 	config.View = path
 	stand := filepath.Join(v.overlay.scratch, standIn)
-	if err := freeze(ctx, stand, config.VFS); err != nil {
+	if err := freeze(ctx, stand, config.VFS, additions); err != nil {
 		return store.Describe(v.name, err)
 	}
 	config.Path = stand
@@ -87,17 +88,23 @@ func (v *View) start(ctx context.Context, path string) (err error) {
 	return err
 }
 
-// freeze makes the overlay what a snapshot would be: frozen, without credentials, and in no cluster.
-func freeze(ctx context.Context, path, vfsName string) error {
+// freeze makes the overlay what a snapshot would be: frozen, without credentials, and in no cluster. It also
+// drops the indexes that a user has added, since the broker's writes would run their expressions.
+func freeze(ctx context.Context, path, vfsName string, additions []string) error {
 	query := url.Values{"vfs": {vfsName}, "_pragma": {"locking_mode(EXCLUSIVE)"}, "_defensive": {"1"}}
 	c, err := reader.Connect(ctx, reader.URI(path, query.Encode()))
 	if err != nil {
 		return err
 	}
 	_, err = c.ExecContext(ctx, `INSERT OR REPLACE INTO frozen (id, time, next_id) SELECT 1, ?, next_id FROM meta`, time.Now().UnixMilli())
-	for _, table := range append(snapshot.CredentialTables(), "replica") {
-		if err == nil {
-			_, err = c.ExecContext(ctx, "DELETE FROM "+table)
+	for _, what := range additions {
+		if index, isIndex := strings.CutPrefix(what, "index "); isIndex && err == nil {
+			_, err = c.ExecContext(ctx, `DROP INDEX "`+strings.ReplaceAll(index, `"`, `""`)+`"`)
+		}
+	}
+	for i := range format.Tables {
+		if table := &format.Tables[i]; err == nil && (table.Access == format.Secret || table.PerNode) {
+			_, err = c.ExecContext(ctx, "DELETE FROM "+table.Name)
 		}
 	}
 	return errors.Join(err, c.Close())

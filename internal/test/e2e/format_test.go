@@ -13,14 +13,14 @@ import (
 
 	"github.com/jmoiron/sqlx"
 
-	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
 // A released format has three files in testdata/formats, which never change: N.db holds every kind of row,
 // N-member.db is the same as a cluster's member, and N.txt has a query of each view and its answer.
-func formatFile(format int, suffix string) string {
-	return fmt.Sprintf("../../../testdata/formats/%d%s", format, suffix)
+func formatFile(version int, suffix string) string {
+	return fmt.Sprintf("../../../testdata/formats/%d%s", version, suffix)
 }
 
 func (s shell) read(path string) string {
@@ -45,9 +45,9 @@ func (s shell) converse(address, commands string, parts ...string) {
 	}
 }
 
-func (s shell) checkViews(format int, name string, apartFrom ...string) {
+func (s shell) checkViews(version int, name string, apartFrom ...string) {
 	s.Helper()
-	for step := range strings.SplitSeq(strings.TrimPrefix(s.read(formatFile(format, ".txt")), "> "), "\n> ") {
+	for step := range strings.SplitSeq(strings.TrimPrefix(s.read(formatFile(version, ".txt")), "> "), "\n> ") {
 		query, want, _ := strings.Cut(step, "\n")
 		if slices.ContainsFunc(apartFrom, func(view string) bool { return strings.Contains(query, "FROM "+view) }) {
 			continue
@@ -59,12 +59,12 @@ func (s shell) checkViews(format int, name string, apartFrom ...string) {
 }
 
 // checkFormat reads a released file without changing it, and then uses all that is in it.
-func (s shell) checkFormat(format int) {
+func (s shell) checkFormat(version int) {
 	s.Helper()
 	for name, suffix := range map[string]string{"coney.db": ".db", "member.db": "-member.db"} {
-		released := s.read(formatFile(format, suffix))
+		released := s.read(formatFile(version, suffix))
 		s.write(name, released)
-		s.checkViews(format, name)
+		s.checkViews(version, name)
 		if summary := s.run("inspect --json --db " + name); !strings.Contains(summary, fmt.Sprintf(`"bytes":%d,`, len(released))) {
 			s.Errorf("%s has %d bytes, and inspect says %.100s", name, len(released), summary)
 		}
@@ -76,7 +76,7 @@ func (s shell) checkFormat(format int) {
 	s.try("", "cluster", "detach", "--db", "member.db")
 	s.run("queue list --db member.db")
 	s.run("queue list")
-	s.checkViews(format, "coney.db", "queue_messages", "pending") // a start returns what was held
+	s.checkViews(version, "coney.db", "queue_messages", "pending") // a start returns what was held
 
 	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0")
 	line, redis := server.addresses["line"], server.addresses["resp"]
@@ -93,7 +93,7 @@ func (s shell) checkFormat(format int) {
 		"duplicate=true", "consumer=archive offset=1", "offset=3", ":two")
 	s.converse(redis, admin+"LRANGE l 0 -1\r\nXRANGE keyed - +\r\nXREADGROUP GROUP g c STREAMS keyed 0\r\nXREADGROUP GROUP g c STREAMS keyed >\r\nXADD keyed 9-9 a b",
 		"left", "middle", "right", "*2\r\n*2\r\n$3\r\n1-1", "a\r\n$1\r\n1\r\n$1\r\na\r\n$1\r\n\xff", "18446744073709551615-1", "*1\r\n*2\r\n$3\r\n1-1", "18446744073709551615-1", "-ERR")
-	if format >= 2 {
+	if version >= 2 {
 		s.converse(line, admin+"SHOW-QUEUE kept\nQUEUE missing", "delayed=1 dead-letters=1")
 	}
 	s.converse(line, admin+"THAW", "thawed=true")
@@ -102,13 +102,13 @@ func (s shell) checkFormat(format int) {
 }
 
 func TestEveryReleasedFormatOpensWhole(t *testing.T) {
-	for format := 1; format <= store.Format; format++ {
-		t.Run(fmt.Sprint(format), func(t *testing.T) {
+	for version := 1; version <= format.Version; version++ {
+		t.Run(fmt.Sprint(version), func(t *testing.T) {
 			s := newShell(t)
-			if _, err := os.Stat(formatFile(format, ".db")); err != nil && format == store.Format && os.Getenv("FREEZE_FORMAT") != "" {
+			if _, err := os.Stat(formatFile(version, ".db")); err != nil && version == format.Version && os.Getenv("FREEZE_FORMAT") != "" {
 				shell{T: t, folder: t.TempDir()}.freezeFormat()
 			}
-			s.checkFormat(format)
+			s.checkFormat(version)
 		})
 	}
 }
@@ -128,7 +128,7 @@ func TestAQueueOfFormat1GetsTheStrategyThatItWasDeclaredWith(t *testing.T) {
 func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 	s := newShell(t)
 	const first, second = `CREATE TABLE note (text TEXT NOT NULL) STRICT;`, `CREATE UNIQUE INDEX by_name ON vhost (name); INSERT INTO note VALUES ('migrated');`
-	sources, err := filepath.Abs("../../store")
+	sources, err := filepath.Abs("../../format")
 	brokertest.Must(t, err)
 	s.write("migrations.go", strings.TrimSuffix(s.read(sources+"/migrations.go"), "}\n")+fmt.Sprintf("\n%q,\n%q,\n}\n", first, second))
 	s.write("schema.sql", s.read(sources+"/schema.sql")+first+second)
@@ -143,7 +143,7 @@ func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 		t.Fatalf("build: %v\n%s", err, out)
 	}
 
-	later.checkFormat(store.Format)
+	later.checkFormat(format.Version)
 	if got := later.feed("", "sql", "coney.db", "SELECT * FROM note"); got != "text\nmigrated\n" {
 		t.Errorf("the migrations left %q", got)
 	}
@@ -153,11 +153,11 @@ func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 		t.Error("an earlier release changed a later file")
 	}
 
-	s.write("stuck.db", s.read(formatFile(store.Format, ".db")))
+	s.write("stuck.db", s.read(formatFile(format.Version, ".db")))
 	s.alter("stuck.db", `INSERT INTO vhost VALUES (0, 'shop')`) // so that the second migration fails
 	later.refuses("queue list --db stuck.db", 1, "stays as it was")
 	s.alter("stuck.db", `DELETE FROM vhost WHERE id = 0`)
-	s.checkViews(store.Format, "stuck.db")
+	s.checkViews(format.Version, "stuck.db")
 }
 
 func (s shell) database(name string) *sqlx.DB {
@@ -251,7 +251,7 @@ func (s shell) freezeFormat() {
 	s.write("member.db", s.read(s.path("coney.db")))
 	s.alter("member.db", `INSERT INTO replica VALUES (1, 7, 'a', 12, 2)`)
 	for suffix, text := range map[string]string{".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db"))} {
-		brokertest.Must(s, os.WriteFile(formatFile(store.Format, suffix), []byte(text), 0o644))
+		brokertest.Must(s, os.WriteFile(formatFile(format.Version, suffix), []byte(text), 0o644))
 	}
 }
 

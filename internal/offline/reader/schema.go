@@ -12,35 +12,38 @@ import (
 	"strings"
 	"sync"
 
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
 // checkFormat uses plain PRAGMA statements, since the file could have a view named like the function of one.
 func (f *File) checkFormat(ctx context.Context) error {
-	var id, format, pageSize int64
-	for name, value := range map[string]*int64{"application_id": &id, "user_version": &format, "page_size": &pageSize} {
+	var id, version, pageSize int64
+	for name, value := range map[string]*int64{"application_id": &id, "user_version": &version, "page_size": &pageSize} {
 		if err := f.conn.GetContext(ctx, value, "PRAGMA "+name); err != nil {
 			return f.explainDamage(err)
 		}
 	}
-	switch {
+	switch refusal := format.CheckHeader(f.name, id, version); {
 	case f.seen.Size() < 512:
 		return fault.New(message.ErrBadFile, "%s is not a coney file: it is not a SQLite database", f.name)
-	case id == 0 && format == 0 && !f.shared && f.seen.Size() == pageSize:
+	case id == 0 && version == 0 && !f.shared && f.seen.Size() == pageSize:
 		return fault.New(message.ErrBadFile, "%s is a blank SQLite database; if it was copied from a running broker, its -wal is missing", f.name)
-	case id != store.ApplicationID || format < 1:
-		return fault.New(message.ErrBadFile, "%s is not a coney file: it is another program's SQLite database", f.name)
-	case format > int64(store.Format):
-		return fault.New(message.ErrBadFile, "%s has format %d and this coney reads up to %d: use a newer coney", f.name, format, store.Format)
+	case refusal != nil:
+		return refusal
 	case !f.shared && f.seen.Size()%pageSize != 0:
 		return fault.New(message.ErrBadFile, "%s is damaged: it is cut short", f.name)
-	case format < int64(store.Format):
+	case version < int64(format.Version):
 		return f.migrateAside(ctx)
 	}
-	// Rows are read once and in order, so a large cache would only cost memory.
-	if _, err := f.conn.ExecContext(ctx, "PRAGMA mmap_size = 0; PRAGMA cache_size = -128"); err != nil {
+	// Rows are read once and in order, so a large cache would only cost memory. The CHECK of a table that a user
+	// has added must not run.
+	if _, err := f.conn.ExecContext(ctx, "PRAGMA mmap_size = 0; PRAGMA cache_size = -128; PRAGMA ignore_check_constraints = ON"); err != nil {
 		return f.explainDamage(err)
 	}
 	return f.checkSchema(ctx)
@@ -74,6 +77,8 @@ func (f *File) explainDamage(err error) error {
 	return err
 }
 
+// checkSchema refuses a file unless it has all of coney's schema unchanged, and nothing that could change what
+// coney's queries do.
 func (f *File) checkSchema(ctx context.Context) error {
 	ours, err := ourSchema()
 	if err != nil {
@@ -93,12 +98,70 @@ func (f *File) checkSchema(ctx context.Context) error {
 			return altered(what, "is not as coney makes it")
 		}
 	}
-	for _, what := range slices.Sorted(maps.Keys(theirs)) {
-		if _, ok := ours[what]; !ok {
+	f.added = additions(theirs, ours)
+	for _, what := range f.added {
+		if !isHarmless(what, theirs[what]) {
 			return altered(what, "is not coney's")
 		}
 	}
 	return nil
+}
+
+// isHarmless reports whether something that a user has added is an ordinary table, an index or a view. A trigger
+// or a virtual table runs code, and a table or view could hide a table-valued function of the same name.
+func isHarmless(what, sql string) bool {
+	kind, name, _ := strings.Cut(strings.ToLower(what), " ")
+	hidesFunction := name == "json_each" || name == "json_tree" || strings.HasPrefix(name, "pragma_")
+	return !hidesFunction && (kind == "index" || kind == "view" || kind == "table" && strings.HasPrefix(sql, "CREATE TABLE "))
+}
+
+// additions returns the objects that only theirs has, apart from the tables and indexes that SQLite makes by itself.
+func additions(theirs, ours map[string]string) (added []string) {
+	for _, what := range slices.Sorted(maps.Keys(theirs)) {
+		_, isOurs := ours[what]
+		isSQLites := strings.HasPrefix(what, "index sqlite_autoindex_") || what == "table sqlite_sequence" || what == "table sqlite_stat1" || what == "table sqlite_stat4"
+		if !isOurs && !isSQLites {
+			added = append(added, what)
+		}
+	}
+	return added
+}
+
+// Additions lists the tables, indexes and views that a user has added to the file, each as in "table notes".
+func (f *File) Additions() []string { return f.added }
+
+// Additions is [File.Additions] for a file that is too damaged to be opened.
+func (c *Conn) Additions(ctx context.Context) ([]string, error) {
+	ours, err := ourSchema()
+	if err != nil {
+		return nil, err
+	}
+	theirs, err := readSchema(ctx, c)
+	return additions(theirs, ours), err
+}
+
+// CheckPages runs the pragma quick_check or integrity_check, and returns the damage that SQLite reports.
+func (c *Conn) CheckPages(ctx context.Context, pragma string) (damage []string, err error) {
+	var verdicts []string
+	err = c.SelectContext(ctx, &verdicts, "PRAGMA "+pragma+"(10)")
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code()&0xff == sqlite3.SQLITE_ERROR {
+		// Something that a user has added needs a collation or a function of their own. Check the tables that do not.
+		verdicts, err = nil, nil
+		for i := 0; i < len(format.Tables) && err == nil; i++ {
+			var more []string
+			err = c.SelectContext(ctx, &more, "PRAGMA "+pragma+"('"+format.Tables[i].Name+"')")
+			if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code()&0xff == sqlite3.SQLITE_ERROR {
+				err = nil
+			}
+			verdicts = append(verdicts, more...)
+		}
+	}
+	for line := range strings.Lines(strings.Join(verdicts, "\n")) {
+		if line = strings.TrimSpace(line); line != "ok" && !strings.HasPrefix(line, "***") {
+			damage = append(damage, line)
+		}
+	}
+	return damage, err
 }
 
 var ourSchema = sync.OnceValues(func() (_ map[string]string, err error) {
@@ -108,7 +171,7 @@ var ourSchema = sync.OnceValues(func() (_ map[string]string, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
-	if _, err := c.ExecContext(ctx, store.CreationScript()); err != nil {
+	if _, err := c.ExecContext(ctx, format.CreationScript()); err != nil {
 		return nil, err
 	}
 	return readSchema(ctx, c)
@@ -118,6 +181,9 @@ var ourSchema = sync.OnceValues(func() (_ map[string]string, err error) {
 func readSchema(ctx context.Context, c *Conn) (map[string]string, error) {
 	var rows []struct{ What, SQL string }
 	err := c.SelectContext(ctx, &rows, `SELECT printf('%s %s', type, name) AS what, coalesce(sql, '') AS sql FROM sqlite_schema LIMIT 10000`)
+	if len(rows) == 10000 {
+		err = store.Damaged("its schema has too many objects")
+	}
 	objects := map[string]string{}
 	for _, row := range rows {
 		objects[row.What] += withoutComments(row.SQL)

@@ -1,4 +1,4 @@
-package store
+package format
 
 // migrations[n] turns the tables of a file of format n+1 into those of the next. A released one never changes.
 // CONTRIBUTING.md says how to add one.

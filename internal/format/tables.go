@@ -1,0 +1,67 @@
+package format
+
+// Tables lists every table of schema.sql, each after its parents. Snapshot, check, recover, the sweeper and the
+// SQL console know the tables from this list. A test fails if a table, or a column that holds an id, is missing.
+var Tables = []Table{
+	{Name: "meta", Access: Public},
+	{Name: "garbage", ID: "id", ListsDeletions: true},
+	{Name: "deleted", Access: Public, ID: "last", ListsDeletions: true},
+	{Name: "deleted_vhost", Access: Public, ID: "id", ListsDeletions: true},
+	{Name: "paused"},
+	{Name: "frozen", Access: Public},
+	{Name: "replica", PerNode: true},
+
+	{Name: "vhost", Access: Public, ID: "id"},
+	{Name: "exchange", Access: Public, ID: "id", Parents: []Parent{inVhost}, LiveView: "live_exchange"},
+	{Name: "destination", Access: Public, ID: "id", Parents: []Parent{inVhost}, LiveView: "live_destination"},
+	{Name: "binding", Access: Public, ID: "id", Parents: []Parent{{"exchange_id", []string{"exchange"}}, ofTarget}},
+	{Name: "policy", Access: Public, Parents: []Parent{inVhost}},
+
+	{Name: "lane", Access: Public, Owner: "owner", Parents: []Parent{{"queue_id", destination}}},
+	{Name: "message", Access: Public, KeyedBy: []string{"lane"}, Holds: Messages, FirstStored: "time", Sweep: Sweep{Size: "length(body)"}},
+	{Name: "delivery", Access: Public, KeyedBy: []string{"lane"}, Sweep: Sweep{Size: "0"}},
+	{
+		Name: "delayed", Access: Public, ID: "key", Parents: []Parent{ofTarget}, Holds: Messages, FirstStored: "time",
+		Sweep: Sweep{Order: "target_id, key", Row: "key", Size: "length(body)"},
+	},
+	{Name: "delayed_count", Access: Public, Parents: []Parent{ofTarget}},
+
+	{Name: "stream", Access: Public, ID: "id", Owner: "owner", Parents: []Parent{{"id", destination}}},
+	{Name: "segment", Access: Public, KeyedBy: []string{"stream"}, Sweep: Sweep{Size: "0"}},
+	{Name: "entry", Access: Public, KeyedBy: []string{"stream"}, Holds: Messages, FirstStored: "$ENTRY_FIRST_STORED", Sweep: Sweep{Size: "length(body)"}},
+	{Name: "era", Access: Public, KeyedBy: []string{"stream", "lane"}, Sweep: Sweep{Size: "0"}},
+	{Name: "consumer_offset", Access: Public, Parents: []Parent{ofStream}},
+	{Name: "consumer_group", Access: Public, ID: "id", Parents: []Parent{ofStream}},
+	{Name: "group_member", Access: Public, ID: "id", Parents: []Parent{ofGroup}, Sweep: Sweep{Order: "id", Row: "id", Size: "length(name)"}},
+	{Name: "group_pending", Access: Public, Parents: []Parent{ofGroup}, Sweep: Sweep{Order: "group_id, last_id", Row: "rowid", Size: "length(entries) * 8"}},
+	{Name: "idempotence", ID: "scope", Parents: []Parent{ofStream}},
+	{
+		Name: "entry_token", Parents: []Parent{{"scope", []string{"idempotence"}}},
+		Sweep: Sweep{Order: "scope, producer, name", Row: "scope, producer, name", Size: "length(producer) + length(name)"},
+	},
+
+	{Name: "list", Access: Public, ID: "id", Owner: "$OWNER(next_right)", Parents: []Parent{{"id", destination}}},
+	{Name: "list_item", Access: Public, KeyedBy: []string{"list"}, Holds: ListItems, Sweep: Sweep{Size: "length(body)"}},
+
+	{Name: "dedup", Parents: []Parent{{"destination_id", destination}}, OutlivesParents: true},
+	{Name: "producer", Parents: []Parent{inVhost}, OutlivesParents: true},
+	{Name: "origin_run", Parents: []Parent{ofTarget}, Sweep: Sweep{Order: "target_id, stream, first", Row: "target_id, stream, first", Size: "0"}},
+	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", destination}}},
+	{Name: "forward_login", Access: Secret, Parents: []Parent{{"forward_id", []string{"forward"}}}},
+
+	{Name: "door", Access: Secret},
+	{Name: "user", Access: Secret, ID: "id"},
+	{Name: "permission", Access: Secret, Parents: []Parent{ofUser, inVhost}},
+	{Name: "token", Access: Secret, ID: "id", Parents: []Parent{ofUser}},
+}
+
+// The parents that several tables have.
+var (
+	destination = []string{"destination"}
+
+	inVhost  = Parent{"vhost_id", []string{"vhost"}}
+	ofTarget = Parent{"target_id", []string{"destination", "exchange"}}
+	ofStream = Parent{"stream_id", []string{"stream"}}
+	ofGroup  = Parent{"group_id", []string{"consumer_group"}}
+	ofUser   = Parent{"user_id", []string{"user"}}
+)

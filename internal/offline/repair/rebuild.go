@@ -1,0 +1,87 @@
+package repair
+
+import "github.com/coney/coney/internal/format"
+
+// rebuildScript returns SQL that makes any set of sound rows satisfy the rules.
+func rebuildScript() string {
+	var dropGarbage, dropOrphans string
+	for i := range format.Tables {
+		t := &format.Tables[i]
+		if t.PerNode { // a repaired file is no longer the same as the others of its cluster
+			dropGarbage += `DELETE FROM ` + t.Name + `;`
+		}
+		if t.IsSwept() {
+			by := t.SweptBy()
+			dropGarbage += `DELETE FROM ` + t.Name + ` WHERE ` + by + ` IN (SELECT t.` + by + ` FROM garbage g CROSS JOIN ` + t.Name + ` t
+				ON t.` + by + ` BETWEEN g.first AND g.last WHERE g.heap = '` + t.Name + `');`
+		}
+		dropOrphans += `DELETE FROM ` + t.Name + ` AS t WHERE ` + t.IsOrphan() + `;`
+	}
+	// Garbage goes first, or it could be taken for messages that have lost their queue.
+	return format.Expand(dropGarbage + `DELETE FROM garbage;` + restoreOwners() + restoreNames + splitLists + dropOrphans +
+		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + returnStranded + recountGroups)
+}
+
+// restoreOwners returns SQL that gives a new lane or stream to the messages that have lost theirs. Its id is
+// meta.next_id plus the owner, and next_id then moves past all such ids.
+func restoreOwners() string {
+	return `
+INSERT OR IGNORE INTO meta VALUES (1, lower(hex(randomblob(16))), 1, unixepoch() * 1000, 0);
+UPDATE meta SET next_id = 1 + max(next_id, ` + format.HighestID() + `);
+
+INSERT INTO lane (owner, queue_id, priority, head, tail, stale_below, doubt_below, count, bytes, transient_count, transient_bytes)
+SELECT owner, next_id + owner, 0, 0, 0, 0, 0, 0, 0, 0, 0 FROM (` + format.TableNamed("message").LostOwners() + `), meta;
+DELETE FROM delivery WHERE $IS_IMPOSSIBLE_DELIVERY(delivery) OR $OWNER(key) IN (SELECT owner FROM lane WHERE queue_id > (SELECT next_id FROM meta));
+
+INSERT INTO stream SELECT next_id + owner, owner, lower(hex(randomblob(16))),
+  (SELECT $POSITION(min(key)) FROM entry WHERE key $OF_OWNER(owner)), 0, 0, 0, 0, 0, '0-0', '0-0'
+FROM (` + format.TableNamed("entry").LostOwners() + `), meta;
+
+UPDATE meta SET next_id = next_id + $OWNER_COUNT + 1;`
+}
+
+// restoreNames calls each vhost and destination that has lost its row recovered-N. A queue that has lost its
+// options keeps its priorities.
+const restoreNames = `
+INSERT INTO vhost SELECT DISTINCT vhost_id, 'recovered-' || vhost_id FROM (SELECT vhost_id FROM live_destination UNION SELECT vhost_id FROM live_exchange)
+WHERE vhost_id NOT IN (SELECT id FROM vhost);
+UPDATE vhost SET name = '/' WHERE id = (SELECT min(id) FROM vhost) AND name LIKE 'recovered-%' AND '/' NOT IN (SELECT name FROM vhost);
+INSERT INTO vhost SELECT next_id - 1, '/' FROM meta WHERE '/' NOT IN (SELECT name FROM vhost);
+
+UPDATE destination SET options = coalesce((SELECT json_object('max-priority', max(priority)) FROM lane WHERE queue_id = id HAVING max(priority) > 0), '{}')
+WHERE NOT json_valid(options);
+DELETE FROM exchange WHERE NOT json_valid(options);
+DELETE FROM policy WHERE NOT json_valid(options);
+DELETE FROM list WHERE NOT json_valid(runs);
+DELETE FROM destination WHERE ` + wrongKind + `;
+
+INSERT INTO destination (id, vhost_id, name, kind, options) SELECT id, (SELECT id FROM vhost WHERE name = '/'), 'recovered-' || id, kind, options
+FROM (SELECT queue_id AS id, 'queue' AS kind, json_object('max-priority', max(priority)) AS options FROM lane GROUP BY queue_id
+  UNION SELECT id, 'stream', '{}' FROM stream UNION SELECT id, 'list', '{}' FROM list) WHERE id NOT IN (SELECT id FROM destination);`
+
+// splitLists splits a list's runs where items are missing, and deletes the lists that are then empty. While no item
+// is missing, key * step - position stays the same, so each value of that expression is one new run.
+const splitLists = `
+UPDATE list AS l SET (length, runs) = (SELECT coalesce(sum(n), 0), json_group_array(json_array(position, leftmost, rightmost)) FROM (
+  SELECT count(*) AS n, min(position) AS position, iif(step > 0, min(key), max(key)) AS leftmost, iif(step > 0, max(key), min(key)) AS rightmost FROM (
+    SELECT run, step, key, row_number() OVER (ORDER BY run, key * step) - 1 AS position FROM (
+      SELECT r.key AS run, iif(r.value ->> 1 <= r.value ->> 2, 1, -1) AS step, i.key FROM $LIST_ITEMS))
+  GROUP BY run, key * step - position ORDER BY 2));
+DELETE FROM destination WHERE id IN (SELECT id FROM list WHERE length = 0);`
+
+// returnStranded brings back the unacknowledged messages whose delivery row was lost.
+const returnStranded = `
+INSERT INTO delivery (key, last_key, time, deliveries)
+SELECT m.key, m.key, m.time, m.deliveries + 1 FROM lane l CROSS JOIN message m ON m.key BETWEEN $KEY(l.owner, 0) AND $KEY(l.owner, l.head) - 1
+WHERE m.key > coalesce((SELECT last_key FROM delivery WHERE key <= m.key ORDER BY key DESC LIMIT 1), 0);`
+
+// recountGroups brings the named consumers and the groups of each stream into line with the rows that are left.
+const recountGroups = `
+UPDATE consumer_offset SET next_offset = min(next_offset, (SELECT next_offset FROM stream WHERE id = stream_id));
+DELETE FROM group_pending WHERE NOT json_valid(entries);
+UPDATE group_pending SET member_id = 0 WHERE member_id NOT IN (SELECT id FROM group_member);
+UPDATE group_member AS m SET pending = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = m.group_id AND p.member_id = m.id);
+UPDATE consumer_group AS g SET released = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = g.id AND p.member_id = 0);`
+
+// shutDoor makes every client log in.
+const shutDoor = `INSERT INTO door SELECT unixepoch() * 1000 WHERE NOT EXISTS (SELECT 1 FROM door)`

@@ -1,0 +1,96 @@
+package store
+
+import (
+	"database/sql/driver"
+	"time"
+
+	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/message"
+)
+
+// MessageRow is a message and its place: a row of any table that holds messages.
+type MessageRow struct {
+	// Message is shared with caches and other queues, and must not be changed. It is nil when the
+	// row is damaged.
+	*message.Message
+	RowID      int64 // the rowid
+	Time       int64 // wall time
+	Skew       int64 // steady time minus Time
+	ID         message.ID
+	Deliveries int64
+	Flags      format.Flags
+	Size       int // of the body
+}
+
+// NewMessageRow returns m as a row of the queue or stream called name, stamped with the batch's time.
+func (tx *Tx) NewMessageRow(key int64, m *message.Message, name string) MessageRow {
+	return MessageRow{Message: m, RowID: key, Time: tx.Wall(), Skew: tx.Skew(), Flags: format.FlagsOf(m, name), Size: len(m.Body)}
+}
+
+func (r *MessageRow) stamp() format.Stamp {
+	return format.Stamp{Time: r.Time, ID: r.ID, Flags: r.Flags}
+}
+
+// Stored returns r as users see it.
+func (r *MessageRow) Stored() message.Stored {
+	return message.Stored{Message: r.Clone(), Time: time.UnixMilli(r.Time), ID: r.ID, Deliveries: r.Deliveries}
+}
+
+// Null returns text as an argument that binds NULL when it is empty.
+func Null(text string) any {
+	if text == "" {
+		return nil
+	}
+	return text
+}
+
+// Encode returns the columns of a row that is about to be inserted.
+func (tx *Tx) Encode(r *MessageRow) format.Columns {
+	c := tx.coder.Encode(r.Message, r.stamp())
+	tx.NeedSync() // its place must be on disk before anyone can be told of it
+	tx.garbage.added++
+	tx.bytes += len(c.Body) + len(c.Properties) + len(c.Headers)
+	return c
+}
+
+// MessageQuery says how to read one table's records.
+type MessageQuery struct {
+	Statement *Statement
+	// Finish stores the two integers that follow RecordColumns.
+	Finish func(r *MessageRow, a, b int64)
+}
+
+// PageBytes is where a read of many records stops, after at least one.
+const PageBytes = 512 << 10
+
+// ReadMessages appends the records that a statement selects, up to PageBytes, from the queue or
+// stream called name. A record whose checksum fails has no Message.
+func (tx *Tx) ReadMessages(into []MessageRow, how MessageQuery, name string, args ...any) []MessageRow {
+	var row [11]driver.Value
+	bytes := 0
+	tx.scan(how.Statement, args, row[:], func() bool {
+		// A value of the wrong type reads as zero, and then fails the checksum.
+		into = append(into, MessageRow{RowID: as[int64](row[0]), Time: as[int64](row[1]), Flags: format.Flags(as[int64](row[3]))})
+		r, c := &into[len(into)-1], format.Columns{
+			Checksum: as[int64](row[2]), Exchange: as[string](row[4]), Key: as[string](row[5]),
+			Properties: as[string](row[6]), Headers: as[string](row[7]), Body: as[[]byte](row[8]),
+		}
+		r.Size = len(c.Body)
+		how.Finish(r, as[int64](row[9]), as[int64](row[10]))
+		r.Message = tx.coder.Decode(&c, r.stamp(), name)
+		if r.Message == nil {
+			tx.Log.Error("a damaged message was skipped", "name", name, "position", format.Position(r.RowID))
+			tx.ReportDamage()
+		}
+		size := r.Size + len(c.Headers)
+		tx.Charge(1, size)
+		bytes += size
+		return bytes < PageBytes
+	})
+	return into
+}
+
+func as[T any](value driver.Value) T {
+	typed, _ := value.(T)
+	return typed
+}
