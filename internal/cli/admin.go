@@ -1,20 +1,16 @@
 package cli
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/native"
-	"github.com/coney/coney/message"
 )
 
 // admin is a command that is one verb of the native protocol. Its arguments, flags and help are the verb's.
@@ -132,7 +128,7 @@ func (a admin) run(c *cli.Context) error {
 		return shell.Usagef("NAME is empty")
 	}
 	if a.adjust != nil {
-		a.adjust(r.args)
+		a.adjust(r.Args)
 	}
 	if a.kind == pages {
 		return a.runPages(c, r)
@@ -143,7 +139,7 @@ func (a admin) run(c *cli.Context) error {
 		warnIfTransient(c, l)
 		reply, err = l.ask(c.Context, r, a.kind != changes)
 		for i := 0; err == nil && i < len(details) && !c.Bool("json"); i++ {
-			details[i], err = l.ask(c.Context, request{verb: a.details[i].verb, args: r.args}, true)
+			details[i], err = l.ask(c.Context, request(a.details[i].verb, r.Args...), true)
 		}
 		return err
 	})
@@ -161,21 +157,6 @@ func (a admin) run(c *cli.Context) error {
 		}
 	}
 	return out.flush()
-}
-
-// ask is call for a link in JSON framing. A holder that leaves in good order answers all that it
-// ran, so a request is in doubt only if the holder was killed.
-func (l *link) ask(ctx context.Context, r request, repeatable bool) (jsonx.Raw, error) {
-	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
-	if r.verb != "REDRIVE" && r.verb != "IMPORT-DEFINITIONS" { // which take as long as their work is
-		_ = l.SetDeadline(time.Now().Add(answerPatience)) // the call fails if this does
-		defer l.SetDeadline(time.Time{})                  //nolint:errcheck // As above.
-	}
-	err := l.call(r)
-	if errors.Is(err, errLinkLost) && !repeatable && !l.leaving {
-		err = fmt.Errorf("%w: the connection to the broker was lost before it answered", message.ErrOutcomeUnknown)
-	}
-	return l.object, err
 }
 
 func (a admin) print(out *output, reply jsonx.Raw) {
@@ -196,7 +177,7 @@ func (a admin) print(out *output, reply jsonx.Raw) {
 }
 
 // runPages writes each page as it comes: for programs, an object a line.
-func (a admin) runPages(c *cli.Context, r request) error {
+func (a admin) runPages(c *cli.Context, r proto.Request) error {
 	const defaultCount = 100
 	left, _ := strconv.ParseInt(c.String("count"), 10, 64)
 	if left <= 0 {
@@ -205,7 +186,7 @@ func (a admin) runPages(c *cli.Context, r request) error {
 	out := newOutput(c)
 	return throughHolder(c, access{json: true}, func(l *link) error {
 		for left > 0 {
-			reply, err := l.ask(c.Context, r.withNumber("count", left), true)
+			reply, err := l.ask(c.Context, r.WithNumber("count", left), true)
 			if err != nil {
 				return err
 			}
@@ -219,7 +200,7 @@ func (a admin) runPages(c *cli.Context, r request) error {
 			if err := out.flush(); err != nil || reply.Get("next") == "" {
 				return err
 			}
-			r = r.with("from", string(reply.Get("next")))
+			r = r.With("from", string(reply.Get("next")))
 		}
 		return nil
 	})

@@ -37,7 +37,7 @@ func clusterCommand() *cli.Command {
 
 func clusterNodes(c *cli.Context) (reply jsonx.Raw, nodes []jsonx.Raw, err error) {
 	err = throughHolder(c, access{json: true}, func(l *link) (err error) {
-		reply, err = l.ask(c.Context, request{verb: "CLUSTER"}, true)
+		reply, err = l.ask(c.Context, request("CLUSTER"), true)
 		return err
 	})
 	return reply, slices.Collect(reply.Get("items").Elements()), err
@@ -69,7 +69,7 @@ func runClusterStatus(c *cli.Context) error {
 
 func changeNode(c *cli.Context, verb, name string, repeatable bool) error {
 	return throughHolder(c, access{json: true}, func(l *link) error {
-		_, err := l.ask(c.Context, request{verb: verb, args: []string{name}}, repeatable)
+		_, err := l.ask(c.Context, request(verb, name), repeatable)
 		return err
 	})
 }

@@ -1,15 +1,12 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"net"
-	"net/url"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -18,8 +15,8 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/store/lock"
-	"github.com/coney/coney/message"
 	"github.com/coney/coney/transport/line"
 )
 
@@ -88,10 +85,10 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 				since = time.Now()
 			}
 			_ = l.Close()
-			if closeErr := release(); closeErr != nil || !errors.Is(err, errLinkLost) {
+			if closeErr := release(); closeErr != nil || !errors.Is(err, proto.ErrLost) {
 				return errors.Join(err, closeErr)
 			}
-			if l.yielding {
+			if l.Yielding {
 				pause = yieldPause
 			}
 		}
@@ -137,25 +134,6 @@ func reach(c *cli.Context, path string) (conn net.Conn, release func() error, ot
 		defer workers.Wait()
 		return b.Close()
 	}, nil, nil
-}
-
-// greet makes sure that the holder is answering before anything is asked of it.
-func (l *link) greet(ctx context.Context, login *url.Userinfo, vhost string) error {
-	_, err := l.ask(ctx, request{verb: "HELLO"}, true)
-	if err == nil {
-		l.maxBody, _ = strconv.Atoi(l.get("max-message-bytes"))
-	}
-	if err == nil && login != nil {
-		password, _ := login.Password()
-		_, err = l.ask(ctx, request{verb: "AUTH", args: []string{login.Username(), password}}, true)
-	}
-	if err == nil && vhost != core.DefaultVhost {
-		_, err = l.ask(ctx, request{verb: "VHOST", args: []string{vhost}}, true)
-	}
-	if errors.Is(err, message.ErrClosed) || err == nil && l.leaving {
-		return errLinkLost
-	}
-	return err
 }
 
 func warnIfTransient(c *cli.Context, l *link) {

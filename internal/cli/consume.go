@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/proto"
 )
 
 func consumeCommand() *cli.Command {
@@ -46,7 +47,7 @@ type consumer struct {
 	out      *output
 	pipe     *os.File // the output, if a write to it can block
 	progress *progress
-	request  request
+	request  proto.Request
 	acks     bool
 	resumes  bool  // by offset, as a stream's consumer with no name does
 	limit    int64 // 0 is none
@@ -66,7 +67,7 @@ func runConsumer(c *cli.Context, verb string) error {
 		return err
 	}
 	k := &consumer{
-		out: newOutput(c), progress: newProgress(c, "consumed"), request: r.with("details", "true"), next: -1,
+		out: newOutput(c), progress: newProgress(c, "consumed"), request: r.With("details", "true"), next: -1,
 		acks: verb == "CONSUME", resumes: !c.IsSet("consumer") && !c.IsSet("group"), inDoubt: map[identity]struct{}{},
 	}
 	if k.limit, _ = strconv.ParseInt(c.String("count"), 10, 64); c.IsSet("count") && k.limit <= 0 {
@@ -79,13 +80,13 @@ func runConsumer(c *cli.Context, verb string) error {
 	}
 	follows := c.Bool("follow") || !k.acks
 	if !follows {
-		k.request = k.request.with("drain", "true")
+		k.request = k.request.With("drain", "true")
 	}
 	if k.acks { // no message can crash this command, so being killed uses up no attempts
-		k.request = k.request.with("attempts", "failed")
+		k.request = k.request.With("attempts", "failed")
 	}
 	if k.acks && !c.IsSet("prefetch") {
-		k.request = k.request.withNumber("prefetch", consumePrefetch)
+		k.request = k.request.WithNumber("prefetch", consumePrefetch)
 	}
 	if follows || k.out.terminal {
 		k.progress.terminal = nil
@@ -101,21 +102,21 @@ func runConsumer(c *cli.Context, verb string) error {
 	return err
 }
 
-func (k *consumer) nextRequest() request {
+func (k *consumer) nextRequest() proto.Request {
 	for _, id := range k.recent {
 		k.inDoubt[id] = struct{}{}
 	}
 	k.recent, k.acking, k.unacked = nil, nil, 0
 	r := k.request
 	if k.resumes && k.next >= 0 {
-		r = r.withNumber("from", k.next)
+		r = r.WithNumber("from", k.next)
 		clear(k.inDoubt)
 	}
 	if k.limit > 0 {
-		r = r.withNumber("count", k.limit-k.written+int64(len(k.inDoubt)))
+		r = r.WithNumber("count", k.limit-k.written+int64(len(k.inDoubt)))
 	}
 	if k.satisfied() && k.acks {
-		r = r.with("drain", "true")
+		r = r.With("drain", "true")
 	}
 	return r
 }
@@ -130,17 +131,17 @@ func (k *consumer) run(ctx context.Context, l *link) error {
 	if _, err := l.ask(ctx, r, true); err != nil {
 		return err
 	}
-	if start, err := strconv.ParseInt(l.get("offset"), 10, 64); err == nil {
+	if start, err := strconv.ParseInt(l.Option("offset"), 10, 64); err == nil {
 		k.next = start
 	}
-	tag, in := l.word(0, "consumer"), startReceiver(l, k.out)
+	tag, in := l.Word(0, "consumer"), startReceiver(l, k.out)
 	defer in.stop(l)
 	outcome := k.copy(ctx, l, in)
 	if k.acks {
 		// What was not written goes back as if it had never left, so that it counts toward no limit.
 		k.ack(l)
-		k.send(l, request{verb: "CANCEL", args: []string{tag}}, 0)
-		k.send(l, request{verb: "NACK", args: []string{"0"}}.with("multiple", "true").with("unseen", "true"), 0)
+		k.send(l, request("CANCEL", tag), 0)
+		k.send(l, request("NACK", "0").With("multiple", "true").With("unseen", "true"), 0)
 	}
 	for patience := time.After(answerPatience); len(k.acking) > 0; {
 		n := in.take(receivedBytes)
@@ -150,7 +151,7 @@ func (k *consumer) run(ctx context.Context, l *link) error {
 			select {
 			case <-in.arrived:
 			case <-patience:
-				return cmp.Or(outcome, errLinkLost)
+				return cmp.Or(outcome, proto.ErrLost)
 			}
 		}
 	}
@@ -170,7 +171,7 @@ func (k *consumer) copy(ctx context.Context, l *link, in *receiver) error {
 		case ctx.Err() != nil:
 			return errInterrupted
 		case n.leaving:
-			return errLinkLost
+			return proto.ErrLost
 		case n.err != nil && (k.acks || len(waiting) == 0):
 			return n.err
 		case len(waiting) == 0:
@@ -236,14 +237,14 @@ func (k *consumer) write(waiting []received) (count, bytes int, err error) {
 
 func (k *consumer) ack(l *link) {
 	if k.unacked > 0 {
-		k.send(l, request{verb: "ACK", args: []string{k.lastTag}}.with("multiple", "true"), k.unacked)
+		k.send(l, request("ACK", k.lastTag).With("multiple", "true"), k.unacked)
 		k.unacked = 0
 	}
 }
 
-func (k *consumer) send(l *link, r request, covers int) {
+func (k *consumer) send(l *link, r proto.Request, covers int) {
 	k.acking = append(k.acking, covers)
-	_ = l.send(r) // the receiver hears of a failure too
+	_ = l.Send(r) // the receiver hears of a failure too
 }
 
 func (k *consumer) count(replies int) {

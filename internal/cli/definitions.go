@@ -14,6 +14,7 @@ import (
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/textfile"
 )
@@ -47,14 +48,14 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 	if _, err := rabbit.Parse(text, ""); err != nil { // before a file is made for it
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	r := request{verb: "IMPORT-DEFINITIONS"}.with("body", string(textfile.Decode(text)))
+	r := request("IMPORT-DEFINITIONS").With("body", string(textfile.Decode(text)))
 	verb := "imported"
 	if c.Bool("dry-run") {
-		r, verb = r.with("dry-run", "true"), "would import"
+		r, verb = r.With("dry-run", "true"), "would import"
 	}
 	var reply jsonx.Raw
 	err = throughHolder(c, access{json: true, create: true}, func(l *link) (err error) {
-		if reply, err = l.ask(c.Context, r, true); err != nil && !errors.Is(err, errLinkLost) {
+		if reply, err = l.ask(c.Context, r, true); err != nil && !errors.Is(err, proto.ErrLost) {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		return err
@@ -81,7 +82,7 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 func runDefinitionsExport(c *cli.Context) error {
 	var text bytes.Buffer
 	err := throughHolder(c, access{json: true}, func(l *link) error {
-		reply, err := l.ask(c.Context, request{verb: "DEFINITIONS"}, true)
+		reply, err := l.ask(c.Context, request("DEFINITIONS"), true)
 		if err != nil {
 			return err
 		}

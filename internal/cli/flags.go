@@ -9,6 +9,7 @@ import (
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/native"
 )
 
@@ -104,21 +105,14 @@ func verbFlags(verb string, leftOut ...string) (flags []cli.Flag) {
 	return flags
 }
 
-// request is a command of the native protocol.
-type request struct {
-	verb    string
-	args    []string
-	options []option.Pair
-}
-
 // newRequest returns a verb with these arguments, and the options that the command's flags set.
-func newRequest(c *cli.Context, verb string, args ...string) (request, error) {
-	r, v := request{verb: verb, args: args}, native.Lookup(verb)
+func newRequest(c *cli.Context, verb string, args ...string) (proto.Request, error) {
+	r, v := request(verb, args...), native.Lookup(verb)
 	for _, f := range v.Options {
 		switch name := flagName(f); {
 		case !c.IsSet(name):
 		case f.Switch:
-			r.options = append(r.options, option.Pair{Name: name, Text: strconv.FormatBool(c.Bool(name))})
+			r.Options = append(r.Options, option.Pair{Name: name, Text: strconv.FormatBool(c.Bool(name))})
 		case f.List || f.Table:
 			for _, text := range c.StringSlice(name) {
 				pair := option.Pair{Name: name, Text: text}
@@ -127,25 +121,14 @@ func newRequest(c *cli.Context, verb string, args ...string) (request, error) {
 				} else if f.Table {
 					return r, shell.Usagef("--%s takes NAME=VALUE, not %q", name, text)
 				}
-				r.options = append(r.options, pair)
+				r.Options = append(r.Options, pair)
 			}
 		default:
-			r.options = append(r.options, option.Pair{Name: name, Text: c.String(name)})
+			r.Options = append(r.Options, option.Pair{Name: name, Text: c.String(name)})
 		}
 	}
-	if err := v.Check(args, r.options); err != nil {
+	if err := v.Check(args, r.Options); err != nil {
 		return r, shell.Usagef("%s", strings.Replace(err.Error(), "option ", "--", 1))
 	}
 	return r, nil
-}
-
-// with returns the request with an option set, in place of any that it had.
-func (r request) with(name, text string) request {
-	r.options = slices.DeleteFunc(slices.Clone(r.options), func(p option.Pair) bool { return p.Name == name })
-	r.options = append(r.options, option.Pair{Name: name, Text: text})
-	return r
-}
-
-func (r request) withNumber(name string, n int64) request {
-	return r.with(name, strconv.FormatInt(n, 10))
 }

@@ -166,3 +166,14 @@ func (p *progress) finish(messages int64) {
 		_, _ = fmt.Fprintln(p.terminal)
 	}
 }
+
+// without returns a JSON object without some of its members.
+func without(object jsonx.Raw, names ...string) []byte {
+	b := []byte{'{'}
+	for name, value := range object.Members() {
+		if !slices.Contains(names, name) {
+			b = append(jsonx.AppendName(b, name), value...)
+		}
+	}
+	return append(b, '}')
+}

@@ -18,8 +18,8 @@ import (
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/conn"
-	"github.com/coney/coney/internal/server/native"
 	"github.com/coney/coney/message"
 )
 
@@ -90,7 +90,7 @@ func runPublish(c *cli.Context) error {
 		// The goroutine may stay blocked in a read of standard input, until the process ends.
 		start.Do(func() {
 			warnIfTransient(c, l)
-			go p.encodeInput(ctx, c, &parceller{head: r.with("producer", rand.Text()[:20]).appendHead(nil), limit: l.maxBody})
+			go p.encodeInput(ctx, c, &parceller{head: r.AppendHead(nil), producer: rand.Text()[:20], limit: l.MaxMessageBytes})
 		})
 		return p.sendAll(ctx, l)
 	})
@@ -115,9 +115,10 @@ func (p *publisher) report(c *cli.Context) error {
 
 // parceller encodes bodies, and gathers them for as long as more are at hand.
 type parceller struct {
-	head    []byte
-	limit   int
-	current parcel
+	head     []byte
+	producer string
+	limit    int
+	current  parcel
 }
 
 func (e *parceller) add(body []byte) {
@@ -125,8 +126,7 @@ func (e *parceller) add(body []byte) {
 	if p.last++; len(p.commands) == 0 {
 		p.first = p.last
 	}
-	b := strconv.AppendInt(append(append(p.commands, e.head...), " seq="...), p.last, 10)
-	p.commands = append(append(native.AppendBodyMark(b, body), body...), '\n')
+	p.commands = proto.AppendBody(proto.AppendSequence(append(p.commands, e.head...), e.producer, p.last), body)
 }
 
 type readerFunc func([]byte) (int, error)
@@ -201,7 +201,7 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 	window := 0
 	for _, sent := range p.unconfirmed {
 		window += len(sent.commands)
-		_ = l.write(sent.commands) // readConfirms hears of a failure too
+		_, _ = l.Conn.Write(sent.commands) // readConfirms hears of a failure too
 	}
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(interruptPatience, func() { _ = l.Close() }) })()
 	interrupted, inputOver := ctx.Done(), false
@@ -220,7 +220,7 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 					watchdog.Reset(answerPatience)
 				}
 				p.unconfirmed, window = append(p.unconfirmed, more), window+len(more.commands)
-				_ = l.write(more.commands)
+				_, _ = l.Conn.Write(more.commands)
 			}
 		case <-advanced:
 			watchdog.Reset(answerPatience)
@@ -250,7 +250,7 @@ func (p *publisher) afterFailure(err error, publishedBefore int64) error {
 	}
 	if errors.Is(err, message.ErrOutcomeUnknown) && p.lostWrites < mostLostWrites {
 		p.lostWrites++
-		return errLinkLost
+		return proto.ErrLost
 	}
 	return err
 }
@@ -259,19 +259,19 @@ func (p *publisher) afterFailure(err error, publishedBefore int64) error {
 func (p *publisher) readConfirms(l *link, seq int64, confirmed *atomic.Int64, advanced chan<- struct{}) error {
 	defer l.Close()
 	for s := &p.summary; ; {
-		kind, err := l.receive()
+		kind, err := l.Receive()
 		if err != nil {
 			return err
-		} else if l.leaving {
-			return errLinkLost
+		} else if l.ShuttingDown {
+			return proto.ErrLost
 		}
-		if kind == replyFrame {
+		if kind == proto.Reply {
 			if seq > s.Published {
 				s.count(l)
 			}
 			seq++
 		}
-		if l.idle() {
+		if l.Idle() {
 			confirmed.Store(s.Published)
 			select {
 			case advanced <- struct{}{}:
@@ -283,16 +283,16 @@ func (p *publisher) readConfirms(l *link, seq int64, confirmed *atomic.Int64, ad
 
 func (s *publishSummary) count(l *link) {
 	s.Published++
-	if len(l.frame.Options) == 0 {
+	if len(l.Frame.Options) == 0 {
 		return
 	}
-	if l.get("duplicate") != "" && s.dedup {
+	if l.Option("duplicate") != "" && s.dedup {
 		s.Duplicates++
 	}
-	if l.get("routed") != "" {
+	if l.Option("routed") != "" {
 		s.Unrouted++
 	}
-	if offset, err := strconv.ParseInt(l.get("offset"), 10, 64); err == nil {
-		s.Offset, s.ID = &offset, l.get("id")
+	if offset, err := strconv.ParseInt(l.Option("offset"), 10, 64); err == nil {
+		s.Offset, s.ID = &offset, l.Option("id")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/message"
 )
 
@@ -54,26 +55,26 @@ func startReceiver(l *link, out *output) *receiver {
 func (r *receiver) read(l *link, out *output) {
 	defer close(r.ended)
 	for {
-		kind, err := l.receive()
+		kind, err := l.Receive()
 		var m received
-		if kind == messageFrame {
+		if kind == proto.Message {
 			m = render(l, out)
 		}
-		if kind == replyFrame && errors.Is(err, message.ErrNotFound) {
+		if kind == proto.Reply && errors.Is(err, message.ErrNotFound) {
 			err = nil // CANCEL, for a consumer that has just ended by itself
 		}
 		r.mu.Lock()
 		switch n := &r.news; {
 		case err != nil:
 			n.err = err
-		case kind == messageFrame:
+		case kind == proto.Message:
 			n.messages, r.held = append(n.messages, m), r.held+len(m.text)
-		case kind == replyFrame:
+		case kind == proto.Reply:
 			n.replies++
-		case kind == noticeFrame:
-			n.done, n.leaving = n.done || l.word(0, "notice") == "done", l.leaving
+		case kind == proto.Notice:
+			n.done, n.leaving = n.done || l.Word(0, "notice") == "done", l.ShuttingDown
 		}
-		if err != nil || l.idle() || len(r.news.messages) >= 256 || r.held > receivedBytes {
+		if err != nil || l.Idle() || len(r.news.messages) >= 256 || r.held > receivedBytes {
 			select {
 			case r.arrived <- struct{}{}:
 			default:
@@ -90,13 +91,13 @@ func (r *receiver) read(l *link, out *output) {
 }
 
 func render(l *link, out *output) received {
-	offset := l.get("offset")
-	m := received{tag: l.word(1, "tag"), id: identity{offset + l.get("position"), l.get("time")}, offset: -1, text: l.frame.Body}
+	offset := l.Option("offset")
+	m := received{tag: l.Word(1, "tag"), id: identity{offset + l.Option("position"), l.Option("time")}, offset: -1, text: l.Frame.Body}
 	if offset != "" {
 		m.offset, _ = strconv.ParseInt(offset, 10, 64)
 	}
 	if out.json {
-		m.text = without(l.object, "op", "consumer", "tag")
+		m.text = without(l.Object, "op", "consumer", "tag")
 	} else if out.terminal {
 		m.text = []byte(shell.Escape(string(m.text), "\t\n")) // a body must not be able to control it
 	}

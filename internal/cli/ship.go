@@ -126,19 +126,13 @@ func writing(c *cli.Context, source *reader.File, work func(*remote.Coney) error
 	}
 	var far remote.Coney
 	return throughHolder(c, access{create: true, source: source}, func(l *link) (err error) {
-		if !l.idle() { // only a holder that is leaving speaks unasked, and far would not hear it
-			_, _ = l.receive()
-			return errLinkLost
-		}
 		far.Durable = l.own
-		if far.Attach(l.Conn); vhost != core.DefaultVhost {
+		far.Attach(l.Client)
+		if vhost != core.DefaultVhost {
 			err = far.Enter(vhost)
 		}
 		if err == nil {
 			err = work(&far)
-		}
-		if l.yielding = far.Yielding; errors.Is(err, remote.ErrLost) {
-			return errLinkLost
 		}
 		return interruption(err)
 	})
@@ -212,7 +206,7 @@ func thawCommand() *cli.Command {
 			}
 			out := newOutput(c)
 			err := throughHolder(c, access{json: true}, func(l *link) error {
-				reply, err := l.ask(c.Context, request{verb: "THAW"}, true)
+				reply, err := l.ask(c.Context, request("THAW"), true)
 				switch {
 				case err != nil:
 				case out.json:

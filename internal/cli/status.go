@@ -37,14 +37,14 @@ type glance struct {
 func runStatus(c *cli.Context) error {
 	var g glance
 	err := throughHolder(c, access{json: true}, func(l *link) (err error) {
-		g.now, err = l.ask(c.Context, request{verb: "STATUS"}, true)
+		g.now, err = l.ask(c.Context, request("STATUS"), true)
 		if err != nil || l.own || c.Bool("json") {
 			return err
 		}
 		began := time.Now()
 		time.Sleep(500 * time.Millisecond)
 		g.before = g.now
-		g.now, err = l.ask(c.Context, request{verb: "STATUS"}, true)
+		g.now, err = l.ask(c.Context, request("STATUS"), true)
 		g.span = time.Since(began)
 		return err
 	})

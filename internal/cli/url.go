@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/ship/remote"
 	"github.com/coney/coney/message"
 )
@@ -85,7 +86,7 @@ func throughNetwork(c *cli.Context, u *url.URL, how access, work func(*link) err
 		l, err := call(c, u, how, vhost)
 		if err == nil {
 			err = work(l)
-			if _ = l.Close(); !errors.Is(err, errLinkLost) {
+			if _ = l.Close(); !errors.Is(err, proto.ErrLost) {
 				return explainStranger(err)
 			}
 			lost = time.Now()
@@ -106,9 +107,9 @@ func call(c *cli.Context, u *url.URL, how access, vhost string) (*link, error) {
 	if err = l.greet(c.Context, u.User, vhost); err == nil {
 		return l, nil
 	}
-	if _ = conn.Close(); errors.Is(err, errLinkLost) && certs.IsSecure(u) {
+	if _ = conn.Close(); errors.Is(err, proto.ErrLost) && certs.IsSecure(u) {
 		err = errors.New("the server hung up: it may want a certificate (?certfile=FILE), or not speak the line protocol there")
-	} else if errors.Is(err, errLinkLost) {
+	} else if errors.Is(err, proto.ErrLost) {
 		err = errors.New("the server hung up: it may want TLS (coneys://), or not speak the line protocol there")
 	}
 	return nil, err

@@ -15,6 +15,7 @@ import (
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/core/auth/password"
+	"github.com/coney/coney/internal/proto"
 )
 
 func userCommands() []*cli.Command {
@@ -48,13 +49,13 @@ func noPasswordFlag() cli.Flag {
 }
 
 // withNewPassword returns a verb about the user that the command names, with a password unless told not to.
-func withNewPassword(c *cli.Context, verb string) (request, error) {
+func withNewPassword(c *cli.Context, verb string) (proto.Request, error) {
 	r, err := newRequest(c, verb, c.Args().First())
 	if err != nil || c.Bool("no-password") {
 		return r, err
 	}
 	secret, err := readNewPassword(c)
-	return r.with("password", secret), err
+	return r.With("password", secret), err
 }
 
 func readNewPassword(c *cli.Context) (string, error) {
@@ -106,7 +107,7 @@ func runUserAdd(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	steps := []request{add}
+	steps := []proto.Request{add}
 	if rights != (core.Rights{}) {
 		grant, err := newRequest(c, "GRANT", name)
 		if err != nil {
@@ -124,7 +125,7 @@ func runUserAdd(c *cli.Context) error {
 }
 
 // askEach makes changes in order, each once, through however many holders it takes.
-func askEach(c *cli.Context, how access, steps ...request) error {
+func askEach(c *cli.Context, how access, steps ...proto.Request) error {
 	return throughHolder(c, how, func(l *link) error {
 		for ; len(steps) > 0; steps = steps[1:] {
 			if _, err := l.ask(c.Context, steps[0], false); err != nil {

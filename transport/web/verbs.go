@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"maps"
 	"net/http"
@@ -34,17 +35,22 @@ func (r *request) options() (all []option.Pair, _ error) {
 
 // verb makes a route whose placeholders are named as the verb's arguments.
 func verb(name string) func(*request) error {
+	v := native.Lookup(name)
 	return func(r *request) error {
 		options, err := r.options()
 		if err != nil {
 			return err
 		}
 		var args []string
-		for _, arg := range native.Lookup(name).Args {
+		for _, arg := range v.Args {
 			args = append(args, r.path[arg])
 		}
+		ctx := r.Context()
+		if r.Method == http.MethodPost { // a change that takes several batches is finished even if the client leaves
+			ctx = context.WithoutCancel(ctx)
+		}
 		return r.stream("application/json", func(a *answer) error {
-			return native.Once(r.Context(), r.engine, r.peer, r.vhost(), native.Frame{Verb: name, Words: args, Options: options}, a)
+			return v.Call(ctx, r.engine, native.Call{Peer: r.peer, Vhost: r.vhost(), Args: args, Options: options}, a)
 		})
 	}
 }

@@ -4,19 +4,14 @@ import (
 	"errors"
 	"io"
 	"strconv"
-	"time"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
-	"github.com/coney/coney/stream"
 )
-
-// action is a command that has been parsed. It stages its own reply, unless it returns an error.
-type action func(c *connection, tx *store.Tx) error
 
 type command struct {
 	run  action
@@ -31,8 +26,7 @@ type connection struct {
 	jsonOnly bool
 
 	// These belong to the loop.
-	encoder
-	ref       string   // of the command that is running
+	responder
 	ran       []string // the refs of this batch's commands, in case it is dropped
 	channel   *core.Channel
 	consumers int
@@ -56,7 +50,8 @@ func ServeJSON(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
 
 func serve(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser, json bool) {
 	c := &connection{Conn: conn.NewConn[command](b, peer, socket), broker: b, jsonOnly: json}
-	c.encoder = encoder{out: &c.Outbox, json: json}
+	c.JSON, c.parts = json, c
+	c.stageIn(&c.Outbox)
 	c.Serve(c)
 }
 
@@ -79,14 +74,14 @@ func sniff(r *conn.Reader) bool {
 }
 
 func (c *connection) Parse(r *conn.Reader) {
-	d := Decoder{Reader: r, MaxBody: c.broker.Config().MaxMessageBytes, JSON: c.jsonOnly || sniff(r)}
-	for f := new(Frame); ; {
+	d := decoder{input: r, maxBody: c.broker.Config().MaxMessageBytes, json: c.jsonOnly || sniff(r)}
+	for f := new(proto.Frame); ; {
 		var run action
-		err := d.Next(f)
+		err := d.next(f)
 		refused, isRefusal := errors.AsType[refusal](err)
 		if err == nil {
-			if run, err = prepare(f, d.JSON); err == nil {
-				err = c.checkView(f.Verb)
+			if run, err = prepare(f, d.json); err == nil {
+				err = checkView(c.broker, f.Verb)
 			}
 		} else if !isRefusal {
 			return
@@ -94,14 +89,14 @@ func (c *connection) Parse(r *conn.Reader) {
 		if err != nil {
 			run = refuse(f, err)
 		}
-		if c.Push(command{run, f.Ref, d.JSON}, f.Size); refused.fatal {
+		if c.Push(command{run, f.Ref, d.json}, f.Size); refused.fatal {
 			return
 		}
 	}
 }
 
 // refuse returns the action for a command that cannot be run.
-func refuse(f *Frame, cause error) action {
+func refuse(f *proto.Frame, cause error) action {
 	f.Body = nil
 	producer := f.Option("producer")
 	seq, _ := strconv.ParseInt(f.Option("seq"), 10, 64)
@@ -115,10 +110,10 @@ func refuse(f *Frame, cause error) action {
 
 func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	if c.channel == nil {
-		c.channel = c.Session.OpenChannel(c)
+		c.session, c.channel = c.Session, c.Session.OpenChannel(c)
 	}
-	c.ref, c.json = cmd.ref, cmd.json
-	if c.json {
+	c.ref, c.JSON = cmd.ref, cmd.json
+	if c.JSON {
 		c.ran = append(c.ran[:c.Ran()-1], cmd.ref)
 	}
 	c.long.finishedNow = c.long.finishedNow && c.Ran() > 1
@@ -133,12 +128,12 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 		if c.txn != nil && c.txn.failure == nil {
 			c.txn.failure = err
 		}
-		c.fault(c.ref, c.public(err))
+		c.ErrorReply(c.ref, c.public(err))
 	}
 	return nil
 }
 
-// public logs an error that is not the client's business, and returns what the client may hear.
+// public logs an internal error, and returns an error that is safe to send to the client.
 func (c *connection) public(err error) error {
 	if fault.Code(err) != fault.Internal {
 		return err
@@ -147,100 +142,33 @@ func (c *connection) public(err error) error {
 	return errors.New("the broker failed; its log says why")
 }
 
-// ok stages a reply with these options.
-func (c *connection) ok(pairs ...option.Pair) error {
-	c.openReply(c.ref, true)
-	c.pairs(pairs)
-	c.end()
-	return nil
-}
-
-// done stages a bare reply unless there is an error.
-func (c *connection) done(err error) error {
-	if err != nil {
-		return err
-	}
-	return c.ok()
-}
-
-func (c *connection) count(n int64, err error) error {
-	if err == nil {
-		c.openReply(c.ref, true)
-		c.number("count", n)
-		c.end()
-	}
-	return err
-}
-
-func show[T any](c *connection, info T, err error) error {
-	if err != nil {
-		return err
-	}
-	return c.ok(option.Pairs(info)...)
-}
-
-func list[T any](c *connection, items []T, err error) error {
-	if err == nil {
-		c.openList(c.ref, len(items), func(i int) { c.pairs(option.Pairs(items[i])) })
-		c.end()
-	}
-	return err
-}
-
 func (c *connection) Deliver(tx *store.Tx, d *core.Delivery) {
 	c.JoinBatch(tx)
 	details := c.detailed[d.Consumer]
 	if d.Consumer.Tag == "" {
-		c.openReply(c.ref, true)
-		c.number("tag", int64(d.Tag))
+		c.OpenReply(c.ref, true)
+		c.Number("tag", int64(d.Tag))
 		details = c.details
 	} else {
-		c.openPush("MSG", "msg")
-		c.word("consumer", d.Consumer.Tag)
-		c.numberWord("tag", int64(d.Tag))
+		c.OpenPush("MSG", "msg")
+		c.Word("consumer", d.Consumer.Tag)
+		c.NumberWord("tag", int64(d.Tag))
 	}
 	if d.MustStart {
-		c.literal("start", "true")
+		c.Literal("start", "true")
 	}
-	c.record(tx, d.From, &d.MessageRow, details)
-	c.end()
+	c.storedMessage(tx, d.From, &d.MessageRow, details)
+	c.EndFrame()
 }
-
-// record stages a stored message. details adds what a plain delivery leaves out.
-func (c *connection) record(tx *store.Tx, from *core.Destination, r *store.MessageRow, details bool) {
-	c.routing(r.Message)
-	if from != nil && from.Stream != nil {
-		c.place(stream.Offset(r), r.ID)
-	} else if from != nil && from.Queue != nil && details {
-		c.number("position", from.Queue.Place(r))
-	}
-	if details {
-		c.time("time", time.UnixMilli(r.Time))
-		if o := from.Origin(tx, r); o != nil {
-			c.text("origin", o.Name)
-			c.number("origin-offset", o.Offset)
-			c.time("origin-time", o.Time)
-		}
-	}
-	if r.Deliveries > 0 {
-		c.literal("redelivered", "true")
-		if details {
-			c.number("deliveries", r.Deliveries)
-		}
-	}
-	c.content(r.Message)
-}
-
-func (c *connection) time(name string, t time.Time) { c.text(name, t.UTC().Format(option.TimeLayout)) }
 
 func (c *connection) openNotice(kind string) {
-	c.openPush("NOTICE", "notice")
-	c.word("notice", kind)
+	c.OpenPush("NOTICE", "notice")
+	c.Word("notice", kind)
 }
 
 func (c *connection) cause(err error) {
-	c.text("code", fault.Code(err))
-	c.text("message", err.Error())
+	c.Text("code", fault.Code(err))
+	c.Text("message", err.Error())
 }
 
 func (c *connection) forget(consumer *core.Consumer) {
@@ -257,13 +185,13 @@ func (c *connection) Cancelled(tx *store.Tx, consumer *core.Consumer, cause erro
 	c.forget(consumer)
 	if cause == nil {
 		c.openNotice("done")
-		c.text("consumer", consumer.Tag)
+		c.Text("consumer", consumer.Tag)
 	} else {
 		c.openNotice("cancelled")
-		c.text("consumer", consumer.Tag)
+		c.Text("consumer", consumer.Tag)
 		c.cause(cause)
 	}
-	c.end()
+	c.EndFrame()
 }
 
 // Closing waits for a client that may still want to acknowledge, and for a command, which will go
@@ -272,10 +200,10 @@ func (c *connection) Closing(*store.Tx) bool {
 	c.openNotice("shutdown")
 	select {
 	case <-c.broker.Yielded():
-		c.literal("yielding", "true")
+		c.Literal("yielding", "true")
 	default:
 	}
-	c.end()
+	c.EndFrame()
 	return c.Session.HoldsDeliveries() || c.Session.Privileged && c.channel != nil
 }
 
@@ -286,24 +214,24 @@ func (c *connection) Farewell(cause error, lost int) {
 	deposed := errors.Is(cause, store.ErrNotLeader)
 	if deposed { // a command then goes on through the next leader
 		c.openNotice("shutdown")
-		c.end()
+		c.EndFrame()
 	}
 	for i := range lost {
 		var ref string
-		if c.json {
+		if c.JSON {
 			ref = c.ran[i]
 		}
-		c.fault(ref, cause)
+		c.ErrorReply(ref, cause)
 	}
 	if errors.Is(cause, message.ErrDenied) || c.Session == nil && errors.Is(cause, message.ErrLimit) {
-		c.fault("", cause)
+		c.ErrorReply("", cause)
 		return
 	} else if deposed {
 		cause = store.ErrNotLeader
 	}
 	c.openNotice("closed")
 	c.cause(cause)
-	c.end()
+	c.EndFrame()
 }
 
 func (c *connection) Release(*store.Tx) {}

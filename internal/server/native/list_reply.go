@@ -46,106 +46,110 @@ func (a *rankedItem) before(b *rankedItem) bool {
 }
 
 // listAll is the action that answers with a whole listing.
-func listAll[T any](listing core.Listing[T]) action { return (&listReply[T]{listing: listing}).run }
+func listAll[T any](listing core.Listing[T]) statelessAction {
+	return (&listReply[T]{listing: listing}).run
+}
 
-func (r *listReply[T]) run(c *connection, tx *store.Tx) error {
-	if len(r.waiting) == 0 && !r.listed {
-		items, more, err := r.listing(tx, c.Session)
+func (l *listReply[T]) run(r *responder, tx *store.Tx) error {
+	if len(l.waiting) == 0 && !l.listed {
+		items, more, err := l.listing(tx, r.session)
 		if err != nil {
 			return err
 		}
-		r.listed = !more
-		r.choose(items)
+		l.listed = !more
+		l.choose(items)
 	}
-	if len(r.waiting) == 0 && r.listed {
-		r.takeRanked(tx)
+	if len(l.waiting) == 0 && l.listed {
+		l.takeRanked(tx)
 	}
-	r.stage(c, tx)
-	if finished := r.listed && len(r.waiting) == 0 && !r.hasRanked(); !finished && r.staged == 0 {
+	l.stage(r, tx)
+	if finished := l.listed && len(l.waiting) == 0 && !l.hasRanked(); !finished && l.staged == 0 {
 		return core.ErrNotYet
 	} else if !finished {
-		return c.continueReply()
+		return r.parts.continueReply()
 	}
-	e := c.replyEncoder()
-	if r.staged == 0 {
-		e.startItems(c.ref)
+	e := r.parts.partEncoder(tx)
+	if l.staged == 0 {
+		e.StartItems(r.ref)
 	}
-	e.endItems(c.ref, r.staged)
-	if r.Skip > 0 || r.Count > 0 {
-		e.number("total", r.matched)
+	e.EndItems(r.ref, l.staged)
+	if l.Skip > 0 || l.Count > 0 {
+		e.Number("total", l.matched)
 	}
-	e.end()
-	return c.finishReply(tx)
+	e.EndFrame()
+	return r.parts.finishReply(tx)
 }
 
-func (r *listReply[T]) choose(items []core.Item[T]) {
-	match := strings.ToLower(r.Match)
-	r.waiting = items[:0]
+func (l *listReply[T]) choose(items []core.Item[T]) {
+	match := strings.ToLower(l.Match)
+	l.waiting = items[:0]
 	for _, item := range items {
-		if match != "" && !strings.Contains(strings.ToLower(r.textOf(item)), match) {
+		if match != "" && !strings.Contains(strings.ToLower(l.textOf(item)), match) {
 			continue
 		}
-		r.matched++
-		if r.counter == nil {
-			r.pass(item)
+		l.matched++
+		if l.counter == nil {
+			l.pass(item)
 		} else {
-			r.rank(item)
+			l.rank(item)
 		}
 	}
 }
 
-func (r *listReply[T]) textOf(item core.Item[T]) string {
-	if r.text == nil {
+func (l *listReply[T]) textOf(item core.Item[T]) string {
+	if l.text == nil {
 		return item.Name
 	}
-	return r.text(item.Describe())
+	return l.text(item.Describe())
 }
 
 // pass takes the next item in the final order, if it is on the page.
-func (r *listReply[T]) pass(item core.Item[T]) {
-	r.passed++
-	if r.passed > int64(r.Skip) && !r.isAfterPage(r.passed) {
-		r.waiting = append(r.waiting, item)
+func (l *listReply[T]) pass(item core.Item[T]) {
+	l.passed++
+	if l.passed > int64(l.Skip) && !l.isAfterPage(l.passed) {
+		l.waiting = append(l.waiting, item)
 	}
 }
 
-func (r *listReply[T]) isAfterPage(items int64) bool {
-	return r.Count > 0 && items > int64(r.Skip)+int64(r.Count)
+func (l *listReply[T]) isAfterPage(items int64) bool {
+	return l.Count > 0 && items > int64(l.Skip)+int64(l.Count)
 }
 
 // rank keeps only the items that may come before the page's end.
-func (r *listReply[T]) rank(item core.Item[T]) {
-	if r.ranked == nil {
-		r.ranked = btree.NewG(16, (*rankedItem).before)
+func (l *listReply[T]) rank(item core.Item[T]) {
+	if l.ranked == nil {
+		l.ranked = btree.NewG(16, (*rankedItem).before)
 	}
-	r.ranked.ReplaceOrInsert(&rankedItem{r.counter(item.Describe()), r.matched, func() { r.pass(item) }})
-	if r.isAfterPage(int64(r.ranked.Len())) {
-		r.ranked.DeleteMax()
+	l.ranked.ReplaceOrInsert(&rankedItem{l.counter(item.Describe()), l.matched, func() { l.pass(item) }})
+	if l.isAfterPage(int64(l.ranked.Len())) {
+		l.ranked.DeleteMax()
 	}
 }
 
-func (r *listReply[T]) hasRanked() bool { return r.ranked != nil && r.ranked.Len() > 0 }
+func (l *listReply[T]) hasRanked() bool { return l.ranked != nil && l.ranked.Len() > 0 }
 
-func (r *listReply[T]) takeRanked(tx *store.Tx) {
-	for taken := 0; taken < core.DescribedAtOnce && r.hasRanked(); taken++ {
-		first, _ := r.ranked.DeleteMin()
+func (l *listReply[T]) takeRanked(tx *store.Tx) {
+	for taken := 0; taken < core.DescribedAtOnce && l.hasRanked(); taken++ {
+		first, _ := l.ranked.DeleteMin()
 		first.pass()
 		tx.Charge(1, 0)
 	}
 }
 
-func (r *listReply[T]) stage(c *connection, tx *store.Tx) {
-	e, before, count := c.replyEncoder(), len(c.Staged), 0
-	for ; count < min(len(r.waiting), core.DescribedAtOnce) && len(c.Staged)-before < stagedAtOnce; count++ {
-		c.JoinBatch(tx) // for room in a buffer that is used again
-		if r.staged == 0 {
-			e.startItems(c.ref)
+func (l *listReply[T]) stage(r *responder, tx *store.Tx) {
+	count, bytes := 0, 0
+	for ; count < min(len(l.waiting), core.DescribedAtOnce) && bytes < stagedAtOnce; count++ {
+		e := r.parts.partEncoder(tx)
+		before := len(*e.Out)
+		if l.staged == 0 {
+			e.StartItems(r.ref)
 		}
-		r.description = r.waiting[count].Describe()
-		r.pairs = option.AppendPairs(r.pairs[:0], &r.description)
-		e.item(r.staged, func(int) { e.pairs(r.pairs) })
-		r.staged++
+		l.description = l.waiting[count].Describe()
+		l.pairs = option.AppendPairs(l.pairs[:0], &l.description)
+		e.Item(l.staged, func(int) { e.Pairs(l.pairs) })
+		l.staged++
+		bytes += len(*e.Out) - before
 	}
-	r.waiting = r.waiting[count:]
+	l.waiting = l.waiting[count:]
 	tx.Charge(count*core.DescribedWork, 0)
 }

@@ -1,11 +1,8 @@
 package native
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/internal/store"
 )
@@ -22,34 +19,17 @@ type longReply struct {
 	finishedNow bool
 }
 
-// defineLong is define for a verb that may take many batches. start gives the action that is run in each.
-func defineLong[O any](usage, help string, start func(args []string, options *O) action) *Verb {
-	words := strings.Fields(usage)
-	v := &Verb{Name: words[0], Args: words[1:], Help: help, Options: option.Fields[O]()}
-	v.parse = func(args []string, f *Frame) (action, error) {
-		options := new(O)
-		if err := option.Set(options, f.Options...); err != nil {
-			return nil, err
-		}
-		run := start(slices.Clone(args), options)
-		return func(c *connection, tx *store.Tx) error {
-			if err := c.Session.RequireLogin(); err != nil {
-				return err
-			}
-			return run(c, tx)
-		}, nil
-	}
-	return v
+// partEncoder stages in the connection's own outbox, even while other frames are held back.
+func (c *connection) partEncoder(tx *store.Tx) proto.Encoder {
+	c.JoinBatch(tx) // makes room in a pooled buffer
+	return proto.Encoder{Out: &c.Staged, JSON: c.JSON}
 }
-
-// replyEncoder stages a part of the running command's reply, even while all else is held back.
-func (c *connection) replyEncoder() encoder { return encoder{out: &c.Outbox, json: c.json} }
 
 // continueReply leaves the rest of a reply that has begun for the next batch.
 func (c *connection) continueReply() error {
 	if c.long.held == nil {
 		c.long.held = new(conn.Outbox)
-		c.out = c.long.held
+		c.stageIn(c.long.held)
 	}
 	return core.ErrNotYet
 }
@@ -58,7 +38,8 @@ func (c *connection) continueReply() error {
 func (c *connection) finishReply(tx *store.Tx) error {
 	if c.long.held != nil {
 		c.StageHeld(c.long.held)
-		c.out, c.long = &c.Outbox, longReply{finishedNow: true}
+		c.stageIn(&c.Outbox)
+		c.long = longReply{finishedNow: true}
 		c.Session.Wake(tx)
 	}
 	return nil

@@ -1,3 +1,8 @@
+// Package native serves coney's own protocol, whose codec is package proto. It has one table of verbs, which both
+// framings, the HTTP API and the command line's flags use.
+//
+// A command is decoded and parsed into an action on the connection's goroutine. The action then runs on the
+// loop, and stages its reply.
 package native
 
 import (
@@ -5,9 +10,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 // Verb is one row of the protocol's table. HELP and the command line's flags come from the same rows.
@@ -19,19 +27,59 @@ type Verb struct {
 	Options []option.Field
 	HasBody bool
 
-	public bool // a stranger may use it
-	secret bool // its words may hold a password
-	parse  func(args []string, f *Frame) (action, error)
+	public bool // it may be used without logging in
+	secret bool // its words may hold a password, so no error may quote them
+
+	// A verb has one of these two.
+	parse          func(args []string, f *proto.Frame) (action, error)
+	parseStateless func(args []string, f *proto.Frame) (statelessAction, error)
 }
+
+// action is a parsed command, which runs on the loop. It stages its own reply, unless it returns an error.
+// If the error is a [core.NotYet], the same action is run again later.
+type action func(c *connection, tx *store.Tx) error
+
+// statelessAction is an action that keeps no state in a connection, so [Verb.Call] can run it too.
+type statelessAction func(r *responder, tx *store.Tx) error
 
 // noOptions is the options of a verb that takes none.
 type noOptions struct{}
 
-// define makes a verb from its usage, such as "BIND exchange destination". Its options are O's fields.
-func define[O any](usage, help string, run func(c *connection, tx *store.Tx, args []string, options *O) error) *Verb {
+// newVerb takes a usage such as "BIND exchange destination".
+func newVerb(usage, help string, options []option.Field) *Verb {
 	words := strings.Fields(usage)
-	v := &Verb{Name: words[0], Args: words[1:], Help: help, Options: option.Fields[O]()}
-	v.parse = func(args []string, f *Frame) (action, error) {
+	return &Verb{Name: words[0], Args: words[1:], Help: help, Options: options}
+}
+
+// define makes a stateless verb, whose options are O's tagged fields. Each command gets a new O. A command
+// that takes several batches can keep its progress in O's other fields.
+func define[O any](usage, help string, run func(r *responder, tx *store.Tx, args []string, options *O) error) *Verb {
+	v := newVerb(usage, help, option.Fields[O]())
+	v.parseStateless = func(args []string, f *proto.Frame) (statelessAction, error) {
+		options, args := new(O), slices.Clone(args)
+		return func(r *responder, tx *store.Tx) error { return run(r, tx, args, options) }, option.Set(options, f.Options...)
+	}
+	return v
+}
+
+// defineLong is define for a verb whose action is built from its options. start returns the action, which is run
+// in each batch until it has finished.
+func defineLong[O any](usage, help string, start func(args []string, options *O) statelessAction) *Verb {
+	v := newVerb(usage, help, option.Fields[O]())
+	v.parseStateless = func(args []string, f *proto.Frame) (statelessAction, error) {
+		options := new(O)
+		if err := option.Set(options, f.Options...); err != nil {
+			return nil, err
+		}
+		return start(slices.Clone(args), options), nil
+	}
+	return v
+}
+
+// defineOnConnection is define for a verb that uses the state of a connection.
+func defineOnConnection[O any](usage, help string, run func(c *connection, tx *store.Tx, args []string, options *O) error) *Verb {
+	v := newVerb(usage, help, option.Fields[O]())
+	v.parse = func(args []string, f *proto.Frame) (action, error) {
 		options, args := new(O), slices.Clone(args)
 		if err := option.Set(options, f.Options...); err != nil {
 			return nil, err
@@ -44,6 +92,14 @@ func define[O any](usage, help string, run func(c *connection, tx *store.Tx, arg
 		}, nil
 	}
 	return v
+}
+
+// runAfterLogin runs the action unless the caller has yet to log in.
+func (run statelessAction) runAfterLogin(r *responder, tx *store.Tx) error {
+	if err := r.session.RequireLogin(); err != nil {
+		return err
+	}
+	return run(r, tx)
 }
 
 // verbs finds a verb by its name in upper or lower case. Only init writes it.
@@ -59,9 +115,11 @@ func init() {
 		publishVerbs(),
 		consumeVerbs(),
 		inspectVerbs(),
-		exploreVerbs(),
+		listingVerbs(),
+		[]*Verb{queryVerb()},
 		shipVerbs(),
-		statusVerbs(), clusterVerbs(),
+		statusVerbs(),
+		clusterVerbs(),
 	) {
 		verbs[v.Name], verbs[strings.ToLower(v.Name)] = v, v
 	}
@@ -89,7 +147,7 @@ func (v *Verb) Usage() string {
 	return usage
 }
 
-func prepare(f *Frame, json bool) (action, error) {
+func prepare(f *proto.Frame, json bool) (action, error) {
 	v := Lookup(f.Verb)
 	switch {
 	case v == nil && f.Verb == "" && json:
@@ -111,22 +169,55 @@ func prepare(f *Frame, json bool) (action, error) {
 	return run, err
 }
 
-func (v *Verb) bind(f *Frame) (action, error) {
-	switch {
-	case len(f.Words) < len(v.Args):
-		return nil, fault.Invalid("%s is missing its %s: %s", v.Name, v.Args[len(f.Words)], v.Usage())
-	case len(f.Words) > len(v.Args):
-		return nil, fault.Invalid("unexpected word %.64q: write %s, and options as name=value", f.Words[len(v.Args)], v.Usage())
-	case f.Body != nil && !v.HasBody:
-		return nil, fault.Invalid("%s takes no body", v.Name)
-	case f.Body == nil && v.HasBody:
-		return nil, fault.Invalid("%s is missing its body: %s", v.Name, v.Usage())
+// bind parses a command into its action.
+func (v *Verb) bind(f *proto.Frame) (action, error) {
+	if err := v.checkShape(f); err != nil {
+		return nil, err
 	}
-	return v.parse(f.Words, f)
+	if v.parse != nil {
+		return v.parse(f.Words, f)
+	}
+	run, err := v.parseStateless(f.Words, f)
+	if err != nil {
+		return nil, err
+	}
+	return func(c *connection, tx *store.Tx) error { return run.runAfterLogin(&c.responder, tx) }, nil
 }
 
-// Check says what is wrong with a command's options, so that a client can find out before it opens a file.
+// checkShape checks that a command has the arguments and the body that its verb takes.
+func (v *Verb) checkShape(f *proto.Frame) error {
+	switch {
+	case len(f.Words) < len(v.Args):
+		return fault.Invalid("%s is missing its %s: %s", v.Name, v.Args[len(f.Words)], v.Usage())
+	case len(f.Words) > len(v.Args):
+		return fault.Invalid("unexpected word %.64q: write %s, and options as name=value", f.Words[len(v.Args)], v.Usage())
+	case f.Body != nil && !v.HasBody:
+		return fault.Invalid("%s takes no body", v.Name)
+	case f.Body == nil && v.HasBody:
+		return fault.Invalid("%s is missing its body: %s", v.Name, v.Usage())
+	}
+	return nil
+}
+
+// Check returns what is wrong with a command's arguments or options, so that a client can find out before it opens a file.
 func (v *Verb) Check(args []string, options []option.Pair) error {
-	_, err := v.parse(args, &Frame{Options: options, Body: []byte("{}")})
+	f := &proto.Frame{Words: args, Options: options}
+	if v.HasBody {
+		f.Body = []byte("{}")
+	}
+	_, err := v.bind(f)
 	return err
+}
+
+// lookingVerbs change nothing. A verb that is not named here is closed to a view, so a new one is safe from the start.
+var lookingVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOSTS STATUS TRAFFIC CONNECTIONS CONSUMERS FORWARDS POLICIES
+	CLUSTER QUEUES STREAMS LISTS EXCHANGES BINDINGS SHOW-QUEUE SHOW-STREAM SHOW-LIST SHOW-EXCHANGE
+	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS TIMELINE SEGMENTS TRACE QUERY`)
+
+// checkView keeps what a broker shows of a received file the same as the file.
+func checkView(b *core.Broker, verb string) error {
+	if b.Config().View == "" || slices.Contains(lookingVerbs, strings.ToUpper(verb)) {
+		return nil
+	}
+	return fault.New(message.ErrDenied, "this file is open only to be looked at; 'coney serve --fork' gives a copy to work on")
 }

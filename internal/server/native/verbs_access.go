@@ -38,46 +38,46 @@ func withSecret(v *Verb) *Verb {
 
 func accessVerbs() []*Verb {
 	return []*Verb{
-		forStrangers(withSecret(define("AUTH user password", "log in; a token is a password that needs no user", func(c *connection, tx *store.Tx, args []string, l *login) error {
+		forStrangers(withSecret(defineOnConnection("AUTH user password", "log in; a token is a password that needs no user", func(c *connection, tx *store.Tx, args []string, l *login) error {
 			if l.secret == nil {
 				l.secret = core.NewSecret(args[1])
 			}
 			return c.done(c.Session.Login(tx, args[0], l.secret))
 		}))),
-		define("WHOAMI", "describe the user of this connection", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
-			who, err := c.Session.WhoAmI()
-			return show(c, who, err)
+		define("WHOAMI", "describe the user of this connection", func(r *responder, _ *store.Tx, _ []string, _ *noOptions) error {
+			who, err := r.session.WhoAmI()
+			return show(r, who, err)
 		}),
 		lister("USERS", "list the users", core.Users),
-		withSecret(define("USER name", "create a user", func(c *connection, tx *store.Tx, args []string, o *userOptions) error {
-			return c.done(c.Session.AddUser(tx, args[0], o.Password, o.Role))
+		withSecret(define("USER name", "create a user", func(r *responder, tx *store.Tx, args []string, o *userOptions) error {
+			return r.done(r.session.AddUser(tx, args[0], o.Password, o.Role))
 		})),
-		withSecret(define("PASSWORD name", "change a user's password", func(c *connection, tx *store.Tx, args []string, o *newPassword) error {
+		withSecret(define("PASSWORD name", "change a user's password", func(r *responder, tx *store.Tx, args []string, o *newPassword) error {
 			if o.None == (o.Password != nil) {
 				return fault.Invalid("PASSWORD takes either password= or no-password=true")
 			}
-			return c.done(c.Session.SetPassword(tx, args[0], o.Password))
+			return r.done(r.session.SetPassword(tx, args[0], o.Password))
 		})),
-		define("ROLE name", "replace a user's tags, and whether it is an administrator", func(c *connection, tx *store.Tx, args []string, o *core.Role) error {
-			return c.done(c.Session.SetRole(tx, args[0], *o))
+		define("ROLE name", "replace a user's tags, and whether it is an administrator", func(r *responder, tx *store.Tx, args []string, o *core.Role) error {
+			return r.done(r.session.SetRole(tx, args[0], *o))
 		}),
-		define("DELETE-USER name", "delete a user, and close its connections", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.DeleteUser(tx, args[0]))
+		define("DELETE-USER name", "delete a user, and close its connections", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.DeleteUser(tx, args[0]))
 		}),
 		lister("PERMISSIONS", "list what each user may do in each vhost", func() core.Listing[core.Permission] { return core.Permissions("", "") }),
-		define("GRANT user", "replace what a user may do in the vhost", func(c *connection, tx *store.Tx, args []string, o *core.Rights) error {
-			return c.done(c.Session.Grant(tx, core.Permission{User: args[0], Vhost: c.Session.Vhost(), Rights: *o}))
+		define("GRANT user", "replace what a user may do in the vhost", func(r *responder, tx *store.Tx, args []string, o *core.Rights) error {
+			return r.done(r.session.Grant(tx, core.Permission{User: args[0], Vhost: r.session.Vhost(), Rights: *o}))
 		}),
-		define("REVOKE user", "take away a user's access to the vhost", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.Revoke(tx, args[0], c.Session.Vhost()))
+		define("REVOKE user", "take away a user's access to the vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.Revoke(tx, args[0], r.session.Vhost()))
 		}),
 		lister("TOKENS", "list the tokens, without their secrets", core.Tokens),
-		define("TOKEN user", "make a token that logs in as a user", func(c *connection, tx *store.Tx, args []string, o *core.TokenOptions) error {
-			info, err := c.Session.CreateToken(tx, args[0], *o)
-			return show(c, info, err)
+		define("TOKEN user", "make a token that logs in as a user", func(r *responder, tx *store.Tx, args []string, o *core.TokenOptions) error {
+			info, err := r.session.CreateToken(tx, args[0], *o)
+			return show(r, info, err)
 		}),
-		define("DELETE-TOKEN user name", "revoke a token, and close its connections", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.DeleteToken(tx, args[0], args[1]))
+		define("DELETE-TOKEN user name", "revoke a token, and close its connections", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.DeleteToken(tx, args[0], args[1]))
 		}),
 	}
 }

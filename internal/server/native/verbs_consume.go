@@ -51,7 +51,7 @@ func (o *nackOptions) outcome(requeueByDefault bool) core.Outcome {
 
 func consumeVerbs() []*Verb {
 	return []*Verb{
-		define("CONSUME name", "receive a queue's or a stream's messages", func(c *connection, tx *store.Tx, args []string, o *consumeOptions) error {
+		defineOnConnection("CONSUME name", "receive a queue's or a stream's messages", func(c *connection, tx *store.Tx, args []string, o *consumeOptions) error {
 			consumer, err := c.channel.Consume(tx, c.nextTag(), args[0], o.ConsumeOptions)
 			if err == nil && o.Drain && (o.AutoAck || consumer.Start >= 0 && o.Prefetch == 0 && o.Consumer+o.Group == "") {
 				if c.draining == nil {
@@ -61,26 +61,26 @@ func consumeVerbs() []*Verb {
 			}
 			return c.started(consumer, o.Details, err)
 		}),
-		define("SUBSCRIBE exchange", "receive what an exchange routes from now on, unstored", func(c *connection, _ *store.Tx, args []string, o *subscribeOptions) error {
+		defineOnConnection("SUBSCRIBE exchange", "receive what an exchange routes from now on, unstored", func(c *connection, _ *store.Tx, args []string, o *subscribeOptions) error {
 			consumer, err := c.channel.Subscribe(c.nextTag(), args[0], o.SubscribeOptions)
 			return c.started(consumer, o.Details, err)
 		}),
-		define("CANCEL consumer", "stop a consumer; what it holds can still be settled", (*connection).cancel),
-		define("GET name", "take one message from a queue", (*connection).get),
-		define("START tag", "count a delivery as an attempt, for a consumer with attempts=started", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
+		defineOnConnection("CANCEL consumer", "stop a consumer; what it holds can still be settled", (*connection).cancel),
+		defineOnConnection("GET name", "take one message from a queue", (*connection).get),
+		defineOnConnection("START tag", "count a delivery as an attempt, for a consumer with attempts=started", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			tag, err := parseTag(args[0])
 			if err != nil {
 				return err
 			}
 			return c.done(c.channel.Start(tx, tag))
 		}),
-		define("ACK tag", "acknowledge a delivery", func(c *connection, tx *store.Tx, args []string, o *ackOptions) error {
+		defineOnConnection("ACK tag", "acknowledge a delivery", func(c *connection, tx *store.Tx, args []string, o *ackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, core.Ack)
 		}),
-		define("NACK tag", "give a delivery back for another try", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
+		defineOnConnection("NACK tag", "give a delivery back for another try", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, o.outcome(true))
 		}),
-		define("REJECT tag", "give a delivery up, to be dead-lettered or dropped", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
+		defineOnConnection("REJECT tag", "give a delivery up, to be dead-lettered or dropped", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, o.outcome(false))
 		}),
 	}
@@ -93,16 +93,16 @@ func (c *connection) started(consumer *core.Consumer, details bool, err error) e
 		return err
 	}
 	c.consumers++
-	c.openReply(c.ref, true)
-	if c.word("consumer", consumer.Tag); details {
+	c.OpenReply(c.ref, true)
+	if c.Word("consumer", consumer.Tag); details {
 		if c.detailed == nil {
 			c.detailed = map[*core.Consumer]bool{}
 		}
 		if c.detailed[consumer] = true; consumer.Start >= 0 {
-			c.number("offset", consumer.Start)
+			c.Number("offset", consumer.Start)
 		}
 	}
-	c.end()
+	c.EndFrame()
 	return nil
 }
 

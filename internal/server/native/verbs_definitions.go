@@ -5,6 +5,7 @@ import (
 
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 )
@@ -15,7 +16,7 @@ type importOptions struct {
 
 func definitionVerbs() []*Verb {
 	return []*Verb{
-		define("DEFINITIONS", "give the vhosts, users, permissions, policies, exchanges, queues and bindings, as RabbitMQ's definitions.json", (*connection).definitions),
+		define("DEFINITIONS", "give the vhosts, users, permissions, policies, exchanges, queues and bindings, as RabbitMQ's definitions.json", (*responder).definitions),
 		{
 			Name: "IMPORT-DEFINITIONS", HasBody: true, Help: "add what a definitions.json holds, all or nothing",
 			Options: option.Fields[importOptions](), parse: parseDefinitions,
@@ -31,37 +32,37 @@ type export struct {
 }
 
 // definitions stages the body in pieces. It is one line of UTF-8, so a line needs no length for it.
-func (c *connection) definitions(tx *store.Tx, _ []string, x *export) error {
-	piece, more, err := x.Next(tx, c.Session)
+func (r *responder) definitions(tx *store.Tx, _ []string, x *export) error {
+	piece, more, err := x.Next(tx, r.session)
 	if err != nil {
 		return err
 	}
-	e := c.replyEncoder()
+	e := r.parts.partEncoder(tx)
 	opening, closing := " :", ""
-	if e.json {
+	if e.JSON {
 		opening, closing = `,"body":"`, `"`
 		x.quoted = jsonx.AppendString(x.quoted[:0], piece)
 		piece = x.quoted[1 : len(x.quoted)-1]
 	}
 	if !x.begun {
 		x.begun = true
-		e.openReply(c.ref, true)
-		e.raw(opening)
+		e.OpenReply(r.ref, true)
+		e.Raw(opening)
 	}
 	for part := range slices.Chunk(piece, 1<<10) {
-		c.JoinBatch(tx) // for room in a buffer that is used again
-		c.Staged = append(c.Staged, part...)
+		e = r.parts.partEncoder(tx)
+		*e.Out = append(*e.Out, part...)
 	}
 	if more {
-		return c.continueReply()
+		return r.parts.continueReply()
 	}
-	e.raw(closing)
-	e.end()
-	return c.finishReply(tx)
+	e.Raw(closing)
+	e.EndFrame()
+	return r.parts.finishReply(tx)
 }
 
 // parseDefinitions reads the JSON off the loop.
-func parseDefinitions(_ []string, f *Frame) (action, error) {
+func parseDefinitions(_ []string, f *proto.Frame) (action, error) {
 	var o struct {
 		importOptions
 		policyChange
@@ -82,6 +83,6 @@ func parseDefinitions(_ []string, f *Frame) (action, error) {
 		if err != nil {
 			return err
 		}
-		return show(c, in.Summary(), nil)
+		return show(&c.responder, in.Summary(), nil)
 	}, nil
 }

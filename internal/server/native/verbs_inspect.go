@@ -5,6 +5,7 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/stream"
@@ -32,20 +33,26 @@ type redrive struct {
 	progress *core.Redrive
 }
 
+// timeline keeps a timeline's progress beside its options, since it takes many batches.
+type timeline struct {
+	core.TimelineOptions
+	progress *core.Timeline
+}
+
 type vhostInfo struct {
 	Name string `opt:"name"`
 }
 
 // lister makes a verb that answers with a whole listing.
 func lister[T any](usage, help string, start func() core.Listing[T]) *Verb {
-	return defineLong(usage, help, func([]string, *noOptions) action { return listAll(start()) })
+	return defineLong(usage, help, func([]string, *noOptions) statelessAction { return listAll(start()) })
 }
 
 // shower makes a verb that describes one thing.
 func shower[T any](usage, help string, one func(*core.Session, string) (T, error)) *Verb {
-	return define(usage, help, func(c *connection, _ *store.Tx, args []string, _ *noOptions) error {
-		info, err := one(c.Session, args[0])
-		return show(c, info, err)
+	return define(usage, help, func(r *responder, _ *store.Tx, args []string, _ *noOptions) error {
+		info, err := one(r.session, args[0])
+		return show(r, info, err)
 	})
 }
 
@@ -58,66 +65,74 @@ func inspectVerbs() []*Verb {
 		}),
 		shower("SHOW-QUEUE name", "describe a queue", (*core.Session).Queue),
 		shower("SHOW-STREAM name", "describe a stream", (*core.Session).Stream),
+		shower("SHOW-LIST name", "describe a list", (*core.Session).DescribeList),
 		shower("SHOW-EXCHANGE name", "describe an exchange", (*core.Session).Exchange),
-		defineLong("OFFSETS name", "list a stream's named consumers", func(args []string, _ *noOptions) action {
+		defineLong("OFFSETS name", "list a stream's named consumers", func(args []string, _ *noOptions) statelessAction {
 			return listAll(core.ListOf(func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(args[0]) }))
 		}),
-		defineLong("GROUPS name", "list a stream's consumer groups", func(args []string, _ *noOptions) action {
+		defineLong("GROUPS name", "list a stream's consumer groups", func(args []string, _ *noOptions) statelessAction {
 			return listAll(core.Groups(args[0]))
 		}),
-		define("PENDING name group", "list what a group has handed out and is not acknowledged", func(c *connection, tx *store.Tx, args []string, o *core.PendingOptions) error {
-			items, err := c.Session.Pending(tx, args[0], args[1], *o)
-			return list(c, items, err)
+		define("PENDING name group", "list what a group has handed out and is not acknowledged", func(r *responder, tx *store.Tx, args []string, o *core.PendingOptions) error {
+			items, err := r.session.Pending(tx, args[0], args[1], *o)
+			return list(r, items, err)
 		}),
-		define("CLAIM name group consumer", "give a group's longest idle entries to a consumer", func(c *connection, tx *store.Tx, args []string, o *core.ClaimOptions) error {
-			items, err := c.Session.Claim(tx, args[0], args[1], args[2], *o)
-			return list(c, items, err)
+		define("CLAIM name group consumer", "give a group's longest idle entries to a consumer", func(r *responder, tx *store.Tx, args []string, o *core.ClaimOptions) error {
+			items, err := r.session.Claim(tx, args[0], args[1], args[2], *o)
+			return list(r, items, err)
 		}),
-		define("BROWSE name", "read messages without consuming them", (*connection).browse),
-		define("DELAYED name", "list the messages that wait for their time", (*connection).delayed),
-		define("CANCEL-DELAYED name id", "drop a delayed message", func(c *connection, tx *store.Tx, args []string, o *delayedTargetOption) error {
+		define("TIMELINE name", "count a stream's entries in spans of equal time", func(r *responder, tx *store.Tx, args []string, t *timeline) error {
+			if t.progress == nil {
+				t.progress = &core.Timeline{Name: args[0], Options: t.TimelineOptions}
+			}
+			err := r.session.Timeline(tx, t.progress)
+			return list(r, t.progress.Spans, err)
+		}),
+		define("SEGMENTS name", "list a stream's segments, and when retention drops them", func(r *responder, tx *store.Tx, args []string, o *core.SegmentsOptions) error {
+			items, next, err := r.session.Segments(tx, args[0], *o)
+			if err == nil {
+				r.OpenList(r.ref, len(items), func(i int) { r.Pairs(option.Pairs(items[i])) })
+				r.endPage(next)
+			}
+			return err
+		}),
+		define("BROWSE name", "read messages without consuming them", (*responder).browse),
+		define("DELAYED name", "list the messages that wait for their time", (*responder).delayed),
+		define("CANCEL-DELAYED name id", "drop a delayed message", func(r *responder, tx *store.Tx, args []string, o *delayedTargetOption) error {
 			id, err := strconv.ParseInt(args[1], 10, 64)
 			if err != nil {
 				return fault.Invalid("%.64q is not the id of a delayed message", args[1])
 			}
-			return c.done(c.Session.CancelDelayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, id))
+			return r.done(r.session.CancelDelayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, id))
 		}),
-		define("REDRIVE name", "send a queue's dead letters back to the queues that they died in", func(c *connection, tx *store.Tx, args []string, r *redrive) error {
-			if r.progress == nil {
-				r.progress = &core.Redrive{Name: args[0], Options: r.RedriveOptions}
+		define("REDRIVE name", "send a queue's dead letters back to the queues that they died in", func(r *responder, tx *store.Tx, args []string, o *redrive) error {
+			if o.progress == nil {
+				o.progress = &core.Redrive{Name: args[0], Options: o.RedriveOptions}
 			}
-			err := c.Session.Redrive(tx, r.progress)
-			return show(c, r.progress.Result, err)
+			err := r.session.Redrive(tx, o.progress)
+			return show(r, o.progress.Result, err)
 		}),
 	}
 }
 
-func (c *connection) browse(tx *store.Tx, args []string, o *browseOptions) error {
-	page, err := c.Session.BrowseRange(tx, args[0], o.From, o.Until, o.Count)
+func (r *responder) browse(tx *store.Tx, args []string, o *browseOptions) error {
+	page, err := r.session.BrowseRange(tx, args[0], o.From, o.Until, o.Count)
 	if err == nil {
-		c.openList(c.ref, len(page.Rows), func(i int) { c.record(tx, page.From, &page.Rows[i], true) })
-		c.endPage(page.Next)
+		r.OpenList(r.ref, len(page.Rows), func(i int) { r.storedMessage(tx, page.From, &page.Rows[i], true) })
+		r.endPage(page.Next)
 	}
 	return err
 }
 
-func (c *connection) delayed(tx *store.Tx, args []string, o *delayedOptions) error {
-	found, next, err := c.Session.Delayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, o.From, o.Count)
+func (r *responder) delayed(tx *store.Tx, args []string, o *delayedOptions) error {
+	found, next, err := r.session.Delayed(tx, core.DelayedTarget{Name: args[0], OfExchange: o.OfExchange}, o.From, o.Count)
 	if err == nil {
-		c.openList(c.ref, len(found), func(i int) {
-			c.number("id", found[i].RowID)
-			c.time("due", core.DueTime(tx, &found[i]))
-			c.record(tx, nil, &found[i].MessageRow, true)
+		r.OpenList(r.ref, len(found), func(i int) {
+			r.Number("id", found[i].RowID)
+			r.time("due", core.DueTime(tx, &found[i]))
+			r.storedMessage(tx, nil, &found[i].MessageRow, true)
 		})
-		c.endPage(next)
+		r.endPage(next)
 	}
 	return err
-}
-
-// endPage ends a list's reply with what to pass as from for the next page, if there may be one.
-func (c *connection) endPage(next int64) {
-	if next >= 0 {
-		c.number("next", next)
-	}
-	c.end()
 }

@@ -27,18 +27,18 @@ type setPolicy struct {
 func policyVerbs() []*Verb {
 	return []*Verb{
 		define("POLICY name pattern", "give settings to the queues, streams and exchanges whose names match a regular expression, and count them",
-			(*connection).setPolicy),
+			(*responder).setPolicy),
 		lister("POLICIES", "list the policies, in the order in which they are tried", func() core.Listing[core.PolicyInfo] { return core.Policies("") }),
-		define("DELETE-POLICY name", "delete a policy", func(c *connection, tx *store.Tx, args []string, o *policyChange) error {
-			return c.done(o.make(c.Session, func() error { return c.Session.DeletePolicy(tx, args[0]) }))
+		define("DELETE-POLICY name", "delete a policy", func(r *responder, tx *store.Tx, args []string, o *policyChange) error {
+			return r.done(o.make(r.session, func() error { return r.session.DeletePolicy(tx, args[0]) }))
 		}),
 	}
 }
 
-func (c *connection) setPolicy(tx *store.Tx, args []string, o *setPolicy) error {
+func (r *responder) setPolicy(tx *store.Tx, args []string, o *setPolicy) error {
 	if o.counting == nil {
-		err := o.make(c.Session, func() error {
-			return c.Session.SetPolicy(tx, core.Policy{Name: args[0], Pattern: args[1], PolicyOptions: o.PolicyOptions})
+		err := o.make(r.session, func() error {
+			return r.session.SetPolicy(tx, core.Policy{Name: args[0], Pattern: args[1], PolicyOptions: o.PolicyOptions})
 		})
 		if err != nil {
 			return err
@@ -47,10 +47,10 @@ func (c *connection) setPolicy(tx *store.Tx, args []string, o *setPolicy) error 
 	}
 	// If another has deleted the policy meanwhile, it applies to nothing.
 	var reach core.PolicyReach
-	if found, more, _ := o.counting(tx, c.Session); more {
+	if found, more, _ := o.counting(tx, r.session); more {
 		return core.ErrNotYet
 	} else if len(found) > 0 {
 		reach = found[0].Describe().PolicyReach
 	}
-	return show(c, reach, nil)
+	return show(r, reach, nil)
 }

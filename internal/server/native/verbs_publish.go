@@ -12,6 +12,7 @@ import (
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -45,18 +46,25 @@ func publishVerbs() []*Verb {
 	}
 	return []*Verb{
 		publish,
-		define("BEGIN", "gather the publishes and acknowledgements that follow", (*connection).begin),
-		define("COMMIT", "carry them out together, or not at all", (*connection).commit),
-		define("ROLLBACK", "drop them", (*connection).rollback),
+		{Name: "PUSH", Args: []string{"name"}, HasBody: true, Help: "add an item at the right of a list", parse: parsePush},
+		defineOnConnection("BEGIN", "gather the publishes and acknowledgements that follow", (*connection).begin),
+		defineOnConnection("COMMIT", "carry them out together, or not at all", (*connection).commit),
+		defineOnConnection("ROLLBACK", "drop them", (*connection).rollback),
 	}
 }
 
-func parsePublish(args []string, f *Frame) (action, error) {
+func parsePublish(args []string, f *proto.Frame) (action, error) {
 	p, err := Publication(args[0], f.Options, f.Body)
 	if err != nil {
 		return nil, err
 	}
 	return func(c *connection, tx *store.Tx) error { return c.publish(tx, p) }, nil
+}
+
+func parsePush(args []string, f *proto.Frame) (action, error) {
+	name, value := args[0], f.Body
+	push := func(c *connection, tx *store.Tx) error { return c.count(c.Session.Push(tx, name, value)) }
+	return push, option.Set(&noOptions{}, f.Options...)
 }
 
 // Publication returns what PUBLISH means with this name, these options and this body.
@@ -154,22 +162,22 @@ func (c *connection) publish(tx *store.Tx, p core.Publication) error {
 	}
 	receipt, err := c.Session.Publish(tx, p)
 	if err == nil {
-		c.openReply(c.ref, true)
+		c.OpenReply(c.ref, true)
 		c.receipt(receipt)
-		c.end()
+		c.EndFrame()
 	}
 	return err
 }
 
 func (c *connection) receipt(r core.Receipt) {
 	if r.Appended {
-		c.place(r.Offset, r.ID)
+		c.OffsetAndID(r.Offset, r.ID)
 	}
 	if r.Duplicate {
-		c.literal("duplicate", "true")
+		c.Literal("duplicate", "true")
 	}
 	if !r.Routed {
-		c.literal("routed", "false")
+		c.Literal("routed", "false")
 	}
 }
 
@@ -210,8 +218,8 @@ func (c *connection) commit(tx *store.Tx, _ []string, o *commitOptions) error {
 	if err != nil || !o.Receipts {
 		return c.done(err)
 	}
-	c.openList(c.ref, len(receipts), func(i int) { c.receipt(receipts[i]) })
-	c.end()
+	c.OpenList(c.ref, len(receipts), func(i int) { c.receipt(receipts[i]) })
+	c.EndFrame()
 	return nil
 }
 

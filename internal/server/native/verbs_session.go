@@ -2,6 +2,7 @@ package native
 
 import (
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -21,28 +22,28 @@ type verbHelp struct {
 
 func sessionVerbs() []*Verb {
 	return []*Verb{
-		forStrangers(define("HELLO", "give the protocol's version and the limits", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
-			return show(c, greeting{"coney", Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, c.broker.Config().Limits.MaxTransactionMessages}, nil)
+		forStrangers(defineOnConnection("HELLO", "give the protocol's version and the limits", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
+			return show(&c.responder, greeting{"coney", proto.Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, c.broker.Config().Limits.MaxTransactionMessages}, nil)
 		})),
-		define("VHOST name", "move to another vhost", func(c *connection, _ *store.Tx, args []string, _ *noOptions) error {
+		defineOnConnection("VHOST name", "move to another vhost", func(c *connection, _ *store.Tx, args []string, _ *noOptions) error {
 			if c.txn != nil {
 				return errInTransaction
 			}
 			return c.done(c.Session.UseVhost(args[0]))
 		}),
-		forStrangers(define("PING", "answer OK", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error { return c.ok() })),
-		forStrangers(define("QUIT", "answer OK and close the connection", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
+		forStrangers(defineOnConnection("PING", "answer OK", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error { return c.ok() })),
+		forStrangers(defineOnConnection("QUIT", "answer OK and close the connection", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
 			c.End(tx)
 			return c.ok()
 		})),
-		forStrangers(define("HELP", "list the verbs", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
+		forStrangers(defineOnConnection("HELP", "list the verbs", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
 			var all []verbHelp
 			for _, v := range Verbs() {
 				all = append(all, verbHelp{v.Usage(), v.Help})
 			}
-			return list(c, all, nil)
+			return list(&c.responder, all, nil)
 		})),
-		define("YIELD", "ask a command that holds the file to give it up", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
+		defineOnConnection("YIELD", "ask a command that holds the file to give it up", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
 			return c.done(c.Session.Yield())
 		}),
 	}

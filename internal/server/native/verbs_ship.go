@@ -7,7 +7,7 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/server/conn"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -33,29 +33,29 @@ func shipVerbs() []*Verb {
 			Name: "PUT", Args: []string{"name"}, HasBody: true, Options: option.Fields[putOptions](), parse: parsePut,
 			Help: "store a message that was published before, with its own exchange, key and origin",
 		},
-		define("GAPS name", "list the offsets that a queue or a stream lacks of its origins", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			items, err := c.Session.Gaps(tx, args[0])
-			return list(c, items, err)
+		define("GAPS name", "list the offsets that a queue or a stream lacks of its origins", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			items, err := r.session.Gaps(tx, args[0])
+			return list(r, items, err)
 		}),
-		define("THAW", "let a snapshot's messages expire and be forwarded again", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
-			thawed, err := c.Session.Thaw(tx)
-			return show(c, thawResult{thawed}, err)
+		define("THAW", "let a snapshot's messages expire and be forwarded again", func(r *responder, tx *store.Tx, _ []string, _ *noOptions) error {
+			thawed, err := r.session.Thaw(tx)
+			return show(r, thawResult{thawed}, err)
 		}),
 		define("FORWARD source url", "send a queue or a stream to another coney or a RabbitMQ, whenever the link is up",
-			func(c *connection, tx *store.Tx, args []string, o *core.ForwardOptions) error {
-				return c.done(c.Session.DeclareForward(tx, args[0], args[1], *o))
+			func(r *responder, tx *store.Tx, args []string, o *core.ForwardOptions) error {
+				return r.done(r.session.DeclareForward(tx, args[0], args[1], *o))
 			}),
-		define("FORWARDS", "list the forwarding rules, with their lag and last error", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
-			items, err := c.Session.Forwards(tx)
-			return list(c, items, err)
+		define("FORWARDS", "list the forwarding rules, with their lag and last error", func(r *responder, tx *store.Tx, _ []string, _ *noOptions) error {
+			items, err := r.session.Forwards(tx)
+			return list(r, items, err)
 		}),
-		define("DELETE-FORWARD name", "delete a forwarding rule", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.DeleteForward(tx, args[0]))
+		define("DELETE-FORWARD name", "delete a forwarding rule", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.DeleteForward(tx, args[0]))
 		}),
 	}
 }
 
-func parsePut(args []string, f *Frame) (action, error) {
+func parsePut(args []string, f *proto.Frame) (action, error) {
 	p := core.Publication{Message: &message.Message{Body: f.Body}, Put: &core.Put{Name: args[0]}}
 	var origin store.Origin
 	var rest []option.Pair
@@ -101,28 +101,4 @@ func parsePut(args []string, f *Frame) (action, error) {
 		p.Message.Headers = message.Table{}
 	}
 	return func(c *connection, tx *store.Tx) error { return c.publish(tx, p) }, nil
-}
-
-// AppendPut appends a PUT as a line, up to where its body would start. origin may be nil.
-func AppendPut(b []byte, name string, route bool, origin *store.Origin, m *message.Message) []byte {
-	e := encoder{out: &conn.Outbox{Staged: AppendWord(append(b, "PUT"...), name)}}
-	if route {
-		e.raw(" route=true")
-	}
-	if origin != nil {
-		e.text("origin", origin.Name)
-		e.text("origin-stream", origin.Stream)
-		e.number("origin-offset", origin.Offset)
-		e.number("origin-time", origin.Time)
-	}
-	e.routing(m)
-	if e.properties(m); m.Transient && m.Explicit&message.Transient != 0 {
-		e.raw(" transient-stated=true")
-	}
-	if len(m.Headers) > 0 {
-		e.headers(m.Headers)
-	} else if m.Headers != nil {
-		e.raw(" headers={}")
-	}
-	return e.out.Staged
 }

@@ -10,12 +10,12 @@ import (
 
 func statusVerbs() []*Verb {
 	return []*Verb{
-		define("STATUS", "describe the broker: totals, counters, disk and alarms", func(c *connection, tx *store.Tx, _ []string, tally *core.Tally) error {
-			status, err := c.Session.Status(tx, tally)
-			return show(c, status, err)
+		define("STATUS", "describe the broker: totals, counters, disk and alarms", func(r *responder, tx *store.Tx, _ []string, tally *core.Tally) error {
+			status, err := r.session.Status(tx, tally)
+			return show(r, status, err)
 		}),
 		shower("TRAFFIC name", "count what has passed through a queue, a stream or a list", (*core.Session).Traffic),
-		defineLong("CONSUMERS", "list the consumers", func(_ []string, o *core.ConsumerOptions) action { return listAll(core.OwnConsumers(*o)) }),
+		defineLong("CONSUMERS", "list the consumers", func(_ []string, o *core.ConsumerOptions) statelessAction { return listAll(core.OwnConsumers(*o)) }),
 		closer("CLOSE-CONNECTION id", "close a connection; what it has not acknowledged returns", (*core.Session).CloseConnection),
 		closer("CLOSE-CONSUMER id", "stop a consumer; its connection can still settle what it holds", (*core.Session).CloseConsumer),
 	}
@@ -23,11 +23,11 @@ func statusVerbs() []*Verb {
 
 // closer makes a verb that closes what has an id.
 func closer(usage, help string, end func(*core.Session, *store.Tx, int64, core.CloseOptions) error) *Verb {
-	return define(usage, help, func(c *connection, tx *store.Tx, args []string, o *core.CloseOptions) error {
+	return define(usage, help, func(r *responder, tx *store.Tx, args []string, o *core.CloseOptions) error {
 		id, err := strconv.ParseInt(args[0], 10, 64)
 		if err != nil {
 			return fault.Invalid("%.64q is not an id, which is the number that the list gives", args[0])
 		}
-		return c.done(end(c.Session, tx, id, *o))
+		return r.done(end(r.session, tx, id, *o))
 	})
 }

@@ -27,58 +27,73 @@ type fromOption struct {
 	From stream.Position `opt:"from" help:"first, last, next (the default), an offset, an id, a time or an age"`
 }
 
+type traceOptions struct {
+	Exchange string        `opt:"exchange" help:"the exchange that it would be published to (default: the one that routes by name)"`
+	Headers  message.Table `opt:"headers" help:"a header of the message, as NAME=VALUE"`
+}
+
 func topologyVerbs() []*Verb {
 	return []*Verb{
-		define("QUEUE name", "declare a queue", func(c *connection, tx *store.Tx, args []string, o *queue.Options) error {
+		defineOnConnection("QUEUE name", "declare a queue", func(c *connection, tx *store.Tx, args []string, o *queue.Options) error {
 			d, err := c.Session.DeclareQueue(tx, args[0], *o)
 			if err == nil && args[0] == "" {
 				return c.ok(option.Pair{Name: "name", Text: d.Name()})
 			}
 			return c.done(err)
 		}),
-		define("STREAM name", "declare a stream", func(c *connection, tx *store.Tx, args []string, o *stream.Options) error {
-			_, err := c.Session.DeclareStream(tx, args[0], *o)
-			return c.done(err)
+		define("STREAM name", "declare a stream", func(r *responder, tx *store.Tx, args []string, o *stream.Options) error {
+			_, err := r.session.DeclareStream(tx, args[0], *o)
+			return r.done(err)
 		}),
-		define("EXCHANGE name", "declare an exchange", func(c *connection, tx *store.Tx, args []string, o *core.ExchangeOptions) error {
-			return c.done(c.Session.DeclareExchange(tx, args[0], *o))
+		define("EXCHANGE name", "declare an exchange", func(r *responder, tx *store.Tx, args []string, o *core.ExchangeOptions) error {
+			return r.done(r.session.DeclareExchange(tx, args[0], *o))
 		}),
-		define("BIND exchange destination", "lead an exchange's messages to a queue, stream or exchange", func(c *connection, tx *store.Tx, args []string, o *bindOptions) error {
-			return c.done(c.Session.Bind(tx, o.binding(args)))
+		define("BIND exchange destination", "lead an exchange's messages to a queue, stream or exchange", func(r *responder, tx *store.Tx, args []string, o *bindOptions) error {
+			return r.done(r.session.Bind(tx, o.binding(args)))
 		}),
-		define("UNBIND exchange destination", "remove a binding", func(c *connection, tx *store.Tx, args []string, o *bindOptions) error {
-			return c.done(c.Session.Unbind(tx, o.binding(args)))
+		define("UNBIND exchange destination", "remove a binding", func(r *responder, tx *store.Tx, args []string, o *bindOptions) error {
+			return r.done(r.session.Unbind(tx, o.binding(args)))
 		}),
-		define("GROUP name group", "declare a stream's consumer group", func(c *connection, tx *store.Tx, args []string, o *fromOption) error {
-			return c.done(c.Session.DeclareGroup(tx, args[0], args[1], o.From))
+		define("TRACE key", "show where a message with a routing key would go, and publish nothing", func(r *responder, _ *store.Tx, args []string, o *traceOptions) error {
+			hops, err := r.session.Trace(o.Exchange, args[0], o.Headers)
+			return list(r, hops, err)
 		}),
-		define("OFFSET name consumer", "set where a stream's named consumer resumes", func(c *connection, tx *store.Tx, args []string, o *fromOption) error {
-			info, err := c.Session.SetOffset(tx, args[0], args[1], o.From)
-			return show(c, info, err)
+		define("GROUP name group", "declare a stream's consumer group", func(r *responder, tx *store.Tx, args []string, o *fromOption) error {
+			return r.done(r.session.DeclareGroup(tx, args[0], args[1], o.From))
 		}),
-		define("CREATE-VHOST name", "declare a vhost", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.DeclareVhost(tx, args[0]))
+		define("OFFSET name consumer", "set where a stream's named consumer resumes", func(r *responder, tx *store.Tx, args []string, o *fromOption) error {
+			info, err := r.session.SetOffset(tx, args[0], args[1], o.From)
+			return show(r, info, err)
 		}),
-		define("PURGE name", "drop a queue's messages, apart from those that are held or were published with a delay", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.count(c.Session.Purge(tx, args[0]))
+		define("CREATE-VHOST name", "declare a vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.DeclareVhost(tx, args[0]))
 		}),
-		define("DELETE-QUEUE name", "delete a queue and its messages", func(c *connection, tx *store.Tx, args []string, o *core.DeleteOptions) error {
-			return c.count(c.Session.Delete(tx, core.QueueKind, args[0], *o))
+		define("PURGE name", "drop a queue's messages, apart from those that are held or were published with a delay", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.count(r.session.Purge(tx, args[0]))
 		}),
-		define("DELETE-STREAM name", "delete a stream and its entries", func(c *connection, tx *store.Tx, args []string, o *core.DeleteOptions) error {
-			return c.count(c.Session.Delete(tx, core.StreamKind, args[0], *o))
+		define("PURGE-STREAM name", "drop a stream's entries, and keep its groups and named consumers", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.count(r.session.PurgeStream(tx, args[0]))
 		}),
-		define("DELETE-EXCHANGE name", "delete an exchange and its bindings", func(c *connection, tx *store.Tx, args []string, o *deleteExchangeOptions) error {
-			return c.done(c.Session.DeleteExchange(tx, args[0], o.IfUnused))
+		define("DELETE-QUEUE name", "delete a queue and its messages", func(r *responder, tx *store.Tx, args []string, o *core.DeleteOptions) error {
+			return r.count(r.session.Delete(tx, core.QueueKind, args[0], *o))
 		}),
-		define("DELETE-GROUP name group", "delete a stream's consumer group", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.DeleteGroup(tx, args[0], args[1]))
+		define("DELETE-STREAM name", "delete a stream and its entries", func(r *responder, tx *store.Tx, args []string, o *core.DeleteOptions) error {
+			return r.count(r.session.Delete(tx, core.StreamKind, args[0], *o))
 		}),
-		define("DELETE-OFFSET name consumer", "forget a stream's named consumer", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.DeleteOffset(tx, args[0], args[1]))
+		define("DELETE-LIST name", "delete a list and its items", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.count(r.session.Delete(tx, core.ListKind, args[0], core.DeleteOptions{}))
 		}),
-		define("DELETE-VHOST name", "delete a vhost and all that is in it", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
-			return c.done(c.Session.DeleteVhost(tx, args[0]))
+		define("DELETE-EXCHANGE name", "delete an exchange and its bindings", func(r *responder, tx *store.Tx, args []string, o *deleteExchangeOptions) error {
+			return r.done(r.session.DeleteExchange(tx, args[0], o.IfUnused))
+		}),
+		define("DELETE-GROUP name group", "delete a stream's consumer group", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.DeleteGroup(tx, args[0], args[1]))
+		}),
+		define("DELETE-OFFSET name consumer", "forget a stream's named consumer", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.DeleteOffset(tx, args[0], args[1]))
+		}),
+		define("DELETE-VHOST name", "delete a vhost and all that is in it", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.DeleteVhost(tx, args[0]))
 		}),
 	}
 }

@@ -3,132 +3,64 @@ package remote
 import (
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"net"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/server/conn"
-	"github.com/coney/coney/internal/server/native"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/message"
 )
 
-// Coney is a link in the line protocol. It numbers its messages, so that none is stored after one
-// that was refused, and so that what Send did not confirm can be sent again after Attach.
+// Coney is a Link to a coney, in the line protocol. It numbers its messages. So no message is stored after one
+// that was refused, and the messages that Send did not confirm can be sent again after Attach.
 type Coney struct {
-	// Yielding says that the broker is leaving its file to a server or an app.
-	Yielding bool
-	// Durable keeps a queue from getting transient messages, for a broker that stops when the link ends.
+	// Durable makes the transient messages for a queue durable. It is for a broker that stops when the link ends.
 	Durable bool
 	// Duplicates counts the confirmed items that the broker had already.
 	Duplicates int64
 
-	conn     *watched
-	decoder  native.Decoder
-	frame    native.Frame
+	client   *proto.Client
+	conn     *watched // the client's socket
 	requests []byte
 	user     string
-	streams  map[string]bool // by the names that Ensure has seen
-	leaving  bool
+	isStream map[string]bool // for the names that Ensure has seen
 	producer string
-	seq      int64 // of the last confirmed
+	seq      int64 // the number of the last confirmed message
 	unrouted int64
 }
 
-// longestAnswer bounds a line from the far side, which sends no messages.
-const longestAnswer = 1 << 20
+// Attach makes the link continue on a client that uses line framing, and is logged in or needs no login.
+func (c *Coney) Attach(client *proto.Client) { c.attach(client, watch(client.Conn, 0)) }
 
-// Attach makes the link go on over a connection to a file's holder, which needs no login.
-func (c *Coney) Attach(socket net.Conn) { c.attach(watch(socket, 0)) }
-
-func (c *Coney) attach(socket *watched) {
+func (c *Coney) attach(client *proto.Client, conn *watched) {
 	if c.producer == "" {
-		c.producer, c.streams = rand.Text()[:20], map[string]bool{}
+		c.producer, c.isStream = rand.Text()[:20], map[string]bool{}
 	}
-	c.conn, c.decoder, c.leaving, c.Yielding = socket, native.Decoder{Reader: conn.NewReader(socket)}, false, false
+	c.client, c.conn = client, conn
 }
 
-func openConey(socket *watched, u *url.URL) (*Coney, error) {
+func openConey(conn *watched, u *url.URL) (*Coney, error) {
+	client := proto.NewClient(conn, false)
+	client.MaxFrameBytes = longestReply
+	defer conn.expect()()
+	err := client.Greet(u.User)
+	if vhost := strings.TrimPrefix(u.Path, "/"); err == nil && vhost != "" {
+		err = client.UseVhost(vhost)
+	}
+	if err != nil {
+		return nil, conn.explain(err)
+	}
 	c := &Coney{user: u.User.Username()}
-	c.attach(socket)
-	if err := c.Call(nil, "HELLO"); err != nil {
-		return nil, err
-	}
-	if password, _ := u.User.Password(); u.User != nil {
-		if err := c.Call(nil, "AUTH", c.user, password); err != nil {
-			return nil, err
-		}
-	}
-	if vhost := strings.TrimPrefix(u.Path, "/"); vhost != "" {
-		return c, c.Call(nil, "VHOST", vhost)
-	}
+	c.attach(client, conn)
 	return c, nil
 }
 
-// Call runs one command, and gives item each item of its answer.
-func (c *Coney) Call(item func(*native.Frame), verb string, words ...string) error {
-	request := []byte(verb)
-	for _, word := range words {
-		request = native.AppendWord(request, word)
-	}
-	var refused error
-	err := c.conn.exchange(append(request, '\n'), func() error {
-		if refused = c.answer(item); errors.Is(refused, ErrLost) {
-			return refused
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return refused
+// Call runs one command. If item is not nil, it is called for each item of the reply.
+func (c *Coney) Call(item func(*proto.Frame), verb string, args ...string) error {
+	defer c.conn.expect()()
+	return c.conn.explain(c.client.Call(proto.Request{Verb: verb, Args: args}, item))
 }
 
-// answer reads up to the end of one command's answer.
-func (c *Coney) answer(item func(*native.Frame)) error {
-	for r := c.decoder.Reader; ; {
-		if start, err := r.Peek(len("OK\n")); err != nil {
-			return c.conn.lost(err)
-		} else if string(start) == "ERR" { // its text is not words
-			line, err := r.ReadLine(longestAnswer)
-			if err != nil {
-				return c.conn.lost(err)
-			}
-			code, text, _ := strings.Cut(strings.TrimPrefix(string(line), "ERR "), " ")
-			return c.refusal(code, text)
-		} else if !slices.Contains([]string{"OK\n", "OK ", "ITE", "NOT"}, string(start)) {
-			return fmt.Errorf("%w: the far side does not speak coney's line protocol", ErrLost)
-		}
-		if err := c.decoder.Next(&c.frame); err != nil {
-			return c.conn.lost(err)
-		}
-		switch f := &c.frame; {
-		case f.Verb == "OK":
-			return nil
-		case f.Verb == "ITEM" && item != nil:
-			item(f)
-		case f.Verb == "NOTICE" && len(f.Words) > 0 && f.Words[0] == "shutdown":
-			c.leaving, c.Yielding = true, f.Option("yielding") != ""
-		case f.Verb == "NOTICE" && len(f.Words) > 0 && f.Words[0] == "closed":
-			return c.refusal(f.Option("code"), f.Option("message"))
-		}
-	}
-}
-
-func (c *Coney) refusal(code, text string) error {
-	err := fault.FromCode(code, text)
-	if c.leaving && errors.Is(err, message.ErrClosed) {
-		return errLeaving
-	}
-	return err
-}
-
-var errLeaving = fmt.Errorf("%w: the broker is shutting down", ErrLost)
-
-// Enter moves to a vhost, which it creates if need be.
+// Enter moves to a vhost, and creates the vhost if it is missing.
 func (c *Coney) Enter(vhost string) error {
 	if err := c.Call(nil, "CREATE-VHOST", vhost); err != nil {
 		return err
@@ -143,7 +75,7 @@ func (c *Coney) Ensure(name, kind string) error {
 	if errors.Is(err, message.ErrNotFound) {
 		err = c.Call(nil, verb, name)
 	}
-	c.streams[name] = (kind == "stream") == (err == nil)
+	c.isStream[name] = (kind == "stream") == (err == nil)
 	if errors.Is(err, message.ErrWrongType) || errors.Is(err, message.ErrConflict) {
 		return nil
 	}
@@ -156,18 +88,18 @@ func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
 		m = new(*m)
 		m.UserID = ""
 	}
-	if c.Durable && m.Transient && (item.Route || !c.streams[item.To]) {
+	if c.Durable && m.Transient && (item.Route || !c.isStream[item.To]) {
 		m = new(*m)
 		m.Transient = false
 	}
-	b = native.AppendPut(b, item.To, item.Route, item.Origin, m)
+	b = proto.AppendPutHead(b, item.To, item.Route, item.Origin, m)
 	if seq > 0 {
-		b = strconv.AppendInt(append(append(append(b, " producer="...), c.producer...), " seq="...), seq, 10)
+		b = proto.AppendSequence(b, c.producer, seq)
 	}
-	return append(append(native.AppendBodyMark(b, m.Body), m.Body...), '\n')
+	return proto.AppendBody(b, m.Body)
 }
 
-func (c *Coney) count(receipt *native.Frame) {
+func (c *Coney) count(receipt *proto.Frame) {
 	if receipt.Option("duplicate") != "" {
 		c.Duplicates++
 	} else if receipt.Option("routed") != "" {
@@ -177,8 +109,8 @@ func (c *Coney) count(receipt *native.Frame) {
 
 // Send implements Link.
 func (c *Coney) Send(items []Item) (confirmed int, err error) {
-	if c.leaving {
-		return 0, errLeaving
+	if c.client.ShuttingDown {
+		return 0, proto.ErrShuttingDown
 	}
 	c.requests = c.requests[:0]
 	for i := range items {
@@ -186,33 +118,34 @@ func (c *Coney) Send(items []Item) (confirmed int, err error) {
 	}
 	err = c.conn.exchange(c.requests, func() error {
 		for ; confirmed < len(items); confirmed++ {
-			if err := c.answer(nil); err != nil {
+			if err := c.client.AwaitReply(nil); err != nil {
 				return err
 			}
-			c.count(&c.frame)
+			c.count(&c.client.Frame)
 		}
 		return nil
 	})
 	c.seq += int64(confirmed)
-	return confirmed, err
+	return confirmed, c.conn.explain(err)
 }
 
 // SendAtomically stores all the items or none. They need origins, if they may be sent again.
 func (c *Coney) SendAtomically(items []Item) error {
-	if c.leaving {
-		return errLeaving
+	if c.client.ShuttingDown {
+		return proto.ErrShuttingDown
 	}
 	c.requests = append(c.requests[:0], "BEGIN\n"...)
 	for i := range items {
 		c.requests = c.appendItem(c.requests, &items[i], 0)
 	}
 	c.requests = append(c.requests, "COMMIT\n"...)
-	return c.conn.exchange(c.requests, func() (err error) {
+	err := c.conn.exchange(c.requests, func() (err error) {
 		for answers := len(items) + 2; answers > 0 && err == nil; answers-- {
-			err = c.answer(nil)
+			err = c.client.AwaitReply(nil)
 		}
 		return err
 	})
+	return c.conn.explain(err)
 }
 
 // Unrouted implements Link.

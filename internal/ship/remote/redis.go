@@ -53,7 +53,7 @@ func (l *redisLink) call(words ...string) (reply string, err error) {
 
 // reply reads a status, a number or an id, which is all that these commands return.
 func (l *redisLink) reply() (string, error) {
-	line, err := l.reader.ReadLine(longestAnswer)
+	line, err := l.reader.ReadLine(longestReply)
 	if err != nil {
 		return "", l.socket.lost(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -50,11 +51,14 @@ type Link interface {
 	Close() error
 }
 
-// ErrLost is a connection that was cut or has gone silent.
-var ErrLost = errors.New("the connection was lost")
+// ErrLost means that a link, of any protocol, was cut or has gone silent.
+var ErrLost = proto.ErrLost
 
 // DefaultTimeout is how long a link may be silent while an answer is due.
 const DefaultTimeout = 30 * time.Second
+
+// longestReply bounds a reply from the remote broker. A link sends no command whose reply holds messages.
+const longestReply = 1 << 20
 
 // Dial connects and logs in. ctx bounds only that.
 func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (link Link, err error) {
@@ -145,12 +149,15 @@ func (w *watched) Write(b []byte) (written int, err error) {
 
 func (w *watched) Close() error { return w.socket.Close() }
 
-// lost describes a failed read or write.
-func (w *watched) lost(cause error) error {
-	if w.timedOut.Load() {
+// lost returns the ErrLost for a failed read or write.
+func (w *watched) lost(cause error) error { return w.explain(fmt.Errorf("%w: %w", ErrLost, cause)) }
+
+// explain names the timeout as the cause of an ErrLost, if the timeout has closed the connection.
+func (w *watched) explain(err error) error {
+	if errors.Is(err, ErrLost) && w.timedOut.Load() {
 		return fmt.Errorf("%w: no answer for %v", ErrLost, w.timeout)
 	}
-	return fmt.Errorf("%w: %w", ErrLost, cause)
+	return err
 }
 
 // exchange writes requests while it reads their answers, since either could block the other. A

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/server/native"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/ship/remote"
 )
 
@@ -131,7 +131,7 @@ func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(
 		}
 	}
 	g.Gaps = []Gap{}
-	return link.Call(func(item *native.Frame) {
+	return link.Call(func(item *proto.Frame) {
 		first, firstErr := strconv.ParseInt(item.Option("first"), 10, 64)
 		last, lastErr := strconv.ParseInt(item.Option("last"), 10, 64)
 		if errors.Join(firstErr, lastErr) == nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -50,7 +51,7 @@ type query struct {
 func queryVerb() *Verb {
 	return &Verb{
 		Name: "QUERY", HasBody: true, Options: option.Fields[queryOptions](), Help: "run one SQL query on the file's views",
-		parse: func(_ []string, f *Frame) (action, error) {
+		parse: func(_ []string, f *proto.Frame) (action, error) {
 			q := &query{sql: string(f.Body)}
 			return q.execute, option.Set(&q.queryOptions, f.Options...)
 		},
@@ -163,9 +164,9 @@ func appendSize(b []byte, size int) []byte {
 }
 
 func (q *query) reply(c *connection) {
-	c.openList(c.ref, len(q.rows), func(i int) { c.literal("values", q.rows[i]) })
-	if c.literal("columns", string(q.columns)); q.truncated {
-		c.literal("truncated", "true")
+	c.OpenList(c.ref, len(q.rows), func(i int) { c.Literal("values", q.rows[i]) })
+	if c.Literal("columns", string(q.columns)); q.truncated {
+		c.Literal("truncated", "true")
 	}
-	c.end()
+	c.EndFrame()
 }

@@ -8,17 +8,18 @@ import (
 	"testing"
 
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/conn"
 )
 
 // parseAll reads input as a connection does, and returns each frame's verb, or "refused".
 func parseAll(t *testing.T, input []byte, json bool) (verbs []string) {
 	t.Helper()
-	d := Decoder{Reader: conn.NewReader(bytes.NewReader(input)), MaxBody: 64, JSON: json}
-	for f := new(Frame); ; {
-		err := d.Next(f)
+	d := decoder{input: conn.NewReader(bytes.NewReader(input)), maxBody: 64, json: json}
+	for f := new(proto.Frame); ; {
+		err := d.next(f)
 		if err == nil {
-			if verbs = append(verbs, f.Verb); len(f.Body) > d.MaxBody {
+			if verbs = append(verbs, f.Verb); len(f.Body) > d.maxBody {
 				t.Fatalf("a body of %d bytes was accepted", len(f.Body))
 			}
 			if run, err := prepare(f, json); (run == nil) == (err == nil) {
@@ -53,9 +54,9 @@ func FuzzLinesRoundTrip(f *testing.F) {
 	f.Add(":", "{1}", "{1}", []byte("\r"))
 	f.Add("a=\"", "", " :", []byte{})
 	f.Fuzz(func(t *testing.T, word, name, value string, body []byte) {
-		line := append(append(AppendBodyMark(AppendOption(AppendWord([]byte("VERB"), word), name, value), body), body...), '\n')
-		var got Frame
-		err := (&Decoder{Reader: conn.NewReader(bytes.NewReader(line)), MaxBody: len(body)}).Next(&got)
+		line := proto.AppendBody(proto.Request{Verb: "VERB", Args: []string{word}, Options: []option.Pair{{Name: name, Text: value}}}.AppendHead(nil), body)
+		var got proto.Frame
+		err := (&decoder{input: conn.NewReader(bytes.NewReader(line)), maxBody: len(body)}).next(&got)
 		if err != nil || !slices.Equal(got.Words, []string{word}) || !slices.Equal(got.Options, []option.Pair{{Name: name, Text: value}}) || !bytes.Equal(got.Body, body) {
 			t.Fatalf("%q was read as %+v, %v", line, got, err)
 		}
@@ -63,7 +64,7 @@ func FuzzLinesRoundTrip(f *testing.F) {
 }
 
 func TestWhatIsTooLongIsPassedOver(t *testing.T) {
-	long := strings.Repeat("x", 3*maxHeadBytes)
+	long := strings.Repeat("x", 3*proto.MaxHeadBytes)
 	for input, want := range map[string]string{
 		"PUBLISH q :" + long + "\nPING\n":                                      "refused PING",
 		"PUBLISH q {70}\n" + strings.Repeat("PURGE q\n", 8) + "PURGE \nPING\n": "refused PING",

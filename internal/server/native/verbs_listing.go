@@ -74,7 +74,7 @@ type bindingsOptions struct {
 	Destination *string `opt:"destination" help:"only those that lead to this name"`
 }
 
-func listBindings(_ []string, o *bindingsOptions) action {
+func listBindings(_ []string, o *bindingsOptions) statelessAction {
 	return listing[core.BindingDefinition]{
 		start: func() core.Listing[core.BindingDefinition] {
 			if o.Destination == nil {
@@ -91,11 +91,11 @@ func listBindings(_ []string, o *bindingsOptions) action {
 
 func (l listing[T]) verb(usage, help string) *Verb { return defineLong(usage, help, l.answer) }
 
-func (l listing[T]) answer(_ []string, o *listingOptions) action {
+func (l listing[T]) answer(_ []string, o *listingOptions) statelessAction {
 	counter := l.counters[o.Sort]
 	if counter == nil && o.Sort != "" && o.Sort != "name" {
 		choices := append([]string{"name"}, slices.Sorted(maps.Keys(l.counters))...)
-		return func(*connection, *store.Tx) error {
+		return func(*responder, *store.Tx) error {
 			return fault.Invalid("option sort: %.64q is not one of %s", o.Sort, strings.Join(choices, ", "))
 		}
 	}
