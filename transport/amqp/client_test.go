@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -61,12 +62,44 @@ func compare(t *testing.T, all cases) {
 	}
 }
 
+// compareOverTime is compare for cases that call [client.letTimePass]. Against coney, each case has a broker of its
+// own and runs in virtual time.
+func compareOverTime(t *testing.T, all cases) {
+	t.Helper()
+	if rabbitMQ != "" {
+		compare(t, all)
+		return
+	}
+	for name, story := range all {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				listener := servePipes(t)
+				dial := func(_, _ string) (net.Conn, error) { return listener.dial(), nil }
+				c := connectWith(t, "amqp://guest:guest@pipe/", amqp091.Config{Dial: dial})
+				c.virtualTime = true
+				story(c)
+			})
+		})
+	}
+}
+
+// letTimePass advances the clock. It takes real time only against RabbitMQ.
+func (c *client) letTimePass(d time.Duration) {
+	c.Helper()
+	if !c.virtualTime && !c.onRabbitMQ {
+		c.Fatal("a case that lets time pass must run under compareOverTime")
+	}
+	time.Sleep(d)
+}
+
 // client is a connection with one channel in confirm mode. Its methods take the short names of
 // queues and exchanges, and end the test on an error.
 type client struct {
 	testing.TB
 	url, prefix string
 	onRabbitMQ  bool
+	virtualTime bool
+	dial        func(network, address string) (net.Conn, error) // nil for TCP
 	conn        *amqp091.Connection
 	ch          *channel
 }
@@ -87,7 +120,7 @@ func connectWith(tb testing.TB, url string, config amqp091.Config) *client {
 	conn, err := amqp091.DialConfig(url, config)
 	brokertest.Must(tb, err)
 	tb.Cleanup(func() { _ = conn.Close() })
-	c := &client{TB: tb, url: url, conn: conn}
+	c := &client{TB: tb, url: url, dial: config.Dial, conn: conn}
 	c.ch = c.channel()
 	c.must(c.ch.Confirm(false))
 	return c
@@ -95,8 +128,8 @@ func connectWith(tb testing.TB, url string, config amqp091.Config) *client {
 
 // another returns a second connection that knows the same names.
 func (c *client) another() *client {
-	other := connect(c.TB, c.url)
-	other.prefix, other.onRabbitMQ = c.prefix, c.onRabbitMQ
+	other := connectWith(c.TB, c.url, amqp091.Config{Dial: c.dial})
+	other.prefix, other.onRabbitMQ, other.virtualTime = c.prefix, c.onRabbitMQ, c.virtualTime
 	return other
 }
 

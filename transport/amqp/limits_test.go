@@ -161,32 +161,6 @@ func TestDeadLetters(t *testing.T) {
 			c.put("q", "a b")
 			c.expect("[a] [b]", r.take(1), c.drain("dead", 1))
 		},
-		"an expired message waits behind a live one": func(c *client) {
-			c.queue("q", c.deadTo("dead"))
-			c.put("q", "live")
-			c.publish("", "q", letter{Body: []byte("brief"), Expiration: "1"})
-			time.Sleep(30 * time.Millisecond)
-			c.expect("2 0", c.inspect("q").Messages, c.inspect("dead").Messages)
-			c.get(c.ch, "q")
-			c.expect("[brief]", c.drain("dead", 1))
-		},
-		"a held message expires only once it is back": func(c *client) {
-			c.queue("q", ttl(50), c.deadTo("dead"))
-			r := c.consume("q", 1)
-			c.put("q", "m")
-			d := r.next()
-			time.Sleep(80 * time.Millisecond)
-			c.expect("0", c.inspect("dead").Messages)
-			c.must(d.Reject(true))
-			c.expect("[q/expired/1] []", deaths(c.get(c.ch, "dead")), r.take(0))
-		},
-		"a low priority expires behind a high one": func(c *client) {
-			c.queue("q", priorities, c.deadTo("dead"))
-			c.publish("", "q", ranked("high", 9))
-			c.publish("", "q", letter{Body: []byte("low"), Expiration: "1"})
-			time.Sleep(50 * time.Millisecond)
-			c.expect(c.differs("1", "0"), c.inspect("dead").Messages)
-		},
 		"dead letters keep their priority": func(c *client) {
 			c.queue("q", ttl(0), c.deadTo("dead", priorities))
 			c.publish("", "q", ranked("low", 1))
@@ -307,11 +281,42 @@ func TestDeadLetters(t *testing.T) {
 			c.must(c.consume("q", 0).take(3)[2].Nack(true, false))
 			c.expect("[a b c]", c.drain("dead", 3))
 		},
-		"an expired queue leaves no letters": func(c *client) {
+	})
+}
+
+func TestExpiryOverTime(t *testing.T) {
+	compareOverTime(t, cases{
+		"an expired message waits behind a live one": func(c *client) {
+			c.queue("q", c.deadTo("dead"))
+			c.put("q", "live")
+			c.publish("", "q", letter{Body: []byte("brief"), Expiration: "1"})
+			c.letTimePass(30 * time.Millisecond)
+			c.expect("2 0", c.inspect("q").Messages, c.inspect("dead").Messages)
+			c.get(c.ch, "q")
+			c.expect("[brief]", c.drain("dead", 1))
+		},
+		"an unacknowledged message expires only once it is requeued": func(c *client) {
+			c.queue("q", ttl(50), c.deadTo("dead"))
+			r := c.consume("q", 1)
+			c.put("q", "m")
+			d := r.next()
+			c.letTimePass(80 * time.Millisecond)
+			c.expect("0", c.inspect("dead").Messages)
+			c.must(d.Reject(true))
+			c.expect("[q/expired/1] []", deaths(c.get(c.ch, "dead")), r.take(0))
+		},
+		"a low priority expires behind a high one": func(c *client) {
+			c.queue("q", priorities, c.deadTo("dead"))
+			c.publish("", "q", ranked("high", 9))
+			c.publish("", "q", letter{Body: []byte("low"), Expiration: "1"})
+			c.letTimePass(50 * time.Millisecond)
+			c.expect(c.differs("1", "0"), c.inspect("dead").Messages)
+		},
+		"an expired queue leaves no dead letters": func(c *client) {
 			c.queue("q", table{"x-expires": 200}, c.deadTo("dead"))
 			c.put("q", "m")
 			c.eventually("the queue is gone", func() bool {
-				time.Sleep(300 * time.Millisecond) // looking counts as using it
+				c.letTimePass(300 * time.Millisecond) // looking at the queue counts as using it
 				return !c.exists("q")
 			})
 			c.expect("0", c.inspect("dead").Messages)

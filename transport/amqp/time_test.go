@@ -14,7 +14,7 @@ import (
 	"github.com/coney/coney/transport/amqp"
 )
 
-// pipes is a listener with one connection in memory, so that a test's clock can be virtual.
+// pipes is a listener for connections in memory, so that a test's clock can be virtual.
 type pipes struct {
 	conns chan net.Conn
 	close func()
@@ -34,21 +34,29 @@ func (p pipes) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-// inVirtualTime runs a story with one connection to a new broker that has the default options.
+func (p pipes) dial() net.Conn {
+	near, far := net.Pipe()
+	p.conns <- far
+	return near
+}
+
+// servePipes serves a new broker that has the default options, until the test ends.
+func servePipes(t *testing.T) pipes {
+	t.Helper()
+	b, conns := brokertest.Open(t), make(chan net.Conn)
+	listener := pipes{conns, sync.OnceFunc(func() { close(conns) })}
+	go func() {
+		if err := amqp.Serve(b, listener, amqp.Options{}); err != nil {
+			t.Error(err)
+		}
+	}()
+	return listener
+}
+
+// inVirtualTime runs a story with one connection to a new broker.
 func inVirtualTime(t *testing.T, story func(r *raw)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		b := brokertest.Open(t)
-		near, far := net.Pipe()
-		conns := make(chan net.Conn, 1)
-		conns <- far
-		go func() {
-			if err := amqp.Serve(b, pipes{conns, sync.OnceFunc(func() { close(conns) })}, amqp.Options{}); err != nil {
-				t.Error(err)
-			}
-		}()
-		story(newRaw(t, near))
-	})
+	synctest.Test(t, func(t *testing.T) { story(newRaw(t, servePipes(t).dial())) })
 }
 
 func (r *raw) expectAfter(start time.Time, least, most time.Duration) {
