@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -16,7 +17,7 @@ import (
 // DeclareQueue creates a queue. If it exists with other options, the error wraps [message.ErrConflict]. A queue
 // declared as exclusive can be used only by the app, and is deleted by Close.
 func (v *Vhost) DeclareQueue(ctx context.Context, name string, options queue.Options) error {
-	if err := core.CheckName("queue", name); err != nil {
+	if err := codec.CheckName("queue", name); err != nil {
 		return err
 	}
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {

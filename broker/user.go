@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -69,7 +70,7 @@ func secretOf(password string) *core.Secret {
 func (b *Broker) AddUser(ctx context.Context, name, password string, role Role) error {
 	secret := secretOf(password)
 	role.Tags = slices.Clone(role.Tags)
-	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.AddUser(tx, name, secret, core.Role(role)) })
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.AddUser(tx, name, secret, auth.Role(role)) })
 }
 
 // SetPassword changes a user's password, or removes it if password is empty. The user's connections stay open.
@@ -81,7 +82,7 @@ func (b *Broker) SetPassword(ctx context.Context, user, password string) error {
 // SetRole replaces a user's role. The change also applies to the user's open connections.
 func (b *Broker) SetRole(ctx context.Context, user string, role Role) error {
 	role.Tags = slices.Clone(role.Tags)
-	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.SetRole(tx, user, core.Role(role)) })
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.SetRole(tx, user, auth.Role(role)) })
 }
 
 // DeleteUser deletes a user with its permissions and tokens, and closes its connections.
@@ -92,13 +93,13 @@ func (b *Broker) DeleteUser(ctx context.Context, name string) error {
 // Users describes the users, sorted by name.
 func (b *Broker) Users(ctx context.Context) ([]UserInfo, error) {
 	all, err := collect(ctx, &b.Vhost, core.Users())
-	return convert(all, func(u core.UserInfo) UserInfo { return UserInfo{u.Name, Role(u.Role), u.Password, u.Tokens} }), err
+	return convert(all, func(u auth.UserInfo) UserInfo { return UserInfo{u.Name, Role(u.Role), u.Password, u.Tokens} }), err
 }
 
 // Grant replaces a user's rights in the vhost. The user's consumers are cancelled if the new rights do not allow them.
 func (v *Vhost) Grant(ctx context.Context, user string, rights Rights) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
-		return s.Grant(tx, core.Permission{User: user, Vhost: v.name, Rights: core.Rights(rights)})
+		return s.Grant(tx, auth.Permission{User: user, Vhost: v.name, Rights: auth.Rights(rights)})
 	})
 }
 
@@ -110,13 +111,13 @@ func (v *Vhost) Revoke(ctx context.Context, user string) error {
 // Permissions lists every user's rights, sorted by user and vhost.
 func (b *Broker) Permissions(ctx context.Context) ([]Permission, error) {
 	all, err := collect(ctx, &b.Vhost, core.Permissions("", ""))
-	return convert(all, func(p core.Permission) Permission { return Permission{p.User, p.Vhost, Rights(p.Rights)} }), err
+	return convert(all, func(p auth.Permission) Permission { return Permission{p.User, p.Vhost, Rights(p.Rights)} }), err
 }
 
 // CreateToken creates a token, which a client can use instead of the user's password.
 func (b *Broker) CreateToken(ctx context.Context, user string, options TokenOptions) (TokenInfo, error) {
-	info, err := ask(ctx, &b.Vhost, func(tx *store.Tx, s *core.Session) (core.TokenInfo, error) {
-		return s.CreateToken(tx, user, core.TokenOptions(options))
+	info, err := ask(ctx, &b.Vhost, func(tx *store.Tx, s *core.Session) (auth.TokenInfo, error) {
+		return s.CreateToken(tx, user, auth.TokenOptions(options))
 	})
 	return TokenInfo(info), err
 }
@@ -129,5 +130,5 @@ func (b *Broker) DeleteToken(ctx context.Context, user, name string) error {
 // Tokens describes the tokens, sorted by user and name.
 func (b *Broker) Tokens(ctx context.Context) ([]TokenInfo, error) {
 	all, err := collect(ctx, &b.Vhost, core.Tokens())
-	return convert(all, func(info core.TokenInfo) TokenInfo { return TokenInfo(info) }), err
+	return convert(all, func(info auth.TokenInfo) TokenInfo { return TokenInfo(info) }), err
 }

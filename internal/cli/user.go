@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/coney/coney/internal/cli/shell"
-	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/core/auth/password"
 	"github.com/coney/coney/internal/proto"
 )
@@ -99,8 +99,8 @@ func promptUnseen(c *cli.Context, terminal *os.File, prompt string) (string, err
 
 func runUserAdd(c *cli.Context) error {
 	name := c.Args().First()
-	rights := core.Rights{Configure: c.String("configure"), Write: c.String("write"), Read: c.String("read")}
-	if err := errors.Join(core.Account{Name: name, Tags: c.StringSlice("tag")}.Check(), rights.Check()); err != nil {
+	rights := auth.Rights{Configure: c.String("configure"), Write: c.String("write"), Read: c.String("read")}
+	if err := errors.Join(auth.Account{Name: name, Tags: c.StringSlice("tag")}.Check(), rights.Check()); err != nil {
 		return shell.Usagef("%w", err)
 	}
 	add, err := withNewPassword(c, "USER")
@@ -108,7 +108,7 @@ func runUserAdd(c *cli.Context) error {
 		return err
 	}
 	steps := []proto.Request{add}
-	if rights != (core.Rights{}) {
+	if rights != (auth.Rights{}) {
 		grant, err := newRequest(c, "GRANT", name)
 		if err != nil {
 			return err

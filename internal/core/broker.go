@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core/budget"
+	"github.com/coney/coney/internal/core/dedup"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
@@ -79,7 +80,7 @@ type Broker struct {
 	app          Session // owns the exclusive queues of the embedding app
 	users        users
 	schedule     *queue.Schedule
-	dedup        *dedup
+	dedup        *dedup.History
 	removals     *removals
 	origins      *origins
 	forwards     forwards
@@ -239,3 +240,14 @@ func (h Handle) core() *Broker { return h.broker }
 
 // Of returns the Broker inside a value that embeds a Handle.
 func Of(carrier interface{ core() *Broker }) *Broker { return carrier.core() }
+
+// File returns the path of the file that the broker holds or shows, for code that reads the file directly.
+func (b *Broker) File() string { return cmp.Or(b.config.View, b.config.Path) }
+
+// ReadFile lets an administrator read the file on a goroutine that Close interrupts and waits for.
+func (s *Session) ReadFile(read func(ctx context.Context, path string)) (*NotYet, error) {
+	if err := s.RequireAdmin(); err != nil {
+		return nil, err
+	}
+	return s.broker.InBackground(func(closing context.Context) { read(closing, s.broker.File()) })
+}

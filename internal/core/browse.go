@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -42,7 +43,7 @@ func (s *Session) BrowseRange(tx *store.Tx, name string, from, until stream.Posi
 	if until == (stream.Position{}) {
 		kind, until = AnyKind, stream.Next()
 	}
-	d, err := s.find(MayRead, kind, name)
+	d, err := s.find(auth.MayRead, kind, name)
 	if err != nil {
 		return Page{}, err
 	}

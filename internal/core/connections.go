@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -46,7 +47,7 @@ func Connections() Listing[ConnectionInfo] {
 func (w *walk) eachConnection(visit func(*Session)) {
 	s := w.session
 	walkIndex(w, &s.broker.sessionIndex, "", func(other *Session) {
-		if s.hasTag(MonitoringTag) || s.Oversees(other) {
+		if s.hasTag(auth.MonitoringTag) || s.Oversees(other) {
 			w.work += len(other.channels)
 			visit(other)
 		}

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -63,7 +65,7 @@ func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOpt
 // Consume subscribes to a queue or a stream under a tag that is not in use. Deliveries start once
 // the current command is answered.
 func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOptions) (*Consumer, error) {
-	d, err := ch.session.destination(MayRead, name)
+	d, err := ch.session.destination(auth.MayRead, name)
 	if err != nil {
 		return nil, err
 	}
@@ -87,10 +89,10 @@ func (o *ConsumeOptions) check() error {
 	case !slices.Contains([]queue.Attempts{"", queue.AttemptsSent, queue.AttemptsStarted, queue.AttemptsFailed}, o.Attempts):
 		return fault.Invalid("attempts %.64q is not sent, started or failed", o.Attempts)
 	}
-	if err := CheckName("consumer", cmp.Or(o.Consumer, "unnamed")); err != nil {
+	if err := codec.CheckName("consumer", cmp.Or(o.Consumer, "unnamed")); err != nil {
 		return err
 	}
-	return CheckName("group", cmp.Or(o.Group, "none"))
+	return codec.CheckName("group", cmp.Or(o.Group, "none"))
 }
 
 // tracksAcks is false where an acknowledgement would mean nothing, so that such a consumer can read
@@ -103,7 +105,7 @@ func (c *Consumer) tracksAcks() bool {
 // Get delivers one message from a queue to the receiver before it returns, if there is one. It may
 // return [ErrNotYet].
 func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err error) {
-	d, err := ch.session.find(MayRead, QueueKind, name)
+	d, err := ch.session.find(auth.MayRead, QueueKind, name)
 	if err != nil {
 		return false, err
 	}

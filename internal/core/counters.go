@@ -1,6 +1,7 @@
 package core
 
 import (
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -28,7 +29,7 @@ func describeTraffic(t *store.Traffic) Traffic {
 
 // Traffic counts what has happened in a queue, a stream or a list.
 func (s *Session) Traffic(name string) (Traffic, error) {
-	d, err := s.look(MaySee, AnyKind, name)
+	d, err := s.look(auth.MaySee, AnyKind, name)
 	if err != nil {
 		return Traffic{}, err
 	}

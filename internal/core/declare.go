@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
@@ -141,13 +142,13 @@ func (s *Session) permitNewQueue(q *QueueDefinition) error {
 
 // checkBindingEnds says why a binding cannot be added or removed. It returns the type of the binding's exchange.
 func (s *Session) checkBindingEnds(in topology, b Binding) (exchangeType string, err error) {
-	if err := cmp.Or(checkRouting(b.Key, b.Headers), s.Permit(MayWrite, b.Destination)); err != nil {
+	if err := cmp.Or(checkRouting(b.Key, b.Headers), s.Permit(auth.MayWrite, b.Destination)); err != nil {
 		return "", err
 	}
 	if b.ToExchange && b.Destination == "" {
 		return "", errDefaultExchange
 	}
-	if err := s.Permit(MayRead, b.Exchange); err != nil {
+	if err := s.Permit(auth.MayRead, b.Exchange); err != nil {
 		return "", err
 	}
 	source, found := in.findExchange(b.Exchange)
@@ -197,7 +198,7 @@ func (s *Session) DeclareExchange(tx *store.Tx, name string, options ExchangeOpt
 
 // DeclareExchangeAs is DeclareExchange, and keeps the arguments of a new exchange. The vhost is the session's.
 func (s *Session) DeclareExchangeAs(tx *store.Tx, x ExchangeDefinition) error {
-	v, err := s.vhostFor(MayConfigure, x.Name)
+	v, err := s.vhostFor(auth.MayConfigure, x.Name)
 	if err != nil {
 		return err
 	}
@@ -228,7 +229,7 @@ func (s *Session) DeclareQueueAs(tx *store.Tx, q QueueDefinition) (*Destination,
 	if nameIsGenerated {
 		q.Name = GenerateName("amq.gen-")
 	}
-	v, err := s.vhostFor(MayConfigure, q.Name)
+	v, err := s.vhostFor(auth.MayConfigure, q.Name)
 	if err != nil {
 		return nil, err
 	}

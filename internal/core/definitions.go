@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -17,7 +19,7 @@ const maxDefinitions = 100_000
 type Definitions struct {
 	Vhosts      []string
 	Users       []UserDefinition
-	Permissions []Permission
+	Permissions []auth.Permission
 	Policies    []PolicyDefinition
 	Exchanges   []ExchangeDefinition
 	Queues      []QueueDefinition
@@ -29,7 +31,7 @@ type Definitions struct {
 
 // UserDefinition is an account and, if its hash is yet to be made, its password.
 type UserDefinition struct {
-	Account
+	auth.Account
 	Password *Secret
 }
 
@@ -178,7 +180,7 @@ func (s *Session) checkImport(all *Definitions) (err error) {
 	b, privileged := s.broker, s.privileged()
 	vhosts, newUsers := map[string]*plannedVhost{}, map[string]bool{}
 	for _, name := range all.Vhosts {
-		vhosts[name], err = newPlannedVhost(name, b.vhosts[name]), cmp.Or(err, CheckName("vhost", name))
+		vhosts[name], err = newPlannedVhost(name, b.vhosts[name]), cmp.Or(err, codec.CheckName("vhost", name))
 	}
 	for _, u := range all.Users {
 		newUsers[u.Name] = true
@@ -205,10 +207,10 @@ func (s *Session) checkImport(all *Definitions) (err error) {
 	}
 	for _, p := range all.Permissions {
 		try("the permissions of", p.Vhost, p.User, func(*plannedVhost) error {
-			if !newUsers[p.User] && b.users.byName[p.User] == nil {
+			if !newUsers[p.User] && b.users.ByName(p.User) == nil {
 				return noUser(p.User)
 			}
-			_, err := p.compile(all.compiled)
+			_, err := p.Compile(all.compiled.compile)
 			return err
 		})
 	}

@@ -3,6 +3,7 @@ package core
 import (
 	"time"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -64,13 +65,13 @@ type DelayedTarget struct {
 
 func (s *Session) delayedTarget(named DelayedTarget) (*target, error) {
 	if named.OfExchange {
-		x, err := s.exchange(MayRead, named.Name)
+		x, err := s.exchange(auth.MayRead, named.Name)
 		if err != nil {
 			return nil, err
 		}
 		return &x.target, nil
 	}
-	d, err := s.destination(MayRead, named.Name)
+	d, err := s.destination(auth.MayRead, named.Name)
 	if err != nil {
 		return nil, err
 	}

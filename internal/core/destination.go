@@ -3,6 +3,7 @@ package core
 import (
 	"slices"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
@@ -115,9 +116,11 @@ func noDestination(kind Kind, name string) error {
 }
 
 // Destination finds a queue or a stream on which the session has any right.
-func (s *Session) Destination(name string) (*Destination, error) { return s.destination(MaySee, name) }
+func (s *Session) Destination(name string) (*Destination, error) {
+	return s.destination(auth.MaySee, name)
+}
 
-func (s *Session) destination(right Right, name string) (*Destination, error) {
+func (s *Session) destination(right auth.Right, name string) (*Destination, error) {
 	d, err := s.find(right, AnyKind, name)
 	if err != nil {
 		return nil, err
@@ -125,7 +128,7 @@ func (s *Session) destination(right Right, name string) (*Destination, error) {
 	return d, d.refuseList()
 }
 
-func (s *Session) find(right Right, kind Kind, name string) (*Destination, error) {
+func (s *Session) find(right auth.Right, kind Kind, name string) (*Destination, error) {
 	d, err := s.look(right, kind, name)
 	if err != nil {
 		return nil, err
@@ -134,7 +137,7 @@ func (s *Session) find(right Right, kind Kind, name string) (*Destination, error
 }
 
 // look is find for what anyone may see of another connection's exclusive queue.
-func (s *Session) look(right Right, kind Kind, name string) (*Destination, error) {
+func (s *Session) look(right auth.Right, kind Kind, name string) (*Destination, error) {
 	v, err := s.vhostFor(right, name)
 	if err != nil {
 		return nil, err
@@ -178,7 +181,7 @@ type DeleteOptions struct {
 
 // Delete deletes a queue, a stream or a list, and returns how many messages were ready in it.
 func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOptions) (int64, error) {
-	d, err := s.find(MayConfigure, kind, name)
+	d, err := s.find(auth.MayConfigure, kind, name)
 	if err != nil {
 		return 0, err
 	}
@@ -248,7 +251,7 @@ func without[T comparable](list []T, gone T) []T {
 
 // Queue describes one queue.
 func (s *Session) Queue(name string) (queue.Info, error) {
-	d, err := s.look(MaySee, QueueKind, name)
+	d, err := s.look(auth.MaySee, QueueKind, name)
 	if err != nil {
 		return queue.Info{}, err
 	}
@@ -257,7 +260,7 @@ func (s *Session) Queue(name string) (queue.Info, error) {
 
 // Stream describes one stream.
 func (s *Session) Stream(name string) (stream.Info, error) {
-	d, err := s.look(MaySee, StreamKind, name)
+	d, err := s.look(auth.MaySee, StreamKind, name)
 	if err != nil {
 		return stream.Info{}, err
 	}

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -139,7 +140,7 @@ func (h queueHost) DeleteUnused(tx *store.Tx) {
 func (s *Session) Purge(tx *store.Tx, name string) (int64, error) {
 	purged := s.purged
 	s.purged = 0
-	d, err := s.find(MayRead, QueueKind, name)
+	d, err := s.find(auth.MayRead, QueueKind, name)
 	if err != nil {
 		return 0, err
 	}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
@@ -65,7 +67,7 @@ func (v *vhost) createExchange(tx *store.Tx, name string, options ExchangeOption
 	return x
 }
 
-func (s *Session) exchange(right Right, name string) (*Exchange, error) {
+func (s *Session) exchange(right auth.Right, name string) (*Exchange, error) {
 	v, err := s.vhostFor(right, name)
 	if err != nil {
 		return nil, err
@@ -90,7 +92,7 @@ func (o ExchangeOptions) check() error {
 	if !KnowsExchangeType(o.Type) {
 		return fault.Invalid("type %.64q is not direct, fanout, topic or headers", o.Type)
 	} else if o.Alternate != "" {
-		return CheckName("alternate exchange", o.Alternate)
+		return codec.CheckName("alternate exchange", o.Alternate)
 	}
 	return nil
 }
@@ -100,7 +102,7 @@ func (s *Session) DeleteExchange(tx *store.Tx, name string, ifUnused bool) error
 	if strings.HasPrefix(name, reservedPrefix) {
 		return fault.New(message.ErrDenied, "the standard exchange %.255q cannot be deleted", name)
 	}
-	x, err := s.exchange(MayConfigure, name)
+	x, err := s.exchange(auth.MayConfigure, name)
 	if err != nil {
 		return err
 	}
@@ -140,7 +142,7 @@ func (x *Exchange) Info() ExchangeInfo {
 
 // Exchange describes one exchange.
 func (s *Session) Exchange(name string) (ExchangeInfo, error) {
-	x, err := s.exchange(MaySee, name)
+	x, err := s.exchange(auth.MaySee, name)
 	if err != nil {
 		return ExchangeInfo{}, err
 	}

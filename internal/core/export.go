@@ -1,6 +1,9 @@
 package core
 
-import "github.com/coney/coney/internal/store"
+import (
+	"github.com/coney/coney/internal/core/auth"
+	"github.com/coney/coney/internal/store"
+)
 
 // Export lists the definitions. It leaves out what no one can declare: exclusive queues, lists, and Redis
 // keys with odd names.
@@ -8,9 +11,9 @@ import "github.com/coney/coney/internal/store"
 // It also leaves out what is created after its start. So if the listings are read in this order, whatever a
 // definition names has been listed, and the export can be imported however the broker has changed meanwhile.
 type Export struct {
-	Users       Listing[Account]
+	Users       Listing[auth.Account]
 	Vhosts      Listing[string]
-	Permissions Listing[Permission]
+	Permissions Listing[auth.Permission]
 	Policies    Listing[PolicyDefinition]
 	Queues      Listing[QueueDefinition]
 	Exchanges   Listing[ExchangeDefinition]

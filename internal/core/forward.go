@@ -11,6 +11,7 @@ import (
 
 	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -163,7 +164,7 @@ func (o *ForwardOptions) check(source *Destination) error {
 	case o.Timeout < 0 || o.Timeout != 0 && o.Timeout < 100*time.Millisecond:
 		return fault.Invalid("a rule's timeout must be 100ms or more")
 	}
-	return cmp.Or(source.refuseList(), CheckName("rule", "forward:"+o.Name), CheckName("far side", cmp.Or(o.As, o.Exchange, source.name)), checkShort("origin", o.Origin))
+	return cmp.Or(source.refuseList(), codec.CheckName("rule", "forward:"+o.Name), codec.CheckName("far side", cmp.Or(o.As, o.Exchange, source.name)), checkShort("origin", o.Origin))
 }
 
 // DeclareForward stores a rule that sends a queue or a stream to another broker. If the source has a

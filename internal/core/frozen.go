@@ -1,6 +1,7 @@
 package core
 
 import (
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
@@ -34,7 +35,7 @@ func (b *Broker) awaitsThaw(tx *store.Tx) bool {
 // checkOwnsFile refuses what only an administrator, or someone who could open the file itself, may do.
 // A client that is let in for want of users is neither.
 func (s *Session) checkOwnsFile(what string) error {
-	if !s.Privileged && !s.hasTag(AdminTag) {
+	if !s.Privileged && !s.hasTag(auth.AdminTag) {
 		return fault.New(message.ErrDenied, "only an administrator or the file's owner may %s: log in, or use the coney command", what)
 	}
 	return nil

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -13,7 +15,7 @@ import (
 
 // Offsets describes a stream's named consumers.
 func (s *Session) Offsets(name string) ([]stream.OffsetInfo, error) {
-	d, err := s.find(MaySee, StreamKind, name)
+	d, err := s.find(auth.MaySee, StreamKind, name)
 	if err != nil {
 		return nil, err
 	}
@@ -22,9 +24,9 @@ func (s *Session) Offsets(name string) ([]stream.OffsetInfo, error) {
 
 // SetOffset makes a named consumer resume from a position.
 func (s *Session) SetOffset(tx *store.Tx, name, consumer string, from stream.Position) (stream.OffsetInfo, error) {
-	d, err := s.find(MayRead, StreamKind, name)
+	d, err := s.find(auth.MayRead, StreamKind, name)
 	if err == nil {
-		err = CheckName("consumer", consumer)
+		err = codec.CheckName("consumer", consumer)
 	}
 	if err != nil {
 		return stream.OffsetInfo{}, err
@@ -34,7 +36,7 @@ func (s *Session) SetOffset(tx *store.Tx, name, consumer string, from stream.Pos
 
 // DeleteOffset forgets a named consumer.
 func (s *Session) DeleteOffset(tx *store.Tx, name, consumer string) error {
-	d, err := s.find(MayRead, StreamKind, name)
+	d, err := s.find(auth.MayRead, StreamKind, name)
 	if err != nil {
 		return err
 	}
@@ -44,7 +46,7 @@ func (s *Session) DeleteOffset(tx *store.Tx, name, consumer string) error {
 // Groups describes a stream's groups, by name.
 func Groups(name string) Listing[stream.GroupInfo] {
 	return newListing(func(w *walk, add func(Item[stream.GroupInfo])) error {
-		d, err := w.session.find(MaySee, StreamKind, name)
+		d, err := w.session.find(auth.MaySee, StreamKind, name)
 		if err == nil {
 			w.groupsIn(d, func(g stream.GroupInfo) { add(Item[stream.GroupInfo]{g.Name, func() stream.GroupInfo { return g }}) })
 		}
@@ -54,11 +56,11 @@ func Groups(name string) Listing[stream.GroupInfo] {
 
 // DeclareGroup creates a group that starts from a position, unless it exists.
 func (s *Session) DeclareGroup(tx *store.Tx, name, group string, from stream.Position) error {
-	d, err := s.find(MayRead, StreamKind, name)
+	d, err := s.find(auth.MayRead, StreamKind, name)
 	if err != nil || d.Stream.Group(group) != nil {
 		return err
 	}
-	if err := CheckName("group", group); err != nil {
+	if err := codec.CheckName("group", group); err != nil {
 		return err
 	}
 	if err := s.roomToDeclare(tx, len(group)); err != nil {
@@ -69,7 +71,7 @@ func (s *Session) DeclareGroup(tx *store.Tx, name, group string, from stream.Pos
 }
 
 func (s *Session) group(name, group string) (*Destination, *stream.Group, error) {
-	d, err := s.find(MayRead, StreamKind, name)
+	d, err := s.find(auth.MayRead, StreamKind, name)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -131,7 +133,7 @@ type ClaimOptions struct {
 func (s *Session) Claim(tx *store.Tx, name, group, consumer string, options ClaimOptions) (claimed []stream.PendingInfo, err error) {
 	_, g, err := s.group(name, group)
 	if err == nil {
-		err = CheckName("consumer", consumer)
+		err = codec.CheckName("consumer", consumer)
 	}
 	if err != nil {
 		return nil, err

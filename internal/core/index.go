@@ -20,7 +20,7 @@ func (p indexKey) indexKey() indexKey     { return p }
 func (v *vhost) indexKey() indexKey       { return indexKey{name: v.name} }
 func (t *target) indexKey() indexKey      { return indexKey{name: t.name} }
 func (p *policy) indexKey() indexKey      { return indexKey{name: p.Name} }
-func (u *user) indexKey() indexKey        { return indexKey{name: u.Name} }
+func (u *listedUser) indexKey() indexKey  { return indexKey{name: u.Name} }
 func (b *binding) indexKey() indexKey     { return indexKey{b.source.name, b.id} }
 func (c *Consumer) indexKey() indexKey    { return indexKey{id: c.id} }
 func (s *Session) indexKey() indexKey     { return indexKey{id: s.ID} }

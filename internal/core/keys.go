@@ -7,7 +7,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -42,7 +44,7 @@ const (
 	Drop
 )
 
-var accessRights = [...]Right{Look: MaySee, Read: MayRead, Consume: MayRead, Write: MayWrite, Add: MayWrite, Drop: MayConfigure | MayWrite}
+var accessRights = [...]auth.Right{Look: auth.MaySee, Read: auth.MayRead, Consume: auth.MayRead, Write: auth.MayWrite, Add: auth.MayWrite, Drop: auth.MayConfigure | auth.MayWrite}
 
 // keyState is the part of a destination that only keys have.
 type keyState struct {
@@ -132,8 +134,8 @@ func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Des
 		return nil, nil
 	case kind == AnyKind && access > Read && d.Queue != nil:
 		return nil, d.checkKind("stream or a list")
-	case access == Drop && !d.implicit && !s.May(MayConfigure, name): // a write deletes only what a write created
-		return nil, s.Permit(MayConfigure, name)
+	case access == Drop && !d.implicit && !s.May(auth.MayConfigure, name): // a write deletes only what a write created
+		return nil, s.Permit(auth.MayConfigure, name)
 	}
 	if err := d.checkKind(kind); err != nil {
 		return nil, err
@@ -197,7 +199,7 @@ func (d *Destination) DeleteKey(tx *store.Tx) bool {
 // RenameKey gives a key that was found for Drop another name, and deletes the key that has it, if any.
 // The key's consumers of other protocols are ended.
 func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
-	if err := cmp.Or(s.Permit(MayRead, d.name), s.Permit(MayWrite, name)); err != nil {
+	if err := cmp.Or(s.Permit(auth.MayRead, d.name), s.Permit(auth.MayWrite, name)); err != nil {
 		return err
 	}
 	old, err := s.Key(tx, name, AnyKind, Drop)
@@ -208,7 +210,7 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 		return err
 	}
 	if d.inbound.count > 0 { // other protocols list and remove bindings by name
-		if err := CheckName("bound stream", name); err != nil {
+		if err := codec.CheckName("bound stream", name); err != nil {
 			return err
 		}
 	}
@@ -262,7 +264,7 @@ func (s *Session) Keys(tx *store.Tx, cursor int64) iter.Seq2[int64, *Destination
 	return func(yield func(int64, *Destination) bool) {
 		if v := s.broker.vhosts[s.vhostName]; v != nil {
 			v.keys.AscendGreaterOrEqual(&Destination{target: target{id: cursor}}, func(d *Destination) bool {
-				return d.expired(tx) || !s.May(MaySee, d.name) || yield(d.id, d)
+				return d.expired(tx) || !s.May(auth.MaySee, d.name) || yield(d.id, d)
 			})
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -12,7 +13,7 @@ import (
 
 // DescribeList describes one list.
 func (s *Session) DescribeList(name string) (queue.ListInfo, error) {
-	d, err := s.look(MaySee, ListKind, name)
+	d, err := s.look(auth.MaySee, ListKind, name)
 	if err != nil {
 		return queue.ListInfo{}, err
 	}

@@ -2,9 +2,9 @@ package core
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -102,7 +102,7 @@ func Consumers(sc Scope) Listing[ConsumerInfo] {
 // policy has gives an error.
 func PolicyDefinitions(sc Scope, name string) Listing[PolicyDefinition] {
 	return orMissing(newListing(func(w *walk, add func(Item[PolicyDefinition])) error {
-		if err := w.session.RequireMonitor(); err != nil && !w.session.hasTag(policymakerTag) {
+		if err := w.session.RequireMonitor(); err != nil && !w.session.hasTag(auth.PolicymakerTag) {
 			return err
 		}
 		return w.eachVhost(sc, func(v *vhost) {
@@ -124,7 +124,7 @@ func orMissing[T any](listing Listing[T], name string, missing error) Listing[T]
 }
 
 // eachUser visits the users of a scope, by name. Anyone but an administrator sees only itself.
-func (w *walk) eachUser(sc Scope, visit func(*user)) error {
+func (w *walk) eachUser(sc Scope, visit func(*auth.User)) error {
 	s := w.session
 	if !s.isAdmin() {
 		own := s.account()
@@ -135,52 +135,52 @@ func (w *walk) eachUser(sc Scope, visit func(*user)) error {
 		}
 		sc.Name = own.Name
 	}
-	walkIndex(w, &s.broker.users.ordered, sc.Name, func(u *user) {
-		if sc.covers(u.id) {
-			visit(u)
+	walkIndex(w, &s.broker.users.ordered, sc.Name, func(u *listedUser) {
+		if sc.covers(u.ID) {
+			visit((*auth.User)(u))
 		}
 	})
 	return nil
 }
 
 // Users describes the users, by name.
-func Users() Listing[UserInfo] {
-	return forAdmin(newListing(func(w *walk, add func(Item[UserInfo])) error {
-		return w.eachUser(Scope{}, func(u *user) { add(Item[UserInfo]{u.Name, u.info}) })
+func Users() Listing[auth.UserInfo] {
+	return forAdmin(newListing(func(w *walk, add func(Item[auth.UserInfo])) error {
+		return w.eachUser(Scope{}, func(u *auth.User) { add(Item[auth.UserInfo]{u.Name, u.Info}) })
 	}))
 }
 
 // Accounts lists the user of a name with its hash or, if the name is empty, all users by name.
-func Accounts(name string) Listing[Account] { return listAccounts(Scope{Name: name}) }
+func Accounts(name string) Listing[auth.Account] { return listAccounts(Scope{Name: name}) }
 
-func listAccounts(sc Scope) Listing[Account] {
-	return forAdmin(newListing(func(w *walk, add func(Item[Account])) error {
-		return w.eachUser(sc, func(u *user) {
-			add(Item[Account]{u.Name, func() Account { return Account{u.Name, u.Hash, slices.Clone(u.Tags)} }})
+func listAccounts(sc Scope) Listing[auth.Account] {
+	return forAdmin(newListing(func(w *walk, add func(Item[auth.Account])) error {
+		return w.eachUser(sc, func(u *auth.User) {
+			add(Item[auth.Account]{u.Name, func() auth.Account { return auth.Account{Name: u.Name, Hash: u.Hash, Tags: slices.Clone(u.Tags)} }})
 		})
 	}))
 }
 
 // Permissions lists the permissions that the session may see, by user and vhost. An empty name chooses all.
-func Permissions(userName, vhostName string) Listing[Permission] {
+func Permissions(userName, vhostName string) Listing[auth.Permission] {
 	return listPermissions(Scope{Vhost: vhostName, Name: userName})
 }
 
-func listPermissions(sc Scope) Listing[Permission] {
-	return newListing(func(w *walk, add func(Item[Permission])) error {
+func listPermissions(sc Scope) Listing[auth.Permission] {
+	return newListing(func(w *walk, add func(Item[auth.Permission])) error {
 		if sc.Name != "" && w.session.isAdmin() {
-			if _, err := w.session.administered(sc.Name); err != nil {
+			if _, err := w.session.findUserAsAdmin(sc.Name); err != nil {
 				return err
 			}
 		}
-		return w.eachUser(sc, func(u *user) {
+		return w.eachUser(sc, func(u *auth.User) {
 			vhosts := []string{sc.Vhost}
 			if sc.Vhost == "" {
-				vhosts = slices.Sorted(maps.Keys(u.grants))
+				vhosts = u.Vhosts()
 			}
 			for _, name := range vhosts {
-				if g, v := u.grants[name], w.session.broker.vhosts[name]; g != nil && v != nil && sc.covers(v.id) {
-					add(described(w, "", Permission{u.Name, name, g.Rights}))
+				if g, v := u.GrantIn(name), w.session.broker.vhosts[name]; g != nil && v != nil && sc.covers(v.id) {
+					add(described(w, "", auth.Permission{User: u.Name, Vhost: name, Rights: g.Rights}))
 				}
 			}
 		})
@@ -188,13 +188,14 @@ func listPermissions(sc Scope) Listing[Permission] {
 }
 
 // Tokens lists the tokens that the session may see, by user and name.
-func Tokens() Listing[TokenInfo] {
-	return newListing(func(w *walk, add func(Item[TokenInfo])) error {
-		return w.eachUser(Scope{}, func(u *user) {
-			w.work += len(u.tokens)
-			for _, t := range byName(u.tokens) {
-				if !t.expired(w.tx) {
-					add(described(w, t.name, t.info(w.tx)))
+func Tokens() Listing[auth.TokenInfo] {
+	return newListing(func(w *walk, add func(Item[auth.TokenInfo])) error {
+		return w.eachUser(Scope{}, func(u *auth.User) {
+			for _, t := range u.Tokens() {
+				w.work++
+				if !t.HasExpired(w.tx) {
+					info := t.Info(w.tx)
+					add(described(w, info.Name, info))
 				}
 			}
 		})

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"github.com/coney/coney/internal/core/dedup"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/route"
@@ -44,7 +45,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.app.exclusive = nil
 	b.heldKeys = 0
 	b.schedule = queue.LoadSchedule(tx, b.release)
-	b.dedup = loadDedup(tx, b.config.DedupWindow)
+	b.dedup = dedup.Load(tx, b.config.DedupWindow)
 	b.origins = loadOrigins(tx)
 	b.loadFrozen(tx)
 	// A cluster does not restart when its leader changes, but every connection has ended.

@@ -2,11 +2,11 @@ package core
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"net/netip"
 	"strings"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/core/auth/password"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
@@ -16,7 +16,7 @@ import (
 // identity is what a peer has proved. It holds no pointer into memory that a dropped batch replaces.
 type identity struct {
 	userID int64
-	token  *tokenDigest
+	token  *auth.TokenDigest
 	guest  bool // it gave guest's password before there was any user
 }
 
@@ -75,10 +75,10 @@ func (s *Session) Hash(secret *Secret) (string, error) {
 // identifyPeer lets a new session in, as the user that its peer has proved to be, if any.
 func (s *Session) identifyPeer(tx *store.Tx) error {
 	all := &s.broker.users
-	if !s.Local && !s.Privileged && !all.loginRequired {
+	if !s.Local && !s.Privileged && !all.LoginRequired() {
 		return fault.New(message.ErrDenied, "only clients on this machine are let in, until 'coney user add' has created a user")
 	}
-	if s.token != nil && all.findToken(tx, *s.token) == nil || s.guest && all.loginRequired {
+	if s.token != nil && !s.hasValidToken(tx) || s.guest && all.LoginRequired() {
 		s.identity = identity{}
 	} else if s.userID == 0 {
 		s.identity = s.certified()
@@ -86,11 +86,16 @@ func (s *Session) identifyPeer(tx *store.Tx) error {
 	return nil
 }
 
-func (s *Session) mayBe(u *user) bool { return u != nil && (s.Local || u.Name != guest) }
+func (s *Session) hasValidToken(tx *store.Tx) bool {
+	t := s.broker.users.TokenByDigest(*s.token)
+	return t != nil && !t.HasExpired(tx)
+}
+
+func (s *Session) mayBe(u *auth.User) bool { return u != nil && (s.Local || u.Name != auth.Guest) }
 
 func (s *Session) certified() identity {
-	if u := s.broker.users.byName[s.Certificate]; s.mayBe(u) {
-		return identity{userID: u.id}
+	if u := s.broker.users.ByName(s.Certificate); s.mayBe(u) {
+		return identity{userID: u.ID}
 	}
 	return identity{}
 }
@@ -110,7 +115,7 @@ func (s *Session) LoginByCertificate(tx *store.Tx) error {
 func (s *Session) Login(tx *store.Tx, name string, secret *Secret) error {
 	who, err := s.prove(tx, name, secret)
 	if errors.Is(err, ErrLogin) {
-		if s.broker.users.byName[name] == nil {
+		if s.broker.users.ByName(name) == nil {
 			name = "" // it may be a password in the wrong field
 		}
 		tx.Log.Warn("refused a login", "protocol", s.Protocol, "peer", s.Address, "user", name)
@@ -132,36 +137,35 @@ func (s *Session) become(tx *store.Tx, who identity) {
 func (s *Session) prove(tx *store.Tx, name string, secret *Secret) (identity, error) {
 	all := &s.broker.users
 	switch {
-	case !all.loginRequired && name == guest && secret.text == guest:
+	case !all.LoginRequired() && name == auth.Guest && secret.text == auth.Guest:
 		return identity{guest: true}, nil
-	case !all.loginRequired:
+	case !all.LoginRequired():
 		return identity{}, ErrLogin
 	case len(name)+len(secret.text) > 2*password.MaxBytes:
 		return identity{}, fault.New(message.ErrTooLarge, "a password is at most %d bytes", password.MaxBytes)
-	case strings.HasPrefix(secret.text, tokenPrefix):
-		if t := all.findToken(tx, sha256.Sum256([]byte(secret.text))); t != nil && s.mayBe(t.user) {
-			return identity{userID: t.user.id, token: new(t.digest)}, nil
-		}
 	}
-	u := all.byName[name]
+	if t := all.TokenByText(tx, secret.text); t != nil && s.mayBe(t.User) {
+		return identity{userID: t.User.ID, token: new(t.Digest)}, nil
+	}
+	u := all.ByName(name)
 	if !s.mayBe(u) {
-		u = &user{} // which takes as long to refuse
+		u = &auth.User{} // which takes as long to refuse
 	}
 	err := s.checkPassword(name, u, secret)
 	if errors.Is(err, password.ErrWrong) {
 		err = ErrLogin
 	}
-	return identity{userID: u.id}, err
+	return identity{userID: u.ID}, err
 }
 
-func (s *Session) checkPassword(name string, u *user, secret *Secret) error {
+func (s *Session) checkPassword(name string, u *auth.User, secret *Secret) error {
 	if secret.isBusy() {
 		return secret.pending
 	}
 	if secret.pending != nil && secret.against == u.Hash { // it may have been changed meanwhile
 		return secret.err
 	}
-	finish, err := s.broker.users.guard.Try(s.network(), strings.Clone(name), u.hash, secret.text)
+	finish, err := s.broker.users.guard.Try(s.network(), strings.Clone(name), u.Password, secret.text)
 	if finish == nil {
 		return err
 	}
@@ -189,8 +193,8 @@ func (s *Session) armDeadline(tx *store.Tx) {
 	}
 	due, cause := int64(0), "the token has expired"
 	if s.token != nil {
-		if t := s.broker.users.tokens[*s.token]; t != nil {
-			due = t.expires
+		if t := s.broker.users.TokenByDigest(*s.token); t != nil {
+			due = t.Expires
 		}
 	} else if !s.Local && s.RequireLogin() != nil {
 		due, cause = tx.Now()+s.broker.config.Limits.LoginTimeout.Milliseconds(), "the client did not log in in time"

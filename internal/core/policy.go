@@ -6,7 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
@@ -96,7 +98,7 @@ func (p Policy) copied() (Policy, error) { return option.FromJSON[Policy](option
 
 // check lets a policy set nothing, which spares its names the policies below it.
 func (p *Policy) check() error {
-	if err := cmp.Or(CheckName("policy", p.Name), p.ForQueue().Check(), p.forStream().Check()); err != nil {
+	if err := cmp.Or(codec.CheckName("policy", p.Name), p.ForQueue().Check(), p.forStream().Check()); err != nil {
 		return err
 	}
 	switch kinds := []string{ApplyToAll, ApplyToQueues, ApplyToClassic, ApplyToQuorum, ApplyToStreams, ApplyToExchanges}; {
@@ -107,7 +109,7 @@ func (p *Policy) check() error {
 	case max(p.Expires, p.AckTimeout, *cmp.Or(p.MessageTTL, new(time.Duration))) > longestWait:
 		return fault.Invalid("a policy's message-ttl, expires and ack-timeout are at most 10 years")
 	case p.Alternate != "":
-		return CheckName("alternate exchange", p.Alternate)
+		return codec.CheckName("alternate exchange", p.Alternate)
 	}
 	return nil
 }
@@ -193,8 +195,8 @@ func checkPolicyCount(vhost string, count int) error {
 
 // policyVhost is the session's vhost, for those who may set its policies.
 func (s *Session) policyVhost() (*vhost, error) {
-	if !s.isAdmin() && !s.hasTag(policymakerTag) {
-		return nil, s.refusal("is not an administrator, and lacks the tag %s", policymakerTag)
+	if !s.isAdmin() && !s.hasTag(auth.PolicymakerTag) {
+		return nil, s.refusal("is not an administrator, and lacks the tag %s", auth.PolicymakerTag)
 	}
 	return s.vhost()
 }

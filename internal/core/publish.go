@@ -3,6 +3,8 @@ package core
 import (
 	"errors"
 
+	"github.com/coney/coney/internal/core/auth"
+	"github.com/coney/coney/internal/core/dedup"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
@@ -57,10 +59,11 @@ func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
 	if err != nil {
 		return Receipt{}, err
 	}
-	var from *producer
+	var from *dedup.Producer
 	if p.Producer != "" {
 		var repeat bool
-		if from, repeat, err = s.broker.dedup.checkSeq(tx, v, p); repeat || err != nil {
+		from, repeat, err = s.broker.dedup.CheckSeq(tx, v.id, p.Producer, p.Seq)
+		if repeat || err != nil {
 			return Receipt{Routed: repeat, Duplicate: repeat}, err
 		}
 	}
@@ -71,10 +74,18 @@ func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
 		return Receipt{}, err
 	}
 	if from != nil {
-		from.seq = p.Seq
+		from.Advance()
 	}
 	s.countPublished(tx, planned.receipt.Routed)
 	return planned.carryOut(tx, s.broker), nil
+}
+
+// Refuse notes that a transport has refused a numbered publication before it could call Publish. Without the note, a
+// new producer's next message would be accepted as its first, and overtake the refused one.
+func (s *Session) Refuse(tx *store.Tx, producer string, seq int64) {
+	if v, err := s.vhost(); err == nil {
+		_, _, _ = s.broker.dedup.CheckSeq(tx, v.id, producer, seq) // the message is refused whatever this says
+	}
 }
 
 // plan checks and routes p, and writes nothing. admitted is what the plans before it in a
@@ -140,7 +151,7 @@ func (s *Session) entrance(name string) (*vhost, *Exchange, error) {
 	if err != nil || name == "" {
 		return v, nil, err
 	}
-	x, err := s.exchange(MayWrite, name)
+	x, err := s.exchange(auth.MayWrite, name)
 	if err == nil && x.options.Internal {
 		err = fault.New(message.ErrDenied, "exchange %q is internal: only other exchanges can publish to it", name)
 	}
@@ -151,7 +162,7 @@ func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitte
 	earlier := admitted[d]
 	err = d.engine.admit(tx, m, earlier)
 	if err != nil && m.DedupID != "" {
-		if _, repeat := b.dedup.seen(tx, d.id, m.DedupID); repeat {
+		if _, _, repeat := b.dedup.Seen(tx, d.id, m.DedupID); repeat {
 			return nil // it needs no room
 		}
 	}
@@ -197,7 +208,9 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 	put := func(t *target, d *Destination) {
 		at, repeat := noPlace, false
 		if dedupID != "" {
-			at, repeat = b.dedup.seen(tx, t.id, dedupID)
+			if offset, id, seen := b.dedup.Seen(tx, t.id, dedupID); seen {
+				at, repeat = place{offset, id}, true
+			}
 		}
 		if repeat {
 			repeats++
@@ -209,7 +222,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 				at = d.engine.add(tx, m, queue.Past{}, p.origin)
 			}
 			if dedupID != "" {
-				b.dedup.remember(tx, t.id, dedupID, at)
+				b.dedup.Remember(tx, t.id, dedupID, at.offset, at.id)
 			}
 		}
 		if at != noPlace {

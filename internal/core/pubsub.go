@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/route"
@@ -104,7 +105,7 @@ func CheckPattern(pattern string) error {
 
 // CheckTopic says why the session may not listen to a topic, or returns nil.
 func (s *Session) CheckTopic(topic Topic) error {
-	return cmp.Or(s.permitIn(DefaultVhost, MayRead, pubSubExchange), topic.check())
+	return cmp.Or(s.permitIn(DefaultVhost, auth.MayRead, pubSubExchange), topic.check())
 }
 
 func (topic Topic) check() error {
@@ -162,7 +163,7 @@ func (s *Session) Listeners(topic Topic) int {
 }
 
 func (s *Session) listeners(kind TopicKind) map[string]map[Listener]*Session {
-	if !s.mayIn(DefaultVhost, MaySee, pubSubExchange) {
+	if !s.mayIn(DefaultVhost, auth.MaySee, pubSubExchange) {
 		return nil
 	}
 	return s.broker.pubSub.listeners[kind]
@@ -170,7 +171,7 @@ func (s *Session) listeners(kind TopicKind) map[string]map[Listener]*Session {
 
 // Broadcast publishes a body to a channel or a shard channel, and returns how often listeners heard it.
 func (s *Session) Broadcast(tx *store.Tx, topic Topic, body []byte) (heard int, err error) {
-	if err := cmp.Or(s.permitIn(DefaultVhost, MayWrite, pubSubExchange), topic.check()); err != nil {
+	if err := cmp.Or(s.permitIn(DefaultVhost, auth.MayWrite, pubSubExchange), topic.check()); err != nil {
 		return 0, err
 	}
 	p, m := &s.broker.pubSub, &message.Message{Exchange: pubSubExchange, Key: topic.Name, Body: body}

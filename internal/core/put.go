@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
@@ -37,7 +38,7 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if put.Route {
 		return s.planRoutedPut(tx, into, p, admitted)
 	}
-	d, err := s.destination(MayWrite, put.Name)
+	d, err := s.destination(auth.MayWrite, put.Name)
 	if err != nil {
 		return err
 	}

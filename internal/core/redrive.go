@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
@@ -44,7 +45,7 @@ type Redrive struct {
 // Redrive sends a queue's dead letters back to the queues that they last died in. It returns
 // [ErrNotYet] until it has looked at every message that was there when it began.
 func (s *Session) Redrive(tx *store.Tx, r *Redrive) error {
-	d, err := s.find(MayRead, QueueKind, r.Name)
+	d, err := s.find(auth.MayRead, QueueKind, r.Name)
 	if err != nil {
 		return err
 	}
@@ -115,7 +116,7 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error
 	}
 	m := *letter.Message
 	m.Exchange, m.Key = death.Exchange, death.Key
-	origin, err := s.look(MayWrite, QueueKind, death.Queue)
+	origin, err := s.look(auth.MayWrite, QueueKind, death.Queue)
 	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
 	isStuck := err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil
 	if isStuck {

@@ -2,8 +2,12 @@ package core
 
 import (
 	"cmp"
+	"slices"
 
+	"github.com/coney/coney/internal/core/auth"
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 // A change of rights holds at once: every command checks them, and so does every delivery to a session that
@@ -68,5 +72,98 @@ func (c *Consumer) revoked() bool {
 
 // listeningRevoked is revoked for the topics that the session listens to.
 func (s *Session) listeningRevoked() bool {
-	return s.awaitsReview && (s.dismissal != nil || !s.mayIn(DefaultVhost, MayRead, pubSubExchange))
+	return s.awaitsReview && (s.dismissal != nil || !s.mayIn(DefaultVhost, auth.MayRead, pubSubExchange))
+}
+
+// review takes from a session what its user may no longer have.
+func (s *Session) review(tx *store.Tx) {
+	if s.closed {
+		return
+	}
+	if err := s.permitIn(DefaultVhost, auth.MayRead, pubSubExchange); err != nil && s.topics > 0 {
+		s.End(tx, err)
+		return
+	}
+	for _, ch := range slices.Clone(s.channels) {
+		for _, c := range slices.Clone(ch.consumers) {
+			if err := c.permitted(); err != nil {
+				c.end(tx, err)
+			}
+		}
+	}
+	if s.waiter != nil {
+		tx.AfterCommand(&store.Task{Do: func(tx *store.Tx) {
+			if s.waiter != nil {
+				s.waiter.Retry(tx)
+			}
+		}})
+	}
+}
+
+func (c *Consumer) permitted() error {
+	switch s := c.channel.session; {
+	case c.from != nil:
+		return s.Permit(auth.MayRead, c.from.name)
+	case len(c.subscription) > 0:
+		return s.Permit(auth.MayRead, c.subscription[0].source.name)
+	default:
+		return s.permitVhost(s.vhostName)
+	}
+}
+
+// dismiss ends the sessions that are chosen. The one that asks is spared, so that it gets its answer,
+// and keeps only what it may still have.
+func (s *Session) endSessions(tx *store.Tx, cause string, chosen func(*Session) bool) {
+	all, dismissal := &s.broker.users, fault.New(message.ErrClosed, "%s", cause)
+	tx.Charge(len(s.broker.sessions)/8, 0)
+	for _, other := range s.broker.sessionsInOrder() {
+		switch {
+		case other.Privileged || !chosen(other):
+		case other == s || other == all.changedBy:
+			other.review(tx)
+		default:
+			all.reviews.add(other, dismissal)
+		}
+	}
+	all.reviews.run(tx)
+}
+
+// reviewUser brings a change of a user's rights to its open connections. During AsOwner, which may change
+// many users, that is done once at the end.
+func (s *Session) reviewUser(tx *store.Tx, u *auth.User, mayStay func(*Session) bool) {
+	all := &s.broker.users
+	if all.changed == nil {
+		all.changed = map[int64][]func(*Session) bool{}
+	}
+	all.changed[u.ID] = append(all.changed[u.ID], mayStay)
+	if all.changedBy == nil {
+		s.reviewChanged(tx)
+	}
+}
+
+func (s *Session) reviewChanged(tx *store.Tx) {
+	changed := s.broker.users.changed
+	if changed == nil {
+		return
+	}
+	s.broker.users.changed = nil
+	s.endSessions(tx, "the user's access to this vhost was taken away", func(other *Session) bool {
+		tests := changed[other.userID]
+		if tests != nil {
+			s.broker.users.reviews.add(other, nil)
+		}
+		return slices.ContainsFunc(tests, func(mayStay func(*Session) bool) bool { return !mayStay(other) })
+	})
+}
+
+// WithAllRights runs work with all rights, for an administrator's change that may take its own away midway.
+func (s *Session) WithAllRights(tx *store.Tx, work func(owner *Session) error) error {
+	if err := s.RequireAdmin(); err != nil {
+		return err
+	}
+	s.broker.users.changedBy = s
+	defer func() { s.broker.users.changedBy = nil }()
+	defer s.review(tx)
+	defer s.reviewChanged(tx)
+	return work(s.privileged())
 }

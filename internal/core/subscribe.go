@@ -3,6 +3,7 @@ package core
 import (
 	"slices"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -19,7 +20,7 @@ var errOverrun = fault.New(message.ErrLimit, "the subscriber fell too far behind
 
 // Subscribe delivers what an exchange routes from now on, without storing it.
 func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consumer, error) {
-	x, err := ch.session.exchange(MayRead, name)
+	x, err := ch.session.exchange(auth.MayRead, name)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
@@ -46,7 +47,7 @@ type Timeline struct {
 // Timeline counts a stream's entries in spans of equal time, without reading them. It returns
 // [ErrNotYet] until it has them all.
 func (s *Session) Timeline(tx *store.Tx, t *Timeline) error {
-	d, err := s.find(MayRead, StreamKind, t.Name)
+	d, err := s.find(auth.MayRead, StreamKind, t.Name)
 	switch {
 	case err != nil:
 		return err
@@ -101,7 +102,7 @@ type SegmentsOptions struct {
 
 // Segments describes a stream's segments, oldest first. next is the offset to go on from, or -1.
 func (s *Session) Segments(tx *store.Tx, name string, o SegmentsOptions) (all []stream.SegmentInfo, next int64, err error) {
-	d, err := s.find(MayRead, StreamKind, name)
+	d, err := s.find(auth.MayRead, StreamKind, name)
 	if err != nil {
 		return nil, 0, err
 	}

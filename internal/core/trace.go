@@ -3,6 +3,7 @@ package core
 import (
 	"slices"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/message"
 )
 
@@ -23,7 +24,7 @@ func (s *Session) Trace(exchangeName, key string, headers message.Table) (hops [
 	}
 	var from *Exchange
 	if err == nil && exchangeName != "" {
-		from, err = s.exchange(MaySee, exchangeName)
+		from, err = s.exchange(auth.MaySee, exchangeName)
 	}
 	if err != nil {
 		return nil, err
@@ -39,7 +40,7 @@ func (s *Session) Trace(exchangeName, key string, headers message.Table) (hops [
 		reached.noteHop(Binding{Exchange: exchangeName, Destination: recorder.name}, "record")
 	}
 	return slices.DeleteFunc(hops, func(h Hop) bool {
-		return h.Exchange != "" && !s.May(MaySee, h.Exchange) || !s.May(MaySee, h.Destination)
+		return h.Exchange != "" && !s.May(auth.MaySee, h.Exchange) || !s.May(auth.MaySee, h.Destination)
 	}), nil
 }
 

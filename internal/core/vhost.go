@@ -5,10 +5,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/google/btree"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
@@ -82,7 +82,7 @@ func (s *Session) vhost() (*vhost, error) {
 }
 
 // vhostFor is vhost for an operation that needs a right on a name.
-func (s *Session) vhostFor(right Right, name string) (*vhost, error) {
+func (s *Session) vhostFor(right auth.Right, name string) (*vhost, error) {
 	if err := s.Permit(right, name); err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (s *Session) DeclareVhost(tx *store.Tx, name string) error {
 	if err := s.RequireAdmin(); err != nil || s.broker.vhosts[name] != nil {
 		return err
 	}
-	if err := CheckName("vhost", name); err != nil {
+	if err := codec.CheckName("vhost", name); err != nil {
 		return err
 	}
 	if err := s.roomToDeclare(tx, len(name)); err != nil {
@@ -126,7 +126,7 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 	tx.Exec(deleteVhostPolicies, v.id)
 	delete(s.broker.vhosts, name)
 	s.broker.vhostIndex.remove(v)
-	s.broker.users.dropVhost(tx, v)
+	s.broker.users.RevokeAll(tx, v.id, v.name)
 	tx.Exec(deleteVhost, v.id)
 	return nil
 }
@@ -146,26 +146,13 @@ func byName[T any](named map[string]*T) []*T {
 	return all
 }
 
-// CheckName refuses a name for something new unless it is 1 to 255 bytes of UTF-8.
-func CheckName(what, name string) error {
-	switch {
-	case name == "":
-		return fault.Invalid("the %s's name is empty", what)
-	case len(name) > codec.MaxShortText:
-		return fault.New(message.ErrTooLarge, "%s name %.32q… is longer than %d bytes", what, name, codec.MaxShortText)
-	case !utf8.ValidString(name):
-		return fault.Invalid("%s name %q is not UTF-8", what, name)
-	}
-	return nil
-}
-
 const reservedPrefix = "amq."
 
 func checkUnreservedName(what, name string) error {
 	if strings.HasPrefix(name, reservedPrefix) {
 		return fault.New(message.ErrDenied, "%s name %.255q starts with the reserved %q", what, name, reservedPrefix)
 	}
-	return CheckName(what, name)
+	return codec.CheckName(what, name)
 }
 
 // GenerateName returns a name, with this prefix, that no one can guess.

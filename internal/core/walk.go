@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/stream"
 )
@@ -100,7 +101,7 @@ func (sc Scope) covers(id int64) bool { return sc.before == 0 || id < sc.before 
 
 // shows reports whether the session may see a queue, a stream, a list or an exchange.
 func (sc Scope) shows(s *Session, t *target) bool {
-	return !t.deleted && sc.covers(t.id) && (!sc.own && s.hasTag(MonitoringTag) || s.mayIn(t.vhost.name, MaySee, t.name))
+	return !t.deleted && sc.covers(t.id) && (!sc.own && s.hasTag(auth.MonitoringTag) || s.mayIn(t.vhost.name, auth.MaySee, t.name))
 }
 
 // permit returns the one vhost that the scope covers, or "" for all.
@@ -112,11 +113,11 @@ func (sc Scope) permit(s *Session) (vhostName string, err error) {
 	case sc.Vhost == "":
 		return "", s.RequireLogin()
 	case sc.Name != "":
-		err = s.permitIn(sc.Vhost, MaySee, sc.Name)
+		err = s.permitIn(sc.Vhost, auth.MaySee, sc.Name)
 	default:
 		err = s.permitVhost(sc.Vhost)
 	}
-	if err != nil && !s.hasTag(MonitoringTag) {
+	if err != nil && !s.hasTag(auth.MonitoringTag) {
 		return "", err
 	} else if s.broker.vhosts[sc.Vhost] == nil {
 		return "", noVhost(sc.Vhost)
@@ -149,7 +150,9 @@ func (w *walk) eachVhost(sc Scope, visit func(*vhost)) error {
 	return nil
 }
 
-func (s *Session) mayWatch(vhost string) bool { return s.mayEnter(vhost) || s.hasTag(MonitoringTag) }
+func (s *Session) mayWatch(vhost string) bool {
+	return s.mayEnter(vhost) || s.hasTag(auth.MonitoringTag)
+}
 
 // destinationsIn visits the queues, streams and lists of a vhost that a scope shows, by name.
 func (w *walk) destinationsIn(v *vhost, sc Scope, visit func(*Destination)) {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/route"
 )
 
@@ -71,7 +72,7 @@ func (c *connection) matchingKeys(names []core.KeyName, pattern, kind string) er
 	start, n := c.mark(), 0
 	return c.forEach(len(names), func(i int) {
 		key := names[i]
-		if (kind == "" || is(kind, string(key.Kind))) && route.Glob(pattern, key.Name) && c.Session.May(core.MaySee, key.Name) {
+		if (kind == "" || is(kind, string(key.Kind))) && route.Glob(pattern, key.Name) && c.Session.May(auth.MaySee, key.Name) {
 			c.bulk(key.Name)
 			n++
 		}
@@ -118,7 +119,7 @@ func (c *connection) randomKey([]string) error {
 			return nil
 		}
 		i := rand.IntN(len(names))
-		if name := names[i].Name; c.Session.May(core.MaySee, name) {
+		if name := names[i].Name; c.Session.May(auth.MaySee, name) {
 			c.bulk(name)
 			return nil
 		}

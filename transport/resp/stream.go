@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
 )
@@ -143,7 +144,7 @@ func (c *connection) xdelex(args []string) error {
 
 func (c *connection) xackdel(args []string) error {
 	d, g, err := c.findGroup(args[0], args[1], core.Write)
-	if err = cmp.Or(c.Session.Permit(core.MayRead, args[0]), err); err != nil {
+	if err = cmp.Or(c.Session.Permit(auth.MayRead, args[0]), err); err != nil {
 		return err
 	}
 	policy, ids, err := parseRemoval(args[2:])

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/server/rabbit"
@@ -120,7 +121,7 @@ func (r *request) unbind() error {
 	var found []core.BindingDefinition
 	return r.remove(func(tx *store.Tx, s *core.Session) error {
 		items, more, err := listing(tx, s)
-		if err := cmp.Or(s.Permit(core.MayWrite, r.path["queue"]+r.path["exchange"]), err); err != nil {
+		if err := cmp.Or(s.Permit(auth.MayWrite, r.path["queue"]+r.path["exchange"]), err); err != nil {
 			return err
 		}
 		for _, item := range items {

@@ -2,6 +2,7 @@ package web
 
 import (
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 )
@@ -33,13 +34,13 @@ func (r *request) whoami() error {
 	who, err := ask(r, func(_ *store.Tx, s *core.Session) (core.Identity, error) { return s.WhoAmI() })
 	tags := append([]string{}, who.Tags...)
 	if who.Admin {
-		tags = append(tags, core.AdminTag)
+		tags = append(tags, auth.AdminTag)
 	}
 	return show(r, identity{named{who.User}, tags}, err)
 }
 
-var users = resource[core.Account, rabbit.User]{
-	func(r *request) core.Listing[core.Account] { return core.Accounts(r.path["user"]) },
+var users = resource[auth.Account, rabbit.User]{
+	func(r *request) core.Listing[auth.Account] { return core.Accounts(r.path["user"]) },
 	plainly(rabbit.UserOf),
 }
 
@@ -72,8 +73,8 @@ func (r *request) setUser() error {
 	})
 }
 
-var permissions = resource[core.Permission, rabbit.Permission]{
-	func(r *request) core.Listing[core.Permission] {
+var permissions = resource[auth.Permission, rabbit.Permission]{
+	func(r *request) core.Listing[auth.Permission] {
 		return core.Permissions(r.path["user"], r.path["vhost"])
 	},
 	plainly(rabbit.PermissionOf),

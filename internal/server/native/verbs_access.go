@@ -2,6 +2,7 @@ package native
 
 import (
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 )
@@ -13,7 +14,7 @@ type passwordOption struct {
 
 type userOptions struct {
 	passwordOption
-	core.Role
+	auth.Role
 }
 
 type newPassword struct {
@@ -58,21 +59,21 @@ func accessVerbs() []*Verb {
 			}
 			return r.done(r.session.SetPassword(tx, args[0], o.Password))
 		})),
-		define("ROLE name", "replace a user's tags, and whether it is an administrator", func(r *responder, tx *store.Tx, args []string, o *core.Role) error {
+		define("ROLE name", "replace a user's tags, and whether it is an administrator", func(r *responder, tx *store.Tx, args []string, o *auth.Role) error {
 			return r.done(r.session.SetRole(tx, args[0], *o))
 		}),
 		define("DELETE-USER name", "delete a user, and close its connections", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeleteUser(tx, args[0]))
 		}),
-		lister("PERMISSIONS", "list what each user may do in each vhost", func() core.Listing[core.Permission] { return core.Permissions("", "") }),
-		define("GRANT user", "replace what a user may do in the vhost", func(r *responder, tx *store.Tx, args []string, o *core.Rights) error {
-			return r.done(r.session.Grant(tx, core.Permission{User: args[0], Vhost: r.session.Vhost(), Rights: *o}))
+		lister("PERMISSIONS", "list what each user may do in each vhost", func() core.Listing[auth.Permission] { return core.Permissions("", "") }),
+		define("GRANT user", "replace what a user may do in the vhost", func(r *responder, tx *store.Tx, args []string, o *auth.Rights) error {
+			return r.done(r.session.Grant(tx, auth.Permission{User: args[0], Vhost: r.session.Vhost(), Rights: *o}))
 		}),
 		define("REVOKE user", "take away a user's access to the vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.Revoke(tx, args[0], r.session.Vhost()))
 		}),
 		lister("TOKENS", "list the tokens, without their secrets", core.Tokens),
-		define("TOKEN user", "make a token that logs in as a user", func(r *responder, tx *store.Tx, args []string, o *core.TokenOptions) error {
+		define("TOKEN user", "make a token that logs in as a user", func(r *responder, tx *store.Tx, args []string, o *auth.TokenOptions) error {
 			info, err := r.session.CreateToken(tx, args[0], *o)
 			return show(r, info, err)
 		}),

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/core/auth/password"
 	"github.com/coney/coney/internal/fault"
 )
@@ -52,7 +53,7 @@ func (u User) Definition() (d core.UserDefinition, err error) {
 }
 
 // UserOf is the reverse of Definition.
-func UserOf(a core.Account) User {
+func UserOf(a auth.Account) User {
 	algorithm, hash := password.ToRabbitMQ(a.Hash)
 	return User{Name: a.Name, PasswordHash: &hash, Algorithm: algorithm, Tags: append(Tags{}, a.Tags...)}
 }
@@ -67,11 +68,11 @@ type Permission struct {
 }
 
 // Definition returns the permission in coney's terms.
-func (p Permission) Definition() core.Permission {
-	return core.Permission{User: p.User, Vhost: p.Vhost, Rights: core.Rights{Configure: p.Configure, Write: p.Write, Read: p.Read}}
+func (p Permission) Definition() auth.Permission {
+	return auth.Permission{User: p.User, Vhost: p.Vhost, Rights: auth.Rights{Configure: p.Configure, Write: p.Write, Read: p.Read}}
 }
 
 // PermissionOf is the reverse of Definition.
-func PermissionOf(p core.Permission) Permission {
+func PermissionOf(p auth.Permission) Permission {
 	return Permission{p.User, p.Vhost, p.Configure, p.Write, p.Read}
 }

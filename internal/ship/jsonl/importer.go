@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/ship/remote"
 	"github.com/coney/coney/internal/store"
 )
@@ -68,7 +69,7 @@ func (im *Importer) Check(ctx context.Context) error {
 		}
 		if err = core.CheckPut(line.Message, line.Origin); err == nil && !known[line.Place] {
 			known[line.Place], im.places = true, append(im.places, line.Place)
-			err = core.CheckName(line.Kind, line.Name)
+			err = codec.CheckName(line.Kind, line.Name)
 		}
 		if err != nil {
 			return fmt.Errorf("line %d: %w", line.Number, err)
