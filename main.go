@@ -13,21 +13,21 @@ import (
 )
 
 func main() {
-	// These are settings of the process, which the library leaves alone. Where the first two are missing,
-	// SQLite's own locks and fsync serve.
+	// These settings affect the whole process, so the library does not make them. On a system without OFD locks or
+	// fdatasync, SQLite uses its usual locks and fsync.
 	_, _ = sqlite.OFDLocking(true)
 	_, _ = sqlite.Fdatasync(true)
 	if os.Getenv("GOGC") == "" {
 		cli.TuneCollector()
 	}
 
-	// A closed pipe must be an error, not a death, so that the file is still closed cleanly.
+	// A write to a closed pipe must return an error instead of killing the process, so that the file is closed cleanly.
 	signal.Ignore(syscall.SIGPIPE)
 	endings := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // to listen for it would undo nohup
+	if !signal.Ignored(syscall.SIGHUP) { // listening for an ignored SIGHUP would undo nohup
 		endings = append(endings, syscall.SIGHUP)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), endings...)
-	context.AfterFunc(ctx, stop) // a second signal kills
+	context.AfterFunc(ctx, stop) // a second signal kills the process
 	os.Exit(cli.Run(ctx, cli.TakeArgs(), os.Stdin, os.Stdout, os.Stderr))
 }

@@ -13,13 +13,13 @@ import (
 	"github.com/coney/coney/internal/server/native"
 )
 
-// admin is a command that is one verb of the native protocol. Its arguments, flags and help are the verb's.
+// admin is a command that sends one verb of the native protocol. It takes its arguments, flags and help from the verb.
 type admin struct {
 	name, verb string
 	kind       adminKind
-	// result says what the reply's count is, or names the columns of a list.
+	// result is the text to print before the reply's count, or the names of a list's columns.
 	result string
-	// details are further verbs whose lists a description shows.
+	// details are more verbs to send with the same arguments. Their lists are printed after the description.
 	details []admin
 	// adjust changes the arguments before they are sent.
 	adjust func(args []string)
@@ -28,11 +28,13 @@ type admin struct {
 type adminKind uint8
 
 const (
-	// declares may create the file, and can be repeated.
+	// declares is a command that may create the file, and is safe to repeat.
 	declares adminKind = iota
-	// changes cannot be repeated if its answer is lost.
+	// changes is a command that must not be repeated if its reply is lost.
 	changes
+	// describes is a command that prints one object.
 	describes
+	// lists is a command that prints a table.
 	lists
 	// pages is a list that takes --count, and may need many requests.
 	pages
@@ -51,14 +53,14 @@ var (
 func adminCommands() []*cli.Command {
 	return []*cli.Command{
 		admin{name: "browse", verb: "BROWSE", kind: pages, result: "offset id " + messageColumns}.command(),
-		family("queue", "create, list, show, purge and delete queues",
+		commandGroup("queue", "create, list, show, purge and delete queues",
 			admin{name: "create", verb: "QUEUE"},
 			admin{name: "list", verb: "QUEUES", kind: lists, result: "name ready unacked bytes consumers delayed? dead-letters? ..."},
 			admin{name: "show", verb: "SHOW-QUEUE", kind: describes},
 			admin{name: "purge", verb: "PURGE", kind: changes, result: "purged"},
 			admin{name: "redrive", verb: "REDRIVE", kind: changes},
 			admin{name: "delete", verb: "DELETE-QUEUE", kind: changes, result: "deleted it with"}),
-		family("stream", "create, list, show, purge and delete streams",
+		commandGroup("stream", "create, list, show, purge and delete streams",
 			admin{name: "create", verb: "STREAM"},
 			admin{name: "list", verb: "STREAMS", kind: lists, result: "name length bytes first-offset last-offset last-id segments consumers groups delayed? ..."},
 			admin{name: "show", verb: "SHOW-STREAM", kind: describes, details: []admin{listOffsets, listGroups}},
@@ -66,20 +68,20 @@ func adminCommands() []*cli.Command {
 			admin{name: "purge", verb: "PURGE-STREAM", kind: changes, result: "purged"},
 			admin{name: "delete", verb: "DELETE-STREAM", kind: changes, result: "deleted it with"}),
 		admin{name: "lists", verb: "LISTS", kind: lists, result: "name length"}.command(),
-		family("offset", "list, set and delete the offsets of a stream's named consumers",
+		commandGroup("offset", "list, set and delete the offsets of a stream's named consumers",
 			listOffsets,
 			admin{name: "set", verb: "OFFSET", kind: changes},
 			admin{name: "delete", verb: "DELETE-OFFSET", kind: changes}),
-		family("group", "manage a stream's consumer groups",
+		commandGroup("group", "manage a stream's consumer groups",
 			admin{name: "create", verb: "GROUP", kind: changes},
 			listGroups,
 			admin{name: "pending", verb: "PENDING", kind: lists, result: pendingColumns},
 			admin{name: "claim", verb: "CLAIM", kind: changes, result: pendingColumns},
 			admin{name: "delete", verb: "DELETE-GROUP", kind: changes}),
-		family("delayed", "list and cancel the messages that wait for their time",
+		commandGroup("delayed", "list and cancel delayed messages",
 			admin{name: "list", verb: "DELAYED", kind: pages, result: "id due " + messageColumns},
 			admin{name: "cancel", verb: "CANCEL-DELAYED", kind: changes}),
-		family("exchange", "create, list, show and delete exchanges",
+		commandGroup("exchange", "create, list, show and delete exchanges",
 			admin{name: "create", verb: "EXCHANGE"},
 			admin{name: "list", verb: "EXCHANGES", kind: lists, result: "name type bindings ..."},
 			admin{name: "show", verb: "SHOW-EXCHANGE", kind: describes},
@@ -87,20 +89,20 @@ func adminCommands() []*cli.Command {
 		admin{name: "bind", verb: "BIND", kind: changes}.command(),
 		admin{name: "unbind", verb: "UNBIND", kind: changes}.command(),
 		admin{name: "bindings", verb: "BINDINGS", kind: lists, result: "exchange destination key ..."}.command(),
-		family("policy", "set, list and delete the policies that give settings by name pattern",
+		commandGroup("policy", "set, list and delete the policies that give settings by name pattern",
 			admin{name: "set", verb: "POLICY"},
 			admin{name: "list", verb: "POLICIES", kind: lists, result: "name pattern apply-to priority queues streams exchanges ..."},
 			admin{name: "delete", verb: "DELETE-POLICY", kind: changes}),
 		definitionsCommand(),
 		benchCommand(),
-		family("vhost", "create, list and delete vhosts",
+		commandGroup("vhost", "create, list and delete vhosts",
 			admin{name: "create", verb: "CREATE-VHOST"},
 			admin{name: "list", verb: "VHOSTS", kind: lists, result: "name"},
 			admin{name: "delete", verb: "DELETE-VHOST", kind: changes}),
 	}
 }
 
-func family(name, usage string, members ...admin) *cli.Command {
+func commandGroup(name, usage string, members ...admin) *cli.Command {
 	c := &cli.Command{Name: name, Usage: usage}
 	for _, a := range members {
 		c.Subcommands = append(c.Subcommands, a.command())
@@ -116,7 +118,7 @@ func (a admin) command() *cli.Command {
 	}
 }
 
-// connectionOnly are options that mean nothing to a command, whose connection ends at once.
+// connectionOnly lists the options that get no flag. They last only as long as the connection, which ends at once.
 var connectionOnly = map[string][]string{"QUEUE": {"exclusive"}}
 
 func (a admin) run(c *cli.Context) error {
@@ -147,7 +149,9 @@ func (a admin) run(c *cli.Context) error {
 		return err
 	}
 	out := newOutput(c)
-	if a.print(out, reply); a.verb == "POLICY" && number(reply, "queues")+number(reply, "streams")+number(reply, "exchanges") == 0 {
+	a.print(out, reply)
+	isUnusedPolicy := a.verb == "POLICY" && number(reply, "queues")+number(reply, "streams")+number(reply, "exchanges") == 0
+	if isUnusedPolicy {
 		hint(c, "it applies to nothing yet; a queue or a stream must have every setting, and --max-length needs --apply-to streams for those")
 	}
 	for i, list := range details {
@@ -160,7 +164,7 @@ func (a admin) run(c *cli.Context) error {
 }
 
 func (a admin) print(out *output, reply jsonx.Raw) {
-	fields := jsonx.Raw(without(reply, "ok"))
+	fields := jsonx.Raw(withoutMembers(reply, "ok"))
 	switch items := reply.Get("items"); {
 	case out.json && items != "":
 		out.line(string(items))
@@ -176,7 +180,8 @@ func (a admin) print(out *output, reply jsonx.Raw) {
 	}
 }
 
-// runPages writes each page as it comes: for programs, an object a line.
+// runPages requests one page after another, and writes each as it arrives. With --json it writes one object on each
+// line.
 func (a admin) runPages(c *cli.Context, r proto.Request) error {
 	const defaultCount = 100
 	left, _ := strconv.ParseInt(c.String("count"), 10, 64)
@@ -191,7 +196,8 @@ func (a admin) runPages(c *cli.Context, r proto.Request) error {
 				return err
 			}
 			items := slices.Collect(reply.Get("items").Elements())
-			if left -= int64(len(items)); !out.json && len(items) > 0 {
+			left -= int64(len(items))
+			if !out.json && len(items) > 0 {
 				out.sparseTable(strings.Fields(a.result), items)
 			}
 			for i := 0; out.json && i < len(items); i++ {

@@ -9,12 +9,12 @@ import (
 
 var passwordInURL = regexp.MustCompile(`^(?:--?[a-z]+=)?(?:coney|amqp|redis)s?://[^:/@]*:(.+)@`)
 
-// TakeArgs returns the process's arguments, and blots out the passwords of their URLs in what ps shows.
+// TakeArgs returns the process's arguments. It overwrites the passwords in their URLs, so that ps does not show them.
 func TakeArgs() (args []string) {
 	for _, arg := range os.Args[1:] {
 		args = append(args, strings.Clone(arg))
 		if at := passwordInURL.FindStringSubmatchIndex(arg); at != nil {
-			// On Linux these strings are the very bytes that the kernel shows.
+			// On Linux the strings of os.Args point to the memory that the kernel shows as the command line.
 			copy(unsafe.Slice(unsafe.StringData(arg), len(arg))[at[2]:], strings.Repeat("x", at[3]-at[2])) //nolint:gosec // As above.
 		}
 	}

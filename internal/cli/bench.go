@@ -56,7 +56,8 @@ func runBench(c *cli.Context) error {
 	var results []jsonx.Raw
 	out, watched := newOutput(c), isTerminal(c.App.ErrWriter)
 	err = bench.Run(c.Context, settings, func(r bench.Result) {
-		if results = append(results, jsonx.Raw(option.JSON(r))); watched {
+		results = append(results, jsonx.Raw(option.JSON(r)))
+		if watched {
 			_, _ = fmt.Fprintf(c.App.ErrWriter, "\r\x1b[Kmeasured %s", r.Workload)
 		}
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/coney/coney/internal/offline/repair"
 )
 
-func damageCommands() []*cli.Command {
+func repairCommands() []*cli.Command {
 	everyVhost := []cli.Flag{&cli.StringFlag{Name: "vhost", Hidden: true}}
 	return []*cli.Command{{
 		Name: "check", Usage: "verify the file and every message in it, and say what is damaged", ArgsUsage: "[FILE]",

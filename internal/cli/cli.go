@@ -1,5 +1,6 @@
-// Package cli is the coney command. Apart from serve, a command is a client of the native protocol:
-// of whichever process holds the file, which is often itself.
+// Package cli is the coney command. A command that changes a broker or asks it something is a client of the native
+// protocol. It connects to the file's holder, which is the process that has the file open for writing. If there is no
+// holder, the command opens the file and connects to itself.
 package cli
 
 import (
@@ -29,13 +30,14 @@ const (
 	exitBrokenPipe  = 141
 )
 
-// Run runs a command line, without the program's name, and returns the exit code. Runs may overlap.
+// Run runs a command line, without the program's name, and returns the exit code. It is safe for concurrent use.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	app := newApp()
 	app.Reader, app.Writer, app.ErrWriter = stdin, stdout, stderr
-	// A service manager must tell wrong settings from a crash, after which Go's runtime also exits with 2.
+	// A service manager must be able to tell wrong settings from a crash. Go's runtime exits with 2 after a crash, so a
+	// service exits with exitSettings instead of exitUsage.
 	isService := len(args) > 0 && args[0] == "serve" && os.Getenv("NOTIFY_SOCKET") != ""
-	args, err := reorder(app, args)
+	args, err := reorderArgs(app, args)
 	if err == nil {
 		addHelp(app)
 		err = app.RunContext(ctx, append([]string{app.Name}, args...))
@@ -74,7 +76,7 @@ func newApp() *cli.App {
 			[]*cli.Command{clusterCommand()},
 			userCommands(),
 			shipCommands(),
-			damageCommands(),
+			repairCommands(),
 			[]*cli.Command{openCommand(), completionCommand(), versionCommand()},
 		),
 		Flags:                     commonFlags(),
@@ -82,19 +84,22 @@ func newApp() *cli.App {
 		DisableSliceFlagSeparator: true,
 		ExitErrHandler:            func(*cli.Context, error) {}, // the default would call os.Exit
 	}
-	finish("", app.Commands)
+	addCommonParts("", app.Commands)
 	return app
 }
 
-// finish gives every command what they all share.
-func finish(parent string, commands []*cli.Command) {
+// addCommonParts gives every command the common flags, the checks of its arguments, and the handler of usage errors.
+func addCommonParts(parent string, commands []*cli.Command) {
 	for _, c := range commands {
 		c.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return shell.Usagef("%w", err) }
-		if finish(c.Name+" ", c.Subcommands); c.Action == nil {
+		addCommonParts(c.Name+" ", c.Subcommands)
+		if c.Action == nil {
 			continue
 		}
 		for _, common := range commonFlags() {
-			if name := common.Names()[0]; shell.FindFlag(c.Flags, name) == nil && (name != "url" || !slices.Contains(localCommands, parent+c.Name)) {
+			name := common.Names()[0]
+			applies := name != "url" || !slices.Contains(localCommands, parent+c.Name)
+			if applies && shell.FindFlag(c.Flags, name) == nil {
 				c.Flags = append(c.Flags, common)
 			}
 		}
@@ -123,21 +128,22 @@ func commonFlags() []cli.Flag {
 	}
 }
 
-// checkFile keeps a command that reads a file of this machine from reading another than the user means.
+// checkFile refuses a command that reads a local file, if it is ambiguous which file or broker the user means.
 func checkFile(c *cli.Context) error {
 	usage := strings.Fields(c.Command.ArgsUsage)
 	isLocal := shell.FindFlag(c.Command.Flags, "url") == nil
 	named := isLocal && len(usage) > 0 && usage[0] == "[FILE]" && c.NArg() == len(usage)
+	readsDefaultFile := isLocal && !named && !c.IsSet("db") && len(usage) > 0 && c.Command.Name != "completion"
 	switch {
 	case named && c.IsSet("db") && c.String("db") != c.Args().First():
 		return shell.Usagef("FILE and --db name two files; give one")
-	case isLocal && !named && !c.IsSet("db") && os.Getenv("CONEY_URL") != "" && len(usage) > 0 && c.Command.Name != "completion":
+	case readsDefaultFile && os.Getenv("CONEY_URL") != "":
 		return shell.Usagef("CONEY_URL is set, and %s can only read a file of this machine: name it with --db", c.Command.HelpName)
 	}
 	return nil
 }
 
-// checkArgs holds a command to its ArgsUsage, where [NAME] is optional and NAME... may be repeated.
+// checkArgs checks the number of arguments against ArgsUsage, in which [NAME] is optional and NAME... may be repeated.
 func checkArgs(c *cli.Context) error {
 	names := strings.Fields(c.Command.ArgsUsage)
 	usage := strings.TrimSpace(c.Command.HelpName + " " + c.Command.ArgsUsage)

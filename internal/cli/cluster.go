@@ -15,11 +15,11 @@ import (
 	"github.com/coney/coney/internal/jsonx"
 )
 
-// transferPatience is how long a node gets to become the leader.
-const transferPatience = 10 * time.Second
+// transferTimeout is how long a node has to become the leader.
+const transferTimeout = 10 * time.Second
 
 func clusterCommand() *cli.Command {
-	c := family("cluster", "show and change the nodes of a cluster", admin{name: "add", verb: "ADD-NODE", kind: changes})
+	c := commandGroup("cluster", "show and change the nodes of a cluster", admin{name: "add", verb: "ADD-NODE", kind: changes})
 	c.Subcommands = append([]*cli.Command{{Name: "status", Usage: "list the nodes, with their roles and how far each lags", Action: runClusterStatus}},
 		c.Subcommands[0],
 		&cli.Command{Name: "remove", ArgsUsage: "NAME", Usage: "take a node out of the cluster for good", Action: runRemoveNode},
@@ -74,9 +74,9 @@ func changeNode(c *cli.Context, verb, name string, repeatable bool) error {
 	})
 }
 
-// transferTo returns once the node leads.
+// transferTo makes a node the leader, and returns once it is the leader.
 func transferTo(c *cli.Context, name string) error {
-	for began := time.Now(); time.Since(began) < transferPatience; time.Sleep(yieldPause) {
+	for began := time.Now(); time.Since(began) < transferTimeout; time.Sleep(yieldPause) {
 		if err := changeNode(c, "TRANSFER-LEADER", name, true); err != nil {
 			return err
 		}
@@ -87,16 +87,16 @@ func transferTo(c *cli.Context, name string) error {
 	return fmt.Errorf("node %s has not become the leader", name)
 }
 
-// runRemoveNode has a leader hand over first.
+// runRemoveNode removes a node. If that node is the leader, a reachable follower is made the leader first.
 func runRemoveNode(c *cli.Context) error {
 	name := c.Args().First()
 	_, nodes, err := clusterNodes(c)
 	if err != nil {
 		return err
 	}
-	heir := slices.IndexFunc(nodes, func(node jsonx.Raw) bool { return isRole(node, core.Follower) && node.Get("reachable") == "true" })
-	if isLeader(nodes, name) && heir >= 0 {
-		if err := transferTo(c, nodes[heir].Get("name").Text()); err != nil {
+	successor := slices.IndexFunc(nodes, func(node jsonx.Raw) bool { return isRole(node, core.Follower) && node.Get("reachable") == "true" })
+	if isLeader(nodes, name) && successor >= 0 {
+		if err := transferTo(c, nodes[successor].Get("name").Text()); err != nil {
 			return err
 		}
 	}

@@ -6,18 +6,19 @@ import (
 	"runtime/metrics"
 )
 
-// garbageBytes is how much garbage may gather between collections, or else a quarter of what is live.
+// garbageBytes is how much garbage may build up between collections. A quarter of the live data applies instead, if
+// that is more.
 const garbageBytes = 12 << 20
 
-// TuneCollector makes the garbage collector follow garbageBytes. By default it lets the heap double:
-// with as little live data as a broker usually has it then runs all the time, and with many
-// connections it wastes as much memory as they use. This is a setting of the whole process.
+// TuneCollector sets the garbage collector's target from garbageBytes, and does so again after every collection. By
+// default the collector lets the Go heap double. A broker usually has little live data, so the collector would run all
+// the time. With many connections it would waste as much memory as they use. The setting affects the whole process.
 func TuneCollector() {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
 	metrics.Read(samples)
-	const smallestHeap = 4 << 20 // the runtime scales this floor by the percentage too
+	const smallestHeap = 4 << 20 // the runtime's minimum Go heap, which it also scales by the percentage
 	live := max(samples[0].Value.Uint64()+samples[1].Value.Uint64(), smallestHeap)
 	debug.SetGCPercent(max(int(100*garbageBytes/live), 25))
-	// This runs after the next collection, so an idle process is not woken for it.
+	// The cleanup runs after the next collection. Unlike a timer, it does not wake an idle process.
 	runtime.AddCleanup(new(*int), func(struct{}) { TuneCollector() }, struct{}{})
 }

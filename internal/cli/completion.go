@@ -9,7 +9,8 @@ import (
 	"github.com/coney/coney/internal/cli/shell"
 )
 
-// The scripts ask the binary, so they never go stale. Where it offers nothing, the shell offers files.
+// completionScripts ask the binary for the completions, so they never go out of date. If there are none, the shell
+// completes file names.
 var completionScripts = map[string]string{
 	"bash": `_coney() { mapfile -t COMPREPLY < <("$1" completion bash --words -- "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null); }
 complete -o default -F _coney coney`,
@@ -51,12 +52,16 @@ func completionCommand() *cli.Command {
 func complete(app *cli.App, words []string) (offers []string) {
 	commands, flags, last := app.Commands, app.Flags, len(words)-1
 	for i := 0; i < last; i++ {
-		if flag, ok := shell.FindFlag(flags, strings.TrimLeft(words[i], "-")).(cli.DocGenerationFlag); ok && strings.HasPrefix(words[i], "-") && flag.TakesValue() {
-			if i++; i == last {
+		flag, ok := shell.FindFlag(flags, strings.TrimLeft(words[i], "-")).(cli.DocGenerationFlag)
+		takesValue := ok && strings.HasPrefix(words[i], "-") && flag.TakesValue()
+		if takesValue {
+			i++
+			if i == last {
 				return nil
 			}
 		} else if command := findCommand(commands, words[i]); command != nil {
-			if commands = command.Subcommands; len(commands) == 0 {
+			commands = command.Subcommands
+			if len(commands) == 0 {
 				flags = command.VisibleFlags()
 			}
 		}

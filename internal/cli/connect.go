@@ -21,26 +21,28 @@ import (
 )
 
 const (
-	// answerPatience is how long one holder gets to answer, and socketPatience how long a server or
-	// an app gets to offer its socket.
-	answerPatience = 10 * time.Second
-	socketPatience = 3 * time.Second
-	// yieldPause leaves the file to the server or app that has just asked for it.
+	// replyTimeout is how long a broker has to reply. socketTimeout is how long an app that holds the file has to offer
+	// its local socket.
+	replyTimeout  = 10 * time.Second
+	socketTimeout = 3 * time.Second
+	// yieldPause is how long a command waits after giving up the file, so that the server or app that asked for it can
+	// take it.
 	yieldPause = 250 * time.Millisecond
-	// mostLostWrites is how often in a row a command goes on after a write whose outcome is unknown.
-	mostLostWrites = 3
+	// maxLostWrites is how many times in a row a command retries a write whose outcome is unknown.
+	maxLostWrites = 3
 )
 
 // access is how a command reaches the file.
 type access struct {
-	json   bool // the link's framing
-	create bool // a missing file is created
-	// source is a file that the command reads meanwhile, and may be the same one.
+	json   bool // the link uses JSON framing
+	create bool // create the file if it is missing
+	// source is a file that the command is reading, or nil. It may be the same file as the one that is written.
 	source *reader.File
 }
 
-// throughHolder runs work on a link to the file's holder, which is this process if there is no other.
-// Whenever the holder goes, it runs work again on a link to the next.
+// throughHolder runs work on a link to the process that holds the file. If no other process holds it, this process
+// opens it. If the holder exits or gives up the file, work runs again on a link to the next holder. With --url, the
+// link goes to that broker instead.
 func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	if far, err := remoteBroker(c); err != nil {
 		return err
@@ -49,7 +51,8 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	}
 	path := c.String("db")
 	info, err := os.Stat(path)
-	if err == nil && info.Size() == 0 && !how.create && !lock.EverHeld(path) {
+	isEmpty := err == nil && info.Size() == 0
+	if isEmpty && !how.create && !lock.EverHeld(path) {
 		return fmt.Errorf("%s is not a coney file: it is empty", path)
 	} else if errors.Is(err, fs.ErrNotExist) && !how.create {
 		return fmt.Errorf("%s does not exist; 'coney queue create NAME' or 'coney stream create NAME' makes it, and --db names another", path)
@@ -58,18 +61,19 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		hint(c, "creating "+path+"; --db names another file")
 	}
 	var last lock.Info
-	reached := false // once it has, a missing file must not be made anew
+	reached := false // once the file has been reached, it must not be created again if it disappears
 	for since := time.Now(); c.Err() == nil; {
 		if _, err := os.Stat(path); reached && errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("%s was deleted or moved while this command used it", path)
 		}
-		// A process's connections share one -shm, which is read-only for all if a reader's came first.
+		// Close the source's connections first. All of a process's connections share one mapping of the -shm file, and
+		// the mapping is read-only if a read-only connection opened it.
 		if how.source != nil {
 			if err := how.source.Rest(); err != nil {
 				return err
 			}
 		}
-		conn, release, other, err := reach(c, path)
+		conn, release, other, err := openOrDial(c, path)
 		if other == nil && err != nil {
 			return err
 		}
@@ -79,7 +83,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		pause := 5 * time.Millisecond
 		if err == nil {
 			l := newLink(conn, how.json)
-			l.own, reached = other == nil, true
+			l.holdsFile, reached = other == nil, true
 			if err = l.greet(c.Context, nil, c.String("vhost")); err == nil {
 				err = work(l)
 				since = time.Now()
@@ -92,7 +96,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 				pause = yieldPause
 			}
 		}
-		if other != nil && time.Since(since) > patience(other.Info) && c.Err() == nil {
+		if other != nil && time.Since(since) > holderTimeout(other.Info) && c.Err() == nil {
 			return fmt.Errorf("%w, which does not answer: %w", other, err)
 		}
 		time.Sleep(pause)
@@ -100,15 +104,17 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	return errInterrupted
 }
 
-func patience(other lock.Info) time.Duration {
+// holderTimeout returns how long a command keeps trying to reach a holder that does not answer.
+func holderTimeout(other lock.Info) time.Duration {
 	if other.Socket == "" && other.Role == lock.App {
-		return socketPatience
+		return socketTimeout
 	}
-	return answerPatience
+	return replyTimeout
 }
 
-// reach opens the file, or dials the other process that holds it.
-func reach(c *cli.Context, path string) (conn net.Conn, release func() error, other *lock.HeldError, err error) {
+// openOrDial opens the file and serves it over a pipe. If another process holds the file, it dials that process
+// instead, and other describes it. release closes the broker if one was opened.
+func openOrDial(c *cli.Context, path string) (conn net.Conn, release func() error, other *lock.HeldError, err error) {
 	log := slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelError}))
 	b, err := broker.OpenConfig(core.Config{Path: path, Role: lock.Command, Log: log})
 	if other, ok := errors.AsType[*lock.HeldError](err); ok {
@@ -137,7 +143,7 @@ func reach(c *cli.Context, path string) (conn net.Conn, release func() error, ot
 }
 
 func warnIfTransient(c *cli.Context, l *link) {
-	if l.own && c.Bool("transient") {
-		_, _ = fmt.Fprintln(c.App.ErrWriter, "coney: no server has the file, so what is transient goes when this command ends")
+	if l.holdsFile && c.Bool("transient") {
+		_, _ = fmt.Fprintln(c.App.ErrWriter, "coney: no server has the file, so what is transient is lost when this command ends")
 	}
 }

@@ -36,27 +36,29 @@ func subscribeCommand() *cli.Command {
 
 const (
 	consumePrefetch = 2000
-	// A write of up to pipeBytes to a pipe that has room does not block.
+	// pipeBytes and fileBytes are the sizes of one write. A write of up to pipeBytes does not block if the pipe is
+	// writable.
 	pipeBytes = 4096
 	fileBytes = 64 << 10
 )
 
-// consumer writes messages out, and then acknowledges them. When the holder is killed in between, they
-// come again; it knows them by place and time, and acknowledges them without writing them twice.
+// consumer writes messages out, and then acknowledges them. If the file's holder is killed between the two steps, the
+// messages are delivered again. The consumer recognises them by position and time, and acknowledges them without
+// writing them twice.
 type consumer struct {
 	out      *output
 	pipe     *os.File // the output, if a write to it can block
 	progress *progress
 	request  proto.Request
 	acks     bool
-	resumes  bool  // by offset, as a stream's consumer with no name does
-	limit    int64 // 0 is none
+	resumes  bool  // it resumes by offset, as an unnamed consumer of a stream must
+	limit    int64 // the value of --count, or 0 for no limit
 	written  int64
 	next     int64 // the offset to resume from, or -1
 
-	inDoubt map[identity]struct{} // written, on an earlier link, and not known to be acknowledged
-	recent  []identity            // the same on this link, in order
-	acking  []int                 // how many of recent each unanswered command covers
+	inDoubt map[identity]struct{} // messages written on an earlier link, whose acknowledgement was not confirmed
+	recent  []identity            // messages written on this link, whose acknowledgement is not confirmed yet, in order
+	acking  []int                 // for each command that awaits its reply, how many of recent it acknowledges
 	unacked int
 	lastTag string
 }
@@ -70,7 +72,8 @@ func runConsumer(c *cli.Context, verb string) error {
 		out: newOutput(c), progress: newProgress(c, "consumed"), request: r.With("details", "true"), next: -1,
 		acks: verb == "CONSUME", resumes: !c.IsSet("consumer") && !c.IsSet("group"), inDoubt: map[identity]struct{}{},
 	}
-	if k.limit, _ = strconv.ParseInt(c.String("count"), 10, 64); c.IsSet("count") && k.limit <= 0 {
+	k.limit, _ = strconv.ParseInt(c.String("count"), 10, 64)
+	if c.IsSet("count") && k.limit <= 0 {
 		return shell.Usagef("--count must be 1 or more")
 	}
 	if f, ok := c.App.Writer.(*os.File); ok {
@@ -93,7 +96,9 @@ func runConsumer(c *cli.Context, verb string) error {
 	}
 	err = throughHolder(c, access{json: k.out.json}, func(l *link) error { return k.run(c.Context, l) })
 	k.progress.finish(k.written)
-	if err == nil && k.written == 0 && k.next > 0 && !follows && k.resumes && !c.IsSet("from") && isTerminal(c.App.ErrWriter) {
+	startedAtStreamEnd := k.next > 0 && k.resumes && !c.IsSet("from")
+	foundNothing := err == nil && k.written == 0 && !follows
+	if foundNothing && startedAtStreamEnd && isTerminal(c.App.ErrWriter) {
 		_, _ = fmt.Fprintln(c.App.ErrWriter, "coney: a stream is read from its next entry; --from first reads all of it, and --follow waits")
 	}
 	if errors.Is(err, errInterrupted) && follows {
@@ -102,6 +107,7 @@ func runConsumer(c *cli.Context, verb string) error {
 	return err
 }
 
+// nextRequest prepares for a new link, and returns the request that continues where the last link stopped.
 func (k *consumer) nextRequest() proto.Request {
 	for _, id := range k.recent {
 		k.inDoubt[id] = struct{}{}
@@ -115,17 +121,17 @@ func (k *consumer) nextRequest() proto.Request {
 	if k.limit > 0 {
 		r = r.WithNumber("count", k.limit-k.written+int64(len(k.inDoubt)))
 	}
-	if k.satisfied() && k.acks {
+	if k.reachedLimit() && k.acks {
 		r = r.With("drain", "true")
 	}
 	return r
 }
 
-func (k *consumer) satisfied() bool { return k.limit > 0 && k.written == k.limit }
+func (k *consumer) reachedLimit() bool { return k.limit > 0 && k.written == k.limit }
 
 func (k *consumer) run(ctx context.Context, l *link) error {
 	r := k.nextRequest()
-	if k.satisfied() && len(k.inDoubt) == 0 {
+	if k.reachedLimit() && len(k.inDoubt) == 0 {
 		return nil
 	}
 	if _, err := l.ask(ctx, r, true); err != nil {
@@ -138,19 +144,20 @@ func (k *consumer) run(ctx context.Context, l *link) error {
 	defer in.stop(l)
 	outcome := k.copy(ctx, l, in)
 	if k.acks {
-		// What was not written goes back as if it had never left, so that it counts toward no limit.
+		// Messages that were not written are returned as unseen, so that they do not count toward a delivery limit.
 		k.ack(l)
 		k.send(l, request("CANCEL", tag), 0)
 		k.send(l, request("NACK", "0").With("multiple", "true").With("unseen", "true"), 0)
 	}
-	for patience := time.After(answerPatience); len(k.acking) > 0; {
+	for timeout := time.After(replyTimeout); len(k.acking) > 0; {
 		n := in.take(receivedBytes)
-		if k.count(n.replies); n.err != nil && len(k.acking) > 0 {
+		k.applyReplies(n.replies)
+		if n.err != nil && len(k.acking) > 0 {
 			return cmp.Or(outcome, n.err)
 		} else if len(k.acking) > 0 {
 			select {
 			case <-in.arrived:
-			case <-patience:
+			case <-timeout:
 				return cmp.Or(outcome, proto.ErrLost)
 			}
 		}
@@ -158,19 +165,22 @@ func (k *consumer) run(ctx context.Context, l *link) error {
 	return outcome
 }
 
-// copy writes messages as they come, until it has all that it wants or must stop.
+// copy writes messages as they arrive, until it has written all that were asked for, is interrupted, or fails.
 func (k *consumer) copy(ctx context.Context, l *link, in *receiver) error {
 	var waiting []received
 	for freed, before := 0, k.written; ; {
 		n := in.take(freed)
-		k.count(n.replies)
+		k.applyReplies(n.replies)
 		waiting, freed = append(waiting, n.messages...), 0
+		// Repeats come first on a link, and must be acknowledged even if the limit is reached.
+		pastRepeats := k.written > before || len(waiting) > 0 && !k.isRepeat(waiting[0])
+		drained := n.done && len(waiting) == 0
 		switch {
-		case k.satisfied() && (k.written > before || len(waiting) > 0 && !k.isRepeat(waiting[0])), n.done && len(waiting) == 0:
+		case k.reachedLimit() && pastRepeats, drained:
 			return nil
 		case ctx.Err() != nil:
 			return errInterrupted
-		case n.leaving:
+		case n.shuttingDown:
 			return proto.ErrLost
 		case n.err != nil && (k.acks || len(waiting) == 0):
 			return n.err
@@ -189,7 +199,8 @@ func (k *consumer) copy(ctx context.Context, l *link, in *receiver) error {
 				return err
 			}
 			clear(waiting[:count])
-			if waiting, freed = waiting[count:], bytes; k.unacked >= consumePrefetch/4 {
+			waiting, freed = waiting[count:], bytes
+			if k.unacked >= consumePrefetch/4 {
 				k.ack(l)
 			}
 		}
@@ -201,7 +212,8 @@ func (k *consumer) isRepeat(m received) bool {
 	return repeat
 }
 
-// write writes the first of these messages, and as many more as one write takes.
+// write writes the first waiting message, and as many more as fit in one write. It skips repeats, but includes them in
+// its results.
 func (k *consumer) write(waiting []received) (count, bytes int, err error) {
 	room, written := fileBytes, k.written
 	if k.pipe != nil {
@@ -209,7 +221,9 @@ func (k *consumer) write(waiting []received) (count, bytes int, err error) {
 	}
 	for _, m := range waiting {
 		if !k.isRepeat(m) {
-			if written == k.limit && k.limit > 0 || count > 0 && bytes+count+len(m.text) >= room {
+			atLimit := k.limit > 0 && written == k.limit
+			isFull := count > 0 && bytes+count+len(m.text) >= room
+			if atLimit || isFull {
 				break
 			}
 			_, _ = k.out.Write(m.text)
@@ -222,7 +236,8 @@ func (k *consumer) write(waiting []received) (count, bytes int, err error) {
 		return 0, 0, err
 	}
 	for _, m := range waiting[:count] {
-		if delete(k.inDoubt, m.id); m.offset >= 0 {
+		delete(k.inDoubt, m.id)
+		if m.offset >= 0 {
 			k.next = m.offset + 1
 		}
 		if k.acks {
@@ -244,10 +259,11 @@ func (k *consumer) ack(l *link) {
 
 func (k *consumer) send(l *link, r proto.Request, covers int) {
 	k.acking = append(k.acking, covers)
-	_ = l.Send(r) // the receiver hears of a failure too
+	_ = l.Send(r) // the receiver reports a broken link
 }
 
-func (k *consumer) count(replies int) {
+// applyReplies forgets the messages whose acknowledgement these replies confirm.
+func (k *consumer) applyReplies(replies int) {
 	for ; replies > 0 && len(k.acking) > 0; replies-- {
 		k.recent, k.acking = k.recent[k.acking[0]:], k.acking[1:]
 	}

@@ -27,7 +27,7 @@ func definitionsCommand() *cli.Command {
 			Flags:       verbFlags("IMPORT-DEFINITIONS"), Action: runDefinitionsImport,
 		},
 		{
-			Name: "export", Usage: "write them, password hashes included, to standard output or a private file", ArgsUsage: "[FILE]",
+			Name: "export", Usage: "write the definitions, password hashes included, to standard output or a private file", ArgsUsage: "[FILE]",
 			Action: runDefinitionsExport,
 		},
 	}}
@@ -45,7 +45,7 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if _, err := rabbit.Parse(text, ""); err != nil { // before a file is made for it
+	if _, err := rabbit.Parse(text, ""); err != nil { // check them before the broker's file is created
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	r := request("IMPORT-DEFINITIONS").With("body", string(textfile.Decode(text)))
@@ -55,7 +55,8 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 	}
 	var reply jsonx.Raw
 	err = throughHolder(c, access{json: true, create: true}, func(l *link) (err error) {
-		if reply, err = l.ask(c.Context, r, true); err != nil && !errors.Is(err, proto.ErrLost) {
+		reply, err = l.ask(c.Context, r, true)
+		if err != nil && !errors.Is(err, proto.ErrLost) {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		return err
@@ -65,7 +66,7 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 	}
 	out := newOutput(c)
 	if out.json {
-		out.line(string(without(reply, "ok")))
+		out.line(string(withoutMembers(reply, "ok")))
 		return out.flush()
 	}
 	for skipped := range reply.Get("skipped").Elements() {
@@ -99,11 +100,14 @@ func runDefinitionsExport(c *cli.Context) error {
 	return out.flush()
 }
 
-// writeDefinitions replaces only other JSON, so that a slip cannot overwrite a broker's file.
+// writeDefinitions writes a file. It overwrites only an empty file or JSON, so that a typing mistake cannot destroy a
+// broker's file.
 func writeDefinitions(path string, text []byte) error {
 	if old, err := os.Open(path); err == nil {
 		start, _ := io.ReadAll(io.LimitReader(old, 64))
-		if _ = old.Close(); len(start) > 0 && !bytes.HasPrefix(bytes.TrimSpace(textfile.Decode(start)), []byte("{")) {
+		_ = old.Close()
+		isJSON := bytes.HasPrefix(bytes.TrimSpace(textfile.Decode(start)), []byte("{"))
+		if len(start) > 0 && !isJSON {
 			return fmt.Errorf("%s exists, and does not hold definitions", path)
 		}
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/coney/coney/internal/server/native"
 )
 
-// reorder returns a command line as the cli package needs it: the command, its flags, then its
-// arguments. So flags work anywhere, and one that is not known is never taken for an argument.
-func reorder(app *cli.App, args []string) ([]string, error) {
+// reorderArgs puts a command line in the order that urfave/cli needs: the command, its flags, and then its arguments.
+// So flags work in any position, and an unknown flag is never mistaken for an argument.
+func reorderArgs(app *cli.App, args []string) ([]string, error) {
 	var path, flags, words []string
 	commands, known := app.Commands, app.Flags
 	for i := 0; i < len(args); i++ {
@@ -34,8 +34,10 @@ func reorder(app *cli.App, args []string) ([]string, error) {
 			if !ok {
 				return nil, shell.Usagef("unknown flag %s; see %s --help", strings.SplitN(arg, "=", 2)[0], commandName(path))
 			}
-			if flags = append(flags, arg); flag.TakesValue() && !hasValue {
-				if i++; i == len(args) {
+			flags = append(flags, arg)
+			if flag.TakesValue() && !hasValue {
+				i++
+				if i == len(args) {
 					return nil, shell.Usagef("%s needs a value", arg)
 				}
 				flags = append(flags, args[i])
@@ -47,7 +49,8 @@ func reorder(app *cli.App, args []string) ([]string, error) {
 			if command == nil {
 				return nil, shell.Usagef("unknown command %q; see %s --help", arg, commandName(path))
 			}
-			if path, commands = append(path, arg), command.Subcommands; len(commands) == 0 {
+			path, commands = append(path, arg), command.Subcommands
+			if len(commands) == 0 {
 				known = command.Flags
 			}
 		}
@@ -62,7 +65,7 @@ func reorder(app *cli.App, args []string) ([]string, error) {
 
 func commandName(path []string) string { return strings.Join(append([]string{"coney"}, path...), " ") }
 
-// helpPath follows what comes after "help" for as long as it names commands.
+// helpPath extends path with the words after "help", up to the first word that is not a command.
 func helpPath(commands []*cli.Command, path, rest []string) []string {
 	for _, name := range rest {
 		command := findCommand(commands, name)
@@ -81,7 +84,8 @@ func findCommand(commands []*cli.Command, name string) *cli.Command {
 	return nil
 }
 
-// flagName is an option's name, but singular for a table, which takes a flag for each entry.
+// flagName returns the flag's name for an option. It is singular for a table, since the flag is repeated for each
+// entry.
 func flagName(f option.Field) string {
 	if f.Table {
 		return strings.TrimSuffix(f.Name, "s")
@@ -105,7 +109,7 @@ func verbFlags(verb string, leftOut ...string) (flags []cli.Flag) {
 	return flags
 }
 
-// newRequest returns a verb with these arguments, and the options that the command's flags set.
+// newRequest returns a request for a verb, with these arguments and the options that the command's flags set.
 func newRequest(c *cli.Context, verb string, args ...string) (proto.Request, error) {
 	r, v := request(verb, args...), native.Lookup(verb)
 	for _, f := range v.Options {
@@ -131,4 +135,22 @@ func newRequest(c *cli.Context, verb string, args ...string) (proto.Request, err
 		return r, shell.Usagef("%s", strings.Replace(err.Error(), "option ", "--", 1))
 	}
 	return r, nil
+}
+
+// addHelp gives the app and each command its own --help flag. The help flag and help command of urfave/cli are globals
+// that every run writes to, so two runs in one process would race on them.
+func addHelp(app *cli.App) {
+	app.HideHelp, app.Flags = true, append(app.Flags, helpFlag())
+	addCommandHelp(app.Commands)
+}
+
+func addCommandHelp(commands []*cli.Command) {
+	for _, c := range commands {
+		c.HideHelp, c.Flags = true, append(c.Flags, helpFlag())
+		addCommandHelp(c.Subcommands)
+	}
+}
+
+func helpFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "help", Aliases: []string{"h"}, Usage: "show help", DisableDefaultText: true}
 }

@@ -27,7 +27,7 @@ func inspectCommand() *cli.Command {
 		Name: "inspect", Usage: "say what is in a file, without changing it", ArgsUsage: "[FILE]",
 		Flags: []cli.Flag{&cli.StringFlag{Name: "vhost", Hidden: true}},
 		Action: func(c *cli.Context) error {
-			return reading(c, fileArgument(c), func(f *reader.File) error {
+			return withReader(c, fileArgument(c), func(f *reader.File) error {
 				summary, err := f.Inspect(c.Context)
 				if err != nil {
 					return err
@@ -49,7 +49,8 @@ func printSummary(out *output, s *reader.Summary) {
 	if !s.Frozen.IsZero() {
 		head += ", a snapshot frozen at " + s.Frozen.Format(time.DateTime) + " UTC"
 	}
-	if out.line(head); len(s.Destinations) == 0 {
+	out.line(head)
+	if len(s.Destinations) == 0 {
 		out.line("It has no queues or streams.")
 		return
 	}
@@ -61,7 +62,8 @@ func printSummary(out *output, s *reader.Summary) {
 		if !d.First.IsZero() {
 			bytes, first, last = humanize.IBytes(uint64(d.Bytes)), d.First.Format(time.DateTime), d.Last.Format(time.DateTime)
 		}
-		if vhost == core.DefaultVhost && s.Destinations[0].Vhost == s.Destinations[len(s.Destinations)-1].Vhost {
+		isOnlyVhost := s.Destinations[0].Vhost == s.Destinations[len(s.Destinations)-1].Vhost
+		if vhost == core.DefaultVhost && isOnlyVhost {
 			vhost = ""
 		}
 		contents = append(contents, []string{vhost, name, d.Kind, humanize.Comma(d.Messages), bytes, count(d.Unacked), count(d.Delayed), first, last, bars(d.Histogram)})
@@ -88,7 +90,7 @@ func withoutEmptyColumns(rows [][]string) [][]string {
 	return rows
 }
 
-// bars draws a histogram, with a dot for a time in which nothing came.
+// bars draws a histogram. A dot marks a period with no messages.
 func bars(counts []int64) string {
 	heights := []rune("·▁▂▃▄▅▆▇█")
 	drawn := make([]rune, len(counts))
@@ -117,7 +119,7 @@ func sqlCommand() *cli.Command {
 			} else if _, err := os.Stat(c.Args().First()); err == nil {
 				return shell.Usagef("QUERY is missing: coney sql [FILE] QUERY")
 			}
-			return reading(c, path, func(f *reader.File) error {
+			return withReader(c, path, func(f *reader.File) error {
 				r := &resultWriter{out: newOutput(c), csv: c.Bool("csv")}
 				if err := f.Query(c.Context, c.Args().Get(c.NArg()-1), r.head, r.row); err != nil {
 					return err
@@ -128,7 +130,8 @@ func sqlCommand() *cli.Command {
 	}
 }
 
-// resultWriter writes a query's rows. It aligns a table a page at a time, so that any number fits in memory.
+// resultWriter writes a query's rows. It aligns a table one page at a time, so that its memory does not grow with the
+// number of rows.
 type resultWriter struct {
 	out     *output
 	csv     bool
@@ -138,12 +141,13 @@ type resultWriter struct {
 }
 
 func (r *resultWriter) head(columns []string) {
-	if r.columns = columns; !r.out.json && len(columns) > 0 {
+	r.columns = columns
+	if !r.out.json && len(columns) > 0 {
 		values := make([]any, len(columns))
 		for i, name := range columns {
 			values[i] = name
 		}
-		_ = r.row(values) // the next flush fails too
+		_ = r.row(values) // after a failure, the next flush fails too
 	}
 }
 
@@ -153,7 +157,8 @@ func (r *resultWriter) row(values []any) error {
 	var cells []string
 	for i, value := range values {
 		text := cellText(value)
-		switch r.bytes += cellBytes + len(text); {
+		r.bytes += cellBytes + len(text)
+		switch {
 		case r.out.json && i == 0:
 			b = appendJSONCell([]byte{'{'}, r.columns[i], value)
 		case r.out.json:
@@ -216,7 +221,7 @@ func appendJSONCell(b []byte, name string, value any) []byte {
 	case []byte:
 		return jsonx.AppendString(b, v)
 	case int64, float64:
-		return append(b, strings.Replace(strings.TrimPrefix(cellText(v), "+"), "Inf", "9e999", 1)...) // as SQLite writes it
+		return append(b, strings.Replace(strings.TrimPrefix(cellText(v), "+"), "Inf", "9e999", 1)...) // SQLite writes infinity as 9e999
 	}
 	return jsonx.AppendString(b, cellText(value))
 }

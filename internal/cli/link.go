@@ -18,7 +18,7 @@ import (
 // link is a command's connection to a broker. When a link fails with [proto.ErrLost], the command continues on a new one.
 type link struct {
 	*proto.Client
-	own bool // this process holds the file
+	holdsFile bool // this process holds the file
 }
 
 func newLink(socket net.Conn, json bool) *link { return &link{Client: proto.NewClient(socket, json)} }
@@ -28,8 +28,8 @@ func request(verb string, args ...string) proto.Request {
 	return proto.Request{Verb: verb, Args: args, ArgNames: native.Lookup(verb).Args}
 }
 
-// within runs call, and makes it fail if ctx ends or the timeout passes. A timeout of zero is none.
-func (l *link) within(ctx context.Context, timeout time.Duration, call func() error) error {
+// withTimeout runs call, and makes it fail if ctx ends or the timeout passes. A timeout of zero means no limit.
+func (l *link) withTimeout(ctx context.Context, timeout time.Duration, call func() error) error {
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
 	if timeout > 0 {
 		_ = l.Conn.SetDeadline(time.Now().Add(timeout)) // if this fails, so does the call
@@ -40,9 +40,9 @@ func (l *link) within(ctx context.Context, timeout time.Duration, call func() er
 
 // greet checks that the broker answers, logs in unless login is nil, and moves to the vhost.
 func (l *link) greet(ctx context.Context, login *url.Userinfo, vhost string) error {
-	err := l.within(ctx, answerPatience, func() error { return l.Greet(login) })
+	err := l.withTimeout(ctx, replyTimeout, func() error { return l.Greet(login) })
 	if err == nil && vhost != core.DefaultVhost {
-		err = l.within(ctx, answerPatience, func() error { return l.UseVhost(vhost) })
+		err = l.withTimeout(ctx, replyTimeout, func() error { return l.UseVhost(vhost) })
 	}
 	if errors.Is(err, message.ErrClosed) || err == nil && l.ShuttingDown {
 		return proto.ErrShuttingDown
@@ -54,11 +54,11 @@ func (l *link) greet(ctx context.Context, login *url.Userinfo, vhost string) err
 // [message.ErrOutcomeUnknown] if the link is lost, unless the broker has announced its shutdown: such a broker
 // answers every command that it has run.
 func (l *link) ask(ctx context.Context, r proto.Request, repeatable bool) (jsonx.Raw, error) {
-	timeout := answerPatience
+	timeout := replyTimeout
 	if r.Verb == "REDRIVE" || r.Verb == "IMPORT-DEFINITIONS" { // their time depends on the amount of work
 		timeout = 0
 	}
-	err := l.within(ctx, timeout, func() error { return l.Call(r, nil) })
+	err := l.withTimeout(ctx, timeout, func() error { return l.Call(r, nil) })
 	if errors.Is(err, proto.ErrLost) && !repeatable && !l.ShuttingDown {
 		err = fmt.Errorf("%w: the connection to the broker was lost before it answered", message.ErrOutcomeUnknown)
 	}

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"os/exec"
+	"runtime"
 
 	"github.com/urfave/cli/v2"
 
@@ -38,13 +41,13 @@ func runOpen(c *cli.Context) (err error) {
 	}
 	v, err := viewer.Open(c.Context, fileArgument(c))
 	if err != nil {
-		return interruption(err)
+		return asInterrupted(err)
 	}
 	listener, err := net.Listen("tcp", at.String())
 	if err != nil {
 		return errors.Join(fmt.Errorf("--http: %w", err), v.Close())
 	}
-	// The HTTP API is left out, since it could change what is shown.
+	// The HTTP API is not served, since its routes could change the data.
 	mux := http.NewServeMux()
 	mux.Handle("/ws", ws.Handler(v.Broker, ws.Options{}))
 	console.Mount(mux, httpd.Guard{})
@@ -63,4 +66,22 @@ func runOpen(c *cli.Context) (err error) {
 	case <-v.Broker.Failed():
 	}
 	return errors.Join(v.Close(), <-served)
+}
+
+// startBrowser opens a page if there is a desktop. It ignores a failure, since the address has been printed.
+func startBrowser(url string) {
+	var cmd *exec.Cmd
+	switch {
+	case runtime.GOOS == "darwin":
+		cmd = exec.Command("open", url)
+	case runtime.GOOS == "windows":
+		cmd = exec.Command("rundll32", "url.dll,FileProtocolHandler", url)
+	case os.Getenv("DISPLAY") != "" || os.Getenv("WAYLAND_DISPLAY") != "":
+		cmd = exec.Command("xdg-open", url)
+	default:
+		return
+	}
+	if err := cmd.Start(); err == nil {
+		go cmd.Wait() //nolint:errcheck // This only reaps the process, which may run as long as the browser.
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -21,7 +22,7 @@ import (
 
 var errOutput = errors.New("cannot write the output")
 
-// output is a command's standard output. A failed write shows at the next flush.
+// output is a command's buffered standard output. The next flush reports a failed write.
 type output struct {
 	*bufio.Writer
 	json     bool
@@ -53,7 +54,7 @@ func (o *output) columns(rows [][]string) {
 	var aligned strings.Builder
 	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
-		_, _ = io.WriteString(w, strings.Join(row, "\t")+"\n") // to memory
+		_, _ = io.WriteString(w, strings.Join(row, "\t")+"\n") // a write to memory cannot fail
 	}
 	_ = w.Flush()
 	for line := range strings.Lines(aligned.String()) {
@@ -61,7 +62,7 @@ func (o *output) columns(rows [][]string) {
 	}
 }
 
-// fields writes an object's members, one a line.
+// fields writes an object's members, one on each line.
 func (o *output) fields(object jsonx.Raw) {
 	var rows [][]string
 	for name, value := range object.Members() {
@@ -70,8 +71,9 @@ func (o *output) fields(object jsonx.Raw) {
 	o.columns(rows)
 }
 
-// table writes objects under these columns. The column "..." holds all their other members. One whose
-// name ends in ? is a count that objects omit when it is 0, and is left out unless some object has it.
+// table writes JSON objects as rows under the named columns. The column "..." holds all the members that have no
+// column. A name that ends in ? is a count that objects omit when it is 0. Such a column is shown only if some object
+// has the count.
 func (o *output) table(all []string, items []jsonx.Raw) {
 	var columns []string
 	for _, column := range all {
@@ -93,7 +95,7 @@ func (o *output) table(all []string, items []jsonx.Raw) {
 	o.columns(rows)
 }
 
-// sparseTable is table without the columns that are empty throughout.
+// sparseTable is like table, but leaves out the columns that are empty in every row.
 func (o *output) sparseTable(columns []string, items []jsonx.Raw) {
 	o.table(slices.DeleteFunc(columns, func(column string) bool { return !anyHas(items, column) }), items)
 }
@@ -132,7 +134,7 @@ func plural(n int64, noun string) string {
 	return humanize.Comma(n) + " " + noun
 }
 
-// progress shows how long work is going on standard error, if that is a terminal.
+// progress shows the progress of long work on standard error, if that is a terminal.
 type progress struct {
 	terminal     io.Writer
 	verb         string
@@ -167,8 +169,32 @@ func (p *progress) finish(messages int64) {
 	}
 }
 
-// without returns a JSON object without some of its members.
-func without(object jsonx.Raw, names ...string) []byte {
+// clear erases the progress line, so that a result can be printed in its place.
+func (p *progress) clear() {
+	if !p.shown.IsZero() {
+		p.shown = time.Time{}
+		_, _ = fmt.Fprint(p.terminal, "\r\x1b[K")
+	}
+}
+
+func warn(c *cli.Context, format string, args ...any) {
+	_, _ = fmt.Fprintln(c.App.ErrWriter, "coney:", shell.Printable(fmt.Sprintf(format, args...)))
+}
+
+// hint is like warn, but prints only to a terminal, so that scripts do not see it.
+func hint(c *cli.Context, text string) {
+	if isTerminal(c.App.ErrWriter) {
+		warn(c, "%s", text)
+	}
+}
+
+func number(object jsonx.Raw, name string) int64 {
+	n, _ := strconv.ParseInt(string(object.Get(name)), 10, 64) // a missing member is zero
+	return n
+}
+
+// withoutMembers returns a copy of a JSON object without the named members.
+func withoutMembers(object jsonx.Raw, names ...string) []byte {
 	b := []byte{'{'}
 	for name, value := range object.Members() {
 		if !slices.Contains(names, name) {

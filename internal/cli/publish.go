@@ -33,25 +33,25 @@ func publishCommand() *cli.Command {
 	}
 }
 
-// windowBytes is how much a publisher sends ahead of the confirms, and keeps for resending.
+// windowBytes is how much a publisher may send before it waits for confirms. It keeps those bytes for resending.
 const windowBytes = 1 << 20
 
-// interruptPatience is how long an interrupted publisher waits to hear how far it got.
-const interruptPatience = 2 * time.Second
+// interruptTimeout is how long an interrupted publisher waits for the outstanding confirms.
+const interruptTimeout = 2 * time.Second
 
-// parcel is some encoded PUBLISH commands, numbered from first to last.
-type parcel struct {
+// publishBatch is a run of encoded PUBLISH commands, whose sequence numbers go from first to last.
+type publishBatch struct {
 	commands    []byte
 	first, last int64
 }
 
-// publisher numbers its messages under a producer id, so that it can send the unconfirmed ones again
-// to the file's next holder, and each is stored once.
+// publisher numbers its messages under a producer id. So it can resend the unconfirmed messages to the file's next
+// holder, and each message is stored once.
 type publisher struct {
-	input    chan parcel
+	input    chan publishBatch
 	inputErr error // valid once input is closed
 
-	unconfirmed []parcel
+	unconfirmed []publishBatch
 	summary     publishSummary
 	progress    *progress
 	lostWrites  int
@@ -64,7 +64,7 @@ type publishSummary struct {
 	Offset     *int64 `opt:"offset"`
 	ID         string `opt:"id"`
 
-	dedup bool // without an id, a duplicate is only this command's own resend
+	dedup bool // --dedup is set; without it, a duplicate is only this command's own resend and is not counted
 }
 
 func runPublish(c *cli.Context) error {
@@ -78,10 +78,10 @@ func runPublish(c *cli.Context) error {
 	} else if c.NArg() == 2 && c.Bool("whole") {
 		return shell.Usagef("--whole reads standard input, so it takes no BODY")
 	}
-	p := &publisher{input: make(chan parcel), progress: newProgress(c, "published")}
+	p := &publisher{input: make(chan publishBatch), progress: newProgress(c, "published")}
 	p.summary.dedup = c.IsSet("dedup")
 	if f, ok := c.App.Reader.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
-		p.progress.terminal = nil // it would write over what is being typed
+		p.progress.terminal = nil // the progress line would overwrite what the user types
 	}
 	ctx, cancel := context.WithCancel(c.Context)
 	defer cancel()
@@ -90,12 +90,13 @@ func runPublish(c *cli.Context) error {
 		// The goroutine may stay blocked in a read of standard input, until the process ends.
 		start.Do(func() {
 			warnIfTransient(c, l)
-			go p.encodeInput(ctx, c, &parceller{head: r.AppendHead(nil), producer: rand.Text()[:20], limit: l.MaxMessageBytes})
+			go p.encodeInput(ctx, c, &batchEncoder{head: r.AppendHead(nil), producer: rand.Text()[:20], limit: l.MaxMessageBytes})
 		})
 		return p.sendAll(ctx, l)
 	})
 	p.progress.finish(p.summary.Published)
-	if err != nil && byLine && (p.summary.Published > 0 || errors.Is(err, message.ErrTooLarge)) {
+	failedAtLine := err != nil && byLine && (p.summary.Published > 0 || errors.Is(err, message.ErrTooLarge))
+	if failedAtLine {
 		return fmt.Errorf("line %d: %w; all lines before it are stored", p.summary.Published+1, err)
 	} else if err != nil {
 		return err
@@ -113,17 +114,18 @@ func (p *publisher) report(c *cli.Context) error {
 	return out.flush()
 }
 
-// parceller encodes bodies, and gathers them for as long as more are at hand.
-type parceller struct {
+// batchEncoder encodes bodies as PUBLISH commands. It collects them in one batch until the input has to be read again.
+type batchEncoder struct {
 	head     []byte
 	producer string
 	limit    int
-	current  parcel
+	current  publishBatch
 }
 
-func (e *parceller) add(body []byte) {
+func (e *batchEncoder) add(body []byte) {
 	p := &e.current
-	if p.last++; len(p.commands) == 0 {
+	p.last++
+	if len(p.commands) == 0 {
 		p.first = p.last
 	}
 	p.commands = proto.AppendBody(proto.AppendSequence(append(p.commands, e.head...), e.producer, p.last), body)
@@ -133,7 +135,7 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(b []byte) (int, error) { return f(b) }
 
-func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *parceller) {
+func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *batchEncoder) {
 	defer close(p.input)
 	handOver := func() {
 		if len(e.current.commands) > 0 {
@@ -152,7 +154,8 @@ func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *parcelle
 	}
 	if c.Bool("whole") {
 		body, err := io.ReadAll(io.LimitReader(c.App.Reader, int64(e.limit)+1))
-		if p.inputErr = err; len(body) > e.limit {
+		p.inputErr = err
+		if len(body) > e.limit {
 			p.inputErr = tooLarge
 		} else if err == nil {
 			e.add(body)
@@ -160,7 +163,8 @@ func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *parcelle
 		return
 	}
 	lines := conn.NewReader(readerFunc(func(b []byte) (int, error) {
-		if handOver(); ctx.Err() != nil {
+		handOver()
+		if ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
 		return c.App.Reader.Read(b)
@@ -182,8 +186,8 @@ func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *parcelle
 	}
 }
 
-// sendAll sends what is unconfirmed and then the rest of the input, and waits for every confirm.
-// When interrupted it stops reading, and still waits, so that it can say how far it got.
+// sendAll resends the unconfirmed messages, sends the rest of the input, and waits for every confirm. After an
+// interrupt it stops reading the input, but still waits, so that it can report how many messages are stored.
 func (p *publisher) sendAll(ctx context.Context, l *link) error {
 	var confirmed atomic.Int64
 	next := p.summary.Published + 1
@@ -195,15 +199,16 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 	advanced, failed := make(chan struct{}, 1), make(chan error, 1)
 	go func() { failed <- p.readConfirms(l, next, &confirmed, advanced) }()
 
-	// A holder that has stopped answering is left, and then named when it does not greet either.
-	watchdog := time.AfterFunc(answerPatience, func() { _ = l.Close() })
+	// The watchdog closes the link if the holder stops confirming. throughHolder then reconnects, and reports the
+	// holder if that fails too.
+	watchdog := time.AfterFunc(replyTimeout, func() { _ = l.Close() })
 	defer watchdog.Stop()
 	window := 0
 	for _, sent := range p.unconfirmed {
 		window += len(sent.commands)
-		_, _ = l.Conn.Write(sent.commands) // readConfirms hears of a failure too
+		_, _ = l.Conn.Write(sent.commands) // readConfirms reports a broken link
 	}
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(interruptPatience, func() { _ = l.Close() }) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(interruptTimeout, func() { _ = l.Close() }) })()
 	interrupted, inputOver := ctx.Done(), false
 	for !inputOver || len(p.unconfirmed) > 0 {
 		if len(p.unconfirmed) == 0 {
@@ -215,18 +220,19 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 		}
 		select {
 		case more, ok := <-input:
-			if inputOver = !ok; ok {
+			inputOver = !ok
+			if ok {
 				if len(p.unconfirmed) == 0 {
-					watchdog.Reset(answerPatience)
+					watchdog.Reset(replyTimeout)
 				}
 				p.unconfirmed, window = append(p.unconfirmed, more), window+len(more.commands)
 				_, _ = l.Conn.Write(more.commands)
 			}
 		case <-advanced:
-			watchdog.Reset(answerPatience)
+			watchdog.Reset(replyTimeout)
 			for len(p.unconfirmed) > 0 && p.unconfirmed[0].last <= confirmed.Load() {
 				window -= len(p.unconfirmed[0].commands)
-				p.unconfirmed[0] = parcel{}
+				p.unconfirmed[0] = publishBatch{}
 				p.unconfirmed = p.unconfirmed[1:]
 			}
 			p.progress.update(confirmed.Load())
@@ -237,25 +243,28 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 		}
 	}
 	_ = l.Close()
-	_ = <-failed //nolint:staticcheck // It can only be the closing above.
+	_ = <-failed //nolint:staticcheck // The error only reports that the link was closed above.
 	if ctx.Err() != nil {
 		return errInterrupted
 	}
 	return p.inputErr
 }
 
+// afterFailure returns ErrLost, which makes the command retry, for a write whose outcome is unknown.
+// It gives up after maxLostWrites such writes without progress.
 func (p *publisher) afterFailure(err error, publishedBefore int64) error {
 	if p.summary.Published > publishedBefore {
 		p.lostWrites = 0
 	}
-	if errors.Is(err, message.ErrOutcomeUnknown) && p.lostWrites < mostLostWrites {
+	if errors.Is(err, message.ErrOutcomeUnknown) && p.lostWrites < maxLostWrites {
 		p.lostWrites++
 		return proto.ErrLost
 	}
 	return err
 }
 
-// readConfirms owns the summary until it returns, which it does only with an error, closing the link.
+// readConfirms counts the replies in p.summary, which no other goroutine may use until it returns. It returns only with
+// an error, and closes the link.
 func (p *publisher) readConfirms(l *link, seq int64, confirmed *atomic.Int64, advanced chan<- struct{}) error {
 	defer l.Close()
 	for s := &p.summary; ; {

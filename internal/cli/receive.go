@@ -10,8 +10,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// receivedBytes is how much a consumer reads ahead of its output. It reads ahead so that it hears of
-// a change of holder while its output is blocked.
+// receivedBytes is how far a consumer reads ahead of its output. Reading ahead lets it see a shutdown notice while its
+// output is blocked.
 const receivedBytes = 16 << 20
 
 // received is a message that is ready to be written out.
@@ -22,27 +22,27 @@ type received struct {
 	offset int64 // -1 outside a stream
 }
 
-// identity tells a message from all others of its queue or stream.
-type identity struct{ place, time string }
+// identity distinguishes a message from all the others in its queue or stream.
+type identity struct{ position, time string }
 
-// news is what has come on a link since the consumer last looked.
-type news struct {
-	messages []received
-	replies  int
-	done     bool // the broker will send no more messages, having sent all that was asked
-	leaving  bool
-	err      error
+// arrivals is what has arrived on a link since the consumer last called take.
+type arrivals struct {
+	messages     []received
+	replies      int
+	done         bool // the broker has sent all the messages that were asked for
+	shuttingDown bool
+	err          error
 }
 
 // receiver reads a link on a goroutine of its own.
 type receiver struct {
-	mu      sync.Mutex
-	room    sync.Cond
-	news    news
-	held    int
-	stopped bool
-	arrived chan struct{}
-	ended   chan struct{}
+	mu       sync.Mutex
+	room     sync.Cond
+	arrivals arrivals
+	held     int
+	stopped  bool
+	arrived  chan struct{}
+	ended    chan struct{}
 }
 
 func startReceiver(l *link, out *output) *receiver {
@@ -61,10 +61,10 @@ func (r *receiver) read(l *link, out *output) {
 			m = render(l, out)
 		}
 		if kind == proto.Reply && errors.Is(err, message.ErrNotFound) {
-			err = nil // CANCEL, for a consumer that has just ended by itself
+			err = nil // the reply to CANCEL, if the consumer had already ended
 		}
 		r.mu.Lock()
-		switch n := &r.news; {
+		switch n := &r.arrivals; {
 		case err != nil:
 			n.err = err
 		case kind == proto.Message:
@@ -72,9 +72,10 @@ func (r *receiver) read(l *link, out *output) {
 		case kind == proto.Reply:
 			n.replies++
 		case kind == proto.Notice:
-			n.done, n.leaving = n.done || l.Word(0, "notice") == "done", l.ShuttingDown
+			n.done, n.shuttingDown = n.done || l.Word(0, "notice") == "done", l.ShuttingDown
 		}
-		if err != nil || l.Idle() || len(r.news.messages) >= 256 || r.held > receivedBytes {
+		hasEnough := len(r.arrivals.messages) >= 256 || r.held > receivedBytes
+		if err != nil || l.Idle() || hasEnough {
 			select {
 			case r.arrived <- struct{}{}:
 			default:
@@ -97,19 +98,19 @@ func render(l *link, out *output) received {
 		m.offset, _ = strconv.ParseInt(offset, 10, 64)
 	}
 	if out.json {
-		m.text = without(l.Object, "op", "consumer", "tag")
+		m.text = withoutMembers(l.Object, "op", "consumer", "tag")
 	} else if out.terminal {
-		m.text = []byte(shell.Escape(string(m.text), "\t\n")) // a body must not be able to control it
+		m.text = []byte(shell.Escape(string(m.text), "\t\n")) // a body must not control the terminal
 	}
 	return m
 }
 
-// take returns the news, and frees the room of so many bytes that have been dealt with.
-func (r *receiver) take(freed int) news {
+// take returns what has arrived. freed is how many bytes of earlier messages the caller has finished with.
+func (r *receiver) take(freed int) arrivals {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	taken := r.news
-	r.news.messages, r.news.replies = nil, 0
+	taken := r.arrivals
+	r.arrivals.messages, r.arrivals.replies = nil, 0
 	r.held = max(r.held-freed, 0)
 	r.room.Signal()
 	return taken

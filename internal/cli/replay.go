@@ -22,11 +22,11 @@ import (
 	"github.com/coney/coney/internal/ship/replay"
 )
 
-// confirmPatience is how long an interrupted replay waits for the confirms of what it has sent.
-const confirmPatience = 3 * time.Second
+// confirmTimeout is how long an interrupted replay waits for the confirms of the messages that it has sent.
+const confirmTimeout = 3 * time.Second
 
 func rangeFlags(more ...cli.Flag) []cli.Flag {
-	return choiceFlags(append([]cli.Flag{
+	return selectionFlags(append([]cli.Flag{
 		listFlag("from", "start at this `OFFSET`; with several streams, NAME=OFFSET for each"),
 		listFlag("through", "stop after this `OFFSET`, or NAME=OFFSET"),
 		listFlag("key", "only messages whose routing key matches this topic `PATTERN`, such as eu.*.temp; may be repeated"),
@@ -57,7 +57,7 @@ func exportCommand() *cli.Command {
 		Description: "Without --stream or --queue it writes all those of the vhost, merged by time.",
 		Flags:       rangeFlags(shell.Switch("csv", "write CSV, for spreadsheets; it cannot be imported"), &cli.BoolFlag{Name: "json", Hidden: true}),
 		Action: func(c *cli.Context) error {
-			return playing(c, replay.Options{}, func(p *playback) error {
+			return withPlayback(c, replay.Options{}, func(p *playback) error {
 				var encoder jsonl.Encoder
 				if !c.Bool("csv") {
 					return p.write(encoder.AppendLine, "")
@@ -68,7 +68,7 @@ func exportCommand() *cli.Command {
 	}
 }
 
-// playback is a replay or an export under way.
+// playback is a running replay or export.
 type playback struct {
 	*replay.Player
 	c        *cli.Context
@@ -77,12 +77,12 @@ type playback struct {
 	unrouted int64
 }
 
-func playing(c *cli.Context, options replay.Options, work func(*playback) error) error {
+func withPlayback(c *cli.Context, options replay.Options, work func(*playback) error) error {
 	span, err := chosenSpan(c)
 	if err != nil {
 		return err
 	}
-	return reading(c, fileArgument(c), func(f *reader.File) (err error) {
+	return withReader(c, fileArgument(c), func(f *reader.File) (err error) {
 		p := &playback{c: c, progress: newProgress(c, c.Command.Name+"ed")}
 		if p.parts, err = chosenParts(c, f, span); err != nil {
 			return err
@@ -93,7 +93,7 @@ func playing(c *cli.Context, options replay.Options, work func(*playback) error)
 		}
 		err = work(p)
 		p.progress.finish(p.Played)
-		return p.conclude(interruption(err))
+		return p.summarize(asInterrupted(err))
 	})
 }
 
@@ -139,8 +139,9 @@ func setOffsets(c *cli.Context, flag string, parts []replay.Part, field func(*re
 	return nil
 }
 
-// conclude says what was passed over and, after a failure, where to resume.
-func (p *playback) conclude(err error) error {
+// summarize reports the messages that were skipped or dropped. After a failure, it adds the flags that resume the
+// replay to the error.
+func (p *playback) summarize(err error) error {
 	if n := p.Overtaken(); n > 0 {
 		warn(p.c, "retention dropped %s before they were read", plural(n, "offset"))
 	}
@@ -171,7 +172,7 @@ func shellWord(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-// write plays to standard output.
+// write plays the messages to standard output, after head.
 func (p *playback) write(encode func([]byte, *reader.Entry) []byte, head string) error {
 	out := newOutput(p.c)
 	if out.terminal {
@@ -253,7 +254,7 @@ func runReplay(c *cli.Context) error {
 		return err
 	}
 	to := c.String("to")
-	return playing(c, options, func(p *playback) (err error) {
+	return withPlayback(c, options, func(p *playback) (err error) {
 		switch {
 		case to == "-" && c.Bool("json"):
 			return p.write(new(jsonl.Encoder).AppendLine, "")
@@ -263,7 +264,7 @@ func runReplay(c *cli.Context) error {
 			err = p.sendToBroker(address, to)
 		default:
 			if err = c.Set("db", to); err == nil {
-				err = writing(c, p.parts[0].File, func(link *remote.Coney) error { return p.send(address, link) })
+				err = withWriter(c, p.parts[0].File, func(link *remote.Coney) error { return p.send(address, link) })
 			}
 		}
 		if err != nil {
@@ -281,8 +282,8 @@ func (p *playback) sendToBroker(address replay.Address, to string) error {
 	withPassword(target, os.Getenv(shell.TargetPasswordVariable))
 	link, err := remote.Dial(p.c.Context, target, remote.DefaultTimeout)
 	if err == nil {
-		defer link.Close() //nolint:errcheck // Only what is confirmed counts.
-		defer context.AfterFunc(p.c.Context, func() { time.AfterFunc(confirmPatience, func() { _ = link.Close() }) })()
+		defer link.Close() //nolint:errcheck // Only confirmed messages count as sent.
+		defer context.AfterFunc(p.c.Context, func() { time.AfterFunc(confirmTimeout, func() { _ = link.Close() }) })()
 		err = p.send(address, link)
 	}
 	if err != nil && p.c.Err() != nil {
@@ -302,12 +303,4 @@ func (p *playback) report() error {
 		out.line("replayed " + plural(p.Played, "message"))
 	}
 	return out.flush()
-}
-
-// clear removes the line of progress, where a result is about to take its place.
-func (p *progress) clear() {
-	if !p.shown.IsZero() {
-		p.shown = time.Time{}
-		_, _ = fmt.Fprint(p.terminal, "\r\x1b[K")
-	}
 }

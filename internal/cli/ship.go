@@ -26,7 +26,7 @@ import (
 func shipCommands() []*cli.Command {
 	return []*cli.Command{
 		snapshotCommand(), inspectCommand(), sqlCommand(), replayCommand(), mergeCommand(), exportCommand(), importCommand(), thawCommand(),
-		family("forward", "add, list and delete rules that send a queue or a stream to another broker",
+		commandGroup("forward", "add, list and delete rules that send a queue or a stream to another broker",
 			admin{name: "add", verb: "FORWARD", kind: changes, adjust: completeTarget},
 			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag error-time error"},
 			admin{name: "delete", verb: "DELETE-FORWARD", kind: changes}),
@@ -37,8 +37,8 @@ func listFlag(name, usage string) cli.Flag {
 	return &cli.StringSliceFlag{Name: name, Usage: usage, KeepSpace: true}
 }
 
-// choiceFlags choose queues and streams, and a span of time.
-func choiceFlags(more ...cli.Flag) []cli.Flag {
+// selectionFlags returns the flags that select queues, streams and a span of time, followed by more.
+func selectionFlags(more ...cli.Flag) []cli.Flag {
 	return append([]cli.Flag{
 		listFlag("stream", "the `NAME` of a stream; may be repeated"),
 		listFlag("queue", "the `NAME` of a queue; may be repeated"),
@@ -58,11 +58,12 @@ func chosenSpan(c *cli.Context) (span reader.Span, err error) {
 		}
 		if age, err := option.ParseDuration(c.String(end.name)); err == nil {
 			*end.time = now.Add(-age)
-		} else if *end.time, err = option.ParseTime(c.String(end.name)); err != nil {
-			return span, shell.Usagef("--%s: %w, or an age such as 2h", end.name, err)
-		} else {
-			now = *end.time // the ten minutes before a fault are --since 10m --until TIME
+			continue
 		}
+		if *end.time, err = option.ParseTime(c.String(end.name)); err != nil {
+			return span, shell.Usagef("--%s: %w, or an age such as 2h", end.name, err)
+		}
+		now = *end.time // an age in --since counts back from --until, as in --since 10m --until TIME
 	}
 	if !span.Since.IsZero() && !span.Until.IsZero() && !span.Since.Before(span.Until) {
 		return span, shell.Usagef("--since must be before --until")
@@ -70,7 +71,7 @@ func chosenSpan(c *cli.Context) (span reader.Span, err error) {
 	return span, nil
 }
 
-// chosenDestinations returns those that --stream and --queue name, or nil if they name none.
+// chosenDestinations returns the streams and queues that --stream and --queue name, or nil if neither flag is set.
 func chosenDestinations(c *cli.Context, f *reader.File) (chosen []reader.Destination, _ error) {
 	all, err := f.Destinations(c.Context)
 	if err != nil {
@@ -92,7 +93,7 @@ func chosenDestinations(c *cli.Context, f *reader.File) (chosen []reader.Destina
 	return chosen, nil
 }
 
-// fileArgument is a command's FILE, for which --db can stand.
+// fileArgument returns a command's FILE argument, or else the value of --db.
 func fileArgument(c *cli.Context) string {
 	if c.NArg() > 0 {
 		return c.Args().First()
@@ -100,33 +101,34 @@ func fileArgument(c *cli.Context) string {
 	return c.String("db")
 }
 
-// reading runs work on a file that it does not hold.
-func reading(c *cli.Context, path string, work func(*reader.File) error) error {
+// withReader opens a file read-only, without becoming its holder, and runs work on it.
+func withReader(c *cli.Context, path string, work func(*reader.File) error) error {
 	f, err := reader.Open(c.Context, path)
 	if err == nil {
 		err = work(f)
 		err = errors.Join(err, f.Close())
 	}
-	return interruption(err)
+	return asInterrupted(err)
 }
 
-func interruption(err error) error {
+func asInterrupted(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return errInterrupted
 	}
 	return err
 }
 
-// writing runs work on a link to a vhost of the file that --db names, and again whenever the file's
-// holder changes. It creates both if need be. source is nil unless work reads a file that may be the same.
-func writing(c *cli.Context, source *reader.File, work func(*remote.Coney) error) error {
+// withWriter runs work on a link to the file that --db names, in the vhost that --vhost names. It creates the file and
+// the vhost if they are missing, and runs work again whenever the file's holder changes. source is the file that work
+// reads, if that may be the same file, and otherwise nil.
+func withWriter(c *cli.Context, source *reader.File, work func(*remote.Coney) error) error {
 	vhost := c.String("vhost")
 	if err := c.Set("vhost", core.DefaultVhost); err != nil {
 		return err
 	}
 	var far remote.Coney
 	return throughHolder(c, access{create: true, source: source}, func(l *link) (err error) {
-		far.Durable = l.own
+		far.Durable = l.holdsFile
 		far.Attach(l.Client)
 		if vhost != core.DefaultVhost {
 			err = far.Enter(vhost)
@@ -134,19 +136,8 @@ func writing(c *cli.Context, source *reader.File, work func(*remote.Coney) error
 		if err == nil {
 			err = work(&far)
 		}
-		return interruption(err)
+		return asInterrupted(err)
 	})
-}
-
-func warn(c *cli.Context, format string, args ...any) {
-	_, _ = fmt.Fprintln(c.App.ErrWriter, "coney:", shell.Printable(fmt.Sprintf(format, args...)))
-}
-
-// hint is warn for a person at a terminal, where a script would not want it.
-func hint(c *cli.Context, text string) {
-	if isTerminal(c.App.ErrWriter) {
-		warn(c, "%s", text)
-	}
 }
 
 // stem returns a file's name without its folder and extension.
@@ -159,7 +150,7 @@ func snapshotCommand() *cli.Command {
 		Name: "snapshot", Usage: "write a compact copy of the file as it is now, to send to someone", ArgsUsage: "OUT",
 		Description: "The broker goes on serving meanwhile. The copy has no credentials, and is frozen: nothing in it\n" +
 			"expires or is forwarded until 'coney thaw'.",
-		Flags: choiceFlags(
+		Flags: selectionFlags(
 			shell.Switch("credentials", "keep the credentials too, which makes it a backup"),
 			shell.Switch("force", "replace OUT if it exists")),
 		Action: runSnapshot,
@@ -173,7 +164,7 @@ func runSnapshot(c *cli.Context) (err error) {
 	} else if path == "-" {
 		return shell.Usagef("a snapshot is a file, and cannot go to standard output; 'coney export' can")
 	}
-	err = reading(c, c.String("db"), func(f *reader.File) (err error) {
+	err = withReader(c, c.String("db"), func(f *reader.File) (err error) {
 		if options.Only, err = chosenDestinations(c, f); err != nil {
 			return err
 		}
@@ -210,7 +201,7 @@ func thawCommand() *cli.Command {
 				switch {
 				case err != nil:
 				case out.json:
-					out.line(string(without(reply, "ok")))
+					out.line(string(withoutMembers(reply, "ok")))
 				case reply.Get("thawed") == "true":
 					out.line("thawed " + shell.Printable(c.String("db")))
 				default:
@@ -225,7 +216,7 @@ func thawCommand() *cli.Command {
 
 // fork writes the frozen scratch copy that serve --fork runs on.
 func fork(c *cli.Context, path string) error {
-	return reading(c, c.String("db"), func(f *reader.File) error {
+	return withReader(c, c.String("db"), func(f *reader.File) error {
 		warnLeftOut(c, f.Additions())
 		return snapshot.Write(c.Context, f, path, snapshot.Options{})
 	})

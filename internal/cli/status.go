@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -19,26 +18,26 @@ func statusCommands() []*cli.Command {
 			Name: "status", Usage: "show the broker at a glance: depth, lag, rates, latency, disk and alarms",
 			Description: "Rates are measured over half a second. The exit code is 1 while an alarm is raised.", Action: runStatus,
 		},
-		family("connection", "list and close connections",
+		commandGroup("connection", "list and close connections",
 			admin{name: "list", verb: "CONNECTIONS", kind: lists, result: "id protocol address user vhost name since channels consumers unacked published delivered"},
 			admin{name: "close", verb: "CLOSE-CONNECTION", kind: changes}),
-		family("consumer", "list and stop consumers",
+		commandGroup("consumer", "list and stop consumers",
 			admin{name: "list", verb: "CONSUMERS", kind: lists, result: "id source kind tag connection user prefetch unacked delivered lag"},
 			admin{name: "close", verb: "CLOSE-CONSUMER", kind: changes}),
 	}
 }
 
-// glance is the answers to two STATUS requests.
-type glance struct {
+// statusReport holds the replies to two STATUS requests, from which rates are computed.
+type statusReport struct {
 	before, now jsonx.Raw
-	span        time.Duration // zero if no server runs
+	span        time.Duration // the time between the requests, or zero if no server is running
 }
 
 func runStatus(c *cli.Context) error {
-	var g glance
+	var g statusReport
 	err := throughHolder(c, access{json: true}, func(l *link) (err error) {
 		g.now, err = l.ask(c.Context, request("STATUS"), true)
-		if err != nil || l.own || c.Bool("json") {
+		if err != nil || l.holdsFile || c.Bool("json") {
 			return err
 		}
 		began := time.Now()
@@ -53,7 +52,7 @@ func runStatus(c *cli.Context) error {
 	}
 	out := newOutput(c)
 	if out.json {
-		out.line(string(without(g.now, "ok")))
+		out.line(string(withoutMembers(g.now, "ok")))
 	} else {
 		out.columns(g.rows())
 	}
@@ -63,24 +62,19 @@ func runStatus(c *cli.Context) error {
 	return errors.Join(out.flush(), err)
 }
 
-func number(object jsonx.Raw, name string) int64 {
-	n, _ := strconv.ParseInt(string(object.Get(name)), 10, 64) // what is left out is zero
-	return n
-}
+func (g statusReport) count(name string) string { return humanize.Comma(number(g.now, name)) }
+func (g statusReport) size(name string) string  { return humanize.IBytes(uint64(number(g.now, name))) }
 
-func (g glance) count(name string) string { return humanize.Comma(number(g.now, name)) }
-func (g glance) size(name string) string  { return humanize.IBytes(uint64(number(g.now, name))) }
-
-func (g glance) rate(name string) string {
+func (g statusReport) rate(name string) string {
 	perSecond := float64(number(g.now, name)-number(g.before, name)) / g.span.Seconds()
 	return fmt.Sprintf("%s, now %s a second", g.count(name), humanize.Comma(max(int64(perSecond), 0)))
 }
 
-func (g glance) perCommit(name string) time.Duration {
+func (g statusReport) perCommit(name string) time.Duration {
 	return time.Duration(number(g.now, name)/max(number(g.now, "commits"), 1)) * time.Microsecond
 }
 
-func (g glance) rows() [][]string {
+func (g statusReport) rows() [][]string {
 	disk := fmt.Sprintf("%s, of which %s is unused; WAL %s", g.size("file-bytes"), g.size("unused-bytes"), g.size("wal-bytes"))
 	if g.now.Get("max-bytes") != "" {
 		disk += "; limit " + g.size("max-bytes")
@@ -99,7 +93,7 @@ func (g glance) rows() [][]string {
 		rows = append(rows, []string{"delayed", g.count("delayed") + " waiting for a delay or a retry"})
 	}
 	if g.now.Get("dead-letters") != "" || g.now.Get("dead-letters-dropped") != "" {
-		rows = append(rows, []string{"dead letters", fmt.Sprintf("%s waiting for their target, and %s dropped for want of one", g.count("dead-letters"), g.count("dead-letters-dropped"))})
+		rows = append(rows, []string{"dead letters", fmt.Sprintf("%s waiting for their target, and %s dropped because the target was missing or full", g.count("dead-letters"), g.count("dead-letters-dropped"))})
 	}
 	if g.span == 0 {
 		rows = append(rows, []string{"server", "none has the file"})
@@ -117,11 +111,11 @@ func (g glance) rows() [][]string {
 	if g.now.Get("frozen") == "true" && g.now.Get("alarms").Get("frozen") == "" {
 		rows = append(rows, []string{"frozen", "nothing expires or is forwarded until 'coney thaw'"})
 	}
-	calm := len(rows)
+	rowsBeforeAlarms := len(rows)
 	for name, cause := range g.now.Get("alarms").Members() {
 		rows = append(rows, []string{"ALARM", shell.Printable(name + ": " + cause.Text())})
 	}
-	if len(rows) == calm {
+	if len(rows) == rowsBeforeAlarms {
 		rows = append(rows, []string{"alarms", "none"})
 	}
 	return rows

@@ -21,14 +21,15 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// remoteBroker returns the broker that a command is to call, or nil if it acts on a file. A flag beats a
-// variable, and CONEY_URL beats CONEY_DB.
+// remoteBroker returns the URL of the broker that a command uses, or nil if the command acts on a file. A flag
+// overrides an environment variable, and CONEY_URL overrides CONEY_DB.
 func remoteBroker(c *cli.Context) (*url.URL, error) {
 	text, namesFile := c.String("url"), c.IsSet("db")
 	if text != "" && namesFile {
 		return nil, shell.Usagef("--url and --db each name a broker; give one")
 	}
-	if text = cmp.Or(text, os.Getenv("CONEY_URL")); text == "" || namesFile {
+	text = cmp.Or(text, os.Getenv("CONEY_URL"))
+	if text == "" || namesFile {
 		return nil, nil
 	}
 	u, err := remote.Parse(text)
@@ -45,23 +46,24 @@ func remoteBroker(c *cli.Context) (*url.URL, error) {
 	if !ok || !term.IsTerminal(int(terminal.Fd())) {
 		return nil, shell.Usagef("--url names a user, so %s must have the password", shell.PasswordVariable)
 	}
-	password, err := promptUnseen(c, terminal, "Password: ")
+	password, err := promptPassword(c, terminal, "Password: ")
 	withPassword(u, password)
 	return u, err
 }
 
-// withPassword gives a URL a password, unless it has one.
+// withPassword sets a URL's password, unless the URL has one already.
 func withPassword(u *url.URL, password string) {
 	if _, known := u.User.Password(); !known && password != "" {
 		u.User = url.UserPassword(u.User.Username(), password)
 	}
 }
 
-// completeTarget makes a forwarding rule's URL fit to be used later, and from another folder.
+// completeTarget adds the password from the environment to a forwarding rule's URL, and makes its certificate paths
+// absolute. The broker uses the URL later, and from another folder.
 func completeTarget(args []string) {
 	u, err := remote.Parse(args[1])
 	if err != nil {
-		return // the broker says what is wrong
+		return // the broker reports the error
 	}
 	withPassword(u, os.Getenv(shell.TargetPasswordVariable))
 	query := u.Query()
@@ -74,8 +76,8 @@ func completeTarget(args []string) {
 	args[1] = u.String()
 }
 
-// throughNetwork runs work on a link to a broker, and again on a new one if that is lost and the broker
-// is back in time.
+// throughNetwork runs work on a link to a remote broker. If the link is lost and the broker is back within
+// replyTimeout, work runs again on a new link.
 func throughNetwork(c *cli.Context, u *url.URL, how access, work func(*link) error) error {
 	vhost := c.String("vhost")
 	if !c.IsSet("vhost") {
@@ -83,23 +85,24 @@ func throughNetwork(c *cli.Context, u *url.URL, how access, work func(*link) err
 	}
 	var lost time.Time
 	for c.Err() == nil {
-		l, err := call(c, u, how, vhost)
+		l, err := dialBroker(c, u, how, vhost)
 		if err == nil {
 			err = work(l)
-			if _ = l.Close(); !errors.Is(err, proto.ErrLost) {
-				return explainStranger(err)
+			_ = l.Close()
+			if !errors.Is(err, proto.ErrLost) {
+				return explainLoginRequired(err)
 			}
 			lost = time.Now()
-		} else if c.Err() == nil && (time.Since(lost) > answerPatience || errors.Is(err, message.ErrDenied)) {
-			return fmt.Errorf("%s://%s: %w", u.Scheme, u.Host, explainStranger(err))
+		} else if c.Err() == nil && (time.Since(lost) > replyTimeout || errors.Is(err, message.ErrDenied)) {
+			return fmt.Errorf("%s://%s: %w", u.Scheme, u.Host, explainLoginRequired(err))
 		}
 		time.Sleep(yieldPause)
 	}
 	return errInterrupted
 }
 
-func call(c *cli.Context, u *url.URL, how access, vhost string) (*link, error) {
-	_, conn, err := remote.Connect(c.Context, u, answerPatience)
+func dialBroker(c *cli.Context, u *url.URL, how access, vhost string) (*link, error) {
+	_, conn, err := remote.Connect(c.Context, u, replyTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +110,8 @@ func call(c *cli.Context, u *url.URL, how access, vhost string) (*link, error) {
 	if err = l.greet(c.Context, u.User, vhost); err == nil {
 		return l, nil
 	}
-	if _ = conn.Close(); errors.Is(err, proto.ErrLost) && certs.IsSecure(u) {
+	_ = conn.Close()
+	if errors.Is(err, proto.ErrLost) && certs.IsSecure(u) {
 		err = errors.New("the server hung up: it may want a certificate (?certfile=FILE), or not speak the line protocol there")
 	} else if errors.Is(err, proto.ErrLost) {
 		err = errors.New("the server hung up: it may want TLS (coneys://), or not speak the line protocol there")
@@ -115,7 +119,7 @@ func call(c *cli.Context, u *url.URL, how access, vhost string) (*link, error) {
 	return nil, err
 }
 
-func explainStranger(err error) error {
+func explainLoginRequired(err error) error {
 	if errors.Is(err, message.ErrDenied) && err.Error() == core.ErrStranger.Error() {
 		return fmt.Errorf("%w; name one in the URL, or put a token in %s", err, shell.PasswordVariable)
 	}

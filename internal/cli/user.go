@@ -19,7 +19,7 @@ import (
 )
 
 func userCommands() []*cli.Command {
-	users := family("user", "add, list and delete users, and say what each may do",
+	users := commandGroup("user", "add, list and delete users, and say what each may do",
 		admin{name: "list", verb: "USERS", kind: lists, result: "name admin password tokens tag"},
 		admin{name: "role", verb: "ROLE", kind: changes},
 		admin{name: "grant", verb: "GRANT", kind: changes},
@@ -34,11 +34,11 @@ func userCommands() []*cli.Command {
 		Name: "passwd", Usage: "change a user's password, from a prompt or standard input", ArgsUsage: "NAME",
 		Flags: []cli.Flag{noPasswordFlag()}, Action: runPasswd,
 	})
-	tokens := family("token", "create, list and revoke tokens, which log in as a user",
+	tokens := commandGroup("token", "create, list and revoke tokens, which log in as a user",
 		admin{name: "list", verb: "TOKENS", kind: lists, result: "user name created expires"},
 		admin{name: "delete", verb: "DELETE-TOKEN", kind: changes})
 	tokens.Subcommands = slices.Insert(tokens.Subcommands, 0, &cli.Command{
-		Name: "create", Usage: "make a token and print it, which cannot be done again", ArgsUsage: "USER",
+		Name: "create", Usage: "make a token and print it; it cannot be shown again", ArgsUsage: "USER",
 		Flags: verbFlags("TOKEN"), Action: runTokenCreate,
 	})
 	return []*cli.Command{users, tokens, admin{name: "whoami", verb: "WHOAMI", kind: describes}.command()}
@@ -48,7 +48,8 @@ func noPasswordFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "no-password", Usage: "let the user log in only by token or certificate", DisableDefaultText: true}
 }
 
-// withNewPassword returns a verb about the user that the command names, with a password unless told not to.
+// withNewPassword returns a request about the user that the command names. It reads a password for the request, unless
+// --no-password is set.
 func withNewPassword(c *cli.Context, verb string) (proto.Request, error) {
 	r, err := newRequest(c, verb, c.Args().First())
 	if err != nil || c.Bool("no-password") {
@@ -60,11 +61,11 @@ func withNewPassword(c *cli.Context, verb string) (proto.Request, error) {
 
 func readNewPassword(c *cli.Context) (string, error) {
 	if f, ok := c.App.Reader.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
-		first, err := promptUnseen(c, f, "New password: ")
+		first, err := promptPassword(c, f, "New password: ")
 		if err != nil {
 			return "", err
 		}
-		second, err := promptUnseen(c, f, "Again: ")
+		second, err := promptPassword(c, f, "Again: ")
 		if err == nil && first != second {
 			err = errors.New("the two passwords differ")
 		}
@@ -74,15 +75,15 @@ func readNewPassword(c *cli.Context) (string, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return "", fmt.Errorf("cannot read the password: %w", err)
 	}
-	if line = strings.TrimPrefix(strings.TrimRight(line, "\r\n"), "\ufeff"); line == "" {
+	line = strings.TrimPrefix(strings.TrimRight(line, "\r\n"), "\ufeff")
+	if line == "" {
 		return "", errors.New("standard input has no password; --no-password is for a user who logs in by token or certificate")
 	}
 	return line, nil
 }
 
-// promptUnseen reads a line from a terminal without showing it, and leaves the terminal as it was even
-// after an interrupt.
-func promptUnseen(c *cli.Context, terminal *os.File, prompt string) (string, error) {
+// promptPassword reads a line from a terminal without echo. It restores the terminal's mode even after an interrupt.
+func promptPassword(c *cli.Context, terminal *os.File, prompt string) (string, error) {
 	state, err := term.MakeRaw(int(terminal.Fd()))
 	if err != nil {
 		return "", err
@@ -124,7 +125,7 @@ func runUserAdd(c *cli.Context) error {
 	return nil
 }
 
-// askEach makes changes in order, each once, through however many holders it takes.
+// askEach sends the requests in order, each once. If the file's holder changes, it continues with the next request.
 func askEach(c *cli.Context, how access, steps ...proto.Request) error {
 	return throughHolder(c, how, func(l *link) error {
 		for ; len(steps) > 0; steps = steps[1:] {
@@ -156,7 +157,7 @@ func runTokenCreate(c *cli.Context) error {
 			return err
 		}
 		if out.json {
-			out.line(string(without(reply, "ok")))
+			out.line(string(withoutMembers(reply, "ok")))
 		} else {
 			out.line(reply.Get("token").Text())
 		}

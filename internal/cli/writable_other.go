@@ -7,5 +7,5 @@ import (
 	"time"
 )
 
-// awaitWritable cannot tell on this system, so the write is left to block.
+// awaitWritable cannot poll on this system. It returns true, and the write may block.
 func awaitWritable(*os.File, time.Duration) bool { return true }

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// awaitWritable reports whether a small write to a pipe would now finish or fail without blocking.
-func awaitWritable(f *os.File, patience time.Duration) bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(f.Fd()), Events: unix.POLLOUT}}, int(patience.Milliseconds()))
+// awaitWritable waits up to timeout, and reports whether a small write to a pipe would now return without blocking.
+func awaitWritable(f *os.File, timeout time.Duration) bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(f.Fd()), Events: unix.POLLOUT}}, int(timeout.Milliseconds()))
 	return n > 0
 }

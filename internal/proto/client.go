@@ -136,7 +136,7 @@ func (c *Client) Receive() (kind Kind, err error) {
 	switch {
 	case err != nil:
 		return "", lost(err)
-	case c.json && start[0] == '{': // the broker sends lines until a command has shown it the framing
+	case c.json && start[0] == '{': // the broker sends lines until it has seen a JSON command
 		kind, err = c.receiveObject()
 	case string(start) == "ERR":
 		kind, err = c.receiveErrorLine()

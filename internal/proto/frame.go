@@ -23,7 +23,7 @@ const Version = 1
 const (
 	// MaxHeadBytes is the longest that a frame's head may be. The head is all that comes before the body.
 	MaxHeadBytes = 1 << 20
-	// MaxOptions is the most options and words that one frame may have.
+	// MaxOptions is the largest number of options and words that one frame may have.
 	MaxOptions = 4096
 )
 

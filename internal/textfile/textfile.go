@@ -31,7 +31,7 @@ func decoder(start []byte) transform.Transformer {
 
 // NewReader returns a reader of the file's text.
 func NewReader(file *bufio.Reader) io.Reader {
-	start, _ := file.Peek(2) // Read tries again after an error, and reports it
+	start, _ := file.Peek(2) // after an error, the first Read tries again and reports it
 	return transform.NewReader(file, decoder(start))
 }
 
@@ -40,7 +40,7 @@ func Decode(file []byte) []byte {
 	if len(file) >= 2 && isASCII(file[0]) && isASCII(file[1]) {
 		return file // it is UTF-8 with no mark, and need not be copied
 	}
-	text, _, _ := transform.Bytes(decoder(file), file) // these decoders refuse nothing
+	text, _, _ := transform.Bytes(decoder(file), file) // these decoders never fail
 	return text
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
-// Each device's clock is behind the one before, so times cannot tell their messages from repeats.
-func TestDevicesMadeFromAFileThatHasForwardedLoseNothing(t *testing.T) {
+// Each device's clock is behind the previous device's, so the time cannot distinguish new messages from duplicates.
+func TestDevicesClonedFromAForwardingFileLoseNoMessages(t *testing.T) {
 	for _, kind := range []string{"stream", "queue"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()

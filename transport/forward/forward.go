@@ -1,8 +1,8 @@
 // Package forward carries out a broker's forwarding rules. docs/forwarding.md describes them.
 //
-//   - A rule's position moves only when the far side has confirmed.
-//   - A link that is cut or goes silent is made again, after a pause that grows.
-//   - A far coney drops what it has had before, so each message arrives there once.
+//   - A rule's position moves only when the remote broker has confirmed.
+//   - If a link is cut or goes silent, the rule reconnects with exponential backoff.
+//   - A remote coney drops duplicates, so each message is stored there once.
 package forward
 
 import (
@@ -15,14 +15,16 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Run forwards by the broker's rules, those added later too, and returns nil once the broker is closed.
+// Run forwards messages by the broker's rules, including rules that are added later. It returns nil once the broker is
+// closed.
 func Run(b *broker.Broker) error {
 	engine := core.Of(b)
 	leave, err := engine.Enter()
 	if err == nil {
 		defer leave()
-		// It writes nothing, so it holds even if its batch was dropped.
-		if err = engine.StartForwarding(context.Background()); err == nil || errors.Is(err, message.ErrOutcomeUnknown) {
+		// StartForwarding writes nothing to the file, so it has taken effect even if its batch was dropped.
+		err = engine.StartForwarding(context.Background())
+		if err == nil || errors.Is(err, message.ErrOutcomeUnknown) {
 			err = supervise(engine)
 		}
 	}
@@ -42,7 +44,7 @@ func supervise(engine *core.Broker) error {
 	}()
 	for {
 		rules, changed, err := engine.Rules()
-		if errors.Is(err, message.ErrOutcomeUnknown) { // it shared a batch that was dropped
+		if errors.Is(err, message.ErrOutcomeUnknown) { // the call was in a batch that was dropped, so ask again
 			continue
 		} else if err != nil {
 			return err

@@ -45,7 +45,8 @@ func await(t *testing.T, b *broker.Broker, wanted func(broker.ForwardInfo) bool)
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
 		rules, err := b.Forwards(t.Context())
-		if must(t, err); wanted(rules[0]) {
+		must(t, err)
+		if wanted(rules[0]) {
 			return rules[0]
 		} else if time.Now().After(deadline) {
 			t.Fatalf("the rule stays %+v", rules[0])
@@ -130,7 +131,7 @@ func TestThroughAProxyThatStallsAndCuts(t *testing.T) {
 	}
 }
 
-func TestOnceAcrossARestartWithLostConfirms(t *testing.T) {
+func TestExactlyOnceAcrossARestartWithLostConfirms(t *testing.T) {
 	for _, kind := range []string{"stream", "queue"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
@@ -174,7 +175,7 @@ func TestAnIdleLinkThatDiesIsNoticed(t *testing.T) {
 	await(t, near, caughtUp)
 }
 
-func TestAFullFarQueueHoldsTheRestBackInOrder(t *testing.T) {
+func TestAFullRemoteQueuePausesForwardingAndKeepsTheOrder(t *testing.T) {
 	t.Parallel()
 	near, far := brokertest.Open(t), brokertest.Open(t)
 	declare(t, near, "queue")
@@ -192,7 +193,7 @@ func TestAFullFarQueueHoldsTheRestBackInOrder(t *testing.T) {
 	}
 }
 
-func TestRestartsWhileTheFarSideIsDownUseUpNoAttempts(t *testing.T) {
+func TestRestartsWhileTheRemoteBrokerIsDownUseUpNoAttempts(t *testing.T) {
 	t.Parallel()
 	path, far := brokertest.Path(t), brokertest.Open(t)
 	must(t, far.DeclareQueue(t.Context(), "x", queue.Options{MaxLength: new(int64(0)), Overflow: queue.RejectPublish}))
@@ -208,7 +209,7 @@ func TestRestartsWhileTheFarSideIsDownUseUpNoAttempts(t *testing.T) {
 	}
 }
 
-func TestARingAddsNothingTwice(t *testing.T) {
+func TestARingOfRulesStoresNoDuplicates(t *testing.T) {
 	t.Parallel()
 	ring := []*broker.Broker{brokertest.Open(t), brokertest.Open(t)}
 	for i, b := range ring {
@@ -229,7 +230,7 @@ func TestARingAddsNothingTwice(t *testing.T) {
 	}
 }
 
-func TestAMessageArrivesAsItWas(t *testing.T) {
+func TestAMessageArrivesUnchanged(t *testing.T) {
 	sent := message.Message{
 		Exchange: "amq.topic", Key: "eu.temp", Body: []byte{0, 0xff, '\n'}, ContentType: "a/b", MessageID: "m", CorrelationID: "c", ReplyTo: "r",
 		Priority: 3, Timestamp: 1234, TTL: time.Hour, Transient: true, Explicit: message.Transient,
@@ -297,7 +298,7 @@ func TestRules(t *testing.T) {
 	}
 }
 
-func TestAClientOnAPortCannotTouchRules(t *testing.T) {
+func TestAClientOnAPortCannotManageRules(t *testing.T) {
 	b := brokertest.Open(t)
 	declare(t, b, "stream")
 	conn, err := net.Dial("tcp", listen(t, b, "coney"))

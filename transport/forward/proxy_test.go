@@ -8,12 +8,12 @@ import (
 
 // fault is what a proxy does to one connection, once this many bytes have passed in one direction.
 type fault struct {
-	replies bool // the direction is from the far side
+	replies bool // count the bytes from the target, and not those to it
 	after   int
-	stall   bool // it swallows all that follows, rather than closing
+	stall   bool // discard all later bytes instead of closing
 }
 
-// proxy passes connections on to target, the nth with the nth fault, and returns its address.
+// proxy starts a proxy for target, and returns its address. The nth connection gets the nth fault.
 func proxy(t *testing.T, target string, faults <-chan fault) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -56,7 +56,8 @@ func pass(from, to net.Conn, f fault, faulty bool) {
 			n = min(n, f.after)
 			f.after -= n
 		}
-		if _, _ = to.Write(buffer[:n]); err != nil || faulty && f.after == 0 && !f.stall {
+		_, _ = to.Write(buffer[:n])
+		if err != nil || faulty && f.after == 0 && !f.stall {
 			return
 		}
 	}

@@ -17,8 +17,8 @@ import (
 const (
 	firstPause   = 100 * time.Millisecond
 	longestPause = 30 * time.Second
-	// lastWords is how long a rule that is stopping waits for the confirms that are on their way.
-	lastWords = 500 * time.Millisecond
+	// stopTimeout is how long a rule that is stopping waits for outstanding confirms.
+	stopTimeout = 500 * time.Millisecond
 )
 
 // runner carries out one rule.
@@ -32,7 +32,7 @@ type runner struct {
 }
 
 func newRunner(engine *core.Broker, rule core.Rule) *runner {
-	host, _ := os.Hostname() // without one the origin has no name, which only people need
+	host, _ := os.Hostname() // without a host name the origin has no name, which is only for display
 	rule.Origin, rule.Timeout = cmp.Or(rule.Origin, host), cmp.Or(rule.Timeout, remote.DefaultTimeout)
 	return &runner{engine: engine, rule: rule, log: engine.Config().Log.With("rule", rule.Name, "vhost", rule.Vhost), pause: firstPause}
 }
@@ -48,8 +48,8 @@ func (r *runner) run(ctx context.Context) {
 			r.log.Warn("forwarding is down, and will be tried again", "cause", err)
 		}
 		r.up = false
-		_ = r.engine.ReportLink(r.rule.ID, err) // the rule or the broker may be going
-		// A random part keeps a fleet from calling all at once when its server returns.
+		_ = r.engine.ReportLink(r.rule.ID, err) // this fails only if the rule or the broker is going away
+		// The jitter keeps many devices from reconnecting at the same moment when their server returns.
 		select {
 		case <-time.After(r.pause/2 + rand.N(r.pause/2)):
 			r.pause = min(2*r.pause, longestPause)
@@ -84,10 +84,10 @@ func (r *runner) useLink(ctx context.Context) error {
 		case <-ctx.Done():
 			select {
 			case <-finished:
-			case <-time.After(lastWords):
+			case <-time.After(stopTimeout):
 			}
 		}
-		_ = link.Close() // nothing unconfirmed counts as sent
+		_ = link.Close() // an error loses nothing, since only confirmed messages count as sent
 	}()
 	defer func() {
 		close(finished)
@@ -108,6 +108,7 @@ func (r *runner) useLink(ctx context.Context) error {
 	return r.pump(ctx, link)
 }
 
+// pump sends the rule's messages as they become ready, and pings the link while it is idle.
 func (r *runner) pump(ctx context.Context, link remote.Link) (failure error) {
 	for confirmed := 0; ; {
 		unsent, err := r.outflow.Advance(confirmed)
@@ -117,15 +118,17 @@ func (r *runner) pump(ctx context.Context, link remote.Link) (failure error) {
 		if err := cmp.Or(failure, err, ctx.Err()); err != nil {
 			return err
 		}
-		// A link counts as up once it has taken something, or has nothing to take.
+		// A link counts as up once a message is confirmed, or if there is nothing to send.
 		if !r.up && (confirmed > 0 || len(unsent) == 0) {
 			r.up, r.pause = true, firstPause
 			r.log.Info("forwarding is up")
-			_ = r.engine.ReportLink(r.rule.ID, nil) // Advance hears of a failure too
+			_ = r.engine.ReportLink(r.rule.ID, nil) // the next Advance reports a failure
 		}
-		if confirmed = 0; len(unsent) > 0 {
+		confirmed = 0
+		if len(unsent) > 0 {
 			confirmed, failure = link.Send(r.items(unsent))
-			if failure != nil && !errors.Is(failure, remote.ErrLost) && r.rule.Kind == core.StreamKind && confirmed < len(unsent) {
+			wasRefused := failure != nil && !errors.Is(failure, remote.ErrLost) && confirmed < len(unsent)
+			if wasRefused && r.rule.Kind == core.StreamKind {
 				failure = fmt.Errorf("at offset %d: %w", unsent[confirmed].Offset, failure)
 			}
 			continue

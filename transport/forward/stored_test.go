@@ -44,7 +44,7 @@ func TestARecordingOfLongRedisKeysIsForwarded(t *testing.T) {
 		await(t, near, caughtUp)
 		got, bodies := drain(t, far, "x")
 		if !slices.Equal(bodies, []string{"pushed", "added", "after"}) {
-			t.Fatalf("%s: the far side has %q", way, bodies)
+			t.Fatalf("%s: the remote broker has %q", way, bodies)
 		}
 		if scheme == "coney" && (got[0].Key != long || got[1].Key != longest) {
 			t.Errorf("%s: the keys have %d and %d bytes", way, len(got[0].Key), len(got[1].Key))
@@ -101,6 +101,6 @@ func TestARuleKeepsItsFarNameWhenItsStreamIsRenamed(t *testing.T) {
 		t.Errorf("the far stream has %q", got)
 	}
 	if streams, err := far.Streams(t.Context()); err != nil || len(streams) != 1 {
-		t.Errorf("the far side has %+v, %v", streams, err)
+		t.Errorf("the remote broker has %+v, %v", streams, err)
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/coney/coney/internal/server/native"
 )
 
-// Serve accepts clients on a TCP or Unix listener, and returns nil once that or the broker is
-// closed. It closes the listener. Connections last until the broker closes.
+// Serve accepts clients on a TCP or Unix listener, and returns nil once the listener or the broker is closed. It closes
+// the listener. Connections last until the broker closes.
 func Serve(b *broker.Broker, listener net.Listener) error {
 	engine := core.Of(b)
 	return conn.Accept(engine, listener, func(socket net.Conn) {
@@ -22,15 +22,15 @@ func Serve(b *broker.Broker, listener net.Listener) error {
 	})
 }
 
-// ServeConn serves one client that has all the rights of the file's owner, such as the process at
-// the other end of a pipe. It returns when the input ends or the broker closes, and closes conn,
-// which must interrupt a Read.
+// ServeConn serves one client as an administrator, with no login. It is meant for a trusted client, such as the process
+// at the other end of a pipe. It returns when the input ends or the broker closes, and closes socket. Closing socket
+// must interrupt a Read.
 func ServeConn(b *broker.Broker, socket io.ReadWriteCloser) {
 	native.ServeLines(core.Of(b), core.Peer{Protocol: "line", Address: "local", Local: true, Privileged: true}, socket)
 }
 
-// OfferSocket lets coney commands on the same file go through this broker, until it closes. They
-// reach it by a Unix socket in a folder that only the file's owner can enter.
+// OfferSocket lets coney commands on the same file use this broker until it closes. They connect to a Unix socket, in a
+// folder that only the user who owns the file can enter.
 func OfferSocket(b *broker.Broker) error {
 	engine := core.Of(b)
 	listener, err := engine.ListenLocally()

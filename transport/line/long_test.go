@@ -17,7 +17,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// pipeClient has no buffers between it and the broker, so that what it has not read is still the broker's.
+// pipeClient is connected by an unbuffered pipe, so output that it has not read stays in the broker.
 type pipeClient struct {
 	*testing.T
 	net.Conn
@@ -32,7 +32,7 @@ func connectPipe(t *testing.T, b *broker.Broker, peer core.Peer) pipeClient {
 	return pipeClient{t, near, bufio.NewReader(near)}
 }
 
-var owner = core.Peer{Local: true, Privileged: true}
+var administrator = core.Peer{Local: true, Privileged: true}
 
 func (c pipeClient) send(lines string) {
 	c.Helper()
@@ -65,14 +65,14 @@ func openWithQueues(t *testing.T) *broker.Broker {
 	for i := range queues {
 		queues[i] = fmt.Sprintf(`{"name":"q%05d"}`, i)
 	}
-	connectPipe(t, b, owner).ask(`IMPORT-DEFINITIONS :{"queues":[`+strings.Join(queues, ",")+`]}`, "OK")
+	connectPipe(t, b, administrator).ask(`IMPORT-DEFINITIONS :{"queues":[`+strings.Join(queues, ",")+`]}`, "OK")
 	return b
 }
 
 func TestPushesWaitForTheEndOfALongReply(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := openWithQueues(t)
-		c, other := connectPipe(t, b, owner), connectPipe(t, b, owner)
+		c, other := connectPipe(t, b, administrator), connectPipe(t, b, administrator)
 		c.ask(`{"op":"subscribe","exchange":"amq.fanout"}`, `{"ok":true`)
 		c.ask(`{"op":"consume","name":"q11999","auto-ack":true}`, `{"ok":true`)
 		for _, verb := range []string{"queues", "definitions"} {
@@ -104,10 +104,10 @@ func TestPushesWaitForTheEndOfALongReply(t *testing.T) {
 func TestALongReplyEndsWithItsConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := openWithQueues(t)
-		c := connectPipe(t, b, owner)
+		c := connectPipe(t, b, administrator)
 		c.send(`{"op":"queues"}`)
 		synctest.Wait()
-		connectPipe(t, b, owner).ask("CLOSE-CONNECTION 2", "OK")
+		connectPipe(t, b, administrator).ask("CLOSE-CONNECTION 2", "OK")
 		if part, _ := io.ReadAll(c.in); len(part) == 0 || !strings.HasSuffix(string(part), `"consumers":0}`) || strings.Contains(string(part), "\n") {
 			t.Errorf("a reply that was cut off ends with %q", part[max(len(part)-100, 0):])
 		}
@@ -120,7 +120,7 @@ func TestLongListsAreSortedAndPaged(t *testing.T) {
 		_, err := b.Publish(t.Context(), name, message.Message{})
 		brokertest.Must(t, err)
 	}
-	c := connectPipe(t, b, owner)
+	c := connectPipe(t, b, administrator)
 	for command, want := range map[string]string{
 		"QUEUES sort=ready count=4":      "q11000 q00005 q07000 q00000 OK count=4 total=12000",
 		"QUEUES sort=ready skip=11998":   "q11998 q11999 OK count=2 total=12000",
@@ -134,7 +134,8 @@ func TestLongListsAreSortedAndPaged(t *testing.T) {
 		for ; strings.HasPrefix(line, "ITEM name="); line = c.expect("") {
 			got += line[len("ITEM name="):][:len("q00000 ")]
 		}
-		if got += line; got != want {
+		got += line
+		if got != want {
 			t.Errorf("%s gave %.200s, want %s", command, got, want)
 		}
 	}
@@ -146,12 +147,12 @@ func TestLongListsAreSortedAndPaged(t *testing.T) {
 func TestARevokedUsersManyConnectionsGetNothingMore(t *testing.T) {
 	for change, notice := range map[string]string{"DELETE-USER ada": "NOTICE closed", "GRANT ada read=none": "NOTICE cancelled"} {
 		b := brokertest.Open(t)
-		admin := connectPipe(t, b, owner)
+		admin := connectPipe(t, b, administrator)
 		for _, command := range []string{"QUEUE q", "USER ada", "GRANT ada read=.*"} {
 			admin.ask(command, "OK")
 		}
 		_, token, _ := strings.Cut(admin.ask("TOKEN ada", "OK"), " token=")
-		clients := make([]pipeClient, 600) // more than one batch reviews
+		clients := make([]pipeClient, 600) // more than the broker checks in one batch
 		for i := range clients {
 			clients[i] = connectPipe(t, b, core.Peer{Local: true})
 			clients[i].ask("AUTH ada "+token, "OK")

@@ -11,7 +11,7 @@ import (
 	"github.com/coney/coney/transport/line"
 )
 
-// This is no transcript, since a query that is busy would stop the virtual clock.
+// This cannot be a transcript, since the virtual clock does not advance while a query is running.
 func TestAQueryIsLimitedInRowsAndTime(t *testing.T) {
 	b := brokertest.Open(t)
 	socket, err := net.Dial("tcp", brokertest.Serve(t, func(l net.Listener) error { return line.Serve(b, l) }))

@@ -84,7 +84,8 @@ func (s *story) listen() {
 	for _, name := range slices.Sorted(maps.Keys(s.clients)) {
 		received := s.clients[name].take()
 		for reply := range strings.Lines(received) {
-			if reply = strings.TrimSuffix(reply, "\n"); !strconv.CanBackquote(strings.ReplaceAll(reply, "`", "")) {
+			reply = strings.TrimSuffix(reply, "\n")
+			if !strconv.CanBackquote(strings.ReplaceAll(reply, "`", "")) {
 				reply = strconv.Quote(reply)
 			}
 			s.told.WriteString("  " + strings.TrimPrefix(name+": ", ": ") + reply + "\n")

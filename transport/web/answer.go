@@ -4,17 +4,18 @@ import (
 	"net/http"
 )
 
-// answer is a body of any length, which is sent as it is made and as fast as the client reads it.
+// answer is a response body of any length. It is sent while it is being built, as fast as the client reads it.
 type answer struct {
 	request     *request
 	contentType string
-	// unsent is the end of the body so far. Append to it, and call send now and then.
+	// unsent is the part of the body that has not been sent. Append to it, and call send regularly.
 	unsent  []byte
 	started bool
 }
 
-// stream answers with the body that write makes. An error before the first piece has left is answered as
-// usual. After that the connection is cut, so that the client cannot take a part for the whole.
+// stream responds with the body that write builds. An error before the first piece is sent gets a normal error
+// response. After a later error the connection is cut, so that the client cannot mistake a partial body for a whole
+// one.
 func (r *request) stream(contentType string, write func(*answer) error) error {
 	a := &answer{request: r, contentType: contentType}
 	err := write(a)
@@ -27,13 +28,13 @@ func (r *request) stream(contentType string, write func(*answer) error) error {
 	return err
 }
 
-// Write appends to the body, and never fails for a short one.
+// Write appends to the body. It can fail only when the body is long enough to be sent.
 func (a *answer) Write(b []byte) (int, error) {
 	a.unsent = append(a.unsent, b...)
 	return len(b), a.send()
 }
 
-// send waits for the client to take what is unsent, once that is enough to be worth a write.
+// send writes the unsent bytes to the client, if there are at least pieceBytes of them.
 func (a *answer) send() error {
 	if len(a.unsent) < pieceBytes {
 		return nil
@@ -51,8 +52,8 @@ func (a *answer) flush() error {
 	return err
 }
 
-// inTurn runs the work on one slice of a long answer, which must not wait for the client. Requests take turns
-// at that, so that any number of them use one processor, and put one job at a time before the loop's others.
+// inTurn runs work, which builds one slice of a long answer and must not wait for the client. Only one request runs
+// such work at a time. So any number of requests together use one processor, and have one job in the loop's queue.
 func (r *request) inTurn(work func() error) error {
 	select {
 	case r.turn <- struct{}{}:
@@ -63,7 +64,7 @@ func (r *request) inTurn(work func() error) error {
 	}
 }
 
-// inPieces calls next, in turn, until it says that there is no more. next appends to the body.
+// inPieces calls next through inTurn until next reports that there is no more. next appends to the body.
 func (a *answer) inPieces(next func() (more bool, err error)) error {
 	for more := true; more; {
 		err := a.request.inTurn(func() (err error) {

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -21,19 +22,19 @@ type endpoint struct {
 	serve   func(*request) error
 }
 
-var routes = slices.Concat(overviewRoutes, topologyRoutes, queueRoutes, bindingRoutes, clientRoutes, accessRoutes, messageRoutes, metricsRoutes, clusterRoutes)
+var routes = slices.Concat(overviewRoutes, topologyRoutes, queueRoutes, bindingRoutes, clientRoutes, accessRoutes, messageRoutes, metricsRoutes)
 
-// api answers the routes. It does without http.ServeMux, which takes the vhost %2F for a trailing slash
-// and redirects names such as "..".
+// api serves the routes. It does not use http.ServeMux, which mistakes the vhost %2F for a trailing slash and redirects
+// names such as "..".
 type api struct {
 	engine *core.Broker
 	guard  httpd.Guard
 	rates  rates
-	// snapshots has room for the one that may be under way.
+	// snapshots is a semaphore that allows one snapshot download at a time.
 	snapshots chan struct{}
-	// turn has room for the one request that works on a slice of its answer.
+	// turn is a semaphore that lets one request at a time build a slice of its answer.
 	turn chan struct{}
-	// largeSort has room for the one request that holds more than smallSort items.
+	// largeSort is a semaphore that lets one request at a time hold more than smallSort items.
 	largeSort chan struct{}
 }
 
@@ -46,7 +47,7 @@ type request struct {
 	path map[string]string
 }
 
-// match returns the values of the route's placeholders, or nil if the path is not the route's.
+// match returns the route's method and the values of its placeholders. values is nil if the path does not match.
 func (rt endpoint) match(segments []string) (method string, values map[string]string) {
 	method, path, _ := strings.Cut(rt.pattern, " /")
 	wanted := strings.Split(path, "/")
@@ -64,13 +65,14 @@ func (rt endpoint) match(segments []string) (method string, values map[string]st
 	return method, values
 }
 
-// splitPath gives the default exchange its name, where a path leaves that empty.
+// splitPath returns a path's unescaped segments. An empty exchange name becomes amq.default.
 func splitPath(escaped string) []string {
 	segments := strings.Split(strings.TrimSuffix(strings.TrimPrefix(escaped, "/"), "/"), "/")
 	for i := range segments {
-		segments[i], _ = url.PathUnescape(segments[i]) // the server has checked it
+		segments[i], _ = url.PathUnescape(segments[i]) // net/http has validated the escapes
 	}
-	if len(segments) > 4 && segments[1] == "exchanges" && segments[2] != "" && segments[3] == "" {
+	lacksExchangeName := len(segments) > 4 && segments[1] == "exchanges" && segments[2] != "" && segments[3] == ""
+	if lacksExchangeName {
 		segments[3] = defaultExchange
 	}
 	return segments
@@ -95,9 +97,9 @@ func (a *api) ServeHTTP(w http.ResponseWriter, raw *http.Request) {
 
 func (r *request) dispatch() (err error) {
 	if err := r.guard.CheckCall(r.Request); err != nil {
-		return &refusal{http.StatusForbidden, "forbidden", err.Error()}
+		return &httpError{http.StatusForbidden, "forbidden", err.Error()}
 	}
-	if origin := r.Header.Get("Origin"); origin != "" { // the guard has allowed it
+	if origin := r.Header.Get("Origin"); origin != "" { // the guard has allowed this origin
 		r.w.Header().Set("Access-Control-Allow-Origin", origin)
 	}
 	var allowed []string
@@ -121,22 +123,21 @@ func (r *request) dispatch() (err error) {
 		return fault.New(message.ErrNotFound, "there is no route %.255q", r.URL.EscapedPath())
 	}
 	methods := strings.Join(allowed, ", ")
-	if r.w.Header().Set("Allow", methods); r.Method != http.MethodOptions {
-		return &refusal{http.StatusMethodNotAllowed, "method_not_allowed", "this route takes " + methods}
+	r.w.Header().Set("Allow", methods)
+	if r.Method != http.MethodOptions {
+		return &httpError{http.StatusMethodNotAllowed, "method_not_allowed", "this route takes " + methods}
 	}
 	r.w.Header().Set("Access-Control-Allow-Methods", methods)
 	r.w.Header().Set("Access-Control-Allow-Headers", "Authorization, Content-Type, X-Reason")
 	return r.done(false, nil)
 }
 
-// vhost is the one in the path, or else in the query, or else the default.
+// vhost returns the vhost in the path, or else the one in the query, or else the default vhost.
 func (r *request) vhost() string {
 	if name, given := r.path["vhost"]; given {
 		return name
-	} else if name = r.URL.Query().Get("vhost"); name != "" {
-		return name
 	}
-	return core.DefaultVhost
+	return cmp.Or(r.URL.Query().Get("vhost"), core.DefaultVhost)
 }
 
 // do runs work on the loop, as the caller, in the request's vhost.
@@ -149,8 +150,9 @@ func (r *request) do(work func(*store.Tx, *core.Session) error) error {
 	})
 }
 
-// ask is do for work with a result, which an abandoned request must not touch.
-func ask[T any](r *request, work func(*store.Tx, *core.Session) (T, error)) (none T, err error) {
+// fetch is do for work that has a result. The result is not read after an error, since the loop may still be writing it
+// for a cancelled request.
+func fetch[T any](r *request, work func(*store.Tx, *core.Session) (T, error)) (none T, err error) {
 	result := new(T)
 	err = r.do(func(tx *store.Tx, s *core.Session) (err error) {
 		*result, err = work(tx, s)
@@ -162,12 +164,13 @@ func ask[T any](r *request, work func(*store.Tx, *core.Session) (T, error)) (non
 	return *result, nil
 }
 
-// change is do for a route that answers with no body. work says whether it has made something new.
+// change is do for a route that responds with no body. The status is 201 if work has created something, and otherwise
+// 204.
 func (r *request) change(work func(*store.Tx, *core.Session) (created bool, err error)) error {
-	return r.done(ask(r, work))
+	return r.done(fetch(r, work))
 }
 
-// remove is change for work that makes nothing.
+// remove is do for a route that deletes something. The status is 204.
 func (r *request) remove(work func(*store.Tx, *core.Session) error) error {
 	return r.done(false, r.do(work))
 }
@@ -189,17 +192,17 @@ func reply[T any](r *request, status int, value T) error {
 	return err
 }
 
-// refusal is an error as HTTP gives it.
-type refusal struct {
+// httpError is an error's HTTP status and JSON body.
+type httpError struct {
 	status int
 	Code   string `json:"error"`
 	Reason string `json:"reason"`
 }
 
-func (e *refusal) Error() string { return e.Reason }
+func (e *httpError) Error() string { return e.Reason }
 
-// The statuses and words are RabbitMQ's, where it has any.
-var refusals = map[string]refusal{
+// httpErrors maps fault codes to responses. The statuses and error names are RabbitMQ's, where RabbitMQ has them.
+var httpErrors = map[string]httpError{
 	"invalid":         {status: http.StatusBadRequest, Code: "bad_request"},
 	"conflict":        {status: http.StatusBadRequest, Code: "bad_request"},
 	"wrong-type":      {status: http.StatusBadRequest, Code: "bad_request"},
@@ -215,18 +218,22 @@ var refusals = map[string]refusal{
 }
 
 func (r *request) fail(err error) {
-	answer, known := refusals[fault.Code(err)]
-	if own, ok := errors.AsType[*refusal](err); ok {
+	answer, known := httpErrors[fault.Code(err)]
+	answer.Reason = err.Error()
+	if own, ok := errors.AsType[*httpError](err); ok {
 		answer = *own
-	} else if answer.Reason = err.Error(); !known {
+	} else if !known {
 		if r.Context().Err() == nil {
 			r.engine.Config().Log.Error("an HTTP request failed", "cause", err)
 		}
-		answer = refusal{http.StatusInternalServerError, "internal_error", "the broker failed; its log says why"}
+		answer = httpError{http.StatusInternalServerError, "internal_error", "the broker failed; its log says why"}
 	}
-	// A page's own script would make the browser ask for a password.
-	if mode := r.Header.Get("Sec-Fetch-Mode"); (errors.Is(err, core.ErrStranger) || errors.Is(err, core.ErrLogin)) && (mode == "" || mode == "navigate") {
+	// Send no challenge to a page's script, since the browser would then prompt for a password.
+	mode := r.Header.Get("Sec-Fetch-Mode")
+	fromScript := mode != "" && mode != "navigate"
+	needsLogin := errors.Is(err, core.ErrStranger) || errors.Is(err, core.ErrLogin)
+	if needsLogin && !fromScript {
 		r.w.Header().Set("WWW-Authenticate", `Basic realm="coney", charset="UTF-8"`)
 	}
-	_ = reply(r, answer.status, answer) // two texts always marshal
+	_ = reply(r, answer.status, answer) // two strings always marshal
 }

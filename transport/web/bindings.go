@@ -27,8 +27,8 @@ var bindingRoutes = []endpoint{
 	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}", bindings.list},
 	{"POST /api/bindings/{vhost}/e/{source}/q/{queue}", (*request).bind},
 	{"POST /api/bindings/{vhost}/e/{source}/e/{exchange}", (*request).bind},
-	{"GET /api/bindings/{vhost}/e/{source}/q/{queue}/{properties}", bindings.one},
-	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}/{properties}", bindings.one},
+	{"GET /api/bindings/{vhost}/e/{source}/q/{queue}/{properties}", bindings.showOne},
+	{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}/{properties}", bindings.showOne},
 	{"DELETE /api/bindings/{vhost}/e/{source}/q/{queue}/{properties}", (*request).unbind},
 	{"DELETE /api/bindings/{vhost}/e/{source}/e/{exchange}/{properties}", (*request).unbind},
 }
@@ -38,7 +38,8 @@ type bindingInfo struct {
 	PropertiesKey string `json:"properties_key"`
 }
 
-// propertiesKey tells apart the bindings between two ends. Without arguments it is RabbitMQ's, which scripts guess.
+// propertiesKey distinguishes the bindings that have the same source and destination. For a binding without arguments
+// the key is the same as RabbitMQ's, because scripts construct it themselves.
 func propertiesKey(b core.Binding) string {
 	key := strings.ReplaceAll(url.QueryEscape(b.Key), "~", "%7E")
 	if len(b.Headers) == 0 {
@@ -50,15 +51,20 @@ func propertiesKey(b core.Binding) string {
 	return key + "~" + base64.RawURLEncoding.EncodeToString(sum[:9])
 }
 
-// chooses reports whether a binding fits all that the path says.
-func (r *request) chooses(b core.Binding) bool {
+// matchesPath reports whether a binding matches every placeholder of the request's path.
+func (r *request) matchesPath(b core.Binding) bool {
 	fits := func(placeholder, value string) bool { return cmp.Or(r.path[placeholder], value) == value }
 	target, other := "queue", "exchange"
 	if b.ToExchange {
 		target, other = other, target
 	}
-	return fits("source", cmp.Or(b.Exchange, defaultExchange)) && fits(target, b.Destination) && r.path[other] == "" &&
-		(r.path["properties"] == "" || fits("properties", propertiesKey(b)) || len(b.Headers) == 0 && fits("properties", b.Key))
+	endsFit := fits("source", cmp.Or(b.Exchange, defaultExchange)) && fits(target, b.Destination) && r.path[other] == ""
+	if !endsFit {
+		return false
+	}
+	wanted := r.path["properties"]
+	isPlainKey := len(b.Headers) == 0 && wanted == b.Key
+	return wanted == "" || isPlainKey || wanted == propertiesKey(b)
 }
 
 var bindings = resource[core.BindingDefinition, bindingInfo]{
@@ -74,7 +80,7 @@ func (r *request) findBindings() core.Listing[core.BindingDefinition] {
 	if filter == (core.BindingFilter{}) {
 		return listing
 	}
-	listing = listing.Where(func(b core.BindingDefinition) bool { return r.chooses(b.Binding) })
+	listing = listing.Where(func(b core.BindingDefinition) bool { return r.matchesPath(b.Binding) })
 	return func(tx *store.Tx, s *core.Session) ([]core.Item[core.BindingDefinition], bool, error) {
 		if err := r.checkEnds(tx, s); err != nil {
 			return nil, false, err
@@ -127,7 +133,7 @@ func (r *request) unbind() error {
 		for _, item := range items {
 			found = append(found, item.Describe())
 		}
-		// A plain key may look like another's encoded one, which then comes first.
+		// A routing key as typed may equal another binding's encoded properties_key. The encoded match then wins.
 		exact := slices.IndexFunc(found, func(b core.BindingDefinition) bool { return propertiesKey(b.Binding) == r.path["properties"] })
 		if exact < 0 && more {
 			return core.ErrNotYet

@@ -20,15 +20,16 @@ import (
 )
 
 const (
-	// freeBytes is what anyone may send before the broker asks who it is.
-	freeBytes = 4 << 10
-	// pieceBytes must move within the frame timeout, either way.
+	// anonymousBytes is how much of a body is read before the client's login is checked.
+	anonymousBytes = 4 << 10
+	// pieceBytes is how much must be read or written within each frame timeout.
 	pieceBytes = 64 << 10
-	// largestSettings bounds a body that is no message and no definitions.
-	largestSettings = 1 << 20
+	// maxSettingsBytes limits a request body that is neither a message nor definitions.
+	maxSettingsBytes = 1 << 20
 )
 
-// withBody runs use on the request's body, whose memory comes from the budget as it arrives.
+// withBody reads the request's body and passes it to use. The body's memory is taken from the input budget as it
+// arrives.
 func (r *request) withBody(limit int, use func([]byte) error) error {
 	tooLarge := fault.New(message.ErrTooLarge, "the body is larger than the limit of %d bytes", limit)
 	if r.ContentLength > int64(limit) {
@@ -37,11 +38,12 @@ func (r *request) withBody(limit int, use func([]byte) error) error {
 	input, claim, taken := &r.engine.Budget().Input, new(budget.Claim), 0
 	defer func() { input.Give(claim, taken) }()
 	body, control := []byte{}, http.NewResponseController(r.w)
-	for piece := min(freeBytes, limit+1); ; piece = min(pieceBytes, limit+1-len(body)) {
-		_ = control.SetReadDeadline(r.deadline()) // an app's own server may have no deadlines
+	for piece := min(anonymousBytes, limit+1); ; piece = min(pieceBytes, limit+1-len(body)) {
+		_ = control.SetReadDeadline(r.deadline()) // an app's own server may not support deadlines
 		body = slices.Grow(body, piece)
 		n, err := fill(r.Body, body[len(body):len(body)+piece])
-		switch body = body[:len(body)+n]; {
+		body = body[:len(body)+n]
+		switch {
 		case len(body) > limit:
 			return tooLarge
 		case errors.Is(err, io.EOF):
@@ -58,7 +60,8 @@ func (r *request) withBody(limit int, use func([]byte) error) error {
 	}
 }
 
-// fill is io.ReadFull, but tells the end of a body from one that was cut short.
+// fill is like io.ReadFull, but returns the reader's own error. So io.EOF means a whole body, and not one that was cut
+// short.
 func fill(from io.Reader, piece []byte) (filled int, err error) {
 	for filled < len(piece) && err == nil {
 		var n int
@@ -68,6 +71,7 @@ func fill(from io.Reader, piece []byte) (filled int, err error) {
 	return filled, err
 }
 
+// awaitMemory takes pieceBytes from the input budget. Before the first piece it checks the client's login.
 func (r *request) awaitMemory(claim *budget.Claim, first bool) error {
 	if first {
 		if err := r.do(func(*store.Tx, *core.Session) error { return nil }); err != nil {
@@ -78,15 +82,16 @@ func (r *request) awaitMemory(claim *budget.Claim, first bool) error {
 	if input.TryTake(claim, pieceBytes) {
 		return nil
 	}
-	patience, cancel := context.WithDeadline(r.engine.Closing(), r.deadline())
+	ctx, cancel := context.WithDeadline(r.engine.Closing(), r.deadline())
 	defer cancel()
-	if !input.Take(claim, pieceBytes, patience.Done()) {
+	if !input.Take(claim, pieceBytes, ctx.Done()) {
 		return fault.New(message.ErrLimit, "the broker has no memory for this body now")
 	}
 	return nil
 }
 
-// deadline is nearer while others wait for memory.
+// deadline returns the time by which the next piece must have been transferred. It is sooner while other clients wait
+// for memory.
 func (r *request) deadline() time.Time {
 	limits := &r.engine.Config().Limits
 	if r.engine.Budget().Input.Wanted() {
@@ -95,9 +100,9 @@ func (r *request) deadline() time.Time {
 	return time.Now().Add(limits.FrameTimeout)
 }
 
-// decode reads a small JSON body. An empty one sets nothing.
+// decode reads a small JSON body. An empty body gives the zero value.
 func decode[T any](r *request) (value T, err error) {
-	err = r.withBody(largestSettings, func(body []byte) (err error) {
+	err = r.withBody(maxSettingsBytes, func(body []byte) (err error) {
 		if len(body) > 0 {
 			value, err = rabbit.Decode[T](body)
 		}
@@ -112,7 +117,7 @@ func (r *request) Write(b []byte) (written int, err error) {
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // As below.
 	for written < len(b) && err == nil {
 		var n int
-		_ = control.SetWriteDeadline(r.deadline()) // an app's own server may have no deadlines
+		_ = control.SetWriteDeadline(r.deadline()) // an app's own server may not support deadlines
 		n, err = r.w.Write(b[written:min(written+pieceBytes, len(b))])
 		written += n
 	}
@@ -122,7 +127,7 @@ func (r *request) Write(b []byte) (written int, err error) {
 func (r *request) write(status int, contentType string, body []byte) {
 	r.w.Header().Set("Content-Type", contentType)
 	r.w.WriteHeader(status)
-	_, _ = r.Write(body) // no one is left to tell
+	_, _ = r.Write(body) // a failure means that the client has gone
 }
 
 // formFile returns the part named file if the body is a form, as curl -F sends it, and otherwise the body.

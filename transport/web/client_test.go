@@ -25,7 +25,8 @@ func (s server) status(want int) func(*http.Response, error) {
 	return func(response *http.Response, err error) {
 		s.Helper()
 		s.must(err)
-		if s.must(response.Body.Close()); response.StatusCode != want {
+		s.must(response.Body.Close())
+		if response.StatusCode != want {
 			s.Errorf("%s gave %d, want %d", response.Request.URL, response.StatusCode, want)
 		}
 	}
@@ -103,7 +104,7 @@ func TestAStockManagementClient(t *testing.T) {
 	done(c.DeleteUser("app"))
 	done(c.DeleteVhost("shop/eu"))
 	same(s, len(got(c.ListVhosts())), 1)
-	definitions.Permissions = new([]rabbithole.Permissions{}) // this client forgets whose they are
+	definitions.Permissions = new([]rabbithole.Permissions{}) // this library drops the permissions' user and vhost
 	done(c.UploadDefinitions(definitions))
 	same(s, got(c.ListDefinitions()), definitions)
 }

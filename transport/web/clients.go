@@ -18,7 +18,7 @@ var clientRoutes = []endpoint{
 	{"GET /api/connections", connections.list},
 	{"GET /api/vhosts/{vhost}/connections", connections.list},
 	{"GET /api/connections/username/{user}", connections.list},
-	{"GET /api/connections/{name}", connections.one},
+	{"GET /api/connections/{name}", connections.showOne},
 	{"DELETE /api/connections/username/{user}", (*request).closeConnections},
 	{"DELETE /api/connections/{name}", (*request).closeConnections},
 	{"GET /api/consumers", consumers.list},
@@ -34,7 +34,7 @@ type peerInfo struct {
 
 func peerAt(address, user string) peerInfo {
 	host, port, _ := net.SplitHostPort(address)
-	number, _ := strconv.Atoi(port) // a local socket has neither
+	number, _ := strconv.Atoi(port) // a Unix socket has no host or port
 	return peerInfo{user, node(), host, number}
 }
 
@@ -55,7 +55,7 @@ type connectionInfo struct {
 	Properties  map[string]string `json:"client_properties"`
 }
 
-var connections = resource[core.ConnectionInfo, connectionInfo]{(*request).findConnections, plainly(presentConnection)}
+var connections = resource[core.ConnectionInfo, connectionInfo]{(*request).findConnections, withoutRequest(presentConnection)}
 
 func (r *request) findConnections() core.Listing[core.ConnectionInfo] {
 	all := core.Connections().Where(func(c core.ConnectionInfo) bool {
@@ -85,8 +85,8 @@ func presentConnection(c core.ConnectionInfo) connectionInfo {
 	return info
 }
 
-// closeConnections closes a slice of them in each batch. It spares those that connect meanwhile, since a
-// client that reconnects at once would otherwise keep it going.
+// closeConnections closes the connections that the path matches, one slice in each batch. It skips connections that
+// were opened after it began. Otherwise a client that reconnects at once could keep it running for ever.
 func (r *request) closeConnections() error {
 	listing, options := r.findConnections(), core.CloseOptions{Reason: r.Header.Get("X-Reason")}
 	var newest, closed int64
@@ -141,7 +141,7 @@ type consumerInfo struct {
 	Lag         *int64         `json:"lag,omitempty"`
 }
 
-var consumers = resource[core.ConsumerInfo, consumerInfo]{(*request).findConsumers, plainly(presentConsumer)}
+var consumers = resource[core.ConsumerInfo, consumerInfo]{(*request).findConsumers, withoutRequest(presentConsumer)}
 
 func (r *request) findConsumers() core.Listing[core.ConsumerInfo] {
 	return core.Consumers(r.scope(r.path["name"])).Where(func(c core.ConsumerInfo) bool {

@@ -146,7 +146,7 @@ func handlerWithQueues(t *testing.T) (*broker.Broker, http.Handler) {
 	return b, handler
 }
 
-func TestAnAnswerIsMadeAsItIsRead(t *testing.T) {
+func TestALongResponseIsBuiltAsTheClientReadsIt(t *testing.T) {
 	t.Parallel()
 	b, handler := handlerWithQueues(t)
 	for i, path := range []string{"/api/queues", "/api/bindings", "/metrics"} {
@@ -194,14 +194,15 @@ func TestOneLargeSortIsHeldAtATime(t *testing.T) {
 		}
 		var codes []int
 		first := status("", func() { codes = []int{status("", nil), status("&page=1", nil)} })
-		if codes = append(codes, first, status("", nil)); !slices.Equal(codes, []int{429, 200, 200, 200}) {
+		codes = append(codes, first, status("", nil))
+		if !slices.Equal(codes, []int{429, 200, 200, 200}) {
 			t.Errorf("got %v", codes)
 		}
 	})
 }
 
 func TestAStreamsManyGroupsAreEachCountedOnce(t *testing.T) {
-	const groups = 300 // a slice holds fewer
+	const groups = 300 // more than one slice of a listing holds
 	s := serve(t, broker.Options{})
 	for _, name := range []string{"a", "b"} {
 		s.expect(`PUT /api/queues/%2F/`+name+` {"type":"stream"}`, "201 ")

@@ -26,7 +26,7 @@ var messageRoutes = []endpoint{
 	{"GET /api/snapshot", (*request).snapshot},
 }
 
-// envelope is a message as the management API writes it.
+// envelope is a message in the JSON format of RabbitMQ's management API.
 type envelope struct {
 	RoutingKey string       `json:"routing_key"`
 	Properties rabbit.Table `json:"properties"`
@@ -36,7 +36,8 @@ type envelope struct {
 
 func (e envelope) message() (*message.Message, error) {
 	m, err := rabbit.MessageWith(e.Properties)
-	switch m.Key = e.RoutingKey; {
+	m.Key = e.RoutingKey
+	switch {
 	case err != nil:
 	case e.Payload == nil:
 		err = fault.Invalid("the payload is missing; POST /api/publish/NAME takes a body as it is")
@@ -53,7 +54,7 @@ func (e envelope) message() (*message.Message, error) {
 }
 
 func (r *request) publish() error {
-	return r.withBody(2*r.engine.Config().MaxMessageBytes+largestSettings, func(body []byte) error {
+	return r.withBody(2*r.engine.Config().MaxMessageBytes+maxSettingsBytes, func(body []byte) error {
 		e, err := rabbit.Decode[envelope](body)
 		if err != nil {
 			return err
@@ -63,7 +64,7 @@ func (r *request) publish() error {
 			return err
 		}
 		m.Exchange = exchangeNamed(r.path["name"])
-		receipt, err := ask(r, func(tx *store.Tx, s *core.Session) (core.Receipt, error) {
+		receipt, err := fetch(r, func(tx *store.Tx, s *core.Session) (core.Receipt, error) {
 			return s.Publish(tx, core.Publication{Message: m, Lenient: true})
 		})
 		return show(r, map[string]bool{"routed": receipt.Routed}, cmp.Or(err, receipt.Refused))
@@ -71,19 +72,20 @@ func (r *request) publish() error {
 }
 
 type getOptions struct {
-	// Count and Truncate come as numbers or as texts.
+	// Count and Truncate may be JSON numbers or strings.
 	Count    json.Number `json:"count"`
 	Truncate json.Number `json:"truncate"`
 	AckMode  string      `json:"ackmode"`
 	Encoding string      `json:"encoding"`
 }
 
-// A message that ack_requeue_true leaves unsettled returns when the channel closes.
+// ackModes maps each mode to its outcome. ack_requeue_true has none: its messages return to the queue when the channel
+// closes.
 var ackModes = map[string]*core.Outcome{
 	"ack_requeue_true": nil, "ack_requeue_false": new(core.Ack), "reject_requeue_true": new(core.Requeue), "reject_requeue_false": new(core.Reject),
 }
 
-type gotten struct {
+type gotMessage struct {
 	envelope
 	Exchange    string `json:"exchange"`
 	Bytes       int    `json:"payload_bytes"`
@@ -91,18 +93,18 @@ type gotten struct {
 	Left        int64  `json:"message_count"`
 }
 
-// basket is a channel's receiver that keeps what it gets.
-type basket struct {
+// getReceiver collects the messages that a channel delivers for one get request.
+type getReceiver struct {
 	messages []message.Stored
 	left     []int64
 	bytes    int
 }
 
-func (*basket) Congested() bool                            { return false }
-func (*basket) Overrun() bool                              { return false }
-func (*basket) Cancelled(*store.Tx, *core.Consumer, error) {}
+func (*getReceiver) Congested() bool                            { return false }
+func (*getReceiver) Overrun() bool                              { return false }
+func (*getReceiver) Cancelled(*store.Tx, *core.Consumer, error) {}
 
-func (b *basket) Deliver(_ *store.Tx, d *core.Delivery) {
+func (b *getReceiver) Deliver(_ *store.Tx, d *core.Delivery) {
 	b.messages, b.left, b.bytes = append(b.messages, d.Stored()), append(b.left, d.From.Ready()), b.bytes+d.Size
 }
 
@@ -116,10 +118,11 @@ func (r *request) get() error {
 	if count < 1 || !known {
 		return fault.Invalid("count must be 1 or more, and ackmode one of ack_requeue_true, ack_requeue_false, reject_requeue_true and reject_requeue_false")
 	}
-	got, err := ask(r, func(tx *store.Tx, s *core.Session) (b basket, err error) {
+	got, err := fetch(r, func(tx *store.Tx, s *core.Session) (b getReceiver, err error) {
 		ch := s.OpenChannel(&b)
 		defer ch.Close(tx)
-		for found := true; found && len(b.messages) < min(count, core.MaxPage) && b.bytes < r.engine.Config().MaxMessageBytes; {
+		maxCount, maxBytes := min(count, core.MaxPage), r.engine.Config().MaxMessageBytes
+		for found := true; found && len(b.messages) < maxCount && b.bytes < maxBytes; {
 			found, err = ch.Get(tx, r.path["name"], false)
 		}
 		if len(b.messages) > 0 && errors.Is(err, core.ErrNotYet) {
@@ -133,9 +136,9 @@ func (r *request) get() error {
 	if err != nil {
 		return err
 	}
-	all := make([]gotten, len(got.messages))
+	all := make([]gotMessage, len(got.messages))
 	for i, m := range got.messages {
-		all[i] = gotten{o.wrap(&m.Message), m.Exchange, len(m.Body), m.Redelivered(), got.left[i]}
+		all[i] = gotMessage{o.wrap(&m.Message), m.Exchange, len(m.Body), m.Redelivered(), got.left[i]}
 	}
 	return reply(r, http.StatusOK, all)
 }

@@ -16,7 +16,7 @@ import (
 
 var metricsRoutes = []endpoint{{"GET /metrics", (*request).metrics}}
 
-// scrape is the broker's totals, as a collector.
+// scrape is a Prometheus collector of the broker's totals, for one request.
 type scrape struct {
 	status   core.Status
 	forwards map[string][]core.ForwardInfo
@@ -28,7 +28,7 @@ type scrape struct {
 
 func (r *request) metrics() error {
 	tally := new(core.Tally)
-	found, err := ask(r, func(tx *store.Tx, s *core.Session) (*scrape, error) {
+	found, err := fetch(r, func(tx *store.Tx, s *core.Session) (*scrape, error) {
 		status, err := s.Status(tx, tally)
 		if err != nil {
 			return nil, err
@@ -47,13 +47,14 @@ func (r *request) metrics() error {
 	return r.stream(string(expfmt.NewFormat(expfmt.TypeTextPlain)), func(a *answer) error { return found.write(a, families) })
 }
 
-// write gives the totals and some families of series, all in the order of their names.
+// write writes the totals and the given families, merged in the order of their names.
 func (s *scrape) write(a *answer, families []family) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(s, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	totals, err := registry.Gather()
 	for err == nil && len(totals)+len(families) > 0 {
-		if len(totals) == 0 || len(families) > 0 && families[0].name < totals[0].GetName() {
+		familyIsNext := len(totals) == 0 || len(families) > 0 && families[0].name < totals[0].GetName()
+		if familyIsNext {
 			err = families[0].write(a)
 			families = families[1:]
 		} else {
@@ -64,7 +65,8 @@ func (s *scrape) write(a *answer, families []family) error {
 	return err
 }
 
-// labelValue keeps a Redis key, which may be any bytes, from looking like another.
+// labelValue quotes a name that is not UTF-8, or that starts with a quote. A Redis key may be any bytes, and two keys
+// must not get the same label.
 func labelValue(text string) string {
 	if !utf8.ValidString(text) || text != "" && text[0] == '"' {
 		return strconv.Quote(text)
@@ -72,10 +74,10 @@ func labelValue(text string) string {
 	return text
 }
 
-// Describe sends nothing, which tells the registry that the series come and go.
+// Describe sends nothing, which tells the registry that the set of series is not fixed.
 func (*scrape) Describe(chan<- *prometheus.Desc) {}
 
-// add takes labels as a name, its value, the next name, and so on.
+// add sends one series. labels holds alternating names and values.
 func (s *scrape) add(kind prometheus.ValueType, name, help string, value int64, labels ...string) {
 	var names, values []string
 	for i := 0; i < len(labels); i += 2 {
@@ -95,7 +97,7 @@ func (s *scrape) counter(name, help string, value int64) {
 	s.add(prometheus.CounterValue, name+"_total", help, value)
 }
 
-func (s *scrape) switched(name, help string, on bool, labels ...string) {
+func (s *scrape) boolGauge(name, help string, on bool, labels ...string) {
 	s.gauge(name, help, map[bool]int64{true: 1}[on], labels...)
 }
 
@@ -127,8 +129,8 @@ func (s *scrape) Collect(out chan<- prometheus.Metric) {
 	s.collectCluster()
 	for vhost, rules := range s.forwards {
 		for _, f := range rules {
-			s.gauge("forward_lag", "Messages that the far side has yet to confirm.", f.Lag, "vhost", vhost, "rule", f.Name)
-			s.switched("forward_up", "1 while the rule's link is up.", f.State == "up", "vhost", vhost, "rule", f.Name)
+			s.gauge("forward_lag", "Messages that the remote broker has yet to confirm.", f.Lag, "vhost", vhost, "rule", f.Name)
+			s.boolGauge("forward_up", "1 while the rule's link is up.", f.State == "up", "vhost", vhost, "rule", f.Name)
 		}
 	}
 }
@@ -166,6 +168,29 @@ func (s *scrape) collectTotals(t *core.Status) {
 	}
 	for _, name := range core.AlarmNames {
 		_, raised := t.Alarms.Get(name)
-		s.switched("alarm", "1 while the alarm is raised.", raised, "alarm", name)
+		s.boolGauge("alarm", "1 while the alarm is raised.", raised, "alarm", name)
+	}
+}
+
+// collectCluster adds the metrics of a cluster's nodes. It adds nothing if the broker is not in a cluster.
+func (s *scrape) collectCluster() {
+	var voters, reachable int64
+	for _, n := range s.nodes {
+		votes := n.Role == core.Leader || n.Role == core.Follower
+		if votes {
+			voters++
+			if n.Reachable {
+				reachable++
+			}
+		}
+		s.boolGauge("cluster_node_leader", "1 for the leader.", n.Role == core.Leader, "node", n.Name)
+		s.boolGauge("cluster_node_voter", "1 once the node has caught up and has a vote.", votes, "node", n.Name)
+		s.boolGauge("cluster_node_up", "1 while the leader reaches the node.", n.Reachable, "node", n.Name)
+		if n.Lag != nil {
+			s.gauge("cluster_node_lag", "Committed entries of the log that the node is not known to have.", *n.Lag, "node", n.Name)
+		}
+	}
+	if voters > 0 {
+		s.gauge("cluster_spare_nodes", "How many more nodes may fail before the majority is lost.", reachable-voters/2-1)
 	}
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// smallSort is as many items as any number of requests may hold for sorting. One at a time may hold more.
+// smallSort is how many items every request may hold for sorting. Only one request at a time may hold more.
 const smallSort = 8192
 
-// sortEntry is an item with only what it is sorted by. It is described again when its turn comes.
+// sortEntry holds only an item's sort key. The item is described again when it is written.
 type sortEntry[D any] struct {
 	number   float64
 	text     string
@@ -32,7 +32,7 @@ type sorter[D, T any] struct {
 
 	entries []*sortEntry[D] // pointers, so that all types share the code that sorts them
 	added   int
-	large   bool // it is the one request that may hold more than smallSort
+	large   bool // this request holds the largeSort semaphore
 }
 
 func (s *sorter[D, T]) add(items []core.Item[D]) error {
@@ -60,7 +60,7 @@ func (s *sorter[D, T]) add(items []core.Item[D]) error {
 	return nil
 }
 
-// member finds a member that may lie deep, as in message_stats.publish.
+// member returns the JSON member at a dotted path, such as message_stats.publish.
 func member(value jsonx.Raw, column string) jsonx.Raw {
 	for name := range strings.SplitSeq(column[:min(len(column), 255)], ".") {
 		value = value.Get(name)
@@ -74,7 +74,8 @@ func (s *sorter[D, T]) keep(item core.Item[D], value jsonx.Raw) {
 	s.added++
 }
 
-// makeRoom drops the entries that cannot reach the page, or else waits until a large sort is allowed.
+// makeRoom prepares for more entries. It drops the entries that fall after the page, and waits for the largeSort
+// semaphore if too many remain.
 func (s *sorter[D, T]) makeRoom(more int) error {
 	if len(s.entries)/2 > s.query.end {
 		s.sort()
@@ -82,18 +83,18 @@ func (s *sorter[D, T]) makeRoom(more int) error {
 	if s.large || len(s.entries)+more <= smallSort {
 		return nil
 	}
-	patience, cancel := context.WithDeadline(s.request.Context(), s.request.deadline())
+	ctx, cancel := context.WithDeadline(s.request.Context(), s.request.deadline())
 	defer cancel()
 	select {
 	case s.request.largeSort <- struct{}{}:
 		s.large = true
 		return nil
-	case <-patience.Done():
+	case <-ctx.Done():
 		return fault.New(message.ErrLimit, "another request is sorting a long list; ask for one of the first pages, or try later")
 	}
 }
 
-// release must follow the last use of the entries.
+// release frees the largeSort semaphore. Call it after the last use of the entries.
 func (s *sorter[D, T]) release() {
 	if s.large {
 		<-s.request.largeSort
@@ -111,7 +112,7 @@ func (s *sorter[D, T]) sort() {
 	s.entries = slices.Delete(s.entries, min(len(s.entries), s.query.end), len(s.entries))
 }
 
-// drain gives use all the items up to the page's end, in order and a few at a time.
+// drain passes the sorted items to use, a few at a time, up to the end of the page.
 func (s *sorter[D, T]) drain(use func([]core.Item[D]) error) error {
 	s.sort()
 	for entries := range slices.Chunk(s.entries, core.DescribedAtOnce) {

@@ -21,11 +21,12 @@ import (
 var overviewRoutes = []endpoint{
 	{"GET /api/overview", (*request).overview},
 	{"GET /api/status", verb("STATUS")},
+	{"GET /api/cluster", verb("CLUSTER")},
 	{"GET /api/cluster-name", func(r *request) error {
 		return show(r, named{node()}, r.do(func(*store.Tx, *core.Session) error { return nil }))
 	}},
 	{"GET /api/nodes", nodes.list},
-	{"GET /api/nodes/{name}", nodes.one},
+	{"GET /api/nodes/{name}", nodes.showOne},
 	{"GET /api/health/checks/alarms", (*request).checkAlarms},
 	{"GET /api/health/checks/local-alarms", (*request).checkAlarms},
 	{"GET /api/health/checks/virtual-hosts", (*request).checkServing},
@@ -70,10 +71,10 @@ type overview struct {
 	ObjectTotals      objectTotals   `json:"object_totals"`
 }
 
-// overview adds up what the caller may see.
+// overview responds with the totals of the vhosts that the caller may see.
 func (r *request) overview() error {
 	tally := new(core.Tally)
-	o, err := ask(r, func(tx *store.Tx, s *core.Session) (o overview, _ error) {
+	o, err := fetch(r, func(tx *store.Tx, s *core.Session) (o overview, _ error) {
 		status, err := s.Totals(tx, tally)
 		if err != nil {
 			return o, err
@@ -104,7 +105,7 @@ type nodeInfo struct {
 	Partitions []string `json:"partitions"`
 }
 
-var nodes = resource[core.Status, nodeInfo]{(*request).findNode, plainly(describeNode)}
+var nodes = resource[core.Status, nodeInfo]{(*request).findNode, withoutRequest(describeNode)}
 
 func (r *request) findNode() core.Listing[core.Status] {
 	tally, chosen := new(core.Tally), cmp.Or(r.path["name"], node()) == node()
@@ -151,7 +152,7 @@ func (r *request) checkServing() error {
 }
 
 func (r *request) checkAlarms() error {
-	raised, err := ask(r, func(tx *store.Tx, _ *core.Session) (message.Table, error) { return r.engine.Alarms(tx), nil })
+	raised, err := fetch(r, func(tx *store.Tx, _ *core.Session) (message.Table, error) { return r.engine.Alarms(tx), nil })
 	if err != nil || len(raised) == 0 {
 		return show(r, health{Status: "ok"}, err)
 	}
@@ -162,11 +163,16 @@ func (r *request) checkAlarms() error {
 	return reply(r, http.StatusServiceUnavailable, failed)
 }
 
-// probe answers /healthz and /readyz. They need no login, so they tell only the name of an alarm.
+// probe serves /healthz and /readyz, and fails if one of the fatal alarms is raised. These routes need no login, so
+// they reveal only the alarm's name.
 func probe(engine *core.Broker, fatal ...string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		raised := make(chan message.Table, 1)
-		if engine.Do(r.Context(), func(tx *store.Tx) error { raised <- engine.Alarms(tx); return nil }) != nil {
+		err := engine.Do(r.Context(), func(tx *store.Tx) error {
+			raised <- engine.Alarms(tx)
+			return nil
+		})
+		if err != nil {
 			http.Error(w, "the broker is not taking work", http.StatusServiceUnavailable)
 			return
 		}

@@ -17,16 +17,16 @@ import (
 	"github.com/coney/coney/internal/route"
 )
 
-const defaultPageSize, largestPageSize = 100, 500
+const defaultPageSize, maxPageSize = 100, 500
 
-// listQuery is what RabbitMQ's query parameters ask of a list.
+// listQuery holds RabbitMQ's query parameters for filtering, sorting and paging a list.
 type listQuery struct {
 	matches func(name string) bool
 	sort    string
 	reverse bool
 	// page is 0 if the whole list is wanted.
 	page, pageSize int
-	// The items from start up to end are wanted.
+	// start and end are the page's range of indexes. end is exclusive.
 	start, end int
 }
 
@@ -37,20 +37,22 @@ func anyName(string) bool { return true }
 func (r *request) listQuery() (_ *listQuery, err error) {
 	query := r.URL.Query()
 	q := &listQuery{sort: query.Get("sort"), reverse: query.Get("sort_reverse") == "true", end: math.MaxInt}
-	if q.matches, err = nameFilter(query.Get("name"), query.Get("use_regex") == "true"); err != nil || !query.Has("page") {
+	q.matches, err = nameFilter(query.Get("name"), query.Get("use_regex") == "true")
+	if err != nil || !query.Has("page") {
 		return q, err
 	}
 	q.page, _ = strconv.Atoi(query.Get("page"))
 	q.pageSize, _ = strconv.Atoi(cmp.Or(query.Get("page_size"), strconv.Itoa(defaultPageSize)))
-	if q.page < 1 || q.pageSize < 1 || q.pageSize > largestPageSize {
-		return nil, fault.Invalid("page must be 1 or more, and page_size from 1 to %d", largestPageSize)
+	if q.page < 1 || q.pageSize < 1 || q.pageSize > maxPageSize {
+		return nil, fault.Invalid("page must be 1 or more, and page_size from 1 to %d", maxPageSize)
 	}
-	q.end = min(q.page, math.MaxInt/largestPageSize) * q.pageSize
+	q.end = min(q.page, math.MaxInt/maxPageSize) * q.pageSize
 	q.start = q.end - q.pageSize
 	return q, nil
 }
 
-// list is the route that answers with what its path chooses, filtered, sorted, paged and trimmed as the query asks.
+// list is the route that lists the objects that its path matches. The query filters, sorts and pages them, and selects
+// their columns.
 func (res resource[D, T]) list(r *request) error {
 	q, err := r.listQuery()
 	if err != nil {
@@ -67,8 +69,8 @@ func (res resource[D, T]) list(r *request) error {
 	})
 }
 
-// choose gives use the items that pass the query's filter, in its order and a few at a time. Those after the
-// page may be left out. It counts the items before and after the filter.
+// choose passes the items that match the query's filter to use, sorted and a few at a time. It may leave out the items
+// after the page. It returns the number of items before and after filtering.
 func (res resource[D, T]) choose(r *request, q *listQuery, use func([]core.Item[D]) error) (total, filtered int, err error) {
 	listing, ordered := res.find(r), &sorter[D, T]{resource: res, request: r, query: q}
 	defer ordered.release()
@@ -79,7 +81,7 @@ func (res resource[D, T]) choose(r *request, q *listQuery, use func([]core.Item[
 	for more := true; more && err == nil; {
 		var items []core.Item[D]
 		err = r.inTurn(func() (err error) {
-			items, more, err = askPart(r, listing)
+			items, more, err = fetchPart(r, listing)
 			return err
 		})
 		if err == nil {
@@ -130,7 +132,7 @@ func (res resource[D, T]) writePage(a *answer, q *listQuery) error {
 	}
 	pages := (filtered + q.pageSize - 1) / q.pageSize
 	if q.page > max(pages, 1) {
-		return &refusal{http.StatusBadRequest, "page_out_of_range", "the last page is " + strconv.Itoa(max(pages, 1))}
+		return &httpError{http.StatusBadRequest, "page_out_of_range", "the last page is " + strconv.Itoa(max(pages, 1))}
 	}
 	a.unsent = fmt.Appendf(a.unsent, `{"filtered_count":%d,"item_count":%d,"items":[`, filtered, len(page))
 	err = res.itemWriter(a, a.request.columns())(page)
@@ -138,7 +140,7 @@ func (res resource[D, T]) writePage(a *answer, q *listQuery) error {
 	return err
 }
 
-// show answers with one thing, trimmed as the query asks.
+// show responds with one object, reduced to the columns that the query names.
 func show[T any](r *request, thing T, err error) error {
 	if err != nil {
 		return err
@@ -163,7 +165,8 @@ func nameFilter(text string, isPattern bool) (func(string) bool, error) {
 	return pattern.Matches, nil
 }
 
-// columns are the members that ?columns= names, or nil for all. What is only on the way to one is false.
+// columns is the set of JSON members that ?columns= names, or nil for all members. A named member maps to true. Its
+// parents, such as a for a.b, map to false.
 type columns map[string]bool
 
 func (r *request) columns() columns {
@@ -187,16 +190,17 @@ func (c columns) appendTrimmed(b, object []byte) []byte {
 	if c == nil {
 		return append(b, object...)
 	}
-	return pick(b, jsonx.Raw(object), "", c)
+	return appendColumns(b, jsonx.Raw(object), "", c)
 }
 
-func pick(b []byte, object jsonx.Raw, prefix string, whole columns) []byte {
+// appendColumns appends the members of object that are wanted. prefix is the object's own dotted path.
+func appendColumns(b []byte, object jsonx.Raw, prefix string, whole columns) []byte {
 	b = append(b, '{')
 	for name, value := range object.Members() {
 		if all, wanted := whole[prefix+name]; all {
 			b = append(jsonx.AppendName(b, name), value...)
 		} else if wanted && value.IsObject() {
-			b = pick(jsonx.AppendName(b, name), value, prefix+name+".", whole)
+			b = appendColumns(jsonx.AppendName(b, name), value, prefix+name+".", whole)
 		}
 	}
 	return append(b, '}')

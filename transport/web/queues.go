@@ -51,7 +51,7 @@ type queueInfo struct {
 	Stats       messageStats `json:"message_stats"`
 }
 
-// queueState is what the loop says of a queue or a stream.
+// queueState is the description of a queue or a stream that is read on the loop.
 type queueState struct {
 	Definition core.QueueDefinition
 	Policy     core.Policy
@@ -79,10 +79,10 @@ var queues = resource[queueState, queueInfo]{
 	},
 }
 
-// queueWithConsumers shows a queue with one more member, which may be a long list.
+// queueWithConsumers shows a queue and adds consumer_details, which is streamed because it may be a long list.
 func (r *request) queueWithConsumers() error {
 	const details = "consumer_details"
-	found, err := first(r, queues.find(r))
+	found, err := firstItem(r, queues.find(r))
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (r *request) queueWithConsumers() error {
 	})
 }
 
-// isMissing reports whether a look for something has found that it is not there.
+// isMissing reports whether a look-up failed with a not-found error.
 func isMissing[T any](_ T, err error) bool { return errors.Is(err, message.ErrNotFound) }
 
 func (r *request) declareQueue() error {

@@ -10,9 +10,9 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// There may be millions of series for queues, streams and lists, and a Prometheus registry holds all of its
-// series at once. So these are written directly. The text format keeps a family's series together, which
-// takes one pass over the broker for each family.
+// Queues, streams and lists may have millions of series, and a Prometheus registry holds all its series in memory. So
+// these series are written without a registry. The text format requires a family's series to be together, so each
+// family takes one pass over the broker.
 
 // family is a metric with a series for each queue, stream or list, or for each reader of a stream.
 type family struct {
@@ -44,7 +44,7 @@ func readerFamily(label, name, help string, scan func(func(core.ReaderLag)) core
 	}}
 }
 
-// destinationFamilies are in the order of their names.
+// destinationFamilies is sorted by name.
 var destinationFamilies = func() []family {
 	ready := func(c core.DestinationCounts) int64 { return c.Ready }
 	lag := func(r core.ReaderLag) int64 { return r.Lag }
@@ -75,19 +75,20 @@ var destinationFamilies = func() []family {
 	return all
 }()
 
-// familiesOf leaves out the families of a kind that the broker has none of.
+// familiesOf returns the families to write. It leaves out those of queues, streams or lists if the broker has none of
+// that kind.
 func familiesOf(status *core.Status) []family {
 	existing := map[core.Kind]int{core.QueueKind: status.Queues, core.StreamKind: status.Streams, core.ListKind: status.Lists}
 	return slices.DeleteFunc(slices.Clone(destinationFamilies), func(f family) bool { return existing[f.kind] == 0 })
 }
 
-// write writes nothing for a family without series.
+// write writes the family's header and series. It writes nothing if the family has no series.
 func (f *family) write(a *answer) error {
 	var some []series
 	scan, headed := f.scan(func(s series) { some = append(some, s) }), false
 	return a.inPieces(func() (bool, error) {
 		some = some[:0]
-		more, err := ask(a.request, func(tx *store.Tx, s *core.Session) (bool, error) {
+		more, err := fetch(a.request, func(tx *store.Tx, s *core.Session) (bool, error) {
 			if err := s.RequireMonitor(); err != nil {
 				return false, err
 			}

@@ -16,7 +16,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// snapshot sends a copy of the file without credentials, which it first writes to the temporary folder.
+// snapshot sends a copy of the file without credentials. It first writes the copy to the temporary folder.
 func (r *request) snapshot() error {
 	if err := r.do(func(_ *store.Tx, s *core.Session) error { return s.RequireAdmin() }); err != nil {
 		return err
@@ -31,7 +31,7 @@ func (r *request) snapshot() error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(folder) //nolint:errcheck // The answer has gone.
+	defer os.RemoveAll(folder) //nolint:errcheck // The response has been sent, so an error cannot be reported.
 	source, err := reader.Open(r.Context(), r.engine.Config().Path)
 	if err != nil {
 		return err
@@ -57,6 +57,6 @@ func (r *request) sendFile(path, name string) error {
 	h.Set("Content-Type", "application/vnd.sqlite3")
 	h.Set("Content-Disposition", `attachment; filename="`+name+`"`)
 	h.Set("Content-Length", strconv.FormatInt(info.Size(), 10))
-	_, _ = io.Copy(r, file) // the length tells the client of a failure
+	_, _ = io.Copy(r, file) // the client detects a failure by Content-Length
 	return nil
 }

@@ -11,15 +11,15 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// defaultExchange is what a path calls the exchange whose name is empty.
+// defaultExchange is the name that paths use for the exchange whose name is empty.
 const defaultExchange = "amq.default"
 
 var topologyRoutes = []endpoint{
 	{"GET /api/vhosts", vhostRoute(resource[string, vhostInfo].list)},
-	{"GET /api/vhosts/{vhost}", vhostRoute(resource[string, vhostInfo].one)},
+	{"GET /api/vhosts/{vhost}", vhostRoute(resource[string, vhostInfo].showOne)},
 	{"PUT /api/vhosts/{vhost}", func(r *request) error {
 		return r.change(func(tx *store.Tx, s *core.Session) (bool, error) {
-			_, existed, _ := lookUp(tx, s, core.Vhosts(core.Scope{Vhost: r.vhost()})) // DeclareVhost refuses whom this would
+			_, existed, _ := lookUp(tx, s, core.Vhosts(core.Scope{Vhost: r.vhost()})) // if the look-up is denied, DeclareVhost is denied too
 			return !existed, s.DeclareVhost(tx, r.vhost())
 		})
 	}},
@@ -29,7 +29,7 @@ var topologyRoutes = []endpoint{
 
 	{"GET /api/exchanges", exchanges.list},
 	{"GET /api/exchanges/{vhost}", exchanges.list},
-	{"GET /api/exchanges/{vhost}/{name}", exchanges.one},
+	{"GET /api/exchanges/{vhost}/{name}", exchanges.showOne},
 	{"PUT /api/exchanges/{vhost}/{name}", (*request).declareExchange},
 	{"DELETE /api/exchanges/{vhost}/{name}", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error {
@@ -39,10 +39,10 @@ var topologyRoutes = []endpoint{
 
 	{"GET /api/policies", policies.list},
 	{"GET /api/policies/{vhost}", policies.list},
-	{"GET /api/policies/{vhost}/{name}", policies.one},
+	{"GET /api/policies/{vhost}/{name}", policies.showOne},
 	{"PUT /api/policies/{vhost}/{name}", (*request).setPolicy},
 	{"DELETE /api/policies/{vhost}/{name}", func(r *request) error {
-		return r.done(false, r.spread(r.do(func(tx *store.Tx, s *core.Session) error { return s.DeletePolicy(tx, r.path["name"]) })))
+		return r.done(false, r.awaitPolicies(r.do(func(tx *store.Tx, s *core.Session) error { return s.DeletePolicy(tx, r.path["name"]) })))
 	}},
 
 	{"GET /api/definitions", (*request).exportDefinitions},
@@ -73,7 +73,7 @@ func vhostRoute(serve func(resource[string, vhostInfo], *request) error) func(*r
 				totals[d.Vhost] = sum
 			}
 		})
-		who, err := ask(r, func(tx *store.Tx, s *core.Session) (string, error) {
+		who, err := fetch(r, func(tx *store.Tx, s *core.Session) (string, error) {
 			more, err := scan(tx, s)
 			if more {
 				return "", core.ErrNotYet
@@ -100,7 +100,7 @@ type exchangeInfo struct {
 	Policy string `json:"policy,omitempty"`
 }
 
-// exchangeState is what the loop says of an exchange.
+// exchangeState is the description of an exchange that is read on the loop.
 type exchangeState struct {
 	core.ExchangeDefinition
 	Policy string
@@ -138,7 +138,7 @@ var policies = resource[core.PolicyDefinition, rabbit.Policy]{
 	func(r *request) core.Listing[core.PolicyDefinition] {
 		return core.PolicyDefinitions(r.scope(""), r.path["name"])
 	},
-	plainly(rabbit.PolicyOf),
+	withoutRequest(rabbit.PolicyOf),
 }
 
 func (r *request) setPolicy() error {
@@ -148,24 +148,25 @@ func (r *request) setPolicy() error {
 	}
 	p.Name = r.path["name"]
 	defined, unknown, err := p.Definition()
-	if unknown = slices.DeleteFunc(unknown, rabbit.IsMoot); err != nil {
+	unknown = slices.DeleteFunc(unknown, rabbit.IsMoot)
+	if err != nil {
 		return err
 	} else if len(unknown) > 0 {
 		return fault.Invalid("a policy here cannot set %.64q", unknown[0])
 	}
-	created, err := ask(r, func(tx *store.Tx, s *core.Session) (bool, error) {
-		_, existed, _ := lookUp(tx, s, core.PolicyDefinitions(core.Scope{Vhost: r.vhost()}, p.Name)) // SetPolicy refuses whom this would
+	created, err := fetch(r, func(tx *store.Tx, s *core.Session) (bool, error) {
+		_, existed, _ := lookUp(tx, s, core.PolicyDefinitions(core.Scope{Vhost: r.vhost()}, p.Name)) // if the look-up is denied, SetPolicy is denied too
 		return !existed, s.SetPolicy(tx, defined.Policy)
 	})
-	return r.done(created, r.spread(err))
+	return r.done(created, r.awaitPolicies(err))
 }
 
-// spread waits, after a change that has succeeded, until its policies have reached every queue.
-func (r *request) spread(err error) error {
+// awaitPolicies returns err if a change has failed. Otherwise it waits until the policies have reached every queue.
+func (r *request) awaitPolicies(err error) error {
 	if err != nil {
 		return err
 	}
-	// The caller may have just given up its own rights.
+	// This skips the login check of r.do, since the change may have removed the caller's own rights.
 	return r.engine.Call(r.Context(), r.peer, r.vhost(), func(_ *store.Tx, s *core.Session) error { return s.AwaitPolicies() })
 }
 
@@ -176,7 +177,7 @@ func (r *request) exportDefinitions() error {
 	}
 	return r.stream("application/json", func(a *answer) error {
 		err := a.inPieces(func() (bool, error) {
-			piece, more, err := askPart(r, export.Next)
+			piece, more, err := fetchPart(r, export.Next)
 			a.unsent = append(a.unsent, piece...)
 			return more, err
 		})
@@ -185,7 +186,8 @@ func (r *request) exportDefinitions() error {
 	})
 }
 
-// importDefinitions answers as RabbitMQ does, unless it has skipped something.
+// importDefinitions responds with no body, as RabbitMQ does. If it has skipped anything, it responds with a list of
+// that instead.
 func (r *request) importDefinitions() error {
 	if err := r.do(func(_ *store.Tx, s *core.Session) error { return s.RequireAdmin() }); err != nil {
 		return err
@@ -193,7 +195,7 @@ func (r *request) importDefinitions() error {
 	return r.withBody(r.engine.Config().MaxMessageBytes, func(body []byte) error {
 		in, err := rabbit.Parse(formFile(r.Request, body), r.path["vhost"])
 		if err == nil {
-			err = r.spread(r.do(func(tx *store.Tx, s *core.Session) error { return s.Import(tx, &in.Definitions, r.flag("dry-run")) }))
+			err = r.awaitPolicies(r.do(func(tx *store.Tx, s *core.Session) error { return s.Import(tx, &in.Definitions, r.flag("dry-run")) }))
 		}
 		if err != nil || len(in.Skipped) == 0 {
 			return r.done(false, err)

@@ -10,7 +10,7 @@ import (
 var accessRoutes = []endpoint{
 	{"GET /api/whoami", (*request).whoami},
 	{"GET /api/users", users.list},
-	{"GET /api/users/{user}", users.one},
+	{"GET /api/users/{user}", users.showOne},
 	{"PUT /api/users/{user}", (*request).setUser},
 	{"DELETE /api/users/{user}", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error { return s.DeleteUser(tx, r.path["user"]) })
@@ -18,7 +18,7 @@ var accessRoutes = []endpoint{
 	{"GET /api/permissions", permissions.list},
 	{"GET /api/users/{user}/permissions", permissions.list},
 	{"GET /api/vhosts/{vhost}/permissions", permissions.list},
-	{"GET /api/permissions/{vhost}/{user}", permissions.one},
+	{"GET /api/permissions/{vhost}/{user}", permissions.showOne},
 	{"PUT /api/permissions/{vhost}/{user}", (*request).grant},
 	{"DELETE /api/permissions/{vhost}/{user}", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error { return s.Revoke(tx, r.path["user"], r.vhost()) })
@@ -31,7 +31,7 @@ type identity struct {
 }
 
 func (r *request) whoami() error {
-	who, err := ask(r, func(_ *store.Tx, s *core.Session) (core.Identity, error) { return s.WhoAmI() })
+	who, err := fetch(r, func(_ *store.Tx, s *core.Session) (core.Identity, error) { return s.WhoAmI() })
 	tags := append([]string{}, who.Tags...)
 	if who.Admin {
 		tags = append(tags, auth.AdminTag)
@@ -41,10 +41,10 @@ func (r *request) whoami() error {
 
 var users = resource[auth.Account, rabbit.User]{
 	func(r *request) core.Listing[auth.Account] { return core.Accounts(r.path["user"]) },
-	plainly(rabbit.UserOf),
+	withoutRequest(rabbit.UserOf),
 }
 
-// setUser keeps the password and the tags of a user that exists, where the body leaves them out.
+// setUser creates or updates a user. An existing user keeps its password and tags if the body leaves them out.
 func (r *request) setUser() error {
 	u, err := decode[rabbit.User](r)
 	if err != nil {
@@ -57,7 +57,8 @@ func (r *request) setUser() error {
 	}
 	return r.change(func(tx *store.Tx, s *core.Session) (created bool, err error) {
 		old, existed, err := lookUp(tx, s, users.find(r))
-		switch created = !existed; {
+		created = !existed
+		switch {
 		case err != nil:
 		case defined.Password != nil:
 			defined.Hash, err = s.Hash(defined.Password)
@@ -77,7 +78,7 @@ var permissions = resource[auth.Permission, rabbit.Permission]{
 	func(r *request) core.Listing[auth.Permission] {
 		return core.Permissions(r.path["user"], r.path["vhost"])
 	},
-	plainly(rabbit.PermissionOf),
+	withoutRequest(rabbit.PermissionOf),
 }
 
 func (r *request) grant() error {
@@ -87,7 +88,7 @@ func (r *request) grant() error {
 	}
 	p.User, p.Vhost = r.path["user"], r.vhost()
 	return r.change(func(tx *store.Tx, s *core.Session) (bool, error) {
-		_, existed, _ := lookUp(tx, s, permissions.find(r)) // Grant refuses whom this would
+		_, existed, _ := lookUp(tx, s, permissions.find(r)) // if the look-up is denied, Grant is denied too
 		return !existed, s.Grant(tx, p.Definition())
 	})
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// The routes that RabbitMQ lacks are verbs of the native protocol, with their options in the query.
+// options returns the query's parameters as the options of a native verb.
 
 func (r *request) options() (all []option.Pair, _ error) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
@@ -33,7 +33,8 @@ func (r *request) options() (all []option.Pair, _ error) {
 	return all, nil
 }
 
-// verb makes a route whose placeholders are named as the verb's arguments.
+// verb makes a route that runs a verb of the native protocol. The routes that RabbitMQ lacks work this way. The path's
+// placeholders must have the names of the verb's arguments.
 func verb(name string) func(*request) error {
 	v := native.Lookup(name)
 	return func(r *request) error {
@@ -69,15 +70,15 @@ func (r *request) publishRaw() error {
 		return err
 	}
 	return r.withBody(r.engine.Config().MaxMessageBytes, func(body []byte) error {
-		// The broker keeps the body, so it must not keep the room around it.
+		// The broker keeps the body, so clone it to drop the buffer's spare capacity.
 		p, err := native.Publication(r.path["name"], options, slices.Clone(body))
 		if err != nil {
 			return err
 		}
-		if given := r.Header.Get("Content-Type"); given != "application/x-www-form-urlencoded" { // which curl says of anything
+		if given := r.Header.Get("Content-Type"); given != "application/x-www-form-urlencoded" { // curl's default type says nothing about the body
 			p.Message.ContentType = cmp.Or(p.Message.ContentType, given)
 		}
-		got, err := ask(r, func(tx *store.Tx, s *core.Session) (core.Receipt, error) { return s.Publish(tx, p) })
+		got, err := fetch(r, func(tx *store.Tx, s *core.Session) (core.Receipt, error) { return s.Publish(tx, p) })
 		if err != nil {
 			return err
 		}

@@ -1,10 +1,10 @@
 // Package web serves all that coney offers over HTTP: the API, metrics, health checks, the native
 // protocol at /ws, and the console. docs/http-api.md and docs/monitoring.md describe them.
 //
-//   - A route acts only through a session of its caller, so it has that user's rights and no more.
+//   - A route acts only through its caller's session, so it has that user's rights and no more.
 //   - A web page from another origin can neither read nor change anything, unless it is allowed.
-//   - Request bodies are bounded in size and time, and share the memory of all other input.
-//   - A long answer is read from the broker in slices and sent as it is made, so it stalls no one and takes little memory.
+//   - Request bodies are bounded in size and time, and share one memory budget with all other input.
+//   - A long answer is read from the broker in slices and sent as it is built, so it does not stall the loop and takes little memory.
 package web
 
 import (
@@ -21,9 +21,9 @@ import (
 
 // Options say which web pages may use the broker. Clients that are not browsers need no origin.
 type Options struct {
-	// AllowOrigins admits pages from these origins, such as "https://app.example:8443", or "*" for all.
+	// AllowOrigins allows pages from these origins, such as "https://app.example:8443", or "*" for all.
 	AllowOrigins []string
-	// AllowHosts are names that the broker may be reached by, besides localhost and IP addresses.
+	// AllowHosts are the host names that clients may use for the broker, besides localhost and IP addresses.
 	AllowHosts []string
 }
 
@@ -32,7 +32,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 	return httpd.Serve(core.Of(b), listener, Handler(b, options))
 }
 
-// Handler answers requests on the app's own HTTP server. Middleware must keep [http.Hijacker].
+// Handler returns a handler for the app's own HTTP server. Any middleware must preserve [http.Hijacker].
 func Handler(b *broker.Broker, options Options) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/ws", ws.Handler(b, ws.Options{AllowOrigins: options.AllowOrigins, AllowHosts: options.AllowHosts}))

@@ -65,7 +65,8 @@ func (s server) expect(text string, parts ...string) {
 	rest := got
 	for _, part := range parts {
 		var found bool
-		if _, rest, found = strings.Cut(rest, part); !found {
+		_, rest, found = strings.Cut(rest, part)
+		if !found {
 			s.Errorf("%.200s gave %.900s, which lacks %s", text, got, part)
 			return
 		}
@@ -106,7 +107,7 @@ func TestAGetOfMoreThanABatchLosesNothing(t *testing.T) {
 	s.expect(`GET /api/queues/%2F/q`, `"messages":1,`)
 }
 
-func TestWhatWaitsOrIsDroppedIsCounted(t *testing.T) {
+func TestDelayedMessagesAndDeadLettersAreCounted(t *testing.T) {
 	s := serve(t, broker.Options{})
 	const nowhere = `"x-max-length":0,"x-dead-letter-exchange":"nowhere"`
 	s.expect(`PUT /api/queues/%2F/careless {"arguments":{`+nowhere+`}}`, "201 ")
@@ -222,7 +223,8 @@ func TestMetricsAndAlarms(t *testing.T) {
 	}
 	s.expect(`GET /readyz`, "200 ok")
 	for got = ""; !strings.HasPrefix(got, "507 "); {
-		if got, _ = s.call(`POST /api/publish/a%22%0Ab ` + strings.Repeat("x", 1<<20)); got[:3] != "200" && got[:3] != "507" {
+		got, _ = s.call(`POST /api/publish/a%22%0Ab ` + strings.Repeat("x", 1<<20))
+		if got[:3] != "200" && got[:3] != "507" {
 			t.Fatal(got)
 		}
 	}

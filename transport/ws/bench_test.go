@@ -14,8 +14,8 @@ import (
 	"github.com/coney/coney/transport/ws"
 )
 
-// The client frames its messages itself: the library makes a system call for each, and would be
-// what is measured.
+// The client frames its messages itself. The library makes a system call for each message, which would
+// dominate the measurement.
 func BenchmarkQueue(b *testing.B) {
 	address := strings.TrimSuffix(strings.TrimPrefix(serve(b, brokertest.Open(b), ws.Options{}), "ws://"), "/ws")
 	conn, err := net.Dial("tcp", address)

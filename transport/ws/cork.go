@@ -9,23 +9,23 @@ import (
 const (
 	// corkBytes is how much is gathered for one write.
 	corkBytes = 64 << 10
-	// mostHeldBytes bounds the pongs for a client that pings and does not read.
-	mostHeldBytes = 4 * corkBytes
+	// maxHeldBytes limits the pongs that are buffered for a client that pings and does not read.
+	maxHeldBytes = 4 * corkBytes
 )
 
-// cork stands between the WebSocket library and the connection, and gathers what the library writes.
+// cork buffers what the WebSocket library writes to the connection.
 //
-// That makes few writes of a batch's messages. It also keeps the library from ever waiting for a slow
-// client: the library closes a connection on which a ping or a pong cannot be written within 5 seconds.
+// So a batch's messages take only a few writes. The library also never waits for a slow client, which matters because
+// it closes a connection on which a ping or a pong cannot be written within 5 seconds.
 type cork struct {
 	net.Conn
-	turn     chan struct{} // is full while a flush writes to the connection
+	turn     chan struct{} // a semaphore that a flush holds while it writes to the connection
 	flushers sync.WaitGroup
 
-	mu       sync.Mutex
-	held     []byte
-	flushDue bool // someone will flush what is added to held
-	sealed   bool // a close frame has gone
+	mu        sync.Mutex
+	held      []byte
+	flushDue  bool // a flush is coming, so Write need not start one
+	closeSent bool // a close frame has been written
 
 	read, written atomic.Int64
 	reading       atomic.Bool
@@ -41,12 +41,13 @@ func (c *cork) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// isClose knows a close frame with a short reason. No part of a message starts so, as JSON has no control bytes.
+// isClose reports whether b is a close frame with a short reason. No piece of a message can look like one, since JSON
+// has no control bytes.
 func isClose(b []byte) bool {
 	return len(b) >= 2 && b[0] == 0x88 && b[1] < ' ' && len(b) == 2+int(b[1])
 }
 
-// hold promises a flush, so that what is written until then is only gathered.
+// hold makes Write only buffer. The caller must flush afterwards.
 func (c *cork) hold() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -55,15 +56,15 @@ func (c *cork) hold() {
 
 func (c *cork) Write(b []byte) (int, error) {
 	c.mu.Lock()
-	if c.sealed { // the library would send a second close frame, which browsers take for a failure
+	if c.closeSent { // the library would send a second close frame, which browsers take for a failure
 		c.mu.Unlock()
 		return len(b), nil
 	}
-	c.held, c.sealed = append(c.held, b...), isClose(b)
-	urgent := c.sealed || len(c.held) > mostHeldBytes // the library closes the connection right after a close frame
+	c.held, c.closeSent = append(c.held, b...), isClose(b)
+	urgent := c.closeSent || len(c.held) > maxHeldBytes // the library closes the connection right after a close frame
 	if !urgent && !c.flushDue {
 		c.flushDue = true
-		c.flushers.Go(func() { _ = c.flush() }) // the next read or write fails too
+		c.flushers.Go(func() { _ = c.flush() }) // after a failure, the next read or write fails too
 	}
 	c.mu.Unlock()
 	if urgent {
@@ -72,7 +73,7 @@ func (c *cork) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// flushIfFull is for a caller that holds the cork, which it still does afterwards.
+// flushIfFull flushes if corkBytes are buffered. It is for a caller that has called hold, and the hold stays in force.
 func (c *cork) flushIfFull() error {
 	c.mu.Lock()
 	full := len(c.held) >= corkBytes
@@ -84,7 +85,7 @@ func (c *cork) flushIfFull() error {
 	return c.flush()
 }
 
-// flush writes what is held, and waits for as long as the client makes it.
+// flush writes the buffered bytes. It blocks for as long as the client does not read.
 func (c *cork) flush() error {
 	c.turn <- struct{}{}
 	defer func() { <-c.turn }()
@@ -99,7 +100,7 @@ func (c *cork) flush() error {
 	c.written.Add(int64(n))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.held == nil && len(out) >= corkBytes { // more is likely to follow
+	if c.held == nil && len(out) >= corkBytes { // keep the buffer, since more output is likely to follow
 		c.held = out[:0]
 	}
 	return err

@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// pingInterval is the time between pings, and how long a client may show no sign of life after a ping.
+// pingInterval is the time between pings. It is also how long a client may be inactive after a ping.
 const pingInterval = 30 * time.Second
 
-// keepAlive drops a client that has died or hangs. A ping waits behind the messages before it, so a
-// client that is still taking those need not have answered.
+// keepAlive disconnects a client that has died or hangs. A ping is queued behind earlier messages, so a client that is
+// still reading those messages stays connected without a pong.
 func (s *socket) keepAlive() {
 	for {
 		select {
@@ -37,13 +37,14 @@ func (s *socket) ping() error {
 	return s.conn.Ping(ctx)
 }
 
-// activity is what has passed over a connection so far.
+// activity is a snapshot of a connection's traffic.
 type activity struct {
 	read int64
-	// taken is the bytes that have reached the client's machine or, where the system does not tell, its own buffer.
+	// taken counts the bytes that have reached the client's machine. On a system that cannot report that, it counts the
+	// bytes that this machine's send buffer has accepted.
 	taken      int64
 	hasBacklog bool
-	// reading is false while the broker holds the client's input back, and so could not see a pong.
+	// reading is false while the broker has paused reading from the client, and so cannot see a pong.
 	reading bool
 }
 
@@ -52,7 +53,8 @@ func (c *cork) activity() activity {
 	return activity{read: c.read.Load(), taken: c.written.Load() - queued, hasBacklog: queued > 0 || len(c.turn) > 0, reading: c.reading.Load()}
 }
 
-// showsLifeSince counts output only if some was waiting, since the system of a client that hangs takes a little by itself.
+// showsLifeSince reports whether the client has been active since an earlier snapshot. Output counts only if there was
+// a backlog, because the operating system of a hung client still accepts a little data.
 func (a activity) showsLifeSince(before activity) bool {
 	return a.read != before.read || !a.reading || before.hasBacklog && a.taken > before.taken
 }

@@ -90,13 +90,14 @@ func TestAClientWithABacklogStaysForAsLongAsItReads(t *testing.T) {
 			time.Sleep(7 * time.Second)
 		}
 		c.say(`{"op":"ping"}`, `{"ok":true}`)
-		if synctest.Wait(); log.Len() > 0 {
+		synctest.Wait()
+		if log.Len() > 0 {
 			t.Errorf("the log has %s", log)
 		}
 	})
 }
 
-func TestAClientThatPingsWhileItsOutputWaitsStays(t *testing.T) {
+func TestAClientThatPingsButDoesNotReadStaysConnected(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const messages = 40
 		c, _ := backlogged(t, messages)
@@ -116,7 +117,8 @@ func TestAClientThatHangsIsDroppedAndLogged(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			c, log := backlogged(t, messages)
 			time.Sleep(time.Minute + time.Second)
-			if synctest.Wait(); !strings.Contains(log.String(), "neither answered a ping nor read") {
+			synctest.Wait()
+			if !strings.Contains(log.String(), "neither answered a ping nor read") {
 				t.Errorf("with %d messages waiting, the log has %q", messages, log)
 			}
 			if _, _, err := c.Read(t.Context()); err == nil {

@@ -4,5 +4,5 @@ package ws
 
 import "net"
 
-// unacknowledgedBytes cannot tell on this system, so only a write that returns shows progress.
+// unacknowledgedBytes is not available on this system, so only a completed write shows progress.
 func unacknowledgedBytes(net.Conn) int64 { return 0 }

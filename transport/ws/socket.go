@@ -13,19 +13,19 @@ import (
 	"nhooyr.io/websocket"
 )
 
-// closePatience is how long a client gets to answer the closing handshake.
-const closePatience = 500 * time.Millisecond
+// closeTimeout is how long a client has to answer the closing handshake.
+const closeTimeout = 500 * time.Millisecond
 
 // socket makes a WebSocket look like a stream with a message on each line.
 type socket struct {
-	conn    *websocket.Conn
-	cork    *cork
-	log     *slog.Logger
-	peer    string
-	message io.Reader      // the one being read, or nil
-	spoke   bool           // it has more than white space
-	ended   bool           // it has been read, and its line end is still to give
-	sending io.WriteCloser // the message whose end is still to be written, or nil
+	conn       *websocket.Conn
+	cork       *cork
+	log        *slog.Logger
+	peer       string
+	message    io.Reader      // the message being read, or nil
+	hasContent bool           // the message has more than white space
+	ended      bool           // the message has been read, and Read has yet to return its line end
+	sending    io.WriteCloser // the outgoing message that is not finished, or nil
 
 	closing sync.Once
 	closed  chan struct{}
@@ -48,11 +48,13 @@ func (s *socket) Read(b []byte) (n int, err error) {
 	for s.message != nil && n < len(b) && err == nil {
 		var more int
 		more, err = s.message.Read(b[n:])
-		if n += more; err == io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection, not a whole message.
+		n += more
+		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection, not a whole message.
 			s.message, s.ended, err = nil, true, nil
 		}
 	}
-	// JSON allows a tab wherever it allows a line end, and nowhere else.
+	// A message must become one line, so replace its line ends with tabs. That does not change whether it is valid
+	// JSON.
 	for rest := b[:n]; ; {
 		i := bytes.IndexByte(rest, '\n')
 		if i < 0 {
@@ -60,19 +62,21 @@ func (s *socket) Read(b []byte) (n int, err error) {
 		}
 		rest[i], rest = '\t', rest[i:]
 	}
-	if s.spoke = s.spoke || len(bytes.Trim(b[:n], " \t\r")) > 0; s.ended && !s.spoke && n < len(b) {
-		b[n], s.spoke = '?', true // a blank line would get no reply, and a blank message should
+	s.hasContent = s.hasContent || len(bytes.Trim(b[:n], " \t\r")) > 0
+	wasBlank := s.ended && !s.hasContent
+	if wasBlank && n < len(b) {
+		b[n], s.hasContent = '?', true // a blank message must get an error reply, but the decoder ignores a blank line
 		n++
 	}
 	if s.ended && n < len(b) {
-		s.spoke = false
+		s.hasContent = false
 		b[n], s.ended = '\n', false
 		n++
 	}
 	return n, err
 }
 
-// Write sends each line as a message. A long one may come, and then goes, in pieces.
+// Write sends each line as a message. A long line may arrive over several calls, and is then sent in fragments.
 func (s *socket) Write(lines []byte) (int, error) {
 	s.cork.hold()
 	for line := range bytes.Lines(lines) {
@@ -101,18 +105,19 @@ func (s *socket) writePiece(text []byte, ends bool) (err error) {
 			return err
 		}
 	}
-	if _, err = s.sending.Write(text); err == nil && ends {
+	_, err = s.sending.Write(text)
+	if err == nil && ends {
 		err, s.sending = s.sending.Close(), nil
 	}
 	return err
 }
 
-// Close says goodbye if the client is listening, and does not wait for one that is stuck.
+// Close sends a close frame, and waits up to closeTimeout for the client's answer.
 func (s *socket) Close() error {
 	s.closing.Do(func() {
 		close(s.closed)
-		impatient := time.AfterFunc(closePatience, func() { _ = s.cork.Close() })
-		defer impatient.Stop()
+		timeout := time.AfterFunc(closeTimeout, func() { _ = s.cork.Close() })
+		defer timeout.Stop()
 		_ = s.conn.Close(websocket.StatusGoingAway, "") // it fails if the client closed first
 		_ = s.cork.Close()
 	})

@@ -1,7 +1,7 @@
 // Package ws serves coney's native protocol as JSON over WebSocket. docs/protocol.md describes it.
 //
-// A web page may connect only if it comes from the broker itself or from an origin that is allowed,
-// and only under a host name that cannot be a foreign one rebound to this machine.
+// A web page may connect only if the broker itself served it, or its origin is allowed. The host name is checked too,
+// to stop DNS rebinding.
 package ws
 
 import (
@@ -19,11 +19,11 @@ import (
 	"github.com/coney/coney/internal/server/native"
 )
 
-// Options say which web pages may connect. Clients that are not browsers need neither.
+// Options say which web pages may connect. Clients that are not browsers need no origin.
 type Options struct {
-	// AllowOrigins admits pages from these origins, such as "https://app.example:8443", or "*" for all.
+	// AllowOrigins allows pages from these origins, such as "https://app.example:8443", or "*" for all.
 	AllowOrigins []string
-	// AllowHosts are names that the broker may be reached by, besides localhost and IP addresses.
+	// AllowHosts are the host names that clients may use for the broker, besides localhost and IP addresses.
 	AllowHosts []string
 }
 
@@ -35,7 +35,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 	return httpd.Serve(core.Of(b), listener, mux)
 }
 
-// Handler accepts clients on the app's own HTTP server. Middleware must keep [http.Hijacker].
+// Handler returns a handler for the app's own HTTP server. Any middleware must preserve [http.Hijacker].
 func Handler(b *broker.Broker, options Options) http.Handler {
 	engine, guard := core.Of(b), httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -56,18 +56,18 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 		}
 		peer.Protocol = "ws"
 		hijacked := &corkedResponse{ResponseWriter: w}
-		conn, err := websocket.Accept(hijacked, r, &websocket.AcceptOptions{InsecureSkipVerify: true}) // the guard has checked
+		conn, err := websocket.Accept(hijacked, r, &websocket.AcceptOptions{InsecureSkipVerify: true}) // the guard has checked the origin
 		if err != nil {
-			return // Accept has answered
+			return // Accept has sent the error response
 		}
-		conn.SetReadLimit(-1) // the protocol refuses a long message as it streams by, and goes on
+		conn.SetReadLimit(-1) // the decoder refuses a long message without buffering it, and keeps the connection
 		s := newSocket(conn, hijacked.cork, engine.Config().Log, peer.Address)
 		defer s.wait()
 		native.ServeJSON(engine, peer, s)
 	})
 }
 
-// corkedResponse hands the WebSocket library a connection whose writes can be gathered.
+// corkedResponse gives the WebSocket library a cork in place of the hijacked connection.
 type corkedResponse struct {
 	http.ResponseWriter
 	cork *cork

@@ -82,7 +82,7 @@ func TestPingsAreAnswered(t *testing.T) {
 	brokertest.Must(t, c.Ping(c.CloseRead(t.Context())))
 }
 
-func TestForeignPagesAreKeptOut(t *testing.T) {
+func TestPagesOfOtherOriginsAreRefused(t *testing.T) {
 	url := serve(t, brokertest.Open(t), ws.Options{AllowOrigins: []string{"https://app.example"}, AllowHosts: []string{"device.example"}})
 	defer http.DefaultClient.CloseIdleConnections()
 	for _, c := range []struct {

@@ -19,9 +19,9 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// Settings say where and how hard to measure.
+// Settings say where to measure, and with how much load.
 type Settings struct {
-	// Folder gets a scratch folder, which is removed afterwards.
+	// Folder is where the scratch folder is created. The scratch folder is removed afterwards.
 	Folder    string
 	BodyBytes int
 	// A workload stops publishing after Duration, or once it has published MaxBytes.
@@ -38,13 +38,13 @@ type Result struct {
 	P99      int64  `opt:"p99-us"`
 	P999     int64  `opt:"p99.9-us"`
 	Max      int64  `opt:"max-us"`
-	// Written is the bytes that went to the disk for each message, where the system tells.
+	// Written is the number of bytes written to disk for each message. It is zero outside Linux.
 	Written int64 `opt:"written/msg"`
 }
 
 type workload struct {
 	name, destination string
-	clients, batch    int // no clients: it consumes what the workloads before it have published
+	clients, batch    int // with no clients, the workload consumes what the earlier workloads have published
 }
 
 var workloads = []workload{
@@ -56,7 +56,7 @@ var workloads = []workload{
 	{"stream: read", "stream", 0, 0},
 }
 
-// Run reports each workload as it ends.
+// Run runs the workloads in order, and reports each one's result when it ends.
 func Run(ctx context.Context, settings Settings, report func(Result)) (err error) {
 	folder, err := os.MkdirTemp(settings.Folder, "coney-bench-")
 	if err != nil {
@@ -96,7 +96,8 @@ func (w workload) measure(ctx context.Context, b *broker.Broker, settings Settin
 		return Result{}, err
 	}
 	r := Result{Workload: w.name, Rate: int64(float64(messages) / time.Since(began).Seconds()), Written: (bytesWritten() - before) / max(messages, 1)}
-	if slices.Sort(waits); len(waits) > 0 {
+	slices.Sort(waits)
+	if len(waits) > 0 {
 		at := func(thousandths int) int64 { return waits[(len(waits)-1)*thousandths/1000].Microseconds() }
 		r.P50, r.P99, r.P999, r.Max = at(500), at(990), at(999), at(1000)
 	}
@@ -116,13 +117,19 @@ func (w workload) publish(ctx context.Context, b *broker.Broker, settings Settin
 		clients.Go(func() {
 			var own []time.Duration
 			var failure error
-			for began := time.Now(); failure == nil && (len(own) == 0 || began.Before(end) && int64(len(own)) < most); began = time.Now() {
+			for failure == nil {
+				began := time.Now()
+				withinLimits := began.Before(end) && int64(len(own)) < most
+				if !withinLimits && len(own) > 0 {
+					break
+				}
 				_, failure = b.PublishBatch(ctx, w.destination, batch)
 				own = append(own, time.Since(began))
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			if waits = append(waits, own...); err == nil {
+			waits = append(waits, own...)
+			if err == nil {
 				err = failure
 			}
 		})
@@ -131,7 +138,7 @@ func (w workload) publish(ctx context.Context, b *broker.Broker, settings Settin
 	return int64(len(waits) * len(batch)), waits, err
 }
 
-// bytesWritten returns what this process has sent to storage, or 0 outside Linux.
+// bytesWritten returns how many bytes this process has written to storage, or 0 outside Linux.
 func bytesWritten() (n int64) {
 	counters, _ := os.ReadFile("/proc/self/io")
 	_, rest, _ := strings.Cut(string(counters), "\nwrite_bytes:")

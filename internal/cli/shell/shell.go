@@ -1,5 +1,5 @@
-// Package shell is what the client commands and the server share in facing a user: flags, variables,
-// errors of usage, and text that is safe to print.
+// Package shell holds what the client commands and the server share: flags, environment variables, usage errors, and
+// the escaping of text for a terminal.
 package shell
 
 import (
@@ -16,14 +16,14 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// These variables have no flags, since any user of the machine can read a command line.
+// These environment variables have no flags, since any user of the machine can read a command line.
 const (
 	PasswordVariable       = "CONEY_PASSWORD"
 	TargetPasswordVariable = "CONEY_TARGET_PASSWORD"
 	SecretVariable         = "CONEY_CLUSTER_SECRET"
 )
 
-// UsageError is a command line that cannot be understood.
+// UsageError is the error for a command line that cannot be understood.
 type UsageError struct{ error }
 
 // Usagef returns a UsageError.
@@ -42,15 +42,17 @@ func FindFlag(flags []cli.Flag, name string) cli.Flag {
 	return nil
 }
 
-// Printable returns text on one line, with all that could control a terminal escaped.
+// Printable returns text on one line. It escapes every character that could control a terminal.
 func Printable(text string) string { return Escape(text, "") }
 
-// Escape is Printable that leaves some characters as they are.
+// Escape is like Printable, but does not escape the characters in kept.
 func Escape(text, kept string) string {
 	var b strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
-		if unsafe := unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) || r == utf8.RuneError && size == 1; unsafe && !strings.ContainsRune(kept, r) {
+		isInvalid := r == utf8.RuneError && size == 1
+		unsafe := isInvalid || unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)
+		if unsafe && !strings.ContainsRune(kept, r) {
 			quoted := strconv.QuoteToASCII(text[:size])
 			b.WriteString(quoted[1 : len(quoted)-1])
 		} else {
@@ -61,7 +63,7 @@ func Escape(text, kept string) string {
 	return b.String()
 }
 
-// ReadFile refuses a file of more than limit bytes.
+// ReadFile reads a whole file. It refuses a file of more than limit bytes.
 func ReadFile(path string, limit int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -71,7 +73,7 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	return text, errors.Join(err, f.Close())
 }
 
-// Read is ReadFile for what is open already.
+// Read is like ReadFile for an open reader. name is used in the error.
 func Read(name string, r io.Reader, limit int64) ([]byte, error) {
 	text, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if int64(len(text)) > limit {

@@ -1,4 +1,4 @@
-// Package build says which coney this is, from what the Go tool has recorded in the binary.
+// Package build reports coney's version and commit, from the build information that the Go tool puts in the binary.
 package build
 
 import (
@@ -16,7 +16,7 @@ var info = sync.OnceValue(func() *debug.BuildInfo {
 	return &debug.BuildInfo{}
 })
 
-// Version returns the module's version, whether it is the program or an app's dependency.
+// Version returns the version of coney's module, whether that is the main module or an app's dependency.
 func Version() string {
 	for _, m := range append([]*debug.Module{&info().Main}, info().Deps...) {
 		if m.Path == module && m.Version != "" && m.Version != "(devel)" {
@@ -26,7 +26,7 @@ func Version() string {
 	return "devel"
 }
 
-// go install of a module records no revision, but an untagged version ends in one.
+// untagged finds the commit at the end of an untagged version. A binary from go install has no vcs.revision setting.
 var untagged = regexp.MustCompile(`\d{14}-([0-9a-f]{12})`)
 
 // Commit returns the commit that the program was built from, or "".

@@ -28,7 +28,8 @@ var browser struct {
 }
 
 func TestMain(m *testing.M) {
-	if m.Run(); browser.stop != nil {
+	m.Run()
+	if browser.stop != nil {
 		browser.stop()
 	}
 }
@@ -41,7 +42,7 @@ func startBrowser(program string) {
 	first, _ := chromedp.NewContext(allocator)
 	browser.tab = func() (context.Context, context.CancelFunc) { return chromedp.NewContext(first) }
 	browser.stop = func() {
-		_ = chromedp.Cancel(first) // release kills what does not close
+		_ = chromedp.Cancel(first) // release kills the browser if this fails
 		release()
 	}
 	browser.err = chromedp.Do(first)
@@ -61,7 +62,7 @@ func newSite(t *testing.T, options web.Options) *site {
 	return s
 }
 
-// start opens the file, and listens where it did before.
+// start opens the file, and listens on the same address as before a restart.
 func (s *site) start(t *testing.T) {
 	t.Helper()
 	b := brokertest.OpenAt(t, s.path, broker.Options{})
@@ -76,7 +77,7 @@ func (s *site) start(t *testing.T) {
 	s.Broker, s.url = b, "http://"+listener.Addr().String()
 }
 
-// tab is a user at a page. A script error or a breach of the content security policy fails its test.
+// tab is a browser tab. A script error or a breach of the content security policy fails its test.
 type tab struct {
 	*testing.T
 	ctx context.Context //nolint:containedctx // It is the tab.
@@ -130,7 +131,7 @@ func (p tab) eval(script string) string {
 	return text
 }
 
-// until waits for an expression to hold, through any reload.
+// until waits for an expression to be true, even across a reload.
 func (p tab) until(expression string) {
 	p.Helper()
 	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(10 * time.Millisecond) {
@@ -161,7 +162,7 @@ func (p tab) lists(selector string, texts ...string) {
 	p.until(fmt.Sprintf("[...document.querySelectorAll(%s)].map((e) => e.textContent).join('|') === %s", quote(selector), quote(strings.Join(texts, "|"))))
 }
 
-// visit follows an address within the console.
+// visit goes to an address within the console.
 func (p tab) visit(fragment string) {
 	p.Helper()
 	p.eval("location.hash = " + quote(fragment) + "; await new Promise((done) => addEventListener('hashchange', done))")
@@ -169,7 +170,7 @@ func (p tab) visit(fragment string) {
 
 const topmost = "(document.querySelector('dialog[open]') ?? document)"
 
-// click presses with the mouse the first link or button whose text starts so.
+// click clicks the first link or button that starts with the given text.
 func (p tab) click(text string) {
 	p.Helper()
 	p.clickOn("[..." + topmost + ".querySelectorAll('a, button')].find((e) => e.textContent.startsWith(" + quote(text) + "))")
@@ -180,17 +181,17 @@ func (p tab) clickOn(element string) {
 	p.do(chromedp.MouseClickXY(p.place(element, 0.5)))
 }
 
-// place returns the point that is a part of the way across an element.
+// place returns the point at a fraction of an element's width.
 func (p tab) place(element string, across float64) (x, y float64) {
 	p.Helper()
-	p.until(`!document.querySelector(".loading") && (` + element + ")") // or it could still move
+	p.until(`!document.querySelector(".loading") && (` + element + ")") // the element could move while the page loads
 	_, err := fmt.Sscan(p.eval(fmt.Sprintf(`const e = %s; e.scrollIntoView({ block: "nearest" }); const box = e.getClientRects()[0];
 		return (box.x + box.width * %g) + " " + (box.y + box.height / 2)`, element, across)), &x, &y)
 	brokertest.Must(p, err)
 	return x, y
 }
 
-// fill types into a field, in place of what it has.
+// fill replaces the text of a field by typing.
 func (p tab) fill(name, text string) {
 	p.Helper()
 	field := topmost + ".querySelector(" + quote("[name="+name+"]") + ")"
@@ -205,7 +206,7 @@ func (p tab) logIn(user, password string) {
 	p.fill("password", password+"\r")
 }
 
-// broker runs a script that has a client of its own as c.
+// broker runs a script in which c is a separate client of the broker.
 func (p tab) broker(script string) string {
 	p.Helper()
 	return p.eval(`const c = await (await import("/coney.js")).connect(); try {` + script + `} finally { c.close() }`)

@@ -21,11 +21,11 @@ import (
 //go:embed assets
 var assets embed.FS
 
-// With no trusted type allowed, innerHTML and its kin throw whatever they are given.
+// policy is the content security policy. It allows no trusted types, so any use of innerHTML or a similar API throws.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// contentTypes stands in for the system's table, which may be missing or wrong.
+// contentTypes replaces the system's MIME table, which may be missing or wrong.
 var contentTypes = map[string]string{
 	".html": "text/html; charset=utf-8",
 	".css":  "text/css; charset=utf-8",
@@ -62,7 +62,7 @@ func (f file) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
-	if origin := r.Header.Get("Origin"); origin != "" { // an allowed page may import the client
+	if origin := r.Header.Get("Origin"); origin != "" { // the guard has allowed this origin, so its pages may import coney.js
 		h.Set("Access-Control-Allow-Origin", origin)
 	}
 	content, _ := assets.ReadFile(f.name)

@@ -80,7 +80,7 @@ func TestTheFirstStepsOverHTTPWork(t *testing.T) {
 	sh, _ := brokertest.Program(t, "sh"), brokertest.Program(t, "curl")
 	_, p := newConsole(t)
 	cmd := exec.CommandContext(t.Context(), sh, "-c", p.eval(`return document.querySelectorAll("pre")[1].textContent`))
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH")} // and so no proxy
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")} // leaves out the proxy variables
 	brokertest.Must(t, cmd.Run())
 	p.losesSightOf("Send a first message")
 	p.click("jobs")
@@ -179,7 +179,7 @@ func TestAStreamByOffsetTimeAndSpan(t *testing.T) {
 	p.sees("The stream is empty", "No entries yet")
 }
 
-func TestTheRoutingPictureMarksAKeysWay(t *testing.T) {
+func TestTheRoutingPictureHighlightsAKeysRoute(t *testing.T) {
 	_, p := newConsole(t)
 	p.broker(`for (const q of ["eu", "us", "mail", "lost"]) await c.queue(q);
 		await c.exchange("rest", { type: "fanout" }); await c.exchange("orders", { type: "topic", alternate: "rest" }); await c.exchange("notify", { type: "fanout" });
@@ -241,7 +241,7 @@ func TestTheConsoleSaysWhenItIsDisconnectedAndRecovers(t *testing.T) {
 	p.losesSightOf("Disconnected")
 }
 
-func TestAReceivedFileOffersNoChanges(t *testing.T) {
+func TestAFileOpenedForViewingOffersNoChanges(t *testing.T) {
 	s, p := newConsole(t, "WebSocket connection")
 	p.broker(`await c.queue("jobs"); await c.publish("jobs", "evidence")`)
 	brokertest.Must(t, s.Close())

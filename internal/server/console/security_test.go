@@ -104,7 +104,7 @@ func TestAPageFromAnotherOriginCanDoNothingUnlessAllowed(t *testing.T) {
 		return (await c.browse("jobs")).messages.map((m) => m.text())`), "allowed")
 }
 
-func TestFilesAreServedWithTheirGuards(t *testing.T) {
+func TestFilesAreServedWithSecurityHeaders(t *testing.T) {
 	handler := web.Handler(brokertest.Open(t), web.Options{})
 	get := func(url, tag string) *httptest.ResponseRecorder {
 		r, w := httptest.NewRequest(http.MethodGet, url, nil), httptest.NewRecorder()

@@ -1,5 +1,5 @@
-// Package httpd is what the transports over HTTP share: a server that ends with the broker, and the
-// checks that keep foreign web pages out.
+// Package httpd holds what the HTTP transports share: a server that stops with the broker, authentication, and the
+// checks that refuse requests from other sites' pages.
 package httpd
 
 import (
@@ -29,7 +29,7 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 	}
 	defer leave()
 	var open sync.WaitGroup
-	var count atomic.Int64 // a WebSocket counts among the broker's connections instead
+	var count atomic.Int64 // open HTTP connections; a WebSocket counts as one of the broker's connections instead
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: b.Config().Limits.LoginTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog:    slog.NewLogLogger(b.Config().Log.Handler(), slog.LevelWarn),
@@ -37,8 +37,10 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 		ConnState: func(socket net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
-				if open.Add(1); count.Add(1) > int64(b.Config().Limits.MaxConnections) {
-					_ = socket.Close() // an answer could block, and this is the goroutine that accepts
+				open.Add(1)
+				connections := count.Add(1)
+				if connections > int64(b.Config().Limits.MaxConnections) {
+					_ = socket.Close() // send no response: a write could block the goroutine that accepts
 				}
 			case http.StateClosed, http.StateHijacked:
 				count.Add(-1)
@@ -48,7 +50,7 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 	}
 	defer context.AfterFunc(b.Closing(), func() { _ = listener.Close() })()
 	err = server.Serve(listener)
-	_ = server.Close() // it reports only that the listener is closed already
+	_ = server.Close() // its only error is that the listener is closed already
 	open.Wait()
 	if errors.Is(err, net.ErrClosed) || b.Closing().Err() != nil {
 		return nil
@@ -56,7 +58,7 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 	return err
 }
 
-// Guard refuses a request that a foreign web page may have made a browser send.
+// Guard refuses the requests that another site's page may have made a browser send.
 type Guard struct {
 	// Origins and Hosts are allowed besides the broker's own.
 	Origins, Hosts []string
@@ -64,12 +66,12 @@ type Guard struct {
 
 // Check returns why a request is refused, or nil.
 func (g Guard) Check(r *http.Request) error {
-	// A page can point its own name at this machine, and would then be of the same origin as the broker.
-	// Over TLS it cannot, since the certificate is not for that name; and from another machine it gains
-	// nothing, since it would still have to log in.
+	// The host check stops DNS rebinding: a page can point its own host name at this machine, and then has the same
+	// origin as the broker. Only local clients without TLS need the check. With TLS the certificate does not match the
+	// page's name, and a client on another machine has to log in anyway.
 	peer := peerOf(r)
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
-	if _, err := netip.ParseAddr(host); err != nil && peer.Local && !peer.Secure && host != "localhost" && !strings.HasSuffix(host, ".localhost") && !listed(g.Hosts, host) {
+	if peer.Local && !peer.Secure && !g.allowsHost(host) {
 		return fmt.Errorf("host %.255q is not allowed; --allow-host admits it", host)
 	}
 	origin := r.Header.Get("Origin")
@@ -82,22 +84,32 @@ func (g Guard) Check(r *http.Request) error {
 	return fmt.Errorf("origin %.255q is not allowed; --allow-origin admits it", origin)
 }
 
-// CheckCall is Check that also refuses what a foreign page has a browser fetch with no origin, such as a picture.
+// CheckCall is Check for API routes. It also refuses another site's requests that have no Origin header, such as the
+// request for an image.
 func (g Guard) CheckCall(r *http.Request) error {
-	if site := r.Header.Get("Sec-Fetch-Site"); r.Header.Get("Origin") == "" && (site == "cross-site" || site == "same-site") {
+	site := r.Header.Get("Sec-Fetch-Site")
+	fromOtherOrigin := site == "cross-site" || site == "same-site"
+	if fromOtherOrigin && r.Header.Get("Origin") == "" {
 		return errors.New("a page of another origin made this request")
 	}
 	return g.Check(r)
+}
+
+// allowsHost reports whether host is an IP address, a name of localhost, or one of g.Hosts.
+func (g Guard) allowsHost(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil || host == "localhost" || strings.HasSuffix(host, ".localhost") || listed(g.Hosts, host)
 }
 
 func listed(allowed []string, name string) bool {
 	return slices.ContainsFunc(allowed, func(a string) bool { return a == "*" || strings.EqualFold(strings.TrimSuffix(a, "/"), name) })
 }
 
-// CheckOrigin refuses an allowed origin that no browser would send.
+// CheckOrigin checks a setting of allowed origins. It refuses a value that no browser would send as its Origin.
 func CheckOrigin(origin string) error {
 	u, err := url.Parse(origin)
-	if origin != "*" && origin != "null" && (err != nil || u.Scheme == "" || u.Host == "" || len(u.Path) > 1) {
+	isOrigin := err == nil && u.Scheme != "" && u.Host != "" && len(u.Path) <= 1
+	if !isOrigin && origin != "*" && origin != "null" {
 		return fmt.Errorf("%q is not an origin such as https://app.example or http://localhost:5173", origin)
 	}
 	return nil

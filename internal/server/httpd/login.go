@@ -18,7 +18,7 @@ func rememberConn(ctx context.Context, socket net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, socket)
 }
 
-// peerOf does not count a client as local if a proxy says that it has passed it on.
+// peerOf describes a request's client. The client is not local if a proxy has added a forwarding header.
 func peerOf(r *http.Request) core.Peer {
 	peer := nearestPeer(r)
 	if r.Header.Get("Forwarded")+r.Header.Get("X-Forwarded-For")+r.Header.Get("X-Real-Ip") != "" {
@@ -43,8 +43,8 @@ func nearestPeer(r *http.Request) core.Peer {
 	return peer
 }
 
-// Authenticate returns who makes a request: by a password, a token, a certificate, or not at all. The
-// broker refuses a stranger later, when it asks for something.
+// Authenticate identifies a request's client by its password, token or certificate. A client with no credentials is not
+// an error here: the broker refuses it later, if the operation needs a login.
 func Authenticate(b *core.Broker, r *http.Request) (core.Peer, error) {
 	peer, header := peerOf(r), r.Header.Get("Authorization")
 	if header == "" {

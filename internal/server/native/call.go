@@ -35,7 +35,7 @@ func (v *Verb) Call(ctx context.Context, b *core.Broker, call Call, out io.Write
 	if err != nil {
 		return err
 	}
-	if err := checkView(b, v.Name); err != nil {
+	if err := checkReadOnly(b, v.Name); err != nil {
 		return err
 	}
 	var reply conn.Outbox
@@ -52,7 +52,7 @@ func (v *Verb) Call(ctx context.Context, b *core.Broker, call Call, out io.Write
 			notYet := core.AsNotYet(err)
 			more = notYet != nil && notYet.Until == core.NextBatch
 			if more {
-				return nil // to write the part that is staged before the next batch
+				return nil // commit this batch and write the staged part; the loop below continues the reply
 			}
 			return err
 		})
@@ -67,7 +67,8 @@ func (v *Verb) Call(ctx context.Context, b *core.Broker, call Call, out io.Write
 	return nil
 }
 
-// enterVhost makes the checks that a client meets when it sends VHOST. A client starts in the default vhost unchecked.
+// enterVhost makes the same checks as the VHOST verb. The default vhost is not checked, since every client starts
+// there.
 func enterVhost(s *core.Session, name string) error {
 	if name == core.DefaultVhost {
 		return nil

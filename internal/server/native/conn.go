@@ -25,25 +25,25 @@ type connection struct {
 	broker   *core.Broker
 	jsonOnly bool
 
-	// These belong to the loop.
+	// Only the loop uses the fields below.
 	responder
-	ran       []string // the refs of this batch's commands, in case it is dropped
-	channel   *core.Channel
-	consumers int
-	detailed  map[*core.Consumer]bool
-	draining  map[*core.Consumer]bool // those that can finish without another word from the client
-	details   bool                    // of the GET that is running
-	txn       *transaction
-	long      longReply
+	batchRefs  []string // the refs of this batch's commands, to answer them if the batch is dropped
+	channel    *core.Channel
+	consumers  int
+	detailed   map[*core.Consumer]bool // the consumers that have the details option
+	draining   map[*core.Consumer]bool // the consumers that can finish even if the client sends nothing more
+	getDetails bool                    // the details option of the GET that is running
+	txn        *transaction
+	long       longReply
 }
 
-// ServeLines serves one client to its end. If its first line starts with {" it speaks JSON, an
-// object a line.
+// ServeLines serves one client until its connection ends. If the first line starts with {" the client speaks JSON, with
+// one object on each line.
 func ServeLines(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
 	serve(b, peer, socket, false)
 }
 
-// ServeJSON serves one client that speaks JSON, an object a line.
+// ServeJSON serves one client that speaks JSON, with one object on each line.
 func ServeJSON(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
 	serve(b, peer, socket, true)
 }
@@ -57,8 +57,8 @@ func serve(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser, json bool)
 
 const byteOrderMark = "\ufeff"
 
-// sniff passes over a byte order mark, which some shells send first, and reports whether JSON follows.
-func sniff(r *conn.Reader) bool {
+// detectJSON skips a byte order mark, which some shells send first, and reports whether JSON follows.
+func detectJSON(r *conn.Reader) bool {
 	startsWith := func(prefix string) bool {
 		for n := 1; n <= len(prefix); n++ {
 			if start, err := r.Peek(n); err != nil || string(start) != prefix[:n] {
@@ -68,20 +68,21 @@ func sniff(r *conn.Reader) bool {
 		return true
 	}
 	if startsWith(byteOrderMark) {
-		_, _ = r.Next(len(byteOrderMark)) // they are buffered
+		_, _ = r.Next(len(byteOrderMark)) // this cannot fail, since the bytes are buffered
 	}
 	return startsWith(`{"`) || startsWith(`{ `)
 }
 
 func (c *connection) Parse(r *conn.Reader) {
-	d := decoder{input: r, maxBody: c.broker.Config().MaxMessageBytes, json: c.jsonOnly || sniff(r)}
+	d := decoder{input: r, maxBody: c.broker.Config().MaxMessageBytes, json: c.jsonOnly || detectJSON(r)}
 	for f := new(proto.Frame); ; {
 		var run action
 		err := d.next(f)
 		refused, isRefusal := errors.AsType[refusal](err)
 		if err == nil {
-			if run, err = prepare(f, d.json); err == nil {
-				err = checkView(c.broker, f.Verb)
+			run, err = parseCommand(f, d.json)
+			if err == nil {
+				err = checkReadOnly(c.broker, f.Verb)
 			}
 		} else if !isRefusal {
 			return
@@ -89,13 +90,15 @@ func (c *connection) Parse(r *conn.Reader) {
 		if err != nil {
 			run = refuse(f, err)
 		}
-		if c.Push(command{run, f.Ref, d.json}, f.Size); refused.fatal {
+		c.Push(command{run, f.Ref, d.json}, f.Size)
+		if refused.fatal {
 			return
 		}
 	}
 }
 
-// refuse returns the action for a command that cannot be run.
+// refuse returns the action for a command that cannot be run. If the command is a numbered publish, the producer's
+// later messages are refused too, so that none overtakes the refused one.
 func refuse(f *proto.Frame, cause error) action {
 	f.Body = nil
 	producer := f.Option("producer")
@@ -114,7 +117,7 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	}
 	c.ref, c.JSON = cmd.ref, cmd.json
 	if c.JSON {
-		c.ran = append(c.ran[:c.Ran()-1], cmd.ref)
+		c.batchRefs = append(c.batchRefs[:c.Ran()-1], cmd.ref)
 	}
 	c.long.finishedNow = c.long.finishedNow && c.Ran() > 1
 	err := cmd.run(c, tx)
@@ -128,13 +131,13 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 		if c.txn != nil && c.txn.failure == nil {
 			c.txn.failure = err
 		}
-		c.ErrorReply(c.ref, c.public(err))
+		c.ErrorReply(c.ref, c.clientError(err))
 	}
 	return nil
 }
 
-// public logs an internal error, and returns an error that is safe to send to the client.
-func (c *connection) public(err error) error {
+// clientError returns an error that is safe to send to the client. An internal error is logged and replaced.
+func (c *connection) clientError(err error) error {
 	if fault.Code(err) != fault.Internal {
 		return err
 	}
@@ -145,10 +148,10 @@ func (c *connection) public(err error) error {
 func (c *connection) Deliver(tx *store.Tx, d *core.Delivery) {
 	c.JoinBatch(tx)
 	details := c.detailed[d.Consumer]
-	if d.Consumer.Tag == "" {
+	if d.Consumer.Tag == "" { // the message is the reply to a GET
 		c.OpenReply(c.ref, true)
 		c.Number("tag", int64(d.Tag))
-		details = c.details
+		details = c.getDetails
 	} else {
 		c.OpenPush("MSG", "msg")
 		c.Word("consumer", d.Consumer.Tag)
@@ -166,12 +169,13 @@ func (c *connection) openNotice(kind string) {
 	c.Word("notice", kind)
 }
 
-func (c *connection) cause(err error) {
+// errorFields stages the code and the text of a notice's error.
+func (c *connection) errorFields(err error) {
 	c.Text("code", fault.Code(err))
 	c.Text("message", err.Error())
 }
 
-func (c *connection) forget(consumer *core.Consumer) {
+func (c *connection) forgetConsumer(consumer *core.Consumer) {
 	delete(c.detailed, consumer)
 	if c.draining[consumer] {
 		delete(c.draining, consumer)
@@ -182,20 +186,21 @@ func (c *connection) forget(consumer *core.Consumer) {
 
 func (c *connection) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error) {
 	c.JoinBatch(tx)
-	c.forget(consumer)
+	c.forgetConsumer(consumer)
 	if cause == nil {
 		c.openNotice("done")
 		c.Text("consumer", consumer.Tag)
 	} else {
 		c.openNotice("cancelled")
 		c.Text("consumer", consumer.Tag)
-		c.cause(cause)
+		c.errorFields(cause)
 	}
 	c.EndFrame()
 }
 
-// Closing waits for a client that may still want to acknowledge, and for a command, which will go
-// on through the file's next holder.
+// Closing announces the shutdown, and reports whether the broker should wait for this client. The broker waits for a
+// client that may still acknowledge deliveries. It also waits for a coney command, which will reconnect to the next
+// process that holds the file.
 func (c *connection) Closing(*store.Tx) bool {
 	c.openNotice("shutdown")
 	select {
@@ -211,26 +216,27 @@ func (c *connection) Farewell(cause error, lost int) {
 	if c.isMidReply(lost) {
 		return
 	}
-	deposed := errors.Is(cause, store.ErrNotLeader)
-	if deposed { // a command then goes on through the next leader
+	lostLeadership := errors.Is(cause, store.ErrNotLeader)
+	if lostLeadership { // a coney command then reconnects to the next leader
 		c.openNotice("shutdown")
 		c.EndFrame()
 	}
 	for i := range lost {
 		var ref string
 		if c.JSON {
-			ref = c.ran[i]
+			ref = c.batchRefs[i]
 		}
 		c.ErrorReply(ref, cause)
 	}
-	if errors.Is(cause, message.ErrDenied) || c.Session == nil && errors.Is(cause, message.ErrLimit) {
+	turnedAway := errors.Is(cause, message.ErrDenied) || c.Session == nil && errors.Is(cause, message.ErrLimit)
+	if turnedAway {
 		c.ErrorReply("", cause)
 		return
-	} else if deposed {
+	} else if lostLeadership {
 		cause = store.ErrNotLeader
 	}
 	c.openNotice("closed")
-	c.cause(cause)
+	c.errorFields(cause)
 	c.EndFrame()
 }
 

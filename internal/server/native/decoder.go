@@ -31,7 +31,7 @@ type decoder struct {
 	skip func() error // discards the rest of a refused frame
 }
 
-// refusal is a frame that cannot be used. Unless it is fatal, the next one can still be read.
+// refusal is the error for a frame that cannot be used. Unless it is fatal, the next frame can still be read.
 type refusal struct {
 	error
 	fatal bool
@@ -39,13 +39,14 @@ type refusal struct {
 
 func (r refusal) Unwrap() error { return r.error }
 
-// errHTTP ends a connection on which a browser has been made to send a request.
+// errHTTP ends a connection that carries an HTTP request. A web page can make a browser send one to this port.
 var errHTTP = errors.New("an HTTP request")
 
 // next reads a frame into f, reusing its lists.
 func (d *decoder) next(f *proto.Frame) error {
 	if skip := d.skip; skip != nil {
-		if d.skip = nil; skip() != nil {
+		d.skip = nil
+		if err := skip(); err != nil {
 			return io.ErrUnexpectedEOF
 		}
 	}
@@ -61,13 +62,14 @@ func (d *decoder) next(f *proto.Frame) error {
 		case errors.Is(err, conn.ErrLineTooLong):
 			return d.refuseLongLine(f, line)
 		case errors.Is(err, io.EOF) && len(bytes.TrimSpace(line)) > 0:
-			// It may be the start of a longer command from a client that died.
+			// The line may be the start of a longer command from a client that died, so it must not run.
 			return refusal{fault.Invalid("the input ended in the middle of a line"), true}
 		case err != nil:
 			return err
 		}
 		f.Size = len(line)
-		if line = bytes.TrimLeft(bytes.TrimSuffix(line, []byte("\r")), " \t"); len(line) == 0 {
+		line = bytes.TrimLeft(bytes.TrimSuffix(line, []byte("\r")), " \t")
+		if len(line) == 0 {
 			continue
 		}
 		if d.json {
@@ -93,10 +95,10 @@ func (d *decoder) refuseLongLine(f *proto.Frame, start []byte) error {
 	}
 	head, body, _ := proto.SplitLine(start)
 	if body == nil {
-		// Its end may announce a counted body, which must not be taken for commands.
+		// The end of the line may announce a counted body, whose bytes must not be run as commands.
 		return refusal{proto.ErrLongHead, true}
 	}
-	_ = f.ParseHead(head) // for its producer and number
+	_ = f.ParseHead(head) // refuse needs the producer and seq options
 	return refusal{error: d.tooLarge("over " + strconv.Itoa(d.maxBody))}
 }
 
@@ -104,7 +106,7 @@ var httpRequest = regexp.MustCompile(`^([A-Za-z-]+ \S+ HTTP/\d(\.\d)?$|(?i)host:
 
 // isHTTP reports whether a line is the request line or the Host header of an HTTP request.
 func isHTTP(line string) bool {
-	mayMatch := strings.Contains(line, " HTTP/") || strings.HasPrefix(line, "h") || strings.HasPrefix(line, "H") // spares most lines the regexp
+	mayMatch := strings.Contains(line, " HTTP/") || strings.HasPrefix(line, "h") || strings.HasPrefix(line, "H") // most lines skip the regexp
 	return mayMatch && httpRequest.MatchString(line)
 }
 
@@ -128,6 +130,7 @@ func (d *decoder) parseLine(f *proto.Frame, line []byte) error {
 	return nil
 }
 
+// readCounted reads the body that {N} announces. If the command is refused, the body is skipped instead.
 func (d *decoder) readCounted(f *proto.Frame, digits string, refused error) error {
 	n, err := strconv.ParseInt(digits, 10, 64)
 	if err != nil || n > int64(d.maxBody) {
@@ -140,7 +143,8 @@ func (d *decoder) readCounted(f *proto.Frame, digits string, refused error) erro
 	if f.Body, err = d.input.Append([]byte{}, int(n), int(n)); err == nil {
 		err = d.endOfBody()
 	}
-	if f.Size += int(n); errors.Is(err, io.EOF) {
+	f.Size += int(n)
+	if errors.Is(err, io.EOF) {
 		return refusal{fault.Invalid("the input ended in the middle of a body"), true}
 	}
 	return err
@@ -148,7 +152,8 @@ func (d *decoder) readCounted(f *proto.Frame, digits string, refused error) erro
 
 func (d *decoder) endOfBody() error {
 	rest, err := d.input.ReadLine(1)
-	if errors.Is(err, conn.ErrLineTooLong) || err == nil && len(rest) > 0 && rest[0] != '\r' {
+	hasExtraBytes := errors.Is(err, conn.ErrLineTooLong) || err == nil && len(rest) > 0 && rest[0] != '\r'
+	if hasExtraBytes {
 		return refusal{fault.Invalid("the body is longer than its {N} says"), true}
 	}
 	return err
@@ -159,7 +164,7 @@ func (d *decoder) parseObject(f *proto.Frame, line []byte) error {
 		return refusal{error: fault.Invalid("a command must be one JSON object in UTF-8, and %.32q is not", line)}
 	}
 	var errs error
-	// The line lies in the reader's buffer, so whatever is kept of it must be copied.
+	// The line is in the reader's buffer, so every part that the frame keeps must be copied.
 	for name, raw := range jsonx.Raw(unsafe.String(&line[0], len(line))).Members() {
 		var err error
 		switch {
@@ -189,13 +194,17 @@ func (d *decoder) parseObject(f *proto.Frame, line []byte) error {
 
 func compact(raw jsonx.Raw) string {
 	var out bytes.Buffer
-	if !raw.IsObject() && !raw.IsArray() || json.Compact(&out, []byte(raw)) != nil {
+	if !raw.IsObject() && !raw.IsArray() {
+		return string(raw)
+	}
+	if err := json.Compact(&out, []byte(raw)); err != nil {
 		return string(raw)
 	}
 	return out.String()
 }
 
-// setBody takes a body that is not a string, such as an object, as its JSON text.
+// setBody sets the frame's body from "body" or "body_base64". A body that is not a JSON string, such as an object, is
+// stored as its JSON text.
 func (d *decoder) setBody(f *proto.Frame, name string, raw jsonx.Raw) (err error) {
 	if f.Body != nil {
 		return fault.Invalid("a command has one body or body_base64")

@@ -19,10 +19,11 @@ func parseAll(t *testing.T, input []byte, json bool) (verbs []string) {
 	for f := new(proto.Frame); ; {
 		err := d.next(f)
 		if err == nil {
-			if verbs = append(verbs, f.Verb); len(f.Body) > d.maxBody {
+			verbs = append(verbs, f.Verb)
+			if len(f.Body) > d.maxBody {
 				t.Fatalf("a body of %d bytes was accepted", len(f.Body))
 			}
-			if run, err := prepare(f, json); (run == nil) == (err == nil) {
+			if run, err := parseCommand(f, json); (run == nil) == (err == nil) {
 				t.Fatalf("%+v gave neither or both of an action and an error", f)
 			}
 			continue
@@ -63,7 +64,7 @@ func FuzzLinesRoundTrip(f *testing.F) {
 	})
 }
 
-func TestWhatIsTooLongIsPassedOver(t *testing.T) {
+func TestAnOverlongCommandIsSkipped(t *testing.T) {
 	long := strings.Repeat("x", 3*proto.MaxHeadBytes)
 	for input, want := range map[string]string{
 		"PUBLISH q :" + long + "\nPING\n":                                      "refused PING",

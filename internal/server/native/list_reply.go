@@ -11,25 +11,26 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// stagedAtOnce is as many bytes of a list as are staged in one batch, apart from the item that passes it.
-const stagedAtOnce = 256 << 10
+// maxStagedBytes limits how much of a list is staged in one batch. The last item may exceed the limit.
+const maxStagedBytes = 256 << 10
 
-// listReply answers with the items of a listing that its options choose, a slice in each batch.
+// listReply replies with the items of a listing, filtered, sorted and paged by its options. It handles one slice of the
+// listing in each batch.
 type listReply[T any] struct {
 	listing core.Listing[T]
 	listingOptions
-	// text is where Match is looked for. If it is nil, that is the item's name.
+	// text returns the text that Match searches. If text is nil, Match searches the item's name.
 	text func(T) string
-	// counter is what to sort by, or nil.
+	// counter returns the number to sort by. It is nil for the listing's own order.
 	counter func(T) int64
 
-	listed  bool  // the listing has ended
-	matched int64 // so far
-	ranked  *btree.BTreeG[*rankedItem]
-	passed  int64 // how many have come up in the final order, on the page or not
-	waiting []core.Item[T]
-	staged  int
-	// These serve every item. Garbage that the loop makes can make it wait for a collection of the whole heap.
+	listed   bool  // the listing has ended
+	matched  int64 // how many items have matched so far
+	ranked   *btree.BTreeG[*rankedItem]
+	emitted  int64 // how many items have been emitted, including those outside the page
+	unstaged []core.Item[T]
+	staged   int
+	// These are reused for every item, since an allocation can make the loop wait for the garbage collector.
 	description T
 	pairs       []option.Pair
 }
@@ -37,10 +38,10 @@ type listReply[T any] struct {
 // rankedItem has no type parameter, since the tree's code would be in the binary once for each type.
 type rankedItem struct {
 	counter, serial int64
-	pass            func()
+	emit            func()
 }
 
-// before puts the largest counter first, and keeps the listing's order among equal ones.
+// before puts the largest counter first. Items with equal counters keep the listing's order.
 func (a *rankedItem) before(b *rankedItem) bool {
 	return cmp.Or(cmp.Compare(b.counter, a.counter), cmp.Compare(a.serial, b.serial)) < 0
 }
@@ -51,7 +52,7 @@ func listAll[T any](listing core.Listing[T]) statelessAction {
 }
 
 func (l *listReply[T]) run(r *responder, tx *store.Tx) error {
-	if len(l.waiting) == 0 && !l.listed {
+	if len(l.unstaged) == 0 && !l.listed {
 		items, more, err := l.listing(tx, r.session)
 		if err != nil {
 			return err
@@ -59,11 +60,12 @@ func (l *listReply[T]) run(r *responder, tx *store.Tx) error {
 		l.listed = !more
 		l.choose(items)
 	}
-	if len(l.waiting) == 0 && l.listed {
+	if len(l.unstaged) == 0 && l.listed {
 		l.takeRanked(tx)
 	}
 	l.stage(r, tx)
-	if finished := l.listed && len(l.waiting) == 0 && !l.hasRanked(); !finished && l.staged == 0 {
+	finished := l.listed && len(l.unstaged) == 0 && !l.hasRanked()
+	if !finished && l.staged == 0 {
 		return core.ErrNotYet
 	} else if !finished {
 		return r.parts.continueReply()
@@ -80,16 +82,17 @@ func (l *listReply[T]) run(r *responder, tx *store.Tx) error {
 	return r.parts.finishReply(tx)
 }
 
+// choose filters a slice of the listing, and emits or ranks the items that match.
 func (l *listReply[T]) choose(items []core.Item[T]) {
 	match := strings.ToLower(l.Match)
-	l.waiting = items[:0]
+	l.unstaged = items[:0]
 	for _, item := range items {
 		if match != "" && !strings.Contains(strings.ToLower(l.textOf(item)), match) {
 			continue
 		}
 		l.matched++
 		if l.counter == nil {
-			l.pass(item)
+			l.emit(item)
 		} else {
 			l.rank(item)
 		}
@@ -103,11 +106,11 @@ func (l *listReply[T]) textOf(item core.Item[T]) string {
 	return l.text(item.Describe())
 }
 
-// pass takes the next item in the final order, if it is on the page.
-func (l *listReply[T]) pass(item core.Item[T]) {
-	l.passed++
-	if l.passed > int64(l.Skip) && !l.isAfterPage(l.passed) {
-		l.waiting = append(l.waiting, item)
+// emit takes the next item in the final order, and queues it for staging if it is on the page.
+func (l *listReply[T]) emit(item core.Item[T]) {
+	l.emitted++
+	if l.emitted > int64(l.Skip) && !l.isAfterPage(l.emitted) {
+		l.unstaged = append(l.unstaged, item)
 	}
 }
 
@@ -115,12 +118,12 @@ func (l *listReply[T]) isAfterPage(items int64) bool {
 	return l.Count > 0 && items > int64(l.Skip)+int64(l.Count)
 }
 
-// rank keeps only the items that may come before the page's end.
+// rank inserts an item in sorted order, and drops the last item if that one falls after the page.
 func (l *listReply[T]) rank(item core.Item[T]) {
 	if l.ranked == nil {
 		l.ranked = btree.NewG(16, (*rankedItem).before)
 	}
-	l.ranked.ReplaceOrInsert(&rankedItem{l.counter(item.Describe()), l.matched, func() { l.pass(item) }})
+	l.ranked.ReplaceOrInsert(&rankedItem{l.counter(item.Describe()), l.matched, func() { l.emit(item) }})
 	if l.isAfterPage(int64(l.ranked.Len())) {
 		l.ranked.DeleteMax()
 	}
@@ -131,25 +134,25 @@ func (l *listReply[T]) hasRanked() bool { return l.ranked != nil && l.ranked.Len
 func (l *listReply[T]) takeRanked(tx *store.Tx) {
 	for taken := 0; taken < core.DescribedAtOnce && l.hasRanked(); taken++ {
 		first, _ := l.ranked.DeleteMin()
-		first.pass()
+		first.emit()
 		tx.Charge(1, 0)
 	}
 }
 
 func (l *listReply[T]) stage(r *responder, tx *store.Tx) {
 	count, bytes := 0, 0
-	for ; count < min(len(l.waiting), core.DescribedAtOnce) && bytes < stagedAtOnce; count++ {
+	for ; count < min(len(l.unstaged), core.DescribedAtOnce) && bytes < maxStagedBytes; count++ {
 		e := r.parts.partEncoder(tx)
 		before := len(*e.Out)
 		if l.staged == 0 {
 			e.StartItems(r.ref)
 		}
-		l.description = l.waiting[count].Describe()
+		l.description = l.unstaged[count].Describe()
 		l.pairs = option.AppendPairs(l.pairs[:0], &l.description)
 		e.Item(l.staged, func(int) { e.Pairs(l.pairs) })
 		l.staged++
 		bytes += len(*e.Out) - before
 	}
-	l.waiting = l.waiting[count:]
+	l.unstaged = l.unstaged[count:]
 	tx.Charge(count*core.DescribedWork, 0)
 }

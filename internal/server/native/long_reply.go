@@ -7,15 +7,16 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// longReply is a connection's state for a reply that is staged over many batches, as fast as the client
-// reads it. Nothing else may be sent in the middle of such a reply: deliveries wait, and what cannot wait,
-// such as a notice or a live subscription's message, is held back until the reply ends.
+// longReply is a connection's state for a reply that is staged over many batches, as fast as the client reads it.
+// Nothing else may be sent in the middle of such a reply. Deliveries wait. Frames that cannot wait, such as a notice or
+// a live subscription's message, are held back until the reply ends.
 //
-// A reply that cannot be finished stops where it is, and the connection is closed.
+// If the reply cannot be finished, it is cut short and the connection is closed.
 type longReply struct {
-	// held is where the connection's encoder stages while a reply is unfinished, and otherwise nil.
+	// held collects the other frames while a reply is unfinished. It is nil at all other times.
 	held *conn.Outbox
-	// finishedNow says that a reply has ended in the running batch, and is unfinished again if that is dropped.
+	// finishedNow means that a long reply ended in the running batch. If the batch is dropped, the reply is unfinished
+	// again.
 	finishedNow bool
 }
 
@@ -34,7 +35,7 @@ func (c *connection) continueReply() error {
 	return core.ErrNotYet
 }
 
-// finishReply follows the last byte of a reply that may have been continued.
+// finishReply is called after the last byte of a reply. It releases the frames that were held back.
 func (c *connection) finishReply(tx *store.Tx) error {
 	if c.long.held != nil {
 		c.StageHeld(c.long.held)
@@ -45,7 +46,7 @@ func (c *connection) finishReply(tx *store.Tx) error {
 	return nil
 }
 
-// isMidReply reports whether the client has only a part of a reply, given how many commands a dropped batch lost.
+// isMidReply reports whether the client has only part of a reply. lost is the number of commands in a dropped batch.
 func (c *connection) isMidReply(lost int) bool {
 	return c.long.held != nil || lost > 0 && c.long.finishedNow
 }
@@ -53,7 +54,7 @@ func (c *connection) isMidReply(lost int) bool {
 // Congested makes deliveries wait for an unfinished reply too.
 func (c *connection) Congested() bool { return c.long.held != nil || c.Conn.Congested() }
 
-// Overrun counts what is held back too.
+// Overrun reports whether the client's output exceeds its limit, and counts the frames that are held back too.
 func (c *connection) Overrun() bool {
 	return c.Conn.Overrun() || c.long.held != nil && c.long.held.Backlog() >= c.broker.Config().Limits.MaxOutputBytes
 }

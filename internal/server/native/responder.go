@@ -29,7 +29,7 @@ type partWriter interface {
 	partEncoder(tx *store.Tx) proto.Encoder
 	// continueReply leaves the rest of the reply for the next batch. The action returns its result.
 	continueReply() error
-	// finishReply follows the last byte of the reply. The action returns its result.
+	// finishReply is called after the last byte of the reply. The action returns its result.
 	finishReply(tx *store.Tx) error
 }
 
@@ -79,7 +79,8 @@ func list[T any](r *responder, items []T, err error) error {
 	return err
 }
 
-// endPage ends the reply with a page of a list. next is the value of from for the next page, or negative after the last.
+// endPage ends a reply that holds one page of a list. next is the from option for the next page, or negative if this
+// page is the last.
 func (r *responder) endPage(next int64) {
 	if next >= 0 {
 		r.Number("next", next)
@@ -87,7 +88,7 @@ func (r *responder) endPage(next int64) {
 	r.EndFrame()
 }
 
-// storedMessage stages the fields of a message. details adds those that a plain delivery leaves out.
+// storedMessage stages the fields of a message. details adds its time, origin, position and count of deliveries.
 func (r *responder) storedMessage(tx *store.Tx, from *core.Destination, row *store.MessageRow, details bool) {
 	r.Routing(row.Message)
 	if from != nil && from.Stream != nil {

@@ -27,10 +27,10 @@ type Verb struct {
 	Options []option.Field
 	HasBody bool
 
-	public bool // it may be used without logging in
-	secret bool // its words may hold a password, so no error may quote them
+	needsNoLogin bool // the verb may be used before logging in
+	secret       bool // the verb's words may hold a password, so no error may quote them
 
-	// A verb has one of these two.
+	// Exactly one of these two is set.
 	parse          func(args []string, f *proto.Frame) (action, error)
 	parseStateless func(args []string, f *proto.Frame) (statelessAction, error)
 }
@@ -45,7 +45,7 @@ type statelessAction func(r *responder, tx *store.Tx) error
 // noOptions is the options of a verb that takes none.
 type noOptions struct{}
 
-// newVerb takes a usage such as "BIND exchange destination".
+// newVerb returns a verb with the name and arguments of a usage such as "BIND exchange destination".
 func newVerb(usage, help string, options []option.Field) *Verb {
 	words := strings.Fields(usage)
 	return &Verb{Name: words[0], Args: words[1:], Help: help, Options: options}
@@ -85,7 +85,7 @@ func defineOnConnection[O any](usage, help string, run func(c *connection, tx *s
 			return nil, err
 		}
 		return func(c *connection, tx *store.Tx) error {
-			if err := c.Session.RequireLogin(); err != nil && !v.public {
+			if err := c.Session.RequireLogin(); err != nil && !v.needsNoLogin {
 				return err
 			}
 			return run(c, tx, args, options)
@@ -133,7 +133,7 @@ func Lookup(name string) *Verb {
 	return verbs[strings.ToUpper(name)]
 }
 
-// Verbs returns the table, by name.
+// Verbs returns all the verbs, sorted by name.
 func Verbs() []*Verb {
 	return slices.Compact(slices.SortedFunc(maps.Values(verbs), func(a, b *Verb) int { return strings.Compare(a.Name, b.Name) }))
 }
@@ -147,7 +147,8 @@ func (v *Verb) Usage() string {
 	return usage
 }
 
-func prepare(f *proto.Frame, json bool) (action, error) {
+// parseCommand finds a frame's verb, and parses the frame into an action.
+func parseCommand(f *proto.Frame, json bool) (action, error) {
 	v := Lookup(f.Verb)
 	switch {
 	case v == nil && f.Verb == "" && json:
@@ -209,14 +210,14 @@ func (v *Verb) Check(args []string, options []option.Pair) error {
 	return err
 }
 
-// lookingVerbs change nothing. A verb that is not named here is closed to a view, so a new one is safe from the start.
-var lookingVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOSTS STATUS TRAFFIC CONNECTIONS CONSUMERS FORWARDS POLICIES
+// readOnlyVerbs change nothing. The file viewer refuses every other verb, so a new verb is refused by default.
+var readOnlyVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOSTS STATUS TRAFFIC CONNECTIONS CONSUMERS FORWARDS POLICIES
 	CLUSTER QUEUES STREAMS LISTS EXCHANGES BINDINGS SHOW-QUEUE SHOW-STREAM SHOW-LIST SHOW-EXCHANGE
 	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS TIMELINE SEGMENTS TRACE QUERY`)
 
-// checkView keeps what a broker shows of a received file the same as the file.
-func checkView(b *core.Broker, verb string) error {
-	if b.Config().View == "" || slices.Contains(lookingVerbs, strings.ToUpper(verb)) {
+// checkReadOnly refuses a verb that could change anything, if the broker is only a viewer of a file (coney open).
+func checkReadOnly(b *core.Broker, verb string) error {
+	if b.Config().View == "" || slices.Contains(readOnlyVerbs, strings.ToUpper(verb)) {
 		return nil
 	}
 	return fault.New(message.ErrDenied, "this file is open only to be looked at; 'coney serve --fork' gives a copy to work on")

@@ -7,7 +7,7 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// passwordOption has no help, so that no command takes a password as a flag.
+// passwordOption has no help text, so that the command line offers no flag for a password.
 type passwordOption struct {
 	Password *core.Secret `opt:"password"`
 }
@@ -22,16 +22,16 @@ type newPassword struct {
 	None bool `opt:"no-password" help:"let the user log in only by token or certificate"`
 }
 
-// login keeps the work on a password between the runs of one AUTH.
+// login keeps the state of the password check, since one AUTH runs again after the hash is computed off the loop.
 type login struct{ secret *core.Secret }
 
-// forStrangers marks a verb that needs no login.
-func forStrangers(v *Verb) *Verb {
-	v.public = true
+// withoutLogin marks a verb that may be used before logging in.
+func withoutLogin(v *Verb) *Verb {
+	v.needsNoLogin = true
 	return v
 }
 
-// withSecret marks a verb whose words no error may quote.
+// withSecret marks a verb whose words may hold a password, so that no error quotes them.
 func withSecret(v *Verb) *Verb {
 	v.secret = true
 	return v
@@ -39,7 +39,7 @@ func withSecret(v *Verb) *Verb {
 
 func accessVerbs() []*Verb {
 	return []*Verb{
-		forStrangers(withSecret(defineOnConnection("AUTH user password", "log in; a token is a password that needs no user", func(c *connection, tx *store.Tx, args []string, l *login) error {
+		withoutLogin(withSecret(defineOnConnection("AUTH user password", "log in; a token is a password that needs no user", func(c *connection, tx *store.Tx, args []string, l *login) error {
 			if l.secret == nil {
 				l.secret = core.NewSecret(args[1])
 			}
@@ -49,7 +49,7 @@ func accessVerbs() []*Verb {
 			who, err := r.session.WhoAmI()
 			return show(r, who, err)
 		}),
-		lister("USERS", "list the users", core.Users),
+		listVerb("USERS", "list the users", core.Users),
 		withSecret(define("USER name", "create a user", func(r *responder, tx *store.Tx, args []string, o *userOptions) error {
 			return r.done(r.session.AddUser(tx, args[0], o.Password, o.Role))
 		})),
@@ -65,14 +65,14 @@ func accessVerbs() []*Verb {
 		define("DELETE-USER name", "delete a user, and close its connections", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeleteUser(tx, args[0]))
 		}),
-		lister("PERMISSIONS", "list what each user may do in each vhost", func() core.Listing[auth.Permission] { return core.Permissions("", "") }),
+		listVerb("PERMISSIONS", "list what each user may do in each vhost", func() core.Listing[auth.Permission] { return core.Permissions("", "") }),
 		define("GRANT user", "replace what a user may do in the vhost", func(r *responder, tx *store.Tx, args []string, o *auth.Rights) error {
 			return r.done(r.session.Grant(tx, auth.Permission{User: args[0], Vhost: r.session.Vhost(), Rights: *o}))
 		}),
 		define("REVOKE user", "take away a user's access to the vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.Revoke(tx, args[0], r.session.Vhost()))
 		}),
-		lister("TOKENS", "list the tokens, without their secrets", core.Tokens),
+		listVerb("TOKENS", "list the tokens, without their secrets", core.Tokens),
 		define("TOKEN user", "make a token that logs in as a user", func(r *responder, tx *store.Tx, args []string, o *auth.TokenOptions) error {
 			info, err := r.session.CreateToken(tx, args[0], *o)
 			return show(r, info, err)

@@ -19,6 +19,13 @@ type consumeOptions struct {
 	detailsOption
 }
 
+// waitsForAcks reports whether a consumer with these options depends on its client's acknowledgements.
+func (o *consumeOptions) waitsForAcks(consumer *core.Consumer) bool {
+	readsStream := consumer.Start >= 0
+	isPlainReader := readsStream && o.Prefetch == 0 && o.Consumer == "" && o.Group == ""
+	return !o.AutoAck && !isPlainReader
+}
+
 type subscribeOptions struct {
 	core.SubscribeOptions
 	detailsOption
@@ -36,14 +43,18 @@ type ackOptions struct {
 type nackOptions struct {
 	ackOptions
 	Requeue *bool `opt:"requeue" help:"put the message back, or else dead-letter or drop it"`
-	Unseen  bool  `opt:"unseen" help:"nobody looked at the message, so put it back as if it had not been delivered"`
+	Unseen  bool  `opt:"unseen" help:"put the message back as if it had never been delivered, because the client did not look at it"`
 }
 
 func (o *nackOptions) outcome(requeueByDefault bool) core.Outcome {
 	if o.Unseen {
 		return core.Unseen
 	}
-	if o.Requeue == nil && requeueByDefault || o.Requeue != nil && *o.Requeue {
+	requeue := requeueByDefault
+	if o.Requeue != nil {
+		requeue = *o.Requeue
+	}
+	if requeue {
 		return core.Requeue
 	}
 	return core.Reject
@@ -53,19 +64,19 @@ func consumeVerbs() []*Verb {
 	return []*Verb{
 		defineOnConnection("CONSUME name", "receive a queue's or a stream's messages", func(c *connection, tx *store.Tx, args []string, o *consumeOptions) error {
 			consumer, err := c.channel.Consume(tx, c.nextTag(), args[0], o.ConsumeOptions)
-			if err == nil && o.Drain && (o.AutoAck || consumer.Start >= 0 && o.Prefetch == 0 && o.Consumer+o.Group == "") {
+			if err == nil && o.Drain && !o.waitsForAcks(consumer) {
 				if c.draining == nil {
 					c.draining = map[*core.Consumer]bool{}
 				}
 				c.draining[consumer], c.Unfinished = true, true
 			}
-			return c.started(consumer, o.Details, err)
+			return c.replyWithConsumer(consumer, o.Details, err)
 		}),
-		defineOnConnection("SUBSCRIBE exchange", "receive what an exchange routes from now on, unstored", func(c *connection, _ *store.Tx, args []string, o *subscribeOptions) error {
+		defineOnConnection("SUBSCRIBE exchange", "receive what an exchange routes from now on, without storing it", func(c *connection, _ *store.Tx, args []string, o *subscribeOptions) error {
 			consumer, err := c.channel.Subscribe(c.nextTag(), args[0], o.SubscribeOptions)
-			return c.started(consumer, o.Details, err)
+			return c.replyWithConsumer(consumer, o.Details, err)
 		}),
-		defineOnConnection("CANCEL consumer", "stop a consumer; what it holds can still be settled", (*connection).cancel),
+		defineOnConnection("CANCEL consumer", "stop a consumer; its pending messages can still be settled", (*connection).cancel),
 		defineOnConnection("GET name", "take one message from a queue", (*connection).get),
 		defineOnConnection("START tag", "count a delivery as an attempt, for a consumer with attempts=started", func(c *connection, tx *store.Tx, args []string, _ *noOptions) error {
 			tag, err := parseTag(args[0])
@@ -77,10 +88,10 @@ func consumeVerbs() []*Verb {
 		defineOnConnection("ACK tag", "acknowledge a delivery", func(c *connection, tx *store.Tx, args []string, o *ackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, core.Ack)
 		}),
-		defineOnConnection("NACK tag", "give a delivery back for another try", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
+		defineOnConnection("NACK tag", "return a delivery, to be delivered again", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, o.outcome(true))
 		}),
-		defineOnConnection("REJECT tag", "give a delivery up, to be dead-lettered or dropped", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
+		defineOnConnection("REJECT tag", "reject a delivery, so that it is dead-lettered or dropped", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
 			return c.settle(tx, args[0], o.Multiple, o.outcome(false))
 		}),
 	}
@@ -88,17 +99,20 @@ func consumeVerbs() []*Verb {
 
 func (c *connection) nextTag() string { return "c" + strconv.Itoa(c.consumers+1) }
 
-func (c *connection) started(consumer *core.Consumer, details bool, err error) error {
+// replyWithConsumer stages the reply to CONSUME or SUBSCRIBE, unless there is an error.
+func (c *connection) replyWithConsumer(consumer *core.Consumer, details bool, err error) error {
 	if err != nil {
 		return err
 	}
 	c.consumers++
 	c.OpenReply(c.ref, true)
-	if c.Word("consumer", consumer.Tag); details {
+	c.Word("consumer", consumer.Tag)
+	if details {
 		if c.detailed == nil {
 			c.detailed = map[*core.Consumer]bool{}
 		}
-		if c.detailed[consumer] = true; consumer.Start >= 0 {
+		c.detailed[consumer] = true
+		if consumer.Start >= 0 {
 			c.Number("offset", consumer.Start)
 		}
 	}
@@ -112,13 +126,13 @@ func (c *connection) cancel(tx *store.Tx, args []string, _ *noOptions) error {
 		return fault.New(message.ErrNotFound, "this connection has no consumer %.64q", args[0])
 	}
 	consumer.Cancel(tx)
-	c.forget(consumer)
+	c.forgetConsumer(consumer)
 	return c.ok()
 }
 
-// get leaves the reply to Deliver if there is a message.
+// get takes one message from a queue. If there is a message, Deliver stages the reply.
 func (c *connection) get(tx *store.Tx, args []string, o *getOptions) error {
-	c.details = o.Details
+	c.getDetails = o.Details
 	found, err := c.channel.Get(tx, args[0], o.AutoAck)
 	if found || err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 )
 
 type importOptions struct {
-	DryRun bool `opt:"dry-run" help:"check them, say what would be skipped, and change nothing"`
+	DryRun bool `opt:"dry-run" help:"check the definitions, say what would be skipped, and change nothing"`
 }
 
 func definitionVerbs() []*Verb {
@@ -31,7 +31,7 @@ type export struct {
 	quoted []byte
 }
 
-// definitions stages the body in pieces. It is one line of UTF-8, so a line needs no length for it.
+// definitions stages its reply's body in pieces. The body is one line of UTF-8, so line framing needs no {N} before it.
 func (r *responder) definitions(tx *store.Tx, _ []string, x *export) error {
 	piece, more, err := x.Next(tx, r.session)
 	if err != nil {
@@ -61,7 +61,7 @@ func (r *responder) definitions(tx *store.Tx, _ []string, x *export) error {
 	return r.parts.finishReply(tx)
 }
 
-// parseDefinitions reads the JSON off the loop.
+// parseDefinitions parses the JSON on the connection's goroutine, so that the loop does not have to.
 func parseDefinitions(_ []string, f *proto.Frame) (action, error) {
 	var o struct {
 		importOptions
@@ -72,7 +72,7 @@ func parseDefinitions(_ []string, f *proto.Frame) (action, error) {
 	}
 	in, malformed := rabbit.Parse(f.Body, "")
 	return func(c *connection, tx *store.Tx) error {
-		err := o.make(c.Session, func() error {
+		err := o.apply(c.Session, func() error {
 			if err := c.Session.RequireAdmin(); err != nil {
 				return err
 			} else if malformed != nil {

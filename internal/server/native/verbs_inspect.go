@@ -43,13 +43,13 @@ type vhostInfo struct {
 	Name string `opt:"name"`
 }
 
-// lister makes a verb that answers with a whole listing.
-func lister[T any](usage, help string, start func() core.Listing[T]) *Verb {
+// listVerb makes a verb that replies with a whole listing.
+func listVerb[T any](usage, help string, start func() core.Listing[T]) *Verb {
 	return defineLong(usage, help, func([]string, *noOptions) statelessAction { return listAll(start()) })
 }
 
-// shower makes a verb that describes one thing.
-func shower[T any](usage, help string, one func(*core.Session, string) (T, error)) *Verb {
+// showVerb makes a verb that describes the object named by its argument.
+func showVerb[T any](usage, help string, one func(*core.Session, string) (T, error)) *Verb {
 	return define(usage, help, func(r *responder, _ *store.Tx, args []string, _ *noOptions) error {
 		info, err := one(r.session, args[0])
 		return show(r, info, err)
@@ -58,22 +58,22 @@ func shower[T any](usage, help string, one func(*core.Session, string) (T, error
 
 func inspectVerbs() []*Verb {
 	return []*Verb{
-		lister("VHOSTS", "list the vhosts", func() core.Listing[vhostInfo] {
+		listVerb("VHOSTS", "list the vhosts", func() core.Listing[vhostInfo] {
 			return core.ListOf(func(_ *store.Tx, s *core.Session) ([]vhostInfo, error) {
 				return rabbit.Each(s.Vhosts(), func(name string) vhostInfo { return vhostInfo{name} }), nil
 			})
 		}),
-		shower("SHOW-QUEUE name", "describe a queue", (*core.Session).Queue),
-		shower("SHOW-STREAM name", "describe a stream", (*core.Session).Stream),
-		shower("SHOW-LIST name", "describe a list", (*core.Session).DescribeList),
-		shower("SHOW-EXCHANGE name", "describe an exchange", (*core.Session).Exchange),
+		showVerb("SHOW-QUEUE name", "describe a queue", (*core.Session).Queue),
+		showVerb("SHOW-STREAM name", "describe a stream", (*core.Session).Stream),
+		showVerb("SHOW-LIST name", "describe a list", (*core.Session).DescribeList),
+		showVerb("SHOW-EXCHANGE name", "describe an exchange", (*core.Session).Exchange),
 		defineLong("OFFSETS name", "list a stream's named consumers", func(args []string, _ *noOptions) statelessAction {
 			return listAll(core.ListOf(func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(args[0]) }))
 		}),
 		defineLong("GROUPS name", "list a stream's consumer groups", func(args []string, _ *noOptions) statelessAction {
 			return listAll(core.Groups(args[0]))
 		}),
-		define("PENDING name group", "list what a group has handed out and is not acknowledged", func(r *responder, tx *store.Tx, args []string, o *core.PendingOptions) error {
+		define("PENDING name group", "list the entries that a group has delivered and that are not acknowledged", func(r *responder, tx *store.Tx, args []string, o *core.PendingOptions) error {
 			items, err := r.session.Pending(tx, args[0], args[1], *o)
 			return list(r, items, err)
 		}),
@@ -97,7 +97,7 @@ func inspectVerbs() []*Verb {
 			return err
 		}),
 		define("BROWSE name", "read messages without consuming them", (*responder).browse),
-		define("DELAYED name", "list the messages that wait for their time", (*responder).delayed),
+		define("DELAYED name", "list the delayed messages that are not due yet", (*responder).delayed),
 		define("CANCEL-DELAYED name id", "drop a delayed message", func(r *responder, tx *store.Tx, args []string, o *delayedTargetOption) error {
 			id, err := strconv.ParseInt(args[1], 10, 64)
 			if err != nil {

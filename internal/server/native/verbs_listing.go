@@ -19,11 +19,11 @@ type listingOptions struct {
 	Count uint32 `opt:"count" help:"list at most this many (default: all)"`
 }
 
-// listing says how to get, search and order one kind of thing.
+// listing says how to list, search and sort one kind of object.
 type listing[T any] struct {
 	start    func() core.Listing[T]
 	counters map[string]func(T) int64
-	// text is what match searches. If it is nil, that is the name.
+	// text returns the text that the match option searches. If text is nil, the name is searched.
 	text func(T) string
 }
 
@@ -80,7 +80,7 @@ func listBindings(_ []string, o *bindingsOptions) statelessAction {
 			if o.Destination == nil {
 				return core.Bindings(core.OwnVhost, core.BindingFilter{})
 			}
-			// To the filter, an empty name chooses all.
+			// The filter treats an empty name as "any", so the name is compared again here.
 			return core.Bindings(core.OwnVhost, core.BindingFilter{Destination: *o.Destination}).Where(func(b core.BindingDefinition) bool {
 				return b.Destination == *o.Destination
 			})

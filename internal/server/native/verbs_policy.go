@@ -5,15 +5,16 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// policyChange makes a change once, and then waits the batches that it takes to reach every queue.
-type policyChange struct{ made bool }
+// policyChange applies a change once, and then waits until the policies have reached every queue. That may take several
+// batches.
+type policyChange struct{ applied bool }
 
-func (p *policyChange) make(s *core.Session, change func() error) error {
-	if !p.made {
+func (p *policyChange) apply(s *core.Session, change func() error) error {
+	if !p.applied {
 		if err := change(); err != nil {
 			return err
 		}
-		p.made = true
+		p.applied = true
 	}
 	return s.AwaitPolicies()
 }
@@ -28,16 +29,16 @@ func policyVerbs() []*Verb {
 	return []*Verb{
 		define("POLICY name pattern", "give settings to the queues, streams and exchanges whose names match a regular expression, and count them",
 			(*responder).setPolicy),
-		lister("POLICIES", "list the policies, in the order in which they are tried", func() core.Listing[core.PolicyInfo] { return core.Policies("") }),
+		listVerb("POLICIES", "list the policies, in the order in which they are tried", func() core.Listing[core.PolicyInfo] { return core.Policies("") }),
 		define("DELETE-POLICY name", "delete a policy", func(r *responder, tx *store.Tx, args []string, o *policyChange) error {
-			return r.done(o.make(r.session, func() error { return r.session.DeletePolicy(tx, args[0]) }))
+			return r.done(o.apply(r.session, func() error { return r.session.DeletePolicy(tx, args[0]) }))
 		}),
 	}
 }
 
 func (r *responder) setPolicy(tx *store.Tx, args []string, o *setPolicy) error {
 	if o.counting == nil {
-		err := o.make(r.session, func() error {
+		err := o.apply(r.session, func() error {
 			return r.session.SetPolicy(tx, core.Policy{Name: args[0], Pattern: args[1], PolicyOptions: o.PolicyOptions})
 		})
 		if err != nil {
@@ -45,7 +46,7 @@ func (r *responder) setPolicy(tx *store.Tx, args []string, o *setPolicy) error {
 		}
 		o.counting = core.Policies(args[0])
 	}
-	// If another has deleted the policy meanwhile, it applies to nothing.
+	// If another client has deleted the policy meanwhile, the counts are zero.
 	var reach core.PolicyReach
 	if found, more, _ := o.counting(tx, r.session); more {
 		return core.ErrNotYet

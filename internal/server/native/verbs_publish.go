@@ -17,7 +17,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// publishOptions describes PUBLISH. The commonest are parsed without it, for speed.
+// publishOptions describes the options of PUBLISH. For speed, applyPublishOptions parses the commonest ones by hand.
 type publishOptions struct {
 	Exchange    string        `opt:"exchange" help:"publish to this exchange; the name is then the routing key"`
 	Mandatory   bool          `opt:"mandatory" help:"fail if the exchange has nowhere to send the message"`
@@ -47,9 +47,9 @@ func publishVerbs() []*Verb {
 	return []*Verb{
 		publish,
 		{Name: "PUSH", Args: []string{"name"}, HasBody: true, Help: "add an item at the right of a list", parse: parsePush},
-		defineOnConnection("BEGIN", "gather the publishes and acknowledgements that follow", (*connection).begin),
-		defineOnConnection("COMMIT", "carry them out together, or not at all", (*connection).commit),
-		defineOnConnection("ROLLBACK", "drop them", (*connection).rollback),
+		defineOnConnection("BEGIN", "start a transaction of publishes and acknowledgements", (*connection).begin),
+		defineOnConnection("COMMIT", "carry out the whole transaction, or none of it", (*connection).commit),
+		defineOnConnection("ROLLBACK", "discard the transaction", (*connection).rollback),
 	}
 }
 
@@ -67,9 +67,10 @@ func parsePush(args []string, f *proto.Frame) (action, error) {
 	return push, option.Set(&noOptions{}, f.Options...)
 }
 
-// Publication returns what PUBLISH means with this name, these options and this body.
+// Publication builds the publication of a PUBLISH command with this name, these options and this body.
 func Publication(name string, options []option.Pair, body []byte) (p core.Publication, err error) {
-	if p.Message = (&message.Message{Key: name, Body: body}); len(options) > 0 {
+	p.Message = (&message.Message{Key: name, Body: body})
+	if len(options) > 0 {
 		err = applyPublishOptions(&p, options)
 	}
 	return p, err
@@ -153,7 +154,7 @@ func (o *publishOptions) apply(p *core.Publication, headers []option.Pair) (err 
 func (c *connection) publish(tx *store.Tx, p core.Publication) error {
 	if c.txn != nil {
 		if c.txn.failure != nil {
-			return c.ok() // it cannot commit, so nothing more is kept
+			return c.ok() // the transaction cannot commit, so the message is not kept
 		}
 		if err := c.Retain(p.Weight()); err != nil {
 			return err
@@ -181,7 +182,8 @@ func (c *connection) receipt(r core.Receipt) {
 	}
 }
 
-// transaction is spoiled by any command that fails in it, so that a pipelined one cannot commit in part.
+// transaction is an open BEGIN. Any command that fails in it makes COMMIT fail, so that a pipelined transaction cannot
+// commit in part.
 type transaction struct {
 	core.Transaction
 	failure error
@@ -211,7 +213,8 @@ func (c *connection) commit(tx *store.Tx, _ []string, o *commitOptions) error {
 	}
 	defer t.Rollback()
 	c.Unretain(c.Retained())
-	if c.txn = nil; t.failure != nil {
+	c.txn = nil
+	if t.failure != nil {
 		return fmt.Errorf("rolled back, since a command in the transaction failed: %w", t.failure)
 	}
 	receipts, err := c.Session.Commit(tx, &t.Transaction)

@@ -18,16 +18,17 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// A query keeps the WAL from being reused while it runs, and its result is one reply.
+// Queries are limited because a running query keeps the WAL from being reused, and its whole result is one reply.
 const (
-	longestQueryTime = 5 * time.Second
-	mostQueryRows    = 1000
-	mostQueryBytes   = 4 << 20
-	longestCell      = 16 << 10
+	maxQueryTime  = 5 * time.Second
+	maxQueryRows  = 1000
+	maxQueryBytes = 4 << 20
+	maxCellBytes  = 16 << 10
 )
 
-// querying lets one query run at a time in a process, which bounds their memory and leaves the loop a core.
-var querying = make(chan struct{}, 1)
+// querySlot lets only one query run at a time in a process. That bounds their memory, and leaves a processor for the
+// loop.
+var querySlot = make(chan struct{}, 1)
 
 type queryOptions struct {
 	Count   uint32        `opt:"count" help:"the most rows to return (default and at most 1000)"`
@@ -39,7 +40,7 @@ type query struct {
 	queryOptions
 	sql     string
 	waited  bool
-	pending *core.NotYet
+	running *core.NotYet
 
 	err       error
 	columns   []byte
@@ -58,19 +59,19 @@ func queryVerb() *Verb {
 	}
 }
 
-// execute starts the query, and answers when it is called after that has ended.
+// execute is the action of QUERY. It is run several times: to wait for a commit, to start the query, and to reply.
 func (q *query) execute(c *connection, _ *store.Tx) (err error) {
-	if !q.waited { // for the commands before it to be committed
+	if !q.waited { // the query must see the commands before it, so wait for their commit
 		q.waited = true
 		return core.ErrNotYet
 	}
-	if q.pending == nil {
-		if q.pending, err = c.Session.ReadFile(func(ctx context.Context, path string) { q.err = q.run(ctx, path) }); err != nil {
+	if q.running == nil {
+		if q.running, err = c.Session.ReadFile(func(ctx context.Context, path string) { q.err = q.run(ctx, path) }); err != nil {
 			return err
 		}
 	}
-	if q.pending.Running() {
-		return q.pending
+	if q.running.Running() {
+		return q.running
 	}
 	if q.err == nil {
 		q.reply(c)
@@ -78,26 +79,26 @@ func (q *query) execute(c *connection, _ *store.Tx) (err error) {
 	return q.err
 }
 
-var errEnough = errors.New("enough rows")
+var errTruncated = errors.New("enough rows")
 
 // run is called off the loop.
 func (q *query) run(ctx context.Context, path string) error {
-	if q.Timeout <= 0 || q.Timeout > longestQueryTime {
-		q.Timeout = longestQueryTime
+	if q.Timeout <= 0 || q.Timeout > maxQueryTime {
+		q.Timeout = maxQueryTime
 	}
-	if q.Count == 0 || q.Count > mostQueryRows {
-		q.Count = mostQueryRows
+	if q.Count == 0 || q.Count > maxQueryRows {
+		q.Count = maxQueryRows
 	}
 	ctx, cancel := context.WithTimeout(ctx, q.Timeout)
 	defer cancel()
 	select {
-	case querying <- struct{}{}:
-		defer func() { <-querying }()
+	case querySlot <- struct{}{}:
+		defer func() { <-querySlot }()
 	case <-ctx.Done():
 		return fault.New(message.ErrLimit, "other queries are running, and only one may at a time")
 	}
 	switch err := reader.Sandbox(ctx, path, q.sql, q.setColumns, q.addRow); {
-	case errors.Is(err, errEnough):
+	case errors.Is(err, errTruncated):
 		return nil
 	case errors.Is(err, context.DeadlineExceeded):
 		return fault.New(message.ErrLimit, "the query was stopped after %s; coney sql has no such limit", option.FormatDuration(q.Timeout))
@@ -113,9 +114,9 @@ func (q *query) setColumns(columns []string) {
 }
 
 func (q *query) addRow(values []any) error {
-	if len(q.rows) == int(q.Count) || q.bytes > mostQueryBytes {
+	if len(q.rows) == int(q.Count) || q.bytes > maxQueryBytes {
 		q.truncated = true
-		return errEnough
+		return errTruncated
 	}
 	row := appendArray(values, appendCell)
 	q.rows, q.bytes = append(q.rows, string(row)), q.bytes+len(row)
@@ -133,8 +134,8 @@ func appendArray[T any](elements []T, appendElement func([]byte, T) []byte) []by
 	return append(b, ']')
 }
 
-// appendCell writes as an object what JSON cannot hold as it is: a blob, a number that a double would
-// spoil, and the start of a long text.
+// appendCell appends a value as JSON. Three kinds of value become an object: a blob, a number that a double cannot hold
+// exactly or JSON cannot express, and a text that is cut to maxCellBytes.
 func appendCell(b []byte, value any) []byte {
 	switch v := value.(type) {
 	case int64:
@@ -148,12 +149,12 @@ func appendCell(b []byte, value any) []byte {
 		}
 		return strconv.AppendFloat(b, v, 'g', -1, 64)
 	case string:
-		if len(v) <= longestCell {
+		if len(v) <= maxCellBytes {
 			return jsonx.AppendString(b, v)
 		}
-		return appendSize(jsonx.AppendString(append(b, `{"text":`...), v[:longestCell]), len(v))
+		return appendSize(jsonx.AppendString(append(b, `{"text":`...), v[:maxCellBytes]), len(v))
 	case []byte:
-		b = base64.StdEncoding.AppendEncode(append(b, `{"base64":"`...), v[:min(len(v), longestCell)])
+		b = base64.StdEncoding.AppendEncode(append(b, `{"base64":"`...), v[:min(len(v), maxCellBytes)])
 		return appendSize(append(b, '"'), len(v))
 	}
 	return append(b, "null"...)
@@ -165,7 +166,8 @@ func appendSize(b []byte, size int) []byte {
 
 func (q *query) reply(c *connection) {
 	c.OpenList(c.ref, len(q.rows), func(i int) { c.Literal("values", q.rows[i]) })
-	if c.Literal("columns", string(q.columns)); q.truncated {
+	c.Literal("columns", string(q.columns))
+	if q.truncated {
 		c.Literal("truncated", "true")
 	}
 	c.EndFrame()

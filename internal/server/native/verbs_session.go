@@ -22,7 +22,7 @@ type verbHelp struct {
 
 func sessionVerbs() []*Verb {
 	return []*Verb{
-		forStrangers(defineOnConnection("HELLO", "give the protocol's version and the limits", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
+		withoutLogin(defineOnConnection("HELLO", "give the protocol's version and the limits", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
 			return show(&c.responder, greeting{"coney", proto.Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, c.broker.Config().Limits.MaxTransactionMessages}, nil)
 		})),
 		defineOnConnection("VHOST name", "move to another vhost", func(c *connection, _ *store.Tx, args []string, _ *noOptions) error {
@@ -31,12 +31,12 @@ func sessionVerbs() []*Verb {
 			}
 			return c.done(c.Session.UseVhost(args[0]))
 		}),
-		forStrangers(defineOnConnection("PING", "answer OK", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error { return c.ok() })),
-		forStrangers(defineOnConnection("QUIT", "answer OK and close the connection", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
+		withoutLogin(defineOnConnection("PING", "answer OK", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error { return c.ok() })),
+		withoutLogin(defineOnConnection("QUIT", "answer OK and close the connection", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {
 			c.End(tx)
 			return c.ok()
 		})),
-		forStrangers(defineOnConnection("HELP", "list the verbs", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
+		withoutLogin(defineOnConnection("HELP", "list the verbs", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
 			var all []verbHelp
 			for _, v := range Verbs() {
 				all = append(all, verbHelp{v.Usage(), v.Help})

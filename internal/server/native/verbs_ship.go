@@ -12,14 +12,14 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// putOptions describes what PUT takes besides the options of PUBLISH. They are parsed without it, for speed.
+// putOptions describes the options that PUT takes besides those of PUBLISH. For speed, parsePut parses them by hand.
 type putOptions struct {
 	Key          string `opt:"key" help:"the message's routing key"`
 	Route        bool   `opt:"route" help:"the name is an exchange, which routes the message by its key"`
-	Stated       bool   `opt:"transient-stated" help:"its publisher said that it is transient, rather than nothing"`
+	Stated       bool   `opt:"transient-stated" help:"the publisher marked the message as transient explicitly, and not by default"`
 	Origin       string `opt:"origin" help:"the name of where the message was first stored"`
-	OriginStream string `opt:"origin-stream" help:"the identity of what it was read from"`
-	OriginOffset int64  `opt:"origin-offset" help:"its offset there; a second message with both is dropped"`
+	OriginStream string `opt:"origin-stream" help:"the identity of the stream or queue that the message was read from"`
+	OriginOffset int64  `opt:"origin-offset" help:"the message's offset there; a second message with the same origin-stream and origin-offset is dropped"`
 	OriginTime   int64  `opt:"origin-time" help:"when it was stored there, in Unix milliseconds"`
 }
 
@@ -33,7 +33,7 @@ func shipVerbs() []*Verb {
 			Name: "PUT", Args: []string{"name"}, HasBody: true, Options: option.Fields[putOptions](), parse: parsePut,
 			Help: "store a message that was published before, with its own exchange, key and origin",
 		},
-		define("GAPS name", "list the offsets that a queue or a stream lacks of its origins", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+		define("GAPS name", "list the offsets of each origin that are missing from a queue or a stream", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			items, err := r.session.Gaps(tx, args[0])
 			return list(r, items, err)
 		}),
@@ -59,7 +59,7 @@ func parsePut(args []string, f *proto.Frame) (action, error) {
 	p := core.Publication{Message: &message.Message{Body: f.Body}, Put: &core.Put{Name: args[0]}}
 	var origin store.Origin
 	var rest []option.Pair
-	given, stated := 0, false
+	var hasStream, hasOffset, hasTime, stated bool
 	for _, pair := range f.Options {
 		var err error
 		switch pair.Name {
@@ -72,13 +72,13 @@ func parsePut(args []string, f *proto.Frame) (action, error) {
 		case "origin":
 			origin.Name = pair.Text
 		case "origin-stream":
-			origin.Stream, given = pair.Text, given|1
+			origin.Stream, hasStream = pair.Text, true
 		case "origin-offset":
 			origin.Offset, err = strconv.ParseInt(pair.Text, 10, 63)
-			given |= 2
+			hasOffset = true
 		case "origin-time":
 			origin.Time, err = strconv.ParseInt(pair.Text, 10, 64)
-			given |= 4
+			hasTime = true
 		default:
 			rest = append(rest, pair)
 		}
@@ -86,9 +86,9 @@ func parsePut(args []string, f *proto.Frame) (action, error) {
 			return nil, fault.Invalid("option %s cannot be %.64q", pair.Name, pair.Text)
 		}
 	}
-	if given == 7 {
+	if hasStream && hasOffset && hasTime {
 		p.Put.Origin = &origin
-	} else if given != 0 || origin.Name != "" {
+	} else if hasStream || hasOffset || hasTime || origin.Name != "" {
 		return nil, fault.Invalid("an origin needs origin-stream, origin-offset and origin-time")
 	}
 	if err := applyPublishOptions(&p, rest); err != nil {

@@ -14,15 +14,15 @@ func statusVerbs() []*Verb {
 			status, err := r.session.Status(tx, tally)
 			return show(r, status, err)
 		}),
-		shower("TRAFFIC name", "count what has passed through a queue, a stream or a list", (*core.Session).Traffic),
+		showVerb("TRAFFIC name", "count what has passed through a queue, a stream or a list", (*core.Session).Traffic),
 		defineLong("CONSUMERS", "list the consumers", func(_ []string, o *core.ConsumerOptions) statelessAction { return listAll(core.OwnConsumers(*o)) }),
-		closer("CLOSE-CONNECTION id", "close a connection; what it has not acknowledged returns", (*core.Session).CloseConnection),
-		closer("CLOSE-CONSUMER id", "stop a consumer; its connection can still settle what it holds", (*core.Session).CloseConsumer),
+		closeVerb("CLOSE-CONNECTION id", "close a connection; its unacknowledged messages are requeued", (*core.Session).CloseConnection),
+		closeVerb("CLOSE-CONSUMER id", "stop a consumer; its connection can still settle its pending messages", (*core.Session).CloseConsumer),
 	}
 }
 
-// closer makes a verb that closes what has an id.
-func closer(usage, help string, end func(*core.Session, *store.Tx, int64, core.CloseOptions) error) *Verb {
+// closeVerb makes a verb that closes the connection or consumer whose id is its argument.
+func closeVerb(usage, help string, end func(*core.Session, *store.Tx, int64, core.CloseOptions) error) *Verb {
 	return define(usage, help, func(r *responder, tx *store.Tx, args []string, o *core.CloseOptions) error {
 		id, err := strconv.ParseInt(args[0], 10, 64)
 		if err != nil {

@@ -48,7 +48,7 @@ func topologyVerbs() []*Verb {
 		define("EXCHANGE name", "declare an exchange", func(r *responder, tx *store.Tx, args []string, o *core.ExchangeOptions) error {
 			return r.done(r.session.DeclareExchange(tx, args[0], *o))
 		}),
-		define("BIND exchange destination", "lead an exchange's messages to a queue, stream or exchange", func(r *responder, tx *store.Tx, args []string, o *bindOptions) error {
+		define("BIND exchange destination", "route an exchange's messages to a queue, stream or exchange", func(r *responder, tx *store.Tx, args []string, o *bindOptions) error {
 			return r.done(r.session.Bind(tx, o.binding(args)))
 		}),
 		define("UNBIND exchange destination", "remove a binding", func(r *responder, tx *store.Tx, args []string, o *bindOptions) error {
@@ -68,7 +68,7 @@ func topologyVerbs() []*Verb {
 		define("CREATE-VHOST name", "declare a vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeclareVhost(tx, args[0]))
 		}),
-		define("PURGE name", "drop a queue's messages, apart from those that are held or were published with a delay", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+		define("PURGE name", "drop a queue's messages, apart from those that are pending or were published with a delay", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.count(r.session.Purge(tx, args[0]))
 		}),
 		define("PURGE-STREAM name", "drop a stream's entries, and keep its groups and named consumers", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {

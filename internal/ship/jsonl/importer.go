@@ -15,31 +15,32 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// An input of up to wholeBytes, by [remote.Item.Size] and lineBytes more for each message, is stored
-// in one transaction. A larger one takes many of pieceBytes, so that memory stays small.
+// An input of up to wholeBytes is stored in one transaction. A larger input is stored in transactions of pieceBytes, so
+// that memory use stays small. Each message counts as its [remote.Item.Size] plus lineBytes.
 const (
 	wholeBytes = 16 << 20
 	pieceBytes = 1 << 20
 	lineBytes  = 1 << 10
 )
 
-// Importer stores the messages of an input. It reads that twice, so that a bad line stores nothing.
+// Importer stores the messages of an input. It reads the input twice, first to check it, so that nothing is stored if a
+// line is bad.
 type Importer struct {
 	Input io.ReadSeeker
 	Options
-	// Origin names where the messages come from, unless a line does.
+	// Origin names where the messages come from. A line's own origin overrides it.
 	Origin string
-	// Skip passes over this many lines at the start.
+	// Skip is the number of lines to skip at the start.
 	Skip int64
-	// Imported counts the messages that are stored, and Line is the number of the last.
+	// Imported counts the messages that are stored. Line is the line number of the last one.
 	Imported, Line int64
 
 	places   []Place
 	reader   *Reader
 	batch    []remote.Item
-	identity string // with a line's number, it keeps a batch that is sent again from being stored twice
+	identity string // identifies this import; the broker drops a resent message by this and its line number
 	began    int64
-	limit    int // of a transaction
+	limit    int // the size of one transaction, in bytes
 }
 
 func (im *Importer) rewind() (err error) {
@@ -49,7 +50,7 @@ func (im *Importer) rewind() (err error) {
 	return err
 }
 
-// Check reads all the input, and says what is wrong with it.
+// Check reads the whole input, and returns its first error.
 func (im *Importer) Check(ctx context.Context) error {
 	if err := im.rewind(); err != nil {
 		return err
@@ -64,10 +65,12 @@ func (im *Importer) Check(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		if room = max(room-lineBytes-(&remote.Item{Message: line.Message}).Size(), -1); room < 0 {
+		room = max(room-lineBytes-(&remote.Item{Message: line.Message}).Size(), -1)
+		if room < 0 {
 			im.limit = pieceBytes
 		}
-		if err = core.CheckPut(line.Message, line.Origin); err == nil && !known[line.Place] {
+		err = core.CheckPut(line.Message, line.Origin)
+		if err == nil && !known[line.Place] {
 			known[line.Place], im.places = true, append(im.places, line.Place)
 			err = codec.CheckName(line.Kind, line.Name)
 		}
@@ -78,7 +81,7 @@ func (im *Importer) Check(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Run stores what Check has passed. After a link is lost it can be called again.
+// Run stores the input, after Check has succeeded. If the link is lost, Run can be called again to continue.
 func (im *Importer) Run(ctx context.Context, link *remote.Coney, progress func(imported int64)) error {
 	for _, place := range im.places {
 		if err := link.Ensure(place.Name, place.Kind); err != nil {

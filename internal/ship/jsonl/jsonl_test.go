@@ -56,7 +56,7 @@ func TestReadsTextAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
-func TestNamesTheLineAndTheCause(t *testing.T) {
+func TestAnErrorNamesTheLineAndTheCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"{\"body\":\"20 \xb0C\"}":                  "not UTF-8",
 		`{"body":"a"`:                              "not JSON: unexpected end",
@@ -98,7 +98,7 @@ func TestTimesWithAnyZone(t *testing.T) {
 
 var source = &reader.Destination{Kind: "stream", Name: "s"}
 
-func TestAnyMessageComesBack(t *testing.T) {
+func TestAnyMessageSurvivesExportAndImport(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := func() string { return string(rapid.SliceOfN(rapid.Byte(), 0, 12).Draw(t, "text")) }
 		m := message.Message{Exchange: text(), Key: text(), Body: []byte(text()), MessageID: text(), Transient: rapid.Bool().Draw(t, "transient"), Headers: message.Table{

@@ -18,12 +18,12 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// amqpWindow is how many messages await their confirms at most. The client library stops reading
-// the socket while a channel of ours is full, so each has room for this many.
+// amqpWindow is the largest number of messages that may await their confirms. The client library stops reading the
+// socket while a notification channel is full, so the channels for confirms and returns have this capacity.
 const amqpWindow = 512
 
 type amqpLink struct {
-	conn       *watched
+	conn       *watchedConn
 	connection *amqp.Connection
 	channel    *amqp.Channel
 	confirms   chan amqp.Confirmation
@@ -31,10 +31,10 @@ type amqpLink struct {
 	closed     chan *amqp.Error
 	user       string
 	unrouted   int64
-	busy       sync.Mutex // held while an answer is due
+	busy       sync.Mutex // held while a reply is awaited
 }
 
-func openAMQP(conn *watched, u *url.URL) (_ *amqpLink, err error) {
+func openAMQP(conn *watchedConn, u *url.URL) (_ *amqpLink, err error) {
 	defer conn.expect()()
 	l, password := &amqpLink{conn: conn, user: "guest"}, "guest"
 	if u.User != nil {
@@ -49,16 +49,17 @@ func openAMQP(conn *watched, u *url.URL) (_ *amqpLink, err error) {
 		l.channel, err = l.connection.Channel()
 	}
 	if err != nil {
-		return nil, l.describe(err)
+		return nil, l.explain(err)
 	}
 	l.confirms = l.channel.NotifyPublish(make(chan amqp.Confirmation, amqpWindow))
 	l.returns = l.channel.NotifyReturn(make(chan amqp.Return, amqpWindow))
 	l.closed = l.channel.NotifyClose(make(chan *amqp.Error, 1))
-	return l, l.describe(l.channel.Confirm(false))
+	return l, l.explain(l.channel.Confirm(false))
 }
 
-// describe prefers the reason that the broker gave for closing the channel.
-func (l *amqpLink) describe(err error) error {
+// explain turns an error of the client library into a refusal or an ErrLost. It prefers the reason that the broker gave
+// for closing the channel.
+func (l *amqpLink) explain(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -67,7 +68,9 @@ func (l *amqpLink) describe(err error) error {
 			err = reason
 		}
 	}
-	if e, ok := errors.AsType[*amqp.Error](err); ok && !l.conn.timedOut.Load() && (e.Server || e.Code == amqp.AccessRefused) {
+	e, ok := errors.AsType[*amqp.Error](err)
+	isRefusal := ok && (e.Server || e.Code == amqp.AccessRefused)
+	if isRefusal && !l.conn.timedOut.Load() {
 		return fmt.Errorf("the broker refused: %s", e.Reason)
 	}
 	return l.conn.lost(err)
@@ -97,13 +100,13 @@ func (l *amqpLink) Ensure(name, kind string) error {
 			_, err := ch.QueueDeclare(name, true, false, false, false, arguments)
 			return err
 		})
-	} else if ok && e.Code == amqp.ResourceLocked { // it is the exclusive queue of the code under test
+	} else if ok && e.Code == amqp.ResourceLocked { // the queue exists, as another client's exclusive queue
 		return nil
 	}
-	return l.describe(err)
+	return l.explain(err)
 }
 
-// onOwnChannel is for a request whose refusal closes the channel.
+// onOwnChannel runs a request on a temporary channel, since the broker closes a channel when it refuses a request.
 func (l *amqpLink) onOwnChannel(request func(*amqp.Channel) error) error {
 	ch, err := l.connection.Channel()
 	if err == nil {
@@ -119,7 +122,8 @@ func (l *amqpLink) Send(items []Item) (confirmed int, err error) {
 	defer l.expect()()
 	for window := range slices.Chunk(items, amqpWindow) {
 		n, err := l.sendWindow(window)
-		if confirmed += n; err != nil {
+		confirmed += n
+		if err != nil {
 			return confirmed, err
 		}
 	}
@@ -135,15 +139,15 @@ func (l *amqpLink) sendWindow(items []Item) (confirmed int, err error) {
 			exchange, key = item.To, item.Key[:min(len(item.Key), codec.MaxShortText)] // a Redis key may be longer than AMQP allows
 		}
 		if err = l.channel.Publish(exchange, key, true, false, l.publishing(item)); err != nil {
-			err = l.describe(err)
-			_ = l.conn.Close() // so that the confirms end
+			err = l.explain(err)
+			_ = l.conn.Close() // this closes l.confirms, so that the loop below ends
 			break
 		}
 	}
 	for ; confirmed < sent; confirmed++ {
 		if confirm, ok := <-l.confirms; !ok {
 			if err == nil {
-				err = l.describe(amqp.ErrClosed)
+				err = l.explain(amqp.ErrClosed)
 			}
 			break
 		} else if !confirm.Ack {
@@ -151,10 +155,11 @@ func (l *amqpLink) sendWindow(items []Item) (confirmed int, err error) {
 			break
 		}
 	}
-	// A return comes before its confirm, and does not say which message it is.
+	// A returned message arrives before its confirm. It has no delivery tag, so it is matched by its routing key.
 	for len(l.returns) > 0 {
 		returned := <-l.returns
-		if i := slices.IndexFunc(items, func(item Item) bool { return !item.Route && item.To == returned.RoutingKey }); i >= 0 && returned.Exchange == "" {
+		i := slices.IndexFunc(items, func(item Item) bool { return !item.Route && item.To == returned.RoutingKey })
+		if i >= 0 && returned.Exchange == "" {
 			return min(confirmed, i), fault.New(message.ErrNotFound, "the broker has no queue named %q", returned.RoutingKey)
 		}
 		l.unrouted++
@@ -169,12 +174,12 @@ func (l *amqpLink) publishing(item *Item) amqp.Publishing {
 		Priority: m.Priority, CorrelationId: m.CorrelationID, ReplyTo: m.ReplyTo, MessageId: m.MessageID, Type: m.Type, AppId: m.AppID, Body: m.Body,
 	}
 	if !item.Route {
-		delete(p.Headers, "CC") // the default exchange would send copies there
+		delete(p.Headers, "CC") // the default exchange would send copies to the queues that CC names
 	}
 	if m.Transient {
 		p.DeliveryMode = amqp.Transient
 	}
-	if m.UserID == l.user { // any other would be refused
+	if m.UserID == l.user { // the broker refuses any other user id
 		p.UserId = m.UserID
 	}
 	if codec.HasTTL(m) {
@@ -191,7 +196,7 @@ func amqpTable(t message.Table) amqp.Table {
 		return nil
 	}
 	table := make(amqp.Table, len(t))
-	for _, f := range slices.Backward(t) { // the first of a name counts
+	for _, f := range slices.Backward(t) { // if a name is repeated, its first value wins
 		table[f.Name] = amqpValue(f.Value)
 	}
 	return table
@@ -250,18 +255,18 @@ func amqpValue(v message.Value) any {
 
 func (l *amqpLink) Unrouted() int64 { return l.unrouted }
 
-// Ping sets a limit that a channel without consumers never meets, since that needs no permission.
+// Ping sends basic.qos, which needs no permission and has no effect on a channel without consumers.
 func (l *amqpLink) Ping() error {
 	defer l.expect()()
-	return l.describe(l.channel.Qos(0, 0, false))
+	return l.explain(l.channel.Qos(0, 0, false))
 }
 
-// Close says goodbye if the link is idle, lest the broker log a fault.
+// Close makes the closing handshake if the link is idle, so that the broker does not log an error.
 func (l *amqpLink) Close() error {
 	if l.busy.TryLock() {
-		patience := time.AfterFunc(time.Second, func() { _ = l.conn.Close() })
-		_ = l.connection.Close() // all that matters is confirmed
-		patience.Stop()
+		timeout := time.AfterFunc(time.Second, func() { _ = l.conn.Close() })
+		_ = l.connection.Close() // an error loses nothing, since only confirmed messages count as sent
+		timeout.Stop()
 		l.busy.Unlock()
 	}
 	_ = l.conn.Close()

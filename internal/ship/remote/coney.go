@@ -10,7 +10,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Coney is a Link to a coney, in the line protocol. It numbers its messages. So no message is stored after one
+// Coney is a Link to a coney, in the line protocol. It numbers its messages, so no message is stored after one
 // that was refused, and the messages that Send did not confirm can be sent again after Attach.
 type Coney struct {
 	// Durable makes the transient messages for a queue durable. It is for a broker that stops when the link ends.
@@ -19,7 +19,7 @@ type Coney struct {
 	Duplicates int64
 
 	client   *proto.Client
-	conn     *watched // the client's socket
+	conn     *watchedConn // the client's socket
 	requests []byte
 	user     string
 	isStream map[string]bool // for the names that Ensure has seen
@@ -31,16 +31,16 @@ type Coney struct {
 // Attach makes the link continue on a client that uses line framing, and is logged in or needs no login.
 func (c *Coney) Attach(client *proto.Client) { c.attach(client, watch(client.Conn, 0)) }
 
-func (c *Coney) attach(client *proto.Client, conn *watched) {
+func (c *Coney) attach(client *proto.Client, conn *watchedConn) {
 	if c.producer == "" {
 		c.producer, c.isStream = rand.Text()[:20], map[string]bool{}
 	}
 	c.client, c.conn = client, conn
 }
 
-func openConey(conn *watched, u *url.URL) (*Coney, error) {
+func openConey(conn *watchedConn, u *url.URL) (*Coney, error) {
 	client := proto.NewClient(conn, false)
-	client.MaxFrameBytes = longestReply
+	client.MaxFrameBytes = maxReplyBytes
 	defer conn.expect()()
 	err := client.Greet(u.User)
 	if vhost := strings.TrimPrefix(u.Path, "/"); err == nil && vhost != "" {
@@ -75,6 +75,7 @@ func (c *Coney) Ensure(name, kind string) error {
 	if errors.Is(err, message.ErrNotFound) {
 		err = c.Call(nil, verb, name)
 	}
+	// An error means that the name has the other kind.
 	c.isStream[name] = (kind == "stream") == (err == nil)
 	if errors.Is(err, message.ErrWrongType) || errors.Is(err, message.ErrConflict) {
 		return nil
@@ -84,11 +85,11 @@ func (c *Coney) Ensure(name, kind string) error {
 
 func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
 	m := item.Message
-	if c.user != "" && m.UserID != "" && m.UserID != c.user { // it would be refused
+	if c.user != "" && m.UserID != "" && m.UserID != c.user { // the broker refuses another user's id
 		m = new(*m)
 		m.UserID = ""
 	}
-	if c.Durable && m.Transient && (item.Route || !c.isStream[item.To]) {
+	if c.Durable && m.Transient && c.mayReachQueue(item) {
 		m = new(*m)
 		m.Transient = false
 	}
@@ -98,6 +99,8 @@ func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
 	}
 	return proto.AppendBody(b, m.Body)
 }
+
+func (c *Coney) mayReachQueue(item *Item) bool { return item.Route || !c.isStream[item.To] }
 
 func (c *Coney) count(receipt *proto.Frame) {
 	if receipt.Option("duplicate") != "" {
@@ -129,7 +132,8 @@ func (c *Coney) Send(items []Item) (confirmed int, err error) {
 	return confirmed, c.conn.explain(err)
 }
 
-// SendAtomically stores all the items or none. They need origins, if they may be sent again.
+// SendAtomically stores all the items or none. Items that may be sent again need origins, so that the broker can drop
+// the duplicates.
 func (c *Coney) SendAtomically(items []Item) error {
 	if c.client.ShuttingDown {
 		return proto.ErrShuttingDown

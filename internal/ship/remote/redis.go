@@ -14,14 +14,14 @@ import (
 
 // redisLink adds to a stream with XADD and to a list with RPUSH, and routes with PUBLISH.
 type redisLink struct {
-	socket   *watched
+	socket   *watchedConn
 	reader   *conn.Reader
 	requests []byte
 	lists    map[string]bool
 	unrouted int64
 }
 
-func openRedis(socket *watched, u *url.URL) (l *redisLink, err error) {
+func openRedis(socket *watchedConn, u *url.URL) (l *redisLink, err error) {
 	l = &redisLink{socket: socket, reader: conn.NewReader(socket), lists: map[string]bool{}}
 	if password, has := u.User.Password(); has && u.User.Username() != "" {
 		_, err = l.call("AUTH", u.User.Username(), password)
@@ -51,9 +51,9 @@ func (l *redisLink) call(words ...string) (reply string, err error) {
 	return reply, err
 }
 
-// reply reads a status, a number or an id, which is all that these commands return.
+// reply reads a status, an integer or an entry id. The commands that a link sends return nothing else.
 func (l *redisLink) reply() (string, error) {
-	line, err := l.reader.ReadLine(longestReply)
+	line, err := l.reader.ReadLine(maxReplyBytes)
 	if err != nil {
 		return "", l.socket.lost(err)
 	}
@@ -68,17 +68,17 @@ func (l *redisLink) reply() (string, error) {
 		}
 		return "", nil
 	}
-	return "", errors.New("the far side does not speak Redis's protocol")
+	return "", errors.New("the server does not speak Redis's protocol")
 }
 
-// Ensure only chooses the command, since a key comes into being at its first write.
+// Ensure only decides between RPUSH and XADD for a name. Redis creates a key at its first write.
 func (l *redisLink) Ensure(name, kind string) error {
 	existing, err := l.call("TYPE", name)
 	l.lists[name] = existing == "list" || existing == "none" && kind == "queue"
 	return err
 }
 
-// command gives an entry the fields that coney's own XRANGE shows for it.
+// command returns the Redis command for an item. A stream entry gets the same fields that coney's own XRANGE shows.
 func (l *redisLink) command(item *Item) []string {
 	switch {
 	case item.Route:
@@ -95,7 +95,9 @@ func (l *redisLink) command(item *Item) []string {
 	if len(words) > 3 {
 		return words
 	}
-	if words = append(words, "body", string(item.Body)); item.Key != "" && (item.Exchange != "" || item.Key != item.To) {
+	words = append(words, "body", string(item.Body))
+	keyIsImplied := item.Exchange == "" && item.Key == item.To
+	if item.Key != "" && !keyIsImplied {
 		words = append(words, "routing_key", item.Key)
 	}
 	if len(item.Headers) > 0 {

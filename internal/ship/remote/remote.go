@@ -1,4 +1,5 @@
-// Package remote sends messages to a coney, a RabbitMQ or a Redis, and says which of them it has confirmed.
+// Package remote sends messages to a coney, a RabbitMQ or a Redis, and reports which messages that broker has
+// confirmed.
 package remote
 
 import (
@@ -19,10 +20,10 @@ import (
 // Item is a message and where to send it.
 type Item struct {
 	*message.Message
-	// To is a queue or a stream or, if Route, an exchange that routes the message by its key.
+	// To names a queue or a stream. If Route is true, To names an exchange, which routes the message by its key.
 	To    string
 	Route bool
-	// Origin lets a coney drop repeats, and keep the original time. It may be nil.
+	// Origin lets a coney drop duplicates and keep the original time. It may be nil.
 	Origin *store.Origin
 }
 
@@ -37,14 +38,14 @@ func (i *Item) Size() int {
 	return size
 }
 
-// Link is a connection to a broker. Only Close may be called while another method runs. After an
-// error, the link is of no more use.
+// Link is a connection to a broker. Only Close may be called while another method runs. A link cannot be used after an
+// error.
 type Link interface {
 	// Ensure creates a "queue" or a "stream", unless something has that name.
 	Ensure(name, kind string) error
-	// Send sends items in order, and returns how many of the first ones are confirmed.
+	// Send sends items in order. The first confirmed items are known to be stored, even if there is an error.
 	Send(items []Item) (confirmed int, err error)
-	// Unrouted counts the confirmed items that an exchange had nowhere to send.
+	// Unrouted counts the confirmed items that matched no binding of their exchange.
 	Unrouted() int64
 	// Ping checks that the broker still answers.
 	Ping() error
@@ -54,13 +55,13 @@ type Link interface {
 // ErrLost means that a link, of any protocol, was cut or has gone silent.
 var ErrLost = proto.ErrLost
 
-// DefaultTimeout is how long a link may be silent while an answer is due.
+// DefaultTimeout is how long a link may be silent while a reply is awaited.
 const DefaultTimeout = 30 * time.Second
 
-// longestReply bounds a reply from the remote broker. A link sends no command whose reply holds messages.
-const longestReply = 1 << 20
+// maxReplyBytes bounds a reply from the remote broker. A link sends no command whose reply holds messages.
+const maxReplyBytes = 1 << 20
 
-// Dial connects and logs in. ctx bounds only that.
+// Dial connects and logs in. ctx applies only to those steps, and not to the link that is returned.
 func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (link Link, err error) {
 	socket, top, err := Connect(ctx, u, timeout)
 	if err != nil {
@@ -84,90 +85,91 @@ func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (link Link, er
 	return link, nil
 }
 
-// watched is a connection that closes itself if no byte moves for too long while an answer is due.
-// So a slow link lives, however large the message, and a dead one does not.
-type watched struct {
+// watchedConn is a connection that closes itself if no byte is transferred for too long while a reply is awaited. So a
+// slow link stays open however large the message is, and a dead link is closed.
+type watchedConn struct {
 	net.Conn
-	socket   net.Conn // under any TLS, whose own Close would wait for the peer
+	socket   net.Conn // the TCP socket; closing the TLS connection over it would wait for the peer
 	timeout  time.Duration
 	timedOut atomic.Bool
 
 	mu    sync.Mutex
-	alarm *time.Timer // nil unless an answer is due
+	timer *time.Timer // nil unless a reply is awaited
 }
 
-// watch takes a timeout of zero for none.
-func watch(socket net.Conn, timeout time.Duration) *watched {
-	return &watched{Conn: socket, socket: socket, timeout: timeout}
+// watch returns a watchedConn. A timeout of zero means no limit.
+func watch(socket net.Conn, timeout time.Duration) *watchedConn {
+	return &watchedConn{Conn: socket, socket: socket, timeout: timeout}
 }
 
-// expect says that an answer is due until done is called.
-func (w *watched) expect() (done func()) {
+// expect starts the timeout for a reply. Calling done stops it.
+func (w *watchedConn) expect() (done func()) {
 	if w.timeout == 0 {
 		return func() {}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.alarm = time.AfterFunc(w.timeout, func() {
+	w.timer = time.AfterFunc(w.timeout, func() {
 		w.timedOut.Store(true)
 		_ = w.Close()
 	})
 	return func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.alarm.Stop()
-		w.alarm = nil
+		w.timer.Stop()
+		w.timer = nil
 	}
 }
 
-func (w *watched) moved() {
+func (w *watchedConn) resetTimer() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.alarm != nil {
-		w.alarm.Reset(w.timeout)
+	if w.timer != nil {
+		w.timer.Reset(w.timeout)
 	}
 }
 
-func (w *watched) Read(b []byte) (int, error) {
+func (w *watchedConn) Read(b []byte) (int, error) {
 	n, err := w.Conn.Read(b)
-	w.moved()
+	w.resetTimer()
 	return n, err
 }
 
-func (w *watched) Write(b []byte) (written int, err error) {
+func (w *watchedConn) Write(b []byte) (written int, err error) {
 	const piece = 32 << 10
 	for written < len(b) && err == nil {
 		var n int
 		n, err = w.Conn.Write(b[written:min(written+piece, len(b))])
-		// Only a long write counts as a sign of life, since the system takes a short one whatever the peer does.
-		if written += n; n >= piece {
-			w.moved()
+		// Only a long write counts as progress. The operating system accepts a short write even if the peer is dead.
+		written += n
+		if n >= piece {
+			w.resetTimer()
 		}
 	}
 	return written, err
 }
 
-func (w *watched) Close() error { return w.socket.Close() }
+func (w *watchedConn) Close() error { return w.socket.Close() }
 
 // lost returns the ErrLost for a failed read or write.
-func (w *watched) lost(cause error) error { return w.explain(fmt.Errorf("%w: %w", ErrLost, cause)) }
+func (w *watchedConn) lost(cause error) error { return w.explain(fmt.Errorf("%w: %w", ErrLost, cause)) }
 
 // explain names the timeout as the cause of an ErrLost, if the timeout has closed the connection.
-func (w *watched) explain(err error) error {
+func (w *watchedConn) explain(err error) error {
 	if errors.Is(err, ErrLost) && w.timedOut.Load() {
 		return fmt.Errorf("%w: no answer for %v", ErrLost, w.timeout)
 	}
 	return err
 }
 
-// exchange writes requests while it reads their answers, since either could block the other. A
-// failure that leaves some unwritten closes the connection.
-func (w *watched) exchange(requests []byte, read func() error) error {
+// exchange writes requests and reads their replies at the same time, since either side could otherwise block the other.
+// If read fails, exchange closes the connection, which also ends the write.
+func (w *watchedConn) exchange(requests []byte, read func() error) error {
 	defer w.expect()()
 	written := make(chan struct{})
 	go func() {
 		defer close(written)
-		_, _ = w.Write(requests) // read hears of a failure too
+		_, _ = w.Write(requests) // read reports a broken connection
 	}()
 	err := read()
 	if err != nil {

@@ -20,7 +20,7 @@ var defaultPorts = map[string]string{"coney": "5680", "coneys": "5681", "amqp": 
 // IsURL reports whether text is meant as a URL rather than a path.
 func IsURL(text string) bool { return strings.Contains(text, "://") }
 
-// Parse reads a broker's URL. Its error never repeats a password.
+// Parse parses a broker's URL. Its error never contains the password.
 func Parse(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	if err != nil || defaultPorts[u.Scheme] == "" || u.Hostname() == "" {
@@ -30,7 +30,8 @@ func Parse(text string) (*url.URL, error) {
 	return u, err
 }
 
-// Connect opens a socket to a URL's host. conn is that socket, or TLS over it with the handshake done.
+// Connect opens a socket to a URL's host. For a TLS scheme, conn is a TLS connection over the socket, with its
+// handshake done. Otherwise conn is the socket.
 func Connect(ctx context.Context, u *url.URL, timeout time.Duration) (socket, conn net.Conn, err error) {
 	files, serverName, err := certs.FromURL(u)
 	if err != nil {

@@ -1,17 +1,17 @@
 // Types of coney.js. Options and reply fields have the names that the protocol gives them.
 
-/** Connects and logs in. It rejects if this first attempt fails; later losses are repaired. */
+/** Connects and logs in. It rejects if this first attempt fails. After that, the client reconnects by itself. */
 export function connect(options?: ConnectOptions | string | URL): Promise<Client>;
 
 export interface ConnectOptions {
-  /** The default is `ws` beside where coney.js was loaded from. */
+  /** The default is `ws`, relative to the URL of coney.js. */
   url?: string | URL;
   user?: string;
   password?: string;
-  /** Instead of a user and a password. */
+  /** A token to log in with, instead of a user and a password. */
   token?: string;
   vhost?: string;
-  /** False closes the client when its connection is lost. */
+  /** If false, the client closes when its connection is lost, instead of reconnecting. */
   reconnect?: boolean;
   /** For a runtime without a global WebSocket. */
   WebSocket?: new (url: string) => object;
@@ -31,13 +31,13 @@ export type Body = string | ArrayBuffer | ArrayBufferView | number | boolean | n
 export interface Client extends EventTarget {
   /** Each change dispatches the event "state". */
   readonly state: "open" | "reconnecting" | "closed";
-  /** Why it is reconnecting, or was closed by anything but `close`. */
+  /** Why the client is reconnecting or closed. It is undefined after `close`. */
   readonly error: ConeyError | undefined;
   /** Resolves once the state is "open", and rejects if it is "closed". */
   ready(): Promise<void>;
   close(): void;
 
-  /** Runs any verb. `fields` has its words and options by name. */
+  /** Runs any verb. `fields` holds the verb's arguments and options by name. */
   call<Reply = Record<string, Value>>(verb: string, fields?: object): Promise<Reply>;
   /** The reply has a name only if `name` is "" and the broker chose one. */
   queue(name: string, options?: QueueOptions): Promise<{ name?: string }>;
@@ -50,13 +50,13 @@ export interface Client extends EventTarget {
   /** Reads a page without consuming it. Pass `next` as `from` for the page after. */
   browse(name: string, options?: { from?: Position; count?: number }): Promise<{ messages: Message[]; next: number | undefined }>;
   consume(name: string, options?: ConsumeOptions): Promise<Reader>;
-  /** Sees what an exchange routes while the client is connected. */
+  /** Receives what an exchange routes while the client is connected. Nothing is stored. */
   subscribe(exchange: string, options?: { key?: string | string[]; headers?: Headers; count?: number }): Promise<Reader>;
 }
 
-/** Goes on after a reconnection. Leaving a `for await` loop cancels it. */
+/** A reader resumes after a reconnection. Leaving a `for await` loop cancels it. */
 export interface Reader extends AsyncIterableIterator<Message> {
-  /** Stops, and gives back the messages that have not been iterated over. */
+  /** Stops, and returns the messages that have not been iterated over to the broker. */
   cancel(): Promise<void>;
 }
 
@@ -108,7 +108,7 @@ export class Message {
   bytes(): Uint8Array;
   text(): string;
   json<T = unknown>(): T;
-  /** These resolve to false if the connection was lost first, so that the message may come again. */
+  /** These resolve to false if the connection was lost first. The message may then be delivered again. */
   ack(): Promise<boolean>;
   nack(options?: { requeue?: boolean; unseen?: boolean }): Promise<boolean>;
   reject(options?: { requeue?: boolean }): Promise<boolean>;
@@ -125,7 +125,7 @@ export interface PublishOptions extends Properties {
 }
 
 export interface Receipt {
-  /** If exactly one stream took the message. */
+  /** Present if exactly one stream stored the message. */
   offset?: number;
   id?: string;
   duplicate?: true;
@@ -133,7 +133,7 @@ export interface Receipt {
 }
 
 export interface ConsumeOptions {
-  /** 256 unless given. */
+  /** The default is 256. */
   prefetch?: number;
   /** Acknowledge each message as the loop takes it. */
   "auto-ack"?: boolean;
@@ -141,7 +141,7 @@ export interface ConsumeOptions {
   drain?: boolean;
   exclusive?: boolean;
   priority?: number;
-  /** Which deliveries count toward a queue's delivery limit. "started" unless given: those that the loop has had. */
+  /** Which deliveries count toward a queue's delivery limit. The default is "started": those that the loop has received. */
   attempts?: "sent" | "started" | "failed";
   from?: Position;
   consumer?: string;
@@ -194,7 +194,7 @@ export class ConeyError extends Error {
   readonly code: ErrorCode;
 }
 
-/** Only after "outcome-unknown" may a failed command have changed anything. */
+/** A failed command has changed nothing, unless the code is "outcome-unknown". */
 export type ErrorCode =
   | "invalid" | "not-found" | "conflict" | "wrong-type" | "locked" | "denied" | "too-large" | "limit" | "queue-full"
   | "no-space" | "outcome-unknown" | "closed" | "bad-file" | "internal" | "disconnected" | (string & {});

@@ -1,10 +1,10 @@
 // A client for coney's WebSocket protocol, with no dependencies. coney.d.ts has its types.
 
 const defaultPrefetch = 256;
-// A WebSocket cannot be told to wait, so a live subscription that nobody reads must end.
-const mostUnread = 100_000;
+// A WebSocket has no flow control, so a live subscription is ended once this many messages are unread.
+const maxUnread = 100_000;
 const heartbeat = 30_000;
-const longestRetry = 5000;
+const maxRetryDelay = 5000;
 
 export class ConeyError extends Error {
   constructor(code, message) {
@@ -22,7 +22,7 @@ export async function connect(options = {}) {
   return client;
 }
 
-// Whole numbers past 2^53 become BigInts and back, where the runtime can do so.
+// parse turns integers beyond 2^53 into BigInts, and stringify turns them back. Both need a runtime with JSON.rawJSON.
 function parse(text) {
   if (!JSON.rawJSON || !/[:,[]-?\d{16}/.test(text)) return JSON.parse(text);
   return JSON.parse(text, (_, value, { source }) =>
@@ -35,7 +35,7 @@ const stringify = (command) =>
 function encodeBody(body) {
   if (typeof body === "string") return { body };
   if (!ArrayBuffer.isView(body) && !(body instanceof ArrayBuffer)) {
-    // JSON would keep nothing of a Blob, a Map, an Error or a promise.
+    // JSON.stringify would lose the content of a Blob, a Map, an Error or a promise, so they are refused.
     const [text, kind] = [stringify(body), Object.prototype.toString.call(body).slice(8, -1)];
     if (text === undefined || (text === "{}" && kind !== "Object")) throw new ConeyError("invalid", `a body is text, bytes or JSON, not ${kind}`);
     return { body: text };
@@ -46,7 +46,7 @@ function encodeBody(body) {
   return { body_base64: btoa(binary) };
 }
 
-// A Link is one WebSocket. Refs, consumer names and delivery tags mean nothing on another.
+// A Link is one WebSocket connection. Refs, consumer names and delivery tags are valid only on their own link.
 class Link {
   readers = new Map();
   #socket;
@@ -74,7 +74,7 @@ class Link {
     }, heartbeat);
   }
 
-  // accept sees the reply before any later frame is read.
+  // send resolves to the command's reply. accept, if given, is called with the reply before any later frame is handled.
   send(command, accept) {
     this.#runDeferred();
     return new Promise((resolve, reject) => {
@@ -84,7 +84,7 @@ class Link {
     });
   }
 
-  // defer runs an action before the next command, or as soon as the program waits for something else.
+  // defer runs an action before the next command is sent, or else in the next turn of the event loop.
   defer(action) {
     this.#deferred.push(action);
     setTimeout(() => this.#runDeferred());
@@ -150,10 +150,10 @@ export class Message {
 
 const isLoss = (error) => error.code === "disconnected" || error.code === "outcome-unknown";
 
-// settle resolves to false if the link has gone, which returned the message to the broker.
+// settle resolves to false if the link was lost. The broker has then requeued the message.
 const settle = (link, command) => link.send(command).then(() => true, (error) => (isLoss(error) ? false : Promise.reject(error)));
 
-// A Reader is a consumer or a subscription that outlasts links.
+// A Reader is a consumer or a subscription. It resumes on the new link after a reconnection.
 class Reader {
   #autoAck;
   #command;
@@ -161,15 +161,15 @@ class Reader {
   #link;
   #name;
   #unread = [];
-  #returnCurrent; // gives back the message that the loop is at, unless it has been settled
+  #returnCurrent; // nacks the message that the loop is handling, unless that has been settled
   #received = 0;
-  #paced = false; // a plain reader of a stream, whose acknowledgements only hold the broker back
+  #paced = false; // true for a stream reader with no name or group, whose acknowledgements are only flow control
   #ended = false;
   #cancelled = false;
   #error;
   #wakers = [];
 
-  // The broker's own auto-ack would lose all that it had sent ahead when the loop is left.
+  // auto-ack is done here and not by the broker, which would lose the prefetched messages when the loop is left.
   constructor({ "auto-ack": autoAck, ...command }, forget) {
     this.#autoAck = autoAck;
     this.#command = command;
@@ -187,15 +187,15 @@ class Reader {
       this.#paced = reply.offset !== undefined && !command.consumer && !command.group;
       if (this.#paced) this.#command.from = reply.offset;
     });
-    if (this.#cancelled) await this.cancel(); // while it was being resumed
+    if (this.#cancelled) await this.cancel(); // it was cancelled while it was being resumed
   }
 
-  // Until the broker has seen the old connection go, it keeps a consumer's name for that one.
-  async resume(link, giveUp = Date.now() + 3 * heartbeat) {
+  // resume retries while the consumer's name is locked. The broker keeps the name until it notices that the old connection is gone.
+  async resume(link, deadline = Date.now() + 3 * heartbeat) {
     try {
       if (!this.#ended) await this.start(link);
     } catch (error) {
-      if (error.code === "locked" && Date.now() < giveUp) setTimeout(() => this.resume(link, giveUp), 1000);
+      if (error.code === "locked" && Date.now() < deadline) setTimeout(() => this.resume(link, deadline), 1000);
       else if (!isLoss(error) && error.code !== "closed") this.end(error);
     }
   }
@@ -205,8 +205,8 @@ class Reader {
       if (this.#paced) this.#command.from = frame.offset + 1;
       this.#received++;
       this.#unread.push({ link, frame });
-      if (this.#command.op === "subscribe" && this.#unread.length === mostUnread) {
-        this.#error = new ConeyError("limit", `${mostUnread} messages of the subscription are unread`);
+      if (this.#command.op === "subscribe" && this.#unread.length === maxUnread) {
+        this.#error = new ConeyError("limit", `${maxUnread} messages of the subscription are unread`);
         this.cancel().catch(() => {});
       }
       this.#wake();
@@ -216,7 +216,7 @@ class Reader {
     }
   }
 
-  // What was not acknowledged will come again.
+  // The broker redelivers unacknowledged messages, so the unread ones are dropped when the link is lost.
   #lose() {
     if (this.#needsAcks && !this.#paced) this.#received -= this.#unread.splice(0).length;
   }
@@ -242,7 +242,8 @@ class Reader {
       if (this.#needsAcks) send("ack").catch(() => {});
       return { done: false, value: new Message(frame, async () => true) };
     }
-    // The attempt must count even if it ends this program. If that fails, the broker has the message back.
+    // Report the attempt first, so that it counts even if the message crashes this program.
+    // If the report fails, the broker has requeued the message, so it is skipped here.
     if (frame.start && !(await send("start").catch(() => false))) {
       this.#received--;
       return this.next();
@@ -256,7 +257,7 @@ class Reader {
     this.#returnCurrent = () => link.defer(() => {
       if (state !== "held") return;
       state = "returned";
-      send("nack").catch(() => {}); // a consumer that was cancelled holds nothing
+      send("nack").catch(() => {}); // this fails only if the broker has taken the message back already
     });
     return { done: false, value: new Message(frame, answer) };
   }
@@ -265,7 +266,7 @@ class Reader {
     this.#cancelled = true;
     this.end();
     const [link, consumer] = [this.#link, this.#name];
-    // It may have ended meanwhile, and then there is nothing to cancel.
+    // The consumer may have ended meanwhile, and then there is nothing to cancel.
     if (link.readers.has(consumer)) await link.send({ op: "cancel", consumer }).catch(() => {});
     link.readers.delete(consumer);
     const unread = this.#unread.splice(0);
@@ -273,7 +274,7 @@ class Reader {
     if (this.#needsAcks) await Promise.all(unread.map(({ link, frame }) => settle(link, { ...back, tag: frame.tag })));
   }
 
-  // A loop calls this when it is left by a throw, a break or a return, and JavaScript does not say which.
+  // A for-await loop calls this when it is left by a throw, a break or a return. JavaScript does not say which.
   // The nack is deferred, so that the code after a break can still settle the message.
   async return() {
     try {
@@ -305,7 +306,7 @@ class Client extends EventTarget {
     const url = new URL(this.#options.url ?? new URL("ws", import.meta.url), globalThis.location?.href);
     url.protocol = url.protocol.replace("http", "ws");
     if (url.pathname === "/") url.pathname = "/ws";
-    for (let delay = 100; this.state !== "closed"; delay = Math.min(2 * delay, longestRetry)) {
+    for (let delay = 100; this.state !== "closed"; delay = Math.min(2 * delay, maxRetryDelay)) {
       const link = (this.#link = new Link(url.href, this.#options.WebSocket ?? WebSocket));
       try {
         await this.#enter(link);

@@ -36,8 +36,8 @@ const sections = {
 const root = document.getElementById("app");
 const frame = new Page(redraw);
 let shown = null; // { key, page, view }
-let gate = { connecting: true }; // what is shown instead of the console: this, { unreachable } or { login }
-let openedFor; // the vhost that the address named at the last connection
+let gate = { connecting: true }; // the screen shown instead of the console: { connecting }, { unreachable }, { login } or null
+let openedFor; // the vhost in the address when the console last connected
 let scheduled = false;
 
 function redraw() {

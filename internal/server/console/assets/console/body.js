@@ -4,18 +4,18 @@ import { h } from "./dom.js";
 const longestLaidOut = 256 << 10;
 export const shownBytes = { JSON: longestLaidOut, Text: 256 << 10, Hex: 16 << 10 };
 
-// formatsOf lists the ways that suit a body, the best first.
+// formatsOf lists the formats in which a body can be shown, the best first.
 export function formatsOf(message) {
   if (message.body === undefined || /[\0-\x08\x0e-\x1a]/.test(message.body.slice(0, 4096))) return ["Hex", "Text"];
   try {
     if (message.body.length <= longestLaidOut && typeof JSON.parse(message.body) === "object") return ["JSON", "Text", "Hex"];
   } catch {
-    // It is other text.
+    // The text is not JSON.
   }
   return ["Text", "Hex"];
 }
 
-// layOut indents the text itself, since parsing would round long numbers and drop repeated keys.
+// layOut indents JSON without parsing it, since parsing would round long numbers and drop repeated keys.
 function layOut(text) {
   const tokens = text.match(/"(?:[^"\\]+|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/gs);
   let depth = 0;

@@ -1,4 +1,4 @@
-// Live charts. The broker keeps only counters, so a history starts when the console does.
+// Live charts. The broker keeps only counters, so a chart's history starts when the console is opened.
 import { h } from "./dom.js";
 import { compact, duration, number, rate } from "./format.js";
 import { card } from "./widgets.js";
@@ -9,9 +9,9 @@ const longestGap = 5000;
 
 export class History {
   samples = [];
-  hover = null; // a time that the pointer is over
+  hover = null; // the time under the pointer
 
-  // add takes levels, and counters whose rates it works out.
+  // add adds a sample. Levels are charted as they are, and counters as rates.
   add(at, levels, counters) {
     const last = this.samples.at(-1);
     if (last && at < last.at) this.samples = []; // the clock was set back
@@ -24,13 +24,13 @@ export class History {
   latest(key) { return this.samples.at(-1)?.values[key]; }
 }
 
-// ceiling returns a round number, with a whole half, that is at least n.
+// ceiling returns the top of a chart's axis: a round number of at least n, whose half is a whole number.
 function ceiling(n) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(n, 1)));
   return [2, 4, 6, 8, 10].map((m) => m * unit).find((top) => top >= n);
 }
 
-// series are [key, label]. A line breaks where samples are missing.
+// series is a list of [key, label]. A line has a gap where samples are missing.
 export function chart(page, title, unit, history, series) {
   const { samples } = history;
   const now = samples.at(-1)?.at ?? 0;

@@ -15,10 +15,10 @@ export function field({ label, hint, choices, type = "text", ...props }) {
   return h("label.field", h("span", label), input, hint && h("small.muted", hint));
 }
 
-// filled leaves out the fields that were left empty.
+// filled returns the values without the fields that were left empty.
 export const filled = (values) => Object.fromEntries(Object.entries(values).filter(([, value]) => value !== ""));
 
-// headersOf reads NAME=VALUE, one to a line.
+// headersOf parses NAME=VALUE headers, one on each line.
 export function headersOf(text = "") {
   const lines = text.split("\n").filter((line) => line.trim());
   return lines.length === 0 ? undefined : Object.fromEntries(lines.map((line) => {
@@ -28,7 +28,8 @@ export function headersOf(text = "") {
   }));
 }
 
-// dialog runs submit with the fields' values, and stays open to show why that failed. What submit returns is announced.
+// dialog calls submit with the fields' values. If submit fails, the dialog stays open and shows the error.
+// Otherwise the text that submit returns is announced.
 export function dialog(page, { title, text, fields = [], action, danger, submit }) {
   const node = document.body.appendChild(document.createElement("dialog"));
   let error, busy;

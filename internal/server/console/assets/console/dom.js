@@ -1,9 +1,9 @@
-// Pages describe what they show with h, and render changes only what differs, so that focus and
-// selection outlast a refresh. A string always becomes a text node.
+// Pages describe their elements with h. render changes only the DOM nodes that differ, so that focus and
+// selection survive a refresh. A string always becomes a text node.
 
 const svgTags = new Set(["svg", "path", "line"]);
 
-// h("a.button", { href }, "text") describes an element. A changed `key` replaces it.
+// h("a.button", { href }, "text") describes an element. If its `key` changes, render replaces the element.
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const first = children[0];
@@ -15,7 +15,7 @@ export function h(selector, ...children) {
 const described = new WeakMap();
 
 export function render(parent, ...children) {
-  // What is left out keeps an empty node, so that its siblings keep their places.
+  // A child that is false or null becomes an empty text node, so that its siblings keep their indexes.
   const wanted = children.flat(Infinity).map((child) => (child?.tag ? child : child === false ? "" : String(child ?? "")));
   wanted.forEach((child, i) => {
     const old = parent.childNodes[i];

@@ -1,4 +1,4 @@
-// Lists of messages, each of which opens to show all that it has.
+// Lists of messages. A row expands to show the message's properties, headers and body.
 import { Message } from "../coney.js";
 import { body, formatsOf, hex, shownBytes } from "./body.js";
 import { h } from "./dom.js";
@@ -9,53 +9,53 @@ import { badge, button, card, download, empty, facts, loaded, muted, name, pager
 
 export const pageSize = 25;
 
-// What has been worked out about a message, and whether it is open.
-const looks = new WeakMap();
+// Each message's display state: its bytes, its preview and format, and whether its row is expanded.
+const displays = new WeakMap();
 
-function lookOf(message) {
-  if (!looks.has(message)) {
+function displayOf(message) {
+  if (!displays.has(message)) {
     const [raw, formats] = [message.bytes(), formatsOf(message)];
     const preview = formats[0] === "Hex" ? hex(raw.subarray(0, 48)) : message.body.slice(0, 200).replace(/\s+/g, " ").toWellFormed();
-    looks.set(message, { raw, formats, format: formats[0], preview, open: false });
+    displays.set(message, { raw, formats, format: formats[0], preview, open: false });
   }
-  return looks.get(message);
+  return displays.get(message);
 }
 
 const shownElsewhere = new Set(["body", "body_base64", "headers", "header-types", "position"]);
 
-function details(page, message, look, tools) {
+function details(page, message, display, tools) {
   const change = (format) => () => {
-    look.format = format;
+    display.format = format;
     page.redraw();
   };
   const properties = Object.entries(message).filter(([key, value]) => !shownElsewhere.has(key) && value !== "");
   const headers = Object.entries(message.headers);
   const list = (all) => facts(all.map(([key, value]) => [name(key), name(plain(value))]));
-  if (look.drawn?.format !== look.format) look.drawn = { format: look.format, body: body(message, look.raw, look.format) };
+  if (display.drawn?.format !== display.format) display.drawn = { format: display.format, body: body(message, display.raw, display.format) };
   return h("div.details",
     h("div", h("h3", "Properties"), list(properties), headers.length > 0 && [h("h3", "Headers"), list(headers)]),
     h("div",
       h("div.actions.spread",
-        h("div.segmented", look.formats.map((format) => button(format, change(format), null, { "aria-pressed": format === look.format }))),
-        h("div.actions", tools?.(message), button("Download", () => download(new Blob([look.raw], { type: "application/octet-stream" }), "body"), "quiet"))),
-      look.raw.length ? look.drawn.body : h("p.muted", "The body is empty."),
-      look.raw.length > shownBytes[look.format] && h("p.muted.small", `This is the first ${bytes(shownBytes[look.format])}. The download has it all.`)));
+        h("div.segmented", display.formats.map((format) => button(format, change(format), null, { "aria-pressed": format === display.format }))),
+        h("div.actions", tools?.(message), button("Download", () => download(new Blob([display.raw], { type: "application/octet-stream" }), "body"), "quiet"))),
+      display.raw.length ? display.drawn.body : h("p.muted", "The body is empty."),
+      display.raw.length > shownBytes[display.format] && h("p.muted.small", `This is the first ${bytes(shownBytes[display.format])}. The download has it all.`)));
 }
 
-// label gives a message's number, and tools more buttons for it.
+// label returns the number to show for a message. tools returns extra buttons for it.
 export function messageList(page, messages, { label, when = "time", onOpen, tools }) {
   return h("ol.messages", messages.map((message, i) => {
-    const look = lookOf(message);
+    const display = displayOf(message);
     const toggle = () => {
-      if ((look.open = !look.open)) onOpen?.();
+      if ((display.open = !display.open)) onOpen?.();
       page.redraw();
     };
-    return h("li", h("button.row", { type: "button", "aria-expanded": look.open, onclick: toggle },
+    return h("li", h("button.row", { type: "button", "aria-expanded": display.open, onclick: toggle },
       icon("chevron"), h("span.place", label(message, i)), h("span.when", message[when] ? exactTime(message[when]) : ""),
       h("bdi.key", message.key && printable(message.key)),
-      h("span.preview", message.redelivered && badge("redelivered", "warn"), look.formats[0] === "Hex" && badge("binary"),
-        look.preview ? h("bdi", printable(look.preview)) : muted("empty")),
-      h("span.size", bytes(look.raw.length))), look.open && details(page, message, look, tools));
+      h("span.preview", message.redelivered && badge("redelivered", "warn"), display.formats[0] === "Hex" && badge("binary"),
+        display.preview ? h("bdi", printable(display.preview)) : muted("empty")),
+      h("span.size", bytes(display.raw.length))), display.open && details(page, message, display, tools));
   }));
 }
 
@@ -64,7 +64,7 @@ export async function readPage(verb, fields) {
   return { messages: items.map((item) => new Message(item)), next };
 }
 
-// browser pages forward through a queue, a list or delayed messages, and remembers the way back.
+// browser pages through a queue, a list or delayed messages. It remembers the earlier pages for the Previous button.
 export function browser(page, { verb, name, title, nothing, firstNumber = 1, ...listing }) {
   let trail = [{ from: undefined, before: 0 }];
   const move = (to) => () => {

@@ -1,4 +1,4 @@
-// A Page keeps fresh the replies that its view asks for, for as long as the view goes on asking.
+// A Page polls the broker for the replies that its view asks for, until the view stops asking for them.
 import { current, href } from "./route.js";
 import { call, session } from "./session.js";
 
@@ -18,7 +18,7 @@ export class Page {
     this.redraw();
   }
 
-  // ask returns { value, error, stale }. With every: 0 it asks again only on refresh.
+  // ask returns a verb's latest { value, error, stale }, and polls every `every` ms. With every: 0, only refresh reloads it.
   ask(verb, fields = {}, { every = 2000, slot: name = verb, run = () => call(verb, fields), then } = {}) {
     const slot = this.#slots.get(name) ?? { turn: 0 };
     const key = JSON.stringify(fields);
@@ -34,7 +34,7 @@ export class Page {
   async #load(slot) {
     const turn = ++slot.turn;
     clearTimeout(slot.timer);
-    if (session.client?.state !== "open" || (document.hidden && !slot.stale)) return; // a refresh follows either
+    if (session.client?.state !== "open" || (document.hidden && !slot.stale)) return; // a reconnection or a visible tab causes a refresh
     const result = await slot.run().then((value) => ({ value, error: null }), (error) => ({ error }));
     if (turn !== slot.turn || session.client?.state !== "open") return;
     Object.assign(slot, result, { stale: false });
@@ -43,14 +43,14 @@ export class Page {
     this.redraw();
   }
 
-  // refresh with "live" leaves alone what is read only on demand.
+  // refresh reloads the replies. With "live", it skips those that are not polled, unless they are stale.
   refresh(which = "all") {
     for (const slot of this.#slots.values()) {
       if (which === "all" || slot.every || slot.stale) this.#load(slot);
     }
   }
 
-  // draw runs a view, and drops what it no longer asks for.
+  // draw runs a view, and stops polling for the replies that the view did not ask for.
   draw(view) {
     this.#asked.clear();
     const drawn = view();

@@ -19,7 +19,7 @@ export function current() {
   return { section, name, query };
 }
 
-// href stays in the vhost unless query names another.
+// href returns an address in the current vhost, unless query names another.
 export function href(section, name, query = {}) {
   const given = Object.entries({ vhost: current().query.vhost, ...query }).filter(([, value]) => value != null && value !== "");
   const search = given.map((pair) => pair.map(encode).join("=")).join("&");

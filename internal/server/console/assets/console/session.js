@@ -1,4 +1,4 @@
-// The console's one connection, and who it is logged in as.
+// The console's one connection, and the user that it is logged in as.
 import { connect } from "../coney.js";
 
 const storageKey = "coney.token " + location.pathname;
@@ -11,7 +11,7 @@ export const mayMonitor = () => session.who.admin || session.who.tag?.includes("
 
 const savedToken = () => JSON.parse(sessionStorage.getItem(storageKey));
 
-// open connects to a vhost, or with none given to the first that the user may enter.
+// open connects to a vhost. If none is given, it picks / or else the first vhost that the user may enter.
 export async function open(vhost, login) {
   const credentials = login ?? (session.login.password ? session.login : { token: savedToken()?.token });
   let client = await connect(credentials);
@@ -19,9 +19,9 @@ export async function open(vhost, login) {
     const [who, { items }] = await Promise.all([client.call("whoami"), client.call("vhosts")]);
     const vhosts = items.map((item) => item.name);
     vhost ??= vhosts.includes("/") ? "/" : vhosts[0] ?? "/";
-    // A vhost that is refused is left to the pages to report, since some need none.
+    // The pages report a refused vhost themselves, since some pages need no vhost.
     const vhostError = await client.call("vhost", { name: vhost }).then(() => null, (error) => error);
-    if (vhost !== "/" && !vhostError) { // for it to be entered again after a reconnection
+    if (vhost !== "/" && !vhostError) { // connect with the vhost as an option, so that a reconnection enters it too
       client.close();
       client = await connect({ ...credentials, vhost });
     }
@@ -35,7 +35,7 @@ export async function open(vhost, login) {
   if (login) await remember();
 }
 
-// A reload stays logged in by a token that expires, so the password is never stored.
+// remember stores a token that expires, so that a reload stays logged in. The password is never stored.
 async function remember() {
   const name = "console-" + Math.random().toString(36).slice(2, 8);
   const made = await call("token", { user: session.who.user, name, expires: "12h" }).catch(() => null);
@@ -50,7 +50,7 @@ export function forget() {
 
 export async function revokeToken() {
   const saved = savedToken();
-  if (saved) await call("delete-token", { user: saved.user, name: saved.name }).catch(() => {}); // it expires anyway
+  if (saved) await call("delete-token", { user: saved.user, name: saved.name }).catch(() => {}); // if this fails, the token still expires
 }
 
 export function authorization() {

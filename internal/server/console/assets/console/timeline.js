@@ -1,12 +1,12 @@
-// A stream's entries by time, from which a span is picked by pointer or keyboard.
+// A histogram of a stream's entries over time. The user picks a span of it by pointer or keyboard.
 import { h } from "./dom.js";
 import { compact, count, duration, exactTime, time } from "./format.js";
 import { button, card, empty, loaded } from "./widgets.js";
 
-// onPick gets { since, until, from, to, length }, or null.
+// onPick is called with { since, until, from, to, length }, or with null when the selection is cleared.
 export function timeline(page, name, onPick) {
-  let range = {}; // what is shown; empty for all
-  let held; // the bars stay as they are while some are being picked
+  let range = {}; // the time range that is shown; empty for the whole stream
+  let held; // the bars as they were when picking began, so that they do not move meanwhile
   let anchor, cursor, dragging;
 
   const chosen = () => (anchor === undefined ? null : [Math.min(anchor, cursor), Math.max(anchor, cursor)]);

@@ -31,13 +31,13 @@ export const notice = (tone, ...text) => h("div.notice", { class: tone, role: to
 
 export const failure = (error) => notice("bad", sentence(error.message));
 
-// loaded shows what Page.ask returned, or that it is awaited or has failed.
+// loaded shows a result of Page.ask: its value, a loading indicator, or its error.
 export function loaded({ value, error }, show) {
   if (error) return failure(error);
   return value ? show(value) : h("div.loading", { role: "status" }, "Loading…");
 }
 
-// A column is { title, cell, numeric, sort, wide }. A wide one is left out on a phone.
+// A column is { title, cell, numeric, sort, wide }. A wide column is hidden on a phone.
 export function table(columns, rows, sorting) {
   const shown = columns.filter(Boolean);
   const classOf = (column) => [column.numeric && "numeric", column.wide && "wide", column.title === "" && "tools"].filter(Boolean).join(" ");
@@ -57,10 +57,10 @@ export const search = (label, value, oninput) => h("label.search", icon("search"
 
 export const pager = (text, ...buttons) => h("footer.pager", muted(text), h("div.actions", buttons));
 
-// A button that cannot be used stays focusable, or paging by keyboard would lose its place at the end.
+// A disabled paging button stays focusable. Otherwise the keyboard's focus would be lost on the last page.
 export const step = (text, onclick) => button(text, onclick || null, null, { "aria-disabled": !onclick });
 
-// tabs takes [id, title, view, count] and shows the one that the address names.
+// tabs takes [id, title, view, count] for each tab, and shows the tab that the address names.
 export function tabs(page, ...given) {
   const all = given.filter(Boolean);
   const chosen = all.find(([id]) => id === page.query.tab) ?? all[0];

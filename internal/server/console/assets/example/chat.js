@@ -20,7 +20,7 @@ try {
     coney.publish("chat", form.line.value).then(() => form.reset(), (error) => (status.textContent = error.message));
   };
 
-  // After a reconnection this goes on from the next offset, so no line is missed or shown twice.
+  // After a reconnection the loop resumes at the next offset, so no line is missed or shown twice.
   for await (const message of await coney.consume("chat", { from: "first" })) {
     lines.append(Object.assign(document.createElement("li"), { value: message.offset, textContent: message.text() }));
   }

@@ -26,7 +26,7 @@ const traitTexts = {
 
 export const traits = (info) => Object.entries(traitTexts).map(([key, text]) => info[key] !== undefined && badge(text(info[key])));
 
-// destination draws the heading, and the rest once the thing is known to exist.
+// destination draws the heading, and draws the content once the queue, stream or list is known to exist.
 export function destination(page, kind, title, { actions, content, then }) {
   const result = page.ask("show-" + kind, { name: title }, { every: 1000, then });
   const { value, error } = result;
@@ -41,7 +41,7 @@ export function destination(page, kind, title, { actions, content, then }) {
   ];
 }
 
-// activity samples a destination's traffic, and charts it with the levels that it is given.
+// activity samples a destination's traffic. It charts the rates, and the levels that are passed to sample.
 export function activity(page, title) {
   const history = new History();
   return {
@@ -55,7 +55,7 @@ export function activity(page, title) {
   };
 }
 
-const mostConsumers = 200;
+const maxConsumers = 200;
 
 export function consumers(page, source, isStream) {
   const stop = (c) => confirm(page, `Stop the consumer ${quoted(c.tag)}?`, "It gets no more messages. Its client can still settle those that it holds.", "Stop it",
@@ -68,13 +68,13 @@ export function consumers(page, source, isStream) {
       { title: "Prefetch", numeric: true, wide: true, cell: (c) => (c.prefetch ? number(c.prefetch) : muted("none")) },
       counter("Unacked", "unacked"), counter("Delivered", "delivered", { wide: true }), isStream && counter("Lag", "lag"),
       session.who.admin && { title: "", cell: (c) => button("Stop", () => stop(c), "quiet danger") },
-    ], own.slice(0, mostConsumers)), own.length > mostConsumers && pager(`The first ${mostConsumers} of ${number(own.length)}`)];
+    ], own.slice(0, maxConsumers)), own.length > maxConsumers && pager(`The first ${maxConsumers} of ${number(own.length)}`)];
   }));
 }
 
 const settingText = (key, value) => (key.endsWith("bytes") ? bytes(value) : typeof value === "number" ? number(value) : name(plain(value)));
 
-// settings lists every option that is set, which is all that is not among the counters.
+// settings lists the options that are set. Every member of info that is not one of the counters is an option.
 export function settings(page, info, counters) {
   const options = Object.entries(info).filter(([key]) => key !== "name" && !counters.includes(key));
   const bindings = page.ask("bindings", { destination: info.name, count: 200 }, { every: 5000 });

@@ -1,4 +1,4 @@
-// A stream's entries: a page from some place, a span that was picked, or the live tail.
+// A stream's entries: a page from a given position, a span picked on the timeline, or the live tail.
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
 import { messageList, pageSize, readPage } from "../messages.js";
@@ -7,8 +7,8 @@ import { timeline } from "../timeline.js";
 import { button, card, empty, failure, loaded, pager, step } from "../widgets.js";
 
 const tailLength = 50;
-// A tail that is further behind than this jumps ahead, since nobody could read what it passes over.
-const furthestBehind = 1000;
+// If the live tail falls further behind than this, it skips ahead. Nobody could read entries that fast anyway.
+const maxLag = 1000;
 
 class Tail {
   messages = [];
@@ -35,7 +35,7 @@ class Tail {
       for await (const message of (this.#reader = reader)) {
         this.messages = [message, ...this.messages.slice(0, tailLength - 1)];
         this.at = message.offset;
-        // Once it has a screenful, it lets the page be drawn before it takes more.
+        // After a screenful of entries, wait for the page to be drawn before taking more.
         this.#due ??= { left: tailLength, drawn: new Promise((resolve) => setTimeout(resolve, 100)).then(() => this.#draw()) };
         if (--this.#due.left <= 0) await this.#due.drawn;
       }
@@ -51,7 +51,7 @@ class Tail {
   }
 
   keepUp(info) {
-    if (this.error || info["last-offset"] - this.at <= furthestBehind) return;
+    if (this.error || info["last-offset"] - this.at <= maxLag) return;
     this.skipped = true;
     this.#follow(info);
   }
@@ -70,7 +70,7 @@ export function entries(page, name) {
     following = false;
     page.redraw();
   };
-  // An undefined place is the newest page.
+  // seek shows the page that starts at from. If from is undefined, it shows the newest page.
   const seek = (from, within) => {
     pause();
     [span, tail, latest] = [within, null, undefined];

@@ -1,4 +1,4 @@
-// A tree for each exchange, in which the way of a given key is marked.
+// The routing picture: a tree for each exchange, in which the route of a given key is highlighted.
 import { create, headersField, publish, remove } from "../actions.js";
 import { confirm, dialog, headersOf } from "../dialog.js";
 import { h } from "../dom.js";
@@ -8,8 +8,8 @@ import { href } from "../route.js";
 import { call, mayChange } from "../session.js";
 import { badge, button, card, empty, failure, heading, link, loaded, muted, name, pager, search } from "../widgets.js";
 
-const mostBindings = 300;
-const mostExchanges = 1000;
+const maxBindings = 300;
+const maxExchanges = 1000;
 
 const identity = (b) => JSON.stringify([b.exchange, b.destination, b["to-exchange"], b.key, pairs(b.headers), b.via ?? "binding"]);
 
@@ -54,7 +54,7 @@ export function routingPage(page) {
     const taken = new Set(hops.map(identity));
     const alternates = exchanges.filter((x) => x.alternate && (!match || x.name.toLowerCase().includes(match.toLowerCase())))
       .map((x) => ({ exchange: x.name, destination: x.alternate, "to-exchange": true, key: "", via: "alternate" }));
-    const traced = hops.filter((hop) => hop.via === "binding" || hop.via === "alternate").slice(0, mostBindings);
+    const traced = hops.filter((hop) => hop.via === "binding" || hop.via === "alternate").slice(0, maxBindings);
     const edges = [...new Map([...bindings, ...alternates, ...traced].map((b) => [identity(b), b])).values()];
     const from = Map.groupBy(edges, (b) => b.exchange);
     const origin = page.query.exchange;
@@ -87,7 +87,7 @@ export function routingPage(page) {
 
     const fed = new Set(edges.filter((b) => b["to-exchange"]).map((b) => b.destination));
     const unbound = exchanges.filter((x) => !x.name.startsWith("amq.") && !x.bindings && x.name.toLowerCase().includes(match.toLowerCase())).slice(0, 50);
-    // Those that no other feeds come first, and then whatever only a cycle reaches.
+    // Exchanges that no other exchange is bound to come first. The rest become roots only if they are in a cycle.
     const roots = [...from.keys(), ...unbound.map((x) => x.name)].sort((a, b) => fed.has(a) - fed.has(b));
     const trees = roots.map((title) => !drawn.has(title) && exchangeTree(title));
     if (trees.some(Boolean)) return h("div.scroll", h("div.forest", trees));
@@ -97,8 +97,8 @@ export function routingPage(page) {
 
   return () => {
     const { match = "", exchange = "", key = "", headers = "" } = page.query;
-    const exchanges = page.ask("exchanges", { count: mostExchanges }, { every: 5000 });
-    const bindings = page.ask("bindings", { match, count: mostBindings }, { every: 5000 });
+    const exchanges = page.ask("exchanges", { count: maxExchanges }, { every: 5000 });
+    const bindings = page.ask("bindings", { match, count: maxBindings }, { every: 5000 });
     const streams = page.ask("streams", { count: 1000 }, { every: 0 });
     const run = async () => call("trace", { exchange, key, headers: headersOf(headers.replaceAll(",", "\n")) });
     const trace = (exchange || key) && page.ask("trace", { exchange, key, headers }, { every: 5000, run });

@@ -6,12 +6,12 @@ import { call } from "../session.js";
 import { button, card, empty, heading, loaded, muted, pager, table } from "../widgets.js";
 
 const views = ["queues", "queue_messages", "delayed_messages", "streams", "stream_entries", "consumer_offsets", "consumer_groups", "pending", "lists", "list_items", "exchanges", "bindings", "policies"];
-const longestCell = 2000;
+const maxCellLength = 2000;
 
-// The query outlasts the page, so that looking at something else does not lose it.
+// The query is kept outside the page, so that it is still there after a visit to another page.
 let sql = "SELECT vhost, name, length, bytes\nFROM streams\nORDER BY bytes DESC";
 
-const cut = (text, size) => [h("bdi", text.slice(0, longestCell)), (size || text.length > longestCell) && muted(` … ${bytes(size ?? text.length)}`)];
+const cut = (text, size) => [h("bdi", text.slice(0, maxCellLength)), (size || text.length > maxCellLength) && muted(` … ${bytes(size ?? text.length)}`)];
 
 function cell(value) {
   if (value === null) return muted("NULL");
@@ -19,7 +19,7 @@ function cell(value) {
   if (value.base64 === undefined) return value.number ?? cut(value.text, value.bytes);
   const blob = new Message({ body_base64: value.base64 });
   const [raw, text] = [blob.bytes(), blob.text()];
-  if (/[\0-\x08\ufffd]/.test(text.slice(0, longestCell))) return cut(hex(raw.subarray(0, 64)), value.bytes > 64 ? value.bytes : undefined);
+  if (/[\0-\x08\ufffd]/.test(text.slice(0, maxCellLength))) return cut(hex(raw.subarray(0, 64)), value.bytes > 64 ? value.bytes : undefined);
   return cut(text, value.bytes > raw.length ? value.bytes : undefined);
 }
 

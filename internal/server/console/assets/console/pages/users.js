@@ -5,7 +5,7 @@ import { connect } from "../../coney.js";
 import { call, session } from "../session.js";
 import { badge, button, card, empty, heading, loaded, muted, name, table } from "../widgets.js";
 
-// GRANT and REVOKE act in their connection's vhost.
+// callIn runs a verb in a given vhost, since GRANT and REVOKE act in their connection's vhost.
 async function callIn(vhost, verb, fields) {
   const client = await connect({ ...session.login, vhost, reconnect: false });
   try {

@@ -17,6 +17,7 @@ import (
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/textfile"
 	"github.com/coney/coney/message"
 )
 
@@ -28,16 +29,16 @@ type Line struct {
 	*message.Message
 	Number int64
 	Place
-	// Time is in Unix milliseconds. It and Origin are nil and empty unless the line gives them.
+	// Time is in Unix milliseconds. Time is nil and Origin is empty unless the line gives them.
 	Time   *int64
 	Origin string
 }
 
 // Options say how to read lines.
 type Options struct {
-	// Into is where every message goes. If it is zero, each line must say.
+	// Into is where every message goes. If it is zero, each line must name its stream or queue.
 	Into Place
-	// Bodies takes each line for a body, rather than for a description of a message.
+	// Bodies treats each line as a message's body, instead of as an object that describes a message.
 	Bodies  bool
 	MaxBody int
 }
@@ -66,7 +67,7 @@ func NewReader(input io.Reader, options Options) (*Reader, error) {
 // Next returns the next message, or [io.EOF]. Any other error names the line.
 func (r *Reader) Next() (Line, error) {
 	for r.number++; r.lines.Scan(); r.number++ {
-		// Files that were joined have a byte order mark within, and one from DOS ends in ^Z.
+		// Concatenated files have byte order marks in the middle, and a DOS file ends in ^Z.
 		if text := bytes.Trim(r.lines.Bytes(), " \t\ufeff\x1a"); len(text) > 0 {
 			line, err := r.parse(text)
 			if err != nil {
@@ -146,7 +147,8 @@ func (l *Line) setMembers(object jsonx.Raw) (hasKey bool, err error) {
 		if slices.Contains(seen, name) {
 			return false, fault.Invalid("it has %.64q twice", name)
 		}
-		switch seen = append(seen, name); name {
+		seen = append(seen, name)
+		switch name {
 		case "properties":
 			properties, err = value, expect(value.IsObject(), name, value, "an object")
 		case "headers":
@@ -172,7 +174,8 @@ func expect(ok bool, name string, value jsonx.Raw, what string) error {
 	return fault.Invalid("%q is %.64s, and must be %s", name, string(value), what)
 }
 
-// parseTime also takes a zone as strftime, PostgreSQL and people write it: +0100, +01 or UTC.
+// parseTime is option.ParseTime that also accepts the zones that strftime, PostgreSQL and people write: +0100, +01 and
+// UTC.
 func parseTime(text string) (time.Time, error) {
 	t, err := option.ParseTime(strings.TrimSuffix(text, " UTC"))
 	for _, zone := range []string{"Z0700", "Z07", " Z0700", " Z07:00"} {
@@ -186,12 +189,12 @@ func parseTime(text string) (time.Time, error) {
 func (l *Line) set(name string, value jsonx.Raw) (err error) {
 	text := value.Text()
 	switch name {
-	case "offset", "id": // the stream gives its own
+	case "offset", "id": // ignored, since the stream assigns its own
 		return nil
 	case "body", "body_base64":
 		if l.Body != nil {
 			return fault.Invalid(`it has both "body" and "body_base64"`)
-		} else if name == "body" { // a value that is not a string stands for its JSON text
+		} else if name == "body" { // a value that is not a string is stored as its JSON text
 			l.Body = append([]byte{}, text...)
 			return nil
 		}
@@ -223,4 +226,42 @@ func (l *Line) set(name string, value jsonx.Raw) (err error) {
 			"headers, properties, transient and fields; --bodies takes each line for a body", name)
 	}
 	return expect(value.IsString(), name, value, "a string")
+}
+
+// openText returns the input as UTF-8. It refuses the kinds of file that people mistake for JSON Lines,
+// and says what to do with each.
+func openText(input io.Reader) (io.Reader, error) {
+	r := bufio.NewReaderSize(input, 64<<10)
+	start, err := r.Peek(4)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	switch magic := string(start); {
+	case magic == "\xff\xfe\x00\x00" || magic == "\x00\x00\xfe\xff":
+		return nil, fault.Invalid("the text is UTF-32: save it as UTF-8")
+	case strings.HasPrefix(magic, "\x1f\x8b") || magic == "PK\x03\x04" || magic == "\x28\xb5\x2f\xfd":
+		return nil, fault.Invalid("the input is compressed: unpack it first")
+	case magic == "SQLi":
+		return nil, fault.Invalid("the input is a database, not JSON Lines: 'coney merge' and 'coney replay' read those")
+	}
+	return textfile.NewReader(r), nil
+}
+
+// splitLines ends a line at LF, CRLF or CR. It also accepts CRCRLF, which results from converting line ends twice.
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	end := bytes.IndexAny(data, "\r\n")
+	if end < 0 {
+		if atEOF && len(data) > 0 {
+			return len(data), data, nil
+		}
+		return 0, nil, nil
+	}
+	for _, ending := range [...]string{"\n", "\r\n", "\r\r\n"} {
+		if rest := data[end:]; bytes.HasPrefix(rest, []byte(ending)) {
+			return end + len(ending), data[:end], nil
+		} else if !atEOF && bytes.HasPrefix([]byte(ending), rest) {
+			return 0, nil, nil
+		}
+	}
+	return end + 1, data[:end], nil
 }

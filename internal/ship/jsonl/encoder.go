@@ -13,7 +13,8 @@ import (
 	"github.com/coney/coney/internal/offline/reader"
 )
 
-// Encoder writes entries. It remembers the last second that it wrote, which the next entry often shares.
+// Encoder writes entries as JSON Lines or CSV. It caches the text of the last entry's second, since the next entry
+// often has the same one.
 type Encoder struct {
 	second int64
 	text   []byte
@@ -32,7 +33,8 @@ func (w *Encoder) appendTime(b []byte, ms int64) []byte {
 // AppendLine appends an entry as a JSON object and a line end.
 func (w *Encoder) AppendLine(b []byte, e *reader.Entry) []byte {
 	b = jsonx.AppendString(jsonx.AppendName(append(b, '{'), e.From.Kind), e.From.Name)
-	if b = strconv.AppendInt(append(b, `,"offset":`...), e.Offset, 10); e.From.Kind == reader.Stream {
+	b = strconv.AppendInt(append(b, `,"offset":`...), e.Offset, 10)
+	if e.From.Kind == reader.Stream {
 		b, _ = e.ID.AppendText(append(b, `,"id":"`...))
 		b = append(b, '"')
 	}
@@ -77,14 +79,16 @@ func (w *Encoder) AppendRow(b []byte, e *reader.Entry) []byte {
 	if e.Origin != nil {
 		origin = e.Origin.Name
 	}
-	if body = string(e.Body); !IsText(body) {
+	body = string(e.Body)
+	if !IsText(body) {
 		body = ""
 	}
 	properties, headers := codec.Encode(e.Message)
 	for _, cell := range [...]string{origin, e.Exchange, e.Key, properties, headers, body} {
 		b = AppendCell(append(b, ','), cell)
 	}
-	if b = append(b, ','); len(body) < len(e.Body) {
+	b = append(b, ',')
+	if len(body) < len(e.Body) {
 		b = AppendCell(b, base64.StdEncoding.EncodeToString(e.Body))
 	}
 	return append(b, "\r\n"...)
@@ -100,9 +104,9 @@ func IsText(text string) bool {
 	return utf8.ValidString(text)
 }
 
-// AppendCell appends a cell of CSV that no spreadsheet runs as a formula: text that could be one gets
-// an apostrophe before it. That goes for text after a semicolon, a tab or a line end too, since a
-// spreadsheet may be set to start a new cell there whatever the quotes say.
+// AppendCell appends a CSV cell that no spreadsheet will run as a formula. It puts an apostrophe before text that could
+// be a formula. It does the same after each semicolon, tab and line end, since a spreadsheet may be set to start a new
+// cell there even inside quotes.
 func AppendCell(b []byte, text string) []byte {
 	if !IsText(text) {
 		text = strings.Map(func(r rune) rune {
@@ -125,7 +129,8 @@ func AppendCell(b []byte, text string) []byte {
 			b = append(b, '\'')
 		}
 		for _, c := range []byte(text[:end]) {
-			if b = append(b, c); c == '"' {
+			b = append(b, c)
+			if c == '"' {
 				b = append(b, '"')
 			}
 		}
@@ -134,7 +139,7 @@ func AppendCell(b []byte, text string) []byte {
 	return append(b, '"')
 }
 
-// isFormula lets a plain number such as -4.5 stay a number.
+// isFormula reports whether a spreadsheet could take text for a formula. A plain number such as -4.5 is not a formula.
 func isFormula(text string) bool {
 	text = strings.TrimLeftFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '"' || r == '\ufeff' })
 	first, _ := utf8.DecodeRuneInString(text)
