@@ -8,55 +8,62 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Content returns a pending entry's record, or nil if the entry is gone.
+// EntryOf returns the stream entry that p refers to, or nil if the entry has been deleted.
 func (g *Group) Content(tx *store.Tx, p Pending) *store.MessageRow {
 	s := g.stream
 	if r := s.Entry(tx, p.Offset); r != nil {
 		return r
 	}
-	// After SetHistory, a later entry may have its id. The next one tells as a rule that none has.
-	if next := s.briefs(tx, selectBriefs, max(p.Offset, s.first), s.next, 1); len(next) == 0 || next[0].ID.Compare(p.ID) > 0 {
+	// After SetHistory, an entry at a later offset may have p's id. The id of the next entry usually rules that out
+	// without a search.
+	if next := s.readMeta(tx, selectMeta, max(p.Offset, s.first), s.next, 1); len(next) == 0 || next[0].ID.Compare(p.ID) > 0 {
 		return nil
 	}
 	return s.Lookup(tx, p.ID)
 }
 
-// surelyHas reports whether the stream is known to have an offset, which it is if it has no holes.
-func (s *Stream) surelyHas(offset int64) bool { return offset >= s.first && s.length == s.next-s.first }
+// knownToHave reports whether the stream is known to have an entry at this offset, without a read. That is known only
+// if the stream has no holes.
+func (s *Stream) knownToHave(offset int64) bool {
+	return offset >= s.first && s.length == s.next-s.first
+}
 
-// Redeliver hands a member one of its own pending entries again, or returns nil if the entry is gone.
+// Redeliver delivers a pending entry again to the member that holds it. It returns nil if the entry has been deleted.
 func (g *Group) Redeliver(tx *store.Tx, p Pending) *store.MessageRow {
 	r := g.Content(tx, p)
-	if _, pending := g.Find(tx, p.ID); r != nil && pending && !p.Member.deleted { // another protocol may have settled it since it was listed
+	_, pending := g.Find(tx, p.ID) // a consumer on another protocol may have acknowledged it since it was listed
+	if r != nil && pending && !p.Member.deleted {
 		p.Delivered, p.Deliveries = tx.Now(), oneMore(p.Deliveries)
 		g.Put(tx, p)
 	}
 	return r
 }
 
+// oneMore adds one to a delivery count, without overflowing.
 func oneMore(deliveries int64) int64 { return max(deliveries, deliveries+1) }
 
 // Takeover says how a member takes pending entries from the others.
 type Takeover struct {
 	By *Member
-	// MinIdle passes over entries that were delivered less than this many milliseconds ago.
+	// MinIdle skips entries that were delivered less than this many milliseconds ago.
 	MinIdle int64
-	// Delivered is the steady time that the entries get.
+	// Delivered becomes the entries' delivery time. It is a steady time.
 	Delivered int64
-	// Deliveries replaces their count, unless it is negative. Then the count rises, unless Uncounted.
+	// Deliveries becomes the entries' delivery count. If it is negative, the count rises by one instead, unless
+	// Uncounted is set.
 	Deliveries int64
 	Uncounted  bool
 	// Force takes an entry even if it is not pending.
 	Force bool
 }
 
-// Take gives an entry to a member and returns it, or returns nil. gone says that the entry was pending
-// and had been deleted, and is now off the pending list.
+// Take reassigns an entry to t.By and returns the entry, or returns nil if the entry cannot be taken. gone is true if
+// the entry was pending but had been deleted from the stream. Take then removes it from the pending list.
 func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.MessageRow, gone bool) {
 	p, pending := g.Find(tx, id)
-	early := p.Member != nil && t.MinIdle > 0 && tx.Now()-p.Delivered < t.MinIdle
+	notIdle := p.Member != nil && t.MinIdle > 0 && tx.Now()-p.Delivered < t.MinIdle
 	switch {
-	case t.By.deleted, early && g.stream.surelyHas(p.Offset):
+	case t.By.deleted, notIdle && g.stream.knownToHave(p.Offset):
 		return nil, false
 	case pending:
 		r = g.Content(tx, p)
@@ -66,7 +73,7 @@ func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.MessageR
 	if r == nil {
 		return nil, pending && g.Ack(tx, id)
 	}
-	if early {
+	if notIdle {
 		return nil, false
 	}
 	if t.Deliveries >= 0 {
@@ -77,12 +84,12 @@ func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.MessageR
 	p.Offset, p.Member, p.Delivered, t.By.Active = Offset(r), t.By, t.Delivered, tx.Now()
 	g.Put(tx, p)
 	tx.CountDelivery(&g.stream.Traffic, 1)
-	g.wake(tx) // someone may be waiting for the entry to become idle
+	g.wake(tx) // a reader that claims may be waiting for the entry to become idle
 	return r, false
 }
 
-// Nack releases an entry, with the count of deliveries that recount makes of its own. It reports
-// whether the entry was pending or, if force, at least in the stream.
+// Nack releases an entry, and replaces its delivery count with the result of recount. With force, it also releases an
+// entry that is in the stream but not pending. It reports whether it released the entry.
 func (g *Group) Nack(tx *store.Tx, id message.ID, force bool, recount func(int64) int64) bool {
 	p, found := g.Find(tx, id)
 	if !found && force && !g.deleted {
@@ -97,9 +104,10 @@ func (g *Group) Nack(tx *store.Tx, id message.ID, force bool, recount func(int64
 	return found
 }
 
-// ClaimSearch finds pending entries that are still in the stream and were delivered by a steady time.
+// ClaimSearch finds the pending entries that are still in the stream and were delivered no later than a given steady
+// time.
 type ClaimSearch struct {
-	// Found is longest idle first.
+	// Found holds the results, longest idle first.
 	Found []Pending
 
 	group *Group
@@ -109,12 +117,12 @@ type ClaimSearch struct {
 	page  int
 }
 
-// Claimable starts a search for up to limit entries.
+// Claimable starts a search for up to limit entries that were delivered no later than the steady time by.
 func (g *Group) Claimable(by int64, limit int) *ClaimSearch {
 	return &ClaimSearch{group: g, by: max(by, ReleasedAt), limit: limit, after: beforeAllRuns}
 }
 
-// Step does a bounded amount of the search, and reports whether that was the rest.
+// Step does a bounded part of the search, and reports whether the search is complete.
 func (c *ClaimSearch) Step(tx *store.Tx) (done bool) {
 	g, s := c.group, c.group.stream
 	if g.pending == 0 || s.length == 0 {
@@ -125,7 +133,10 @@ func (c *ClaimSearch) Step(tx *store.Tx) (done bool) {
 	for _, c.after = range rows {
 		for _, p := range g.appendRun(tx, nil, c.after) {
 			looked++
-			if s.surelyHas(p.Offset) || len(s.briefs(tx, selectBriefs, max(p.Offset, s.first), p.Offset+1, 1)) > 0 || g.Content(tx, p) != nil {
+			exists := s.knownToHave(p.Offset) ||
+				len(s.readMeta(tx, selectMeta, max(p.Offset, s.first), p.Offset+1, 1)) > 0 ||
+				g.Content(tx, p) != nil
+			if exists {
 				c.Found = append(c.Found, p)
 			}
 			if len(c.Found) == c.limit {
@@ -142,7 +153,7 @@ func (c *ClaimSearch) Step(tx *store.Tx) (done bool) {
 var earliestDelivery = store.SQL("group_pending.earliest",
 	`SELECT delivered FROM group_pending WHERE group_id = ?+0 AND delivered > ?+0 ORDER BY delivered LIMIT 1`)
 
-// DeliveredAfter returns the earliest time of delivery of a pending entry that is later than a steady time.
+// DeliveredAfter returns the earliest delivery time among the pending entries that were delivered after a steady time.
 func (g *Group) DeliveredAfter(tx *store.Tx, after int64) (delivered int64, ok bool) {
 	g.writeWindow(tx)
 	ok = g.pending > 0 && tx.Get(earliestDelivery, []any{&delivered}, g.id, after)
@@ -152,15 +163,15 @@ func (g *Group) DeliveredAfter(tx *store.Tx, after int64) (delivered int64, ok b
 // Selection chooses some of a group's pending entries.
 type Selection struct {
 	From, To message.ID // inclusive
-	Member   *Member    // nil: any
+	Member   *Member    // nil selects all members
 	MinIdle  int64      // milliseconds
 	Limit    int
 
 	page int // how many the last call of Select listed
 }
 
-// Select returns the next of the chosen pending entries, by id, and takes them off the selection's
-// limit. Call it until that is zero.
+// Select returns the next page of the selected pending entries, sorted by id, and subtracts their number from s.Limit.
+// Call it until s.Limit is zero.
 func (g *Group) Select(tx *store.Tx, s *Selection) (found []Pending) {
 	const longestPage = 1024
 	by := int64(math.MaxInt64)
@@ -170,7 +181,7 @@ func (g *Group) Select(tx *store.Tx, s *Selection) (found []Pending) {
 	unwanted := func(p Pending) bool {
 		return p.Delivered > by || p.ID.Compare(s.From) < 0 || p.ID.Compare(s.To) > 0 || s.Member != nil && p.Member != s.Member
 	}
-	// Few entries are idle as a rule, and the index by age finds those without reading the others.
+	// Usually few entries are idle, and the index by delivery time finds them without reading the others.
 	if s.MinIdle > 0 && s.page == 0 {
 		if idle := g.Idle(tx, by, longestPage); len(idle) < longestPage {
 			idle = slices.DeleteFunc(idle, unwanted)
@@ -187,7 +198,8 @@ func (g *Group) Select(tx *store.Tx, s *Selection) (found []Pending) {
 	}
 	found = slices.DeleteFunc(found, unwanted)
 	found = found[:min(len(found), s.Limit)]
-	if s.From, s.Limit = next, s.Limit-len(found); !more {
+	s.From, s.Limit = next, s.Limit-len(found)
+	if !more {
 		s.Limit = 0
 	}
 	return found

@@ -11,16 +11,16 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Group hands each entry of a stream to one of its members, and remembers it as pending until it
-// is acknowledged. The pending list stays in the file; memory holds the part in use.
+// Group delivers each entry of a stream to one of its members. The entry is then pending until it is acknowledged. The
+// pending list stays in the file, and memory holds only the part that is in use.
 type Group struct {
 	stream      *Stream
 	id          int64
 	name        string
 	lastID      message.ID
-	entriesRead int64 // UnknownCount, or how many entries the stream had had up to lastID
+	entriesRead int64 // how many entries were ever added up to lastID, or UnknownCount
 	cursor      cursor
-	placed      bool // the cursor stands just after lastID
+	cursorValid bool // the cursor is just after lastID
 
 	members  map[string]*Member
 	byID     map[int64]*Member
@@ -28,16 +28,16 @@ type Group struct {
 	released int64
 	window   window
 
-	reading map[string]*Reader   // by the name of its member
-	idle    list.List            // of the turns of readers that wait for an entry
-	unarmed map[*Reader]struct{} // readers that claim, and need a timer once anything is pending
-	turn    turn
+	readers   map[string]*Reader   // by member name
+	idle      list.List            // of *waiter: the readers that wait for an entry
+	needTimer map[*Reader]struct{} // readers that claim, and need a timer once any entry is pending
+	waiter    waiter
 
 	deleted           bool
 	work, flush, save store.Task
 }
 
-// UnknownCount stands for a count of entries that deletions have made unknowable.
+// UnknownCount replaces a count of entries that cannot be known, because entries were deleted.
 const UnknownCount = -1
 
 var (
@@ -82,7 +82,7 @@ func loadGroups(tx *store.Tx, streams map[int64]*Stream) {
 			m.pending, m.Seen, m.Active, m.unnamed = row.Pending, row.Seen, row.Active, row.Unnamed
 			g.pending += m.pending
 			if m.unnamed {
-				departed = append(departed, func() { g.dismiss(tx, m) })
+				departed = append(departed, func() { g.releaseAndRemove(tx, m) })
 			}
 		}
 	}
@@ -96,7 +96,7 @@ func (s *Stream) addGroup(id int64, name string, lastID message.ID, entriesRead 
 		stream: s, id: id, name: name, lastID: lastID, entriesRead: entriesRead,
 		members: map[string]*Member{}, byID: map[int64]*Member{},
 	}
-	g.work.Do, g.turn.serve, g.flush.Do = g.serveMembers, g.serveMembers, g.writeWindow
+	g.work.Do, g.waiter.serve, g.flush.Do = g.serveMembers, g.serveMembers, g.writeWindow
 	g.save.Do = func(tx *store.Tx) {
 		tx.Exec(saveGroup, g.id, s.id, g.name, g.lastID.String(), g.entriesRead, g.released)
 	}
@@ -107,20 +107,20 @@ func (s *Stream) addGroup(id int64, name string, lastID message.ID, entriesRead 
 	return g
 }
 
-// CreateGroup adds a group, of a name not in use, that starts after an id.
+// CreateGroup adds a group that starts after lastID. The name must not be in use.
 func (s *Stream) CreateGroup(tx *store.Tx, name string, lastID message.ID, entriesRead int64) *Group {
 	g := s.addGroup(tx.NewID(), strings.Clone(name), lastID, entriesRead)
 	tx.BeforeCommit(&g.save)
 	return g
 }
 
-// CreateGroupAt is CreateGroup for a position.
+// CreateGroupAt is like CreateGroup, but starts the group at a position.
 func (s *Stream) CreateGroupAt(tx *store.Tx, name string, from Position) *Group {
 	offset := s.Resolve(tx, from)
 	var lastID message.ID
 	if offset == s.next {
 		lastID = s.lastID
-	} else if before := s.briefs(tx, selectLastBrief, s.first, offset, 1); len(before) > 0 {
+	} else if before := s.readMeta(tx, selectLastMeta, s.first, offset, 1); len(before) > 0 {
 		lastID = before[0].ID
 	}
 	return s.CreateGroup(tx, name, lastID, UnknownCount)
@@ -129,7 +129,7 @@ func (s *Stream) CreateGroupAt(tx *store.Tx, name string, from Position) *Group 
 // Group returns the group with this name, or nil.
 func (s *Stream) Group(name string) *Group { return s.groups[name] }
 
-// Groups returns the stream's groups, by name.
+// Groups returns the stream's groups, sorted by name.
 func (s *Stream) Groups() []*Group { return byName(s.groups) }
 
 func byName[T any](named map[string]*T) []*T {
@@ -140,12 +140,12 @@ func byName[T any](named map[string]*T) []*T {
 	return all
 }
 
-// Delete drops the group with its members and pending entries. The caller has removed its readers. To a
-// command that is still under way, the group is empty from now on.
+// Delete drops the group with its members and pending entries. The caller must have removed its readers. A command that
+// is still running sees an empty group from now on.
 func (g *Group) Delete(tx *store.Tx) {
-	g.deleted, g.stream.passed = true, passed{}
+	g.deleted, g.stream.skips = true, trimSkips{}
 	delete(g.stream.groups, g.name)
-	g.turn.leave()
+	g.waiter.leave()
 	tx.Cancel(&g.work)
 	tx.Cancel(&g.flush)
 	tx.Cancel(&g.save)
@@ -170,28 +170,32 @@ func (g *Group) Info(tx *store.Tx) GroupInfo {
 // PendingCount returns how many entries are not acknowledged.
 func (g *Group) PendingCount() int64 { return g.pending }
 
-// MayHaveNew reports whether the stream has had an entry that the group has not handed out.
+// MayHaveNew reports whether the group has yet to deliver an entry that was added. That entry may have been deleted
+// since.
 func (g *Group) MayHaveNew() bool { return g.lastID.Compare(g.stream.lastID) < 0 }
 
-func (g *Group) isDry() bool { return g.placed && g.cursor.next >= g.stream.next && g.released == 0 }
+func (g *Group) hasNothingLeft() bool {
+	return g.cursorValid && g.cursor.next >= g.stream.next && g.released == 0
+}
 
-// position returns the offset of the first entry that the group has not handed out.
+// position returns the offset of the first entry that the group has not delivered.
 func (g *Group) position(tx *store.Tx) int64 {
 	s := g.stream
-	if !g.placed {
+	if !g.cursorValid {
 		g.cursor.ahead.Clear(tx)
 		g.cursor.next = s.next
 		if after, ok := g.lastID.Next(); ok {
 			g.cursor.next = s.Seek(tx, after)
 		}
-		// A group that stands beyond the end must still pass over entries to come.
-		g.placed = g.lastID.Compare(s.lastID) <= 0
+		// If lastID is beyond the stream's last id, future entries up to lastID must be skipped too. The cursor then
+		// stays invalid, so that the next call seeks again.
+		g.cursorValid = g.lastID.Compare(s.lastID) <= 0
 	}
 	return max(g.cursor.next, s.first)
 }
 
-// Next hands a member the first entry that no one has had, or returns nil. Unless autoAck, the entry
-// becomes pending, so there must be room for that. The record is valid until the stream or the group changes.
+// Next delivers the group's next new entry to a member, or returns nil. Unless autoAck is set, the entry becomes
+// pending, which needs room in the file. The row is valid until the stream or the group changes.
 func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.MessageRow {
 	if m.deleted || !autoAck && m.mustAcknowledge(tx) {
 		return nil
@@ -212,8 +216,8 @@ func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.MessageRow {
 	return r
 }
 
-// Claim hands a member a pending entry again. If the entry is gone it stops being pending, and
-// Claim returns nil.
+// Claim delivers a pending entry again, to m. If the entry has been deleted, Claim removes it from the pending list and
+// returns nil.
 func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.MessageRow {
 	r := g.Content(tx, p)
 	if r == nil {
@@ -227,7 +231,7 @@ func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.MessageRow {
 	return r
 }
 
-// Release leaves a pending entry for any member to claim at once.
+// Release takes a pending entry from its member, so that any member can claim it at once.
 func (g *Group) Release(tx *store.Tx, p Pending) {
 	p.Member, p.Delivered = nil, ReleasedAt
 	g.Put(tx, p)
@@ -242,3 +246,22 @@ func (g *Group) Describe(tx *store.Tx, p Pending) PendingInfo {
 	}
 	return info
 }
+
+// Progress returns the last id that the group has delivered, and its count of entries read.
+func (g *Group) Place() (lastID message.ID, entriesRead int64) { return g.lastID, g.entriesRead }
+
+// SetProgress makes the group continue after lastID.
+func (g *Group) SetPlace(tx *store.Tx, lastID message.ID, entriesRead int64) {
+	g.lastID, g.entriesRead, g.cursorValid = lastID, entriesRead, false
+	tx.BeforeCommit(&g.save)
+	g.wake(tx)
+}
+
+// Name returns the group's name.
+func (g *Group) Name() string { return g.name }
+
+// MemberCount returns how many members the group has.
+func (g *Group) MemberCount() int { return len(g.members) }
+
+// ReleasedCount returns how many pending entries no member holds.
+func (g *Group) ReleasedCount() int64 { return g.released }

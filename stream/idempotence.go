@@ -7,21 +7,22 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Idempotence says how much a stream remembers of the tokens under which producers added entries.
+// Idempotence is a stream's settings and counters for the tokens with which Redis producers avoid duplicates.
 type Idempotence struct {
-	// Seconds is how long a token is kept, and PerProducer how many of one producer's.
+	// Seconds is how long a token is kept. PerProducer is how many tokens are kept for each producer.
 	Seconds, PerProducer int64
-	// Added counts the entries that came with a token, and Duplicates those that were turned away.
+	// Added counts the entries that were added with a token, and Duplicates the entries that were dropped because their
+	// token was known.
 	Added, Duplicates int64
 }
 
-// Token is a producer's own name for an entry.
+// Token is a producer's own name for an entry. Redis calls it an idempotent id.
 type Token struct{ Producer, Name string }
 
-// tokens is a stream's memory of them, which stays in the file.
+// tokens manages a stream's tokens, which stay in the file.
 type tokens struct {
 	Idempotence
-	scope       int64 // the parent of their rows; a new one forgets them all at once
+	scope       int64 // the parent id of the tokens' rows; changing it discards them all at once
 	save, sweep store.Task
 }
 
@@ -44,7 +45,7 @@ var (
 		(SELECT scope, producer, name FROM entry_token WHERE scope = ?+0 AND time <= ?+0 ORDER BY time, producer, name LIMIT ?+0)`)
 )
 
-// sweepLag lets expired tokens gather, so that one commit deletes many.
+// sweepLag is how many milliseconds expired tokens may accumulate, so that one commit deletes many.
 const sweepLag = 10_000
 
 type idempotenceRow struct {
@@ -57,7 +58,7 @@ func loadTokens(tx *store.Tx, streams map[int64]*Stream) {
 	for _, row := range store.Select[idempotenceRow](tx, selectIdempotence) {
 		if s := streams[row.StreamID]; s != nil {
 			s.startTokens(row.Scope, Idempotence{row.Seconds, row.PerProducer, row.Added, row.Duplicates})
-			s.tokens.arm(tx)
+			s.tokens.scheduleSweep(tx)
 		}
 	}
 }
@@ -71,8 +72,8 @@ func (s *Stream) startTokens(scope int64, settings Idempotence) {
 	s.tokens = t
 }
 
-// horizon is the latest time of a token that no longer counts.
-func (t *tokens) horizon(tx *store.Tx) int64 { return tx.Now() - 1000*t.Seconds }
+// expiryCutoff returns the time at or before which a token has expired.
+func (t *tokens) expiryCutoff(tx *store.Tx) int64 { return tx.Now() - 1000*t.Seconds }
 
 // oldest returns the time of the oldest token, if there is one.
 func (t *tokens) oldest(tx *store.Tx) (time int64, found bool) {
@@ -81,20 +82,20 @@ func (t *tokens) oldest(tx *store.Tx) (time int64, found bool) {
 	return oldest.Int64, oldest.Valid
 }
 
-func (t *tokens) arm(tx *store.Tx) {
+func (t *tokens) scheduleSweep(tx *store.Tx) {
 	if oldest, found := t.oldest(tx); found {
 		tx.NoLaterThan(&t.sweep, oldest+1000*t.Seconds+sweepLag)
 	}
 }
 
-// deleteExpired deletes tokens a few at a time, since each may lie on pages of its own.
+// deleteExpired deletes tokens a few at a time, since each deletion may change different pages.
 func (t *tokens) deleteExpired(tx *store.Tx) {
 	const few = 8
 	for {
-		tx.Exec(sweepTokens, t.scope, t.horizon(tx), few)
+		tx.Exec(sweepTokens, t.scope, t.expiryCutoff(tx), few)
 		tx.Charge(few, 0)
-		if oldest, found := t.oldest(tx); !found || oldest > t.horizon(tx) {
-			t.arm(tx)
+		if oldest, found := t.oldest(tx); !found || oldest > t.expiryCutoff(tx) {
+			t.scheduleSweep(tx)
 			return
 		}
 		if tx.BatchFull() {
@@ -129,7 +130,7 @@ func (s *Stream) Idempotence() Idempotence {
 	return s.tokens.Idempotence
 }
 
-// SetIdempotence changes the settings. If they differ, every token is forgotten.
+// SetIdempotence changes the settings. If they differ from the old ones, all tokens are discarded.
 func (s *Stream) SetIdempotence(tx *store.Tx, seconds, perProducer int64) {
 	if old := s.Idempotence(); old.Seconds != seconds || old.PerProducer != perProducer {
 		t := s.changeTokens(tx)
@@ -138,7 +139,7 @@ func (s *Stream) SetIdempotence(tx *store.Tx, seconds, perProducer int64) {
 	}
 }
 
-// TokenCount is a count of the producers and tokens that a stream remembers. The zero value is its start.
+// TokenCount is a running count of a stream's producers and tokens. The zero value starts a new count.
 type TokenCount struct {
 	Producers, Tokens int64
 
@@ -146,7 +147,7 @@ type TokenCount struct {
 	counted        string // the last producer that was counted
 }
 
-// CountTokens does a bounded amount of a count, and reports whether that was the rest.
+// CountTokens does a bounded part of a count, and reports whether the count is complete.
 func (s *Stream) CountTokens(tx *store.Tx, c *TokenCount) (done bool) {
 	t := s.tokens
 	if t == nil {
@@ -154,7 +155,7 @@ func (s *Stream) CountTokens(tx *store.Tx, c *TokenCount) (done bool) {
 	}
 	var producer, name []byte
 	var time int64
-	bytes, horizon := 0, t.horizon(tx)
+	bytes, horizon := 0, t.expiryCutoff(tx)
 	tx.Each(listTokens, []any{store.Blob(&producer), store.Blob(&name), store.Integer(&time)}, func() bool {
 		if time > horizon {
 			c.Tokens++
@@ -170,17 +171,17 @@ func (s *Stream) CountTokens(tx *store.Tx, c *TokenCount) (done bool) {
 	return bytes == 0
 }
 
-// Recall returns the id of the entry that was added under a token, if that is remembered.
+// FindToken returns the id of the entry that was added with a token, unless the token is unknown or has expired.
 func (s *Stream) Recall(tx *store.Tx, token Token) (id message.ID, found bool) {
 	t := s.tokens
-	found = t != nil && tx.Get(findToken, []any{(*idColumn)(&id)}, t.scope, []byte(token.Producer), []byte(token.Name), t.horizon(tx))
+	found = t != nil && tx.Get(findToken, []any{(*idColumn)(&id)}, t.scope, []byte(token.Producer), []byte(token.Name), t.expiryCutoff(tx))
 	return id, found
 }
 
-// CountDuplicate notes that an entry was turned away because of its token.
+// CountDuplicate counts an entry that was dropped because its token was known.
 func (s *Stream) CountDuplicate(tx *store.Tx) { s.changeTokens(tx).Duplicates++ }
 
-// Remember notes the token under which an entry was added.
+// AddToken stores the token with which an entry was added.
 func (s *Stream) Remember(tx *store.Tx, token Token, id message.ID) {
 	t, producer := s.changeTokens(tx), []byte(token.Producer)
 	var turn int64

@@ -5,10 +5,10 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// A group counts the entries that it has read as Redis does, so that XINFO gives the same answers:
-// the count is unknown while a deleted entry may lie in the way.
+// A group counts the entries that it has read as Redis does, so that XINFO gives the same answers. The count is unknown
+// while a deleted entry may lie in the range to be counted.
 
-// countRead counts the entry with this id, which the group is about to hand out.
+// countRead counts the entry with this id, which the group is about to deliver.
 func (g *Group) countRead(tx *store.Tx, id message.ID) {
 	s := g.stream
 	first, _ := s.firstEntry(tx)
@@ -23,7 +23,7 @@ func (s *Stream) hasDeletedFrom(id message.ID) bool {
 	return s.length > 0 && s.maxDeletedID != (message.ID{}) && id.Compare(s.maxDeletedID) <= 0
 }
 
-// addedUpTo returns how many entries the stream has ever had up to an id, or UnknownCount.
+// addedUpTo returns how many entries were ever added with ids up to id, or UnknownCount.
 func (s *Stream) addedUpTo(tx *store.Tx, id message.ID) int64 {
 	switch toLast := id.Compare(s.lastID); {
 	case s.added == 0:
@@ -45,7 +45,7 @@ func (s *Stream) addedUpTo(tx *store.Tx, id message.ID) int64 {
 	return s.added - s.length
 }
 
-// Lag returns how many entries the group has yet to hand out, and whether that is known.
+// Lag returns how many entries the group has yet to deliver, and whether that number is known.
 func (g *Group) Lag(tx *store.Tx) (lag int64, known bool) {
 	s := g.stream
 	switch first := s.FirstID(tx); {
@@ -58,4 +58,15 @@ func (g *Group) Lag(tx *store.Tx) (lag int64, known bool) {
 	}
 	read := s.addedUpTo(tx, g.lastID)
 	return s.added - read, read != UnknownCount
+}
+
+// GreatestLag returns the largest lag, in offsets, among the stream's groups and named consumers.
+func (s *Stream) GreatestLag(tx *store.Tx) (lag int64) {
+	for _, g := range s.groups {
+		lag = max(lag, g.Info(tx).Lag)
+	}
+	for name := range s.offsets {
+		lag = max(lag, s.offsetInfo(name).Lag)
+	}
+	return lag
 }

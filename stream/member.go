@@ -5,14 +5,15 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
 // Member is one consumer of a group.
 type Member struct {
-	// Seen is the steady time of its last request, which is saved only with other changes. Active is
-	// that of the last entry it got, or -1.
+	// Seen is the steady time of the member's last request. It is saved only along with other changes. Active is the
+	// steady time at which the member last got an entry, or -1.
 	Seen, Active int64
 
 	id      int64
@@ -30,7 +31,7 @@ func (g *Group) addMember(id int64, name string) *Member {
 	return m
 }
 
-// AddMember adds a member of a name not in use.
+// AddMember adds a member. The name must not be in use.
 func (g *Group) AddMember(tx *store.Tx, name string) *Member {
 	m := g.addMember(tx.NewID(), strings.Clone(name))
 	m.Seen = tx.Now()
@@ -40,7 +41,8 @@ func (g *Group) AddMember(tx *store.Tx, name string) *Member {
 
 func (g *Group) addUnnamedMember(tx *store.Tx) *Member {
 	for {
-		if name := "unnamed-" + strconv.FormatInt(tx.NewID(), 10); g.members[name] == nil {
+		name := "unnamed-" + strconv.FormatInt(tx.NewID(), 10)
+		if g.members[name] == nil {
 			m := g.AddMember(tx, name)
 			m.unnamed = true
 			return m
@@ -48,7 +50,8 @@ func (g *Group) addUnnamedMember(tx *store.Tx) *Member {
 	}
 }
 
-// Rejoin returns the member that stands for one which was deleted while it was reading.
+// Rejoin returns the replacement for a member that was deleted while it was reading, and adds that replacement if
+// needed.
 func (g *Group) Rejoin(tx *store.Tx, old *Member) *Member {
 	m := g.members[old.name]
 	if m == nil {
@@ -61,7 +64,7 @@ func (g *Group) Rejoin(tx *store.Tx, old *Member) *Member {
 // Member returns the member with this name, or nil.
 func (g *Group) Member(name string) *Member { return g.members[name] }
 
-// Members returns the group's members, by name.
+// Members returns the group's members, sorted by name.
 func (g *Group) Members() []*Member { return byName(g.members) }
 
 func (g *Group) forgetMember(tx *store.Tx, m *Member) {
@@ -75,7 +78,7 @@ func (g *Group) forgetMember(tx *store.Tx, m *Member) {
 	tx.Exec(deleteMember, m.id)
 }
 
-// Greet returns the member with this name, which it adds if need be, and notes that it was seen.
+// EnsureMember returns the member with this name, adds the member if it is missing, and updates its Seen time.
 func (g *Group) Greet(tx *store.Tx, name string) *Member {
 	m := g.members[name]
 	if m == nil {
@@ -92,7 +95,7 @@ func (m *Member) Name() string { return m.name }
 // PendingCount returns how many entries the member holds.
 func (m *Member) PendingCount() int64 { return m.pending }
 
-// Holders returns the members that hold pending entries, by name.
+// MembersWithPending returns the members that hold pending entries, sorted by name.
 func (g *Group) Holders() (holders []*Member) {
 	for _, m := range g.members {
 		if m.pending > 0 {
@@ -103,9 +106,9 @@ func (g *Group) Holders() (holders []*Member) {
 	return holders
 }
 
-// settleSome calls settle with the first entries that a member holds: at least one, and no more than the
-// batch has room for. It reports whether the member may hold more.
-func (g *Group) settleSome(tx *store.Tx, m *Member, settle func(Pending)) (more bool) {
+// visitSomePending calls visit for the first entries that a member holds: at least one, and no more than the batch has
+// room for. visit must take each entry from the member. The result is true if the member may hold more.
+func (g *Group) visitSomePending(tx *store.Tx, m *Member, visit func(Pending)) (more bool) {
 	if m.deleted || m.pending == 0 {
 		return false
 	}
@@ -114,37 +117,37 @@ func (g *Group) settleSome(tx *store.Tx, m *Member, settle func(Pending)) (more 
 		if i > 0 && !sameRun(&held[i-1], &p) && tx.BatchFull() {
 			break
 		}
-		settle(p)
+		visit(p)
 	}
 	tx.ChargeTime()
 	return len(held) > 0 && m.pending > 0
 }
 
-// DeleteMember forgets some of what a member holds, and removes the member once it holds nothing. Call it
-// until it reports that it is done.
+// DeleteMember drops some of a member's pending entries, and removes the member once it has none. Call it until it
+// returns true.
 func (g *Group) DeleteMember(tx *store.Tx, m *Member) (done bool) {
-	if g.settleSome(tx, m, func(p Pending) { g.Ack(tx, p.ID) }) {
+	if g.visitSomePending(tx, m, func(p Pending) { g.Ack(tx, p.ID) }) {
 		return false
 	}
 	g.forgetMember(tx, m)
 	return true
 }
 
-// dismiss releases what a member holds, and removes it. What the batch has no room for is left to later
-// ones, or after a crash to the next start.
-func (g *Group) dismiss(tx *store.Tx, m *Member) {
+// releaseAndRemove releases a member's pending entries, and then removes the member. Work that does not fit in this
+// batch continues in later batches, or at the next start after a crash.
+func (g *Group) releaseAndRemove(tx *store.Tx, m *Member) {
 	release := func(p Pending) { g.Release(tx, p) }
 	for enough := tx.BatchOverfull; m.pending == 0 || !enough(); enough = tx.BatchFull {
-		if !g.settleSome(tx, m, release) {
+		if !g.visitSomePending(tx, m, release) {
 			g.forgetMember(tx, m)
 			return
 		}
 	}
-	tx.NextBatch(&store.Task{Do: func(tx *store.Tx) { g.dismiss(tx, m) }})
+	tx.NextBatch(&store.Task{Do: func(tx *store.Tx) { g.releaseAndRemove(tx, m) }})
 }
 
-// The rows of more than fewMembers are left to the store's sweeper. That has no index to find them by, so
-// it is not worth its while for fewer.
+// When a group with more than fewMembers members is deleted, their rows become garbage, which the store deletes later.
+// The store has no index to find those rows, so the rows of a smaller group are deleted directly.
 const fewMembers = 256
 
 func (g *Group) deleteMembers(tx *store.Tx) {
@@ -160,4 +163,33 @@ func (g *Group) deleteMembers(tx *store.Tx) {
 	}
 	g.members, g.byID = nil, nil
 	tx.Discard(store.GroupMembers, g.id, g.id)
+}
+
+// Pending entries and members take disk space too. When the disk is almost completely full, a member may hold only
+// lowSpacePending entries, and a group may have only lowSpaceMembers members. That keeps the room that acknowledgements
+// and deletions need, and still lets consumers work.
+const (
+	lowSpacePending = 256
+	lowSpaceMembers = 256
+)
+
+var errLowSpace = fault.New(message.ErrNoSpace, "there is no room for more pending entries or consumers; acknowledge, delete or trim to make room")
+
+func (m *Member) mustAcknowledge(tx *store.Tx) bool {
+	return m.pending >= lowSpacePending && tx.AlmostOutOfRoom()
+}
+
+// CheckRoom returns an error if the disk is too full for the named member to get new pending entries. The member need
+// not exist yet.
+func (g *Group) CheckRoom(tx *store.Tx, name string) error {
+	if !tx.AlmostOutOfRoom() {
+		return nil
+	}
+	m := g.members[name]
+	tooManyMembers := m == nil && len(g.members) >= lowSpaceMembers
+	tooManyPending := m != nil && m.mustAcknowledge(tx) && g.MayHaveNew()
+	if tooManyMembers || tooManyPending {
+		return errLowSpace
+	}
+	return nil
 }

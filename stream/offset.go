@@ -12,7 +12,7 @@ import (
 // storedOffset is where a named consumer resumes.
 type storedOffset struct {
 	next   int64
-	reader *Reader // the last to read under this name; only its acknowledgements count
+	reader *Reader // the last reader with this name; only its acknowledgements move next
 	flush  store.Task
 }
 
@@ -47,7 +47,7 @@ func (s *Stream) addOffset(name string, next int64) *storedOffset {
 	return o
 }
 
-// checkIdle refuses to disturb a named consumer that is reading.
+// checkIdle returns an error if the named consumer is reading.
 func (s *Stream) checkIdle(name string) error {
 	if o := s.offsets[name]; o != nil && o.reader != nil && o.reader.subscribed {
 		return fault.New(message.ErrLocked, "consumer %q is reading stream %q now; to share the entries, use a group", name, s.name)
@@ -69,7 +69,7 @@ func (s *Stream) SetOffset(tx *store.Tx, name string, from Position) (OffsetInfo
 	return s.offsetInfo(name), nil
 }
 
-// DeleteOffset forgets a named consumer.
+// DeleteOffset deletes a named consumer's stored offset.
 func (s *Stream) DeleteOffset(tx *store.Tx, name string) error {
 	o := s.offsets[name]
 	if o == nil {
@@ -85,7 +85,7 @@ func (s *Stream) DeleteOffset(tx *store.Tx, name string) error {
 	return nil
 }
 
-// Offsets describes the named consumers, by name.
+// Offsets describes the named consumers, sorted by name.
 func (s *Stream) Offsets() (all []OffsetInfo) {
 	for _, name := range slices.Sorted(maps.Keys(s.offsets)) {
 		all = append(all, s.offsetInfo(name))
@@ -98,7 +98,8 @@ func (s *Stream) offsetInfo(name string) OffsetInfo {
 	return OffsetInfo{Consumer: name, Offset: next, Lag: s.next - max(next, s.first)}
 }
 
-// Resumes returns the offset that a named consumer has stored, whether or not that entry is still kept.
+// StoredOffset returns a named consumer's stored offset, even if that entry has been dropped. For an unknown name it
+// returns the stream's first offset.
 func (s *Stream) Resumes(name string) int64 {
 	if o := s.offsets[name]; o != nil {
 		return o.next

@@ -24,7 +24,8 @@ type originRow struct {
 	store.Origin
 }
 
-// Origins returns where the adopted entries from one offset to another came from, by offset.
+// Origins returns the origins of the entries from offset first to last, keyed by offset. Entries that were first stored
+// in this stream have no origin.
 func (s *Stream) Origins(tx *store.Tx, first, last int64) map[int64]store.Origin {
 	origins := map[int64]store.Origin{}
 	for _, row := range store.Select[originRow](tx, selectOrigins, s.key(first), s.key(last)) {
@@ -33,23 +34,19 @@ func (s *Stream) Origins(tx *store.Tx, first, last int64) map[int64]store.Origin
 	return origins
 }
 
-// IdentityAt tells the stream that added an entry from any other of the same name, and from its copies.
+// IdentityAt returns the stream's identity with the era of the entry at an offset. That distinguishes this stream from
+// others of the same name, and from its copies.
 func (s *Stream) IdentityAt(tx *store.Tx, offset int64) string {
 	return format.InEra(s.identity, s.eras.Of(tx, s.key(offset)))
 }
 
-// IsOwn reports whether an origin names an entry that this very stream has or had. The time tells it
-// from one that was added at the same offset, and in the same era, before a backup was restored.
+// IsOwn reports whether an origin names an entry that this stream itself has or had. It compares times too, because a
+// restored backup can reuse an offset within the same era.
 func (s *Stream) IsOwn(tx *store.Tx, origin *store.Origin) bool {
-	if origin.Offset >= s.next || !strings.HasPrefix(origin.Stream, s.identity) || origin.Stream != s.IdentityAt(tx, origin.Offset) {
+	mayBeOwn := origin.Offset < s.next && strings.HasPrefix(origin.Stream, s.identity)
+	if !mayBeOwn || origin.Stream != s.IdentityAt(tx, origin.Offset) {
 		return false
 	}
-	found := s.briefs(tx, selectBriefs, origin.Offset, s.next, 1)
+	found := s.readMeta(tx, selectMeta, origin.Offset, s.next, 1)
 	return len(found) == 0 || found[0].Offset != origin.Offset || found[0].Time == origin.Time
 }
-
-// Records reports whether the stream gets a copy of all that is published in its vhost.
-func (s *Stream) Records() bool { return s.options.Record }
-
-// Thaw applies the retention that was held while the file was frozen.
-func (s *Stream) Thaw(tx *store.Tx) { tx.NextBatch(&s.retain) }

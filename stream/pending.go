@@ -11,30 +11,32 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Pending is an entry that a group has handed out. The entry itself may have been deleted since.
+// PendingEntry is an entry that a group has delivered and that is not yet acknowledged. The entry itself may have been
+// deleted from the stream since.
 type Pending struct {
 	ID         message.ID
 	Offset     int64
-	Member     *Member // nil: released
+	Member     *Member // nil if the entry was released
 	Delivered  int64   // steady time
 	Deliveries int64
 
-	turn int64
+	sequence int64 // orders entries with the same Delivered; it is the column turn
 }
 
-// ReleasedAt is the Delivered of a released entry, which so counts as idle for longest.
+// ReleasedAt is the Delivered time of a released entry. It makes released entries count as the longest idle.
 const ReleasedAt = 0
 
-// runLength bounds a row of the pending list, and so the work of rewriting one.
+// runLength is the most entries in one row of the pending list. It bounds the work of rewriting a row.
 const runLength = 128
 
-// longestWindow bounds the entries that wait in memory for the commit, and so the work of changing one.
+// longestWindow is the most entries that wait in memory for the commit. It bounds the work of changing the window.
 const longestWindow = 16 * runLength
 
 var lastPossibleID = message.ID{Ms: math.MaxUint64, Seq: math.MaxUint64}
 
-// window is every pending entry with an id from low to high, in order. All changes to the pending
-// list are made here, and written back as runs of entries in the same state.
+// window is the part of a pending list that is in memory: every pending entry with an id from low to high, in order.
+// All changes to the list are made here. They are written back as runs of entries in the same state, one row for each
+// run.
 type window struct {
 	loaded    bool
 	low, high message.ID
@@ -44,7 +46,7 @@ type window struct {
 
 	ceiling    message.ID // no pending id is above this
 	hasCeiling bool
-	turn       int64 // of the latest Put
+	sequence   int64 // the sequence of the latest Put
 	latest     Pending
 }
 
@@ -100,7 +102,7 @@ func (g *Group) LastPending(tx *store.Tx) (id message.ID, ok bool) {
 	return id, false
 }
 
-// locate moves the window over an id, and returns its place there and whether it is pending.
+// locate moves the window to cover an id. It returns the id's index in the window, and whether the id is pending.
 func (g *Group) locate(tx *store.Tx, id message.ID) (int, bool) {
 	w := &g.window
 	if !w.loaded || id.Compare(w.low) < 0 || id.Compare(w.high) > 0 {
@@ -124,7 +126,8 @@ func (g *Group) moveWindow(tx *store.Tx, id message.ID) {
 		return
 	}
 	for _, row := range store.Select[pendingRow](tx, pendingFrom, g.id, idKey(id), 1) {
-		if w.entries, w.stored = g.appendRun(tx, nil, row), row.LastID; len(w.entries) > 0 {
+		w.entries, w.stored = g.appendRun(tx, nil, row), row.LastID
+		if len(w.entries) > 0 {
 			w.high = w.entries[len(w.entries)-1].ID
 			if w.entries[0].ID.Compare(id) < 0 {
 				w.low = w.entries[0].ID
@@ -134,7 +137,7 @@ func (g *Group) moveWindow(tx *store.Tx, id message.ID) {
 }
 
 func sameRun(a, b *Pending) bool {
-	return a.Member == b.Member && a.Delivered == b.Delivered && a.Deliveries == b.Deliveries && a.turn == b.turn
+	return a.Member == b.Member && a.Delivered == b.Delivered && a.Deliveries == b.Deliveries && a.sequence == b.sequence
 }
 
 // writeWindow stores the window's changes. The window stays loaded if it is then exactly one row.
@@ -160,10 +163,11 @@ func (g *Group) writeWindow(tx *store.Tx) {
 		}
 		tx.Charge(0, len(json))
 		w.high, w.stored = rest[n-1].ID, idKey(rest[n-1].ID)
-		tx.Insert(insertPending, g.id, w.stored, member, first.Delivered, first.turn, first.Deliveries, string(json))
+		tx.Insert(insertPending, g.id, w.stored, member, first.Delivered, first.sequence, first.Deliveries, string(json))
 		rest = rest[n:]
 	}
-	if w.changed = false; rows != 1 {
+	w.changed = false
+	if rows != 1 {
 		w.loaded, w.entries, w.stored = false, nil, nil
 	}
 }
@@ -178,21 +182,22 @@ func (g *Group) Find(tx *store.Tx, id message.ID) (Pending, bool) {
 	return Pending{}, false
 }
 
-// Put makes p pending, or replaces what was pending under its id.
+// Put makes p pending. It replaces any pending entry with the same id.
 func (g *Group) Put(tx *store.Tx, p Pending) {
 	w := &g.window
 	if len(w.entries) >= longestWindow {
 		g.writeWindow(tx)
 	}
-	if len(g.unarmed) > 0 {
-		g.armClaims(tx)
+	if len(g.needTimer) > 0 {
+		g.startClaimTimers(tx)
 	}
 	i, found := g.locate(tx, p.ID)
-	// Entries of one time are claimed in the order that they were put, which for rising ids is theirs.
-	if p.Delivered != w.latest.Delivered || p.ID.Compare(w.latest.ID) <= 0 || w.turn == 0 {
-		w.turn = max(w.turn+1, tx.Now()*1000)
+	// Entries with the same delivery time are claimed in the order of their Puts. While the ids rise, they give that
+	// order, so the entries can share a sequence number and a row.
+	if p.Delivered != w.latest.Delivered || p.ID.Compare(w.latest.ID) <= 0 || w.sequence == 0 {
+		w.sequence = max(w.sequence+1, tx.Now()*1000)
 	}
-	p.turn, w.latest = w.turn, p
+	p.sequence, w.latest = w.sequence, p
 	if found {
 		g.countPending(tx, w.entries[i].Member, -1)
 		w.entries[i] = p
@@ -211,9 +216,10 @@ func (g *Group) Ack(tx *store.Tx, id message.ID) bool {
 		return false
 	}
 	i, found := g.locate(tx, id)
-	if w := &g.window; found {
+	if found {
+		w := &g.window
 		g.countPending(tx, w.entries[i].Member, -1)
-		g.stream.passed.noteAck(w.entries[i].Offset)
+		g.stream.skips.noteAck(w.entries[i].Offset)
 		tx.Count(&g.stream.Traffic, store.Acked)
 		if i == 0 {
 			w.entries = w.entries[1:]
@@ -237,12 +243,14 @@ func (g *Group) countPending(tx *store.Tx, m *Member, n int64) {
 	tx.BeforeCommit(&g.flush)
 }
 
-// List returns up to limit pending entries from an id on, in order: all, or those of one member.
+// List returns up to limit pending entries with ids of at least from, sorted by id. If of is not nil, it lists only
+// that member's entries.
 func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (found []Pending) {
 	g.writeWindow(tx)
 	for more := g.pending > 0; more && len(found) < limit; {
 		var rows []pendingRow
-		if page := min(2+len(found), 64); of == nil {
+		page := min(2+len(found), 64)
+		if of == nil {
 			rows = store.Select[pendingRow](tx, pendingFrom, g.id, idKey(from), page)
 		} else {
 			rows = store.Select[pendingRow](tx, pendingOfMember, g.id, of.id, idKey(from), page)
@@ -252,14 +260,15 @@ func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (foun
 			run := g.appendRun(tx, nil, rows[i])
 			found = append(found, slices.DeleteFunc(run, func(p Pending) bool { return p.ID.Compare(from) < 0 })...)
 		}
-		if more = len(found) > before; more {
+		more = len(found) > before
+		if more {
 			from, more = found[len(found)-1].ID.Next()
 		}
 	}
 	return found[:min(len(found), limit)]
 }
 
-// Idle returns up to limit pending entries that were delivered by a steady time, longest idle first.
+// Idle returns up to limit pending entries that were delivered no later than the steady time by, longest idle first.
 func (g *Group) Idle(tx *store.Tx, by int64, limit int) (found []Pending) {
 	for after := beforeAllRuns; len(found) < limit; {
 		rows := g.idleRuns(tx, after, message.ID{}, by, min(1+len(found), 64))
@@ -275,7 +284,8 @@ func (g *Group) Idle(tx *store.Tx, by int64, limit int) (found []Pending) {
 
 var beforeAllRuns = pendingRow{Delivered: math.MinInt64, LastID: []byte{}}
 
-// idleRuns returns the next runs by age that were delivered by a steady time, without those that end before an id.
+// idleRuns returns the runs that follow the run after, in order of delivery time. It leaves out runs that were
+// delivered later than the steady time by, and runs that end before the id from.
 func (g *Group) idleRuns(tx *store.Tx, after pendingRow, from message.ID, by int64, limit int) []pendingRow {
 	if g.pending == 0 {
 		return nil
@@ -284,12 +294,12 @@ func (g *Group) idleRuns(tx *store.Tx, after pendingRow, from message.ID, by int
 	return store.Select[pendingRow](tx, pendingIdle, g.id, after.Delivered, after.Turn, after.LastID, by, idKey(from), limit)
 }
 
-// listReleased returns up to limit entries that no member holds, as a rule in the order of their release.
+// listReleased returns up to limit entries that no member holds, usually in the order of their release.
 func (g *Group) listReleased(tx *store.Tx, limit int) []Pending {
-	// A takeover can date a held entry back as far as a released one.
+	// A Takeover can set the delivery time of a held entry to ReleasedAt, so the time alone does not prove a release.
 	found := slices.DeleteFunc(g.Idle(tx, ReleasedAt, limit), func(p Pending) bool { return p.Member != nil })
 	if len(found) == 0 {
-		found = g.List(tx, message.ID{}, &Member{}, limit) // their rows have the member 0
+		found = g.List(tx, message.ID{}, &Member{}, limit) // the rows of released entries have the member id 0
 	}
 	return found
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Position is a place to start reading a stream. A place that retention has dropped means the
-// oldest entry kept. The zero Position is unset, which for a consumer means [Next].
+// Position is a place to start reading a stream. If retention has dropped that place, reading starts at the oldest
+// entry that is kept. The zero Position is unset, which for a consumer means [Next].
 type Position struct {
 	kind   positionKind
 	number int64 // an offset, Unix milliseconds, or an age in milliseconds
@@ -36,10 +36,10 @@ func First() Position { return Position{kind: atFirst} }
 // Last is the newest entry.
 func Last() Position { return Position{kind: atLast} }
 
-// Next is the first entry still to come.
+// Next is the next entry to be appended.
 func Next() Position { return Position{kind: atNext} }
 
-// AtOffset is the entry with this offset. One that is still to come means [Next].
+// AtOffset is the entry with this offset. An offset beyond the end of the stream means [Next].
 func AtOffset(offset int64) Position { return Position{kind: atOffset, number: offset} }
 
 // AtID is the first entry with this id or a later one.
@@ -91,7 +91,7 @@ func (p *Position) UnmarshalText(b []byte) error {
 	return nil
 }
 
-// Offset returns the offset of a position that [AtOffset] made, and whether it is one.
+// Offset returns the offset of a position that [AtOffset] made. For any other position it returns false.
 func (p Position) Offset() (int64, bool) {
 	if p.kind != atOffset {
 		return 0, false

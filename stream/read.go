@@ -3,13 +3,14 @@ package stream
 import (
 	"cmp"
 	"sort"
+	"time"
 
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
-// recentLinger is how long after a read at the end a stream still keeps its newest entries in memory.
+// recentLinger is how many milliseconds a stream keeps its newest entries in memory after a read near its end.
 const recentLinger = 10_000
 
 const entryColumns = format.MessageColumns + `, coalesce(id_ms, time), id_seq`
@@ -45,8 +46,8 @@ func (s *Stream) recentFrom(tx *store.Tx, offset int64) ([]store.MessageRow, boo
 	return recent[min(skip, int64(len(recent))):], true
 }
 
-// Read returns entries with offsets from from up to but not including to. It stops at limit or after
-// a page's worth of bytes; next is the offset to go on from, which is to when nothing is left.
+// Read returns the entries with offsets in [from, to). It stops after limit entries or a page's worth of bytes. next is
+// the offset at which to continue, and equals to when nothing is left.
 func (s *Stream) Read(tx *store.Tx, from, to int64, limit int) (found []store.MessageRow, next int64) {
 	from, end := max(from, s.first), min(to, s.next)
 	if recent, ok := s.recentFrom(tx, from); ok || from >= end {
@@ -61,16 +62,17 @@ func (s *Stream) Read(tx *store.Tx, from, to int64, limit int) (found []store.Me
 		return nil, to
 	}
 	last := &found[len(found)-1]
-	if next = Offset(last) + 1; next >= end {
+	next = Offset(last) + 1
+	if next >= end {
 		next = to
 	}
 	if last.Message != nil {
-		s.hint = brief{Offset: Offset(last), ID: last.ID}
+		s.hint = entryMeta{Offset: Offset(last), ID: last.ID}
 	}
 	return undamaged(found), next
 }
 
-// ReadBack is Read from the other end: newest first, and next is the new to.
+// ReadBack is like Read, but returns the newest entries first. To continue, pass next as to.
 func (s *Stream) ReadBack(tx *store.Tx, from, to int64, limit int) (found []store.MessageRow, next int64) {
 	found = tx.ReadMessages(nil, readBackward, s.name, s.key(max(from, s.first)), s.key(min(to, s.next))-1, limit)
 	if len(found) == 0 {
@@ -88,9 +90,9 @@ func (s *Stream) Entry(tx *store.Tx, offset int64) *store.MessageRow {
 	return nil
 }
 
-func undamaged(records []store.MessageRow) []store.MessageRow {
-	kept := records[:0]
-	for _, r := range records {
+func undamaged(rows []store.MessageRow) []store.MessageRow {
+	kept := rows[:0]
+	for _, r := range rows {
 		if r.Message != nil {
 			kept = append(kept, r)
 		}
@@ -100,16 +102,16 @@ func undamaged(records []store.MessageRow) []store.MessageRow {
 
 // cursor walks a stream an entry at a time, reading ahead.
 type cursor struct {
-	next  int64
-	ahead store.Cache
-	epoch int64
+	next         int64
+	ahead        store.Cache
+	cacheVersion int64
 }
 
 // peek returns the first entry from the cursor on, or nil at the end. It is valid until the stream
 // or the cursor changes.
 func (c *cursor) peek(tx *store.Tx, s *Stream) *store.MessageRow {
-	if c.epoch != s.epoch {
-		c.epoch = s.epoch
+	if c.cacheVersion != s.cacheVersion {
+		c.cacheVersion = s.cacheVersion
 		c.ahead.Clear(tx)
 	}
 	for c.next = max(c.next, s.first); ; {
@@ -125,13 +127,14 @@ func (c *cursor) peek(tx *store.Tx, s *Stream) *store.MessageRow {
 			return &recent[0]
 		}
 		found, next := s.Read(tx, c.next, s.next, c.ahead.NextPage())
-		if c.ahead.Fill(tx, source{s}, found); len(found) == 0 {
+		c.ahead.Fill(tx, source{s}, found)
+		if len(found) == 0 {
 			c.next = next
 		}
 	}
 }
 
-// source is a stream as a cursor's cache reads it.
+// source lets a cursor's cache read ahead in a stream.
 type source struct{ *Stream }
 
 func (s source) ReadAfter(tx *store.Tx, offset int64, limit int) []store.MessageRow {
@@ -142,45 +145,46 @@ func (s source) ReadAfter(tx *store.Tx, offset int64, limit int) []store.Message
 	return found
 }
 
-// forget makes sure that the cursor does not hold an entry that is being deleted.
+// forget drops the cursor's cache if that may hold the entry at this offset, which is being deleted.
 func (c *cursor) forget(tx *store.Tx, offset int64) {
 	if offset >= c.next {
 		c.ahead.Clear(tx)
 	}
 }
 
-// brief is an entry without its message.
-type brief struct {
+// entryMeta describes an entry without holding its message.
+type entryMeta struct {
 	Offset, Time, Size int64
 	ID                 message.ID
 }
 
-const briefColumns = `key, time, coalesce(id_ms, time) AS ms, id_seq AS seq, length(body) AS size`
+const metaColumns = `key, time, coalesce(id_ms, time) AS ms, id_seq AS seq, length(body) AS size`
 
 var (
-	selectBriefs    = store.SQL("entry.briefs", `SELECT `+briefColumns+` FROM entry WHERE key BETWEEN ? AND ? ORDER BY key LIMIT ?+0`)
-	selectLastBrief = store.SQL("entry.last-brief", `SELECT `+briefColumns+` FROM entry WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT ?+0`)
+	selectMeta     = store.SQL("entry.briefs", `SELECT `+metaColumns+` FROM entry WHERE key BETWEEN ? AND ? ORDER BY key LIMIT ?+0`)
+	selectLastMeta = store.SQL("entry.last-brief", `SELECT `+metaColumns+` FROM entry WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT ?+0`)
 )
 
-// briefs returns up to limit entries from from up to but not including to.
-func (s *Stream) briefs(tx *store.Tx, query *store.Statement, from, to int64, limit int) (found []brief) {
+// readMeta describes up to limit entries with offsets in [from, to).
+func (s *Stream) readMeta(tx *store.Tx, query *store.Statement, from, to int64, limit int) (found []entryMeta) {
 	if from >= to {
 		return nil
 	}
 	var row struct{ key, time, ms, seq, size int64 }
 	dest := []any{store.Integer(&row.key), store.Integer(&row.time), store.Integer(&row.ms), store.Integer(&row.seq), store.Integer(&row.size)}
 	tx.Each(query, dest, func() bool {
-		found = append(found, brief{format.Position(row.key), row.time, row.size, message.ID{Ms: uint64(row.ms), Seq: uint64(row.seq)}})
+		found = append(found, entryMeta{format.Position(row.key), row.time, row.size, message.ID{Ms: uint64(row.ms), Seq: uint64(row.seq)}})
 		return true
 	}, s.key(from), s.key(to)-1, int64(limit))
 	return found
 }
 
-// search returns the lowest offset from low to high at or after which every entry has reached the goal.
-func (s *Stream) search(tx *store.Tx, low, high int64, reached func(brief) bool) int64 {
+// search does a binary search over the offsets from low to high. It returns the lowest offset from which reached is
+// true for every entry.
+func (s *Stream) search(tx *store.Tx, low, high int64, reached func(entryMeta) bool) int64 {
 	for low < high {
 		middle := low + (high-low)/2
-		if found := s.briefs(tx, selectBriefs, middle, high, 1); len(found) == 0 || reached(found[0]) {
+		if found := s.readMeta(tx, selectMeta, middle, high, 1); len(found) == 0 || reached(found[0]) {
 			high = middle
 		} else {
 			low = found[0].Offset + 1
@@ -189,7 +193,7 @@ func (s *Stream) search(tx *store.Tx, low, high int64, reached func(brief) bool)
 	return low
 }
 
-// Seek returns the offset from which entries have this id or a later one.
+// Seek returns the offset from which all entries have this id or a later one.
 func (s *Stream) Seek(tx *store.Tx, id message.ID) int64 {
 	low, high := s.first, s.next
 	if id == (message.ID{}) {
@@ -201,17 +205,17 @@ func (s *Stream) Seek(tx *store.Tx, id message.ID) int64 {
 		i := sort.Search(len(recent), func(i int) bool { return recent[i].ID.Compare(id) >= 0 })
 		return max(low, Offset(&recent[0])+int64(i))
 	}
-	if n := len(s.heads); n > 0 && s.heads[n-1].ID.Compare(id) >= 0 {
-		return s.heads[sort.Search(n, func(i int) bool { return s.heads[i].ID.Compare(id) >= 0 })].Offset
+	if n := len(s.oldestEntries); n > 0 && s.oldestEntries[n-1].ID.Compare(id) >= 0 {
+		return s.oldestEntries[sort.Search(n, func(i int) bool { return s.oldestEntries[i].ID.Compare(id) >= 0 })].Offset
 	}
 	if after, ok := s.hint.ID.Next(); ok && s.hint.Offset >= low && after == id {
 		return s.hint.Offset + 1
 	}
-	reached := func(b brief) bool { return b.ID.Compare(id) >= 0 }
-	// What is sought mostly lies just after the last read, so one look there may spare a search.
+	reached := func(b entryMeta) bool { return b.ID.Compare(id) >= 0 }
+	// The id is usually just after the last read, so checking there first often saves a search.
 	if near := s.hint.Offset + 1; near > low && near < high && !reached(s.hint) {
 		low = near
-		for _, b := range s.briefs(tx, selectBriefs, low, high, 1) {
+		for _, b := range s.readMeta(tx, selectMeta, low, high, 1) {
 			if reached(b) {
 				return b.Offset
 			}
@@ -220,8 +224,9 @@ func (s *Stream) Seek(tx *store.Tx, id message.ID) int64 {
 	return s.search(tx, low, high, reached)
 }
 
-// Segments whose times overlap come from a clock that was stepped. A time is sought in one that
-// spans it, or else in the one that starts soonest after it, but never in one from a wrong future.
+// A jump of the wall clock can make the times of segments overlap. A time is sought in a segment that spans it, or else
+// in the segment that starts soonest after it. Segments that were written while the clock was wrongly in the future are
+// skipped.
 var (
 	segmentAtTime = store.SQL("segment.at-time", `SELECT `+segmentColumns+` FROM segment
 		WHERE key BETWEEN ?1 AND ?2 AND last_time >= ?3 AND first_time <= ?4 ORDER BY max(first_time, ?3), key LIMIT 1`)
@@ -229,23 +234,25 @@ var (
 		WHERE key BETWEEN ? AND ? AND last_time + skew >= ? ORDER BY key LIMIT 1`)
 )
 
-// seekTime finds a wall time or, if steady, a steady one.
+// seekTime returns the offset of the first entry at or after t. t is a steady time if steady is set, and otherwise a
+// wall time.
 func (s *Stream) seekTime(tx *store.Tx, t int64, steady bool) int64 {
 	if s.active == nil {
 		return s.next
 	}
-	closed := s.active.first - 1 // the active segment's row lags, so it is judged from memory
+	closed := s.active.first - 1 // the active segment's row may be out of date, so its copy in memory is used
 	var g *segment
 	if steady {
 		g = cmp.Or(s.findSegment(tx, segmentAtSteadyTime, closed, t), s.active)
 		t -= g.skew
 	} else {
 		g = s.findSegment(tx, segmentAtTime, closed, t, max(tx.Wall(), s.active.lastTime, t))
-		if g == nil || s.active.lastTime >= t && max(s.active.firstTime, t) < g.firstTime {
+		activeIsNearer := g == nil || s.active.lastTime >= t && max(s.active.firstTime, t) < g.firstTime
+		if activeIsNearer {
 			g = s.active
 		}
 	}
-	return s.search(tx, max(g.first, s.first), g.next, func(b brief) bool { return b.Time >= t })
+	return s.search(tx, max(g.first, s.first), g.next, func(b entryMeta) bool { return b.Time >= t })
 }
 
 // Resolve returns the offset at which a position starts.
@@ -254,7 +261,7 @@ func (s *Stream) Resolve(tx *store.Tx, p Position) int64 {
 	case atFirst:
 		return s.first
 	case atLast:
-		if last := s.briefs(tx, selectLastBrief, s.first, s.next, 1); len(last) > 0 {
+		if last := s.readMeta(tx, selectLastMeta, s.first, s.next, 1); len(last) > 0 {
 			return last[0].Offset
 		}
 	case atOffset:
@@ -267,4 +274,13 @@ func (s *Stream) Resolve(tx *store.Tx, p Position) int64 {
 		return s.seekTime(tx, tx.Now()-p.number, true)
 	}
 	return s.next
+}
+
+// Times returns when the oldest and the newest entry were appended, and whether there are any.
+func (s *Stream) Times(tx *store.Tx) (oldest, newest time.Time, found bool) {
+	first, last := s.readMeta(tx, selectMeta, s.first, s.next, 1), s.readMeta(tx, selectLastMeta, s.first, s.next, 1)
+	if len(first) == 0 || len(last) == 0 {
+		return oldest, newest, false
+	}
+	return time.UnixMilli(first[0].Time), time.UnixMilli(last[0].Time), true
 }

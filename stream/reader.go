@@ -10,25 +10,26 @@ import (
 
 // Sink is where a reader's entries go.
 type Sink interface {
-	// Ready reports whether it can take an entry now. Call [Reader.Wake] when that becomes true.
+	// Ready reports whether the sink can take an entry now. Call [Reader.Wake] when that becomes true.
 	Ready() bool
 	// TakeEntry delivers r, which is valid only during the call.
 	TakeEntry(tx *store.Tx, r *store.MessageRow)
-	// CaughtUp tells a draining reader that nothing is left. It must then unsubscribe.
+	// CaughtUp tells the sink of a draining reader that nothing is left. The sink must then unsubscribe the reader.
 	CaughtUp(tx *store.Tx)
 }
 
-// Reader is a subscribed consumer of a stream: alone, under a name, or as a member of a group.
+// Reader is a subscribed consumer of a stream. It is anonymous, named, or a member of a group.
 type Reader struct {
 	Sink Sink
-	// From is where it starts, unless Name or Group has a place already.
+	// From is where the reader starts, unless Name or Group already has a stored position.
 	From Position
-	// Name stores its offset as it acknowledges. In a Group, which shares the entries, a name keeps
-	// its pending entries for it while it is away; without one they are released when it goes.
+	// Name, without Group, stores the reader's offset as it acknowledges. Group shares the entries among its members. A
+	// named member keeps its pending entries while it is disconnected. An unnamed member's entries are released when it
+	// leaves.
 	Name, Group string
 	// Claim takes over a group's entries that have been pending for this many milliseconds.
 	Claim int64
-	// Filter passes over entries that it returns false for. A group cannot have one.
+	// Filter skips the entries for which it returns false. A member of a group cannot have a filter.
 	Filter  func(*message.Message) bool
 	AutoAck bool
 	Drain   bool
@@ -37,15 +38,15 @@ type Reader struct {
 	subscribed  bool
 	outstanding int
 	work        store.Task
-	turn        turn
-	slot        int // its place among the stream's readers
+	waiter      waiter
+	slot        int // index in stream.readers
 
 	cursor  cursor
 	stored  *storedOffset
-	unacked *btree.BTreeG[int64] // of a named reader
-	retries []store.MessageRow   // Row and Deliveries of what a named reader asked for again
+	unacked *btree.BTreeG[int64] // the offsets that a named reader has not acknowledged
+	retries []store.MessageRow   // entries that a named reader asked for again; only RowID and Deliveries are set
 
-	share *share
+	membership *membership
 }
 
 // Subscribe starts a reader.
@@ -63,7 +64,8 @@ func (s *Stream) Subscribe(tx *store.Tx, r *Reader) error {
 		if err := s.checkIdle(r.Name); err != nil {
 			return err
 		}
-		if r.stored = s.offsets[r.Name]; r.stored == nil {
+		r.stored = s.offsets[r.Name]
+		if r.stored == nil {
 			r.stored = s.addOffset(r.Name, s.Resolve(tx, r.From))
 			tx.BeforeCommit(&r.stored.flush)
 		}
@@ -72,49 +74,49 @@ func (s *Stream) Subscribe(tx *store.Tx, r *Reader) error {
 		r.cursor.next = s.Resolve(tx, r.From)
 	}
 	r.stream, r.subscribed = s, true
-	r.work.Do, r.turn.serve = r.serveWoken, r.serve
+	r.work.Do, r.waiter.serve = r.serveWoken, r.serve
 	r.slot, s.readers = len(s.readers), append(s.readers, r)
 	r.Wake(tx)
 	return nil
 }
 
-// Start returns the offset from which a reader that has just subscribed goes on.
+// NextOffset returns the offset at which the reader, or its group, continues.
 func (r *Reader) Start(tx *store.Tx) int64 {
-	if r.share != nil {
-		return r.share.group.position(tx)
+	if r.membership != nil {
+		return r.membership.group.position(tx)
 	}
 	return max(r.cursor.next, r.stream.first)
 }
 
-// Unsubscribe stops the deliveries. What was delivered can still be settled.
+// Unsubscribe stops the deliveries. Entries that were already delivered can still be settled.
 func (r *Reader) Unsubscribe(tx *store.Tx) {
 	r.subscribed = false
 	all := r.stream.readers
 	last := len(all) - 1
 	all[r.slot], all[last].slot = all[last], r.slot
 	all[last], r.stream.readers = nil, all[:last]
-	r.turn.leave()
-	if sh := r.share; sh != nil {
-		delete(sh.group.reading, sh.member.name)
-		delete(sh.group.unarmed, r)
+	r.waiter.leave()
+	if state := r.membership; state != nil {
+		delete(state.group.readers, state.member.name)
+		delete(state.group.needTimer, r)
 	}
 	r.cursor.ahead.Clear(tx)
 	tx.Cancel(&r.work)
 	r.leaveIfDone(tx)
 }
 
-// Wake makes the reader go on once the current command is answered.
+// Wake resumes the reader's deliveries after the current command is answered.
 func (r *Reader) Wake(tx *store.Tx) {
 	if r.subscribed {
 		tx.AfterCommand(&r.work)
 	}
 }
 
-// take returns the next entry to deliver. With none, more says that it passed over something and
-// should be called again.
+// take returns the next entry to deliver. If it returns no entry and more is true, it has skipped something and should
+// be called again.
 func (r *Reader) take(tx *store.Tx) (entry store.MessageRow, more bool) {
-	if r.share != nil {
-		return r.takeShared(tx)
+	if r.membership != nil {
+		return r.takeFromGroup(tx)
 	}
 	if len(r.retries) > 0 {
 		retry := r.retries[0]
@@ -162,10 +164,10 @@ type Receipt struct {
 	ID                 message.ID
 }
 
-// Ack says that the reader is done with an entry.
+// Ack acknowledges a delivered entry.
 func (r *Reader) Ack(tx *store.Tx, receipt Receipt) {
-	if r.share != nil && !r.share.group.deleted {
-		r.share.group.Ack(tx, receipt.ID)
+	if r.membership != nil && !r.membership.group.deleted {
+		r.membership.group.Ack(tx, receipt.ID)
 	} else if r.stored != nil {
 		r.unacked.Delete(receipt.Offset)
 		r.storeProgress(tx)
@@ -173,12 +175,12 @@ func (r *Reader) Ack(tx *store.Tx, receipt Receipt) {
 	r.Abandon(tx)
 }
 
-// Retry asks for an entry again: a named reader gets it once more, and a group gives it to any member.
-// Any other reader just goes on.
+// Retry asks for an entry to be delivered again. A named reader gets the entry once more, and a group gives it to any
+// member. Any other reader does not get it again.
 func (r *Reader) Retry(tx *store.Tx, receipt Receipt) {
-	if r.share != nil && !r.share.group.deleted {
-		if p, ok := r.share.group.Find(tx, receipt.ID); ok && p.Member == r.share.member {
-			r.share.group.Release(tx, p)
+	if r.membership != nil && !r.membership.group.deleted {
+		if p, ok := r.membership.group.Find(tx, receipt.ID); ok && p.Member == r.membership.member {
+			r.membership.group.Release(tx, p)
 		}
 	} else if r.stored != nil {
 		r.retries = append(r.retries, store.MessageRow{RowID: receipt.Offset, Deliveries: receipt.Deliveries + 1})
@@ -186,8 +188,11 @@ func (r *Reader) Retry(tx *store.Tx, receipt Receipt) {
 	r.Abandon(tx)
 }
 
-// Abandon leaves one delivered entry unacknowledged, because the reader's connection has gone.
+// Abandon stops tracking one delivered entry without acknowledging it, as when the reader's connection has closed.
 func (r *Reader) Abandon(tx *store.Tx) {
 	r.outstanding--
 	r.leaveIfDone(tx)
 }
+
+// Lag returns how many offsets the reader, or its group, is behind the end of the stream.
+func (r *Reader) Lag(tx *store.Tx) int64 { return max(r.stream.next-r.Start(tx), 0) }

@@ -7,20 +7,20 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// References says what a removal does about the groups that still need an entry.
+// References says what the removal of an entry does about the groups that still need the entry.
 type References uint8
 
 // The ways to treat references.
 const (
-	// KeepReferences leaves the entry pending, without its content.
+	// KeepReferences removes the entry, but leaves its id in the pending lists.
 	KeepReferences References = iota
-	// DropReferences takes it off every pending list.
+	// DropReferences removes the entry from every pending list too.
 	DropReferences
-	// RespectReferences removes it only if every group has read and acknowledged it.
+	// RespectReferences removes the entry only if every group has read and acknowledged it.
 	RespectReferences
 )
 
-// clearReferences prepares an entry's removal, and reports whether that may go ahead.
+// clearReferences prepares an entry's removal, and reports whether the policy allows the removal.
 func (s *Stream) clearReferences(tx *store.Tx, id message.ID, policy References) bool {
 	switch policy {
 	case DropReferences:
@@ -37,22 +37,24 @@ func (s *Stream) clearReferences(tx *store.Tx, id message.ID, policy References)
 	return true
 }
 
-// RemoveWith is Remove under a policy. allowed is false if that kept the entry, or would have.
+// RemoveWith is like Remove, but follows a policy. allowed is false if the policy forbids the removal, whether or not
+// the entry exists.
 func (s *Stream) RemoveWith(tx *store.Tx, id message.ID, policy References) (removed, allowed bool) {
 	allowed = s.clearReferences(tx, id, policy)
 	return allowed && s.Remove(tx, id), allowed
 }
 
-// Trim removes up to limit of the oldest entries, for as long as they are more than keep and their ids
-// are at most upTo. An entry that the policy keeps is passed over. Once the batch is full it stops before
-// it is done, and must be called again with what is left of the limit.
+// Trim removes up to limit of the oldest entries, while the stream has more than keep entries and their ids are at most
+// upTo. It skips the entries that the policy keeps. If the batch fills up, done is false, and Trim must be called again
+// with the rest of the limit.
 func (s *Stream) Trim(tx *store.Tx, keep int64, upTo message.ID, limit int64, policy References) (removed int64, done bool) {
 	if policy == KeepReferences {
 		return s.trim(tx, keep, upTo, limit)
 	}
 	var pending int64
 	for _, g := range s.groups {
-		if pending += g.pending; policy == RespectReferences && g.lastID.Compare(upTo) < 0 {
+		pending += g.pending
+		if policy == RespectReferences && g.lastID.Compare(upTo) < 0 {
 			upTo = g.lastID
 		}
 	}
@@ -61,32 +63,34 @@ func (s *Stream) Trim(tx *store.Tx, keep int64, upTo message.ID, limit int64, po
 	}
 	t := trimming{Stream: s, keep: keep, upTo: upTo, limit: limit, policy: policy}
 	if policy == DropReferences {
-		t.from(tx, s.first)
-	} else if t.acknowledged(tx) {
-		s.passed.below = t.from(tx, max(s.first, s.passed.below))
+		t.visitFrom(tx, s.first)
+	} else if t.visitAcknowledged(tx) {
+		s.skips.below = t.visitFrom(tx, max(s.first, s.skips.below))
 	}
 	return t.removed, !t.paused
 }
 
-// passed is what trims that respect references have passed over, so that the next need not look again.
-type passed struct {
+// trimSkips remembers which entries earlier trims with RespectReferences have skipped, so that the next trim need not
+// check them again.
+type trimSkips struct {
 	below int64   // every entry before this offset is pending in some group,
 	acked []int64 // unless it is one of these
 	// sorted says that acked is in order.
 	sorted bool
 }
 
-// noteAck is told of each entry that leaves a pending list.
-func (p *passed) noteAck(offset int64) {
+// noteAck must be called for each entry that leaves a pending list.
+func (p *trimSkips) noteAck(offset int64) {
 	const remembered = 1 << 16
 	if offset < p.below {
-		if p.acked, p.sorted = append(p.acked, offset), false; len(p.acked) > remembered {
-			*p = passed{}
+		p.acked, p.sorted = append(p.acked, offset), false
+		if len(p.acked) > remembered {
+			*p = trimSkips{}
 		}
 	}
 }
 
-// trimming is a trim that judges an entry at a time.
+// trimming is a trim that checks the entries one at a time.
 type trimming struct {
 	*Stream
 	keep, limit, removed int64
@@ -95,12 +99,13 @@ type trimming struct {
 	begun, paused        bool
 }
 
-// visit removes an entry if the policy lets it, and returns false if the trim ends before it.
-func (t *trimming) visit(tx *store.Tx, e brief) bool {
+// visit removes an entry if the policy allows that. It returns false if the trim stops before this entry.
+func (t *trimming) visit(tx *store.Tx, e entryMeta) bool {
 	if t.length <= t.keep || t.removed >= t.limit || e.ID.Compare(t.upTo) > 0 {
 		return false
 	}
-	if t.paused = t.begun && tx.BatchFull(); t.paused {
+	t.paused = t.begun && tx.BatchFull()
+	if t.paused {
 		return false
 	}
 	t.begun = true
@@ -117,10 +122,10 @@ func (t *trimming) visit(tx *store.Tx, e brief) bool {
 	return true
 }
 
-// from visits the entries from an offset on, and returns where it stopped.
-func (t *trimming) from(tx *store.Tx, offset int64) int64 {
+// visitFrom visits the entries from an offset on, and returns the offset at which it stopped.
+func (t *trimming) visitFrom(tx *store.Tx, offset int64) int64 {
 	for page := 1; t.length > t.keep; page = min(4*page, 256) {
-		entries := t.briefs(tx, selectBriefs, offset, t.next, page)
+		entries := t.readMeta(tx, selectMeta, offset, t.next, page)
 		if len(entries) == 0 {
 			break
 		}
@@ -134,18 +139,20 @@ func (t *trimming) from(tx *store.Tx, offset int64) int64 {
 	return offset
 }
 
-// acknowledged visits what was acknowledged after it had been passed over, and reports whether to go on.
-func (t *trimming) acknowledged(tx *store.Tx) bool {
-	p := &t.passed
+// visitAcknowledged visits the entries that were acknowledged after a trim had skipped them. It reports whether the
+// trim should continue.
+func (t *trimming) visitAcknowledged(tx *store.Tx) bool {
+	p := &t.skips
 	if !p.sorted {
 		slices.Sort(p.acked)
 		p.sorted = true
 	}
 	for ; len(p.acked) > 0; p.acked = p.acked[1:] {
-		if t.paused = t.begun && tx.BatchFull(); t.paused {
+		t.paused = t.begun && tx.BatchFull()
+		if t.paused {
 			return false
 		}
-		for _, e := range t.briefs(tx, selectBriefs, max(p.acked[0], t.first), p.acked[0]+1, 1) {
+		for _, e := range t.readMeta(tx, selectMeta, max(p.acked[0], t.first), p.acked[0]+1, 1) {
 			if !t.visit(tx, e) {
 				return false
 			}

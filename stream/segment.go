@@ -1,6 +1,8 @@
 package stream
 
 import (
+	"time"
+
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/paged"
@@ -9,15 +11,16 @@ import (
 
 const (
 	defaultSegmentBytes = 8 << 20
-	// segmentEntries ends a segment of tiny entries, and bounds the work of trimming inside one.
+	// segmentEntries is the most entries in a segment. It bounds the work of trimming inside a segment of tiny entries.
 	segmentEntries = 65536
-	// segmentsPerLimit is how finely retention follows a limit when no segment size is given.
+	// segmentsPerLimit is how many segments a retention limit is divided into, if no segment size is given.
 	segmentsPerLimit = 8
-	// droppedAtOnce is how many segments retention drops in a batch, however full that is.
+	// droppedAtOnce is how many segments retention may drop in a batch even if the batch is full.
 	droppedAtOnce = 256
 )
 
-// segment describes a run of entries. Its first id and time are those that it started with.
+// segment describes a run of entries that retention drops together. firstID and firstTime do not change when its first
+// entries are removed.
 type segment struct {
 	first, next         int64
 	count, bytes        int64
@@ -64,8 +67,8 @@ func (s *Stream) saveSegment(tx *store.Tx, g *segment) {
 	g.changed = false
 }
 
-// findSegment runs a query over the stream's segments that start up to an offset. It prefers the
-// copies in memory, which are ahead of their rows.
+// findSegment runs a query over the stream's segments that start at or before the offset upTo. If the result is a
+// segment that is in memory, it returns that copy, which may be newer than the row.
 func (s *Stream) findSegment(tx *store.Tx, query *store.Statement, upTo int64, args ...any) *segment {
 	var g segment
 	dest := []any{&g.first, &g.next, &g.count, &g.bytes, (*idColumn)(&g.firstID), (*idColumn)(&g.lastID), &g.firstTime, &g.lastTime, &g.skew}
@@ -83,14 +86,15 @@ func (s *Stream) findSegment(tx *store.Tx, query *store.Statement, upTo int64, a
 
 func (s *Stream) oldestSegment(tx *store.Tx) *segment {
 	if s.oldest == nil && s.active != nil {
-		if s.oldest = s.active; s.segments > 1 {
-			s.oldest = s.findSegment(tx, firstSegment, format.MaxPosition, s.first) // earlier ones were purged
+		s.oldest = s.active
+		if s.segments > 1 {
+			s.oldest = s.findSegment(tx, firstSegment, format.MaxPosition, s.first) // rows of earlier segments may remain after a purge
 		}
 	}
 	return s.oldest
 }
 
-// dropOldest drops the segment that oldestSegment returned. Its entries go in one range at the commit.
+// dropOldest drops the segment that oldestSegment returned. Its entries are discarded as one range at the commit.
 func (s *Stream) dropOldest(tx *store.Tx) {
 	g := s.oldest
 	s.Snapshots.Edit(tx, paged.Range{From: s.first, To: g.next}, 0)
@@ -99,10 +103,12 @@ func (s *Stream) dropOldest(tx *store.Tx) {
 	s.length -= g.count
 	s.bytes -= g.bytes
 	s.segments--
-	if s.oldest, s.heads = nil, nil; g == s.active {
+	s.oldest, s.oldestEntries = nil, nil
+	if g == s.active {
 		s.active = nil
 	}
-	if s.saveAtCommit(tx); g.count > 0 {
+	s.saveAtCommit(tx)
+	if g.count > 0 {
 		s.Changed(tx)
 	}
 }
@@ -139,4 +145,56 @@ func (c *idColumn) Scan(value any) error {
 	}
 	*c = idColumn(id)
 	return nil
+}
+
+// SegmentInfo describes a segment: a run of entries that retention drops together.
+type SegmentInfo struct {
+	FirstOffset int64 `opt:"first-offset,always"`
+	LastOffset  int64 `opt:"last-offset,always"`
+	Length      int64 `opt:"length,always"`
+	Bytes       int64 `opt:"bytes,always"`
+	// FirstTime is when the segment was started, and LastTime when its newest entry was appended.
+	FirstTime time.Time `opt:"first-time,always"`
+	LastTime  time.Time `opt:"last-time,always"`
+	// Expires is when MaxAge will drop the segment, unless the segment grows. It is zero if the segment does not
+	// expire.
+	Expires time.Time `opt:"expires"`
+}
+
+var nextSegment = store.SQL("segment.next", `SELECT `+segmentColumns+` FROM segment WHERE key BETWEEN ?1 + ?3 AND ?2 ORDER BY key LIMIT 1`)
+
+// Segments describes up to limit segments, starting with the segment that holds the offset from. next is the offset at
+// which to continue, or -1 at the end.
+func (s *Stream) Segments(tx *store.Tx, from int64, limit int) (all []SegmentInfo, next int64) {
+	from = max(from, s.first)
+	if s.active == nil || from >= s.next {
+		return nil, -1
+	}
+	if g := s.findSegment(tx, latestSegment, from); g != nil && from < g.next {
+		from = g.first
+	}
+	for len(all) < limit {
+		g := s.active // its row may not be written yet
+		if from < g.first {
+			if closed := s.findSegment(tx, nextSegment, g.first-1, from); closed != nil {
+				g = closed
+			}
+		}
+		all, from = append(all, s.describeSegment(tx, g)), g.next
+		if g == s.active {
+			return all, -1
+		}
+	}
+	return all, from
+}
+
+func (s *Stream) describeSegment(tx *store.Tx, g *segment) SegmentInfo {
+	info := SegmentInfo{
+		FirstOffset: max(g.first, s.first), LastOffset: g.next - 1, Length: g.count, Bytes: g.bytes,
+		FirstTime: time.UnixMilli(g.firstTime), LastTime: time.UnixMilli(g.lastTime),
+	}
+	if age := s.Info().MaxAge; age > 0 && !tx.Frozen {
+		info.Expires = time.UnixMilli(g.lastTime + g.skew - tx.Skew()).Add(age)
+	}
+	return info
 }

@@ -6,71 +6,76 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// A reader that can take an entry stands in one line: among those at the end of the stream, among its
-// group's idle members, or among those that a batch had no room for. A reader that cannot is in none, and
-// costs an append nothing. A group with idle members stands in the stream's lines as one.
+// A reader that can take an entry waits in one of three lists:
+//
+//   - Stream.atEnd, if it has read everything;
+//   - Group.idle, if it is a member of a group that has nothing left;
+//   - Stream.behind, if a batch had no room to serve it.
+//
+// A reader that cannot take an entry is in no list, so it adds nothing to the cost of an append. A group with idle
+// members waits in the stream's lists as a single waiter.
 
 const (
-	// servedAtOnce is how many readers an append serves in its own batch, however full that is.
+	// servedAtOnce is how many readers an append serves in its own batch, even if the batch is full.
 	servedAtOnce = 64
-	// Once longLine readers are behind, another that must read from the file does not pass them.
-	longLine = 16
+	// Once manyBehind readers are behind, another reader that must read from the file waits its turn after them.
+	manyBehind = 16
 )
 
-// turn is a reader's or a group's place in a line.
-type turn struct {
-	serve func(*store.Tx)
-	line  *list.List // of *turn; nil when it is in none
-	place *list.Element
-	seen  int64 // the stream's next offset when it joined the readers at the end
+// waiter is a reader's or a group's place in a waiting list.
+type waiter struct {
+	serve   func(*store.Tx)
+	waitsIn *list.List // of *waiter; nil when the waiter is in no list
+	place   *list.Element
+	seen    int64 // the stream's next offset when the waiter joined Stream.atEnd
 }
 
-// join puts t at the back of a line.
-func (t *turn) join(line *list.List) {
-	if t.line == line {
+// join moves t to the back of a list.
+func (t *waiter) join(line *list.List) {
+	if t.waitsIn == line {
 		line.MoveToBack(t.place)
 		return
 	}
 	t.leave()
-	t.line, t.place = line, line.PushBack(t)
+	t.waitsIn, t.place = line, line.PushBack(t)
 }
 
-func (t *turn) leave() {
-	if t.line != nil {
-		t.line.Remove(t.place)
-		t.line, t.place = nil, nil
+func (t *waiter) leave() {
+	if t.waitsIn != nil {
+		t.waitsIn.Remove(t.place)
+		t.waitsIn, t.place = nil, nil
 	}
 }
 
-func front(line *list.List) *turn {
+func front(line *list.List) *waiter {
 	if line.Len() == 0 {
 		return nil
 	}
-	t, _ := line.Front().Value.(*turn)
+	t, _ := line.Front().Value.(*waiter)
 	return t
 }
 
-func (s *Stream) waitAtEnd(t *turn) {
+func (s *Stream) waitAtEnd(t *waiter) {
 	t.seen = s.next
 	t.join(&s.atEnd)
 }
 
-func (s *Stream) waitForBatch(tx *store.Tx, t *turn) {
-	if t.line != &s.behind {
+func (s *Stream) waitForBatch(tx *store.Tx, t *waiter) {
+	if t.waitsIn != &s.behind {
 		t.join(&s.behind)
 	}
 	tx.NextBatch(&s.catchUp)
 }
 
-// unserved returns the first of those at the end that has not seen the newest entry, or nil.
-func (s *Stream) unserved() *turn {
+// unserved returns the first waiter in atEnd if it has not seen the newest entry, or else nil.
+func (s *Stream) unserved() *waiter {
 	if t := front(&s.atEnd); t != nil && t.seen < s.next {
 		return t
 	}
 	return nil
 }
 
-// serveNew hands new entries to those that wait at the end.
+// serveNew delivers new entries to the waiters at the end of the stream.
 func (s *Stream) serveNew(tx *store.Tx) {
 	for n, t := 0, s.unserved(); t != nil; n, t = n+1, s.unserved() {
 		if n >= servedAtOnce && tx.BatchOverfull() {
@@ -82,9 +87,9 @@ func (s *Stream) serveNew(tx *store.Tx) {
 	}
 }
 
-// serveLate gives a share of the batch to those that earlier ones had no room for. All the readers of a
-// stream take it in turns, so that a thousand of them delay other work no more than one does.
-func (s *Stream) serveLate(tx *store.Tx) {
+// serveBehind gives a share of the batch to the waiters that earlier batches had no room for. All the readers of a
+// stream take turns within that share, so a thousand readers delay other work no more than one reader does.
+func (s *Stream) serveBehind(tx *store.Tx) {
 	for first := true; first || !tx.BatchFull(); first = false {
 		atEnd, behind := s.unserved(), front(&s.behind)
 		if atEnd == nil && behind == nil {
@@ -94,7 +99,7 @@ func (s *Stream) serveLate(tx *store.Tx) {
 			s.waitAtEnd(atEnd)
 			atEnd.serve(tx)
 		}
-		if behind != nil && behind.line == &s.behind {
+		if behind != nil && behind.waitsIn == &s.behind {
 			behind.leave()
 			behind.serve(tx)
 		}
@@ -105,7 +110,7 @@ func (s *Stream) serveLate(tx *store.Tx) {
 	}
 }
 
-// wake tells a group's readers, of any protocol, that it may have something for them.
+// wake tells a group's readers, of any protocol, that the group may have an entry for them.
 func (g *Group) wake(tx *store.Tx) {
 	g.stream.Woken(tx)
 	if g.idle.Len() > 0 {
@@ -113,24 +118,25 @@ func (g *Group) wake(tx *store.Tx) {
 	}
 }
 
-// serveMembers serves idle members in turn. It stops at one that stays idle, since the group then has nothing left.
+// serveMembers serves idle members in turn. It stops at a member that stays idle, since the group then has nothing
+// left.
 func (g *Group) serveMembers(tx *store.Tx) {
 	for n, t := 0, front(&g.idle); t != nil; n, t = n+1, front(&g.idle) {
 		if n >= servedAtOnce && tx.BatchOverfull() {
-			g.stream.waitForBatch(tx, &g.turn)
+			g.stream.waitForBatch(tx, &g.waiter)
 			return
 		}
 		t.serve(tx)
-		if t.line == &g.idle {
+		if t.waitsIn == &g.idle {
 			return
 		}
 	}
-	g.turn.leave()
+	g.waiter.leave()
 }
 
 func (r *Reader) serveWoken(tx *store.Tx) {
-	if r.stream.behind.Len() >= longLine && r.needsFile() {
-		r.stream.waitForBatch(tx, &r.turn)
+	if r.stream.behind.Len() >= manyBehind && r.needsFile() {
+		r.stream.waitForBatch(tx, &r.waiter)
 	} else {
 		r.serve(tx)
 	}
@@ -141,8 +147,10 @@ func (r *Reader) serve(tx *store.Tx) {
 	defer r.storeProgress(tx)
 	served := false
 	for looked := false; r.subscribed && r.Sink.Ready(); looked = true {
-		if looked && tx.BatchFull() && !r.isAtEnd() || !looked && tx.BatchOverfull() && r.needsFile() {
-			r.stream.waitForBatch(tx, &r.turn)
+		mustStop := looked && tx.BatchFull() && !r.isAtEnd()
+		mustNotStart := !looked && tx.BatchOverfull() && r.needsFile()
+		if mustStop || mustNotStart {
+			r.stream.waitForBatch(tx, &r.waiter)
 			return
 		}
 		entry, more := r.take(tx)
@@ -156,9 +164,9 @@ func (r *Reader) serve(tx *store.Tx) {
 			r.Sink.TakeEntry(tx, &entry)
 		case more:
 			tx.Charge(1, 0)
-		case r.share != nil && !r.AutoAck && r.share.member.mustAcknowledge(tx):
+		case r.membership != nil && !r.AutoAck && r.membership.member.mustAcknowledge(tx):
 			tx.WhenRoom(&r.work)
-			r.turn.leave()
+			r.waiter.leave()
 			return
 		case r.Drain:
 			r.Sink.CaughtUp(tx)
@@ -167,36 +175,37 @@ func (r *Reader) serve(tx *store.Tx) {
 			return
 		}
 	}
-	r.turn.leave()
+	r.waiter.leave()
 }
 
-// waitForEntries puts a reader that has found nothing in line. A member of a group keeps its place unless
-// it was served, so that members take turns.
+// waitForEntries puts a reader that has found nothing in a waiting list. A member of a group keeps its place unless it
+// was served, so that members take turns.
 func (r *Reader) waitForEntries(served bool) {
-	if r.share == nil {
-		r.stream.waitAtEnd(&r.turn)
+	if r.membership == nil {
+		r.stream.waitAtEnd(&r.waiter)
 		return
 	}
-	g := r.share.group
-	if served || r.turn.line != &g.idle {
-		r.turn.join(&g.idle)
+	g := r.membership.group
+	if served || r.waiter.waitsIn != &g.idle {
+		r.waiter.join(&g.idle)
 	}
-	r.stream.waitAtEnd(&g.turn)
+	r.stream.waitAtEnd(&g.waiter)
 }
 
-// isAtEnd reports whether it is known that nothing is left for the reader.
+// isAtEnd reports whether the reader is known to have nothing left to read.
 func (r *Reader) isAtEnd() bool {
-	if sh := r.share; sh != nil {
-		return sh.group.isDry() && len(sh.found) == 0 && !sh.rereading && r.Claim == 0
+	if state := r.membership; state != nil {
+		return state.group.hasNothingLeft() && len(state.found) == 0 && !state.rereading && r.Claim == 0
 	}
 	return r.cursor.next >= r.stream.next && len(r.retries) == 0
 }
 
-// needsFile reports whether the reader's next entry may not be among the newest, which are in memory.
+// needsFile reports whether the reader's next entry may have to be read from the file, rather than from the recent
+// entries in memory.
 func (r *Reader) needsFile() bool {
 	inMemory := r.stream.next - int64(len(r.stream.recent.Rows()))
-	if sh := r.share; sh != nil {
-		return !sh.group.placed || sh.group.cursor.next < inMemory || sh.rereading
+	if state := r.membership; state != nil {
+		return !state.group.cursorValid || state.group.cursor.next < inMemory || state.rereading
 	}
 	return r.cursor.next < inMemory
 }

@@ -37,12 +37,13 @@ var (
 	countBackward = store.SQL("entry.count-backward", countEntries+`DESC LIMIT ?+0)`)
 )
 
-// Span narrows a range of offsets to its first limit entries, or its last if backward, and counts
-// them. It reads entries only in segments that have holes and that it needs a part of.
+// Span narrows a range of offsets to its first limit entries, or its last if backward, and counts them. It reads
+// entries only from a segment that has holes and is only partly within the result.
 func (s *Stream) Span(tx *store.Tx, r paged.Range, limit int64, backward bool) (span paged.Range, count int64) {
 	r = paged.Range{From: max(r.From, s.first), To: min(r.To, s.next)}
-	if s.surelyHas(r.From) {
-		if count = min(r.Len(), limit); backward {
+	if s.knownToHave(r.From) {
+		count = min(r.Len(), limit)
+		if backward {
 			return paged.Range{From: r.To - count, To: r.To}, count
 		}
 		return paged.Range{From: r.From, To: r.From + count}, count
@@ -60,13 +61,15 @@ func (s *Stream) Span(tx *store.Tx, r paged.Range, limit int64, backward bool) (
 		}
 		g := s.active
 		if at < g.first {
-			if g = s.findSegment(tx, latestSegment, at); g == nil || g.next <= at {
+			g = s.findSegment(tx, latestSegment, at)
+			if g == nil || g.next <= at {
 				tx.Fail(store.Damaged("entry %d of stream %q is in no segment", at, s.name))
 				return paged.Range{}, 0
 			}
 		}
 		part, n := s.spanSegment(tx, g, rest, limit-count, backward)
-		if count += n; backward {
+		count += n
+		if backward {
 			rest.To = part.From
 		} else {
 			rest.From = part.To
@@ -82,8 +85,9 @@ var (
 	segmentsBackward = store.SQL("segment.count-backward", countSegments+` DESC`)
 )
 
-// passWholeSegments takes the segments at one end of a range off it, while they have no more than limit
-// entries together, and returns how many they have. It leaves those whose rows may lag: the oldest and the newest.
+// passWholeSegments removes whole segments from the leading end of r, while they have fewer than limit entries
+// together, and returns how many entries they have. It leaves the oldest and the newest segment, whose rows may be out
+// of date.
 func (s *Stream) passWholeSegments(tx *store.Tx, r *paged.Range, limit int64, backward bool) (count int64) {
 	if r.Len() == 0 || limit == 0 {
 		return 0
@@ -123,7 +127,8 @@ func (s *Stream) spanSegment(tx *store.Tx, g *segment, r paged.Range, limit int6
 		if backward {
 			query = countBackward
 		}
-		if tx.Get(query, []any{&count, &first, &last}, s.key(part.From), s.key(part.To)-1, limit); count < limit {
+		tx.Get(query, []any{&count, &first, &last}, s.key(part.From), s.key(part.To)-1, limit)
+		if count < limit {
 			return part, count
 		}
 		first, last = format.Position(first), format.Position(last)

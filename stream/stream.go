@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"container/list"
 
 	"github.com/coney/coney/internal/fault"
@@ -10,14 +11,14 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// recentBytes is how much of its end a stream keeps in memory while someone reads there.
+// recentBytes is how many bytes of its newest entries a stream keeps in memory while they are being read.
 const recentBytes = 2 << 20
 
 // Stream is the engine's state for one stream.
 type Stream struct {
 	// Changed is called when entries are added or removed, and Woken when a reader may have something new.
 	Changed, Woken func(*store.Tx)
-	// Snapshots are of ranges of offsets.
+	// Snapshots are the long replies that are being sent. Their ranges are offsets.
 	Snapshots paged.Set
 	Traffic   store.Traffic
 
@@ -25,7 +26,7 @@ type Stream struct {
 	name      string
 	identity  string
 	eras      store.Eras
-	options   Options // in force
+	options   Options // the settings in force, with the policy applied
 	declared  Options
 	policy    string
 
@@ -35,36 +36,36 @@ type Stream struct {
 	lastID        message.ID
 	maxDeletedID  message.ID
 
-	segments int64
-	active   *segment // the newest; nil when there are none
-	oldest   *segment // nil until it is needed
-	heads    []brief  // the oldest entries, read ahead for trimming
-	passed   passed
-	swept    int64 // rows below this offset have been discarded
+	segments       int64
+	active         *segment    // the newest; nil when there are none
+	oldest         *segment    // nil until it is needed
+	oldestEntries  []entryMeta // the oldest entries, read ahead for trimming
+	skips          trimSkips
+	discardedBelow int64 // rows below this offset have been discarded
 
-	recent      store.Cache // consecutive entries up to next
-	recentUntil int64       // until when it is kept up with no reader subscribed
-	epoch       int64       // rises with a change that spoils every cursor's cache
-	hint        brief       // the last entry that Read returned, where the next read is likely to start
+	recent       store.Cache // consecutive entries up to next
+	recentUntil  int64       // until this time, recent is filled even if no reader is subscribed
+	cacheVersion int64       // rises with each change that invalidates every cursor's cache
+	hint         entryMeta   // the last entry that Read returned, where the next read is likely to start
 
 	readers       []*Reader
-	atEnd, behind list.List // of turns
+	atEnd, behind list.List // of *waiter; see serve.go
 	offsets       map[string]*storedOffset
 	groups        map[string]*Group
 	tokens        *tokens // nil until a producer uses one
 
-	deleted                           bool
-	work, catchUp, retain, checkpoint store.Task
+	deleted                         bool
+	work, catchUp, retain, saveTask store.Task
 }
 
 func newStream(id int64, name string, options Options) *Stream {
-	s := &Stream{id: id, name: name, options: options, declared: options, hint: brief{Offset: -1}}
+	s := &Stream{id: id, name: name, options: options, declared: options, hint: entryMeta{Offset: -1}}
 	s.Changed, s.Woken = func(*store.Tx) {}, func(*store.Tx) {}
-	s.work.Do, s.catchUp.Do, s.retain.Do, s.checkpoint.Do = s.serveNew, s.serveLate, s.applyRetention, s.save
+	s.work.Do, s.catchUp.Do, s.retain.Do, s.saveTask.Do = s.serveNew, s.serveBehind, s.applyRetention, s.save
 	return s
 }
 
-// Create adds an empty stream to the file, or says what is wrong with its options.
+// Create adds an empty stream to the file. It returns an error if the options are not valid.
 func Create(tx *store.Tx, id int64, name string, options Options) (*Stream, error) {
 	if err := options.Check(); err != nil {
 		return nil, err
@@ -87,9 +88,11 @@ func (s *Stream) Info() Info {
 	}
 }
 
-// Admit says why n more entries cannot be appended with ids of the stream's choosing, or returns nil.
+// Admit returns an error if the stream has too few offsets or ids left for n more entries with generated ids.
 func (s *Stream) Admit(n int64) error {
-	if s.next+n >= format.MaxPosition || s.lastID.Ms == ^uint64(0) && s.lastID.Seq > ^uint64(0)-uint64(n) {
+	outOfOffsets := s.next+n >= format.MaxPosition
+	outOfIDs := s.lastID.Ms == ^uint64(0) && s.lastID.Seq > ^uint64(0)-uint64(n)
+	if outOfOffsets || outOfIDs {
 		return fault.New(message.ErrLimit, "stream %q has used all its offsets or ids", s.name)
 	}
 	return nil
@@ -110,21 +113,23 @@ var (
 		`INSERT INTO entry (key, time, checksum, id_ms, id_seq, flags, exchange, routing_key, properties, headers, body)`)
 )
 
-// Append adds m, which must not change afterwards, and returns its offset. id must be above the
-// stream's last.
+// Append adds m, which must not change afterwards, and returns its offset. id must be above the stream's last id.
 func (s *Stream) Append(tx *store.Tx, m *message.Message, id message.ID) int64 {
 	return s.Adopt(tx, m, id, nil)
 }
 
-// Adopt is Append for a message that was first stored elsewhere. A nil origin is none.
+// AppendWithOrigin is like Append, for a message that was first stored elsewhere. origin may be nil.
 func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
-	if s.next == 0 { // so that devices which start from copies of one prepared file do not share it
+	// The identity is chosen at the first append, so that devices which start from copies of one prepared file do not
+	// share it.
+	if s.next == 0 {
 		s.identity = store.NewIdentity()
 	}
 	s.eras.Enter(tx, s.key(s.next))
 	r := tx.NewMessageRow(s.key(s.next), m, s.name)
 	r.ID = id
-	if c := tx.Encode(&r); origin != nil {
+	c := tx.Encode(&r)
+	if origin != nil {
 		insertWithOrigin(tx, &r, &c, origin)
 	} else if c.Bare() && int64(id.Ms) == r.Time {
 		tx.Insert(insertBare, r.RowID, r.Time, c.Checksum, int64(id.Seq), int64(r.Flags), c.Body)
@@ -139,10 +144,10 @@ func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *
 	if s.active == nil || s.endsSegment(&r) {
 		s.startSegment(tx, &r)
 	}
-	s.grow(1, int64(r.Size), brief{Offset: s.next, ID: id, Time: r.Time})
-	tx.AtCounterSave(&s.checkpoint, r.Size)
+	s.grow(1, int64(r.Size), entryMeta{Offset: s.next, ID: id, Time: r.Time})
+	tx.AtCounterSave(&s.saveTask, r.Size)
 	tx.Count(&s.Traffic, store.Stored)
-	s.remember(tx, r)
+	s.cacheRecent(tx, r)
 	if s.options != (Options{}) {
 		tx.BeforeCommit(&s.retain)
 	}
@@ -153,8 +158,8 @@ func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *
 	return s.next - 1
 }
 
-// grow counts entries that were added to the active segment, up to last.
-func (s *Stream) grow(count, bytes int64, last brief) {
+// grow counts entries that were added to the active segment. last is the newest of them.
+func (s *Stream) grow(count, bytes int64, last entryMeta) {
 	s.next, s.lastID = last.Offset+1, last.ID
 	s.length += count
 	s.added += count
@@ -165,7 +170,7 @@ func (s *Stream) grow(count, bytes int64, last brief) {
 	a.bytes += bytes
 }
 
-func (s *Stream) remember(tx *store.Tx, r store.MessageRow) {
+func (s *Stream) cacheRecent(tx *store.Tx, r store.MessageRow) {
 	if len(s.readers) == 0 && tx.Now() >= s.recentUntil {
 		s.recent.Clear(tx)
 		return
@@ -185,8 +190,9 @@ var (
 	deleteStream = store.SQL("stream.delete", `DELETE FROM stream WHERE id = ?`)
 )
 
-// saveAtCommit is for any change but a plain append, which the start can find from the rows.
-func (s *Stream) saveAtCommit(tx *store.Tx) { tx.BeforeCommit(&s.checkpoint) }
+// saveAtCommit saves the stream's row in this commit. Every change needs that except a plain append, which LoadAll can
+// recover from the entries' rows.
+func (s *Stream) saveAtCommit(tx *store.Tx) { tx.BeforeCommit(&s.saveTask) }
 
 func (s *Stream) save(tx *store.Tx) {
 	tx.Exec(saveStream, s.id, s.owner, s.identity, s.first, s.next, s.length, s.bytes, s.segments, s.added,
@@ -197,12 +203,12 @@ func (s *Stream) save(tx *store.Tx) {
 	if s.oldest != nil && s.oldest.changed {
 		s.saveSegment(tx, s.oldest)
 	}
-	tx.Discard(store.Entries, s.key(s.swept), s.key(s.first)-1)
-	s.swept = s.first
+	tx.Discard(store.Entries, s.key(s.discardedBelow), s.key(s.first)-1)
+	s.discardedBelow = s.first
 }
 
-// Delete drops the stream with its offsets and groups. The caller has removed the readers; settling
-// what they still hold does nothing. To a command that is still under way, the stream is empty from now on.
+// Delete drops the stream with its offsets and groups. The caller must have removed the readers, and settling the
+// entries that they still hold does nothing. A command that is still running sees an empty stream from now on.
 func (s *Stream) Delete(tx *store.Tx) {
 	s.Snapshots.Edit(tx, paged.Range{From: s.first, To: s.next}, 0)
 	s.deleted = true
@@ -210,7 +216,7 @@ func (s *Stream) Delete(tx *store.Tx) {
 	tx.Cancel(&s.work)
 	tx.Cancel(&s.catchUp)
 	tx.Cancel(&s.retain)
-	tx.Cancel(&s.checkpoint)
+	tx.Cancel(&s.saveTask)
 	s.recent.Clear(tx)
 	for _, o := range s.offsets {
 		tx.Cancel(&o.flush)
@@ -224,7 +230,89 @@ func (s *Stream) Delete(tx *store.Tx) {
 	tx.Exec(deleteStream, s.id)
 	tx.DiscardOwner(store.Segments, s.owner)
 	tx.DiscardEras(s.owner)
-	tx.Discard(store.Entries, s.key(s.swept), s.key(s.next)-1)
+	tx.Discard(store.Entries, s.key(s.discardedBelow), s.key(s.next)-1)
 	tx.FreeOwner(s.owner)
 	s.forgetEntries()
 }
+
+// SetPolicy applies a policy, whose settings override the declared ones, as in RabbitMQ. An empty name means no policy.
+// The new retention applies from the next batch on.
+func (s *Stream) SetPolicy(tx *store.Tx, name string, policy Options) {
+	o := s.declared
+	o.MaxAge, o.MaxBytes = cmp.Or(policy.MaxAge, o.MaxAge), cmp.Or(policy.MaxBytes, o.MaxBytes)
+	o.MaxLength, o.SegmentBytes = cmp.Or(policy.MaxLength, o.MaxLength), cmp.Or(policy.SegmentBytes, o.SegmentBytes)
+	s.policy, s.options = name, o
+	if s.length > 0 {
+		tx.NextBatch(&s.retain)
+	}
+}
+
+// History is what a stream remembers about all the entries that it has ever had.
+type History struct {
+	LastID message.ID
+	// MaxDeletedID is the highest id that was deleted individually, as by XDEL, rather than trimmed.
+	MaxDeletedID message.ID
+	Added        int64
+}
+
+// History returns the stream's history.
+func (s *Stream) History() History { return History{s.lastID, s.maxDeletedID, s.added} }
+
+// Len returns how many entries the stream has.
+func (s *Stream) Len() int64 { return s.length }
+
+// FirstID returns the id of the oldest entry, or the zero id.
+func (s *Stream) FirstID(tx *store.Tx) message.ID {
+	first, _ := s.firstEntry(tx)
+	return first.ID
+}
+
+// NewestID returns the id of the newest entry that has not been deleted, or the zero id.
+func (s *Stream) TopID(tx *store.Tx) message.ID {
+	if s.length > 0 && s.knownToHave(s.next-1) {
+		return s.active.lastID
+	}
+	for _, top := range s.readMeta(tx, selectLastMeta, s.first, s.next, 1) {
+		return top.ID
+	}
+	return message.ID{}
+}
+
+// SetHistory replaces the history. It returns an error if h contradicts the entries.
+func (s *Stream) SetHistory(tx *store.Tx, h History) error {
+	switch {
+	case h.LastID.Compare(s.maxDeletedID) < 0:
+		return fault.ErrIDBelowDeleted
+	case h.LastID.Compare(s.TopID(tx)) < 0:
+		return fault.ErrIDBelowNewest
+	case h.Added < s.length:
+		return fault.ErrAddedBelowLen
+	}
+	s.lastID, s.maxDeletedID, s.added = h.LastID, h.MaxDeletedID, h.Added
+	// New entries may now reuse the ids of deleted entries, so whatever was cached by id is invalid.
+	s.forgetCached(tx)
+	s.skips = trimSkips{}
+	for _, g := range s.groups {
+		g.cursorValid = false
+	}
+	s.saveAtCommit(tx)
+	return nil
+}
+
+// Rename changes the stream's name. Cached entries are dropped, because most have that name as their routing key.
+func (s *Stream) Rename(tx *store.Tx, name string) {
+	s.name = name
+	s.forgetCached(tx)
+}
+
+func (s *Stream) forgetCached(tx *store.Tx) {
+	s.recent.Clear(tx)
+	s.hint = entryMeta{Offset: -1}
+	s.cacheVersion++
+}
+
+// Records reports whether the stream is a recorder, which gets a copy of everything that is published in its vhost.
+func (s *Stream) Records() bool { return s.options.Record }
+
+// Thaw applies the retention that was suspended while the file was frozen.
+func (s *Stream) Thaw(tx *store.Tx) { tx.NextBatch(&s.retain) }

@@ -12,7 +12,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// replyError is an error in Redis's words, which start with its code.
+// replyError is an error message as Redis sends it. Its first word is the error code.
 type replyError string
 
 func (e replyError) Error() string { return string(e) }
@@ -30,14 +30,14 @@ func errArity(name string) error {
 	return errorf("ERR wrong number of arguments for '%s' command", name)
 }
 
-// errorText translates any error into what a client is sent.
+// errorText returns the message that a client is sent for an error.
 func errorText(err error) string {
 	if reply, ok := errors.AsType[replyError](err); ok {
 		return string(reply)
 	}
-	for _, known := range redisSentences {
+	for _, known := range redisErrors {
 		if errors.Is(err, known.cause) {
-			return known.sentence
+			return known.text
 		}
 	}
 	switch {
@@ -54,10 +54,10 @@ func errorText(err error) string {
 	return "ERR " + err.Error()
 }
 
-// redisSentences has Redis's own words for the engines' errors, since clients match on them.
-var redisSentences = []struct {
-	cause    error
-	sentence string
+// redisErrors has Redis's exact messages for the engines' errors, since clients match on the text.
+var redisErrors = []struct {
+	cause error
+	text  string
 }{
 	{fault.ErrIDNotAboveLast, "ERR The ID specified in XADD is equal or smaller than the target stream top item"},
 	{fault.ErrNoIDLeft, "ERR The stream has exhausted the last possible ID, unable to add more items"},
@@ -66,7 +66,7 @@ var redisSentences = []struct {
 	{fault.ErrAddedBelowLen, "ERR The entries_added specified in XSETID is smaller than the target stream length"},
 }
 
-// is reports whether an argument is a keyword, which is written in lower case, in any case of ASCII.
+// is reports whether an argument equals a keyword, ignoring ASCII case. The keyword must be in lower case.
 func is(arg, keyword string) bool { return len(arg) == len(keyword) && strings.EqualFold(arg, keyword) }
 
 // parseInt accepts only the shortest way to write a number, as Redis does.
@@ -89,7 +89,8 @@ func atLeast(text string, least int64, otherwise replyError) (int64, error) {
 	return n, nil
 }
 
-// notNegative has a complaint of its own only for a number that is negative.
+// notNegative parses an integer. It returns the error otherwise for a negative number, and errNotInteger for text that
+// is no integer.
 func notNegative(text string, otherwise replyError) (int64, error) {
 	if _, err := integer(text); err != nil {
 		return 0, err
@@ -97,14 +98,14 @@ func notNegative(text string, otherwise replyError) (int64, error) {
 	return atLeast(text, 0, otherwise)
 }
 
-var lastID = message.ID{Ms: math.MaxUint64, Seq: math.MaxUint64}
+var maxID = message.ID{Ms: math.MaxUint64, Seq: math.MaxUint64}
 
 func parseIDPart(text string) (uint64, bool) {
 	n, err := strconv.ParseUint(strings.TrimPrefix(text, "+"), 10, 64)
 	return n, err == nil
 }
 
-// parsePartialID reads "ms-seq", or "ms" with seq for its second part.
+// parsePartialID reads "ms-seq" or "ms". In the second form, seq supplies the missing part.
 func parsePartialID(text string, seq uint64) (message.ID, error) {
 	before, after, whole := strings.Cut(text, "-")
 	ms, ok := parseIDPart(before)
@@ -129,18 +130,18 @@ func parseIDs(texts []string) (ids []message.ID, err error) {
 	return ids, nil
 }
 
-// parseBound also reads - and +.
+// parseBound is like parsePartialID, but also reads "-" and "+" as the lowest and the highest id.
 func parseBound(text string, seq uint64) (message.ID, error) {
 	switch text {
 	case "-":
 		return message.ID{}, nil
 	case "+":
-		return lastID, nil
+		return maxID, nil
 	}
 	return parsePartialID(text, seq)
 }
 
-// parseStart reads the start of a range, which ( makes exclusive.
+// parseStart reads the start of a range. A leading "(" makes it exclusive.
 func parseStart(text string) (message.ID, error) {
 	text, exclusive := strings.CutPrefix(text, "(")
 	if !exclusive {
@@ -153,7 +154,7 @@ func parseStart(text string) (message.ID, error) {
 	return id, replyError("ERR invalid start ID for the interval")
 }
 
-// parseEnd is parseStart for the other end.
+// parseEnd reads the end of a range. A leading "(" makes it exclusive.
 func parseEnd(text string) (message.ID, error) {
 	text, exclusive := strings.CutPrefix(text, "(")
 	if !exclusive {
@@ -179,10 +180,10 @@ type options struct{ rest []string }
 
 func (o *options) more() bool { return len(o.rest) > 0 }
 
-// flag consumes a keyword if that comes next.
+// flag consumes the next argument if it is this keyword.
 func (o *options) flag(keyword string) bool { return o.take(keyword, 0) }
 
-// valued consumes a keyword if that comes next and a value follows it.
+// valued consumes the next argument if it is this keyword and a value follows. It leaves the value for next.
 func (o *options) valued(keyword string) bool { return o.take(keyword, 1) }
 
 func (o *options) take(keyword string, values int) bool {
@@ -193,7 +194,7 @@ func (o *options) take(keyword string, values int) bool {
 	return found
 }
 
-// next consumes any argument.
+// next consumes and returns the next argument.
 func (o *options) next() string {
 	arg := o.rest[0]
 	o.rest = o.rest[1:]

@@ -13,24 +13,24 @@ import (
 // errBlocked is returned by a command that has no reply yet.
 var errBlocked = errors.New("blocked")
 
-// blocked is a command that waits. It runs again, whole, each time that it may succeed.
+// blocked is a command that waits for a key. The whole command runs again each time that it might succeed.
 type blocked struct {
 	command        command
 	waiter         core.Waiter
 	timeout, retry store.Task
 	deadline       int64 // steady time, or 0
-	due            bool  // it runs again in the connection's next turn
+	due            bool  // the command runs again in the connection's next turn
 }
 
-// block makes the running command wait for keys of a kind, for some milliseconds or, if 0, for good.
-// In a transaction it answers at once, as if the time had run out.
+// block makes the running command wait for keys of a kind. timeout is in milliseconds, and 0 means no limit. In a
+// transaction, block answers at once, as if the timeout had passed.
 func (c *connection) block(keys []string, kind core.Kind, timeout int64) error {
 	if c.executing() {
 		c.nullArray()
 		return nil
 	}
 	if c.blocked != nil {
-		return errBlocked // it keeps its turn and its deadline
+		return errBlocked // a retried command keeps its place among the waiters, and its deadline
 	}
 	b := &blocked{command: *c.current}
 	b.retry.Do = c.retry
@@ -40,7 +40,8 @@ func (c *connection) block(keys []string, kind core.Kind, timeout int64) error {
 	c.Session.Wait(&b.waiter, keys)
 	if timeout > 0 {
 		// The batch's time is rounded down, and a timeout must not come early.
-		if b.deadline = later(c.tx.Now()+1, timeout); c.long != nil && c.long.deadline != 0 {
+		b.deadline = addClamped(c.tx.Now()+1, timeout)
+		if c.long != nil && c.long.deadline != 0 {
 			b.deadline = c.long.deadline
 		}
 		c.tx.At(&b.timeout, b.deadline)
@@ -54,7 +55,8 @@ func (c *connection) retry(tx *store.Tx) {
 	switch {
 	case b.due:
 	case b.waiter.Kind != core.ListKind && tx.BatchOverfull():
-		// One entry can answer any number of readers. The rest take turns like other clients.
+		// One stream entry can answer any number of readers. Once the batch is overfull, the remaining readers take
+		// turns like other clients.
 		b.due = true
 		c.ResumeBulk()
 	case c.HungUp():
@@ -62,20 +64,22 @@ func (c *connection) retry(tx *store.Tx) {
 	default:
 		c.JoinBatch(tx)
 		before := c.Backlog()
-		c.attempt(tx, &b.command)
+		c.runCommand(tx, &b.command)
 		tx.Charge(0, max(c.Backlog()-before, 0))
 		if c.blocked == nil && c.long == nil {
-			c.carryOn()
+			c.resumeAfterReply()
 		}
 	}
 }
 
-func later(time, by int64) int64 { return time + min(by, math.MaxInt64-max(time, 0)) }
+// addClamped returns time + by, or the largest int64 if that overflows.
+func addClamped(time, by int64) int64 { return time + min(by, math.MaxInt64-max(time, 0)) }
 
-// unblock answers the waiting command with an error or, if there is none, as if its time had run out.
+// unblock answers the blocked command with err. If err is nil, it answers as if the timeout had passed.
 func (c *connection) unblock(tx *store.Tx, err error) {
 	c.JoinBatch(tx)
-	switch c.stopBlocking(tx); {
+	c.stopBlocking(tx)
+	switch {
 	case c.muted || c.skipNext:
 		c.skipNext = false
 	case err != nil:
@@ -83,11 +87,12 @@ func (c *connection) unblock(tx *store.Tx, err error) {
 	default:
 		c.nullArray()
 	}
-	c.carryOn()
+	c.resumeAfterReply()
 }
 
-// carryOn lets the commands behind an answered one run, after the other waiters have had their turn.
-func (c *connection) carryOn() {
+// resumeAfterReply marks the waiting command as answered. The connection's later commands then run, after the other
+// waiters have had their turn.
+func (c *connection) resumeAfterReply() {
 	c.answered = true
 	c.Resume()
 }
@@ -106,7 +111,7 @@ const (
 	errHugeTimeout     replyError = "ERR timeout is out of range"
 )
 
-// seconds reads a timeout, and returns it in milliseconds.
+// seconds parses a timeout in seconds, and returns it in milliseconds.
 func (c *connection) seconds(text string) (int64, error) {
 	seconds, err := strconv.ParseFloat(text, 64)
 	switch ms := math.Ceil(seconds * 1000); {

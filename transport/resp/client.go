@@ -15,7 +15,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// defaultUser is the user of a client that names none.
+// defaultUser is the user of a client that gives no user name.
 const defaultUser = "default"
 
 func (c *connection) ping(args []string) error {
@@ -53,18 +53,19 @@ func (c *connection) reset([]string) error {
 }
 
 func (c *connection) login(user, password string) error {
-	if c.executing() { // it may have to wait
+	if c.executing() { // a login may have to wait, and a transaction cannot
 		return replyError("ERR logging in is not allowed inside MULTI")
 	}
 	if c.secret == nil {
 		c.secret = core.NewSecret(password)
 	}
 	err := c.Session.Login(c.tx, user, c.secret)
-	c.pending = core.AsNotYet(err)
-	if c.pending != nil {
+	c.notYet = core.AsNotYet(err)
+	if c.notYet != nil {
 		return errBlocked
 	}
-	if c.secret = nil; errors.Is(err, core.ErrLogin) {
+	c.secret = nil
+	if errors.Is(err, core.ErrLogin) {
 		return replyError("WRONGPASS invalid username-password pair or user is disabled.")
 	}
 	return err
@@ -94,7 +95,8 @@ func (c *connection) hello(args []string) error {
 		if !ok {
 			return replyError("ERR Protocol version is not an integer or out of range")
 		}
-		if resp3 = version == 3; !resp3 && version != 2 {
+		resp3 = version == 3
+		if !resp3 && version != 2 {
 			return replyError("NOPROTO unsupported protocol version")
 		}
 	}
@@ -106,7 +108,7 @@ func (c *connection) hello(args []string) error {
 		case o.valued("setname"):
 			name = o.next()
 		default:
-			if credentials != nil { // it may be the rest of a password
+			if credentials != nil { // do not echo the option, which may be the rest of a password
 				return replyError("ERR Syntax error in the HELLO option after AUTH")
 			}
 			return errorf("ERR Syntax error in HELLO option '%.128s'", o.next())
@@ -141,7 +143,7 @@ func (c *connection) protocol() int64 {
 	return 2
 }
 
-// checkLabel keeps what a client says of itself from breaking the lines of CLIENT LIST.
+// checkLabel refuses a client's name or library label if it would break the lines of CLIENT LIST.
 func checkLabel(what, label string) error {
 	if strings.ContainsFunc(label, func(r rune) bool { return r < '!' || r > '~' }) {
 		return errorf("ERR %s cannot contain spaces, newlines or special characters.", what)
@@ -203,7 +205,8 @@ func (c *connection) clientReply(args []string) error {
 	return nil
 }
 
-// describe returns a line of CLIENT LIST. Redis's own buffers are there, empty, because clients parse them.
+// describe returns a line of CLIENT LIST. It includes the sizes of Redis's own buffers as zeros, because clients parse
+// them.
 func (c *connection) describe(now int64) string {
 	flags, queued, last, idle := "", -1, "NULL", time.Since(c.opened).Milliseconds()
 	if c.subscribed() {
@@ -232,7 +235,7 @@ func (c *connection) clientInfo([]string) error {
 	return nil
 }
 
-// filter chooses clients.
+// filter selects clients for CLIENT LIST, KILL and UNBLOCK.
 type filter func(*connection) bool
 
 func ofType(name string) (filter, error) {
@@ -328,8 +331,8 @@ func (c *connection) clientKill(args []string) error {
 	if err != nil {
 		return err
 	}
-	doomed := c.chosenClients(filters...)
-	for _, other := range doomed {
+	killed := c.chosenClients(filters...)
+	for _, other := range killed {
 		if other == c {
 			c.quitting = true
 		} else {
@@ -338,8 +341,8 @@ func (c *connection) clientKill(args []string) error {
 	}
 	switch {
 	case !byAddress:
-		c.count(len(doomed))
-	case len(doomed) == 0:
+		c.count(len(killed))
+	case len(killed) == 0:
 		return replyError("ERR No such client")
 	default:
 		c.ok()

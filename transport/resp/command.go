@@ -24,36 +24,36 @@ const (
 	movableKeys
 	whileSubscribed // allowed on a subscribed RESP2 connection
 	neverQueued     // runs at once inside MULTI
-	neverMuted      // answers in spite of CLIENT REPLY
-	forStrangers    // needs no login
-	stepped         // may become long, so its reply is a draft
+	neverMuted      // answers even if CLIENT REPLY has turned replies off
+	beforeLogin     // needs no login
+	stepped         // may become a long command, so its reply goes to a draft
 
 	grows = writes | adds
 )
 
-// keyRange is the first and the last argument that are keys. A negative one counts from the end.
+// keyRange gives the indexes of the first and the last argument that are keys. A negative index counts from the end.
 type keyRange struct{ first, last int }
 
-// spec is a row of the table, with its place there.
+// spec is a row of the command table, with its group and subcommands.
 type spec struct {
 	row
 	group       string
-	words       int // in its name
+	words       int // in the command's name: 1, or 2 for a subcommand
 	subcommands map[string]*spec
 }
 
 var (
-	specs   = map[string]*spec{}
-	missing = map[string]string{} // the kind of data that each command out of scope is for
+	specs           = map[string]*spec{}
+	outOfScopeKinds = map[string]string{} // maps each command that is out of scope to its kind of data
 )
 
-// The table's handlers read specs, so it cannot be a variable's initial value.
+// The table's handlers read specs, so an initializer for specs would be an initialization cycle.
 func init() {
 	for group, rows := range table() {
 		for _, r := range rows {
 			s := &spec{row: r, group: group, words: 1}
 			if parent, name, nested := strings.Cut(r.name, "|"); nested {
-				specs[parent].adopt(name, s)
+				specs[parent].addSubcommand(name, s)
 			} else {
 				specs[r.name] = s
 			}
@@ -61,15 +61,15 @@ func init() {
 	}
 	for kind, names := range outOfScope {
 		for name := range strings.FieldsSeq(names) {
-			missing[name] = kind
+			outOfScopeKinds[name] = kind
 		}
 	}
 }
 
-func (s *spec) adopt(name string, child *spec) {
+func (s *spec) addSubcommand(name string, child *spec) {
 	if s.subcommands == nil {
 		s.subcommands = map[string]*spec{}
-		s.adopt("help", &spec{row: row{name: s.name + "|help", arity: 2, run: s.help}, group: s.group})
+		s.addSubcommand("help", &spec{row: row{name: s.name + "|help", arity: 2, run: s.help}, group: s.group})
 	}
 	child.words, s.subcommands[name] = 2, child
 }
@@ -83,21 +83,22 @@ func (s *spec) help(c *connection, _ []string) error {
 	return nil
 }
 
-// lookUp finds a name in any case, without allocating.
+// lookUp finds a name, ignoring ASCII case, without allocating.
 func lookUp[T any](named map[string]T, name string) (found T) {
 	var lower [24]byte
 	if len(name) > len(lower) {
 		return found
 	}
 	for i := range len(name) {
-		if lower[i] = name[i]; name[i] >= 'A' && name[i] <= 'Z' {
+		lower[i] = name[i]
+		if name[i] >= 'A' && name[i] <= 'Z' {
 			lower[i] += 'a' - 'A'
 		}
 	}
 	return named[string(lower[:len(name)])]
 }
 
-// newCommand does all for a request that needs no state.
+// newCommand does the work for a request that needs no state, so that this work stays off the loop.
 func newCommand(args []string, size int) command {
 	cmd := command{spec: lookUp(specs, args[0]), args: args, size: size}
 	if cmd.spec == nil {
@@ -105,7 +106,8 @@ func newCommand(args []string, size int) command {
 		return cmd
 	}
 	if parent := cmd.spec; parent.subcommands != nil && len(args) > 1 {
-		if cmd.spec = lookUp(parent.subcommands, args[1]); cmd.spec == nil {
+		cmd.spec = lookUp(parent.subcommands, args[1])
+		if cmd.spec == nil {
 			cmd.refusal = errorf("ERR unknown subcommand '%.128s'. Try %s HELP.", args[1], strings.ToUpper(parent.name))
 			return cmd
 		}
@@ -113,7 +115,7 @@ func newCommand(args []string, size int) command {
 	if arity := cmd.spec.arity; len(args) < -arity || arity > 0 && len(args) != arity {
 		cmd.refusal = errArity(cmd.spec.name)
 	} else if cmd.spec.name == "xadd" {
-		cmd.addition = parseAddition(args[1:])
+		cmd.xadd = parseXadd(args[1:])
 	}
 	return cmd
 }
@@ -121,7 +123,7 @@ func newCommand(args []string, size int) command {
 func (cmd *command) run(c *connection) error { return cmd.spec.run(c, cmd.args[cmd.spec.words:]) }
 
 func errUnknown(args []string) error {
-	if kind := lookUp(missing, args[0]); kind != "" {
+	if kind := lookUp(outOfScopeKinds, args[0]); kind != "" {
 		return errorf("ERR unknown command '%s': coney has streams, lists and pub/sub, and %s are out of its scope", args[0], kind)
 	}
 	shown := ""
@@ -131,7 +133,7 @@ func errUnknown(args []string) error {
 	return errorf("ERR unknown command '%.128s', with args beginning with: %s", args[0], shown)
 }
 
-// errSubcommand refuses the arguments of the running subcommand.
+// errSubcommand returns the error for wrong arguments to the running subcommand.
 func (c *connection) errSubcommand() error {
 	args := c.current.args
 	return errorf("ERR unknown subcommand or wrong number of arguments for '%s'. Try %s HELP.", args[1], strings.ToUpper(args[0]))
@@ -141,7 +143,8 @@ func sortedSpecs(named map[string]*spec) []*spec {
 	return slices.SortedFunc(maps.Values(named), func(a, b *spec) int { return strings.Compare(a.name, b.name) })
 }
 
-// namedSpecs returns the commands with these names, nil for each that is unknown, or else all.
+// namedSpecs returns the commands with these names, with nil for each unknown name. Without names it returns all
+// commands.
 func namedSpecs(names []string) (found []*spec) {
 	if len(names) == 0 {
 		return sortedSpecs(specs)
@@ -157,7 +160,7 @@ func namedSpecs(names []string) (found []*spec) {
 	return found
 }
 
-// flagNames are a flag's names among a command's flags and among its ACL categories.
+// flagNames gives each flag's name and ACL category, as COMMAND INFO shows them.
 var flagNames = []struct {
 	flag           flags
 	name, category string
@@ -169,7 +172,8 @@ var flagNames = []struct {
 func (s *spec) labels() (flags, categories []string) {
 	for _, f := range flagNames {
 		if s.flags&f.flag != 0 {
-			if flags = append(flags, f.name); f.category != "" {
+			flags = append(flags, f.name)
+			if f.category != "" {
 				categories = append(categories, f.category)
 			}
 		}
@@ -185,7 +189,7 @@ func (s *spec) labels() (flags, categories []string) {
 	return flags, append(categories, "@"+s.group)
 }
 
-// maxDescribed bounds the names in COMMAND INFO and COMMAND DOCS, whose replies are far longer than they.
+// maxDescribed is the most names in one COMMAND INFO or COMMAND DOCS, whose reply is far longer than the request.
 const maxDescribed = 4096
 
 var errTooManyNames = errorf("ERR at most %d commands can be described at once", maxDescribed)
@@ -239,12 +243,13 @@ func (c *connection) documentCommands(all []*spec) {
 		c.bulk(s.name)
 		c.pairs(3 + min(len(s.subcommands), 1))
 		c.namedBulk("summary", "As in Redis, but for the differences in coney's docs/redis.md.")
-		c.bulk("arguments") // as one, which is enough for redis-cli to show
+		c.bulk("arguments") // the whole usage as one argument, which is enough for redis-cli's hints
 		c.array(1)
 		c.pairs(2)
 		c.namedBulk("name", s.usage)
 		c.namedBulk("type", "string")
-		if c.namedBulk("group", s.group); s.subcommands != nil {
+		c.namedBulk("group", s.group)
+		if s.subcommands != nil {
 			c.bulk("subcommands")
 			c.documentCommands(sortedSpecs(s.subcommands))
 		}
@@ -299,8 +304,8 @@ func (c *connection) commandKeys(args []string) (err error) {
 	case cmd.refusal != nil:
 		return replyError("ERR Invalid number of arguments specified for command")
 	case s.flags&movableKeys != 0 && s.group == "stream":
-		var r reading
-		r, err = c.parseReading(args[1:], s.name == "xreadgroup")
+		var r readOptions
+		r, err = c.parseReadOptions(args[1:], s.name == "xreadgroup")
 		keys = r.keys
 	case s.flags&movableKeys != 0:
 		keys, _, _, err = parseMultiPop(args[-s.arity-3:]) // BLMPOP has its timeout first

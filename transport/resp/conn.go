@@ -3,6 +3,7 @@ package resp
 import (
 	"errors"
 	"net"
+	"runtime"
 	"time"
 
 	"github.com/coney/coney/internal/core"
@@ -16,13 +17,13 @@ type command struct {
 	spec *spec
 	args []string // with the command's name
 	size int
-	// refusal is why it cannot run at all. Without a spec or arguments, it ends the connection.
+	// refusal is why the command cannot run at all. If the command also has no arguments, the connection is closed.
 	refusal error
-	// addition is an XADD, taken apart before it reaches the loop.
-	addition *addition
+	// xadd is the parsed form of an XADD. It is parsed before it reaches the loop.
+	xadd *xaddRequest
 }
 
-// connection is one client. Apart from Parse, it belongs to the loop.
+// connection is one client. Parse runs on the parsing goroutine, and everything else on the loop.
 type connection struct {
 	*conn.Conn[command]
 	writer
@@ -31,32 +32,32 @@ type connection struct {
 	opened time.Time
 
 	tx      *store.Tx
-	current *command // while it runs
-	start   mark     // of its reply
+	current *command // the command that is running, or nil
+	start   mark     // where the current command's reply starts
 	last    *spec
 	lastAt  int64
 	ran     int64
 
-	secret  *core.Secret // while it is being checked
-	pending *core.NotYet
+	secret *core.Secret // the password that is being checked, or nil
+	notYet *core.NotYet
 
 	library, libraryVersion string
 	database                int
 	muted, skipNext         bool
 	quitting, released      bool
 
-	transaction *transaction
-	watch       core.Watch
-	blocked     *blocked
-	long        *longCommand
-	awaited     *store.Task // while a long command holds a key that the next command names
-	draft       draft
-	begun       bool // the command at the head has been counted
-	answered    bool // the command at the head has its reply, which may still be going out in pages
-	pages       []*pagedReply
-	topics      [core.TopicKinds]map[string]struct{}
-	heard       []byte // pushes that wait for the end of the running command's reply
-	overrun     *store.Task
+	transaction   *transaction
+	watch         core.Watch
+	blocked       *blocked
+	long          *longCommand
+	awaited       *store.Task // set while a long command holds a key that the next command names
+	draft         draft
+	counted       bool // the first waiting command has been counted in the statistics
+	answered      bool // the first waiting command has its reply, which may still be going out in pages
+	pages         []*pagedReply
+	topics        [core.TopicKinds]map[string]struct{}
+	waitingPushes []byte // pushes that wait for the end of the running command's reply
+	overrun       *store.Task
 }
 
 var errHTTP = errors.New("an HTTP request")
@@ -72,7 +73,7 @@ func (c *connection) Parse(r *conn.Reader) {
 			}
 			return
 		}
-		// A web page can make a browser post commands to a local port.
+		// A web page can make a browser post commands to a local port, so an HTTP request ends the connection.
 		if is(args[0], "post") || is(args[0], "host:") {
 			c.Push(command{refusal: errHTTP}, 0)
 			return
@@ -84,37 +85,39 @@ func (c *connection) Parse(r *conn.Reader) {
 
 // Execute implements [conn.Handler].
 func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
-	if !c.begun {
-		c.begun = true
+	if !c.counted {
+		c.counted = true
 		c.server.commands++
 		c.ran++
 	}
 	waits := c.long != nil || c.awaited != nil || c.blocked != nil && !c.blocked.due
 	if !waits && c.blocked != nil && c.HungUp() {
-		return core.ErrBlocked // it must take nothing with it
+		return core.ErrBlocked // a client that has disconnected must not take an item or an entry
 	}
 	if !waits && !c.answered {
-		c.attempt(tx, cmd)
+		c.runCommand(tx, cmd)
 	}
 	switch {
-	case c.pending != nil:
-		return c.pending
+	case c.notYet != nil:
+		return c.notYet
 	case c.blocked != nil:
 		return core.ErrBlocked
 	case c.long != nil || c.awaited != nil:
 		return core.ErrInSteps
 	}
-	if c.answered = len(c.pages) > 0 && c.sendPages(tx); c.answered {
+	c.answered = len(c.pages) > 0 && c.sendPages(tx)
+	if c.answered {
 		return core.ErrNotYet
 	}
-	if c.begun = false; c.quitting {
+	c.counted = false
+	if c.quitting {
 		c.End(tx)
 	}
 	return nil
 }
 
-// attempt runs a command, for the first time or after it has waited.
-func (c *connection) attempt(tx *store.Tx, cmd *command) {
+// runCommand runs a command, for the first time or after it has waited.
+func (c *connection) runCommand(tx *store.Tx, cmd *command) {
 	c.tx, c.current, c.lastAt = tx, cmd, tx.Now()
 	if c.blocked != nil {
 		c.blocked.due = false
@@ -128,11 +131,12 @@ func (c *connection) attempt(tx *store.Tx, cmd *command) {
 		c.stopBlocking(tx)
 		return
 	}
-	c.conclude(err, skip)
+	c.finishReply(err, skip)
 }
 
-// conclude finishes the reply to the current command, unless that has to wait. skip is CLIENT REPLY SKIP.
-func (c *connection) conclude(err error, skip bool) {
+// finishReply finishes the reply to the current command, unless the command has to wait. skip is true if CLIENT REPLY
+// SKIP applies to the command.
+func (c *connection) finishReply(err error, skip bool) {
 	if errors.Is(err, errBlocked) {
 		c.skipNext = skip
 	} else {
@@ -140,20 +144,24 @@ func (c *connection) conclude(err error, skip bool) {
 			c.error(err)
 		}
 		c.stopBlocking(c.tx)
-		if spec := c.current.spec; (skip || c.muted) && (spec == nil || spec.flags&neverMuted == 0) {
+		spec := c.current.spec
+		alwaysAnswers := spec != nil && spec.flags&neverMuted != 0
+		if (skip || c.muted) && !alwaysAnswers {
 			c.closePages()
 			c.start.undo()
 		}
 	}
 	c.closeDraft()
-	if c.current = nil; len(c.heard) > 0 {
-		*c.out, c.heard = append(*c.out, c.heard...), nil
+	c.current = nil
+	if len(c.waitingPushes) > 0 {
+		*c.out, c.waitingPushes = append(*c.out, c.waitingPushes...), nil
 	}
 }
 
 func (c *connection) dispatch(cmd *command) error {
 	if cmd.args == nil {
-		if c.quitting = true; errors.Is(cmd.refusal, errHTTP) {
+		c.quitting = true
+		if errors.Is(cmd.refusal, errHTTP) {
 			c.tx.Log.Warn("dropped an HTTP request to the Redis port", "peer", c.Session.Address)
 			return nil
 		}
@@ -162,10 +170,11 @@ func (c *connection) dispatch(cmd *command) error {
 	if cmd.refusal != nil {
 		return c.refuse(cmd, cmd.refusal)
 	}
-	if cmd.spec.flags&forStrangers == 0 && c.Session.RequireLogin() != nil {
+	if cmd.spec.flags&beforeLogin == 0 && c.Session.RequireLogin() != nil {
 		return c.refuse(cmd, core.ErrStranger)
 	}
-	if c.last = cmd.spec; !c.resp3 && c.subscribed() && cmd.spec.flags&whileSubscribed == 0 {
+	c.last = cmd.spec
+	if !c.resp3 && c.subscribed() && cmd.spec.flags&whileSubscribed == 0 {
 		return c.refuse(cmd, errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET "+
 			"are allowed in this context", cmd.spec.name))
 	}
@@ -184,8 +193,8 @@ func (c *connection) dispatch(cmd *command) error {
 // Closing implements [conn.Handler]. A long command gets a moment to finish.
 func (c *connection) Closing(*store.Tx) bool { return c.long != nil }
 
-// Farewell implements [conn.Handler]. Clients reconnect after a close but give up after an error, so
-// only a refusal and a write of unknown outcome get one.
+// Farewell implements [conn.Handler]. Clients reconnect after a plain close but give up after an error. So an error is
+// sent only for a refused connection, or for a write whose outcome is unknown.
 func (c *connection) Farewell(cause error, lost int) {
 	if c.draft.open { // an unfinished reply is never sent
 		defer func(out *[]byte) { c.out = out }(c.out)
@@ -205,11 +214,12 @@ func (c *connection) Farewell(cause error, lost int) {
 
 // Release implements [conn.Handler].
 func (c *connection) Release(tx *store.Tx) {
-	if c.released = true; c.Session != nil {
+	c.released = true
+	if c.Session != nil {
 		c.tx = tx
 		c.stopBlocking(tx)
 		c.closePages()
-		c.stopBeingBulky()
+		c.endLargeReply()
 		c.forgetState()
 	}
 }
@@ -225,4 +235,13 @@ func (c *connection) forgetState() {
 		}
 	}
 	clear(c.topics[:])
+}
+
+// yieldBeforePublish lets other connections pass the commands that they have already received to the loop. Some clients
+// send SUBSCRIBE and then publish on another connection without waiting for the reply. If both connections become
+// readable together, Go wakes them in reverse order. A pipeline yields only at its last command.
+func yieldBeforePublish(r *conn.Reader, name string) {
+	if r.Buffered() == 0 && (is(name, "publish") || is(name, "spublish")) {
+		runtime.Gosched()
+	}
 }

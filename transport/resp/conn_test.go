@@ -56,7 +56,7 @@ func TestAnHTTPRequestIsDropped(t *testing.T) {
 }
 
 // Every command gets arguments at random. A panic would answer that the outcome is unknown.
-func TestNoArgumentsBreakACommand(t *testing.T) {
+func TestRandomArgumentsCauseNoPanic(t *testing.T) {
 	c, random := start(t).dial(), rand.New(rand.NewPCG(1, 1))
 	words := strings.Fields("s s s l l g g c 0 1 2 -1 1-0 - + $ > * ( ~ = 9223372036854775807 -9223372036854775808 18446744073709551615 " +
 		"count streams group ids maxlen minid limit idle time force left full idmp claim type id fail match rank before filterby lmpop xread")

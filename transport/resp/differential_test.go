@@ -37,7 +37,7 @@ func startRedis(t *testing.T) string {
 	redis := exec.Command(program, "--port", "0", "--unixsocket", socket, "--dir", dir, "--save", "", "--hz", "500")
 	brokertest.Must(t, redis.Start())
 	t.Cleanup(func() { _, _, _ = redis.Process.Kill(), redis.Wait(), os.RemoveAll(dir) })
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(10 * time.Millisecond) {
 		if conn, err := net.Dial("unix", socket); err == nil {
 			_ = conn.Close()
 			return socket
@@ -51,7 +51,7 @@ func TestRandomCommandsGetTheRepliesOfRedis(t *testing.T) {
 	redis := startRedis(t)
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			d := &duel{t: t, redis: redis, coney: start(t), generator: newGenerator(uint64(seed))}
+			d := &comparison{t: t, redis: redis, coney: start(t), generator: newGenerator(uint64(seed))}
 			dial(t, "unix", redis).check("FLUSHALL", "+OK")
 			for range 4 {
 				d.connect()
@@ -65,8 +65,8 @@ func TestRandomCommandsGetTheRepliesOfRedis(t *testing.T) {
 	}
 }
 
-// duel sends the same commands to both servers, over a RESP2 and a RESP3 connection to each.
-type duel struct {
+// comparison sends the same commands to both servers, over a RESP2 and a RESP3 connection to each.
+type comparison struct {
 	*generator
 	t     *testing.T
 	redis string
@@ -75,8 +75,8 @@ type duel struct {
 	log   []string
 }
 
-// connect opens new connections, and compares all that the servers hold.
-func (d *duel) connect() {
+// connect opens new connections, and compares all the data in the two servers.
+func (d *comparison) connect() {
 	for i := range d.pairs {
 		d.pairs[i].redis, d.pairs[i].coney = dial(d.t, "unix", d.redis), d.coney.dial()
 	}
@@ -88,7 +88,7 @@ func (d *duel) connect() {
 	}
 }
 
-func (d *duel) compare(pair int, commands [][]string) {
+func (d *comparison) compare(pair int, commands [][]string) {
 	p := d.pairs[pair]
 	p.redis.write(encode(commands...))
 	p.coney.write(encode(commands...))
@@ -99,7 +99,8 @@ func (d *duel) compare(pair int, commands [][]string) {
 			queued = append(queued, args)
 		}
 		for _, v := range []*value{&want, &got} {
-			if normalise(v, args); args[0] == "EXEC" {
+			normalise(v, args)
+			if args[0] == "EXEC" {
 				for i := range min(len(v.items), len(queued)) {
 					normalise(&v.items[i], queued[i])
 				}
@@ -115,11 +116,12 @@ func (d *duel) compare(pair int, commands [][]string) {
 	}
 }
 
-// band is the unit of every idle time and TTL that the generator sets, so that the test's own pace is lost
-// in rounding.
+// band is the unit of every idle time and TTL that the generator sets. It is so long that the test's own running time
+// disappears in rounding.
 const band = 1_000_000
 
-// normalise blurs what may differ: the words of an error after the first, times, and the order of keys.
+// normalise removes what may differ between the servers: the words of an error after the first, times, and the order of
+// keys.
 func normalise(v *value, args []string) {
 	if v.kind == '-' {
 		v.text, _, _ = strings.Cut(v.text, " ")
@@ -151,7 +153,8 @@ func blurTimes(v *value, named bool) {
 		blur(&v.items[n-2], band)
 	}
 	for i := range v.items {
-		if blurTimes(&v.items[i], named); named && i > 0 {
+		blurTimes(&v.items[i], named)
+		if named && i > 0 {
 			switch v.items[i-1].text {
 			case "idle", "inactive", "seen-time", "active-time":
 				blur(&v.items[i], band)
@@ -167,7 +170,7 @@ func blurTimes(v *value, named bool) {
 type generator struct {
 	*rand.Rand
 	patterns []string
-	clock    int // ids gather around it
+	clock    int // generated ids are close to this time
 }
 
 var (
@@ -248,7 +251,8 @@ func (g *generator) batch() (commands [][]string) {
 func (g *generator) command(pattern string) (args []string) {
 	for part := range strings.FieldsSeq(pattern) {
 		if part[0] == '[' {
-			if part = part[1 : len(part)-1]; g.IntN(3) > 0 {
+			part = part[1 : len(part)-1]
+			if g.IntN(3) > 0 {
 				continue
 			}
 		}
@@ -259,7 +263,7 @@ func (g *generator) command(pattern string) (args []string) {
 			args = append(args, word)
 		}
 	}
-	// Now and then it is wrong, unless that could make it wait for good or depend on the clock.
+	// Sometimes make the command invalid, unless that could make it block forever or depend on the clock.
 	timed := strings.Contains(pattern, "BLOCK") || strings.Contains(pattern, "0.001") || strings.Contains(pattern, "EXPIRE") ||
 		strings.Contains(pattern, "<idle>") || strings.HasPrefix(pattern, "XADD idem")
 	if len(args) > 1 && !timed && g.IntN(12) == 0 {

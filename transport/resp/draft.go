@@ -1,7 +1,7 @@
 package resp
 
-// A command that may become long writes its reply to a draft, since what is staged leaves with each
-// commit. A long reply is kept in pieces, so that it is never copied as it grows.
+// Staged output is sent at every commit, but a long command must not send a part of its reply. So a command that may
+// become long writes its reply to a draft. A long reply is kept in pieces, so that it is never copied as it grows.
 
 const (
 	pieceBytes = 256 << 10
@@ -9,7 +9,7 @@ const (
 	spareBytes = 1 << 20
 )
 
-// draft is the start of a reply. The rest, if any, is in the connection's pages.
+// draft is the start of a reply that is not staged yet. Any further pieces are in connection.pages.
 type draft struct {
 	open   bool
 	bytes  []byte
@@ -22,14 +22,16 @@ func (c *connection) openDraft() {
 	c.start = c.mark()
 }
 
-// sealReply starts another piece of the draft if the last is large. Marks stay valid for inserting a header.
+// sealReply starts a new piece of the draft if the current piece is large. Earlier marks stay valid for inserting a
+// header.
 func (c *connection) sealReply() {
 	if len(*c.out) >= pieceBytes {
 		c.addPage(&pagedReply{})
 	}
 }
 
-// replyBytes grows by what a command writes. Only the difference between two calls has a meaning.
+// replyBytes returns a count that grows as a command writes its reply. Only the difference between two calls is
+// meaningful.
 func (c *connection) replyBytes() int { return c.draft.sealed + len(*c.out) }
 
 // closeDraft stages the draft.
@@ -42,7 +44,8 @@ func (c *connection) closeDraft() {
 	} else {
 		c.Staged, c.server.spare = append(c.Staged, bytes...), bytes[:0]
 	}
-	if c.draft = (draft{}); len(c.pages) == 0 {
+	c.draft = (draft{})
+	if len(c.pages) == 0 {
 		c.out = &c.Staged
 	}
 }

@@ -26,10 +26,11 @@ func appendEntry(b []byte, r *store.MessageRow, key string) []byte {
 	return appendFields(appendID(append(b, "*2\r\n"...), r.ID), r.Message, key)
 }
 
-// appendFields is the reverse of newEntry, for a message that any protocol put in the stream called key.
+// appendFields is the reverse of newEntry. It also encodes messages that other protocols have put in the stream named
+// key.
 func appendFields(b []byte, m *message.Message, key string) []byte {
 	start, n := len(b), 0
-	b = append(b, "*2\r\n"...) // room for the usual header
+	b = append(b, "*2\r\n"...) // a placeholder for the array header, which is corrected below
 	field := func(name, value string) {
 		b, n = appendBulk(appendBulk(b, name), value), n+2
 	}
@@ -55,7 +56,7 @@ func appendFields(b []byte, m *message.Message, key string) []byte {
 	return slices.Replace(b, start, start+4, appendHeader(nil, '*', int64(n))...)
 }
 
-// entries is a stream as a source of elements.
+// entries is a stream as a [source].
 type entries struct {
 	*core.Destination
 	backward bool
@@ -63,7 +64,8 @@ type entries struct {
 
 func (s entries) page(tx *store.Tx, into []byte, r paged.Range, limit int64) ([]byte, paged.Range, int64) {
 	var found []store.MessageRow
-	if n := int(min(limit, pageEntries)); s.backward {
+	n := int(min(limit, pageEntries))
+	if s.backward {
 		found, r.To = s.Stream.ReadBack(tx, r.From, r.To, n)
 	} else {
 		found, r.From = s.Stream.Read(tx, r.From, r.To, n)
@@ -82,7 +84,7 @@ func (s entries) open(budget *paged.Budget, r paged.Range, page paged.Page) *pag
 	return s.Stream.Snapshots.Open(budget, r, s.backward, page)
 }
 
-// unlimited turns a count for which 0 means all into a limit.
+// unlimited converts a count in which 0 or less means all into a limit.
 func unlimited(count int64) int64 {
 	if count <= 0 {
 		return math.MaxInt64

@@ -19,9 +19,11 @@ func (c *client) fillUp(command func(i int) string) (n int) {
 		}
 		c.send(commands...)
 		for range commands {
-			if v := c.read(); v.kind != '-' && !refused {
+			v := c.read()
+			refused = refused || v.kind == '-'
+			if !refused {
 				n++
-			} else if refused = true; v.kind == '-' && !strings.HasPrefix(v.text, "OOM") {
+			} else if v.kind == '-' && !strings.HasPrefix(v.text, "OOM") {
 				c.tb.Fatal(v)
 			}
 		}
@@ -29,8 +31,8 @@ func (c *client) fillUp(command func(i int) string) (n int) {
 	return n
 }
 
-// Each of these deletes far more pages than the WAL has room for on this disk.
-func TestWhateverFreesRoomWorksOnAFullDisk(t *testing.T) {
+// Each of these commands deletes far more pages than the WAL has room for on this disk.
+func TestCommandsThatFreeRoomWorkOnAFullDisk(t *testing.T) {
 	big := strings.Repeat("x", 2500)
 	push := func(i int) string { return "RPUSH l " + []string{big, "y" + big}[i%2] }
 	add := func(i int) string { return fmt.Sprint("XADD s ", i, " body ", big) }
@@ -66,10 +68,11 @@ func TestWhateverFreesRoomWorksOnAFullDisk(t *testing.T) {
 			n := c.fillUp(test.fill)
 			commands := test.free(n)
 			c.fill(len(commands), func(i int) string { return commands[i-1] })
-			s.restart() // which deletes what is left to the sweeper
+			s.restart() // the restart deletes the remaining garbage
 			c = s.dial()
 			for c.do("RPUSH other "+big).kind == '-' {
-				if n--; n == 0 {
+				n--
+				if n == 0 {
 					t.Fatal("no room was freed")
 				}
 			}

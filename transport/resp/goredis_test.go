@@ -21,7 +21,7 @@ func withGoRedis(t *testing.T, test func(t *testing.T, s *server, connect func()
 		t.Run(fmt.Sprint("RESP", protocol), func(t *testing.T) {
 			s := start(t)
 			test(t, s, func() *redis.Client {
-				r := redis.NewClient(&redis.Options{Addr: s.address, Protocol: protocol, ClientName: "test", ReadTimeout: patience})
+				r := redis.NewClient(&redis.Options{Addr: s.address, Protocol: protocol, ClientName: "test", ReadTimeout: timeout})
 				t.Cleanup(func() { _ = r.Close() })
 				return r
 			})

@@ -25,7 +25,7 @@ func errNoGroupIn(key, name string) error {
 	return errorf("NOGROUP No such consumer group '%.255s' for key name '%.255s'", name, key)
 }
 
-// existingGroup finds the group that "key group" names.
+// existingGroup returns the stream and the group that the arguments "key group" name, or an error if either is missing.
 func (c *connection) existingGroup(args []string, access core.Access) (*core.Destination, *stream.Group, error) {
 	d, g, err := c.findGroup(args[0], args[1], access)
 	if g == nil && err == nil {
@@ -37,7 +37,7 @@ func (c *connection) existingGroup(args []string, access core.Access) (*core.Des
 const errNoStreamForGroup replyError = "ERR The XGROUP subcommand requires the key to exist. " +
 	"Note that for CREATE you may want to use the MKSTREAM option to create an empty stream automatically."
 
-// managedGroup is existingGroup in the words of XGROUP.
+// managedGroup is like existingGroup, but returns the errors of XGROUP.
 func (c *connection) managedGroup(args []string) (*core.Destination, *stream.Group, error) {
 	d, g, err := c.findGroup(args[0], args[1], core.Consume)
 	switch {
@@ -57,7 +57,8 @@ func (c *connection) parseGroupOptions(args []string, creating bool) (entriesRea
 		case creating && o.flag("mkstream"):
 			makeStream = true
 		case o.valued("entriesread"):
-			if entriesRead, err = integer(o.next()); entriesRead < stream.UnknownCount {
+			entriesRead, err = integer(o.next())
+			if entriesRead < stream.UnknownCount {
 				err = replyError("ERR value for ENTRIESREAD must be positive or -1")
 			}
 		default:

@@ -9,17 +9,17 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// groupRead is an XREADGROUP that is under way. A step writes at most one entry.
+// groupRead is an XREADGROUP in progress. Each step writes at most one entry.
 type groupRead struct {
 	c *connection
-	reading
+	readOptions
 	streams    []streamRead
 	reply      streamsReply
 	sizeBefore int
 
-	at    int // the stream that is being read
+	at    int // index of the stream that is being read
 	begun bool
-	start mark // of that stream's part of the reply
+	start mark // where that stream's part of the reply starts
 }
 
 // streamRead is the read of one of the command's streams.
@@ -30,17 +30,17 @@ type streamRead struct {
 
 func (c *connection) xreadgroup(args []string) (err error) {
 	r := &groupRead{c: c, reply: streamsReply{start: c.mark()}, sizeBefore: c.replyBytes()}
-	if r.reading, err = c.parseReading(args, true); err != nil {
+	if r.readOptions, err = c.parseReadOptions(args, true); err != nil {
 		return err
 	}
 	r.streams = make([]streamRead, len(r.keys))
 	keys := make([]*core.Destination, len(r.keys))
-	options := core.GroupReadOptions{Count: min(r.count, takenElements), NoAck: r.noAck, Claim: r.claim >= 0, MinIdle: r.claim}
+	options := core.GroupReadOptions{Count: min(r.count, maxUnpagedElements), NoAck: r.noAck, Claim: r.claim >= 0, MinIdle: r.claim}
 	for i, key := range r.keys {
 		var idErr error
 		options.After, options.History, idErr = parseGroupPosition(r.ids[i])
 		if options.History {
-			options.Claim = false // Redis ignores CLAIM for every stream after one of history
+			options.Claim = false // once a stream is read from its history, Redis ignores CLAIM for the rest
 		}
 		read, err := c.Session.ReadGroup(c.tx, core.GroupMember{Stream: key, Group: r.group, Consumer: r.consumer}, options)
 		if errors.Is(err, core.ErrNoGroup) {
@@ -63,7 +63,7 @@ func parseGroupPosition(id string) (after message.ID, history bool, err error) {
 			"return an empty result set.", "$", id))
 	}
 	after, err = parseID(id)
-	return after, after != lastID, err // the highest id is Redis's own way to write >
+	return after, after != maxID, err // Redis treats the highest id as ">"
 }
 
 func (r *groupRead) step() error {
@@ -76,7 +76,7 @@ func (r *groupRead) step() error {
 			return errMore
 		}
 	}
-	if from.Taken > 0 || r.begun && from.history { // a history is listed even if it is empty
+	if from.Taken > 0 || r.begun && from.history { // a stream that is read from its history is listed even if it has no entries
 		var room [128]byte
 		r.start.insert(appendHeader(c.appendStreamName(room[:0], r.keys[r.at]), '*', from.Taken))
 		r.reply.streams++
@@ -85,7 +85,7 @@ func (r *groupRead) step() error {
 	switch {
 	case r.at < len(r.streams):
 		return errMore
-	case c.finishRead(&r.reading, r.reply):
+	case c.finishRead(&r.readOptions, r.reply):
 		return nil
 	}
 	return r.block()
@@ -94,8 +94,9 @@ func (r *groupRead) step() error {
 // readMore runs one step of a stream's read, and reports whether there may be more.
 func (r *groupRead) readMore(from *streamRead) bool {
 	c := r.c
-	// A client that has gone must not take more entries with it. A history has at least one, or it would look empty.
-	full := c.replyBytes()-r.sizeBefore >= takenBytes || c.released
+	// Stop when the reply is full, or the client has disconnected and would never get the entries. A read of the
+	// history returns at least one entry, or the client would take the history to be empty.
+	full := c.replyBytes()-r.sizeBefore >= maxUnpagedBytes || c.released
 	if full && (from.Taken > 0 || !from.history) {
 		return false
 	}
@@ -121,7 +122,7 @@ func (r *groupRead) readMore(from *streamRead) bool {
 func (r *groupRead) block() error {
 	c, name := r.c, r.group
 	err := c.block(r.keys, core.AnyKind, r.timeout)
-	if err == nil { // it is inside a transaction
+	if err == nil { // inside a transaction, block has already answered
 		return nil
 	}
 	if r.claim < 0 {

@@ -7,8 +7,8 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
-// With so much behind the blocked command, the broker has stopped reading before the client's end.
-func TestABlockedClientThatIsNotBeingReadTakesNothingWithIt(t *testing.T) {
+// The client pipelines so much behind the blocked command that the broker stops reading before the disconnect.
+func TestABlockedClientThatDisconnectsWhileUnreadGetsNoItem(t *testing.T) {
 	s := start(t)
 	gone, c := s.dial(), s.dial()
 	gone.write([]byte("BLPOP jobs 0\r\n" + strings.Repeat("PING\r\n", 8000)))

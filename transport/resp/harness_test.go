@@ -15,8 +15,8 @@ import (
 	"github.com/coney/coney/transport/resp"
 )
 
-// patience is how long a test waits for what must happen.
-const patience = 60 * time.Second
+// timeout is how long a test waits for something that must happen.
+const timeout = 60 * time.Second
 
 // server is a broker on a real file that can be restarted.
 type server struct {
@@ -118,7 +118,7 @@ func (c *client) send(commands ...string) {
 
 func (c *client) read() value {
 	c.tb.Helper()
-	brokertest.Must(c.tb, c.SetReadDeadline(time.Now().Add(patience)))
+	brokertest.Must(c.tb, c.SetReadDeadline(time.Now().Add(timeout)))
 	v, err := readValue(c.r)
 	brokertest.Must(c.tb, err)
 	return v
@@ -176,7 +176,7 @@ func (c *client) check(pairs ...string) {
 
 func (c *client) expectClosed() {
 	c.tb.Helper()
-	brokertest.Must(c.tb, c.SetReadDeadline(time.Now().Add(patience)))
+	brokertest.Must(c.tb, c.SetReadDeadline(time.Now().Add(timeout)))
 	if rest, err := io.ReadAll(c.r); len(rest) > 0 || err != nil {
 		c.tb.Fatalf("got %.100q and %v, want the connection closed", rest, err)
 	}
@@ -185,7 +185,7 @@ func (c *client) expectClosed() {
 // awaitInfo waits until INFO has a line.
 func (c *client) awaitInfo(line string) {
 	c.tb.Helper()
-	for deadline := time.Now().Add(patience); !strings.Contains(c.do("INFO").text, "\n"+line+"\r"); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !strings.Contains(c.do("INFO").text, "\n"+line+"\r"); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.tb.Fatalf("INFO never had %s", line)
 		}

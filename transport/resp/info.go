@@ -16,7 +16,7 @@ import (
 	"github.com/coney/coney/internal/route"
 )
 
-// redisVersion is the release whose behaviour is followed. Clients choose their commands by it.
+// redisVersion is the Redis release whose behaviour coney follows. Clients use it to decide which commands to send.
 const redisVersion = "8.8.0"
 
 // infoSections are in the order that INFO prints them.
@@ -102,7 +102,7 @@ func (c *connection) keyspaceSection() string {
 	return lines.String()
 }
 
-// settings are the parameters of Redis that have a true value here.
+// settings returns the parameters of CONFIG GET that have a real value in coney.
 func (s *server) settings() map[string]string {
 	return map[string]string{
 		"appendonly": "yes", "appendfsync": "always", "save": "",

@@ -1,7 +1,9 @@
 package resp_test
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -51,7 +53,7 @@ func TestEntriesReachOtherProtocols(t *testing.T) {
 	equal(t, bodies(t, s.In("db3"), "l"), []string{"a", "b", "c"})
 }
 
-func TestAnotherProtocolWakesReadersAndSpoilsAWatch(t *testing.T) {
+func TestAnotherProtocolWakesReadersAndAbortsAWatch(t *testing.T) {
 	s := start(t)
 	reader, member, watcher := s.dial(), s.dial(), s.dial()
 	reader.send("XREAD BLOCK 0 STREAMS s $")
@@ -99,7 +101,7 @@ func TestNamesKeepTheirKind(t *testing.T) {
 		c.check(command, "-WRONGTYPE…")
 	}
 	_, publishErr := s.Publish(ctx, "l", message.Message{})
-	_, delayErr := s.Publish(ctx, "l", message.Message{Delay: patience})
+	_, delayErr := s.Publish(ctx, "l", message.Message{Delay: timeout})
 	_, _, getErr := s.Get(ctx, "l")
 	all := []error{
 		publishErr, delayErr, getErr, s.DeclareQueue(ctx, "l", queue.Options{}), s.DeclareStream(ctx, "l", stream.Options{}),
@@ -118,7 +120,7 @@ func TestNamesKeepTheirKind(t *testing.T) {
 	}
 }
 
-func TestFlushSparesWhatWasDeclared(t *testing.T) {
+func TestFlushKeepsDeclaredStreams(t *testing.T) {
 	s := start(t)
 	brokertest.Must(t, s.DeclareStream(t.Context(), "declared", stream.Options{}))
 	s.dial().check("XADD declared 1 f v", "1-0", "XADD adopted 1 f v", "1-0", "XADD own 1 f v", "1-0", "RPUSH l x", ":1")
@@ -144,7 +146,7 @@ func TestAFullFileRefusesOnlyGrowth(t *testing.T) {
 	c.check("RPOPLPUSH l m", "b", "LPOP l", "a", "XDEL s 1", ":1", "KEYS [a-z]", "[s m]")
 }
 
-func TestADroppedBatchEndsOnlyWhoDependedOnIt(t *testing.T) {
+func TestADroppedBatchClosesOnlyTheConnectionsThatDependedOnIt(t *testing.T) {
 	s := start(t)
 	idle, waiting, sub := s.dial(), s.dial(), s.dial()
 	idle.check("RPUSH l a", ":1")
@@ -156,4 +158,25 @@ func TestADroppedBatchEndsOnlyWhoDependedOnIt(t *testing.T) {
 	waiting.expectClosed()
 	idle.check("RPUSH none b", ":1", "LPOP l", "a", "PUBLISH x m", ":1", "LLEN none", ":1")
 	sub.expect("[message x m]")
+}
+
+// XCLAIM with TIME 0 makes an entry look as old as a released one, though a member still holds it.
+func TestAReleasedEntryIsFoundBehindHeldOnesOfTheSameAge(t *testing.T) {
+	const held = 300
+	s := start(t)
+	c := s.dial()
+	c.fill(held+1, func(i int) string { return fmt.Sprintf("XADD s %d body x", i) })
+	c.check("XGROUP CREATE s g 0", "+OK", "XREADGROUP GROUP g a STREAMS s >", "[[s …")
+	c.fill(held, func(i int) string { return fmt.Sprintf("XCLAIM s g a 0 %d TIME 0 JUSTID", i) })
+	c.check(fmt.Sprintf("XNACK s g FAIL IDS 1 %d", held+1), ":1", "XADD s 1000 body new", "1000-0")
+
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
+	defer cancel()
+	var got []message.ID
+	for d, err := range s.Consume(ctx, "s", broker.ConsumeOptions{Group: "g", Consumer: "b", Count: 2}) {
+		brokertest.Must(t, err)
+		got = append(got, d.ID)
+	}
+	equal(t, got, []message.ID{{Ms: held + 1}, {Ms: 1000}})
+	c.check("XPENDING s g", "[:302 1-0 1000-0 [[a 300] [b 2]]]")
 }

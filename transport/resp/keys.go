@@ -67,12 +67,14 @@ func (c *connection) keys(args []string) error {
 	return c.matchingKeys(names, args[0], "")
 }
 
-// matchingKeys writes the names that match a pattern, are of a kind unless that is empty, and may be seen.
+// matchingKeys writes the names that match a pattern and that the user may see. If kind is not empty, it writes only
+// keys of that kind.
 func (c *connection) matchingKeys(names []core.KeyName, pattern, kind string) error {
 	start, n := c.mark(), 0
 	return c.forEach(len(names), func(i int) {
 		key := names[i]
-		if (kind == "" || is(kind, string(key.Kind))) && route.Glob(pattern, key.Name) && c.Session.May(auth.MaySee, key.Name) {
+		kindMatches := kind == "" || is(kind, string(key.Kind))
+		if kindMatches && route.Glob(pattern, key.Name) && c.Session.May(auth.MaySee, key.Name) {
 			c.bulk(key.Name)
 			n++
 		}
@@ -89,7 +91,8 @@ func (c *connection) scan(args []string) error {
 		var err error
 		switch {
 		case o.valued("count"):
-			if count, err = integer(o.next()); err == nil && count < 1 {
+			count, err = integer(o.next())
+			if err == nil && count < 1 {
 				err = errSyntax
 			}
 		case o.valued("match"):
@@ -110,7 +113,7 @@ func (c *connection) scan(args []string) error {
 	return c.matchingKeys(names, pattern, kind)
 }
 
-// randomKey draws keys until it has one that may be seen.
+// randomKey draws keys at random until it finds a key that the user may see.
 func (c *connection) randomKey([]string) error {
 	names, _ := c.Session.KeyNames(c.tx, 0, math.MaxInt64)
 	return c.inSteps(func() error {
@@ -227,7 +230,8 @@ func (scale timeScale) expire(c *connection, args []string) error {
 	when, allowed := base+n*scale.unit, false
 	if d != nil {
 		old, expires := d.Expiry(c.tx)
-		if allowed = cond.allows(when, old, expires); allowed {
+		allowed = cond.allows(when, old, expires)
+		if allowed {
 			d.ExpireAt(c.tx, when)
 		}
 	}
@@ -249,7 +253,7 @@ func (scale timeScale) ttl(c *connection, args []string) error {
 		when -= c.tx.Wall()
 	}
 	if expires {
-		c.int(when/scale.unit + 2*(when%scale.unit)/scale.unit) // to the nearest
+		c.int(when/scale.unit + 2*(when%scale.unit)/scale.unit) // rounded to the nearest unit
 	} else {
 		c.int(-1)
 	}
@@ -263,7 +267,8 @@ func (c *connection) persist(args []string) error {
 	}
 	expires := false
 	if d != nil {
-		if _, expires = d.Expiry(c.tx); expires {
+		_, expires = d.Expiry(c.tx)
+		if expires {
 			d.Persist(c.tx)
 		}
 	}

@@ -195,7 +195,7 @@ func TestDeletingEntriesOneByOneLeavesNoEmptySegments(t *testing.T) {
 	s.dial().check("XRANGE s - + COUNT 1", "[[98-0 [body 12345]]]")
 }
 
-func TestAReplyThatDeletionsOvertakeEndsItsConnection(t *testing.T) {
+func TestASlowReaderIsDisconnectedWhenTooMuchOfItsReplyIsDeleted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := servePipes(t, brokertest.Path(t))
 		c, slow := p.dial(), p.dial()
@@ -212,7 +212,7 @@ func TestAReplyThatDeletionsOvertakeEndsItsConnection(t *testing.T) {
 	})
 }
 
-func TestADamagedItemIsPassedOver(t *testing.T) {
+func TestADamagedItemIsSkipped(t *testing.T) {
 	s := start(t)
 	s.dial().check("RPUSH l a b c d", ":4")
 	brokertest.Must(t, s.Close())
@@ -240,4 +240,24 @@ func BenchmarkPipelines(b *testing.B) {
 			}
 		})
 	}
+}
+
+// No id follows the greatest id, so a read that has just ended there must not be used as a hint for the next range.
+func TestRangesAtTheGreatestID(t *testing.T) {
+	const greatest = "18446744073709551615-18446744073709551615"
+	const entry = "[[" + greatest + " [a b]]]"
+	s := start(t)
+	s.dial().check("XADD v "+greatest+" a b", greatest)
+	for range 2 {
+		s.dial().check(
+			"XRANGE v - +", entry,
+			"XRANGE v "+greatest+" "+greatest, entry,
+			"XRANGE v - ("+greatest, "[]",
+			"XREVRANGE v + "+greatest, entry,
+			"XREAD STREAMS v 18446744073709551615-18446744073709551614", "[[v "+entry+"]]",
+			"XTRIM v MINID "+greatest, ":0",
+		)
+		s.restart()
+	}
+	s.dial().check("XRANGE v - +", entry, "XDEL v "+greatest, ":1")
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// list finds a list, or returns nil.
+// list returns the list with this name, or nil.
 func (c *connection) list(name string, access core.Access) (*queue.List, error) {
 	d, err := c.Session.Key(c.tx, name, core.ListKind, access)
 	if d == nil {
@@ -30,7 +30,7 @@ func (c *connection) llen(args []string) error {
 	return nil
 }
 
-// value writes an item's value, or null for a damaged one.
+// value writes an item's value, or null if the item is damaged.
 func (c *connection) value(body []byte) {
 	if body == nil {
 		c.null()
@@ -39,9 +39,10 @@ func (c *connection) value(body []byte) {
 	}
 }
 
-// parseIndex reads an index that may count from the right, and reports whether the list has it.
+// parseIndex reads an index, which counts from the right if it is negative, and reports whether it is within the list.
 func parseIndex(l *queue.List, text string) (index int64, inRange bool, err error) {
-	if index, err = integer(text); index < 0 {
+	index, err = integer(text)
+	if index < 0 {
 		index += l.Len()
 	}
 	return index, index >= 0 && index < l.Len(), err
@@ -53,7 +54,8 @@ func (c *connection) lindex(args []string) error {
 	if l != nil {
 		var index int64
 		var inRange bool
-		if index, inRange, err = parseIndex(l, args[1]); inRange && err == nil {
+		index, inRange, err = parseIndex(l, args[1])
+		if inRange && err == nil {
 			for _, item := range l.Read(c.tx, paged.Range{From: index, To: index + 1}) {
 				body = item.Body
 			}
@@ -65,7 +67,7 @@ func (c *connection) lindex(args []string) error {
 	return err
 }
 
-// listRange reads "key start stop". The list is nil if there is none.
+// listRange reads "key start stop". The list is nil if the key does not exist.
 func (c *connection) listRange(args []string, access core.Access) (l *queue.List, r paged.Range, err error) {
 	start, err := integer(args[1])
 	if err != nil {
@@ -75,7 +77,8 @@ func (c *connection) listRange(args []string, access core.Access) (l *queue.List
 	if err != nil {
 		return nil, r, err
 	}
-	if l, err = c.list(args[0], access); l == nil {
+	l, err = c.list(args[0], access)
+	if l == nil {
 		return nil, r, err
 	}
 	if start < 0 {
@@ -95,7 +98,7 @@ func (c *connection) lrange(args []string) error {
 	return err
 }
 
-// items is a list as a source of elements.
+// items is a list as a [source].
 type items struct{ *queue.List }
 
 func (l items) page(tx *store.Tx, into []byte, r paged.Range, _ int64) ([]byte, paged.Range, int64) {
@@ -105,7 +108,8 @@ func (l items) page(tx *store.Tx, into []byte, r paged.Range, _ int64) ([]byte, 
 			into, n = appendBulk(into, textOf(item.Body)), n+1
 		}
 	}
-	if r.From += int64(len(found)); tx.Failed() {
+	r.From += int64(len(found))
+	if tx.Failed() {
 		r.From = r.To
 	}
 	return into, r, n

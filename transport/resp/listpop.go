@@ -5,16 +5,17 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// A command that changes what it returns cannot be paged, so it returns about this much at most.
+// A command that changes the data that it returns cannot send its reply in pages. These constants roughly limit such a
+// reply.
 const (
-	takenBytes    = 64 << 20
-	takenElements = 1 << 18
+	maxUnpagedBytes    = 64 << 20
+	maxUnpagedElements = 1 << 18
 )
 
-// popSome writes up to count values from one end, passing over damaged ones, and returns how many.
+// popSome pops and writes up to count values from one end, and returns how many it wrote. It skips damaged items.
 func (c *connection) popSome(l *queue.List, end queue.End, count int64) (n int) {
-	count = min(count, takenElements)
-	for start := c.mark(); int64(n) < count && l.Len() > 0 && start.written() < takenBytes && !c.tx.Failed(); {
+	count = min(count, maxUnpagedElements)
+	for start := c.mark(); int64(n) < count && l.Len() > 0 && start.written() < maxUnpagedBytes && !c.tx.Failed(); {
 		for _, item := range l.Pop(c.tx, end, count-int64(n)) {
 			if item.Body != nil {
 				c.bulk(textOf(item.Body))
@@ -28,15 +29,15 @@ func (c *connection) popSome(l *queue.List, end queue.End, count int64) (n int) 
 // poppedAtOnce is the largest count that is popped without steps.
 const poppedAtOnce = 1024
 
-// popArray writes an array of up to count values from one end.
+// popArray pops up to count values from one end, and writes them as an array.
 func (c *connection) popArray(d *core.Destination, end queue.End, count int64) error {
 	l, start := d.List, c.mark()
 	if count <= poppedAtOnce {
 		start.header('*', c.popSome(l, end, count))
 		return nil
 	}
-	// The values are removed only once all have been read, so that a crash before that loses none.
-	wanted := l.Edge(end, min(count, takenElements))
+	// The values are removed only after all have been read, so that a crash between steps loses none.
+	wanted := l.Edge(end, min(count, maxUnpagedElements))
 	unread, n, sizeBefore := wanted, 0, c.replyBytes()
 	return c.inSteps(func() error {
 		items := l.ReadFrom(c.tx, end, unread)
@@ -54,7 +55,7 @@ func (c *connection) popArray(d *core.Destination, end queue.End, count int64) e
 			unread.To -= int64(len(items))
 			read.From = unread.To
 		}
-		if len(items) > 0 && unread.Len() > 0 && c.replyBytes()-sizeBefore < takenBytes {
+		if len(items) > 0 && unread.Len() > 0 && c.replyBytes()-sizeBefore < maxUnpagedBytes {
 			return errMore
 		}
 		if !c.released {
@@ -89,8 +90,8 @@ func pop(end queue.End) handler {
 	}
 }
 
-// popFirst answers with the name of the first of some lists that exists, and what it pops from that: an
-// array of up to count values, or if count is 0 a value alone.
+// popFirst pops from the first of the named lists that exists. It writes that list's name and an array of up to count
+// values. If count is 0, it writes a single value instead of the array.
 func (c *connection) popFirst(names []string, end queue.End, count int64) (found bool, err error) {
 	for _, name := range names {
 		d, err := c.Session.Key(c.tx, name, core.ListKind, core.Consume)
@@ -108,7 +109,7 @@ func (c *connection) popFirst(names []string, end queue.End, count int64) (found
 		}
 		values := c.mark()
 		n := c.popSome(d.List, end, max(count, 1))
-		if n == 0 { // they were all damaged
+		if n == 0 { // all the items were damaged
 			start.undo()
 			continue
 		}

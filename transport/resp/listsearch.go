@@ -40,7 +40,8 @@ func parseSearch(args []string) (search queue.Search, many bool, err error) {
 	for o := (options{args}); o.more() && err == nil; {
 		switch {
 		case o.valued("rank"):
-			if rank, err = atLeast(o.next(), -math.MaxInt64, errNotInteger); rank == 0 && err == nil {
+			rank, err = atLeast(o.next(), -math.MaxInt64, errNotInteger)
+			if rank == 0 && err == nil {
 				err = replyError("ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... " +
 					"or use negative to start from the end of the list")
 			}
@@ -53,7 +54,8 @@ func parseSearch(args []string) (search queue.Search, many bool, err error) {
 			err = errSyntax
 		}
 	}
-	if search.From, search.Skip = queue.Left, rank-1; rank < 0 {
+	search.From, search.Skip = queue.Left, rank-1
+	if rank < 0 {
 		search.From, search.Skip = queue.Right, -rank-1
 	}
 	return search, many, err

@@ -8,9 +8,9 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// A command whose work can be of any size does it in steps. If the steps overfill the batch, the command
-// becomes long: it goes on in later batches, between other clients' commands, and holds its keys meanwhile.
-// Inside a transaction all steps run at once, since a transaction is one commit.
+// A command whose work has no bound runs in steps. If the steps overfill the batch, the command becomes a long command:
+// it continues in later batches, between other clients' commands. Meanwhile it holds its keys, so other Redis commands
+// that name them wait. Inside a transaction all steps run at once, since a transaction is one commit.
 
 // step does a bounded part of a command. It returns errMore until it has done the last part.
 type step func() error
@@ -18,25 +18,25 @@ type step func() error
 var (
 	// errMore is returned by a step that is not the last.
 	errMore = errors.New("more steps")
-	// errLong is returned by a command that goes on in later batches.
+	// errLong is returned by a command that continues in later batches.
 	errLong = errors.New("it goes on in later batches")
-	// errRestart is returned by a step of a long command that has had no effect, and must run again.
+	// errRestart is returned by a step when its long command has had no effect and must run again from the start.
 	errRestart = errors.New("run it again")
 )
 
-// Only one long command of a listener at a time may build a reply of more than bulkyBytes.
-const bulkyBytes = 1 << 20
+// On each listener, only one long command at a time may build a reply of more than largeReplyBytes.
+const largeReplyBytes = 1 << 20
 
-// longCommand is a command between its batches.
+// longCommand is the state of a long command between batches.
 type longCommand struct {
 	step     step
 	hold     *core.Hold
 	task     store.Task
-	skip     bool  // its reply is not wanted
-	deadline int64 // that it had while it was blocked, or 0
+	skip     bool  // CLIENT REPLY SKIP applies to the command
+	deadline int64 // the deadline that the command had while it was blocked, or 0
 }
 
-// inSteps runs the steps of the current command, which works on these keys. Its reply must be a draft.
+// inSteps runs the steps of the current command, which works on these keys. The command's reply must go to a draft.
 func (c *connection) inSteps(next step, keys ...*core.Destination) error {
 	err := c.runSteps(next, func() bool { return !c.executing() && c.tx.BatchOverfull() })
 	if !errors.Is(err, errMore) {
@@ -51,7 +51,7 @@ func (c *connection) inSteps(next step, keys ...*core.Destination) error {
 	return errLong
 }
 
-// forEach is inSteps for a step for each number from 0 up to n, and then one that finishes the reply.
+// forEach calls do for each i in [0, n), one call in each step, and then calls finish to complete the reply.
 func (c *connection) forEach(n int, do func(i int), finish func(), keys ...*core.Destination) error {
 	i := 0
 	return c.inSteps(func() error {
@@ -67,23 +67,24 @@ func (c *connection) forEach(n int, do func(i int), finish func(), keys ...*core
 	}, keys...)
 }
 
-// agenda is the steps that a command has left, the next one last. A step may add others, which run before
-// it is called again.
-type agenda []step
+// stepStack holds the steps that a command has left, with the next step on top. A step may add other steps, which run
+// before that step is called again.
+type stepStack []step
 
-func (a *agenda) add(steps ...step) {
+func (a *stepStack) add(steps ...step) {
 	for _, s := range slices.Backward(steps) {
 		*a = append(*a, s)
 	}
 }
 
-// next is a step.
-func (a *agenda) next() error {
+// next runs the top step. It is itself a [step].
+func (a *stepStack) next() error {
 	top := len(*a) - 1
 	if err := (*a)[top](); err != nil {
 		return err
 	}
-	if *a = slices.Delete(*a, top, top+1); len(*a) > 0 {
+	*a = slices.Delete(*a, top, top+1)
+	if len(*a) > 0 {
 		return errMore
 	}
 	return nil
@@ -111,7 +112,7 @@ func once(do func()) step {
 	}
 }
 
-// runSteps runs at least one step, and more until the last or until enough is true.
+// runSteps runs at least one step. It continues until the last step is done or enough returns true.
 func (c *connection) runSteps(next step, enough func() bool) error {
 	const stepsPerClockReading = 16
 	for n := 1; ; n++ {
@@ -119,7 +120,7 @@ func (c *connection) runSteps(next step, enough func() bool) error {
 			return err
 		}
 		if c.tx.Failed() {
-			return nil // the batch is dropped, and the reply with it
+			return nil // the batch will be dropped, and so will the reply
 		}
 		if n%stepsPerClockReading == 0 {
 			c.tx.ChargeTime()
@@ -130,7 +131,7 @@ func (c *connection) runSteps(next step, enough func() bool) error {
 	}
 }
 
-// continueLong gives the long command its share of a batch. It finishes even if the client has gone.
+// continueLong gives the long command its share of a batch. The command finishes even if the client has disconnected.
 func (c *connection) continueLong(tx *store.Tx) {
 	long, err := c.long, errMore
 	if c.mayGrowReply() {
@@ -143,7 +144,7 @@ func (c *connection) continueLong(tx *store.Tx) {
 	}
 	c.long = nil
 	c.Session.Unpin()
-	c.stopBeingBulky()
+	c.endLargeReply()
 	long.hold.Release(tx)
 	if c.released {
 		c.stopBlocking(tx)
@@ -152,26 +153,29 @@ func (c *connection) continueLong(tx *store.Tx) {
 	}
 	c.JoinBatch(tx)
 	if errors.Is(err, errRestart) {
-		c.conclude(errBlocked, long.skip)
+		c.finishReply(errBlocked, long.skip)
 		c.Resume()
-	} else if c.conclude(err, long.skip); c.blocked == nil {
-		c.carryOn()
+		return
+	}
+	c.finishReply(err, long.skip)
+	if c.blocked == nil {
+		c.resumeAfterReply()
 	}
 }
 
 func (c *connection) mayGrowReply() bool {
-	if c.released || c.replyBytes() <= bulkyBytes {
+	if c.released || c.replyBytes() <= largeReplyBytes {
 		return true
 	}
-	if c.server.bulky == nil {
-		c.server.bulky = c
+	if c.server.largeReplier == nil {
+		c.server.largeReplier = c
 	}
-	return c.server.bulky == c
+	return c.server.largeReplier == c
 }
 
-func (c *connection) stopBeingBulky() {
-	if c.server.bulky == c {
-		c.server.bulky = nil
+func (c *connection) endLargeReply() {
+	if c.server.largeReplier == c {
+		c.server.largeReplier = nil
 	}
 }
 
@@ -211,7 +215,7 @@ func (c *connection) firstHold(commands []command) *core.Hold {
 	return nil
 }
 
-// possibleKeys returns the arguments that name keys and, where their places vary, the others too.
+// possibleKeys returns the arguments that name keys. If the keys have no fixed positions, it returns all the arguments.
 func (cmd *command) possibleKeys() []string {
 	switch s := cmd.spec; {
 	case s.flags&movableKeys != 0:

@@ -33,7 +33,7 @@ func summary(v value, path ...int) string {
 	return v.String()
 }
 
-// meanwhile makes other send its commands once c has begun the first of its own. It needs a synctest bubble.
+// meanwhile makes other send its commands once c's first command has started. It needs a synctest bubble.
 func meanwhile(c *client, commands []string, other *client, others ...string) {
 	other.send(append([]string{"BLPOP signal 0"}, others...)...)
 	synctest.Wait()
@@ -117,7 +117,7 @@ func TestATransactionWaitsForALongCommandInAnotherDatabase(t *testing.T) {
 	})
 }
 
-func TestALongCommandEndsSoundlyWhenItsKeyIsDeleted(t *testing.T) {
+func TestALongCommandEndsCleanlyWhenItsKeyIsDeleted(t *testing.T) {
 	for _, command := range []string{"LREM l 0 a", "LPOP l 30000", "XREADGROUP GROUP g m STREAMS s >", "XDEL s" + numbers(1, 8000)} {
 		synctest.Test(t, func(t *testing.T) {
 			path := brokertest.Path(t)
@@ -177,7 +177,8 @@ func TestRemovingManyItemsLeavesTheRestInFewRuns(t *testing.T) {
 				c, slow := p.dial(), p.dial()
 				items := make([]string, length)
 				for i := range items {
-					if items[i] = test.value; i%test.gap != 0 {
+					items[i] = test.value
+					if i%test.gap != 0 {
 						items[i] = fmt.Sprintf("%0*d", len(test.value), i)
 					}
 				}
@@ -201,7 +202,7 @@ func TestRemovingManyItemsLeavesTheRestInFewRuns(t *testing.T) {
 	}
 }
 
-// without is what LREM leaves.
+// without returns the list that LREM should leave.
 func without(items []string, value string, count int) []string {
 	kept, left := slices.Clone(items), max(count, -count)
 	if count < 0 {
@@ -254,7 +255,7 @@ func TestALargeEntryReachesEveryBlockedReader(t *testing.T) {
 	})
 }
 
-func TestSlowReadersShareTheLimitOnWhatIsHeldForThem(t *testing.T) {
+func TestSlowReadersShareOneMemoryLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := servePipes(t, brokertest.Path(t))
 		c, readers := p.dial(), []*client{p.dial(), p.dial(), p.dial()}
@@ -317,7 +318,8 @@ func TestAMemberThatLeavesReleasesAnyNumberOfEntries(t *testing.T) {
 			seen := 0
 			for d, err := range p.Consume(t.Context(), "s", broker.ConsumeOptions{Group: "g", From: stream.First(), Prefetch: n}) {
 				brokertest.Must(t, err)
-				if seen++; d.ID.Ms != uint64(seen) {
+				seen++
+				if d.ID.Ms != uint64(seen) {
 					t.Fatalf("delivery %d is entry %v", seen, d.ID)
 				}
 				if seen == n {
@@ -330,7 +332,7 @@ func TestAMemberThatLeavesReleasesAnyNumberOfEntries(t *testing.T) {
 	})
 }
 
-func TestPatternsAreFoundByTheirLiteralStart(t *testing.T) {
+func TestPatternsAreFoundByTheirLiteralPrefix(t *testing.T) {
 	s := start(t)
 	c, listener, long := s.dial(), s.dial(), strings.Repeat("n", 70)
 	for _, pattern := range []string{"news.*", "news.e?", "news.eu", "*.eu", `new\s.eu`, "[mn]ews*", "news.us*", long + "a*", long + "b*"} {

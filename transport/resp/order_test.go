@@ -8,7 +8,7 @@ import (
 
 // On one thread both commands have arrived before either is read, which is the worst case. Go's
 // scheduler promises no order, so a few may still be swapped.
-func TestASubscriptionThatIsSentFirstUsuallyHearsThePublish(t *testing.T) {
+func TestASubscriptionThatIsSentFirstUsuallyGetsThePublish(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	s := start(t)
 	subscriber, publisher := s.dial(), s.dial()

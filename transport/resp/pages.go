@@ -5,25 +5,25 @@ import (
 	"github.com/coney/coney/internal/store/paged"
 )
 
-// pagedReply is the elements of an array that are too many to encode at once, and the output that has
-// to wait behind them.
+// pagedReply holds the elements of an array that are too many to encode at once, and the output that must be sent after
+// them.
 type pagedReply struct {
-	snapshot *paged.Snapshot // nil if there is only the output
+	snapshot *paged.Snapshot // nil if there are no elements, only the output in after
 	owed     int64           // elements that the header promised and that have not been encoded
 	after    []byte
 }
 
 // source is a stream or a list, read in one direction.
 type source interface {
-	// page encodes up to limit elements from the leading end of a range, and says how many they were.
+	// page encodes up to limit elements from the leading end of a range, and returns their number as n.
 	page(tx *store.Tx, into []byte, r paged.Range, limit int64) (out []byte, rest paged.Range, n int64)
 	// span narrows a range to its first limit elements, and counts them.
 	span(tx *store.Tx, r paged.Range, limit int64) (paged.Range, int64)
 	open(budget *paged.Budget, r paged.Range, page paged.Page) *paged.Snapshot
 }
 
-// elements writes an array of the first limit elements of a range, and returns how many they are. What
-// does not fit in one page is sent after the command.
+// elements writes an array of the first limit elements of a range, and returns their number. Elements that do not fit
+// in one page are sent after the command has ended.
 func (c *connection) elements(from source, r paged.Range, limit int64) int64 {
 	start := c.mark()
 	var written, owed int64
@@ -33,9 +33,10 @@ func (c *connection) elements(from source, r paged.Range, limit int64) int64 {
 	if r.Len() > 0 && written < limit {
 		r, owed = from.span(c.tx, r, limit-written)
 	}
-	if start.header('*', int(written+owed)); owed > 0 {
+	start.header('*', int(written+owed))
+	if owed > 0 {
 		p := &pagedReply{owed: owed}
-		p.snapshot = from.open(&c.server.held, r, func(tx *store.Tx, into []byte, r paged.Range) ([]byte, paged.Range) {
+		p.snapshot = from.open(&c.server.pagingBudget, r, func(tx *store.Tx, into []byte, r paged.Range) ([]byte, paged.Range) {
 			into, r, n := from.page(tx, into, r, r.Len())
 			p.owed -= n
 			return into, r
@@ -54,7 +55,7 @@ func (c *connection) addPage(p *pagedReply) {
 	c.Session.Pin()
 }
 
-// replyIsLarge reports whether so much is waiting to be sent that no more should be read ahead of need.
+// replyIsLarge reports whether so much output is waiting that further elements should be read only as they are sent.
 func (c *connection) replyIsLarge() bool {
 	return len(c.pages) > 0 || len(c.Staged)+len(c.draft.bytes) > 8<<20
 }
@@ -69,7 +70,7 @@ func (c *connection) sendPages(tx *store.Tx) (more bool) {
 			c.quitting = true
 			return false
 		case p.snapshot == nil || !p.snapshot.More():
-			for range p.owed { // damaged rows
+			for range p.owed { // a null for each damaged row that the header counted
 				c.Staged = append(c.Staged, c.choose("*-1\r\n", "_\r\n")...)
 			}
 			c.AppendBody(p.after)
@@ -88,8 +89,10 @@ func (c *connection) closePage() {
 		s.Close()
 	}
 	c.Session.Unpin()
-	if c.pages = c.pages[1:]; len(c.pages) == 0 {
-		if c.pages, c.out = nil, &c.Staged; c.draft.open {
+	c.pages = c.pages[1:]
+	if len(c.pages) == 0 {
+		c.pages, c.out = nil, &c.Staged
+		if c.draft.open {
 			c.out = &c.draft.bytes
 		}
 	}

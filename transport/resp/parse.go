@@ -14,7 +14,8 @@ const (
 	maxArguments = 1 << 20
 	// argumentOverhead is charged for each argument besides its bytes.
 	argumentOverhead = 16
-	// An argument of ownBytes or more gets memory of its own. Smaller ones share, up to sharedBytes.
+	// An argument of ownBytes or more gets its own allocation. Smaller arguments share allocations of up to
+	// sharedBytes.
 	ownBytes    = 4 << 10
 	sharedBytes = 16 << 10
 )
@@ -22,7 +23,7 @@ const (
 // limits bound one argument and one command, in bytes.
 type limits struct{ argument, command int }
 
-// protocolError is input after which the rest cannot be trusted.
+// protocolError reports malformed input, after which the rest of the connection's input cannot be parsed.
 type protocolError string
 
 func (e protocolError) Error() string { return "Protocol error: " + string(e) }
@@ -83,7 +84,8 @@ func (p *parser) array() (args []string, size int, err error) {
 		if err != nil {
 			return nil, 0, err
 		}
-		if size += n + argumentOverhead; size > p.limits.command {
+		size += n + argumentOverhead
+		if size > p.limits.command {
 			return nil, 0, protocolError("the command is larger than the limit of " + strconv.Itoa(p.limits.command) + " bytes")
 		}
 		if args, err = p.bulk(args, n); err != nil {
@@ -152,7 +154,8 @@ func (p *parser) inline() (args []string, size int, err error) {
 	}
 	size = len(line)
 	for {
-		if line = bytes.TrimLeft(line, blanks); len(line) == 0 {
+		line = bytes.TrimLeft(line, blanks)
+		if len(line) == 0 {
 			return args, size + len(args)*argumentOverhead, nil
 		}
 		word, rest, ok := cutWord(line)
@@ -201,7 +204,7 @@ func unescape(text []byte) (c byte, size int) {
 	return text[0], 1
 }
 
-// Arguments become bodies, and bodies are taken apart, without a copy. Neither is ever written to.
+// textOf and bytesOf convert without a copy. That is safe because arguments and bodies are never modified.
 
 func textOf(b []byte) string  { return unsafe.String(unsafe.SliceData(b), len(b)) }
 func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

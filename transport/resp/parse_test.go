@@ -22,7 +22,8 @@ func parseAll(source io.Reader) (requests [][]string) {
 	}
 }
 
-// FuzzParser checks that packets make no difference, and that what was parsed can be sent again.
+// FuzzParser checks that splitting the input into packets makes no difference, and that parsed commands can be encoded
+// and parsed again.
 func FuzzParser(f *testing.F) {
 	for _, seed := range []string{
 		"*2\r\n$4\r\nECHO\r\n$0\r\n\r\n*0\r\n*-1\r\nPING\n",

@@ -19,14 +19,15 @@ func parseSelection(args []string) (s stream.Selection, consumers []string, err 
 		return s, nil, errSyntax
 	}
 	if o.flag("idle") {
-		if s.MinIdle, err = integer(o.next()); err != nil || len(o.rest) < 3 {
+		s.MinIdle, err = integer(o.next())
+		if err != nil || len(o.rest) < 3 {
 			return s, nil, cmp.Or(err, error(errSyntax))
 		}
 	}
 	count, countErr := integer(o.rest[2])
 	from, fromErr := parseStart(o.rest[0])
 	to, toErr := parseEnd(o.rest[1])
-	s.From, s.To, s.Limit = from, to, int(min(max(count, 0), takenElements))
+	s.From, s.To, s.Limit = from, to, int(min(max(count, 0), maxUnpagedElements))
 	return s, o.rest[3:], cmp.Or(countErr, fromErr, toErr)
 }
 
@@ -46,7 +47,8 @@ func (c *connection) xpending(args []string) (err error) {
 		return c.pendingSummary(d, g)
 	}
 	if len(consumers) > 0 {
-		if selection.Member = g.Member(consumers[0]); selection.Member == nil {
+		selection.Member = g.Member(consumers[0])
+		if selection.Member == nil {
 			selection.Limit = 0
 		}
 	}
@@ -56,7 +58,7 @@ func (c *connection) xpending(args []string) (err error) {
 			c.pendingEntry(p)
 			n++
 		}
-		if selection.Limit > 0 && c.replyBytes()-sizeBefore < takenBytes {
+		if selection.Limit > 0 && c.replyBytes()-sizeBefore < maxUnpagedBytes {
 			return errMore
 		}
 		start.header('*', n)
@@ -66,7 +68,8 @@ func (c *connection) xpending(args []string) (err error) {
 
 func (c *connection) pendingEntry(p stream.Pending) {
 	c.array(4)
-	if c.id(p.ID); p.Member == nil {
+	c.id(p.ID)
+	if p.Member == nil {
 		c.bulk("")
 		c.int(-1)
 	} else {
@@ -140,7 +143,8 @@ func memberOf(args []string) core.GroupMember {
 	return core.GroupMember{Stream: args[0], Group: args[1], Consumer: args[2]}
 }
 
-// explainNoGroup puts the lack of the group that "key group" names in Redis's words.
+// explainNoGroup converts core.ErrNoGroup into Redis's error for the arguments "key group". It returns other errors
+// unchanged.
 func explainNoGroup(args []string, err error) error {
 	if errors.Is(err, core.ErrNoGroup) {
 		return errNoGroup(args[0], args[1])
@@ -178,8 +182,8 @@ func (c *connection) xclaim(args []string) error {
 	return c.writeClaimed(claim.From, t.Uncounted, claim.Step, func(mark) {})
 }
 
-// writeClaimed runs the steps of a claim until it ends or the reply is full, and writes an array of what they claim.
-// finish then completes the reply, and is given the start of that array.
+// writeClaimed runs the steps of a claim until the claim ends or the reply is full, and writes an array of the claimed
+// entries. It then calls finish, with the start of that array, to complete the reply.
 func (c *connection) writeClaimed(from *core.Destination, justID bool, next func(*store.Tx) (*store.MessageRow, bool), finish func(start mark)) error {
 	start, n, sizeBefore := c.mark(), 0, c.replyBytes()
 	return c.inSteps(func() error {
@@ -188,7 +192,7 @@ func (c *connection) writeClaimed(from *core.Destination, justID bool, next func
 			c.claimed(from, claimed, justID)
 			n++
 		}
-		if more && c.replyBytes()-sizeBefore < takenBytes {
+		if more && c.replyBytes()-sizeBefore < maxUnpagedBytes {
 			return errMore
 		}
 		start.header('*', n)
@@ -200,7 +204,8 @@ func (c *connection) writeClaimed(from *core.Destination, justID bool, next func
 func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count int64, err error) {
 	const errCount replyError = "ERR COUNT must be > 0"
 	t.Deliveries, count = -1, 100
-	if t.MinIdle, err = atLeast(args[0], math.MinInt64, "ERR Invalid min-idle-time argument for XAUTOCLAIM"); err == nil {
+	t.MinIdle, err = atLeast(args[0], math.MinInt64, "ERR Invalid min-idle-time argument for XAUTOCLAIM")
+	if err == nil {
 		from, err = parseStart(args[1])
 	}
 	for o := (options{args[2:]}); o.more() && err == nil; {
@@ -208,14 +213,15 @@ func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count in
 		case o.flag("justid"):
 			t.Uncounted = true
 		case o.valued("count"):
-			if count, err = atLeast(o.next(), 1, errCount); count > math.MaxInt64/16 {
+			count, err = atLeast(o.next(), 1, errCount)
+			if count > math.MaxInt64/16 {
 				err = errCount
 			}
 		default:
 			err = errSyntax
 		}
 	}
-	return t, from, min(count, takenElements), err
+	return t, from, min(count, maxUnpagedElements), err
 }
 
 func (c *connection) xautoclaim(args []string) error {
@@ -227,7 +233,7 @@ func (c *connection) xautoclaim(args []string) error {
 	if err != nil {
 		return explainNoGroup(args, err)
 	}
-	// The reply is where to go on, the claimed entries, and the ids of deleted entries.
+	// The reply has the id at which to continue, the claimed entries, and the ids of deleted entries.
 	return c.writeClaimed(claim.From, t.Uncounted, claim.Step, func(start mark) {
 		start.insert(appendID([]byte("*3\r\n"), claim.Cursor(c.tx)))
 		c.array(len(claim.Deleted))
@@ -261,7 +267,8 @@ func (c *connection) xnack(args []string) error {
 		var n int64
 		switch {
 		case o.valued("ids"):
-			if n, err = atLeast(o.next(), 1, "ERR numids must be a positive integer"); n > int64(len(o.rest)) {
+			n, err = atLeast(o.next(), 1, "ERR numids must be a positive integer")
+			if n > int64(len(o.rest)) {
 				err = replyError("ERR number of IDs doesn't match numids")
 			} else if err == nil {
 				ids, err = parseIDs(o.rest[:n])

@@ -12,7 +12,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// topicPrefixes start the words subscribe, unsubscribe and message for each kind of topic.
+// topicPrefixes are the prefixes of the words subscribe, unsubscribe and message for each kind of topic.
 var topicPrefixes = [core.TopicKinds]string{core.PatternTopic: "p", core.ShardTopic: "s"}
 
 // waitingPushBytes bounds the pushes that wait behind a reply.
@@ -27,7 +27,7 @@ func (c *connection) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
 	c.JoinBatch(tx)
 	w := c.writer
 	if c.current != nil { // a push must not land inside a reply
-		w.out = &c.heard
+		w.out = &c.waitingPushes
 	}
 	direct := w.out == &c.Staged
 	if c.overrun == nil && (c.Overrun() || !direct && len(*w.out) > waitingPushBytes) {
@@ -48,7 +48,8 @@ func (c *connection) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
 		w.push(3)
 		w.bulk(topicPrefixes[topic.Kind] + "message")
 	}
-	if w.bulk(m.Key); !direct {
+	w.bulk(m.Key)
+	if !direct {
 		w.bulk(textOf(m.Body))
 		return
 	}
@@ -57,10 +58,11 @@ func (c *connection) Hear(tx *store.Tx, topic core.Topic, m *message.Message) {
 	w.raw("\r\n")
 }
 
-// confirm tells the client of a change to its subscriptions. name is nil if there was none to end.
+// confirm tells the client of a change to its subscriptions. name is nil if there was no subscription to end.
 func (c *connection) confirm(kind core.TopicKind, verb string, name *string) {
 	c.push(3)
-	if c.bulk(topicPrefixes[kind] + verb); name == nil {
+	c.bulk(topicPrefixes[kind] + verb)
+	if name == nil {
 		c.null()
 	} else {
 		c.bulk(*name)
@@ -100,7 +102,8 @@ func subscribe(kind core.TopicKind) handler {
 func unsubscribe(kind core.TopicKind) handler {
 	return func(c *connection, names []string) error {
 		if len(names) == 0 {
-			if names = slices.Sorted(maps.Keys(c.topics[kind])); len(names) == 0 {
+			names = slices.Sorted(maps.Keys(c.topics[kind]))
+			if len(names) == 0 {
 				c.confirm(kind, "unsubscribe", nil)
 			}
 		}
@@ -114,9 +117,9 @@ func unsubscribe(kind core.TopicKind) handler {
 
 func publish(kind core.TopicKind) handler {
 	return func(c *connection, args []string) error {
-		heard, err := c.Session.Broadcast(c.tx, core.Topic{Kind: kind, Name: args[0]}, bytesOf(args[1]))
+		receivers, err := c.Session.Broadcast(c.tx, core.Topic{Kind: kind, Name: args[0]}, bytesOf(args[1]))
 		if err == nil {
-			c.count(heard)
+			c.count(receivers)
 		}
 		return err
 	}

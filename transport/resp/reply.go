@@ -58,7 +58,7 @@ func (w *writer) bool(b bool) {
 	}
 }
 
-// aggregate starts a type of RESP3 that is an array in RESP2.
+// aggregate writes the header of a RESP3 aggregate type, or of an array in RESP2.
 func (w *writer) aggregate(kind byte, n int) {
 	if !w.resp3 {
 		kind = '*'
@@ -117,7 +117,7 @@ type mark struct {
 
 func (w *writer) mark() mark { return mark{w.out, len(*w.out)} }
 
-// header inserts one. Marks that were made after m are no longer valid.
+// header inserts a header at the mark. Marks that were made after m are no longer valid.
 func (m mark) header(kind byte, n int) {
 	var room [24]byte
 	m.insert(appendHeader(room[:0], kind, int64(n)))
@@ -128,5 +128,5 @@ func (m mark) insert(b []byte) { *m.out = slices.Insert(*m.out, m.at, b...) }
 // written returns how many bytes follow the mark.
 func (m mark) written() int { return len(*m.out) - m.at }
 
-// undo removes them.
+// undo removes the bytes that follow the mark.
 func (m mark) undo() { *m.out = (*m.out)[:m.at] }

@@ -1,11 +1,11 @@
 // Package resp serves a broker to Redis clients, over RESP2 and RESP3: streams with consumer groups,
 // lists and pub/sub.
 //
-//   - The reply to a write comes after its sync.
+//   - A write is synced to disk before it is answered.
 //   - Streams and groups are the same ones that every other protocol sees.
 //   - Blocked clients are woken, first come first served, by a write from any protocol.
-//   - A long reply shows one moment, yet is read from the file only as fast as the client takes it.
-//   - A command with much to do shares the loop with other clients, and only those who name its keys wait for it.
+//   - A long reply shows the data as it was when the command ran, but is read only as fast as the client takes it.
+//   - A command with a lot of work runs in steps, and only the commands that name its keys wait for it.
 //
 // docs/redis.md lists the commands, and every difference from Redis.
 package resp
@@ -27,13 +27,13 @@ import (
 
 // Options are the settings of one listener. The zero value is the default.
 type Options struct {
-	// MaxCommandBytes bounds the arguments of one command, and the commands of one transaction. Unless
-	// set, it is the broker's TransactionBytes or twice its largest message, whichever is more.
+	// MaxCommandBytes limits the size of one command's arguments, and of one transaction's commands. The default is the
+	// broker's MaxTransactionBytes or twice its largest message, whichever is more.
 	MaxCommandBytes int
 }
 
-// Serve answers Redis clients on a listener until that or the broker is closed, and then returns nil.
-// It closes the listener. Connections last until the broker is closed.
+// Serve answers Redis clients on a listener until the listener or the broker is closed, and then returns nil. It closes
+// the listener. Connections last until the broker is closed.
 func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 	if options.MaxCommandBytes < 0 {
 		_ = listener.Close()
@@ -44,7 +44,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 	s := &server{
 		broker: engine, address: listener.Addr(), started: time.Now(), conns: map[*connection]struct{}{},
 		limits: limits{
-			// A name must get through even where messages are kept tiny.
+			// A key name must fit even if the limit on messages is tiny.
 			argument: max(largest, core.MaxKeyBytes),
 			command:  cmp.Or(options.MaxCommandBytes, max(engine.Config().Limits.MaxTransactionBytes, 2*largest)),
 		},
@@ -59,11 +59,11 @@ type server struct {
 	started time.Time
 	limits  limits
 
-	// These belong to the loop.
-	commands int64
-	held     paged.Budget
-	spare    []byte      // for the next draft
-	bulky    *connection // whose long command may build a large reply
+	// Only the loop uses these fields.
+	commands     int64
+	pagingBudget paged.Budget
+	spare        []byte      // a buffer for the next draft
+	largeReplier *connection // the connection whose long command may build a large reply
 
 	mu       sync.Mutex
 	conns    map[*connection]struct{}

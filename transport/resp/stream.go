@@ -35,8 +35,10 @@ func xrange(backward bool) handler {
 		last, err := parseEnd(end)
 		count := int64(math.MaxInt64)
 		for o := (options{args[3:]}); o.more() && err == nil; {
-			if err = errSyntax; o.valued("count") {
+			if o.valued("count") {
 				count, err = integer(o.next())
+			} else {
+				err = errSyntax
 			}
 		}
 		if err != nil {
@@ -98,9 +100,13 @@ func parseRemoval(args []string) (policy stream.References, ids []string, err er
 				return 0, nil, replyError("ERR The `numids` parameter must match the number of arguments")
 			}
 			ids, o.rest = o.rest[:n], o.rest[n:]
-		} else if hasPolicy {
+			continue
+		}
+		if hasPolicy {
 			return 0, nil, errSyntax
-		} else if policy, hasPolicy = o.referencePolicy(); !hasPolicy {
+		}
+		policy, hasPolicy = o.referencePolicy()
+		if !hasPolicy {
 			return 0, nil, errSyntax
 		}
 	}
@@ -110,7 +116,8 @@ func parseRemoval(args []string) (policy stream.References, ids []string, err er
 	return policy, ids, nil
 }
 
-// answerEach writes what outcome says of each id, or, if there is nothing to look in, that it was not found.
+// answerEach writes an array with the outcome for each id. If the stream or group does not exist, every id gets
+// entryNotFound.
 func (c *connection) answerEach(d *core.Destination, texts []string, exists bool, outcome func(message.ID) int64) (err error) {
 	ids := make([]message.ID, len(texts))
 	if !exists {
@@ -155,7 +162,8 @@ func (c *connection) xackdel(args []string) error {
 		if !g.Ack(c.tx, id) {
 			return entryNotFound
 		}
-		if _, allowed := d.Stream.RemoveWith(c.tx, id, policy); allowed {
+		_, allowed := d.Stream.RemoveWith(c.tx, id, policy)
+		if allowed {
 			return entryDeleted
 		}
 		return entryReferenced
@@ -171,7 +179,8 @@ func (c *connection) xsetid(args []string) error {
 		case o.valued("entriesadded"):
 			added, err = notNegative(o.next(), "ERR entries_added must be positive")
 		case o.valued("maxdeletedid"):
-			if maxDeleted, err = parseID(o.next()); err == nil && last.Compare(maxDeleted) < 0 {
+			maxDeleted, err = parseID(o.next())
+			if err == nil && last.Compare(maxDeleted) < 0 {
 				err = replyError("ERR The ID specified in XSETID is smaller than the provided max_deleted_entry_id")
 			}
 		default:
@@ -186,10 +195,12 @@ func (c *connection) xsetid(args []string) error {
 		return err
 	}
 	h := d.Stream.History()
-	if h.LastID, h.MaxDeletedID = last, cmp.Or(maxDeleted, h.MaxDeletedID); added >= 0 {
+	h.LastID, h.MaxDeletedID = last, cmp.Or(maxDeleted, h.MaxDeletedID)
+	if added >= 0 {
 		h.Added = added
 	}
-	if err = d.Stream.SetHistory(c.tx, h); err == nil {
+	err = d.Stream.SetHistory(c.tx, h)
+	if err == nil {
 		c.ok()
 	}
 	return err

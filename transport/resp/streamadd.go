@@ -11,7 +11,7 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// approximateLimit is how many entries a trim with ~ removes at most, unless it says otherwise.
+// approximateLimit is the most entries that a trim with ~ removes, unless the command gives a LIMIT.
 const approximateLimit = 10_000
 
 // trimming is the options that XADD and XTRIM share.
@@ -36,7 +36,7 @@ func (o *options) referencePolicy() (stream.References, bool) {
 	return stream.KeepReferences, false
 }
 
-// parseOption consumes one option, and reports whether the next argument was one.
+// parseOption consumes the next argument if it is a trimming option, and reports whether it was.
 func (t *trimming) parseOption(o *options) (found bool, err error) {
 	byLength := o.valued("maxlen")
 	switch {
@@ -57,11 +57,12 @@ func (t *trimming) parseThreshold(o *options, byLength bool) (err error) {
 	if t.wanted {
 		return replyError("ERR syntax error, MAXLEN and MINID options at the same time are not compatible")
 	}
-	if t.wanted, t.approximate = true, o.valued("~"); !t.approximate {
+	t.wanted, t.approximate = true, o.valued("~")
+	if !t.approximate {
 		o.valued("=")
 	}
 	if byLength {
-		t.upTo = lastID
+		t.upTo = maxID
 		t.keep, err = notNegative(o.next(), "ERR The MAXLEN argument must be >= 0.")
 		return err
 	}
@@ -84,8 +85,8 @@ func (t *trimming) check() error {
 	return nil
 }
 
-// trim trims a stream, and then answers with the id of the entry that was added or, if that is the zero
-// id, with how many were removed.
+// trim trims a stream, and then writes the reply. For XADD that is the id in added. For XTRIM, added is the zero id,
+// and the reply is the number of entries removed.
 func (c *connection) trim(d *core.Destination, t *trimming, added message.ID) error {
 	answer := func(removed int64) {
 		if added == (message.ID{}) {
@@ -102,7 +103,8 @@ func (c *connection) trim(d *core.Destination, t *trimming, added message.ID) er
 	removed := first
 	return c.inSteps(func() error {
 		n, done := d.Stream.Trim(c.tx, t.keep, t.upTo, unlimited(t.limit)-removed, t.policy)
-		if removed += n; !done {
+		removed += n
+		if !done {
 			return errMore
 		}
 		answer(removed)
@@ -135,17 +137,18 @@ func (c *connection) xtrim(args []string) error {
 	return err
 }
 
-// addition is an XADD.
-type addition struct {
+// xaddRequest is a parsed XADD.
+type xaddRequest struct {
 	core.NewEntry
 	trimming trimming
 	err      error
 }
 
-func parseAddition(args []string) *addition {
-	a := &addition{}
+func parseXadd(args []string) *xaddRequest {
+	a := &xaddRequest{}
 	o := options{args[1:]}
-	if a.err = a.parseOptions(&o); a.err == nil {
+	a.err = a.parseOptions(&o)
+	if a.err == nil {
 		a.err = a.trimming.check()
 	}
 	switch {
@@ -165,8 +168,8 @@ func parseAddition(args []string) *addition {
 	return a
 }
 
-// parseOptions consumes all up to the fields.
-func (a *addition) parseOptions(o *options) error {
+// parseOptions consumes the options and the id, which come before the fields.
+func (a *xaddRequest) parseOptions(o *options) error {
 	for o.more() && !o.flag("*") {
 		found, err := a.trimming.parseOption(o)
 		switch {
@@ -176,7 +179,8 @@ func (a *addition) parseOptions(o *options) error {
 		case o.valued("idmpauto"):
 			err = a.setToken("IDMPAUTO", stream.Token{Producer: o.next()})
 		case o.take("idmp", 2):
-			if err = a.setToken("IDMP", stream.Token{Producer: o.next(), Name: o.next()}); err == nil && a.Token.Name == "" {
+			err = a.setToken("IDMP", stream.Token{Producer: o.next(), Name: o.next()})
+			if err == nil && a.Token.Name == "" {
 				err = replyError("ERR syntax error, IDMP requires a non-empty idempotent ID")
 			}
 		default:
@@ -195,7 +199,7 @@ func (a *addition) parseOptions(o *options) error {
 	return nil
 }
 
-func (a *addition) setToken(option string, token stream.Token) error {
+func (a *xaddRequest) setToken(option string, token stream.Token) error {
 	switch {
 	case a.Token != nil:
 		return replyError("ERR syntax error, IDMP/IDMPAUTO specified multiple times")
@@ -210,7 +214,7 @@ func checkToken(token stream.Token) error {
 	return cmp.Or(core.CheckKeyName("producer", token.Producer), core.CheckKeyName("idempotent id", token.Name))
 }
 
-// digest names a list of fields, whatever their order.
+// digest returns a hash of a list of fields that does not depend on their order.
 func digest(fields []string) string {
 	pairs := make([]string, 0, len(fields)/2)
 	for pair := range slices.Chunk(fields, 2) {
@@ -223,7 +227,7 @@ func digest(fields []string) string {
 }
 
 func (c *connection) xadd([]string) error {
-	a := c.current.addition
+	a := c.current.xadd
 	if a.err != nil {
 		return a.err
 	}
@@ -273,7 +277,8 @@ func setOnce(setting *int64, text, name string, most int64, unit string) (err er
 	if *setting != 0 {
 		return errorf("ERR %s specified multiple times", name)
 	}
-	if *setting, err = integer(text); err == nil && (*setting < 1 || *setting > most) {
+	*setting, err = integer(text)
+	if err == nil && (*setting < 1 || *setting > most) {
 		err = errorf("ERR %s must be between 1 and %d %s", name, most, unit)
 	}
 	return err

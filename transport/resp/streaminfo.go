@@ -24,7 +24,7 @@ func (c *connection) streamInfo(args []string) error {
 		return c.errSubcommand()
 	}
 	var tokens stream.TokenCount
-	var steps agenda
+	var steps stepStack
 	steps.add(func() error {
 		if !d.Stream.CountTokens(c.tx, &tokens) {
 			return errMore
@@ -43,27 +43,28 @@ func (c *connection) streamInfo(args []string) error {
 func (c *connection) shortStreamInfo(d *core.Destination, tokens *stream.TokenCount) {
 	c.streamCounters(d.Stream, tokens, 3)
 	c.namedInt("groups", int64(d.Stream.Info().Groups))
-	all := d.Stream.Between(c.tx, message.ID{}, lastID)
+	all := d.Stream.Between(c.tx, message.ID{}, maxID)
 	for i, name := range []string{"first-entry", "last-entry"} {
 		var found int64
 		c.bulk(name)
-		if *c.out, _, found = (entries{d, i == 1}).page(c.tx, *c.out, all, 1); found == 0 {
+		*c.out, _, found = (entries{d, i == 1}).page(c.tx, *c.out, all, 1)
+		if found == 0 {
 			c.null()
 		}
 	}
 }
 
-func (c *connection) fullStreamInfo(steps *agenda, d *core.Destination, tokens *stream.TokenCount, limit int64) {
+func (c *connection) fullStreamInfo(steps *stepStack, d *core.Destination, tokens *stream.TokenCount, limit int64) {
 	c.streamCounters(d.Stream, tokens, 2)
 	c.bulk("entries")
-	c.elements(entries{Destination: d}, d.Stream.Between(c.tx, message.ID{}, lastID), limit)
+	c.elements(entries{Destination: d}, d.Stream.Between(c.tx, message.ID{}, maxID), limit)
 	c.bulk("groups")
 	groups := d.Stream.Groups()
 	c.array(len(groups))
-	steps.add(each(groups, func(g *stream.Group) { c.fullGroupInfo(steps, g, int(min(limit, takenElements))) }))
+	steps.add(each(groups, func(g *stream.Group) { c.fullGroupInfo(steps, g, int(min(limit, maxUnpagedElements))) }))
 }
 
-// streamCounters starts the map of XINFO STREAM, which is to have some more pairs.
+// streamCounters starts the map of XINFO STREAM. more is the number of pairs that the caller will add.
 func (c *connection) streamCounters(s *stream.Stream, tokens *stream.TokenCount, more int) {
 	history, idempotence, segments := s.History(), s.Idempotence(), s.Info().Segments
 	c.pairs(13 + more)
@@ -82,7 +83,7 @@ func (c *connection) streamCounters(s *stream.Stream, tokens *stream.TokenCount,
 	c.namedInt("iids-duplicates", idempotence.Duplicates)
 }
 
-// groupProgress writes three pairs.
+// groupProgress writes the three pairs last-delivered-id, entries-read and lag.
 func (c *connection) groupProgress(g *stream.Group) {
 	last, entriesRead := g.Place()
 	c.namedID("last-delivered-id", last)
@@ -92,14 +93,15 @@ func (c *connection) groupProgress(g *stream.Group) {
 }
 
 func (c *connection) namedCount(name string, n int64, known bool) {
-	if c.bulk(name); known {
+	c.bulk(name)
+	if known {
 		c.int(n)
 	} else {
 		c.null()
 	}
 }
 
-func (c *connection) fullGroupInfo(steps *agenda, g *stream.Group, limit int) {
+func (c *connection) fullGroupInfo(steps *stepStack, g *stream.Group, limit int) {
 	c.pairs(8)
 	c.namedBulk("name", g.Name())
 	c.groupProgress(g)
@@ -119,7 +121,8 @@ func (c *connection) fullGroupInfo(steps *agenda, g *stream.Group, limit int) {
 func (c *connection) fullMemberInfo(m *stream.Member) {
 	c.pairs(5)
 	c.namedBulk("name", m.Name())
-	if c.namedInt("seen-time", m.Seen-c.tx.Skew()); m.Active < 0 {
+	c.namedInt("seen-time", m.Seen-c.tx.Skew())
+	if m.Active < 0 {
 		c.namedInt("active-time", -1)
 	} else {
 		c.namedInt("active-time", m.Active-c.tx.Skew())
@@ -127,11 +130,11 @@ func (c *connection) fullMemberInfo(m *stream.Member) {
 	c.namedInt("pel-count", m.PendingCount())
 }
 
-// pendingInfo starts the pending entries of one member or, with their holders, those of all. The step
-// that it returns writes them.
+// pendingInfo starts the list of a member's pending entries, and returns the step that writes them. If of is nil, it
+// lists the whole group's entries, each with its member's name.
 func (c *connection) pendingInfo(g *stream.Group, of *stream.Member, limit int) step {
 	c.bulk("pending")
-	start, n, selection := c.mark(), 0, stream.Selection{To: lastID, Member: of, Limit: limit}
+	start, n, selection := c.mark(), 0, stream.Selection{To: maxID, Member: of, Limit: limit}
 	return func() error {
 		for _, p := range g.Select(c.tx, &selection) {
 			c.pendingDetails(p, of == nil)
@@ -192,7 +195,8 @@ func (c *connection) consumersInfo(args []string) error {
 		c.pairs(4)
 		c.namedBulk("name", m.Name())
 		c.namedInt("pending", m.PendingCount())
-		if c.namedInt("idle", max(c.tx.Now()-m.Seen, 0)); m.Active < 0 {
+		c.namedInt("idle", max(c.tx.Now()-m.Seen, 0))
+		if m.Active < 0 {
 			c.namedInt("inactive", -1)
 		} else {
 			c.namedInt("inactive", max(c.tx.Now()-m.Active, 0))

@@ -5,8 +5,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// reading is the options of XREAD and XREADGROUP.
-type reading struct {
+// readOptions is the options of XREAD and XREADGROUP.
+type readOptions struct {
 	keys, ids       []string
 	count           int64
 	timeout, claim  int64 // negative when they were not given
@@ -14,7 +14,7 @@ type reading struct {
 	hasGroup, noAck bool
 }
 
-func (c *connection) parseReading(args []string, grouped bool) (r reading, err error) {
+func (c *connection) parseReadOptions(args []string, grouped bool) (r readOptions, err error) {
 	r.timeout, r.claim = -1, -1
 	onlyGrouped := func(option string) {
 		if !grouped {
@@ -56,19 +56,19 @@ func (c *connection) parseReading(args []string, grouped bool) (r reading, err e
 	return r, err
 }
 
-// streamsReply is the reply to a read, which leaves out the streams that have nothing.
+// streamsReply is the reply to XREAD or XREADGROUP, which leaves out the streams that have nothing.
 type streamsReply struct {
 	start   mark
 	streams int
 }
 
-// appendStreamName starts one stream's part of that reply.
+// appendStreamName starts one stream's part of a streamsReply.
 func (c *connection) appendStreamName(b []byte, key string) []byte {
 	return appendBulk(append(b, c.choose("*2\r\n", "")...), key)
 }
 
 // finishRead completes the reply, and reports false if the command must block instead.
-func (c *connection) finishRead(r *reading, reply streamsReply) bool {
+func (c *connection) finishRead(r *readOptions, reply streamsReply) bool {
 	switch {
 	case reply.streams > 0:
 		reply.start.header(c.choose("*", "%")[0], reply.streams)
@@ -81,7 +81,7 @@ func (c *connection) finishRead(r *reading, reply streamsReply) bool {
 }
 
 func (c *connection) xread(args []string) error {
-	r, err := c.parseReading(args, false)
+	r, err := c.parseReadOptions(args, false)
 	if err != nil {
 		return err
 	}
@@ -94,13 +94,14 @@ func (c *connection) xread(args []string) error {
 			return err
 		}
 	}
-	// It becomes long only once it has an answer. A missing stream cannot be held, and might get its first
-	// entry unnoticed between two batches.
+	// The command may become long only after it has found an entry, and so will not block. A missing stream cannot be
+	// held, so it could get its first entry unnoticed between two batches.
 	reply, i := streamsReply{start: c.mark()}, 0
 	for ; i < len(streams) && reply.streams == 0; i++ {
 		c.readStream(&reply, r.keys[i], streams[i], after[i], r.count)
 	}
-	if rest := i; rest < len(streams) {
+	if i < len(streams) {
+		rest := i
 		return c.forEach(len(streams)-rest, func(i int) {
 			c.readStream(&reply, r.keys[rest+i], streams[rest+i], after[rest+i], r.count)
 		}, func() { c.finishRead(&r, reply) }, streams...)
@@ -109,7 +110,7 @@ func (c *connection) xread(args []string) error {
 		return nil
 	}
 	for i, id := range r.ids {
-		if id == "$" || id == "+" { // it must mean the same when the command runs again
+		if id == "$" || id == "+" { // store the id, so that it means the same when the command runs again
 			r.ids[i] = after[i].String()
 		}
 	}
@@ -124,7 +125,7 @@ func (c *connection) readStream(reply *streamsReply, key string, d *core.Destina
 	}
 	start := c.mark()
 	*c.out = c.appendStreamName(*c.out, key)
-	n := c.elements(entries{Destination: d}, d.Stream.Between(c.tx, first, lastID), count)
+	n := c.elements(entries{Destination: d}, d.Stream.Between(c.tx, first, maxID), count)
 	c.Session.CountRead(c.tx, d, n)
 	if n > 0 {
 		reply.streams++

@@ -22,8 +22,8 @@ var (
 	atMillisecond  = timeScale{unit: 1, absolute: true}
 )
 
-// row is a command. Its arity counts its name, and is a minimum if negative. A row without a handler,
-// or one that is followed by rows named "it|something", has subcommands.
+// row defines a command. arity is the number of arguments including the name, and a negative arity is a minimum. A
+// subcommand is named "parent|name", and must come after its parent. A parent needs no handler.
 type row struct {
 	name  string
 	arity int
@@ -163,13 +163,13 @@ func transactionRows() []row {
 
 func connectionRows() []row {
 	return []row{
-		{"hello", -1, noKeys, forStrangers, (*connection).hello, "[2|3 [AUTH user password] [SETNAME name]]"},
-		{"auth", -2, noKeys, forStrangers, (*connection).auth, "[user] password"},
+		{"hello", -1, noKeys, beforeLogin, (*connection).hello, "[2|3 [AUTH user password] [SETNAME name]]"},
+		{"auth", -2, noKeys, beforeLogin, (*connection).auth, "[user] password"},
 		{"ping", -1, noKeys, whileSubscribed, (*connection).ping, "[message]"},
 		{"echo", 2, noKeys, 0, (*connection).echo, "message"},
 		{"select", 2, noKeys, 0, (*connection).selectDB, "index"},
-		{"reset", 1, noKeys, forStrangers | whileSubscribed | neverQueued | neverMuted, (*connection).reset, ""},
-		{"quit", -1, noKeys, forStrangers | whileSubscribed | neverQueued, (*connection).quit, ""},
+		{"reset", 1, noKeys, beforeLogin | whileSubscribed | neverQueued | neverMuted, (*connection).reset, ""},
+		{"quit", -1, noKeys, beforeLogin | whileSubscribed | neverQueued, (*connection).quit, ""},
 		{"client", -2, noKeys, 0, nil, ""},
 		{"client|id", 2, noKeys, 0, (*connection).clientID, ""},
 		{"client|setname", 3, noKeys, 0, (*connection).setName, "name"},

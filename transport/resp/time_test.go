@@ -71,7 +71,7 @@ func TestKeysExpireOnTimeAndWhileTheBrokerIsDown(t *testing.T) {
 	})
 }
 
-func TestBlockedReadersWakeByTheClock(t *testing.T) {
+func TestBlockedReadersWakeOnTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, began := servePipes(t, brokertest.Path(t)).dial(), time.Now()
 		c.check("XADD s 1 f v", "1-0", "XGROUP CREATE s g 0", "+OK", "XREADGROUP GROUP g ann STREAMS s >", "[[s [[1-0 [f v]]]]]",

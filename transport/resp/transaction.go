@@ -4,7 +4,7 @@ package resp
 type transaction struct {
 	commands []command
 	size     int
-	spoiled  bool
+	aborted  bool
 	running  bool
 }
 
@@ -13,14 +13,14 @@ const commandOverhead = 128
 
 func (c *connection) executing() bool { return c.transaction != nil && c.transaction.running }
 
-// refuse turns a command away before it runs, which spoils a transaction.
+// refuse rejects a command before it runs. If a transaction is open, its EXEC will then fail.
 func (c *connection) refuse(cmd *command, cause error) error {
 	if cmd.spec != nil && cmd.spec.name == "exec" {
 		c.endTransaction()
 		return replyError("EXECABORT Transaction discarded because of: " + errorText(cause))
 	}
 	if t := c.transaction; t != nil {
-		t.spoiled, t.commands = true, nil
+		t.aborted, t.commands = true, nil
 		c.Unretain(c.Retained())
 	}
 	return cause
@@ -28,8 +28,9 @@ func (c *connection) refuse(cmd *command, cause error) error {
 
 func (c *connection) enqueue(cmd *command) error {
 	t := c.transaction
-	if !t.spoiled {
-		if t.size += cmd.size + commandOverhead; t.size > c.server.limits.command {
+	if !t.aborted {
+		t.size += cmd.size + commandOverhead
+		if t.size > c.server.limits.command {
 			return c.refuse(cmd, errorf("ERR the transaction is larger than the limit of %d bytes", c.server.limits.command))
 		}
 		if err := c.Retain(cmd.size + commandOverhead); err != nil {
@@ -41,7 +42,7 @@ func (c *connection) enqueue(cmd *command) error {
 	return nil
 }
 
-// endTransaction reports whether a watched key had changed.
+// endTransaction ends the transaction and the watch, and reports whether a watched key had changed.
 func (c *connection) endTransaction() bool {
 	c.transaction = nil
 	c.Unretain(c.Retained())
@@ -71,7 +72,8 @@ func (c *connection) exec([]string) error {
 	if t == nil {
 		return replyError("ERR EXEC without MULTI")
 	}
-	if changed := c.endTransaction(); t.spoiled {
+	changed := c.endTransaction()
+	if t.aborted {
 		return replyError("EXECABORT Transaction discarded because of previous errors.")
 	} else if changed {
 		c.nullArray()
@@ -93,7 +95,7 @@ func (c *connection) exec([]string) error {
 	return nil
 }
 
-// maxWatched bounds the keys that one connection watches, and the topics of one kind that it hears.
+// maxWatched is the most keys that one connection may watch, and the most subscriptions of one kind that it may have.
 const maxWatched = 1 << 16
 
 func (c *connection) watchKeys(keys []string) error {
