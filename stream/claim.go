@@ -9,7 +9,7 @@ import (
 )
 
 // EntryOf returns the stream entry that p refers to, or nil if the entry has been deleted.
-func (g *Group) Content(tx *store.Tx, p Pending) *store.MessageRow {
+func (g *Group) EntryOf(tx *store.Tx, p PendingEntry) *store.MessageRow {
 	s := g.stream
 	if r := s.Entry(tx, p.Offset); r != nil {
 		return r
@@ -29,8 +29,8 @@ func (s *Stream) knownToHave(offset int64) bool {
 }
 
 // Redeliver delivers a pending entry again to the member that holds it. It returns nil if the entry has been deleted.
-func (g *Group) Redeliver(tx *store.Tx, p Pending) *store.MessageRow {
-	r := g.Content(tx, p)
+func (g *Group) Redeliver(tx *store.Tx, p PendingEntry) *store.MessageRow {
+	r := g.EntryOf(tx, p)
 	_, pending := g.Find(tx, p.ID) // a consumer on another protocol may have acknowledged it since it was listed
 	if r != nil && pending && !p.Member.deleted {
 		p.Delivered, p.Deliveries = tx.Now(), oneMore(p.Deliveries)
@@ -66,9 +66,9 @@ func (g *Group) Take(tx *store.Tx, id message.ID, t Takeover) (r *store.MessageR
 	case t.By.deleted, notIdle && g.stream.knownToHave(p.Offset):
 		return nil, false
 	case pending:
-		r = g.Content(tx, p)
+		r = g.EntryOf(tx, p)
 	case t.Force:
-		r, p = g.stream.Lookup(tx, id), Pending{ID: id, Deliveries: 1}
+		r, p = g.stream.Lookup(tx, id), PendingEntry{ID: id, Deliveries: 1}
 	}
 	if r == nil {
 		return nil, pending && g.Ack(tx, id)
@@ -94,7 +94,7 @@ func (g *Group) Nack(tx *store.Tx, id message.ID, force bool, recount func(int64
 	p, found := g.Find(tx, id)
 	if !found && force && !g.deleted {
 		if r := g.stream.Lookup(tx, id); r != nil {
-			p, found = Pending{ID: id, Offset: Offset(r)}, true
+			p, found = PendingEntry{ID: id, Offset: Offset(r)}, true
 		}
 	}
 	if found {
@@ -108,7 +108,7 @@ func (g *Group) Nack(tx *store.Tx, id message.ID, force bool, recount func(int64
 // time.
 type ClaimSearch struct {
 	// Found holds the results, longest idle first.
-	Found []Pending
+	Found []PendingEntry
 
 	group *Group
 	by    int64
@@ -135,7 +135,7 @@ func (c *ClaimSearch) Step(tx *store.Tx) (done bool) {
 			looked++
 			exists := s.knownToHave(p.Offset) ||
 				len(s.readMeta(tx, selectMeta, max(p.Offset, s.first), p.Offset+1, 1)) > 0 ||
-				g.Content(tx, p) != nil
+				g.EntryOf(tx, p) != nil
 			if exists {
 				c.Found = append(c.Found, p)
 			}
@@ -172,20 +172,20 @@ type Selection struct {
 
 // Select returns the next page of the selected pending entries, sorted by id, and subtracts their number from s.Limit.
 // Call it until s.Limit is zero.
-func (g *Group) Select(tx *store.Tx, s *Selection) (found []Pending) {
+func (g *Group) Select(tx *store.Tx, s *Selection) (found []PendingEntry) {
 	const longestPage = 1024
 	by := int64(math.MaxInt64)
 	if s.MinIdle > 0 {
 		by = max(tx.Now()-s.MinIdle, ReleasedAt)
 	}
-	unwanted := func(p Pending) bool {
+	unwanted := func(p PendingEntry) bool {
 		return p.Delivered > by || p.ID.Compare(s.From) < 0 || p.ID.Compare(s.To) > 0 || s.Member != nil && p.Member != s.Member
 	}
 	// Usually few entries are idle, and the index by delivery time finds them without reading the others.
 	if s.MinIdle > 0 && s.page == 0 {
 		if idle := g.Idle(tx, by, longestPage); len(idle) < longestPage {
 			idle = slices.DeleteFunc(idle, unwanted)
-			slices.SortFunc(idle, func(a, b Pending) int { return a.ID.Compare(b.ID) })
+			slices.SortFunc(idle, func(a, b PendingEntry) int { return a.ID.Compare(b.ID) })
 			found, s.Limit = idle[:min(len(idle), s.Limit)], 0
 			return found
 		}

@@ -211,15 +211,15 @@ func (g *Group) Next(tx *store.Tx, m *Member, autoAck bool) *store.MessageRow {
 	tx.BeforeCommit(&g.save)
 	if !autoAck {
 		m.Seen, m.Active = tx.Now(), tx.Now()
-		g.Put(tx, Pending{ID: r.ID, Offset: Offset(r), Member: m, Delivered: tx.Now(), Deliveries: 1})
+		g.Put(tx, PendingEntry{ID: r.ID, Offset: Offset(r), Member: m, Delivered: tx.Now(), Deliveries: 1})
 	}
 	return r
 }
 
 // Claim delivers a pending entry again, to m. If the entry has been deleted, Claim removes it from the pending list and
 // returns nil.
-func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.MessageRow {
-	r := g.Content(tx, p)
+func (g *Group) Claim(tx *store.Tx, p PendingEntry, m *Member) *store.MessageRow {
+	r := g.EntryOf(tx, p)
 	if r == nil {
 		g.Ack(tx, p.ID)
 		return nil
@@ -227,19 +227,19 @@ func (g *Group) Claim(tx *store.Tx, p Pending, m *Member) *store.MessageRow {
 	r.Deliveries = p.Deliveries
 	tx.CountDelivery(&g.stream.Traffic, p.Deliveries)
 	m.Seen, m.Active = tx.Now(), tx.Now()
-	g.Put(tx, Pending{ID: p.ID, Offset: Offset(r), Member: m, Delivered: tx.Now(), Deliveries: oneMore(p.Deliveries)})
+	g.Put(tx, PendingEntry{ID: p.ID, Offset: Offset(r), Member: m, Delivered: tx.Now(), Deliveries: oneMore(p.Deliveries)})
 	return r
 }
 
 // Release takes a pending entry from its member, so that any member can claim it at once.
-func (g *Group) Release(tx *store.Tx, p Pending) {
+func (g *Group) Release(tx *store.Tx, p PendingEntry) {
 	p.Member, p.Delivered = nil, ReleasedAt
 	g.Put(tx, p)
 	g.wake(tx)
 }
 
 // Describe returns p as users see it.
-func (g *Group) Describe(tx *store.Tx, p Pending) PendingInfo {
+func (g *Group) Describe(tx *store.Tx, p PendingEntry) PendingInfo {
 	info := PendingInfo{ID: p.ID, Offset: p.Offset, Deliveries: p.Deliveries}
 	if p.Member != nil {
 		info.Consumer, info.Idle = p.Member.name, time.Duration(max(tx.Now()-p.Delivered, 0))*time.Millisecond
@@ -248,10 +248,10 @@ func (g *Group) Describe(tx *store.Tx, p Pending) PendingInfo {
 }
 
 // Progress returns the last id that the group has delivered, and its count of entries read.
-func (g *Group) Place() (lastID message.ID, entriesRead int64) { return g.lastID, g.entriesRead }
+func (g *Group) Progress() (lastID message.ID, entriesRead int64) { return g.lastID, g.entriesRead }
 
 // SetProgress makes the group continue after lastID.
-func (g *Group) SetPlace(tx *store.Tx, lastID message.ID, entriesRead int64) {
+func (g *Group) SetProgress(tx *store.Tx, lastID message.ID, entriesRead int64) {
 	g.lastID, g.entriesRead, g.cursorValid = lastID, entriesRead, false
 	tx.BeforeCommit(&g.save)
 	g.wake(tx)

@@ -172,7 +172,7 @@ func (s *Stream) CountTokens(tx *store.Tx, c *TokenCount) (done bool) {
 }
 
 // FindToken returns the id of the entry that was added with a token, unless the token is unknown or has expired.
-func (s *Stream) Recall(tx *store.Tx, token Token) (id message.ID, found bool) {
+func (s *Stream) FindToken(tx *store.Tx, token Token) (id message.ID, found bool) {
 	t := s.tokens
 	found = t != nil && tx.Get(findToken, []any{(*idColumn)(&id)}, t.scope, []byte(token.Producer), []byte(token.Name), t.expiryCutoff(tx))
 	return id, found
@@ -182,7 +182,7 @@ func (s *Stream) Recall(tx *store.Tx, token Token) (id message.ID, found bool) {
 func (s *Stream) CountDuplicate(tx *store.Tx) { s.changeTokens(tx).Duplicates++ }
 
 // AddToken stores the token with which an entry was added.
-func (s *Stream) Remember(tx *store.Tx, token Token, id message.ID) {
+func (s *Stream) AddToken(tx *store.Tx, token Token, id message.ID) {
 	t, producer := s.changeTokens(tx), []byte(token.Producer)
 	var turn int64
 	tx.Get(lastTurn, []any{&turn}, t.scope, producer)

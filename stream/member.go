@@ -79,7 +79,7 @@ func (g *Group) forgetMember(tx *store.Tx, m *Member) {
 }
 
 // EnsureMember returns the member with this name, adds the member if it is missing, and updates its Seen time.
-func (g *Group) Greet(tx *store.Tx, name string) *Member {
+func (g *Group) EnsureMember(tx *store.Tx, name string) *Member {
 	m := g.members[name]
 	if m == nil {
 		return g.AddMember(tx, name)
@@ -96,7 +96,7 @@ func (m *Member) Name() string { return m.name }
 func (m *Member) PendingCount() int64 { return m.pending }
 
 // MembersWithPending returns the members that hold pending entries, sorted by name.
-func (g *Group) Holders() (holders []*Member) {
+func (g *Group) MembersWithPending() (holders []*Member) {
 	for _, m := range g.members {
 		if m.pending > 0 {
 			holders = append(holders, m)
@@ -108,7 +108,7 @@ func (g *Group) Holders() (holders []*Member) {
 
 // visitSomePending calls visit for the first entries that a member holds: at least one, and no more than the batch has
 // room for. visit must take each entry from the member. The result is true if the member may hold more.
-func (g *Group) visitSomePending(tx *store.Tx, m *Member, visit func(Pending)) (more bool) {
+func (g *Group) visitSomePending(tx *store.Tx, m *Member, visit func(PendingEntry)) (more bool) {
 	if m.deleted || m.pending == 0 {
 		return false
 	}
@@ -126,7 +126,7 @@ func (g *Group) visitSomePending(tx *store.Tx, m *Member, visit func(Pending)) (
 // DeleteMember drops some of a member's pending entries, and removes the member once it has none. Call it until it
 // returns true.
 func (g *Group) DeleteMember(tx *store.Tx, m *Member) (done bool) {
-	if g.visitSomePending(tx, m, func(p Pending) { g.Ack(tx, p.ID) }) {
+	if g.visitSomePending(tx, m, func(p PendingEntry) { g.Ack(tx, p.ID) }) {
 		return false
 	}
 	g.forgetMember(tx, m)
@@ -136,7 +136,7 @@ func (g *Group) DeleteMember(tx *store.Tx, m *Member) (done bool) {
 // releaseAndRemove releases a member's pending entries, and then removes the member. Work that does not fit in this
 // batch continues in later batches, or at the next start after a crash.
 func (g *Group) releaseAndRemove(tx *store.Tx, m *Member) {
-	release := func(p Pending) { g.Release(tx, p) }
+	release := func(p PendingEntry) { g.Release(tx, p) }
 	for enough := tx.BatchOverfull; m.pending == 0 || !enough(); enough = tx.BatchFull {
 		if !g.visitSomePending(tx, m, release) {
 			g.forgetMember(tx, m)

@@ -85,7 +85,7 @@ func (r *Reader) takeFromGroup(tx *store.Tx) (entry store.MessageRow, more bool)
 func (r *Reader) findPending(tx *store.Tx) {
 	const page = 128
 	state, g := r.membership, r.membership.group
-	var found []Pending
+	var found []PendingEntry
 	if state.rereading {
 		found = g.List(tx, state.rereadID, state.member, page)
 		if len(found) > 0 {
@@ -128,7 +128,7 @@ func (g *Group) startClaimTimers(tx *store.Tx) {
 
 // Assign reassigns to the named member up to limit entries that other members have left pending for idle milliseconds.
 // It does not deliver them itself. A reader of that name gets them now, or else when it next joins.
-func (g *Group) Assign(tx *store.Tx, name string, idle int64, limit int) (assigned []Pending) {
+func (g *Group) Assign(tx *store.Tx, name string, idle int64, limit int) (assigned []PendingEntry) {
 	m := g.members[name]
 	if m == nil {
 		m = g.AddMember(tx, name)

@@ -100,7 +100,7 @@ func (s *Stream) offsetInfo(name string) OffsetInfo {
 
 // StoredOffset returns a named consumer's stored offset, even if that entry has been dropped. For an unknown name it
 // returns the stream's first offset.
-func (s *Stream) Resumes(name string) int64 {
+func (s *Stream) StoredOffset(name string) int64 {
 	if o := s.offsets[name]; o != nil {
 		return o.next
 	}

@@ -13,7 +13,7 @@ import (
 
 // PendingEntry is an entry that a group has delivered and that is not yet acknowledged. The entry itself may have been
 // deleted from the stream since.
-type Pending struct {
+type PendingEntry struct {
 	ID         message.ID
 	Offset     int64
 	Member     *Member // nil if the entry was released
@@ -40,14 +40,14 @@ var lastPossibleID = message.ID{Ms: math.MaxUint64, Seq: math.MaxUint64}
 type window struct {
 	loaded    bool
 	low, high message.ID
-	entries   []Pending
+	entries   []PendingEntry
 	stored    []byte // the key of the one row that the window replaces, if any
 	changed   bool
 
 	ceiling    message.ID // no pending id is above this
 	hasCeiling bool
 	sequence   int64 // the sequence of the latest Put
-	latest     Pending
+	latest     PendingEntry
 }
 
 type pendingRow struct {
@@ -74,7 +74,7 @@ func idKey(id message.ID) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), id.Ms), id.Seq)
 }
 
-func (g *Group) appendRun(tx *store.Tx, into []Pending, row pendingRow) []Pending {
+func (g *Group) appendRun(tx *store.Tx, into []PendingEntry, row pendingRow) []PendingEntry {
 	before := len(into)
 	for name, value := range jsonx.Raw(row.Entries).Members() {
 		id, idErr := message.ParseID(name)
@@ -82,7 +82,7 @@ func (g *Group) appendRun(tx *store.Tx, into []Pending, row pendingRow) []Pendin
 		if idErr != nil || offsetErr != nil {
 			break
 		}
-		into = append(into, Pending{id, offset, g.byID[row.MemberID], row.Delivered, row.Deliveries, row.Turn})
+		into = append(into, PendingEntry{id, offset, g.byID[row.MemberID], row.Delivered, row.Deliveries, row.Turn})
 	}
 	if len(into) == before {
 		tx.Fail(store.Damaged("the pending list of group %q cannot be read", g.name))
@@ -111,7 +111,7 @@ func (g *Group) locate(tx *store.Tx, id message.ID) (int, bool) {
 	if n := len(w.entries); n == 0 || w.entries[n-1].ID.Compare(id) < 0 {
 		return n, false
 	}
-	return slices.BinarySearchFunc(w.entries, id, func(p Pending, id message.ID) int { return p.ID.Compare(id) })
+	return slices.BinarySearchFunc(w.entries, id, func(p PendingEntry, id message.ID) int { return p.ID.Compare(id) })
 }
 
 func (g *Group) moveWindow(tx *store.Tx, id message.ID) {
@@ -136,7 +136,7 @@ func (g *Group) moveWindow(tx *store.Tx, id message.ID) {
 	}
 }
 
-func sameRun(a, b *Pending) bool {
+func sameRun(a, b *PendingEntry) bool {
 	return a.Member == b.Member && a.Delivered == b.Delivered && a.Deliveries == b.Deliveries && a.sequence == b.sequence
 }
 
@@ -173,17 +173,17 @@ func (g *Group) writeWindow(tx *store.Tx) {
 }
 
 // Find returns the pending entry with this id.
-func (g *Group) Find(tx *store.Tx, id message.ID) (Pending, bool) {
+func (g *Group) Find(tx *store.Tx, id message.ID) (PendingEntry, bool) {
 	if g.pending > 0 {
 		if i, ok := g.locate(tx, id); ok {
 			return g.window.entries[i], true
 		}
 	}
-	return Pending{}, false
+	return PendingEntry{}, false
 }
 
 // Put makes p pending. It replaces any pending entry with the same id.
-func (g *Group) Put(tx *store.Tx, p Pending) {
+func (g *Group) Put(tx *store.Tx, p PendingEntry) {
 	w := &g.window
 	if len(w.entries) >= longestWindow {
 		g.writeWindow(tx)
@@ -245,7 +245,7 @@ func (g *Group) countPending(tx *store.Tx, m *Member, n int64) {
 
 // List returns up to limit pending entries with ids of at least from, sorted by id. If of is not nil, it lists only
 // that member's entries.
-func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (found []Pending) {
+func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (found []PendingEntry) {
 	g.writeWindow(tx)
 	for more := g.pending > 0; more && len(found) < limit; {
 		var rows []pendingRow
@@ -258,7 +258,7 @@ func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (foun
 		before := len(found)
 		for i := 0; i < len(rows) && len(found) < limit; i++ {
 			run := g.appendRun(tx, nil, rows[i])
-			found = append(found, slices.DeleteFunc(run, func(p Pending) bool { return p.ID.Compare(from) < 0 })...)
+			found = append(found, slices.DeleteFunc(run, func(p PendingEntry) bool { return p.ID.Compare(from) < 0 })...)
 		}
 		more = len(found) > before
 		if more {
@@ -269,7 +269,7 @@ func (g *Group) List(tx *store.Tx, from message.ID, of *Member, limit int) (foun
 }
 
 // Idle returns up to limit pending entries that were delivered no later than the steady time by, longest idle first.
-func (g *Group) Idle(tx *store.Tx, by int64, limit int) (found []Pending) {
+func (g *Group) Idle(tx *store.Tx, by int64, limit int) (found []PendingEntry) {
 	for after := beforeAllRuns; len(found) < limit; {
 		rows := g.idleRuns(tx, after, message.ID{}, by, min(1+len(found), 64))
 		if len(rows) == 0 {
@@ -295,9 +295,9 @@ func (g *Group) idleRuns(tx *store.Tx, after pendingRow, from message.ID, by int
 }
 
 // listReleased returns up to limit entries that no member holds, usually in the order of their release.
-func (g *Group) listReleased(tx *store.Tx, limit int) []Pending {
+func (g *Group) listReleased(tx *store.Tx, limit int) []PendingEntry {
 	// A Takeover can set the delivery time of a held entry to ReleasedAt, so the time alone does not prove a release.
-	found := slices.DeleteFunc(g.Idle(tx, ReleasedAt, limit), func(p Pending) bool { return p.Member != nil })
+	found := slices.DeleteFunc(g.Idle(tx, ReleasedAt, limit), func(p PendingEntry) bool { return p.Member != nil })
 	if len(found) == 0 {
 		found = g.List(tx, message.ID{}, &Member{}, limit) // the rows of released entries have the member id 0
 	}

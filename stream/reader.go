@@ -81,7 +81,7 @@ func (s *Stream) Subscribe(tx *store.Tx, r *Reader) error {
 }
 
 // NextOffset returns the offset at which the reader, or its group, continues.
-func (r *Reader) Start(tx *store.Tx) int64 {
+func (r *Reader) NextOffset(tx *store.Tx) int64 {
 	if r.membership != nil {
 		return r.membership.group.position(tx)
 	}
@@ -195,4 +195,4 @@ func (r *Reader) Abandon(tx *store.Tx) {
 }
 
 // Lag returns how many offsets the reader, or its group, is behind the end of the stream.
-func (r *Reader) Lag(tx *store.Tx) int64 { return max(r.stream.next-r.Start(tx), 0) }
+func (r *Reader) Lag(tx *store.Tx) int64 { return max(r.stream.next-r.NextOffset(tx), 0) }

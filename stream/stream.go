@@ -115,11 +115,11 @@ var (
 
 // Append adds m, which must not change afterwards, and returns its offset. id must be above the stream's last id.
 func (s *Stream) Append(tx *store.Tx, m *message.Message, id message.ID) int64 {
-	return s.Adopt(tx, m, id, nil)
+	return s.AppendWithOrigin(tx, m, id, nil)
 }
 
 // AppendWithOrigin is like Append, for a message that was first stored elsewhere. origin may be nil.
-func (s *Stream) Adopt(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
+func (s *Stream) AppendWithOrigin(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
 	// The identity is chosen at the first append, so that devices which start from copies of one prepared file do not
 	// share it.
 	if s.next == 0 {
@@ -268,7 +268,7 @@ func (s *Stream) FirstID(tx *store.Tx) message.ID {
 }
 
 // NewestID returns the id of the newest entry that has not been deleted, or the zero id.
-func (s *Stream) TopID(tx *store.Tx) message.ID {
+func (s *Stream) NewestID(tx *store.Tx) message.ID {
 	if s.length > 0 && s.knownToHave(s.next-1) {
 		return s.active.lastID
 	}
@@ -283,7 +283,7 @@ func (s *Stream) SetHistory(tx *store.Tx, h History) error {
 	switch {
 	case h.LastID.Compare(s.maxDeletedID) < 0:
 		return fault.ErrIDBelowDeleted
-	case h.LastID.Compare(s.TopID(tx)) < 0:
+	case h.LastID.Compare(s.NewestID(tx)) < 0:
 		return fault.ErrIDBelowNewest
 	case h.Added < s.length:
 		return fault.ErrAddedBelowLen

@@ -22,7 +22,7 @@ func (e streamEngine) admit(_ *store.Tx, m *message.Message, earlier queue.Admit
 
 func (e streamEngine) add(tx *store.Tx, m *message.Message, _ queue.Past, origin *store.Origin) place {
 	id := e.d.Stream.NextID(tx)
-	return place{e.d.Stream.Adopt(tx, m, id, origin), id}
+	return place{e.d.Stream.AppendWithOrigin(tx, m, id, origin), id}
 }
 
 const filterHeader = "x-stream-filter-value"
@@ -45,7 +45,7 @@ func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 	if err := e.d.Stream.Subscribe(tx, c.reader); err != nil {
 		return err
 	}
-	c.Start = c.reader.Start(tx)
+	c.Start = c.reader.NextOffset(tx)
 	return nil
 }
 

@@ -52,7 +52,7 @@ func (s *Session) AddEntry(tx *store.Tx, e *NewEntry) (AddedEntry, error) {
 		return AddedEntry{}, err
 	}
 	if e.Token != nil {
-		if id, seen := d.Stream.Recall(tx, *e.Token); seen {
+		if id, seen := d.Stream.FindToken(tx, *e.Token); seen {
 			d.Stream.CountDuplicate(tx)
 			return AddedEntry{To: d, ID: id, Duplicate: true}, nil
 		}
@@ -63,7 +63,7 @@ func (s *Session) AddEntry(tx *store.Tx, e *NewEntry) (AddedEntry, error) {
 	}
 	d.Stream.Append(tx, m, id)
 	if e.Token != nil {
-		d.Stream.Remember(tx, *e.Token, id)
+		d.Stream.AddToken(tx, *e.Token, id)
 	}
 	s.countPublished(tx, true)
 	d.vhost.record(tx, m, d)

@@ -61,7 +61,7 @@ type GroupRead struct {
 	member      *stream.Member // nil before the first step
 	deliveredBy int64          // the steady time by which a pending entry must have been delivered to be claimed
 	search      *stream.ClaimSearch
-	listed      []stream.Pending // to claim, or to read again
+	listed      []stream.PendingEntry // to claim, or to read again
 }
 
 // GroupEntry is an entry that a step of a [GroupRead] hands over.
@@ -90,7 +90,7 @@ func (r *GroupRead) Begin(tx *store.Tx) bool {
 		return false
 	}
 	if r.member == nil {
-		r.member = r.group.Greet(tx, r.consumer)
+		r.member = r.group.EnsureMember(tx, r.consumer)
 		if r.options.Claim && !r.options.History {
 			r.search = r.group.Claimable(r.deliveredBy, int(r.options.Count))
 		}
@@ -166,10 +166,10 @@ func (s *Session) ClaimEntries(tx *store.Tx, who GroupMember, ids []message.ID, 
 	if err != nil {
 		return nil, err
 	}
-	if place, entriesRead := g.Place(); lastID.Compare(place) > 0 {
-		g.SetPlace(tx, lastID, entriesRead)
+	if place, entriesRead := g.Progress(); lastID.Compare(place) > 0 {
+		g.SetProgress(tx, lastID, entriesRead)
 	}
-	t.By = g.Greet(tx, who.Consumer)
+	t.By = g.EnsureMember(tx, who.Consumer)
 	return &ClaimByID{d, g, t, ids}, nil
 }
 
@@ -196,7 +196,7 @@ type AutoClaim struct {
 	wanted, attempts int64 // that are left
 	next             message.ID
 	hasNext          bool // false after the highest possible id
-	listed           []stream.Pending
+	listed           []stream.PendingEntry
 }
 
 // ClaimIdle starts to give up to count idle entries to a consumer, from an id on.
@@ -205,7 +205,7 @@ func (s *Session) ClaimIdle(tx *store.Tx, who GroupMember, from message.ID, coun
 	if err != nil {
 		return nil, err
 	}
-	t.By, t.Delivered = g.Greet(tx, who.Consumer), tx.Now()
+	t.By, t.Delivered = g.EnsureMember(tx, who.Consumer), tx.Now()
 	return &AutoClaim{From: d, group: g, takeover: t, wanted: count, attempts: attemptsPerClaim * count, next: from, hasNext: true}, nil
 }
 

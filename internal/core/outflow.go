@@ -55,7 +55,7 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 		}
 		o.rule, o.session.vhostName, o.channel = f, f.source.vhost.name, o.session.OpenChannel(outflowClient{o})
 		if f.source.Stream != nil {
-			o.next = f.source.Stream.Resumes(f.consumer())
+			o.next = f.source.Stream.StoredOffset(f.consumer())
 		}
 		options := ConsumeOptions{Prefetch: outflowMessages, Consumer: f.consumer(), From: stream.First(), Attempts: queue.AttemptsFailed}
 		if _, err := o.channel.Consume(tx, f.consumer(), f.source.name, options); err != nil {

@@ -115,7 +115,7 @@ func (c *connection) setGroupID(args []string) error {
 			return err
 		}
 	}
-	g.SetPlace(c.tx, after, min(entriesRead, history.Added))
+	g.SetProgress(c.tx, after, min(entriesRead, history.Added))
 	c.ok()
 	return nil
 }

@@ -66,7 +66,7 @@ func (c *connection) xpending(args []string) (err error) {
 	}, d)
 }
 
-func (c *connection) pendingEntry(p stream.Pending) {
+func (c *connection) pendingEntry(p stream.PendingEntry) {
 	c.array(4)
 	c.id(p.ID)
 	if p.Member == nil {
@@ -92,7 +92,7 @@ func (c *connection) pendingSummary(d *core.Destination, g *stream.Group) error 
 	last, _ := g.LastPending(c.tx)
 	c.id(first[0].ID)
 	c.id(last)
-	holders := g.Holders()
+	holders := g.MembersWithPending()
 	c.array(len(holders))
 	return c.inSteps(each(holders, func(m *stream.Member) {
 		c.bulks([]string{m.Name(), strconv.FormatInt(m.PendingCount(), 10)})

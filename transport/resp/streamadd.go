@@ -294,7 +294,7 @@ func (c *connection) xidmprecord(args []string) error {
 	if err = cmp.Or(err, checkToken(token)); err != nil {
 		return err
 	}
-	switch known, seen := d.Stream.Recall(c.tx, token); {
+	switch known, seen := d.Stream.FindToken(c.tx, token); {
 	case token.Producer == "" || token.Name == "":
 		return replyError("ERR the producer ID and the idempotent ID must be non-empty")
 	case d.Stream.Lookup(c.tx, id) == nil:
@@ -302,7 +302,7 @@ func (c *connection) xidmprecord(args []string) error {
 	case seen && known != id:
 		return replyError("ERR IID already exists for this producer with a different stream ID")
 	case !seen:
-		d.Stream.Remember(c.tx, token, id)
+		d.Stream.AddToken(c.tx, token, id)
 	}
 	c.ok()
 	return nil

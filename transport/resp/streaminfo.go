@@ -85,7 +85,7 @@ func (c *connection) streamCounters(s *stream.Stream, tokens *stream.TokenCount,
 
 // groupProgress writes the three pairs last-delivered-id, entries-read and lag.
 func (c *connection) groupProgress(g *stream.Group) {
-	last, entriesRead := g.Place()
+	last, entriesRead := g.Progress()
 	c.namedID("last-delivered-id", last)
 	lag, known := g.Lag(c.tx)
 	c.namedCount("entries-read", entriesRead, entriesRead != stream.UnknownCount)
@@ -148,7 +148,7 @@ func (c *connection) pendingInfo(g *stream.Group, of *stream.Member, limit int) 
 	}
 }
 
-func (c *connection) pendingDetails(p stream.Pending, withHolder bool) {
+func (c *connection) pendingDetails(p stream.PendingEntry, withHolder bool) {
 	holder, delivered := "", int64(0)
 	if p.Member != nil {
 		holder, delivered = p.Member.Name(), p.Delivered-c.tx.Skew()

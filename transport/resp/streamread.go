@@ -144,7 +144,7 @@ func (c *connection) readPosition(d *core.Destination, text string) (message.ID,
 	case d == nil || text == "+" && d.Stream.Len() == 0:
 		return message.ID{}, nil
 	case text == "+":
-		return previousID(d.Stream.TopID(c.tx)), nil
+		return previousID(d.Stream.NewestID(c.tx)), nil
 	}
 	return d.Stream.History().LastID, nil
 }
