@@ -2,33 +2,35 @@ package message
 
 import "errors"
 
-// Every error from the broker wraps one of these. Unless it is [ErrOutcomeUnknown], the operation
-// that returned it changed nothing.
+// Every error from the broker wraps one of these errors. An operation that fails has changed nothing, unless the error
+// is [ErrOutcomeUnknown].
 var (
-	// ErrInvalid is a malformed name, option or message.
+	// ErrInvalid means that a name, option or message is malformed.
 	ErrInvalid = errors.New("invalid")
-	// ErrNotFound is a vhost, exchange, queue, stream, group or consumer that does not exist.
+	// ErrNotFound means that a vhost, exchange, queue, stream, group or consumer does not exist.
 	ErrNotFound = errors.New("not found")
-	// ErrConflict is a request that contradicts what exists, such as a declaration with other options.
+	// ErrConflict means that a request contradicts what exists, as when a queue is declared again with other options.
 	ErrConflict = errors.New("conflict")
-	// ErrWrongType is a queue where a stream is needed, or the like.
+	// ErrWrongType means that a name is of the wrong kind, such as a queue where a stream is needed.
 	ErrWrongType = errors.New("wrong type")
-	// ErrLocked is an exclusive queue of another connection, or a file that another process holds.
+	// ErrLocked means that a queue is exclusive to another connection, or that another process holds the file.
 	ErrLocked = errors.New("locked")
-	// ErrDenied is something that this client may not do.
+	// ErrDenied means that this client is not allowed to do the operation.
 	ErrDenied = errors.New("denied")
-	// ErrTooLarge is a message, name or line beyond its limit.
+	// ErrTooLarge means that a message, name or line exceeds its size limit.
 	ErrTooLarge = errors.New("too large")
-	// ErrLimit is one connection, consumer or the like too many, or a subscriber too far behind.
+	// ErrLimit means that a limit such as the number of connections or consumers is reached, or that a subscriber has
+	// fallen too far behind.
 	ErrLimit = errors.New("limit reached")
-	// ErrQueueFull is a publish that a queue's length or byte limit refuses.
+	// ErrQueueFull means that a queue refused a message because of its length or byte limit.
 	ErrQueueFull = errors.New("queue full")
-	// ErrNoSpace is a write refused because the disk or the file's size limit is nearly reached.
+	// ErrNoSpace means that a write was refused because the disk is almost full, or the file is near its size limit.
 	ErrNoSpace = errors.New("no space")
-	// ErrBadFile is a file that is damaged, of a newer format, or not coney's.
+	// ErrBadFile means that a file is damaged, has a newer format, or is not a coney file.
 	ErrBadFile = errors.New("bad file")
-	// ErrOutcomeUnknown is a write that may or may not have happened. Repeat it with a DedupID.
+	// ErrOutcomeUnknown means that a write may or may not have happened. A publish with a DedupID can safely be
+	// repeated.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
-	// ErrClosed is a broker or consumer that has stopped.
+	// ErrClosed means that the broker or the consumer has stopped.
 	ErrClosed = errors.New("closed")
 )

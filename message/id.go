@@ -11,7 +11,7 @@ import (
 // ID names a stream entry as Redis does: "ms-seq". Ids rise with the offset, whatever the clock does.
 type ID struct {
 	Ms  uint64 // Unix milliseconds, unless the publisher chose the id
-	Seq uint64 // tells apart the entries of one millisecond
+	Seq uint64 // distinguishes entries with the same Ms
 }
 
 // ParseID reads an id written as "ms-seq".

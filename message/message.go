@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// Message is what a publisher sends and a consumer receives. Only Body is needed; the rest comes
-// back as it was sent, over any protocol.
+// Message is what a publisher sends and a consumer receives. Only Body is required. The other fields reach the consumer
+// as they were sent, over any protocol.
 type Message struct {
 	// Exchange is the exchange that the message is published to. Empty is the default exchange,
 	// which sends a message to the queue or stream that Key names.
@@ -18,7 +18,7 @@ type Message struct {
 	Body    []byte
 	Headers Table
 
-	// The broker stores these and does not act on them.
+	// The broker stores these properties, and does not act on them.
 	ContentType     string
 	ContentEncoding string
 	CorrelationID   string
@@ -65,7 +65,8 @@ const (
 	Timestamp
 	TTL
 	Priority
-	// Transient marks a message whose publisher said that it is transient, where others left it unsaid.
+	// Transient marks a message whose publisher explicitly said that it is transient, as opposed to giving no delivery
+	// mode.
 	Transient
 )
 
@@ -86,13 +87,13 @@ type Stored struct {
 	ID     ID
 	// Deliveries counts the times that the message was, or may have been, delivered before.
 	Deliveries int64
-	// Origin is nil unless it is an entry that was forwarded, merged or imported.
+	// Origin is nil except for a stream entry that was forwarded, merged or imported.
 	Origin *Origin
 }
 
 // Origin says where and when an entry was first stored.
 type Origin struct {
-	// Name is that of a device or a file.
+	// Name is the name of the device or file that the entry came from.
 	Name   string
 	Offset int64
 	Time   time.Time

@@ -46,7 +46,7 @@ func (t Table) index(name string) int {
 
 func (t Table) clone() Table { return slices.Clone(t) }
 
-// Kind is the type of a [Value]. The letters are those of AMQP 0-9-1 as RabbitMQ speaks it.
+// Kind is the type of a [Value]. The letters are the field types of AMQP 0-9-1, as RabbitMQ uses them.
 type Kind byte
 
 // The kinds of value.
@@ -88,8 +88,8 @@ func Bytes(b []byte) Value { return Value{kind: KindBytes, text: string(b)} }
 // Int returns a 64-bit integer.
 func Int(n int64) Value { return Value{kind: KindInt64, number: n} }
 
-// IntOf returns n as the given kind of integer, cut to that kind's width. With [KindTime], n is
-// Unix seconds. Any other kind gives a 64-bit integer.
+// IntOf returns n as the given kind of integer, truncated to that kind's width. With [KindTime], n is Unix seconds. Any
+// other kind gives a 64-bit integer.
 func IntOf(kind Kind, n int64) Value {
 	switch kind {
 	case KindInt8:
@@ -212,7 +212,8 @@ func (v Value) Table() (Table, bool) {
 	return v.nested.clone(), true
 }
 
-// Equal reports whether two values are the same. The width of a number does not count.
+// Equal reports whether two values are the same. It ignores the width of a number, and whether a string is text or
+// binary.
 func (v Value) Equal(other Value) bool {
 	return v.family() == other.family() && v.number == other.number && v.scale == other.scale &&
 		v.text == other.text && slices.EqualFunc(v.nested, other.nested, func(a, b Field) bool {

@@ -7,19 +7,19 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Place returns where a browsed or delivered record stands in its queue. Places rise in the order
-// of delivery, from 0, and a message keeps its place for as long as it is in the queue.
+// Place returns where a browsed or delivered message stands in its queue. Places start at 0 and rise in the order of
+// delivery. A message keeps its place for as long as it is in the queue.
 func (q *Queue) Place(r *store.MessageRow) int64 {
 	return format.Key(format.LaneRank(int64(q.options.topPriority()), int64(q.priorityOf(r.Message))), format.Position(r.RowID))
 }
 
-// Era returns the era in which a delivered record joined the queue, if that was noted.
+// Era returns the era in which a delivered message joined the queue. Eras are noted only while the queue is Forwarded.
 func (q *Queue) Era(tx *store.Tx, r *store.MessageRow) string {
 	return q.laneOf(r.RowID).eras.Of(tx, r.RowID)
 }
 
-// Browse returns ready messages from a place on, in order, and changes nothing. It stops at limit
-// or after a page's worth of reading; next is the place to go on from, or -1 at the end.
+// Browse returns ready messages in order, starting at the place from, and changes nothing. It stops after limit
+// messages or one page of reading. next is the place to continue from, or -1 at the end.
 func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.MessageRow, next int64) {
 	for _, l := range q.lanes {
 		rank := format.LaneRank(int64(q.options.topPriority()), int64(l.priority))
@@ -30,31 +30,36 @@ func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.Messa
 		if rank == format.Owner(from) {
 			position = format.Position(from)
 		}
-		if found, position = l.browse(tx, position, limit); position >= 0 {
+		found, position = l.browse(tx, position, limit)
+		if position >= 0 {
 			return found, format.Key(rank, position)
 		}
 	}
 	return nil, -1
 }
 
-// browse returns -1 as next only with no records, when nothing is left from this position on.
+// browse is Browse for one lane, with positions instead of places. If the lane has nothing at or after from, browse
+// returns no messages and next is -1.
 func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.MessageRow, next int64) {
 	next = -1
 	bytes := 0
 	for it := range l.returned.Between(from, l.head) {
-		if r := l.readTaken(tx, it); r.Message != nil {
+		if r := l.readTracked(tx, it); r.Message != nil {
 			r.Deliveries = it.Value.shownDeliveries()
 			found, bytes = append(found, r), bytes+r.Size
 		}
-		if next = it.Key + 1; len(found) == limit || bytes >= store.PageBytes {
+		next = it.Key + 1
+		if len(found) == limit || bytes >= store.PageBytes {
 			break
 		}
 	}
-	if from = max(from, l.head); next >= 0 || from >= l.tail {
+	from = max(from, l.head)
+	if next >= 0 || from >= l.tail {
 		return found, next
 	}
 	for _, r := range l.read(tx, from, l.tail-1, limit) {
-		if next = format.Position(r.RowID) + 1; r.Message != nil && !l.isStale(&r) {
+		next = format.Position(r.RowID) + 1
+		if r.Message != nil && !l.isStale(&r) {
 			s := l.statusOf(&r)
 			r.Deliveries = s.shownDeliveries()
 			found = append(found, r)
@@ -63,7 +68,7 @@ func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Messag
 	return found, next
 }
 
-// JoinedAfterNow returns a function that reports whether a record joined the queue after this call.
+// JoinedAfterNow returns a function that reports whether a message joined the queue after this call.
 func (q *Queue) JoinedAfterNow() func(*store.MessageRow) bool {
 	tails := map[int64]int64{}
 	for _, l := range q.lanes {
@@ -72,13 +77,13 @@ func (q *Queue) JoinedAfterNow() func(*store.MessageRow) bool {
 	return func(r *store.MessageRow) bool { return format.Position(r.RowID) >= tails[format.Owner(r.RowID)] }
 }
 
-// Remove takes a record that Browse returned in this batch out of the queue.
+// Remove takes a message out of the queue. Browse must have returned the message in this batch.
 func (q *Queue) Remove(tx *store.Tx, r *store.MessageRow) {
 	l, position := q.findLane(q.priorityOf(r.Message)), format.Position(r.RowID)
 	if position < l.head {
-		l.forget(tx, l.takeReturned(tx, position))
+		l.removeTracked(tx, l.takeReturned(tx, position))
 	} else {
-		// At once, since a read from head on must not find the row.
+		// Delete the row now and not at the commit, because the next read from the head must not find it.
 		tx.Delete(store.Messages, r.RowID, r.RowID)
 		l.count(r, -1)
 		l.cache.Clear(tx)
@@ -88,7 +93,7 @@ func (q *Queue) Remove(tx *store.Tx, r *store.MessageRow) {
 	q.Wake(tx)
 }
 
-// NextPriority returns the place where the priority after a record's own begins.
+// NextPriority returns the first place of the next priority below r's.
 func (q *Queue) NextPriority(r *store.MessageRow) int64 {
 	return format.Key(format.Owner(q.Place(r))+1, 0)
 }

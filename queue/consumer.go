@@ -10,15 +10,15 @@ import (
 
 // Sink is where a consumer's messages go.
 type Sink interface {
-	// Ready reports whether it can take a message now. Call [Queue.Wake] when that becomes true.
+	// Ready reports whether the sink can take a message now. Call [Queue.Wake] when it becomes ready.
 	Ready() bool
-	// TakeMessage delivers r. Its Row is the [Held] that settles it.
+	// TakeMessage delivers r. The consumer settles the message with Held(r.RowID).
 	TakeMessage(tx *store.Tx, r store.MessageRow)
-	// CaughtUp tells a draining consumer that nothing is left. It must then unsubscribe.
+	// CaughtUp tells a draining consumer that the queue is empty. The consumer must then unsubscribe.
 	CaughtUp(tx *store.Tx)
 }
 
-// Consumer is one taker of a queue's messages.
+// Consumer receives messages from a queue.
 type Consumer struct {
 	Sink Sink
 	// Name shows in the file's pending view.
@@ -29,13 +29,15 @@ type Consumer struct {
 	Drain     bool
 	Attempts  Attempts
 
-	holding        int
+	pending        int // how many pending messages the consumer has
 	previous, next *Consumer
 }
 
 // Subscribe adds a consumer.
 func (q *Queue) Subscribe(tx *store.Tx, c *Consumer) error {
-	if first := q.consumers.first; first != nil && (c.Exclusive || first.Exclusive) || c.Exclusive && q.options.SingleActive {
+	first := q.consumers.first
+	conflicts := first != nil && (c.Exclusive || first.Exclusive)
+	if conflicts || c.Exclusive && q.options.SingleActive {
 		return fault.New(message.ErrDenied, "queue %q is in exclusive use, or cannot be", q.name)
 	}
 	q.consumers.add(c)
@@ -45,12 +47,12 @@ func (q *Queue) Subscribe(tx *store.Tx, c *Consumer) error {
 	if c.Drain {
 		q.draining++
 	}
-	tx.Cancel(&q.idle)
+	tx.Cancel(&q.deletion)
 	q.Wake(tx)
 	return nil
 }
 
-// Unsubscribe removes a consumer. What it holds stays unacknowledged.
+// Unsubscribe removes a consumer. Its pending messages stay pending.
 func (q *Queue) Unsubscribe(tx *store.Tx, c *Consumer) {
 	q.consumers.remove(c)
 	if c.Drain {
@@ -61,22 +63,22 @@ func (q *Queue) Unsubscribe(tx *store.Tx, c *Consumer) {
 		q.Wake(tx)
 	}
 	if q.consumers.count == 0 && q.options.AutoDelete {
-		tx.AfterCommand(&q.idle)
+		tx.AfterCommand(&q.deletion)
 	}
 	q.MarkUsed(tx)
 }
 
-// StandsBy reports whether c waits for its turn in a single-active queue.
+// StandsBy reports whether c is an inactive consumer of a single-active queue.
 func (q *Queue) StandsBy(c *Consumer) bool { return q.active != nil && q.active != c }
 
-// consumerList holds a queue's consumers by falling priority, and then by whose turn it is. It is linked, so
-// that taking a turn and leaving cost the same among thousands.
+// consumerList holds a queue's consumers, highest priority first, and in round-robin order within a priority. It is a
+// linked list, so that rotating or removing a consumer takes constant time among thousands.
 type consumerList struct {
 	first, last *Consumer
 	count       int
 }
 
-// add puts c behind the others of its priority.
+// add puts c after the other consumers of its priority.
 func (list *consumerList) add(c *Consumer) {
 	c.previous, c.next = list.last, nil
 	for c.previous != nil && c.previous.Priority < c.Priority {
@@ -92,7 +94,7 @@ func (list *consumerList) remove(c *Consumer) {
 	list.count--
 }
 
-// after returns the link to what follows c. The first consumer follows nil.
+// after returns the link that points to the consumer after c, or to the first consumer if c is nil.
 func (list *consumerList) after(c *Consumer) **Consumer {
 	if c == nil {
 		return &list.first
@@ -100,7 +102,7 @@ func (list *consumerList) after(c *Consumer) **Consumer {
 	return &c.next
 }
 
-// before is the reverse of after.
+// before returns the link that points to the consumer before c, or to the last consumer if c is nil.
 func (list *consumerList) before(c *Consumer) **Consumer {
 	if c == nil {
 		return &list.last
@@ -108,7 +110,7 @@ func (list *consumerList) before(c *Consumer) **Consumer {
 	return &c.previous
 }
 
-// all yields each consumer, which may then be removed.
+// all yields each consumer. The caller may remove the consumer that it was given.
 func (list *consumerList) all() iter.Seq[*Consumer] {
 	return func(yield func(*Consumer) bool) {
 		for c := list.first; c != nil; {

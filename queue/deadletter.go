@@ -8,37 +8,38 @@ import (
 
 // Letter is a dead letter on its way to its queue's dead-letter exchange.
 type Letter struct {
-	// Message is routed by its Exchange and Key, and by the further Keys.
+	// Message is routed by its Exchange and Key. Keys are additional routing keys, from its CC header.
 	Message *message.Message
 	Keys    []string
-	// AtLeastOnce says that it must wait rather than be dropped.
+	// AtLeastOnce says that the letter must wait, and not be dropped, if a target is missing or full.
 	AtLeastOnce bool
-	// Vacate deletes its row ahead of time, as for [store.Tx.RoomToMove].
+	// Vacate deletes the letter's old row early, to make room for the copies. See [store.Tx.RoomToMove].
 	Vacate func()
 }
 
-// Obstacle says why a dead letter must stay in its queue for now. The zero value is none.
+// Obstacle says why a dead letter must stay in its queue for now. The zero value means that nothing stops it.
 type Obstacle struct {
 	NoRoom  bool   // the disk or the file is full
-	Full    *Queue // this queue would refuse it
-	NoRoute bool   // it would reach no queue or stream
+	Full    *Queue // this target queue is full
+	NoRoute bool   // the letter would reach no queue or stream
 }
 
-// mostIdleLetters is how many dead letters may wait in a queue before expiry and overflow wait too, so that
-// a backlog which expires does not end up in memory. A consumer can always get past what is dead.
-const mostIdleLetters = 100_000
+// maxWaitingLetters is how many dead letters may wait in a queue before the queue pauses expiry and overflow. Each
+// waiting letter takes memory, so without this limit a backlog that expires could fill it. Deliveries are not paused:
+// they still dead-letter the expired messages in their way.
+const maxWaitingLetters = 100_000
 
-// letters is the state of the dead letters that wait in a queue. They keep their rows until they can move.
+// letters is the state of the dead letters that wait in a queue. A letter keeps its row until it can be sent.
 type letters struct {
 	count, bytes int64
-	// blocked says that the first is waiting for its Obstacle to pass.
+	// blocked says that the first letter is waiting for an Obstacle to clear.
 	blocked       bool
 	send, reroute store.Task
 }
 
-// lettersPileUp reports whether expiry and overflow must wait until some letters have left.
-func (q *Queue) lettersPileUp(tx *store.Tx) bool {
-	return q.DeadLetters() >= mostIdleLetters || q.DeadLetters() > 0 && tx.AlmostOutOfRoom()
+// tooManyLettersWait reports whether expiry and overflow must pause until some dead letters have been sent.
+func (q *Queue) tooManyLettersWait(tx *store.Tx) bool {
+	return q.DeadLetters() >= maxWaitingLetters || q.DeadLetters() > 0 && tx.AlmostOutOfRoom()
 }
 
 // Vacate deletes the row of a message that is about to be removed.
@@ -52,36 +53,39 @@ func (q *Queue) DeadLetters() int64 {
 	return q.letters.count
 }
 
-// killFront gives up the record that front returned.
-func (l *lane) killFront(tx *store.Tx, reason waitReason) {
+// deadLetterFront dead-letters the message that front returned, or drops it if there is no dead-letter exchange.
+func (l *lane) deadLetterFront(tx *store.Tx, reason waitReason) {
 	r, it, inRun := l.pop(tx)
 	it.Value.waiting, it.Value.time = reason, tx.Wall()
 	tx.Count(&l.queue.Traffic, store.Dead)
-	left := l.sendAtOnce(tx, it, r.Message)
-	l.notePopped(tx, it, inRun, left)
+	left := l.sendOrQueue(tx, it, r.Message)
+	l.savePopped(tx, it, inRun, left)
 }
 
-// killTaken gives up a message that has been taken out of its map.
-func (l *lane) killTaken(tx *store.Tx, it item, reason waitReason) {
+// deadLetterTracked does the same for a tracked message, which the caller has taken out of its map.
+func (l *lane) deadLetterTracked(tx *store.Tx, it item, reason waitReason) {
 	it.Value.waiting, it.Value.time = reason, tx.Wall()
 	tx.Count(&l.queue.Traffic, store.Dead)
-	if l.sendAtOnce(tx, it, nil) {
-		l.forget(tx, it)
+	if l.sendOrQueue(tx, it, nil) {
+		l.removeTracked(tx, it)
 	} else {
 		l.changeRun(tx, it.Key, runChanged)
 	}
 }
 
-// sendAtOnce reports whether a message that has just died is done with. If not, it now waits among the letters.
-// m is nil unless it has been read.
-func (l *lane) sendAtOnce(tx *store.Tx, it item, m *message.Message) bool {
+// sendOrQueue sends a new dead letter now, if it can, and reports whether the letter was sent or dropped. Otherwise it
+// adds the letter to those that wait. m is the message, or nil if the caller has not read it.
+func (l *lane) sendOrQueue(tx *store.Tx, it item, m *message.Message) bool {
 	q := l.queue
 	if q.options.DeadLetterExchange == nil {
 		return true
 	}
-	// Each death moves two older letters, so that they catch up however busy the publishers keep the loop.
-	for sent := 0; sent < 2 && l.letters.Len() > 0 && !tx.BatchOverfull() && q.sendNextLetter(tx); {
-		sent++
+	// For each new dead letter, send two older ones. The waiting letters then catch up, however busy the publishers
+	// keep the loop.
+	for range 2 {
+		if l.letters.Len() == 0 || tx.BatchOverfull() || !q.sendNextLetter(tx) {
+			break
+		}
 	}
 	isBehindOthers := l.letters.Len() > 0
 	if isBehindOthers || tx.BatchOverfull() {
@@ -94,18 +98,19 @@ func (l *lane) sendAtOnce(tx *store.Tx, it item, m *message.Message) bool {
 	return l.send(tx, it, m)
 }
 
-// send reports whether a letter that is in no map has left, or been dropped. If not, it waits for its obstacle.
+// send routes a dead letter that is in none of the lane's maps, and reports whether the letter was sent or dropped.
+// Otherwise it adds the letter to those that wait, and arranges for another try.
 func (l *lane) send(tx *store.Tx, it item, m *message.Message) bool {
 	q := l.queue
-	if q.options.DeadLetterExchange == nil { // it went with a policy, and another may bring one
-		l.addLetter(&l.stranded, it)
+	if q.options.DeadLetterExchange == nil { // its policy was removed, and another policy may set one
+		l.addLetter(&l.unroutable, it)
 		return false
 	}
 	if m == nil {
-		m = l.readTaken(tx, it).Message
+		m = l.readTracked(tx, it).Message
 	}
 	if m == nil {
-		return true // it is damaged
+		return true // the row is damaged, so the letter is dropped
 	}
 	letter := q.newLetter(m, it.Value.waiting, it.Value.time)
 	letter.Vacate = func() { q.Vacate(tx, l.key(it.Key)) }
@@ -114,7 +119,7 @@ func (l *lane) send(tx *store.Tx, it item, m *message.Message) bool {
 		return true
 	}
 	if obstacle.NoRoute {
-		l.addLetter(&l.stranded, it)
+		l.addLetter(&l.unroutable, it)
 		return false
 	}
 	l.addLetter(&l.letters, it)
@@ -122,7 +127,7 @@ func (l *lane) send(tx *store.Tx, it item, m *message.Message) bool {
 	if obstacle.NoRoom {
 		tx.WhenRoomToMove(&q.letters.send)
 	} else {
-		obstacle.Full.awaitPlace(q)
+		obstacle.Full.addWaiter(q)
 	}
 	return false
 }
@@ -157,15 +162,15 @@ func (q *Queue) sendLetters(tx *store.Tx) {
 	}
 }
 
-// sendNextLetter reports whether it is worth trying another.
+// sendNextLetter tries to send one waiting letter, and reports whether the caller should try another.
 func (q *Queue) sendNextLetter(tx *store.Tx) bool {
 	if tx.Frozen || q.letters.blocked {
 		return false
 	}
 	l, it, found := q.takeNextLetter()
 	if found && l.send(tx, it, nil) {
-		l.forget(tx, it)
-		q.Wake(tx) // expiry may have waited for this
+		l.removeTracked(tx, it)
+		q.Wake(tx) // expiry and overflow may have been paused
 	}
 	tx.Charge(1, 0)
 	return found && !q.letters.blocked
@@ -173,9 +178,9 @@ func (q *Queue) sendNextLetter(tx *store.Tx) bool {
 
 func (q *Queue) takeNextLetter() (*lane, item, bool) {
 	for _, l := range q.lanes {
-		if it, found := l.stranded.Next(l.rerouteFrom); found && l.rerouting {
+		if it, found := l.unroutable.Next(l.rerouteFrom); found && l.rerouting {
 			l.rerouteFrom = it.Key + 1
-			l.takeLetter(&l.stranded, it)
+			l.takeLetter(&l.unroutable, it)
 			return l, it, true
 		}
 		l.rerouting = false
@@ -187,8 +192,8 @@ func (q *Queue) takeNextLetter() (*lane, item, bool) {
 	return nil, item{}, false
 }
 
-// Reroute says that the letters which wait in the queue may now have another way to go. They are all read
-// again, so the more there are, the longer it waits for further changes first.
+// Reroute tells the queue that routes have changed, so that its waiting dead letters may now have a target. Trying
+// again reads all of them. So the more letters there are, the longer the queue waits for further changes first.
 func (q *Queue) Reroute(tx *store.Tx) {
 	const lettersPerMillisecond = 10
 	if count := q.DeadLetters(); count > 0 && !q.deleted {
@@ -203,35 +208,37 @@ func (q *Queue) reroute(tx *store.Tx) {
 	q.sendLetters(tx)
 }
 
-// awaitPlace lets source send its letters once this queue has a place for one.
-func (q *Queue) awaitPlace(source *Queue) {
-	if q.awaitedBy == nil {
-		q.awaitedBy = map[*Queue]struct{}{}
+// addWaiter notes that source has a dead letter for this queue, which is full.
+func (q *Queue) addWaiter(source *Queue) {
+	if q.waiters == nil {
+		q.waiters = map[*Queue]struct{}{}
 	}
-	q.awaitedBy[source] = struct{}{}
+	q.waiters[source] = struct{}{}
 }
 
-func (q *Queue) offerPlace(tx *store.Tx) {
-	if len(q.awaitedBy) == 0 {
+// wakeWaiters lets the queues that wait for room in this queue send their dead letters again, unless it is still full.
+func (q *Queue) wakeWaiters(tx *store.Tx) {
+	if len(q.waiters) == 0 {
 		return
 	}
-	if stillFull := !q.deleted && q.ready > 0 && q.isFull(0, Admitted{}); stillFull {
+	stillFull := !q.deleted && q.ready > 0 && q.isFull(0, Admitted{})
+	if stillFull {
 		return
 	}
-	for source := range q.awaitedBy {
+	for source := range q.waiters {
 		if !source.deleted {
 			tx.NextBatch(&source.letters.send)
 		}
 	}
-	q.awaitedBy = nil
+	q.waiters = nil
 }
 
-// DeadLettersRefusals reports whether the queue makes a dead letter of each message that it refuses.
+// DeadLettersRefusals reports whether the queue dead-letters the messages that it refuses because it is full.
 func (q *Queue) DeadLettersRefusals() bool {
 	return q.options.Overflow == RejectPublishDLX && q.options.DeadLetterExchange != nil
 }
 
-// Refusal returns that letter.
+// Refusal returns the dead letter for a message that the queue has refused, and counts it.
 func (q *Queue) Refusal(tx *store.Tx, m *message.Message) Letter {
 	tx.Count(&q.Traffic, store.Dead)
 	return q.newLetter(m, reasonMaxLength, tx.Wall())

@@ -10,15 +10,17 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// The headers that record a death are RabbitMQ's.
+// deathHeader lists the times that a message was dead-lettered. Its format, and that of the x-first-death-* and
+// x-last-death-* headers, is RabbitMQ's.
 const deathHeader = "x-death"
 
-// newLetter returns the dead letter for a message that died at a wall time. The queue has a dead-letter exchange.
+// newLetter returns the dead letter for a message that died at the given wall time. The queue must have a dead-letter
+// exchange.
 func (q *Queue) newLetter(m *message.Message, reason waitReason, wall int64) Letter {
 	dead := *m
 	dead.Exchange = *q.options.DeadLetterExchange
 	dead.TTL, dead.Explicit = 0, m.Explicit&^message.TTL
-	dead.Headers = q.recordDeath(m, reason.String(), wall/1000)
+	dead.Headers = q.headersWithDeath(m, reason.String(), wall/1000)
 	copies := route.CopyKeys(m, "CC")
 	if key := q.options.DeadLetterKey; key != nil {
 		dead.Key, copies = *key, nil
@@ -26,9 +28,9 @@ func (q *Queue) newLetter(m *message.Message, reason waitReason, wall int64) Let
 	return Letter{Message: &dead, Keys: copies, AtLeastOnce: q.options.DeadLetterStrategy == AtLeastOnce}
 }
 
-// recordDeath returns m's headers with this death first in x-death. One entry counts all the deaths
-// in one queue for one reason.
-func (q *Queue) recordDeath(m *message.Message, reason string, unixSeconds int64) message.Table {
+// headersWithDeath returns m's headers with this death first in x-death. One entry of x-death counts all the deaths in
+// one queue for one reason.
+func (q *Queue) headersWithDeath(m *message.Message, reason string, unixSeconds int64) message.Table {
 	history := deaths(m)
 	if len(history) > 0 && q.wasRepublished(m, history[0]) {
 		history = nil
@@ -62,9 +64,9 @@ func (q *Queue) recordDeath(m *message.Message, reason string, unixSeconds int64
 	return headers
 }
 
-// wasRepublished reports whether m did not come the way that its latest death would have sent it. A
-// client has then published it again, and its history starts anew, as in RabbitMQ 4. Otherwise a
-// second journey through the same queues would be taken for a cycle, and dropped.
+// wasRepublished reports whether m's exchange or key differs from those that its latest death would have given it. That
+// means that a client has published m again, so its history starts over, as in RabbitMQ 4. Otherwise a second pass
+// through the same queues would be mistaken for a cycle, and the message would be dropped.
 func (q *Queue) wasRepublished(m *message.Message, latest message.Table) bool {
 	origin := q.host.FindQueue(text(latest, "queue"))
 	if origin == nil {
@@ -111,8 +113,8 @@ func text(t message.Table, name string) string {
 	return s
 }
 
-// CycleOf returns the queues that a dead letter has died in, with no consumer rejecting it there or since.
-// If it returned to one of them, it would go round for ever by itself.
+// CycleOf returns the queues in which a dead letter has died since a consumer last rejected it. The letter must not be
+// routed to one of those again, because it would go round for ever with no consumer involved.
 func CycleOf(letter *message.Message) map[string]bool {
 	queues := map[string]bool{}
 	for _, death := range deaths(letter) {
@@ -127,7 +129,7 @@ func CycleOf(letter *message.Message) map[string]bool {
 // Death is the latest death of a dead letter.
 type Death struct{ Queue, Reason, Exchange, Key string }
 
-// LastDeath returns the latest death of a browsed record, and whether it is a dead letter at all.
+// LastDeath returns the latest death of a browsed message. The result is false if the message is not a dead letter.
 func LastDeath(r *store.MessageRow) (Death, bool) {
 	history := deaths(r.Message)
 	if len(history) == 0 {

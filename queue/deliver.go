@@ -9,8 +9,8 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Get gives c one message without subscribing it. If there is none for now, because the batch
-// filled up with expired ones, again says to ask in the next batch.
+// Get delivers one message to c without subscribing c. If the batch filled up with expired messages before a live one
+// was found, again is true, and the caller should try again in the next batch.
 func (q *Queue) Get(tx *store.Tx, c *Consumer) (found, again bool) {
 	q.MarkUsed(tx)
 	q.Wake(tx)
@@ -22,13 +22,14 @@ func (q *Queue) Get(tx *store.Tx, c *Consumer) (found, again bool) {
 	return true, false
 }
 
-// advance does all that a queue does by itself: deliver, then shed what is over a limit or too old.
-// What a full batch leaves undone goes on in the next.
+// advance does the queue's own work: it delivers messages, and then drops those that overflow or have expired. If the
+// batch fills up, the work continues in the next batch.
 func (q *Queue) advance(tx *store.Tx) {
-	// One command can wake any number of queues, and each may have a large message to read.
+	// One command can wake any number of queues, and each may have a large message to read. So in an overfull batch, a
+	// queue that would have to read from the file waits for the next batch.
 	mustWait := tx.BatchOverfull() && slices.ContainsFunc(q.lanes, func(l *lane) bool { return !l.hasFront() })
-	done := !mustWait && q.dispatch(tx) && q.shed(tx) && q.expire(tx)
-	q.offerPlace(tx)
+	done := !mustWait && q.dispatch(tx) && q.dropOverflow(tx) && q.expire(tx)
+	q.wakeWaiters(tx)
 	if !done {
 		tx.NextBatch(&q.work)
 		return
@@ -42,6 +43,7 @@ func (q *Queue) advance(tx *store.Tx) {
 	}
 }
 
+// dispatch delivers messages while a consumer is ready. done is false if the batch filled up first.
 func (q *Queue) dispatch(tx *store.Tx) (done bool) {
 	for delivered := false; q.ready > 0; delivered = true {
 		c := q.readyConsumer()
@@ -55,11 +57,12 @@ func (q *Queue) dispatch(tx *store.Tx) (done bool) {
 		if l == nil {
 			return q.ready == 0
 		}
-		if tx.AlmostOutOfRoom() && l.runs.byFirst.Len() >= mostCrampedRuns && c.holding > 0 {
+		noRoomForRun := tx.AlmostOutOfRoom() && l.runs.byFirst.Len() >= maxRunsWhenFull
+		if noRoomForRun && c.pending > 0 {
 			tx.WhenRoom(&q.work)
 			break
 		}
-		if q.active == nil && c.next != nil { // it goes behind the others of its priority
+		if q.active == nil && c.next != nil { // round robin: c moves behind the others of its priority
 			q.consumers.remove(c)
 			q.consumers.add(c)
 		}
@@ -68,15 +71,15 @@ func (q *Queue) dispatch(tx *store.Tx) (done bool) {
 	return true
 }
 
-// mostCrampedRuns bounds a lane's delivery rows while the disk has no room for them. Consumers that take
-// turns need a row for each message that they hold.
-const mostCrampedRuns = 1024
+// maxRunsWhenFull limits a lane's delivery rows while the disk is almost full. Consumers that take turns get no
+// neighbouring messages, so they need a delivery row for each pending message.
+const maxRunsWhenFull = 1024
 
 // readyConsumer returns the consumer that gets the next message, or nil.
 func (q *Queue) readyConsumer() *Consumer {
-	// In a quorum queue the active consumer yields to a higher one, once it has settled what it holds.
+	// In a quorum queue, a consumer of higher priority takes over once the active consumer has no pending messages.
 	if q.active != nil && q.options.Type == Quorum && q.consumers.first.Priority > q.active.Priority {
-		if q.active.holding > 0 {
+		if q.active.pending > 0 {
 			return nil
 		}
 		q.active = q.consumers.first
@@ -99,16 +102,17 @@ func (q *Queue) deliver(tx *store.Tx, l *lane, c *Consumer) {
 	}
 	r, it, inRun := l.pop(tx)
 	r.Deliveries = it.Value.shownDeliveries()
-	l.notePopped(tx, it, inRun, c.AutoAck)
+	l.savePopped(tx, it, inRun, c.AutoAck)
 	if !c.AutoAck {
-		l.held.Put(it.Key, q.hand(tx, it.Value, c), it.Number)
+		l.pending.Put(it.Key, q.pendingStatus(tx, it.Value, c), it.Number)
 		q.unacked++
-		c.holding++
+		c.pending++
 	}
 	c.Sink.TakeMessage(tx, r)
 }
 
-// nextLive returns the lane whose front message is the next to deliver.
+// nextLive returns the lane whose front message is the next to deliver. It returns nil if the queue is empty, or if the
+// batch filled up while dead messages were being dropped.
 func (q *Queue) nextLive(tx *store.Tx) *lane {
 	if q.options.Type == Quorum && q.overtaken >= quorumHighShare {
 		lowest := q.lanes[len(q.lanes)-1]
@@ -117,7 +121,7 @@ func (q *Queue) nextLive(tx *store.Tx) *lane {
 		}
 	}
 	for _, l := range q.lanes {
-		// A message is still good at its deadline, so that a TTL of 0 reaches a waiting consumer.
+		// A message can still be delivered at its deadline, so that one with a TTL of 0 reaches a waiting consumer.
 		if _, found := q.dropDead(tx, l, tx.Now()-1); found {
 			return l
 		} else if !l.isEmpty() {
@@ -127,19 +131,20 @@ func (q *Queue) nextLive(tx *store.Tx) *lane {
 	return nil
 }
 
-// dropDead dead-letters messages at a lane's front that are due by then or past the delivery limit,
-// and returns the deadline of the first that is not. It finds none if the lane empties or the batch fills.
-func (q *Queue) dropDead(tx *store.Tx, l *lane, then int64) (deadline int64, found bool) {
+// dropDead dead-letters the messages at a lane's front that are past the delivery limit, or whose deadline is at or
+// before expiredBy. It returns the deadline of the first live message. found is false if the lane empties or the batch
+// fills up first.
+func (q *Queue) dropDead(tx *store.Tx, l *lane, expiredBy int64) (deadline int64, found bool) {
 	for r := l.front(tx); r != nil; r = l.front(tx) {
 		reason := reasonExpired
 		if tx.Frozen {
 			return math.MaxInt64, true
 		} else if q.overLimit(r.Deliveries) {
 			reason = reasonDeliveryLimit
-		} else if deadline := q.deadline(r); deadline > then {
+		} else if deadline := q.deadline(r); deadline > expiredBy {
 			return deadline, true
 		}
-		l.killFront(tx, reason)
+		l.deadLetterFront(tx, reason)
 		if tx.BatchFull() {
 			break
 		}
@@ -159,15 +164,16 @@ func (q *Queue) deadline(r *store.MessageRow) int64 {
 	return deadline
 }
 
-// shed drops messages from the head while the queue is over its limits.
-func (q *Queue) shed(tx *store.Tx) (done bool) {
-	if tx.Frozen || q.options.Overflow != "" && q.options.Overflow != DropHead {
+// dropOverflow dead-letters messages from the front while the queue is over its length or byte limit.
+func (q *Queue) dropOverflow(tx *store.Tx) (done bool) {
+	dropsHead := q.options.Overflow == "" || q.options.Overflow == DropHead
+	if tx.Frozen || !dropsHead {
 		return true
 	}
 	for _, l := range q.lanes {
-		for !l.isEmpty() && q.exceeds(q.ready, q.readyBytes) && !q.lettersPileUp(tx) {
+		for !l.isEmpty() && q.exceeds(q.ready, q.readyBytes) && !q.tooManyLettersWait(tx) {
 			if l.front(tx) != nil {
-				l.killFront(tx, reasonMaxLength)
+				l.deadLetterFront(tx, reasonMaxLength)
 			}
 			if tx.BatchFull() {
 				return false
@@ -177,9 +183,10 @@ func (q *Queue) shed(tx *store.Tx) (done bool) {
 	return true
 }
 
-// expire drops expired messages from the heads of the lanes, and sets the timer for the next.
+// expire dead-letters the expired messages at the front of each lane, and sets the timer for the next deadline.
 func (q *Queue) expire(tx *store.Tx) (done bool) {
-	if q.headChecked && tx.Now() < q.nextDeadline || q.lettersPileUp(tx) {
+	nothingDue := q.headChecked && tx.Now() < q.nextDeadline
+	if nothingDue || q.tooManyLettersWait(tx) {
 		return true
 	}
 	q.nextDeadline = math.MaxInt64
@@ -191,7 +198,8 @@ func (q *Queue) expire(tx *store.Tx) (done bool) {
 			return false
 		}
 	}
-	if q.headChecked = true; q.nextDeadline < math.MaxInt64 {
+	q.headChecked = true
+	if q.nextDeadline < math.MaxInt64 {
 		tx.At(&q.work, q.nextDeadline)
 	}
 	return true

@@ -6,39 +6,41 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// laneCacheBytes is how much of what is published a lane keeps in memory for its consumers.
+// laneCacheBytes limits the newly published messages that a lane keeps in memory for its consumers.
 const laneCacheBytes = 2 << 20
 
-// lane holds a queue's messages of one priority. Those from head on have never been delivered and
-// are known only by their counters; those below head are taken.
+// lane holds a queue's messages of one priority, in the order of their positions.
+//
+// The messages from head up to tail are the waiting messages. They have not been delivered from these positions, and
+// memory has only their counters. The messages below head that are still in the queue are tracked one by one.
 type lane struct {
 	queue    *Queue
 	owner    int64
 	priority uint8
 
 	head, tail int64
-	staleBelow int64
-	doubtBelow int64 // a lease covered these when the broker crashed
-	lease      lease
+	staleBelow int64 // transient messages below this position were dropped by a restart
+	doubtBelow int64 // the advance mark that the file had at the start
+	mark       advanceMark
 	eras       store.Eras
 	waiting    counters
-	cache      store.Cache // the first records from head on
-	reread     store.Cache // the first returned message
+	cache      store.Cache // the first waiting messages
+	reread     store.Cache // the first of the returned messages
 
-	taken
+	tracked
 	runs runs
-	// While rerouting, the stranded letters from rerouteFrom on are still to be tried again.
+	// While rerouting is true, the unroutable letters from rerouteFrom on have yet to be tried again.
 	rerouting   bool
 	rerouteFrom int64
 
-	savedTail int64
+	savedTail int64 // the tail as the lane's row has it
 	mustSave  bool
-	settled   []stretch // to delete at the commit
+	removed   []positionRange // the rows to delete at the commit
 
-	flush, checkpoint, renewal, tidying store.Task
+	flush, saveCounters, extension, tidying store.Task
 }
 
-// counters describe a lane's messages from head on.
+// counters describe a lane's waiting messages.
 type counters struct {
 	Count, Bytes   int64
 	TransientCount int64 `db:"transient_count"`
@@ -56,13 +58,13 @@ func (c *counters) add(r *store.MessageRow, n int64) {
 
 func newLane(q *Queue, owner int64, priority uint8) *lane {
 	l := &lane{queue: q, owner: owner, priority: priority}
-	l.flush.Do, l.checkpoint.Do, l.renewal.Do, l.tidying.Do = l.writeChanges, l.save, l.renewLease, l.tidy
+	l.flush.Do, l.saveCounters.Do, l.extension.Do, l.tidying.Do = l.writeChanges, l.save, l.extendMark, l.tidy
 	return l
 }
 
 func (l *lane) key(position int64) int64 { return format.Key(l.owner, position) }
 
-// count adds r to the waiting messages, or with n = -1 takes it off.
+// count adds r to the counters if n is 1, and subtracts r if n is -1.
 func (l *lane) count(r *store.MessageRow, n int64) {
 	l.waiting.add(r, n)
 	l.queue.ready += n
@@ -104,10 +106,10 @@ func (l *lane) append(tx *store.Tx, m *message.Message, past Past) {
 	q.headChecked = q.headChecked && !wasEmpty
 	l.tail++
 	l.count(&r, 1)
-	tx.AtCounterSave(&l.checkpoint, r.Size)
+	tx.AtCounterSave(&l.saveCounters, r.Size)
 }
 
-// read returns up to limit records from first to last.
+// read returns up to limit messages with positions from first to last.
 func (l *lane) read(tx *store.Tx, first, last int64, limit int) []store.MessageRow {
 	return tx.ReadMessages(make([]store.MessageRow, 0, limit), readMessages, l.queue.name, l.key(first), l.key(last), limit)
 }
@@ -123,7 +125,7 @@ func (l *lane) isStale(r *store.MessageRow) bool {
 
 func (l *lane) isEmpty() bool { return l.waiting.Count == 0 && l.returned.Len() == 0 }
 
-// hasFront reports whether front can answer without reading the file.
+// hasFront reports whether front can return without reading the file.
 func (l *lane) hasFront() bool {
 	if first, found := l.returned.Next(0); found {
 		return len(l.reread.Rows()) > 0 && l.reread.Rows()[0].RowID == l.key(first.Key)
@@ -131,8 +133,8 @@ func (l *lane) hasFront() bool {
 	return l.waiting.Count == 0 || len(l.cache.Rows()) > 0
 }
 
-// front returns the lane's next message. It returns nil if the lane is empty, or if the batch
-// filled up while it passed over messages that do not count.
+// front returns the lane's next message, and leaves it in the lane. It returns nil if the lane is empty, or if the
+// batch filled up while front was skipping stale or damaged messages.
 func (l *lane) front(tx *store.Tx) *store.MessageRow {
 	for l.returned.Len() > 0 {
 		if l.hasFront() {
@@ -140,11 +142,11 @@ func (l *lane) front(tx *store.Tx) *store.MessageRow {
 		}
 		first, _ := l.returned.Next(0)
 		l.reread.Clear(tx)
-		if r := l.readTaken(tx, first); r.Message != nil {
+		if r := l.readTracked(tx, first); r.Message != nil {
 			l.reread.Push(tx, r)
 		} else {
 			tx.ReportDamage()
-			l.leaveRun(tx, l.takeReturned(tx, first.Key).Key) // the row stays in the file, as evidence
+			l.leaveRun(tx, l.takeReturned(tx, first.Key).Key) // the damaged row stays in the file, as evidence
 			if tx.Failed() {
 				return nil
 			}
@@ -155,17 +157,17 @@ func (l *lane) front(tx *store.Tx) *store.MessageRow {
 			l.cache.Fill(tx, l, l.read(tx, l.head, l.tail-1, l.cache.NextPage()))
 		}
 		if len(l.cache.Rows()) == 0 {
-			tx.ReportDamage() // the counters promised rows that damage has taken
+			tx.ReportDamage() // the counters include rows that are missing from the file
 			l.dropWaiting(tx)
 			break
 		}
 		switch r := &l.cache.Rows()[0]; {
 		case l.isStale(r):
-			l.remove(tx, format.Position(r.RowID))
-			l.pass(tx)
-		case r.Message == nil: // the row stays in the file, as evidence
+			l.deleteRow(tx, format.Position(r.RowID))
+			l.advanceHead(tx)
+		case r.Message == nil: // the damaged row stays in the file, as evidence
 			l.count(r, -1)
-			l.pass(tx)
+			l.advanceHead(tx)
 			l.saveAtCommit(tx)
 		default:
 			return r
@@ -174,13 +176,15 @@ func (l *lane) front(tx *store.Tx) *store.MessageRow {
 	return nil
 }
 
-// pass moves head past the first cached record.
-func (l *lane) pass(tx *store.Tx) {
+// advanceHead moves head past the first cached message.
+func (l *lane) advanceHead(tx *store.Tx) {
 	position := format.Position(l.cache.Rows()[0].RowID)
 	l.cache.Pop(tx)
-	// Beyond the saved tail, the start finds head and the counters from the rows themselves. If they
-	// are all gone it uses their positions again, which a far side would take for repeats.
-	if l.head = position + 1; position < l.savedTail || l.queue.Forwarded {
+	l.head = position + 1
+	// For positions beyond the saved tail, LoadAll works out head and the counters from the rows, so the lane need not
+	// be saved. But if all those rows are gone, their positions are used again after a restart. A forwarded queue must
+	// avoid that, because the remote broker would drop the new messages as duplicates.
+	if position < l.savedTail || l.queue.Forwarded {
 		l.saveAtCommit(tx)
 	}
 	if l.waiting.Count == 0 && l.head < l.staleBelow {
@@ -188,8 +192,8 @@ func (l *lane) pass(tx *store.Tx) {
 	}
 }
 
-// pop takes the record that front returned out of the ready messages. inRun is false for one that
-// had not left the head before.
+// pop takes the message that front returned out of the ready messages. inRun is true for a returned message, which
+// already belongs to a run, and false for a message from the head.
 func (l *lane) pop(tx *store.Tx) (r store.MessageRow, it item, inRun bool) {
 	l.queue.headChecked = false
 	if l.returned.Len() > 0 {
@@ -199,19 +203,20 @@ func (l *lane) pop(tx *store.Tx) (r store.MessageRow, it item, inRun bool) {
 	}
 	r = l.cache.Rows()[0]
 	position := format.Position(r.RowID)
-	l.cover(tx, position)
+	l.markDelivered(tx, position)
 	l.count(&r, -1)
-	l.pass(tx)
+	l.advanceHead(tx)
 	return r, item{Key: position, Value: l.statusOf(&r), Number: uint32(r.Size)}, false
 }
 
-// notePopped writes what has become of a message that pop returned: it has left for good, or it is now taken.
-func (l *lane) notePopped(tx *store.Tx, it item, inRun, left bool) {
+// savePopped writes what became of a message that pop returned. Either the message has left the queue, or it is now
+// tracked.
+func (l *lane) savePopped(tx *store.Tx, it item, inRun, left bool) {
 	switch {
 	case left && inRun:
-		l.forget(tx, it)
+		l.removeTracked(tx, it)
 	case left:
-		l.remove(tx, it.Key)
+		l.deleteRow(tx, it.Key)
 	case inRun:
 		l.changeRun(tx, it.Key, runChanged)
 	default:
@@ -219,11 +224,12 @@ func (l *lane) notePopped(tx *store.Tx, it item, inRun, left bool) {
 	}
 }
 
-// statusOf returns what is known of a record from the head on.
+// statusOf returns the status of a waiting message.
 func (l *lane) statusOf(r *store.MessageRow) status {
 	return status{deliveries: r.Deliveries, doubted: format.Position(r.RowID) < l.doubtBelow}
 }
 
+// dropWaiting discards all the waiting messages. The store deletes their rows later.
 func (l *lane) dropWaiting(tx *store.Tx) {
 	tx.Discard(store.Messages, l.key(l.head), l.key(l.tail)-1)
 	l.queue.ready -= l.waiting.Count
@@ -247,17 +253,17 @@ var (
 
 func (l *lane) save(tx *store.Tx) {
 	w := l.waiting
-	tx.Exec(saveLane, l.owner, l.queue.id, int64(l.priority), l.head, l.tail, l.staleBelow, max(l.doubtBelow, l.lease.below),
+	tx.Exec(saveLane, l.owner, l.queue.id, int64(l.priority), l.head, l.tail, l.staleBelow, max(l.doubtBelow, l.mark.below),
 		w.Count, w.Bytes, w.TransientCount, w.TransientBytes)
 	l.savedTail, l.mustSave = l.tail, false
 }
 
 func (l *lane) delete(tx *store.Tx) {
 	tx.Cancel(&l.flush)
-	tx.Cancel(&l.checkpoint)
-	tx.Cancel(&l.renewal)
+	tx.Cancel(&l.saveCounters)
+	tx.Cancel(&l.extension)
 	tx.Cancel(&l.tidying)
-	tx.Cancel(&l.lease.expiry)
+	tx.Cancel(&l.mark.expiry)
 	l.cache.Clear(tx)
 	l.reread.Clear(tx)
 	tx.Exec(deleteLane, l.owner)

@@ -10,28 +10,28 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// List is the engine's state for a list: values that are pushed and popped at both ends, and found by
-// an index that counts from 0 at the left.
+// List is the engine's state for a list. Values are pushed and popped at both ends, and indexes count from 0 at the
+// left.
 type List struct {
 	// Changed is called after each change.
 	Changed func(tx *store.Tx)
-	// Snapshots are of ranges of indexes.
+	// Snapshots are the long replies that are being read from the list. Their positions are indexes.
 	Snapshots paged.Set
 	Traffic   store.Traffic
 
 	id, owner int64
 	length    int64
 	runs      []itemRun
-	next      [regions]int64 // the next key of each region
-	dead      []deadRun      // rows to delete at the commit
+	next      [regions]int64 // the next unused key of each region
+	dropped   []droppedRun   // the rows to delete at the commit
 
-	recent store.Cache // the latest pushes to a short list, with consecutive keys
+	recent store.Cache // the latest pushes to a short list; their keys are consecutive
 
-	ahead    []Item // the items nearest aheadEnd, outermost first; kept only until the commit
-	aheadEnd End
-	page     int64
+	ahead     []Item // items read for later pops at aheadEnd, outermost first; dropped at the commit
+	aheadEnd  End
+	aheadSize int64 // the least number of items that the last read for pops asked for
 
-	save, joining store.Task
+	save, compaction store.Task
 }
 
 // End is one end of a list.
@@ -54,13 +54,13 @@ var (
 	updateItem = store.SQL("list_item.set", `UPDATE list_item SET time = ?, checksum = ?, body = ? WHERE key = ?`)
 )
 
-// NewList returns an empty list. Push to it in the same command, since the file holds no empty lists.
+// NewList returns an empty list. The caller must push to it in the same command, since the file holds no empty lists.
 func NewList(tx *store.Tx, id int64) (*List, error) {
 	if !tx.HasOwners(1) {
 		return nil, store.ErrNoOwner
 	}
 	l := &List{id: id, owner: tx.NewOwner()}
-	l.save.Do, l.joining.Do = l.write, l.compact
+	l.save.Do, l.compaction.Do = l.write, l.compact
 	l.next = firstKeys(l.owner)
 	return l, nil
 }
@@ -68,7 +68,7 @@ func NewList(tx *store.Tx, id int64) (*List, error) {
 // Len returns how many items the list has.
 func (l *List) Len() int64 { return l.length }
 
-// Admit says why n more items cannot be added, or returns nil.
+// Admit returns an error if the list has no room for n more items.
 func (l *List) Admit(n int) error {
 	for _, next := range l.next {
 		if next&(1<<regionBits-1)+int64(n) > 1<<(regionBits-1) {
@@ -78,15 +78,15 @@ func (l *List) Admit(n int) error {
 	return nil
 }
 
-// Push adds a value, which must not change afterwards, at one end.
+// Push adds a value at one end. The caller must not change body afterwards.
 func (l *List) Push(tx *store.Tx, end End, body []byte) {
 	index, edge := l.length, len(l.runs)-1
 	if end == Left {
 		index, edge = 0, 0
 	}
 	l.Snapshots.Edit(tx, paged.Range{From: index, To: index}, 1)
-	added := l.store(tx, region(end), body)
-	l.remember(tx, added.first, body)
+	added := l.addItem(tx, region(end), body)
+	l.cachePush(tx, added.first, body)
 	switch {
 	case len(l.runs) > 0 && l.runs[edge].last+1 == added.first && l.runs[edge].falling == added.falling:
 		l.runs[edge].last++
@@ -101,8 +101,8 @@ func (l *List) Push(tx *store.Tx, end End, body []byte) {
 	l.changed(tx)
 }
 
-// store writes a new item's row, and returns it as a run.
-func (l *List) store(tx *store.Tx, in region, body []byte) itemRun {
+// addItem writes and counts a new item, and returns it as a run that the caller must add to l.runs.
+func (l *List) addItem(tx *store.Tx, in region, body []byte) itemRun {
 	key := l.writeItem(tx, in, Item{tx.Wall(), notNil(body)})
 	l.length++
 	tx.Count(&l.Traffic, store.Stored)
@@ -121,7 +121,7 @@ func insertItemAt(tx *store.Tx, key int64, item Item) {
 	tx.Charge(0, len(item.Body))
 }
 
-// notNil keeps an empty value from binding as NULL, or from looking damaged.
+// notNil replaces a nil body with an empty one. A nil body would bind as NULL, and in an Item it means damage.
 func notNil(body []byte) []byte {
 	if body == nil {
 		return []byte{}
@@ -135,7 +135,8 @@ func (l *List) changed(tx *store.Tx) {
 	l.Changed(tx)
 }
 
-// Pop removes up to count items from one end, outermost first: at least one, and at most a page.
+// Pop removes up to count items from one end, and returns them outermost first. From a list that is not empty it takes
+// at least one item, and at most a page.
 func (l *List) Pop(tx *store.Tx, end End, count int64) []Item {
 	popped := l.take(tx, end, count)
 	l.changed(tx)
@@ -144,9 +145,9 @@ func (l *List) Pop(tx *store.Tx, end End, count int64) []Item {
 
 func (l *List) take(tx *store.Tx, end End, count int64) []Item {
 	if len(l.ahead) == 0 || l.aheadEnd != end {
-		// Pops that share a batch share a read, which grows as they keep coming.
-		l.page = min(max(4*l.page, 1), 256)
-		l.ahead, l.aheadEnd = l.read(tx, l.Edge(end, max(count, l.page)), end == Right), end
+		// The pops of one batch share a read. Each further read in the batch is four times as large.
+		l.aheadSize = min(max(4*l.aheadSize, 1), 256)
+		l.ahead, l.aheadEnd = l.read(tx, l.Edge(end, max(count, l.aheadSize)), end == Right), end
 	}
 	n := min(count, int64(len(l.ahead)))
 	taken, rest := l.ahead[:n], l.ahead[n:]
@@ -156,9 +157,10 @@ func (l *List) take(tx *store.Tx, end End, count int64) []Item {
 	return taken
 }
 
-// PopRange removes items that ReadFrom has returned, however many they are.
+// PopRange removes the items at a range of indexes, which the caller has read with ReadFrom. The range may be of any
+// length.
 func (l *List) PopRange(tx *store.Tx, read paged.Range) {
-	if read.Len() > 0 && l.length > 0 { // the list may have been deleted since
+	if read.Len() > 0 && l.length > 0 { // the list may have been deleted since the read
 		l.cut(tx, read, false)
 		tx.CountMany(&l.Traffic, store.Delivered, read.Len())
 		l.changed(tx)
@@ -167,13 +169,14 @@ func (l *List) PopRange(tx *store.Tx, read paged.Range) {
 
 // Edge returns the indexes of up to n items at one end.
 func (l *List) Edge(end End, n int64) paged.Range {
-	if n = min(n, l.length); end == Left {
+	n = min(n, l.length)
+	if end == Left {
 		return paged.Range{To: n}
 	}
 	return paged.Range{From: l.length - n, To: l.length}
 }
 
-// Move pops an item and pushes it to a list, which may be the same. It returns the value.
+// Move pops an item, pushes it to target, and returns its value. target may be l itself.
 func (l *List) Move(tx *store.Tx, from End, target *List, to End) (body []byte) {
 	for body == nil && l.length > 0 && !tx.Failed() { // a damaged item is dropped
 		for _, item := range l.take(tx, from, 1) {
@@ -183,8 +186,9 @@ func (l *List) Move(tx *store.Tx, from End, target *List, to End) (body []byte) 
 	if body != nil {
 		target.Push(tx, to, body)
 	}
-	if l.changed(tx); body == nil && target != l {
-		target.changed(tx) // it may be new, and still empty
+	l.changed(tx)
+	if body == nil && target != l {
+		target.changed(tx) // target may be new and still empty, and must then be deleted
 	}
 	return body
 }
@@ -200,21 +204,22 @@ func (l *List) Set(tx *store.Tx, index int64, body []byte) {
 	l.changed(tx)
 }
 
-// Insert adds a value that then has this index.
+// Insert adds a value at an index, and moves the items from that index on one place to the right.
 func (l *List) Insert(tx *store.Tx, index int64, body []byte) {
 	l.Snapshots.Edit(tx, paged.Range{From: index, To: index}, 1)
 	at := l.split(index)
-	l.insertRun(at, l.store(tx, middle, body))
+	l.insertRun(at, l.addItem(tx, middle, body))
 	l.ahead = nil
 	l.changed(tx)
 }
 
-// Trim removes all but a range of indexes.
+// Trim removes the items outside a range of indexes.
 func (l *List) Trim(tx *store.Tx, keep paged.Range) {
 	if keep.Len() == 0 {
 		keep = paged.Range{}
 	}
-	// A capped list loses an item at a time, which is not worth measuring.
+	// A capped list loses one item at a time. So few rows are charged to the batch and deleted with it, which is
+	// cheaper than leaving the store to measure them.
 	const fewItems = 4
 	gone := l.length - keep.Len()
 	few := gone <= fewItems
@@ -226,13 +231,13 @@ func (l *List) Trim(tx *store.Tx, keep paged.Range) {
 	l.changed(tx)
 }
 
-// Delete drops the list with its items.
+// Delete drops the list and its items.
 func (l *List) Delete(tx *store.Tx) {
 	l.cut(tx, paged.Range{To: l.length}, false)
-	l.bury(tx)
+	l.deleteDropped(tx)
 	l.recent.Clear(tx)
 	tx.Cancel(&l.save)
-	tx.Cancel(&l.joining)
+	tx.Cancel(&l.compaction)
 	tx.Exec(deleteList, l.id)
 	tx.FreeOwner(l.owner)
 }

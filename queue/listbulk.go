@@ -10,14 +10,14 @@ import (
 
 // BulkPush writes many values over several batches, and then adds them to a list all at once.
 type BulkPush struct {
-	list *List // nil if there is none yet
+	list *List // nil if the list does not exist yet
 	run  itemRun
 	next int64 // the key of the next value
 	rows *store.Provisional
 }
 
-// NewBulkPush sets keys aside for n values at one end of a list that has admitted them, or of a new
-// list if l is nil. End it with Finish or GiveUp.
+// NewBulkPush reserves keys for n values at one end of l, or of a new list if l is nil. The caller has checked
+// l.Admit(n), and must end the push with Finish or Abandon.
 func NewBulkPush(tx *store.Tx, l *List, end End, n int) (*BulkPush, error) {
 	var first int64
 	switch {
@@ -27,7 +27,7 @@ func NewBulkPush(tx *store.Tx, l *List, end End, n int) (*BulkPush, error) {
 		tx.BeforeCommit(&l.save)
 	case tx.HasOwners(1):
 		owner := tx.NewOwner()
-		defer tx.FreeOwner(owner) // the provisional rows keep it
+		defer tx.FreeOwner(owner) // the provisional rows keep the owner id from being reused
 		first = firstKeys(owner)[end]
 	default:
 		return nil, store.ErrNoOwner
@@ -36,18 +36,18 @@ func NewBulkPush(tx *store.Tx, l *List, end End, n int) (*BulkPush, error) {
 	return &BulkPush{list: l, run: run, next: first, rows: tx.Provisional(store.ListItems, run.first, run.last)}, nil
 }
 
-// Write stores the next value, which must not change afterwards.
+// Write stores the next value. The caller must not change body afterwards.
 func (p *BulkPush) Write(tx *store.Tx, body []byte) {
 	insertItemAt(tx, p.next, Item{tx.Wall(), notNil(body)})
 	p.next++
 }
 
-// IsFor reports whether the push was started for this list, or for a new one if l is nil. The list may
-// have come or gone since.
+// IsFor reports whether the push was started for l, or for a new list if l is nil. The list may have been created or
+// deleted since the push started.
 func (p *BulkPush) IsFor(l *List) bool { return p.list == l }
 
-// Finish adds the values, which have all been written, to the list that the push is for. A new list must
-// have just been made.
+// Finish adds the values to l. All of them must have been written. l is the list that the push was started for or, if
+// that was nil, a list that NewList has just returned.
 func (p *BulkPush) Finish(tx *store.Tx, l *List) {
 	if p.list == nil {
 		tx.FreeOwner(l.owner)
@@ -77,5 +77,5 @@ func (p *BulkPush) Finish(tx *store.Tx, l *List) {
 	l.changed(tx)
 }
 
-// Abandon drops the values.
+// Abandon ends the push and discards its values.
 func (p *BulkPush) Abandon(tx *store.Tx) { p.rows.Abandon(tx) }

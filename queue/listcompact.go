@@ -8,12 +8,12 @@ import (
 	"github.com/coney/coney/internal/store/paged"
 )
 
-// When a list has too many runs, the shortest neighbours are moved to new keys in the middle region,
-// where they are one run. That goes a step at a time, and the list is whole after each.
+// When a list has more than maxRuns runs, compaction moves the shortest neighbouring runs to new keys in the middle
+// region, where they form one run. It works in steps, and the list is consistent after each step.
 
 const (
 	maxRuns = 128
-	// One step moves up to pageItems items and movedBytes, or else one larger item.
+	// One step moves at most pageItems items and movedBytes bytes, or else a single larger item.
 	movedBytes = 64 << 10
 )
 
@@ -24,11 +24,11 @@ var (
 	sizesFalling = store.SQL("list_item.sizes-back", `SELECT length(body) FROM list_item WHERE key BETWEEN ? AND ? ORDER BY key DESC`)
 )
 
-// compact joins runs until few enough are left, and leaves to later batches what this one has no room for.
+// compact joins runs until at most maxRuns are left. If the batch fills up, it continues in the next batch.
 func (l *List) compact(tx *store.Tx) {
 	for len(l.runs) > maxRuns {
 		if tx.BatchFull() {
-			tx.NextBatch(&l.joining)
+			tx.NextBatch(&l.compaction)
 			return
 		}
 		if !l.join(tx) {
@@ -37,11 +37,12 @@ func (l *List) compact(tx *store.Tx) {
 	}
 }
 
-// join moves some items to the end of the newest run of the middle region, or starts another such run.
-// It reports whether it could. A large item is not moved while the disk has no room for its copy.
+// join does one step of compaction, and reports whether it could. It moves some items to the next keys of the middle
+// region, where they either extend the newest run of that region or start a new one. A large item is not moved while
+// the disk has no room for a copy of it.
 func (l *List) join(tx *store.Tx) bool {
 	start, r := l.nextToMove()
-	n := l.fitting(tx, paged.Range{From: start, To: start + r.len()})
+	n := l.movableCount(tx, paged.Range{From: start, To: start + r.len()})
 	if n == 0 {
 		if size := l.sizeOfLeftmost(tx, r); size == 0 || tx.RoomFor(store.ForMoving, 1, size) != nil {
 			return false
@@ -70,8 +71,10 @@ func (l *List) nextToMove() (start int64, r itemRun) {
 	newest, end := l.newestMiddleRun()
 	cheapest := int64(math.MaxInt64)
 	if newest >= 0 && newest+1 < len(l.runs) {
-		// Its right neighbour can follow it without moving it. So a row of short runs is moved only once.
-		if start, r = end, l.runs[newest+1]; r.len() <= l.length/maxRuns {
+		// Moving the run to the right of the newest run extends the newest run, which itself stays in place. A sequence
+		// of short runs is therefore joined by moving each run only once.
+		start, r = end, l.runs[newest+1]
+		if r.len() <= l.length/maxRuns {
 			return start, r
 		}
 		cheapest = r.len()
@@ -86,23 +89,25 @@ func (l *List) nextToMove() (start int64, r itemRun) {
 	return start, r
 }
 
-// newestMiddleRun returns the run that the next key of the middle region would continue, and the index
-// that follows it. Without such a run it returns -1 and the list's length.
+// newestMiddleRun returns the place in l.runs of the run that the next key of the middle region would extend, and the
+// index just after that run's last item. If there is no such run, it returns -1 and the list's length.
 func (l *List) newestMiddleRun() (i int, end int64) {
 	for i, r := range l.runs {
-		if end += r.len(); r.last+1 == l.next[middle] {
+		end += r.len()
+		if r.last+1 == l.next[middle] {
 			return i, end
 		}
 	}
 	return -1, end
 }
 
-// fitting returns how many items from the left of a range can be moved in one step.
-func (l *List) fitting(tx *store.Tx, within paged.Range) (n int64) {
+// movableCount returns how many items from the left of a range can be moved in one step.
+func (l *List) movableCount(tx *store.Tx, within paged.Range) (n int64) {
 	var size, bytes int64
 	for _, r := range l.parts(narrow(within, pageItems, false), false) {
 		tx.Each(r.sizes(), []any{store.Integer(&size)}, func() bool {
-			if bytes += size; bytes <= movedBytes {
+			bytes += size
+			if bytes <= movedBytes {
 				n++
 			}
 			return bytes <= movedBytes
@@ -128,7 +133,7 @@ func (r itemRun) sizes() *store.Statement {
 	return sizesRising
 }
 
-// insertRun puts a rising run at a place among the others, or adds it to the run that it continues.
+// insertRun inserts a rising run at l.runs[at]. If its keys continue the previous run, it extends that run instead.
 func (l *List) insertRun(at int, r itemRun) {
 	if at > 0 && l.runs[at-1].last+1 == r.first {
 		l.runs[at-1].last = r.last
@@ -137,12 +142,12 @@ func (l *List) insertRun(at int, r itemRun) {
 	}
 }
 
-// replace puts a run of new rows in the place of a range of indexes, whose rows it deletes.
+// replace deletes the items at a range of indexes, and puts a run of newly written rows in their place.
 func (l *List) replace(tx *store.Tx, old paged.Range, with itemRun) {
 	from := l.split(old.From)
 	to := l.split(old.To)
 	for _, r := range l.runs[from:to] {
-		l.forget(tx, r)
+		l.uncache(tx, r)
 		tx.Delete(store.ListItems, r.first, r.last)
 	}
 	l.runs = slices.Delete(l.runs, from, to)

@@ -18,7 +18,7 @@ var (
 	itemsFalling = store.SQL("list_item.read-back", `SELECT time, checksum, body FROM list_item WHERE key BETWEEN ? AND ? ORDER BY key DESC`)
 )
 
-// parts yields the runs that make up a range of indexes, each with the index of its leftmost item.
+// parts yields the parts of runs that make up a range of indexes, each with the index of its leftmost item.
 func (l *List) parts(within paged.Range, backward bool) iter.Seq2[int64, itemRun] {
 	return func(yield func(int64, itemRun) bool) {
 		runs, start := slices.All(l.runs), int64(0)
@@ -40,10 +40,10 @@ func (l *List) parts(within paged.Range, backward bool) iter.Seq2[int64, itemRun
 	}
 }
 
-// Read returns the first items of a range of indexes: at least one, and at most a page.
+// Read returns the first items of a range of indexes: at least one item, and at most a page.
 func (l *List) Read(tx *store.Tx, within paged.Range) []Item { return l.read(tx, within, false) }
 
-// ReadFrom is Read from either end of the range, outermost first.
+// ReadFrom is like Read, but starts at the given end of the range and returns the items outermost first.
 func (l *List) ReadFrom(tx *store.Tx, end End, within paged.Range) []Item {
 	return l.read(tx, within, end == Right)
 }
@@ -56,7 +56,8 @@ func (l *List) read(tx *store.Tx, within paged.Range, backward bool) []Item {
 	dest := []any{store.Integer(&item.Time), store.Integer(&checksum), store.Blob(&item.Body)}
 	hasRoom := func() bool { return len(items) < pageItems && bytes < store.PageBytes }
 	scanned := func() bool {
-		if item.Body = notNil(item.Body); format.ItemChecksum(item.Body) != checksum {
+		item.Body = notNil(item.Body)
+		if format.ItemChecksum(item.Body) != checksum {
 			tx.Log.Error("an item of a list is damaged", "list", l.id)
 			tx.ReportDamage()
 			item.Body = nil
@@ -88,13 +89,13 @@ func (l *List) read(tx *store.Tx, within paged.Range, backward bool) []Item {
 	return items
 }
 
-// A list whose consumers keep up stays short, and they then read nothing from the file.
+// A list whose consumers keep up stays short. Its latest pushes are cached, so that pops read nothing from the file.
 const (
 	shortList   = 4096
 	recentBytes = 2 << 20
 )
 
-func (l *List) remember(tx *store.Tx, key int64, body []byte) {
+func (l *List) cachePush(tx *store.Tx, key int64, body []byte) {
 	recent := l.recent.Rows()
 	if l.length > shortList || len(recent) > 0 && recent[len(recent)-1].RowID+1 != key {
 		l.recent.Clear(tx)
@@ -107,14 +108,14 @@ func (l *List) remember(tx *store.Tx, key int64, body []byte) {
 	}
 }
 
-// forget drops the oldest of the cache for as long as they are in a run that is leaving the list.
-func (l *List) forget(tx *store.Tx, r itemRun) {
+// uncache drops the oldest cached items for as long as they belong to r, a run that is leaving the list.
+func (l *List) uncache(tx *store.Tx, r itemRun) {
 	for recent := l.recent.Rows(); len(recent) > 0 && r.first <= recent[0].RowID && recent[0].RowID <= r.last; recent = l.recent.Rows() {
 		l.recent.Pop(tx)
 	}
 }
 
-// cached returns all of a run's items by rising key, or none.
+// cached returns a run's items in the order of their keys, or nil unless all of them are cached.
 func (l *List) cached(r itemRun) []store.MessageRow {
 	recent := l.recent.Rows()
 	if len(recent) == 0 || r.first < recent[0].RowID || r.last > recent[len(recent)-1].RowID {

@@ -10,11 +10,12 @@ import (
 	"github.com/coney/coney/internal/store/paged"
 )
 
-// A list is a short sequence of runs of consecutive keys. Each end takes rising keys from a region of
-// its own, so a list that is only pushed and popped has at most a few runs. An insertion or removal in
-// the middle splits a run and moves no row, until that makes too many runs.
+// A list is stored as a short sequence of runs, and a run is a range of consecutive keys. Each end of the list takes
+// rising keys from its own region, so a list that is only pushed and popped has a few runs at most. An insertion or
+// removal in the middle splits a run and moves no rows. When that has made too many runs, compact joins some.
 
-// region is a part of a list's keys: one for each End, and one for the middle.
+// region is a part of a list's key space. Each End has a region, and items inserted or moved in the middle have a
+// third.
 type region uint8
 
 const middle region = 2
@@ -26,7 +27,7 @@ const (
 
 func regionOf(key int64) region { return region(format.Position(key) >> regionBits) }
 
-// firstKeys returns where each region of an owner's keys starts.
+// firstKeys returns the first key of each of an owner's regions.
 func firstKeys(owner int64) (keys [regions]int64) {
 	for i := range keys {
 		keys[i] = format.Key(owner, int64(i)<<regionBits)
@@ -34,15 +35,15 @@ func firstKeys(owner int64) (keys [regions]int64) {
 	return keys
 }
 
-// itemRun is the items with keys from first to last.
+// itemRun is a run of a list: the items with keys from first to last.
 type itemRun struct {
 	first, last int64
-	falling     bool // the leftmost item has the last key
+	falling     bool // keys fall from left to right, as they do for pushes at the left end
 }
 
 func (r itemRun) len() int64 { return r.last - r.first + 1 }
 
-// part returns the run's items from one index in it up to another.
+// part returns the part of the run from index from up to but not including index to. Both count from the run's left.
 func (r itemRun) part(from, to int64) itemRun {
 	if r.falling {
 		return itemRun{r.last - to + 1, r.last - from, true}
@@ -58,7 +59,8 @@ func (r itemRun) indexOf(key int64) int64 {
 	return key - r.first
 }
 
-// locate returns the run that has an index, and how many of its items come before.
+// locate returns the place in l.runs of the run that contains an index, and how many of that run's items come before
+// the index.
 func (l *List) locate(index int64) (i int, before int64) {
 	for ; i < len(l.runs) && index >= l.runs[i].len(); i++ {
 		index -= l.runs[i].len()
@@ -66,7 +68,7 @@ func (l *List) locate(index int64) (i int, before int64) {
 	return i, index
 }
 
-// split makes a run start at an index, and returns which.
+// split makes sure that a run starts at an index, and returns that run's place in l.runs.
 func (l *List) split(index int64) int {
 	i, before := l.locate(index)
 	if before == 0 {
@@ -78,7 +80,7 @@ func (l *List) split(index int64) int {
 	return i + 1
 }
 
-// cut removes a range of indexes. charged says that the batch has been charged for the items.
+// cut removes the items at a range of indexes. charged says that the caller has charged the batch for them.
 func (l *List) cut(tx *store.Tx, gone paged.Range, charged bool) {
 	if gone.Len() == 0 {
 		return
@@ -92,40 +94,40 @@ func (l *List) cut(tx *store.Tx, gone paged.Range, charged bool) {
 	l.runs, l.ahead = slices.Delete(l.runs, from, to), nil
 }
 
-// deadRun is rows that have left the list. If they may not fit in the batch, the store decides when to delete them.
-type deadRun struct {
+// droppedRun is a range of rows that have left the list, and have yet to be deleted.
+type droppedRun struct {
 	first, last int64
-	fits        bool
+	fits        bool // the batch has room to delete them; otherwise the store decides when
 }
 
-// drop gives up the rows of a run that is leaving the list.
+// drop deletes the rows of a run that is leaving the list, either now or at the commit.
 func (l *List) drop(tx *store.Tx, r itemRun, fits bool) {
 	l.length -= r.len()
-	l.forget(tx, r)
+	l.uncache(tx, r)
 	if next := &l.next[regionOf(r.first)]; fits && r.last+1 == *next {
 		tx.Delete(store.ListItems, r.first, r.last)
-		*next = r.first // the keys are used again, so that a stack stays one run
+		*next = r.first // reuse the keys, so that a list used as a stack stays one run
 		return
 	}
-	if n := len(l.dead); n > 0 && l.dead[n-1].fits == fits {
-		if latest := &l.dead[n-1]; latest.last+1 == r.first || r.last+1 == latest.first {
+	if n := len(l.dropped); n > 0 && l.dropped[n-1].fits == fits {
+		if latest := &l.dropped[n-1]; latest.last+1 == r.first || r.last+1 == latest.first {
 			latest.first, latest.last = min(latest.first, r.first), max(latest.last, r.last)
 			return
 		}
 	}
-	l.dead = append(l.dead, deadRun{r.first, r.last, fits})
+	l.dropped = append(l.dropped, droppedRun{r.first, r.last, fits})
 	tx.Charge(1, 0)
 }
 
-func (l *List) bury(tx *store.Tx) {
-	for _, r := range l.dead {
+func (l *List) deleteDropped(tx *store.Tx) {
+	for _, r := range l.dropped {
 		if r.fits {
 			tx.Delete(store.ListItems, r.first, r.last)
 		} else {
 			tx.Discard(store.ListItems, r.first, r.last)
 		}
 	}
-	l.dead = nil
+	l.dropped = nil
 }
 
 var (
@@ -135,8 +137,8 @@ var (
 )
 
 func (l *List) write(tx *store.Tx) {
-	l.bury(tx)
-	l.ahead, l.page = nil, 0
+	l.deleteDropped(tx)
+	l.ahead, l.aheadSize = nil, 0
 	runs, index := []byte{'['}, int64(0)
 	for i, r := range l.runs {
 		if i > 0 {
@@ -161,13 +163,13 @@ type listRow struct {
 	Runs   string
 }
 
-// LoadLists returns the file's lists by id. It reads none of their items. Only one that has been deleted
-// may be empty.
+// LoadLists returns the file's lists by id, without reading their items. A list that it returns is empty only if it was
+// being deleted.
 func LoadLists(tx *store.Tx) map[int64]*List {
 	lists := map[int64]*List{}
 	for _, row := range store.Select[listRow](tx, selectLists) {
 		l := &List{id: row.ID, owner: format.Owner(row.Right), next: [regions]int64{row.Right, row.Left, row.Middle}}
-		l.save.Do, l.joining.Do = l.write, l.compact
+		l.save.Do, l.compaction.Do = l.write, l.compact
 		if !l.loadRuns(row.Runs) {
 			tx.Fail(store.Damaged("the runs of list %d cannot be read", row.ID))
 			return nil

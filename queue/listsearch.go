@@ -8,18 +8,18 @@ import (
 	"github.com/coney/coney/internal/store/paged"
 )
 
-// One step of a search looks at up to searchedItems items, compares up to searchedBytes, and returns up
-// to foundItems matches.
+// One step of a search looks at up to searchedItems items, compares up to searchedBytes bytes, and returns up to
+// foundItems matches.
 const (
 	searchedItems = 4096
 	searchedBytes = 1 << 20
 	foundItems    = 512
-	// SQLite passes over this many rows in the time that it takes to write one.
-	passedPerRow = 8
+	// SQLite scans this many rows in the time that it takes to write one.
+	scannedPerRow = 8
 )
 
-// SQLite compares values of up to comparedInSQL bytes. Larger ones are compared here, where a step can
-// stop after searchedBytes. Either way, only items of the value's length are read.
+// Values of up to comparedInSQL bytes are compared by SQLite. Larger values are compared in Go, so that a step can stop
+// after searchedBytes. In both cases, only items of the same length as the value are read.
 const comparedInSQL = 256
 
 const (
@@ -37,23 +37,24 @@ var (
 // Search says which occurrences of a value to find.
 type Search struct {
 	From End
-	// Skip passes over the first matches, and Count stops after that many more. Within looks only at
-	// that many items. Zero is no limit.
+	// Skip is how many of the first matches to ignore. Count is the most matches to return, and Within is the most
+	// items to look at. For those two, zero means no limit.
 	Skip, Count, Within int64
 }
 
-// Finder is a search that is under way. Between its steps, the list may only grow at its right end, or be deleted.
+// Finder is a search in progress. Between its steps, the only changes allowed to the list are pushes at the right end
+// and deletion.
 type Finder struct {
 	list     *List
 	body     []byte
 	backward bool
-	rest     paged.Range // the indexes that it has not looked at
-	end      int64       // the list's length at the start
+	rest     paged.Range // the indexes that are still to be searched
+	end      int64       // the list's length when the search started
 	skip     int64
 	wanted   int64
 
-	found    []int64 // in this step
-	compared int     // bytes, in this step
+	found    []int64 // the matches of this step
+	compared int     // the bytes compared in this step
 }
 
 // Find starts a search.
@@ -72,16 +73,21 @@ func (l *List) Find(body []byte, search Search) *Finder {
 // Done reports whether the search has ended.
 func (f *Finder) Done() bool { return f.wanted == 0 || f.rest.Len() == 0 || f.list.length == 0 }
 
-// Next does a bounded amount of the search, and returns the indexes that it found, in the order that it
-// met them. They are valid until the next call.
+// Next does one step of the search, and returns the indexes of the matches in the order in which it found them. The
+// slice is valid until the next call.
 func (f *Finder) Next(tx *store.Tx) []int64 {
-	// Insertions and removals start with a search, so this keeps them from splitting runs faster than those are joined.
-	if l := f.list; f.Done() || len(l.runs) > 2*maxRuns && l.join(tx) {
+	if f.Done() {
+		return nil
+	}
+	// Insertions and removals start with a search. Compacting here first keeps them from splitting runs faster than the
+	// runs are joined.
+	if len(f.list.runs) > 2*maxRuns && f.list.join(tx) {
 		return nil
 	}
 	f.found, f.compared = f.found[:0], 0
 	for start, r := range f.list.parts(narrow(f.rest, searchedItems, f.backward), f.backward) {
-		if looked := f.searchRun(tx, start, r); f.backward {
+		looked := f.searchRun(tx, start, r)
+		if f.backward {
 			f.rest.To -= looked
 		} else {
 			f.rest.From += looked
@@ -99,7 +105,7 @@ func (f *Finder) stepIsOver() bool {
 	return f.wanted == 0 || len(f.found) == foundItems || f.compared >= searchedBytes
 }
 
-// searchRun finds the matches in a run whose leftmost item has the index start, and returns how many items it looked at.
+// searchRun finds the matches in a run whose leftmost item has the index start. It returns how many items it looked at.
 func (f *Finder) searchRun(tx *store.Tx, start int64, r itemRun) (looked int64) {
 	equal, sameSize, firstKey := equalRising, sameSizeRising, r.first
 	if r.falling != f.backward {
@@ -128,42 +134,43 @@ func (f *Finder) searchRun(tx *store.Tx, start int64, r itemRun) (looked int64) 
 	} else {
 		tx.Each(sameSize, []any{store.Integer(&key), store.Blob(&body)}, visit, r.first, r.last, size)
 	}
-	tx.Charge(int(looked/passedPerRow), 0)
+	tx.Charge(int(looked/scannedPerRow), 0)
 	return looked
 }
 
 // narrow returns up to n indexes from the low end of a range, or from the high end if backward.
 func narrow(r paged.Range, n int64, backward bool) paged.Range {
-	if n = min(n, r.Len()); backward {
+	n = min(n, r.Len())
+	if backward {
 		return paged.Range{From: r.To - n, To: r.To}
 	}
 	return paged.Range{From: r.From, To: r.From + n}
 }
 
-// Matches that lie this close together, on average, would leave too many short runs between them. The
-// items there are written again instead, as one run.
+// Removing matches that lie close together would leave too many short runs between them. So if a step has at least
+// denseMatches matches, on average no more than denseGap items apart, the items between them are rewritten as one run.
 const (
 	denseMatches = 32
 	denseGap     = 16
 )
 
-// Removal removes the occurrences of a value, a step at a time. The list is whole after each step, and
-// between steps it may change only as for a [Finder].
+// Removal removes the occurrences of a value in steps. The list is consistent after each step. Between steps, the list
+// may change only as a [Finder] allows.
 type Removal struct {
-	// Removed counts the items that are gone so far.
+	// Removed is how many items have been removed so far.
 	Removed int64
 
-	finder *Finder
-	found  []int64 // indexes that are still to be removed
-	many   bool    // a search from the right has found more than it keeps
+	finder       *Finder
+	found        []int64 // indexes that are still to be removed
+	tooManyFound bool    // a search from the right has found too many matches to keep in found
 }
 
-// Remove starts to remove up to count occurrences of a value, those nearest to one end. Zero is all.
+// Remove starts to remove the count occurrences of a value that are nearest to one end. A count of zero removes all.
 func (l *List) Remove(body []byte, from End, count int64) *Removal {
 	return &Removal{finder: l.Find(body, Search{From: from, Count: count})}
 }
 
-// Step does a bounded amount of the removal, and reports whether that was the rest.
+// Step does a bounded part of the removal, and reports whether the removal is complete.
 func (r *Removal) Step(tx *store.Tx) (done bool) {
 	f, l := r.finder, r.finder.list
 	if f.backward {
@@ -187,25 +194,25 @@ func (r *Removal) Step(tx *store.Tx) (done bool) {
 	return l.length == 0 || !f.backward && len(r.found) == 0 && f.Done()
 }
 
-// stepBackward searches for the leftmost item to remove. Items are then removed from left to right,
-// since only in that order do the rewritten ones join up.
+// stepBackward does one step of a search from the right, to find the leftmost item to remove. The items are then
+// removed from left to right, because only in that order do the rewritten runs join up.
 func (r *Removal) stepBackward(tx *store.Tx) {
 	f := r.finder
 	r.found = append(r.found, f.Next(tx)...)
 	if n := len(r.found); n > foundItems {
-		r.found, r.many = r.found[n-1:], true
+		r.found, r.tooManyFound = r.found[n-1:], true
 	}
 	if !f.Done() {
 		return
 	}
 	slices.Reverse(r.found)
 	f.backward, f.wanted = false, 0
-	if r.many {
+	if r.tooManyFound {
 		f.rest, f.wanted, r.found = paged.Range{From: r.found[0], To: f.end}, f.end, nil
 	}
 }
 
-// cutFirst removes the first match, with those that directly follow it, and returns how many they were.
+// cutFirst removes the first match and any matches that directly follow it, and returns how many it removed.
 func (r *Removal) cutFirst(tx *store.Tx) int64 {
 	first, size := r.found[0], int64(len(r.finder.body))
 	n := int64(1)
@@ -217,18 +224,20 @@ func (r *Removal) cutFirst(tx *store.Tx) int64 {
 	return n
 }
 
-// rewrite removes the first matches by writing the items between them again, and returns how many it
-// removed. It does nothing where splitting runs is cheaper.
+// rewrite removes the first matches by writing the items between them again as one run, and returns how many matches it
+// removed. It does nothing if splitting runs is cheaper.
 func (r *Removal) rewrite(tx *store.Tx) (removed int64) {
 	l, n := r.finder.list, int64(len(r.found))
 	within := paged.Range{From: r.found[0], To: r.found[n-1] + 1}
-	if n < denseMatches || len(l.runs)+int(n) <= maxRuns || within.Len() > denseGap*n || within.Len() == n {
+	dense := n >= denseMatches && within.Len() <= denseGap*n
+	splitsTooOften := within.Len() > n && len(l.runs)+int(n) > maxRuns
+	if !dense || !splitsTooOften {
 		return 0
 	}
 	if _, end := l.newestMiddleRun(); end < within.From && within.From-end <= denseGap*denseMatches {
-		within.From = end // so that this step's run continues the last one's
+		within.From = end // start early, so that this step's run extends the previous step's run
 	}
-	within.To = within.From + l.fitting(tx, within)
+	within.To = within.From + l.movableCount(tx, within)
 	if within.To <= r.found[0] {
 		return 0
 	}
@@ -236,7 +245,7 @@ func (r *Removal) rewrite(tx *store.Tx) (removed int64) {
 	if int64(len(items)) != within.Len() || slices.ContainsFunc(items, func(item Item) bool { return item.Body == nil }) {
 		return 0
 	}
-	// From the right, so that each edit leaves the indexes of the next as they are.
+	// Tell the snapshots from right to left, so that no edit shifts the index of the next.
 	covered, _ := slices.BinarySearch(r.found, within.To)
 	for _, index := range slices.Backward(r.found[:covered]) {
 		l.Snapshots.Edit(tx, paged.Range{From: index, To: index + 1}, -1)

@@ -13,25 +13,25 @@ type laneRow struct {
 	QueueID           int64 `db:"queue_id"`
 	StaleBelow        int64 `db:"stale_below"`
 	DoubtBelow        int64 `db:"doubt_below"`
-	Lags              bool
+	Lags              bool  // the file has messages beyond the saved tail
 	counters
 }
 
 var (
-	// It reads message too, which has no buffered writes at the start.
+	// This also reads the message table. That is safe at load, when no writes to that table are buffered.
 	selectLanes = store.SQL("lane.load", format.Expand(`SELECT owner, queue_id, priority, head, tail, stale_below, doubt_below,
 		count, bytes, transient_count, transient_bytes,
 		EXISTS (SELECT 1 FROM message WHERE key $FROM_POSITION(owner, tail)) AS lags
 		FROM lane ORDER BY owner`))
-	selectTaken = store.SQL("delivery.load", `SELECT r.key, r.last_key, r.time, r.deliveries, r.consumer IS NOT NULL, r.state,
+	selectDeliveries = store.SQL("delivery.load", `SELECT r.key, r.last_key, r.time, r.deliveries, r.consumer IS NOT NULL, r.state,
 		coalesce(m.key, -1), length(m.body), m.flags
 		FROM delivery r LEFT JOIN message m ON m.key BETWEEN r.key AND r.last_key ORDER BY r.key`)
 	countUnsaved = store.SQL("message.count", format.Expand(`SELECT coalesce(max(key), 0), $LANE_COUNTERS FROM message WHERE key BETWEEN ? AND ?`))
 )
 
-// LoadAll fills new, empty queues from the file; find returns one by its id. It reads the rows that
-// were in flight and those that the saved counters do not cover, never the backlog. What was
-// unacknowledged returns to its place, and after a restart transient messages are dropped.
+// LoadAll fills new, empty queues from the file. find returns a queue by its id. LoadAll reads the tracked messages and
+// those that the saved counters do not cover, but never the backlog. Messages that were pending return to their
+// original places. If restart is true, transient messages are dropped.
 func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 	rows := store.Select[laneRow](tx, selectLanes)
 	lanes := make(map[int64]*lane, len(rows))
@@ -46,7 +46,7 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 		l.head, l.tail, l.savedTail, l.staleBelow, l.waiting = row.Head, row.Tail, row.Tail, row.StaleBelow, row.counters
 		l.doubtBelow, lanes[row.Owner] = row.DoubtBelow, l
 	}
-	loadTaken(tx, lanes, restart)
+	loadDeliveries(tx, lanes, restart)
 	for _, row := range rows {
 		l := lanes[row.Owner]
 		if row.Lags {
@@ -54,7 +54,7 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 		}
 		l.queue.ready += l.waiting.Count
 		l.queue.readyBytes += l.waiting.Bytes
-		if restart && l.losesTransient() && (l.waiting.TransientCount > 0 || l.lost.Len() > 0) {
+		if restart && l.losesTransient() && (l.waiting.TransientCount > 0 || l.stale.Len() > 0) {
 			l.dropTransient(tx)
 		}
 		l.resume(tx)
@@ -63,31 +63,33 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 
 func (l *lane) losesTransient() bool { return l.queue.options.Type != Quorum }
 
-// takenRow is a delivery row with one of its messages. message is -1 for a row that has none.
-type takenRow struct {
-	first, last, time, deliveries, outstanding int64
+// deliveryRow is a row of the delivery table joined with one of its messages. message is -1 if the row has no messages
+// left.
+type deliveryRow struct {
+	first, last, time, deliveries, hadConsumer int64
 	state                                      string
 	message, size, flags                       int64
 }
 
-func loadTaken(tx *store.Tx, lanes map[int64]*lane, restart bool) {
-	var row takenRow
+func loadDeliveries(tx *store.Tx, lanes map[int64]*lane, restart bool) {
+	var row deliveryRow
 	var damage error
-	columns := []any{&row.first, &row.last, &row.time, &row.deliveries, &row.outstanding, &row.state, &row.message, &row.size, &row.flags}
-	tx.Each(selectTaken, columns, func() bool {
-		if l := lanes[format.Owner(row.first)]; l != nil { // else it is garbage, not yet swept
-			damage = l.loadTaken(tx, &row, restart)
+	columns := []any{&row.first, &row.last, &row.time, &row.deliveries, &row.hadConsumer, &row.state, &row.message, &row.size, &row.flags}
+	tx.Each(selectDeliveries, columns, func() bool {
+		if l := lanes[format.Owner(row.first)]; l != nil { // a row with no lane is garbage that has yet to be deleted
+			damage = l.loadDelivery(tx, &row, restart)
 		}
 		return damage == nil
 	})
 	tx.Fail(damage)
 }
 
-// loadTaken uses tx only for its clock.
-func (l *lane) loadTaken(tx *store.Tx, row *takenRow, restart bool) error {
+// loadDelivery tracks one message of a delivery row. It uses tx only to read the clock.
+func (l *lane) loadDelivery(tx *store.Tx, row *deliveryRow, restart bool) error {
 	s := status{deliveries: row.deliveries, time: row.time, doubted: row.state == stateDoubted}
 	reason := slices.Index(waitReasons[:], row.state)
-	if row.last < row.first || row.last-row.first >= runLength || reason < 0 && !s.doubted {
+	badLength, badState := row.last < row.first || row.last-row.first >= runLength, reason < 0 && !s.doubted
+	if badLength || badState {
 		return store.Damaged("delivery %d has an impossible length or state", row.first)
 	}
 	s.waiting = waitReason(max(reason, 0))
@@ -95,7 +97,7 @@ func (l *lane) loadTaken(tx *store.Tx, row *takenRow, restart bool) error {
 	r, found := l.runs.around(first)
 	if !found || r.first != first {
 		r = run{first: first, length: row.last - row.first + 1, flags: runStored}
-		if row.outstanding != 0 || row.message < 0 {
+		if row.hadConsumer != 0 || row.message < 0 {
 			r.flags |= runOutdated
 			l.runs.outdated = append(l.runs.outdated, first)
 		}
@@ -105,14 +107,14 @@ func (l *lane) loadTaken(tx *store.Tx, row *takenRow, restart bool) error {
 	if row.message >= 0 {
 		r.live++
 		it := item{Key: format.Position(row.message), Value: s, Number: uint32(row.size)}
-		isLost := format.Flags(row.flags)&format.Transient != 0 && (restart && l.losesTransient() || it.Key < l.staleBelow)
+		isStale := format.Flags(row.flags)&format.Transient != 0 && (restart && l.losesTransient() || it.Key < l.staleBelow)
 		switch {
-		case isLost:
-			l.lost.Put(it.Key, s, it.Number)
+		case isStale:
+			l.stale.Put(it.Key, s, it.Number)
 		case s.waiting == notWaiting:
 			l.addReturned(it)
 		case s.waiting == forRetry:
-			failed := min(s.time+tx.Skew(), tx.Now()) // the wall clock may have been stepped since
+			failed := min(s.time+tx.Skew(), tx.Now()) // never in the future, even if the wall clock has been set back
 			l.addRetrying(it, failed+l.queue.options.retryDelay(s.deliveries))
 		default:
 			l.addLetter(&l.letters, it)
@@ -122,7 +124,7 @@ func (l *lane) loadTaken(tx *store.Tx, row *takenRow, restart bool) error {
 	return nil
 }
 
-// resume starts the work that was under way when the file was last written.
+// resume restarts the work that was in progress when the file was last written.
 func (l *lane) resume(tx *store.Tx) {
 	q := l.queue
 	if !l.isEmpty() {
@@ -134,7 +136,7 @@ func (l *lane) resume(tx *store.Tx) {
 	if l.retrying.Len() > 0 && !tx.Frozen {
 		tx.NextBatch(&q.retries.timer)
 	}
-	if l.lost.Len() > 0 {
+	if l.stale.Len() > 0 {
 		tx.NextBatch(&l.tidying)
 	}
 	if len(l.runs.outdated) > 0 {
@@ -142,6 +144,7 @@ func (l *lane) resume(tx *store.Tx) {
 	}
 }
 
+// countUnsaved adds the messages beyond the saved tail to the lane's counters.
 func (l *lane) countUnsaved(tx *store.Tx) {
 	var last int64
 	var c counters
@@ -151,10 +154,11 @@ func (l *lane) countUnsaved(tx *store.Tx) {
 	}
 	w := l.waiting
 	l.waiting = counters{w.Count + c.Count, w.Bytes + c.Bytes, w.TransientCount + c.TransientCount, w.TransientBytes + c.TransientBytes}
-	tx.NextBatch(&l.checkpoint)
+	tx.NextBatch(&l.saveCounters)
 }
 
-// dropTransient takes the waiting transient messages off the counters. Their rows go when head passes them.
+// dropTransient subtracts the waiting transient messages from the counters, which makes them stale. Their rows are
+// deleted when head passes them.
 func (l *lane) dropTransient(tx *store.Tx) {
 	w := l.waiting
 	l.waiting = counters{Count: w.Count - w.TransientCount, Bytes: w.Bytes - w.TransientBytes}

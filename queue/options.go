@@ -1,8 +1,8 @@
 // Package queue hands each message to one consumer at a time.
 //
 //   - Messages leave in order of priority, then of arrival.
-//   - Delivery is at least once: a message that is not acknowledged returns to its original place,
-//     flagged, when its consumer goes or the broker restarts.
+//   - Delivery is at least once. When a consumer leaves or the broker restarts, each unacknowledged
+//     message returns to its original place, flagged as redelivered.
 //   - Memory holds counters and what is in flight. The backlog stays in the file.
 //
 // An app needs only [Options], [Info] and [ListInfo], which package broker takes and returns. The rest is the
@@ -19,8 +19,8 @@ import (
 	"github.com/coney/coney/internal/option"
 )
 
-// Options are a queue's settings. The zero value is a durable queue with no limits. A pointer is
-// there where zero has a meaning of its own; write it as new(time.Minute) or new(int64(1000)).
+// Options are a queue's settings. The zero value is a durable queue with no limits. A field is a pointer where zero is
+// a setting of its own: write it as new(time.Minute) or new(int64(1000)).
 type Options struct {
 	// Type is Classic unless set.
 	Type Type `opt:"type" help:"classic, or quorum: every message durable, and a delivery limit of 20 unless set"`
@@ -28,12 +28,12 @@ type Options struct {
 	Transient bool `opt:"transient" help:"drop the queue when the broker restarts"`
 	// Exclusive keeps other connections from using the queue, and drops it with its connection.
 	Exclusive bool `opt:"exclusive" help:"keep the queue to the connection that declares it, and drop it with that connection"`
-	// AutoDelete drops the queue when its last consumer goes.
+	// AutoDelete deletes the queue when its last consumer is cancelled or disconnects.
 	AutoDelete bool `opt:"auto-delete" help:"drop the queue when its last consumer goes"`
 	// Expires drops the queue after this long with no consumer, get or declaration.
 	Expires time.Duration `opt:"expires" help:"drop the queue after this long unused, such as 30m"`
 
-	// MessageTTL is how long a message may wait.
+	// MessageTTL is how long a message may wait in the queue before it expires.
 	MessageTTL *time.Duration `opt:"message-ttl" help:"how long a message may wait, such as 1h"`
 	// MaxLength and MaxBytes limit the messages that are ready, and the bytes of their bodies.
 	MaxLength *int64 `opt:"max-length" help:"most messages that may be ready"`
@@ -45,18 +45,20 @@ type Options struct {
 	// default exchange. DeadLetterKey replaces their routing key.
 	DeadLetterExchange *string `opt:"dead-letter-exchange" help:"exchange that gets expired, overflowing and rejected messages"`
 	DeadLetterKey      *string `opt:"dead-letter-key" help:"routing key for dead letters; by itself, the queue that gets them"`
-	// DeadLetterStrategy says what becomes of a dead letter that nothing takes. It is AtMostOnce unless set.
+	// DeadLetterStrategy says what happens to a dead letter whose target is missing or full. It is AtMostOnce unless
+	// set.
 	DeadLetterStrategy DeadLetterStrategy `opt:"dead-letter-strategy" help:"a dead letter whose queue is missing or full: at-most-once drops it, at-least-once keeps it until it can go"`
-	// DeliveryLimit dead-letters a message that comes back more often than this. Negative is no limit.
+	// DeliveryLimit dead-letters a message that returns to the queue more than this many times. A negative number means
+	// no limit.
 	DeliveryLimit *int64 `opt:"delivery-limit" help:"dead-letter a message that comes back more often than this"`
-	// RetryDelay holds back a message that a consumer rejects for another try, twice as long each
-	// time up to RetryMaxDelay (an hour unless set). It then joins the end of the queue.
+	// RetryDelay is how long a message waits after a consumer rejects it for another try. The wait doubles with each
+	// try, up to RetryMaxDelay (an hour unless set). The message then joins the end of the queue.
 	RetryDelay    time.Duration `opt:"retry-delay" help:"wait this long before a rejected message is tried again, doubling each time"`
 	RetryMaxDelay time.Duration `opt:"retry-max-delay" help:"the longest such wait (default 1h)"`
-	// AckTimeout cancels a consumer that holds a message for this long, and takes its messages back.
+	// AckTimeout cancels a consumer that leaves a message unsettled for this long, and requeues its pending messages.
 	AckTimeout time.Duration `opt:"ack-timeout" help:"cancel a consumer that holds a message for this long"`
 
-	// MaxPriority turns priorities on. A message with a higher one counts as having this.
+	// MaxPriority turns priorities on. A message with a higher priority is treated as having MaxPriority.
 	MaxPriority uint8 `opt:"max-priority" help:"deliver by priority, from this down to 0"`
 	// SingleActive gives all messages to the oldest consumer; the others stand by.
 	SingleActive bool `opt:"single-active" help:"deliver to one consumer while the others stand by"`
@@ -69,8 +71,8 @@ type Type string
 const (
 	// Classic keeps a message across a restart unless the message or the queue is transient.
 	Classic Type = "classic"
-	// Quorum keeps every message, has a delivery limit of 20 unless one is set, and favours messages
-	// of priority 5 or more by two to one.
+	// Quorum keeps every message across a restart, and has a delivery limit of 20 unless one is set. It delivers two
+	// messages of priority 5 or more for each message of a lower priority.
 	Quorum Type = "quorum"
 )
 
@@ -101,17 +103,17 @@ const (
 // Info describes a queue at one moment.
 type Info struct {
 	Name string `opt:"name,always"`
-	// Ready messages wait for a consumer; Bytes counts their bodies.
+	// Ready is how many messages wait for a consumer, and Bytes is the size of their bodies.
 	Ready     int64 `opt:"ready,always"`
 	Unacked   int64 `opt:"unacked,always"`
 	Bytes     int64 `opt:"bytes,always"`
 	Consumers int   `opt:"consumers,always"`
-	// Delayed messages wait for a delay or a retry, and DeadLetters for a place in their dead-letter queue.
-	// Neither are among the Ready.
+	// Delayed is how many messages wait for a delay or a retry. DeadLetters is how many wait to move to their
+	// dead-letter queue. Ready includes neither.
 	Delayed     int64 `opt:"delayed"`
 	DeadLetters int64 `opt:"dead-letters"`
-	// Policy names the policy that applies, if any. Options are the settings in force, which combine
-	// its own with those that were Declared.
+	// Policy names the policy that applies, if any. Options are the settings in force: the policy's settings combined
+	// with the Declared settings.
 	Policy string `opt:"policy"`
 	Options
 	Declared Options
@@ -125,15 +127,15 @@ type ListInfo struct {
 
 const (
 	quorumDeliveryLimit = 20
-	// A quorum queue has two priorities. It delivers quorumHighShare messages of quorumHighPriority
-	// or more for each of the others, so that those do not starve.
+	// A quorum queue has two priorities: quorumHighPriority or more, and the rest. It delivers quorumHighShare messages
+	// of the high priority for each message of the low one, so that the low priority does not starve.
 	quorumHighPriority = format.QuorumHighPriority
 	quorumHighShare    = 2
 
 	defaultRetryMaxDelay = time.Hour
 )
 
-// Check says why no queue could be declared with these options, or returns nil.
+// Check returns an error if a queue cannot be declared with these options.
 func (o Options) Check() error {
 	_, err := o.normalized()
 	return err
@@ -147,7 +149,7 @@ func Difference(first, second Options) string {
 	return option.Difference(first, second)
 }
 
-// normalized returns the options in the one form that is stored and compared, or what is wrong with them.
+// normalized returns the options in the canonical form that is stored and compared, or an error if they are not valid.
 func (o Options) normalized() (Options, error) {
 	if o.Type == Classic {
 		o.Type = ""
@@ -155,7 +157,7 @@ func (o Options) normalized() (Options, error) {
 	if o.DeadLetterKey != nil && o.DeadLetterExchange == nil {
 		o.DeadLetterExchange = new("")
 	}
-	// The caller keeps its pointers, so the queue must not.
+	// Copy the values behind the pointers, since the caller may change them later.
 	o.MessageTTL, o.MaxLength, o.MaxBytes = clone(o.MessageTTL), clone(o.MaxLength), clone(o.MaxBytes)
 	o.DeadLetterExchange, o.DeadLetterKey, o.DeliveryLimit = clone(o.DeadLetterExchange), clone(o.DeadLetterKey), clone(o.DeliveryLimit)
 	switch {
@@ -215,28 +217,28 @@ func (o *Options) retryDelay(deliveries int64) int64 {
 	return min(delay, longest.Milliseconds())
 }
 
-// under combines as RabbitMQ does: the lower of two limits holds, and otherwise the queue's own
-// setting, apart from a quorum queue's overflow.
-func (o Options) under(policy Options) Options {
-	o.MessageTTL, o.DeliveryLimit = lower(o.MessageTTL, policy.MessageTTL), lower(o.DeliveryLimit, policy.DeliveryLimit)
-	o.MaxLength, o.MaxBytes = lower(o.MaxLength, policy.MaxLength), lower(o.MaxBytes, policy.MaxBytes)
-	o.Expires, o.AckTimeout = lowerSet(o.Expires, policy.Expires), lowerSet(o.AckTimeout, policy.AckTimeout)
+// withPolicy combines declared options with a policy's, as RabbitMQ does. Of two limits, the lower applies. For other
+// settings the declared value wins, except that a policy overrides a quorum queue's overflow.
+func (o Options) withPolicy(policy Options) Options {
+	o.MessageTTL, o.DeliveryLimit = lowerLimit(o.MessageTTL, policy.MessageTTL), lowerLimit(o.DeliveryLimit, policy.DeliveryLimit)
+	o.MaxLength, o.MaxBytes = lowerLimit(o.MaxLength, policy.MaxLength), lowerLimit(o.MaxBytes, policy.MaxBytes)
+	o.Expires, o.AckTimeout = lowerNonzero(o.Expires, policy.Expires), lowerNonzero(o.AckTimeout, policy.AckTimeout)
 	o.DeadLetterExchange, o.DeadLetterKey = cmp.Or(o.DeadLetterExchange, policy.DeadLetterExchange), cmp.Or(o.DeadLetterKey, policy.DeadLetterKey)
 	o.DeadLetterStrategy = cmp.Or(o.DeadLetterStrategy, policy.DeadLetterStrategy)
 	if o.Type == Quorum || o.Overflow == "" {
 		o.Overflow = cmp.Or(policy.Overflow, o.Overflow)
 	}
-	o, _ = o.normalized() // both were checked
+	o, _ = o.normalized() // both sets of options have been checked
 	return o
 }
 
-// lower takes nil and a negative number for no limit.
-func lower[T ~int64](a, b *T) *T {
+// lowerLimit returns the lower of two limits, where nil and a negative number mean no limit.
+func lowerLimit[T ~int64](a, b *T) *T {
 	if a == nil || b != nil && *b >= 0 && (*a < 0 || *b < *a) {
 		return b
 	}
 	return a
 }
 
-// lowerSet takes zero for no limit.
-func lowerSet[T ~int64](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }
+// lowerNonzero returns the lower of two limits, where zero means no limit.
+func lowerNonzero[T ~int64](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }

@@ -13,9 +13,9 @@ import (
 
 // Host is what a queue needs from the broker around it.
 type Host interface {
-	// DeadLetter routes a letter, or changes nothing and says what stands in its way.
+	// DeadLetter routes a dead letter. If it cannot, it changes nothing and returns the obstacle.
 	DeadLetter(tx *store.Tx, letter Letter) Obstacle
-	// Delay keeps a record in the schedule until a steady time, and reports whether there was room for it.
+	// Delay stores a message in the schedule until the steady time due, and reports whether there was room for it.
 	Delay(tx *store.Tx, r *store.MessageRow, due int64) bool
 	// Scheduled returns how many messages wait for the queue in the schedule.
 	Scheduled() int64
@@ -28,45 +28,46 @@ type Host interface {
 // Queue is the engine's state for one queue.
 type Queue struct {
 	Traffic store.Traffic
-	// Forwarded makes a place and an era name one message for good, among those that join from now on.
+	// Forwarded stops positions from being reused and notes each message's era, so that the remote broker can drop
+	// duplicates by era and place. It applies to the messages that are published after it is set.
 	Forwarded bool
 
 	id      int64
 	name    string
-	options Options // in force
+	options Options // the declared options combined with the policy's
 	host    Host
 
 	declared Options
 	policy   string
 
-	lanes      []*lane // by falling priority
+	lanes      []*lane // highest priority first
 	ready      int64
 	readyBytes int64
 	unacked    int64
 
-	letters   *letters            // nil until one has waited
-	retries   *retries            // the same
-	awaitedBy map[*Queue]struct{} // whose dead letters wait for a place here
+	letters *letters            // nil until a dead letter has had to wait
+	retries *retries            // nil until a retry has had to wait in place
+	waiters map[*Queue]struct{} // the queues whose dead letters wait for room in this queue
 
 	consumers consumerList
-	active    *Consumer // in a single-active queue
-	overtaken int       // deliveries in a row from above the lowest lane
-	draining  int       // consumers that stop when the queue is empty
+	active    *Consumer // the active consumer of a single-active queue
+	overtaken int       // consecutive deliveries that went ahead of the lowest lane
+	draining  int       // how many consumers stop when the queue is empty
 
-	nextDeadline int64 // when the first of the messages at the heads of the lanes expires
-	headChecked  bool  // those messages have not changed since
-	deleted      bool
-	work, idle   store.Task
+	nextDeadline   int64 // the earliest deadline among the messages at the fronts of the lanes
+	headChecked    bool  // the fronts have not changed since nextDeadline was computed
+	deleted        bool
+	work, deletion store.Task
 }
 
-// New returns an empty queue, or says what is wrong with its options. It writes nothing.
+// New returns an empty queue, or an error if the options are not valid. It writes nothing.
 func New(tx *store.Tx, id int64, name string, options Options, host Host) (*Queue, error) {
 	options, err := options.normalized()
 	if err != nil {
 		return nil, err
 	}
 	q := &Queue{id: id, name: name, options: options, declared: options, host: host}
-	q.work.Do, q.idle.Do = q.advance, host.DeleteUnused
+	q.work.Do, q.deletion.Do = q.advance, host.DeleteUnused
 	q.MarkUsed(tx)
 	return q, nil
 }
@@ -76,7 +77,7 @@ func (q *Queue) Options() *Options { return &q.options }
 
 // Info returns the queue's counters and settings.
 func (q *Queue) Info() Info {
-	options, _ := q.options.normalized() // for a copy of what its pointers hold
+	options, _ := q.options.normalized() // copies the values behind the pointers
 	declared, _ := q.declared.normalized()
 	return Info{
 		Name: q.name, Ready: q.ready, Unacked: q.unacked, Bytes: q.readyBytes, Consumers: q.consumers.count,
@@ -88,37 +89,37 @@ func (q *Queue) Info() Info {
 // Ready returns how many messages wait for a consumer.
 func (q *Queue) Ready() int64 { return q.ready }
 
-// Unacked returns how many messages are with consumers.
+// Unacked returns how many messages are pending: delivered, and not yet settled.
 func (q *Queue) Unacked() int64 { return q.unacked }
 
 // Delayed returns how many messages wait for a delay or a retry.
 func (q *Queue) Delayed() int64 { return q.host.Scheduled() + q.retries.len() }
 
-// Bytes returns the size of the bodies that are ready.
+// Bytes returns the total size of the bodies of the ready messages.
 func (q *Queue) Bytes() int64 { return q.readyBytes }
 
-// SetPolicy combines a policy's settings with those that the queue was declared with. An empty name
-// is no policy. What they make expire or overflow goes from the next batch on.
+// SetPolicy combines a policy's settings with the queue's declared settings. An empty name means no policy. Messages
+// that expire or overflow under the new settings are dropped from the next batch on.
 func (q *Queue) SetPolicy(tx *store.Tx, name string, policy Options) {
 	expires := q.options.Expires
-	q.policy, q.options = name, q.declared.under(policy)
+	q.policy, q.options = name, q.declared.withPolicy(policy)
 	if q.options.Expires != expires {
-		tx.Cancel(&q.idle)
+		tx.Cancel(&q.deletion)
 		q.MarkUsed(tx)
 	}
 	if limit, limited := q.options.deliveryLimit(); limited && limit < lowDeliveryLimit {
 		for _, l := range q.lanes {
-			l.endLease(tx)
+			l.clearMark(tx)
 		}
 	}
 	q.headChecked = false
-	if q.ready > 0 || len(q.awaitedBy) > 0 {
+	if q.ready > 0 || len(q.waiters) > 0 {
 		tx.NextBatch(&q.work)
 	}
 	q.Reroute(tx)
 }
 
-// Thaw applies the deadlines and limits that were held while the file was frozen.
+// Thaw applies the deadlines and limits that were suspended while the file was frozen.
 func (q *Queue) Thaw(tx *store.Tx) {
 	q.headChecked = false
 	q.MarkUsed(tx)
@@ -129,31 +130,33 @@ func (q *Queue) Thaw(tx *store.Tx) {
 	}
 }
 
-// HasTimedWork reports whether time alone will make the queue do what a later start could not make up for:
-// dead-letter a message, which starts further clocks, or expire, whose own clock a start resets.
+// HasTimedWork reports whether the queue has timed work that must happen on time, because doing it at the next start
+// would give a different result. Retrying or dead-lettering a message starts further timers, and the timer for the
+// queue's own expiry begins again at each start.
 func (q *Queue) HasTimedWork(tx *store.Tx) bool {
 	deadLetters := q.options.DeadLetterExchange != nil || q.options.DeadLetterKey != nil
-	return !tx.Frozen && (q.options.Expires > 0 || q.retries.len() > 0 || deadLetters && q.ready > 0 && q.nextDeadline < math.MaxInt64)
+	willDeadLetter := deadLetters && q.ready > 0 && q.nextDeadline < math.MaxInt64
+	return !tx.Frozen && (q.options.Expires > 0 || q.retries.len() > 0 || willDeadLetter)
 }
 
-// MarkUsed counts as using the queue, which puts off its expiry.
+// MarkUsed restarts the timer after which an unused queue expires.
 func (q *Queue) MarkUsed(tx *store.Tx) {
 	if q.options.Expires > 0 && q.consumers.count == 0 {
-		tx.At(&q.idle, tx.Now()+q.options.Expires.Milliseconds())
+		tx.At(&q.deletion, tx.Now()+q.options.Expires.Milliseconds())
 	}
 }
 
-// Admitted is what a transaction has already been admitted to add to a queue.
+// Admitted counts the messages and bytes that Admit has accepted for a queue earlier in one transaction.
 type Admitted struct{ Count, Bytes int64 }
 
-// Admit says why Publish may not be called for m after the messages of earlier, or returns nil.
+// Admit returns an error if the queue has no room for m in addition to the earlier messages. Call it before Publish.
 func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Admitted) error {
 	if l := q.findLane(q.priorityOf(m)); l == nil && !tx.HasOwners(1) {
 		return store.ErrNoOwner
 	} else if l != nil && l.tail+earlier.Count >= format.MaxPosition {
 		return fault.New(message.ErrLimit, "queue %q has used all its positions: delete it and declare it again", q.name)
 	}
-	// Dead letters that wait count too, so that a full queue further on holds back the publishers of this one.
+	// Waiting dead letters count too, so that a full dead-letter queue holds back this queue's publishers.
 	if q.letters != nil {
 		earlier = Admitted{earlier.Count + q.letters.count, earlier.Bytes + q.letters.bytes}
 	}
@@ -163,8 +166,8 @@ func (q *Queue) Admit(tx *store.Tx, m *message.Message, earlier Admitted) error 
 	return nil
 }
 
-// RefusesDeadLetter reports whether the queue is too full for a dead letter. Its own letters that wait do not count, or two
-// queues that dead-letter to each other could each wait for the other.
+// RefusesDeadLetter reports whether the queue is too full to take a dead letter. Its own waiting dead letters do not
+// count. If they did, two queues that dead-letter to each other could deadlock.
 func (q *Queue) RefusesDeadLetter(m *message.Message) bool {
 	return q.isFull(int64(len(m.Body)), Admitted{})
 }
@@ -175,7 +178,7 @@ func (q *Queue) isFull(size int64, earlier Admitted) bool {
 		return false
 	}
 	count, bytes := q.ready+earlier.Count, q.readyBytes+earlier.Bytes
-	// A message that goes straight to a consumer takes no place.
+	// A message that goes straight to a consumer needs no room in the queue.
 	return q.exceeds(count+1, bytes+size) && (count > 0 || q.readyConsumer() == nil)
 }
 
@@ -184,14 +187,14 @@ func (q *Queue) exceeds(count, bytes int64) bool {
 	return o.MaxLength != nil && count > *o.MaxLength || o.MaxBytes != nil && bytes > *o.MaxBytes
 }
 
-// Past is what a message brings along when it joins its queue again for a retry. It is zero for any other.
+// Past is the history of a message that rejoins its queue for a retry. It is zero for any other message.
 type Past struct {
 	Deliveries int64
-	// Joined is the steady time from which its TTL runs.
+	// Joined is the steady time from which the message's TTL runs.
 	Joined int64
 }
 
-// Publish adds m, which must not change afterwards, to the end of the queue.
+// Publish adds m to the end of the queue. The caller must not change m afterwards.
 func (q *Queue) Publish(tx *store.Tx, m *message.Message, past Past) {
 	priority := q.priorityOf(m)
 	l := q.findLane(priority)
@@ -239,11 +242,11 @@ func (q *Queue) HasRoom(m *message.Message) bool {
 	return !q.exceeds(q.ready+1, q.readyBytes+int64(len(m.Body)))
 }
 
-// Purge drops the messages that are ready, the dead letters that wait, and the retries that wait in the
-// queue's own rows. It returns how many it dropped. Those that were delivered before go one by one; if the batch
-// has no room for them all, it must be called again in the next.
+// Purge drops the ready messages, the waiting dead letters and the retries that wait in place. It returns how many it
+// dropped. Tracked messages are dropped one by one. If the batch fills up first, done is false, and the caller must
+// call Purge again in the next batch.
 func (q *Queue) Purge(tx *store.Tx) (purged int64, done bool) {
-	for q.purgeTaken(tx) {
+	for q.purgeTracked(tx) {
 		purged++
 		if tx.BatchOverfull() {
 			return purged, false
@@ -259,17 +262,17 @@ func (q *Queue) Purge(tx *store.Tx) (purged int64, done bool) {
 	return purged, true
 }
 
-// purgeTaken drops one such message below a lane's head, and reports whether there was any.
-func (q *Queue) purgeTaken(tx *store.Tx) bool {
+// purgeTracked drops one returned message, dead letter or retry, and reports whether there was one.
+func (q *Queue) purgeTracked(tx *store.Tx) bool {
 	for _, l := range q.lanes {
 		if it, found := l.returned.Next(0); found {
-			l.forget(tx, l.takeReturned(tx, it.Key))
+			l.removeTracked(tx, l.takeReturned(tx, it.Key))
 			return true
 		}
-		for _, letters := range [...]*packed.Map[status]{&l.letters, &l.stranded} {
+		for _, letters := range [...]*packed.Map[status]{&l.letters, &l.unroutable} {
 			if it, found := letters.Next(0); found {
 				l.takeLetter(letters, it)
-				l.forget(tx, it)
+				l.removeTracked(tx, it)
 				return true
 			}
 		}
@@ -277,12 +280,12 @@ func (q *Queue) purgeTaken(tx *store.Tx) bool {
 	return q.purgeRetry(tx)
 }
 
-// Stop ends all that the queue does by itself, before it is deleted. The caller has removed the consumers;
-// settling what they still hold does nothing.
+// Stop cancels the queue's own work, before the queue is deleted. The caller has already removed the consumers.
+// Settling their pending messages does nothing from now on.
 func (q *Queue) Stop(tx *store.Tx) {
 	q.deleted = true
 	tx.Cancel(&q.work)
-	tx.Cancel(&q.idle)
+	tx.Cancel(&q.deletion)
 	if q.letters != nil {
 		tx.Cancel(&q.letters.send)
 		tx.Cancel(&q.letters.reroute)
@@ -290,10 +293,10 @@ func (q *Queue) Stop(tx *store.Tx) {
 	if q.retries != nil {
 		tx.Cancel(&q.retries.timer)
 	}
-	q.offerPlace(tx)
+	q.wakeWaiters(tx)
 }
 
-// Delete drops every message of a queue that is stopped.
+// Delete drops all the queue's messages. Call Stop first.
 func (q *Queue) Delete(tx *store.Tx) {
 	for _, l := range q.lanes {
 		l.delete(tx)

@@ -10,7 +10,8 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// retries orders the messages that wait for a retry in their own rows. Most wait in the [Schedule] instead.
+// retries orders by due time the retries that wait in place, in the queue's own rows. Most retries wait in the
+// [Schedule] instead.
 type retries struct {
 	byDue *btree.BTreeG[*dueRetry]
 	timer store.Task
@@ -25,18 +26,18 @@ func (r *retries) len() int64 {
 	return int64(r.byDue.Len())
 }
 
-// retryLater keeps a message from the consumers until its retry is due. It moves to the schedule if there
-// is room, and otherwise waits where it is.
+// retryLater keeps a message from the consumers until its retry is due. The message moves to the schedule if there is
+// room, and otherwise waits in place.
 func (l *lane) retryLater(tx *store.Tx, it item) {
 	q := l.queue
 	due := tx.Now() + q.options.retryDelay(it.Value.deliveries)
 	if !tx.BatchOverfull() {
-		r := l.readTaken(tx, it)
+		r := l.readTracked(tx, it)
 		if r.Message != nil {
-			due = min(due-1, max(q.deadline(&r), tx.Now())) + 1 // it need not wait any longer only to expire
+			due = min(due-1, max(q.deadline(&r), tx.Now())) + 1 // a message that expires first is due just after its deadline
 		}
 		if r.Message == nil || q.host.Delay(tx, &r, due) {
-			l.forget(tx, it)
+			l.removeTracked(tx, it)
 			return
 		}
 	}
@@ -58,7 +59,8 @@ func (l *lane) addRetrying(it item, due int64) {
 	q.retries.byDue.ReplaceOrInsert(&dueRetry{due, l.key(it.Key)})
 }
 
-// takeRetry removes the retry that is due first, if that is no later than a steady time.
+// takeRetry removes and returns the earliest retry, if it is due at or before the steady time dueBy. Otherwise the lane
+// is nil.
 func (q *Queue) takeRetry(dueBy int64) (*lane, item) {
 	if q.retries == nil {
 		return nil, item{}
@@ -88,11 +90,11 @@ func (q *Queue) releaseRetries(tx *store.Tx) {
 	}
 }
 
-// purgeRetry drops one of them, and reports whether there was any.
+// purgeRetry drops one retry that waits in place, and reports whether there was one.
 func (q *Queue) purgeRetry(tx *store.Tx) bool {
 	l, it := q.takeRetry(math.MaxInt64)
 	if l != nil {
-		l.forget(tx, it)
+		l.removeTracked(tx, it)
 	}
 	return l != nil
 }

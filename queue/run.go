@@ -8,49 +8,50 @@ import (
 	"github.com/coney/coney/internal/store/packed"
 )
 
-// runLength bounds a run, and so the work of rewriting one.
+// runLength is the most positions in a run. It bounds the work of rewriting a run.
 const runLength = 256
 
-// run is neighbouring messages below a lane's head, which share one delivery row. Settling one does
-// not change the row, since the message's own row goes; the row goes with the last of them.
+// run is a range of neighbouring tracked messages that share one row of the delivery table. Removing one of the
+// messages deletes its own row, and leaves the delivery row unchanged. The delivery row is deleted with the last
+// message.
 type run struct {
 	first, length int64
-	live          int64
+	live          int64 // how many of its messages are still in the queue
 	flags         runFlags
 }
 
 type runFlags uint8
 
 const (
-	runStored   runFlags = 1 << iota // it has a row
-	runChanged                       // its row must be written in this batch
-	runOutdated                      // its row is to be written when there is time
+	runStored   runFlags = 1 << iota // the run has a row in the file
+	runChanged                       // the row must be written in this batch
+	runOutdated                      // the row should be written when a batch has room
 )
 
 // runs holds a lane's runs.
 type runs struct {
-	byFirst           packed.Map[struct{}]
-	changed, outdated []int64 // the first positions of those with that flag
-	open              run     // the one that this batch's deliveries may still join; not yet in byFirst
-	// settling is the run of the message that was settled last, since the next is usually its neighbour.
-	// Its count is newer than the one in byFirst.
-	settling run
+	byFirst           packed.Map[struct{}] // each entry's number packs a run's flags, live count and length
+	changed, outdated []int64              // the first positions of the runs with runChanged and with runOutdated
+	open              run                  // the run that this batch's deliveries may still join; not yet in byFirst
+	// recent is the run that a message last left. It is cached because the next message to leave is usually a
+	// neighbour. Its live count is newer than the one in byFirst.
+	recent run
 }
 
 func (r *run) covers(position int64) bool { return r.first <= position && position < r.first+r.length }
 
-// runBits is the width of a run's length, and of its count, in its entry's number.
+// runBits is how many bits a run's length, and its live count, each take in byFirst.
 const runBits = 12
 
 func (all *runs) put(r run) {
 	all.byFirst.Put(r.first, struct{}{}, uint32(r.flags)<<(2*runBits)|uint32(r.live<<runBits|r.length))
 }
 
-// around returns the run that a position belongs to, or else the last before it.
+// around returns the run that contains a position or, if there is none, the last run before the position.
 func (all *runs) around(position int64) (run, bool) {
-	if all.settling.length > 0 {
-		all.put(all.settling)
-		all.settling = run{}
+	if all.recent.length > 0 {
+		all.put(all.recent)
+		all.recent = run{}
 	}
 	if position >= all.open.first {
 		all.closeOpen()
@@ -67,7 +68,7 @@ func (all *runs) closeOpen() {
 	}
 }
 
-// joinRun covers a message that has just left the head.
+// joinRun adds a message that has just left the head to the open run, or starts a new run with it.
 func (l *lane) joinRun(tx *store.Tx, position int64) {
 	open := &l.runs.open
 	if open.length == 0 || open.first+open.length != position || open.length == runLength {
@@ -79,9 +80,9 @@ func (l *lane) joinRun(tx *store.Tx, position int64) {
 	open.live++
 }
 
-// leaveRun takes a message that is settled out of its run.
+// leaveRun takes a message that is leaving the queue out of its run.
 func (l *lane) leaveRun(tx *store.Tx, position int64) {
-	r := &l.runs.settling
+	r := &l.runs.recent
 	if !r.covers(position) {
 		*r, _ = l.runs.around(position)
 	}
@@ -91,8 +92,8 @@ func (l *lane) leaveRun(tx *store.Tx, position int64) {
 	}
 }
 
-// changeRun says that a message's status has changed. With runOutdated the file may learn of it later, which
-// is for a change that a start would make anyway.
+// changeRun notes that a message's status has changed, so that its run must be rewritten. With runChanged, that happens
+// in this batch. With runOutdated it may happen later, which suits a change that LoadAll would repeat after a crash.
 func (l *lane) changeRun(tx *store.Tx, position int64, flag runFlags) {
 	if r, _ := l.runs.around(position); r.flags&(flag|runChanged) == 0 {
 		l.flagRun(tx, &r, flag)
@@ -119,10 +120,10 @@ var (
 	deleteDelivery      = store.SQL("delivery.delete", `DELETE FROM delivery WHERE key = ?`)
 )
 
-// stateDoubted is in delivery.state, as is each waitReason.
+// stateDoubted is a value of the column delivery.state. The other values are the names in waitReasons.
 const stateDoubted = "doubted"
 
-// state returns the status as delivery.state has it.
+// state returns the value of delivery.state for this status. Empty stands for NULL.
 func (s *status) state() string {
 	if s.waiting == notWaiting && (s.doubted || s.unannounced) {
 		return stateDoubted
@@ -130,8 +131,8 @@ func (s *status) state() string {
 	return s.waiting.String()
 }
 
-// writeRuns writes the runs that have changed, and those that are outdated as far as the batch has room.
-// With exact, no row covers a settled message.
+// writeRuns writes all the changed runs, and as many outdated runs as the batch has room for. If exact is true, the
+// rows that it writes cover no removed message.
 func (l *lane) writeRuns(tx *store.Tx, exact bool) {
 	all := &l.runs
 	all.closeOpen()
@@ -149,11 +150,11 @@ func (l *lane) writeRuns(tx *store.Tx, exact bool) {
 	}
 }
 
-// writeRun replaces a run by one run, and one row, for each stretch of it that has one status.
+// writeRun rewrites a run. Each group of neighbouring messages with the same status becomes a run, with its own row.
 func (l *lane) writeRun(tx *store.Tx, first int64, exact bool) {
 	old, found := l.runs.around(first)
 	if !found || old.first != first || old.flags&^runStored == 0 {
-		return // it has been written since it was listed
+		return // the run has been written since it was flagged
 	}
 	l.runs.byFirst.Take(first)
 	if old.flags&runStored != 0 {
@@ -201,28 +202,30 @@ func (l *lane) insertRun(tx *store.Tx, r run, s *status) {
 	}
 }
 
-// stretch is the positions from first to last.
-type stretch struct{ first, last int64 }
+// positionRange is the positions from first to last.
+type positionRange struct{ first, last int64 }
 
-// remove deletes a message's row at the commit, together with its neighbours.
-func (l *lane) remove(tx *store.Tx, position int64) {
-	if n := len(l.settled); n > 0 && l.settled[n-1].last+1 == position {
-		l.settled[n-1].last = position
+// deleteRow deletes a message's row at the commit. Neighbouring rows are deleted with one statement.
+func (l *lane) deleteRow(tx *store.Tx, position int64) {
+	if n := len(l.removed); n > 0 && l.removed[n-1].last+1 == position {
+		l.removed[n-1].last = position
 	} else {
-		l.settled = append(l.settled, stretch{position, position})
+		l.removed = append(l.removed, positionRange{position, position})
 	}
 	tx.Charge(1, 0)
 	tx.BeforeCommit(&l.flush)
 }
 
-// shortestDiscard is the fewest neighbouring rows that are worth a row of garbage.
+// shortestDiscard is the fewest neighbouring rows for which it pays to write a garbage row instead of deleting them
+// now.
 const shortestDiscard = 16
 
-// deleteSettled deletes the rows of the messages that were settled in this batch. A transaction can settle
-// more than the WAL has room to delete. They then become garbage, and no run may cover them any more.
-func (l *lane) deleteSettled(tx *store.Tx) (discarded bool) {
-	slices.SortFunc(l.settled, func(a, b stretch) int { return cmp.Compare(a.first, b.first) })
-	for rest := l.settled; len(rest) > 0; {
+// deleteRemoved deletes the rows of the messages that were removed in this batch. A transaction can remove more
+// messages than the WAL has room to delete. Their rows then become garbage, which the store deletes later, and
+// discarded is true. No delivery row may cover garbage, or a crash would bring those messages back.
+func (l *lane) deleteRemoved(tx *store.Tx) (discarded bool) {
+	slices.SortFunc(l.removed, func(a, b positionRange) int { return cmp.Compare(a.first, b.first) })
+	for rest := l.removed; len(rest) > 0; {
 		first, last := rest[0].first, rest[0].last
 		for rest = rest[1:]; len(rest) > 0 && rest[0].first == last+1; rest = rest[1:] {
 			last = rest[0].last
@@ -232,39 +235,39 @@ func (l *lane) deleteSettled(tx *store.Tx) (discarded bool) {
 			continue
 		}
 		tx.Discard(store.Messages, l.key(first), l.key(last))
-		for _, end := range [...]int64{first, last} { // the runs between these two are empty
+		for _, end := range [...]int64{first, last} { // only the runs at the two ends can still have messages
 			if _, found := l.runs.around(end); found {
 				l.changeRun(tx, end, runChanged)
 			}
 		}
 		discarded = true
 	}
-	l.settled = nil
+	l.removed = nil
 	return discarded
 }
 
 func (l *lane) writeChanges(tx *store.Tx) {
-	discarded := l.deleteSettled(tx)
+	discarded := l.deleteRemoved(tx)
 	l.writeRuns(tx, discarded)
 	if l.mustSave || discarded {
 		l.save(tx)
 	}
 }
 
-// tidy does a batch's worth of the writing that could wait.
+// tidy does one batch of the lane's deferred writing: it deletes stale messages and rewrites outdated runs.
 func (l *lane) tidy(tx *store.Tx) {
-	for it := range l.lost.All() {
+	for it := range l.stale.All() {
 		if tx.BatchFull() {
 			break
 		}
-		l.lost.Take(it.Key)
-		l.forget(tx, it)
+		l.stale.Take(it.Key)
+		l.removeTracked(tx, it)
 	}
 	all := &l.runs
 	for ; len(all.outdated) > 0 && !tx.BatchFull(); all.outdated = all.outdated[1:] {
 		l.writeRun(tx, all.outdated[0], false)
 	}
-	if l.lost.Len()+len(all.outdated) > 0 {
+	if l.stale.Len()+len(all.outdated) > 0 {
 		tx.NextBatch(&l.tidying)
 	} else {
 		all.outdated = nil

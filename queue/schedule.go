@@ -9,28 +9,29 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Schedule holds delayed and retried messages in the file until they are due. Memory holds only
-// the time of the next, and how many each target has.
+// Schedule keeps delayed messages and retries in the file until they are due. Memory holds only the next due time, and
+// the number of messages for each target.
 type Schedule struct {
 	release func(tx *store.Tx, d *Delayed) bool
 	timer   store.Task
 	counts  delayedCounts
 
-	heldBelow int64 // messages with lower ids are never due
+	heldBelow int64 // messages with lower ids are not released; see Hold
 
-	// The due messages up to passed are of targets that are blocked for want of room. They are passed over,
-	// so that they hold up no other target.
-	passed  delayedRow
-	blocked map[int64]delayedRow // the first message of each
-	unblock store.Task
+	// A target is blocked when there was no room to release its first due message. The messages of blocked targets are
+	// skipped, so that they delay no other target. skippedTo is the last message that was looked at while any target
+	// was blocked.
+	skippedTo delayedRow
+	blocked   map[int64]delayedRow // the first due message of each blocked target
+	unblock   store.Task
 }
 
-// Delayed is a message in a Schedule. Its record's Row is its id.
+// Delayed is a message in a Schedule. Its RowID is its id.
 type Delayed struct {
 	store.MessageRow
 	Target int64 // the id of a queue, a stream or an exchange
 	Due    int64 // steady time
-	Joined int64 // as in Past
+	Joined int64 // see Past.Joined
 }
 
 type delayedRow struct {
@@ -47,7 +48,7 @@ var (
 		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body, joined)`)
 	deleteDelayed = store.SQL("delayed.delete", `DELETE FROM delayed WHERE key = ?`)
 	selectNextDue = store.SQL("delayed.next", `SELECT due FROM delayed WHERE due > ?+0 AND +key >= ?+0 ORDER BY due LIMIT 1`)
-	// It is in two parts, so that each seeks in the index.
+	// This query has two parts, so that each part can seek in the index.
 	selectDue = store.SQL("delayed.due", `SELECT key, due, target_id FROM delayed WHERE due = ?1+0 AND key > ?2+0 AND +key >= ?3+0
 		UNION ALL SELECT key, due, target_id FROM delayed WHERE due > ?1+0 AND due <= ?4+0 AND +key >= ?3+0 ORDER BY due, key LIMIT ?5+0`)
 	selectDelayed = store.SQL("delayed.list",
@@ -62,13 +63,13 @@ var (
 	}
 )
 
-// LoadSchedule returns the file's schedule. release gets each message when it is due, in order,
-// also if its target was deleted a moment ago. It reports whether there was room to store the message.
+// LoadSchedule returns the file's schedule. The schedule calls release for each message when it is due, in order, even
+// if the message's target has just been deleted. release reports whether there was room to store the message.
 func LoadSchedule(tx *store.Tx, release func(*store.Tx, *Delayed) bool) *Schedule {
-	s := &Schedule{release: release, passed: beforeAll, blocked: map[int64]delayedRow{}}
+	s := &Schedule{release: release, skippedTo: beforeAll, blocked: map[int64]delayedRow{}}
 	s.timer.Do, s.unblock.Do = s.releaseDue, s.retryBlocked
 	s.counts.load(tx)
-	s.arm(tx)
+	s.setTimer(tx)
 	return s
 }
 
@@ -92,10 +93,10 @@ func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past
 	tx.NoLaterThan(&s.timer, due)
 }
 
-// Hold keeps the messages with ids below this one waiting, however due they are. Zero lets all go.
+// Hold keeps the messages with ids below the given id waiting, even when they are due. Zero holds none.
 func (s *Schedule) Hold(tx *store.Tx, below int64) {
 	s.heldBelow = below
-	s.arm(tx)
+	s.setTimer(tx)
 }
 
 // HasTimedWork reports whether any message will become due.
@@ -105,39 +106,41 @@ func (s *Schedule) HasTimedWork(tx *store.Tx) bool {
 	return due.Valid
 }
 
-// arm sets the timer for the first message after those that have been passed over.
-func (s *Schedule) arm(tx *store.Tx) {
+// setTimer sets the timer for the first message after those that have been skipped.
+func (s *Schedule) setTimer(tx *store.Tx) {
 	var due sql.NullInt64
-	if tx.Get(selectNextDue, []any{&due}, s.passed.Due, s.heldBelow); due.Valid {
+	tx.Get(selectNextDue, []any{&due}, s.skippedTo.Due, s.heldBelow)
+	if due.Valid {
 		tx.At(&s.timer, due.Int64)
 	}
 }
 
 func (s *Schedule) releaseDue(tx *store.Tx) {
-	rows := store.Select[delayedRow](tx, selectDue, s.passed.Due, s.passed.Key, s.heldBelow, tx.Now(), schedulePage(tx))
+	rows := store.Select[delayedRow](tx, selectDue, s.skippedTo.Due, s.skippedTo.Key, s.heldBelow, tx.Now(), schedulePage(tx))
 	for _, row := range rows {
 		if _, blocked := s.blocked[row.TargetID]; !blocked && !s.releaseOne(tx, new(row.read(tx))) {
 			s.blocked[row.TargetID] = row
 			tx.WhenRoomToMove(&s.unblock)
 		}
 		if len(s.blocked) > 0 {
-			s.passed = row
+			s.skippedTo = row
 		}
 		if tx.BatchFull() {
 			break
 		}
 	}
 	if len(rows) > 0 && len(s.blocked) > 0 {
-		tx.NextBatch(&s.timer) // more may be due at the same time as the last
+		tx.NextBatch(&s.timer) // more messages may have the same due time as the last row
 	} else {
-		s.arm(tx)
+		s.setTimer(tx)
 	}
 }
 
-// schedulePage is how many messages to look up at once: no more than the batch can deal with.
+// schedulePage returns how many messages to look up at once, which is no more than the batch can handle.
 func schedulePage(tx *store.Tx) int { return min(max(tx.BatchRows()/8, 1), 512) }
 
-// releaseOne reports whether there was room.
+// releaseOne passes a message to its target and deletes it from the schedule. It returns false if there was no room. A
+// damaged message is only deleted.
 func (s *Schedule) releaseOne(tx *store.Tx, d *Delayed) bool {
 	if d.Message != nil && !s.release(tx, d) {
 		return false
@@ -147,19 +150,20 @@ func (s *Schedule) releaseOne(tx *store.Tx, d *Delayed) bool {
 	return true
 }
 
-// retryBlocked starts again from the first due message, once one of the blocked targets can take its own first.
+// retryBlocked tries the first message of each blocked target. As soon as one is released or gone, it unblocks all
+// targets and starts again from the earliest due message.
 func (s *Schedule) retryBlocked(tx *store.Tx) {
 	for _, first := range s.blocked {
 		d := first.read(tx)
 		wasCancelled := d.Message == nil
 		if wasCancelled || s.releaseOne(tx, &d) {
 			clear(s.blocked)
-			s.passed = beforeAll
+			s.skippedTo = beforeAll
 			s.releaseDue(tx)
 			return
 		}
 		if tx.BatchFull() {
-			break // the map's order gives the others their turns
+			break // map order is random, so the other targets get their turn on a later try
 		}
 	}
 	tx.WhenRoomToMove(&s.unblock)
@@ -167,15 +171,15 @@ func (s *Schedule) retryBlocked(tx *store.Tx) {
 
 func (row delayedRow) read(tx *store.Tx) Delayed {
 	d := Delayed{MessageRow: store.MessageRow{RowID: row.Key}, Target: row.TargetID, Due: row.Due}
-	if records := tx.ReadMessages(nil, readDelayed, "", row.Key); len(records) > 0 {
-		d.MessageRow = records[0]
+	if rows := tx.ReadMessages(nil, readDelayed, "", row.Key); len(rows) > 0 {
+		d.MessageRow = rows[0]
 		d.Joined = d.Time + d.Skew
 	}
 	return d
 }
 
-// List returns a target's messages from an id on, up to limit or a page's worth of bytes. next is
-// the id to go on from, or -1 if there were none.
+// List returns a target's messages with ids of from or higher. It stops after limit messages or one page of bytes. next
+// is the id to continue from, or -1 if there were no messages.
 func (s *Schedule) List(tx *store.Tx, target, from int64, limit int) (found []Delayed, next int64) {
 	next, bytes := int64(-1), 0
 	for _, row := range store.Select[delayedRow](tx, selectDelayed, target, from, limit) {
@@ -190,7 +194,7 @@ func (s *Schedule) List(tx *store.Tx, target, from int64, limit int) (found []De
 	return found, next
 }
 
-// Vacate deletes the row of a message that is being released, as for [store.Tx.RoomToMove].
+// Vacate deletes the row of a message that is being released, to make room for its copies. See [store.Tx.RoomToMove].
 func (s *Schedule) Vacate(tx *store.Tx, d *Delayed) { tx.Exec(deleteDelayed, d.RowID) }
 
 // Cancel drops one of a target's messages by its id.
@@ -199,8 +203,8 @@ func (s *Schedule) Cancel(tx *store.Tx, target, id int64) {
 	s.counts.add(tx, target, -1)
 }
 
-// PurgeRetries drops the messages that wait for a retry in a queue, and returns how many it dropped. If the
-// batch has no room for them all, it must be called again in the next.
+// PurgeRetries drops a queue's retries from the schedule, and returns how many it dropped. If the batch fills up first,
+// done is false, and the caller must call it again in the next batch.
 func (s *Schedule) PurgeRetries(tx *store.Tx, target int64) (purged int64, done bool) {
 	for s.Count(target) > 0 {
 		rows := store.Select[struct{ Key, Size int64 }](tx, selectRetries, target, schedulePage(tx))
@@ -227,8 +231,8 @@ func (s *Schedule) Drop(tx *store.Tx, target int64) {
 	}
 }
 
-// delayedCounts counts each target's delayed messages. The file has the counts too, so that a start need
-// not read the messages.
+// delayedCounts counts each target's delayed messages. The counts are saved in the file, so that LoadSchedule need not
+// read the messages.
 type delayedCounts struct {
 	of      map[int64]int64
 	changed map[int64]struct{}
@@ -248,7 +252,8 @@ func (c *delayedCounts) load(tx *store.Tx) {
 	}
 }
 
-// add ignores the messages of a dropped target, which may come due before they are deleted.
+// add changes a target's count by n. A count never falls below zero, although a dropped target's messages may come due
+// before their rows are deleted.
 func (c *delayedCounts) add(tx *store.Tx, target, n int64) {
 	c.of[target] += n
 	if c.of[target] <= 0 {

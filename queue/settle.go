@@ -5,31 +5,33 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Held names a message that a consumer holds. It is the key of the message's row.
+// Held identifies a pending message: one that was delivered and is not yet settled. It is the key of the message's row.
 type Held int64
 
-// Attempts says which deliveries to a consumer count as attempts, toward a queue's delivery limit and
-// its retry delay. One that the consumer gives back as failed always does.
+// Attempts says which deliveries to a consumer count as attempts. A queue's delivery limit and retry delay depend on
+// the number of attempts. A delivery that the consumer rejects or retries always counts.
 type Attempts string
 
 // The ways to count attempts.
 const (
-	// AttemptsSent counts every delivery. It is for a consumer that cannot say more, and is the default.
+	// AttemptsSent counts every delivery. It is the default, for a consumer that cannot report when it starts on a
+	// message.
 	AttemptsSent Attempts = "sent"
-	// AttemptsStarted counts a delivery once the consumer says that it starts on it. Where that must be on
-	// disk first, the delivery says so; see [Queue.MustStart].
+	// AttemptsStarted counts a delivery once the consumer reports that it starts on the message. [Queue.MustStart] says
+	// whether that report must be on disk before the consumer starts.
 	AttemptsStarted Attempts = "started"
-	// AttemptsFailed counts no other. It is for a consumer that no message can crash.
+	// AttemptsFailed counts only the deliveries that the consumer rejects or retries. It is for a consumer that no
+	// message can crash.
 	AttemptsFailed Attempts = "failed"
 )
 
-// hand returns a message's status once c has it.
-func (q *Queue) hand(tx *store.Tx, before status, c *Consumer) status {
+// pendingStatus returns the status that a message has after it is delivered to c.
+func (q *Queue) pendingStatus(tx *store.Tx, before status, c *Consumer) status {
 	s := status{consumer: c, deliveries: before.deliveries, doubted: before.doubted, time: tx.Wall()}
 	switch c.Attempts {
 	case AttemptsStarted:
-		// Waiting for the disk before each message is slow. So under a high limit, a message's first attempt
-		// goes uncounted if it ends in a crash.
+		// Waiting for the disk before each message is slow. So if the delivery limit is high, a message's first attempt
+		// is not counted when it ends in a crash.
 		limit, limited := q.options.deliveryLimit()
 		countsExactly := limited && (limit < lowDeliveryLimit || before.shownDeliveries() > 0)
 		s.uncounted, s.unannounced = true, !countsExactly
@@ -59,36 +61,36 @@ func (q *Queue) laneOf(key int64) *lane {
 
 // MustStart reports whether the consumer must wait for Start to be committed before it works on a message.
 func (q *Queue) MustStart(h Held) bool {
-	it, _ := q.laneOf(int64(h)).held.Get(format.Position(int64(h)))
+	it, _ := q.laneOf(int64(h)).pending.Get(format.Position(int64(h)))
 	return it.Value.uncounted && !it.Value.unannounced
 }
 
-// Start counts a delivery as an attempt, unless that is done already.
+// Start counts a delivery as an attempt, unless it has been counted already.
 func (q *Queue) Start(tx *store.Tx, h Held) {
 	l := q.laneOf(int64(h))
-	if it, _ := l.held.Get(format.Position(int64(h))); it.Value.uncounted && !q.deleted {
+	if it, _ := l.pending.Get(format.Position(int64(h))); it.Value.uncounted && !q.deleted {
 		it.Value.countAttempt()
-		l.held.Put(it.Key, it.Value, it.Number)
+		l.pending.Put(it.Key, it.Value, it.Number)
 		l.changeRun(tx, it.Key, runChanged)
 	}
 }
 
-// takeHeld takes a message from its consumer. It returns no lane if the queue has been deleted.
-// Other messages share the status.
-func (q *Queue) takeHeld(h Held) (l *lane, shared *status, size uint32) {
+// takePending takes a pending message from its consumer. The lane is nil if the queue has been deleted. The caller must
+// not change the status, which other messages share.
+func (q *Queue) takePending(h Held) (l *lane, shared *status, size uint32) {
 	if q.deleted {
 		return nil, nil, 0
 	}
 	l = q.laneOf(int64(h))
-	shared, size = l.held.TakeShared(format.Position(int64(h)))
+	shared, size = l.pending.TakeShared(format.Position(int64(h)))
 	q.unacked--
-	shared.consumer.holding--
+	shared.consumer.pending--
 	return l, shared, size
 }
 
-// release is takeHeld for a message whose status is still needed.
-func (q *Queue) release(h Held) (*lane, item) {
-	l, shared, size := q.takeHeld(h)
+// takePendingItem is like takePending, but returns a copy of the status that the caller may change.
+func (q *Queue) takePendingItem(h Held) (*lane, item) {
+	l, shared, size := q.takePending(h)
 	if l == nil {
 		return nil, item{}
 	}
@@ -99,22 +101,22 @@ func (q *Queue) release(h Held) (*lane, item) {
 
 // Ack removes a message from the queue.
 func (q *Queue) Ack(tx *store.Tx, h Held) {
-	if l, _, size := q.takeHeld(h); l != nil {
-		l.forget(tx, item{Key: format.Position(int64(h)), Number: size})
+	if l, _, size := q.takePending(h); l != nil {
+		l.removeTracked(tx, item{Key: format.Position(int64(h)), Number: size})
 	}
 }
 
 // Reject dead-letters a message, or drops it if the queue has no dead-letter exchange.
 func (q *Queue) Reject(tx *store.Tx, h Held) {
-	if l, it := q.release(h); l != nil {
+	if l, it := q.takePendingItem(h); l != nil {
 		it.Value.countAttempt()
-		l.killTaken(tx, it, reasonRejected)
+		l.deadLetterTracked(tx, it, reasonRejected)
 	}
 }
 
-// Retry gives back a message that its consumer failed at, so the queue's retry delay applies.
+// Retry takes back a message that its consumer failed to process. The queue's retry delay applies.
 func (q *Queue) Retry(tx *store.Tx, h Held) {
-	l, it := q.release(h)
+	l, it := q.takePendingItem(h)
 	if l == nil {
 		return
 	}
@@ -126,18 +128,17 @@ func (q *Queue) Retry(tx *store.Tx, h Held) {
 	}
 }
 
-// Return gives back a message whose consumer went without a word.
+// Return takes back a message whose consumer left without settling it.
 func (q *Queue) Return(tx *store.Tx, h Held) {
-	if l, it := q.release(h); l != nil {
+	if l, it := q.takePendingItem(h); l != nil {
 		it.Value.doubted = it.Value.doubted || it.Value.unannounced
 		l.putBack(tx, it, runOutdated)
 	}
 }
 
-// Unsend gives back a message that its consumer vouches was never looked at, so that the
-// delivery does not count.
+// Unsend takes back a message that its consumer is known not to have seen. The delivery does not count as an attempt.
 func (q *Queue) Unsend(tx *store.Tx, h Held) {
-	if l, it := q.release(h); l != nil {
+	if l, it := q.takePendingItem(h); l != nil {
 		if !it.Value.uncounted {
 			it.Value.deliveries--
 		}
@@ -145,16 +146,17 @@ func (q *Queue) Unsend(tx *store.Tx, h Held) {
 	}
 }
 
-// putBack returns a message to its original place, unless it is past the delivery limit. If the batch has
-// no room to kill it now, it dies when it is next in line.
-func (l *lane) putBack(tx *store.Tx, it item, urgency runFlags) {
+// putBack returns a message to its original place, or dead-letters it if it is past the delivery limit. If the batch
+// has no room for that, the message is returned anyway, and is dead-lettered when it reaches the front. flag is passed
+// to changeRun.
+func (l *lane) putBack(tx *store.Tx, it item, flag runFlags) {
 	it.Value.uncounted, it.Value.unannounced = false, false
 	if l.queue.overLimit(it.Value.deliveries) && !tx.BatchOverfull() {
-		l.killTaken(tx, it, reasonDeliveryLimit)
+		l.deadLetterTracked(tx, it, reasonDeliveryLimit)
 		return
 	}
 	l.addReturned(it)
-	l.changeRun(tx, it.Key, urgency)
+	l.changeRun(tx, it.Key, flag)
 	l.queue.Wake(tx)
 }
 

@@ -1,4 +1,4 @@
-// Command desktop keeps an app's background jobs in a file, so that they survive its being closed.
+// Command desktop keeps an app's background jobs in a file, so that they survive when the app is closed.
 // child.mjs does the same from Node.
 package main
 

@@ -3,15 +3,16 @@
 # Run it in an empty folder, with coney on your PATH.
 set -eu
 
-# This stands for the sender: an hour of a shop's sensors, and a snapshot of it.
+# The sender's side: import an hour of a shop's sensor readings, and make a snapshot to send.
 coney import "$(dirname "$0")/../../testdata/sensors.jsonl" --stream blackbox --origin shop-12 --db shop.db >/dev/null
 coney snapshot received.db --db shop.db >/dev/null
 
-# The fault: the freezer's door was opened, and left so. These commands never change the file.
+# The fault: the freezer's door was left open. These commands never change the file.
 fault="FROM stream_entries WHERE routing_key = 'freezer.door' AND json ->> 'open' ORDER BY offset LIMIT 1"
 until=$(coney sql received.db --csv "SELECT datetime(origin_time) $fault" | tail -n 1 | tr -d '\r')
 echo "the fault was at $until"
 
-# Into a pipe, or with --to into a file or a running broker, at 600 times the pace.
+# Replay to standard output, and then into another file at 600 times the original speed.
+# --to can also name a running broker.
 coney replay received.db --stream blackbox --since 10m --until "$until" --key 'freezer.*'
 coney replay received.db --stream blackbox --since 10m --until "$until" --speed 600 --to bench.db

@@ -1,7 +1,7 @@
 // Package certs makes TLS settings from PEM files.
 //
-//   - A server takes up changed files at the next handshake, so it needs no signal and does not poll.
-//   - Files that cannot be used never replace those that could.
+//   - A server reloads changed files at the next handshake, so it needs no signal and does not poll.
+//   - If the changed files cannot be used, the server keeps its previous settings.
 package certs
 
 import (
@@ -15,13 +15,13 @@ import (
 
 // Files are the paths of PEM files. Any may be empty.
 type Files struct {
-	// CA has the authorities whose certificates the other side may show.
+	// CA holds the authorities that are trusted to sign the other side's certificate.
 	CA string
-	// Cert is this side's certificate and its chain. It has the private key too, unless Key is set.
+	// Cert holds this side's certificate and its chain. It also holds the private key, unless Key is set.
 	Cert, Key string
 }
 
-// contents are what Files held at one moment.
+// contents is what the Files held when they were read.
 type contents struct{ ca, cert, key string }
 
 func (f Files) read() (c contents, err error) {
@@ -36,7 +36,8 @@ func (f Files) read() (c contents, err error) {
 		text, err = os.ReadFile(path)
 		return string(text)
 	}
-	if c.ca, c.cert, c.key = read(f.CA), read(f.Cert), read(f.Key); f.Key == "" {
+	c.ca, c.cert, c.key = read(f.CA), read(f.Cert), read(f.Key)
+	if f.Key == "" {
 		c.key = c.cert
 	}
 	return c, err
@@ -44,7 +45,8 @@ func (f Files) read() (c contents, err error) {
 
 func (f Files) parse(c contents) (authorities *x509.CertPool, own []tls.Certificate, err error) {
 	if f.CA != "" {
-		if authorities = x509.NewCertPool(); !authorities.AppendCertsFromPEM([]byte(c.ca)) {
+		authorities = x509.NewCertPool()
+		if !authorities.AppendCertsFromPEM([]byte(c.ca)) {
 			return nil, nil, errors.New(f.CA + " has no certificate in PEM form")
 		}
 	}
@@ -58,7 +60,7 @@ func (f Files) parse(c contents) (authorities *x509.CertPool, own []tls.Certific
 	return authorities, []tls.Certificate{pair}, nil
 }
 
-// Client returns the settings to call a server with. Without a CA, the system's authorities count.
+// Client returns the TLS settings for connecting to a server. Without a CA file, the system's authorities are trusted.
 func (f Files) Client() (*tls.Config, error) {
 	c, err := f.read()
 	if err != nil {
@@ -70,7 +72,8 @@ func (f Files) Client() (*tls.Config, error) {
 	}
 	config := &tls.Config{RootCAs: authorities}
 	if own != nil {
-		// By default a certificate that the server would not trust is left out, and no error names it.
+		// Always send the certificate. By default, Go leaves out one that the server would not trust, and the resulting
+		// error does not mention it.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own[0], nil }
 	}
 	return config, nil

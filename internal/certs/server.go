@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// server holds the last files that could be used.
+// server holds the TLS settings from the last usable files.
 type server struct {
 	files   Files
 	clients tls.ClientAuthType
@@ -16,11 +16,12 @@ type server struct {
 
 	mu      sync.Mutex
 	config  *tls.Config
-	seen    contents // whether or not they could be used
-	problem string   // the last that was logged
+	seen    contents // the files as last read, even if they were not usable
+	problem string   // the last error that was logged
 }
 
-// Server returns a listener's settings. With a CA, a client may show a certificate, or must if that is required.
+// Server returns a listener's TLS settings. With a CA file, a client may present a certificate. If required is true, it
+// must.
 func (f Files) Server(required bool, log *slog.Logger) (*tls.Config, error) {
 	s := &server{files: f, log: log}
 	if required {
@@ -34,8 +35,8 @@ func (f Files) Server(required bool, log *slog.Logger) (*tls.Config, error) {
 	return &tls.Config{GetConfigForClient: s.current}, nil
 }
 
-// current compares the files' bytes rather than their times, which copying may keep. Beside a
-// handshake that costs little.
+// current returns the settings for one handshake, and reloads the files if they have changed. It compares their
+// contents, because copying a file may keep its modification time. Reading them costs little compared with a handshake.
 func (s *server) current(*tls.ClientHelloInfo) (*tls.Config, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -48,7 +49,8 @@ func (s *server) current(*tls.ClientHelloInfo) (*tls.Config, error) {
 
 func (s *server) load() error {
 	c, err := s.files.read()
-	if err != nil || c == s.seen && s.config != nil {
+	unchanged := c == s.seen && s.config != nil
+	if err != nil || unchanged {
 		return err
 	}
 	s.seen = c
@@ -57,7 +59,8 @@ func (s *server) load() error {
 		return err
 	}
 	leaf, now := own[0].Leaf, time.Now()
-	// At the start it is only a warning, since a device's clock may not be set yet.
+	// An expired certificate never replaces one that is still valid. Otherwise it causes only a warning, because a
+	// device's clock may not be set yet.
 	if now.After(leaf.NotAfter) {
 		if s.config != nil && now.Before(s.config.Certificates[0].Leaf.NotAfter) {
 			return fmt.Errorf("the certificate in %s expired at %s", s.files.Cert, leaf.NotAfter.Format(time.RFC3339))

@@ -1,5 +1,5 @@
-// Package fault makes errors that read as plain sentences and still match a sentinel of package
-// message, and gives each sentinel the code by which the native protocol knows it.
+// Package fault makes errors that read as plain sentences and still match a sentinel error of package message. It also
+// maps each sentinel to its error code in the native protocol.
 package fault
 
 import (
@@ -9,29 +9,29 @@ import (
 	"github.com/coney/coney/message"
 )
 
-type kinded struct {
+type kindError struct {
 	kind error
 	text string
 }
 
-func (e *kinded) Error() string { return e.text }
-func (e *kinded) Unwrap() error { return e.kind }
+func (e *kindError) Error() string { return e.text }
+func (e *kindError) Unwrap() error { return e.kind }
 
 // New returns an error of the given kind whose text is only the formatted sentence.
 func New(kind error, format string, args ...any) error {
-	return &kinded{kind, fmt.Sprintf(format, args...)}
+	return &kindError{kind, fmt.Sprintf(format, args...)}
 }
 
 // Invalid is New for [message.ErrInvalid].
 func Invalid(format string, args ...any) error { return New(message.ErrInvalid, format, args...) }
 
-// Internal is the code of an error that is not the client's business.
+// Internal is the code of an error that matches no sentinel. Its details are not meant for the client.
 const Internal = "internal"
 
-// ErrUnavailable turns a client away from a node whose cluster has no leader that it can reach.
+// ErrUnavailable is what a cluster node tells a client when the node cannot reach a leader.
 var ErrUnavailable = errors.New("the cluster is unavailable")
 
-// An unknown outcome comes first, since its cause may be of another kind.
+// codes is searched in order. ErrOutcomeUnknown comes first, because such an error may also wrap its cause.
 var codes = []struct {
 	code string
 	kind error
@@ -66,7 +66,7 @@ func Code(err error) string {
 func FromCode(code, text string) error {
 	for _, c := range codes {
 		if c.code == code {
-			return &kinded{c.kind, text}
+			return &kindError{c.kind, text}
 		}
 	}
 	return errors.New(text)

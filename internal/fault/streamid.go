@@ -1,6 +1,7 @@
 package fault
 
-// These say why a stream refuses an id or a change of its history. Redis has a sentence of its own for each.
+// These errors say why a stream refuses an entry's id, or a change to its last id or counters. They are separate values
+// because the Redis protocol has a different error text for each.
 var (
 	ErrIDNotAboveLast = Invalid("the id is not above the stream's last id")
 	ErrNoIDLeft       = Invalid("the stream has used its last possible id")

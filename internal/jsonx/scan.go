@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Raw is the text of one JSON value. Its methods take it apart without checking all of JSON's
-// grammar, and never panic; check text from outside with [encoding/json.Valid] first.
+// Raw is the text of one JSON value. Its methods split the text without checking all of JSON's grammar, and never
+// panic. Check untrusted text with [encoding/json.Valid] first.
 type Raw string
 
 // IsString reports whether r is a string.
@@ -49,7 +49,8 @@ func (r Raw) Members() iter.Seq2[string, Raw] {
 				return
 			}
 			var value Raw
-			if value, rest = cutValue(after); value == "" || !yield(name, value) {
+			value, rest = cutValue(after)
+			if value == "" || !yield(name, value) {
 				return
 			}
 		}
@@ -75,7 +76,8 @@ func skipSeparators(text string) string {
 	return text
 }
 
-// cutValue returns the value that text starts with, or "" at the end of its object or array.
+// cutValue returns the value that text starts with, and the text after it. The value is "" at the end of an object or
+// array.
 func cutValue(text string) (Raw, string) {
 	text = skipSeparators(text)
 	depth := 0
@@ -89,7 +91,8 @@ func cutValue(text string) (Raw, string) {
 		case '{', '[':
 			depth++
 		case '}', ']':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return Raw(text[:i+1]), text[i+1:]
 			} else if depth < 0 {
 				return Raw(text[:i]), text[i:]

@@ -18,14 +18,15 @@ const (
 	paragraphSeparator = '\u2029'
 )
 
-// EscapeSeparators does for JSON that came from elsewhere what AppendString does for the two separators.
+// EscapeSeparators escapes Unicode's line and paragraph separators, as AppendString does, in JSON that was written
+// elsewhere.
 func EscapeSeparators(json string) string {
 	json = strings.ReplaceAll(json, string(lineSeparator), `\u2028`)
 	return strings.ReplaceAll(json, string(paragraphSeparator), `\u2029`)
 }
 
-// AppendString appends s as a JSON string. It escapes every control character, so the result is
-// also safe to show in a terminal, and Unicode's line and paragraph separators, at which some readers end a line.
+// AppendString appends s as a JSON string. It escapes every control character, so that the result is safe to show in a
+// terminal. It also escapes Unicode's line and paragraph separators, which some readers take as line ends.
 func AppendString[T string | []byte](b []byte, s T) []byte {
 	b = append(b, '"')
 	plain := 0
@@ -52,8 +53,8 @@ func AppendString[T string | []byte](b []byte, s T) []byte {
 	return append(append(b, s[plain:]...), '"')
 }
 
-// AppendName appends a member's name and its colon to an object that is being written, after a
-// comma unless it is the first.
+// AppendName appends a member's name and a colon to an object that is being written. It writes a comma first, unless
+// this is the first member.
 func AppendName(b []byte, name string) []byte {
 	if b[len(b)-1] != '{' {
 		b = append(b, ',')
@@ -91,7 +92,8 @@ func CutString(text string) (value, rest string, ok bool) {
 			return string(append(unescaped, text[plain:i]...)), text[i+1:], true
 		case '\\':
 			var size int
-			if unescaped, size = appendUnescaped(append(unescaped, text[plain:i]...), text[i:]); size == 0 {
+			unescaped, size = appendUnescaped(append(unescaped, text[plain:i]...), text[i:])
+			if size == 0 {
 				return "", text, false
 			}
 			i += size
@@ -105,7 +107,8 @@ func CutString(text string) (value, rest string, ok bool) {
 
 var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
-// appendUnescaped returns the length of the escape that text starts with, or 0 if it is malformed.
+// appendUnescaped decodes the escape that text starts with, and appends the result to b. It also returns the length of
+// the escape, or 0 if the escape is malformed.
 func appendUnescaped(b []byte, text string) ([]byte, int) {
 	if len(text) >= 2 && shortEscapes[text[1]] != 0 {
 		return append(b, shortEscapes[text[1]]), 2

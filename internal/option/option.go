@@ -1,5 +1,5 @@
-// Package option gives a struct's fields one name and one text form for the line protocol, JSON,
-// flags and the file. A field takes part through its tag:
+// Package option gives each field of a struct one name and one text form, which the line protocol,
+// JSON, flags and the file all use. Only fields with an opt tag are included:
 //
 //	MaxBytes int64 `opt:"max-bytes,size" help:"what the flag's help says"`
 //
@@ -26,8 +26,8 @@ import (
 // Field describes one tagged field.
 type Field struct {
 	Name, Help string
-	// Switch is a boolean, List takes repeated values, and Table, whose name is a plural such as
-	// headers, takes a JSON object or header.KEY=VALUE.
+	// Switch marks a boolean field, and List a field that takes repeated values. Table marks a message.Table. Its name
+	// is a plural, such as headers, and it takes either a JSON object or header.KEY=VALUE.
 	Switch, List, Table bool
 
 	size, always bool
@@ -87,7 +87,10 @@ func Set[T any](target *T, pairs ...Pair) error {
 	for _, p := range pairs {
 		name, key, dotted := strings.Cut(p.Name, ".")
 		i := slices.IndexFunc(fields, func(f Field) bool {
-			return f.Name == name && !dotted || f.Table && dotted && key != "" && f.Name == name+"s"
+			if dotted { // header.KEY sets one member of the table headers
+				return f.Table && key != "" && f.Name == name+"s"
+			}
+			return f.Name == name
 		})
 		if i < 0 {
 			return unknown(p.Name, fields)
@@ -159,7 +162,7 @@ func (p Pair) Bool() (bool, error) {
 	return false, fault.Invalid("%.64q is not true or false", p.Text)
 }
 
-// AddToTable adds p's value to t under key or, with no key, adds the members of p's JSON object.
+// AddToTable adds p's value to t under key. If key is empty, it adds the members of p's JSON object instead.
 func AddToTable(t *message.Table, key string, p Pair) error {
 	if key != "" {
 		value, err := p.Value()
@@ -205,7 +208,7 @@ func (f Field) setPlain(v reflect.Value, text string) error {
 // Pairs returns the fields of source that are set.
 func Pairs[T any](source T) []Pair { return appendPairs(nil, reflect.ValueOf(source)) }
 
-// AppendPairs is Pairs for a long list of sources, which can all use the same slice.
+// AppendPairs is like Pairs, but appends to a slice, which the caller can reuse for many sources.
 func AppendPairs[T any](pairs []Pair, source *T) []Pair {
 	return appendPairs(pairs, reflect.ValueOf(source).Elem())
 }
@@ -228,7 +231,7 @@ func appendPairs(pairs []Pair, v reflect.Value) []Pair {
 }
 
 func format(v reflect.Value) (text string, literal bool) {
-	switch v.Type() { // the commonest, without a copy on the heap
+	switch v.Type() { // the most common types first, without the allocation of v.Interface
 	case reflect.TypeFor[string]():
 		return v.String(), false
 	case reflect.TypeFor[int](), reflect.TypeFor[int64]():
@@ -258,7 +261,8 @@ func format(v reflect.Value) (text string, literal bool) {
 // AppendMembers appends pairs to a JSON object that is being written.
 func AppendMembers(b []byte, pairs ...Pair) []byte {
 	for _, p := range pairs {
-		if b = jsonx.AppendName(b, p.Name); p.Literal {
+		b = jsonx.AppendName(b, p.Name)
+		if p.Literal {
 			b = append(b, p.Text...)
 		} else {
 			b = jsonx.AppendString(b, p.Text)

@@ -33,7 +33,8 @@ func ParseDuration(text string) (time.Duration, error) {
 		}
 		n, _ := strconv.ParseFloat(part[1], 64)
 		ms += n * float64(durationUnits[part[2]].Milliseconds())
-		if rest = rest[len(part[0]):]; rest == "" {
+		rest = rest[len(part[0]):]
+		if rest == "" {
 			break
 		}
 	}

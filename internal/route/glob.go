@@ -2,28 +2,36 @@ package route
 
 import "strings"
 
-// Glob reports whether text matches a pattern as Redis reads it: * is any bytes, ? is one, [a-c] and
-// [^a-c] are sets, and \ escapes. It takes about len(pattern) × len(text) / 64 steps at most.
+// Glob reports whether text matches a Redis glob pattern: * matches any bytes, ? matches one byte, [a-c] and [^a-c] are
+// sets, and \ escapes. It takes at most about len(pattern) × len(text) / 64 steps.
 func Glob(pattern, text string) bool {
 	p, t := 0, 0
-	starP, starT := -1, 0 // where to try again, with the latest * taking one more byte
-	// Trying again is quickest as a rule, but can take len(pattern) × len(text) steps.
+	starP, starT := -1, 0 // where to backtrack to, with the latest * matching one more byte
+	// Backtracking is usually fastest, but can take len(pattern) × len(text) steps. So it gets a limited number of
+	// steps, and globBitParallel takes over when they run out.
 	for steps := 4*(len(pattern)+len(text)) + 256; t < len(text); {
 		if p < len(pattern) && pattern[p] == '*' {
-			if p++; p == len(pattern) {
+			p++
+			if p == len(pattern) {
 				return true
 			}
 			starP, starT = p, t
-		} else if size, ok := matchByte(pattern[p:], text[t]); ok {
-			p, t = p+size, t+1
-		} else if starP < 0 {
-			return false
-		} else if steps -= p + size - starP; steps < 0 {
-			return globAtOnce(pattern, text)
-		} else {
-			starT++
-			p, t = starP, starT
+			continue
 		}
+		size, ok := matchByte(pattern[p:], text[t])
+		if ok {
+			p, t = p+size, t+1
+			continue
+		}
+		if starP < 0 {
+			return false
+		}
+		steps -= p + size - starP
+		if steps < 0 {
+			return globBitParallel(pattern, text)
+		}
+		starT++
+		p, t = starP, starT
 	}
 	for p < len(pattern) && pattern[p] == '*' {
 		p++
@@ -31,11 +39,11 @@ func Glob(pattern, text string) bool {
 	return p == len(pattern)
 }
 
-// globAtOnce is Glob without going back. It follows every way to match at once: bit n of its state says
-// that the pattern's first n elements, not counting stars, match the text so far.
-func globAtOnce(pattern, text string) bool {
+// globBitParallel is Glob without backtracking. It follows all possible matches at once: bit n of its state says that
+// the first n elements of the pattern, not counting stars, match the text so far.
+func globBitParallel(pattern, text string) bool {
 	var elements []string
-	stars := make([]uint64, len(pattern)/64+1) // the states that a star follows
+	stars := make([]uint64, len(pattern)/64+1) // the states that are followed by a star
 	for rest := pattern; rest != ""; {
 		size := 1
 		if n := len(elements); rest[0] == '*' {
@@ -46,7 +54,7 @@ func globAtOnce(pattern, text string) bool {
 		}
 		rest = rest[size:]
 	}
-	var reachedBy [256][]uint64 // the states that each byte can lead to, once it has been met
+	var reachedBy [256][]uint64 // for each byte value, the states that it can lead to; filled on first use
 	state := make([]uint64, len(elements)/64+1)
 	state[0] = 1
 	for i := range len(text) {
@@ -67,7 +75,7 @@ func globAtOnce(pattern, text string) bool {
 	return state[len(elements)/64]&(1<<(len(elements)%64)) != 0
 }
 
-// GlobPrefix returns literal bytes that every text which matches a pattern starts with.
+// GlobPrefix returns the literal start of a pattern. Every text that matches the pattern has this prefix.
 func GlobPrefix(pattern string) string {
 	if i := strings.IndexAny(pattern, `*?[\`); i >= 0 {
 		return pattern[:i]
@@ -75,7 +83,7 @@ func GlobPrefix(pattern string) string {
 	return pattern
 }
 
-// matchByte matches the element that pattern starts with, and returns its length.
+// matchByte reports whether c matches the first element of pattern, and returns the length of that element.
 func matchByte(pattern string, c byte) (size int, ok bool) {
 	switch {
 	case pattern == "":
@@ -103,5 +111,5 @@ func matchByte(pattern string, c byte) (size int, ok bool) {
 			ok = ok || pattern[i] == c
 		}
 	}
-	return min(i+1, len(pattern)), ok != negated // a set that is not closed ends with the pattern
+	return min(i+1, len(pattern)), ok != negated // a set with no ] runs to the end of the pattern
 }

@@ -15,7 +15,7 @@ func TestGlob(t *testing.T) {
 		{"h?t", "hat", true}, {"h?t", "hät", false}, {"[ab]", "b", true}, {"[^ab]", "b", false}, {"[z-x]", "y", true},
 		{"[!a]", "b", false}, {`\*`, "*", true}, {`\*`, "x", false}, {`a\`, `a\`, true}, {`[\]]`, "]", true},
 		{"[ab", "a", true}, {"[]", "[]", false},
-		{strings.Repeat("a*", 200) + "b", strings.Repeat("a", 1000), false}, // would never end with recursion
+		{strings.Repeat("a*", 200) + "b", strings.Repeat("a", 1000), false}, // a recursive matcher would never finish
 		{"*" + strings.Repeat("a", 500) + "b", strings.Repeat("a", 5000) + "b", true},
 	} {
 		if got := Glob(c.pattern, c.text); got != c.want {
@@ -24,7 +24,7 @@ func TestGlob(t *testing.T) {
 	}
 }
 
-func TestMatchingAtOnceAgreesWithGoingBack(t *testing.T) {
+func TestBitParallelMatchingAgreesWithBacktracking(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	draw := func(most int, parts ...string) (text string) {
 		for range random.IntN(most) {
@@ -33,11 +33,11 @@ func TestMatchingAtOnceAgreesWithGoingBack(t *testing.T) {
 		return text
 	}
 	for i := range 20_000 {
-		start := strings.Repeat("a", i%2*60) // so that the rest lies across two words of the state
+		start := strings.Repeat("a", i%2*60) // so that the rest spans two words of the state
 		pattern := start + draw(8, "a", "b", "*", "*", "?", "[ab]", "[^a]", `\*`, "[", `\`)
 		text := start + draw(8, "a", "a", "b", "*", `\`)
-		if got, want := globAtOnce(pattern, text), Glob(pattern, text); got != want {
-			t.Fatalf("globAtOnce(%q, %q) = %t", pattern, text, got)
+		if got, want := globBitParallel(pattern, text), Glob(pattern, text); got != want {
+			t.Fatalf("globBitParallel(%q, %q) = %t", pattern, text, got)
 		}
 	}
 }

@@ -12,18 +12,18 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// MaxPatternBytes bounds a Pattern's text, and so the time that a match takes.
+// MaxPatternBytes limits the length of a Pattern's text, and with it the time that a match takes.
 const MaxPatternBytes = 4096
 
-// Pattern is a regular expression for names, which may match anywhere in one. It takes linear time,
-// so it has no look-around, apart from the ways in which RabbitMQ's users exclude names:
-// ^(?!amq\.).*, the same after a literal prefix, and ^((?!tmp).)*$.
+// Pattern is a regular expression that may match anywhere in a name. Matching takes linear time, so look-around is not
+// supported in general. The exceptions are the forms with which RabbitMQ's users exclude names: ^(?!amq\.).*, the same
+// after a literal prefix, and ^((?!tmp).)*$.
 type Pattern struct {
 	alternatives []alternative
 	everything   bool
 }
 
-// alternative matches what wanted does and none of excluded do.
+// alternative is one branch of a Pattern. It matches a name that matches wanted and none of excluded.
 type alternative struct {
 	wanted   *regexp.Regexp
 	excluded []*regexp.Regexp
@@ -59,6 +59,7 @@ func CompilePattern(text string) (*Pattern, error) {
 	return p, nil
 }
 
+// compileExclusion compiles one branch of a pattern, which may use the supported forms of (?!.
 func compileExclusion(text string) (a alternative, ok bool) {
 	ok = true
 	compile := func(expression string) *regexp.Regexp {
@@ -67,7 +68,9 @@ func compileExclusion(text string) (a alternative, ok bool) {
 		return compiled
 	}
 	prefix, rest, excludes := strings.Cut(text, lookahead)
-	if word, after, _ := cutOutside(rest, ')'); (prefix == "^(" || prefix == "^(?:") && after == ".)*$" {
+	word, after, _ := cutOutside(rest, ')')
+	excludesAnywhere := (prefix == "^(" || prefix == "^(?:") && after == ".)*$"
+	if excludesAnywhere {
 		a = alternative{compile(""), []*regexp.Regexp{compile(word)}}
 		return a, ok
 	}
@@ -82,7 +85,7 @@ func compileExclusion(text string) (a alternative, ok bool) {
 		a.excluded = append(a.excluded, compile(prefix+"(?:"+word+")"))
 		rest, excludes = strings.CutPrefix(after, lookahead)
 	}
-	compile(rest) // so that a * in front of it cannot attach to the prefix
+	compile(rest) // rest must be valid alone, or a leading * would apply to the prefix
 	a.wanted = compile(prefix + rest)
 	return a, ok
 }
@@ -93,7 +96,7 @@ func isAnchoredLiteral(text string) bool {
 	return anchored && err == nil && (parsed.Op == syntax.OpLiteral || parsed.Op == syntax.OpEmptyMatch)
 }
 
-// cutOutside cuts an expression at the first mark that is not escaped, in a class or in a group.
+// cutOutside cuts an expression at the first mark that is not escaped, and is outside any character class or group.
 func cutOutside(text string, mark byte) (before, after string, found bool) {
 	depth, inClass := 0, false
 	for i := 0; i < len(text); i++ {
@@ -122,8 +125,8 @@ func (p *Pattern) Matches(name string) bool {
 	})
 }
 
-// AnchoredPrefix returns a text with which every name that a Pattern matches starts, such as "jobs." for
-// ^jobs\.\d+. It is empty if the pattern's text does not show one.
+// AnchoredPrefix returns a prefix of every name that a pattern matches, such as "jobs." for ^jobs\.\d+. It returns ""
+// unless the pattern starts with ^ and a literal.
 func AnchoredPrefix(pattern string) string {
 	parsed, err := syntax.Parse(pattern, syntax.Perl)
 	if err != nil || parsed.Op != syntax.OpConcat || len(parsed.Sub) < 2 || parsed.Sub[0].Op != syntax.OpBeginText {
@@ -133,6 +136,6 @@ func AnchoredPrefix(pattern string) string {
 	if literal.Op != syntax.OpLiteral || literal.Flags&syntax.FoldCase != 0 {
 		return ""
 	}
-	prefix, _, _ := strings.Cut(string(literal.Rune), string(utf8.RuneError)) // which matches any byte that is not UTF-8
+	prefix, _, _ := strings.Cut(string(literal.Rune), string(utf8.RuneError)) // U+FFFD also matches any byte that is not UTF-8
 	return prefix
 }

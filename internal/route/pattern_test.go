@@ -8,7 +8,7 @@ import (
 	"github.com/coney/coney/internal/route"
 )
 
-func TestPatternsExcludeAsRabbitMQsDo(t *testing.T) {
+func TestPatternsExcludeNamesAsInRabbitMQ(t *testing.T) {
 	names := strings.Fields("amq.gen jobs jobs.tmp jobs.eu tmp")
 	for text, want := range map[string]string{
 		``:                           "amq.gen jobs jobs.tmp jobs.eu tmp",

@@ -12,7 +12,7 @@ import (
 
 // Table holds the bindings of one exchange. B identifies a binding.
 type Table[B comparable] interface {
-	// Add makes b match this key and these arguments, or says why they are not valid.
+	// Add adds the binding b with its key and arguments. It returns an error if they are not valid.
 	Add(b B, key string, arguments message.Table) error
 	// Remove undoes Add.
 	Remove(b B, key string)
@@ -71,12 +71,12 @@ func (f *fanout[B]) Match(found []B, _ string, _ message.Table) []B { return app
 
 type headers[B comparable] struct {
 	bindings set[B]
-	rules    []headerRule // in the same places
+	rules    []headerRule // rules[i] belongs to bindings.all[i]
 }
 
 type headerRule struct {
-	wanted message.Table
-	anyOne bool
+	wanted   message.Table
+	matchAny bool
 }
 
 func (h *headers[B]) Add(b B, _ string, arguments message.Table) error {
@@ -114,15 +114,16 @@ func (h *headers[B]) Match(found []B, _ string, headers message.Table) []B {
 func (r headerRule) matches(headers message.Table) bool {
 	for _, f := range r.wanted {
 		v, present := headers.Get(f.Name)
-		// A null argument asks only that the header be there.
-		if ok := present && (f.Value.Kind() == message.KindNull || f.Value.Equal(v)); ok == r.anyOne {
-			return ok
+		// A null argument matches any value, as long as the header is present.
+		matched := present && (f.Value.Kind() == message.KindNull || f.Value.Equal(v))
+		if matched == r.matchAny { // one match decides "any", and one mismatch decides "all"
+			return matched
 		}
 	}
-	return !r.anyOne
+	return !r.matchAny
 }
 
-// CopyKeys returns the further routing keys in a message's CC or BCC header.
+// CopyKeys returns the additional routing keys in a message's CC or BCC header.
 func CopyKeys(m *message.Message, header string) (keys []string) {
 	list, _ := m.Headers.Get(header)
 	values, _ := list.Array()

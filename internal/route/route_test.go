@@ -47,13 +47,14 @@ func TestTopicsMatchTheirDefinition(t *testing.T) {
 			}
 		}
 		got := table.Match(nil, key, nil)
-		if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		slices.Sort(got)
+		if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Fatalf("key %q matched %v, want %v of %v", key, got, want, patterns)
 		}
 	}
 }
 
-func TestAPatternOfManyHashesEnds(t *testing.T) {
+func TestAPatternWithManyHashesIsNotExponential(t *testing.T) {
 	table := New[bool]("topic")
 	if err := table.Add(true, strings.Repeat("#.a.", 60)+"b", nil); err != nil {
 		t.Fatal(err)

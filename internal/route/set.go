@@ -2,10 +2,10 @@ package route
 
 import "slices"
 
-// set holds bindings, or whatever stands for them, in a slice that is quick to go through and to remove from.
+// set holds bindings in a slice, so that both iteration and removal are fast.
 type set[B comparable] struct {
 	all []B
-	// places finds a member in all. It is made when one is first looked for in a set too large to search.
+	// places maps each member to its index in all. It is built at the first lookup in a set larger than longestSearch.
 	places map[B]int
 }
 
@@ -18,7 +18,7 @@ func (s *set[B]) add(b B) {
 	s.all = append(s.all, b)
 }
 
-// remove returns the place that b had, or -1. The last member takes that place.
+// remove removes b and returns the index that b had, or -1. The last member moves to that index.
 func (s *set[B]) remove(b B) int {
 	i := s.placeOf(b)
 	if i < 0 {
@@ -56,7 +56,7 @@ func (s *set[B]) placeOf(b B) int {
 	return -1
 }
 
-// removeAt moves the last element into the place of the one that it removes.
+// removeAt removes list[i], and moves the last element into its place.
 func removeAt[T any](list []T, i int) []T {
 	last := len(list) - 1
 	list[i] = list[last]

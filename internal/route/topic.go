@@ -7,9 +7,9 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// topic is a trie of patterns, walked like an automaton: each word of a key moves a set of nodes
-// forward, and a node enters the set once. So the cost follows the patterns that the key touches,
-// and a pattern full of # cannot make it explode.
+// topic is a trie of patterns that is walked like an automaton. Each word of a key moves a set of nodes forward, and a
+// node is in the set at most once. So the cost depends only on the patterns that the key reaches, and a pattern with
+// many # cannot make it exponential.
 type topic[B comparable] struct {
 	root          node[B]
 	step          uint64
@@ -50,7 +50,8 @@ func (t *topic[B]) Add(b B, pattern string, _ message.Table) error {
 func (t *topic[B]) Remove(b B, pattern string) {
 	n := &t.root
 	for word := range words(pattern) {
-		if n = n.children[word]; n == nil {
+		n = n.children[word]
+		if n == nil {
 			return
 		}
 	}
@@ -84,7 +85,7 @@ func (t *topic[B]) advance() {
 	t.current, t.next = t.next, t.current[:0]
 }
 
-// enter adds n to the next set, and every # below it, since # may stand for no word at all.
+// enter adds n to the next set. It also adds the chain of # nodes below n, because # may match zero words.
 func (t *topic[B]) enter(n *node[B]) {
 	for ; n != nil && n.entered != t.step; n = n.children["#"] {
 		n.entered = t.step

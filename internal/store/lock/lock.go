@@ -1,7 +1,7 @@
-// Package lock decides which process has a file, and lets the others find it.
+// Package lock lets one process at a time hold a database file, and lets other processes find the holder.
 //
-// The holder locks FILE.lock and writes into it who it is and where its local socket is. It empties
-// the lock file when it leaves, and never deletes it: another process may be waiting on it.
+// The holder locks FILE.lock, and writes its process id, its role and the path of its local socket into that file. On
+// release it empties the lock file. It never deletes the lock file, because another process may be waiting on it.
 package lock
 
 import (
@@ -21,14 +21,14 @@ import (
 // Role says what kind of process holds a file.
 type Role string
 
-// A Command gives the file up when a Server or an App asks for it.
+// The roles. A Command gives the file up when a Server or an App asks for it.
 const (
 	Command Role = "command"
 	Server  Role = "server"
 	App     Role = "app"
 )
 
-// Info is what a holder says about itself. It is zero while the holder is starting or leaving.
+// Info is what a holder writes into the lock file. It is zero while the holder is starting or stopping.
 type Info struct {
 	PID     int    `json:"pid"`
 	Program string `json:"program"`
@@ -51,22 +51,22 @@ func (e *HeldError) Error() string {
 	return fmt.Sprintf("%s is held by the %s %q (process %d)", e.Path, e.Role, e.Program, e.PID)
 }
 
-// Lock is the hold on a file.
+// Lock is this process's lock on a database file.
 type Lock struct {
-	path     string
-	database fs.FileInfo
-	pin      *os.File // may be nil
+	path      string
+	database  fs.FileInfo
+	inodeLock *os.File // see lockInode; may be nil
 
 	mu       sync.Mutex
 	file     *os.File
 	info     Info
 	reserved int64
 	released bool
-	changed  func() // may be nil
+	changed  func() // see OnChange; may be nil
 }
 
-// Resolve returns the absolute path of a file, which need not exist, with no symbolic link in it.
-// Two names of one file must lead to one lock.
+// Resolve returns a file's absolute path with all symbolic links resolved, so that two names of one file lead to the
+// same lock. The file need not exist.
 func Resolve(path string) (string, error) {
 	const longestChain = 40
 	path, err := filepath.Abs(path)
@@ -85,7 +85,8 @@ func Resolve(path string) (string, error) {
 		if err != nil {
 			return path, nil //nolint:nilerr // It is not a link, or is not there yet.
 		}
-		if path = target; !filepath.IsAbs(target) {
+		path = target
+		if !filepath.IsAbs(target) {
 			path = filepath.Join(folder, target)
 		}
 	}
@@ -109,28 +110,29 @@ func IsHeld(path string) bool {
 	return err == nil && !taken
 }
 
-// A Server or an App waits this long for a Command to yield, and for any other holder to turn out
-// to be a dead one's leftover words.
+// A Server or an App waits up to yieldTimeout for a Command to give the file up. If the lock file names any other
+// holder, it waits up to staleTimeout: the text may be left from a dead process, and the real holder may be a Command
+// that has yet to overwrite it.
 const (
-	yieldPatience = 10 * time.Second
-	stalePatience = 50 * time.Millisecond
+	yieldTimeout = 10 * time.Second
+	staleTimeout = 50 * time.Millisecond
 )
 
-// Acquire takes the lock on a resolved path, or returns a [*HeldError]. Unless the role is Command,
-// it asks a Command that holds the file to yield, and waits for that.
+// Acquire takes the lock on a resolved path, or returns a [*HeldError]. If a Command holds the file and role is not
+// Command, Acquire asks the holder to yield, and waits until it has.
 func Acquire(path string, role Role) (*Lock, error) {
 	var asked Info
 	for began := time.Now(); ; time.Sleep(2 * time.Millisecond) {
-		lock, err := try(path, role)
+		lock, err := tryAcquire(path, role)
 		held, ok := errors.AsType[*HeldError](err)
 		if !ok || role == Command {
 			return lock, err
 		}
-		patience := stalePatience
+		timeout := staleTimeout
 		if held.Role == Command || held.PID == 0 {
-			patience = yieldPatience
+			timeout = yieldTimeout
 		}
-		if time.Since(began) > patience {
+		if time.Since(began) > timeout {
 			return nil, err
 		}
 		if held.Role == Command && held.Info != asked && askToYield(held.Info) == nil {
@@ -139,23 +141,24 @@ func Acquire(path string, role Role) (*Lock, error) {
 	}
 }
 
-func try(path string, role Role) (*Lock, error) {
-	file, err := lockOrName(path+".lock", path)
+func tryAcquire(path string, role Role) (*Lock, error) {
+	file, err := lockOrReadHolder(path+".lock", path)
 	if err != nil {
 		return nil, err
 	}
 	lock := &Lock{path: path, file: file, info: Info{PID: os.Getpid(), Program: filepath.Base(os.Args[0]), Role: role}}
-	if lock.database, err = create(path); err == nil {
-		lock.pin, err = pin(path, lock.database)
+	lock.database, err = create(path)
+	if err == nil {
+		lock.inodeLock, err = lockInode(path, lock.database)
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	_ = lock.Unreserve() // on a full disk, what the last holder set aside is the room to start in
+	_ = lock.Unreserve() // on a full disk, the space that the last holder reserved lets this one start
 	return lock, nil
 }
 
-// create makes the database, empty, if it is missing, since SQLite would make it readable by all.
+// create makes an empty database file if there is none. If SQLite created the file, every user could read it.
 func create(path string) (fs.FileInfo, error) {
 	if created, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
 		if err := created.Close(); err != nil {
@@ -167,8 +170,9 @@ func create(path string) (fs.FileInfo, error) {
 	return os.Stat(path)
 }
 
-// lockOrName locks a lock file, or returns a [*HeldError] with what its holder has written there.
-func lockOrName(name, path string) (*os.File, error) {
+// lockOrReadHolder opens and locks the lock file called name. If another holder has it, the error is a [*HeldError] for
+// path, with the Info that the holder wrote.
+func lockOrReadHolder(name, path string) (*os.File, error) {
 	file, err := os.OpenFile(name, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
@@ -185,12 +189,13 @@ func lockOrName(name, path string) (*os.File, error) {
 	return file, nil
 }
 
-// announce is best effort, so that a broker starts on a full disk. Others then cannot name or reach it.
-func (l *Lock) announce() {
+// writeInfo writes l.info into the lock files. It ignores errors, so that a broker can start on a full disk. Other
+// processes then cannot identify or reach the holder.
+func (l *Lock) writeInfo() {
 	if text, err := json.Marshal(l.info); err == nil {
-		_, _ = l.file.WriteAt(text, 0) // a reader stops at its end, so a longer text may lie beneath
-		if l.pin != nil {
-			_, _ = l.pin.WriteAt(text, 0)
+		_, _ = l.file.WriteAt(text, 0) // no need to truncate: a reader stops at the end of the JSON object
+		if l.inodeLock != nil {
+			_, _ = l.inodeLock.WriteAt(text, 0)
 		}
 	}
 }
@@ -211,7 +216,7 @@ func askToYield(command Info) error {
 	return err
 }
 
-// Reserve sets disk space aside, beyond the end of the lock file, where the system can.
+// Reserve allocates disk space beyond the end of the lock file, on systems that can.
 func (l *Lock) Reserve(bytes int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -219,28 +224,29 @@ func (l *Lock) Reserve(bytes int64) error {
 	return reserve(l.file, bytes)
 }
 
-// Unreserve gives that space back.
+// Unreserve frees the space that Reserve allocated.
 func (l *Lock) Unreserve() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	defer l.announce()
+	defer l.writeInfo()
 	l.reserved = 0
 	return l.file.Truncate(0)
 }
 
-// startBytes is the room that a broker needs to start and to delete messages.
+// startBytes is the disk space that a broker needs to start and to delete messages.
 const startBytes = 2 << 20
 
-// Release gives the file up, and leaves the next holder room to start in if the disk fills meanwhile.
+// Release gives the file up. It leaves startBytes reserved, so that the next holder can start even if the disk has
+// filled.
 func (l *Lock) Release() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.released = true
-	if l.pin != nil {
-		_ = os.Remove(l.pin.Name()) // a cleaner of /tmp may have been first
-		_ = l.pin.Close()
+	if l.inodeLock != nil {
+		_ = os.Remove(l.inodeLock.Name()) // a cleaner of /tmp may have removed it already
+		_ = l.inodeLock.Close()
 	}
 	err := l.file.Truncate(0)
-	_ = reserve(l.file, startBytes) // not every system can
+	_ = reserve(l.file, startBytes) // not every system supports this
 	return errors.Join(err, l.file.Close())
 }

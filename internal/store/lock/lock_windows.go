@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// lockFile locks a byte far beyond the contents, since Windows lets no one else read a locked range.
+// lockFile locks a byte far beyond the contents, because on Windows no other process can read a locked range.
 func lockFile(file *os.File) (taken bool, err error) {
 	err = windows.LockFileEx(windows.Handle(file.Fd()), windows.LOCKFILE_EXCLUSIVE_LOCK|windows.LOCKFILE_FAIL_IMMEDIATELY,
 		0, 1, 0, &windows.Overlapped{OffsetHigh: 1})
@@ -18,8 +18,8 @@ func lockFile(file *os.File) (taken bool, err error) {
 	return err == nil, err
 }
 
-// isPrivate trusts the folder, since each Windows user has a temporary folder of their own.
+// isPrivate is always true, because each Windows user has their own temporary folder.
 func isPrivate(fs.FileInfo) bool { return true }
 
-// identityOf is not needed here, where an open file can be neither deleted nor renamed.
+// identityOf returns no identity. Windows needs none, because an open file cannot be deleted or renamed there.
 func identityOf(fs.FileInfo) string { return "" }

@@ -13,13 +13,13 @@ import (
 	"time"
 )
 
-// longestSocketPath is what every system allows.
+// longestSocketPath is a length of socket path that every system allows.
 const longestSocketPath = 100
 
-// Listen opens the holder's local socket, and tells other processes where it is. Whoever can reach
-// it is the file's owner, since its folder is private. Closing the listener removes the socket.
+// Listen opens the holder's local socket, and writes its path into the lock file. The socket's folder is private to
+// this user, so any client that can reach the socket is an administrator. Closing the listener removes the socket.
 //
-// Until then the holder also watches its files, where the system can tell it of changes.
+// While the listener is open, the holder also watches its files for changes, on systems that report them.
 func (l *Lock) Listen() (net.Listener, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -35,14 +35,15 @@ func (l *Lock) Listen() (net.Listener, error) {
 	return s, nil
 }
 
-// socket is a listening socket, and the file by which it is reached.
+// socket is a listening Unix socket and its file.
 type socket struct {
 	*net.UnixListener
 	path string
 	file fs.FileInfo
 }
 
-// openSocket listens below the first parent that will do, and announces where. The caller holds mu.
+// openSocket listens in a private folder under the first usable parent, and writes the path into the lock file. The
+// caller holds mu.
 func (l *Lock) openSocket(parents ...string) (*socket, error) {
 	sum := sha256.Sum256([]byte(l.path))
 	var errs []error
@@ -54,7 +55,7 @@ func (l *Lock) openSocket(parents ...string) (*socket, error) {
 		opened, err := listenPrivately(path)
 		if err == nil {
 			l.info.Socket = path
-			l.announce()
+			l.writeInfo()
 			return opened, nil
 		}
 		errs = append(errs, err)
@@ -81,7 +82,7 @@ func listenPrivately(path string) (*socket, error) {
 	if err := makePrivate(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
-	// The lock is ours, so a socket of this name was left by a holder that was killed.
+	// This process holds the lock, so an existing socket of this name was left by a holder that was killed.
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -89,11 +90,12 @@ func listenPrivately(path string) (*socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, _ := os.Lstat(path) // close copes with nil
+	file, _ := os.Lstat(path) // close accepts a nil file
 	return &socket{listener, path, file}, nil
 }
 
-// close leaves the path alone if it has become another holder's, as after the database was deleted.
+// close closes the socket. It does not remove the path if that now belongs to another holder, which can happen after
+// the database was deleted.
 func (s *socket) close() error {
 	if now, err := os.Lstat(s.path); err != nil || s.file != nil && identityOf(now) != identityOf(s.file) {
 		s.SetUnlinkOnClose(false)
@@ -101,10 +103,10 @@ func (s *socket) close() error {
 	return s.Close()
 }
 
-// localListener accepts on the holder's socket, which is replaced if it vanishes.
+// localListener accepts connections on the holder's socket, and replaces the socket if it is deleted.
 type localListener struct {
 	lock     *Lock
-	current  *socket // lock.mu guards it
+	current  *socket // guarded by lock.mu
 	closing  sync.Once
 	closed   chan struct{}
 	watching sync.WaitGroup
@@ -136,8 +138,8 @@ func (s *localListener) Close() (err error) {
 	return err
 }
 
-// restoreSocket opens a new socket if the present one has been deleted. It leaves out $XDG_RUNTIME_DIR,
-// which a logout empties before it removes the folder itself.
+// restoreSocket opens a new socket if the current one has been deleted. It does not use $XDG_RUNTIME_DIR, because a
+// logout first empties that folder and then removes it.
 func (s *localListener) restoreSocket() {
 	s.lock.mu.Lock()
 	defer s.lock.mu.Unlock()
@@ -146,7 +148,7 @@ func (s *localListener) restoreSocket() {
 	}
 	if next, err := s.lock.openSocket(os.TempDir(), "/tmp"); err == nil {
 		s.current.SetUnlinkOnClose(false)
-		_ = s.current.Close() // no one could reach it
+		_ = s.current.Close() // no client could reach it any more
 		s.current = next
 	}
 }
@@ -158,7 +160,7 @@ func (i Info) Dial() (net.Conn, error) {
 	}
 	conn, err := net.DialTimeout("unix", i.Socket, time.Second)
 	if err != nil && runtime.GOOS == "linux" {
-		// A service may have a /tmp of its own. Linux shows a process's files to other processes of its user.
+		// A service may have a private /tmp. On Linux, other processes of the same user can reach it through /proc.
 		if conn, err := net.DialTimeout("unix", fmt.Sprintf("/proc/%d/root%s", i.PID, i.Socket), time.Second); err == nil {
 			return conn, nil
 		}

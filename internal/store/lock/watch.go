@@ -7,26 +7,27 @@ import (
 	"time"
 )
 
-// settleTime is how long the holder waits before it looks at its files. A folder that is being removed
-// is gone by then, and most commands have ended, which spares them the cost of watching.
-const settleTime = 50 * time.Millisecond
+// watchDelay is how long the holder waits before it checks its files, at the start and after each change. A folder that
+// is being removed is gone by then. Most commands have also ended by then, so they never pay for a watcher.
+const watchDelay = 50 * time.Millisecond
 
-// OnChange names a function to call when the file or its side files may have been deleted, moved or
-// replaced. It is called only while the holder listens, and must not block.
+// OnChange sets a function to call when the database or its side files may have been deleted, moved or replaced. The
+// function is called only while the holder listens, and must not block.
 func (l *Lock) OnChange(changed func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.changed = changed
 }
 
-// watch keeps the lock file and the socket in place until the listener is closed. It sleeps between changes.
+// watch restores the lock file and the socket whenever they are deleted, until the listener is closed. It sleeps
+// between changes.
 func (s *localListener) watch() {
-	if !s.settle() {
+	if !s.pause() {
 		return
 	}
 	w, err := newWatcher()
 	if err != nil {
-		return // the store still notices when it next has work
+		return // the store still notices a change when it next has work
 	}
 	defer w.close()
 	s.watching.Go(func() {
@@ -35,7 +36,7 @@ func (s *localListener) watch() {
 	})
 	l := s.lock
 	for {
-		// Each round watches before it looks, so that no change falls between the two.
+		// Add the watches before checking the files, so that no change between the two steps is missed.
 		for _, path := range []string{l.path, l.path + "-wal"} {
 			w.watchContents(path)
 		}
@@ -53,16 +54,16 @@ func (s *localListener) watch() {
 			w.watchName(s.socket().path)
 		}
 		l.reportChange()
-		if w.wait() != nil || !s.settle() {
+		if w.wait() != nil || !s.pause() {
 			return
 		}
 	}
 }
 
-// settle returns false if the listener is closed meanwhile.
-func (s *localListener) settle() bool {
+// pause waits for watchDelay. It returns false if the listener is closed first.
+func (s *localListener) pause() bool {
 	select {
-	case <-time.After(settleTime):
+	case <-time.After(watchDelay):
 		return true
 	case <-s.closed:
 		return false
@@ -84,25 +85,25 @@ func (l *Lock) isAtPath() bool {
 	return err == nil && os.SameFile(now, l.database)
 }
 
-// restoreLockFile makes a new lock file if the present one has been deleted, so that others can find
-// the holder and cannot take the file.
+// restoreLockFile makes a new lock file if the current one has been deleted, so that other processes can find the
+// holder and cannot take the database.
 func (l *Lock) restoreLockFile() {
-	const tries = 10 // another process may hold the new file for a moment, until the pin turns it away
+	const tries = 10 // another process may hold the new lock file briefly, until the inode lock refuses it
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for try := 0; try < tries && !l.released && isUnlinked(l.file); try++ {
-		file, err := lockOrName(l.path+".lock", l.path)
+		file, err := lockOrReadHolder(l.path+".lock", l.path)
 		if _, held := errors.AsType[*HeldError](err); held {
 			time.Sleep(time.Millisecond)
 			continue
 		} else if err != nil {
 			return
 		}
-		_ = l.file.Close() // nothing in it is needed
+		_ = l.file.Close() // the deleted file holds nothing that is needed
 		l.file = file
-		l.announce()
+		l.writeInfo()
 		if l.reserved > 0 {
-			_ = reserve(l.file, l.reserved) // not every system can
+			_ = reserve(l.file, l.reserved) // not every system supports this
 		}
 	}
 }

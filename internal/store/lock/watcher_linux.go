@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// watcher hears from the system of changes to files. It opens none of them, so SQLite's locks are safe.
+// watcher uses inotify to learn of changes to files. It opens none of the files, so it cannot drop SQLite's locks.
 type watcher struct{ events *os.File }
 
 func newWatcher() (*watcher, error) {
@@ -17,19 +17,20 @@ func newWatcher() (*watcher, error) {
 	return &watcher{os.NewFile(uintptr(fd), "inotify")}, nil
 }
 
-// nameEvents include IN_ATTRIB, which is how the deletion of a file that is still open shows.
+// nameEvents includes IN_ATTRIB, because that is the event for the deletion of a file that is still open.
 const nameEvents = unix.IN_ATTRIB | unix.IN_MOVE_SELF | unix.IN_DELETE_SELF
 
-// watchName watches for a file's being deleted, moved or replaced.
+// watchName reports when a file is deleted, moved or replaced.
 func (w *watcher) watchName(path string) { w.add(path, nameEvents) }
 
-// watchContents also watches for the end of another program's writing. The holder's own writes wake nothing.
+// watchContents is like watchName, but also reports when another program closes the file after writing. The holder's
+// own writes cause no event.
 func (w *watcher) watchContents(path string) { w.add(path, nameEvents|unix.IN_CLOSE_WRITE) }
 
-// watchFolder watches for a folder's being moved.
+// watchFolder reports when a folder is moved.
 func (w *watcher) watchFolder(path string) { w.add(path, unix.IN_MOVE_SELF) }
 
-// add ignores a failure, which a missing file or a folder that the user cannot read causes.
+// add adds a watch. It ignores errors, which are expected for a missing file or a folder that the user cannot read.
 func (w *watcher) add(path string, events uint32) {
 	if raw, err := w.events.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _, _ = unix.InotifyAddWatch(int(fd), path, events) })

@@ -4,7 +4,7 @@ package lock
 
 import "errors"
 
-// watcher exists only on Linux. Elsewhere it would have to open the database, and closing that
+// watcher is implemented only on Linux. On other systems it would have to open the database, and closing that
 // descriptor would drop SQLite's locks.
 type watcher struct{}
 

@@ -1,6 +1,5 @@
-// Package packed is an ordered map that takes about 8 bytes an entry, for the millions of messages that
-// may be in flight. It is that small when neighbouring keys share a few values, as messages that were
-// delivered together do.
+// Package packed is an ordered map that takes about 8 bytes an entry, for the millions of messages that may be in
+// flight. It is that small only when neighbouring keys share a few values, as messages that were delivered together do.
 package packed
 
 import (
@@ -11,7 +10,7 @@ import (
 	"github.com/google/btree"
 )
 
-// pageKeys is how many neighbouring keys share a page. An entry names its key and its value by a byte each.
+// pageKeys is how many neighbouring keys share a page. Within a page, one byte identifies a key and one a value.
 const pageKeys = 256
 
 // Entry is what a Map holds for one key: a value that it may share with others, and a number of its own.
@@ -23,15 +22,15 @@ type Entry[V comparable] struct {
 
 // Map holds entries in the order of their keys, which are not negative. The zero value is empty.
 type Map[V comparable] struct {
-	pages *btree.BTreeG[anyPage] // nil while it has at most one page
-	// recent is the page that was used last, and earlier the one before: entries are usually added to one
-	// page and taken from another. Either may be nil.
+	pages *btree.BTreeG[anyPage] // nil while the map has at most one page
+	// recent is the page that was used last, and earlier is the page used before that. Two are cached because entries
+	// are usually added to one page and taken from another. Either may be nil.
 	recent, earlier *page[V]
 	length          int
 }
 
-// anyPage is a page of any Map, or a probe that searches for one. The tree holds these, since its code would
-// otherwise be in the binary once for each type of value.
+// anyPage is a page of any Map, or a probe to search for a page with. The B-tree holds this interface, because the
+// binary would otherwise contain the tree's code once for each type of value.
 type anyPage interface{ firstKey() int64 }
 
 type probe int64
@@ -41,7 +40,7 @@ func (p *page[V]) firstKey() int64 { return p.base }
 
 func comesBefore(a, b anyPage) bool { return a.firstKey() < b.firstKey() }
 
-// asPage returns nil for the tree's answer that there is none.
+// asPage converts an item of the B-tree to a page. It returns nil if the item is nil.
 func asPage[V comparable](held anyPage) *page[V] {
 	p, _ := held.(*page[V])
 	return p
@@ -49,9 +48,9 @@ func asPage[V comparable](held anyPage) *page[V] {
 
 type page[V comparable] struct {
 	base   int64
-	slots  []slot // by key
+	slots  []slot // sorted by key
 	values []V    // some may be unused
-	// peak is the most slots that it has had since it was last made as small as they are.
+	// peak is the most slots that the page has had since the last shrink.
 	peak int
 }
 
@@ -108,13 +107,13 @@ func (m *Map[V]) removePage(p *page[V]) {
 	}
 }
 
-// find returns the index of the first slot at or after a key in the page, and whether it is the key's.
+// find returns the index of the page's first slot at or after a key, and whether that slot has the key.
 func (p *page[V]) find(key int64) (int, bool) {
 	offset := uint8(key - p.base)
 	if len(p.slots) == 0 || offset > p.slots[len(p.slots)-1].offset {
 		return len(p.slots), false
 	}
-	// Where no key is missing, the distance from the first says where to look.
+	// If no keys are missing before this one, its index is its distance from the first key.
 	if i := int(offset) - int(p.slots[0].offset); i >= 0 && i < len(p.slots) && p.slots[i].offset == offset {
 		return i, true
 	}
@@ -126,7 +125,7 @@ func (p *page[V]) entry(i int) Entry[V] {
 	return Entry[V]{p.base + int64(s.offset), p.values[s.value], s.number}
 }
 
-// indexOf returns where a value stands among the page's, and adds it if need be. The page must have a free slot.
+// indexOf returns a value's index in p.values, and adds the value if it is missing. The page must have a free slot.
 func (p *page[V]) indexOf(value V) uint8 {
 	for i := len(p.values) - 1; i >= 0; i-- {
 		if p.values[i] == value {
@@ -140,10 +139,10 @@ func (p *page[V]) indexOf(value V) uint8 {
 	return uint8(len(p.values) - 1)
 }
 
-// shrink drops the values that no slot uses, and the room for slots that are gone.
+// shrink drops the values that no slot uses, and frees the spare capacity of the slots.
 func (p *page[V]) shrink() {
 	var kept []V
-	var renumbered [pageKeys]int // 1 + a value's place in kept
+	var renumbered [pageKeys]int // for each old index, 1 + the value's index in kept
 	p.slots, p.peak = slices.Clone(p.slots), len(p.slots)
 	for i := range p.slots {
 		s := &p.slots[i]
@@ -165,7 +164,7 @@ func (m *Map[V]) Get(key int64) (e Entry[V], found bool) {
 	return Entry[V]{key, *value, number}, true
 }
 
-// GetShared is Get without a copy of the value, which is nil if the key is missing. Other keys share the
+// GetShared is like Get, but does not copy the value. The value is nil if the key is missing. Other keys share the
 // value, so the caller must not change it.
 func (m *Map[V]) GetShared(key int64) (value *V, number uint32) {
 	if p := m.pageOf(key); p != nil {
@@ -213,7 +212,7 @@ func (m *Map[V]) Take(key int64) (e Entry[V], found bool) {
 	return Entry[V]{key, *value, number}, true
 }
 
-// TakeShared is Take with the results of [Map.GetShared].
+// TakeShared is like Take, but does not copy the value. See [Map.GetShared].
 func (m *Map[V]) TakeShared(key int64) (value *V, number uint32) {
 	p := m.pageOf(key)
 	if p == nil {
@@ -284,7 +283,7 @@ func (m *Map[V]) pagesFrom(base int64) iter.Seq[*page[V]] {
 	}
 }
 
-// Between yields the entries whose keys lie from first to last, in order. The map may change meanwhile.
+// Between yields the entries with keys from first to last, in order. The caller may change the map during the loop.
 func (m *Map[V]) Between(first, last int64) iter.Seq[Entry[V]] {
 	return func(yield func(Entry[V]) bool) {
 		for e, found := m.Next(first); found && e.Key <= last; e, found = m.Next(e.Key + 1) {
@@ -295,5 +294,5 @@ func (m *Map[V]) Between(first, last int64) iter.Seq[Entry[V]] {
 	}
 }
 
-// All is Between for every key.
+// All yields every entry, as Between does.
 func (m *Map[V]) All() iter.Seq[Entry[V]] { return m.Between(0, math.MaxInt64) }

@@ -1,8 +1,9 @@
-// Package paged lets a long reply be read from the file a page at a time, and still show one moment.
+// Package paged lets a long reply be read from the file a page at a time, and still show the data as it was when the
+// reply began.
 //
-// An engine tells its [Set] before it changes anything. Whatever an open snapshot has yet to send of
-// that part is encoded at once and held in memory, up to a limit that all snapshots share. A
-// snapshot that would pass it is lost.
+// Each such reply is a [Snapshot]. Before a stream or list changes a range, it calls [Set.Edit]. If an open snapshot
+// has yet to send part of that range, the part is encoded at once and held in memory. All snapshots share a [Budget]
+// for that. A snapshot that would exceed the budget is lost, and its reply cannot be finished.
 package paged
 
 import (
@@ -12,12 +13,14 @@ import (
 )
 
 const (
-	heldBytes = 64 << 20
-	// chunkBytes is charged for each held chunk besides its content.
-	chunkBytes = 64
-	// heldAtOnce bounds the reading that the changes of one batch can cause.
-	heldAtOnce = 1 << 18
-	maxPieces  = 2048
+	// maxHeldBytes limits the memory that the snapshots of one Budget hold together.
+	maxHeldBytes = 64 << 20
+	// chunkOverhead is charged for each held chunk in addition to its content.
+	chunkOverhead = 64
+	// maxReadsPerBatch limits how many positions the edits of one batch can make the snapshots read.
+	maxReadsPerBatch = 1 << 18
+	// maxPieces limits how many pieces edits can split one snapshot into.
+	maxPieces = 2048
 )
 
 // Range is the positions from From up to but not including To.
@@ -26,22 +29,23 @@ type Range struct{ From, To int64 }
 // Len returns how many positions r has.
 func (r Range) Len() int64 { return max(r.To-r.From, 0) }
 
-// Page encodes one page from the leading end of a range, and returns the rest of the range.
+// Page appends one encoded page of r to into, and returns the rest of r. It reads from the low end of r, or from the
+// high end for a backward snapshot.
 type Page func(tx *store.Tx, into []byte, r Range) (out []byte, rest Range)
 
-// Budget is what the snapshots of many streams and lists may hold together.
+// Budget counts what the snapshots of many streams and lists hold and read together. The zero value is ready to use.
 type Budget struct {
-	bytes int
+	bytes int // held in memory now
 	batch int64
-	read  int64 // positions that were held in that batch
+	read  int64 // how many positions edits have caused to be read in that batch
 }
 
-// admits reports whether n more positions may be read in this batch, and counts them if so.
-func (b *Budget) admits(tx *store.Tx, n int64) bool {
+// spendReads reports whether n more positions may be read in this batch, and counts them if so.
+func (b *Budget) spendReads(tx *store.Tx, n int64) bool {
 	if b.batch != tx.Batch() {
 		b.batch, b.read = tx.Batch(), 0
 	}
-	if b.read+n > heldAtOnce {
+	if b.read+n > maxReadsPerBatch {
 		return false
 	}
 	b.read += n
@@ -53,11 +57,12 @@ type Set struct{ open []*Snapshot }
 
 // Snapshot is what remains to be sent of one range.
 type Snapshot struct {
-	// Unlimited lifts the limits, for as long as the reader itself makes the changes.
+	// Unlimited exempts the snapshot from the limits. Set it while the changes come from the client that reads the
+	// snapshot.
 	Unlimited bool
 
 	set      *Set
-	slot     int // its place in the set
+	slot     int // the snapshot's index in set.open
 	budget   *Budget
 	page     Page
 	backward bool
@@ -66,7 +71,8 @@ type Snapshot struct {
 	lost     bool
 }
 
-// piece is a range that is still in the file, or else a list of chunks that were held.
+// piece is a part of a snapshot. If head is nil, it is a range that is still in the file. Otherwise it is a list of
+// encoded chunks that are held in memory.
 type piece struct {
 	Range
 	head, tail *chunk
@@ -85,10 +91,10 @@ func (set *Set) Open(budget *Budget, r Range, backward bool, page Page) *Snapsho
 	return s
 }
 
-// Edit must be called before the positions of a range change or go, and those after it move by shift.
-// An insertion is an empty range.
+// Edit must be called before the positions in changed are overwritten or removed. shift is how far the positions after
+// them will move. For an insertion, changed is empty.
 func (set *Set) Edit(tx *store.Tx, changed Range, shift int64) {
-	const piecesPerRow = 64
+	const piecesPerRow = 64 // looking at this many pieces is charged to the batch as one row
 	pieces := 0
 	for _, s := range set.open {
 		pieces += 1 + len(s.pieces)
@@ -119,37 +125,46 @@ func (s *Snapshot) edit(tx *store.Tx, changed Range, shift int64) {
 			s.add(part)
 		}
 	}
-	if s.lost = s.lost || len(s.pieces) > maxPieces && !s.Unlimited; s.lost {
-		s.letGo()
+	if len(s.pieces) > maxPieces && !s.Unlimited {
+		s.lost = true
+	}
+	if s.lost {
+		s.dropPieces()
 	}
 }
 
-func (s *Snapshot) letGo() {
+func (s *Snapshot) dropPieces() {
 	s.pieces = nil
-	s.count(-s.held)
+	s.charge(-s.held)
 }
 
-func (s *Snapshot) count(bytes int) {
+func (s *Snapshot) charge(bytes int) {
 	s.held += bytes
 	s.budget.bytes += bytes
 }
 
+// hold encodes a range into memory. If that exceeds a limit, it marks the snapshot as lost.
 func (s *Snapshot) hold(tx *store.Tx, r Range) (p piece) {
-	s.lost = s.lost || !s.Unlimited && !s.budget.admits(tx, r.Len())
+	if !s.lost && !s.Unlimited {
+		s.lost = !s.budget.spendReads(tx, r.Len())
+	}
 	for r.Len() > 0 && !s.lost {
 		c := &chunk{}
-		if c.bytes, r = s.page(tx, nil, r); p.head == nil {
+		c.bytes, r = s.page(tx, nil, r)
+		if p.head == nil {
 			p.head = c
 		} else {
 			p.tail.next = c
 		}
 		p.tail = c
-		s.count(len(c.bytes) + chunkBytes)
-		s.lost = tx.Failed() || s.budget.bytes > heldBytes && !s.Unlimited
+		s.charge(len(c.bytes) + chunkOverhead)
+		overBudget := s.budget.bytes > maxHeldBytes && !s.Unlimited
+		s.lost = overBudget || tx.Failed()
 	}
 	return p
 }
 
+// add appends a piece, unless it is empty. Neighbouring held pieces are joined.
 func (s *Snapshot) add(p piece) {
 	switch last := len(s.pieces) - 1; {
 	case p.head != nil && last >= 0 && s.pieces[last].head != nil:
@@ -164,7 +179,7 @@ func (s *Snapshot) Next(tx *store.Tx, into []byte) []byte {
 	p := &s.pieces[0]
 	if c := p.head; c != nil {
 		into, p.head = append(into, c.bytes...), c.next
-		s.count(-len(c.bytes) - chunkBytes)
+		s.charge(-len(c.bytes) - chunkOverhead)
 		tx.Charge(1, len(c.bytes))
 	} else {
 		into, p.Range = s.page(tx, into, p.Range)
@@ -178,12 +193,12 @@ func (s *Snapshot) Next(tx *store.Tx, into []byte) []byte {
 // More reports whether there is another page.
 func (s *Snapshot) More() bool { return len(s.pieces) > 0 }
 
-// Lost reports whether too much changed before it was sent, so that the reply cannot be finished.
+// Lost reports whether an edit made the snapshot exceed a limit. A lost snapshot cannot be finished.
 func (s *Snapshot) Lost() bool { return s.lost }
 
 // Close ends the snapshot.
 func (s *Snapshot) Close() {
-	s.letGo()
+	s.dropPieces()
 	open := s.set.open
 	last := len(open) - 1
 	open[s.slot], open[last].slot = open[last], s.slot

@@ -199,10 +199,10 @@ func TestASnapshotIsLostBeyondALimitUnlessItIsUnlimited(t *testing.T) {
 		edit         func(*store.Tx, *sequence)
 		beyond       bool
 	}{
-		"bytes within the limit":  {heldBytes>>20 - 1, 1 << 20, removeAll, false},
-		"too many bytes":          {heldBytes >> 20, 1 << 20, removeAll, true},
-		"reads at the limit":      {heldAtOnce, 1, removeAll, false},
-		"too many reads":          {heldAtOnce + 1, 1, removeAll, true},
+		"bytes within the limit":  {maxHeldBytes>>20 - 1, 1 << 20, removeAll, false},
+		"too many bytes":          {maxHeldBytes >> 20, 1 << 20, removeAll, true},
+		"reads at the limit":      {maxReadsPerBatch, 1, removeAll, false},
+		"too many reads":          {maxReadsPerBatch + 1, 1, removeAll, true},
 		"pieces at the limit":     {maxPieces, 1, insertBetweenAll, false},
 		"too many pieces to send": {maxPieces + 1, 1, insertBetweenAll, true},
 	} {
@@ -234,7 +234,7 @@ func TestSnapshotsShareTheByteLimitUntilTheyAreClosed(t *testing.T) {
 	openStore(t)(func(tx *store.Tx) {
 		var budget Budget
 		holdOverHalf := func() *Snapshot {
-			q := repeated(heldBytes>>21+1, 1<<20)
+			q := repeated(maxHeldBytes>>21+1, 1<<20)
 			s := q.open(&budget, q.all(), false)
 			q.replace(tx, q.all())
 			return s
@@ -251,7 +251,7 @@ func TestSnapshotsShareTheByteLimitUntilTheyAreClosed(t *testing.T) {
 }
 
 func TestTheReadLimitStartsAgainInEachBatch(t *testing.T) {
-	const part = heldAtOnce/2 + 1
+	const part = maxReadsPerBatch/2 + 1
 	inBatch := openStore(t)
 	for _, editsPerBatch := range []int{1, 2} {
 		q := repeated(2*part, 1)

@@ -23,7 +23,7 @@ func Open(tb testing.TB) *broker.Broker {
 	return OpenAt(tb, Path(tb), broker.Options{})
 }
 
-// OpenAt opens a broker that is closed after the test, if the test has not done so.
+// OpenAt opens a broker on path, and closes it after the test unless the test has closed it.
 func OpenAt(tb testing.TB, path string, options broker.Options) *broker.Broker {
 	tb.Helper()
 	b, err := broker.OpenWith(path, options)
@@ -31,7 +31,7 @@ func OpenAt(tb testing.TB, path string, options broker.Options) *broker.Broker {
 	return closeAfterTest(tb, b)
 }
 
-// OpenConfig is OpenAt with the settings that an app cannot choose, such as the clock.
+// OpenConfig is like OpenAt, but also takes the settings that an app cannot choose, such as the clock.
 func OpenConfig(tb testing.TB, path string, config core.Config) *broker.Broker {
 	tb.Helper()
 	config.Path = path

@@ -6,8 +6,8 @@ import (
 	"testing"
 )
 
-// SmallDisk mounts a file system of 16 MiB until the test ends, and returns its folder. It skips the
-// test where it cannot.
+// SmallDisk mounts a file system of 16 MiB until the test ends, and returns its folder. It skips the test if mounting
+// fails.
 func SmallDisk(tb testing.TB) string {
 	tb.Helper()
 	folder := tb.TempDir()
@@ -18,7 +18,7 @@ func SmallDisk(tb testing.TB) string {
 	return folder
 }
 
-// FillDisk takes every free byte of a SmallDisk, as another program might, and returns how to undo that.
+// FillDisk uses up every free byte of a SmallDisk, as another program might. The function that it returns frees them.
 func FillDisk(tb testing.TB, folder string) (undo func()) {
 	tb.Helper()
 	f, err := os.CreateTemp(folder, "filler")

@@ -8,17 +8,18 @@ import (
 	"time"
 )
 
-// Dialect is a connection of the native protocol, and its commands for a queue as formats.
+// Dialect is a connection in one framing of the native protocol, with the commands that FillAndDrain sends. Publish,
+// Consume and Ack are format strings for the body, the count and the tag.
 type Dialect struct {
 	Declare, Publish, Consume, Ack string
-	// Delivery is how a message's frame starts.
+	// Delivery is the prefix of a frame that delivers a message.
 	Delivery string
 	Send     func([]byte) error
-	// Receive sends what is buffered before it waits.
+	// Receive flushes what Send has buffered, and then waits for the next frame.
 	Receive func() ([]byte, error)
 }
 
-// FillAndDrain publishes b.N messages of 128 bytes with 1,000 unconfirmed, then consumes them and
+// FillAndDrain publishes b.N messages of 128 bytes, with up to 1,000 unconfirmed at a time. It then consumes and
 // acknowledges each, and reports both rates.
 func FillAndDrain(b *testing.B, d Dialect) {
 	b.Helper()
@@ -48,7 +49,7 @@ func FillAndDrain(b *testing.B, d Dialect) {
 	began = time.Now()
 	send(fmt.Appendf(nil, d.Consume, b.N))
 	var ack []byte
-	for tag, frames := 0, 0; frames < 2*b.N+2 && failure == nil; frames++ { // with the consumer's start and end
+	for tag, frames := 0, 0; frames < 2*b.N+2 && failure == nil; frames++ { // two more frames: the consumer's start and end
 		if bytes.HasPrefix(receive(), []byte(d.Delivery)) {
 			tag++
 			ack = fmt.Appendf(ack[:0], d.Ack, tag)
