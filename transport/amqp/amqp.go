@@ -1,9 +1,10 @@
 // Package amqp serves a broker over AMQP 0-9-1, as RabbitMQ 4 speaks it.
 //
-//   - A confirm, and any other reply, leaves only after what it speaks of is synced to disk.
-//   - An error carries RabbitMQ's reply code, and closes the channel or the connection as it would there.
-//   - Bad input ends its own connection. Memory is taken for bytes that have arrived, never for a
-//     length that was only declared, and a client that outruns the disk is no longer read.
+//   - A confirm, or any other reply, is sent only after the writes that it reports are synced to disk.
+//   - An error carries RabbitMQ's reply code, and closes the channel or the connection as RabbitMQ would.
+//   - Bad input ends only the connection that sent it.
+//   - Memory is taken for bytes that have arrived, never for a length that was only declared.
+//   - The broker stops reading from a client that sends faster than the disk can store.
 //
 // docs/amqp.md lists what is supported, and every difference from RabbitMQ.
 package amqp
@@ -22,11 +23,11 @@ import (
 
 // Options are a listener's settings. The zero value is the default, which is RabbitMQ's.
 type Options struct {
-	// AckTimeout closes a channel that holds a queue's message for this long, unless the queue has
-	// a timeout of its own. It is 30 minutes unless set; negative is no limit.
+	// AckTimeout closes a channel that leaves a queue's message unacknowledged for this long, unless the queue has a
+	// timeout of its own. It is 30 minutes unless set; negative is no limit.
 	AckTimeout time.Duration
-	// Heartbeat is the interval that clients are offered, in whole seconds; their answer decides. It
-	// is a minute unless set; negative offers none.
+	// Heartbeat is the interval that clients are offered, in whole seconds. The client's answer sets the interval that
+	// is used. Heartbeat is a minute unless set; negative offers none.
 	Heartbeat time.Duration
 	// MaxChannels is the most channels on a connection, up to 65,535. It is 2,047 unless set.
 	MaxChannels int
@@ -55,8 +56,8 @@ func (o Options) withDefaults() (Options, error) {
 	return o, nil
 }
 
-// Serve answers a listener's connections until the listener or the broker is closed, and then
-// returns nil. It closes the listener. Connections outlive it, and end with the broker.
+// Serve answers a listener's connections until the listener or the broker is closed, and then returns nil. It closes
+// the listener. Connections outlive the listener, and end with the broker.
 func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 	options, err := options.withDefaults()
 	if err != nil {
@@ -69,10 +70,13 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 
 func serve(b *core.Broker, socket net.Conn, options *Options) {
 	shared := conn.NewConn[command](b, conn.PeerOf("amqp", socket), socket)
-	watch := &watch{socket: socket, send: shared.Send}
-	defer watch.stop()
+	timers := &heartbeats{socket: socket, send: shared.Send}
+	defer timers.stop()
 	shared.Serve(&connection{
 		Conn: shared, options: options, log: b.Config().Log, channels: map[uint16]*channel{},
-		parser: parser{options: options, loginTimeout: b.Config().Limits.LoginTimeout, watch: watch, push: shared.Push, checkSize: b.CheckSize, maxBody: b.Config().MaxMessageBytes},
+		parser: parser{
+			options: options, loginTimeout: b.Config().Limits.LoginTimeout, heartbeats: timers, push: shared.Push,
+			checkSize: b.CheckSize, maxBody: b.Config().MaxMessageBytes,
+		},
 	})
 }

@@ -10,15 +10,15 @@ type channel struct {
 	conn   *connection
 	number uint16
 	core   *core.Channel
-	// closing is true from our channel.close until the client's answer. All else is dropped meanwhile.
+	// closing is true from the broker's channel.close until the client's close-ok. Other methods are dropped meanwhile.
 	closing bool
 
-	lastQueue string // what an empty queue name stands for
-	prefetch  int    // of the consumers to come
+	lastQueue string // the queue declared last, which an empty queue name stands for
+	prefetch  int    // for consumers that start from now on
 
-	confirms             bool
-	published, confirmed uint64
-	confirming           store.Task
+	confirms             bool       // the channel is in confirm mode
+	published, confirmed uint64     // how many publishes have run in confirm mode, and how many have been answered
+	confirming           store.Task // runs flushConfirms before the commit
 
 	transaction      *core.Transaction // nil outside tx mode
 	transactionBytes int
@@ -63,24 +63,24 @@ func (ch *channel) execute(tx *store.Tx, cmd *command) error {
 	return nil
 }
 
-// stop sends the confirms that are owed, and then nothing more.
+// stop stages the outstanding confirms and drops any open transaction. The channel delivers nothing after that.
 func (ch *channel) stop() {
 	ch.flushConfirms()
 	ch.dropTransaction()
 	ch.closing = true
 }
 
-// raise closes the channel from our side. It may be called from within the session, so what the
-// channel holds is let go of afterwards.
-func (ch *channel) raise(tx *store.Tx, e *exception, culprit methodID) {
+// raise closes the channel from the broker's side. The session may be the caller, so the channel's consumers and
+// messages are released only after the running command.
+func (ch *channel) raise(tx *store.Tx, e *exception, failedMethod methodID) {
 	ch.stop()
-	ch.conn.stageClose(ch.number, channelClose, e, culprit)
+	ch.conn.stageClose(ch.number, channelClose, e, failedMethod)
 	tx.AfterCommand(&store.Task{Do: ch.core.Close})
 }
 
 func (ch *channel) begin(id methodID) encoder { return ch.conn.begin(ch.number, id) }
 
-// reply starts the answer to a command, and answer stages it unless the client declined it.
+// reply starts the reply to a command. Pass the result to answer, which stages it unless the client has set no-wait.
 func (ch *channel) reply(cmd *command) encoder { return ch.begin(cmd.id.reply()) }
 
 func (ch *channel) answer(cmd *command, reply encoder) error {
@@ -102,7 +102,7 @@ func (ch *channel) flow(_ *store.Tx, cmd *command) error {
 	return ch.answer(cmd, ch.reply(cmd).bool(true))
 }
 
-// requestAccess hands out the ticket that clients from the time of AMQP 0-8 ask for.
+// requestAccess returns the ticket that clients written for AMQP 0-8 ask for.
 func (ch *channel) requestAccess(_ *store.Tx, cmd *command) error {
 	return ch.answer(cmd, ch.reply(cmd).uint16(1))
 }

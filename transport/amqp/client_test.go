@@ -26,8 +26,8 @@ type (
 	letter   = amqp091.Publishing
 )
 
-// patience is how long a test waits for what should happen.
-const patience = 20 * time.Second
+// waitTimeout is how long a test waits for what should happen.
+const waitTimeout = 20 * time.Second
 
 // rabbitMQ is the URL of a real RabbitMQ. If it is set, the cases that [compare] runs go there.
 var rabbitMQ = os.Getenv("CONEY_RABBITMQ_URL")
@@ -42,7 +42,7 @@ func listen(tb testing.TB, b *broker.Broker, options amqp.Options) (url string) 
 	return "amqp://guest:guest@" + brokertest.Serve(tb, func(l net.Listener) error { return amqp.Serve(b, l, options) }) + "/"
 }
 
-// cases are stories by name, each told by one client.
+// cases are test cases by name. Each gets a client of its own.
 type cases map[string]func(c *client)
 
 // compare runs cases that hold for coney and for RabbitMQ alike.
@@ -246,7 +246,8 @@ func (c *client) publish(exchange, key string, m letter) string {
 	exchange, key = c.route(exchange, key)
 	confirm, err := c.ch.PublishWithDeferredConfirm(exchange, key, false, false, m)
 	c.must(err)
-	if receive(c, confirm.Done()); confirm.Acked() {
+	receive(c, confirm.Done())
+	if confirm.Acked() {
 		return "ack"
 	}
 	return "nack"
@@ -286,7 +287,7 @@ func receive[T any](c *client, from <-chan T) (value T) {
 	c.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		c.Fatal("nothing came")
 	}
 	return value
@@ -294,7 +295,7 @@ func receive[T any](c *client, from <-chan T) (value T) {
 
 func (c *client) eventually(what string, holds func() bool) {
 	c.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.Fatalf("it never came true that %s", what)
 		}
@@ -332,7 +333,8 @@ func (c *client) drain(queue string, n int) (all deliveries) {
 	c.awaitCount(queue, n)
 	for {
 		d, found, err := c.ch.Get(c.name(queue), true)
-		if c.must(err); !found {
+		c.must(err)
+		if !found {
 			return all
 		}
 		all = append(all, d)
@@ -345,7 +347,8 @@ type deliveries []delivery
 func (all deliveries) String() string {
 	words := make([]string, len(all))
 	for i, d := range all {
-		if words[i] = string(d.Body); d.Redelivered {
+		words[i] = string(d.Body)
+		if d.Redelivered {
 			words[i] += "*"
 		}
 	}

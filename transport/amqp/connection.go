@@ -17,11 +17,12 @@ type connection struct {
 	options *Options
 	log     *slog.Logger
 
-	client        client
-	secret        *core.Secret // while it is being checked
-	frameBytes    int
-	channels      map[uint16]*channel
-	blocked, over bool
+	client     client
+	secret     *core.Secret // the password, while it is being checked
+	frameBytes int
+	channels   map[uint16]*channel
+	blocked    bool // the disk is full, and a command waits for room
+	ended      bool // connection.close has been staged, or the connection is released
 }
 
 // Parse implements [conn.Handler].
@@ -47,13 +48,13 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 		c.setBlocked(err)
 		return core.ErrBlocked
 	default:
-		if e := c.translate(err); ch != nil && !e.closesConnection {
-			ch.raise(tx, e, cmd.id)
-		} else {
+		e := c.translate(err)
+		if ch == nil || e.closesConnection {
 			c.raise(e, cmd.id)
 			c.End(tx)
 			return nil
 		}
+		ch.raise(tx, e, cmd.id)
 	}
 	if c.blocked {
 		c.setBlocked(nil)
@@ -64,7 +65,7 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	return nil
 }
 
-// control runs what comes on channel 0.
+// control runs the methods of channel 0.
 func (c *connection) control(tx *store.Tx, cmd *command) error {
 	if cmd.fields != nil && cmd.problem != nil {
 		return c.badInput(tx, cmd.problem)
@@ -75,7 +76,7 @@ func (c *connection) control(tx *store.Tx, cmd *command) error {
 	case connectionStartOk:
 		return c.login(tx, cmd)
 	case connectionTuneOk:
-		agreed, _ := c.options.agreed(cmd) // the parser has checked it
+		agreed, _ := c.options.agreed(cmd) // the parser has checked these limits
 		c.frameBytes = agreed.frameBytes
 	case connectionOpen:
 		if err := c.Session.UseVhost(cmd.texts[0]); err != nil {
@@ -87,12 +88,13 @@ func (c *connection) control(tx *store.Tx, cmd *command) error {
 	case connectionClose:
 		c.flushConfirms()
 		c.stage(c.begin(0, connectionCloseOk))
-		c.EndAndAwaitHangUp(tx) // clients take an earlier hang-up for a failure
+		c.EndAndAwaitHangUp(tx) // clients report an error if the broker closes the socket first
 	}
 	return nil
 }
 
-// badInput ends a connection on which the parser has given up.
+// badInput ends a connection whose input the parser has refused. It returns an exception for the caller to raise, or
+// ends the connection without connection.close if the problem has no reply code.
 func (c *connection) badInput(tx *store.Tx, problem error) error {
 	if e, ok := errors.AsType[*exception](problem); ok {
 		return e
@@ -105,15 +107,16 @@ func (c *connection) badInput(tx *store.Tx, problem error) error {
 	return nil
 }
 
-// begin starts a method frame after what is staged. Nothing else may be staged until it is.
+// begin starts a method frame at the end of the staged output. Nothing else may be staged until stage has been called
+// with the frame.
 func (c *connection) begin(channel uint16, id methodID) encoder {
 	return encoder(c.Staged).open(frameMethod, channel).uint32(uint32(id))
 }
 
-// stage ends a frame that was started after what is staged, and adds it.
+// stage finishes a frame that was started at the end of the staged output, and adds the frame to that output.
 func (c *connection) stage(frame encoder) { c.Staged = frame.close(len(c.Staged)) }
 
-// stageContent adds the frames that follow a method which carries a message.
+// stageContent stages the header and body frames that follow a method which carries a message.
 func (c *connection) stageContent(channel uint16, m *message.Message, extra *message.Field) {
 	c.stage(encoder(c.Staged).open(frameHeader, channel).uint16(classBasic).uint16(0).uint64(uint64(len(m.Body))).properties(m, extra))
 	for body := m.Body; len(body) > 0; {
@@ -124,18 +127,18 @@ func (c *connection) stageContent(channel uint16, m *message.Message, extra *mes
 	}
 }
 
-func (c *connection) stageClose(channel uint16, id methodID, e *exception, culprit methodID) {
-	c.stage(c.begin(channel, id).uint16(e.number).shortText(e.Error()).uint32(uint32(culprit)))
+func (c *connection) stageClose(channel uint16, id methodID, e *exception, failedMethod methodID) {
+	c.stage(c.begin(channel, id).uint16(e.number).shortText(e.Error()).uint32(uint32(failedMethod)))
 }
 
 // raise stages connection.close. The caller ends the connection without waiting for the answer.
-func (c *connection) raise(e *exception, culprit methodID) {
+func (c *connection) raise(e *exception, failedMethod methodID) {
 	if c.Session != nil && e.replyCode != connectionForced {
 		c.log.Warn("closed an AMQP connection", "peer", c.Session.Address, "cause", e.Error())
 	}
 	c.flushConfirms()
-	c.stageClose(0, connectionClose, e, culprit)
-	c.over = true
+	c.stageClose(0, connectionClose, e, failedMethod)
+	c.ended = true
 }
 
 func (c *connection) flushConfirms() {
@@ -144,14 +147,16 @@ func (c *connection) flushConfirms() {
 	}
 }
 
-// setBlocked tells the client why it must wait or, with nil, that it need not any more.
+// setBlocked sends connection.blocked with the reason, or connection.unblocked if reason is nil. It sends nothing if
+// the state has not changed, or the client does not support these methods.
 func (c *connection) setBlocked(reason error) {
 	blocked := reason != nil
 	if c.blocked == blocked {
 		return
 	}
-	switch c.blocked = blocked; {
-	case !c.client.hearsBlocked:
+	c.blocked = blocked
+	switch {
+	case !c.client.supportsBlocked:
 	case blocked:
 		c.stage(c.begin(0, connectionBlocked).shortText(reason.Error()))
 	default:
@@ -165,9 +170,9 @@ func (c *connection) Closing(*store.Tx) bool { return c.Session.HoldsDeliveries(
 // Farewell implements [conn.Handler].
 func (c *connection) Farewell(cause error, lost int) {
 	if lost > 0 {
-		clear(c.channels) // the confirms that they owe are for messages which may not be stored
+		clear(c.channels) // their outstanding confirms are for messages that may not be stored
 	}
-	if c.over {
+	if c.ended {
 		return
 	}
 	e := c.translate(cause)
@@ -184,5 +189,5 @@ func (c *connection) Release(tx *store.Tx) {
 		tx.Cancel(&ch.confirming)
 	}
 	clear(c.channels)
-	c.over = true
+	c.ended = true
 }

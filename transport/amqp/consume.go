@@ -22,7 +22,7 @@ func (ch *channel) qos(tx *store.Tx, cmd *command) error {
 	if global || ch.conn.client.qosCoversChannel {
 		ch.core.SetPrefetch(tx, count)
 	} else {
-		ch.core.SetPrefetch(tx, 0) // as in RabbitMQ, it lifts an earlier global limit
+		ch.core.SetPrefetch(tx, 0) // as in RabbitMQ, a qos that is not global lifts an earlier global limit
 	}
 	return ch.ok(cmd)
 }
@@ -56,7 +56,8 @@ func (ch *channel) subscribe(tx *store.Tx, name, tag string, options core.Consum
 	}
 	switch of := ch.describe(d.Name()); {
 	case d.Stream == nil:
-		if options.Priority, err = rabbit.ConsumerPriority(table, of); !ch.conn.client.qosCoversChannel {
+		options.Priority, err = rabbit.ConsumerPriority(table, of)
+		if !ch.conn.client.qosCoversChannel {
 			options.Prefetch = ch.prefetch
 		}
 	case options.AutoAck:
@@ -126,7 +127,8 @@ func (ch *channel) recover(tx *store.Tx, cmd *command) error {
 	if requeue := cmd.bits.has(0); !requeue {
 		return notImplemented.because("requeue=false")
 	}
-	if ch.core.Recover(tx); cmd.id == basicRecoverAsync {
+	ch.core.Recover(tx)
+	if cmd.id == basicRecoverAsync {
 		return nil
 	}
 	return ch.ok(cmd)
@@ -141,7 +143,7 @@ func (ch *channel) Overrun() bool { return ch.conn.Overrun() }
 // Deliver implements [core.Receiver].
 func (ch *channel) Deliver(tx *store.Tx, d *core.Delivery) {
 	if ch.closing {
-		return // a direct reply, which does not wait for a congested channel
+		return // only a direct reply gets here, since it does not wait for a congested channel
 	}
 	c := ch.conn
 	c.JoinBatch(tx)
@@ -160,7 +162,8 @@ func (ch *channel) Deliver(tx *store.Tx, d *core.Delivery) {
 	}
 }
 
-// countsDeliveries is true of a quorum queue, and of a classic one with options that RabbitMQ's lack.
+// countsDeliveries reports whether deliveries carry x-delivery-count. They do from a quorum queue, and from a classic
+// queue with a delivery limit or a retry delay, which RabbitMQ's classic queues do not have.
 func countsDeliveries(o *queue.Options) bool {
 	return o.Type == queue.Quorum || o.DeliveryLimit != nil || o.RetryDelay > 0
 }
@@ -172,7 +175,7 @@ func (ch *channel) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error)
 	case ch.closing:
 	case errors.Is(cause, core.ErrAckTimeout):
 		ch.raise(tx, preconditionFailed.because("delivery acknowledgement on channel %d timed out", ch.number), 0)
-	case ch.conn.client.hearsCancel:
+	case ch.conn.client.supportsCancel:
 		ch.conn.stage(ch.begin(basicCancel).shortText(consumer.Tag).bool(true))
 	}
 }

@@ -221,7 +221,7 @@ func TestConsumers(t *testing.T) {
 			}
 			c.expect("[m] []", c.drain("dead", 1), r.take(0))
 		},
-		"a negative delivery limit is none": func(c *client) {
+		"a negative delivery limit means no limit": func(c *client) {
 			c.queue("q", quorum, table{"x-delivery-limit": -1})
 			c.put("q", "m")
 			r := c.consume("q", 1)
@@ -276,7 +276,7 @@ func TestDirectReplies(t *testing.T) {
 			c.must(tx.TxCommit())
 			c.expect("[a]", r.take(1))
 		},
-		"the address goes with its consumer": func(c *client) {
+		"the reply address ends when its consumer is cancelled": func(c *client) {
 			r, address := request(c)
 			c.expect("true", c.exists(address))
 			c.must(r.Cancel(r.tag, false))

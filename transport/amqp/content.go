@@ -4,18 +4,19 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// spareContentBytes is how much a connection may hold of unfinished messages, beyond one of the largest.
+// A connection's unfinished messages may together hold the size of the largest message plus spareContentBytes.
 const spareContentBytes = 64 << 20
 
-// content is a publish whose frames have not all come.
+// content is a published message whose frames have not all arrived.
 type content struct {
-	command   // its message is nil while the place is free
+	command   // its message is nil while this content is unused
 	hasHeader bool
-	missing   uint64 // bytes of the body
+	missing   uint64 // bytes of the body that have not arrived
 	held      int    // bytes of memory
 }
 
-// assembler keeps the unfinished messages. Channels may interleave theirs, though few clients do.
+// assembler keeps the unfinished messages. A client may interleave the frames of different channels, but few do, so the
+// first message needs no map entry.
 type assembler struct {
 	first  content
 	others map[uint16]*content
@@ -54,7 +55,7 @@ func (p *parser) contentHeader(channel uint16, payload []byte) error {
 	if c == nil {
 		return unexpectedFrame.because("expected a method on channel %d, not a content header", channel)
 	}
-	p.culprit = basicPublish
+	p.failedMethod = basicPublish
 	d := decoder{frame: payload}
 	if class := d.uint16(); c.hasHeader || d.err == nil && class != classBasic {
 		return unexpectedFrame.because("a content header of class %d is out of place", class)
@@ -69,11 +70,11 @@ func (p *parser) contentHeader(channel uint16, payload []byte) error {
 		problem = p.checkSize(int64(min(c.missing, 1<<62)))
 	}
 	if problem != nil {
-		// The client hears at once. The body that it may still send is counted and dropped.
+		// The error is sent at once. Any body frames that still arrive are counted and dropped.
 		c.fields = &fields{problem: problem}
 		p.push(c.command, len(payload)+d.values*valueBytes)
 	}
-	return p.grown(c, len(payload)+d.values*valueBytes)
+	return p.frameDone(c, len(payload)+d.values*valueBytes)
 }
 
 func (p *parser) contentBody(channel uint16, payload []byte) error {
@@ -81,7 +82,7 @@ func (p *parser) contentBody(channel uint16, payload []byte) error {
 	if c == nil {
 		return unexpectedFrame.because("expected a method on channel %d, not a content body", channel)
 	}
-	p.culprit = basicPublish
+	p.failedMethod = basicPublish
 	switch {
 	case !c.hasHeader:
 		return unexpectedFrame.because("expected a content header, not a content body")
@@ -90,7 +91,7 @@ func (p *parser) contentBody(channel uint16, payload []byte) error {
 	}
 	c.missing -= uint64(len(payload))
 	if c.fields != nil {
-		return p.grown(c, 0)
+		return p.frameDone(c, 0)
 	}
 	m := c.message
 	before := cap(m.Body)
@@ -98,11 +99,11 @@ func (p *parser) contentBody(channel uint16, payload []byte) error {
 		m.Body = append(make([]byte, 0, size+int(min(c.missing, 3*uint64(size)))), m.Body...)
 	}
 	m.Body = append(m.Body, payload...)
-	return p.grown(c, cap(m.Body)-before)
+	return p.frameDone(c, cap(m.Body)-before)
 }
 
-// grown counts the memory that a frame took, and pushes the publish if that was its last.
-func (p *parser) grown(c *content, bytes int) error {
+// frameDone counts the memory that a frame took, and pushes the publish if the frame was its last.
+func (p *parser) frameDone(c *content, bytes int) error {
 	c.held += bytes
 	p.held += bytes
 	if c.missing > 0 {
@@ -111,7 +112,8 @@ func (p *parser) grown(c *content, bytes int) error {
 		}
 		return nil
 	}
-	if p.held -= c.held; c.fields == nil {
+	p.held -= c.held
+	if c.fields == nil {
 		p.push(c.command, c.held)
 	}
 	if c != &p.first {

@@ -9,7 +9,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// valueBytes is about what one decoded table value takes in memory, where a frame may spend one byte on it.
+// valueBytes is about what one decoded table value takes in memory. In a frame, a value may take only one byte.
 const valueBytes = 80
 
 var (
@@ -17,18 +17,19 @@ var (
 	errTooDeep    = syntaxError.because("tables and arrays nest more than %d deep", codec.MaxDepth)
 )
 
-// decoder reads the fields of one frame. After its first error it gives zeros.
+// decoder reads the fields of one frame. After its first error, it returns zero values.
 type decoder struct {
 	frame []byte
 	at    int
-	// shared, if set, is a copy of frame from which texts are cut, so that they cost one allocation together.
+	// shared, if set, is a copy of frame. Strings are then sliced from it, so that they cost one allocation together.
 	shared string
 	values int
 	err    *exception
 }
 
 func (d *decoder) fail(e *exception) {
-	if d.at = len(d.frame); d.err == nil {
+	d.at = len(d.frame)
+	if d.err == nil {
 		d.err = e
 	}
 }
@@ -91,7 +92,7 @@ func (d *decoder) text(n uint32) string {
 func (d *decoder) shortText() string { return d.text(uint32(d.uint8())) }
 func (d *decoder) longText() string  { return d.text(d.uint32()) }
 
-// repeatedText is shortText that allocates nothing when it is the same as last time.
+// repeatedText is shortText, but allocates nothing if the text equals *last. It stores the text in *last.
 func (d *decoder) repeatedText(last *string) string {
 	if b := d.take(uint32(d.uint8())); string(b) != *last {
 		*last = string(b)
@@ -99,7 +100,7 @@ func (d *decoder) repeatedText(last *string) string {
 	return *last
 }
 
-// each calls read until it has used up a table or an array, whose length comes first.
+// each reads the length of a table or an array, and calls read until that many bytes are consumed.
 func (d *decoder) each(depth int, read func()) {
 	if depth > codec.MaxDepth {
 		d.fail(errTooDeep)
@@ -129,7 +130,7 @@ func (d *decoder) value(depth int) message.Value {
 		return message.IntOf(kind, int64(d.uint8()))
 	case message.KindInt16, message.KindUint16:
 		return message.IntOf(kind, int64(d.uint16()))
-	case 'U': // the specification's letter for what RabbitMQ calls s
+	case 'U': // the specification's letter for a 16-bit integer, which RabbitMQ calls s
 		return message.IntOf(message.KindInt16, int64(d.uint16()))
 	case message.KindInt32, message.KindUint32:
 		return message.IntOf(kind, int64(d.uint32()))
@@ -158,7 +159,7 @@ func (d *decoder) value(depth int) message.Value {
 	}
 }
 
-// RabbitMQ drops line ends from names, which come from configuration files with surprising ease.
+// RabbitMQ drops line ends from names, since names that are read from configuration files often have one.
 var lineEnds = strings.NewReplacer("\n", "", "\r", "")
 
 // fields reads a method's arguments into c.

@@ -8,7 +8,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// The types of frame, the byte that ends each, and the bytes around a payload.
+// The frame types, the byte that ends every frame, and the sizes of what surrounds a payload.
 const (
 	frameMethod    = 1
 	frameHeader    = 2
@@ -23,7 +23,7 @@ const (
 // encoder appends fields to a buffer. As with append, each method returns the result.
 type encoder []byte
 
-// open starts a frame, whose size close fills in.
+// open starts a frame. Its size is filled in by close.
 func (e encoder) open(kind uint8, channel uint16) encoder {
 	return append(e, kind, byte(channel>>8), byte(channel), 0, 0, 0, 0)
 }
@@ -31,9 +31,9 @@ func (e encoder) open(kind uint8, channel uint16) encoder {
 // close ends the frame that was opened at start.
 func (e encoder) close(start int) encoder { return append(e.setSize(start+frameHeadBytes), frameEnd) }
 
-// setSize writes how many bytes follow a place into the four before it.
-func (e encoder) setSize(place int) encoder {
-	binary.BigEndian.PutUint32(e[place-4:], uint32(len(e)-place))
+// setSize writes the number of bytes from start to the end of e into the four bytes before start.
+func (e encoder) setSize(start int) encoder {
+	binary.BigEndian.PutUint32(e[start-4:], uint32(len(e)-start))
 	return e
 }
 
@@ -42,7 +42,7 @@ func (e encoder) uint16(n uint16) encoder { return binary.BigEndian.AppendUint16
 func (e encoder) uint32(n uint32) encoder { return binary.BigEndian.AppendUint32(e, n) }
 func (e encoder) uint64(n uint64) encoder { return binary.BigEndian.AppendUint64(e, n) }
 
-// count appends a number of messages, or the largest that fits.
+// count appends a number of messages, capped at what 32 bits hold.
 func (e encoder) count(n int64) encoder { return e.uint32(uint32(min(n, math.MaxUint32))) }
 
 func (e encoder) bool(b bool) encoder {
@@ -52,7 +52,7 @@ func (e encoder) bool(b bool) encoder {
 	return append(e, 0)
 }
 
-// shortText cuts s to fit, since a key that came from Redis may be longer.
+// shortText truncates s to 255 bytes, since a key that came from Redis may be longer.
 func (e encoder) shortText(s string) encoder {
 	s = s[:min(len(s), codec.MaxShortText)]
 	return append(append(e, byte(len(s))), s...)
@@ -62,7 +62,7 @@ func (e encoder) longText(s string) encoder { return append(e.uint32(uint32(len(
 
 func (e encoder) table(t message.Table) encoder { return e.tableWith(t, nil) }
 
-// tableWith appends t and, in place of any field of that name, one more if it is given.
+// tableWith appends t. If extra is not nil, it is appended too, and replaces any field of the same name.
 func (e encoder) tableWith(t message.Table, extra *message.Field) encoder {
 	e = e.uint32(0)
 	start := len(e)

@@ -8,7 +8,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// replyCode is one of AMQP's reasons to close something.
+// replyCode is one of AMQP's reasons to close a channel or a connection.
 type replyCode struct {
 	number           uint16
 	name             string
@@ -33,7 +33,7 @@ var (
 	internalError      = replyCode{541, "INTERNAL_ERROR", true}
 )
 
-// exception is an error as the client will hear it.
+// exception is an error in the form that is sent to the client.
 type exception struct {
 	replyCode
 	text string
@@ -49,7 +49,8 @@ func (e *exception) Error() string {
 	return strings.ToValidUTF8(text[:min(len(text), 255)], "")
 }
 
-// An unknown outcome comes first, since its cause may be of another kind.
+// replyCodes maps kinds of error to reply codes; the first match counts. ErrOutcomeUnknown comes first, since such an
+// error may also wrap a cause of another kind.
 var replyCodes = []struct {
 	kind error
 	code replyCode
@@ -68,7 +69,7 @@ var replyCodes = []struct {
 	{message.ErrClosed, connectionForced},
 }
 
-// translate returns an error as an exception. One of no known kind is logged, not sent.
+// translate returns an error as an exception. An error of an unknown kind is logged, and its text is not sent.
 func (c *connection) translate(err error) *exception {
 	if e, ok := errors.AsType[*exception](err); ok {
 		return e

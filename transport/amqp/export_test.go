@@ -16,7 +16,8 @@ func FillDisk(tb testing.TB) (free func()) {
 	publish := methods[basicPublish]
 	run := publish.run
 	publish.run = func(ch *channel, tx *store.Tx, cmd *command) error {
-		if waiting.Store(ch.conn); !freed.Load() {
+		waiting.Store(ch.conn)
+		if !freed.Load() {
 			return message.ErrNoSpace
 		}
 		return run(ch, tx, cmd)

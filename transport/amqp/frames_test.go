@@ -18,7 +18,7 @@ import (
 	"github.com/coney/coney/transport/amqp"
 )
 
-// badInput is bytes, and what they make coney close. RabbitMQ does the same unless that is given.
+// badInput is some bytes, and what coney closes in answer. RabbitMQ answers the same, unless its answer is given too.
 type badInput struct{ bytes, ours, theirs string }
 
 func nested(depth int) string {
@@ -92,7 +92,7 @@ func TestBadHandshakes(t *testing.T) {
 	c.expect("false", c.exists("q"))
 }
 
-func TestAnotherProtocolIsToldOurs(t *testing.T) {
+func TestAClientOfAnotherProtocolGetsTheAMQPHeader(t *testing.T) {
 	c := alone(t)
 	for _, hello := range []string{"AMQP\x00\x01\x00\x00", "GET / HTTP/1.1\r\n\r\n"} {
 		r := c.dialRaw()
@@ -176,7 +176,8 @@ func TestDeclaredLengthsTakeNoMemory(t *testing.T) {
 		r.call(openChannel(n)+publishOn(n, "q")+header(n, 16<<20, 0, "")+frame(3, n, "x"), "20.11")
 	}
 	r.call(method(1, 90, 10), "90.11")
-	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 8<<20 {
+	runtime.ReadMemStats(&after)
+	if after.TotalAlloc-before.TotalAlloc > 8<<20 {
 		t.Errorf("99 messages that were only announced took %d bytes", after.TotalAlloc-before.TotalAlloc)
 	}
 }
@@ -244,6 +245,19 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		brokertest.Must(t, err)
 		if amqp.Serve(b, listener, options) == nil {
 			t.Errorf("%+v was accepted", options)
+		}
+	}
+}
+
+func TestACleanCloseIsNoErrorToTheClient(t *testing.T) {
+	url := listen(t, brokertest.Open(t), amqp.Options{})
+	for range 200 {
+		conn, err := amqp091.Dial(url)
+		brokertest.Must(t, err)
+		reported := conn.NotifyClose(make(chan *amqp091.Error, 1))
+		brokertest.Must(t, conn.Close())
+		if e := <-reported; e != nil {
+			t.Fatalf("the client reported %v", e)
 		}
 	}
 }

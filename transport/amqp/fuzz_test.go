@@ -40,8 +40,8 @@ func parseAll(input []byte, push func(command, int)) {
 	options, _ := Options{}.withDefaults()
 	socket, _ := net.Pipe()
 	defer socket.Close()
-	p := parser{options: &options, watch: &watch{socket: socket, send: func([]byte) {}}, push: push, checkSize: func(int64) error { return nil }}
-	defer p.watch.stop()
+	p := parser{options: &options, heartbeats: &heartbeats{socket: socket, send: func([]byte) {}}, push: push, checkSize: func(int64) error { return nil }}
+	defer p.heartbeats.stop()
 	p.run(conn.NewReader(bytes.NewReader(input)))
 }
 
@@ -52,7 +52,8 @@ func FuzzFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		held := 0
 		parseAll(input, func(c command, bytes int) {
-			if held += bytes; c.channel != 0 && c.method == nil || (c.message != nil) != (c.id == basicPublish && c.channel != 0) {
+			held += bytes
+			if c.channel != 0 && c.method == nil || (c.message != nil) != (c.id == basicPublish && c.channel != 0) {
 				t.Errorf("an incomplete command: %+v", c)
 			}
 		})

@@ -13,12 +13,12 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// client is what a client says of itself in connection.start-ok.
+// client is what the broker knows of a client library from its connection.start-ok.
 type client struct {
-	hearsCancel, hearsBlocked, hearsRefusedLogin bool
-	// qosCoversChannel is true of py-amqp, the library under Celery. With any broker that does not
-	// call itself RabbitMQ, it counts on the specification's rule: a qos that is not global limits
-	// the whole channel, running consumers included.
+	supportsCancel, supportsBlocked, supportsLoginFailure bool
+	// qosCoversChannel is true for py-amqp, the library under Celery. Unless the broker calls itself RabbitMQ, py-amqp
+	// relies on the specification's rule: a qos that is not global limits the whole channel, running consumers
+	// included.
 	qosCoversChannel bool
 }
 
@@ -32,8 +32,8 @@ func describeClient(properties message.Table) client {
 		return yes
 	}
 	return client{
-		hearsCancel: can("consumer_cancel_notify"), hearsBlocked: can("connection.blocked"),
-		hearsRefusedLogin: can("authentication_failure_close"), qosCoversChannel: product.String() == "py-amqp",
+		supportsCancel: can("consumer_cancel_notify"), supportsBlocked: can("connection.blocked"),
+		supportsLoginFailure: can("authentication_failure_close"), qosCoversChannel: product.String() == "py-amqp",
 	}
 }
 
@@ -53,7 +53,7 @@ var serverProperties = sync.OnceValue(func() message.Table {
 	}
 })
 
-// version returns this module's, in the digits and dots that clients parse.
+// version returns this module's version as digits and dots, which is all that clients can parse.
 func version() string {
 	if build, ok := debug.ReadBuildInfo(); ok {
 		for _, module := range append([]*debug.Module{&build.Main}, build.Deps...) {
@@ -79,8 +79,8 @@ func (c *connection) login(tx *store.Tx, cmd *command) error {
 	if name, named := cmd.table.Get("connection_name"); named {
 		c.Session.Label = fmt.Sprintf("%.255s", name)
 	}
-	if err := c.prove(tx, cmd.texts[0], cmd.texts[1]); err != nil {
-		if !errors.Is(err, core.ErrLogin) || c.client.hearsRefusedLogin {
+	if err := c.authenticate(tx, cmd.texts[0], cmd.texts[1]); err != nil {
+		if !errors.Is(err, core.ErrLogin) || c.client.supportsLoginFailure {
 			return err
 		}
 		return c.badInput(tx, err)
@@ -91,7 +91,7 @@ func (c *connection) login(tx *store.Tx, cmd *command) error {
 	return nil
 }
 
-func (c *connection) prove(tx *store.Tx, mechanism, response string) error {
+func (c *connection) authenticate(tx *store.Tx, mechanism, response string) error {
 	if mechanism == "EXTERNAL" && c.Session.Certificate != "" {
 		return c.Session.LoginByCertificate(tx)
 	}

@@ -65,7 +65,7 @@ func TestOverflow(t *testing.T) {
 			r := c.consume("q", 2)
 			c.expect("[ack ack ack nack] [a b]", c.put("q", "a b c d"), r.take(2))
 		},
-		"a requeue into a full ring drops the head": func(c *client) {
+		"a requeue into a full drop-head queue drops the head": func(c *client) {
 			c.queue("q", limit(2, "drop-head"), c.deadTo("dead"))
 			c.put("q", "a")
 			a := c.get(c.ch, "q")
@@ -81,7 +81,7 @@ func TestOverflow(t *testing.T) {
 			c.must(a.Reject(true))
 			c.expect("[a* b]", c.drain("q", 2))
 		},
-		"a message above the byte limit empties a ring": func(c *client) {
+		"a message above the byte limit empties a drop-head queue": func(c *client) {
 			c.queue("q", table{"x-max-length-bytes": 4}, c.deadTo("dead"))
 			c.expect("[ack ack] [a toolong] []", c.put("q", "a toolong"), c.drain("dead", 2), c.drain("q", 0))
 		},
@@ -130,7 +130,7 @@ func TestOverflow(t *testing.T) {
 			c.queue("a", limit(0, "reject-publish-dlx"), c.deadTo("b", limit(0, "reject-publish-dlx"), c.dyingTo("a")))
 			c.expect("[nack] [] []", c.put("a", "m"), c.drain("a", 0), c.drain("b", 0))
 		},
-		"a quorum ring": func(c *client) {
+		"drop-head on a quorum queue": func(c *client) {
 			c.queue("q", quorum, limit(2, "drop-head"), c.deadTo("dead"))
 			c.put("q", "a b c")
 			c.expect("[a] [b c]", c.drain("dead", 1), c.drain("q", 2))
@@ -174,7 +174,7 @@ func TestDeadLetters(t *testing.T) {
 			d := c.get(c.ch, "dead")
 			c.expect("true true", d.Expiration == "", strings.Contains(fmt.Sprint(d.Headers["x-death"]), "original-expiration:60000"))
 		},
-		"a missing exchange drops the letter": func(c *client) {
+		"a missing exchange drops the dead letter": func(c *client) {
 			c.queue("q", table{"x-dead-letter-exchange": c.name("x")})
 			c.put("q", "lost kept")
 			c.must(c.get(c.ch, "q").Reject(false))
@@ -184,7 +184,7 @@ func TestDeadLetters(t *testing.T) {
 			c.must(kept.Reject(false))
 			c.expect("[kept]", c.drain("dead", 1))
 		},
-		"letters go through an internal exchange and its alternate": func(c *client) {
+		"dead letters go through an internal exchange and its alternate": func(c *client) {
 			c.must(c.ch.ExchangeDeclare(c.name("x"), "direct", true, false, true, false, table{"alternate-exchange": c.name("spare")}))
 			c.exchange("spare", "fanout")
 			c.bound("dead", "spare", "")
@@ -192,7 +192,7 @@ func TestDeadLetters(t *testing.T) {
 			c.put("q", "m")
 			c.expect("[m]", c.drain("dead", 1))
 		},
-		"letters are routed by their death headers": func(c *client) {
+		"dead letters are routed by their death headers": func(c *client) {
 			c.exchange("x", "headers")
 			c.queue("expired")
 			c.bind("expired", "x", "", table{"x-match": "all-with-x", "x-first-death-reason": "expired"})
@@ -202,14 +202,14 @@ func TestDeadLetters(t *testing.T) {
 			c.publish("", "q", letter{Body: []byte("late"), Expiration: "0"})
 			c.expect("[late]", c.drain("expired", 1))
 		},
-		"letters follow CC": func(c *client) {
+		"dead letters follow CC": func(c *client) {
 			c.exchange("x", "direct")
 			c.bound("copy", "x", "cc")
 			c.queue("q", ttl(0), table{"x-dead-letter-exchange": c.name("x")})
 			c.publish("", "q", headed("m", table{"CC": []any{"cc"}}))
 			c.expect("[cc]", c.get(c.ch, "copy").Headers["CC"])
 		},
-		"letters follow BCC": func(c *client) {
+		"dead letters follow BCC": func(c *client) {
 			c.exchange("x", "direct")
 			c.bound("copy", "x", "bcc")
 			c.bound("dead", "x", c.name("q"))
@@ -218,13 +218,13 @@ func TestDeadLetters(t *testing.T) {
 			c.awaitCount("dead", 1)
 			c.expect(c.differs("0", "1"), c.inspect("copy").Messages)
 		},
-		"a routing key of the queue's own overrules CC": func(c *client) {
+		"x-dead-letter-routing-key overrides CC": func(c *client) {
 			c.queue("q", ttl(0), c.deadTo("dead"))
 			c.queue("cc")
 			c.publish("", "q", headed("m", table{"CC": []any{c.name("cc")}}))
 			c.expect("[cc] [m]", c.get(c.ch, "dead").Headers["CC"], c.drain("cc", 1))
 		},
-		"letters into a stream": func(c *client) {
+		"dead letters into a stream": func(c *client) {
 			c.queue("q", ttl(0), c.deadTo("log", stream))
 			c.put("q", "m")
 			d := c.consume("log", 1, from("first")).next()
@@ -255,14 +255,14 @@ func TestDeadLetters(t *testing.T) {
 			}
 			c.expect("[q/rejected/1]", deaths(delivery{Headers: headers}))
 		},
-		"a republished letter may expire into a queue that it died in": func(c *client) {
+		"a republished dead letter may expire into a queue that it died in": func(c *client) {
 			c.queue("work", c.deadTo("parked"))
 			c.queue("wait", ttl(0), c.dyingTo("work"))
 			c.publish("", "work", letter{Body: []byte("m"), Expiration: "0"})
 			c.publish("", "wait", headed("m", c.get(c.ch, "parked").Headers))
 			c.expect("[m]", c.drain("work", 1))
 		},
-		"a history outlives the queue that it began in": func(c *client) {
+		"x-death outlives the queue that it began in": func(c *client) {
 			c.queue("wait", ttl(0), c.deadTo("work", c.deadTo("dead")))
 			c.put("wait", "m")
 			d := c.get(c.ch, "work")

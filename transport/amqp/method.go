@@ -5,7 +5,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// methodID is a class id and a method id, as they stand on the wire.
+// methodID is a class id and a method id, in their order on the wire.
 type methodID uint32
 
 const (
@@ -78,19 +78,19 @@ func (id methodID) reply() methodID {
 	return id + 1
 }
 
-// method is one that clients send.
+// method describes a method that clients send.
 type method struct {
 	name string
-	// layout has a letter for each field. Those of the first two rows fill a command's texts and
-	// numbers, in order.
+	// layout has a letter for each field. The fields s, n and S fill a command's texts in order, and 2 and 4
+	// fill its numbers.
 	//
-	//	s short text    n the same, as a name    S long text
-	//	2, 4 a number of so many bytes
-	//	d delivery tag    b bits    t table    - two bytes that mean nothing
+	//	s short text    n short text without line ends    S long text
+	//	2, 4 an integer of that many bytes
+	//	d delivery tag    b bits    t table    - two bytes that are ignored
 	layout string
-	// noWait is the bit by which the client declines a reply.
+	// noWait is the mask of the method's no-wait bit, or zero if it has none.
 	noWait bits
-	// run is nil for the methods that open and close, which the connection deals with itself.
+	// run is nil for the connection's methods, and for those that open and close a channel.
 	run func(*channel, *store.Tx, *command) error
 }
 
@@ -142,10 +142,10 @@ type bits uint8
 
 func (b bits) has(n int) bool { return b>>n&1 != 0 }
 
-// command is a parsed method. It is small, since most are publishes and acknowledgements, which
-// have no fields.
+// command is a parsed method. It is kept small for publishes and acknowledgements, which are most commands: their
+// fields pointer is nil.
 type command struct {
-	method  *method // nil if there is only a problem
+	method  *method // nil for the protocol header, and for a frame that the parser has refused
 	id      methodID
 	channel uint16
 	bits    bits
@@ -159,6 +159,6 @@ type fields struct {
 	texts   [3]string
 	numbers [3]uint32
 	table   message.Table
-	// problem is what the parser found wrong. It is raised in its turn, after the commands before it.
+	// problem is what the parser found wrong. The loop raises it after the commands before it have run.
 	problem error
 }

@@ -14,34 +14,34 @@ const protocolHeader = "AMQP\x00\x00\x09\x01"
 
 var errOtherProtocol = errors.New("the client does not speak AMQP 0-9-1")
 
-// handshakeFrameBytes is the largest frame before the limit is agreed.
+// handshakeFrameBytes is the largest frame before connection.tune-ok has set the limit.
 const handshakeFrameBytes = 8 << 10
 
-// parser turns a connection's bytes into commands, on the connection's own goroutine. It knows
-// the order of frames and of the handshake, and nothing of which channels are open.
+// parser turns a connection's bytes into commands, on the connection's own goroutine. It checks the order of frames and
+// of the handshake, but does not know which channels are open.
 type parser struct {
 	loginTimeout time.Duration
 	options      *Options
-	watch        *watch
+	heartbeats   *heartbeats
 	push         func(c command, bytes int)
 	checkSize    func(bytes int64) error
 	maxBody      int
 
-	awaited  methodID // the handshake's next step, or 0 after it
-	maxFrame int
-	limits   limits
-	culprit  methodID // the method to name if this frame is refused
+	awaited      methodID // the handshake's next step, or 0 after it
+	maxFrame     int
+	limits       limits
+	failedMethod methodID // the method to name in the exception if this frame is refused
 	assembler
 }
 
-// limits are what connection.tune-ok settles.
+// limits are the values that connection.tune-ok sets.
 type limits struct {
 	channels   uint16
 	frameBytes int
 	heartbeat  time.Duration
 }
 
-// agreed reads connection.tune-ok. A client that names no limit gets the broker's.
+// agreed returns the limits in a connection.tune-ok. Where the client sends zero, the broker's limit applies.
 func (o *Options) agreed(c *command) (limits, *exception) {
 	channels, frameBytes := int64(c.numbers[0]), int64(c.numbers[1])
 	switch {
@@ -57,30 +57,31 @@ func (o *Options) agreed(c *command) (limits, *exception) {
 	}, nil
 }
 
-// run parses until the input ends, and pushes as a last command why it did, if the loop must know.
+// run parses until the input ends or is refused. If the loop must know the reason, run pushes it as a last command.
 func (p *parser) run(r *conn.Reader) {
-	p.watch.allow(p.loginTimeout)
-	defer p.watch.allow(0)
+	p.heartbeats.setReadTimeout(p.loginTimeout)
+	defer p.heartbeats.setReadTimeout(0)
 	err := p.greeting(r)
 	for err == nil {
 		err = p.frame(r)
 	}
 	_, refused := errors.AsType[*exception](err)
-	if refused || errors.Is(err, errOtherProtocol) || errors.Is(err, errStalledHandshake) || errors.Is(err, errMissedHeartbeats) {
-		p.push(command{id: p.culprit, fields: &fields{problem: err}}, 0)
+	timedOut := errors.Is(err, errStalledHandshake) || errors.Is(err, errMissedHeartbeats)
+	if refused || timedOut || errors.Is(err, errOtherProtocol) {
+		p.push(command{id: p.failedMethod, fields: &fields{problem: err}}, 0)
 	}
 	if errors.Is(err, errMissedHeartbeats) {
-		_ = p.watch.socket.Close() // a write to a dead client may be waiting
+		_ = p.heartbeats.socket.Close() // this interrupts any write that is waiting for the dead client
 	}
 	p.assembler = assembler{}
 }
 
 func (p *parser) greeting(r *conn.Reader) error {
-	header, err := p.watch.peek(r, len(protocolHeader))
+	header, err := p.heartbeats.peek(r, len(protocolHeader))
 	if err != nil {
 		return err
 	}
-	// Some old clients announce 0-9, which they then speak as 0-9-1.
+	// Some old clients announce 0-9, and then speak 0-9-1.
 	if string(header) != protocolHeader && string(header) != "AMQP\x01\x01\x00\x09" {
 		return errOtherProtocol
 	}
@@ -90,18 +91,18 @@ func (p *parser) greeting(r *conn.Reader) error {
 }
 
 func (p *parser) frame(r *conn.Reader) error {
-	p.culprit = 0
+	p.failedMethod = 0
 	r.Mark(p.held)
-	head, err := p.watch.peek(r, frameHeadBytes)
+	head, err := p.heartbeats.peek(r, frameHeadBytes)
 	if err != nil {
 		return err
 	}
 	kind, channel, size := head[0], binary.BigEndian.Uint16(head[1:]), binary.BigEndian.Uint32(head[3:])
-	// Like RabbitMQ, allow for clients that take the limit to be the payload's.
+	// Some clients apply the limit to the payload instead of the whole frame. RabbitMQ allows that too.
 	if size > uint32(p.maxFrame) {
 		return frameError.because("a frame of %d bytes is larger than the limit of %d", int64(size)+frameOverhead, p.maxFrame)
 	}
-	frame, err := p.watch.peek(r, int(size)+frameOverhead)
+	frame, err := p.heartbeats.peek(r, int(size)+frameOverhead)
 	if err != nil {
 		return err
 	}
@@ -133,8 +134,9 @@ func (p *parser) payload(kind uint8, channel uint16, payload []byte) error {
 func (p *parser) method(channel uint16, payload []byte) error {
 	d := decoder{frame: payload}
 	c := command{id: methodID(d.uint32()), channel: channel}
-	p.culprit = c.id
-	if c.method = methods[c.id]; c.method == nil {
+	p.failedMethod = c.id
+	c.method = methods[c.id]
+	if c.method == nil {
 		return cmp.Or(d.err, unknownMethod(c.id))
 	}
 	if err := p.checkOrder(&c); err != nil {
@@ -150,7 +152,8 @@ func (p *parser) method(channel uint16, payload []byte) error {
 	if err := p.followHandshake(&c); err != nil {
 		return err
 	}
-	if p.push(c, len(payload)+d.values*valueBytes); c.id == connectionClose {
+	p.push(c, len(payload)+d.values*valueBytes)
+	if c.id == connectionClose {
 		return io.EOF
 	}
 	return nil
@@ -192,7 +195,7 @@ func (p *parser) followHandshake(c *command) error {
 		p.awaited, p.limits, p.maxFrame = connectionOpen, agreed, agreed.frameBytes
 	case connectionOpen:
 		p.awaited = 0
-		p.watch.start(p.limits.heartbeat)
+		p.heartbeats.start(p.limits.heartbeat)
 	}
 	return nil
 }

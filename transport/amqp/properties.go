@@ -11,7 +11,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// The flags of a content header, which say what properties follow, from the highest down.
+// The flags of a content header, from the highest bit down. They say which properties follow.
 const (
 	hasContentType = 1 << (15 - iota)
 	hasContentEncoding
@@ -35,7 +35,7 @@ const (
 	persistent = 2
 )
 
-// textProperty returns the property behind a flag that stands for plain text.
+// textProperty returns the message's field and the property for the flag of a string property.
 func textProperty(m *message.Message, flag uint16) (*string, message.Property) {
 	switch flag {
 	case hasContentType:
@@ -58,8 +58,8 @@ func textProperty(m *message.Message, flag uint16) (*string, message.Property) {
 	return &m.ClusterID, message.ClusterID
 }
 
-// properties reads a content header's flags and properties into m. It returns what is wrong with a
-// message that is well formed.
+// properties reads a content header's flags and properties into m. A malformed frame fails the decoder. The result is
+// for a frame that is well formed but has an invalid value, which closes only the channel.
 func (d *decoder) properties(m *message.Message) (problem error) {
 	flags := d.uint16()
 	if flags&(hasClusterID-1) != 0 {
@@ -72,7 +72,8 @@ func (d *decoder) properties(m *message.Message) (problem error) {
 	m.Transient = true
 	for flags != 0 {
 		flag := uint16(1) << (mathbits.Len16(flags) - 1)
-		switch flags &^= flag; flag {
+		flags &^= flag
+		switch flag {
 		case hasHeaders:
 			m.Headers = d.table(1)
 		case hasDeliveryMode:
@@ -105,7 +106,7 @@ func setExpiration(m *message.Message, text string) error {
 	return nil
 }
 
-// properties appends m's flags and properties, with one more header if that is given.
+// properties appends m's flags and properties. If extra is not nil, it is added to the headers.
 func (e encoder) properties(m *message.Message, extra *message.Field) encoder {
 	present, flags, start := codec.Present(m), uint16(0), len(e)
 	e = e.uint16(0)

@@ -32,7 +32,7 @@ func (ch *channel) publish(tx *store.Tx, cmd *command) error {
 		return err
 	}
 	if mandatory && !receipt.Routed {
-		ch.giveBack(m)
+		ch.returnMessage(m)
 	}
 	if ch.confirms {
 		ch.confirm(tx, receipt.Refused == nil)
@@ -40,9 +40,9 @@ func (ch *channel) publish(tx *store.Tx, cmd *command) error {
 	return nil
 }
 
-// giveBack returns a mandatory message that went nowhere. A requester that has left is no fault of
-// its responder's, so a direct reply is never returned.
-func (ch *channel) giveBack(m *message.Message) {
+// returnMessage sends basic.return for a mandatory message that was not routed. A direct reply is never returned, since
+// the responder is not at fault if the requester has left.
+func (ch *channel) returnMessage(m *message.Message) {
 	if m.Exchange == "" && strings.HasPrefix(m.Key, core.ReplyQueue+".") {
 		return
 	}
@@ -60,7 +60,8 @@ func (ch *channel) selectConfirms(_ *store.Tx, cmd *command) error {
 	return ch.ok(cmd)
 }
 
-// confirm answers the next publish. The acks of one batch go as one frame, at its end.
+// confirm answers the channel's next publish. A nack is staged at once. The acks of one batch are staged as one frame,
+// just before the commit.
 func (ch *channel) confirm(tx *store.Tx, stored bool) {
 	if stored {
 		ch.published++
@@ -74,8 +75,8 @@ func (ch *channel) confirm(tx *store.Tx, stored bool) {
 }
 
 func (ch *channel) flushConfirms() {
-	if owed := ch.published - ch.confirmed; owed > 0 {
-		ch.conn.stage(ch.begin(basicAck).uint64(ch.published).bool(owed > 1))
+	if unconfirmed := ch.published - ch.confirmed; unconfirmed > 0 {
+		ch.conn.stage(ch.begin(basicAck).uint64(ch.published).bool(unconfirmed > 1))
 		ch.confirmed = ch.published
 	}
 }
@@ -95,7 +96,9 @@ func (ch *channel) addToTransaction(p core.Publication) error {
 		return err
 	}
 	c, size := ch.conn, p.Weight()
-	if limit := c.Session.Broker().Config().Limits.MaxTransactionBytes; c.Retained() > 0 && (c.Retained()+size)/2 > limit {
+	limit := c.Session.Broker().Config().Limits.MaxTransactionBytes
+	overTwiceTheLimit := (c.Retained()+size)/2 > limit
+	if c.Retained() > 0 && overTwiceTheLimit {
 		return preconditionFailed.because("a connection's transactions hold at most %s together", humanize.IBytes(2*uint64(limit)))
 	}
 	if err := c.Retain(size); err != nil {
@@ -122,7 +125,7 @@ func (ch *channel) commit(tx *store.Tx, cmd *command) error {
 	whole := *ch.transaction
 	receipts, err := ch.conn.Session.Commit(tx, ch.transaction)
 	if errors.Is(err, message.ErrNoSpace) {
-		*ch.transaction = whole // the commit runs again once there is room
+		*ch.transaction = whole // the command runs again once the disk has room
 	}
 	if err != nil {
 		return err
@@ -131,7 +134,7 @@ func (ch *channel) commit(tx *store.Tx, cmd *command) error {
 	var refused error
 	for i, p := range whole.Publications() {
 		if p.Mandatory && !receipts[i].Routed {
-			ch.giveBack(p.Message)
+			ch.returnMessage(p.Message)
 		}
 		if refused == nil {
 			refused = receipts[i].Refused

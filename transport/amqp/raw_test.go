@@ -82,7 +82,7 @@ func (c *client) dialRaw() *raw {
 	c.must(err)
 	socket, err := net.Dial("tcp", address.Host)
 	c.must(err)
-	c.must(socket.SetDeadline(time.Now().Add(patience)))
+	c.must(socket.SetDeadline(time.Now().Add(waitTimeout)))
 	return newRaw(c.TB, socket)
 }
 
@@ -114,7 +114,8 @@ func (r *raw) read() (name string, payload []byte) {
 	payload = make([]byte, binary.BigEndian.Uint32(head[3:])+1)
 	_, err := io.ReadFull(r.in, payload)
 	brokertest.Must(r, err)
-	if payload = payload[:len(payload)-1]; head[0] == 1 {
+	payload = payload[:len(payload)-1]
+	if head[0] == 1 {
 		return fmt.Sprintf("%d.%d", binary.BigEndian.Uint16(payload), binary.BigEndian.Uint16(payload[2:])), payload[4:]
 	}
 	return map[byte]string{2: "header", 3: "body", 8: "heartbeat"}[head[0]], payload

@@ -12,7 +12,7 @@ import (
 	"github.com/coney/coney/transport/amqp"
 )
 
-// acrossRestart tells the first half of a story, and the second to a new broker on the same file.
+// acrossRestart runs the first half of a case, and then the second half against a new broker on the same file.
 func acrossRestart(t *testing.T, before, after func(c *client)) {
 	t.Helper()
 	t.Parallel()

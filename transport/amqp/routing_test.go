@@ -20,7 +20,7 @@ func TestRouting(t *testing.T) {
 			c.publish("a", "us", text("us"))
 			c.expect("[fr] [us]", c.drain("topic", 1), c.drain("rest", 1))
 		},
-		"alternates in a ring return the message": func(c *client) {
+		"alternates in a cycle return the message": func(c *client) {
 			c.exchange("a", "direct", table{"alternate-exchange": c.name("b")})
 			c.exchange("b", "direct", table{"alternate-exchange": c.name("a")})
 			returned := returns(c.ch)
@@ -28,7 +28,7 @@ func TestRouting(t *testing.T) {
 			r := receive(c, returned)
 			c.expect("312 a k", r.ReplyCode, r.Exchange, r.RoutingKey)
 		},
-		"a link to a dead end keeps a message from the alternate": func(c *client) {
+		"a binding to an exchange with no route keeps a message from the alternate": func(c *client) {
 			c.exchange("a", "fanout", table{"alternate-exchange": c.name("spare")})
 			c.exchange("end", "direct")
 			c.exchange("spare", "fanout")
@@ -219,7 +219,7 @@ func TestDeclarations(t *testing.T) {
 			c.must(failure(c.ch.QueueDeclare(c.name("q"), true, false, true, false, nil)))
 			c.expect("ok", c.outcome(c.channel(), func(ch *channel) error { return failure(ch.QueueDeclare(c.name("q"), false, false, true, false, nil)) }))
 		},
-		"its owner cannot make an exclusive queue shared": func(c *client) {
+		"an exclusive queue cannot be redeclared as shared": func(c *client) {
 			c.must(failure(c.ch.QueueDeclare(c.name("q"), false, false, true, false, nil)))
 			c.expect("405", c.outcome(c.channel(), func(ch *channel) error { return c.declare(ch, "q") }))
 		},

@@ -26,7 +26,7 @@ func TestStreams(t *testing.T) {
 				c.expect("[m0 m1 m2 m3 m4 m5 m6 m7 m8 m9]", r.take(10))
 			}
 		},
-		"an offset beyond the end is next": func(c *client) {
+		"an offset beyond the end starts at the next entry": func(c *client) {
 			filled(c)
 			r := c.consume("s", 9, from(int64(1000)))
 			c.put("s", "d")
@@ -36,7 +36,7 @@ func TestStreams(t *testing.T) {
 				c.expect("[d]", r.take(1))
 			}
 		},
-		"a negative offset is the first": func(c *client) {
+		"a negative offset starts at the first entry": func(c *client) {
 			filled(c)
 			c.expect("[a b c]", c.consume("s", 9, from(int64(-5))).take(3))
 		},
@@ -46,7 +46,7 @@ func TestStreams(t *testing.T) {
 			c.put("s", "a")
 			c.expect("[a] [a]", first.take(1), last.take(1))
 		},
-		"a time to come is next": func(c *client) {
+		"a future timestamp starts at the next entry": func(c *client) {
 			filled(c)
 			r := c.consume("s", 9, from(time.Now().Add(time.Hour)))
 			c.put("s", "d")
@@ -56,7 +56,7 @@ func TestStreams(t *testing.T) {
 			filled(c)
 			c.expect(c.differs("406 406 406", "541 541 541"), c.tryConsume("s", from(1.5)), c.tryConsume("s", from("")), c.tryConsume("s", from("FIRST")))
 		},
-		"a requeue only makes room": func(c *client) {
+		"a requeue only frees prefetch": func(c *client) {
 			filled(c)
 			r := c.consume("s", 1, from("first"))
 			c.must(r.next().Reject(true))
@@ -147,7 +147,8 @@ func readUpTo(c *client, name string, last int64, each func(offset int64, d deli
 	for offset := int64(-1); offset < last; {
 		d := r.next()
 		offset, _ = d.Headers["x-stream-offset"].(int64)
-		if each(offset, d); d.DeliveryTag%1000 == 0 {
+		each(offset, d)
+		if d.DeliveryTag%1000 == 0 {
 			c.must(d.Ack(true))
 		}
 	}

@@ -53,7 +53,7 @@ func servePipes(t *testing.T) pipes {
 	return listener
 }
 
-// inVirtualTime runs a story with one connection to a new broker.
+// inVirtualTime runs a case with one connection to a new broker.
 func inVirtualTime(t *testing.T, story func(r *raw)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) { story(newRaw(t, servePipes(t).dial())) })
@@ -141,5 +141,16 @@ func TestABlockedPublisherIsHeldBackAndNotTimedOut(t *testing.T) {
 			confirmed = binary.BigEndian.Uint64(r.call("", "60.80"))
 		}
 		brokertest.Must(r, <-written)
+	})
+}
+
+func TestAfterCloseOkTheBrokerWaitsForTheClientToHangUp(t *testing.T) {
+	inVirtualTime(t, func(r *raw) {
+		r.open(0).call(method(0, 10, 50, u16(200), short(""), u32(0)), "10.51")
+		start := time.Now()
+		if got, _ := r.read(); got != "closed" {
+			t.Errorf("got %s", got)
+		}
+		r.expectAfter(start, 30*time.Second, 30*time.Second)
 	})
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// describe names a queue as RabbitMQ's errors do, which some applications match.
+// describe names a queue in the words of RabbitMQ's errors, since some applications match on those.
 func (ch *channel) describe(queue string) string {
 	return rabbit.Describe(queue, ch.conn.Session.Vhost())
 }
 
-// queueName returns the name that a method means: an empty one is the channel's latest declaration.
+// queueName resolves an empty name to the queue that the channel declared last.
 func (ch *channel) queueName(name string) (string, error) {
 	switch {
 	case name != "":
@@ -38,7 +38,7 @@ func (ch *channel) find(name string) (*core.Destination, error) {
 	return d, err
 }
 
-// unlessMissing is for deleting what may already be gone, which RabbitMQ allows.
+// unlessMissing drops a not-found error. RabbitMQ allows deleting what does not exist.
 func unlessMissing(err error) error {
 	if errors.Is(err, message.ErrNotFound) {
 		return nil
@@ -75,11 +75,13 @@ func (ch *channel) deleteExchange(tx *store.Tx, cmd *command) error {
 	return ch.ok(cmd)
 }
 
-// binding reads any of the four methods that bind and unbind.
+// binding returns the binding that an exchange.bind, exchange.unbind, queue.bind or queue.unbind names.
 func (ch *channel) binding(cmd *command) (b core.Binding, err error) {
 	b = core.Binding{Destination: cmd.texts[0], Exchange: cmd.texts[1], Key: cmd.texts[2], Headers: cmd.table}
-	if b.ToExchange = cmd.id == exchangeBind || cmd.id == exchangeUnbind; !b.ToExchange && b.Destination == "" {
-		if b.Destination, err = ch.queueName(""); b.Key == "" {
+	b.ToExchange = cmd.id == exchangeBind || cmd.id == exchangeUnbind
+	if !b.ToExchange && b.Destination == "" {
+		b.Destination, err = ch.queueName("")
+		if b.Key == "" {
 			b.Key = b.Destination
 		}
 	}
@@ -112,7 +114,7 @@ func (ch *channel) declareQueue(tx *store.Tx, cmd *command) (err error) {
 	var d *core.Destination
 	switch name, passive := cmd.texts[0], cmd.bits.has(0); {
 	case strings.HasPrefix(name, core.ReplyQueue):
-		// Responders declare a reply address to learn whether its requester is still there.
+		// A responder declares a reply address to learn whether the requester is still connected.
 		if name != core.ReplyQueue && !ch.conn.Session.AwaitsReplies(name) {
 			return notFound.because("no %s", ch.describe(name))
 		}
