@@ -10,38 +10,38 @@ import (
 )
 
 const (
-	// quietTicks without an entry make a file quiet.
+	// After quietTicks without a new entry, the file no longer counts as busy.
 	quietTicks = 20
-	// heldLogs is how many times its limit the log may grow to, for a node that is catching up.
-	heldLogs = 16
+	// While a node is catching up, the log may grow to catchUpFactor times its limit.
+	catchUpFactor = 16
 )
 
 // applier brings the file up to date while no broker has it, and trims the log.
 type applier struct {
 	fileWorker worker
-	// stored is the last entry that the file had committed when a job or a broker gave it back.
+	// stored is the last entry that the file had committed when the last file job or broker finished.
 	stored store.LogPosition
 	// upkeepDue is set at each tick.
 	upkeepDue bool
-	// These count ticks. shrinkAt is zero when the file need not shrink.
+	// These are tick numbers. shrinkAt is zero when the file need not shrink.
 	busyUntil, shrinkAt int
 }
 
 // storedIndex returns the last entry that the file is known to have committed.
 func (n *Node) storedIndex() uint64 {
-	if n.tenure != nil {
-		return max(n.stored.Index, n.tenure.stored.Load())
+	if n.leadership != nil {
+		return max(n.stored.Index, n.leadership.stored.Load())
 	}
 	return n.stored.Index
 }
 
-// tendFile starts the next job on the file, if one is due. A follower applies a tick's entries together,
-// unless they are many.
-func (n *Node) tendFile() {
+// startFileJob starts the next job on the file, if a job is due. A follower applies the entries of one tick together,
+// but does not wait for the tick if they are large.
+func (n *Node) startFileJob() {
 	if n.fileWorker.busy || n.installing() {
 		return
 	}
-	behind := n.tenure == nil && n.stored.Index < n.committed.Index
+	behind := n.leadership == nil && n.stored.Index < n.committed.Index
 	urgent := behind && (n.leads() || n.disk.bytesBetween(n.stored.Index, n.committed.Index) >= readBytes)
 	if !urgent && !n.upkeepDue {
 		return
@@ -55,22 +55,22 @@ func (n *Node) tendFile() {
 		job.applyTo = n.committed.Index
 	}
 	if n.upkeepDue {
-		job.shrink = n.tenure == nil && !n.leads() && n.shrinkAt != 0 && n.ticks >= n.shrinkAt
+		job.shrink = n.leadership == nil && !n.leads() && n.shrinkAt != 0 && n.ticks >= n.shrinkAt
 		if index := n.trimmable(); n.disk.canTrim(index) {
 			job.trimTo = index
 		}
 	}
 	n.upkeepDue = false
 	if behind || job.shrink || job.trimTo > 0 {
-		n.startJob(&n.fileWorker, func() error { return job.run(n.disk) }, func() { n.fileTended(&job) })
+		n.startJob(&n.fileWorker, func() error { return job.run(n.disk) }, func() { n.fileJobDone(&job) })
 	}
 }
 
-// fileJob is what the worker does next. An index of zero leaves its step out.
+// fileJob is what the file worker does next. An index of zero skips its step.
 type fileJob struct {
 	applyTo, trimTo uint64
 	shrink, busy    bool
-	// shrunk is the outcome that the file is small enough.
+	// shrunk is set by run once the file is small enough.
 	shrunk bool
 }
 
@@ -92,21 +92,23 @@ func (j *fileJob) run(s *storage) error {
 	return s.trimLog(j.trimTo)
 }
 
-func (n *Node) fileTended(j *fileJob) {
+func (n *Node) fileJobDone(j *fileJob) {
 	if j.applyTo > 0 {
 		n.stored = n.disk.stored
 	}
 	if j.shrunk && j.busy {
-		n.shrinkAt = n.busyUntil // a quiet file keeps fewer free pages
+		n.shrinkAt = n.busyUntil // shrink again later, since a file that is not busy keeps fewer free pages
 	} else if j.shrunk {
 		n.shrinkAt = 0
 	}
 }
 
-// trimmable returns the last entry that neither the file nor, within reason, a node that is catching up needs.
+// trimmable returns the last entry that may be trimmed. The file must have it. So must each reachable node that can
+// still catch up from the log, unless the log has grown too large to wait for them.
 func (n *Node) trimmable() uint64 {
 	index := n.storedIndex()
-	if n.leads() && n.disk.canTrim(index) && n.disk.bytes() < max(heldLogs*n.disk.limit, heldLogs*DefaultLogBytes) {
+	mostBytes := catchUpFactor * max(n.disk.limit, DefaultLogBytes)
+	if n.leads() && n.disk.canTrim(index) && n.disk.bytes() < mostBytes {
 		n.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
 			if p := n.peerWithID(id); p != nil && p.reachable() && max(p.copiedFrom, progress.Match) >= n.disk.base().Index {
 				index = min(index, max(p.copiedFrom, progress.Match))

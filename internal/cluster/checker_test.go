@@ -45,19 +45,23 @@ func (h *history) check(contents []kept) (broken []string) {
 		}
 	}
 	for _, k := range contents {
-		if present(k.Destination, k.ID); h.settled[k.ID] != 0 && h.settled[k.ID] != never {
+		present(k.Destination, k.ID)
+		if h.settled[k.ID] != 0 && h.settled[k.ID] != never {
 			report("%s still has %s, whose acknowledgement was answered", k.Destination, k.ID)
 		}
-		if copies[k.ID]++; copies[k.ID] == 2 {
+		copies[k.ID]++
+		if copies[k.ID] == 2 {
 			report("%s has %s twice", k.Destination, k.ID)
 		}
 	}
 	for _, d := range h.deliveries {
-		if present(d.queue, d.id); h.settled[d.id] != 0 && d.asked > h.settled[d.id] {
+		present(d.queue, d.id)
+		if h.settled[d.id] != 0 && d.asked > h.settled[d.id] {
 			report("%s delivered %s after its acknowledgement was answered", d.queue, d.id)
 		}
 		if !d.flagged {
-			if unflagged[d.id]++; unflagged[d.id] == 2 {
+			unflagged[d.id]++
+			if unflagged[d.id] == 2 {
 				report("%s delivered %s again without the flag", d.queue, d.id)
 			}
 		}
@@ -70,7 +74,7 @@ func (h *history) check(contents []kept) (broken []string) {
 		}
 	}
 	for stream, operations := range h.byStream(contents, report) {
-		if result := porcupine.CheckOperationsTimeout(streamModel, operations, patience); result != porcupine.Ok {
+		if result := porcupine.CheckOperationsTimeout(streamModel, operations, waitTimeout); result != porcupine.Ok {
 			report("the history of %s is not found linearizable: %s", stream, result)
 		}
 	}
@@ -96,7 +100,8 @@ var streamModel = porcupine.Model{
 	},
 }
 
-// byStream takes each append's place from the final contents. One with no answer and no place never happened.
+// byStream takes each append's position from the final contents. An append with no reply and no position never
+// happened.
 func (h *history) byStream(contents []kept, report func(string, ...any)) map[string][]porcupine.Operation {
 	lengths, places, entries := map[string]int{}, map[string]int{}, map[string]string{}
 	for _, k := range contents {
@@ -106,7 +111,8 @@ func (h *history) byStream(contents []kept, report func(string, ...any)) map[str
 	streams := map[string][]porcupine.Operation{}
 	for _, op := range h.operations {
 		if op.isAppend {
-			if op.length = places[op.id]; op.length == 0 {
+			op.length = places[op.id]
+			if op.length == 0 {
 				continue
 			} else if op.answer != never && op.entry != entries[op.id] {
 				report("%s has %s as entry %s, and had said %s", op.stream, op.id, entries[op.id], op.entry)

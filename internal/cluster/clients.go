@@ -18,24 +18,24 @@ import (
 )
 
 const (
-	// leaderPatience is how long a client waits for an election, counted from the loss of the leader.
-	leaderPatience = 4 * time.Second
-	// lastWords is how long the end of a connection may take to get through.
-	lastWords = time.Second / 2
-	// passBuffer holds one TLS record.
-	passBuffer = 16 << 10
+	// electionWait is how long a client waits for a new leader, counted from the loss of the old leader.
+	electionWait = 4 * time.Second
+	// closeTimeout is how long the last output of a connection may take to reach the client.
+	closeTimeout = time.Second / 2
+	// proxyBuffer is the size of the largest TLS payload.
+	proxyBuffer = 16 << 10
 )
 
-// client is who is at the far end of a passed connection.
+// client describes a proxied client to the leader.
 type client struct {
 	Protocol, Network, Address string
 	Secure                     bool
 	Certificate                string
 }
 
-// admit gives a client to the leader, or tells it why there is none. A client takes one of the slots
-// until then, and for as long as it is passed on.
-func (n *Node) admit(protocol string, socket net.Conn, slots chan struct{}) {
+// routeClient gives a client to the leader, or tells the client why there is no leader. The client takes one of the
+// slots while it waits, and for as long as it is proxied.
+func (n *Node) routeClient(protocol string, socket net.Conn, slots chan struct{}) {
 	select {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()
@@ -44,74 +44,78 @@ func (n *Node) admit(protocol string, socket net.Conn, slots chan struct{}) {
 		return
 	}
 	if secure, ok := socket.(*tls.Conn); ok {
-		ctx, cancel := context.WithTimeout(n.life, n.config.LoginTimeout)
+		ctx, cancel := context.WithTimeout(n.lifetime, n.config.LoginTimeout)
 		err := secure.HandshakeContext(ctx)
-		if cancel(); err != nil {
-			if _ = socket.Close(); !errors.Is(err, io.EOF) && n.life.Err() == nil { // a health check only connects
+		cancel()
+		if err != nil {
+			_ = socket.Close()
+			if !errors.Is(err, io.EOF) && n.lifetime.Err() == nil { // a health check connects and leaves, which is no failure
 				n.log.Warn("a TLS handshake failed", "peer", socket.RemoteAddr().String(), "cause", err)
 			}
 			return
 		}
 	}
-	if why := n.findLeader(protocol, socket); why != "" {
+	if why := n.giveToLeader(protocol, socket); why != "" {
 		n.refuse(protocol, socket, fault.New(fault.ErrUnavailable, "node %s cannot serve: %s", n.config.Name, why))
 	}
 }
 
 func (n *Node) refuse(protocol string, socket net.Conn, why error) {
 	defer socket.Close()
-	_ = socket.SetDeadline(time.Now().Add(2 * lastWords)) // what follows fails if this does
+	_ = socket.SetDeadline(time.Now().Add(2 * closeTimeout)) // if this fails, the reads and writes below fail too
 	n.config.Refuse(protocol, socket, why)
 	closeWrite(socket)
-	_, _ = io.Copy(io.Discard, socket) // unread input would reset the connection, and lose the reason
+	_, _ = io.Copy(io.Discard, socket) // unread input would reset the connection, and the client could lose the reason
 }
 
-// findLeader returns "" once the leader has the client. Nothing of the client's is read until then.
-func (n *Node) findLeader(protocol string, socket net.Conn) (why string) {
+// giveToLeader waits for a leader, and gives the client to this node's broker or proxies it to another node. It returns
+// "" if that worked, and otherwise the reason. It reads none of the client's input while it waits.
+func (n *Node) giveToLeader(protocol string, socket net.Conn) (why string) {
 	for arrived := time.Now(); ; {
 		v := n.view()
-		switch why = v.why; {
-		case v.tenure != nil && v.tenure.inlet(protocol).take(socket):
+		why = v.why
+		switch {
+		case v.leadership != nil && v.leadership.listener(protocol).offer(socket):
 			return ""
-		case v.reign != nil && v.reign.leader.ID != n.id:
-			greeting, peer := n.hello(passing), conn.PeerOf(protocol, socket)
-			greeting.Client = &client{protocol, socket.RemoteAddr().Network(), peer.Address, peer.Secure, peer.Certificate}
-			l, _, err := n.dial(v.reign.lasts, v.reign.leader, greeting)
+		case v.leaderTerm != nil && v.leaderTerm.leader.ID != n.id:
+			ownHello, peer := n.hello(proxiedClient), conn.PeerOf(protocol, socket)
+			ownHello.Client = &client{protocol, socket.RemoteAddr().Network(), peer.Address, peer.Secure, peer.Certificate}
+			l, _, err := n.dial(v.leaderTerm.ctx, v.leaderTerm.leader, ownHello)
 			if err == nil {
-				pass(v.reign.lasts, socket, l)
+				proxy(v.leaderTerm.ctx, socket, l)
 				return ""
 			}
-			why = cmp.Or(n.view().why, fmt.Sprintf("the leader, %s, does not take its clients: %v", v.reign.leader.Name, gist(err)))
-		case v.reign == nil && v.since.Before(arrived):
+			why = cmp.Or(n.view().why, fmt.Sprintf("the leader, %s, does not take its clients: %v", v.leaderTerm.leader.Name, rootCause(err)))
+		case v.leaderTerm == nil && v.since.Before(arrived):
 			arrived = v.since
 		}
-		if time.Since(arrived) > leaderPatience {
+		if time.Since(arrived) > electionWait {
 			return cmp.Or(why, "it is handing over the leadership")
 		}
 		select {
 		case <-v.changed:
 		case <-time.After(redialPause):
-		case <-n.life.Done():
+		case <-n.lifetime.Done():
 			return "it is stopping"
 		}
 	}
 }
 
-// pass carries a client's bytes to the leader and back, until either closes or the leader's reign ends.
-func pass(reign context.Context, socket net.Conn, l *link) {
+// proxy copies a client's bytes to the leader and back, until either side closes or the leader's term ends.
+func proxy(term context.Context, socket net.Conn, l *link) {
 	var upstream sync.WaitGroup
 	defer upstream.Wait()
 	defer socket.Close()
-	defer l.Close() //nolint:errcheck // All has been said.
+	defer l.Close() //nolint:errcheck // Nothing is left to send.
 	_ = l.SetDeadline(time.Time{})
 	wrapUp := func() {
-		_ = l.SetDeadline(time.Now().Add(lastWords)) // these fail only when it is over already
-		_ = socket.SetDeadline(time.Now().Add(lastWords))
+		_ = l.SetDeadline(time.Now().Add(closeTimeout)) // these fail only if the connection is closed already
+		_ = socket.SetDeadline(time.Now().Add(closeTimeout))
 	}
-	defer context.AfterFunc(reign, wrapUp)()
+	defer context.AfterFunc(term, wrapUp)()
 	upstream.Go(func() {
 		if readErr, writeErr := relay(l.Conn, socket); writeErr != nil {
-			_, _ = io.Copy(io.Discard, socket) // the leader's last words are still on their way
+			_, _ = io.Copy(io.Discard, socket) // stay open for the leader's last output
 		} else if errors.Is(readErr, io.EOF) {
 			closeWrite(l.Conn)
 		} else {
@@ -125,85 +129,88 @@ func pass(reign context.Context, socket net.Conn, l *link) {
 	}
 }
 
-// relay is io.Copy that tells which side has ended it.
+// relay is io.Copy, but reports whether the read or the write failed.
 func relay(to io.Writer, from io.Reader) (readErr, writeErr error) {
-	for buffer := make([]byte, passBuffer); readErr == nil && writeErr == nil; {
+	for buffer := make([]byte, proxyBuffer); readErr == nil && writeErr == nil; {
 		var n int
-		if n, readErr = from.Read(buffer); n > 0 {
+		n, readErr = from.Read(buffer)
+		if n > 0 {
 			_, writeErr = to.Write(buffer[:n])
 		}
 	}
 	return readErr, writeErr
 }
 
-// closeWrite ends TCP's direction as well as TLS's, since a broker sees that behind unread input.
+// closeWrite half-closes a socket. For TLS it half-closes the TCP connection too, since a broker can see that even
+// while earlier input is unread.
 func closeWrite(socket net.Conn) {
 	if half, ok := socket.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite() // the other side has gone, or soon hears of the whole close
+		_ = half.CloseWrite() // if this fails, the other side has gone or will soon see the full close
 	}
 	if secure, ok := socket.(*tls.Conn); ok {
 		closeWrite(secure.NetConn())
 	}
 }
 
-// welcomeClient takes a client from another node. The client is dropped if that node falls silent, so
-// that what it holds returns to the queues.
-func (n *Node) welcomeClient(other *hello) (serve func(*link), refusal error) {
+// acceptClient takes a client that another node proxies. The client is disconnected if that node's link breaks, so that
+// the client's pending messages return to their queues.
+func (n *Node) acceptClient(other *hello) (serve func(*link), refusal error) {
 	v := n.view()
-	if v.tenure == nil && v.reign != nil && v.reign.leader.ID == n.id {
-		select { // it has just been elected
+	if v.leadership == nil && v.leaderTerm != nil && v.leaderTerm.leader.ID == n.id {
+		select { // this node has just been elected, and its broker is about to start
 		case <-v.changed:
 		case <-time.After(redialPause):
 		}
 		v = n.view()
 	}
 	n.mu.Lock()
-	visit := n.visitors[other.ID]
+	inbound := n.inbound[other.ID]
 	n.mu.Unlock()
-	if v.tenure == nil || v.tenure.serving.Err() != nil || visit == nil {
+	if v.leadership == nil || v.leadership.serving.Err() != nil || inbound == nil {
 		return nil, errors.New(cmp.Or(v.why, "it is not ready"))
 	}
 	return func(l *link) {
-		_ = l.SetDeadline(time.Time{}) // the broker's first read fails if this does
-		socket := &passedConn{Conn: l.Conn, link: l, client: other.Client}
-		lasts, end := context.WithCancel(visit)
+		_ = l.SetDeadline(time.Time{}) // if this fails, the broker's first read fails too
+		socket := &proxiedConn{Conn: l.Conn, link: l, client: other.Client}
+		ctx, end := context.WithCancel(inbound)
 		defer end()
-		if socket.end = end; v.tenure.inlet(socket.client.Protocol).take(socket) {
-			<-lasts.Done()
+		socket.end = end
+		if v.leadership.listener(socket.client.Protocol).offer(socket) {
+			<-ctx.Done()
 		}
 	}, nil
 }
 
-// passedConn is a client of another node, as the broker sees it. It implements [conn.Certified].
-type passedConn struct {
+// proxiedConn is a client of another node, as the broker sees it. It implements [conn.Certified].
+type proxiedConn struct {
 	net.Conn
 	link   *link
 	client *client
 	end    func()
 }
 
-func (c *passedConn) Certified() (name string, secure bool) {
+func (c *proxiedConn) Certified() (name string, secure bool) {
 	return c.client.Certificate, c.client.Secure
 }
 
-func (c *passedConn) RemoteAddr() net.Addr {
+func (c *proxiedConn) RemoteAddr() net.Addr {
 	if at, err := netip.ParseAddrPort(c.client.Address); err == nil && c.client.Network == "tcp" {
 		return net.TCPAddrFromAddrPort(at)
 	}
-	return farAddress{c.client.Network, c.client.Address}
+	return remoteAddress{c.client.Network, c.client.Address}
 }
 
-// NetConn lets the broker see that the client has gone.
-func (c *passedConn) NetConn() net.Conn { return c.link.NetConn() }
+// NetConn returns the TCP connection, on which the broker can see that the client has hung up.
+func (c *proxiedConn) NetConn() net.Conn { return c.link.NetConn() }
 
-func (c *passedConn) CloseWrite() error { return c.link.CloseWrite() }
+func (c *proxiedConn) CloseWrite() error { return c.link.CloseWrite() }
 
-func (c *passedConn) Close() error {
+func (c *proxiedConn) Close() error {
 	defer c.end()
 	return c.link.Close()
 }
 
-type farAddress struct{ network, text string }
+type remoteAddress struct{ network, text string }
 
-func (a farAddress) Network() string { return a.network }
-func (a farAddress) String() string  { return a.text }
+func (a remoteAddress) Network() string { return a.network }
+func (a remoteAddress) String() string  { return a.text }

@@ -1,15 +1,15 @@
 // Package cluster keeps the files of several nodes equal with Raft, and lets one of them lead.
 //
-//   - Only the leader runs a broker. The writes of each of its transactions are an entry of the log,
-//     and it commits them, and answers, once a majority has synced that entry.
-//   - A batch that writes nothing is answered once a majority has confirmed the leader.
-//   - The other nodes apply the entries to their files, and pass their clients to the leader.
+//   - Only the leader runs a broker. The writes of each of the broker's transactions become one entry of the log.
+//     The broker commits them, and answers its clients, once a majority has synced that entry.
+//   - A batch that writes nothing is answered once a majority has confirmed that the leader still leads.
+//   - The other nodes apply the entries to their files, and proxy their clients to the leader.
 //   - A node that may have forgotten a vote or an entry never takes part again under its old identity.
-//   - Heartbeats wait neither for the disk nor behind entries, so no load deposes a leader.
-//   - A leader whose disk has stopped moving gives up its place.
+//   - Heartbeats wait neither for the disk nor behind entries, so load does not cause an election.
+//   - A leader whose disk hangs gives up the leadership.
 //
-// One goroutine drives Raft. It has one worker write the log and another apply it to the file, and lends
-// the file to the broker for a [Tenure].
+// One goroutine drives Raft. One worker writes the log for it, and another applies the log to the file. During a
+// [Leadership], the broker has the file instead of that second worker.
 package cluster
 
 import (
@@ -38,77 +38,81 @@ const DefaultLogBytes = 64 << 20
 // Config is what a node needs.
 type Config struct {
 	Path, Name string
-	// Peers gives addresses by name, which count before those that the cluster knows. Nodes that
-	// belong to no cluster, and all list each other, found one.
+	// Peers gives the nodes' addresses by name. They override the addresses that the cluster has stored. Nodes that
+	// belong to no cluster, and all list each other, found a new cluster.
 	Peers   map[string]string
 	Secret  string
 	Version string
-	// LogBytes is how much of the log is kept for nodes that are away.
+	// LogBytes is how much of the log is kept for nodes that are down or behind.
 	LogBytes int64
 	Log      *slog.Logger
-	// MaxClients bounds the connections that wait or are passed on, and LoginTimeout their TLS handshakes.
+	// MaxClients limits the clients that wait for a leader or are proxied to it. LoginTimeout limits their TLS
+	// handshakes.
 	MaxClients   int
 	LoginTimeout time.Duration
-	// Lead runs a broker on the file until ctx ends or the broker fails, and returns once it is closed.
-	// It opens the broker first, and on the calling goroutine.
-	Lead func(ctx context.Context, t *Tenure) error
-	// Refuse tells a client why it is turned away, in the protocol of its Door.
+	// Lead runs a broker on the file until ctx ends or the broker fails, and returns once the broker is closed. It must
+	// open the broker first, and on the calling goroutine, which is watched for a hung disk.
+	Lead func(ctx context.Context, ls *Leadership) error
+	// Refuse tells a client why it cannot be served, in the protocol of its Endpoint.
 	Refuse func(protocol string, conn net.Conn, why error)
 }
 
-// Door is a listener for clients. The leader gets them from the [Tenure.Listener] of the same protocol.
-type Door struct {
+// Endpoint is a listener for clients. The leader's broker gets them from the [Leadership.Listener] of the same
+// protocol.
+type Endpoint struct {
 	Protocol string
 	Listener net.Listener
 }
 
 // Node is one member of a cluster.
 type Node struct {
-	config Config
-	log    *slog.Logger
-	tls    *tls.Config
-	id     uint64
-	doors  []Door
+	config    Config
+	log       *slog.Logger
+	tls       *tls.Config
+	id        uint64
+	endpoints []Endpoint
 	// founders are the names in Peers, in order.
 	founders []string
 
-	life    context.Context //nolint:containedctx // It is the node's own lifetime.
-	halt    context.CancelCauseFunc
-	workers sync.WaitGroup
-	// appends has the messages with entries, which wait while the disk is behind, and inbox all others.
+	lifetime context.Context //nolint:containedctx // It is the node's own lifetime.
+	halt     context.CancelCauseFunc
+	workers  sync.WaitGroup
+	// appends carries the messages with entries, which wait while the disk is behind. inbox carries all other messages.
 	inbox, appends chan *pb.Message
 	calls          chan func()
 	device         *device
-	// stalledTicks is for how long this node's disk has not moved, which its pings tell the others.
+	// stalledTicks is how long this node's disk has made no progress. The node's pings report it to the others.
 	stalledTicks atomic.Uint32
 
-	mu   sync.Mutex
-	seen view
-	// visitors has, for each node with a link to this one, what ends with that link.
-	visitors map[uint64]context.Context
+	mu          sync.Mutex
+	currentView view
+	// inbound has a context for each node that has a link to this node. The context ends with the link.
+	inbound map[uint64]context.Context
 
 	// The rest belongs to the goroutine that drives Raft.
 	disk   *storage
 	raft   *raft.RawNode
 	status raft.BasicStatus // as of the last Ready
-	// committed is the last entry that has been passed on, and undelivered the committed ones after it.
+	// committed is the last committed entry that deliverCommitted has handled. undelivered is the committed entries
+	// after it.
 	committed   store.LogPosition
 	undelivered []*pb.Entry
-	// latest is the newest roster heard of. It says who to talk to, and is ahead of a node that was away.
-	latest   roster
-	peers    map[string]*peer
-	tenure   *Tenure
-	changes  []*change
-	incoming *incomingCopy
-	claimed  bool // a cluster that lists this node's name has called
-	probed   bool // a follower has said something that an empty append must answer
-	pacing
+	// latest is the newest roster that any node has reported, and decides which nodes to connect to. After this node
+	// has been down, latest may be newer than disk.Roster.
+	latest           roster
+	peers            map[string]*peer
+	leadership       *Leadership
+	changes          []*change
+	incoming         *incomingCopy
+	listedByCluster  bool // a cluster that lists this node's name has contacted it
+	sendEmptyAppends bool // a follower has answered a heartbeat or rejected an append, so an empty append must be sent
+	timing
 	logWriter
 	applier
 	health
 }
 
-// Open takes the file, and reads the log.
+// Open locks the file, and reads the log.
 func Open(config Config) (*Node, error) {
 	config.LogBytes = cmp.Or(config.LogBytes, DefaultLogBytes)
 	config.Version += " (" + store.Fingerprint() + ")"
@@ -124,10 +128,10 @@ func Open(config Config) (*Node, error) {
 		config: config, log: config.Log, tls: secure, id: disk.ID, disk: disk, latest: disk.Roster,
 		inbox: make(chan *pb.Message, queueLength), appends: make(chan *pb.Message), calls: make(chan func()),
 		device: openDevice(filepath.Join(disk.folder, stateName)),
-		peers:  map[string]*peer{}, visitors: map[uint64]context.Context{},
+		peers:  map[string]*peer{}, inbound: map[uint64]context.Context{},
 	}
-	n.life, n.halt = context.WithCancelCause(context.Background())
-	n.seen = view{changed: make(chan struct{}), since: time.Now(), why: "it has just started"}
+	n.lifetime, n.halt = context.WithCancelCause(context.Background())
+	n.currentView = view{changed: make(chan struct{}), since: time.Now(), why: "it has just started"}
 	if err := errors.Join(n.checkStart(), n.startRaft()); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
@@ -137,10 +141,10 @@ func Open(config Config) (*Node, error) {
 // Path returns the file's resolved path.
 func (n *Node) Path() string { return n.disk.path }
 
-// Lock returns the hold on the file, which the node keeps until it is closed.
+// Lock returns the lock on the file, which the node keeps until it is closed.
 func (n *Node) Lock() *lock.Lock { return n.disk.lock }
 
-// Close gives up the file. Call it once, and not while Run runs.
+// Close releases the file. Call it once, and not while Run runs.
 func (n *Node) Close() error {
 	n.halt(errStopped)
 	n.device.close()
@@ -149,27 +153,30 @@ func (n *Node) Close() error {
 
 var errStopped = errors.New("the node has stopped")
 
-// Run takes part in the cluster until ctx ends or the node cannot go on, and closes the listeners.
-// A leader hands over before it returns.
-func (n *Node) Run(ctx context.Context, nodes net.Listener, doors []Door) error {
-	n.doors = doors
-	n.publish()
+// Run takes part in the cluster until ctx ends or the node cannot go on, and closes the listeners. A leader transfers
+// the leadership before Run returns.
+func (n *Node) Run(ctx context.Context, nodes net.Listener, endpoints []Endpoint) error {
+	n.endpoints = endpoints
+	n.updateView()
 	open, shut := context.WithCancel(ctx)
 	defer shut()
 	clients := make(chan struct{}, n.config.MaxClients)
-	for _, door := range doors {
-		n.workers.Go(func() { n.accept(open, door.Listener, func(conn net.Conn) { n.admit(door.Protocol, conn, clients) }) })
+	for _, endpoint := range endpoints {
+		n.workers.Go(func() {
+			n.accept(open, endpoint.Listener, func(conn net.Conn) { n.routeClient(endpoint.Protocol, conn, clients) })
+		})
 	}
-	strangers := make(chan struct{}, mostStrangers)
-	n.workers.Go(func() { n.accept(n.life, nodes, func(conn net.Conn) { n.answer(conn, strangers) }) })
+	handshakes := make(chan struct{}, maxHandshakes)
+	n.workers.Go(func() { n.accept(n.lifetime, nodes, func(conn net.Conn) { n.serveLink(conn, handshakes) }) })
 	n.workers.Go(n.awaitCluster)
 	n.halt(cmp.Or(n.drive(ctx), errStopped))
 	shut()
-	n.depose()
+	n.stepDown()
 	n.workers.Wait()
-	if err := context.Cause(n.life); !errors.Is(err, errStopped) {
+	if err := context.Cause(n.lifetime); !errors.Is(err, errStopped) {
 		return err
-	} else if err := errors.Join(n.logWorker.err, n.fileWorker.err); err != nil || n.tenure != nil {
+	}
+	if err := errors.Join(n.logWorker.err, n.fileWorker.err); err != nil || n.leadership != nil {
 		return err
 	}
 	if err := n.disk.apply(n.committed.Index); err != nil {
@@ -188,14 +195,14 @@ func (n *Node) accept(ctx context.Context, listener net.Listener, serve func(net
 			n.workers.Go(func() { serve(conn) })
 		case errors.Is(err, net.ErrClosed):
 			return
-		default: // running out of descriptors is the usual cause, and passes
+		default: // the usual cause is a lack of file descriptors, which is temporary
 			n.log.Warn("cannot accept a connection", "cause", err)
 			sleep(ctx, time.Second)
 		}
 	}
 }
 
-// sleep reports whether ctx has outlasted the time.
+// sleep waits for d or until ctx ends, and returns false if ctx has ended.
 func sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
@@ -206,31 +213,33 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// post has work run on the goroutine that drives Raft, unless the node has stopped.
+// post sends work to the goroutine that drives Raft. It returns false if the node has stopped.
 func (n *Node) post(work func()) bool {
 	select {
 	case n.calls <- work:
 		return true
-	case <-n.life.Done():
+	case <-n.lifetime.Done():
 		return false
 	}
 }
 
-// do is post, and waits for the work's outcome.
+// do is post, but waits for the work and returns its error.
 func (n *Node) do(work func() error) error {
 	outcome := make(chan error, 1)
-	if !n.post(func() {
+	posted := n.post(func() {
 		err := errStopped
 		defer func() { outcome <- err }() // Raft may panic
 		err = work()
-	}) {
+	})
+	if !posted {
 		return errStopped
 	}
 	return <-outcome
 }
 
-// must stops the node if err is not nil. After a failed write or sync, nothing on its disk is certain.
-func (n *Node) must(err error) bool {
+// okOrHalt returns true if err is nil, and otherwise stops the node. After a failed write or sync, nothing on the
+// node's disk is certain.
+func (n *Node) okOrHalt(err error) bool {
 	if err != nil {
 		n.halt(fmt.Errorf("node %s has stopped: %w", n.config.Name, err))
 	}

@@ -6,7 +6,7 @@ import (
 	"runtime"
 )
 
-// syncFolder makes the names in a folder outlast a power cut. Windows has no such call, and needs none.
+// syncFolder makes a folder's entries survive a power cut. Windows has no such call, and needs none.
 func syncFolder(path string) error {
 	if runtime.GOOS == "windows" {
 		return nil

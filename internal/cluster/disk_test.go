@@ -88,8 +88,8 @@ func (d *disk) dropUnsynced() {
 	d.mount()
 }
 
-// cutPower kills the nodes first. A sync that is under way when ext4 shuts down may report success, and
-// a node that still ran would confirm on the strength of that.
+// cutPower kills the nodes first. A sync that is under way when ext4 shuts down may report success, and a node that was
+// still running would then send a confirm.
 func (s *site) cutPower(names ...string) {
 	s.kill(names...)
 	for _, name := range names {

@@ -13,8 +13,8 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 )
 
-// A follower stands for election after 0.7 to 1.4 seconds of silence, so even a split vote is settled
-// within three.
+// A follower starts an election after 0.7 to 1.4 seconds without a heartbeat, so even after a split vote there is a
+// leader within three seconds.
 const (
 	tick           = 50 * time.Millisecond
 	heartbeatTicks = 2
@@ -22,18 +22,18 @@ const (
 
 	queueLength   = 256
 	inflightBytes = 8 << 20
-	// backlogBytes of entries may wait to be written or applied. A follower then takes no more, which
-	// bounds its memory, and how much it must apply before it can lead.
+	// backlogBytes of entries may wait to be written or applied. A follower then takes no more entries. That limits its
+	// memory, and how much it must apply before it can lead.
 	backlogBytes = 4 << 20
 )
 
-// pacing is what counts ticks.
-type pacing struct {
+// timing is the node's clock and deadlines, in ticks.
+type timing struct {
 	ticks      int
 	campaignAt int
 	// voteTicks is how long this node has taken to save its latest term or vote.
 	voteTicks int
-	// leaveAt is when a node that was asked to stop gives up on handing over.
+	// leaveAt is the tick at which a node that was asked to stop gives up on transferring the leadership.
 	leaveAt int
 }
 
@@ -54,17 +54,17 @@ func (n *Node) startRaft() (err error) {
 // drive is the goroutine that drives Raft. It returns when the node has stopped or left.
 func (n *Node) drive(ctx context.Context) (err error) {
 	defer func() {
-		if p := recover(); p != nil { // it is how Raft reports a log that it cannot read
+		if p := recover(); p != nil { // Raft panics if it cannot read the log
 			err = fmt.Errorf("node %s has stopped: %v", n.config.Name, p)
 		}
 	}()
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	n.learn(n.latest)
+	n.updateRoster(n.latest)
 	if voters := n.disk.Roster.confState().Voters; slices.Equal(voters, []uint64{n.id}) {
 		n.campaignAt = 1
 	}
-	for leave := ctx.Done(); n.life.Err() == nil && !n.hasLeft(); {
+	for leave := ctx.Done(); n.lifetime.Err() == nil && !n.hasLeft(); {
 		appends := n.appends
 		if n.backlog() > backlogBytes {
 			appends = nil
@@ -84,8 +84,8 @@ func (n *Node) drive(ctx context.Context) (err error) {
 		case <-leave:
 			leave = nil
 			n.leaveAt = n.ticks + 4*electionTicks
-			n.stepAside()
-		case <-n.life.Done():
+			n.handOverToBest()
+		case <-n.lifetime.Done():
 		}
 		n.advance()
 	}
@@ -93,7 +93,11 @@ func (n *Node) drive(ctx context.Context) (err error) {
 }
 
 func (n *Node) hasLeft() bool {
-	return n.leaveAt > 0 && (n.ticks > n.leaveAt || n.tenure == nil && n.raft.BasicStatus().LeadTransferee == raft.None)
+	if n.leaveAt == 0 {
+		return false
+	}
+	handedOver := n.leadership == nil && n.raft.BasicStatus().LeadTransferee == raft.None
+	return handedOver || n.ticks > n.leaveAt
 }
 
 func (n *Node) leads() bool { return n.status.RaftState == raft.StateLeader }
@@ -106,14 +110,14 @@ func (n *Node) backlog() int64 {
 func (n *Node) step(m *pb.Message) {
 	fromLeader := m.GetType() == pb.MsgHeartbeat && m.GetTerm() >= n.status.GetTerm()
 	if fromLeader && !n.installing() && m.GetCommit() > n.disk.last().Index {
-		n.must(fmt.Errorf("its log lacks entries that it had confirmed, as if restored from a backup. %s", n.disk.wayBack()))
+		n.okOrHalt(fmt.Errorf("its log lacks entries that it had confirmed, as if restored from a backup. %s", n.disk.recoveryAdvice()))
 		return
 	}
 	if m.GetType() == pb.MsgTimeoutNow && n.stuck {
 		return
 	}
-	n.probed = n.probed || m.GetType() == pb.MsgHeartbeatResp || m.GetReject()
-	_ = n.raft.Step(m) // it refuses only what comes from a node that is not a member
+	n.sendEmptyAppends = n.sendEmptyAppends || m.GetType() == pb.MsgHeartbeatResp || m.GetReject()
+	_ = n.raft.Step(m) // Step refuses only messages from a node that is not a member
 }
 
 func (n *Node) tick() {
@@ -122,17 +126,18 @@ func (n *Node) tick() {
 		n.raft.Tick()
 	}
 	if n.ticks == n.campaignAt && n.status.Lead == raft.None && n.status.RaftState == raft.StateFollower {
-		_ = n.raft.Campaign() // a learner cannot
+		_ = n.raft.Campaign() // this fails for a learner, which must not campaign
 	}
 	n.checkHealth()
 	n.hurryHandOver()
 	n.upkeepDue = true
 	n.promote()
-	n.publish()
+	n.updateView()
 }
 
-// waitsForVotes stops the election's clock while this node saves a vote. A candidate then gives the
-// others as long to save theirs. Without that, nodes with slow disks would never finish an election.
+// waitsForVotes reports whether Raft's clock should skip this tick. The clock stops while this node saves a vote. A
+// candidate then stops it for as long again, so that the others can save their votes. Without that, nodes with slow
+// disks would never finish an election.
 func (n *Node) waitsForVotes() bool {
 	switch {
 	case n.leads():
@@ -147,7 +152,8 @@ func (n *Node) waitsForVotes() bool {
 	return false
 }
 
-// lostLink starts an election at once when the leader's process has died, and not if a link was all that broke.
+// lostLink runs when another node's link has broken. If that node is the leader and answers no probe, its process has
+// probably died, so an election starts without waiting for the timeout.
 func (n *Node) lostLink(id uint64) {
 	p := n.peerWithID(id)
 	if id != n.status.Lead || p == nil {
@@ -163,7 +169,7 @@ func (n *Node) lostLink(id uint64) {
 	})
 }
 
-// lostLeader lets the voters campaign in turn, so as not to split the vote.
+// lostLeader schedules this node's campaign. The voters campaign in the order of their ids, to avoid a split vote.
 func (n *Node) lostLeader(id uint64) {
 	if id != n.status.Lead || n.raft.ForgetLeader() != nil {
 		return
@@ -176,30 +182,31 @@ func (n *Node) lostLeader(id uint64) {
 	}
 }
 
-// advance does all that Raft asks for, and then what follows from it.
+// advance handles all of Raft's output, and then starts the broker or a file job if either is due.
 func (n *Node) advance() {
-	for n.life.Err() == nil {
-		if n.proposeChange(); !n.raft.HasReady() {
+	for n.lifetime.Err() == nil {
+		n.proposeChange()
+		if !n.raft.HasReady() {
 			break
 		}
 		ready := n.raft.Ready()
 		n.handle(&ready)
 	}
-	if n.life.Err() == nil {
-		n.takeOffice()
-		n.tendFile()
+	if n.lifetime.Err() == nil {
+		n.startLeadership()
+		n.startFileJob()
 	}
 }
 
 func (n *Node) handle(ready *raft.Ready) {
 	before := n.status
 	n.status = n.raft.BasicStatus()
-	promised := n.status.GetTerm() != n.disk.state.Term || n.status.GetVote() != n.disk.Vote
-	if promised {
+	voteChanged := n.status.GetTerm() != n.disk.state.Term || n.status.GetVote() != n.disk.Vote
+	if voteChanged {
 		n.disk.state.Term, n.disk.Vote, n.gathered.vote = n.status.GetTerm(), n.status.GetVote(), true
 	}
 	if !n.leads() || n.status.GetTerm() != before.GetTerm() {
-		n.depose()
+		n.stepDown()
 	}
 	n.undelivered = append(n.undelivered, ready.CommittedEntries...)
 	n.deliverCommitted()
@@ -207,27 +214,27 @@ func (n *Node) handle(ready *raft.Ready) {
 		switch m.GetType() {
 		case pb.MsgStorageAppend:
 			n.gather(m)
-		case pb.MsgStorageApply: // it repeats the committed entries
-		case pb.MsgVote: // or the node could lead in a term that a crash makes it forget
+		case pb.MsgStorageApply: // deliverCommitted has handled the same entries
+		case pb.MsgVote: // sent once the term is saved, or the node could lead in a term that a crash makes it forget
 			n.gathered.replies = append(n.gathered.replies, m)
 		default:
 			n.send(m)
 		}
 	}
-	n.probed = false
+	n.sendEmptyAppends = false
 	n.writeLog()
 	for _, read := range ready.ReadStates {
-		n.tenure.confirmed(read.RequestCtx)
+		n.leadership.confirmed(read.RequestCtx)
 	}
-	if ready.SoftState != nil || promised {
-		n.publish()
+	if ready.SoftState != nil || voteChanged {
+		n.updateView()
 	}
 }
 
 func isChange(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange }
 
-// deliverCommitted passes committed entries on, to the broker or the file. It stops at a change of members
-// until that is saved, since a restart replays no entry that the file has.
+// deliverCommitted passes committed entries on, to the broker or the file. It stops at a change of members until the
+// change is saved, since a restart does not replay the entries that the file already has.
 func (n *Node) deliverCommitted() {
 	count := 0
 	for _, e := range n.undelivered {
@@ -236,12 +243,12 @@ func (n *Node) deliverCommitted() {
 			break
 		}
 		if e.GetType() == pb.EntryNormal {
-			n.tenure.committed(e)
+			n.leadership.committed(e)
 		} else if !isChange(e) {
-			n.must(errors.New("the log has an entry of an unknown type"))
+			n.okOrHalt(errors.New("the log has an entry of an unknown type"))
 			return
 		}
-		n.committed = markOf(e)
+		n.committed = positionOf(e)
 		count++
 	}
 	if count > 0 {
@@ -252,11 +259,11 @@ func (n *Node) deliverCommitted() {
 
 func (n *Node) send(m *pb.Message) {
 	p := n.peerWithID(m.GetTo())
-	if p == nil || n.withholds(m) {
+	if p == nil || n.suppresses(m) {
 		return
 	}
 	if m.GetCommit() > n.committed.Index {
-		// A node that hears of its removal exits, so the leader must have saved that first.
+		// A node exits when it learns of its removal, so the leader must have saved the removal before announcing it.
 		m.Commit = new(n.committed.Index)
 	}
 	switch m.GetType() {
@@ -272,7 +279,7 @@ func (n *Node) send(m *pb.Message) {
 // sendAppend leaves out the appends that only announce a commit, which would double the messages of a busy
 // cluster. The next append or heartbeat announces it too.
 func (n *Node) sendAppend(p *peer, m *pb.Message) {
-	if len(m.Entries) == 0 && !n.probed {
+	if len(m.Entries) == 0 && !n.sendEmptyAppends {
 		return
 	}
 	// Raft repeats a probe at each heartbeat until it is answered, so a probe must be small.

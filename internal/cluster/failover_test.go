@@ -27,7 +27,7 @@ import (
 
 func (s *site) get(name, path string) (status int, body string) {
 	s.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: waitTimeout}
 	response, err := client.Get("http://" + s.nodes[name].address("http") + path)
 	s.must(err)
 	defer response.Body.Close()
@@ -36,10 +36,10 @@ func (s *site) get(name, path string) (status int, body string) {
 	return response.StatusCode, string(text)
 }
 
-func TestWhatADeadNodesClientsHeldReturnsFlagged(t *testing.T) {
+func TestPendingMessagesOfADeadNodesClientsAreRedelivered(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	leader, doomed, survivor := order[0], order[1], order[2]
 	bystander, holder := s.talk(survivor), s.talk(doomed)
 	for _, command := range []string{"QUEUE jobs", "PUBLISH jobs :one", "PUBLISH jobs :two", "PUBLISH jobs :three"} {
@@ -77,11 +77,11 @@ func TestWhatADeadNodesClientsHeldReturnsFlagged(t *testing.T) {
 func TestACutOffNodeServesNothingAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	old, other := order[0], order[1]
 	reader := s.talk(old)
 	s.hear(reader, "STREAM s", "OK")
-	// While it is paused it cannot notice that it has been replaced, and it wakes to a question.
+	// A paused leader cannot notice that it has been replaced. When it resumes, a client's command is waiting.
 	s.signal(old, syscall.SIGSTOP)
 	s.isolate(old)
 	s.eventually("another leader", func() error {
@@ -92,7 +92,7 @@ func TestACutOffNodeServesNothingAndSaysWhy(t *testing.T) {
 	})
 	s.must(reader.send("SHOW-STREAM s"))
 	s.signal(old, syscall.SIGCONT)
-	// It may notice before it reads the question, and then only hangs up.
+	// The old leader may step down before it reads the command, and then only hangs up.
 	if reply, _ := reader.read(); reply != "" && !strings.Contains(reply, "closed") {
 		t.Errorf("the old leader answered %q", reply)
 	}
@@ -113,14 +113,14 @@ func TestACutOffNodeServesNothingAndSaysWhy(t *testing.T) {
 	s.must(client.Close())
 
 	s.heal(true)
-	s.settle(order[1], order[2], old)
+	s.awaitVoters(order[1], order[2], old)
 	s.expect(old, "consume s --from first", "new\n")
 }
 
 func TestAWriteWithoutAMajorityIsNotConfirmed(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	writer := s.talk(order[0])
 	s.hear(writer, "QUEUE jobs", "OK")
 	s.isolate(order[0])
@@ -136,7 +136,7 @@ func TestAWriteWithoutAMajorityIsNotConfirmed(t *testing.T) {
 func TestACommandGoesOnThroughTheNextLeader(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	s.run(order[0], "stream create s")
 	s.run(order[0], "publish s one")
 	follow := s.command(t.Context(), order[2], "consume", "s", "--from", "first", "--follow", "--count", "3")
@@ -146,7 +146,7 @@ func TestACommandGoesOnThroughTheNextLeader(t *testing.T) {
 	_, err = io.ReadFull(out, make([]byte, len("one\n")))
 	s.must(err)
 	s.run(order[2], "cluster transfer "+order[1])
-	if now := s.settle(founders...); now[0] != order[1] {
+	if now := s.awaitVoters(founders...); now[0] != order[1] {
 		t.Errorf("the leader is %s, not %s", now[0], order[1])
 	}
 	s.run(order[0], "publish s two")
@@ -173,20 +173,20 @@ func (s *site) selfSigned(name, file string) *tls.Config {
 	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}}
 }
 
-func TestAFollowerPassesOnWhoAClientIs(t *testing.T) {
+func TestAFollowerTellsTheLeaderWhoAClientIs(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "--line-tls", "127.0.0.1:0", "--tls-cert", "tls.pem", "--tls-client-ca", "tls.pem")
 	config := s.selfSigned("ann", "tls.pem")
 	_, err := s.try("b", "a long password\n", "user", "add", "ann")
 	s.must(err)
 	s.start(founders...)
-	follower := s.settle(founders...)[1]
+	follower := s.awaitVoters(founders...)[1]
 
 	s.hear(s.talk(follower), "CLUSTER", "ERR denied")
 	conn, err := tls.Dial("tcp", s.nodes[follower].address("line-tls"), config)
 	s.must(err)
 	defer conn.Close() //nolint:errcheck // The test is over.
-	ann := newTalker(conn, patience)
+	ann := newTalker(conn, waitTimeout)
 	s.hear(ann, "WHOAMI", "ann")
 	for _, command := range []string{"ADD-NODE x 127.0.0.1:1", "REMOVE-NODE " + follower, "TRANSFER-LEADER " + follower} {
 		s.hear(ann, command, "ERR denied")
@@ -196,7 +196,7 @@ func TestAFollowerPassesOnWhoAClientIs(t *testing.T) {
 	}
 }
 
-func TestLinksThatBreakAndComeBackDeposeNoLeader(t *testing.T) {
+func TestLinksThatBreakAndComeBackCauseNoElection(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
 	s.run("a", "stream create probe")
@@ -212,10 +212,10 @@ func TestLinksThatBreakAndComeBackDeposeNoLeader(t *testing.T) {
 	}
 }
 
-func TestALeaderWhoseFileIsLockedGoes(t *testing.T) {
+func TestALeaderWhoseFileIsLockedStepsDown(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	s.run(order[0], "stream create probe")
 	db, err := sql.Open("sqlite", s.file(order[0])+"?_txlock=immediate&_pragma=busy_timeout(10000)")
 	s.must(err)
@@ -231,11 +231,11 @@ func TestALeaderWhoseFileIsLockedGoes(t *testing.T) {
 }
 
 // A follower whose link breaks calls the leader to see whether it has died. The same fault may break that call.
-func TestABrokenCallToTheLeaderDoesNotDeposeIt(t *testing.T) {
+func TestABrokenProbeOfTheLeaderCausesNoElection(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
 	s.run("a", "stream create probe")
-	leader := s.settle(founders...)[0]
+	leader := s.awaitVoters(founders...)[0]
 	for range 3 {
 		s.keepsLeader(func() {
 			for _, name := range founders {

@@ -19,7 +19,7 @@ var (
 	faultSeed  = flag.Uint64("seed", 1, "what chooses their order, victims and lengths")
 )
 
-// nemesis makes faults. Each starts on a settled cluster, and ends with all running again.
+// nemesis injects faults. Each fault starts on a healthy cluster, and ends with all nodes running again.
 type nemesis struct {
 	*site
 	random *rand.Rand
@@ -100,7 +100,7 @@ var faults = map[string]func(*nemesis){
 		n.command("cluster add d " + n.route("", "d"))
 		n.start("d")
 		if n.toss() {
-			n.settle(append(n.order, "d")...)
+			n.awaitVoters(append(n.order, "d")...)
 			n.command("cluster transfer d")
 		}
 		n.remove("d")
@@ -108,7 +108,7 @@ var faults = map[string]func(*nemesis){
 	"remove a node, and add it": func(n *nemesis) {
 		victim := n.anyone()
 		n.remove(victim)
-		rest := n.settle(slices.DeleteFunc(n.order, func(name string) bool { return name == victim })...)
+		rest := n.awaitVoters(slices.DeleteFunc(n.order, func(name string) bool { return name == victim })...)
 		n.start(victim)
 		n.eventually("the node to be added", func() (err error) {
 			for _, leader := range rest { // each has its own route
@@ -134,7 +134,7 @@ func (s *site) fanOut(through string) (queues []string) {
 	return queues
 }
 
-// longFaults leave a file that is slow to copy and to check, so a short run has them in TestAFanOutDeposesNoLeader.
+// longFaults leave a file that is slow to copy and to check, so a short run has them in TestAFanOutCausesNoElection.
 var longFaults = map[string]func(*nemesis){
 	"send 2 MiB to 200 queues": func(n *nemesis) {
 		n.keepsLeader(func() {
@@ -167,7 +167,7 @@ var diskFaults = map[string]func(*nemesis){
 		n.cutPower(n.order...)
 		n.start(n.order...)
 	},
-	// What only these two had synced must come back with the follower.
+	// Entries that only these two nodes had synced must come back with the follower.
 	"cut the power of a majority": func(n *nemesis) {
 		leader, follower, absent := n.order[0], n.order[1], n.order[2]
 		n.kill(absent)
@@ -260,7 +260,7 @@ func TestFaults(t *testing.T) {
 		maps.Copy(faults, longFaults)
 	}
 	s.start(founders...)
-	s.settle(founders...)
+	s.awaitVoters(founders...)
 	n := &nemesis{site: s, random: rand.New(rand.NewPCG(*faultSeed, 0)), failovers: map[string][]time.Duration{}}
 	s.run("a", "stream create probe")
 	h, stopClients := s.startClients()
@@ -269,12 +269,12 @@ func TestFaults(t *testing.T) {
 		if i%len(kinds) == 0 {
 			n.random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
 		}
-		n.order = s.settle(founders...)
+		n.order = s.awaitVoters(founders...)
 		n.linger()
 		t.Logf("%6.1fs  %s", h.now().Seconds(), kinds[i%len(kinds)])
 		faults[kinds[i%len(kinds)]](n)
 	}
-	s.settle(founders...)
+	s.awaitVoters(founders...)
 	stopClients()
 	s.run("a", "stream delete probe")
 	s.converge(founders...)
@@ -286,7 +286,8 @@ func TestFaults(t *testing.T) {
 	copies := 0
 	for _, node := range s.nodes {
 		log := strings.Join(node.log, "\n")
-		if copies += strings.Count(log, "installed a copy"); strings.Contains(log, "level=ERROR") || strings.Contains(log, "has stopped") || strings.Contains(log, "DATA RACE") {
+		copies += strings.Count(log, "installed a copy")
+		if strings.Contains(log, "level=ERROR") || strings.Contains(log, "has stopped") || strings.Contains(log, "DATA RACE") {
 			t.Errorf("node %s has failed:\n%s", node.name, log)
 		}
 	}
@@ -302,13 +303,13 @@ func TestFaults(t *testing.T) {
 	}
 }
 
-func TestAFanOutDeposesNoLeader(t *testing.T) {
+func TestAFanOutCausesNoElection(t *testing.T) {
 	t.Parallel()
 	if testing.Short() {
 		t.Skip("it writes over 2 GB")
 	}
 	s := newCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	s.keepsLeader(func() {
 		queues := s.fanOut(order[1])
 		for _, name := range order {

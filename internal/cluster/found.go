@@ -13,8 +13,9 @@ import (
 
 const (
 	foundingInterval = 100 * time.Millisecond
-	// lonePause gives a cluster that has grown from this node the time to call, before it founds another.
-	lonePause = 5 * redialPause
+	// singleNodeDelay is how long a node that lists only itself waits before it founds a cluster. It may have lost its
+	// disk, and the cluster that it founded earlier needs time to contact it.
+	singleNodeDelay = 5 * redialPause
 )
 
 // checkStart refuses a node that can never take part.
@@ -38,29 +39,31 @@ func (n *Node) errUsed() error {
 		"or let it found a new cluster whose other nodes start without files", n.disk.path)
 }
 
-// awaitCluster runs until the node belongs to a cluster. That takes it in by itself, if it exists.
+// awaitCluster runs until the node belongs to a cluster. It tries to found a cluster; an existing cluster that lists
+// this node contacts it without being asked.
 func (n *Node) awaitCluster() {
 	began := time.Now()
 	if len(n.founders) == 1 {
-		sleep(n.life, lonePause)
+		sleep(n.lifetime, singleNodeDelay)
 	}
 	for reported := ""; n.view().cluster == ""; {
 		why, err := n.tryFounding()
 		if err != nil {
-			n.halt(err) // unless it has stopped already
+			n.halt(err) // does nothing if the node has stopped already
 		} else if why != reported && why != "" && time.Since(began) > time.Second {
 			n.log.Info("waiting to join a cluster", "cause", why)
 			reported = why
 		}
-		if !sleep(n.life, foundingInterval+min(time.Since(began)/20, time.Second)) {
+		if !sleep(n.lifetime, foundingInterval+min(time.Since(began)/20, time.Second)) {
 			return
 		}
 	}
 }
 
-// tryFounding founds a cluster if every peer has answered that it belongs to none, and this node is the
-// one that they would all choose: the one whose file has contents, or else the first by name. So nodes
-// that have lost their disks never found a second cluster beside one that is only down.
+// tryFounding founds a cluster if every peer has answered that it belongs to none, and this node is the founder that
+// they would all choose: the node whose file has contents, or else the first by name. Since every peer must answer,
+// nodes that have lost their disks never found a second cluster while the first is only down. The result says why the
+// node is still waiting.
 func (n *Node) tryFounding() (why string, err error) {
 	const add = "'coney cluster add' on one of its nodes lets this one in, unless it is listed already"
 	if !slices.Contains(n.founders, n.config.Name) {
@@ -70,13 +73,13 @@ func (n *Node) tryFounding() (why string, err error) {
 	var used []string
 	for _, name := range n.founders {
 		m, answer := member{Name: name, Address: n.config.Peers[name], Voter: true}, n.hello(probe)
-		var unheard error
+		var probeErr error
 		if name != n.config.Name {
-			answer, unheard = n.probe(m)
+			answer, probeErr = n.probe(m)
 		}
 		switch {
-		case unheard != nil:
-			why = fmt.Sprintf("founding one needs every peer, and node %s has not answered: %v", name, gist(unheard))
+		case probeErr != nil:
+			why = fmt.Sprintf("founding one needs every peer, and node %s has not answered: %v", name, rootCause(probeErr))
 		case answer.Cluster != "" && n.view().used:
 			return "", n.errUsed()
 		case answer.Cluster != "":
@@ -108,52 +111,55 @@ func (n *Node) tryFounding() (why string, err error) {
 }
 
 func (n *Node) found(members []member) error {
-	if n.disk.Cluster == "" && n.claimed && n.disk.used {
+	if n.disk.Cluster == "" && n.listedByCluster && n.disk.used {
 		return n.errUsed()
-	} else if n.disk.Cluster != "" || n.claimed {
+	} else if n.disk.Cluster != "" || n.listedByCluster {
 		return nil
 	}
 	if err := n.disk.found(members); err != nil {
 		return err
 	}
 	n.log.Info("founded a cluster", "nodes", strings.Join(n.founders, ","))
-	n.learn(n.disk.Roster)
+	n.updateRoster(n.disk.Roster)
 	n.campaignAt = n.ticks + 2 // once the links are up
 	return n.startRaft()
 }
 
-// verify reads a whole file, so that its damage stays on this node.
+// verify checks a whole file, so that damage does not spread to other nodes.
 func (n *Node) verify(path string) error {
-	report, err := repair.Check(n.life, path)
+	report, err := repair.Check(n.lifetime, path)
 	if err == nil && len(report.Findings) > 0 {
 		return store.Damaged("%s", report.Findings[0])
 	}
 	return err
 }
 
-// meet acts on what another node has said of itself.
-func (n *Node) meet(other *hello) {
+// handleHello acts on another node's hello: this node may join that node's cluster, add that node, or update its
+// roster.
+func (n *Node) handleHello(other *hello) {
 	if _, listed := other.Roster.named(n.config.Name); listed {
-		n.claimed = true
+		n.listedByCluster = true
 	}
 	if n.disk.Cluster == "" && other.Cluster != "" && !n.disk.used && other.Roster.has(n.id) {
 		n.disk.Cluster, n.disk.Admitted = other.Cluster, other.Roster.Index
-		if !n.must(n.disk.save(n.disk.folder)) {
+		if !n.okOrHalt(n.disk.save(n.disk.folder)) {
 			return
 		}
 		n.log.Info("joined a cluster")
 	}
 	if other.Cluster == "" && !other.Used {
-		n.enlist(other.Name, other.ID)
+		n.addNewNode(other.Name, other.ID)
 	} else if other.Cluster != "" && other.Cluster == n.disk.Cluster {
-		n.learn(other.Roster)
+		n.updateRoster(other.Roster)
 	}
 }
 
-// learn takes note of a committed roster, and keeps a link to each other member of the latest.
-func (n *Node) learn(r roster) {
+// updateRoster keeps a committed roster if it is the latest, and keeps a link to each other member of the latest
+// roster.
+func (n *Node) updateRoster(r roster) {
 	if r.Index >= max(n.latest.Index, n.disk.Admitted) {
-		if n.latest = r; r.Index > 0 && !r.has(n.id) {
+		n.latest = r
+		if r.Index > 0 && !r.has(n.id) {
 			n.halt(n.errRemoved())
 			return
 		}
@@ -164,7 +170,7 @@ func (n *Node) learn(r roster) {
 			delete(n.peers, name)
 		}
 	}
-	n.publish() // before a new link tells anyone of this node
+	n.updateView() // before a new link sends a hello, which is built from the view
 	for _, m := range n.latest.Members {
 		if m.ID != n.id && n.peers[m.Name] == nil {
 			n.peers[m.Name] = n.startPeer(m)

@@ -49,7 +49,7 @@ func (s *site) delayCalls(name, calls string, delay time.Duration, files ...stri
 	}
 }
 
-func TestALeaderGoesWhereverItsDiskHangs(t *testing.T) {
+func TestALeaderStepsDownWhereverItsDiskHangs(t *testing.T) {
 	t.Parallel()
 	s := newTracedCluster(t)
 	c := s.talk("a")
@@ -62,14 +62,14 @@ func TestALeaderGoesWhereverItsDiskHangs(t *testing.T) {
 		{"a commit", "pwrite64", "-wal", "PUBLISH probe :x"},
 		{"a checkpoint", "fsync,fdatasync", "", "PUBLISH probe :" + strings.Repeat("x", 5<<20)},
 	} {
-		order := s.settle(founders...)
+		order := s.awaitVoters(founders...)
 		leader := order[0]
 		files, err := filepath.Glob(s.file(leader) + hang.suffix)
 		s.must(err)
 		own, passed := s.talk(leader), s.talk(order[1])
 		s.hear(own, "PING", "OK")
 		s.hear(passed, "PING", "OK")
-		release, began := s.delayCalls(leader, hang.calls, 2*patience, files...), time.Now()
+		release, began := s.delayCalls(leader, hang.calls, 2*waitTimeout, files...), time.Now()
 		s.must(own.send("%s", hang.command))
 		for _, c := range []*talker{own, passed} {
 			if _, err := io.Copy(io.Discard, c); errors.Is(err, os.ErrDeadlineExceeded) {
@@ -88,10 +88,10 @@ func TestALeaderGoesWhereverItsDiskHangs(t *testing.T) {
 }
 
 // A checkpoint then takes longer than a hang may, and so does an election.
-func TestSlowDisksDeposeNoLeaderAndStillElectOne(t *testing.T) {
+func TestSlowDisksKeepALeaderAndCanStillElectOne(t *testing.T) {
 	t.Parallel()
 	s := newTracedCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	for _, name := range founders {
 		defer s.delayCalls(name, "fsync,fdatasync", 800*time.Millisecond)()
 	}

@@ -28,7 +28,8 @@ var binary = flag.String("coney", "", "test this binary instead of building one"
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	if flag.Parse(); *binary == "" {
+	flag.Parse()
+	if *binary == "" {
 		folder, err := os.MkdirTemp("", "coney-cluster")
 		if err != nil {
 			panic(err)
@@ -42,12 +43,12 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// patience only keeps a failing test from hanging.
-const patience = 40 * time.Second
+// waitTimeout only keeps a failing test from hanging.
+const waitTimeout = 40 * time.Second
 
 var founders = []string{"a", "b", "c"}
 
-// site is real processes, between each two of which lies a proxy. The node d is not a founder.
+// site is a cluster of real processes, with a proxy between each pair. The node d is not a founder.
 type site struct {
 	*testing.T
 	folder string
@@ -103,7 +104,7 @@ func newCluster(t *testing.T) *site {
 	t.Helper()
 	s := newSite(t)
 	s.start(founders...)
-	s.settle(founders...)
+	s.awaitVoters(founders...)
 	return s
 }
 
@@ -229,9 +230,9 @@ func (s *site) keepsLeader(load func()) {
 	s.Helper()
 	before := s.leaderships()
 	load()
-	s.settle(founders...)
+	s.awaitVoters(founders...)
 	if s.leaderships() != before {
-		s.Fatal("a healthy leader was deposed")
+		s.Fatal("a healthy leader lost the leadership")
 	}
 }
 
@@ -240,7 +241,7 @@ func (s *site) eventually(what string, check func() error) {
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		if err := check(); err == nil {
 			return
-		} else if time.Since(began) > patience {
+		} else if time.Since(began) > waitTimeout {
 			s.Fatalf("waited in vain for %s: %v", what, err)
 		}
 	}
@@ -270,7 +271,7 @@ func (s *site) wait(name string) int {
 	s.Helper()
 	select {
 	case <-s.nodes[name].exited:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		s.signal(name, syscall.SIGQUIT)
 		<-s.nodes[name].exited
 		s.Fatalf("node %s has not exited:\n%s", name, s.nodes[name].logged())

@@ -18,21 +18,21 @@ import (
 )
 
 const (
-	// silence is how long a link may carry nothing before it counts as broken.
-	silence = 3 * time.Second
-	// mostStrangers bounds the connections that have not proved the secret yet.
-	mostStrangers = 1024
+	// linkTimeout is how long a link may carry nothing before it counts as broken.
+	linkTimeout = 3 * time.Second
+	// maxHandshakes limits the connections that have not yet proved that they have the secret.
+	maxHandshakes = 1024
 	largestHello  = 64 << 10
-	// sendBuffer bounds what one link has on the network, so that heartbeats meet no long queue there.
+	// sendBuffer limits the bytes that one link has in flight, so that heartbeats meet no long queue on the network.
 	sendBuffer = 256 << 10
 )
 
 var errSecret = errors.New("it does not have the same secret")
 
-// newTLS returns the settings of both ends of a link. All nodes derive one key from the secret, and
-// each proves to the other that it has it.
+// newTLS returns the TLS settings for both ends of a link. All nodes derive the same key from the secret, and each end
+// proves to the other that it has the key.
 func newTLS(secret string) (*tls.Config, error) {
-	const rounds = 200_000 // anyone can learn the public key, and try guesses against it
+	const rounds = 200_000 // makes guessing slow: anyone can learn the public key, and test guesses against it
 	seed, err := pbkdf2.Key(sha256.New, secret, []byte("coney cluster link"), rounds, ed25519.SeedSize)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func newTLS(secret string) (*tls.Config, error) {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
 		SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true, ClientAuth: tls.RequireAnyClientCert,
-		InsecureSkipVerify: true, // names, dates and authorities mean nothing here; the key is what is checked
+		InsecureSkipVerify: true, // VerifyConnection checks the key; names, dates and authorities mean nothing here
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) > 0 {
 				if theirs, ok := state.PeerCertificates[0].PublicKey.(ed25519.PublicKey); ok && theirs.Equal(key.Public()) {
@@ -61,11 +61,11 @@ func newTLS(secret string) (*tls.Config, error) {
 type purpose string
 
 const (
-	probe      purpose = "probe"
-	messages   purpose = "messages"
-	logEntries purpose = "entries"
-	fileCopy   purpose = "copy"
-	passing    purpose = "client"
+	probe         purpose = "probe"
+	messages      purpose = "messages"
+	logEntries    purpose = "entries"
+	fileCopy      purpose = "copy"
+	proxiedClient purpose = "client"
 )
 
 // hello is the first frame in each direction. Version and Name keep their meaning in every version.
@@ -77,11 +77,11 @@ type hello struct {
 	Used          bool
 	Founders      []string
 
-	// These are the caller's.
+	// Only the node that dials sets these.
 	Purpose purpose
 	To      uint64
 	Client  *client `json:",omitempty"`
-	// Refusal is the answer's.
+	// Only the node that answers sets Refusal.
 	Refusal string
 }
 
@@ -93,23 +93,23 @@ func (n *Node) hello(p purpose) *hello {
 	}
 }
 
-// link is a connection between two nodes. Unless its patience is zero, a read or a write fails when it
-// makes no progress for that long.
+// link is a connection between two nodes. Unless timeout is zero, a read or a write fails when it makes no progress for
+// that long.
 type link struct {
 	*tls.Conn
-	patience time.Duration
+	timeout time.Duration
 }
 
 func newLink(conn *tls.Conn) *link {
 	if socket, ok := conn.NetConn().(*net.TCPConn); ok {
 		_ = socket.SetWriteBuffer(sendBuffer) // the link works without it
 	}
-	return &link{conn, silence}
+	return &link{conn, linkTimeout}
 }
 
 func (l *link) Read(b []byte) (int, error) {
-	if l.patience > 0 {
-		_ = l.SetReadDeadline(time.Now().Add(l.patience)) // the read fails if this does
+	if l.timeout > 0 {
+		_ = l.SetReadDeadline(time.Now().Add(l.timeout)) // the read fails if this does
 	}
 	return l.Conn.Read(b)
 }
@@ -118,15 +118,15 @@ func (l *link) Write(b []byte) (total int, err error) {
 	const step = 64 << 10
 	var n int
 	for ; total < len(b) && err == nil; total += n {
-		if l.patience > 0 {
-			_ = l.SetWriteDeadline(time.Now().Add(l.patience)) // the write fails if this does
+		if l.timeout > 0 {
+			_ = l.SetWriteDeadline(time.Now().Add(l.timeout)) // the write fails if this does
 		}
 		n, err = l.Conn.Write(b[total:min(total+step, len(b))])
 	}
 	return total, err
 }
 
-// Close says no goodbye, which could wait for a node that is not reading.
+// Close sends no TLS close_notify, since that could block on a node that is not reading.
 func (l *link) Close() error { return l.NetConn().Close() }
 
 // closeWith closes the link when ctx ends, or at the latest when the returned function is called.
@@ -138,7 +138,7 @@ func (l *link) closeWith(ctx context.Context) (closeNow func()) {
 	}
 }
 
-// A frame is its length, and that many bytes.
+// A frame is a length of lengthBytes, followed by that many bytes.
 const lengthBytes = 4
 
 func readFrame(r io.Reader, limit uint32) ([]byte, error) {
@@ -172,10 +172,10 @@ func readJSON[T any](r io.Reader) (*T, error) {
 	return value, err
 }
 
-// dial opens a link. It returns the answer, which is empty unless the right node has given it, even
-// with the error of a refusal.
-func (n *Node) dial(ctx context.Context, m member, greeting *hello) (*link, *hello, error) {
-	ctx, cancel := context.WithTimeout(ctx, silence)
+// dial opens a link, and returns the other node's hello. The hello is never nil. It is empty unless the expected node
+// has answered, and it is filled in even if that node has refused the link.
+func (n *Node) dial(ctx context.Context, m member, ownHello *hello) (*link, *hello, error) {
+	ctx, cancel := context.WithTimeout(ctx, linkTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", m.Address)
 	if err != nil {
@@ -183,8 +183,8 @@ func (n *Node) dial(ctx context.Context, m member, greeting *hello) (*link, *hel
 	}
 	l, answer := newLink(tls.Client(conn, n.tls)), &hello{}
 	stop := context.AfterFunc(ctx, func() { _ = l.Close() })
-	greeting.To = m.ID
-	if err = writeJSON(l, greeting); err == nil {
+	ownHello.To = m.ID
+	if err = writeJSON(l, ownHello); err == nil {
 		answer, err = readJSON[hello](l)
 	}
 	switch {
@@ -210,26 +210,27 @@ func (n *Node) errVersion(other *hello) error {
 }
 
 func (n *Node) probe(m member) (*hello, error) {
-	l, answer, err := n.dial(n.life, m, n.hello(probe))
+	l, answer, err := n.dial(n.lifetime, m, n.hello(probe))
 	if err == nil {
 		_ = l.Close()
 	}
 	return answer, err
 }
 
-// answer serves a link that another node has opened.
-func (n *Node) answer(conn net.Conn, strangers chan struct{}) {
+// serveLink serves a link that another node has opened.
+func (n *Node) serveLink(conn net.Conn, handshakes chan struct{}) {
 	l := newLink(tls.Server(conn, n.tls))
-	defer l.closeWith(n.life)()
+	defer l.closeWith(n.lifetime)()
 	select {
-	case strangers <- struct{}{}:
+	case handshakes <- struct{}{}:
 	default:
 		return
 	}
-	ctx, cancel := context.WithTimeout(n.life, silence)
+	ctx, cancel := context.WithTimeout(n.lifetime, linkTimeout)
 	err := l.HandshakeContext(ctx)
 	cancel()
-	if <-strangers; err != nil {
+	<-handshakes
+	if err != nil {
 		n.log.Debug("a connection to the cluster's port was refused", "peer", conn.RemoteAddr().String(), "cause", err)
 		return
 	}
@@ -237,7 +238,7 @@ func (n *Node) answer(conn net.Conn, strangers chan struct{}) {
 	if err != nil && other.Version == "" {
 		return
 	}
-	serve, refusal := n.welcome(other)
+	serve, refusal := n.acceptLink(other)
 	reply := n.hello("")
 	if refusal != nil {
 		reply.Refusal = refusal.Error()
@@ -247,15 +248,15 @@ func (n *Node) answer(conn net.Conn, strangers chan struct{}) {
 	}
 }
 
-// welcome returns what serves a link, if it needs more than the answer.
-func (n *Node) welcome(other *hello) (serve func(*link), refusal error) {
+// acceptLink returns the function that serves a link, or why the link is refused. A probe needs no such function.
+func (n *Node) acceptLink(other *hello) (serve func(*link), refusal error) {
 	if other.Version != n.config.Version {
 		return nil, n.errVersion(other)
 	} else if other.Purpose == probe {
 		return nil, nil
 	}
 	if other.Purpose == messages {
-		_ = n.do(func() error { n.meet(other); return nil }) // a node that has stopped closes the link
+		_ = n.do(func() error { n.handleHello(other); return nil }) // if this node has stopped, the link is closed anyway
 	}
 	switch v := n.view(); {
 	case v.used:
@@ -272,8 +273,8 @@ func (n *Node) welcome(other *hello) (serve func(*link), refusal error) {
 		return func(l *link) { n.readLink(l, other.ID, n.appends) }, nil
 	case other.Purpose == fileCopy:
 		return func(l *link) { n.receiveCopy(l, other.ID) }, nil
-	case other.Purpose == passing && other.Client != nil:
-		return n.welcomeClient(other)
+	case other.Purpose == proxiedClient && other.Client != nil:
+		return n.acceptClient(other)
 	}
 	return nil, errors.New("it does not know what the link is for")
 }

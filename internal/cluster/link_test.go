@@ -34,13 +34,13 @@ func idleNode(t *testing.T, name, secret, version string) (*Node, member) {
 func TestALinkNeedsTheSameSecretAndVersion(t *testing.T) {
 	a, atA := idleNode(t, "a", "the secret", "v1")
 	b, atB := idleNode(t, "b", "the secret", "v1")
-	stranger, atStranger := idleNode(t, "c", "another secret", "v1")
+	outsider, atOutsider := idleNode(t, "c", "another secret", "v1")
 	_, atNewer := idleNode(t, "d", "the secret", "v2")
 	if answer, err := a.probe(atB); err != nil || answer.ID != b.id {
 		t.Fatalf("got %+v, %v", answer, err)
 	}
 	for want, m := range map[string]member{
-		"does not have the same secret": atStranger,
+		"does not have the same secret": atOutsider,
 		"is named b":                    {Name: "x", Address: atB.Address},
 		fmt.Sprintf("node d runs coney v2 (%s), and node a runs v1 (%[1]s)", store.Fingerprint()): atNewer,
 	} {
@@ -49,12 +49,12 @@ func TestALinkNeedsTheSameSecretAndVersion(t *testing.T) {
 		}
 	}
 	// A caller that checks nothing itself still gets no answer without the secret.
-	for _, certificates := range [][]tls.Certificate{stranger.tls.Certificates, nil} {
+	for _, certificates := range [][]tls.Certificate{outsider.tls.Certificates, nil} {
 		conn, err := tls.Dial("tcp", atA.Address, &tls.Config{InsecureSkipVerify: true, Certificates: certificates})
 		must(t, err)
 		_ = writeJSON(conn, b.hello(probe)) // it may be closed already
 		if answer, err := readJSON[hello](conn); err == nil {
-			t.Errorf("a stranger was told %+v", answer)
+			t.Errorf("a node without the secret was told %+v", answer)
 		}
 		_ = conn.Close()
 	}

@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	// segmentsPerLog makes trimming, which deletes whole segments, take small steps.
+	// The log is trimmed by whole segments, so each step deletes about 1/segmentsPerLog of its limit.
 	segmentsPerLog = 8
 	// recentBytes of the latest entries stay in memory, to be sent and applied.
 	recentBytes = 4 << 20
 	// entryBytes is about what an entry takes in memory besides its data.
 	entryBytes = 160
-	// copiedBytes is the largest data that is copied to its header, to write both in one call.
+	// An entry's data of up to copiedBytes is copied behind its header, so that one call writes both.
 	copiedBytes = 64 << 10
 )
 
@@ -33,20 +33,20 @@ type raftLog struct {
 	folder string
 	salt   salt
 	limit  int64
-	commit uint64 // as found at the start
+	commit uint64 // the commit index that was found when the log was opened
 	buffer []byte
 
-	// reading is shared while a segment's file is read, and held alone to take entries away. It comes before mu.
+	// reading is read-locked while a segment's file is read, and write-locked to remove entries. Lock it before mu.
 	reading sync.RWMutex
-	// mu is never held while the disk works, so Raft can always ask what the log has.
+	// mu is never held during disk I/O, so Raft can always ask which entries the log has.
 	mu       sync.Mutex
 	segments []*segment
 	recent   []*pb.Entry
 	cached   int
 }
 
-// openLog reads the segments. If finish is set, it is the mark of a copy that has become the file, and
-// the log starts anew from there.
+// openLog reads the segments. If finish is not nil, it is the position of a copy that has replaced the file, and the
+// log is reset to start there.
 func openLog(folder string, id uint64, limit int64, finish *store.LogPosition) (*raftLog, error) {
 	l := &raftLog{folder: folder, salt: salt(id), limit: limit}
 	err := l.findSegments()
@@ -82,14 +82,15 @@ func (l *raftLog) scan() error {
 			return fmt.Errorf("%w: entries before %s are missing", errDamagedLog, s.file.Name())
 		}
 		commit, err := s.scan(l.salt)
-		if l.commit = max(l.commit, commit); err != nil {
+		l.commit = max(l.commit, commit)
+		if err != nil {
 			return err
 		}
 	}
 	if len(l.segments) == 0 {
 		return nil
 	}
-	// What a killed process wrote may not be synced yet, and from now on it counts as if it were.
+	// A killed process may have left writes that are not synced. Sync them, since from now on they count as durable.
 	return errors.Join(l.tail().truncate(), syncFolder(l.folder))
 }
 
@@ -110,7 +111,7 @@ func (l *raftLog) tail() *segment {
 	return l.segments[len(l.segments)-1]
 }
 
-// append syncs entries, which replace any from their first index on. The commit index goes with them,
+// append writes and syncs entries, which replace any from their first index on. The commit index is written with them,
 // so that a restarted node applies every change of members that it knew to be committed.
 func (l *raftLog) append(entries []*pb.Entry, commit uint64) error {
 	if len(entries) == 0 {
@@ -141,11 +142,11 @@ func (l *raftLog) append(entries []*pb.Entry, commit uint64) error {
 	return nil
 }
 
-// encode returns the entries' records in pieces, which are valid until the next call.
+// encode returns the entries' bytes on disk, in pieces that are valid until the next call.
 func (l *raftLog) encode(entries []*pb.Entry, commit uint64) (pieces [][]byte) {
 	b, start := l.buffer[:0], 0
 	for i, e := range entries {
-		b = l.salt.appendHeader(b, record{e, min(commit, e.GetIndex()), i == 0})
+		b = l.salt.appendHeader(b, diskEntry{e, min(commit, e.GetIndex()), i == 0})
 		if len(e.Data) > copiedBytes {
 			pieces, start = append(pieces, b[start:], e.Data), len(b)
 		} else {
@@ -169,8 +170,8 @@ func (l *raftLog) startSegment(after store.LogPosition) error {
 	return nil
 }
 
-// withdraw runs a change that takes entries away, while no one reads.
-func (l *raftLog) withdraw(change func()) {
+// whileNoReads runs a change that removes entries, while no goroutine reads a segment.
+func (l *raftLog) whileNoReads(change func()) {
 	l.reading.Lock()
 	defer l.reading.Unlock()
 	l.mu.Lock()
@@ -191,7 +192,7 @@ func (l *raftLog) cut(index uint64) error {
 		}
 	}
 	tail := l.tail()
-	l.withdraw(func() {
+	l.whileNoReads(func() {
 		l.recent, l.cached = nil, 0
 		tail.forget(index)
 	})
@@ -200,22 +201,22 @@ func (l *raftLog) cut(index uint64) error {
 
 func (l *raftLog) dropTail() error {
 	tail := l.tail()
-	l.withdraw(func() {
+	l.whileNoReads(func() {
 		l.recent, l.cached = nil, 0
 		l.segments = l.segments[:len(l.segments)-1]
 	})
 	return tail.remove()
 }
 
-// reset drops every entry, and lets the log go on after mark.
-func (l *raftLog) reset(mark store.LogPosition) error {
+// reset drops every entry, and starts an empty log that follows the given position.
+func (l *raftLog) reset(position store.LogPosition) error {
 	l.commit = 0
 	for l.tail() != nil {
 		if err := l.dropTail(); err != nil {
 			return err
 		}
 	}
-	return l.startSegment(mark)
+	return l.startSegment(position)
 }
 
 // canTrim reports whether the log is beyond its limit, and its oldest segment has no entry after index.
@@ -230,7 +231,7 @@ func (l *raftLog) canTrim(index uint64) bool {
 func (l *raftLog) trim(index uint64) (err error) {
 	for err == nil && l.canTrim(index) {
 		var oldest *segment
-		l.withdraw(func() {
+		l.whileNoReads(func() {
 			oldest = l.segments[0]
 			l.segments = slices.Delete(l.segments, 0, 1)
 		})

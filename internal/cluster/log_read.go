@@ -10,7 +10,7 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// base is the last entry that has been trimmed away.
+// base returns the position just before the log's first entry.
 func (l *raftLog) base() store.LogPosition {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -25,7 +25,7 @@ func (l *raftLog) last() store.LogPosition {
 	return last
 }
 
-// bounds needs mu.
+// bounds returns the results of base and last. The caller holds mu.
 func (l *raftLog) bounds() (base, last store.LogPosition) {
 	if len(l.segments) == 0 {
 		return base, last
@@ -42,7 +42,7 @@ func (l *raftLog) bytes() (total int64) {
 	return total
 }
 
-// bytesBetween returns the size of the records after one index and up to another.
+// bytesBetween returns the size on disk of the entries after one index and up to another.
 func (l *raftLog) bytesBetween(after, upTo uint64) (total int64) {
 	if after >= upTo {
 		return 0
@@ -60,8 +60,8 @@ func (l *raftLog) bytesBetween(after, upTo uint64) (total int64) {
 	return total
 }
 
-// holding returns the segment of an entry that the log has. It needs mu.
-func (l *raftLog) holding(index uint64) *segment {
+// segmentOf returns the segment of an entry that the log has. The caller holds mu.
+func (l *raftLog) segmentOf(index uint64) *segment {
 	return l.segments[sort.Search(len(l.segments), func(i int) bool { return l.segments[i].after.Index >= index })-1]
 }
 
@@ -83,11 +83,11 @@ func (l *raftLog) Term(index uint64) (uint64, error) {
 	case index > last.Index:
 		return 0, raft.ErrUnavailable
 	}
-	s := l.holding(index)
+	s := l.segmentOf(index)
 	return s.places[index-s.after.Index-1].term, nil
 }
 
-// locate finds the entries from low and below high, as many as fit in limit but at least one. It needs mu.
+// locate finds the entries from low and below high, as many as fit in limit but at least one. The caller holds mu.
 func (l *raftLog) locate(low, high, limit uint64) (span, error) {
 	switch base, last := l.bounds(); {
 	case low <= base.Index:
@@ -95,16 +95,16 @@ func (l *raftLog) locate(low, high, limit uint64) (span, error) {
 	case high > last.Index+1 || low >= high:
 		return span{}, raft.ErrUnavailable
 	}
-	return l.holding(low).span(low, high, limit), nil
+	return l.segmentOf(low).span(low, high, limit), nil
 }
 
-// unread stands for the data of an entry that is still to be read from the log.
+// unread is a placeholder for the data of an entry that is still to be read from the log.
 var unread = []byte{0}
 
 func isUnread(e *pb.Entry) bool { return len(e.Data) == 1 && &e.Data[0] == &unread[0] }
 
-// Entries implements [raft.Storage] without touching the disk. Raft only passes a transaction's writes
-// on, so it gets [unread] in their place.
+// Entries implements [raft.Storage] without reading the disk. Raft never looks into a transaction's writes, so it gets
+// [unread] in their place.
 func (l *raftLog) Entries(low, high, limit uint64) ([]*pb.Entry, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -126,7 +126,7 @@ func (l *raftLog) Entries(low, high, limit uint64) ([]*pb.Entry, error) {
 	return entries, nil
 }
 
-// read is Entries with their data.
+// read is Entries, but returns the entries' real data.
 func (l *raftLog) read(low, high, limit uint64) ([]*pb.Entry, error) {
 	l.reading.RLock()
 	defer l.reading.RUnlock()
@@ -143,8 +143,8 @@ func (l *raftLog) read(low, high, limit uint64) ([]*pb.Entry, error) {
 	return found.read(l.salt)
 }
 
-// fill returns the entries with the data of those that are unread. It fails with [raft.ErrCompacted] or
-// [raft.ErrUnavailable] if the log has lost one of those since Raft asked for it.
+// fill returns the entries with each [unread] replaced by the real data. It fails with [raft.ErrCompacted] or
+// [raft.ErrUnavailable] if the log has dropped one of those entries since Raft asked for it.
 func (l *raftLog) fill(entries []*pb.Entry) ([]*pb.Entry, error) {
 	filled := slices.Clone(entries)
 	end := len(filled)

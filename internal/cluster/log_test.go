@@ -47,7 +47,8 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 				check(err)
 			case 1:
 				index := rapid.Uint64Range(l.base().Index, last).Draw(r, "trim")
-				if check(l.trim(index)); l.base().Index > index {
+				check(l.trim(index))
+				if l.base().Index > index {
 					r.Fatalf("trimmed to %d, beyond %d", l.base().Index, index)
 				}
 			case 2:
@@ -67,8 +68,8 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 				}
 				check(l.append(model[from:], 1))
 			}
-			if l.last() != markOf(model[len(model)-1]) {
-				r.Fatalf("the log ends at %v, not %v", l.last(), markOf(model[len(model)-1]))
+			if l.last() != positionOf(model[len(model)-1]) {
+				r.Fatalf("the log ends at %v, not %v", l.last(), positionOf(model[len(model)-1]))
 			}
 			if got := l.bytesBetween(0, l.last().Index); got != l.bytes() {
 				r.Fatalf("its entries take %d bytes, and its segments %d", got, l.bytes())
@@ -79,8 +80,8 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 				entries, err = l.fill(entries)
 				check(err)
 				for _, e := range entries {
-					if found, _ := l.Term(index); markOf(e) != markOf(model[index]) || found != e.GetTerm() || !bytes.Equal(e.Data, model[index].Data) {
-						r.Fatalf("entry %d is %v", index, markOf(e))
+					if found, _ := l.Term(index); positionOf(e) != positionOf(model[index]) || found != e.GetTerm() || !bytes.Equal(e.Data, model[index].Data) {
+						r.Fatalf("entry %d is %v", index, positionOf(e))
 					}
 					if size := l.bytesBetween(index-1, index); e.GetType() != model[index].GetType() || size != int64(headerBytes+len(e.Data)) {
 						r.Fatalf("entry %d is a %v of %d bytes", index, e.GetType(), size)
@@ -92,7 +93,7 @@ func TestTheLogAgreesWithASlice(t *testing.T) {
 	})
 }
 
-func TestAnEntryThatIsGoneBeforeItIsSentIsNotTakenForAnother(t *testing.T) {
+func TestAnEntryThatIsDroppedBeforeItIsSentIsNotSent(t *testing.T) {
 	l, err := openLog(t.TempDir(), 7, segmentsPerLog, &store.LogPosition{Index: 1, Term: 1})
 	must(t, err)
 	defer func() { must(t, l.close()) }()
@@ -112,15 +113,15 @@ func TestAnEntryThatIsGoneBeforeItIsSentIsNotTakenForAnother(t *testing.T) {
 }
 
 func TestATornWriteIsDroppedAndDamageIsRefused(t *testing.T) {
-	const record = headerBytes + 100
+	const size = headerBytes + 100
 	for name, c := range map[string]struct {
 		spoil func(content []byte) []byte
 		last  uint64 // zero for damage
 	}{
 		"nothing":                      {func(b []byte) []byte { return b }, 6},
-		"the last write is cut short":  {func(b []byte) []byte { return b[:4*record+50] }, 5},
-		"its first page never arrived": {func(b []byte) []byte { clear(b[2*record : 3*record]); return b }, 3},
-		"a bit of an earlier write":    {func(b []byte) []byte { b[record+60] ^= 1; return b }, 0},
+		"the last write is cut short":  {func(b []byte) []byte { return b[:4*size+50] }, 5},
+		"its first page never arrived": {func(b []byte) []byte { clear(b[2*size : 3*size]); return b }, 3},
+		"a bit of an earlier write":    {func(b []byte) []byte { b[size+60] ^= 1; return b }, 0},
 		"an earlier write's length":    {func(b []byte) []byte { b[6] ^= 1; return b }, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -134,7 +135,8 @@ func TestATornWriteIsDroppedAndDamageIsRefused(t *testing.T) {
 			content, err := os.ReadFile(path)
 			must(t, err)
 			must(t, os.WriteFile(path, c.spoil(content), 0o600))
-			if l, err = openLog(folder, 7, math.MaxInt64, nil); c.last == 0 {
+			l, err = openLog(folder, 7, math.MaxInt64, nil)
+			if c.last == 0 {
 				if !errors.Is(err, errDamagedLog) {
 					t.Fatalf("got %v, want damage", err)
 				}
@@ -176,7 +178,8 @@ func TestAnInterruptedInstallationIsFinishedOrForgotten(t *testing.T) {
 		must(t, s.append([]*pb.Entry{entry(2, 1, 0)}, 1))
 		wantLast, wantRoster := s.last(), s.Roster
 		s.Installing = &installation{store.LogPosition{Index: 50, Term: 3}, roster{40, s.Roster.Members}}
-		if must(t, s.save(s.folder)); replaced {
+		must(t, s.save(s.folder))
+		if replaced {
 			wantLast, wantRoster = s.Installing.Mark, s.Installing.Roster
 			must(t, s.file.Commit(wantLast))
 		}
@@ -190,15 +193,15 @@ func TestAnInterruptedInstallationIsFinishedOrForgotten(t *testing.T) {
 	}
 }
 
-func TestAFileFromAnotherTimeThanItsLogIsRefused(t *testing.T) {
-	for _, mark := range []store.LogPosition{{Index: 9, Term: 1}, {Index: 1, Term: 2}, {Index: 0, Term: 0}} {
+func TestAFileThatDoesNotMatchItsLogIsRefused(t *testing.T) {
+	for _, position := range []store.LogPosition{{Index: 9, Term: 1}, {Index: 1, Term: 2}, {Index: 0, Term: 0}} {
 		config := testConfig(t, "a")
 		s, err := openStorage(config)
 		must(t, err)
 		must(t, s.found([]member{{Name: "a", ID: s.ID, Voter: true}}))
-		must(t, errors.Join(s.file.Commit(mark), s.close()))
+		must(t, errors.Join(s.file.Commit(position), s.close()))
 		if _, err := openStorage(config); !strings.Contains(fmt.Sprint(err), "may have forgotten") {
-			t.Errorf("a file at %v: got %v", mark, err)
+			t.Errorf("a file at %v: got %v", position, err)
 		}
 	}
 }

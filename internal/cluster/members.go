@@ -19,15 +19,15 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// MostNodes bounds a cluster. Each node beyond five costs more than it protects.
-const MostNodes = 9
+// MaxNodes limits the size of a cluster. Beyond five nodes, the extra cost outweighs the extra safety.
+const MaxNodes = 9
 
 var (
 	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,62}$`)
 	hostPattern = regexp.MustCompile(`^[A-Za-z0-9._:%-]{1,253}$`)
 )
 
-// CheckName refuses what cannot name a node.
+// CheckName returns an error unless name is valid for a node.
 func CheckName(name string) error {
 	if !namePattern.MatchString(name) {
 		return fault.Invalid("%.80q is not a node's name, which is up to 63 letters, digits and . _ @ -", name)
@@ -35,7 +35,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// CheckAddress refuses what cannot be dialled. It looks up no name.
+// CheckAddress returns an error unless address is a host and a port that could be dialled. It does no DNS lookup.
 func CheckAddress(address string) error {
 	host, port, _ := net.SplitHostPort(address) // both are empty if it fails
 	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || !hostPattern.MatchString(host) || net.ParseIP(host).IsUnspecified() {
@@ -44,16 +44,16 @@ func CheckAddress(address string) error {
 	return nil
 }
 
-// change is a wish for other members. The leader takes one at a time.
+// change is a request to change the members. The leader proposes one change at a time.
 type change struct {
-	// edit returns the members that should replace the current ones, or nil if those will do. They
-	// differ in at most one node.
+	// edit returns the new members, or nil if nothing needs to change. They differ from the current members in at most
+	// one node.
 	edit     func(current roster) ([]member, error)
 	done     chan error
 	proposed bool
 }
 
-func (n *Node) wish(edit func(roster) ([]member, error)) <-chan error {
+func (n *Node) requestChange(edit func(roster) ([]member, error)) <-chan error {
 	c := &change{edit: edit, done: make(chan error, 1)}
 	n.changes = append(n.changes, c)
 	return c.done
@@ -66,11 +66,12 @@ func (n *Node) finishChange(err error) {
 
 func (n *Node) dropChanges() {
 	for len(n.changes) > 0 {
-		n.finishChange(doubt{n.trouble()})
+		n.finishChange(outcomeUnknown{n.whyNoLeader()})
 	}
 }
 
-// proposeChange waits for an entry of the leader's own term. Only then is its roster the latest.
+// proposeChange proposes the first requested change. It waits until an entry of the leader's own term is committed,
+// since only then is the leader's roster known to be the latest.
 func (n *Node) proposeChange() {
 	for len(n.changes) > 0 && !n.changes[0].proposed && n.leads() && n.committed.Term == n.raft.BasicStatus().GetTerm() {
 		members, err := n.changes[0].edit(n.disk.Roster)
@@ -79,7 +80,8 @@ func (n *Node) proposeChange() {
 			if c.Context, err = json.Marshal(members); err == nil {
 				err = n.raft.ProposeConfChange(c)
 			}
-			if n.changes[0].proposed = err == nil; err == nil {
+			if err == nil {
+				n.changes[0].proposed = true
 				return
 			}
 		}
@@ -87,7 +89,8 @@ func (n *Node) proposeChange() {
 	}
 }
 
-// difference returns what a new roster means to Raft, which ignores a change with no node.
+// difference returns the Raft change that leads from one roster to the next. If Raft's members stay the same, the
+// change names no node, and Raft ignores it.
 func difference(before, after roster) *pb.ConfChange {
 	for _, m := range before.Members {
 		if m.ID != 0 && !after.has(m.ID) {
@@ -110,13 +113,13 @@ type committedChange struct {
 	roster roster
 }
 
-// saveChange has the next write of the log save a committed change, unless one is being saved.
+// saveChange adds a committed change to the next write of the log, unless another change is being saved.
 func (n *Node) saveChange(e *pb.Entry) {
 	if n.writing.change != nil || n.gathered.change != nil {
 		return
 	}
 	c := &committedChange{&pb.ConfChange{}, roster{Index: e.GetIndex()}}
-	if n.must(proto.Unmarshal(e.Data, c.ConfChange)) && n.must(json.Unmarshal(c.Context, &c.roster.Members)) {
+	if n.okOrHalt(proto.Unmarshal(e.Data, c.ConfChange)) && n.okOrHalt(json.Unmarshal(c.Context, &c.roster.Members)) {
 		n.gathered.change = c
 	}
 }
@@ -126,7 +129,8 @@ func (n *Node) applyChange(c *committedChange) {
 	n.raft.ApplyConfChange(c.ConfChange)
 	n.logChange(n.disk.Roster, c.roster)
 	n.disk.Roster = c.roster
-	if n.learn(c.roster); len(n.changes) > 0 && n.changes[0].proposed {
+	n.updateRoster(c.roster)
+	if len(n.changes) > 0 && n.changes[0].proposed {
 		n.finishChange(nil)
 	}
 	n.deliverCommitted()
@@ -154,13 +158,13 @@ func (n *Node) logChange(before, after roster) {
 	}
 }
 
-// enlist takes in a new node that answers at a member's address. One that the member was before has
-// lost its disk, and goes first.
-func (n *Node) enlist(name string, id uint64) {
+// addNewNode makes a learner of a new node that answers at a member's address. If that member already has another id,
+// it has lost its disk. The old id is then removed first, and a later call adds the new id.
+func (n *Node) addNewNode(name string, id uint64) {
 	if !n.leads() || len(n.changes) > 0 {
-		return // it is met again soon
+		return // the new node's next hello calls this again
 	}
-	n.wish(func(current roster) ([]member, error) {
+	n.requestChange(func(current roster) ([]member, error) {
 		m, listed := current.named(name)
 		if !listed || m.ID == id || m.ID == n.id {
 			return nil, nil
@@ -171,7 +175,7 @@ func (n *Node) enlist(name string, id uint64) {
 	})
 }
 
-// promote gives a vote to a learner that has caught up, or is as near as a busy leader allows.
+// promote makes a voter of a learner that is within a few entries of the leader. Under load, it may never get closer.
 func (n *Node) promote() {
 	const near = 8
 	if !n.leads() || len(n.changes) > 0 {
@@ -179,10 +183,11 @@ func (n *Node) promote() {
 	}
 	n.raft.WithProgress(func(id uint64, kind raft.ProgressType, progress tracker.Progress) {
 		p := n.peerWithID(id)
-		if kind != raft.ProgressTypeLearner || progress.State != tracker.StateReplicate || progress.Match+near < n.committed.Index || p == nil || !p.reachable() {
+		caughtUp := progress.State == tracker.StateReplicate && progress.Match+near >= n.committed.Index
+		if kind != raft.ProgressTypeLearner || !caughtUp || p == nil || !p.reachable() {
 			return
 		}
-		n.wish(func(current roster) ([]member, error) {
+		n.requestChange(func(current roster) ([]member, error) {
 			m, listed := current.withID(id)
 			if !listed || m.Voter {
 				return nil, nil
@@ -193,29 +198,30 @@ func (n *Node) promote() {
 	})
 }
 
-// change waits for an operator's wish.
-func (t *Tenure) change(edit func(roster) ([]member, error)) error {
+// changeMembers requests a change for an operator's command, and waits for the outcome.
+func (ls *Leadership) changeMembers(edit func(roster) ([]member, error)) error {
 	var done <-chan error
-	if t.node.do(func() error {
-		if !t.isDeposed() {
-			done = t.node.wish(edit)
+	err := ls.node.do(func() error {
+		if !ls.hasSteppedDown() {
+			done = ls.node.requestChange(edit)
 		}
 		return nil
-	}) != nil || done == nil {
-		return t.Confirm()
+	})
+	if err != nil || done == nil {
+		return ls.Confirm()
 	}
-	t.inDoubt.Store(true)
-	defer t.watch.pause()()
+	ls.changedMembers.Store(true)
+	defer ls.watch.pause()()
 	return <-done
 }
 
 // Add implements core.Cluster.
-func (t *Tenure) Add(name, address string) error {
+func (ls *Leadership) Add(name, address string) error {
 	if err := cmp.Or(CheckName(name), CheckAddress(address)); err != nil {
 		return err
 	}
-	n := t.node
-	return t.change(func(current roster) ([]member, error) {
+	n := ls.node
+	return ls.changeMembers(func(current roster) ([]member, error) {
 		same, exists := current.named(name)
 		other, taken := current.find(func(m member) bool { return n.addressOf(m) == address })
 		switch given := n.config.Peers[name]; {
@@ -227,8 +233,8 @@ func (t *Tenure) Add(name, address string) error {
 			return nil, fault.New(message.ErrConflict, "%s is the address of node %s", address, other.Name)
 		case given != "" && given != address:
 			return nil, fault.New(message.ErrConflict, "the --peers of node %s has %s at %s; change that, or use another name", n.config.Name, name, given)
-		case len(current.Members) >= MostNodes:
-			return nil, fault.New(message.ErrLimit, "a cluster has at most %d nodes", MostNodes)
+		case len(current.Members) >= MaxNodes:
+			return nil, fault.New(message.ErrLimit, "a cluster has at most %d nodes", MaxNodes)
 		}
 		return current.with(member{Name: name, Address: address}), nil
 	})
@@ -238,12 +244,13 @@ func errNoNode(name string) error {
 	return fault.New(message.ErrNotFound, "the cluster has no node named %.80q", name)
 }
 
-// Remove implements core.Cluster. A leader stays, since it could leave before the rest knew that it may.
-func (t *Tenure) Remove(name string) error {
-	n := t.node
-	return t.change(func(current roster) ([]member, error) {
+// Remove implements core.Cluster. It refuses to remove the leader, which could exit before the others knew of its
+// removal.
+func (ls *Leadership) Remove(name string) error {
+	n := ls.node
+	return ls.changeMembers(func(current roster) ([]member, error) {
 		rest := roster{Members: current.without(name)}
-		switch voters, silent := n.count(rest); {
+		switch voters, silent := n.countVoters(rest); {
 		case len(rest.Members) == len(current.Members):
 			return nil, errNoNode(name)
 		case voters == 0:
@@ -251,26 +258,26 @@ func (t *Tenure) Remove(name string) error {
 		case name == n.config.Name:
 			return nil, fault.New(message.ErrConflict, "node %s is the leader; transfer the leadership first", name)
 		case 2*len(silent) >= voters:
-			return nil, fault.New(message.ErrConflict, "without node %s the cluster would have no majority, since %s", name, unreached(silent))
+			return nil, fault.New(message.ErrConflict, "without node %s the cluster would have no majority, since %s", name, describeUnreachable(silent))
 		}
 		return rest.Members, nil
 	})
 }
 
 // Transfer implements core.Cluster.
-func (t *Tenure) Transfer(name string) error {
-	n := t.node
+func (ls *Leadership) Transfer(name string) error {
+	n := ls.node
 	return n.do(func() error {
 		m, listed := n.disk.Roster.named(name)
 		switch {
 		case !listed:
 			return errNoNode(name)
-		case m.ID == n.id || t.isDeposed(): // which the batch's end reports
+		case m.ID == n.id || ls.hasSteppedDown(): // if the leader has stepped down, the end of the batch reports that
 			return nil
 		case !m.Voter || n.raft.Status().Progress[m.ID].State == tracker.StateSnapshot:
 			return fault.New(message.ErrConflict, "node %s has not caught up yet", name)
 		case !n.reaches(m):
-			return fault.New(message.ErrConflict, "node %s cannot be reached: %v", name, n.peers[name].trouble())
+			return fault.New(message.ErrConflict, "node %s cannot be reached: %v", name, n.peers[name].whyUnreachable())
 		}
 		n.handOver(m.ID)
 		return nil
@@ -278,9 +285,9 @@ func (t *Tenure) Transfer(name string) error {
 }
 
 // Nodes implements core.Cluster.
-func (t *Tenure) Nodes() (all []core.Node) {
-	n := t.node
-	_ = n.do(func() error { // a node that has stopped answers no one
+func (ls *Leadership) Nodes() (all []core.Node) {
+	n := ls.node
+	_ = n.do(func() error { // if the node has stopped, no client gets the result
 		progress := n.raft.Status().Progress
 		for _, m := range n.disk.Roster.Members {
 			node := core.Node{Name: m.Name, Address: n.addressOf(m), Role: m.role(), Reachable: n.reaches(m)}
@@ -291,7 +298,7 @@ func (t *Tenure) Nodes() (all []core.Node) {
 				node.Lag = new(int64(n.committed.Index - min(p.Match, n.committed.Index)))
 			}
 			if p := n.peers[m.Name]; p != nil && !node.Reachable {
-				node.Trouble = fmt.Sprint(p.trouble())
+				node.Trouble = fmt.Sprint(p.whyUnreachable())
 			}
 			all = append(all, node)
 		}

@@ -40,7 +40,7 @@ func TestAFileFoundsAClusterAndOthersCatchUpFromACopy(t *testing.T) {
 	s.run("c", "stream create s")
 	want := s.feed("c", "s", 0, 1000)
 	s.start(founders...)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	leader, absent := order[0], order[1]
 
 	s.stop(absent)
@@ -58,7 +58,7 @@ func TestAFileFoundsAClusterAndOthersCatchUpFromACopy(t *testing.T) {
 	s.start(absent, "d")
 	s.awaitLog(absent, "installed a copy")
 	s.run(absent, "cluster add d "+s.route("", "d"))
-	s.settle("a", "b", "c", "d")
+	s.awaitVoters("a", "b", "c", "d")
 	s.converge("a", "b", "c", "d")
 
 	s.run("d", "cluster remove "+leader)
@@ -76,7 +76,7 @@ func TestAFileFoundsAClusterAndOthersCatchUpFromACopy(t *testing.T) {
 func TestChangesThatCannotWorkAreRefused(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	leader, dead, alive := order[0], order[1], order[2]
 	s.kill(dead)
 	s.awaitLog(leader, "a node cannot be reached")
@@ -119,16 +119,16 @@ func TestDamageStaysOnItsNode(t *testing.T) {
 	s.stop("a")
 	s.spoil("a", `UPDATE message SET body = CAST('spoilt' AS BLOB) WHERE key = (SELECT max(key) FROM message)`)
 	s.start("a", "d")
-	s.settle("b", "c", "a")
+	s.awaitVoters("b", "c", "a")
 
-	// It finds the damage when it makes a copy, and leaves that to another leader.
+	// The leader finds the damage when it makes a copy, and hands over so that another leader sends the copy.
 	s.run("b", "cluster transfer a")
 	s.run("b", "cluster add d "+s.route("", "d"))
 	s.awaitLog("a", "this node's file is not sent to others")
-	s.settle("a", "b", "c", "d")
+	s.awaitVoters("a", "b", "c", "d")
 	s.converge("b", "c", "d")
 
-	// It finds it when it delivers, and stops rather than drop the message everywhere.
+	// The leader finds the damage when it delivers, and stops instead of dropping the message on every node.
 	s.run("b", "cluster transfer a")
 	s.talk("a").ask("BROWSE jobs")
 	if s.wait("a") != 1 || !strings.Contains(s.nodes["a"].logged(), "the file is damaged") {
@@ -137,7 +137,7 @@ func TestDamageStaysOnItsNode(t *testing.T) {
 	s.must(os.Remove(s.path("a.db")))
 	s.start("a")
 	s.awaitLog("a", "installed a copy")
-	s.settle("a", "b", "c", "d")
+	s.awaitVoters("a", "b", "c", "d")
 	s.run("b", "cluster transfer a")
 	s.expect("a", "consume jobs", want)
 
@@ -153,15 +153,15 @@ func TestDamageStaysOnItsNode(t *testing.T) {
 func TestASurvivorIsDetachedAndFoundsAgain(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)
-	order := s.settle(founders...)
+	order := s.awaitVoters(founders...)
 	survivor, lost := order[1], []string{order[0], order[2]}
 	s.run(survivor, "queue create jobs")
 	s.refuses(survivor, "is held by the server", "cluster", "detach")
 	s.kill(order[2])
-	want := s.feed(survivor, "jobs", 0, 10) // the survivor has these in its log, but hardly in its file yet
+	want := s.feed(survivor, "jobs", 0, 10) // the survivor has these in its log, but probably not yet in its file
 	s.kill(order...)
 
-	// Two new disks are a majority of nothing.
+	// Two nodes that have lost their disks must not form a majority.
 	for _, name := range lost {
 		s.wipe(name)
 	}
@@ -176,7 +176,7 @@ func TestASurvivorIsDetachedAndFoundsAgain(t *testing.T) {
 	s.refuses(survivor, "belongs to no cluster", "cluster", "detach")
 	s.run(survivor, "publish jobs alone")
 	s.start(survivor)
-	s.settle(founders...)
+	s.awaitVoters(founders...)
 	s.expect(lost[0], "consume jobs", want+"alone\n")
 }
 
@@ -189,7 +189,7 @@ func TestAFileWithContentsIsNeverReplaced(t *testing.T) {
 	s.refuses("b", "only one can found a cluster", s.serveArgs("b")...)
 	s.must(os.Rename(s.path("b.db"), s.path("d.db")))
 	s.start("b")
-	s.settle(founders...)
+	s.awaitVoters(founders...)
 	s.run("a", "cluster add d "+s.route("", "d"))
 	s.refuses("d", "has contents of its own", s.serveArgs("d")...)
 	s.run("d", "queue show yours")
@@ -236,7 +236,7 @@ func TestALoneFounderThatLosesItsDiskJoinsWhatItFounded(t *testing.T) {
 	s.run("a", "queue create jobs")
 	s.run("a", "cluster add b "+s.route("a", "b"))
 	s.run("a", "cluster add c "+s.route("a", "c"))
-	s.settle(founders...)
+	s.awaitVoters(founders...)
 	s.kill("a")
 	s.wipe("a")
 	s.start("a")

@@ -16,7 +16,7 @@ import (
 
 // try runs a command on a node's file.
 func (s *site) try(name, input string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(s.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.Context(), waitTimeout)
 	defer cancel()
 	var out, errOut bytes.Buffer
 	cmd := s.command(ctx, name, args...)
@@ -62,10 +62,10 @@ func (s *site) status(through string) (nodes []nodeStatus, err error) {
 	return nodes, err
 }
 
-// settle waits until exactly these nodes vote and keep up, and returns them with the leader first.
-func (s *site) settle(names ...string) (order []string) {
+// awaitVoters waits until exactly these nodes vote and keep up, and returns them with the leader first.
+func (s *site) awaitVoters(names ...string) (order []string) {
 	s.Helper()
-	s.eventually("the cluster to settle", func() error {
+	s.eventually("the voters to catch up", func() error {
 		for _, name := range names {
 			if !s.nodes[name].running() {
 				s.Fatalf("node %s has exited", name)
@@ -100,7 +100,7 @@ func (s *site) awaitStuck(through string) {
 	})
 }
 
-// digest returns a hash of each of a file's tables, but the one that says whose it is.
+// digest returns a hash of each of a file's tables, except the table that names the file's node.
 func (s *site) digest(name string) map[string]string {
 	s.Helper()
 	conn, err := reader.Connect(s.Context(), reader.URI(s.file(name), "mode=ro"))

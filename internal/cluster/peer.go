@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// Both ends of a link say something this often, and a node counts as reachable for a few of these.
+	// Both ends of a link send a ping at each pingInterval. A node counts as reachable for reachableFor after its last
+	// ping.
 	pingInterval = 250 * time.Millisecond
-	heardFor     = 3 * pingInterval
+	reachableFor = 3 * pingInterval
 	redialPause  = 100 * time.Millisecond
 	linkBuffer   = 64 << 10
 )
@@ -26,15 +27,15 @@ type peer struct {
 	member
 	stop context.CancelFunc
 	// Entries have a link of their own, so that heartbeats and votes do not wait behind them.
-	control, entries outbox
-	// reading watches the reads of the log for this peer.
-	reading watch
+	control, entries sendQueue
+	// reading notices if a read of the log for this peer stalls.
+	reading stallWatch
 
 	mu      sync.Mutex
-	session context.Context //nolint:containedctx // It is the lifetime of the links, and nil without them.
+	links   context.Context //nolint:containedctx // It is the lifetime of the links, and nil without them.
 	heard   time.Time
 	failure error
-	stalled time.Duration // for how long its disk has not moved
+	stalled time.Duration // how long the peer's disk has made no progress
 
 	// These belong to the goroutine that drives Raft.
 	copying    bool
@@ -51,15 +52,16 @@ func (n *Node) peerWithID(id uint64) *peer {
 
 func (n *Node) startPeer(m member) *peer {
 	m.Address = n.addressOf(m)
-	ctx, stop := context.WithCancel(n.life)
-	p := &peer{member: m, stop: stop, control: make(outbox, queueLength), entries: make(outbox, queueLength)}
+	ctx, stop := context.WithCancel(n.lifetime)
+	p := &peer{member: m, stop: stop, control: make(sendQueue, queueLength), entries: make(sendQueue, queueLength)}
 	n.workers.Go(func() { n.keepLink(ctx, p) })
 	return p
 }
 
-func (p *peer) reachable() bool { return p.trouble() == nil }
+func (p *peer) reachable() bool { return p.whyUnreachable() == nil }
 
-// canLead is false already while the peer's disk is on its way to being stuck, as when nodes share a disk.
+// canLead reports whether the peer could take over. A disk that is halfway to stuck rules the peer out, since nodes
+// that share a disk get stuck at almost the same time.
 func (p *peer) canLead() bool {
 	p.mu.Lock()
 	stalled := p.stalled
@@ -73,10 +75,10 @@ var (
 	errStuck  = errors.New("its disk does not respond")
 )
 
-func (p *peer) trouble() error {
+func (p *peer) whyUnreachable() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.session == nil || time.Since(p.heard) >= heardFor {
+	if p.links == nil || time.Since(p.heard) >= reachableFor {
 		return cmp.Or(p.failure, errSilent)
 	} else if p.stalled >= stuckAfter {
 		return errStuck
@@ -84,52 +86,54 @@ func (p *peer) trouble() error {
 	return nil
 }
 
-func (p *peer) hear(session context.Context, stalled time.Duration) {
+func (p *peer) hear(links context.Context, stalled time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.session, p.heard, p.failure, p.stalled = session, time.Now(), nil, stalled
+	p.links, p.heard, p.failure, p.stalled = links, time.Now(), nil, stalled
 }
 
 func (p *peer) fail(cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.session, p.failure = nil, cause
+	p.links, p.failure = nil, cause
 }
 
-// outbox holds the messages that wait for a link.
-type outbox chan *pb.Message
+// sendQueue holds the messages that wait for a link.
+type sendQueue chan *pb.Message
 
-// send never waits. Raft makes up for a message that is lost.
-func (o outbox) send(m *pb.Message) {
+// send drops the message if the queue is full. Raft recovers from lost messages.
+func (o sendQueue) send(m *pb.Message) {
 	select {
 	case o <- m:
 	default:
 	}
 }
 
-func (o outbox) clear() {
+func (o sendQueue) clear() {
 	for len(o) > 0 {
 		<-o
 	}
 }
 
-// keepLink logs a failure once it has lasted a moment, and again only when its kind changes.
+// keepLink dials a peer again and again, until ctx ends. It logs a failure once that has lasted a second, and again
+// only when the cause changes.
 func (n *Node) keepLink(ctx context.Context, p *peer) {
 	reported, since := "", time.Now()
 	for {
 		l, answer, err := n.dial(ctx, p.member, n.hello(messages))
 		if answer.Name != "" {
-			n.post(func() { n.meet(answer) })
+			n.post(func() { n.handleHello(answer) })
 		}
 		if err == nil {
 			if reported != "" {
 				n.log.Info("a node can be reached again", "node", p.Name)
 			}
-			err = n.runSession(ctx, p, l)
+			err = n.runLinks(ctx, p, l)
 			reported, since = "", time.Now()
 		}
-		err = gist(err)
-		if p.fail(err); ctx.Err() == nil && err.Error() != reported && time.Since(since) > time.Second {
+		err = rootCause(err)
+		p.fail(err)
+		if ctx.Err() == nil && err.Error() != reported && time.Since(since) > time.Second {
 			n.log.Warn("a node cannot be reached", "node", p.Name, "address", p.Address, "cause", err)
 			reported = err.Error()
 		}
@@ -141,8 +145,9 @@ func (n *Node) keepLink(ctx context.Context, p *peer) {
 	}
 }
 
-// gist leaves out the ports, which differ each time.
-func gist(err error) error {
+// rootCause returns the innermost error, or a plainer one in its place. That leaves out port numbers, which differ on
+// each attempt.
+func rootCause(err error) error {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}

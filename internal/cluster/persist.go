@@ -5,13 +5,13 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 )
 
-// logWriter puts on disk what Raft must not forget. What arrives during one write shares the next.
+// logWriter writes Raft's entries and state to disk. Requests that arrive during one write share the next write.
 type logWriter struct {
 	logWorker         worker
 	writing, gathered logWrite
 }
 
-// logWrite is what to put on disk, and the messages that wait for it.
+// logWrite is what one write puts on disk, and the messages that wait for that write.
 type logWrite struct {
 	// vote says that the term or the vote has changed.
 	vote    bool
@@ -23,7 +23,7 @@ type logWrite struct {
 	bytes int64
 }
 
-// gather adds Raft's request to the next write.
+// gather adds Raft's storage request to the next write.
 func (n *Node) gather(request *pb.Message) {
 	w := &n.gathered
 	if !raft.IsEmptySnap(request.GetSnapshot()) {
@@ -31,7 +31,7 @@ func (n *Node) gather(request *pb.Message) {
 	}
 	for _, e := range request.Entries {
 		for len(w.entries) > 0 && w.entries[len(w.entries)-1].GetIndex() >= e.GetIndex() {
-			w.entries = w.entries[:len(w.entries)-1] // a new leader has replaced it
+			w.entries = w.entries[:len(w.entries)-1] // a new leader has replaced that entry
 		}
 		w.entries = append(w.entries, e)
 		w.bytes += entryBytes + int64(len(e.Data))
@@ -56,7 +56,7 @@ func (n *Node) writeLog() {
 	n.startJob(&n.logWorker, func() error { return n.write(&w, current, commit) }, n.logWritten)
 }
 
-// write runs on the worker.
+// write runs on the log worker.
 func (n *Node) write(w *logWrite, current state, commit uint64) (err error) {
 	if w.change != nil {
 		current.Roster = w.change.roster
@@ -64,7 +64,7 @@ func (n *Node) write(w *logWrite, current state, commit uint64) (err error) {
 	if w.copy != nil {
 		defer close(w.copy.ended)
 		err = n.disk.install(current, w.copy.path, w.copy.installation)
-		n.must(err) // before the copy's sender hears how it ended
+		n.okOrHalt(err) // stop the node before the copy's sender can be told that all went well
 	} else if w.vote || w.change != nil {
 		err = current.save(n.disk.folder)
 	}

@@ -120,7 +120,8 @@ func (p *proxy) carry(to, from net.Conn, sender *uplink) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
 		sender.delay(n)
-		if p.wait(); err == nil {
+		p.wait()
+		if err == nil {
 			_, err = to.Write(buffer[:n])
 		}
 		if tcp, ok := to.(*net.TCPConn); ok && errors.Is(err, io.EOF) {
@@ -184,7 +185,7 @@ func (s *site) talk(name string) *talker {
 	conn, err := s.nodes[name].dial("line")
 	s.must(err)
 	s.Cleanup(func() { _ = conn.Close() })
-	return newTalker(conn, patience)
+	return newTalker(conn, waitTimeout)
 }
 
 func (c *talker) send(format string, args ...any) error {

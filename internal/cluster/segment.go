@@ -16,35 +16,38 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// A record is a header and an entry's data. The header holds, little-endian: a CRC-32C of all that
-// follows it, the data's length, the entry's index and term, the highest index known to be committed,
-// the entry's type, and whether the record is the first of a write.
+// On disk, an entry is a header followed by the entry's data. The header holds, little-endian: a CRC-32C of the rest of
+// the header and the data, the data's length, the entry's index and term, the highest index known to be committed, the
+// entry's type, and whether the entry is the first of a write.
 const headerBytes = 4 + 4 + 8 + 8 + 8 + 1 + 1
 
 const (
 	segmentName = "%016x-%016x.log"
-	// padding is written ahead of small records. A sync costs half as much when the file does not grow.
+	// After a small write that grows the file, this many zeros are added. A sync costs half as much when the file does
+	// not grow.
 	padding = 256 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-type record struct {
+type diskEntry struct {
 	*pb.Entry
 	commit uint64
-	// leading says that all before this record had been synced when it was written.
-	leading bool
+	// firstOfWrite says that all earlier entries had been synced when this entry was written.
+	firstOfWrite bool
 }
 
-// salt starts each checksum. It is the node's own, so no message's body can pass for a record.
+// salt is the initial value of each checksum. Each node has its own, so a message's body cannot be mistaken for an
+// entry.
 type salt uint32
 
-// appendHeader adds all of a record but its data.
-func (s salt) appendHeader(b []byte, r record) []byte {
+// appendHeader appends an entry's header, without its data.
+func (s salt) appendHeader(b []byte, r diskEntry) []byte {
 	start, le := len(b), binary.LittleEndian
 	b = le.AppendUint32(le.AppendUint32(b, 0), uint32(len(r.Data)))
 	b = le.AppendUint64(le.AppendUint64(le.AppendUint64(b, r.GetIndex()), r.GetTerm()), r.commit)
-	if b = append(b, byte(r.GetType()), 0); r.leading {
+	b = append(b, byte(r.GetType()), 0)
+	if r.firstOfWrite {
 		b[len(b)-1] = 1
 	}
 	sum := crc32.Update(uint32(s), castagnoli, b[start+4:])
@@ -52,31 +55,32 @@ func (s salt) appendHeader(b []byte, r record) []byte {
 	return b
 }
 
-// decode returns the record at the start of b, if one is there whose index is from low to high.
-func (s salt) decode(b []byte, low, high uint64) (r record, ok bool) {
+// decode returns the entry at the start of b, if a valid entry is there and its index is from low to high.
+func (s salt) decode(b []byte, low, high uint64) (r diskEntry, ok bool) {
 	if len(b) < headerBytes {
 		return r, false
 	}
 	le := binary.LittleEndian
 	end, index := headerBytes+uint64(le.Uint32(b[4:])), le.Uint64(b[8:])
-	if index < low || index > high || end > uint64(len(b)) || le.Uint32(b) != crc32.Update(uint32(s), castagnoli, b[4:end]) {
+	plausible := low <= index && index <= high && end <= uint64(len(b))
+	if !plausible || le.Uint32(b) != crc32.Update(uint32(s), castagnoli, b[4:end]) {
 		return r, false
 	}
 	entry := &pb.Entry{Index: new(index), Term: new(le.Uint64(b[16:])), Type: pb.EntryType(b[32]).Enum(), Data: b[headerBytes:end:end]}
-	return record{entry, le.Uint64(b[24:]), b[33] == 1}, true
+	return diskEntry{entry, le.Uint64(b[24:]), b[33] == 1}, true
 }
 
-// segment is one file of the log. Its name is the mark of the entry before its first.
+// segment is one file of the log. It is named after the position of the entry before its first.
 type segment struct {
 	after  store.LogPosition
 	file   *os.File
 	places []place
 	// changes has the data of the entries that change the members, by index.
 	changes map[uint64][]byte
-	size    int64 // with the padding
+	size    int64 // of the file, including the padding
 }
 
-// place is an entry's term, and where its record ends.
+// place is an entry's term, and the offset in the file at which the entry ends.
 type place struct {
 	term uint64
 	end  int64
@@ -93,11 +97,11 @@ func createSegment(folder string, after store.LogPosition) (*segment, error) {
 	return &segment{after: after, file: file}, nil
 }
 
-// errDamagedLog is a log that lacks something which was synced.
+// errDamagedLog says that the log lacks something which was synced.
 var errDamagedLog = errors.New("the log is damaged")
 
-// scan finds the records, and returns the highest commit index among them. It leaves out a last
-// write that was cut short, and tells that from damage by whether a later write follows.
+// scan reads the segment's entries, and returns the highest commit index among them. It ignores a last write that was
+// cut short. If a later write follows an unreadable entry, the log is damaged instead.
 func (s *segment) scan(salt salt) (commit uint64, err error) {
 	info, err := s.file.Stat()
 	if err != nil {
@@ -115,7 +119,7 @@ func (s *segment) scan(salt salt) (commit uint64, err error) {
 			continue
 		}
 		for rest := content[s.end():]; len(rest) > 0; rest = rest[1:] {
-			if r, ok := salt.decode(rest, next, next+uint64(len(content))); ok && r.leading {
+			if r, ok := salt.decode(rest, next, next+uint64(len(content))); ok && r.firstOfWrite {
 				return 0, fmt.Errorf("%w: entry %d in %s cannot be read", errDamagedLog, next, s.file.Name())
 			}
 		}
@@ -130,7 +134,7 @@ func (s *segment) last() store.LogPosition {
 	return store.LogPosition{Index: s.after.Index + uint64(len(s.places)), Term: s.places[len(s.places)-1].term}
 }
 
-// start returns where the record of the nth entry begins.
+// start returns the offset in the file at which the nth entry begins.
 func (s *segment) start(n int) int64 {
 	if n == 0 {
 		return 0
@@ -140,7 +144,7 @@ func (s *segment) start(n int) int64 {
 
 func (s *segment) end() int64 { return s.start(len(s.places)) }
 
-// add takes note of an entry whose record is in the file.
+// add indexes an entry that is in the file.
 func (s *segment) add(e *pb.Entry) {
 	s.places = append(s.places, place{e.GetTerm(), s.end() + headerBytes + int64(len(e.Data))})
 	if isChange(e) {
@@ -157,7 +161,7 @@ func (s *segment) forget(index uint64) {
 	maps.DeleteFunc(s.changes, func(at uint64, _ []byte) bool { return at > index })
 }
 
-// write puts the pieces after the last record, and syncs them.
+// write puts the pieces after the last entry, and syncs them.
 func (s *segment) write(pieces [][]byte) error {
 	end := s.end()
 	for _, piece := range pieces {
@@ -176,7 +180,7 @@ func (s *segment) write(pieces [][]byte) error {
 	return syncData(s.file)
 }
 
-// span is the entries from low and below high, and where their records are in a segment's file.
+// span is the entries from low and below high, and their range of bytes in a segment's file.
 type span struct {
 	segment    *segment
 	low, high  uint64
@@ -208,7 +212,7 @@ func (s span) read(salt salt) (entries []*pb.Entry, err error) {
 	return entries, nil
 }
 
-// truncate drops all that follows the last record.
+// truncate drops all that follows the last entry.
 func (s *segment) truncate() error {
 	s.size = s.end()
 	if err := s.file.Truncate(s.size); err != nil {
@@ -217,7 +221,7 @@ func (s *segment) truncate() error {
 	return s.file.Sync()
 }
 
-// remove syncs the folder too, or a power cut could leave a gap among the segments.
+// remove deletes the segment's file. It syncs the folder too, or a power cut could leave a gap among the segments.
 func (s *segment) remove() error {
 	if err := errors.Join(s.file.Close(), os.Remove(s.file.Name())); err != nil {
 		return err

@@ -19,8 +19,8 @@ import (
 // member is a node as its cluster lists it.
 type member struct {
 	Name, Address string
-	// ID is zero until the node has been met. A node that starts anew has another, so it cannot be
-	// taken for the one whose votes and entries it has forgotten.
+	// ID is zero until the node has first answered. A node that starts anew gets a new ID, so it cannot be mistaken for
+	// the node whose votes and entries it has forgotten.
 	ID    uint64
 	Voter bool
 }
@@ -55,7 +55,7 @@ func (r roster) without(name string) []member {
 	return slices.DeleteFunc(slices.Clone(r.Members), func(m member) bool { return m.Name == name })
 }
 
-// with returns the members, with m in the place of any of its name.
+// with returns the members, with m replacing any member of the same name.
 func (r roster) with(m member) []member { return append(r.without(m.Name), m) }
 
 func (r roster) confState() *pb.ConfState {
@@ -70,16 +70,17 @@ func (r roster) confState() *pb.ConfState {
 	return state
 }
 
-// state is what a node must not forget, besides its entries.
+// state is what a node keeps on disk besides its entries. It is saved as JSON, so the fields' names must not change.
 type state struct {
 	ID   uint64
 	Name string
-	// Cluster is empty until the node has founded one or been taken in, by the roster with the index Admitted.
+	// Cluster is empty until the node has founded or joined a cluster. Admitted is the index of the roster by which it
+	// did so.
 	Cluster    string
 	Admitted   uint64
 	Term, Vote uint64
 	Roster     roster
-	// Installing is set while a copy replaces the file, and says how to go on if that has happened.
+	// Installing is set while a copy replaces the file. After a crash, it tells openLog how to finish the installation.
 	Installing *installation `json:",omitempty"`
 }
 

@@ -15,62 +15,63 @@ import (
 )
 
 const (
-	// copyPattern names the copies that are on their way in or out.
+	// copyPattern matches the names of the copies that are being sent or received.
 	copyPattern = "copy-*"
-	// readBytes is how much of the log is read at once, and how much a follower applies to a transaction.
+	// readBytes is how much of the log is read at once, and how much a follower applies in one transaction.
 	readBytes = 1 << 20
 )
 
 // storage is all that a node has on disk: the file, and the log and state in the folder FILE.raft.
 //
-// The log is synced before anything is promised. The file holds the log's writes up to its mark, and
-// is synced only before the entries that would restore it are trimmed.
+// The log is synced before the node acknowledges an entry. The file holds the log's writes up to a position that it
+// stores. The file is synced only before the entries that could restore it are trimmed.
 //
-// While a node runs, state belongs to the goroutine that drives Raft, which has copies of it saved. The
-// file and its marks belong to one job at a time, or to the broker.
+// While a node runs, state belongs to the goroutine that drives Raft, and the log worker saves copies of it. The file,
+// applied and stored belong to one job at a time, or to the broker.
 type storage struct {
 	*raftLog
 	state
 	path, folder string
 	lock         *lock.Lock
 	file         *store.Replica
-	// used says that the file has contents which belong to no cluster.
+	// used says that the file has contents, and belongs to no cluster.
 	used bool
-	// applied includes the file's open transaction, which has pending bytes, and stored does not.
-	applied, stored store.LogPosition
-	pending         int
+	// applied is the last entry in the file's open transaction, and stored the last that the file has committed.
+	// uncommittedBytes is the size of the entries between them.
+	applied, stored  store.LogPosition
+	uncommittedBytes int
 }
 
-// hold takes the file's lock and opens it, and returns whose it is.
-func hold(path string) (s *storage, owner store.Member, err error) {
+// lockAndOpen locks and opens the file, and returns the node that the file belongs to.
+func lockAndOpen(path string) (s *storage, identity store.Member, err error) {
 	if path, err = lock.Resolve(path); err != nil {
-		return nil, owner, err
+		return nil, identity, err
 	}
-	if !lock.EverHeld(path) { // someone else's file must not even get a lock file
+	if !lock.EverHeld(path) { // another program's file must not even get a lock file
 		if err := store.Check(path); err != nil {
-			return nil, owner, err
+			return nil, identity, err
 		}
 	}
 	s = &storage{path: path, folder: path + ".raft"}
 	if s.lock, err = lock.Acquire(path, lock.Server); err != nil {
-		return nil, owner, err
+		return nil, identity, err
 	}
 	if s.file, err = store.OpenReplica(path); err == nil {
-		owner, err = s.file.Member()
+		identity, err = s.file.Member()
 	}
-	if err == nil && owner.ID == 0 {
+	if err == nil && identity.ID == 0 {
 		s.used, err = s.file.Used()
 	}
 	if err != nil {
-		return nil, owner, errors.Join(err, s.close())
+		return nil, identity, errors.Join(err, s.close())
 	}
-	s.applied, s.stored = owner.LogPosition, owner.LogPosition
-	return s, owner, nil
+	s.applied, s.stored = identity.LogPosition, identity.LogPosition
+	return s, identity, nil
 }
 
-// openStorage refuses a node that may have forgotten a promise.
+// openStorage opens the file and the log. It refuses a node that may have forgotten a vote or an acknowledged entry.
 func openStorage(c *Config) (*storage, error) {
-	s, owner, err := hold(c.Path)
+	s, identity, err := lockAndOpen(c.Path)
 	if err != nil {
 		return nil, err
 	}
@@ -78,10 +79,10 @@ func openStorage(c *Config) (*storage, error) {
 		return nil, errors.Join(err, s.close())
 	}
 	if s.state, err = loadState(s.folder); err == nil {
-		err = s.resume(c, owner)
+		err = s.resume(c, identity)
 	}
 	if errors.Is(err, errDamagedLog) {
-		err = fmt.Errorf("%w; this node may have forgotten what it promised the others. %s", err, s.wayBack())
+		err = fmt.Errorf("%w; this node may have forgotten what it promised the others. %s", err, s.recoveryAdvice())
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.close())
@@ -89,18 +90,18 @@ func openStorage(c *Config) (*storage, error) {
 	return s, nil
 }
 
-func (s *storage) wayBack() string {
+func (s *storage) recoveryAdvice() string {
 	return fmt.Sprintf("While a majority of them runs, move %s and %s away, and it joins again as new; "+
 		"otherwise see 'coney cluster detach --help'", s.path, s.folder)
 }
 
-func (s *storage) resume(c *Config, owner store.Member) (err error) {
+func (s *storage) resume(c *Config, identity store.Member) (err error) {
 	switch {
-	case owner.ID != 0 && owner.Name != c.Name:
-		return fmt.Errorf("%s belongs to node %q, not %q", s.path, owner.Name, c.Name)
-	case owner.ID != 0 && owner.ID != s.ID:
+	case identity.ID != 0 && identity.Name != c.Name:
+		return fmt.Errorf("%s belongs to node %q, not %q", s.path, identity.Name, c.Name)
+	case identity.ID != 0 && identity.ID != s.ID:
 		return fmt.Errorf("%w: %s is missing, or is not this file's", errDamagedLog, s.folder)
-	case owner.ID != 0 && s.Cluster == "": // founding was cut short
+	case identity.ID != 0 && s.Cluster == "": // founding was cut short
 		if err := s.file.SetMember(store.Member{}); err != nil {
 			return err
 		}
@@ -111,7 +112,7 @@ func (s *storage) resume(c *Config, owner store.Member) (err error) {
 	case s.used && s.Cluster != "":
 		return fmt.Errorf("%s is not the file that %s belongs to: move the file away to join the cluster again, "+
 			"or that folder to found a new one", s.path, s.folder)
-	case owner.ID == 0 && s.Roster.Index > 0:
+	case identity.ID == 0 && s.Roster.Index > 0:
 		c.Log.Warn("the file is gone, so this node joins its cluster again as a new one", "file", s.path)
 		return s.startAnew(c)
 	case s.Name != c.Name:
@@ -127,12 +128,12 @@ func (s *storage) resume(c *Config, owner store.Member) (err error) {
 	return nil
 }
 
-// openLog finishes or forgets the installation that a crash has interrupted.
+// openLog opens the log. If a crash has interrupted the installation of a copy, it finishes or abandons that.
 func (s *storage) openLog(limit int64) (err error) {
-	leftovers, _ := os.ReadDir(s.folder) // the log reports it
+	leftovers, _ := os.ReadDir(s.folder) // opening the log reports the same error
 	for _, f := range leftovers {
 		if isCopy, _ := filepath.Match(copyPattern, f.Name()); isCopy {
-			_ = os.Remove(filepath.Join(s.folder, f.Name())) // it only takes room
+			_ = os.Remove(filepath.Join(s.folder, f.Name())) // if this fails, the copy only wastes space
 		}
 	}
 	var finish *store.LogPosition
@@ -146,8 +147,8 @@ func (s *storage) openLog(limit int64) (err error) {
 	return s.save(s.folder)
 }
 
-// startAnew makes this a node that belongs to no cluster yet. The state goes first and comes back
-// last, so a crash leaves no identity with half a log.
+// startAnew makes this a new node that belongs to no cluster. The state is removed before the log, so a crash never
+// leaves the old identity with part of its log.
 func (s *storage) startAnew(c *Config) error {
 	var random [8]byte
 	rand.Read(random[:])
@@ -183,7 +184,7 @@ func (s *storage) found(members []member) error {
 	return s.save(s.folder)
 }
 
-// install replaces the file with a copy, and the log with an empty one that goes on from there. It saves
+// install replaces the file with a copy, and the log with an empty log that follows the copy's position. It saves
 // current with the copy's roster.
 func (s *storage) install(current state, path string, i installation) error {
 	current.Installing = &i
@@ -200,7 +201,7 @@ func (s *storage) install(current state, path string, i installation) error {
 	return current.save(s.folder)
 }
 
-// apply gives the file the entries up to index.
+// apply applies the entries up to index to the file.
 func (s *storage) apply(index uint64) error {
 	for s.applied.Index < index {
 		entries, err := s.read(s.applied.Index+1, index+1, readBytes)
@@ -213,9 +214,9 @@ func (s *storage) apply(index uint64) error {
 					return fmt.Errorf("entry %d of the log: %w", e.GetIndex(), err)
 				}
 			}
-			s.applied, s.pending = markOf(e), s.pending+len(e.Data)
+			s.applied, s.uncommittedBytes = positionOf(e), s.uncommittedBytes+len(e.Data)
 		}
-		if s.pending >= readBytes {
+		if s.uncommittedBytes >= readBytes {
 			if err := s.commitFile(); err != nil {
 				return err
 			}
@@ -224,7 +225,7 @@ func (s *storage) apply(index uint64) error {
 	return nil
 }
 
-func markOf(e *pb.Entry) store.LogPosition {
+func positionOf(e *pb.Entry) store.LogPosition {
 	return store.LogPosition{Index: e.GetIndex(), Term: e.GetTerm()}
 }
 
@@ -235,7 +236,7 @@ func (s *storage) commitFile() error {
 	if err := s.file.Commit(s.applied); err != nil {
 		return err
 	}
-	s.stored, s.pending = s.applied, 0
+	s.stored, s.uncommittedBytes = s.applied, 0
 	return nil
 }
 
@@ -259,12 +260,12 @@ func (s *storage) InitialState() (*pb.HardState, *pb.ConfState, error) {
 	return hard, s.Roster.confState(), nil
 }
 
-// Snapshot implements [raft.Storage]. It is only a promise: the copy is made when it is sent, and
-// is then of a later entry, which Raft allows.
+// Snapshot implements [raft.Storage]. It returns only a position. The copy of the file is made when it is sent, and may
+// then be of a later entry, which Raft allows.
 func (s *storage) Snapshot() (*pb.Snapshot, error) { return snapshotOf(s.base(), s.Roster), nil }
 
-func snapshotOf(mark store.LogPosition, r roster) *pb.Snapshot {
-	return &pb.Snapshot{Metadata: &pb.SnapshotMetadata{Index: new(mark.Index), Term: new(mark.Term), ConfState: r.confState()}}
+func snapshotOf(position store.LogPosition, r roster) *pb.Snapshot {
+	return &pb.Snapshot{Metadata: &pb.SnapshotMetadata{Index: new(position.Index), Term: new(position.Term), ConfState: r.confState()}}
 }
 
 func (s *storage) close() (err error) {
@@ -277,32 +278,32 @@ func (s *storage) close() (err error) {
 	return errors.Join(err, s.lock.Release())
 }
 
-// Detach takes a stopped node's file out of its cluster for good, and returns whose it was and how
-// much of the log it now holds. It applies even the entries that the node does not know to be
-// committed, since their publishers may have been told that they are.
-func Detach(path string) (owner store.Member, err error) {
+// Detach takes a stopped node's file out of its cluster permanently. It returns the node that the file belonged to,
+// with the position of the last entry that the file now holds. It applies even the entries that the node does not know
+// to be committed, since their publishers may have got a confirm.
+func Detach(path string) (identity store.Member, err error) {
 	if _, err := os.Stat(path); err != nil {
-		return owner, err
+		return identity, err
 	}
-	s, owner, err := hold(path)
+	s, identity, err := lockAndOpen(path)
 	if err != nil {
-		return owner, err
+		return identity, err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
-	if owner.ID == 0 {
-		return owner, fmt.Errorf("%s belongs to no cluster", path)
+	if identity.ID == 0 {
+		return identity, fmt.Errorf("%s belongs to no cluster", path)
 	}
-	if s.state, err = loadState(s.folder); err == nil && s.ID == owner.ID {
+	if s.state, err = loadState(s.folder); err == nil && s.ID == identity.ID {
 		if err = s.openLog(DefaultLogBytes); err == nil {
 			err = s.apply(s.last().Index)
 		}
 	}
 	if err != nil {
-		return owner, fmt.Errorf("%w; move %s away to detach the file without its latest writes", err, s.folder)
+		return identity, fmt.Errorf("%w; move %s away to detach the file without its latest writes", err, s.folder)
 	}
 	if err := s.file.SetMember(store.Member{}); err != nil {
-		return owner, err
+		return identity, err
 	}
-	owner.LogPosition = s.applied
-	return owner, s.removeFolder()
+	identity.LogPosition = s.applied
+	return identity, s.removeFolder()
 }

@@ -15,41 +15,41 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// A message travels as a frame without its entries' data, and then a frame for the data of each. So large
-// data is not copied on either side. An empty frame in a message's place is a ping. All that travels the
-// other way is pings of four bytes, which say for how many ticks the receiver's disk has stalled.
+// A message is sent as one frame without its entries' data, and then one frame for each entry's data, so large data is
+// not copied on either side. An empty frame in place of a message is a ping. The receiver sends back only pings of four
+// bytes, which say for how many ticks its disk has stalled.
 
-// runSession sends a peer its messages until either of the two links breaks.
-func (n *Node) runSession(ctx context.Context, p *peer, control *link) error {
-	session, end := context.WithCancelCause(ctx)
+// runLinks sends a peer its messages until either of the two links breaks.
+func (n *Node) runLinks(ctx context.Context, p *peer, control *link) error {
+	links, end := context.WithCancelCause(ctx)
 	var workers sync.WaitGroup
-	carry := func(l *link, messages outbox) {
-		defer l.closeWith(session)()
-		workers.Go(func() { end(p.readPings(session, l)) })
-		end(n.transmit(session, p, l, messages))
+	carry := func(l *link, messages sendQueue) {
+		defer l.closeWith(links)()
+		workers.Go(func() { end(p.readPings(links, l)) })
+		end(n.transmit(links, p, l, messages))
 	}
 	workers.Go(func() { carry(control, p.control) })
-	if entries, _, err := n.dial(session, p.member, n.hello(logEntries)); err != nil {
+	if entries, _, err := n.dial(links, p.member, n.hello(logEntries)); err != nil {
 		end(err)
 	} else {
 		carry(entries, p.entries)
 	}
 	workers.Wait()
-	return context.Cause(session)
+	return context.Cause(links)
 }
 
-func (p *peer) readPings(session context.Context, l *link) error {
+func (p *peer) readPings(links context.Context, l *link) error {
 	for ping := make([]byte, 4); ; {
 		if _, err := io.ReadFull(l, ping); err != nil {
 			return err
 		}
-		p.hear(session, time.Duration(binary.BigEndian.Uint32(ping))*tick)
+		p.hear(links, time.Duration(binary.BigEndian.Uint32(ping))*tick)
 	}
 }
 
-// transmit writes without a deadline. A follower whose disk is behind stops reading, and its pings show
-// that the link still works.
-func (n *Node) transmit(session context.Context, p *peer, l *link, messages outbox) error {
+// transmit writes a queue's messages to a link. It sets no deadline, since a follower whose disk is behind stops
+// reading. That follower's pings show that the link still works.
+func (n *Node) transmit(links context.Context, p *peer, l *link, messages sendQueue) error {
 	err := l.SetWriteDeadline(time.Time{})
 	w := bufio.NewWriterSize(l.Conn, linkBuffer)
 	ping := time.NewTicker(pingInterval)
@@ -62,8 +62,8 @@ func (n *Node) transmit(session context.Context, p *peer, l *link, messages outb
 			}
 		case <-ping.C:
 			err = writeFrame(w, nil)
-		case <-session.Done():
-			return context.Cause(session)
+		case <-links.Done():
+			return context.Cause(links)
 		}
 		if err == nil && len(messages) == 0 {
 			err = w.Flush()
@@ -72,7 +72,7 @@ func (n *Node) transmit(session context.Context, p *peer, l *link, messages outb
 	return err
 }
 
-// readEntries gives a message the data that is only in the log, and reports whether the log still had it.
+// readEntries fills in the data of a message's unread entries, and reports whether the log still had them.
 func (n *Node) readEntries(p *peer, m *pb.Message) bool {
 	if !slices.ContainsFunc(m.Entries, isUnread) {
 		return true
@@ -81,16 +81,16 @@ func (n *Node) readEntries(p *peer, m *pb.Message) bool {
 	defer p.reading.end()
 	var err error
 	m.Entries, err = n.disk.fill(m.Entries)
-	return !errors.Is(err, raft.ErrCompacted) && !errors.Is(err, raft.ErrUnavailable) && n.must(err)
+	return !errors.Is(err, raft.ErrCompacted) && !errors.Is(err, raft.ErrUnavailable) && n.okOrHalt(err)
 }
 
 func writeFrame(w *bufio.Writer, content []byte) error {
-	_, _ = w.Write(binary.BigEndian.AppendUint32(w.AvailableBuffer(), uint32(len(content)))) // the next write repeats its error
+	_, _ = w.Write(binary.BigEndian.AppendUint32(w.AvailableBuffer(), uint32(len(content)))) // the next write returns the same error
 	_, err := w.Write(content)
 	return err
 }
 
-// writeMessage changes m, but not its entries, which Raft shares.
+// writeMessage replaces m.Entries, but does not change the entries themselves, which Raft shares.
 func writeMessage(w *bufio.Writer, m *pb.Message) error {
 	entries := m.Entries
 	m.Entries = make([]*pb.Entry, len(entries))
@@ -108,7 +108,7 @@ func writeMessage(w *bufio.Writer, m *pb.Message) error {
 	return err
 }
 
-// readMessage skips pings.
+// readMessage reads the next message, skipping pings.
 func readMessage(r io.Reader) (m *pb.Message, err error) {
 	const largestHead = 8 * readBytes
 	var head []byte
@@ -129,18 +129,19 @@ func readMessage(r io.Reader) (m *pb.Message, err error) {
 	return m, nil
 }
 
-// receive serves the link for all of a node's messages but its entries. The node's clients end with it.
+// receive serves the link that carries all of a node's messages except its entries. When this link ends, the clients
+// that the node proxies are disconnected.
 func (n *Node) receive(l *link, from uint64) {
-	visit, end := context.WithCancel(n.life)
+	inbound, end := context.WithCancel(n.lifetime)
 	n.mu.Lock()
-	n.visitors[from] = visit
+	n.inbound[from] = inbound
 	n.mu.Unlock()
 	n.readLink(l, from, n.inbox)
 	end()
 	n.mu.Lock()
-	last := n.visitors[from] == visit
+	last := n.inbound[from] == inbound
 	if last {
-		delete(n.visitors, from)
+		delete(n.inbound, from)
 	}
 	n.mu.Unlock()
 	if last {
@@ -148,9 +149,9 @@ func (n *Node) receive(l *link, from uint64) {
 	}
 }
 
-// readLink hands a node's messages to Raft until its link breaks, or it is no longer a member.
+// readLink passes a node's messages to Raft until the link breaks, or the node is no longer a member.
 func (n *Node) readLink(l *link, from uint64, to chan<- *pb.Message) {
-	open, end := context.WithCancel(n.life)
+	open, end := context.WithCancel(n.lifetime)
 	defer end()
 	n.workers.Go(func() {
 		defer end()

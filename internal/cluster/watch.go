@@ -7,31 +7,31 @@ import (
 )
 
 const (
-	// longestExcuse bounds how long a busy device may explain a thread that does not run.
-	longestExcuse = 15 * time.Second
+	// maxDeviceDelay is the most of a thread's wait that a busy device can account for.
+	maxDeviceDelay = 15 * time.Second
 	// slowestFlush is the rate, in bytes a second, at which a device is expected to empty its own cache.
 	slowestFlush = 32 << 20
 )
 
-// watch tells a goroutine that waits for a hung disk from one that has much to do or a slow disk.
+// stallWatch tells whether a goroutine waits for a hung disk, or only has much to do or a slow disk.
 //
-// One step, such as a checkpoint, may rightly take many seconds. But its thread keeps using the processor,
-// even within a large sync, where it wakes as each write completes. So the goroutine keeps to one thread
-// while it works, and it stalls when that thread does not run.
-type watch struct {
+// One step, such as a checkpoint, may rightly take many seconds. But its thread keeps using the processor, even within
+// a large sync, where it wakes as each write completes. So the goroutine is locked to one thread while it works, and it
+// counts as stalled while that thread does not run.
+type stallWatch struct {
 	thread atomic.Int64 // zero while the goroutine is idle
 	steps  atomic.Uint64
 	// stall belongs to the goroutine that drives Raft.
 	stall stall
 }
 
-// begin starts a step of the calling goroutine. One call of end follows any number of these.
-func (w *watch) begin(d *device) {
+// begin starts a step of the calling goroutine. One call of end follows any number of calls of begin.
+func (w *stallWatch) begin(d *device) {
 	w.resume()
 	d.awaitThaw()
 }
 
-func (w *watch) resume() {
+func (w *stallWatch) resume() {
 	w.steps.Add(1)
 	if w.thread.Load() == 0 {
 		runtime.LockOSThread()
@@ -39,20 +39,20 @@ func (w *watch) resume() {
 	}
 }
 
-func (w *watch) end() {
+func (w *stallWatch) end() {
 	if w.thread.Swap(0) != 0 {
 		runtime.UnlockOSThread()
 	}
 }
 
-// pause is for a working goroutine that is about to wait for something other than the disk.
-func (w *watch) pause() (resume func()) {
+// pause stops the watch while the goroutine waits for something other than the disk.
+func (w *stallWatch) pause() (resume func()) {
 	w.end()
 	return w.resume
 }
 
 // sample returns for how long the goroutine has stalled. Call it at each tick.
-func (w *watch) sample(d *device) time.Duration {
+func (w *stallWatch) sample(d *device) time.Duration {
 	thread, step := w.thread.Load(), w.steps.Load()
 	if thread == 0 || step != w.stall.step {
 		w.stall = stall{step: step}
@@ -68,14 +68,15 @@ type activity struct {
 	busy                time.Duration
 }
 
-// stall measures how long one step has stood still. It counts ticks, so a pause of the process adds nothing.
+// stall measures how long one step has made no progress. It counts ticks, so a pause of the whole process adds nothing.
 type stall struct {
 	step     uint64
 	observed bool
 	ran      time.Duration // the thread's processor time
-	// first is the device as the step began, and latest as it last completed a request.
+	// first is the device's activity when the step began, and latest when the device last completed a request.
 	first, latest activity
-	// still is the time since the thread last ran. For queued of that, the device was serving other requests.
+	// still is the time since the thread last ran. queued is the part of that in which the device served other
+	// requests.
 	still, queued time.Duration
 }
 
@@ -93,9 +94,9 @@ func (s *stall) observe(ran time.Duration, now activity) time.Duration {
 		s.queued += max(now.busy-s.latest.busy, 0)
 		s.latest = now
 	}
-	excuse := s.queued
-	if now.inFlight > 0 && now.written > s.first.written { // that request may be a flush of all those bytes
-		excuse += time.Duration(float64(now.written-s.first.written) / slowestFlush * float64(time.Second))
+	deviceDelay := s.queued
+	if now.inFlight > 0 && now.written > s.first.written { // the request in flight may be a flush of all those bytes
+		deviceDelay += time.Duration(float64(now.written-s.first.written) / slowestFlush * float64(time.Second))
 	}
-	return max(s.still-min(excuse, longestExcuse), 0)
+	return max(s.still-min(deviceDelay, maxDeviceDelay), 0)
 }

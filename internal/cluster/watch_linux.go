@@ -23,14 +23,14 @@ func threadTime(thread int64) time.Duration {
 	return time.Duration(used.Nano())
 }
 
-// device is the disk that holds a node's files. Either file may be nil.
+// device is the disk that holds a node's files. Either field may be nil.
 type device struct {
-	// onDisk is any file there, and statistics the block device's in /sys.
+	// onDisk is any file on the disk. statistics is the block device's stat file in /sys.
 	onDisk, statistics *os.File
 }
 
-// openDevice takes the path of a file on the disk. A node works without what cannot be opened: a network
-// file system, for one, has no block device.
+// openDevice takes the path of a file on the disk. It ignores what it cannot open, since a node works without it. A
+// network file system, for example, has no block device.
 func openDevice(path string) *device {
 	d := &device{}
 	d.onDisk, _ = os.OpenFile(path, os.O_WRONLY, 0)
@@ -44,13 +44,13 @@ func openDevice(path string) *device {
 
 func (d *device) close() { _, _ = d.onDisk.Close(), d.statistics.Close() }
 
-// awaitThaw waits while the file system is frozen, by writing no bytes. SQLite would otherwise wait in a
-// page fault on its mapped -shm file. Go cannot interrupt that, so the next collection would stop the process.
+// awaitThaw waits while the file system is frozen, by writing no bytes. SQLite would otherwise wait in a page fault on
+// its mapped -shm file. Go cannot interrupt that, so the next garbage collection would stop the whole process.
 func (d *device) awaitThaw() { _, _ = d.onDisk.Write(nil) }
 
 func (d *device) activity() activity {
 	var text [512]byte
-	length, _ := d.statistics.ReadAt(text[:], 0) // it always ends early
+	length, _ := d.statistics.ReadAt(text[:], 0) // the file is shorter than text, so the error is always io.EOF
 	return parseActivity(string(text[:length]))
 }
 

@@ -7,7 +7,7 @@ import (
 
 func TestAWatchSeesWhetherItsThreadRuns(t *testing.T) {
 	d := &device{}
-	var w watch
+	var w stallWatch
 	w.begin(d)
 	for range 10 {
 		if stalled := w.sample(d); stalled != 0 {

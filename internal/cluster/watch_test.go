@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-func TestAStallIsToldFromSlowProgress(t *testing.T) {
+func TestAStallIsDistinguishedFromSlowProgress(t *testing.T) {
 	const seconds = int(time.Second / tick)
 	for name, c := range map[string]struct {
 		// at returns the thread's processor time and the device's activity at a tick.
@@ -28,7 +28,7 @@ func TestAStallIsToldFromSlowProgress(t *testing.T) {
 		}, 0},
 		"one request is lost among others": {func(ticks int) (time.Duration, activity) {
 			return 1, activity{completed: uint64(ticks), inFlight: 1, busy: time.Duration(ticks) * tick}
-		}, 20*time.Second - longestExcuse},
+		}, 20*time.Second - maxDeviceDelay},
 		"a flush follows much writing": {func(ticks int) (time.Duration, activity) {
 			return 1, activity{inFlight: 1, written: uint64(min(ticks, 1)) * 12 * slowestFlush}
 		}, 8 * time.Second},

@@ -63,14 +63,14 @@ func (h *history) now() time.Duration { return time.Since(h.began) }
 
 func (h *history) newID() string { return fmt.Sprint("m", h.ids.Add(1)) }
 
-func (h *history) record(change func()) {
+func (h *history) update(change func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	change()
 }
 
 func (h *history) note(destination, id string, o outcome) {
-	h.record(func() {
+	h.update(func() {
 		if h.published[destination] == nil {
 			h.published[destination] = map[string]outcome{}
 		}
@@ -93,13 +93,13 @@ func (s *site) startClients() (h *history, stop func()) {
 	var clients sync.WaitGroup
 	for _, n := range s.nodes {
 		var unconfirmed string
-		for _, session := range []func(context.Context, *node){
+		for _, links := range []func(context.Context, *node){
 			h.publishAMQP, h.consumeAMQP, h.fillAndTake, h.appendAndLook,
 			func(ctx context.Context, n *node) { h.publishOnce(ctx, n, &unconfirmed) },
 		} {
 			clients.Go(func() {
 				for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-					session(ctx, n)
+					links(ctx, n)
 				}
 			})
 		}
@@ -112,7 +112,7 @@ func (s *site) startClients() (h *history, stop func()) {
 	return h, stop
 }
 
-// pace leaves the nodes some of the processors, and reports whether to go on.
+// pace pauses a client so that the nodes get some processor time, and reports whether to go on.
 func pace(ctx context.Context) bool {
 	time.Sleep(rand.N(20 * time.Millisecond))
 	return ctx.Err() == nil
@@ -185,19 +185,20 @@ func (h *history) consumeAMQP(ctx context.Context, n *node) {
 	// it acknowledges counts as having arrived.
 	var held []amqp.Delivery
 	for d := range deliveries {
-		h.record(func() {
+		h.update(func() {
 			h.deliveries = append(h.deliveries, delivery{queue: "work", id: idOf(string(d.Body)), flagged: d.Redelivered})
 		})
-		if held = append(held, d); len(held) == 10 {
+		held = append(held, d)
+		if len(held) == 10 {
 			i := rand.N(len(held))
-			h.record(func() { h.settled[idOf(string(held[i].Body))] = never })
+			h.update(func() { h.settled[idOf(string(held[i].Body))] = never })
 			_ = held[i].Ack(false) // the deliveries end too
 			held = append(held[:i], held[i+1:]...)
 		}
 	}
 }
 
-// never is when an acknowledgement was answered if it was only sent.
+// never is the time of the reply to an acknowledgement that got no reply.
 const never = time.Duration(1 << 62)
 
 func (n *node) talker(ctx context.Context) (c *talker, hangUp func()) {
@@ -232,7 +233,8 @@ func (h *history) fillAndTake(ctx context.Context, n *node) {
 		if rand.N(5) < 3 {
 			id := h.newID()
 			reply := c.ask("PUBLISH small :%s", id)
-			if h.note("small", id, outcomeOf(reply)); reply != "OK" && !strings.HasPrefix(reply, "ERR queue-full") {
+			h.note("small", id, outcomeOf(reply))
+			if reply != "OK" && !strings.HasPrefix(reply, "ERR queue-full") {
 				return
 			}
 			continue
@@ -244,7 +246,7 @@ func (h *history) fillAndTake(ctx context.Context, n *node) {
 		} else if err != nil || !found {
 			return
 		}
-		h.record(func() {
+		h.update(func() {
 			h.deliveries = append(h.deliveries, delivery{"small", id, strings.Contains(head, "redelivered=true"), asked})
 			if h.settled[id] == 0 {
 				h.settled[id] = never
@@ -253,7 +255,7 @@ func (h *history) fillAndTake(ctx context.Context, n *node) {
 		if c.ask("ACK %d", tag) != "OK" {
 			return
 		}
-		h.record(func() { h.settled[id] = min(h.settled[id], h.now()) })
+		h.update(func() { h.settled[id] = min(h.settled[id], h.now()) })
 	}
 }
 
@@ -272,7 +274,8 @@ func (h *history) publishOnce(ctx context.Context, n *node, unconfirmed *string)
 		if outcomeOf(c.ask("PUBLISH once dedup=%s :%[1]s", *unconfirmed)) != confirmed {
 			return
 		}
-		if h.note("once", *unconfirmed, confirmed); rand.N(3) > 0 {
+		h.note("once", *unconfirmed, confirmed)
+		if rand.N(3) > 0 {
 			*unconfirmed = ""
 		}
 	}
@@ -298,10 +301,11 @@ func (h *history) appendAndLook(ctx context.Context, n *node) {
 		} else if op.length, op.id, err = look(ctx, client, op.stream); err != nil {
 			return
 		}
-		if op.answer = h.now(); err != nil {
+		op.answer = h.now()
+		if err != nil {
 			op.answer = never
 		}
-		h.record(func() { h.operations = append(h.operations, op) })
+		h.update(func() { h.operations = append(h.operations, op) })
 	}
 }
 

@@ -23,7 +23,8 @@ func amqpFlags() []cli.Flag {
 }
 
 func amqpOptions(c *cli.Context) (options amqp.Options, err error) {
-	if options.MaxChannels = c.Int("max-channels"); options.MaxChannels < 1 || options.MaxChannels > math.MaxUint16 {
+	options.MaxChannels = c.Int("max-channels")
+	if options.MaxChannels < 1 || options.MaxChannels > math.MaxUint16 {
 		return options, shell.Usagef("--max-channels must be from 1 to 65535")
 	}
 	ackTimeout, err := durationOrOff(c, "amqp-ack-timeout")

@@ -38,13 +38,13 @@ func clusterFlags() []cli.Flag {
 	}
 }
 
-// membership is how a server takes part in a cluster.
+// membership is the settings of a server that is a cluster's node.
 type membership struct {
 	cluster.Config
 	address address
 }
 
-// readCluster returns nil for a server that stands alone.
+// readCluster reads the cluster's flags. It returns nil for a server that is not in a cluster.
 func (s *settings) readCluster() (m *membership, err error) {
 	c := s.flags
 	if c.String("node") == "" && c.String("cluster") == "" && !c.IsSet("peers") {
@@ -78,7 +78,7 @@ func (s *settings) readCluster() (m *membership, err error) {
 	if m.Secret, err = s.readSecret(m.address.exposed()); err != nil {
 		return nil, err
 	}
-	limits, err := core.Limits(s.options.Limits).WithDefaults(s.options.MaxMessageBytes)
+	limits, err := s.options.Limits.WithDefaults(s.options.MaxMessageBytes)
 	m.MaxClients, m.LoginTimeout = limits.MaxConnections, limits.LoginTimeout
 	return m, err
 }
@@ -98,8 +98,8 @@ func parsePeers(lists []string, own string) (map[string]string, error) {
 		}
 		peers[name], names[at] = at, name
 	}
-	if len(peers) > cluster.MostNodes {
-		return nil, fmt.Errorf("a cluster has at most %d nodes", cluster.MostNodes)
+	if len(peers) > cluster.MaxNodes {
+		return nil, fmt.Errorf("a cluster has at most %d nodes", cluster.MaxNodes)
 	} else if len(peers) > 0 && peers[own] == "" {
 		return nil, fmt.Errorf("this node, %s, is not listed", own)
 	}
@@ -116,7 +116,8 @@ func (s *settings) readSecret(exposed bool) (string, error) {
 		secret = string(content)
 	}
 	const advice = "'openssl rand -hex 32' makes one"
-	switch secret = strings.TrimSpace(secret); {
+	secret = strings.TrimSpace(secret)
+	switch {
 	case secret == "":
 		return "", shell.Usagef("a cluster's nodes need the same secret, in %s or the file of --cluster-secret-file; %s", shell.SecretVariable, advice)
 	case len(secret) < shortestSecret && exposed:
@@ -127,15 +128,16 @@ func (s *settings) readSecret(exposed bool) (string, error) {
 	return secret, nil
 }
 
-// ownerProtocol is the local socket, whose clients have the rights of the file's owner on any node.
-var ownerProtocol = protocol{name: "owner", serve: func(_ *settings, b *broker.Broker, l net.Listener) error {
+// localProtocol is the local socket, whose clients are administrators on any node. Its name is sent between nodes.
+var localProtocol = protocol{name: "owner", serve: func(_ *settings, b *broker.Broker, l net.Listener) error {
 	return conn.Accept(core.Of(b), l, func(conn net.Conn) { line.ServeConn(b, conn) })
 }}
 
-// serveNode is serve for a cluster's node. Its listeners outlast the brokers that it runs while it leads.
+// serveNode runs a cluster's node. The node keeps its listeners open all the time, and runs a broker only while it
+// leads.
 func (s *settings) serveNode(ctx context.Context) (err error) {
 	var node *cluster.Node
-	s.cluster.Lead = func(ctx context.Context, t *cluster.Tenure) error { return s.lead(ctx, node, t) }
+	s.cluster.Lead = func(ctx context.Context, ls *cluster.Leadership) error { return s.lead(ctx, node, ls) }
 	nodes, err := s.cluster.address.listen()
 	if err != nil {
 		return fmt.Errorf("--cluster: %w", err)
@@ -145,7 +147,7 @@ func (s *settings) serveNode(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
-	// A new node cannot know of the users yet. While there are none, the broker lets in no other machine.
+	// A new node does not know the users yet. That is safe: while there are none, the broker refuses other machines.
 	if err := s.checkExposure(true); err != nil {
 		return err
 	}
@@ -157,27 +159,28 @@ func (s *settings) serveNode(ctx context.Context) (err error) {
 	if socket, err := node.Lock().Listen(); err != nil {
 		s.log.Warn("commands cannot reach this server", "cause", err)
 	} else {
-		endpoints = append(endpoints, endpoint{ownerProtocol, socket})
+		endpoints = append(endpoints, endpoint{localProtocol, socket})
 	}
-	doors := make([]cluster.Door, len(endpoints))
+	nodeEndpoints := make([]cluster.Endpoint, len(endpoints))
 	for i, e := range endpoints {
-		doors[i] = cluster.Door{Protocol: e.name, Listener: e.listener}
+		nodeEndpoints[i] = cluster.Endpoint{Protocol: e.name, Listener: e.listener}
 	}
 	s.ready(node.Path())
-	return node.Run(ctx, nodes, doors)
+	return node.Run(ctx, nodes, nodeEndpoints)
 }
 
-// lead serves every protocol, since other nodes may listen for those that this one does not.
-func (s *settings) lead(ctx context.Context, node *cluster.Node, t *cluster.Tenure) error {
+// lead runs the broker while this node is the leader. It serves every protocol, since other nodes may listen for
+// protocols that this node does not.
+func (s *settings) lead(ctx context.Context, node *cluster.Node, ls *cluster.Leadership) error {
 	config := s.options
-	config.Path, config.Cluster, config.Lock = node.Path(), t, node.Lock()
+	config.Path, config.Cluster, config.Lock = node.Path(), ls, node.Lock()
 	b, err := broker.OpenConfig(config)
 	if err != nil {
 		return err
 	}
 	var endpoints []endpoint
-	for _, p := range append([]protocol{ownerProtocol}, protocols...) {
-		endpoints = append(endpoints, endpoint{p, t.Listener(p.name)})
+	for _, p := range append([]protocol{localProtocol}, protocols...) {
+		endpoints = append(endpoints, endpoint{p, ls.Listener(p.name)})
 	}
 	return s.serve(ctx, b, endpoints, func() { s.log.Info("serving as the leader") })
 }

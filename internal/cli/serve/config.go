@@ -31,11 +31,11 @@ func variableName(flag string) string {
 type layers struct {
 	c     *cli.Context
 	names []string
-	// sources say where each of those flags got its value.
+	// sources says, for each flag that was filled in, which variable or file gave the value.
 	sources map[string]string
 }
 
-// configurable gives each flag of serve a variable and a key of the same name.
+// configurable lets each flag of serve be set by an environment variable, or by a key in the file of --config.
 func configurable(serve *cli.Command) *cli.Command {
 	run := serve.Action
 	serve.Flags = append(serve.Flags,
@@ -55,9 +55,9 @@ func configurable(serve *cli.Command) *cli.Command {
 			return err
 		}
 		if c.Bool("check") {
-			return l.blame(l.check())
+			return l.nameSource(l.check())
 		}
-		return l.blame(run(c))
+		return l.nameSource(run(c))
 	}
 	return serve
 }
@@ -98,8 +98,9 @@ func (l *layers) readEnvironment() error {
 			return err
 		}
 	}
-	// Others use the prefix too, such as Kubernetes for a service named coney. So only a slip is an error.
-	for _, variable := range strangeVariables(l.c) {
+	// Other programs use the prefix too, such as Kubernetes for a service named coney. So an unknown variable is an
+	// error only if it looks like a misspelled setting.
+	for _, variable := range unknownVariables(l.c) {
 		if name := l.closest(strings.TrimPrefix(variable, variablePrefix)); name != "" {
 			return shell.Usagef("%s is not a setting; did you mean %s?", variable, variableName(name))
 		}
@@ -107,21 +108,21 @@ func (l *layers) readEnvironment() error {
 	return nil
 }
 
-// strangeVariables returns the names that look like coney's, and that no command reads.
-func strangeVariables(c *cli.Context) (strange []string) {
+// unknownVariables returns the variables that have coney's prefix, and that no command reads.
+func unknownVariables(c *cli.Context) (unknown []string) {
 	known := []string{shell.PasswordVariable, shell.TargetPasswordVariable, shell.SecretVariable}
 	for _, f := range slices.Concat(c.Command.Flags, c.App.Flags) {
 		known = append(known, variableName(f.Names()[0]))
 	}
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, variablePrefix) && !slices.Contains(known, name) {
-			strange = append(strange, name)
+			unknown = append(unknown, name)
 		}
 	}
-	return strange
+	return unknown
 }
 
-// closest returns the setting of which text is a misspelling, or "".
+// closest returns the setting that text names or misspells, or "".
 func (l *layers) closest(text string) (name string) {
 	text = strings.NewReplacer("_", "-", ".", "-", " ", "-").Replace(strings.ToLower(strings.TrimLeft(text, "-")))
 	best := min(len(text)/4, 2) + 1
@@ -139,7 +140,7 @@ func (l *layers) readFile(path string) error {
 	}
 	text, err := shell.ReadFile(path, largestConfig)
 	if err != nil {
-		return l.blame(shell.Usagef("--config: %w", err))
+		return l.nameSource(shell.Usagef("--config: %w", err))
 	}
 	var table map[string]toml.Primitive
 	file, err := toml.Decode(string(textfile.Decode(text)), &table)
@@ -151,7 +152,7 @@ func (l *layers) readFile(path string) error {
 	for _, key := range file.Keys() {
 		name := strings.Join(key, ".")
 		if file.Type(key...) == "Hash" && slices.ContainsFunc(file.Keys(), func(k toml.Key) bool { return len(k) > 1 }) {
-			continue // its first key makes a better error
+			continue // a section is reported through its first key, which gives a clearer error
 		}
 		if err := l.checkKey(name); err != nil {
 			return shell.Usagef("%s: %w", path, err)
@@ -160,7 +161,7 @@ func (l *layers) readFile(path string) error {
 		if file.PrimitiveDecode(table[name], &value) != nil {
 			return shell.Usagef("%s: the value must be %s", source, value.wanted())
 		}
-		if err := l.set(name, source, l.anchor(name, filepath.Dir(path), value.texts)); err != nil {
+		if err := l.set(name, source, l.resolvePaths(name, filepath.Dir(path), value.texts)); err != nil {
 			return err
 		}
 	}
@@ -181,13 +182,15 @@ func (l *layers) checkKey(key string) error {
 	return fmt.Errorf("unknown key %.64q; the keys are the flags of 'coney serve --help'", key)
 }
 
-// anchor makes the paths in a file start from the file's folder, wherever serve is run.
-func (l *layers) anchor(name, folder string, texts []string) []string {
+// resolvePaths makes a relative path in the configuration file relative to that file's folder.
+func (l *layers) resolvePaths(name, folder string, texts []string) []string {
 	flag, ok := l.flag(name).(*cli.StringFlag)
 	if !ok {
 		return texts
 	}
-	if path, socket := strings.CutPrefix(texts[0], "unix:"); (socket || flag.TakesFile) && path != "" && !filepath.IsAbs(path) {
+	path, socket := strings.CutPrefix(texts[0], "unix:")
+	isPath := socket || flag.TakesFile
+	if isPath && path != "" && !filepath.IsAbs(path) {
 		return []string{strings.TrimSuffix(texts[0], path) + filepath.Join(folder, path)}
 	}
 	return texts
@@ -224,8 +227,8 @@ func (s *setting) wanted() string {
 	return "one text, number, true or false"
 }
 
-// blame makes an error that starts with a flag start with where its value came from instead.
-func (l *layers) blame(err error) error {
+// nameSource rewrites an error that starts with a flag, so that it names the variable or the key that set the flag.
+func (l *layers) nameSource(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -241,7 +244,7 @@ func (l *layers) blame(err error) error {
 	return err
 }
 
-// check prints the settings that are given as a file, with their sources as comments.
+// check validates the settings, and prints those that are set as TOML, each with its source as a comment.
 func (l *layers) check() error {
 	if _, err := readSettings(l.c); err != nil {
 		return err

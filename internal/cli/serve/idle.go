@@ -12,14 +12,14 @@ import (
 	"github.com/coney/coney/internal/core"
 )
 
-// idleWatch ends a server that has had no connection for a while. It stops accepting before it
-// decides, so a client is either served in full or left in the socket's queue for the next process.
+// idleWatch ends a server that has had no connection for a while. It stops accepting before it decides to exit, so a
+// client is either served in full or left in the socket's queue for the next process.
 type idleWatch struct {
 	after time.Duration
 	log   *slog.Logger
 
 	listeners []*watchedListener // all are added before run
-	// accepting is shared by those who are in Accept, until they have counted their connection.
+	// accepting is read-locked by each call of Accept, until that call has counted its connection.
 	accepting sync.RWMutex
 
 	mu      sync.Mutex
@@ -43,7 +43,7 @@ func (w *idleWatch) run(engine *core.Broker) {
 		case <-ctx.Done():
 			return
 		}
-		left, work := w.leave(ctx, engine)
+		left, work := w.closeIfIdle(ctx, engine)
 		if left {
 			return
 		} else if work != "" && work != reported {
@@ -54,7 +54,9 @@ func (w *idleWatch) run(engine *core.Broker) {
 	}
 }
 
-func (w *idleWatch) leave(ctx context.Context, engine *core.Broker) (left bool, work string) {
+// closeIfIdle stops accepting, and closes the listeners if there is still no client and the broker has no work ahead.
+// Otherwise accepting goes on, and work says what the broker has yet to do, if that is the reason.
+func (w *idleWatch) closeIfIdle(ctx context.Context, engine *core.Broker) (left bool, work string) {
 	w.setDeadlines(time.Unix(1, 0))
 	w.accepting.Lock()
 	defer w.accepting.Unlock()
@@ -85,11 +87,12 @@ func (w *idleWatch) setDeadlines(t time.Time) {
 	}
 }
 
-// count changes the number of clients, and starts the wait anew if there are none.
+// count changes the number of clients, and restarts the idle timer if there are none.
 func (w *idleWatch) count(change int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.clients += change; w.clients > 0 {
+	w.clients += change
+	if w.clients > 0 {
 		w.timer.Stop()
 		return
 	}
@@ -137,7 +140,7 @@ func (l *watchedListener) accept() (net.Conn, error) {
 	return conn, nil
 }
 
-// These embed the concrete types to keep their half-close, gathered writes and descriptors.
+// These types embed the concrete connections to keep their CloseWrite, vectored writes and file descriptors.
 type (
 	watchedTCP struct {
 		*net.TCPConn

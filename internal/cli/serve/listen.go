@@ -26,15 +26,15 @@ type address struct {
 	inherited net.Listener
 }
 
-// allDoors returns each protocol without and with TLS, and no place yet.
-func allDoors() (all []address) {
+// allListeners returns an address for each protocol without and with TLS. Their network and location are not set.
+func allListeners() (all []address) {
 	for _, p := range protocols {
 		all = append(all, address{protocol: p}, address{protocol: p, secure: true})
 	}
 	return all
 }
 
-// flag is also the name of a passed socket.
+// flag returns the name of the address's flag. A socket that a service manager passes has the same name.
 func (a address) flag() string {
 	if a.secure {
 		return a.name + "-tls"
@@ -51,7 +51,7 @@ func listenFlags() (flags []cli.Flag) {
 	return flags
 }
 
-// listenAddresses checks the listeners' flags, before anything is opened.
+// listenAddresses returns where to listen: on the passed sockets, and where the flags say. It opens no new socket.
 func (s *settings) listenAddresses() ([]address, error) {
 	c := s.flags
 	all, err := s.inheritedAddresses()
@@ -59,7 +59,7 @@ func (s *settings) listenAddresses() ([]address, error) {
 		return nil, err
 	}
 	onlyIfAsked := c.Bool("stdio") || len(all) > 0
-	for _, a := range allDoors() {
+	for _, a := range allListeners() {
 		text := c.String(a.flag())
 		passed := slices.ContainsFunc(all, func(other address) bool { return other.flag() == a.flag() })
 		if text == "off" || passed || onlyIfAsked && !c.IsSet(a.flag()) {
@@ -77,14 +77,16 @@ func parseAddress(text string) (network, where string, err error) {
 	path, unix := strings.CutPrefix(text, "unix:")
 	if unix && strings.HasPrefix(path, "@") {
 		return "", "", fmt.Errorf("%q is an abstract socket, which cannot be kept private; give a path", text)
-	} else if unix && path != "" || strings.Contains(text, "/") && !strings.Contains(text, "://") {
+	}
+	barePath := strings.Contains(text, "/") && !strings.Contains(text, "://")
+	if unix && path != "" || barePath {
 		return "unix", path, nil
 	}
 	tcp, err := net.ResolveTCPAddr("tcp", text)
 	if err != nil || text == "" || strings.HasSuffix(text, ":") {
 		return "", "", fmt.Errorf("%q is not host:port, unix:PATH or off", text)
 	} else if tcp.IP.To4() != nil {
-		return "tcp4", tcp.String(), nil // or 0.0.0.0 would take in IPv6 too
+		return "tcp4", tcp.String(), nil // with "tcp", 0.0.0.0 would listen on IPv6 too
 	}
 	return "tcp", tcp.String(), nil
 }
@@ -97,7 +99,7 @@ func (a address) exposed() bool {
 
 func (s *settings) isExposed() bool { return slices.ContainsFunc(s.addresses, address.exposed) }
 
-// checkExposure refuses a listener that strangers could reach while there is no user to log in as.
+// checkExposure refuses a listener that other machines could reach while there is no user to log in as.
 func (s *settings) checkExposure(hasUsers bool) error {
 	for _, a := range s.addresses {
 		if !a.exposed() {
@@ -138,7 +140,8 @@ func (s *settings) listen() (all []endpoint, err error) {
 			continue
 		}
 		s.log.Info("listening", "protocol", a.flag(), "address", listener.Addr().String())
-		if listener = s.idle.watch(listener); a.secure {
+		listener = s.idle.watch(listener)
+		if a.secure {
 			listener = tls.NewListener(listener, s.tls)
 		}
 		all = append(all, endpoint{a.protocol, listener})
@@ -157,7 +160,7 @@ func (a address) listen() (net.Listener, error) {
 	return net.Listen(a.network, a.where)
 }
 
-// removeStaleSocket removes a socket that a killed server left, and nothing else.
+// removeStaleSocket removes a socket file that a killed server has left. It leaves any other file, and a socket in use.
 func removeStaleSocket(path string) {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
 		return
@@ -165,6 +168,6 @@ func removeStaleSocket(path string) {
 	if conn, err := net.Dial("unix", path); err == nil {
 		_ = conn.Close()
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
-		_ = os.Remove(path) // if it stays, listening says so
+		_ = os.Remove(path) // if this fails, listening fails too and reports it
 	}
 }

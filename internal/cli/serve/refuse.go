@@ -16,8 +16,8 @@ import (
 	"github.com/coney/coney/internal/jsonx"
 )
 
-// refuseClient turns a client away from a node that has no broker to offer. The connection is closed
-// next, so a write that fails changes nothing.
+// refuseClient tells a client, in its own protocol, why a cluster's node cannot serve it. The caller closes the
+// connection next, so write errors are ignored.
 func refuseClient(protocol string, conn net.Conn, why error) {
 	text := shell.Printable(why.Error())
 	switch protocol {
@@ -30,7 +30,8 @@ func refuseClient(protocol string, conn net.Conn, why error) {
 		if errors.Is(why, fault.ErrUnavailable) {
 			code = "CLUSTERDOWN"
 		}
-		// Each command is answered, since clients ignore the errors of their greetings.
+		// Every command gets the error, since clients ignore errors in reply to the commands that they send on
+		// connecting.
 		for input := bufio.NewReader(conn); skipRedisCommand(input) == nil; {
 			_, _ = fmt.Fprintf(conn, "-%s %s\r\n", code, text)
 		}
@@ -63,7 +64,7 @@ func skipRedisCommand(input *bufio.Reader) error {
 	return err
 }
 
-// amqpClose is the frame of connection.close, with the code CONNECTION_FORCED.
+// amqpClose returns a connection.close frame with the code CONNECTION_FORCED.
 func amqpClose(text string) []byte {
 	const methodFrame, connectionClass, closeMethod, forced, frameEnd = 1, 10, 50, 320, 0xce
 	text = strings.ToValidUTF8(text[:min(len(text), 255)], "")

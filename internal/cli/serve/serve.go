@@ -27,7 +27,7 @@ import (
 	"github.com/coney/coney/transport/web"
 )
 
-// protocol is one way in that serve can listen for.
+// protocol is a transport that serve can listen for. Its name is also its flag, and address is the flag's default.
 type protocol struct {
 	name, address, usage string
 	serve                func(*settings, *broker.Broker, net.Listener) error
@@ -101,7 +101,7 @@ func run(c *cli.Context) error {
 		return s.serveNode(c.Context)
 	}
 	if _, err := os.Stat(c.String("db")); errors.Is(err, fs.ErrNotExist) && s.isExposed() {
-		return s.checkExposure(false) // before the file is made
+		return s.checkExposure(false) // refuse before the file is created
 	}
 	s.options.Path = c.String("db")
 	b, err := broker.OpenConfig(s.options)
@@ -122,18 +122,20 @@ func run(c *cli.Context) error {
 	return s.serve(c.Context, b, endpoints, func() { s.ready(core.Of(b).Config().Path) })
 }
 
-// logWhenStopped logs the signal that ends ctx. The returned function waits until any such line is written.
+// logWhenStopped logs the signal that ends ctx. The returned function waits until that line is written, if ctx has
+// ended.
 func (s *settings) logWhenStopped(ctx context.Context) (finish func()) {
 	logOnce := sync.OnceFunc(func() { s.log.Info("stopping", "cause", context.Cause(ctx)) })
 	stop := context.AfterFunc(ctx, logOnce)
 	return func() {
-		if stop(); ctx.Err() != nil {
+		stop()
+		if ctx.Err() != nil {
 			logOnce()
 		}
 	}
 }
 
-// ready says that clients can connect.
+// ready tells the log and any service manager that clients can connect.
 func (s *settings) ready(file string) {
 	s.log.Info("ready", "file", file, "version", build.Version())
 	s.notify(daemon.SdNotifyReady)
@@ -143,7 +145,7 @@ func (s *settings) ready(file string) {
 // once all of them run. When ctx ends or the broker fails, it closes the broker and the endpoints.
 func (s *settings) serve(ctx context.Context, b *broker.Broker, endpoints []endpoint, started func()) (err error) {
 	c := s.flags
-	if s.cluster == nil { // a node has its socket whether it leads or not
+	if s.cluster == nil { // a cluster's node opens the local socket itself, whether it leads or not
 		if err := line.OfferSocket(b); err != nil {
 			s.log.Warn("commands cannot reach this server", "cause", err)
 		}

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"crypto/tls"
 	"log/slog"
 	"strings"
@@ -118,4 +119,31 @@ func serveOptions(c *cli.Context) (options core.Config, err error) {
 	options.MaxMessageBytes = int(size)
 	options.Role, options.Fork = lock.Server, c.Bool("fork")
 	return options, nil
+}
+
+func limitFlags() (flags []cli.Flag) {
+	const category = "limits"
+	for _, f := range option.Fields[core.Limits]() {
+		flags = append(flags, &cli.StringFlag{Name: f.Name, Category: category, Usage: f.Help})
+	}
+	return flags
+}
+
+func readLimits(c *cli.Context, maxMessageBytes int) (core.Limits, error) {
+	var limits core.Limits
+	for _, f := range option.Fields[core.Limits]() {
+		if !c.IsSet(f.Name) {
+			continue
+		}
+		before := limits
+		err := option.Set(&limits, option.Pair{Name: f.Name, Text: c.String(f.Name)})
+		if err == nil && limits == before {
+			return core.Limits{}, shell.Usagef("--%s must be above zero", f.Name)
+		}
+		_, unworkable := limits.WithDefaults(maxMessageBytes)
+		if err = cmp.Or(err, unworkable); err != nil {
+			return core.Limits{}, shell.Usagef("--%s: %w", f.Name, err)
+		}
+	}
+	return limits, nil
 }

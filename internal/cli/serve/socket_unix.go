@@ -12,9 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// listenPrivately opens a Unix socket that only its owner can connect to.
+// listenPrivately opens a Unix socket that only this process's user can connect to.
 func listenPrivately(path string) (net.Listener, error) {
-	// Linux gives the file this mode from the first moment. Other systems refuse, and get it below.
+	// On Linux, Fchmod before the bind makes the file private from its creation. Other systems refuse that call, and
+	// rely on the Chmod below.
 	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
 		return socket.Control(func(fd uintptr) { _ = unix.Fchmod(int(fd), 0o600) })
 	}}
@@ -28,15 +29,19 @@ func listenPrivately(path string) (net.Listener, error) {
 	return listener, nil
 }
 
-// isListening tells a listening stream socket from the others that Go makes a listener of.
+// isListening reports whether a socket is a listening stream socket. net.FileListener accepts other kinds too.
 func isListening(listener net.Listener) (listening bool) {
 	socket, ok := listener.(syscall.Conn)
 	if !ok || listener.Addr().Network() == "unixpacket" {
 		return false
 	}
 	raw, err := socket.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) {
+	if err != nil {
+		return false
+	}
+	err = raw.Control(func(fd uintptr) {
 		n, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
-		listening = n != 0 || err != nil // not every system can say
-	}) == nil && listening
+		listening = n != 0 || err != nil // not every system supports this option
+	})
+	return err == nil && listening
 }

@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// stdioPatience is how long the parent gets to take the last output.
-const stdioPatience = 5 * time.Second
+// stdioCloseTimeout is how long the parent process has to read the last output.
+const stdioCloseTimeout = 5 * time.Second
 
-// stdio is standard input and output as a connection. Closing it interrupts a read or a write, which
-// closing the real files would not; the goroutines that are then left blocked end with the process.
+// stdio is standard input and output as a connection. Closing it interrupts a read or a write, which closing the real
+// files would not do. The copying goroutines may then stay blocked until the process ends.
 type stdio struct {
 	*io.PipeReader
 	out    *io.PipeWriter
@@ -39,7 +39,7 @@ func (s *stdio) Close() error {
 	err := errors.Join(s.PipeReader.Close(), s.out.Close())
 	select {
 	case <-s.copied:
-	case <-time.After(stdioPatience):
+	case <-time.After(stdioCloseTimeout):
 	}
 	return err
 }

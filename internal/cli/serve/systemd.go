@@ -31,12 +31,12 @@ func (s *settings) inheritedAddresses() (all []address, err error) {
 	return all, nil
 }
 
-// identify finds a socket's protocol by its name, or else by the flag that has its port or path.
+// identify finds a passed socket's protocol by the socket's name, or else by the flag that has its port or path.
 func (s *settings) identify(file *os.File, at net.Addr) (address, error) {
-	doors := allDoors()
-	i := slices.IndexFunc(doors, func(a address) bool { return a.flag() == file.Name() })
+	known := allListeners()
+	i := slices.IndexFunc(known, func(a address) bool { return a.flag() == file.Name() })
 	if i < 0 {
-		i = slices.IndexFunc(doors, func(a address) bool {
+		i = slices.IndexFunc(known, func(a address) bool {
 			if tcp, ok := at.(*net.TCPAddr); ok {
 				return strings.HasSuffix(s.flags.String(a.flag()), ":"+strconv.Itoa(tcp.Port))
 			}
@@ -44,10 +44,10 @@ func (s *settings) identify(file *os.File, at net.Addr) (address, error) {
 		})
 	}
 	if i >= 0 {
-		return doors[i], nil
+		return known[i], nil
 	}
 	var names []string
-	for _, a := range doors {
+	for _, a := range known {
 		names = append(names, a.flag())
 	}
 	return address{}, shell.Usagef("the passed socket %q at %s has no protocol: set FileDescriptorName= to one of %s",

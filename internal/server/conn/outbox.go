@@ -12,7 +12,7 @@ import (
 )
 
 // As a connection's unsent output grows, more of its work stops. At congestedBytes its deliveries wait. At the limit
-// MaxOutputBytes its live subscriptions are overrun. At twice that limit its own commands wait; this mark is high
+// MaxOutputBytes its live subscriptions are overrun. At twice that limit its own commands wait; this threshold is high
 // because some clients send a whole pipeline before they read.
 const (
 	congestedBytes = 512 << 10
