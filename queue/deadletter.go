@@ -62,7 +62,7 @@ func (l *lane) deadLetterFront(tx *store.Tx, reason waitReason) {
 	l.savePopped(tx, it, inRun, left)
 }
 
-// deadLetterTracked does the same for a tracked message, which the caller has taken out of its map.
+// deadLetterTracked is like deadLetterFront, for a tracked message that the caller has taken out of its map.
 func (l *lane) deadLetterTracked(tx *store.Tx, it item, reason waitReason) {
 	it.Value.waiting, it.Value.time = reason, tx.Wall()
 	tx.Count(&l.queue.Traffic, store.Dead)

@@ -78,10 +78,10 @@ func TestAMQP(t *testing.T) {
 	}
 	tryAll(t, all, func(s *site, actor, text string) (string, bool) {
 		login := "guest:guest"
-		if actor != "stranger" {
+		if actor != "unauthenticated" {
 			login = actor + ":" + s.tokens[actor]
 		} else if text != "connection.open" {
-			return "", true // it cannot get further, and each failed login waits longer
+			return "", true // without a login nothing else can be tried, and each failed login takes longer
 		}
 		conn, err := amqp.Dial("amqp://" + login + "@" + s.amqp)
 		if err != nil {
@@ -92,7 +92,7 @@ func TestAMQP(t *testing.T) {
 		s.must(err)
 		closed := ch.NotifyClose(make(chan *amqp.Error, 1))
 		answer, err := calls[text](ch)
-		if err == nil && ch.Qos(0, 0, false) == nil { // a publish is refused only later
+		if err == nil && ch.Qos(0, 0, false) == nil { // a publish has no reply, so its refusal shows in the next call
 			return answer, false
 		}
 		cause := <-closed

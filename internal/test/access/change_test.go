@@ -19,7 +19,7 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
-func TestLosingARightReachesOpenConnections(t *testing.T) {
+func TestLosingARightAffectsOpenConnections(t *testing.T) {
 	for name, takeAway := range map[string]func(*site) error{
 		"narrower grant": func(s *site) error { return s.Grant(s.Context(), "vault-user", broker.Rights{Read: "^mine"}) },
 		"revoked":        func(s *site) error { return s.Revoke(s.Context(), "vault-user") },
@@ -57,7 +57,7 @@ func TestLosingARightReachesOpenConnections(t *testing.T) {
 	}
 }
 
-func TestTheDoorStaysShut(t *testing.T) {
+func TestGuestAccessEndsForGoodWithTheFirstUser(t *testing.T) {
 	path := brokertest.Path(t)
 	s := openSite(t, path)
 	early := s.dial(s.line)
@@ -75,7 +75,8 @@ func TestTheDoorStaysShut(t *testing.T) {
 	}
 }
 
-// from connects as if from an address, without a socket, so that time can be controlled.
+// from returns a client that the broker sees as coming from an IP address. It uses a pipe and not a socket, so that the
+// test can control time.
 func (s *site) from(ip string) client {
 	near, far := net.Pipe()
 	go native.ServeLines(core.Of(s.Broker), core.PeerAt("line", &net.TCPAddr{IP: net.ParseIP(ip), Port: 1}), far)
@@ -116,7 +117,8 @@ func TestFailedLoginsAreSlowedAndLeaveNoSecretInTheLog(t *testing.T) {
 			s.Errorf("five guesses took %v", took)
 		}
 		began = time.Now()
-		if s.from("192.0.2.2").say("AUTH app CLASSIFIED-1", "OK"); time.Since(began) > 0 {
+		s.from("192.0.2.2").say("AUTH app CLASSIFIED-1", "OK")
+		if time.Since(began) > 0 {
 			s.Errorf("another address waited %v", time.Since(began))
 		}
 		s.must(s.Close())

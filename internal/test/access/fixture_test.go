@@ -19,30 +19,31 @@ import (
 	"github.com/coney/coney/transport/web"
 )
 
-// need is what an operation asks of its caller.
+// need is the level of access that an operation requires.
 type need uint8
 
 const (
-	// nothing is open to strangers.
+	// nothing marks an operation that needs no login.
 	nothing need = iota
-	// login is open to any user, and shows only what that user may see.
+	// login marks an operation that any user may do. It shows only what that user may see.
 	login
-	// entry needs any permission in the vhost, and shows only what the user may see.
+	// entry marks an operation that needs some permission in the vhost. It shows only what the user may see.
 	entry
-	// reading needs the right to read the names that it is about, and more needs further rights.
+	// reading marks an operation that needs the right to read the names in it, and more one that needs further rights.
 	reading
 	more
 )
 
-// The actors, and the most that each may do in the vhost "/".
-var actors = map[string]need{"stranger": nothing, "outsider": login, "limited": entry, "reader": reading, "admin": more}
+// actors maps each kind of client to the highest level of access that it has in the vhost "/".
+var actors = map[string]need{"unauthenticated": nothing, "outsider": login, "limited": entry, "reader": reading, "admin": more}
 
 const (
 	secretName = "vault"
 	secretBody = "CLASSIFIED"
 )
 
-// site is a broker with users, whose vhost "/" holds one of everything, named and filled with secrets.
+// site is a broker with users. Its vhost "/" has one object of each kind, with secretName in the name and secretBody in
+// the messages.
 type site struct {
 	*testing.T
 	*broker.Broker
@@ -81,7 +82,7 @@ func newSite(t *testing.T) *site {
 		t.Fatal(got)
 	}
 	ctx := t.Context()
-	s.must(s.DeclareForward(ctx, "vault-s", "coney://vault:CLASSIFIED@127.0.0.1:1", broker.ForwardOptions{})) // nothing runs it
+	s.must(s.DeclareForward(ctx, "vault-s", "coney://vault:CLASSIFIED@127.0.0.1:1", broker.ForwardOptions{})) // no forwarder runs, so nothing connects to this address
 	for _, name := range []string{"admin", "reader", "limited", "outsider", "vault-user"} {
 		s.must(s.AddUser(ctx, name, "", broker.Role{Admin: name == "admin"}))
 		s.tokens[name] = s.token(name, broker.TokenOptions{Name: "t"})
@@ -122,14 +123,14 @@ func (s *site) dial(address string) client {
 	return client{s.T, conn, bufio.NewReader(conn)}
 }
 
-// talk sends lines that end the connection, and returns all that came back.
+// talk sends lines, the last of which must end the connection, and returns all the replies.
 func (s *site) talk(address, lines string) string {
 	s.Helper()
 	c := s.dial(address)
 	defer c.Close()
 	_, err := io.WriteString(c, lines+"\n")
 	s.must(err)
-	got, _ := io.ReadAll(c) // a reset after the last words is no matter
+	got, _ := io.ReadAll(c) // a reset after the last reply does not matter
 	return string(got)
 }
 
@@ -180,7 +181,8 @@ type operation struct {
 func operations(byNeed map[need]string) (all []operation) {
 	for n := range more + 1 {
 		for text := range strings.FieldsFuncSeq(byNeed[n], func(r rune) bool { return r == ';' || r == '\n' }) {
-			if text = strings.TrimSpace(text); text != "" {
+			text = strings.TrimSpace(text)
+			if text != "" {
 				all = append(all, operation{n, text})
 			}
 		}
@@ -188,8 +190,8 @@ func operations(byNeed map[need]string) (all []operation) {
 	return all
 }
 
-// tryAll has each actor try each operation. What it may not do must be refused and change nothing, what it
-// may must not be refused, and it must never learn a secret that it may not read.
+// tryAll has each actor try each operation. An operation beyond the actor's rights must be refused and change nothing,
+// and any other must not be refused. No reply may show a secret that the actor may not read.
 func tryAll(t *testing.T, all []operation, try func(s *site, actor, text string) (answer string, denied bool)) {
 	t.Helper()
 	t.Parallel()
@@ -220,7 +222,7 @@ func tryAll(t *testing.T, all []operation, try func(s *site, actor, text string)
 	}
 }
 
-// covers fails unless every name starts an operation.
+// covers fails the test unless each name is the start of some operation's text.
 func covers(t *testing.T, all []operation, names []string) {
 	t.Helper()
 	for _, name := range names {

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// In these, ~ is the vhost "/".
+// calls lists the HTTP operations. In a path, ~ stands for the vhost "/".
 var calls = operations(map[need]string{
 	nothing: `GET /healthz; GET /readyz`,
 	login: `GET /api/overview; GET /api/whoami; GET /api/cluster-name; GET /api/vhosts; GET /api/queues; GET /api/exchanges; GET /api/bindings
@@ -52,7 +52,8 @@ func TestEveryRouteHasARow(t *testing.T) {
 		}
 		for _, route := range regexp.MustCompile(`\{"([A-Z]+ /[^"]+)", `).FindAllStringSubmatch(string(text), -1) {
 			pattern := regexp.MustCompile("^" + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(route[1], "[^/]+") + "( |$)")
-			if found++; !slices.ContainsFunc(calls, func(op operation) bool { return pattern.MatchString(op.text) }) {
+			found++
+			if !slices.ContainsFunc(calls, func(op operation) bool { return pattern.MatchString(op.text) }) {
 				t.Errorf("%s has no row in the table", route[1])
 			}
 		}

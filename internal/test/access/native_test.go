@@ -35,7 +35,7 @@ var verbs = operations(map[need]string{
 func TestEveryVerbHasARow(t *testing.T) {
 	var names []string
 	for _, v := range native.Verbs() {
-		if v.Name != "YIELD" { // it is refused to all but the file's owner, below
+		if v.Name != "YIELD" { // only a client of the local socket may use YIELD; see below
 			names = append(names, v.Name)
 		}
 	}
@@ -48,7 +48,7 @@ func TestEveryVerbHasARow(t *testing.T) {
 
 func TestLines(t *testing.T) {
 	tryAll(t, verbs, func(s *site, actor, text string) (string, bool) {
-		if actor != "stranger" {
+		if actor != "unauthenticated" {
 			text = "AUTH " + actor + " " + s.tokens[actor] + "\n" + text
 		}
 		answer := s.talk(s.line, text+"\nQUIT")
@@ -56,7 +56,7 @@ func TestLines(t *testing.T) {
 	})
 }
 
-// asJSON writes a line of the table in the other framing.
+// asJSON converts a line of the table to the JSON framing.
 func asJSON(text string) []byte {
 	head, body, hasBody := strings.Cut(text, " :")
 	words := strings.Fields(head)
@@ -78,7 +78,7 @@ func asJSON(text string) []byte {
 func TestWebSocket(t *testing.T) {
 	tryAll(t, verbs, func(s *site, actor, text string) (string, bool) {
 		options := &websocket.DialOptions{HTTPHeader: http.Header{}}
-		if actor != "stranger" {
+		if actor != "unauthenticated" {
 			options.HTTPHeader.Set("Authorization", "Bearer "+s.tokens[actor])
 		}
 		conn, _, err := websocket.Dial(s.Context(), "ws://"+s.http+"/ws", options) //nolint:bodyclose // The library owns the body.

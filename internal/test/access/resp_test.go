@@ -30,7 +30,7 @@ var commands = operations(map[need]string{
 })
 
 func (s *site) askRedis(actor, text string) (string, bool) {
-	if actor != "stranger" {
+	if actor != "unauthenticated" {
 		text = "AUTH " + actor + " " + s.tokens[actor] + "\r\n" + text
 	}
 	answer := s.talk(s.resp, text+"\r\nQUIT\r")
@@ -55,16 +55,17 @@ func TestRedis(t *testing.T) { tryAll(t, commands, (*site).askRedis) }
 
 var flushes = []operation{{more, "FLUSHDB"}, {more, "FLUSHALL"}}
 
-func TestAFlushPassesOverWhatTheUserCannotSee(t *testing.T) {
+func TestAFlushSkipsWhatTheUserCannotSee(t *testing.T) {
 	for _, op := range flushes {
 		s := newSite(t)
 		before := s.contents()
-		for actor, denied := range map[string]bool{"stranger": true, "outsider": true, "limited": false, "reader": true} {
+		for actor, denied := range map[string]bool{"unauthenticated": true, "outsider": true, "limited": false, "reader": true} {
 			if answer, got := s.askRedis(actor, op.text); got != denied || s.contents() != before {
 				t.Errorf("%s as %s: %s", op.text, actor, answer)
 			}
 		}
-		if s.askRedis("admin", op.text); s.contents() == before {
+		s.askRedis("admin", op.text)
+		if s.contents() == before {
 			t.Errorf("%s as an administrator did nothing", op.text)
 		}
 	}

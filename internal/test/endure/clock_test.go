@@ -13,12 +13,12 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-func TestDeadlinesKeepTheirDistanceWhateverTheClockDoes(t *testing.T) {
+func TestClockChangesDoNotMoveDeadlines(t *testing.T) {
 	year := func(y int) time.Time { return time.Date(y, 1, 1, 0, 0, 1, 0, time.UTC) }
 	now := year(2026)
 	for name, story := range map[string]struct {
 		start, then time.Time
-		// stopped has the clock change while no broker runs.
+		// stopped makes the clock change while the broker is not running.
 		stopped bool
 	}{
 		"a step back":                  {now, now.Add(-3 * time.Hour), false},
@@ -38,7 +38,8 @@ func TestDeadlinesKeepTheirDistanceWhateverTheClockDoes(t *testing.T) {
 				if story.stopped {
 					must(t, d.Close())
 				}
-				if d.setClock(story.then); story.stopped {
+				d.setClock(story.then)
+				if story.stopped {
 					d.boot()
 				}
 				d.publish()
@@ -51,7 +52,7 @@ func TestDeadlinesKeepTheirDistanceWhateverTheClockDoes(t *testing.T) {
 
 				time.Sleep(19 * time.Minute)
 				d.expect(3, 0)
-				time.Sleep(10 * time.Minute) // the first is over an hour old, by more than a segment's span
+				time.Sleep(10 * time.Minute) // the first message is now over an hour old, by more than a segment's span
 				d.expect(2, 1)
 				time.Sleep(40 * time.Minute)
 				d.expect(0, 3)
@@ -64,7 +65,7 @@ func TestDeadlinesKeepTheirDistanceWhateverTheClockDoes(t *testing.T) {
 	}
 }
 
-// device is a broker whose wall clock can be set. All that it stores is timed for an hour.
+// device is a broker whose wall clock can be set. Its TTL, its delays and its retention are all one hour.
 type device struct {
 	*server
 	path   string
@@ -97,7 +98,8 @@ func (d *device) publish() {
 	all.Publish("expiring", message.Message{})
 	all.Publish("delayed", message.Message{Delay: time.Hour})
 	receipts, err := all.Commit(d.t.Context())
-	if must(d.t, err); receipts[0].ID.Compare(d.lastID) <= 0 {
+	must(d.t, err)
+	if receipts[0].ID.Compare(d.lastID) <= 0 {
 		d.t.Errorf("id %s follows %s", receipts[0].ID, d.lastID)
 	}
 	d.lastID = receipts[0].ID

@@ -53,7 +53,8 @@ func findings(t *testing.T, path string) string {
 	return strings.Trim(fmt.Sprint(report.Findings), "[]")
 }
 
-// recovered recovers a file, proves that the copy is sound and works, and returns its bodies by destination.
+// recovered recovers a file, checks that the copy is undamaged and usable, and returns the copy's bodies by
+// destination.
 func recovered(t *testing.T, path string) (repair.Report, map[string][]string) {
 	t.Helper()
 	out := brokertest.Path(t)
@@ -97,7 +98,8 @@ func recovered(t *testing.T, path string) (repair.Report, map[string][]string) {
 			t.Errorf("%s ends with %.20q", name, last)
 		}
 	}
-	if must(t, s.Close()); findings(t, out) != "" {
+	must(t, s.Close())
+	if findings(t, out) != "" {
 		t.Errorf("after use, the recovered file has: %s", findings(t, out))
 	}
 	return report, bodies
@@ -112,7 +114,7 @@ func sampleBodies(name string, except ...int) (all []string) {
 	return all
 }
 
-func TestADamagedMessageIsSkippedNamedAndLeftOut(t *testing.T) {
+func TestADamagedMessageIsSkippedReportedAndNotRecovered(t *testing.T) {
 	t.Parallel()
 	file := sample(t)
 	if path := (image{"coney.db": file}).save(t); findings(t, path) != "" {
@@ -144,14 +146,14 @@ func TestADamagedMessageIsSkippedNamedAndLeftOut(t *testing.T) {
 	s.hangUp()
 }
 
-func TestRecoveryGoesOnPastAnyOneRuinedPage(t *testing.T) {
+func TestRecoveryContinuesPastAnyOneDamagedPage(t *testing.T) {
 	t.Parallel()
 	const pageBytes, firstTablePage = 8192, 2
 	file, random, whole := sample(t), rand.New(rand.NewPCG(5, 5)), 0
 	for page := firstTablePage; page < len(file)/pageBytes; page += (1 + page/45*4) * sampling() {
 		ruined := slices.Clone(file)
 		if bytes.Contains(ruined[page*pageBytes:][:pageBytes], []byte("CREATE ")) {
-			continue // without its schema a file is not SQLite's any more
+			continue // a file without its schema is no longer a SQLite database
 		}
 		for i := range pageBytes {
 			ruined[page*pageBytes+i] = byte(random.IntN(256) * (page % 2))
@@ -165,7 +167,8 @@ func TestRecoveryGoesOnPastAnyOneRuinedPage(t *testing.T) {
 			count := 0
 			for name, all := range bodies {
 				sound := sampleBodies(name)
-				if count += len(all); !slices.Equal(all, slices.DeleteFunc(sound, func(body string) bool { return !slices.Contains(all, body) })) {
+				count += len(all)
+				if !slices.Equal(all, slices.DeleteFunc(sound, func(body string) bool { return !slices.Contains(all, body) })) {
 					t.Errorf("%s is spoiled or out of order", name)
 				}
 			}
@@ -194,7 +197,7 @@ func TestAFileThatIsCutShortIsRecoveredUpToTheCut(t *testing.T) {
 	}
 }
 
-// Such a file cannot be migrated first, so it is read as it is.
+// A truncated file cannot be migrated first, so recovery reads it in its old format.
 func TestAFileOfAnEarlierFormatThatIsCutShortIsRecovered(t *testing.T) {
 	t.Parallel()
 	file, err := os.ReadFile("../../../testdata/formats/1.db")

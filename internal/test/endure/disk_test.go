@@ -18,12 +18,12 @@ import (
 
 const sectorBytes = 512
 
-// disk is a SQLite VFS in memory that knows what has been synced, and so what a power cut may leave.
+// disk is an in-memory SQLite VFS. It tracks which writes have been synced, so it can simulate a power cut.
 type disk struct {
 	// before runs ahead of each "read", "write", "truncate" and "sync", and can fail it.
 	before func(operation string) error
-	// deaf makes a sync do nothing.
-	deaf bool
+	// ignoresSyncs makes a sync do nothing.
+	ignoresSyncs bool
 
 	mu      sync.Mutex
 	files   map[string]*diskFile
@@ -65,8 +65,8 @@ func newDisk(from image) *disk {
 	return d
 }
 
-// options returns those of a broker on this disk. Its low size limit makes checkpoints frequent.
-func (d *disk) options(t *testing.T) core.Config {
+// config returns the settings for a broker on this disk. The low size limit makes checkpoints frequent.
+func (d *disk) config(t *testing.T) core.Config {
 	t.Helper()
 	options := core.Config{MaxSize: 8 << 20}
 	name, registered, err := vfs.Register(d)
@@ -135,7 +135,8 @@ func (d *disk) cached() image {
 	return all
 }
 
-// afterKill returns the disk as another process would find it now, with all that is unsynced still so.
+// afterKill returns the disk as a new process would find it if this one were killed now. Unsynced changes stay
+// unsynced.
 func (d *disk) afterKill() *disk {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -185,7 +186,8 @@ func (d *disk) Delete(name string, syncFolder bool) error {
 		return fs.ErrNotExist
 	}
 	d.deleted[name] = d.files[name]
-	if delete(d.files, name); syncFolder {
+	delete(d.files, name)
+	if syncFolder {
 		d.syncFolder()
 	}
 	return nil
@@ -234,12 +236,13 @@ func (f *diskFile) change(operation string, c change) error {
 	return nil
 }
 
-// Sync that fails forgets the changes, as Linux does: they can still be read, and no later sync writes them.
+// Sync makes the file's changes durable. If it fails it forgets them, as Linux does: they can still be read, but no
+// later sync writes them.
 func (f *diskFile) Sync(vfs.SyncFlag) error {
 	err := f.disk.before("sync")
 	f.disk.mu.Lock()
 	defer f.disk.mu.Unlock()
-	if f.disk.deaf {
+	if f.disk.ignoresSyncs {
 		return nil
 	}
 	if err == nil {

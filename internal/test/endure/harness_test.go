@@ -22,8 +22,8 @@ import (
 
 var must = brokertest.Must
 
-// patience is how long a test waits for what should happen at once.
-const patience = time.Minute
+// waitTimeout is how long a test waits for something that should happen at once.
+const waitTimeout = time.Minute
 
 // server is a broker with a listener for each protocol.
 type server struct {
@@ -34,7 +34,8 @@ type server struct {
 	clients              []net.Conn
 }
 
-// open opens a broker that listens for nothing yet. What closing it returns is the test's business.
+// open opens a broker with no listeners. The cleanup ignores Close's error, so a test that cares must call Close
+// itself.
 func open(t *testing.T, path string, options core.Config) *server {
 	t.Helper()
 	s := &server{t: t, log: &logBuffer{}}
@@ -84,13 +85,13 @@ func (l *logBuffer) String() string {
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for began := time.Now(); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Since(began) > patience {
+		if time.Since(began) > waitTimeout {
 			t.Fatalf("it never happened that %s", what)
 		}
 	}
 }
 
-// client speaks any protocol of lines.
+// client speaks any line-based protocol.
 type client struct {
 	net.Conn
 	t       *testing.T
@@ -101,13 +102,13 @@ func (s *server) dial(address string) *client {
 	s.t.Helper()
 	conn, err := net.Dial("tcp", address)
 	must(s.t, err)
-	must(s.t, conn.SetDeadline(time.Now().Add(2*patience)))
+	must(s.t, conn.SetDeadline(time.Now().Add(2*waitTimeout)))
 	s.t.Cleanup(func() { _ = conn.Close() })
 	s.clients = append(s.clients, conn)
 	return &client{conn, s.t, bufio.NewReader(conn)}
 }
 
-// hangUp spares the broker the moment that it gives clients to leave.
+// hangUp closes the clients' connections, so that closing the broker need not wait for them.
 func (s *server) hangUp() {
 	for _, conn := range s.clients {
 		_ = conn.Close()
@@ -121,7 +122,7 @@ func (c *client) send(text string) *client {
 	return c
 }
 
-// next returns the next line, or the error in its place.
+// next returns the next line, or the error's text if reading fails.
 func (c *client) next() string {
 	text, err := c.replies.ReadString('\n')
 	if err != nil {
@@ -130,7 +131,7 @@ func (c *client) next() string {
 	return strings.TrimRight(text, "\r\n")
 }
 
-// expect reads a line for each part, which must contain it.
+// expect reads one line for each part, and checks that the line contains the part.
 func (c *client) expect(parts ...string) *client {
 	c.t.Helper()
 	for _, part := range parts {

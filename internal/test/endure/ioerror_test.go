@@ -41,7 +41,7 @@ func TestAfterAnIOErrorNothingMoreIsConfirmedOrWritten(t *testing.T) {
 			t.Run(fmt.Sprint(kind, moment), func(t *testing.T) {
 				d := newDisk(nil)
 				countdown, later := d.failOnce(kind, errDisk)
-				s := serve(t, brokertest.Path(t), d.options(t))
+				s := serve(t, brokertest.Path(t), d.config(t))
 				w := newWorkload(s)
 				countdown.Store(moment)
 				w.run(1000)
@@ -73,7 +73,7 @@ func TestEachProtocolSaysThatTheOutcomeIsUnknown(t *testing.T) {
 		t.Run(places, func(t *testing.T) {
 			d := newDisk(nil)
 			countdown, _ := d.failOnce("sync", errDisk)
-			for _, one := range newWorkload(serve(t, brokertest.Path(t), d.options(t))).writers {
+			for _, one := range newWorkload(serve(t, brokertest.Path(t), d.config(t))).writers {
 				if one.places == places {
 					countdown.Store(1)
 					if err := one.step(0); err == nil || !strings.Contains(err.Error(), "may or may not have been stored") {
@@ -85,15 +85,15 @@ func TestEachProtocolSaysThatTheOutcomeIsUnknown(t *testing.T) {
 	}
 }
 
-// After a failed sync, Linux keeps showing pages that it will never write. A broker that restarts
-// without a reboot sees that commit, and must not build on it as if it were on the disk.
-func TestARestartAfterAFailedSyncBuildsOnNothingUnwritten(t *testing.T) {
+// After a failed sync, Linux keeps showing pages that it will never write. A broker that restarts without a reboot sees
+// the failed commit, and must not assume that the commit is on the disk.
+func TestARestartAfterAFailedSyncDoesNotRelyOnUnwrittenPages(t *testing.T) {
 	t.Parallel()
 	for moment := range int64(30) {
 		t.Run(fmt.Sprint(moment), func(t *testing.T) {
 			d, path := newDisk(nil), brokertest.Path(t)
 			countdown, _ := d.failOnce("sync", errDisk)
-			options := d.options(t)
+			options := d.config(t)
 			s := open(t, path, options)
 			must(t, s.DeclareStream(t.Context(), "s", stream.Options{}))
 			countdown.Store(moment + 1)
@@ -120,7 +120,7 @@ func TestAWriteThatFindsTheDiskFullCostsOnlyItsBatch(t *testing.T) {
 	t.Parallel()
 	d := newDisk(nil)
 	countdown, _ := d.failOnce("write", vfs.ErrFull)
-	s := serve(t, brokertest.Path(t), d.options(t))
+	s := serve(t, brokertest.Path(t), d.config(t))
 	c := s.dial(s.line).ask("QUEUE q", "OK").ask("PUBLISH q :kept", "OK")
 	countdown.Store(1)
 	c.ask("PUBLISH q :dropped", "ERR outcome-unknown")
@@ -134,7 +134,7 @@ func TestAnIOErrorAtTheStartIsAnError(t *testing.T) {
 		d := newDisk(nil)
 		countdown, _ := d.failOnce(kind, errDisk)
 		countdown.Store(1)
-		config := d.options(t)
+		config := d.config(t)
 		config.Path = brokertest.Path(t)
 		if _, err := broker.OpenConfig(config); err == nil || !strings.Contains(err.Error(), "I/O error") {
 			t.Errorf("a failed %s: %v", kind, err)

@@ -19,7 +19,8 @@ import (
 	"github.com/coney/coney/transport/line"
 )
 
-// limited serves a broker whose largest message is 1 MiB. When the test ends, its budget must be whole again.
+// limited serves a broker whose largest message is 1 MiB. When the test ends, all of its budget must have been
+// released.
 func limited(t *testing.T, limits core.Limits) *server {
 	t.Helper()
 	t.Parallel()
@@ -65,7 +66,8 @@ func TestConsumersAreLimitedAcrossChannels(t *testing.T) {
 	for n := range 3 {
 		ch, err := conn.Channel()
 		must(t, err)
-		if _, err = ch.Consume("q", "", false, false, false, false, nil); (err != nil) != (n == 2) {
+		_, err = ch.Consume("q", "", false, false, false, false, nil)
+		if (err != nil) != (n == 2) {
 			t.Errorf("consumer %d: %v", n, err)
 		}
 	}
@@ -86,10 +88,10 @@ func TestTransactionsAreLimitedAloneAndTogether(t *testing.T) {
 	push := fmt.Sprintf("*3\r\n$5\r\nRPUSH\r\n$1\r\nl\r\n$%d\r\n%s", len(large), large)
 	redis := s.dial(s.resp).ask("MULTI", "+OK").ask(push, "-ERR all open transactions together").ask("EXEC", "-EXECABORT")
 	a.ask("COMMIT", "OK")
-	redis.ask("MULTI", "+OK").ask(push, "+QUEUED") // and it leaves without EXEC
+	redis.ask("MULTI", "+OK").ask(push, "+QUEUED") // this client disconnects without EXEC
 }
 
-func TestACommandMustBeFinishedInTimeButIdlingIsFree(t *testing.T) {
+func TestAPartialCommandTimesOutButAnIdleConnectionDoesNot(t *testing.T) {
 	s := limited(t, core.Limits{FrameTimeout: 400 * time.Millisecond, LoginTimeout: 400 * time.Millisecond})
 	idle, idleRedis := s.dial(s.line).send("\n\n"), s.dial(s.resp).send("\r\n")
 	half, halfRedis := s.dial(s.line).send("PUBLISH q {10}\nabc"), s.dial(s.resp).send("*2\r\n$4\r\nECHO\r\n")
@@ -113,7 +115,7 @@ func TestACommandMustBeFinishedInTimeButIdlingIsFree(t *testing.T) {
 	idleRedis.ask("PING", "+PONG")
 }
 
-func TestLargeCommandsTakeTurnsAndStalledOnesLoseTheirs(t *testing.T) {
+func TestLargeCommandsTakeTurnsAndStalledSendersAreDisconnected(t *testing.T) {
 	s := limited(t, core.Limits{MaxBufferBytes: 8 << 20, FrameTimeout: 12 * time.Second})
 	small, input := s.dial(s.line).ask("QUEUE q", "OK"), &core.Of(s.Broker).Budget().Input
 	body := strings.Repeat("x", 1<<20)
@@ -161,22 +163,24 @@ func TestStuckConsumersCannotFillMemoryOrStopTheOthers(t *testing.T) {
 
 	healthy := s.dial(s.line).ask("CONSUME large from=first", "OK c1")
 	for offset := range count {
-		if healthy.expect(fmt.Sprint("offset=", offset)); output.Unsent() > 4<<20 {
+		healthy.expect(fmt.Sprint("offset=", offset))
+		if output.Unsent() > 4<<20 {
 			t.Fatalf("%d bytes wait to be written", output.Unsent())
 		}
 	}
 	s.awaitLog("the client did not read while others waited")
 }
 
-func TestASubscriberMayFallBehindOnlySoFar(t *testing.T) {
+func TestASubscriberThatFallsTooFarBehindIsDropped(t *testing.T) {
 	s := limited(t, core.Limits{MaxOutputBytes: 1 << 20})
 	behind, publisher := s.dial(s.line).ask("SUBSCRIBE amq.topic", "OK c1"), s.dial(s.line)
-	for reply := "OK"; reply == "OK"; { // until it is routed to no one
+	for reply := "OK"; reply == "OK"; { // until the message reaches no subscriber
 		reply = publisher.send("PUBLISH k exchange=amq.topic :" + strings.Repeat("x", 256<<10) + "\n").next()
 	}
 	text := behind.next()
 	for messages := 0; strings.HasPrefix(text, "MSG"); text = behind.next() {
-		if messages++; messages > 100 {
+		messages++
+		if messages > 100 {
 			t.Fatal("the limit was not kept")
 		}
 	}

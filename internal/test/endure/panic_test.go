@@ -14,40 +14,40 @@ import (
 	"github.com/coney/coney/transport/resp"
 )
 
-// treacherous hands out connections that panic once, in the first read or the first write.
-type treacherous struct {
+// panicListener accepts connections that panic once, in the first read or the first write.
+type panicListener struct {
 	net.Listener
 	in string
 }
 
-type treacherousConn struct {
+type panicConn struct {
 	net.Conn
 	in       string
 	panicked atomic.Bool
 }
 
-func (l treacherous) Accept() (net.Conn, error) {
+func (l panicListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	return &treacherousConn{Conn: conn, in: l.in}, err
+	return &panicConn{Conn: conn, in: l.in}, err
 }
 
-func (c *treacherousConn) maybePanic(in string) {
+func (c *panicConn) maybePanic(in string) {
 	if in == c.in && !c.panicked.Swap(true) {
 		panic("in a " + in)
 	}
 }
 
-func (c *treacherousConn) Read(b []byte) (int, error) {
+func (c *panicConn) Read(b []byte) (int, error) {
 	c.maybePanic("read")
 	return c.Conn.Read(b)
 }
 
-func (c *treacherousConn) Write(b []byte) (int, error) {
+func (c *panicConn) Write(b []byte) (int, error) {
 	c.maybePanic("write")
 	return c.Conn.Write(b)
 }
 
-func TestAPanicInOneConnectionEndsOnlyThat(t *testing.T) {
+func TestAPanicEndsOnlyItsOwnConnection(t *testing.T) {
 	t.Parallel()
 	s := serve(t, brokertest.Path(t), core.Config{})
 	bystander := s.dial(s.line).ask("QUEUE q", "OK").ask("PUBLISH q :held", "OK").ask("GET q", "tag=1")
@@ -57,9 +57,9 @@ func TestAPanicInOneConnectionEndsOnlyThat(t *testing.T) {
 		"AMQP\x00\x00\x09\x01": func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) },
 	} {
 		for _, in := range []string{"read", "write"} {
-			victim := s.dial(brokertest.Serve(t, func(l net.Listener) error { return serve(treacherous{l, in}) }))
-			_, _ = io.WriteString(victim, greeting) // it may be closed already
-			_, _ = io.ReadAll(victim)               // with a reset, if the greeting was not read
+			victim := s.dial(brokertest.Serve(t, func(l net.Listener) error { return serve(panicListener{l, in}) }))
+			_, _ = io.WriteString(victim, greeting) // the broker may have closed the connection already
+			_, _ = io.ReadAll(victim)               // this ends in a reset if the greeting was not read
 		}
 	}
 	bystander.ask("ACK 1", "OK")

@@ -17,19 +17,19 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// outage is what a power cut left, and what had been promised by then.
+// outage is the files that a power cut left, and what clients had been told by then.
 type outage struct {
 	image
 	ledger
 }
 
-// cutPower runs the workload on a disk, from creating the file to closing it, and returns an outage for
-// each operation of the disk that is chosen, and one for the end.
+// cutPower runs the workload on a disk, from creating the file to closing it. It returns an outage for each disk
+// operation that chosen accepts, and one more for the end.
 func cutPower(t *testing.T, d *disk, options core.Config, random *rand.Rand, steps int, chosen func(operation string) bool) (all []outage) {
 	t.Helper()
 	var running atomic.Pointer[workload]
 	cut := func() {
-		runtime.Gosched() // so that a confirm which has left too early can arrive
+		runtime.Gosched() // give a confirm that was sent too early the time to arrive
 		all = append(all, outage{ledger: running.Load().ledger(), image: d.cut(random)})
 	}
 	d.before = func(operation string) error {
@@ -50,7 +50,8 @@ func cutPower(t *testing.T, d *disk, options core.Config, random *rand.Rand, ste
 	return all
 }
 
-// sampling is one in how many cases are tried. The race detector, which needs few, is several times slower.
+// sampling returns n, where one case in n is tried. Short runs try fewer cases, because they are for the race detector,
+// which is several times slower.
 func sampling() int {
 	if testing.Short() {
 		return 5
@@ -63,7 +64,7 @@ func isSync(operation string) bool { return operation == "sync" }
 func TestAPowerCutAtEverySync(t *testing.T) {
 	t.Parallel()
 	d := newDisk(nil)
-	outages := cutPower(t, d, d.options(t), rand.New(rand.NewPCG(1, 1)), 16, isSync)
+	outages := cutPower(t, d, d.config(t), rand.New(rand.NewPCG(1, 1)), 16, isSync)
 	for i := 0; i < len(outages); i += sampling() {
 		if err := outages[i].audit(t, outages[i].save(t)); err != nil {
 			t.Fatalf("cut %d of %d: %v", i, len(outages), err)
@@ -72,8 +73,8 @@ func TestAPowerCutAtEverySync(t *testing.T) {
 	t.Logf("%d cuts", len(outages))
 }
 
-// CONEY_POWER_CUTS=1000 runs that many seeds. Each cuts the power at any operation, not only at a
-// sync, and again while the broker recovers from that.
+// Each seed cuts the power at a random operation, not only at a sync, and cuts it again while the broker recovers.
+// CONEY_POWER_CUTS=1000 runs 1,000 seeds.
 func TestSeededPowerCuts(t *testing.T) {
 	t.Parallel()
 	runs, err := strconv.Atoi(os.Getenv("CONEY_POWER_CUTS"))
@@ -84,31 +85,32 @@ func TestSeededPowerCuts(t *testing.T) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			d, random := newDisk(nil), rand.New(rand.NewPCG(seed, 2))
 			steps := 2 + random.IntN(14)
-			outages := cutPower(t, d, d.options(t), random, steps, func(string) bool { return random.IntN(40*steps) == 0 })
+			outages := cutPower(t, d, d.config(t), random, steps, func(string) bool { return random.IntN(40*steps) == 0 })
 			o := outages[random.IntN(max(1, len(outages)-1))]
 			must(t, o.audit(t, o.save(t)))
 
 			again, operations := newDisk(o.image), 0
 			again.before = func(operation string) error {
 				if operation != "read" {
-					if operations++; random.IntN(operations) == 0 {
+					operations++
+					if random.IntN(operations) == 0 {
 						o.image = again.cut(random)
 					}
 				}
 				return nil
 			}
-			must(t, open(t, brokertest.Path(t), again.options(t)).Close())
+			must(t, open(t, brokertest.Path(t), again.config(t)).Close())
 			must(t, o.audit(t, o.save(t)))
 		})
 	}
 }
 
-// A broker that is killed between a write and its sync finds that commit when it starts again, and may
-// confirm a duplicate on its strength.
+// A broker that is killed between a write and its sync finds that commit when it restarts. It may then confirm a
+// repeated publish as a duplicate, so the commit must be durable by then.
 func TestWhatIsSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
 	t.Parallel()
 	d := newDisk(nil)
-	s := open(t, brokertest.Path(t), d.options(t))
+	s := open(t, brokertest.Path(t), d.config(t))
 	must(t, s.DeclareStream(t.Context(), "s", stream.Options{}))
 	var killed *disk
 	d.before = func(operation string) error {
@@ -120,7 +122,7 @@ func TestWhatIsSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
 	m := message.Message{Body: []byte(body(0)), DedupID: "once"}
 	_, err := s.Publish(t.Context(), "s", m)
 	must(t, errors.Join(err, s.Close()))
-	s = open(t, brokertest.Path(t), killed.options(t))
+	s = open(t, brokertest.Path(t), killed.config(t))
 	if receipt, err := s.Publish(t.Context(), "s", m); err != nil || !receipt.Duplicate {
 		t.Fatalf("got %+v: %v", receipt, err)
 	}
@@ -134,8 +136,9 @@ func TestPowerCutsFindALossWhenSyncingIsOff(t *testing.T) {
 	for _, how := range []string{"the disk ignores syncs", "the broker syncs once a minute"} {
 		t.Run(how, func(t *testing.T) {
 			d := newDisk(nil)
-			options := d.options(t)
-			if d.deaf = how == "the disk ignores syncs"; !d.deaf {
+			options := d.config(t)
+			d.ignoresSyncs = how == "the disk ignores syncs"
+			if !d.ignoresSyncs {
 				options.Sync = time.Minute
 			}
 			for _, o := range cutPower(t, d, options, rand.New(rand.NewPCG(3, 3)), 16, isSync) {

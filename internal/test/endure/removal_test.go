@@ -38,8 +38,8 @@ func answer(t *testing.T, path, query string) (text string) {
 	return text
 }
 
-// Each command deletes more than one batch can. The power fails while its rows are being removed.
-func TestALargeDeletionIsWholeFromItsFirstCommit(t *testing.T) {
+// Each command deletes more rows than fit in one batch. The power fails while the rows are being deleted.
+func TestALargeDeletionTakesFullEffectAtItsFirstCommit(t *testing.T) {
 	t.Parallel()
 	const count = 2000
 	d := newDisk(nil)
@@ -51,7 +51,7 @@ func TestALargeDeletionIsWholeFromItsFirstCommit(t *testing.T) {
 		}
 		return nil
 	}
-	s := serve(t, brokertest.Path(t), d.options(t))
+	s := serve(t, brokertest.Path(t), d.config(t))
 	line, redis := s.dial(s.line), s.dial(s.resp)
 	line.ask("STREAM declared", "OK").ask("CREATE-VHOST crowd", "OK").ask("VHOST crowd", "OK")
 	line.repeat(count, "OK", "QUEUE q%d", "BIND amq.fanout q%d", "PUBLISH q%d :secret", "PUBLISH q%d delay=1h :secret")
@@ -96,7 +96,7 @@ func TestALargeDeletionIsWholeFromItsFirstCommit(t *testing.T) {
 	s.hangUp()
 }
 
-// Large items make each batch too full to erase the lists that they empty.
+// Large items fill each batch, so a list that has been emptied is deleted only in a later batch.
 func TestAFileOpensAtEveryCommitOfADeferredRemoval(t *testing.T) {
 	t.Parallel()
 	d := newDisk(nil)
@@ -108,7 +108,7 @@ func TestAFileOpensAtEveryCommitOfADeferredRemoval(t *testing.T) {
 		}
 		return nil
 	}
-	s := serve(t, brokertest.Path(t), d.options(t))
+	s := serve(t, brokertest.Path(t), d.config(t))
 	redis, large := s.dial(s.resp), strings.Repeat("x", 700_000)
 	push := fmt.Sprintf("*3\r\n$5\r\nRPUSH\r\n$1\r\nl\r\n$%d\r\n%s", len(large), large)
 	redis.ask(push, ":1").ask("XGROUP CREATE s g 0 MKSTREAM", "+OK")

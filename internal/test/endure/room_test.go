@@ -15,21 +15,21 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// cramped is a broker with little room, which must never drop a batch or outgrow its limit.
-type cramped struct {
+// smallBroker is a broker with little room. It must never drop a batch or outgrow its limit.
+type smallBroker struct {
 	*server
 	path    string
 	options core.Config
 	client  *client
 }
 
-// whenCramped runs a test on a small disk, and under a size limit.
-func whenCramped(t *testing.T, test func(*cramped)) {
+// withLittleRoom runs a test twice: on a small disk, and under a size limit.
+func withLittleRoom(t *testing.T, test func(*smallBroker)) {
 	t.Helper()
 	t.Parallel()
 	run := func(t *testing.T, path string, maxSize int64) {
 		t.Helper()
-		c := &cramped{path: path, options: core.Config{MaxSize: maxSize}}
+		c := &smallBroker{path: path, options: core.Config{MaxSize: maxSize}}
 		c.start(t)
 		stop := c.watchSize(t)
 		defer stop()
@@ -45,27 +45,28 @@ func whenCramped(t *testing.T, test func(*cramped)) {
 	}
 }
 
-func (c *cramped) start(t *testing.T) {
+func (c *smallBroker) start(t *testing.T) {
 	t.Helper()
 	c.server = serve(t, c.path, c.options)
 	c.client = c.dial(c.line)
 }
 
-func (c *cramped) stop() {
+func (c *smallBroker) stop() {
 	c.t.Helper()
 	c.hangUp()
-	if must(c.t, c.Close()); strings.Contains(c.log.String(), "level=ERROR") {
+	must(c.t, c.Close())
+	if strings.Contains(c.log.String(), "level=ERROR") {
 		c.t.Fatalf("the log has: %s", c.log)
 	}
 }
 
-func (c *cramped) restart() {
+func (c *smallBroker) restart() {
 	c.t.Helper()
 	c.stop()
 	c.start(c.t)
 }
 
-func (c *cramped) watchSize(t *testing.T) (stop func()) {
+func (c *smallBroker) watchSize(t *testing.T) (stop func()) {
 	t.Helper()
 	var watcher sync.WaitGroup
 	stopping, limit := make(chan struct{}), c.options.MaxSize
@@ -88,7 +89,7 @@ func (c *cramped) watchSize(t *testing.T) (stop func()) {
 	}
 }
 
-func (c *cramped) do(commands ...string) {
+func (c *smallBroker) do(commands ...string) {
 	c.t.Helper()
 	for _, command := range commands {
 		c.client.ask(command, "OK")
@@ -102,7 +103,7 @@ func (s *server) info(name string) queue.Info {
 	return info
 }
 
-// hold takes so many messages from q without settling them.
+// hold receives count messages from q without settling them.
 func (c *client) hold(count int) *client {
 	c.t.Helper()
 	c.ask(fmt.Sprintf("CONSUME q count=%d", count), "OK")
@@ -112,7 +113,8 @@ func (c *client) hold(count int) *client {
 	return c.expect("NOTICE done")
 }
 
-// drainTogether is drain for queues that fill as they are emptied, and only if all are.
+// drainTogether is like drain, for several queues that refill as they are emptied. It drains them at the same time,
+// because a queue refills only while the others are drained too.
 func (s *server) drainTogether(count int, names ...string) {
 	s.t.Helper()
 	var readers sync.WaitGroup
@@ -132,7 +134,7 @@ func (s *server) drainTogether(count int, names ...string) {
 }
 
 func TestDeadLettersWaitForRoomAndNoneIsLost(t *testing.T) {
-	whenCramped(t, func(c *cramped) {
+	withLittleRoom(t, func(c *smallBroker) {
 		t := c.t
 		c.do("QUEUE a", "QUEUE b", "BIND amq.fanout a", "BIND amq.fanout b", "QUEUE q dead-letter-exchange=amq.fanout")
 		stored := c.fill("q", func() {})
@@ -148,7 +150,7 @@ func TestDeadLettersWaitForRoomAndNoneIsLost(t *testing.T) {
 }
 
 func TestLargeMessagesMoveThoughTheyFillTheFile(t *testing.T) {
-	whenCramped(t, func(c *cramped) {
+	withLittleRoom(t, func(c *smallBroker) {
 		c.do("QUEUE dead", "QUEUE q dead-letter-key=dead message-ttl=0s")
 		stored := 0
 		for ; ; stored++ {
@@ -166,7 +168,7 @@ func TestLargeMessagesMoveThoughTheyFillTheFile(t *testing.T) {
 }
 
 func TestRejectedMessagesWaitForRoomAndAPurgeDropsThem(t *testing.T) {
-	whenCramped(t, func(c *cramped) {
+	withLittleRoom(t, func(c *smallBroker) {
 		t := c.t
 		c.do("QUEUE a", "QUEUE b", "BIND amq.fanout a", "BIND amq.fanout b", "QUEUE q dead-letter-exchange=amq.fanout")
 		stored := c.fill("q", func() {})
@@ -182,7 +184,7 @@ func TestRejectedMessagesWaitForRoomAndAPurgeDropsThem(t *testing.T) {
 }
 
 func TestRetriesWaitInPlaceWhenThereIsNoRoomToMoveThem(t *testing.T) {
-	whenCramped(t, func(c *cramped) {
+	withLittleRoom(t, func(c *smallBroker) {
 		t := c.t
 		c.do("QUEUE q retry-delay=1h")
 		stored := c.fill("q", func() {})
@@ -206,15 +208,18 @@ func TestRetriesWaitInPlaceWhenThereIsNoRoomToMoveThem(t *testing.T) {
 }
 
 func TestDelayedMessagesComeDueOnAFullDisk(t *testing.T) {
-	whenCramped(t, func(c *cramped) {
+	withLittleRoom(t, func(c *smallBroker) {
 		t := c.t
 		c.do("EXCHANGE later type=fanout delayed=true", "QUEUE a", "QUEUE b", "QUEUE own", "BIND later a", "BIND later b")
 		stored := 0
 		for ; ; stored++ {
 			m := message.Message{Body: fmt.Append(nil, stored, "-", filler, filler, filler), Delay: time.Hour}
-			if _, err := c.PublishToExchange(t.Context(), "later", "", m); errors.Is(err, message.ErrNoSpace) {
+			_, err := c.PublishToExchange(t.Context(), "later", "", m)
+			if errors.Is(err, message.ErrNoSpace) {
 				break
-			} else if must(t, err); stored == 0 {
+			}
+			must(t, err)
+			if stored == 0 {
 				c.do("PUBLISH own delay=90m :0-behind all the others")
 			}
 		}
@@ -230,7 +235,7 @@ func TestDelayedMessagesComeDueOnAFullDisk(t *testing.T) {
 }
 
 func TestARedriveWorksOnAFullDisk(t *testing.T) {
-	whenCramped(t, func(c *cramped) {
+	withLittleRoom(t, func(c *smallBroker) {
 		const letters = 1000
 		c.do("QUEUE dead", "QUEUE other", "QUEUE q dead-letter-key=dead")
 		for n := range letters {
@@ -248,7 +253,7 @@ func TestARedriveWorksOnAFullDisk(t *testing.T) {
 }
 
 func TestWhateverFreesRoomWorksOnAFullDisk(t *testing.T) {
-	whenCramped(t, func(c *cramped) {
+	withLittleRoom(t, func(c *smallBroker) {
 		t := c.t
 		c.do("QUEUE q")
 		for name, free := range map[string]func(stored int){
@@ -263,7 +268,8 @@ func TestWhateverFreesRoomWorksOnAFullDisk(t *testing.T) {
 		} {
 			eventually(t, "the file has shrunk", func() bool { return sizeOf(c.path) < 1<<20 })
 			free(c.fill("q", func() {}))
-			if c.restart(); c.info("q").Ready != 0 {
+			c.restart()
+			if c.info("q").Ready != 0 {
 				t.Errorf("%s left %d messages", name, c.info("q").Ready)
 			}
 		}
@@ -271,7 +277,7 @@ func TestWhateverFreesRoomWorksOnAFullDisk(t *testing.T) {
 }
 
 func TestDeclarationsLeaveRoomToDeleteThem(t *testing.T) {
-	whenCramped(t, func(c *cramped) {
+	withLittleRoom(t, func(c *smallBroker) {
 		t := c.t
 		c.do("CREATE-VHOST crowd")
 		crowd := c.dial(c.line).ask("VHOST crowd", "OK")

@@ -25,7 +25,7 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
-// What has become of a message in the soak.
+// The flags for what has happened to a message in the soak test.
 const (
 	sent uint32 = 1 << iota
 	confirmed
@@ -35,7 +35,7 @@ const (
 
 const soakPause = 10 * time.Millisecond
 
-// soak is clients that come, work for a moment and die without a word.
+// soak is the state of the soak test, in which clients connect, work briefly and disconnect without warning.
 type soak struct {
 	*server
 	fates                 []atomic.Uint32
@@ -92,7 +92,7 @@ func (s *soak) publishByLine(life context.Context, random *rand.Rand) {
 			commands += fmt.Sprintf("PUBLISH jobs priority=%d delay=%dms :%s\n", random.IntN(3), random.IntN(10)/9*50, text)
 		}
 		if random.IntN(50) == 0 {
-			_, _ = io.WriteString(c, commands[:random.IntN(len(commands))]) // its last words
+			_, _ = io.WriteString(c, commands[:random.IntN(len(commands))]) // a partial write before the client dies
 			return
 		}
 		if c.exchange(commands+"COMMIT\n", "OK", "OK", "OK", "OK", "OK") != nil {
@@ -106,7 +106,7 @@ func (s *soak) publishByLine(life context.Context, random *rand.Rand) {
 
 func (s *soak) consumeByLine(life context.Context, random *rand.Rand) {
 	c := s.lineClient(life)
-	_, _ = io.WriteString(c, "PING\nCONSUME jobs prefetch=20\n") // if it has died, reading says so
+	_, _ = io.WriteString(c, "PING\nCONSUME jobs prefetch=20\n") // if the connection is dead, the next read fails
 	for owed := []*atomic.Uint32{nil, nil}; ; {
 		head, text, _ := strings.Cut(c.next(), " :")
 		switch words := strings.Fields(head); words[0] {
@@ -121,7 +121,7 @@ func (s *soak) consumeByLine(life context.Context, random *rand.Rand) {
 				fate, verb = nil, "NACK"
 			}
 			owed = append(owed, fate)
-			_, _ = fmt.Fprintln(c, verb, words[2]) // as above
+			_, _ = fmt.Fprintln(c, verb, words[2]) // if the connection is dead, the next read fails
 		default:
 			return
 		}
@@ -167,8 +167,8 @@ func (s *soak) consumeByAMQP(life context.Context, _ *rand.Rand) {
 		return
 	}
 	for d := range deliveries {
-		s.see(string(d.Body), d.Redelivered || life.Err() != nil) // once it is dead, others may be ahead of it
-		_ = d.Ack(false)                                          // it may have died
+		s.see(string(d.Body), d.Redelivered || life.Err() != nil) // after this client has died, another may see the message first
+		_ = d.Ack(false)                                          // the connection may be dead
 	}
 }
 
@@ -190,7 +190,7 @@ func (s *soak) addByRedis(life context.Context, random *rand.Rand) {
 	}
 }
 
-// readByRedis first takes what its last life left pending.
+// readByRedis first reads the entries that the previous client of this name left pending.
 func (s *soak) readByRedis(life context.Context, _ *rand.Rand) {
 	r := s.redisClient(life)
 	defer r.Close() //nolint:errcheck // It has died.
@@ -213,7 +213,7 @@ func (s *soak) readByRedis(life context.Context, _ *rand.Rand) {
 
 type role = func(life context.Context, random *rand.Rand)
 
-// play keeps a client in each role alive, one after another, for a while.
+// play runs a client in each role for the given time, and replaces each client when it dies.
 func (s *soak) play(round int, length time.Duration, roles ...role) {
 	over, cancel := context.WithTimeout(s.t.Context(), length)
 	defer cancel()
@@ -230,9 +230,9 @@ func (s *soak) play(round int, length time.Duration, roles ...role) {
 	all.Wait()
 }
 
-type vitals struct{ goroutines, descriptors, heapKiB, residentKiB, fileKiB int }
+type resourceUse struct{ goroutines, descriptors, heapKiB, residentKiB, fileKiB int }
 
-func measure(path string) (v vitals) {
+func measure(path string) (v resourceUse) {
 	var memory runtime.MemStats
 	runtime.GC()
 	debug.FreeOSMemory()
@@ -266,14 +266,15 @@ func TestSoak(t *testing.T) {
 	s.dial(s.line).ask("QUEUE jobs max-priority=2", "OK").ask("STREAM log max-length=5000", "OK")
 	s.dial(s.resp).ask("XGROUP CREATE log g 0", "+OK")
 	idle := measure(path)
-	var settledIn, last vitals
+	var settledIn, last resourceUse
 	for round := range rounds {
 		s.play(round, length/rounds, s.publishByLine, s.publishByAMQP, s.addByRedis, s.consumeByLine, s.consumeByAMQP, s.readByRedis)
 		eventually(t, "the dead clients have left nothing", func() bool {
 			last = measure(path)
 			return last.goroutines <= idle.goroutines && last.descriptors <= idle.descriptors
 		})
-		if t.Logf("round %d: %d messages, %d deaths, %+v", round, s.next.Load(), s.deaths.Load(), last); round == 2 {
+		t.Logf("round %d: %d messages, %d deaths, %+v", round, s.next.Load(), s.deaths.Load(), last)
+		if round == 2 {
 			settledIn = last
 		}
 	}
@@ -298,7 +299,8 @@ func TestSoak(t *testing.T) {
 		return err == nil && len(queues) == 1 && queues[0].Ready+queues[0].Unacked == 0
 	})
 	t.Logf("%d messages were delivered, with %d redeliveries", stored, s.repeats.Load())
-	if must(t, s.Close()); stored < 10 || strings.Contains(s.log.String(), "level=ERROR") {
+	must(t, s.Close())
+	if stored < 10 || strings.Contains(s.log.String(), "level=ERROR") {
 		t.Errorf("the log has: %.2000s", s.log)
 	}
 }

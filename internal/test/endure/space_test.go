@@ -47,7 +47,8 @@ func (s *server) fill(name string, each func()) (stored int) {
 func (s *server) drain(name string, first, end int) {
 	s.t.Helper()
 	for d, err := range s.Consume(s.t.Context(), name, broker.ConsumeOptions{Count: int64(end - first), Drain: true, AutoAck: true}) {
-		if must(s.t, err); !strings.HasPrefix(string(d.Body), fmt.Sprint(first, "-")) {
+		must(s.t, err)
+		if !strings.HasPrefix(string(d.Body), fmt.Sprint(first, "-")) {
 			s.t.Fatalf("got %.10q, want message %d", d.Body, first)
 		}
 		first++
@@ -112,7 +113,8 @@ func refuseAndResume(t *testing.T, path string, maxSize int64, reason string) {
 	}
 	s.drain("q", 0, stored/2)
 	for _, heard := range notices {
-		if must(t, <-finished); (<-heard).Active {
+		must(t, <-finished)
+		if (<-heard).Active {
 			t.Error("an AMQP publisher was not unblocked")
 		}
 	}
@@ -127,7 +129,8 @@ func refuseAndResume(t *testing.T, path string, maxSize int64, reason string) {
 	c.ask("POLICY retention ^brief$ max-age=1s", "OK") // not sooner, or it could keep up with a slow fill for ever
 	s.awaitRoom("q")
 	s.hangUp()
-	if must(t, s.Close()); strings.Contains(s.log.String(), "level=ERROR") || !strings.Contains(s.log.String(), "refusing new messages") {
+	must(t, s.Close())
+	if strings.Contains(s.log.String(), "level=ERROR") || !strings.Contains(s.log.String(), "refusing new messages") {
 		t.Errorf("the log has: %s", s.log)
 	}
 }
@@ -168,7 +171,8 @@ func TestAnOpenReadMakesTheWALGrowOnlyWhileItLasts(t *testing.T) {
 	var name string
 	_, err = fmt.Fprintln(in, "BEGIN; SELECT name FROM queues;")
 	must(t, err)
-	if _, err = fmt.Fscan(out, &name); name != "q" {
+	_, err = fmt.Fscan(out, &name)
+	if name != "q" {
 		t.Fatalf("the shell read %q: %v", name, err)
 	}
 	publish := "PUBLISH q :" + strings.Repeat(filler, 250)

@@ -74,9 +74,9 @@ func TestABrokerWhoseFileVanishesSavesItAndStops(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir())
 	const inACopy = ""
 	for name, c := range map[string]struct {
-		mishap func(path string) error
-		saved  string // the file that must hold the messages, from the folder of the path
-		// foreign is what the mishap has put there, which must stay as it is.
+		accident func(path string) error
+		saved    string // the file that must hold the messages, from the folder of the path
+		// foreign is a file that the accident has put in place, and that the broker must not change.
 		foreign string
 	}{
 		"deleted": {os.Remove, inACopy, ""},
@@ -98,7 +98,7 @@ func TestABrokerWhoseFileVanishesSavesItAndStops(t *testing.T) {
 				must(t, os.Mkdir(folder, 0o700))
 				path := filepath.Join(folder, "coney.db")
 				s := withMessages(t, path, core.Config{})
-				must(t, c.mishap(path))
+				must(t, c.accident(path))
 				if noticedBy == "Publish" {
 					if err := s.publishOne(); !errors.Is(err, message.ErrOutcomeUnknown) {
 						t.Fatalf("the next publish got %v", err)
@@ -198,7 +198,7 @@ func TestWhatWaitsForATimedSyncIsSavedToo(t *testing.T) {
 	})
 }
 
-func TestAnotherProgramsCheckpointOrTouchIsNoMishap(t *testing.T) {
+func TestACheckpointOrNewFileTimeFromAnotherProgramIsHarmless(t *testing.T) {
 	path := brokertest.Path(t)
 	s := withMessages(t, path, core.Config{})
 	db, err := sql.Open("sqlite", path)

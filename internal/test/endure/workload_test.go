@@ -20,7 +20,8 @@ import (
 
 // writer is one client of the mixed workload. Its step n returns nil once message n is confirmed.
 type writer struct {
-	// places must all hold the same messages, 0, 1, 2 and so on. In "a+b" they move from b to a.
+	// places names the destinations that must each hold the messages 0, 1, 2 and so on. "a+b" stands for two queues
+	// taken together, where messages move from b to a.
 	places string
 	step   func(n int) error
 
@@ -28,12 +29,12 @@ type writer struct {
 	failure   error
 }
 
-// body is message n. Some span several pages.
+// body returns the body of message n. Some bodies span several pages.
 func body(n int) string { return fmt.Sprint(n, "-", strings.Repeat("x", []int{3, 200, 9000, 40}[n%4])) }
 
 // exchange sends commands, and reads a reply for each prefix.
 func (c *client) exchange(commands string, prefixes ...string) error {
-	_, _ = io.WriteString(c, commands) // what the broker said before it closed is worth more than this error
+	_, _ = io.WriteString(c, commands) // if this fails, the broker's last reply says more than the error
 	for _, prefix := range prefixes {
 		if got := c.next(); !strings.HasPrefix(got, prefix) {
 			return errors.New(got)
@@ -51,7 +52,7 @@ func (s *server) dialWebSocket() *client {
 	return c
 }
 
-// exchangeFrames sends a text frame of under 64 KiB, masked with zeros, and reads one.
+// exchangeFrames sends a text frame of under 64 KiB, masked with zeros, and reads one frame in reply.
 func (c *client) exchangeFrames(text string) (string, error) {
 	frame := binary.BigEndian.AppendUint16([]byte{0x81, 0x80 | 126}, uint16(len(text)))
 	_, _ = c.Write(append(append(frame, 0, 0, 0, 0), text...)) // as in exchange
@@ -87,7 +88,8 @@ func persistent(text string) amqp091.Publishing {
 // workload is writers on every protocol, with transactions, fan-out and dead letters.
 type workload struct {
 	writers []*writer
-	// Of the queue "taken", how many were delivered, and how many acknowledged with a reply.
+	// delivered and acknowledged count the messages of the queue "taken". An acknowledgement counts once it has a
+	// reply.
 	delivered, acknowledged atomic.Int64
 }
 
@@ -172,7 +174,8 @@ func (w *workload) run(steps int) {
 	for _, one := range w.writers {
 		all.Go(func() {
 			for n := 0; n < steps && one.failure == nil; n++ {
-				if one.failure = one.step(n); one.failure == nil {
+				one.failure = one.step(n)
+				if one.failure == nil {
 					one.confirmed.Add(1)
 				}
 			}
@@ -212,7 +215,7 @@ func contents(t *testing.T, b *broker.Broker, names string) (all []message.Store
 	return all, nil
 }
 
-// audit starts a broker on a file, and returns the first promise of the ledger that it breaks.
+// audit starts a broker on a file, and returns an error if the file contradicts anything in the ledger.
 func (l ledger) audit(t *testing.T, path string) error {
 	t.Helper()
 	b, err := broker.Open(path)
@@ -235,7 +238,8 @@ func (l ledger) audit(t *testing.T, path string) error {
 					return fmt.Errorf("message %d of %s is %.20q", n, place, m.Body)
 				}
 			}
-			if counts = append(counts, len(all)); len(all) < confirmed {
+			counts = append(counts, len(all))
+			if len(all) < confirmed {
 				return fmt.Errorf("%s lost messages: %d were confirmed, and it has %d", place, confirmed, len(all))
 			}
 		}
