@@ -153,7 +153,7 @@ func (s *Session) findForward(name string) *forward {
 	return nil
 }
 
-func (o *ForwardOptions) check(source *Destination) error {
+func (o *ForwardOptions) check(source *Destination, target *url.URL) error {
 	switch {
 	case source.exclusiveTo != nil:
 		return fault.New(message.ErrLocked, "queue %q is exclusive, so it cannot be forwarded", source.name)
@@ -164,7 +164,11 @@ func (o *ForwardOptions) check(source *Destination) error {
 	case o.Timeout < 0 || o.Timeout != 0 && o.Timeout < 100*time.Millisecond:
 		return fault.Invalid("a rule's timeout must be 100ms or more")
 	}
-	return cmp.Or(source.refuseList(), codec.CheckName("rule", "forward:"+o.Name), codec.CheckName("far side", cmp.Or(o.As, o.Exchange, source.name)), checkShort("origin", o.Origin))
+	var badFarName error
+	if far := cmp.Or(o.As, o.Exchange); far != "" || !strings.HasPrefix(target.Scheme, "coney") { // a coney takes any source's own name
+		badFarName = codec.CheckName("far side", cmp.Or(far, source.name))
+	}
+	return cmp.Or(source.refuseList(), codec.CheckName("rule", "forward:"+o.Name), badFarName, checkShort("origin", o.Origin))
 }
 
 // DeclareForward stores a rule that sends a queue or a stream to another broker. If the source has a
@@ -182,7 +186,7 @@ func (s *Session) DeclareForward(tx *store.Tx, source, target string, options Fo
 		return err
 	}
 	options.Name = cmp.Or(options.Name, source)
-	if err := options.check(d); err != nil {
+	if err := options.check(d, u); err != nil {
 		return err
 	}
 	from := cmp.Or(options.From, stream.First())

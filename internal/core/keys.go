@@ -189,6 +189,16 @@ func (s *Session) createKey(tx *store.Tx, name string, kind Kind) (d *Destinatio
 	return d, nil
 }
 
+// EnsureStreamKey creates a stream as XADD does, unless it exists. The name may be any Redis key, so a stream that a
+// Redis client made in one broker can be merged, imported or forwarded into another.
+func (s *Session) EnsureStreamKey(tx *store.Tx, name string) error {
+	if _, err := s.vhostFor(auth.MayConfigure, name); err != nil {
+		return err
+	}
+	_, err := s.ensureKey(tx, name, StreamKind)
+	return err
+}
+
 // DeleteKey deletes a key that was found for Drop, and reports whether it was still there.
 func (d *Destination) DeleteKey(tx *store.Tx) bool {
 	existed := !d.deleted

@@ -262,6 +262,24 @@ func TestAQueueIsReadInTheOrderOfDelivery(t *testing.T) {
 	}
 }
 
+func TestAQuorumQueueIsResumedAtAnyOffset(t *testing.T) {
+	path := brokertest.Path(t)
+	b := brokertest.OpenAt(t, path, broker.Options{})
+	must(t, b.DeclareQueue(t.Context(), "q", queue.Options{Type: queue.Quorum}))
+	for n, priority := range []uint8{9, 5, 9, 0, 4, 0} {
+		_, err := b.Publish(t.Context(), "q", message.Message{Body: []byte(strconv.Itoa(n)), Priority: priority})
+		must(t, err)
+	}
+	f := open(t, path)
+	rest := reader.All
+	for n := range 6 {
+		expectNumbers(t, bodies(t, cursor(t, f, rest), toTheEnd), n, 6)
+		page, err := cursor(t, f, rest).Next(t.Context())
+		must(t, err)
+		rest.First = page[0].Offset + 1
+	}
+}
+
 func TestSpansAndHistogramAcrossAStepOfTheClock(t *testing.T) {
 	start, path := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), brokertest.Path(t)
 	hours := []int{5, 6, 7, 0, 1, 6, 23}

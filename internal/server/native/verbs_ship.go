@@ -37,6 +37,9 @@ func shipVerbs() []*Verb {
 			items, err := r.session.Gaps(tx, args[0])
 			return list(r, items, err)
 		}),
+		define("MKSTREAM name", "create a stream whose name may be any Redis key", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.EnsureStreamKey(tx, args[0]))
+		}),
 		define("THAW", "let a snapshot's messages expire and be forwarded again", func(r *responder, tx *store.Tx, _ []string, _ *noOptions) error {
 			thawed, err := r.session.Thaw(tx)
 			return show(r, thawResult{thawed}, err)

@@ -72,7 +72,11 @@ func (im *Importer) Check(ctx context.Context) error {
 		err = core.CheckPut(line.Message, line.Origin)
 		if err == nil && !known[line.Place] {
 			known[line.Place], im.places = true, append(im.places, line.Place)
-			err = codec.CheckName(line.Kind, line.Name)
+			if line.Kind == "stream" { // a Redis client may have named it
+				err = core.CheckKeyName(line.Kind, line.Name)
+			} else {
+				err = codec.CheckName(line.Kind, line.Name)
+			}
 		}
 		if err != nil {
 			return fmt.Errorf("line %d: %w", line.Number, err)

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/message"
 )
@@ -73,6 +74,9 @@ func (c *Coney) Ensure(name, kind string) error {
 	verb := strings.ToUpper(kind)
 	err := c.Call(nil, "SHOW-"+verb, name)
 	if errors.Is(err, message.ErrNotFound) {
+		if kind == "stream" && isOnlyARedisKey(name) {
+			verb = "MKSTREAM"
+		}
 		err = c.Call(nil, verb, name)
 	}
 	// An error means that the name has the other kind.
@@ -81,6 +85,11 @@ func (c *Coney) Ensure(name, kind string) error {
 		return nil
 	}
 	return err
+}
+
+// isOnlyARedisKey reports whether XADD takes this name for a new stream, and the verb STREAM does not.
+func isOnlyARedisKey(name string) bool {
+	return codec.CheckName("stream", name) != nil || strings.HasPrefix(name, "amq.")
 }
 
 func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {

@@ -21,7 +21,7 @@ var verbs = operations(map[need]string{
 		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q
 		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q`,
 	more: `PUBLISH vault-q :x; PUBLISH vault-s :x; PUBLISH k exchange=vault-x :x; PUBLISH k exchange=amq.topic :x; PUT vault-s :x; PUSH vault-l :x
-		QUEUE vault-new; STREAM vault-log; EXCHANGE vault-y; BIND vault-x mine; BIND amq.topic vault-q; UNBIND vault-x vault-q key=k
+		QUEUE vault-new; STREAM vault-log; MKSTREAM vault-key; EXCHANGE vault-y; BIND vault-x mine; BIND amq.topic vault-q; UNBIND vault-x vault-q key=k
 		QUEUE mine-2 dead-letter-exchange=vault-x; QUEUE mine-3 dead-letter-key=vault-q; EXCHANGE mine-x alternate=vault-x; STREAM mine-all record=true
 		POLICIES; POLICY p . max-length=0; DELETE-POLICY vault-p; DEFINITIONS; IMPORT-DEFINITIONS :{"queues":[]}
 		STATUS; QUERY :SELECT * FROM queue_messages; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; DELETE-VHOST other

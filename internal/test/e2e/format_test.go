@@ -124,6 +124,45 @@ func TestAQueueOfFormat1GetsTheStrategyThatItWasDeclaredWith(t *testing.T) {
 	}
 }
 
+func TestWhatAUserAddsToAFileIsToleratedAndLeftOutOfCopies(t *testing.T) {
+	for version := 1; version <= format.Version; version++ {
+		t.Run(fmt.Sprint(version), func(t *testing.T) {
+			s := newShell(t)
+			s.write("coney.db", s.read(formatFile(version, ".db")))
+			commands := []string{"check", "export", "replay --queue jobs", "sql SELECT(count(*))FROM(stream_entries)", "merge coney.db --db hub.db"}
+			s.run("merge coney.db --db hub.db")
+			var before []string
+			for _, line := range commands {
+				before = append(before, s.run(line))
+			}
+			s.alter("coney.db", `CREATE TABLE "My notes" (id INTEGER PRIMARY KEY AUTOINCREMENT, text UNIQUE);
+				INSERT INTO "My notes" (text) VALUES ('seen');
+				CREATE TABLE dropped AS SELECT id FROM destination;
+				CREATE INDEX by_time ON entry (time DESC);
+				CREATE INDEX by_size ON message (length(body)) WHERE flags >= 0;
+				CREATE VIEW bodies AS SELECT body FROM stream_entries;
+				ANALYZE`)
+			for i, line := range commands {
+				if r := s.try("", strings.Fields(line)...); r.code != 0 || r.out != before[i] {
+					t.Errorf("coney %s gave %+v, want %q", line, r, before[i])
+				}
+			}
+			s.run("inspect")
+			if got := s.feed("", "sql", `SELECT text FROM "My notes"`); got != "text\nseen\n" {
+				t.Errorf("the user's table has %q", got)
+			}
+			for _, command := range []string{"snapshot", "recover"} {
+				const warning = "left out of the copy: index by_size, index by_time, table My notes, table dropped, view bodies"
+				if r := s.try("", command, command+".db"); r.code != 0 || !strings.Contains(r.err, warning) {
+					t.Errorf("coney %s gave %+v", command, r)
+				}
+				s.expect("check --db "+command+".db", strings.Replace(before[0], "coney.db", command+".db", 1))
+			}
+			s.run("publish log more") // a broker opens the file too
+		})
+	}
+}
+
 // A later release is this one, built with two more migrations.
 func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 	s := newShell(t)
