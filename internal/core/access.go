@@ -11,7 +11,7 @@ import (
 // defaultExchangeName is what permissions call the exchange whose name is empty.
 const defaultExchangeName = "amq.default"
 
-// These wrap [message.ErrDenied], and say that the broker does not know who is asking.
+// These errors say that the broker does not know who the client is. Both wrap [message.ErrDenied].
 var (
 	ErrStranger = fault.New(message.ErrDenied, "log in first: this broker has users")
 	ErrLogin    = fault.New(message.ErrDenied, "wrong user, password or token")
@@ -31,14 +31,14 @@ func (s *Session) User() string {
 	return ""
 }
 
-// isTrusted is true of a peer that has all rights without logging in.
+// isTrusted reports whether the peer has all rights without logging in.
 func (s *Session) isTrusted() bool { return s.Privileged || s.Local && !s.broker.users.LoginRequired() }
 
 func (s *Session) hasTag(tag string) bool { return s.account().HasTag(tag) }
 
 func (s *Session) isAdmin() bool { return s.isTrusted() || s.hasTag(auth.AdminTag) }
 
-// RequireLogin refuses a stranger.
+// RequireLogin refuses a client that must log in and has not.
 func (s *Session) RequireLogin() error {
 	if s.isTrusted() || s.account() != nil {
 		return nil
@@ -53,7 +53,7 @@ func (s *Session) refusal(format string, args ...any) error {
 	return fault.New(message.ErrDenied, "user %q "+format, append([]any{s.User()}, args...)...)
 }
 
-// RequireAdmin refuses all but an administrator.
+// RequireAdmin refuses everyone except an administrator.
 func (s *Session) RequireAdmin() error {
 	if s.isAdmin() {
 		return nil
@@ -61,7 +61,7 @@ func (s *Session) RequireAdmin() error {
 	return s.refusal("is not an administrator")
 }
 
-// RequireMonitor refuses all but an administrator and a user who may watch the whole broker.
+// RequireMonitor refuses everyone except an administrator and a user with the monitoring tag.
 func (s *Session) RequireMonitor() error {
 	if s.isAdmin() || s.hasTag(auth.MonitoringTag) {
 		return nil
@@ -69,7 +69,8 @@ func (s *Session) RequireMonitor() error {
 	return s.refusal("is not an administrator, and lacks the tag %s", auth.MonitoringTag)
 }
 
-// Oversees reports whether the session may see and end another: its own user's, or as an administrator.
+// Oversees reports whether the session may see and close another session. A user may do that with the user's own
+// sessions, and an administrator with all.
 func (s *Session) Oversees(other *Session) bool {
 	return s == other || s.isAdmin() || s.userID != 0 && s.userID == other.userID
 }
@@ -92,7 +93,8 @@ func (s *Session) mayIn(vhost string, right auth.Right, name string) bool {
 // May reports whether the session has a right on a name in its vhost.
 func (s *Session) May(right auth.Right, name string) bool { return s.mayIn(s.vhostName, right, name) }
 
-// Permit is May with the reason for a refusal. It comes before any look at what exists.
+// Permit is May, but returns the reason for a refusal. Call it before looking a name up, so that a refusal does not
+// reveal what exists.
 func (s *Session) Permit(right auth.Right, name string) error {
 	return s.permitIn(s.vhostName, right, name)
 }
@@ -107,8 +109,8 @@ func (s *Session) permitIn(vhost string, right auth.Right, name string) error {
 	return s.refusal("may not %s %.255q in vhost %q", right.Verb(), name, vhost)
 }
 
-// permitKeys checks a publish through the default exchange. The right on that exchange reaches every
-// queue, as in RabbitMQ, and the right on a queue or a stream reaches that one.
+// permitKeys checks a publish through the default exchange. As in RabbitMQ, the right to write to that exchange covers
+// every queue. Without that right, the user needs the right to write to each queue or stream that a key names.
 func (s *Session) permitKeys(key string, further []string) error {
 	if s.May(auth.MayWrite, defaultExchangeName) {
 		return nil
@@ -124,7 +126,8 @@ func (s *Session) permitKeys(key string, further []string) error {
 	return nil
 }
 
-// permitOutlet checks something new that passes messages on, to a dead-letter or an alternate exchange.
+// permitOutlet checks a new queue with a dead-letter exchange, or a new exchange with an alternate. The user must be
+// allowed to read from the new one, and to write to where it passes messages on.
 func (s *Session) permitOutlet(name, exchange string, key *string) error {
 	switch err := s.Permit(auth.MayRead, name); {
 	case err != nil:

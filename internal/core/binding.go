@@ -20,13 +20,13 @@ type Binding struct {
 	Headers     message.Table `opt:"headers" help:"for a headers exchange, a header to match, as NAME=VALUE; x-match=any asks for one of them"`
 }
 
-// target is what exchanges and destinations share: something that a message can be routed to.
+// target is something that a message can be routed to. Exchange and Destination both embed it.
 type target struct {
 	vhost     *vhost
 	id        int64
 	name      string
 	inbound   bindingList
-	visited   uint64 // the last routing that reached it
+	visited   uint64 // the router's stamp when a message last reached the target
 	deleted   bool
 	forwarded bool // it has been the source of a forwarding rule
 
@@ -37,7 +37,7 @@ type target struct {
 // Policy returns the policy in force, or the zero Policy.
 func (t *target) Policy() Policy { return cmp.Or(t.policy, noSettings).Policy }
 
-// unlink is the part of deleting that all targets share.
+// unlink is the part of a deletion that is the same for exchanges and destinations.
 func (t *target) unlink(tx *store.Tx) {
 	t.deleted = true
 	if t.forwarded {
@@ -46,20 +46,20 @@ func (t *target) unlink(tx *store.Tx) {
 	t.vhost.routesChanged(tx)
 }
 
-// binding leads from an exchange to exactly one of a destination, an exchange and a subscriber.
+// binding leads from an exchange to a destination, another exchange or a subscriber. Exactly one of those is set.
 type binding struct {
 	id        int64
 	key       bindingKey
 	arguments message.Table
 	source    *Exchange
-	links     [2]neighbours // by side
+	links     [2]neighbours // its place in the target's inbound list and in the source's outbound list
 
 	destination *Destination
 	exchange    *Exchange
 	subscriber  *Consumer
 }
 
-// bindingKey makes binding twice the same as binding once.
+// bindingKey identifies a binding within its exchange, so that adding a binding again changes nothing.
 type bindingKey struct {
 	target          *target
 	key, argumentID string
@@ -109,7 +109,7 @@ func (b *binding) remove(tx *store.Tx) {
 	}
 }
 
-// resolveBinding returns a binding between two ends that exist. It is not added yet.
+// resolveBinding builds a binding whose two ends are known to exist. The caller adds it to the exchange.
 func (v *vhost) resolveBinding(named Binding) *binding {
 	source := v.exchanges[named.Exchange]
 	if named.ToExchange {

@@ -2,7 +2,7 @@ package core
 
 import "iter"
 
-// side says which end of its bindings a target is.
+// side says whether a list has the bindings that lead to a target, or those that lead from an exchange.
 type side uint8
 
 const (

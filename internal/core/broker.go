@@ -1,12 +1,8 @@
-// Package core joins the engines to the store. It holds vhosts, exchanges, sessions and channels,
-// and every rule of messaging that is not a queue's or a stream's own.
+// Package core joins the engines to the store. It holds vhosts, exchanges, sessions and channels, and every rule of
+// messaging that is not inside package queue or package stream.
 //
-// Package broker is its face for Go programs, and the transports are its faces for the network.
-// They all act through a [Session], so no way in can miss a rule.
-//
-//   - A function that takes a *store.Tx runs on the loop, and must not block.
-//   - One that returns an error has changed nothing.
-//   - Nothing that it says to a client may leave before the batch is committed.
+// Go programs reach it through package broker, and network clients through the transports. All of them act through a
+// [Session], so all are subject to the same rules.
 package core
 
 import (
@@ -35,10 +31,11 @@ type Config struct {
 	Clock func() time.Time
 	// VFS names a SQLite VFS, for tests of power cuts and I/O errors.
 	VFS string
-	// Cluster is nil unless the broker is a cluster's leader. Its node then has the file's Lock already.
+	// Cluster is nil unless the broker is a cluster's leader. In that case the node has locked the file already, and
+	// passes its lock in Lock.
 	Cluster Cluster
 	Lock    *lock.Lock
-	// View is the file that VFS shows in place of Path, to clients that may only look.
+	// View, if set, is the file that VFS shows in place of Path. Clients can read that file, but not change it.
 	View string
 	// Fork says that the file is a scratch copy, which is meant to stay frozen.
 	Fork bool
@@ -50,34 +47,35 @@ type Config struct {
 	Sync            time.Duration
 }
 
-// The defaults of Config, and the most that MaxMessageBytes may be.
+// These are the defaults of Config, and the upper limit of MaxMessageBytes.
 const (
 	DefaultMaxMessageBytes = 16 << 20
 	DefaultDedupWindow     = time.Hour
 	largestMessage         = 512 << 20
 )
 
-// commandTidyTime is how long a command, which may be the only holder ever, spends on giving space back.
+// commandTidyTime is how long a command spends on freeing space before it exits. No server may ever open the file, so
+// the work cannot be left for one.
 const commandTidyTime = 3 * time.Second
 
-// drainTime is how long Close waits for clients to settle what they hold and leave.
+// drainTime is how long Close waits for clients to settle their deliveries and disconnect.
 const drainTime = time.Second
 
-// Broker is an open file and all that is known about it.
+// Broker is an open file, with the state that is kept in memory for it.
 type Broker struct {
 	config Config
 	lock   *lock.Lock
 	store  *store.Store
 	budget *budget.Budget
 
-	// These belong to the loop.
+	// Only the loop uses these fields.
 	vhosts       map[string]*vhost
 	exchanges    map[int64]*Exchange
 	destinations map[int64]*Destination
 	sessions     map[*Session]struct{}
 	vhostIndex   index[*vhost]
 	sessionIndex index[*Session]
-	app          Session // owns the exclusive queues of the embedding app
+	app          Session // holds the exclusive queues of the embedding app
 	users        users
 	schedule     *queue.Schedule
 	dedup        *dedup.History
@@ -88,10 +86,10 @@ type Broker struct {
 	interests    map[keyName]*interest
 	heldKeys     int
 	pubSub       pubSub
-	bulky        map[int64]bool // the destinations that lately delivered a large message
+	bulky        map[int64]bool // the destinations that have recently delivered a large message
 	lastSession  int64
 	lastConsumer int64
-	nextWarning  int64 // as in Destination
+	nextWarning  int64 // as in Destination, but for the warnings of all queues together
 	draining     bool
 	drained      chan struct{}
 
@@ -104,7 +102,7 @@ type Broker struct {
 	closeOnce func() error
 }
 
-// Open takes the file, creating it if need be, and starts the loop.
+// Open locks the file, creates it if it is missing, and starts the loop.
 func Open(config Config) (*Broker, error) {
 	if config.Path == "" {
 		return nil, fault.Invalid("the file's path is empty")
@@ -126,7 +124,8 @@ func Open(config Config) (*Broker, error) {
 	if config.Path, err = lock.Resolve(config.Path); err != nil {
 		return nil, err
 	}
-	// Someone else's file must not even get a lock file. Ours may look broken while it is being created.
+	// A file that is not coney's must not get a lock file beside it, so it is checked first. The check may also fail on
+	// a file that another coney is creating, but then a lock file exists.
 	if !lock.EverHeld(config.Path) {
 		if err := store.Check(config.Path); err != nil && !lock.EverHeld(config.Path) {
 			return nil, err
@@ -170,16 +169,16 @@ func (b *Broker) Config() *Config { return &b.config }
 // Submit queues a job for the loop, or returns why it will never run.
 func (b *Broker) Submit(job store.Job) error { return b.store.Submit(job) }
 
-// SubmitBulk is Submit for a job that has much to do, which light jobs may overtake.
+// SubmitBulk is Submit for a large job. Smaller jobs may overtake it.
 func (b *Broker) SubmitBulk(job store.Job) error { return b.store.SubmitBulk(job) }
 
-// Closing ends when Close begins.
+// Closing returns a context that ends when Close begins.
 func (b *Broker) Closing() context.Context { return b.closing }
 
 // Failed is closed when the broker has stopped because the file cannot be trusted. Close says why.
 func (b *Broker) Failed() <-chan struct{} { return b.store.Failed() }
 
-// Yielded is closed when a server or an app has asked this command for the file.
+// Yielded is closed when this broker belongs to a command, and a server or an app has asked for the file.
 func (b *Broker) Yielded() <-chan struct{} { return b.yielded }
 
 // Enter makes Close wait until leave is called, or returns [store.ErrClosed] if Close has begun.
@@ -204,15 +203,15 @@ func (b *Broker) ListenLocally() (net.Listener, error) {
 	return b.lock.Listen()
 }
 
-// Close stops the deliveries, gives clients a moment to settle what they hold, ends their sessions,
-// and gives up the file. Later calls return the same.
+// Close stops the deliveries, gives clients a moment to settle their deliveries, ends their sessions, and releases the
+// file. Later calls return the same result.
 func (b *Broker) Close() error { return b.closeOnce() }
 
 func (b *Broker) close() error {
 	b.mu.Lock()
 	b.stop(store.ErrClosed)
 	b.mu.Unlock()
-	// If these fail the store has stopped, which ended every session; closing it gives the cause.
+	// If these calls fail, the store has stopped and every session has ended already. store.Close returns the cause.
 	if b.onLoop(b.startDraining) == nil {
 		patience := time.NewTimer(drainTime)
 		select {
@@ -230,7 +229,7 @@ func (b *Broker) close() error {
 	return errors.Join(b.store.Close(), b.releaseFile())
 }
 
-// Handle lets package broker carry a Broker that transports can reach and other modules cannot.
+// Handle is embedded in broker.Broker. It lets the transports reach the Broker inside, which other modules cannot.
 type Handle struct{ broker *Broker }
 
 // NewHandle returns a Handle to embed.

@@ -9,7 +9,7 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// A read that is not a consumer's returns one page. These are its default and its largest size.
+// Browsing and similar reads return one page at a time. These are a page's default and largest size.
 const (
 	defaultPage = 100
 	MaxPage     = 1000
@@ -30,14 +30,13 @@ type Page struct {
 	Next int64
 }
 
-// Browse reads ready messages without consuming them. It starts at the first unless told otherwise.
-// In a queue, the only other start is an offset that an earlier page gave as Next. In a list, an
-// offset is an index from the left.
+// Browse reads ready messages without consuming them. By default it starts at the first message. In a queue, the only
+// other valid start is the Next of an earlier page. In a list, an offset is an index from the left.
 func (s *Session) Browse(tx *store.Tx, name string, from stream.Position, count int) (Page, error) {
 	return s.BrowseRange(tx, name, from, stream.Position{}, count)
 }
 
-// BrowseRange is Browse that stops before a position in a stream, unless that is zero.
+// BrowseRange is Browse, but stops before the position until. Only a stream accepts an until that is not zero.
 func (s *Session) BrowseRange(tx *store.Tx, name string, from, until stream.Position, count int) (Page, error) {
 	kind := StreamKind
 	if until == (stream.Position{}) {
@@ -50,7 +49,7 @@ func (s *Session) BrowseRange(tx *store.Tx, name string, from, until stream.Posi
 	return d.engine.browse(tx, cmp.Or(from, stream.First()), until, pageSize(count))
 }
 
-// Stored returns a record of this destination, or of a live subscription if d is nil, as users see it.
+// Stored returns a row of this destination as users see it. d is nil for a message of a live subscription.
 func (d *Destination) Stored(r *store.MessageRow) message.Stored {
 	stored := r.Stored()
 	if d != nil && d.Stream != nil {

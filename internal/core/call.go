@@ -9,10 +9,10 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// call is one function that a goroutine waits for.
+// call is a job that runs one function on the loop, while the calling goroutine waits.
 type call struct {
 	do      func(*store.Tx) error
-	claimed atomic.Bool // by the loop, to run it, or by the caller, to withdraw it
+	claimed atomic.Bool // set by the loop to run the function, or by the caller to withdraw it
 	err     error
 	done    chan error
 }
@@ -30,9 +30,9 @@ func (c *call) Done(err error) {
 	c.done <- err
 }
 
-// Do runs a function on the loop and waits for its commit. If ctx ends before the function has
-// started, it never runs; after that, the error wraps [message.ErrOutcomeUnknown] too, and the
-// caller must not read what the function writes.
+// Do runs a function on the loop and waits for its commit. It runs the function again for as long as that returns a
+// [NotYet]. If ctx ends before the function has started, the function never runs. If ctx ends later, the error also
+// wraps [message.ErrOutcomeUnknown], and the caller must not read what the function writes.
 func (b *Broker) Do(ctx context.Context, do func(*store.Tx) error) error {
 	for {
 		if err := ctx.Err(); err != nil {
@@ -63,7 +63,7 @@ func (b *Broker) Do(ctx context.Context, do func(*store.Tx) error) error {
 	}
 }
 
-// Call is Do for one operation of a peer in a vhost, in a session that lasts only as long.
+// Call is Do for one operation of a peer in a vhost. The session lasts only for that operation.
 func (b *Broker) Call(ctx context.Context, peer Peer, vhost string, do func(*store.Tx, *Session) error) error {
 	var s Session
 	return b.Do(ctx, func(tx *store.Tx) error {

@@ -13,14 +13,14 @@ const MaxUnsettled = 250_000
 // Receiver is where a channel's deliveries go. Its methods run on the loop, and must not call back
 // into the session.
 type Receiver interface {
-	// Congested reports whether deliveries should wait. Call [Session.Wake] when that has passed.
+	// Congested reports whether deliveries should wait. Call [Session.Wake] when the congestion is over.
 	Congested() bool
 	// Overrun reports whether the client is so far behind that a live subscription must end.
 	Overrun() bool
 	// Deliver hands over a message. d is valid only during the call; its Message stays valid.
 	Deliver(tx *store.Tx, d *Delivery)
-	// Cancelled says that the broker has ended a consumer. cause is nil if that had asked to end at
-	// a count or when caught up.
+	// Cancelled says that the broker has ended a consumer. cause is nil if the consumer had asked to end after a count,
+	// or once it had caught up.
 	Cancelled(tx *store.Tx, c *Consumer, cause error)
 }
 
@@ -30,7 +30,7 @@ type Delivery struct {
 	Consumer *Consumer
 	// From is nil for a live subscription.
 	From *Destination
-	// Tag settles it. Tags count from 1 in each channel.
+	// Tag identifies the delivery when it is settled. Tags count from 1 in each channel.
 	Tag uint64
 	// MustStart says that the client must wait for [Channel.Start] to be committed before it works on the message.
 	MustStart bool
@@ -44,13 +44,13 @@ type Channel struct {
 	session    *Session
 	receiver   Receiver
 	consumers  []*Consumer
-	getter     *Consumer // the stand-in for the latest Get
+	getter     *Consumer // the consumer that the latest Get delivered to; it is never subscribed
 	prefetch   int
-	consumed   int // outstanding deliveries that count toward prefetch
+	consumed   int // how many unsettled deliveries count toward prefetch
 	lastTag    uint64
 	unsettled  unsettled
 	unfinished *unfinished
-	untracked  bool // it has had deliveries that need no acknowledgement, but may get one
+	untracked  bool // some deliveries needed no acknowledgement and were not tracked, but the client may still send one
 	delivery   Delivery
 	timeout    store.Task
 
@@ -65,7 +65,7 @@ func (s *Session) OpenChannel(receiver Receiver) *Channel {
 	return ch
 }
 
-// Close cancels the channel's consumers and returns what they hold.
+// Close cancels the channel's consumers and requeues their unsettled deliveries.
 func (ch *Channel) Close(tx *store.Tx) {
 	for len(ch.consumers) > 0 {
 		ch.consumers[len(ch.consumers)-1].Cancel(tx)
@@ -79,7 +79,7 @@ func (ch *Channel) Close(tx *store.Tx) {
 	ch.session.channels = without(ch.session.channels, ch)
 }
 
-// abandon forgets what the channel holds, when the engines that it came from are gone.
+// abandon forgets the channel's consumers and deliveries. It is called when a dropped batch has replaced the engines.
 func (ch *Channel) abandon() {
 	for _, c := range ch.consumers {
 		c.cancelled = true

@@ -6,13 +6,13 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Cluster is what a broker leads. Its methods may wait for other nodes, but never for the loop.
+// Cluster is the cluster that a broker leads. Its methods may wait for other nodes, but never for the loop.
 type Cluster interface {
 	store.Replicator
 	Nodes() []Node
 	Add(name, address string) error
 	Remove(name string) error
-	// Transfer begins to hand the leadership over, which closes the broker.
+	// Transfer starts to hand the leadership to another node. The broker closes when that happens.
 	Transfer(name string) error
 }
 
@@ -21,11 +21,11 @@ type Node struct {
 	Name    string   `opt:"name"`
 	Address string   `opt:"address"`
 	Role    NodeRole `opt:"role"`
-	// Reachable says that the answering node has lately heard from it.
+	// Reachable says that the answering node has recently heard from this node.
 	Reachable bool `opt:"reachable,always"`
-	// Lag is how many committed entries of the log it is not known to have. Only a leader knows.
+	// Lag is how many committed log entries this node has not confirmed. Only the leader knows it.
 	Lag *int64 `opt:"lag"`
-	// Trouble is why it is not reachable.
+	// Trouble is why this node is not reachable.
 	Trouble string `opt:"trouble"`
 }
 
@@ -36,13 +36,13 @@ type NodeRole string
 const (
 	Leader   NodeRole = "leader"
 	Follower NodeRole = "follower"
-	// Learner is catching up, and becomes a follower when it has.
+	// Learner is a node that is catching up. It then becomes a follower.
 	Learner NodeRole = "learner"
-	// Expected has been added, and has not been started yet.
+	// Expected is a node that has been added, but not started yet.
 	Expected NodeRole = "expected"
 )
 
-// Nodes returns the members of the broker's cluster by name, or none if it stands alone.
+// Nodes returns the members of the broker's cluster, sorted by name. It returns none if the broker is not in a cluster.
 func (s *Session) Nodes() ([]Node, error) {
 	if err := s.RequireMonitor(); err != nil || s.broker.config.Cluster == nil {
 		return nil, err
@@ -60,7 +60,7 @@ func (s *Session) ChangeCluster(change func(Cluster) error) error {
 	return change(s.broker.config.Cluster)
 }
 
-// releaseFile gives the file up, unless its node holds it.
+// releaseFile unlocks the file, unless the lock belongs to a cluster's node.
 func (b *Broker) releaseFile() error {
 	if b.config.Lock != nil {
 		return nil

@@ -11,7 +11,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// activity is the part of a session that is only there to be shown.
+// activity is the part of a session that only the listings use.
 type activity struct {
 	// Label is the name that the client has given its connection.
 	Label string
@@ -66,7 +66,7 @@ func (s *Session) describe() ConnectionInfo {
 	return info
 }
 
-// NewestConnection returns the id of the connection that was made last. It runs on the loop.
+// NewestConnection returns the id of the most recent connection. It runs on the loop.
 func (b *Broker) NewestConnection() int64 { return b.lastSession }
 
 // CloseOptions say why a connection or a consumer is closed.
@@ -78,7 +78,7 @@ func (o CloseOptions) cause() error {
 	return fault.New(message.ErrClosed, "%.200s", cmp.Or(o.Reason, "closed by an administrator"))
 }
 
-// CloseConnection ends another connection. What it has not acknowledged returns.
+// CloseConnection ends another connection. That connection's unacknowledged messages are requeued.
 func (s *Session) CloseConnection(tx *store.Tx, id int64, options CloseOptions) error {
 	if err := s.RequireAdmin(); err != nil {
 		return err
@@ -107,22 +107,22 @@ type ConsumerInfo struct {
 	Prefetch   int    `opt:"prefetch,always"`
 	Unacked    int    `opt:"unacked,always"`
 	Delivered  int64  `opt:"delivered,always"`
-	// Lag is how many offsets of a stream it, or its group, has yet to get.
+	// Lag is how many offsets of a stream the consumer, or its group, has not received yet.
 	Lag       *int64 `opt:"lag"`
 	Consumer  string `opt:"consumer"`
 	Group     string `opt:"group"`
 	AutoAck   bool   `opt:"auto-ack"`
 	Exclusive bool   `opt:"exclusive"`
 	Priority  int64  `opt:"priority"`
-	// Standby is a consumer of a single-active queue that waits for its turn.
+	// Standby says that the consumer waits for its turn in a single-active queue.
 	Standby bool `opt:"standby"`
 
 	Vhost string
-	// Channel counts the connection's open channels from 1.
+	// Channel is the place of the consumer's channel among the connection's open channels, from 1.
 	Channel int
 }
 
-// exchangeKind is the source of a live subscription.
+// exchangeKind is the Kind in the ConsumerInfo of a live subscription.
 const exchangeKind Kind = "exchange"
 
 // ConsumerOptions choose consumers.
@@ -130,7 +130,7 @@ type ConsumerOptions struct {
 	Source string `opt:"source" help:"only those of this queue, stream or exchange"`
 }
 
-// number gives a consumer that has started its id, and its place in the listings.
+// addToListings gives a consumer that has started an id, and adds it to its vhost's index.
 func (c *Consumer) number() {
 	b := c.channel.session.broker
 	b.lastConsumer++
@@ -172,7 +172,7 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 	return info
 }
 
-// CloseConsumer ends one of the vhost's consumers. Its connection can still settle what it holds.
+// CloseConsumer ends one of the vhost's consumers. The consumer's connection can still settle its deliveries.
 func (s *Session) CloseConsumer(tx *store.Tx, id int64, options CloseOptions) error {
 	v, err := s.vhost()
 	if err := cmp.Or(s.RequireAdmin(), err); err != nil {

@@ -23,7 +23,8 @@ type ConsumeOptions struct {
 
 	Exclusive bool  `opt:"exclusive" help:"in a queue, be the only consumer"`
 	Priority  int64 `opt:"priority" help:"in a queue, get messages before consumers of lower priority"`
-	// Attempts means nothing in a stream, which has no delivery limit. It is not refused there, so that a client need not know which it reads.
+	// Attempts has no effect in a stream, which has no delivery limit. A stream accepts it anyway, so that a client
+	// need not know whether it reads a queue or a stream.
 	Attempts queue.Attempts `opt:"attempts" help:"which deliveries count toward a queue's delivery limit: all that are sent (the default), those that are started with START, or only those that have failed"`
 
 	From       stream.Position `opt:"from" help:"in a stream, where to start: first, last, next, an offset, an id, a time or an age"`
@@ -36,9 +37,9 @@ type ConsumeOptions struct {
 
 // Consumer takes messages from a queue, a stream or a live subscription.
 type Consumer struct {
-	// Tag names it in its channel. It is empty in a delivery that Get made.
+	// Tag names the consumer in its channel. It is empty in a delivery that Get made.
 	Tag string
-	// Start is the offset from which a consumer of a stream began, and -1 for any other.
+	// Start is the offset at which a consumer of a stream began. It is -1 for other consumers.
 	Start int64
 
 	id         int64
@@ -55,7 +56,7 @@ type Consumer struct {
 	subscription []*binding
 	takesReplies bool
 	visited      uint64
-	slot         int // its place in from.consumers
+	slot         int // the consumer's index in from.consumers
 }
 
 func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOptions) *Consumer {
@@ -95,15 +96,15 @@ func (o *ConsumeOptions) check() error {
 	return codec.CheckName("group", cmp.Or(o.Group, "none"))
 }
 
-// tracksAcks is false where an acknowledgement would mean nothing, so that such a consumer can read
-// any amount without sending one.
+// tracksAcks reports whether the channel remembers the consumer's deliveries until they are settled. It does not where
+// an acknowledgement would have no effect, so such a consumer can read any amount without acknowledging.
 func (c *Consumer) tracksAcks() bool {
 	o := &c.options
 	return !o.AutoAck && c.from != nil && (c.taker != nil || o.Prefetch > 0 || o.Consumer != "" || o.Group != "")
 }
 
-// Get delivers one message from a queue to the receiver before it returns, if there is one. It may
-// return [ErrNotYet].
+// Get takes one message from a queue, if there is one, and passes it to the receiver before returning. It may return
+// [ErrNotYet].
 func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err error) {
 	d, err := ch.session.find(auth.MayRead, QueueKind, name)
 	if err != nil {
@@ -126,13 +127,13 @@ func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err
 
 // SetPrefetch changes how many deliveries the consumer may hold. Zero is no limit.
 func (c *Consumer) SetPrefetch(tx *store.Tx, n int) {
-	if c.reader == nil || n > 0 && c.options.Prefetch > 0 { // a stream's reader cannot start or stop tracking
+	if c.reader == nil || n > 0 && c.options.Prefetch > 0 { // a stream's consumer cannot start or stop tracking acknowledgements
 		c.options.Prefetch = n
 		c.wake(tx)
 	}
 }
 
-// Cancel stops the deliveries. What the consumer holds can still be settled.
+// Cancel stops the deliveries. Earlier deliveries can still be settled.
 func (c *Consumer) Cancel(tx *store.Tx) {
 	if c.cancelled {
 		return
@@ -158,7 +159,7 @@ func (c *Consumer) Cancel(tx *store.Tx) {
 	all[len(all)-1], c.from.consumers = nil, all[:len(all)-1]
 }
 
-// end is Cancel from the broker's side.
+// end cancels the consumer and tells the client why.
 func (c *Consumer) end(tx *store.Tx, cause error) {
 	if !c.cancelled {
 		c.Cancel(tx)
@@ -219,7 +220,7 @@ func (c *Consumer) outstanding(tx *store.Tx, r *store.MessageRow) outstanding {
 	return o
 }
 
-// sink is a consumer as the engines see it.
+// sink has the methods through which the engines deliver to a consumer.
 type sink struct{ *Consumer }
 
 func (s sink) Ready() bool {

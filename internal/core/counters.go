@@ -36,7 +36,7 @@ func (s *Session) Traffic(name string) (Traffic, error) {
 	return describeTraffic(d.traffic()), nil
 }
 
-// traffic is nil for the missing destination of a live subscription.
+// traffic returns the destination's counters. It returns nil if d is nil, as it is for a live subscription.
 func (d *Destination) traffic() *store.Traffic {
 	if d == nil {
 		return nil
@@ -54,7 +54,7 @@ func (s *Session) countPublished(tx *store.Tx, routed bool) {
 
 func (c *Consumer) countDelivery(tx *store.Tx, r *store.MessageRow) {
 	c.channel.session.delivered++
-	if c.options.Group == "" { // a group counts for itself, since Redis clients read it directly
+	if c.options.Group == "" { // a group counts its own deliveries, since Redis clients read it without a Consumer
 		tx.CountDelivery(c.from.traffic(), r.Deliveries)
 	}
 }
@@ -65,7 +65,7 @@ func (c *Consumer) countSettlement(tx *store.Tx, outcome Outcome) {
 	}
 }
 
-// CountRead notes the entries that the session's client has read from a stream with no consumer.
+// CountRead counts entries that the session's client has read from a stream without a consumer, as XREAD does.
 func (s *Session) CountRead(tx *store.Tx, d *Destination, entries int64) {
 	s.delivered += entries
 	tx.CountMany(d.traffic(), store.Delivered, entries)

@@ -8,8 +8,8 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// DeadLetter routes a letter. One that must arrive waits until all its targets take it. Any other waits only for
-// room on the disk, and is dropped where its target is missing or full, as in RabbitMQ.
+// DeadLetter routes a dead letter. An at-least-once letter waits until all its targets accept it. Any other letter
+// waits only for room on the disk. As in RabbitMQ, it is dropped if its target is missing or full.
 func (h queueHost) DeadLetter(tx *store.Tx, letter queue.Letter) queue.Obstacle {
 	var to routes
 	h.routeLetter(&to, letter)
@@ -29,7 +29,7 @@ func (h queueHost) DeadLetter(tx *store.Tx, letter queue.Letter) queue.Obstacle 
 	return queue.Obstacle{}
 }
 
-// routeLetter leaves out the queues that the letter would circle through for ever.
+// routeLetter finds a dead letter's targets. It leaves out the queues that the letter would cycle through for ever.
 func (d *Destination) routeLetter(to *routes, letter queue.Letter) {
 	m := letter.Message
 	x := d.vhost.exchanges[m.Exchange]
@@ -66,7 +66,7 @@ func (d *Destination) findObstacle(tx *store.Tx, to *routes, letter queue.Letter
 	return queue.Obstacle{}
 }
 
-// deliverLetter stores a letter of this queue in those of its targets that take it.
+// deliverLetter stores a dead letter of this queue in each of its targets that accepts it.
 func (d *Destination) deliverLetter(tx *store.Tx, to *routes, m *message.Message, refused *refusals) {
 	if len(to.destinations)+len(to.subscribers) == 0 {
 		d.dropLetter(tx, func() string { return d.explainNoRoute(to, m) })
@@ -99,7 +99,7 @@ func (d *Destination) explainNoRoute(to *routes, m *message.Message) string {
 	return fmt.Sprintf("exchange %q has no route for key %q", m.Exchange, m.Key)
 }
 
-// dropLetter counts a letter of this queue that one of its targets did not get.
+// dropLetter counts a dead letter of this queue that one of its targets did not get.
 func (d *Destination) dropLetter(tx *store.Tx, cause func() string) {
 	tx.Count(&d.Queue.Traffic, store.Dropped)
 	if d.mayWarn(tx) {
@@ -107,8 +107,8 @@ func (d *Destination) dropLetter(tx *store.Tx, cause func() string) {
 	}
 }
 
-// The log has at most one warning about a queue's letters in each queueWarningInterval, and one about any in
-// each brokerWarningInterval.
+// Warnings about dead letters are limited to one per queue in each queueWarningInterval, and one per broker in each
+// brokerWarningInterval. Both are in milliseconds.
 const (
 	queueWarningInterval  = 60_000
 	brokerWarningInterval = 100
@@ -125,12 +125,12 @@ func (d *Destination) warnOfLetters(tx *store.Tx, what, cause string) {
 	}
 }
 
-// mostRefusalRoutes bounds the routes that the dead letters of one refused message may take, all together.
+// maxRefusalRoutes limits the total number of routes that the dead letters of one refused message may take.
 const mostRefusalRoutes = 50_000
 
-// refusals holds one message, and the letters that come of it, for the full queues that dead-letter what they refuse.
-// Those letters may be refused in turn. Each queue dead-letters only the first that it refuses, since queues that
-// share a dead-letter exchange would otherwise pass the message round in every possible order.
+// refusals collects the full queues that have refused one message and that dead-letter what they refuse (overflow
+// reject-publish-dlx). Other full queues may refuse those dead letters in turn. Each queue dead-letters only its first
+// refusal. Otherwise, queues that share a dead-letter exchange would pass the message round in every possible order.
 type refusals struct {
 	waiting []refusal
 	seen    map[*Destination]bool
@@ -141,7 +141,7 @@ type refusal struct {
 	message *message.Message
 }
 
-// add reports whether the queue will dead-letter the message.
+// add notes that a queue has refused a message, and reports whether the queue will dead-letter it.
 func (r *refusals) add(by *Destination, m *message.Message) bool {
 	if !by.Queue.DeadLettersRefusals() || r.seen[by] {
 		return false
@@ -153,7 +153,7 @@ func (r *refusals) add(by *Destination, m *message.Message) bool {
 	return true
 }
 
-// deadLetter sends the letters. No queue has these messages, so a letter that cannot go now is dropped.
+// deadLetter sends the dead letters. No queue stores these messages, so a letter that cannot be sent now is dropped.
 func (r *refusals) deadLetter(tx *store.Tx) {
 	var to routes
 	for routed, i := 0, 0; i < len(r.waiting); i++ {
@@ -174,7 +174,7 @@ func (r *refusals) deadLetter(tx *store.Tx) {
 	}
 }
 
-// awaitRoutes makes a queue try its waiting letters again when the vhost's routes change.
+// awaitRoutes makes a queue retry its waiting dead letters when the vhost's routes change.
 func (v *vhost) awaitRoutes(d *Destination) {
 	if v.awaitingRoutes == nil {
 		v.awaitingRoutes, v.reroute.Do = map[*Destination]struct{}{}, v.rerouteLetters
@@ -182,7 +182,7 @@ func (v *vhost) awaitRoutes(d *Destination) {
 	v.awaitingRoutes[d] = struct{}{}
 }
 
-// routesChanged is for every change that can give a dead letter another way to go.
+// routesChanged must be called after every change that can give a dead letter a new route.
 func (v *vhost) routesChanged(tx *store.Tx) {
 	if len(v.awaitingRoutes) > 0 {
 		tx.NextBatch(&v.reroute)

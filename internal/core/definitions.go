@@ -11,11 +11,11 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// maxDefinitions bounds an import, which is one batch.
+// maxDefinitions limits an import, since an import runs in one batch.
 const maxDefinitions = 100_000
 
-// Definitions are all that a broker has been told, without its messages. In an import, an empty Vhost is
-// the session's.
+// Definitions are a broker's vhosts, users, policies and topology, without its messages. In an import, an empty Vhost
+// means the session's vhost.
 type Definitions struct {
 	Vhosts      []string
 	Users       []UserDefinition
@@ -29,7 +29,7 @@ type Definitions struct {
 	compiled  patterns
 }
 
-// UserDefinition is an account and, if its hash is yet to be made, its password.
+// UserDefinition is an account. It has a Password if the hash is yet to be made.
 type UserDefinition struct {
 	auth.Account
 	Password *Secret
@@ -47,8 +47,8 @@ type BindingDefinition struct {
 	Binding
 }
 
-// Import adds definitions, all or none. Users, permissions and policies replace those of the same name;
-// a queue or an exchange that exists must be the same. It may return a [NotYet].
+// Import adds all the definitions, or none. A user, a permission or a policy replaces one of the same name. A queue or
+// an exchange that exists already must have the same options. Import may return a [NotYet].
 func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error) {
 	if err := s.RequireAdmin(); err != nil {
 		return err
@@ -122,7 +122,7 @@ type plannedVhost struct {
 	current   *vhost // empty if the import creates the vhost
 	exchanges map[string]ExchangeOptions
 	queues    map[string]*QueueDefinition
-	policies  map[string]bool // those that the vhost does not have yet
+	policies  map[string]bool // the policies that the import adds
 }
 
 func newPlannedVhost(name string, current *vhost) *plannedVhost {

@@ -10,8 +10,8 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// delay keeps m for a target until it is due. An exchange routes it only then, so it keeps the
-// further routing keys too, as BCC.
+// delay stores m for a target until m is due. A delayed exchange routes the message only then, so the further routing
+// keys are stored with it, in a BCC header.
 func (b *Broker) delay(tx *store.Tx, t *target, m *message.Message, keys []string, due int64) {
 	if b.exchanges[t.id] != nil && len(keys) > 0 {
 		values := make([]message.Value, len(keys))
@@ -25,8 +25,8 @@ func (b *Broker) delay(tx *store.Tx, t *target, m *message.Message, keys []strin
 	b.schedule.Add(tx, t.id, m, queue.Past{}, due)
 }
 
-// release stores a message that is due, and reports whether there was room on the disk. It was confirmed
-// long ago, so a full queue takes it too.
+// release stores a message that is due, and reports whether there was room on the disk. The publisher had its
+// confirmation long ago, so even a full queue accepts the message.
 func (b *Broker) release(tx *store.Tx, due *queue.Delayed) bool {
 	var to routes
 	m, past := due.Message, queue.Past{Deliveries: due.Deliveries, Joined: due.Joined}
@@ -78,8 +78,8 @@ func (s *Session) delayedTarget(named DelayedTarget) (*target, error) {
 	return &d.target, nil
 }
 
-// Delayed lists a page of a target's delayed messages, from an id on. next is the id to go on from,
-// or -1 at the end.
+// Delayed lists a page of a target's delayed messages, starting at the id from. next is where the following page
+// starts, or -1 at the end.
 func (s *Session) Delayed(tx *store.Tx, named DelayedTarget, from int64, limit int) (found []queue.Delayed, next int64, err error) {
 	t, err := s.delayedTarget(named)
 	if err != nil {

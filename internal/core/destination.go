@@ -12,7 +12,7 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// Kind is what a destination is. Where a Kind is asked for, AnyKind accepts all.
+// Kind says whether a destination is a queue, a stream or a list. In a lookup, AnyKind accepts all three.
 type Kind string
 
 // The kinds of destination, as the file names them.
@@ -23,8 +23,7 @@ const (
 	ListKind   Kind = "list"
 )
 
-// Destination is a queue, a stream or a list: a name that holds messages. It is valid until the end of the command
-// that found it.
+// Destination is a queue, a stream or a list. A *Destination is valid until the end of the command that found it.
 type Destination struct {
 	target
 	Kind Kind
@@ -35,9 +34,9 @@ type Destination struct {
 
 	engine engine
 	keyState
-	exclusiveTo *Session    // of an exclusive queue
+	exclusiveTo *Session // the session that may use an exclusive queue
 	consumers   []*Consumer // in no order
-	// nextWarning is the steady time from which the log may say more about its dead letters.
+	// nextWarning is the steady time before which no further warning about this queue's dead letters is logged.
 	nextWarning int64
 }
 
@@ -136,7 +135,7 @@ func (s *Session) find(right auth.Right, kind Kind, name string) (*Destination, 
 	return d, s.checkExclusive(d.name, d.exclusiveTo)
 }
 
-// look is find for what anyone may see of another connection's exclusive queue.
+// look is find, but it also finds another connection's exclusive queue. Use it only to describe a destination.
 func (s *Session) look(right auth.Right, kind Kind, name string) (*Destination, error) {
 	v, err := s.vhostFor(right, name)
 	if err != nil {
@@ -211,7 +210,7 @@ func (d *Destination) delete(tx *store.Tx) {
 	}
 }
 
-// unlink takes the destination out of reach, and returns what is left to remove.
+// unlink makes the destination unreachable, and returns what is left to remove.
 func (d *Destination) unlink(tx *store.Tx) remains {
 	if v := d.vhost; v.destinations[d.name] == d {
 		delete(v.destinations, d.name)
@@ -239,7 +238,7 @@ func (d *Destination) erase(tx *store.Tx) {
 	tx.Exec(deleteDestination, d.id)
 }
 
-// without searches from the end, since whoever empties a list starts there.
+// without removes an element from a slice. It searches from the end, since callers that empty a slice start there.
 func without[T comparable](list []T, gone T) []T {
 	for i, element := range slices.Backward(list) {
 		if element == gone {
@@ -267,7 +266,7 @@ func (s *Session) Stream(name string) (stream.Info, error) {
 	return d.StreamInfo(), nil
 }
 
-// IsQueueOrStream is false for a list.
+// IsQueueOrStream reports whether the destination is not a list.
 func (d *Destination) IsQueueOrStream() bool { return d.Kind != ListKind }
 
 // QueueInfo describes a destination that is a queue.

@@ -35,10 +35,10 @@ type ExchangeInfo struct {
 type Exchange struct {
 	target
 	options     ExchangeOptions
-	alternate   string // its own, or its policy's
+	alternate   string // the alternate in force: from the exchange's options, or else from its policy
 	table       route.Table[*binding]
 	bindings    map[bindingKey]*binding
-	outbound    bindingList // the same
+	outbound    bindingList // the same bindings, newest first
 	subscribers []*Consumer
 }
 
@@ -119,7 +119,7 @@ func (x *Exchange) delete(tx *store.Tx) {
 	}
 }
 
-// unlink takes the exchange out of reach, and returns what is left to remove.
+// unlink makes the exchange unreachable, and returns what is left to remove.
 func (x *Exchange) unlink(tx *store.Tx) remains {
 	if v := x.vhost; v.exchanges[x.name] == x {
 		delete(v.exchanges, x.name)

@@ -5,11 +5,12 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Export lists the definitions. It leaves out what no one can declare: exclusive queues, lists, and Redis
-// keys with odd names.
+// Export lists the definitions. It leaves out what no one can declare: exclusive queues, lists, and Redis keys whose
+// names the other protocols refuse.
 //
-// It also leaves out what is created after its start. So if the listings are read in this order, whatever a
-// definition names has been listed, and the export can be imported however the broker has changed meanwhile.
+// It also leaves out what is created after the export has started. So if the listings are read in this order,
+// everything that a definition refers to has been listed, and the export can be imported even if the broker changed
+// meanwhile.
 type Export struct {
 	Users       Listing[auth.Account]
 	Vhosts      Listing[string]
@@ -39,7 +40,8 @@ func (s *Session) Export(tx *store.Tx, vhostName string) (*Export, error) {
 	}, nil
 }
 
-// forAdmin makes a listing fail, and not go on with less, once the session is no administrator.
+// forAdmin makes a listing fail if the session stops being an administrator's. Without it, the listing would go on and
+// silently leave things out.
 func forAdmin[T any](listing Listing[T]) Listing[T] {
 	return func(tx *store.Tx, s *Session) ([]Item[T], bool, error) {
 		if err := s.RequireAdmin(); err != nil {

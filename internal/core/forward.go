@@ -41,20 +41,20 @@ type ForwardInfo struct {
 	ErrorTime time.Time `opt:"error-time"`
 }
 
-// forward is a rule. Package transport/forward carries it out, through an [Outflow].
+// forward is a forwarding rule. Package transport/forward sends its messages, which it reads through an [Outflow].
 type forward struct {
 	id        int64
 	source    *Destination
 	url       url.URL // with its password
 	options   ForwardOptions
-	identity  string // of a queue as an origin
+	identity  string // a queue's identity as an origin; a stream has its own
 	failure   string
 	failureAt int64
 	up        bool
 	outflow   *Outflow
 }
 
-// forwards holds the rules, by id.
+// forwards holds the rules, in the order of their ids.
 type forwards struct {
 	rules   []*forward
 	running bool
@@ -83,7 +83,7 @@ type forwardRow struct {
 }
 
 var (
-	// It reads forward_login too, which has no buffered writes at the start.
+	// This also reads forward_login. That is safe, since no write to that table is buffered while the broker loads.
 	selectForwards = store.SQL("forward.load", `SELECT id, source_id, url, options, identity, error, error_time,
 		coalesce((SELECT password FROM forward_login WHERE forward_id = id), '') AS password FROM forward ORDER BY id`)
 	saveForward = store.SQL("forward.save",
@@ -113,7 +113,7 @@ func (b *Broker) loadForwards(tx *store.Tx) {
 	}
 }
 
-// parseForwardURL keeps the text out of its error, since that may hold a password.
+// parseForwardURL never quotes the URL in an error, since the URL may contain a password.
 func parseForwardURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	if err != nil || len(text) > 2048 || u.Hostname() == "" || u.Fragment != "" ||
@@ -141,7 +141,7 @@ func (f *forward) save(tx *store.Tx) {
 	tx.Exec(saveForward, f.id, f.source.id, f.publicURL(), option.JSON(f.options), f.identity, f.failure, f.failureAt)
 }
 
-// consumer names the rule's position in a stream.
+// consumer returns the name under which a stream stores the rule's offset.
 func (f *forward) consumer() string { return "forward:" + f.options.Name }
 
 func (s *Session) findForward(name string) *forward {
@@ -171,8 +171,8 @@ func (o *ForwardOptions) check(source *Destination, target *url.URL) error {
 	return cmp.Or(source.refuseList(), codec.CheckName("rule", "forward:"+o.Name), badFarName, checkShort("origin", o.Origin))
 }
 
-// DeclareForward stores a rule that sends a queue or a stream to another broker. If the source has a
-// rule of this name, that takes the new URL and options, and keeps its position.
+// DeclareForward stores a rule that sends a queue or a stream to another broker. If the source has a rule of this name
+// already, that rule gets the new URL and options, and keeps its position.
 func (s *Session) DeclareForward(tx *store.Tx, source, target string, options ForwardOptions) error {
 	if err := s.checkOwnsFile("forward its messages"); err != nil {
 		return err
@@ -206,8 +206,8 @@ func (s *Session) DeclareForward(tx *store.Tx, source, target string, options Fo
 	return nil
 }
 
-// redeclareForward changes what is asked, and keeps the position. A password stays only with its user and
-// its host, so that a slip cannot send it elsewhere.
+// redeclareForward changes the options that are given, and keeps the position. The old password is kept only if the
+// user and the host stay the same, so that a typing mistake cannot send it to another host.
 func (s *Session) redeclareForward(tx *store.Tx, old, asked *forward) error {
 	was, o := &old.options, &asked.options
 	if o.As+o.Exchange == "" {
@@ -238,8 +238,8 @@ func (f *forward) store(tx *store.Tx, b *Broker) {
 	b.forwards.announce()
 }
 
-// keepFarNames is for a source that is about to be renamed. Its rules go on sending to the name that they sent to
-// before, since the far side recognises duplicates only within one queue or stream.
+// keepFarNames is called before a source is renamed. The source's rules go on sending to the same remote name, since
+// the remote broker recognises duplicates only within one queue or stream.
 func (f *forwards) keepFarNames(tx *store.Tx, source *Destination) {
 	if !source.forwarded {
 		return
@@ -263,7 +263,7 @@ func (s *Session) DeleteForward(tx *store.Tx, name string) error {
 		return fault.New(message.ErrNotFound, "no forwarding rule named %.255q", name)
 	}
 	if s.broker.forwards.remove(tx, f); f.source.Stream != nil {
-		_ = f.source.Stream.DeleteOffset(tx, f.consumer()) // someone may have done so, or be reading under that name
+		_ = f.source.Stream.DeleteOffset(tx, f.consumer()) // a client may have deleted the offset, or be reading under its name
 	}
 	return nil
 }
@@ -278,7 +278,7 @@ func (f *forwards) remove(tx *store.Tx, rule *forward) {
 	f.announce()
 }
 
-// dropShipping forgets the origins and the rules of a target that is being deleted.
+// dropForwards deletes the rules of a source that is being deleted.
 func (b *Broker) dropForwards(tx *store.Tx, target int64) {
 	for _, rule := range slices.Clone(b.forwards.rules) {
 		if rule.source.id == target {
@@ -332,7 +332,7 @@ func (f *forward) lag() int64 {
 	return f.source.Stream.Info().Length
 }
 
-// Rule is what it takes to carry a forwarding rule out. It is comparable.
+// Rule is what package transport/forward needs to run a forwarding rule. It is comparable.
 type Rule struct {
 	ID                 int64
 	Vhost, Source, URL string
@@ -340,7 +340,7 @@ type Rule struct {
 	ForwardOptions
 }
 
-// StartForwarding makes the caller the one who carries the rules out, until the broker closes.
+// StartForwarding says that the caller runs the rules until the broker closes. It refuses a second caller.
 func (b *Broker) StartForwarding(ctx context.Context) error {
 	return b.Do(ctx, func(*store.Tx) error {
 		if b.forwards.running {
@@ -351,8 +351,8 @@ func (b *Broker) StartForwarding(ctx context.Context) error {
 	})
 }
 
-// Rules returns the rules to carry out, which are none in a frozen file, and a channel that is closed
-// when they may have changed.
+// Rules returns the rules to run, and a channel that is closed when they may have changed. A frozen file has no rules
+// to run.
 func (b *Broker) Rules() (rules []Rule, changed <-chan struct{}, err error) {
 	err = b.onLoop(func(tx *store.Tx) {
 		if b.forwards.changed == nil {
@@ -379,7 +379,8 @@ func (b *Broker) onRule(id int64, do func(*store.Tx, *forward) error) error {
 	})
 }
 
-// errorSaveInterval keeps a link that stays down from wearing out the disk.
+// errorSaveInterval is how often, in milliseconds, the error of a link that stays down is saved. Saving each error
+// would wear out the disk.
 const errorSaveInterval = 3600_000
 
 // ReportLink notes that a rule's link is up, or why it is down.

@@ -13,13 +13,13 @@ var (
 	deleteFrozen = store.SQL("frozen.delete", `DELETE FROM frozen`)
 )
 
-// loadFrozen tells the engines whether the file is a snapshot, in which nothing may go by itself.
+// loadFrozen tells the engines whether the file is a frozen snapshot, in which nothing expires or is trimmed.
 func (b *Broker) loadFrozen(tx *store.Tx) {
 	var nextID int64
 	if tx.Frozen = tx.Get(selectFrozen, []any{&nextID}); tx.Frozen {
 		b.schedule.Hold(tx, nextID)
 	}
-	// A command shows the alarm when it is asked, and would otherwise repeat the warning at every run.
+	// A command does not warn, since it would do so on every run. 'coney status' shows the alarm.
 	if b.awaitsThaw(tx) && b.config.Role != lock.Command {
 		tx.Log.Warn(frozenWarning, "file", b.config.Path)
 	}
@@ -27,13 +27,13 @@ func (b *Broker) loadFrozen(tx *store.Tx) {
 
 const frozenWarning = "the file is a frozen snapshot, so nothing in it expires, is trimmed or is forwarded until 'coney thaw'"
 
-// awaitsThaw reports whether a frozen file is being used as a broker's own, as a restored backup is.
+// awaitsThaw reports whether a frozen file is being served as an ordinary one, as happens when a backup is restored.
 func (b *Broker) awaitsThaw(tx *store.Tx) bool {
 	return tx.Frozen && !b.config.Fork && b.config.View == ""
 }
 
-// checkOwnsFile refuses what only an administrator, or someone who could open the file itself, may do.
-// A client that is let in for want of users is neither.
+// requireFileAccess refuses everyone except a user with the administrator tag and someone who could open the file
+// directly. It also refuses a client that has all rights only because there are no users.
 func (s *Session) checkOwnsFile(what string) error {
 	if !s.Privileged && !s.hasTag(auth.AdminTag) {
 		return fault.New(message.ErrDenied, "only an administrator or the file's owner may %s: log in, or use the coney command", what)

@@ -9,8 +9,8 @@ import (
 // prefixBytes is how much of a pattern's literal start is used to find it.
 const prefixBytes = 64
 
-// globIndex finds the glob patterns that a channel matches. It tries only those whose literal start
-// the channel has.
+// globIndex finds the glob patterns that match a channel. It tries only the patterns whose literal prefix the channel
+// starts with.
 type globIndex struct {
 	byPrefix map[string]map[string]struct{}
 	ofLength [prefixBytes + 1]int // how many of those prefixes have each length

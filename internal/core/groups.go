@@ -104,7 +104,7 @@ type PendingOptions struct {
 	Count    int        `opt:"count" help:"how many to list (default 100, at most 1000)"`
 }
 
-// Pending lists the entries that a group has handed out and that are not acknowledged, by id.
+// Pending lists the entries that a group has delivered and that are not acknowledged yet, by id.
 func (s *Session) Pending(tx *store.Tx, name, group string, options PendingOptions) (all []stream.PendingInfo, err error) {
 	_, g, err := s.group(name, group)
 	if err != nil {
@@ -128,8 +128,8 @@ type ClaimOptions struct {
 	Count int           `opt:"count" help:"most entries to claim (default 100, at most 1000)"`
 }
 
-// Claim gives a group's longest idle entries to a consumer. One that is reading gets them at once;
-// otherwise it gets them when it next joins.
+// Claim gives a consumer the group's pending entries that have been idle the longest. If the consumer is reading, it
+// gets them at once. Otherwise it gets them when it next joins.
 func (s *Session) Claim(tx *store.Tx, name, group, consumer string, options ClaimOptions) (claimed []stream.PendingInfo, err error) {
 	_, g, err := s.group(name, group)
 	if err == nil {
@@ -144,16 +144,16 @@ func (s *Session) Claim(tx *store.Tx, name, group, consumer string, options Clai
 	return claimed, nil
 }
 
-// NewGroup says where a group that a Redis client creates starts.
+// NewGroup says where a group starts that a Redis client creates.
 type NewGroup struct {
-	// After is the id that the group starts after, unless AtEnd.
+	// After is the id that the group starts after. It is not used if AtEnd is set.
 	After message.ID
 	AtEnd bool
 	// EntriesRead is how many entries the group counts as read, or [stream.UnknownCount].
 	EntriesRead int64
 }
 
-// AddGroup creates a group with any bytes for a name, and creates its stream if that is missing. It returns
+// AddGroup creates a group, whose name may be any bytes. It also creates the stream if that is missing. It returns
 // [message.ErrConflict] if the group exists.
 func (s *Session) AddGroup(tx *store.Tx, key, group string, start NewGroup) error {
 	d, err := s.Key(tx, key, StreamKind, Consume)

@@ -2,16 +2,16 @@ package core
 
 import "github.com/coney/coney/internal/store"
 
-// Hold keeps Redis clients away from some keys while one command works on them over several batches,
-// so that they never see the command half done. Other protocols and expiry do not wait: they can only
-// append to a held list or delete it, and the steps of a stream's commands name entries by id.
+// Hold makes other Redis clients wait while one command works on some keys over several batches, so that they never see
+// the command half done. Other protocols and expiry need not wait. They can only append to a held list or delete it,
+// and the steps of a stream's commands refer to entries by id.
 type Hold struct {
 	broker  *Broker
 	keys    []*Destination
 	waiting []*store.Task
 }
 
-// Hold holds keys that no one holds. It passes over nil ones, and repeats.
+// Hold puts a hold on keys. It skips a key that is nil or is held already.
 func (s *Session) Hold(keys []*Destination) *Hold { return s.broker.hold(keys...) }
 
 func (b *Broker) hold(keys ...*Destination) *Hold {
@@ -31,7 +31,7 @@ func (d *Destination) wakeInNextBatch(tx *store.Tx) {
 	tx.NextBatch(&store.Task{Do: d.vhost.broker.hold(d).Release})
 }
 
-// AnyKeyIsHeld is a quick test that spares the calls of HoldOn as a rule.
+// AnyKeyIsHeld is a quick test. It is usually false, and then there is no need to call HoldOn.
 func (s *Session) AnyKeyIsHeld() bool { return s.broker.heldKeys > 0 }
 
 // HoldOn returns the hold on a key of a numbered database, or nil.
@@ -47,7 +47,7 @@ func (s *Session) HoldOn(database int, name string) *Hold {
 // Await runs t once the hold has been released.
 func (h *Hold) Await(t *store.Task) { h.waiting = append(h.waiting, t) }
 
-// Release lets the others go on: first the clients that are blocked on the keys, then those that await the hold.
+// Release ends the hold. Clients that are blocked on the keys go first, then the tasks that await the hold.
 func (h *Hold) Release(tx *store.Tx) {
 	h.broker.heldKeys -= len(h.keys)
 	for _, d := range h.keys {

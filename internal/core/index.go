@@ -6,14 +6,14 @@ import (
 	"github.com/google/btree"
 )
 
-// indexKey is where something stands in an index: by its name, and then by its id. Things with a name of their
-// own leave the id at 0, and things without one leave the name empty.
+// indexKey orders an index: by name, and then by id. An item with a unique name leaves the id at 0, and an item without
+// a name leaves the name empty.
 type indexKey struct {
 	name string
 	id   int64
 }
 
-// indexed is what an index holds. Its key must not change while it is there.
+// indexed is an item of an index. Its key must not change while it is in the index.
 type indexed interface{ indexKey() indexKey }
 
 func (p indexKey) indexKey() indexKey     { return p }
@@ -26,11 +26,11 @@ func (c *Consumer) indexKey() indexKey    { return indexKey{id: c.id} }
 func (s *Session) indexKey() indexKey     { return indexKey{id: s.ID} }
 func (p indexKey) before(q indexKey) bool { return p.name < q.name || p.name == q.name && p.id < q.id }
 
-// index keeps things in the order in which they are listed, so that a listing can stop after one slice
-// and go on in a later batch, whatever has changed meanwhile. The zero value is empty.
+// index keeps items in the order in which they are listed. So a listing can stop after one slice and continue in a
+// later batch, whatever has changed meanwhile. The zero value is an empty index.
 type index[T indexed] struct{ tree *btree.BTreeG[indexed] }
 
-// vhostIndexes order what is in a vhost.
+// vhostIndexes are the indexes of one vhost.
 type vhostIndexes struct {
 	exchanges    index[*Exchange]
 	destinations index[*Destination]
@@ -45,7 +45,7 @@ func (x *index[T]) add(thing T) {
 	x.tree.ReplaceOrInsert(thing)
 }
 
-// remove spares a newer thing that has taken the same key.
+// remove removes an item. If a newer item has taken the same key, that one stays.
 func (x *index[T]) remove(thing T) {
 	if x.tree == nil {
 		return
@@ -71,7 +71,7 @@ func (x *index[T]) first() (thing T, found bool) {
 	return thing, found
 }
 
-// from yields the things at and after a key. The index must not change meanwhile.
+// from yields the items at and after a key. The index must not change meanwhile.
 func (x *index[T]) from(start indexKey) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		if x.tree != nil {

@@ -15,8 +15,8 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// Streams and lists are keys to Redis clients. A key comes into being at its first write, may have any
-// bytes for a name, and may expire. Numbered databases are vhosts.
+// Redis clients see streams and lists as keys. A key is created by its first write, its name may be any bytes, and it
+// may expire. Redis's numbered databases are vhosts.
 
 const (
 	// Databases is how many numbered databases there are.
@@ -34,9 +34,9 @@ const (
 	Look Access = iota
 	// Read changes nothing.
 	Read
-	// Consume takes from a key, or moves a group's place in it.
+	// Consume takes items from a list, or moves a group's position in a stream.
 	Consume
-	// Write removes or changes things.
+	// Write removes or changes items or entries.
 	Write
 	// Add is a write that makes the file grow.
 	Add
@@ -48,19 +48,19 @@ var accessRights = [...]auth.Right{Look: auth.MaySee, Read: auth.MayRead, Consum
 
 // keyState is the part of a destination that only keys have.
 type keyState struct {
-	implicit bool  // a write created it, and no one has declared it
+	implicit bool // a write created the key, and no one has declared it
 	expires  int64 // steady time, or 0
 	expiry   store.Task
 
 	hold          *Hold
-	wakeAfterHold bool // its blocked clients were woken while it was held
+	wakeAfterHold bool // the clients that are blocked on the key must be woken when its hold ends
 }
 
 var updateKey = store.SQL("destination.update", `UPDATE destination SET name = ?, implicit = ?, expires = ? WHERE id = ?`)
 
 func (d *Destination) saveKey(tx *store.Tx) { tx.Exec(updateKey, d.name, d.implicit, d.expires, d.id) }
 
-// startKey connects a stream or a list, new or loaded, to those who watch or wait for its name.
+// startKey adds a new or loaded stream or list to its vhost's keys, and starts its expiry timer.
 func (d *Destination) startKey(tx *store.Tx) {
 	d.vhost.keys.ReplaceOrInsert(d)
 	d.expiry.Do = d.delete
@@ -98,8 +98,8 @@ func databaseName(n int) string {
 // UseDatabase moves the session to a numbered database, whose vhost need not exist yet.
 func (s *Session) UseDatabase(n int) { s.vhostName = databaseName(n) }
 
-// roomInKey takes room on the disk for rows that are about to be added to a key, with so many bytes in all, and
-// for the recorders' copies of them.
+// roomInKey reserves room on the disk for rows that are about to be added to a key, and for the recorders' copies of
+// them. bytes is the size of all the rows together.
 func (s *Session) roomInKey(tx *store.Tx, name string, rows, bytes int) error {
 	copies, bytesEach := 1, bytes/max(rows, 1)
 	if v := s.broker.vhosts[s.vhostName]; v != nil && len(v.recorders) > 0 {
@@ -117,8 +117,8 @@ func CheckKeyName(what, name string) error {
 	return nil
 }
 
-// Key is the one way to a key. It returns nil if there is none of this name. AnyKind accepts a stream
-// or a list, and for Look and Read also a queue.
+// Key finds a key, and checks the session's right to it. Every Redis command finds its keys this way. Key returns nil
+// if there is no key of this name. AnyKind accepts a stream or a list, and for Look and Read also a queue.
 func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Destination, error) {
 	if err := s.Permit(accessRights[access], name); err != nil {
 		return nil, err
@@ -134,7 +134,7 @@ func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Des
 		return nil, nil
 	case kind == AnyKind && access > Read && d.Queue != nil:
 		return nil, d.checkKind("stream or a list")
-	case access == Drop && !d.implicit && !s.May(auth.MayConfigure, name): // a write deletes only what a write created
+	case access == Drop && !d.implicit && !s.May(auth.MayConfigure, name): // the right to write covers only keys that a write created
 		return nil, s.Permit(auth.MayConfigure, name)
 	}
 	if err := d.checkKind(kind); err != nil {
@@ -149,14 +149,15 @@ func (b *Broker) key(tx *store.Tx, name keyName) *Destination {
 		return nil
 	}
 	d := v.destinations[name.key]
-	if d != nil && d.expired(tx) { // its timer may be waiting behind others
+	if d != nil && d.expired(tx) { // the key's timer may not have run yet
 		d.delete(tx)
 		return nil
 	}
 	return d
 }
 
-// ensureKey is Key for Add, and creates the stream or list if there is none. A new list must be pushed to.
+// ensureKey is Key for Add, but creates the stream or list if there is none. The caller must push to a new list, since
+// no list may be empty.
 func (s *Session) ensureKey(tx *store.Tx, name string, kind Kind) (*Destination, error) {
 	d, err := s.Key(tx, name, kind, Add)
 	if d != nil || err != nil {
@@ -206,8 +207,8 @@ func (d *Destination) DeleteKey(tx *store.Tx) bool {
 	return existed
 }
 
-// RenameKey gives a key that was found for Drop another name, and deletes the key that has it, if any.
-// The key's consumers of other protocols are ended.
+// RenameKey renames a key that was found for Drop. If another key has the new name, that key is deleted. The renamed
+// key's consumers in other protocols are ended.
 func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 	if err := cmp.Or(s.Permit(auth.MayRead, d.name), s.Permit(auth.MayWrite, name)); err != nil {
 		return err
@@ -249,7 +250,8 @@ func (d *Destination) Expiry(tx *store.Tx) (int64, bool) {
 	return d.expires - tx.Skew(), d.expires != 0
 }
 
-// ExpireAt makes a key that was found for Drop go at a time in Unix milliseconds, or now if that has passed.
+// ExpireAt makes a key that was found for Drop expire at a time in Unix milliseconds. It deletes the key now if that
+// time has passed.
 func (d *Destination) ExpireAt(tx *store.Tx, wall int64) {
 	if wall <= tx.Wall() {
 		d.delete(tx)
@@ -286,8 +288,8 @@ type KeyName struct {
 	Kind Kind
 }
 
-// KeyNames returns up to count keys from a cursor on, and the cursor to go on from, or 0 at the end. It is
-// quick because it leaves it to the caller to pass over those that the session may not see.
+// KeyNames returns up to count keys from a cursor on, and the next cursor, which is 0 at the end. To be quick it does
+// not check rights: the caller must skip the keys that the session may not see.
 func (s *Session) KeyNames(tx *store.Tx, cursor, count int64) (names []KeyName, next int64) {
 	v := s.broker.vhosts[s.vhostName]
 	if v == nil || !s.mayEnter(v.name) {
@@ -315,8 +317,8 @@ func (s *Session) CountKeys(database int) (keys, expiring int) {
 	return 0, 0
 }
 
-// Flush deletes the keys that no one has declared from some numbered databases, or none if the session
-// may not delete all those that it can see.
+// Flush deletes the undeclared keys of the numbered databases from first up to, but not including, end. It deletes
+// nothing if the session can see one of those keys and may not delete it.
 func (s *Session) Flush(tx *store.Tx, first, end int) error {
 	if err := s.permitVhost(s.vhostName); err != nil {
 		return err
@@ -342,8 +344,8 @@ func (s *Session) Flush(tx *store.Tx, first, end int) error {
 	return nil
 }
 
-// unindexMany prepares the deletion of keys. Where they are most of their vhost, it builds the vhost's
-// indexes anew without them, which is several times quicker than taking each out.
+// unindexMany prepares the deletion of many keys. If they are most of their vhost, it rebuilds the vhost's indexes
+// without them. That is several times quicker than removing them one by one.
 func (b *Broker) unindexMany(doomed []*Destination) {
 	routing := &b.routing
 	routing.stamp++

@@ -22,7 +22,7 @@ type Limits struct {
 	FrameTimeout           time.Duration `opt:"frame-timeout" help:"the time to finish a command, or to send 64KiB more of it (default: 1m)"`
 }
 
-// bulkyBytes is the size from which a message waits while the output of all connections is crowded.
+// bulkyBytes is the size from which a message is not delivered while the shared output budget is nearly used up.
 const bulkyBytes = 256 << 10
 
 // WithDefaults fills in the limits that are not set, or says which cannot work.
@@ -41,7 +41,7 @@ func (l Limits) WithDefaults(maxMessageBytes int) (Limits, error) {
 	return l, nil
 }
 
-// Patience is how long a client may do nothing with memory that others wait for.
+// StallTimeout is how long a client may hold memory without making progress while other clients wait for that memory.
 func (l *Limits) Patience() time.Duration { return max(l.FrameTimeout/12, 20*time.Millisecond) }
 
 func (l *Limits) newBudget() *budget.Budget {
@@ -62,14 +62,14 @@ func (ch *Channel) checkConsumerLimit() error {
 	return nil
 }
 
-// sharesOutput is a Client whose output counts toward the budget.
+// sharesOutput is a Client whose output counts toward the shared budget.
 type sharesOutput interface {
-	// Crowded reports whether large messages should wait. The session is woken when that has passed.
+	// Crowded reports whether large messages should wait. The session is woken when they can be sent again.
 	Crowded() bool
 }
 
-// noteSize remembers that the consumer's source has large messages, since the size of the next is not
-// known before it is delivered.
+// noteSize remembers that the consumer's source has large messages. That is the best guess at the size of the next
+// message, which is not known before it is delivered.
 func (c *Consumer) noteSize(bytes int) {
 	if c.from == nil {
 		return

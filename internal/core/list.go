@@ -56,7 +56,7 @@ type PushOptions struct {
 	MayTakeSteps bool
 }
 
-// A push with more values or bytes than these is large.
+// A push is large if it has more values or bytes than these.
 const (
 	pushedAtOnce      = 8192
 	pushedBytesAtOnce = 4 << 20
@@ -69,7 +69,8 @@ func (s *Session) PushItems(tx *store.Tx, name string, values [][]byte, o PushOp
 	if err != nil || d == nil && o.OnlyIfExists {
 		return 0, nil, err
 	}
-	// A recorder's copies could not all take effect in the last step, so a recorded push never takes steps.
+	// A large push takes effect all at once in its last step. The recorders' copies could not, so a recorded push is
+	// done in one step.
 	if o.MayTakeSteps && isLargePush(values) && !s.isRecorded() {
 		large, err = s.startLargePush(tx, d, name, o.End, slices.Clone(values))
 		return 0, large, err
@@ -112,11 +113,12 @@ type LargePush struct {
 	name       string
 	values     [][]byte
 	written    int
-	firstBatch int64 // in which the room for all the values was taken
+	firstBatch int64 // the batch that reserved room for all the values
 	rows       *queue.BulkPush
 }
 
-// ErrPushAgain ends a [LargePush] whose list was created, deleted or recorded meanwhile. The push has had no effect.
+// ErrPushAgain ends a [LargePush] if its list was created or deleted meanwhile, or a recorder was added. The push has
+// had no effect.
 var ErrPushAgain = errors.New("the list has changed during the push; push again")
 
 func (s *Session) startLargePush(tx *store.Tx, d *Destination, name string, end queue.End, values [][]byte) (*LargePush, error) {
@@ -242,7 +244,8 @@ func (s *Session) MoveItem(tx *store.Tx, source string, from queue.End, target s
 	if d == nil {
 		return nil, err
 	}
-	// The file does not grow, and a move is how reliable consumers make room, so this is no Add.
+	// This is a Write and not an Add: the file does not grow, and a reliable consumer needs moves to free space on a
+	// full disk.
 	next, err := s.Key(tx, target, ListKind, Write)
 	if next == nil && err == nil {
 		err = s.roomToDeclare(tx, len(target))

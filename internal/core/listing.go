@@ -7,28 +7,27 @@ import (
 )
 
 const (
-	// DescribedWork is what describing and encoding an item of a listing counts for, in rows.
+	// DescribedWork is the cost of describing and encoding one item of a listing, counted in rows.
 	DescribedWork = 8
 	// DescribedAtOnce is how many items should be described in one batch.
 	DescribedAtOnce = sliceWork / DescribedWork
 )
 
-// Listing returns the next slice of a list each time that it is called, until more is false. Each call does
-// a bounded amount of work, and checks the session's rights anew. Call it once in a batch, since the next
-// slice is left for the next batch.
+// Listing returns the next slice of a list on each call, until more is false. Each call does a bounded amount of work,
+// and checks the session's rights again. Call it at most once in a batch, so that other clients get their turn.
 //
-// Whatever exists from the first call to the last is listed exactly once. Whatever is created, deleted or
-// renamed meanwhile may be left out.
+// Whatever exists from the first call to the last is listed exactly once. Whatever is created, deleted or renamed
+// meanwhile may be left out.
 type Listing[T any] func(tx *store.Tx, s *Session) (items []Item[T], more bool, err error)
 
-// Item is one thing in a listing. It is small, so that a sort can hold many.
+// Item is one element of a listing. It is small, so that a sort can hold many.
 type Item[T any] struct {
 	Name string
-	// Describe runs on the loop, in any later batch, even if the thing has been deleted by then.
+	// Describe runs on the loop. It may be called in any later batch, even after the element has been deleted.
 	Describe func() T
 }
 
-// newListing makes a Listing from a function that goes on with a walk until that pauses or ends.
+// newListing makes a Listing from a function that continues a walk until the walk pauses or ends.
 func newListing[T any](resume func(w *walk, add func(Item[T])) error) Listing[T] {
 	w, lastCount := new(walk), 0
 	return func(tx *store.Tx, s *Session) (items []Item[T], more bool, err error) {
@@ -39,13 +38,13 @@ func newListing[T any](resume func(w *walk, add func(Item[T])) error) Listing[T]
 	}
 }
 
-// described is an item whose description is made at once, because it will not last or needs the file.
+// described returns an item with a ready description. Use it where the description cannot be made later.
 func described[T any](w *walk, name string, description T) Item[T] {
 	w.work += DescribedWork
 	return Item[T]{name, func() T { return description }}
 }
 
-// ListOf makes a Listing of what a function returns in one piece.
+// ListOf makes a Listing from a function that returns the whole list at once.
 func ListOf[T any](get func(*store.Tx, *Session) ([]T, error)) Listing[T] {
 	var rest []T
 	return newListing(func(w *walk, add func(Item[T])) (err error) {
@@ -79,8 +78,8 @@ type Reader[T any] struct {
 // Reader starts to read a listing that has not been called yet.
 func (l Listing[T]) Reader() *Reader[T] { return &Reader[T]{listing: l, more: true} }
 
-// Read returns up to DescribedAtOnce descriptions, and perhaps none although more is true. They are valid
-// until the next call.
+// Read returns up to DescribedAtOnce descriptions, which are valid until the next call. It may return none even though
+// more is true.
 func (r *Reader[T]) Read(tx *store.Tx, s *Session) (some []T, more bool, err error) {
 	if len(r.waiting) == 0 && r.more {
 		if r.waiting, r.more, err = r.listing(tx, s); err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Each kind of thing has one listing, whichever protocol asks for it. A [Scope] says which of them to list.
+// This file has the one listing of each kind of object, which all protocols use. A [Scope] chooses what is listed.
 
 // Vhosts lists the names of the vhosts that the session may enter or monitor.
 func Vhosts(sc Scope) Listing[string] {
@@ -85,7 +85,7 @@ func (b *binding) definition() BindingDefinition {
 	return BindingDefinition{b.source.vhost.name, b.describe()}
 }
 
-// Consumers lists consumers, by vhost and age. The scope's name is that of their queue, stream or exchange.
+// Consumers lists consumers, by vhost and age. The scope's name, if set, is that of their queue, stream or exchange.
 func Consumers(sc Scope) Listing[ConsumerInfo] {
 	return newListing(func(w *walk, add func(Item[ConsumerInfo])) error {
 		return w.eachVhost(sc, func(v *vhost) {
@@ -111,7 +111,7 @@ func PolicyDefinitions(sc Scope, name string) Listing[PolicyDefinition] {
 	}), name, noPolicy(name))
 }
 
-// orMissing makes a listing of one name fail with missing if it finds nothing.
+// orMissing makes a listing of one name return the error missing if it finds nothing.
 func orMissing[T any](listing Listing[T], name string, missing error) Listing[T] {
 	found := name == ""
 	return func(tx *store.Tx, s *Session) ([]Item[T], bool, error) {
@@ -123,7 +123,7 @@ func orMissing[T any](listing Listing[T], name string, missing error) Listing[T]
 	}
 }
 
-// eachUser visits the users of a scope, by name. Anyone but an administrator sees only itself.
+// eachUser visits the users of a scope, by name. A user who is not an administrator sees no other user.
 func (w *walk) eachUser(sc Scope, visit func(*auth.User)) error {
 	s := w.session
 	if !s.isAdmin() {
@@ -150,7 +150,7 @@ func Users() Listing[auth.UserInfo] {
 	}))
 }
 
-// Accounts lists the user of a name with its hash or, if the name is empty, all users by name.
+// Accounts lists the named user, or all users if the name is empty. It includes the password hashes.
 func Accounts(name string) Listing[auth.Account] { return listAccounts(Scope{Name: name}) }
 
 func listAccounts(sc Scope) Listing[auth.Account] {

@@ -37,8 +37,8 @@ var (
 		`SELECT id, exchange_id, target_id, routing_key, arguments, argument_types FROM binding ORDER BY id`)
 )
 
-// load builds all of memory from the file. restart is false after a dropped batch, when what is
-// transient lives on.
+// load builds all the state in memory from the file. restart is true when the broker starts. It is false after a
+// dropped batch, when transient queues, exchanges and messages are kept.
 func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.vhosts, b.exchanges, b.destinations = map[string]*vhost{}, map[int64]*Exchange{}, map[int64]*Destination{}
 	b.vhostIndex = index[*vhost]{}
@@ -48,7 +48,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.dedup = dedup.Load(tx, b.config.DedupWindow)
 	b.origins = loadOrigins(tx)
 	b.loadFrozen(tx)
-	// A cluster does not restart when its leader changes, but every connection has ended.
+	// A new leader's start is no restart of the cluster, although every connection has ended.
 	elected := restart && b.config.Cluster != nil
 	restart = restart && !b.resume(tx) && !tx.Frozen && !elected
 	vhosts := map[int64]*vhost{}
@@ -82,8 +82,8 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	}
 }
 
-// vhostOf returns the vhost of a destination or an exchange, or nil. One that has been deleted gets a vhost that
-// no one can reach, since its own may be gone or have given its name to another.
+// vhostOf returns the vhost of a destination or an exchange, or nil. A deleted one is put in an unreachable vhost,
+// since its own vhost may be gone, or may have a new object of the same name.
 func (b *Broker) vhostOf(row namedRow, vhosts map[int64]*vhost) *vhost {
 	if b.removals.covers(row.ID) {
 		return b.removals.limbo

@@ -13,18 +13,20 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// identity is what a peer has proved. It holds no pointer into memory that a dropped batch replaces.
+// identity is who a peer has proved to be. It holds ids and no pointers to users, since a dropped batch reloads the
+// users.
 type identity struct {
 	userID int64
 	token  *auth.TokenDigest
-	guest  bool // it gave guest's password before there was any user
+	guest  bool // the peer logged in as guest before there was any user
 }
 
-// Secret is a password or a token as a client gave it, and the slow work on it. It never prints.
+// Secret is a password or a token as a client gave it, with the state of the slow work of hashing or checking it.
+// Printing a Secret never shows its text.
 type Secret struct {
 	text    string
 	pending *NotYet
-	against string // the hash that it was checked against
+	against string // the hash that the text was checked against
 	// These are the work's results.
 	hash string
 	err  error
@@ -53,7 +55,7 @@ func (c *Secret) start(b *Broker, work func(context.Context) error) error {
 	return c.pending
 }
 
-// Hash returns a new password's hash, or "" for nil. It returns a [NotYet] first.
+// Hash returns a new password's hash, or "" if secret is nil. The first call returns a [NotYet].
 func (s *Session) Hash(secret *Secret) (string, error) {
 	switch err := s.RequireLogin(); {
 	case err != nil || secret == nil:
@@ -72,7 +74,7 @@ func (s *Session) Hash(secret *Secret) (string, error) {
 	})
 }
 
-// identifyPeer lets a new session in, as the user that its peer has proved to be, if any.
+// identifyPeer lets a new session in. If its peer has proved to be a user, the session acts as that user.
 func (s *Session) identifyPeer(tx *store.Tx) error {
 	all := &s.broker.users
 	if !s.Local && !s.Privileged && !all.LoginRequired() {
@@ -110,8 +112,8 @@ func (s *Session) LoginByCertificate(tx *store.Tx) error {
 	return nil
 }
 
-// Login checks a user's password, or a token, which needs no user. A failure leaves the session as it
-// was. It may return a [NotYet].
+// Login checks a user's password, or a token. A token needs no user name. A failure leaves the session as it was. Login
+// may return a [NotYet].
 func (s *Session) Login(tx *store.Tx, name string, secret *Secret) error {
 	who, err := s.prove(tx, name, secret)
 	if errors.Is(err, ErrLogin) {
@@ -149,7 +151,7 @@ func (s *Session) prove(tx *store.Tx, name string, secret *Secret) (identity, er
 	}
 	u := all.ByName(name)
 	if !s.mayBe(u) {
-		u = &auth.User{} // which takes as long to refuse
+		u = &auth.User{} // an unknown user takes as long to refuse as a wrong password
 	}
 	err := s.checkPassword(name, u, secret)
 	if errors.Is(err, password.ErrWrong) {
@@ -162,7 +164,7 @@ func (s *Session) checkPassword(name string, u *auth.User, secret *Secret) error
 	if secret.isBusy() {
 		return secret.pending
 	}
-	if secret.pending != nil && secret.against == u.Hash { // it may have been changed meanwhile
+	if secret.pending != nil && secret.against == u.Hash { // the password may have been changed during the check
 		return secret.err
 	}
 	finish, err := s.broker.users.guard.Try(s.network(), strings.Clone(name), u.Password, secret.text)
@@ -173,7 +175,8 @@ func (s *Session) checkPassword(name string, u *auth.User, secret *Secret) error
 	return secret.start(s.broker, finish)
 }
 
-// network is what failed logins are counted by. One IPv6 machine may have a whole /64.
+// network returns the key under which the peer's failed logins are counted. For IPv6 that is a /64, since one machine
+// may have all its addresses.
 func (p *Peer) network() string {
 	address, err := netip.ParseAddrPort(p.Address)
 	if err != nil || p.Local {
@@ -185,8 +188,8 @@ func (p *Peer) network() string {
 	return netip.PrefixFrom(address.Addr().WithZone(""), 64).Masked().String()
 }
 
-// armDeadline ends a connection when its token expires, or when a stranger from another machine has had
-// its time to log in.
+// armDeadline schedules the end of a connection: when its token expires, or when a client from another machine has not
+// logged in in time.
 func (s *Session) armDeadline(tx *store.Tx) {
 	if s.client == nil || s.closed {
 		return

@@ -11,24 +11,24 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// origins knows for good which messages of which origins each target has had, as runs of offsets. So
-// snapshots can be merged in any order, and a forwarder can resend after any time.
+// origins remembers, for ever, which messages of which origins each target has had. It stores them as runs of offsets.
+// So snapshots can be merged in any order, and a forwarder can resend after any time.
 type origins struct {
-	targets map[int64]bool // those that have runs
+	targets map[int64]bool // the targets that have runs
 	runs    map[originKey]*originRun
-	used    []*originRun // the same, in the order of their first use in this batch
+	used    []*originRun // the values of runs, in the order of their first use in this batch
 	flush   store.Task
 	page    originPage
 }
 
-// originPage has the origins of the entries that were last asked about, since readers go in order.
+// originPage caches the origins of the entries around the one that was last asked about, since readers go in order.
 type originPage struct {
 	stream      int64
 	first, last int64
 	found       map[int64]store.Origin
 }
 
-// Origin returns where a record of this destination came from, or nil. d may be nil.
+// Origin returns where a row of this destination came from, or nil. d may be nil.
 func (d *Destination) Origin(tx *store.Tx, r *store.MessageRow) *message.Origin {
 	if d == nil || d.Stream == nil || len(d.vhost.broker.origins.targets) == 0 {
 		return nil
@@ -50,12 +50,13 @@ type originKey struct {
 	stream string
 }
 
-// originRun is the run that the latest offset lay in or after.
+// originRun is a run of an origin's offsets that a target has had. The one in memory is the last run that starts at or
+// before the offset that was last looked up.
 type originRun struct {
 	originKey
 	name        string
 	first, last int64
-	time        int64 // the latest among its messages
+	time        int64 // the latest time of the run's messages
 	limit       int64 // where the next run starts
 	changed     bool
 }
@@ -75,8 +76,8 @@ var (
 			UNION ALL SELECT '', ?2, 0, ?3)) WHERE first > reached + 1 LIMIT 1000`)
 )
 
-// SparseOrigin starts the identity of an origin whose offsets are not meant to be consecutive: a
-// queue's positions, the lines of an import, or one era of a stream. Gaps seeks past them.
+// SparseOrigin is the prefix of an origin's identity if its offsets need not be consecutive: a queue's positions, the
+// lines of an import, or one era of a stream. [Session.Gaps] skips such origins.
 const SparseOrigin = "~"
 
 func loadOrigins(tx *store.Tx) *origins {
@@ -126,7 +127,8 @@ func keyOf(target int64, origin *store.Origin) originKey {
 	return originKey{target, origin.Stream}
 }
 
-// has goes by the time too: a backup that is restored within one era gives old offsets to new messages.
+// has reports whether a target has had a message. It compares the time too, since a backup that is restored within one
+// era gives old offsets to new messages.
 func (o *origins) has(tx *store.Tx, target int64, origin *store.Origin) bool {
 	r := o.find(tx, keyOf(target, origin), origin.Offset)
 	return origin.Offset <= r.last && origin.Time <= r.time
@@ -139,7 +141,7 @@ func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin) {
 	if key.stream == origin.Stream {
 		return
 	}
-	// Gaps are found in the runs of all a stream's eras together, which are few.
+	// Gaps are found in a second set of runs, which covers all of a stream's eras together and has few rows.
 	whole, _ := format.CutEra(origin.Stream)
 	if r := o.find(tx, originKey{target, whole}, origin.Offset); origin.Offset > r.last {
 		r.add(tx, origin)
@@ -162,7 +164,7 @@ func (o *origins) drop(tx *store.Tx, target int64) {
 	}
 }
 
-// Gap is a run of an origin's offsets that a queue or a stream has not had, although it has had a later one.
+// Gap is a run of an origin's offsets that a queue or a stream has missed. It has had a later offset of that origin.
 type Gap struct {
 	Origin string `opt:"origin,always"`
 	First  int64  `opt:"first,always"`
@@ -176,7 +178,7 @@ func (s *Session) Gaps(tx *store.Tx, name string) ([]Gap, error) {
 		return nil, err
 	}
 	s.broker.origins.save(tx)
-	own, last := "", int64(-1) // a stream is not missing what it shares with a copy of itself
+	own, last := "", int64(-1) // the entries that a stream shares with a copy of itself are no gap
 	if d.Stream != nil {
 		last = d.Stream.Info().LastOffset
 		own, _ = format.CutEra(d.Stream.IdentityAt(tx, 0))

@@ -12,33 +12,34 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// An Outflow holds up to this many messages and bytes that are not confirmed.
+// An Outflow holds at most this many unconfirmed messages and bytes.
 const (
 	outflowMessages = 2048
 	outflowBytes    = 1 << 20
 )
 
-// Outflow is the consumer of a forwarding rule. It outlasts a link, and its deliveries are not attempts, so that
-// neither a bad link nor a restart uses up a queue's delivery limit. Its exported methods are for one goroutine, off the loop.
+// Outflow is the consumer of a forwarding rule. It stays open while the link reconnects, and its deliveries do not
+// count as attempts. So neither a bad link nor a restart uses up a queue's delivery limit. One goroutine, which is not
+// the loop, calls its exported methods.
 type Outflow struct {
 	broker *Broker
 	ready  chan struct{}
 
-	// These belong to the loop.
+	// Only the loop uses these fields.
 	rule    *forward
 	session *Session
 	channel *Channel
 	held    []Outgoing
 	bytes   int
-	next    int64 // the offset that a stream should deliver
+	next    int64 // the offset that a stream is expected to deliver next
 	ended   error
 }
 
-// Outgoing is a message to forward. Its origin has no name unless it came from elsewhere.
+// Outgoing is a message to forward. Its origin has a name only if the message came from another broker.
 type Outgoing struct {
 	Message *message.Message
 	Origin  store.Origin
-	// Offset is its place in a stream here.
+	// Offset is the message's offset in the source, if that is a stream.
 	Offset int64
 
 	tag uint64
@@ -62,7 +63,8 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 			o.session.Close(tx)
 			return err
 		}
-		// Only now, so that devices which start from copies of one prepared file do not share it.
+		// A queue gets its identity only now, so that devices which start from copies of one prepared file get
+		// different ones.
 		if f.outflow = o; f.identity == "" && f.source.Queue != nil {
 			f.identity = SparseOrigin + store.NewIdentity()
 			f.save(tx)
@@ -71,11 +73,12 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 	})
 }
 
-// Ready has a value when Advance may have something new to say.
+// Ready returns a channel that receives a value when Advance may have new messages or an error.
 func (o *Outflow) Ready() <-chan struct{} { return o.ready }
 
-// Advance acknowledges the first messages that it returned last time, which the far side has
-// confirmed, and returns all that are still to be sent. After an error the Outflow must be closed.
+// Advance returns all the messages that the remote broker has not confirmed. confirmed is how many of those that the
+// previous call returned have been confirmed since; Advance acknowledges them. After an error the Outflow must be
+// closed.
 func (o *Outflow) Advance(confirmed int) (unsent []Outgoing, err error) {
 	err = o.broker.Do(context.Background(), func(tx *store.Tx) error {
 		if o.ended != nil {
@@ -99,8 +102,8 @@ func (o *Outflow) Advance(confirmed int) (unsent []Outgoing, err error) {
 	return unsent, err
 }
 
-// keepOrigins lets an entry that came from elsewhere go on under its first origin, so that a ring of
-// brokers, or two ways to one, adds nothing twice.
+// keepOrigins gives an entry that came from another broker its first origin again. So a ring of brokers, or two paths
+// to one broker, stores nothing twice.
 func (o *Outflow) keepOrigins(tx *store.Tx, unsent []Outgoing) {
 	s := o.rule.source.Stream
 	if s == nil || len(unsent) == 0 || len(o.broker.origins.targets) == 0 {
@@ -114,7 +117,7 @@ func (o *Outflow) keepOrigins(tx *store.Tx, unsent []Outgoing) {
 	}
 }
 
-// Close returns what is not confirmed to its place.
+// Close ends the consumer. The unconfirmed messages return to their source.
 func (o *Outflow) Close() {
 	_ = o.broker.onLoop(func(tx *store.Tx) { // if that fails, the session has ended anyway
 		if o.session.Close(tx); o.rule.outflow == o {
@@ -123,7 +126,7 @@ func (o *Outflow) Close() {
 	})
 }
 
-// outflowClient is an Outflow as its session sees it.
+// outflowClient has the methods that an Outflow's session and channel call.
 type outflowClient struct{ *Outflow }
 
 func (c outflowClient) signal() {
@@ -165,5 +168,5 @@ func (c outflowClient) Cancelled(tx *store.Tx, _ *Consumer, cause error) { c.End
 func (c outflowClient) Congested() bool                                  { return c.bytes >= outflowBytes }
 func (c outflowClient) Overrun() bool                                    { return false }
 
-// Closing asks for a moment in which the confirms that are on their way can be acknowledged.
+// Closing asks the broker to wait a moment, so that confirms that are on their way can still be acknowledged.
 func (c outflowClient) Closing(*store.Tx) bool { return len(c.held) > 0 }

@@ -6,7 +6,7 @@ import (
 	"github.com/coney/coney/internal/route"
 )
 
-// patterns are regular expressions that have been compiled ahead, by their text. It may be nil.
+// patterns caches compiled regular expressions by their text. It may be nil.
 type patterns map[string]*route.Pattern
 
 func (p patterns) compile(text string) (*route.Pattern, error) {
@@ -16,7 +16,7 @@ func (p patterns) compile(text string) (*route.Pattern, error) {
 	return route.CompilePattern(text)
 }
 
-// fewPatterns is as many permissions and policies as an import compiles on the loop.
+// fewPatterns is the most permissions and policies whose patterns an import compiles on the loop.
 const fewPatterns = 64
 
 // compileAhead compiles the patterns of a large import off the loop, since that is most of its work. It returns
@@ -37,7 +37,7 @@ func (all *Definitions) compileAhead(b *Broker) error {
 	return nil
 }
 
-// compilePatterns leaves it to the rehearsal to say what is wrong with a pattern.
+// compilePatterns ignores a bad pattern, since checkImport reports it.
 func (all *Definitions) compilePatterns() patterns {
 	compiled := patterns{}
 	for _, p := range all.Permissions {

@@ -14,8 +14,9 @@ var (
 	deletePaused = store.SQL("paused.delete", `DELETE FROM paused`)
 )
 
-// Pause prepares a broker that has no clients for being closed, so that its next start is no restart
-// and keeps what is transient. If there is work that cannot wait for that start, it names it instead.
+// Pause prepares a broker that has no clients to be closed and opened again later. That opening does not count as a
+// restart, so it keeps what is transient. If some work cannot wait until then, Pause does nothing and returns a
+// description of the work.
 func (b *Broker) Pause(ctx context.Context) (work string, err error) {
 	var found string
 	err = b.Do(ctx, func(tx *store.Tx) error {
@@ -30,7 +31,8 @@ func (b *Broker) Pause(ctx context.Context) (work string, err error) {
 	return found, nil
 }
 
-// workAhead leaves out what only deletes, such as retention, since a start catches up with that.
+// workAhead describes work that cannot wait for the next start, or returns "". Work that only deletes, such as
+// retention, can wait, since a start catches up with it.
 func (b *Broker) workAhead(tx *store.Tx) string {
 	if len(b.sessions) > 0 {
 		return "a command's connection"
@@ -51,7 +53,7 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 	return ""
 }
 
-// resume reports whether the last server paused. A command leaves the pause in force for the next server.
+// resume reports whether the last server paused. A server ends the pause. A command leaves it for the next server.
 func (b *Broker) resume(tx *store.Tx) (paused bool) {
 	var since int64
 	if paused = tx.Get(selectPaused, []any{&since}); paused && b.config.Role != lock.Command {

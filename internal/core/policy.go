@@ -27,7 +27,7 @@ const (
 	ApplyToExchanges = "exchanges"
 )
 
-// maxPolicies bounds the policies of one vhost, since a new name may have to be tried against them all.
+// maxPolicies limits the policies of one vhost, since a new name may have to be matched against them all.
 const maxPolicies = 10_000
 
 // PolicyOptions say which policy wins, and what it sets; broker.PolicyOptions explains them.
@@ -70,12 +70,12 @@ type PolicyReach struct {
 	Exchanges int `opt:"exchanges,always"`
 }
 
-// policy never changes: setting it again makes another.
+// policy is a Policy with its compiled pattern. Its settings never change: setting a policy again makes a new value.
 type policy struct {
 	Policy
 	matcher *route.Pattern
-	prefix  string // every name that matches starts with it
-	serial  int64  // its vhost's count of policies set, with itself
+	prefix  string // every name that matches starts with this
+	serial  int64 // numbers the vhost's policies in the order in which they were set
 	retired bool
 }
 
@@ -93,10 +93,10 @@ func (o *PolicyOptions) forStream() stream.Options {
 	return stream.Options{MaxAge: o.MaxAge, MaxBytes: *cmp.Or(o.MaxBytes, none), MaxLength: *cmp.Or(o.MaxLength, none), SegmentBytes: o.SegmentBytes}
 }
 
-// copied returns p with pointers of its own, and its durations as the file keeps them.
+// copied returns a deep copy of p, with its durations rounded as the file stores them.
 func (p Policy) copied() (Policy, error) { return option.FromJSON[Policy](option.JSON(p)) }
 
-// check lets a policy set nothing, which spares its names the policies below it.
+// check accepts a policy that sets nothing. Such a policy exempts the names that it matches from lower policies.
 func (p *Policy) check() error {
 	if err := cmp.Or(codec.CheckName("policy", p.Name), p.ForQueue().Check(), p.forStream().Check()); err != nil {
 		return err
@@ -145,7 +145,8 @@ type policyRow struct {
 	Pattern string
 }
 
-// loadPolicies applies them at once, since a stream's own retention may be shorter than its policy's.
+// loadPolicies loads the policies and applies them at once. Otherwise a stream whose own retention is shorter than its
+// policy's could lose entries.
 func (b *Broker) loadPolicies(tx *store.Tx, vhosts map[int64]*vhost) {
 	for _, row := range store.Select[policyRow](tx, selectPolicies) {
 		var p *policy
@@ -193,7 +194,7 @@ func checkPolicyCount(vhost string, count int) error {
 	return nil
 }
 
-// policyVhost is the session's vhost, for those who may set its policies.
+// policyVhost returns the session's vhost, or refuses a session that may not set its policies.
 func (s *Session) policyVhost() (*vhost, error) {
 	if !s.isAdmin() && !s.hasTag(auth.PolicymakerTag) {
 		return nil, s.refusal("is not an administrator, and lacks the tag %s", auth.PolicymakerTag)
@@ -201,8 +202,8 @@ func (s *Session) policyVhost() (*vhost, error) {
 	return s.vhost()
 }
 
-// SetPolicy creates or replaces a policy. It holds at once for what is declared from now on, and
-// reaches what exists over the next batches; AwaitPolicies waits for that.
+// SetPolicy creates or replaces a policy. The policy applies at once to what is declared from now on. It is applied to
+// existing queues, streams and exchanges over the next batches, which AwaitPolicies waits for.
 func (s *Session) SetPolicy(tx *store.Tx, given Policy) error { return s.setPolicy(tx, given, nil) }
 
 func (s *Session) setPolicy(tx *store.Tx, given Policy, ahead patterns) error {
@@ -227,7 +228,7 @@ func noPolicy(name string) error {
 	return fault.New(message.ErrNotFound, "no policy named %.255q", name)
 }
 
-// DeletePolicy deletes a policy. What it applied to gets the next that matches, as after SetPolicy.
+// DeletePolicy deletes a policy. Whatever it applied to gets the next policy that matches, over the next batches.
 func (s *Session) DeletePolicy(tx *store.Tx, name string) error {
 	v, err := s.policyVhost()
 	if err != nil {
@@ -241,7 +242,7 @@ func (s *Session) DeletePolicy(tx *store.Tx, name string) error {
 	return nil
 }
 
-// AwaitPolicies returns ErrNotYet until every change of a policy has reached all that it concerns.
+// AwaitPolicies returns [ErrNotYet] until every change of a policy has been applied everywhere.
 func (s *Session) AwaitPolicies() error {
 	for _, v := range s.broker.vhosts {
 		if v.policies.spreading {
@@ -251,8 +252,8 @@ func (s *Session) AwaitPolicies() error {
 	return nil
 }
 
-// Policies describes the vhost's policy of a name or, if that is empty, all of them in the order in which
-// they are tried.
+// Policies describes the named policy of the session's vhost. If the name is empty, it describes all its policies, in
+// the order in which they are tried.
 func Policies(name string) Listing[PolicyInfo] {
 	reach := map[*policy]PolicyReach{}
 	var rest []*policy
@@ -285,7 +286,7 @@ func Policies(name string) Listing[PolicyInfo] {
 			}
 		}, func() {
 			for ; len(rest) > 0 && w.proceed(); rest = rest[1:] {
-				own, _ := rest[0].copied() // it has been copied before
+				own, _ := rest[0].copied() // copying succeeded when the policy was set
 				add(described(w, own.Name, PolicyInfo{own, reach[rest[0]]}))
 			}
 		})

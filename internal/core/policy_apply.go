@@ -9,22 +9,23 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// policySet is a vhost's policies, and the work of bringing a change to what exists.
+// policySet is a vhost's policies, and the state of applying a change to existing queues, streams and exchanges.
 type policySet struct {
 	named  map[string]*policy
 	byName index[*policy]
 	ranked []*policy // the winner first
 	serial int64
-	// byPrefix has the same order, and spares a name the policies that cannot match it.
+	// byPrefix groups the policies by prefix, each group in ranked order. So a name is not tried against policies that
+	// cannot match it.
 	byPrefix      map[string][]*policy
 	longestPrefix int
-	// work is what choosing has cost in the batch numbered workBatch.
+	// work is what choosing policies has cost in the batch numbered workBatch.
 	work      int
 	workBatch int64
 
 	spreading bool
 	restart   bool      // a policy has changed since stale was filled
-	stale     []subject // those that have yet to choose again
+	stale     []subject // the destinations and exchanges whose policy has yet to be chosen again
 	spread    store.Task
 }
 
@@ -54,7 +55,7 @@ func (s *policySet) retire(p *policy) {
 	}
 }
 
-// subject is a destination or an exchange.
+// subject is what a policy can apply to: a destination or an exchange.
 type subject interface{ choosePolicy(tx *store.Tx) }
 
 func (v *vhost) subjects() iter.Seq[subject] {
@@ -72,12 +73,12 @@ func (v *vhost) subjects() iter.Seq[subject] {
 	}
 }
 
-// choiceWorkInBatch is as much work as one batch spends on the policies of new names. Ordinary commands end
+// choiceWorkInBatch is the most work that one batch spends on choosing the policies of new names. Ordinary commands end
 // their batch long before that, but an import or a MULTI cannot.
 const choiceWorkInBatch = 16 << 10
 
-// chooseFirstPolicy gives something new its policy: at once, or over the next batches if this one has spent too
-// long on that.
+// chooseFirstPolicy gives a new destination or exchange its policy. It does so at once, or over the next batches if
+// this batch has spent too long on choosing.
 func (v *vhost) chooseFirstPolicy(tx *store.Tx, created subject) {
 	if s := &v.policies; s.workBatch == tx.Batch() && s.work > choiceWorkInBatch {
 		v.spreadPolicies(tx)
@@ -100,8 +101,8 @@ func (v *vhost) spreadPolicies(tx *store.Tx) {
 	tx.NextBatch(&s.spread)
 }
 
-// spreadSlice runs once more after the last slice, behind the engines' first work on the change, so
-// that whoever waits for it finds a short backlog already trimmed.
+// spreadSlice applies a change of policies to one slice of the vhost. It runs once more after the last slice, when the
+// engines have begun to act on the change. So a client that waits for the change finds a short backlog trimmed already.
 func (v *vhost) spreadSlice(tx *store.Tx) {
 	s := &v.policies
 	if s.restart {
@@ -121,11 +122,11 @@ func (v *vhost) spreadSlice(tx *store.Tx) {
 // policyChoice is the part of a target that remembers its policy.
 type policyChoice struct {
 	policy *policy
-	tried  int64 // the policies up to this serial that rank higher do not match
+	tried  int64 // no policy up to this serial both matches and ranks higher than the chosen one
 }
 
-// choose finds the target's policy, and reports whether it is another than before. kind is the
-// narrowest apply-to that covers the target.
+// choose finds the target's policy, and reports whether that has changed. kind is the narrowest apply-to that covers
+// the target.
 func (t *target) choose(tx *store.Tx, kind string) (changed bool) {
 	set, old := &t.vhost.policies, t.policy
 	if t.deleted || old == nil && len(set.ranked) == 0 {
@@ -155,9 +156,10 @@ func (t *target) choose(tx *store.Tx, kind string) (changed bool) {
 	return t.policy != old
 }
 
-// suits follows RabbitMQ, where a policy passes over a type of queue that lacks one of its settings.
-// Two settings that more types have here reach those types only if apply-to names them, so that an
-// imported policy drops no message that it would have left alone.
+// suits reports whether the policy can apply to a kind of target. As in RabbitMQ, a policy skips a type of queue that
+// lacks one of its settings. Coney also has delivery-limit on classic queues and max-length on streams, which RabbitMQ
+// lacks. Those apply only if apply-to names the type, so that an imported policy drops no message that RabbitMQ would
+// have kept.
 func (p *policy) suits(kind string) bool {
 	named := p.ApplyTo == kind
 	if !named && p.ApplyTo != ApplyToAll && (p.ApplyTo != ApplyToQueues || kind == ApplyToExchanges) {
@@ -177,7 +179,7 @@ func (p *policy) suits(kind string) bool {
 	return true
 }
 
-// noSettings stands for the lack of a policy.
+// noSettings is the policy of a target that no policy matches.
 var noSettings = &policy{}
 
 func (d *Destination) choosePolicy(tx *store.Tx) {
@@ -196,7 +198,7 @@ func (d *Destination) chooseAnew(tx *store.Tx) {
 	}
 }
 
-// choosePolicy leaves an exchange its own alternate, as RabbitMQ does.
+// choosePolicy applies the exchange's policy. As in RabbitMQ, the exchange's own alternate wins over the policy's.
 func (x *Exchange) choosePolicy(tx *store.Tx) {
 	if x.choose(tx, ApplyToExchanges) {
 		x.alternate = cmp.Or(x.options.Alternate, cmp.Or(x.policy, noSettings).Alternate)

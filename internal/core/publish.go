@@ -14,12 +14,12 @@ import (
 
 // Publication is a message and how to publish it.
 type Publication struct {
-	// Message passes to the broker, which keeps it. The publisher must not change it afterwards.
+	// Message is kept by the broker. The publisher must not change it afterwards.
 	Message *message.Message
-	// Mandatory refuses a message that goes nowhere. The default exchange does so anyway, unless Lenient.
+	// Mandatory refuses a message that has no route. The default exchange does so anyway, unless Lenient is set.
 	Mandatory bool
-	// Lenient is AMQP's way: a message that goes nowhere is never an error, and one that a full
-	// queue refuses still goes to the others. The receipt says what happened.
+	// Lenient asks for AMQP's behaviour. A message that has no route is not an error, and a message that a full queue
+	// refuses still goes to the other queues. The receipt says what happened.
 	Lenient bool
 	// Producer and Seq number a publisher's messages 1, 2, 3, …, so that it can resend any of them.
 	Producer string
@@ -30,17 +30,17 @@ type Publication struct {
 
 // Receipt says what became of a published message.
 type Receipt struct {
-	// Routed is false if it went nowhere. Duplicate is true if it had been stored before.
+	// Routed is false if the message had no route. Duplicate is true if it had been stored before.
 	Routed, Duplicate bool
 	// Refused is why some queue did not take a Lenient publication.
 	Refused error
-	// Appended says that exactly one stream has it, at this Offset and ID.
+	// Appended says that exactly one stream has stored the message, at this Offset and ID.
 	Appended bool
 	Offset   int64
 	ID       message.ID
 }
 
-// plan is a publication that has passed its checks, and where it goes.
+// plan is a publication that has passed its checks, with its routes. Making a plan writes nothing; carryOut does.
 type plan struct {
 	*routes
 	message *message.Message
@@ -48,9 +48,9 @@ type plan struct {
 	refused []*Destination
 	receipt Receipt
 
-	vhost    *vhost // whose recorders get a copy, or nil
+	vhost    *vhost // the vhost whose recorders get a copy, or nil
 	origin   *store.Origin
-	entrance int64 // the target that remembers the origin
+	entrance int64 // the id of the target that remembers the origin
 }
 
 // Publish routes and stores one message.
@@ -88,8 +88,8 @@ func (s *Session) Refuse(tx *store.Tx, producer string, seq int64) {
 	}
 }
 
-// plan checks and routes p, and writes nothing. admitted is what the plans before it in a
-// transaction will add, or nil.
+// plan checks and routes p, and writes nothing. In a transaction, admitted counts what the earlier plans will add to
+// each destination. Otherwise it is nil.
 func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) (err error) {
 	if p.Put != nil {
 		return s.planPut(tx, into, p, admitted)
@@ -104,7 +104,7 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	return s.planRoutes(tx, into, v, x, p, admitted)
 }
 
-// planRoutes is the rest of plan, for a message that enters at the exchange x, or at the default one if x is nil.
+// planRoutes routes and admits a message that is published to the exchange x, or to the default exchange if x is nil.
 func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p Publication, admitted map[*Destination]queue.Admitted) (err error) {
 	m := p.Message
 	if m, into.keys, err = s.prepare(m); err != nil {
@@ -141,11 +141,11 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 
 // storedSize is about how many bytes m takes in a row.
 func storedSize(m *message.Message) int {
-	headers, _ := codec.Measure(m.Headers) // it has been checked
+	headers, _ := codec.Measure(m.Headers) // the headers have been checked
 	return len(m.Body) + len(m.Key) + len(m.DedupID) + headers
 }
 
-// entrance finds the exchange that a client publishes to. It is nil for the default one.
+// publishExchange finds an exchange that the client may publish to. It returns a nil Exchange for the default one.
 func (s *Session) entrance(name string) (*vhost, *Exchange, error) {
 	v, err := s.vhost()
 	if err != nil || name == "" {
@@ -163,7 +163,7 @@ func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitte
 	err = d.engine.admit(tx, m, earlier)
 	if err != nil && m.DedupID != "" {
 		if _, _, repeat := b.dedup.Seen(tx, d.id, m.DedupID); repeat {
-			return nil // it needs no room
+			return nil // a repeat is not stored, so it needs no room
 		}
 	}
 	if err == nil && admitted != nil && m.Delay == 0 {
@@ -172,7 +172,7 @@ func (b *Broker) admit(tx *store.Tx, d *Destination, m *message.Message, admitte
 	return err
 }
 
-// admitBeyondLimits is admit for a message that a queue's length limits do not refuse.
+// admitBeyondLimits is admit, but ignores a queue's length limits.
 func (b *Broker) admitBeyondLimits(tx *store.Tx, d *Destination, m *message.Message) error {
 	if err := b.admit(tx, d, m, nil); !errors.Is(err, message.ErrQueueFull) {
 		return err
@@ -188,7 +188,7 @@ func (p *plan) refuse(tx *store.Tx) {
 	refused.deadLetter(tx)
 }
 
-// asStored returns m as it is stored and delivered: without what only concerned its publishing.
+// asStored returns m as it is stored and delivered: without its deduplication id and its delay.
 func asStored(m *message.Message) *message.Message {
 	if m.DedupID == "" && m.Delay == 0 {
 		return m
@@ -204,7 +204,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 	}
 	m, dedupID, due := asStored(p.message), p.message.DedupID, tx.Now()+p.message.Delay.Milliseconds()
 	fresh, repeats, streams := 0, 0, 0
-	// put stores the message for one target, unless that has seen its deduplication id.
+	// put stores the message for one target, unless the target has seen its deduplication id.
 	put := func(t *target, d *Destination) {
 		at, repeat := noPlace, false
 		if dedupID != "" {

@@ -13,16 +13,16 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Redis's pub/sub is the exchange amq.topic of the default vhost, with the channel as routing key. Its
-// listeners match literally or by glob, so they stand beside the exchange's own table.
+// Redis's pub/sub is the exchange amq.topic of the default vhost, with the channel as routing key. Its listeners match
+// literally or by glob, never by topic pattern, so they are kept outside the exchange's routing table.
 
 const (
 	pubSubExchange = "amq.topic"
-	// maxPatternBytes keeps matching cheap, which grows with a pattern's length times a channel's.
+	// maxPatternBytes keeps matching cheap. Its cost grows with a pattern's length times a channel's length.
 	maxPatternBytes = 1024
 )
 
-// TopicKind is how a listener names what it wants to hear.
+// TopicKind says whether a listener names a channel, a pattern or a shard channel.
 type TopicKind uint8
 
 // The kinds of topic. Shard channels are a namespace of their own, which no exchange sees.
@@ -44,16 +44,17 @@ type Listener interface {
 	Hear(tx *store.Tx, topic Topic, m *message.Message)
 }
 
-// pubSub holds the listeners. To the exchange it is one subscriber, bound to the keys that they match.
+// pubSub holds the listeners. It wraps the routing table of amq.topic, and adds itself as one subscriber to the matches
+// of every key that a listener matches.
 type pubSub struct {
 	route.Table[*binding]
 	listeners [TopicKinds]map[string]map[Listener]*Session
 	patterns  globIndex
 	binding   binding
-	heard     int // deliveries of the latest Broadcast
+	heard     int // how many deliveries the latest Broadcast made
 }
 
-// attach puts the listeners beside the table of an exchange that has just been loaded.
+// attach wraps the routing table of amq.topic, which has just been loaded.
 func (p *pubSub) attach(b *Broker) {
 	if x := b.vhosts[DefaultVhost].exchanges[pubSubExchange]; x != nil {
 		ch := &Channel{session: &b.app, receiver: p}
@@ -148,7 +149,7 @@ func (s *Session) StopListening(l Listener, topic Topic) {
 	}
 }
 
-// Topics returns the names of one kind that have listeners, in no order.
+// Topics returns the names of one kind that have listeners, in no particular order.
 func (s *Session) Topics(kind TopicKind) []string {
 	named := s.listeners(kind)
 	return slices.AppendSeq(make([]string, 0, len(named)), maps.Keys(named))
@@ -169,7 +170,7 @@ func (s *Session) listeners(kind TopicKind) map[string]map[Listener]*Session {
 	return s.broker.pubSub.listeners[kind]
 }
 
-// Broadcast publishes a body to a channel or a shard channel, and returns how often listeners heard it.
+// Broadcast publishes a body to a channel or a shard channel, and returns the number of deliveries to listeners.
 func (s *Session) Broadcast(tx *store.Tx, topic Topic, body []byte) (heard int, err error) {
 	if err := cmp.Or(s.permitIn(DefaultVhost, auth.MayWrite, pubSubExchange), topic.check()); err != nil {
 		return 0, err

@@ -14,16 +14,16 @@ import (
 // Put says where to publish a message that has been published before: one that is replayed, merged,
 // imported or forwarded.
 type Put struct {
-	// Name is a queue or a stream, which takes the message as it is, with its exchange and key. If
-	// Route, it is an exchange, and a message that goes nowhere from there is not an error.
+	// Name is a queue or a stream, which stores the message unchanged, with its exchange and key. If Route is set, Name
+	// is an exchange instead, and it is no error if the message has no route from there.
 	Name  string
 	Route bool
-	// Origin makes the queue, stream or exchange drop the message if it has ever had it. It may be nil.
+	// Origin makes the queue, stream or exchange drop the message if it has had the message before. It may be nil.
 	Origin *store.Origin
 }
 
-// CheckPut says why no broker would take a message from an origin of this name, whatever the size of its body.
-// It needs no loop.
+// CheckPut says why no broker would accept a message from an origin of this name, or returns nil. It does not check the
+// size of the body, and it may be called off the loop.
 func CheckPut(m *message.Message, origin string) error {
 	return cmp.Or(CheckStorable(m), checkShort("origin", origin))
 }
@@ -46,10 +46,10 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 		return err
 	}
 	if into.receipt.Routed, into.entrance = true, d.id; d.Queue != nil {
-		into.vhost = d.vhost // only what a consumer can remove needs recording
+		into.vhost = d.vhost // a stream keeps the message itself, so only a put to a queue is recorded
 	}
 	if put.Origin != nil && (d.Stream != nil && d.Stream.IsOwn(tx, put.Origin) || s.broker.origins.has(tx, d.id, put.Origin)) {
-		into.receipt.Duplicate = true // it needs no room
+		into.receipt.Duplicate = true // a repeat is not stored, so it needs no room
 		return nil
 	}
 	rows, size := 1, storedSize(m)
@@ -101,8 +101,8 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 	return s.planRoutes(tx, into, v, x, Publication{Message: m}, admitted)
 }
 
-// isRepeat notes a plan's origin, and reports whether it was there before. It looks again, since an
-// earlier step of a transaction may have had the same.
+// isRepeat reports whether the target has had the plan's origin before, and remembers the origin. Planning has checked
+// that already, but an earlier step of the same transaction may have had the same origin.
 func (p *plan) isRepeat(tx *store.Tx, b *Broker) bool {
 	if p.receipt.Duplicate || b.origins.has(tx, p.entrance, p.origin) {
 		return true

@@ -26,11 +26,12 @@ type RedriveOptions struct {
 // RedriveResult counts what a redrive did, or would do.
 type RedriveResult struct {
 	Moved int64 `opt:"moved,always"`
-	// Stuck messages matched, but their queue is gone, full or not the user's to write to. They stay where they are.
+	// Stuck counts the messages that matched but stay where they are: their queue is gone or full, or the user may not
+	// write to it.
 	Stuck int64 `opt:"stuck,always"`
 }
 
-// Redrive is a redrive under way. Each message moves whole or not at all.
+// Redrive is the state of a redrive in progress. Each message is moved atomically.
 type Redrive struct {
 	Name    string
 	Options RedriveOptions
@@ -106,7 +107,7 @@ func (r *Redrive) begin(d *Destination) error {
 	return nil
 }
 
-// move returns an error only for want of room on the disk.
+// move sends one dead letter back, if it matches. It returns an error only if the disk is full.
 func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error {
 	o := &r.Options
 	death, ok := queue.LastDeath(letter)

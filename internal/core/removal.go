@@ -8,12 +8,12 @@ import (
 	"github.com/coney/coney/internal/store/packed"
 )
 
-// Deleting a queue, a stream, a list or an exchange takes it out of reach at once. Its rows and bindings go in the
-// same batch if that has room. Otherwise the batch only notes its id in the table "deleted", and later batches
-// remove the rest. So one command can delete any number of them, also on a full disk. A vhost is likewise noted in
-// the table "deleted_vhost" until all that was in it has been deleted.
+// Deleting a queue, a stream, a list or an exchange makes it unreachable at once. Its rows and bindings are removed in
+// the same batch if that batch has room. Otherwise the batch only notes its id in the table "deleted", and later
+// batches remove the rest. So one command can delete any number of them, even on a full disk. Likewise, a vhost is
+// noted in the table "deleted_vhost" until everything in it has been deleted.
 
-// remains is what is left of a deleted destination or exchange.
+// removal is a deleted destination or exchange whose rows and bindings are yet to be removed.
 type remains struct {
 	id int64
 	// Exactly one of these is set.
@@ -21,15 +21,15 @@ type remains struct {
 	exchange    *Exchange
 }
 
-// removals holds the remains that later batches remove.
+// removals is the work of deletion that is left for later batches.
 type removals struct {
-	unnoted []remains // those of this batch
-	waiting []remains // by batch, and then by id
-	// noted mirrors the table: by its first id, how many more ids each row covers.
+	unnoted []remains // the removals of this batch, which are not in the table "deleted" yet
+	waiting []remains // the removals that are in the table, ordered by batch and then by id
+	// noted mirrors the table "deleted". It maps each row's first id to the number of further ids that the row covers.
 	noted       packed.Map[struct{}]
 	note, sweep store.Task
-	vhosts      []*vhost // those that are being emptied
-	limbo       *vhost   // holds the remains that were loaded from the file
+	vhosts      []*vhost // the deleted vhosts that are being emptied
+	limbo       *vhost // the vhost of the deleted objects that were loaded from the file
 }
 
 var (
@@ -42,7 +42,7 @@ var (
 	deleteDeletedVhost  = store.SQL("deleted_vhost.remove", `DELETE FROM deleted_vhost WHERE id = ?`)
 )
 
-// loadRemovals adds the vhosts that are being emptied to those by id.
+// loadRemovals loads the unfinished removals. It adds the deleted vhosts that are not empty yet to the map vhosts.
 func (b *Broker) loadRemovals(tx *store.Tx, vhosts map[int64]*vhost) {
 	b.removals = &removals{limbo: b.newVhost(0, "")}
 	b.removals.note.Do = b.noteRemains
@@ -69,7 +69,7 @@ func (all *removals) covers(id int64) bool {
 	return found
 }
 
-// resumeRemovals takes what was deleted before the start out of reach again, once all has been loaded.
+// resumeRemovals runs at the end of a load. It makes the objects that were deleted before the load unreachable again.
 func (b *Broker) resumeRemovals(tx *store.Tx) {
 	all := b.removals
 	if all.noted.Len() == 0 {
@@ -98,7 +98,8 @@ func (b *Broker) remove(tx *store.Tx, r remains) {
 	}
 }
 
-// noteRemains writes as few rows as it can find cheaply: one covers ids with no other destination or exchange among them.
+// noteRemovals writes this batch's removals to the table "deleted". To keep the rows few, one row covers a range of ids
+// if no other destination or exchange has an id in that range.
 func (b *Broker) noteRemains(tx *store.Tx) {
 	all := b.removals
 	slices.SortFunc(all.unnoted, compareRemains)
@@ -126,7 +127,7 @@ func (b *Broker) isUnusedBetween(low, high int64) bool {
 	return true
 }
 
-// sweepRemains removes a batch's worth, and reports whether more is left.
+// sweepRemovals does one batch of the remaining work, and reports whether more is left.
 func (b *Broker) sweepRemains(tx *store.Tx) (more bool) {
 	all := b.removals
 	for len(all.waiting) > 0 && !tx.BatchFull() && all.waiting[0].erase(tx, b, tx.BatchFull) {
@@ -150,7 +151,8 @@ func (b *Broker) sweepRemains(tx *store.Tx) (more bool) {
 	return true
 }
 
-// erase removes the bindings until full says to stop, and then all the rows. It reports whether it got that far.
+// erase removes the bindings, and then all the rows. It stops early when full returns true, and reports whether it
+// finished.
 func (r remains) erase(tx *store.Tx, b *Broker, full func() bool) bool {
 	for next := r.anyBinding(); next != nil; next = r.anyBinding() {
 		if full() {
@@ -175,7 +177,8 @@ func (r remains) anyBinding() *binding {
 	return r.destination.inbound.newest
 }
 
-// emptyVhost deletes a batch's worth of what is in a deleted vhost, and reports whether it is now empty.
+// emptyVhost deletes the objects of a deleted vhost until full returns true, and reports whether the vhost is now
+// empty.
 func (b *Broker) emptyVhost(tx *store.Tx, v *vhost, full func() bool) bool {
 	for ; !full(); tx.ChargeTime() {
 		if d, found := v.ordered.destinations.first(); found {
@@ -189,7 +192,7 @@ func (b *Broker) emptyVhost(tx *store.Tx, v *vhost, full func() bool) bool {
 	return false
 }
 
-// removeVhost deletes what is in a vhost that no one can reach any more.
+// removeVhost deletes the objects of a vhost that is being deleted.
 func (b *Broker) removeVhost(tx *store.Tx, v *vhost) {
 	for _, rule := range slices.Clone(b.forwards.rules) {
 		if rule.source.vhost == v {

@@ -10,21 +10,21 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// A change of rights holds at once: every command checks them, and so does every delivery to a session that
-// awaits its review. The review, which cancels the session's consumers or ends it, follows in the same batch
-// for the first sessions, and in the next batches for the others.
+// A change of rights takes effect at once: every command checks the rights, and so does every delivery to a session
+// that awaits its review. The review cancels the consumers that the session may no longer have, or ends the session.
+// The first sessions are reviewed in the same batch as the change, and the others in the next batches.
 
-// reviewWork is what the review of a session counts for in a slice, apart from its consumers.
+// reviewWork is the cost of reviewing a session, apart from its consumers, in the units of sliceWork.
 const reviewWork = 8
 
-// reviewState is the part of a session that waits for its review.
+// reviewState is the part of a session that says whether it awaits a review.
 type reviewState struct {
 	awaitsReview bool
-	// dismissal is why the review must end the session, or nil.
+	// endCause is why the review must end the session, or nil.
 	dismissal error
 }
 
-// reviewQueue outlives a dropped batch, as its sessions do.
+// reviewQueue holds the sessions that await a review. Like the sessions, it survives a dropped batch.
 type reviewQueue struct {
 	sessions []*Session
 	next     store.Task
@@ -64,7 +64,7 @@ func (q *reviewQueue) resume(tx *store.Tx) {
 	}
 }
 
-// revoked reports whether the consumer has lost its right, and is yet to be cancelled.
+// revoked reports whether the consumer has lost its right to read, but has not been cancelled yet.
 func (c *Consumer) revoked() bool {
 	s := c.channel.session
 	return s.awaitsReview && (s.dismissal != nil || c.permitted() != nil)
@@ -75,7 +75,8 @@ func (s *Session) listeningRevoked() bool {
 	return s.awaitsReview && (s.dismissal != nil || !s.mayIn(DefaultVhost, auth.MayRead, pubSubExchange))
 }
 
-// review takes from a session what its user may no longer have.
+// review cancels the consumers that the session's user may no longer have. It ends the session if that listens to
+// pub/sub without the right.
 func (s *Session) review(tx *store.Tx) {
 	if s.closed {
 		return
@@ -111,8 +112,8 @@ func (c *Consumer) permitted() error {
 	}
 }
 
-// dismiss ends the sessions that are chosen. The one that asks is spared, so that it gets its answer,
-// and keeps only what it may still have.
+// endSessions ends the chosen sessions. The session that made the change is only reviewed, so that it still gets its
+// reply.
 func (s *Session) endSessions(tx *store.Tx, cause string, chosen func(*Session) bool) {
 	all, dismissal := &s.broker.users, fault.New(message.ErrClosed, "%s", cause)
 	tx.Charge(len(s.broker.sessions)/8, 0)
@@ -128,7 +129,7 @@ func (s *Session) endSessions(tx *store.Tx, cause string, chosen func(*Session) 
 	all.reviews.run(tx)
 }
 
-// reviewUser brings a change of a user's rights to its open connections. During AsOwner, which may change
+// reviewUser applies a change of a user's rights to the user's open connections. Inside WithAllRights, which may change
 // many users, that is done once at the end.
 func (s *Session) reviewUser(tx *store.Tx, u *auth.User, mayStay func(*Session) bool) {
 	all := &s.broker.users
@@ -156,8 +157,9 @@ func (s *Session) reviewChanged(tx *store.Tx) {
 	})
 }
 
-// WithAllRights runs work with all rights, for an administrator's change that may take its own away midway.
-func (s *Session) WithAllRights(tx *store.Tx, work func(owner *Session) error) error {
+// WithAllRights runs work in a session that has all rights. It is for an administrator's change, such as an import,
+// that may take away the administrator's own rights midway.
+func (s *Session) WithAllRights(tx *store.Tx, work func(privileged *Session) error) error {
 	if err := s.RequireAdmin(); err != nil {
 		return err
 	}

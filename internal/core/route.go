@@ -8,14 +8,14 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// routes is everywhere that one message goes, each once.
+// routes lists everywhere that one message goes. Nothing is listed twice.
 type routes struct {
 	destinations []*Destination
 	subscribers  []*Consumer
-	delays       []*Exchange // which hold the message, and route it when it is due
-	cycles       bool        // a queue was left out, since a dead letter would circle through it
-	unstorable   error       // why a dead letter goes nowhere, whatever its routes
-	hops         *[]Hop      // unless nil, each step is noted there for a trace
+	delays       []*Exchange // the delayed exchanges, which hold the message and route it when it is due
+	cycles       bool // a queue was left out, since a dead letter would cycle through it
+	unstorable   error // why a dead letter cannot be stored anywhere
+	hops         *[]Hop // if not nil, each step is appended for a trace
 }
 
 func (r *routes) isEmpty() bool { return len(r.destinations)+len(r.subscribers)+len(r.delays) == 0 }
@@ -27,7 +27,8 @@ func (r *routes) reset() {
 	*r = routes{destinations: r.destinations[:0], subscribers: r.subscribers[:0], delays: r.delays[:0]}
 }
 
-// router walks the exchanges. A stamp on each thing reached keeps cycles finite and arrivals single.
+// router follows a message through the exchanges. Each message gets a new stamp, which is written to everything that it
+// reaches. So a cycle of exchanges ends, and no target gets the message twice.
 type router struct {
 	stamp   uint64
 	pending []*Exchange
@@ -43,8 +44,8 @@ func (r *router) firstVisit(visited *uint64) bool {
 	return first
 }
 
-// route adds where m goes from an exchange, or from the default one if from is nil. keys are
-// routing keys besides m's own.
+// route finds where m goes from an exchange, or from the default exchange if from is nil, and adds that to into. keys
+// are routing keys besides m's own.
 func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []string) {
 	r := &v.broker.routing
 	r.stamp++
@@ -55,7 +56,8 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 		}
 		return
 	}
-	// Only a message that came from a Redis key has a longer key. AMQP consumers see the same start of it.
+	// Only a message that came from a Redis key can have a longer key. It is routed by the start that AMQP consumers
+	// see.
 	ownKey := m.Key[:min(len(m.Key), codec.MaxShortText)]
 	r.addExchange(from)
 	for i := 0; i < len(r.pending); i++ {
@@ -77,8 +79,8 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 	r.pending = r.pending[:0]
 }
 
-// follow reports whether a stored binding matched. A live subscriber does not count, so that
-// watching an exchange cannot keep messages from its alternate.
+// follow adds the targets of the matched bindings, and reports whether any is a stored binding. A live subscriber does
+// not count, so that watching an exchange cannot keep messages from its alternate.
 func (r *router) follow(into *routes) (stored bool) {
 	if into.hops != nil { // a trace shows each binding once, oldest first
 		slices.SortFunc(r.matched, func(a, b *binding) int { return cmp.Compare(a.id, b.id) })
@@ -102,7 +104,7 @@ func (r *router) follow(into *routes) (stored bool) {
 	return stored
 }
 
-// addNamed is the default exchange.
+// addNamed routes as the default exchange does: to the queue, stream or reply address that the key names.
 func (r *router) addNamed(into *routes, v *vhost, name string) {
 	if d := v.destinations[name]; d != nil {
 		if into.hops != nil && d.visited != r.stamp && d.IsQueueOrStream() {

@@ -23,7 +23,8 @@ func (d *Destination) Counts() DestinationCounts {
 	return counts
 }
 
-// Scan is a [Listing] for totals and metrics. It gives each thing to a function, on the loop, and so allocates nothing.
+// Scan is like a [Listing], but for totals and metrics. It passes each element to a function, on the loop, and so
+// allocates nothing.
 type Scan func(tx *store.Tx, s *Session) (more bool, err error)
 
 func scanDestinations(sc Scope, visit func(*walk, *Destination)) Scan {

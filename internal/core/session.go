@@ -15,13 +15,14 @@ import (
 type Peer struct {
 	Protocol string
 	Address  string
-	// Local is a peer on this machine.
+	// Local is true if the peer is on this machine.
 	Local bool
-	// Privileged is a peer that could open the file itself: the app, its child's stdio, the local socket.
+	// Privileged is true if the peer could open the file itself: the embedding app, a client on stdio or on the local
+	// socket.
 	Privileged bool
-	// App is the program that embeds the broker. All its sessions share their exclusive queues.
+	// App is true if the peer is the program that embeds the broker. All its sessions share their exclusive queues.
 	App bool
-	// Secure is a peer that came over TLS, and Certificate the name that it proved there, if any.
+	// Secure is true if the peer came over TLS. Certificate is the name in its client certificate, if it has one.
 	Secure      bool
 	Certificate string
 
@@ -41,14 +42,15 @@ func PeerAt(protocol string, address net.Addr) Peer {
 
 // Client is a session's transport. Its methods run on the loop.
 type Client interface {
-	// Closing says that the broker is shutting down. Deliveries have stopped, and commands still run
-	// for a moment. It returns whether the broker should wait for this client to leave by itself.
+	// Closing says that the broker is shutting down. Deliveries have stopped, but commands still run for a moment. It
+	// returns whether the broker should wait for this client to disconnect by itself.
 	Closing(tx *store.Tx) (wait bool)
 	// Ended says that the broker has ended the session. tx is nil if a dropped batch is the cause.
 	Ended(tx *store.Tx, cause error)
 }
 
-// Session is one client's connection, and its way to do anything at all.
+// Session is the broker's side of one client's connection. Every operation of a client is a method of its Session, or
+// of one of the Session's channels.
 type Session struct {
 	Peer
 	ID int64
@@ -57,17 +59,17 @@ type Session struct {
 
 	broker    *Broker
 	client    Client
-	vhostName string // not the vhost, which a dropped batch replaces
+	vhostName string // a name and not a pointer, since a dropped batch reloads the vhosts
 	channels  []*Channel
 	exclusive map[*Destination]struct{}
 	pins      int
-	topics    int // that it listens to
+	topics    int // how many pub/sub topics the session listens to
 	waiter    *Waiter
 	deadline  store.Task
 	awaited   bool
 	closed    bool
 	importing bool
-	purged    int64 // by the purge that is under way
+	purged    int64 // how many messages the purge in progress has dropped so far
 }
 
 // DefaultVhost is where a session starts.
@@ -122,8 +124,8 @@ func (s *Session) Wake(tx *store.Tx) {
 	}
 }
 
-// Close ends the session for a client that has gone: its unacknowledged messages return, and its
-// exclusive queues are deleted.
+// Close ends the session of a client that has gone. Its unacknowledged messages are requeued, and its exclusive queues
+// are deleted.
 func (s *Session) Close(tx *store.Tx) {
 	if s.closed {
 		return
@@ -136,8 +138,8 @@ func (s *Session) Close(tx *store.Tx) {
 	s.deleteExclusive(tx)
 }
 
-// deleteExclusive leaves what the batch has no room for to the next. A crash meanwhile does no harm, since a
-// start deletes exclusive queues too.
+// deleteExclusive deletes the session's exclusive queues, over several batches if they are many. A crash meanwhile does
+// no harm, since a start deletes exclusive queues too.
 func (s *Session) deleteExclusive(tx *store.Tx) {
 	for d := range s.exclusive {
 		d.delete(tx)
@@ -148,7 +150,7 @@ func (s *Session) deleteExclusive(tx *store.Tx) {
 	}
 }
 
-// End is Close from the broker's side, which tells the client why.
+// End closes the session and tells the client why.
 func (s *Session) End(tx *store.Tx, cause error) {
 	if !s.closed {
 		s.Close(tx)
@@ -165,7 +167,7 @@ func (s *Session) forget() {
 	}
 }
 
-// Yield asks a command that holds the file to give it up.
+// Yield asks the command that holds the file to release it.
 func (s *Session) Yield() error {
 	if !s.Privileged || s.broker.config.Role != lock.Command {
 		return fault.New(message.ErrDenied, "only a command yields its file, and only when asked on its local socket")
@@ -203,8 +205,9 @@ func (s *Session) HoldsDeliveries() bool {
 	return slices.ContainsFunc(s.channels, func(ch *Channel) bool { return ch.unsettled.len() > 0 })
 }
 
-// drop ends the sessions that hold anything in the memory which a dropped batch has spoiled. The
-// others carry on with what is loaded next, unless the store is stopping.
+// drop is called when a batch has been dropped, so that memory no longer agrees with the file. It ends the sessions
+// that depend on that memory. The other sessions continue after the reload, unless final says that the store is
+// stopping.
 func (b *Broker) drop(cause error, final bool) {
 	for _, s := range b.sessionsInOrder() {
 		if final || s.holdsAnything() || s.pins > 0 {

@@ -16,19 +16,21 @@ type Outcome uint8
 
 // The outcomes. In a stream, Reject is the same as Ack.
 const (
-	// Ack says that the message is dealt with.
+	// Ack says that the message has been processed.
 	Ack Outcome = iota
 	// Requeue asks for another try.
 	Requeue
 	// Reject dead-letters or drops the message.
 	Reject
-	// Unseen gives back a prefetched message that nobody looked at. The delivery does not count.
+	// Unseen gives back a prefetched message that the client never looked at. The delivery does not count as an
+	// attempt.
 	Unseen
-	// abandoned is a delivery whose consumer went without a word.
+	// abandoned is the outcome of a delivery whose consumer left without settling it.
 	abandoned
 )
 
-// Settlement settles the delivery with a tag and, if Multiple, all before it. Multiple with tag 0 is all.
+// Settlement settles the delivery with a tag and, if Multiple is set, all earlier ones. Multiple with tag 0 settles
+// all.
 type Settlement struct {
 	Tag      uint64
 	Multiple bool
@@ -53,14 +55,14 @@ func (ch *Channel) span(s Settlement) (first, last uint64, err error) {
 	return s.Tag, s.Tag, nil
 }
 
-// unfinished is a settlement that its batch had no room for, and the tags that it has yet to settle.
+// unfinished is a settlement that did not fit in its batch, with the tags that are left to settle.
 type unfinished struct {
 	Settlement
 	first, last uint64
 }
 
-// Settle carries out a settlement. One of very many deliveries returns [ErrNotYet] until it is done, and covers
-// none that are made meanwhile.
+// Settle applies a settlement. If that covers very many deliveries, Settle returns [ErrNotYet] until it is done.
+// Deliveries that are made meanwhile are not covered.
 func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 	if !s.Multiple {
 		return ch.settleOne(tx, s)
@@ -83,7 +85,7 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 	return nil
 }
 
-// settleOne looks a delivery up only once, since most clients settle each by itself.
+// settleOne is the quick path for a single delivery, which is how most clients settle.
 func (ch *Channel) settleOne(tx *store.Tx, s Settlement) error {
 	wasFull := ch.isFull()
 	var o outstanding
@@ -98,12 +100,12 @@ func (ch *Channel) settleOne(tx *store.Tx, s Settlement) error {
 	return err
 }
 
-// SettleAll settles every outstanding delivery in this batch, however many they are.
+// SettleAll settles every unsettled delivery in this batch, however many there are.
 func (ch *Channel) SettleAll(tx *store.Tx, outcome Outcome) {
 	ch.settleChosen(tx, 1, ch.lastTag, outcome, unreserved)
 }
 
-// settleChosen settles the deliveries that are chosen among those from first to last, however many they are.
+// settleChosen settles the chosen deliveries with tags from first to last, however many there are.
 func (ch *Channel) settleChosen(tx *store.Tx, first, last uint64, outcome Outcome, chosen func(outstanding) bool) {
 	for tag, o := range ch.unsettled.between(first, last) {
 		if chosen(o) {
@@ -115,7 +117,7 @@ func (ch *Channel) settleChosen(tx *store.Tx, first, last uint64, outcome Outcom
 func anyDelivery(outstanding) bool  { return true }
 func unreserved(o outstanding) bool { return !o.reserved }
 
-// Start says that the client starts on a delivery, which then counts as an attempt.
+// Start says that the client has started to work on a delivery, which then counts as an attempt.
 func (ch *Channel) Start(tx *store.Tx, tag uint64) error {
 	if _, _, err := ch.span(Settlement{Tag: tag}); err != nil {
 		return err
@@ -132,17 +134,17 @@ func (o *outstanding) start(tx *store.Tx) {
 	}
 }
 
-// Recover returns every outstanding delivery to its queue, except those that a transaction has settled.
+// Recover returns every unsettled delivery to its queue, except those that an open transaction will settle.
 func (ch *Channel) Recover(tx *store.Tx) { ch.takeBack(tx, unreserved) }
 
-// Unsend settles every outstanding delivery after a tag as [Unseen].
+// Unsend settles every delivery after a tag as [Unseen].
 func (ch *Channel) Unsend(tx *store.Tx, after uint64) {
 	ch.settleChosen(tx, after+1, ch.lastTag, Unseen, anyDelivery)
 }
 
 // progressReporter is a Receiver that knows which deliveries its client has started on.
 type progressReporter interface {
-	// LastStarted returns the tag of the latest. The client takes them in order.
+	// LastStarted returns the tag of the latest such delivery. The client starts on them in order.
 	LastStarted() uint64
 }
 
@@ -164,7 +166,7 @@ func (ch *Channel) settle(tx *store.Tx, tag uint64, outcome Outcome) {
 	ch.conclude(tx, &o, outcome, wasFull)
 }
 
-// conclude settles a delivery that has been taken out of the unsettled ones.
+// applyOutcome settles a delivery that has been removed from the channel's unsettled deliveries.
 func (ch *Channel) conclude(tx *store.Tx, o *outstanding, outcome Outcome, wasFull bool) {
 	if wasFull {
 		ch.wake(tx)
@@ -200,7 +202,7 @@ func (ch *Channel) conclude(tx *store.Tx, o *outstanding, outcome Outcome, wasFu
 var ErrAckTimeout = fault.New(message.ErrLimit, "a message was not acknowledged in time, and has returned to its queue")
 
 func (ch *Channel) cancelOverdue(tx *store.Tx) {
-	overdue := map[*Consumer]uint64{} // with the tag that made each so
+	overdue := map[*Consumer]uint64{} // each with the tag of its first overdue delivery
 	next := int64(math.MaxInt64)
 	for tag, o := range ch.unsettled.between(1, ch.lastTag) {
 		if c := o.consumer; c.ackTimeout == 0 || overdue[c] != 0 {

@@ -10,7 +10,7 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// Status describes the whole broker. Rates come from the difference of two.
+// Status describes the whole broker. To get a rate, subtract an earlier Status from a later one.
 type Status struct {
 	File    string    `opt:"file,always"`
 	Started time.Time `opt:"started,always"`
@@ -28,12 +28,12 @@ type Status struct {
 	Channels    int `opt:"channels,always"`
 	Consumers   int `opt:"consumers,always"`
 
-	// Ready and Unacked are of the queues, Entries of the streams, and Items of the lists.
+	// Ready and Unacked count the queues' messages, Entries the streams' entries, and Items the lists' items.
 	Ready   int64 `opt:"ready,always"`
 	Unacked int64 `opt:"unacked,always"`
 	Entries int64 `opt:"entries,always"`
 	Items   int64 `opt:"items,always"`
-	// Delayed is of the queues and streams, and DeadLetters of the queues. Both are as in [queue.Info].
+	// Delayed is summed over the queues and streams, and DeadLetters over the queues. [queue.Info] explains both.
 	Delayed     int64 `opt:"delayed"`
 	DeadLetters int64 `opt:"dead-letters"`
 	// Lag is the furthest that any group or named consumer is behind its stream.
@@ -56,7 +56,7 @@ type Status struct {
 	UnusedBytes int64 `opt:"unused-bytes,always"`
 	WALBytes    int64 `opt:"wal-bytes,always"`
 	MaxBytes    int64 `opt:"max-bytes"`
-	// DiskFree is nil where the system does not tell.
+	// DiskFree is nil if the system does not report it.
 	DiskFree *int64 `opt:"disk-free"`
 	// Alarms gives the cause of each of AlarmNames that is raised.
 	Alarms message.Table `opt:"alarms,always"`
@@ -67,8 +67,8 @@ type Status struct {
 // AlarmNames are the alarms that a Status can have.
 var AlarmNames = []string{"disk", "wal", "memory", "connections", "frozen"}
 
-// Tally is the progress of one Status or Totals, whose sums take many batches in a large broker. The zero
-// value is ready.
+// Tally is the progress of one call of Status or Totals, which takes many batches in a large broker. The zero value is
+// ready to use.
 type Tally struct {
 	walk   walk
 	sums   Status
@@ -104,7 +104,7 @@ func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 	return status, nil
 }
 
-// Totals is Status for those who may have it. Anyone else gets the counts of what it may see.
+// Totals is Status for a session that may monitor the broker. Any other session gets the counts of what it may see.
 func (s *Session) Totals(tx *store.Tx, t *Tally) (Status, error) {
 	if s.RequireMonitor() == nil {
 		return s.Status(tx, t)
@@ -114,7 +114,7 @@ func (s *Session) Totals(tx *store.Tx, t *Tally) (Status, error) {
 	return t.sums, err
 }
 
-// resume adds one more slice of what the session may see to the sums. It returns ErrNotYet until all is added.
+// resume adds the next slice of what the session may see to the sums. It returns ErrNotYet until everything is added.
 func (t *Tally) resume(tx *store.Tx, s *Session) error {
 	w := &t.walk
 	more, err := w.slice(tx, s, func() error {
@@ -138,7 +138,7 @@ func (t *Tally) addVhost(v *vhost) {
 	isMonitor := w.session.RequireMonitor() == nil
 	w.inTurn(func() {
 		w.destinationsIn(v, Scope{}, func(d *Destination) {
-			w.groupsIn(d, func(stream.GroupInfo) {}) // after which their lags need no search of the file
+			w.groupsIn(d, func(stream.GroupInfo) {}) // this caches the groups' lags, so that add need not search the file
 			if w.paused {
 				return
 			}

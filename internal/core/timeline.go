@@ -25,7 +25,7 @@ type TimelineOptions struct {
 	Count int       `opt:"count" help:"the most spans to divide that into (default 60, at most 1000)"`
 }
 
-// Span is the entries that were appended from Since up to Until. The first of them is at Offset or later.
+// Span counts the entries that were appended from Since up to Until. The first of them is at Offset or later.
 type Span struct {
 	Since  time.Time `opt:"since,always"`
 	Until  time.Time `opt:"until,always"`
@@ -33,7 +33,7 @@ type Span struct {
 	Length int64     `opt:"length,always"`
 }
 
-// Timeline is a count of a stream's entries by time that is under way.
+// Timeline is the state of a count of a stream's entries by time.
 type Timeline struct {
 	Name    string
 	Options TimelineOptions
@@ -41,7 +41,7 @@ type Timeline struct {
 
 	of              *Destination
 	at, until, step int64 // Unix milliseconds
-	offset          int64 // of at
+	offset          int64 // the offset of the first entry at or after the time at
 }
 
 // Timeline counts a stream's entries in spans of equal time, without reading them. It returns

@@ -16,16 +16,16 @@ import (
 // Weight returns about how much memory a transaction takes to keep p.
 func (p Publication) Weight() int {
 	const overhead = 400
-	headers, _ := codec.Measure(p.Message.Headers) // what cannot be measured is refused
+	headers, _ := codec.Measure(p.Message.Headers) // headers that cannot be measured are refused later
 	return overhead + headers + len(p.Message.Body)
 }
 
-// Transaction gathers publishes and settlements that happen together or not at all. The zero value
-// is empty, as it is again after Commit or Rollback.
+// Transaction collects publishes and settlements that happen together or not at all. The zero value is empty. Commit
+// and Rollback empty it again.
 type Transaction struct {
 	publications []Publication
 	settlements  []reservation
-	covered      reservation // all its channel's deliveries up to this one are among them
+	covered      reservation // settlements has all the deliveries of this channel up to this tag
 	bytes        int
 }
 
@@ -35,7 +35,7 @@ type reservation struct {
 	outcome Outcome
 }
 
-// Publish adds a message. It needs no loop. The first may be of any size.
+// Publish adds a message. It may be called off the loop. The limit on bytes does not apply to the first message.
 func (t *Transaction) Publish(b *Broker, p Publication) error {
 	if p.Producer != "" {
 		return fault.Invalid("producer and seq cannot be used in a transaction; use deduplication ids")
@@ -56,7 +56,7 @@ func (t *Transaction) Publish(b *Broker, p Publication) error {
 // Publications returns what has been added, in the order of Commit's receipts.
 func (t *Transaction) Publications() []Publication { return t.publications }
 
-// Settle adds a settlement. Its deliveries cannot be settled otherwise until the transaction ends.
+// Settle adds a settlement. Its deliveries cannot be settled in any other way until the transaction ends.
 func (t *Transaction) Settle(ch *Channel, s Settlement) error {
 	first, last, err := ch.span(s)
 	if s.Multiple && err == nil {
@@ -75,7 +75,7 @@ func (t *Transaction) Settle(ch *Channel, s Settlement) error {
 	return err
 }
 
-// Rollback empties the transaction. Its deliveries stay outstanding.
+// Rollback empties the transaction. Its deliveries stay unsettled.
 func (t *Transaction) Rollback() {
 	for _, r := range t.settlements {
 		if o, found := r.channel.unsettled.get(r.tag); found {
@@ -86,15 +86,15 @@ func (t *Transaction) Rollback() {
 	*t = Transaction{}
 }
 
-// CheckEntrance says why nothing can be published to an exchange, so that a transport can refuse a
+// CheckPublishExchange says why nothing can be published to an exchange, so that a transport can refuse a
 // step of a transaction before its commit.
 func (s *Session) CheckEntrance(exchange string) error {
 	_, _, err := s.entrance(exchange)
 	return err
 }
 
-// Commit carries a transaction out, or rolls it back and says why. It checks every step before it
-// takes the first. After [message.ErrNoSpace] the transaction is kept, so that it can be tried again.
+// Commit applies a transaction, or rolls it back and says why. It checks every step before it applies the first. After
+// [message.ErrNoSpace] the transaction is kept, so that it can be tried again.
 func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) {
 	defer func() {
 		if !errors.Is(err, message.ErrNoSpace) {

@@ -9,14 +9,15 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// outstanding is a delivery that is not settled.
+// trackedDelivery is what a channel remembers of a delivery until it is settled.
 type outstanding struct {
 	consumer *Consumer
 	time     int64
-	// place is the key of a queue's message, or the offset of a stream's entry. A group knows an entry by its id instead.
+	// place is the rowid of a queue's message, or the offset of a stream's entry. A group's entry is identified by id
+	// instead.
 	place      int64
 	id         message.ID
-	deliveries int64 // of a stream's entry, before this one
+	deliveries int64 // how often a stream's entry was delivered before
 	reserved   bool  // a transaction will settle it
 }
 
@@ -26,8 +27,9 @@ func (o *outstanding) receipt() stream.Receipt {
 	return stream.Receipt{Offset: o.place, ID: o.id, Deliveries: o.deliveries}
 }
 
-// unsettled is a channel's outstanding deliveries, by tag. Those that left together differ only in the low bits
-// of their places or ids. Those bits are kept apart, so that the deliveries share all the rest.
+// unsettled holds a channel's unsettled deliveries, by tag. Deliveries that were made together differ only in the low
+// bits of their places or ids. To save memory, those bits are stored separately, and the rest is stored once for all of
+// them.
 type unsettled struct{ byTag packed.Map[outstanding] }
 
 const (
@@ -47,7 +49,7 @@ func (u *unsettled) put(tag uint64, o outstanding) {
 	u.byTag.Put(int64(tag), o, low)
 }
 
-// unpack sets o from the two parts that put made of a delivery. It returns false if there is none.
+// unpack sets o from the two parts that put split a delivery into. It returns false if shared is nil.
 func (o *outstanding) unpack(shared *outstanding, low uint32) bool {
 	if shared == nil {
 		return false

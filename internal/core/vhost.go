@@ -15,7 +15,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// vhost is a namespace of exchanges and destinations. Nothing in it can reach another.
+// vhost is a namespace of exchanges and destinations. No message is routed from one vhost to another.
 type vhost struct {
 	broker       *Broker
 	id           int64
@@ -131,7 +131,7 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 	return nil
 }
 
-// Vhosts returns the names of the vhosts that the session may enter or watch, in order.
+// Vhosts returns the sorted names of the vhosts that the session may enter or monitor.
 func (s *Session) Vhosts() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.broker.vhosts)), func(name string) bool {
 		return !s.mayWatch(name)

@@ -9,15 +9,16 @@ import (
 )
 
 const (
-	// sliceWork is how many things a walk passes in one batch. It takes about a millisecond.
+	// sliceWork is how many items a walk visits in one batch. That takes about a millisecond.
 	sliceWork = 2048
-	// bytesPerWork makes a long name, or a large table of arguments, count as several things.
+	// bytesPerWork makes a long name, or a large table of arguments, count as several items.
 	bytesPerWork = 64
-	// groupWork is what a stream's group counts for. The first look at its lag searches the file.
+	// groupWork is how many items a stream's group counts as, since finding its lag may search the file.
 	groupWork = 16
 )
 
-// walk goes through indexes in slices. Between slices it keeps only keys, so anything may change.
+// walk iterates over indexes, one slice in each batch. Between slices it keeps only keys, so anything may change
+// meanwhile.
 type walk struct {
 	// These say where the next slice starts.
 	vhost string
@@ -27,7 +28,7 @@ type walk struct {
 	groupsLeft []string
 	groupsOf   int64
 
-	// These belong to the slice that is running.
+	// These fields are valid only while a slice runs.
 	tx      *store.Tx
 	session *Session
 	work    int
@@ -42,14 +43,14 @@ func (w *walk) slice(tx *store.Tx, s *Session, resume func() error) (more bool, 
 	return w.paused, err
 }
 
-// proceed counts one more thing, or pauses the walk if the slice has done enough.
+// proceed counts one more item and returns true, or pauses the walk if the slice has done enough.
 func (w *walk) proceed() bool {
 	w.paused = w.work >= sliceWork
 	w.work++
 	return !w.paused
 }
 
-// walkIndex visits the things that have a name, or all if the name is empty.
+// walkIndex visits the items with this name, or all items if the name is empty.
 func walkIndex[T indexed](w *walk, x *index[T], name string, visit func(T)) {
 	if w.from.name < name {
 		w.from = indexKey{name: name}
@@ -60,7 +61,7 @@ func walkIndex[T indexed](w *walk, x *index[T], name string, visit func(T)) {
 		}
 		visit(thing)
 		w.work += len(w.from.name) / bytesPerWork
-		if w.paused { // within the thing, which the next slice visits again
+		if w.paused { // visit has paused inside the item, so the next slice visits it again
 			return
 		}
 	}
@@ -76,21 +77,22 @@ func (w *walk) inTurn(parts ...func()) {
 	}
 }
 
-// Scope says what a listing covers. A listing shows what the session has any right on, and shows a
-// monitoring user everything.
+// Scope says what a listing covers. A listing shows what the session has any right on. It shows a monitoring user
+// everything.
 type Scope struct {
 	// An empty Vhost or Name chooses all.
 	Vhost, Name string
-	// DefaultExchange includes the default exchange, which is called amq.default here, and the binding that
-	// it has to every queue and stream.
+	// DefaultExchange includes the default exchange, under the name amq.default, and its implicit binding to every
+	// queue and stream.
 	DefaultExchange bool
 
 	own      bool  // see OwnVhost
 	declared bool  // leave out the exchanges and bindings that no client can declare
-	before   int64 // unless it is 0, leave out whatever has this id or a later one
+	before   int64 // unless 0, leave out whatever has this id or a later one
 }
 
-// OwnVhost is the scope of the session's vhost. There a monitoring user sees only what it has rights on.
+// OwnVhost is the scope of the session's vhost. In this scope even a monitoring user sees only what the user has rights
+// on.
 var OwnVhost = Scope{own: true}
 
 func (sc Scope) showsDefaultExchange(asked string) bool {
@@ -104,7 +106,7 @@ func (sc Scope) shows(s *Session, t *target) bool {
 	return !t.deleted && sc.covers(t.id) && (!sc.own && s.hasTag(auth.MonitoringTag) || s.mayIn(t.vhost.name, auth.MaySee, t.name))
 }
 
-// permit returns the one vhost that the scope covers, or "" for all.
+// permit checks that the session may list the scope. It returns the one vhost that the scope covers, or "" for all.
 func (sc Scope) permit(s *Session) (vhostName string, err error) {
 	switch {
 	case sc.own:
@@ -125,8 +127,8 @@ func (sc Scope) permit(s *Session) (vhostName string, err error) {
 	return sc.Vhost, nil
 }
 
-// eachVhost visits the vhosts of a scope that the session may enter or watch, by name. The next slice visits
-// again the one in which the walk has paused.
+// eachVhost visits the vhosts of a scope that the session may enter or monitor, by name. If the walk pauses inside a
+// vhost, the next slice visits that vhost again.
 func (w *walk) eachVhost(sc Scope, visit func(*vhost)) error {
 	s := w.session
 	only, err := sc.permit(s)
@@ -193,14 +195,15 @@ func (w *walk) groupsIn(d *Destination, visit func(stream.GroupInfo)) {
 	}
 }
 
-// fewThings is as many bindings or consumers of one name as are put in order anew for each slice. Where a
-// name has more, a walk looks through all those of the vhost instead.
+// maxSortedPerSlice is the most bindings or consumers of one name that are sorted again for each slice. If a name has
+// more, the walk filters the index of the whole vhost instead.
 const fewThings = 1024
 
 // BindingFilter chooses bindings by their ends. An empty name chooses all.
 type BindingFilter struct{ Source, Destination string }
 
-// bindingsIn visits the bindings of a vhost both of whose ends a scope shows, by exchange and then by age.
+// bindingsIn visits a vhost's bindings, by exchange and then by age. It skips a binding unless the scope shows both its
+// ends.
 func (w *walk) bindingsIn(v *vhost, sc Scope, filter BindingFilter, visit func(*binding)) {
 	walkIndex(w, v.bindingsTo(filter.Destination), filter.Source, func(b *binding) {
 		w.work += (len(b.key.key) + len(b.key.argumentID)) / bytesPerWork

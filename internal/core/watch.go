@@ -9,14 +9,14 @@ import (
 // keyName names a key that need not exist.
 type keyName struct{ vhost, key string }
 
-// interest is who watches and who waits for one name.
+// interest holds the clients that watch one key name (WATCH) or are blocked on it (BLPOP, XREAD BLOCK and the like).
 type interest struct {
 	name    keyName
 	watches int
 	version int64 // rises with each write
 
 	waiters  list.List // of *Waiter, longest waiting first
-	anyKinds int       // how many of them hear of a key that has gone
+	anyKinds int // how many of the waiters are also told when the key is deleted
 	serve    store.Task
 }
 
@@ -36,14 +36,14 @@ func (b *Broker) dropIfUnused(i *interest) {
 	}
 }
 
-// changed tells those who watch or wait for a key that it was written.
+// changed tells the clients that watch a key, or are blocked on it, that it was written.
 func (d *Destination) changed(tx *store.Tx) {
 	if i := d.wakeWaiters(tx); i != nil {
 		i.version++
 	}
 }
 
-// wake tells those who wait for a key that it may have something for them.
+// wake tells the clients that are blocked on a key that it may have something for them.
 func (d *Destination) wake(tx *store.Tx) { d.wakeWaiters(tx) }
 
 func (d *Destination) wakeWaiters(tx *store.Tx) *interest {
@@ -58,7 +58,7 @@ func (d *Destination) wakeWaiters(tx *store.Tx) *interest {
 
 // Watch notices writes to some keys, by any protocol. The zero value watches nothing.
 type Watch struct {
-	versions map[*interest]int64 // as they were when the watch began
+	versions map[*interest]int64 // each key's version when the watch began
 }
 
 // Watch adds a key to w.
@@ -92,14 +92,14 @@ func (s *Session) Unwatch(tx *store.Tx, w *Watch) (changed bool) {
 // Len returns how many keys w watches.
 func (w *Watch) Len() int { return len(w.versions) }
 
-// Waiter is a client that waits for any of some keys to have something for it.
+// Waiter is a client that is blocked until one of its keys has something for it.
 type Waiter struct {
-	// Kind is what a key must be for Retry to be called. AnyKind also hears of a key that has gone.
+	// Kind is what a key must be for Retry to be called. With AnyKind, Retry is also called when a key is deleted.
 	Kind Kind
-	// Retry runs after the command that changed a key, for the longest waiting first. It calls
-	// StopWaiting if it got what it wanted, and must not disturb any other waiter.
+	// Retry runs after the command that changed a key. The client that has waited longest goes first. Retry calls
+	// StopWaiting if it got what it wanted, and must not stop any other waiter.
 	Retry func(tx *store.Tx)
-	// Wants, unless nil, cheaply tells whether a key that exists may have anything for the client.
+	// Wants may be nil. It is a cheap test of whether an existing key may have anything for the client.
 	Wants func(d *Destination) bool
 
 	places map[*interest]*list.Element
@@ -133,7 +133,7 @@ func (s *Session) StopWaiting(w *Waiter) {
 	s.Unpin()
 }
 
-// servedAtOnce is how many clients that are blocked on a list are served in one batch, however full that is.
+// servedAtOnce is how many clients that are blocked on a list are served in one batch, even if the batch is full.
 const servedAtOnce = 128
 
 func (b *Broker) serveWaiters(tx *store.Tx, i *interest) {
@@ -167,7 +167,7 @@ func (w *Waiter) wants(d *Destination) bool {
 	return (w.Kind == AnyKind || w.Kind == d.Kind) && (w.Wants == nil || w.Wants(d))
 }
 
-// Pin says that the client relies on a timer or an engine, so that a dropped batch must end the session.
+// Pin says that the client depends on a timer or an engine, so that a dropped batch must end the session.
 func (s *Session) Pin() { s.pins++ }
 
 // Unpin undoes one Pin.
