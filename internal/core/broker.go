@@ -134,7 +134,8 @@ func Open(config Config) (*Broker, error) {
 	b := &Broker{config: config, sessions: map[*Session]struct{}{}, drained: make(chan struct{}, 1)}
 	b.budget, b.bulky = config.Limits.newBudget(), map[int64]bool{}
 	b.interests = map[keyName]*interest{}
-	if b.lock = config.Lock; b.lock == nil {
+	b.lock = config.Lock
+	if b.lock == nil {
 		if b.lock, err = lock.Acquire(config.Path, config.Role); err != nil {
 			return nil, err
 		}

@@ -164,7 +164,8 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 		info.Source, info.Kind = c.subscription[0].source.name, exchangeKind
 		return info
 	}
-	if info.Source, info.Kind = c.from.name, c.from.Kind; c.reader != nil {
+	info.Source, info.Kind = c.from.name, c.from.Kind
+	if c.reader != nil {
 		info.Lag = new(c.reader.Lag(tx))
 	} else {
 		info.Standby = c.from.Queue.StandsBy(c.taker)

@@ -187,7 +187,8 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.MessageRow) {
 	}
 	if c.tracksAcks() {
 		ch.unsettled.put(ch.lastTag, c.outstanding(tx, r))
-		if c.holding++; c.Tag != "" {
+		c.holding++
+		if c.Tag != "" {
 			ch.consumed++
 		}
 		if c.ackTimeout > 0 {
@@ -202,7 +203,8 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.MessageRow) {
 	}
 	ch.receiver.Deliver(tx, &ch.delivery)
 	ch.delivery = Delivery{}
-	if c.delivered++; c.delivered == c.options.Count {
+	c.delivered++
+	if c.delivered == c.options.Count {
 		c.end(tx, nil)
 	}
 }

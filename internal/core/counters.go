@@ -47,7 +47,8 @@ func (d *Destination) traffic() *store.Traffic {
 // countPublished notes a message that the session's client has published.
 func (s *Session) countPublished(tx *store.Tx, routed bool) {
 	s.published++
-	if tx.Count(nil, store.Published); !routed {
+	tx.Count(nil, store.Published)
+	if !routed {
 		tx.Count(nil, store.Unroutable)
 	}
 }

@@ -262,7 +262,8 @@ func (s *Session) DeleteForward(tx *store.Tx, name string) error {
 	if f == nil {
 		return fault.New(message.ErrNotFound, "no forwarding rule named %.255q", name)
 	}
-	if s.broker.forwards.remove(tx, f); f.source.Stream != nil {
+	s.broker.forwards.remove(tx, f)
+	if f.source.Stream != nil {
 		_ = f.source.Stream.DeleteOffset(tx, f.consumer()) // a client may have deleted the offset, or be reading under its name
 	}
 	return nil
@@ -387,8 +388,10 @@ const errorSaveInterval = 3600_000
 func (b *Broker) ReportLink(id int64, failure error) error {
 	return b.onRule(id, func(tx *store.Tx, f *forward) error {
 		news := f.up || f.failure == "" || tx.Wall()/errorSaveInterval != f.failureAt/errorSaveInterval
-		if f.up = failure == nil; !f.up {
-			if f.failure, f.failureAt = failure.Error(), tx.Wall(); news {
+		f.up = failure == nil
+		if !f.up {
+			f.failure, f.failureAt = failure.Error(), tx.Wall()
+			if news {
 				f.save(tx)
 			}
 		}

@@ -16,7 +16,8 @@ var (
 // loadFrozen tells the engines whether the file is a frozen snapshot, in which nothing expires or is trimmed.
 func (b *Broker) loadFrozen(tx *store.Tx) {
 	var nextID int64
-	if tx.Frozen = tx.Get(selectFrozen, []any{&nextID}); tx.Frozen {
+	tx.Frozen = tx.Get(selectFrozen, []any{&nextID})
+	if tx.Frozen {
 		b.schedule.Hold(tx, nextID)
 	}
 	// A command does not warn, since it would do so on every run. 'coney status' shows the alarm.

@@ -36,7 +36,8 @@ func (x *globIndex) add(pattern string) {
 // remove removes a pattern that was added.
 func (x *globIndex) remove(pattern string) {
 	prefix := prefixOf(pattern)
-	if delete(x.byPrefix[prefix], pattern); len(x.byPrefix[prefix]) == 0 {
+	delete(x.byPrefix[prefix], pattern)
+	if len(x.byPrefix[prefix]) == 0 {
 		delete(x.byPrefix, prefix)
 		x.ofLength[len(prefix)]--
 	}

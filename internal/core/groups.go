@@ -112,7 +112,8 @@ func (s *Session) Pending(tx *store.Tx, name, group string, options PendingOptio
 	}
 	var member *stream.Member
 	if options.Consumer != "" {
-		if member = g.Member(options.Consumer); member == nil {
+		member = g.Member(options.Consumer)
+		if member == nil {
 			return nil, fault.New(message.ErrNotFound, "group %q has no consumer named %.255q", group, options.Consumer)
 		}
 	}

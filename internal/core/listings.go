@@ -116,7 +116,8 @@ func orMissing[T any](listing Listing[T], name string, missing error) Listing[T]
 	found := name == ""
 	return func(tx *store.Tx, s *Session) ([]Item[T], bool, error) {
 		items, more, err := listing(tx, s)
-		if found = found || len(items) > 0; err == nil && !more && !found {
+		found = found || len(items) > 0
+		if err == nil && !more && !found {
 			err = missing
 		}
 		return items, more, err

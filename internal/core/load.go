@@ -116,7 +116,8 @@ func (b *Broker) loadDestinations(tx *store.Tx, vhosts map[int64]*vhost, restart
 		switch row.Kind {
 		case QueueKind:
 			var options queue.Options
-			if options, err = option.FromJSON[queue.Options](row.Options); err == nil {
+			options, err = option.FromJSON[queue.Options](row.Options)
+			if err == nil {
 				var q *queue.Queue
 				q, err = queue.New(tx, d.id, d.name, options, queueHost{d})
 				d.setQueue(q)
@@ -165,7 +166,8 @@ func (b *Broker) loadBindings(tx *store.Tx) {
 		arguments, err := codec.DecodeTable(row.Arguments, row.ArgumentTypes)
 		if err == nil && source != nil && (destination != nil || next != nil) {
 			loaded := newBinding(source, destination, next, row.Key, arguments)
-			if loaded.id = row.ID; loaded.add() == nil {
+			loaded.id = row.ID
+			if loaded.add() == nil {
 				continue
 			}
 		}

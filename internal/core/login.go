@@ -202,7 +202,8 @@ func (s *Session) armDeadline(tx *store.Tx) {
 	} else if !s.Local && s.RequireLogin() != nil {
 		due, cause = tx.Now()+s.broker.config.Limits.LoginTimeout.Milliseconds(), "the client did not log in in time"
 	}
-	if tx.Cancel(&s.deadline); due != 0 {
+	tx.Cancel(&s.deadline)
+	if due != 0 {
 		s.deadline.Do = func(tx *store.Tx) { s.End(tx, fault.New(message.ErrClosed, "%s", cause)) }
 		tx.At(&s.deadline, due)
 	}

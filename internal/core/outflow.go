@@ -65,7 +65,8 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 		}
 		// A queue gets its identity only now, so that devices which start from copies of one prepared file get
 		// different ones.
-		if f.outflow = o; f.identity == "" && f.source.Queue != nil {
+		f.outflow = o
+		if f.identity == "" && f.source.Queue != nil {
 			f.identity = SparseOrigin + store.NewIdentity()
 			f.save(tx)
 		}
@@ -120,7 +121,8 @@ func (o *Outflow) keepOrigins(tx *store.Tx, unsent []Outgoing) {
 // Close ends the consumer. The unconfirmed messages return to their source.
 func (o *Outflow) Close() {
 	_ = o.broker.onLoop(func(tx *store.Tx) { // if that fails, the session has ended anyway
-		if o.session.Close(tx); o.rule.outflow == o {
+		o.session.Close(tx)
+		if o.rule.outflow == o {
 			o.rule.outflow = nil
 		}
 	})

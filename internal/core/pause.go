@@ -20,7 +20,8 @@ var (
 func (b *Broker) Pause(ctx context.Context) (work string, err error) {
 	var found string
 	err = b.Do(ctx, func(tx *store.Tx) error {
-		if found = b.workAhead(tx); found == "" {
+		found = b.workAhead(tx)
+		if found == "" {
 			tx.Exec(savePaused, tx.Wall())
 		}
 		return nil
@@ -56,7 +57,8 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 // resume reports whether the last server paused. A server ends the pause. A command leaves it for the next server.
 func (b *Broker) resume(tx *store.Tx) (paused bool) {
 	var since int64
-	if paused = tx.Get(selectPaused, []any{&since}); paused && b.config.Role != lock.Command {
+	paused = tx.Get(selectPaused, []any{&since})
+	if paused && b.config.Role != lock.Command {
 		tx.Exec(deletePaused)
 	}
 	return paused

@@ -243,7 +243,8 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 	}
 	p.refuse(tx)
 	p.receipt.Duplicate = repeats > 0 && fresh == 0
-	if p.receipt.Appended = streams == 1; !p.receipt.Appended {
+	p.receipt.Appended = streams == 1
+	if !p.receipt.Appended {
 		p.receipt.Offset, p.receipt.ID = 0, message.ID{}
 	}
 	if !p.receipt.Duplicate {

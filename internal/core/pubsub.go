@@ -64,7 +64,8 @@ func (p *pubSub) attach(b *Broker) {
 }
 
 func (p *pubSub) Match(into []*binding, key string, headers message.Table) []*binding {
-	if into = p.Table.Match(into, key, headers); p.listeners[ChannelTopic][key] != nil {
+	into = p.Table.Match(into, key, headers)
+	if p.listeners[ChannelTopic][key] != nil {
 		return append(into, &p.binding)
 	}
 	for range p.patterns.matching(key) {
@@ -141,7 +142,8 @@ func (s *Session) StopListening(l Listener, topic Topic) {
 		return
 	}
 	s.topics--
-	if delete(named[topic.Name], l); len(named[topic.Name]) == 0 {
+	delete(named[topic.Name], l)
+	if len(named[topic.Name]) == 0 {
 		delete(named, topic.Name)
 		if topic.Kind == PatternTopic {
 			s.broker.pubSub.patterns.remove(topic.Name)
@@ -176,7 +178,8 @@ func (s *Session) Broadcast(tx *store.Tx, topic Topic, body []byte) (heard int, 
 		return 0, err
 	}
 	p, m := &s.broker.pubSub, &message.Message{Exchange: pubSubExchange, Key: topic.Name, Body: body}
-	switch p.heard = 0; {
+	p.heard = 0
+	switch {
 	case topic.Kind == ShardTopic:
 		p.tell(tx, topic, m)
 	case len(m.Key) > codec.MaxShortText: // too long for a routing key

@@ -45,7 +45,8 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if err := s.checkPut(m, put); err != nil {
 		return err
 	}
-	if into.receipt.Routed, into.entrance = true, d.id; d.Queue != nil {
+	into.receipt.Routed, into.entrance = true, d.id
+	if d.Queue != nil {
 		into.vhost = d.vhost // a stream keeps the message itself, so only a put to a queue is recorded
 	}
 	if put.Origin != nil && (d.Stream != nil && d.Stream.IsOwn(tx, put.Origin) || s.broker.origins.has(tx, d.id, put.Origin)) {
@@ -93,7 +94,8 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 		return nil
 	}
 	if put.Origin != nil {
-		if into.entrance = x.id; s.broker.origins.has(tx, x.id, put.Origin) {
+		into.entrance = x.id
+		if s.broker.origins.has(tx, x.id, put.Origin) {
 			into.receipt = Receipt{Routed: true, Duplicate: true}
 			return nil
 		}

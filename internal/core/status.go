@@ -96,7 +96,8 @@ func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 	}
 	for _, f := range b.forwards.rules {
 		info := f.describe(tx)
-		if status.Forwards, status.ForwardLag = status.Forwards+1, status.ForwardLag+info.Lag; info.State == "down" {
+		status.Forwards, status.ForwardLag = status.Forwards+1, status.ForwardLag+info.Lag
+		if info.State == "down" {
 			status.ForwardsDown++
 		}
 	}

@@ -39,7 +39,8 @@ func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consu
 	c := ch.newConsumer(tag, nil, ConsumeOptions{Count: options.Count})
 	for _, key := range keys {
 		b := &binding{source: x, key: bindingKey{key: key}, subscriber: c}
-		if err = checkRouting(key, options.Headers); err == nil {
+		err = checkRouting(key, options.Headers)
+		if err == nil {
 			err = x.table.Add(b, key, options.Headers)
 		}
 		if err != nil {

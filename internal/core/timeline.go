@@ -59,7 +59,8 @@ func (s *Session) Timeline(tx *store.Tx, t *Timeline) error {
 		return noDestination(StreamKind, t.Name)
 	}
 	for n := 0; t.at < t.until; n++ {
-		if tx.ChargeTime(); n == spansPerBatch || n > 0 && tx.BatchFull() {
+		tx.ChargeTime()
+		if n == spansPerBatch || n > 0 && tx.BatchFull() {
 			return ErrNotYet
 		}
 		end := min(t.at+t.step, t.until)
@@ -88,7 +89,8 @@ func (t *Timeline) begin(tx *store.Tx, d *Destination) error {
 	t.at, t.until = cmp.Or(o.Since, oldest).UnixMilli(), cmp.Or(o.Until, newest.Add(time.Millisecond)).UnixMilli()
 	spans := int64(pageSize(cmp.Or(o.Count, defaultSpans)))
 	t.step = (t.until - t.at + spans - 1) / spans
-	if t.offset = d.Stream.Resolve(tx, stream.First()); !o.Since.IsZero() {
+	t.offset = d.Stream.Resolve(tx, stream.First())
+	if !o.Since.IsZero() {
 		t.offset = d.Stream.Resolve(tx, stream.AtTime(o.Since))
 	}
 	return nil

@@ -56,7 +56,8 @@ func walkIndex[T indexed](w *walk, x *index[T], name string, visit func(T)) {
 		w.from = indexKey{name: name}
 	}
 	for thing := range x.from(w.from) {
-		if w.from = thing.indexKey(); name != "" && w.from.name != name || !w.proceed() {
+		w.from = thing.indexKey()
+		if name != "" && w.from.name != name || !w.proceed() {
 			return
 		}
 		visit(thing)
@@ -70,7 +71,8 @@ func walkIndex[T indexed](w *walk, x *index[T], name string, visit func(T)) {
 // inTurn runs the parts of a walk one after another. Each part has at most one walkIndex.
 func (w *walk) inTurn(parts ...func()) {
 	for ; w.part < len(parts); w.part++ {
-		if parts[w.part](); w.paused {
+		parts[w.part]()
+		if w.paused {
 			return
 		}
 		w.from = indexKey{}

@@ -16,7 +16,7 @@ type interest struct {
 	version int64 // rises with each write
 
 	waiters  list.List // of *Waiter, longest waiting first
-	anyKinds int // how many of the waiters are also told when the key is deleted
+	anyKinds int       // how many of the waiters are also told when the key is deleted
 	serve    store.Task
 }
 
@@ -148,7 +148,8 @@ func (b *Broker) serveWaiters(tx *store.Tx, i *interest) {
 			return
 		}
 		w, _ := place.Value.(*Waiter)
-		if place = place.Next(); w.wants(d) {
+		place = place.Next()
+		if w.wants(d) {
 			w.Retry(tx)
 			tx.Charge(1, 0)
 			tx.ChargeTime()
