@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -90,7 +91,7 @@ func TestTheConnectionLimitSparesPrivilegedPeers(t *testing.T) {
 func (b *testBroker) requireLogin() {
 	b.t.Helper()
 	must(b.t, b.Call(b.t.Context(), core.Peer{Privileged: true}, core.DefaultVhost, func(tx *store.Tx, s *core.Session) error {
-		return s.AddUser(tx, "ann", nil, core.Role{})
+		return s.AddUser(tx, "ann", nil, auth.Role{})
 	}))
 }
 
