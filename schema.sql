@@ -1,10 +1,10 @@
 -- The coney file, format 2 (PRAGMA application_id is 0x636f6e79, "cony"; user_version is the format).
 --
 -- Read it through the views, which keep their names and columns in every release. The tables are
--- the broker's own: change nothing in them, and never write while a broker has the file.
+-- internal to the broker: change nothing in them, and never write while a broker has the file open.
 --
--- Times are Unix milliseconds. A "steady" time is on the broker's own clock, which does not follow
--- when the wall clock is stepped; deadlines use it. It is the wall time plus the skew of the moment.
+-- Times are Unix milliseconds. Deadlines are "steady" times, on a clock that does not jump when the
+-- wall clock is set. A steady time is the wall time plus the skew, which changes to cancel each jump.
 --
 -- A "key" packs an owner (18 bits) and a position (45 bits) as (owner << 45) + position, so that the
 -- rows of one queue or stream lie together, in order, with no index. Every other id comes from
@@ -14,7 +14,7 @@
 
 CREATE TABLE meta ( -- exactly one row
   id       INTEGER PRIMARY KEY CHECK (id = 1),
-  identity TEXT NOT NULL,    -- random; tells this file from every other
+  identity TEXT NOT NULL,    -- random; identifies this file
   next_id  INTEGER NOT NULL, -- the next id to give out
   clock    INTEGER NOT NULL, -- the wall time when this row was last written
   skew     INTEGER NOT NULL  -- steady time minus wall time at that moment
@@ -22,7 +22,7 @@ CREATE TABLE meta ( -- exactly one row
 
 CREATE TABLE garbage ( -- rows that no longer count, and are being deleted a slice at a time
   id    INTEGER PRIMARY KEY,
-  heap  TEXT NOT NULL,    -- the table that holds them
+  heap  TEXT NOT NULL,    -- the name of their table
   first INTEGER NOT NULL, -- their keys or their parents' ids, first to last inclusive
   last  INTEGER NOT NULL
 ) STRICT;
@@ -32,7 +32,7 @@ CREATE TABLE deleted ( -- destinations and exchanges that no longer count, and w
   last  INTEGER NOT NULL
 ) STRICT;
 
-CREATE TABLE deleted_vhost ( -- the same for all the destinations and exchanges of a vhost, whose own row is gone
+CREATE TABLE deleted_vhost ( -- a deleted vhost whose destinations and exchanges are still being removed
   id INTEGER PRIMARY KEY
 ) STRICT;
 
@@ -46,7 +46,7 @@ CREATE TABLE exchange ( -- the default exchange, whose name is empty, has no row
   vhost_id INTEGER NOT NULL,
   name     TEXT NOT NULL,
   options  TEXT NOT NULL, -- JSON, named as in the line protocol
-  arguments TEXT NOT NULL DEFAULT '{}' -- JSON: those that it was declared with over AMQP; only options have an effect
+  arguments TEXT NOT NULL DEFAULT '{}' -- JSON: as declared over AMQP; only options have an effect
 ) STRICT;
 
 CREATE TABLE destination ( -- a queue, a stream or a list; they share the names of a vhost
@@ -81,7 +81,7 @@ CREATE TABLE lane ( -- the messages of one priority in one queue
   owner       INTEGER PRIMARY KEY,
   queue_id    INTEGER NOT NULL,
   priority    INTEGER NOT NULL,
-  head        INTEGER NOT NULL, -- below this position, only what a delivery row covers still counts
+  head        INTEGER NOT NULL, -- a message below this position counts only if a delivery row covers it
   tail        INTEGER NOT NULL, -- the counters cover head to tail - 1; later rows are counted at start
   stale_below INTEGER NOT NULL, -- a transient message below this position was lost in a restart
   doubt_below INTEGER NOT NULL, -- a message below this position may have been delivered, even with no delivery row
@@ -95,8 +95,8 @@ CREATE TABLE message ( -- a message in a queue; an acknowledgement deletes it
   key         INTEGER PRIMARY KEY, -- (lane.owner << 45) + position
   time        INTEGER NOT NULL,    -- when it joined the queue
   checksum    INTEGER NOT NULL,    -- CRC-32C of the time and the columns from flags to the end
-  skew        INTEGER NOT NULL DEFAULT 0, -- added to time, the steady time from which its TTL runs; a retry keeps that
-  deliveries  INTEGER NOT NULL DEFAULT 0, -- before it got this position; a retry gives a new one
+  skew        INTEGER NOT NULL DEFAULT 0, -- time + skew is the steady time from which its TTL runs, also after a retry
+  deliveries  INTEGER NOT NULL DEFAULT 0, -- how many it had before it got this position; a retry can move it
   flags       INTEGER NOT NULL,    -- 1: transient; 2: the body is a field list; 4: the routing key is the queue's name
   exchange    TEXT,                -- NULL: the default exchange
   routing_key TEXT,                -- NULL: empty, or see flag 4
@@ -105,14 +105,14 @@ CREATE TABLE message ( -- a message in a queue; an acknowledgement deletes it
   body        BLOB NOT NULL
 ) STRICT;
 
-CREATE TABLE delivery ( -- a run of a queue's messages that were delivered or wait in place; those acknowledged since are gone from message
-  key        INTEGER PRIMARY KEY, -- of the first
+CREATE TABLE delivery ( -- a run of a queue's messages that were delivered or are held back; acknowledged ones are deleted from message
+  key        INTEGER PRIMARY KEY, -- of the first message
   last_key   INTEGER NOT NULL,
   consumer   TEXT,                -- NULL: no consumer holds them
-  time       INTEGER NOT NULL,    -- of the last delivery, or of what made them wait
+  time       INTEGER NOT NULL,    -- of the last delivery, or when they were held back
   deliveries INTEGER NOT NULL,    -- how many attempts each has had
   state      TEXT                 -- NULL; 'doubted': a consumer may have made an attempt that was not counted;
-                                  -- 'retry': they wait for one; or why they died, if they wait to leave as dead letters
+                                  -- 'retry': they wait for a retry; else the reason why they wait to be dead-lettered
 ) STRICT;
 
 CREATE TABLE delayed ( -- a message that waits for its time; the columns from time to body are those of message
@@ -134,7 +134,7 @@ CREATE INDEX delayed_by_due ON delayed (due /* finds what is due next */);
 CREATE INDEX delayed_by_target ON delayed (target_id /* lists and drops the messages of one target */);
 CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;
 
-CREATE TABLE delayed_count ( -- how many rows of delayed a target has; none with a count of 0
+CREATE TABLE delayed_count ( -- how many delayed messages a target has; no row means 0
   target_id INTEGER PRIMARY KEY,
   count     INTEGER NOT NULL
 ) STRICT;
@@ -142,7 +142,7 @@ CREATE TABLE delayed_count ( -- how many rows of delayed a target has; none with
 CREATE TABLE stream ( -- the counters of a stream, as of next_offset; later entries are counted at start
   id             INTEGER PRIMARY KEY, -- destination.id
   owner          INTEGER NOT NULL,
-  identity       TEXT NOT NULL,    -- random; tells this stream from any other of the same name
+  identity       TEXT NOT NULL,    -- random; differs between two streams of the same name
   first_offset   INTEGER NOT NULL, -- entries below it no longer count
   next_offset    INTEGER NOT NULL,
   length         INTEGER NOT NULL,
@@ -150,10 +150,10 @@ CREATE TABLE stream ( -- the counters of a stream, as of next_offset; later entr
   segments       INTEGER NOT NULL,
   entries_added  INTEGER NOT NULL,
   last_id        TEXT NOT NULL,    -- the highest id given out, as ms-seq
-  max_deleted_id TEXT NOT NULL     -- the highest id deleted by itself rather than trimmed
+  max_deleted_id TEXT NOT NULL     -- the highest id that XDEL or the like has deleted; not by trimming
 ) STRICT;
 
-CREATE TABLE segment ( -- a run of a stream's entries; retention drops whole segments, and times never fall within one
+CREATE TABLE segment ( -- a run of a stream's entries; retention drops whole segments, and within one, times never go back
   key         INTEGER PRIMARY KEY, -- of the first entry that it had
   next_offset INTEGER NOT NULL,    -- one past its last entry
   count       INTEGER NOT NULL,
@@ -176,16 +176,16 @@ CREATE TABLE entry ( -- an entry in a stream; the columns without a comment are 
   routing_key TEXT,
   properties  TEXT,
   headers     TEXT,
-  origin        TEXT,    -- these four are NULL unless it was merged, imported or forwarded: the name of where it was first stored,
-  origin_stream TEXT,    -- the identity of what it was read from, then @ and its era.name if it had one,
-  origin_offset INTEGER, -- its place there,
-  origin_time   INTEGER, -- and when it was stored there
+  origin        TEXT,    -- these four are NULL unless it was merged, imported or forwarded; the device or file that first stored it
+  origin_stream TEXT,    -- the identity of its first queue or stream, then @ and the era.name if there is one
+  origin_offset INTEGER, -- its offset there
+  origin_time   INTEGER, -- when it was stored there
   body        BLOB NOT NULL
 ) STRICT;
 
 CREATE TABLE era ( -- a run of rows that one copy of this file added in one boot, to a stream or to a lane that is forwarded
-  key  INTEGER PRIMARY KEY, -- of the first; the run ends where the owner's next one starts
-  name TEXT NOT NULL        -- tells them from those that another copy has added at the same positions
+  key  INTEGER PRIMARY KEY, -- of the first row; the run ends where the owner's next era starts
+  name TEXT NOT NULL        -- differs from that of rows which another copy has added at the same positions
 ) STRICT;
 
 CREATE TABLE consumer_offset ( -- where a named consumer of a stream resumes
@@ -211,7 +211,7 @@ CREATE TABLE group_member (
   pending  INTEGER NOT NULL,
   seen     INTEGER NOT NULL, -- steady time of its last request
   active   INTEGER NOT NULL, -- steady time when it last got an entry; -1: never
-  unnamed  INTEGER NOT NULL  -- 1: the broker named it, and it goes with its connection
+  unnamed  INTEGER NOT NULL  -- 1: the broker named it, and deletes it when its connection closes
 ) STRICT;
 
 CREATE TABLE group_pending ( -- a run of entries that a group handed out and that are not acknowledged
@@ -227,13 +227,13 @@ CREATE UNIQUE INDEX group_pending_by_id ON group_pending (group_id, last_id /* f
 CREATE INDEX group_pending_by_member ON group_pending (group_id, member_id, last_id /* rereads a member's entries */);
 CREATE INDEX group_pending_by_age ON group_pending (group_id, delivered, turn, last_id /* finds the longest idle */);
 
-CREATE TABLE idempotence ( -- how a stream treats XADD IDMP; a stream that has never had one has no row
+CREATE TABLE idempotence ( -- how a stream treats XADD IDMP; a stream that has never had such an XADD has no row
   stream_id    INTEGER PRIMARY KEY,
-  scope        INTEGER NOT NULL, -- of its tokens; it changes when they are forgotten
+  scope        INTEGER NOT NULL, -- the id in entry_token.scope; a new id forgets all the tokens
   seconds      INTEGER NOT NULL, -- how long a token counts
   per_producer INTEGER NOT NULL, -- how many of one producer's tokens are kept
   added        INTEGER NOT NULL, -- entries that came with a token
-  duplicates   INTEGER NOT NULL  -- entries that were turned away
+  duplicates   INTEGER NOT NULL  -- entries that were dropped as duplicates
 ) STRICT;
 
 CREATE TABLE entry_token ( -- a producer's own name for an entry that it added
@@ -283,12 +283,12 @@ CREATE TABLE producer ( -- how far a publisher that numbers its messages has got
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX producer_by_expiry ON producer (expires /* finds the expired */);
 
-CREATE TABLE origin_run ( -- consecutive messages of one origin that a target has had; they are dropped if they come again
+CREATE TABLE origin_run ( -- consecutive messages of one origin that a target has received; repeats are dropped
   target_id INTEGER NOT NULL, -- a destination or an exchange
-  stream    TEXT NOT NULL,    -- as entry.origin_stream; it starts with ~ if its offsets may skip, as an era's do; a row without the era covers all of them
+  stream    TEXT NOT NULL,    -- as entry.origin_stream, after a ~ if its offsets may have gaps, as an era's do; without an era it covers all eras
   first     INTEGER NOT NULL, -- offsets, inclusive
   last      INTEGER NOT NULL,
-  time      INTEGER NOT NULL, -- the latest original time among them; a later one is a new message at an old offset
+  time      INTEGER NOT NULL, -- their latest original time; a message with a later time is new, even at one of these offsets
   name      TEXT NOT NULL,    -- as entry.origin
   PRIMARY KEY (target_id, stream, first)
 ) STRICT, WITHOUT ROWID;
@@ -298,7 +298,7 @@ CREATE TABLE forward ( -- a rule that sends a queue or a stream to another broke
   source_id  INTEGER NOT NULL, -- a destination
   url        TEXT NOT NULL,    -- without the password
   options    TEXT NOT NULL,    -- JSON, named as in the line protocol
-  identity   TEXT NOT NULL,    -- of a queue, as the far side's origin_stream; empty until the first link
+  identity   TEXT NOT NULL,    -- for a queue, what the remote broker stores as origin_stream; empty until the first link
   error      TEXT NOT NULL,    -- the last failure, or empty
   error_time INTEGER NOT NULL
 ) STRICT;
@@ -308,8 +308,8 @@ CREATE TABLE forward_login ( -- a credential, which a snapshot leaves out
   password   TEXT NOT NULL
 ) STRICT;
 
-CREATE TABLE door ( -- one row from the first user on; a snapshot leaves out this table and the next three
-  shut INTEGER NOT NULL -- since this time, no client is let in without logging in
+CREATE TABLE door ( -- has a row once a user has been added; a snapshot leaves out this table and the next three
+  shut INTEGER NOT NULL -- since this time, every client must log in
 ) STRICT;
 
 CREATE TABLE user (
@@ -319,7 +319,7 @@ CREATE TABLE user (
   tags          TEXT NOT NULL  -- separated by spaces; "administrator" has all rights
 ) STRICT;
 
-CREATE TABLE permission ( -- what a user may do in a vhost; without a row it cannot enter
+CREATE TABLE permission ( -- what a user may do in a vhost; without a row it has no access
   user_id   INTEGER NOT NULL,
   vhost_id  INTEGER NOT NULL,
   configure TEXT NOT NULL, -- each is a regular expression that is searched for in a name; empty: none
@@ -337,7 +337,7 @@ CREATE TABLE token ( -- another way to log in as a user
   expires INTEGER NOT NULL  -- steady time; 0: never
 ) STRICT;
 
-CREATE TABLE paused ( -- one row after a server has left for want of clients; its next start keeps what is transient
+CREATE TABLE paused ( -- has a row after an idle server has exited; the next start then keeps what is transient
   id   INTEGER PRIMARY KEY CHECK (id = 1),
   time INTEGER NOT NULL
 ) STRICT;
@@ -348,9 +348,9 @@ CREATE TABLE frozen ( -- a snapshot has one row until it is thawed; meanwhile no
   next_id INTEGER NOT NULL  -- delayed messages with lower ids stay delayed
 ) STRICT;
 
-CREATE TABLE replica ( -- the file of a cluster's member has one row, and then cannot be opened for writing by itself
+CREATE TABLE replica ( -- the file of a cluster's member has one row, and then only its node may write to it
   id        INTEGER PRIMARY KEY CHECK (id = 1),
-  node      INTEGER NOT NULL, -- random; tells this node from any other that has had its name
+  node      INTEGER NOT NULL, -- random; differs between two nodes of the same name
   name      TEXT NOT NULL,
   log_index INTEGER NOT NULL, -- the last entry of the cluster's log whose writes the file holds
   log_term  INTEGER NOT NULL
@@ -360,7 +360,7 @@ CREATE TABLE replica ( -- the file of a cluster's member has one row, and then c
 -- number. json is the body if that is JSON, else NULL. CROSS JOIN fixes the order of a join, so
 -- that selecting one queue or stream reads only its rows.
 
-CREATE VIEW live_destination AS -- this and the next are for the other views, and are the broker's own like the tables
+CREATE VIEW live_destination AS -- this view and the next serve the other views, and are internal like the tables
 SELECT * FROM destination d WHERE d.vhost_id NOT IN (SELECT id FROM deleted_vhost)
   AND d.id > coalesce((SELECT last FROM deleted WHERE first <= d.id ORDER BY first DESC LIMIT 1), 0);
 
@@ -426,7 +426,7 @@ SELECT v.name AS vhost, d.name, s.first_offset,
   coalesce((SELECT count FROM delayed_count WHERE target_id = d.id), 0) AS delayed
 FROM live_destination d JOIN vhost v ON v.id = d.vhost_id JOIN stream s ON s.id = d.id;
 
-CREATE VIEW stream_entries AS -- a condition on seek jumps into a stream, where one on offset or time reads all of it
+CREATE VIEW stream_entries AS -- a condition on seek jumps into a stream; one on offset or time reads the whole stream
 SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
   printf('%u-%u', coalesce(e.id_ms, e.time), e.id_seq) AS id,
   strftime('%Y-%m-%d %H:%M:%f', e.time / 1000.0, 'unixepoch') AS time, e.time AS time_ms,
@@ -451,7 +451,7 @@ SELECT v.name AS vhost, d.name AS list, (r.value ->> 0) + abs(i.key - (r.value -
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN list l ON l.id = d.id CROSS JOIN json_each(l.runs) r
 CROSS JOIN list_item i ON i.key BETWEEN min(r.value ->> 1, r.value ->> 2) AND max(r.value ->> 1, r.value ->> 2);
 
-CREATE VIEW consumer_offsets AS -- offset is the next one that the consumer will get
+CREATE VIEW consumer_offsets AS -- offset is that of the next entry that the consumer will get
 SELECT s.vhost, s.name AS stream, o.name AS consumer, o.next_offset AS offset,
   s.next_offset - max(o.next_offset, s.first_offset) AS lag
 FROM consumer_offset o JOIN live_destination d ON d.id = o.stream_id JOIN vhost v ON v.id = d.vhost_id

@@ -69,7 +69,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		// Close the source's connections first. All of a process's connections share one mapping of the -shm file, and
 		// the mapping is read-only if a read-only connection opened it.
 		if how.source != nil {
-			if err := how.source.Rest(); err != nil {
+			if err := how.source.Release(); err != nil {
 				return err
 			}
 		}

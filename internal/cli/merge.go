@@ -49,7 +49,7 @@ func runMerge(c *cli.Context) (err error) {
 			return asInterrupted(err)
 		}
 		sources = append(sources, replay.Source{File: f, Origin: cmp.Or(c.String("origin"), stem(path))})
-		if err := f.Rest(); err != nil {
+		if err := f.Release(); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,7 @@
 package format
 
-// migrations[n] turns the tables of a file of format n+1 into those of the next. A released one never changes.
-// CONTRIBUTING.md says how to add one.
+// migrations[n] turns the tables of a file of format n+1 into those of the next. A released migration never
+// changes. CONTRIBUTING.md says how to add one.
 var migrations = [...]string{
 	`CREATE TABLE deleted ( -- destinations and exchanges that no longer count, and whose rows are being removed a slice at a time
   first INTEGER PRIMARY KEY, -- their ids, first to last inclusive; ranges do not overlap

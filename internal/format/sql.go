@@ -50,7 +50,7 @@ var macros = [...]struct{ name, sql string }{
 // needs brackets if it has an operator. Expand panics on an unknown name, so sql must not come from a user.
 func Expand(sql string) string {
 	for {
-		// The last macro has no other among its arguments.
+		// Expanding from the end means that the arguments hold no macro any more.
 		start := strings.LastIndexByte(sql, '$')
 		if start < 0 {
 			return sql

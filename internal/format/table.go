@@ -9,7 +9,8 @@ type Table struct {
 	Access Access
 	// ID is the column that holds the row's id from meta.next_id, by which its children refer to it.
 	ID string
-	// Parents are the rows that a row belongs to. It is deleted, or left out of a snapshot, with any of them.
+	// Parents are the rows that a row belongs to. A snapshot leaves a row out with any of its parents, and
+	// recover drops a row whose parent is missing.
 	Parents []Parent
 	// OutlivesParents says that a row stays until it expires, so a missing parent is not damage.
 	OutlivesParents bool
@@ -18,7 +19,7 @@ type Table struct {
 
 	// Owner is SQL for the owner id that a row stands for, in the tables lane, stream and list.
 	Owner string
-	// KeyedBy is set if the column key holds a [Key]. It names the tables that have those keys' owners.
+	// KeyedBy is set if the column key holds a [Key]. It names the tables whose Owner those keys may have.
 	KeyedBy []string
 	// Sweep is set for a swept table: one whose rows are listed in garbage, and then deleted a slice at a time.
 	Sweep Sweep

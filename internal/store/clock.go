@@ -3,15 +3,16 @@ package store
 import "time"
 
 const (
-	// stepTolerance is how far the wall clock may part from elapsed time before that counts as a step.
+	// stepTolerance is how far the wall clock may differ from the elapsed time before that counts as a step of the
+	// clock.
 	stepTolerance = 2000
-	// longestPlausibleStop is a year. A longer gap between two runs is taken for a wrong clock.
+	// longestPlausibleStop is a year. If the broker seems to have been stopped for longer, the clock is assumed to be
+	// wrong.
 	longestPlausibleStop = 366 * 24 * 3600 * 1000
 )
 
-// clock gives each batch one wall time, which is stored and shown, and one steady time, which
-// deadlines use. Steady time is wall time plus a skew that absorbs every step of the wall clock.
-// All are in milliseconds.
+// clock gives each batch two times, in milliseconds. The wall time is stored and shown. The steady time is for
+// deadlines: it is the wall time plus a skew, which changes to cancel every step of the wall clock.
 type clock struct {
 	source       func() time.Time
 	read         time.Time // when wall was read, on the monotonic clock
@@ -19,7 +20,7 @@ type clock struct {
 	skew         int64
 }
 
-// Now returns the batch's steady time. It never falls, and follows no step of the wall clock.
+// Now returns the batch's steady time. It never goes back, and does not jump when the wall clock is set.
 func (tx *Tx) Now() int64 { return tx.clock.steady }
 
 // Wall returns the batch's time as Unix milliseconds.
@@ -42,8 +43,8 @@ func (tx *Tx) readClock() {
 	c.read, c.wall, c.steady = now, wall, max(c.steady, wall+c.skew)
 }
 
-// resume starts the clock from what the last run saved. The time between the runs counts only if
-// it is believable.
+// resume starts the clock from what the last run saved. The time between the runs counts only if it is between zero and
+// longestPlausibleStop.
 func (c *clock) resume(savedWall, savedSkew int64) {
 	c.read, c.wall, c.skew = time.Now(), c.source().UnixMilli(), savedSkew
 	stop := c.wall - savedWall

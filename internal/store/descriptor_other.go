@@ -4,8 +4,8 @@ package store
 
 import "errors"
 
-// On this system a file that SQLite has open can be neither deleted nor renamed, so its place is never
-// checked, and only descriptorsOf is called.
+// On this system a file that SQLite has open can be neither deleted nor renamed. So the paths are never checked, and
+// only descriptorsOf is called.
 
 type descriptor struct{}
 
@@ -15,4 +15,4 @@ func (descriptor) read(int64, int) ([]byte, error) { return nil, errors.ErrUnsup
 func (descriptor) hasName() bool                   { return true }
 func (descriptor) describeName() string            { return "" }
 
-func lookAt(string, bool) (fileState, error) { return fileState{}, errors.ErrUnsupported }
+func statFile(string, bool) (fileState, error) { return fileState{}, errors.ErrUnsupported }

@@ -47,7 +47,7 @@ func (d descriptor) hasName() bool {
 	return unix.Fstat(int(d), &stat) == nil && stat.Nlink > 0
 }
 
-// describeName returns a space and the file's present path, or nothing where the system does not tell.
+// describeName returns a space and the file's present path, or "" if the system does not report the path.
 func (d descriptor) describeName() string {
 	name, err := os.Readlink(fmt.Sprint("/proc/self/fd/", int(d)))
 	if err != nil || !exists(name) {
@@ -56,7 +56,7 @@ func (d descriptor) describeName() string {
 	return " " + name
 }
 
-// statPath is lookAt by the call that every system has.
+// statPath is statFile with the system call that every Unix has.
 func statPath(path string) (fileState, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); errors.Is(err, unix.ENOTDIR) {

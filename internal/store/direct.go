@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -78,7 +79,8 @@ func (f *file) scan(statement *Statement, args []driver.NamedValue, row []driver
 			}
 			err = errors.Join(err, rows.Close())
 		}()
-		for err = rows.Next(row); err == nil && visit(); {
+		err = rows.Next(row)
+		for err == nil && visit() {
 			err = rows.Next(row)
 		}
 		if errors.Is(err, io.EOF) {
@@ -108,3 +110,47 @@ func (f *file) closeDirect() error {
 		return err
 	})
 }
+
+// scan runs a read that sees the batch's writes, and calls visit with each row until visit returns false. The driver
+// allocates each text and blob afresh, so visit may keep them.
+func (tx *Tx) scan(statement *Statement, args []any, row []driver.Value, visit func() bool) {
+	tx.flush(tx.log(statement.table))
+	if tx.err != nil {
+		return
+	}
+	tx.rows++
+	if err := tx.file.scan(statement, appendArgs(nil, args), row, visit); err != nil {
+		tx.Fail(fmt.Errorf("%s: %w", statement.name, err))
+	}
+}
+
+// Each reads one row after another into dest, until visit returns false. It is for hot paths. dest may hold only the
+// results of Integer and Blob, pointers to strings, and [sql.Scanner] values. visit must not use tx for anything but
+// Charge.
+func (tx *Tx) Each(statement *Statement, dest []any, visit func() bool, args ...any) {
+	row := make([]driver.Value, len(dest))
+	tx.scan(statement, args, row, func() bool {
+		for i, value := range row {
+			switch d := dest[i].(type) {
+			case *int64:
+				*d = as[int64](value)
+			case *[]byte:
+				*d = as[[]byte](value)
+			case *string:
+				*d = as[string](value)
+			case sql.Scanner:
+				tx.Fail(d.Scan(value))
+			default:
+				panic(fmt.Sprintf("%s cannot be read into %T", statement.name, d))
+			}
+		}
+		tx.rows++
+		return tx.err == nil && visit()
+	})
+}
+
+// Integer returns n as a destination for Each.
+func Integer(n *int64) any { return n }
+
+// Blob returns b as a destination for Each.
+func Blob(b *[]byte) any { return b }

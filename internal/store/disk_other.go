@@ -4,5 +4,5 @@ package store
 
 import "math"
 
-// diskSpace cannot tell on this system, so only a size limit keeps the disk from filling.
+// diskSpace is unknown on this system, so only a size limit keeps the disk from filling.
 func diskSpace(string) (free, total int64) { return math.MaxInt64, math.MaxInt64 }

@@ -7,10 +7,11 @@ import (
 	"github.com/coney/coney/internal/format"
 )
 
-// nameEra names the era in which a file is opened. Where the system cannot tell its boots apart,
-// each opening is an era: that costs a row, whereas a shared era could cost messages.
+// nameEra returns the name of the present era: a hash of the boot and the file. If the system cannot tell its boots
+// apart, each opening of the file gets a new era. An extra era costs only a row, whereas two copies of a file that
+// shared an era could lose messages as duplicates.
 func nameEra(path string) string {
-	place, known := whereabouts(path)
+	place, known := bootAndFile(path)
 	if !known {
 		place = NewIdentity()
 	}
@@ -18,11 +19,11 @@ func nameEra(path string) string {
 	return hex.EncodeToString(sum[:6])
 }
 
-// Eras knows in which era each of one owner's rows was added. The zero value is ready.
+// Eras finds the era in which each row of one owner was added. The zero value is ready.
 type Eras struct {
 	entered bool
 
-	// The era that was last asked for, and its keys.
+	// The era that was last looked up, and its range of keys.
 	name        string
 	first, last int64
 }
@@ -33,20 +34,20 @@ var (
 	insertEraFrom = SQL("era.add", `INSERT INTO era (key, name) VALUES (?, ?)`)
 )
 
-// Enter notes that the owner's next row, which has this key, is added in the present era.
+// Enter notes that the owner's rows from this key on are added in the present era.
 func (e *Eras) Enter(tx *Tx, key int64) {
 	if e.entered {
 		return
 	}
 	end := format.Key(format.Owner(key), format.MaxPosition)
 	if e.Of(tx, key) != tx.era || e.last != end {
-		tx.Delete(eraRows, key, end) // these start beyond the last row that the file still has
+		tx.Delete(eraRows, key, end) // these eras start beyond the last row that the file still has
 		tx.Exec(insertEraFrom, key, tx.era)
 	}
 	*e = Eras{entered: true}
 }
 
-// Of returns the era of a row, or nothing if none was noted.
+// Of returns the era of a row, or "" if none was noted.
 func (e *Eras) Of(tx *Tx, key int64) string {
 	if key < e.first || key > e.last {
 		e.name, e.first, e.last = "", format.Key(format.Owner(key), 0), format.Key(format.Owner(key), format.MaxPosition)

@@ -7,8 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// whereabouts tells this boot from all others, and the file from its copies. Containers share a boot, but seldom a name.
-func whereabouts(path string) (place string, known bool) {
+// bootAndFile returns text that differs for each boot and for each copy of the file. It includes the host name, since
+// containers share a boot id.
+func bootAndFile(path string) (place string, known bool) {
 	var file unix.Stat_t
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil || len(boot) == 0 || unix.Stat(path, &file) != nil {

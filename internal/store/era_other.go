@@ -2,4 +2,4 @@
 
 package store
 
-func whereabouts(string) (place string, known bool) { return "", false }
+func bootAndFile(string) (place string, known bool) { return "", false }

@@ -2,9 +2,11 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -15,8 +17,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// file is the one connection that writes. It passes no context that can end: an interrupt would
-// roll back the transaction behind our back.
+// file is the one connection that writes. It never passes a context that can end, since an interrupt would silently
+// roll back the transaction.
 type file struct {
 	// outdated is set for a member's file of an earlier format, which can only be detached.
 	outdated error
@@ -28,11 +30,11 @@ type file struct {
 	open     bool // a transaction is open
 	commits  int64
 	walBytes int64 // written since the last checkpoint
-	// distrusted keeps close from writing, after an I/O error or corruption.
+	// distrusted is set after an I/O error or corruption, and keeps close from writing.
 	distrusted bool
 	direct     map[*Statement]directStatement
 	meters     Meters
-	place      place
+	opened     openedFiles
 	// overQuotaUntil is quotaPause after a write last exceeded the disk quota.
 	overQuotaUntil time.Time
 }
@@ -55,7 +57,7 @@ func (f *file) prepare(statement *Statement) (*sqlx.Stmt, error) {
 	return prepared, err
 }
 
-// get reads one row with no arguments.
+// get runs a statement that has no arguments, and reads its first row.
 func (f *file) get(statement *Statement, dest ...any) error {
 	prepared, err := f.prepare(statement)
 	if err != nil {
@@ -64,7 +66,7 @@ func (f *file) get(statement *Statement, dest ...any) error {
 	return prepared.QueryRowContext(context.Background()).Scan(dest...)
 }
 
-// write begins the transaction if need be, so that a batch which only reads costs no commit.
+// write begins a transaction if none is open. So a batch that only reads costs no commit.
 func (f *file) write(statement *Statement, args []driver.NamedValue) error {
 	if !f.open {
 		if err := f.exec(beginStatement, nil); err != nil {
@@ -75,20 +77,21 @@ func (f *file) write(statement *Statement, args []driver.NamedValue) error {
 	return f.nameLimit(f.exec(statement, args))
 }
 
-// commit also fails if the next start would not find what was committed.
+// commit commits the open transaction. It also fails if the files have been moved or deleted, since the next start
+// would not find the commit.
 func (f *file) commit() error {
 	if !f.open {
-		if f.seemsInPlace() {
+		if f.pathsSeemRight() {
 			return nil
 		}
-		return f.checkPlace()
+		return f.checkPaths()
 	}
 	if err := f.exec(commitStatement, nil); err != nil {
 		return fmt.Errorf("commit: %w", f.nameLimit(err))
 	}
 	f.open = false
 	f.commits++
-	if err := f.checkPlace(); err != nil {
+	if err := f.checkPaths(); err != nil {
 		return err
 	}
 	return f.countWritten()
@@ -96,7 +99,7 @@ func (f *file) commit() error {
 
 func (f *file) rollback() {
 	if f.open {
-		// It fails when SQLite has already rolled back; if for another reason, so will the next BEGIN.
+		// ROLLBACK fails if SQLite has rolled back already. After any other failure, the next BEGIN fails too.
 		_ = f.exec(rollbackStatement, nil)
 		f.open = false
 	}
@@ -114,7 +117,7 @@ func (f *file) pragma(name string) (value int64, err error) {
 
 // checkpoint copies as much of the WAL into the database as it can without waiting for readers.
 func (f *file) checkpoint(mode string) error {
-	if err := f.checkPlace(); err != nil {
+	if err := f.checkPaths(); err != nil {
 		return err
 	}
 	defer f.noteContents()
@@ -140,13 +143,14 @@ func (f *file) vacuum(pages int64, limit time.Duration) error {
 	return f.countWritten()
 }
 
-// close folds the WAL into the database first, in case a reader keeps SQLite from doing so.
+// close checkpoints first, because SQLite skips its own last checkpoint while another connection is open.
 func (f *file) close() error {
 	var errs []error
-	if reported := f.place.lost != nil; !reported && f.checkPlace() != nil {
-		errs = append(errs, Describe(f.path, f.place.lost))
+	reported := f.opened.lost != nil
+	if !reported && f.checkPaths() != nil {
+		errs = append(errs, Describe(f.path, f.opened.lost))
 	}
-	if f.commits > 0 && !f.distrusted && f.place.lost == nil {
+	if f.commits > 0 && !f.distrusted && f.opened.lost == nil {
 		// On a full disk the WAL stays, and the next start finds it.
 		if err := f.checkpoint("TRUNCATE"); !isFull(err) {
 			errs = append(errs, err)
@@ -203,4 +207,18 @@ func Describe(path string, err error) error {
 		return fault.New(message.ErrNoSpace, "%s: the disk is full", path)
 	}
 	return fmt.Errorf("%s: %w", path, SuggestLimit(err))
+}
+
+// Handle returns SQLite's own pointer to a connection, for the calls that the driver does not offer.
+// It is valid until the connection is closed.
+func Handle(conn *sql.Conn) (handle uintptr, err error) {
+	err = conn.Raw(func(raw any) error {
+		field := reflect.ValueOf(raw).Elem().FieldByName("db")
+		if field.Kind() != reflect.Uintptr {
+			return errors.New("the SQLite driver hides its handle")
+		}
+		handle = uintptr(field.Uint())
+		return nil
+	})
+	return handle, err
 }

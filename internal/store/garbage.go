@@ -8,15 +8,16 @@ import (
 	"github.com/coney/coney/internal/format"
 )
 
-// One slice of deletion takes at most this many rows, and half a batch's bytes unless a single row is larger.
+// One slice of a deletion has at most sliceRows rows. It has at most half a batch's bytes, unless a single row is
+// larger.
 const (
 	sliceRows = 2048
 	// busySliceRows is for when clients are waiting.
 	busySliceRows = 256
 )
 
-// SweptTable is a table whose rows can be discarded in any number at once: they stop counting at the
-// commit, and the loop deletes them a slice at a time, across restarts.
+// SweptTable is a table from which any number of rows can be discarded at once. The rows stop counting at the commit,
+// and the loop deletes them a slice at a time, also after a restart.
 type SweptTable struct {
 	name            string
 	keyed           bool
@@ -66,18 +67,18 @@ func newSweptTable(table *format.Table) *SweptTable {
 	return swept
 }
 
-// Delete removes a keyed heap's rows from first to last now. The caller knows that they are few.
-func (tx *Tx) Delete(h *SweptTable, first, last int64) { tx.Exec(h.delete, first, last) }
+// Delete removes a keyed table's rows from first to last now. The caller must know that they are few.
+func (tx *Tx) Delete(table *SweptTable, first, last int64) { tx.Exec(table.delete, first, last) }
 
 type garbageRow struct {
 	ID, First, Last int64
-	Heap            string
+	Table           string `db:"heap"`
 }
 
 type garbageList struct {
 	rows  []garbageRow
 	sweep Task
-	added int // records written since the last sweep
+	added int // message rows written since the last sweep
 }
 
 var (
@@ -89,8 +90,8 @@ var (
 func (tx *Tx) loadGarbage() {
 	tx.garbage.sweep.Do = (*Tx).sweep
 	for _, g := range Select[garbageRow](tx, selectGarbage) {
-		if sweptTables[g.Heap] == nil {
-			tx.Fail(Damaged("garbage in an unknown table %q", g.Heap))
+		if sweptTables[g.Table] == nil {
+			tx.Fail(Damaged("garbage in an unknown table %q", g.Table))
 			return
 		}
 		tx.addGarbage(g)
@@ -98,73 +99,98 @@ func (tx *Tx) loadGarbage() {
 }
 
 func (tx *Tx) addGarbage(g garbageRow) {
-	if sweptTables[g.Heap].keyed {
+	if sweptTables[g.Table].keyed {
 		tx.KeepOwner(format.Owner(g.First))
 	}
 	tx.garbage.rows = append(tx.garbage.rows, g)
 	tx.NextBatch(&tx.garbage.sweep)
 }
 
-// Discard gives up the rows whose keys, all of one owner, or whose parents lie from first to last.
-// No row may be added to that range afterwards.
-func (tx *Tx) Discard(h *SweptTable, first, last int64) {
-	g := garbageRow{Heap: h.name, First: first, Last: last}
+// Discard makes rows stop counting, and deletes them now or later. In a keyed table, first and last are keys of one
+// owner. In any other table they are the ids of parents. No row may be added to that range afterwards.
+func (tx *Tx) Discard(table *SweptTable, first, last int64) {
+	g := garbageRow{Table: table.name, First: first, Last: last}
 	if first > last || !tx.BatchFull() && tx.deleteSlice(&g, sliceRows) {
 		return
 	}
 	g.ID = tx.NewID()
-	tx.Exec(insertGarbage, g.ID, g.Heap, g.First, g.Last)
+	tx.Exec(insertGarbage, g.ID, g.Table, g.First, g.Last)
 	tx.addGarbage(g)
 }
 
-// DiscardOwner gives up all the rows of one owner.
-func (tx *Tx) DiscardOwner(h *SweptTable, owner int64) {
-	tx.Discard(h, format.Key(owner, 0), format.Key(owner, format.MaxPosition))
+// DiscardOwner discards all the rows of one owner.
+func (tx *Tx) DiscardOwner(table *SweptTable, owner int64) {
+	tx.Discard(table, format.Key(owner, 0), format.Key(owner, format.MaxPosition))
 }
 
 func (tx *Tx) sweep() {
 	list := &tx.garbage
 	limit := sliceRows
 	if tx.busy.Load() {
-		limit = max(busySliceRows, min(list.added, sliceRows)) // it must keep up with what clients add
+		limit = max(busySliceRows, min(list.added, sliceRows)) // the sweep must keep up with what clients add
 	}
 	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < limit && !tx.BatchFull(); {
 		if g := &list.rows[0]; tx.deleteSlice(g, limit) {
 			tx.Exec(deleteGarbage, g.ID)
-			if sweptTables[g.Heap].keyed {
+			if sweptTables[g.Table].keyed {
 				tx.FreeOwner(format.Owner(g.Last))
 			}
 			list.rows = list.rows[1:]
 		}
 	}
-	if list.added = 0; len(list.rows) > 0 {
+	list.added = 0
+	if len(list.rows) > 0 {
 		tx.NextBatch(&list.sweep)
 	}
 }
 
-// deleteSlice deletes the first of g's rows, and reports whether that was all of them.
+// deleteSlice deletes the first of the rows that g lists, and reports whether none is left.
 func (tx *Tx) deleteSlice(g *garbageRow, limit int) (done bool) {
-	h, sliceBytes := sweptTables[g.Heap], float64(tx.batchEnd.bytes/2)
+	table, sliceBytes := sweptTables[g.Table], float64(tx.batchEnd.bytes/2)
 	limit = min(limit, tx.batchEnd.rows/2)
 	for {
 		var count int
 		var last sql.NullInt64
 		var bytes float64
-		if !tx.Get(h.measure, []any{&count, &last, &bytes}, g.First, g.Last, limit) || count == 0 {
+		if !tx.Get(table.measure, []any{&count, &last, &bytes}, g.First, g.Last, limit) || count == 0 {
 			return true
 		}
 		if bytes > sliceBytes && count > 1 {
 			limit = max(1, int(float64(count)*sliceBytes/bytes))
 			continue
 		}
-		if h.keyed {
-			tx.Delete(h, g.First, last.Int64)
+		if table.keyed {
+			tx.Delete(table, g.First, last.Int64)
 			g.First = last.Int64
 		} else {
-			tx.Exec(h.delete, g.First, g.Last, count)
+			tx.Exec(table.delete, g.First, g.Last, count)
 		}
 		tx.Charge(count, int(bytes))
 		tx.sync.scattered += count
 		return count < limit
 	}
+}
+
+// Provisional is a range of a keyed table whose rows are written over several batches and then all start to count at
+// once. Until then the file lists them as garbage, so none of them is left after a crash.
+type Provisional struct{ row garbageRow }
+
+// Provisional starts such a range, for one owner's keys from first to last. End the range with Keep or Abandon.
+func (tx *Tx) Provisional(table *SweptTable, first, last int64) *Provisional {
+	g := garbageRow{ID: tx.NewID(), Table: table.name, First: first, Last: last}
+	tx.Exec(insertGarbage, g.ID, g.Table, g.First, g.Last)
+	tx.KeepOwner(format.Owner(first))
+	return &Provisional{g}
+}
+
+// Keep makes the rows count.
+func (p *Provisional) Keep(tx *Tx) {
+	tx.Exec(deleteGarbage, p.row.ID)
+	tx.FreeOwner(format.Owner(p.row.First))
+}
+
+// Abandon has the rows deleted, like any garbage.
+func (p *Provisional) Abandon(tx *Tx) {
+	tx.addGarbage(p.row)
+	tx.FreeOwner(format.Owner(p.row.First))
 }

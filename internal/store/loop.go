@@ -23,7 +23,7 @@ func (s *Store) loop() {
 			s.runBatch(s.runWaiting)
 			continue
 		}
-		s.tidy()
+		s.cleanUp()
 		if s.Err() != nil {
 			return
 		}
@@ -37,14 +37,15 @@ func (s *Store) saveAll() {
 	for more := true; more; more = s.Err() == nil && s.tx.staleCounters > 0 {
 		s.runBatch(func(tx *Tx) {
 			tx.run(&tx.atClose, atClose)
-			tx.checkpoint()
+			tx.makeCountersDue()
 			tx.sync.forced = true
 		})
 	}
 }
 
-// tidy gives space back before the file is closed, for a holder that never runs long enough otherwise.
-func (s *Store) tidy() {
+// cleanUp deletes garbage and shrinks the file before it is closed. Short commands would otherwise never get to that
+// work.
+func (s *Store) cleanUp() {
 	tx := &s.tx
 	for began := time.Now(); s.Err() == nil && time.Since(began) < s.config.CleanupTime; {
 		var more bool
@@ -60,8 +61,8 @@ func (s *Store) tidy() {
 	}
 }
 
-// await blocks until there is something to do, and returns false when that is to stop. Meanwhile it
-// reads ahead.
+// await blocks until there is something to do, and returns false if the loop must stop. While it waits, it fills the
+// caches that want to read ahead.
 func (s *Store) await(alarm *time.Timer) bool {
 	for s.Err() == nil {
 		s.mu.Lock()
@@ -80,7 +81,7 @@ func (s *Store) await(alarm *time.Timer) bool {
 		} else {
 			return true
 		}
-		if len(s.tx.caches.hungry) > 0 {
+		if len(s.tx.caches.readAhead) > 0 {
 			s.config.working()
 			if err := s.tx.guard((*Tx).readAhead); err != nil {
 				s.recoverFrom(err)
@@ -107,7 +108,7 @@ func (s *Store) runBatch(work func(*Tx)) {
 	finish(tx.joined, nil)
 	tx.joined = tx.joined[:0]
 	if err := tx.maintain(); isFull(err) || resultCode(err) == sqlite3.SQLITE_BUSY {
-		tx.space.dropBallast() // no row has changed, and it is tried again later
+		tx.space.dropBallast() // no row has changed, and maintain runs again later
 		tx.space.measuredAt = 0
 	} else if err != nil {
 		s.recoverFrom(err)
@@ -124,7 +125,7 @@ func finish(jobs []Job, err error) {
 // errPanic is a fault in coney's own code. The file is sound, since the batch was dropped.
 var errPanic = errors.New("internal error")
 
-// transact runs work as one batch, and commits it or rolls it back.
+// transact runs work as one batch, and commits the batch or rolls it back.
 func (tx *Tx) transact(work func(*Tx)) error {
 	return tx.guard(func(tx *Tx) {
 		tx.begin()
@@ -140,7 +141,8 @@ func (tx *Tx) guard(work func(*Tx)) (err error) {
 			tx.Log.Error("panic on the loop", "panic", p, "stack", string(debug.Stack()))
 			tx.Fail(errPanic)
 		}
-		if err = tx.err; err != nil {
+		err = tx.err
+		if err != nil {
 			tx.file.rollback()
 		}
 	}()
@@ -148,11 +150,11 @@ func (tx *Tx) guard(work func(*Tx)) (err error) {
 	return nil
 }
 
-// recoverFrom deals with a dropped batch. After an I/O error a later sync would prove nothing about
-// earlier writes, so the store goes on only where the cause is known to have left the file sound.
+// recoverFrom deals with a dropped batch. The store goes on only if the cause is known to have left the file sound.
+// After an I/O error it stops, because a later sync would prove nothing about earlier writes.
 func (s *Store) recoverFrom(cause error) {
 	if errors.Is(cause, ErrNotLeader) {
-		s.abdicate(cause)
+		s.stepDown(cause)
 		return
 	}
 	s.config.Log.Error("a batch was dropped", "cause", cause)
@@ -172,15 +174,19 @@ func (s *Store) recoverFrom(cause error) {
 		}
 		if err := s.file.checkpoint("PASSIVE"); err != nil && !harmless(err) {
 			cause = err
-		} else if cause = s.load(false); cause == nil {
+			break
+		}
+		cause = s.load(false)
+		if cause == nil {
 			s.refuse(nil)
 			return
-		} else if errors.Is(cause, errPanic) {
+		}
+		if errors.Is(cause, errPanic) {
 			break
 		}
 	}
 	if errors.Is(cause, ErrNotLeader) {
-		s.abdicate(cause)
+		s.stepDown(cause)
 		return
 	}
 	s.config.Log.Error("stopped writing: the file cannot be trusted", "file", s.config.Path, "cause", cause)
@@ -189,13 +195,13 @@ func (s *Store) recoverFrom(cause error) {
 	close(s.failed)
 }
 
-// refuse answers every job with failure from now on, or with nil takes jobs again.
+// refuse makes every waiting and future job fail with this error. If failure is nil, the store accepts jobs again.
 func (s *Store) refuse(failure error) {
 	s.mu.Lock()
 	s.failure = failure
 	var refused []Job
 	if failure != nil {
-		refused, s.waiting = slices.Concat(s.waiting.light, s.waiting.bulk), jobLines{}
+		refused, s.waiting = slices.Concat(s.waiting.light, s.waiting.bulk), jobQueues{}
 		s.busy.Store(false)
 	}
 	s.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// MessageRow is a message and its place: a row of any table that holds messages.
+// MessageRow is a row of any table that holds messages: the message, its key and its times.
 type MessageRow struct {
 	// Message is shared with caches and other queues, and must not be changed. It is nil when the
 	// row is damaged.
@@ -47,24 +47,24 @@ func Null(text string) any {
 // Encode returns the columns of a row that is about to be inserted.
 func (tx *Tx) Encode(r *MessageRow) format.Columns {
 	c := tx.coder.Encode(r.Message, r.stamp())
-	tx.NeedSync() // its place must be on disk before anyone can be told of it
+	tx.NeedSync() // the row must be on disk before any client hears of it
 	tx.garbage.added++
 	tx.bytes += len(c.Body) + len(c.Properties) + len(c.Headers)
 	return c
 }
 
-// MessageQuery says how to read one table's records.
+// MessageQuery says how to read one table's messages.
 type MessageQuery struct {
 	Statement *Statement
-	// Finish stores the two integers that follow RecordColumns.
+	// Finish stores the two integer columns that follow [format.MessageColumns].
 	Finish func(r *MessageRow, a, b int64)
 }
 
-// PageBytes is where a read of many records stops, after at least one.
+// PageBytes is the size at which a read of many messages stops. A read returns at least one.
 const PageBytes = 512 << 10
 
-// ReadMessages appends the records that a statement selects, up to PageBytes, from the queue or
-// stream called name. A record whose checksum fails has no Message.
+// ReadMessages appends the rows that a statement selects, up to PageBytes, from the queue or stream called name. A row
+// whose checksum fails has no Message.
 func (tx *Tx) ReadMessages(into []MessageRow, how MessageQuery, name string, args ...any) []MessageRow {
 	var row [11]driver.Value
 	bytes := 0
@@ -93,4 +93,16 @@ func (tx *Tx) ReadMessages(into []MessageRow, how MessageQuery, name string, arg
 func as[T any](value driver.Value) T {
 	typed, _ := value.(T)
 	return typed
+}
+
+// Origin says where a message was first stored, if that was in another file.
+type Origin struct {
+	// Name is for people: a device or a file.
+	Name string
+	// Stream and Offset identify the message. Stream is the identity of the queue or stream that the message was read
+	// from, with its era if it has one. Offset is the message's offset there.
+	Stream string
+	Offset int64
+	// Time is the wall time at which it was stored there.
+	Time int64
 }

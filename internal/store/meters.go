@@ -17,15 +17,15 @@ const (
 	Published Event = iota
 	// Unroutable is a published message that went nowhere.
 	Unroutable
-	// Stored is a copy that joined a queue, a stream or a list.
+	// Stored is a copy that was added to a queue, a stream or a list.
 	Stored
 	// Delivered includes Redelivered.
 	Delivered
 	Redelivered
 	Acked
-	// Dead is a message that a queue gave up: expired, rejected or over a limit.
+	// Dead is a message that became a dead letter: it expired, was rejected or exceeded a limit.
 	Dead
-	// Dropped is a dead letter that one of its targets did not get, or that had none.
+	// Dropped is a dead letter that had no target, or that one of its targets did not get.
 	Dropped
 	Events
 )
@@ -33,7 +33,7 @@ const (
 // Traffic is how often each event has happened.
 type Traffic [Events]int64
 
-// Meters is what has happened since the file was opened. A dropped batch does not set it back.
+// Meters counts what has happened since the file was opened, including what happened in dropped batches.
 type Meters struct {
 	Opened  time.Time
 	Traffic Traffic
@@ -71,19 +71,22 @@ func (l *Latency) since(start time.Time) {
 // Meters returns the counts so far.
 func (tx *Tx) Meters() Meters { return tx.file.meters }
 
-// Count notes an event in the totals and, unless it is nil, in the traffic of what it happened in.
+// Count adds an event to the broker's totals, and to own unless that is nil. own is the traffic of one queue, stream or
+// exchange.
 func (tx *Tx) Count(own *Traffic, event Event) { tx.CountMany(own, event, 1) }
 
 // CountMany is Count for n messages.
 func (tx *Tx) CountMany(own *Traffic, event Event, n int64) {
-	if tx.file.meters.Traffic[event] += n; own != nil {
+	tx.file.meters.Traffic[event] += n
+	if own != nil {
 		own[event] += n
 	}
 }
 
-// CountDelivery notes the delivery of a message that has had so many before.
+// CountDelivery counts a delivery. earlier is how many deliveries the message has had before.
 func (tx *Tx) CountDelivery(own *Traffic, earlier int64) {
-	if tx.Count(own, Delivered); earlier > 0 {
+	tx.Count(own, Delivered)
+	if earlier > 0 {
 		tx.Count(own, Redelivered)
 	}
 }
@@ -100,18 +103,19 @@ func (tx *Tx) timeCommit(start time.Time) {
 // Alarm is a condition that needs an operator.
 type Alarm struct{ Name, Cause string }
 
-// Alarms returns what is wrong with the file's room, as [Tx.Space] last measured it.
+// Alarms returns the problems with disk space, as [Tx.Space] last measured it.
 func (tx *Tx) Alarms() (all []Alarm) {
 	s := &tx.space
 	refusal := s.check(forPublishing, demand{rows: format.PageSize})
-	// Space.Alarm stays until something is admitted, but publishers that wait keep it fresh.
+	// Space.Alarm stays set until a publish succeeds, so it counts only if it is recent. Publishers that wait for room
+	// renew it.
 	if refusal == nil && tx.Now()-s.alarmAt <= 4*retryInterval {
 		refusal = s.Alarm
 	}
 	if refusal != nil {
 		all = append(all, Alarm{"disk", refusal.Error()})
 	}
-	if tx.sync.swollen {
+	if tx.sync.walTooLarge {
 		all = append(all, Alarm{"wal", "the WAL has grown to " + humanize.IBytes(uint64(s.WALBytes)) + ", because another program holds a read open on the file"})
 	}
 	return all

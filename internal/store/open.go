@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -20,7 +21,7 @@ import (
 
 const setBusyTimeout = "PRAGMA busy_timeout = 2000"
 
-// uri keeps a ?, # or % in the path from meaning anything.
+// uri returns SQLite's name for a path, with any ?, # or % in the path escaped.
 func uri(path, query string) string {
 	slashed := filepath.ToSlash(path)
 	if !strings.HasPrefix(slashed, "/") {
@@ -52,8 +53,8 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Check refuses a file that is not coney's or is of a newer format, without changing it or leaving
-// anything beside it. A missing or empty file passes.
+// Check refuses a file that is not coney's or is of a newer format. It does not change the file, and creates no side
+// files. A missing or empty file passes.
 func Check(path string) error {
 	info, err := os.Stat(path)
 	switch {
@@ -64,7 +65,7 @@ func Check(path string) error {
 	case !info.Mode().IsRegular():
 		return fault.New(message.ErrBadFile, "%s is not a coney file: it is a folder or a device", path)
 	case info.Size() == 0 || exists(path+"-journal"):
-		return nil // creation was cut short; only a writer can roll that back, and it checks again
+		return nil // creation was interrupted; only a writer can roll that back, and openFile checks again
 	case info.Size() < 512:
 		return fault.New(message.ErrBadFile, "%s is not a coney file: it is not a SQLite database", path)
 	}
@@ -83,7 +84,8 @@ func Check(path string) error {
 // blank is the format of a database that holds nothing yet.
 const blank = 0
 
-// identify returns the file's format, and refuses it unless it is blank or one that this build reads.
+// identify returns the file's format version. It refuses a file that is neither blank nor of a format that this build
+// reads.
 func (f *file) identify(path string) (version int, err error) {
 	var id, objects int64
 	err = f.conn.QueryRowContext(context.Background(), `SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
@@ -100,7 +102,7 @@ func (f *file) identify(path string) (version int, err error) {
 func openFile(path, vfs string) (*file, error) {
 	var query string
 	if vfs != "" {
-		// A VFS in Go has no shared memory, which WAL mode needs unless it has the file to itself.
+		// A VFS written in Go has no shared memory. WAL mode then works only with an exclusive lock.
 		query = url.Values{"vfs": {vfs}, "_pragma": {"locking_mode(EXCLUSIVE)"}}.Encode()
 	} else if err := Check(path); err != nil {
 		return nil, err
@@ -113,8 +115,9 @@ func openFile(path, vfs string) (*file, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.close())
 	}
-	if err = f.setUp(version); err == nil && vfs == "" {
-		err = f.notePlace()
+	err = f.setUp(version)
+	if err == nil && vfs == "" {
+		err = f.noteOpenedFiles()
 	}
 	if err != nil {
 		return nil, errors.Join(Describe(path, err), f.close())
@@ -148,11 +151,37 @@ func (f *file) setUp(version int) error {
 	} else if err := f.migrate(version); err != nil {
 		return err
 	}
-	// A commit that was written but not synced before a kill is visible now, and a power cut could
-	// still take it. A checkpoint syncs it before anything is delivered or confirmed on its strength.
-	// It does that first, so one that then finds the disk full has still done it.
+	// If the last process was killed between writing a commit and syncing it, that commit is visible now, but a power
+	// cut could still lose it. A checkpoint syncs the WAL before anything in it is delivered or confirmed. The sync is
+	// the checkpoint's first step, so it is done even if the checkpoint then finds the disk full.
 	if err := f.checkpoint("PASSIVE"); !isFull(err) {
 		return err
 	}
 	return nil
+}
+
+// migrate brings a file to the present format in one transaction, so that a failure or a power cut leaves
+// the file as it was.
+func (f *file) migrate(from int) error {
+	if from == format.Version {
+		return nil
+	}
+	if err := f.script(format.MigrationScript(from)); err != nil {
+		_ = f.script("ROLLBACK") // SQLite may have done so already
+		return fmt.Errorf("it cannot be brought from format %d to %d, and stays as it was: %w", from, format.Version, err)
+	}
+	return nil
+}
+
+// MigrateCopy brings a private copy of a file to the present format.
+func MigrateCopy(path string) error {
+	f, err := connect(path, "mode=rw")
+	if err != nil {
+		return err
+	}
+	version, err := f.identify(path)
+	if err == nil && version != blank {
+		err = f.migrate(version)
+	}
+	return errors.Join(err, f.close())
 }

@@ -11,7 +11,7 @@ import (
 // ErrNoOwner refuses a queue, priority or stream for which no owner id is left.
 var ErrNoOwner = fault.New(message.ErrLimit, "a file holds at most %d streams, lists and queue priorities", format.MaxOwner)
 
-// owners knows which owner ids are in use.
+// owners tracks which owner ids are in use.
 type owners struct {
 	users map[int64]int // how many things use each id
 	taken []uint64      // a bit for each id, so that a free one is found quickly among many
@@ -27,8 +27,8 @@ func newOwners() owners {
 // HasOwners reports whether NewOwner can be called n times.
 func (tx *Tx) HasOwners(n int) bool { return len(tx.owners.users)+n <= format.MaxOwner }
 
-// NewOwner returns an owner id that has no rows. Check HasOwners first. Ids rise until they wrap,
-// so that the newest queue appends at the end of its table, where pages fill best.
+// NewOwner returns an owner id that has no rows. Check HasOwners first. Ids rise until they wrap around, so the newest
+// queue appends at the end of its table, where SQLite fills pages best.
 func (tx *Tx) NewOwner() int64 {
 	if !tx.HasOwners(1) {
 		tx.Fail(ErrNoOwner)
@@ -57,7 +57,7 @@ func (tx *Tx) KeepOwner(owner int64) {
 	o.last = max(o.last, owner)
 }
 
-// FreeOwner undoes NewOwner or KeepOwner. The id is given out again once its garbage is gone.
+// FreeOwner undoes NewOwner or KeepOwner. The id can be given out again once its garbage is deleted.
 func (tx *Tx) FreeOwner(owner int64) {
 	o := &tx.owners
 	if o.users[owner] > 1 {

@@ -6,47 +6,48 @@ import (
 	"github.com/coney/coney/internal/format"
 )
 
-// A cache that is being emptied fast is topped up to these bounds while no job is waiting, so the file
-// is read while the consumer works, instead of while it waits.
+// While no job is waiting, a cache that is being emptied fast is filled up to these bounds. So the file is read while
+// the consumer is working, and the consumer does not wait for the read.
 const (
-	aheadRecords = 4 * longestPage
-	aheadBytes   = 2 * PageBytes
+	aheadRows  = 4 * longestPage
+	aheadBytes = 2 * PageBytes
 )
 
-// Source reads up to limit of the records that follow the one at a position.
+// Source reads up to limit of the rows that follow a position.
 type Source interface {
 	ReadAfter(tx *Tx, position int64, limit int) []MessageRow
 }
 
-// Fill puts a page that was read from source in an empty cache, and lets the loop read on from there.
+// Fill puts a page that was read from source in an empty cache, and lets the loop read ahead from the page's end.
 func (c *Cache) Fill(tx *Tx, source Source, page []MessageRow) {
 	c.source = source
 	c.Push(tx, page...)
 }
 
 func (c *Cache) wantsMore() bool {
-	return c.source != nil && c.page == longestPage && len(c.records) > 0 && len(c.records) < aheadRecords && c.bytes < aheadBytes
+	return c.source != nil && c.page == longestPage && len(c.rows) > 0 && len(c.rows) < aheadRows && c.bytes < aheadBytes
 }
 
 func (tx *Tx) readAheadLater(c *Cache) {
-	if !c.hungry && c.wantsMore() && len(tx.caches.hungry) < mostHungry {
-		c.hungry = true
-		tx.caches.hungry = append(tx.caches.hungry, c)
+	if !c.waiting && c.wantsMore() && len(tx.caches.readAhead) < mostReadAheads {
+		c.waiting = true
+		tx.caches.readAhead = append(tx.caches.readAhead, c)
 	}
 }
 
-// mostHungry bounds the waiting list of a loop that is never idle. No more would fit in the budget.
-const mostHungry = 64
+// mostReadAheads bounds the caches that wait to read ahead, in case the loop is never idle. More would not fit in the
+// budget.
+const mostReadAheads = 64
 
-// readAhead reads one page for the cache that has waited longest. It leaves half the budget to those
-// that cannot wait.
+// readAhead reads one page for the cache that has waited longest. It leaves half the budget for reads that a consumer
+// is waiting for.
 func (tx *Tx) readAhead() {
-	c := tx.caches.hungry[0]
-	tx.caches.hungry, c.hungry = slices.Delete(tx.caches.hungry, 0, 1), false
+	c := tx.caches.readAhead[0]
+	tx.caches.readAhead, c.waiting = slices.Delete(tx.caches.readAhead, 0, 1), false
 	if !c.wantsMore() || tx.caches.bytes >= cacheBytes/2 {
 		return
 	}
-	if page := c.source.ReadAfter(tx, format.Position(c.records[len(c.records)-1].RowID), longestPage); len(page) > 0 {
+	if page := c.source.ReadAfter(tx, format.Position(c.rows[len(c.rows)-1].RowID), longestPage); len(page) > 0 {
 		c.Push(tx, page...)
 		tx.readAheadLater(c)
 		tx.trimCaches()

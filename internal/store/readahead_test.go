@@ -8,7 +8,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// numbers is a source of records of one size, at the positions below end.
+// numbers is a source of rows of one size, at the positions below end.
 type numbers struct {
 	end  int64
 	size int
@@ -21,7 +21,7 @@ func (n numbers) ReadAfter(_ *Tx, position int64, limit int) (page []MessageRow)
 	return page
 }
 
-// take pops the records from one position up to another, as a consumer would.
+// take pops the rows from one position up to another, as a consumer would.
 func take(t *testing.T, tx *Tx, c *Cache, source Source, from, to int64) {
 	t.Helper()
 	for p := from; p < to; p++ {
@@ -42,7 +42,7 @@ func TestAnIdleLoopReadsAheadForFastConsumersOnly(t *testing.T) {
 		cleared     bool
 		least, most int
 	}{
-		"fast":       {source: numbers{5000, 100}, taken: 100, least: aheadRecords, most: aheadRecords + longestPage},
+		"fast":       {source: numbers{5000, 100}, taken: 100, least: aheadRows, most: aheadRows + longestPage},
 		"near end":   {source: numbers{500, 100}, taken: 100, least: 400, most: 400},
 		"large":      {source: numbers{5000, 64 << 10}, taken: 100, least: 15, most: 24},
 		"slow":       {source: numbers{5000, 100}, taken: 2, least: 3, most: 3},
@@ -61,7 +61,7 @@ func TestAnIdleLoopReadsAheadForFastConsumersOnly(t *testing.T) {
 				synctest.Wait()
 				_ = s.do(func(tx *Tx) {
 					if held := len(cache.Rows()); held < c.least || held > c.most {
-						t.Errorf("the cache holds %d records, want %d to %d", held, c.least, c.most)
+						t.Errorf("the cache holds %d rows, want %d to %d", held, c.least, c.most)
 					}
 					take(t, tx, &cache, c.source, c.taken, c.source.end)
 				})

@@ -6,11 +6,11 @@ import (
 	"github.com/coney/coney/internal/format"
 )
 
-// Free pages go back to the file system a while after rows were deleted. A file in use keeps more
-// of them, since it would only grow again.
+// Free pages go back to the file system reclaimDelay after rows were deleted. The slack is how many free bytes stay. A
+// busy file keeps more, since it would only grow again.
 const (
 	reclaimDelay = 1000
-	quietSlack   = 256 << 10
+	idleSlack    = 256 << 10
 	busySlack    = 64 << 20
 	reclaimTime  = 10 * time.Millisecond
 )
@@ -19,7 +19,7 @@ const (
 type reclaimer struct {
 	timer   Task
 	due     bool
-	commits int64 // the file's count when it last looked; -1 asks for all the space back
+	commits int64 // file.commits at the last look; -1 makes the file count as idle
 	shrunk  bool
 }
 
@@ -41,12 +41,13 @@ func (tx *Tx) reclaimIfDue() error {
 	if err != nil {
 		return err
 	}
-	slack := int64(quietSlack)
+	slack := int64(idleSlack)
 	if busy {
 		slack = busySlack
 		tx.reclaimLater()
 	}
-	if free*format.PageSize > slack || r.shrunk && !busy && free > 0 {
+	finishing := r.shrunk && !busy && free > 0 // an idle file that has begun to shrink gives back the slack too
+	if free*format.PageSize > slack || finishing {
 		r.shrunk = true
 		tx.NextBatch(&r.timer)
 		return f.vacuum(min(free, tx.space.walPart/2/format.PageSize), reclaimTime)

@@ -15,13 +15,14 @@ import (
 	"github.com/coney/coney/internal/format"
 )
 
-// Replica is a member's file while no loop has it: it takes the writes that a leader has recorded. It
-// is for one goroutine, and syncs only when it is closed or [SyncFile] is called.
+// Replica is a cluster member's file while no loop runs on it. It applies the writes of the leader. It is for one
+// goroutine, and syncs only when it is closed or [SyncFile] is called.
 type Replica struct{ file *file }
 
-// Member says whose file this is, and how much of the log it holds. It is zero for a file by itself.
+// Member says which node a file belongs to, and how much of the log the file holds. It is zero for a file that is in no
+// cluster.
 type Member struct {
-	// ID is random, and tells this node from every other that has had its name.
+	// ID is random, and distinguishes this node from any other that has had the same name.
 	ID   uint64
 	Name string
 	LogPosition
@@ -39,7 +40,8 @@ func OpenReplica(path string) (*Replica, error) {
 	return &Replica{f}, nil
 }
 
-// A power cut then takes the latest commits, which the cluster's log still has, and never the file.
+// With leaveSyncsToLog, a power cut can lose the latest commits but cannot damage the file. The cluster's log still has
+// those commits.
 const leaveSyncsToLog = "PRAGMA synchronous = NORMAL"
 
 func (r *Replica) describe(err error) error {
@@ -55,19 +57,20 @@ var (
 	loadMember   = SQL("replica.load", `SELECT node, name, log_index, log_term FROM replica`)
 	saveMember   = SQL("replica.save", `INSERT OR REPLACE INTO replica (id, node, name, log_index, log_term) VALUES (1, ?, ?, ?, ?)`)
 	deleteMember = SQL("replica.delete", `DELETE FROM replica`)
-	// A file that no broker has had lacks this row, and would not pass a check.
+	// A file that no broker has opened lacks this row, and would not pass coney check.
 	startMeta = SQL("meta.start", `INSERT OR IGNORE INTO meta (id, identity, next_id, clock, skew) VALUES (1, ?, 1, 0, 0)`)
 )
 
-// Member returns whose file this is.
+// Member returns the node that the file belongs to.
 func (r *Replica) Member() (m Member, err error) {
-	if err = r.file.get(loadMember, &m.ID, &m.Name, &m.Index, &m.Term); errors.Is(err, sql.ErrNoRows) {
+	err = r.file.get(loadMember, &m.ID, &m.Name, &m.Index, &m.Term)
+	if errors.Is(err, sql.ErrNoRows) {
 		return m, nil
 	}
 	return m, r.describe(err)
 }
 
-// SetMember gives the file to a member or, with the zero Member, takes it out of its cluster.
+// SetMember assigns the file to a node. The zero Member takes the file out of its cluster.
 func (r *Replica) SetMember(m Member) (err error) {
 	if m == (Member{}) {
 		err = r.file.write(deleteMember, nil)
@@ -83,17 +86,17 @@ func (r *Replica) SetMember(m Member) (err error) {
 	return r.describe(err)
 }
 
-// ownRows selects, where that is not all of them, the rows that a broker does not make by itself.
-var ownRows = map[string]string{"meta": "0", "replica": "0", "vhost": "name <> '/'", "exchange": "name NOT LIKE 'amq.%'"}
+// usersRows has, for each table in which a new broker makes rows by itself, the condition that selects the other rows.
+var usersRows = map[string]string{"meta": "0", "replica": "0", "vhost": "name <> '/'", "exchange": "name NOT LIKE 'amq.%'"}
 
-// Used reports whether the file holds anything that a new one would not.
+// Used reports whether the file holds anything that a new file would not.
 func (r *Replica) Used() (used bool, err error) {
 	var tables []string
 	ctx := context.Background()
 	err = r.file.conn.SelectContext(ctx, &tables, `SELECT name FROM sqlite_schema WHERE type = 'table'`)
 	for _, table := range tables {
 		if err == nil && !used {
-			query := fmt.Sprintf(`SELECT EXISTS (SELECT 1 FROM "%s" WHERE %s)`, strings.ReplaceAll(table, `"`, `""`), cmp.Or(ownRows[table], "1"))
+			query := fmt.Sprintf(`SELECT EXISTS (SELECT 1 FROM "%s" WHERE %s)`, strings.ReplaceAll(table, `"`, `""`), cmp.Or(usersRows[table], "1"))
 			err = r.file.conn.GetContext(ctx, &used, query)
 		}
 	}
@@ -101,26 +104,27 @@ func (r *Replica) Used() (used bool, err error) {
 }
 
 // Apply adds a leader's writes to the open transaction.
-func (r *Replica) Apply(writes []byte) error { return r.describe(play(writes, r.file.write)) }
+func (r *Replica) Apply(writes []byte) error { return r.describe(decodeWrites(writes, r.file.write)) }
 
-// Commit ends the transaction, which brings the file up to mark.
-func (r *Replica) Commit(mark LogPosition) error {
-	err := r.file.commitAt(mark)
+// Commit ends the transaction, and notes that the file holds the log up to this position.
+func (r *Replica) Commit(position LogPosition) error {
+	err := r.file.commitAt(position)
 	if err == nil && r.file.walBytes >= largestWALPart {
 		err = r.file.checkpoint("PASSIVE")
 	}
 	return r.describe(err)
 }
 
-// Shrink gives some free pages back to the file system, and reports whether more are left. A busy
-// file keeps more of them, and is held up for less long.
+// Shrink gives some free pages back to the file system, and reports whether more are left. A busy file keeps more free
+// pages, and Shrink spends less time on it.
 func (r *Replica) Shrink(busy bool) (more bool, err error) {
-	slack, limit := int64(quietSlack), 4*reclaimTime
+	slack, limit := int64(idleSlack), 4*reclaimTime
 	if busy {
 		slack, limit = busySlack, reclaimTime
 	}
 	free, err := r.file.pragma("freelist_count")
-	if more = free*format.PageSize > slack; more {
+	more = free*format.PageSize > slack
+	if more {
 		err = r.file.vacuum(min(free, largestWALPart/2/format.PageSize), limit)
 	}
 	if err == nil && (!more && !busy || r.file.walBytes >= largestWALPart) {
@@ -129,8 +133,8 @@ func (r *Replica) Shrink(busy bool) (more bool, err error) {
 	return more, r.describe(err)
 }
 
-// Replace makes the file a copy of another, in one synced transaction, so that whoever reads it
-// meanwhile sees the old or the new. It deletes the other.
+// Replace makes the file a copy of the file at other, and then deletes other. It uses one synced transaction, so a
+// reader sees either the old contents or the new.
 func (r *Replica) Replace(other string) error {
 	f := r.file
 	err := f.copyPages(context.Background(), func(c pageCopier) (*sqlite.Backup, error) { return c.NewRestore(uri(other, "mode=ro&immutable=1")) })
@@ -170,7 +174,8 @@ func (f *file) copyPages(ctx context.Context, start func(pageCopier) (*sqlite.Ba
 			return err
 		}
 		for more := true; more && err == nil; {
-			if more, err = backup.Step(pagesAtOnce); err == nil {
+			more, err = backup.Step(pagesAtOnce)
+			if err == nil {
 				err = ctx.Err()
 			}
 		}
@@ -178,17 +183,18 @@ func (f *file) copyPages(ctx context.Context, start func(pageCopier) (*sqlite.Ba
 	})
 }
 
-// CopyFile copies a member's file, which may be in use, page for page into an empty one. It returns
-// how much of the log the copy holds.
-func CopyFile(ctx context.Context, path, target string) (mark LogPosition, err error) {
+// CopyFile copies a member's file, which may be in use, page by page into an empty file. It returns how much of the log
+// the copy holds.
+func CopyFile(ctx context.Context, path, target string) (position LogPosition, err error) {
 	f, err := connect(path, "mode=ro")
 	if err != nil {
-		return mark, Describe(path, err)
+		return position, Describe(path, err)
 	}
 	defer func() { err = errors.Join(err, f.close()) }()
 	// Outside a transaction, the copy would start again at every commit.
 	var m Member
-	if err = f.script("BEGIN"); err == nil {
+	err = f.script("BEGIN")
+	if err == nil {
 		err = f.get(loadMember, &m.ID, &m.Name, &m.Index, &m.Term)
 	}
 	if err == nil {
@@ -197,13 +203,13 @@ func CopyFile(ctx context.Context, path, target string) (mark LogPosition, err e
 		})
 	}
 	if err != nil {
-		return mark, Describe(path, err)
+		return position, Describe(path, err)
 	}
 	return m.LogPosition, nil
 }
 
-// SyncFile makes all that has been committed to a file outlast a power cut, whoever has it open.
-// SQLite has synced whatever has left the WAL, and holds no lock on the WAL that a close could drop.
+// SyncFile makes every commit to a file survive a power cut, whoever has the file open. Syncing the WAL is enough,
+// since SQLite syncs whatever it checkpoints. Closing the WAL is safe, since SQLite holds no lock on that file.
 func SyncFile(path string) error {
 	wal, err := os.OpenFile(path+"-wal", os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -214,5 +220,5 @@ func SyncFile(path string) error {
 	return errors.Join(wal.Sync(), wal.Close())
 }
 
-// Outdated refuses a member's file of an earlier format, for any use but detaching it.
+// Outdated returns an error if this is a member's file of an earlier format. Such a file can only be detached.
 func (r *Replica) Outdated() error { return r.describe(r.file.outdated) }

@@ -12,20 +12,20 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Replicator makes the store the leader of a cluster. Its methods run on the loop and may block, and
-// any error from them stops the store for good.
+// Replicator makes the store the leader of a cluster. Its methods run on the loop and may block. Any error from them
+// stops the store permanently.
 //
-// The store then syncs nothing itself: the replicator's log is what lasts, and the file says how much
-// of that log it holds.
+// A store with a Replicator does not sync its commits. The replicator's log is the durable copy, and the file notes how
+// much of that log it holds.
 type Replicator interface {
-	// Replicate returns once a majority has synced a transaction's writes, which it must not keep.
+	// Replicate returns once a majority has synced a transaction's writes. It must not keep the slice.
 	Replicate(writes []byte) (LogPosition, error)
-	// Stored says that the file has committed the writes with this mark.
+	// Stored says that the file has committed the writes up to this position.
 	Stored(LogPosition)
-	// Confirm returns once it is certain that no other node had become the leader when it was called.
+	// Confirm returns once it is certain that this node was still the leader at the time of the call.
 	Confirm() error
-	// Working says that the calling goroutine begins a step that may use the disk, and Idle that it has no
-	// more to do. In between, the replicator may take a goroutine that stands still for a hung disk.
+	// Working says that the calling goroutine begins a step that may use the disk, and Idle says that it has no more to
+	// do. If neither is called for long after Working, the replicator may assume that the disk hangs.
 	Working()
 	Idle()
 }
@@ -47,33 +47,35 @@ func (c *Config) idle() {
 // LogPosition is a place in a cluster's log.
 type LogPosition struct{ Index, Term uint64 }
 
-// ErrNotLeader is the kind of a Replicator's errors. Nothing is wrong with the file. They also wrap
-// [message.ErrOutcomeUnknown] if the next leader may yet commit something of the batch.
+// ErrNotLeader is the kind of a Replicator's errors. Nothing is wrong with the file. The errors also wrap
+// [message.ErrOutcomeUnknown] if the next leader may still commit some of the batch.
 var ErrNotLeader = fault.New(message.ErrClosed, "the node is no longer its cluster's leader; connect again")
 
-// abdicate stops the store, and leaves the file to a Replica.
-func (s *Store) abdicate(cause error) {
+// stepDown stops the store, and leaves the file to a Replica.
+func (s *Store) stepDown(cause error) {
 	finish(s.tx.joined, cause)
 	s.tx.joined = nil
 	s.refuse(ErrNotLeader)
 	close(s.failed)
 }
 
-// lockedOutAsLeader reports whether another program's lock keeps a leader from writing. A broker by itself
-// waits for the lock. A leader stops instead, as a follower does, since another node can go on.
+// lockedOutAsLeader reports whether another program's lock keeps a leader from writing. A broker outside a cluster
+// waits for the lock. A leader stops instead, as a follower does, since another node can take over.
 func (s *Store) lockedOutAsLeader(cause error) bool {
 	return s.config.Replicator != nil && resultCode(cause) == sqlite3.SQLITE_BUSY
 }
 
-// errBehind is a transaction that the cluster has and the file lacks. Only the log can make up for it.
+// errBehind says that the cluster has committed a transaction and the file could not. The file must then catch up from
+// the log.
 var errBehind = errors.New("the file cannot take what the cluster has committed")
 
 var (
-	selectMember = SQL("replica.name", `SELECT name FROM replica`)
-	saveMark     = SQL("replica.mark", `UPDATE replica SET log_index = ?, log_term = ?`)
+	selectMember    = SQL("replica.name", `SELECT name FROM replica`)
+	saveLogPosition = SQL("replica.mark", `UPDATE replica SET log_index = ?, log_term = ?`)
 )
 
-// refuseMember keeps a member's file from parting ways with its cluster.
+// refuseMember fails if a member's file is opened outside its cluster, where writes would make it differ from the other
+// nodes' files.
 func (tx *Tx) refuseMember() {
 	var name string
 	if tx.replicator == nil && tx.Get(selectMember, []any{&name}) {
@@ -82,7 +84,8 @@ func (tx *Tx) refuseMember() {
 	}
 }
 
-// refuseOldMember keeps nodes from migrating their files, which each would do at another place in the log.
+// refuseOldMember keeps a node from migrating its file, since each node would migrate at a different position in the
+// log.
 func (f *file) refuseOldMember(version int) error {
 	var name string
 	if version == format.Version {
@@ -101,18 +104,20 @@ func (tx *Tx) commitEverywhere() error {
 	if !tx.file.open {
 		return tx.confirmLeader()
 	}
-	mark, err := tx.replicator.Replicate(tx.recorder.bytes)
-	if tx.recorder.reset(); err != nil {
+	position, err := tx.replicator.Replicate(tx.encoder.bytes)
+	tx.encoder.reset()
+	if err != nil {
 		return err
 	}
-	if err := tx.file.commitAt(mark); err != nil {
+	if err := tx.file.commitAt(position); err != nil {
 		return fmt.Errorf("%w: %s", errBehind, err.Error()) // not wrapped, or a full disk would look harmless
 	}
-	tx.replicator.Stored(mark)
+	tx.replicator.Stored(position)
 	return nil
 }
 
-// confirmLeader keeps a batch that replicates nothing from giving its clients a deposed leader's state.
+// confirmLeader checks that this node is still the leader, for a batch that replicates nothing. Otherwise clients could
+// read stale state from a node that has been replaced.
 func (tx *Tx) confirmLeader() error {
 	if tx.replicator == nil || len(tx.joined) == 0 {
 		return nil
@@ -120,15 +125,15 @@ func (tx *Tx) confirmLeader() error {
 	return tx.replicator.Confirm()
 }
 
-func (f *file) commitAt(mark LogPosition) error {
-	if err := f.write(saveMark, appendArgs(nil, []any{int64(mark.Index), int64(mark.Term)})); err != nil {
+func (f *file) commitAt(position LogPosition) error {
+	if err := f.write(saveLogPosition, appendArgs(nil, []any{int64(position.Index), int64(position.Term)})); err != nil {
 		return err
 	}
 	return f.commit()
 }
 
-// ReportDamage says that a message fails its checksum or is missing. A broker by itself drops it and
-// goes on. A leader stops instead, since the others have sound copies, which they would drop too.
+// ReportDamage says that a message fails its checksum or is missing. A broker outside a cluster drops the message and
+// goes on. A leader stops instead, since dropping the message would also delete the followers' sound copies.
 func (tx *Tx) ReportDamage() {
 	if tx.replicator != nil {
 		tx.Fail(Damaged("a message fails its checksum, or is missing"))

@@ -15,10 +15,10 @@ var anyValues = SQL("test.values", `SELECT ?`)
 
 func TestWritesComeBackAsTheyWereRecorded(t *testing.T) {
 	large := bytes.Repeat([]byte{1}, 10*sharedBytes)
-	var r recorder
+	var r writeEncoder
 	var want, got [][]driver.Value
 	record := func(values ...any) {
-		r.record(anyValues, appendArgs(nil, values))
+		r.add(anyValues, appendArgs(nil, values))
 		want = append(want, nil)
 		for _, v := range values {
 			if blob, ok := v.([]byte); ok {
@@ -33,7 +33,7 @@ func TestWritesComeBackAsTheyWereRecorded(t *testing.T) {
 	}
 	large[0] = 2 // as when a buffer is used again
 	record(large, large)
-	err := play(r.bytes, func(_ *Statement, args []driver.NamedValue) error {
+	err := decodeWrites(r.bytes, func(_ *Statement, args []driver.NamedValue) error {
 		got = append(got, nil)
 		for _, arg := range args {
 			got[len(got)-1] = append(got[len(got)-1], arg.Value)
@@ -44,11 +44,11 @@ func TestWritesComeBackAsTheyWereRecorded(t *testing.T) {
 		t.Errorf("got %.300s (%v)", fmt.Sprint(got), err)
 	}
 	ignore := func(*Statement, []driver.NamedValue) error { return nil }
-	if play(r.bytes[:len(r.bytes)-1], ignore) == nil {
+	if decodeWrites(r.bytes[:len(r.bytes)-1], ignore) == nil {
 		t.Error("writes that are cut short were played")
 	}
 	r.reset()
-	if r.record(&Statement{key: anyValues.name + "#other"}, nil); play(r.bytes, ignore) == nil {
+	if r.add(&Statement{key: anyValues.name + "#other"}, nil); decodeWrites(r.bytes, ignore) == nil {
 		t.Error("another version's statement was played")
 	}
 }
@@ -56,7 +56,7 @@ func TestWritesComeBackAsTheyWereRecorded(t *testing.T) {
 // mirror is a cluster of one follower, until it is told to fail.
 type mirror struct {
 	follower *Replica
-	mark     LogPosition
+	position LogPosition
 	failure  error
 }
 
@@ -64,8 +64,8 @@ func (m *mirror) Replicate(writes []byte) (LogPosition, error) {
 	if m.failure != nil {
 		return LogPosition{}, m.failure
 	}
-	m.mark.Index++
-	return m.mark, errors.Join(m.follower.Apply(writes), m.follower.Commit(m.mark))
+	m.position.Index++
+	return m.position, errors.Join(m.follower.Apply(writes), m.follower.Commit(m.position))
 }
 
 func (*mirror) Stored(LogPosition) {}
@@ -95,8 +95,8 @@ func TestADeposedLeaderCommitsAndAnswersNothing(t *testing.T) {
 		for _, f := range files {
 			var nextID int64
 			owner, err := f.Member()
-			if err := errors.Join(err, f.file.get(&Statement{sql: `SELECT next_id FROM meta`}, &nextID), f.Close()); err != nil || nextID != 2 || owner.LogPosition != m.mark {
-				t.Errorf("after a %s, a file has the next id %d at %v, want 2 at %v (%v)", name, nextID, owner.LogPosition, m.mark, err)
+			if err := errors.Join(err, f.file.get(&Statement{sql: `SELECT next_id FROM meta`}, &nextID), f.Close()); err != nil || nextID != 2 || owner.LogPosition != m.position {
+				t.Errorf("after a %s, a file has the next id %d at %v, want 2 at %v (%v)", name, nextID, owner.LogPosition, m.position, err)
 			}
 		}
 	}

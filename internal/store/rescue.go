@@ -14,7 +14,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
-var mishapTexts = map[mishap]string{
+var problemTexts = map[pathProblem]string{
 	databaseGone:        "it was deleted, moved or replaced while it was open",
 	databaseOverwritten: "it was overwritten while it was open",
 	walGone:             "its -wal was deleted, moved or replaced while it was open",
@@ -22,24 +22,24 @@ var mishapTexts = map[mishap]string{
 	shmGone:             "its -shm was deleted, moved or replaced while it was open",
 }
 
-// rescue saves what the connection can still read, and returns an error that says what has happened
-// and where the messages are. It changes no file that someone else has put at one of the paths.
-func (f *file) rescue(found mishap) error {
+// rescue saves what the connection can still read. It returns an error that says what has happened and where the
+// messages are. It does not change a file that someone else has put at one of the paths.
+func (f *file) rescue(found pathProblem) error {
 	f.rollback()
 	f.keepCloseFromWriting()
 	switch {
-	case f.place.borrowed:
-		return errors.New(mishapTexts[found])
+	case f.opened.borrowed:
+		return errors.New(problemTexts[found])
 	case found == databaseOverwritten:
-		return fmt.Errorf("%s; its earlier contents cannot be saved%s", mishapTexts[found], f.setWALAside())
+		return fmt.Errorf("%s; its earlier contents cannot be saved%s", problemTexts[found], f.setWALAside())
 	case found == walEmptied:
-		return fmt.Errorf("%s; what was only in the -wal cannot be saved%s", mishapTexts[found], f.setWALAside())
+		return fmt.Errorf("%s; what was only in the -wal cannot be saved%s", problemTexts[found], f.setWALAside())
 	}
-	return fmt.Errorf("%s; %s", mishapTexts[found], f.save(found))
+	return fmt.Errorf("%s; %s", problemTexts[found], f.save(found))
 }
 
-// keepCloseFromWriting stops SQLite from checkpointing as it closes, and from deleting whatever is
-// then called -wal and -shm.
+// keepCloseFromWriting stops SQLite from checkpointing as it closes, and from deleting whatever files then have the
+// names of its -wal and -shm.
 func (f *file) keepCloseFromWriting() {
 	tls := libc.NewTLS()
 	defer tls.Close()
@@ -48,19 +48,19 @@ func (f *file) keepCloseFromWriting() {
 	sqlite3.Xsqlite3_db_config(tls, f.handle, sqlite3.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, args)
 }
 
-// save puts all commits into a file that has a name, and says which that is.
-func (f *file) save(found mishap) (outcome string) {
-	folded := f.foldWAL()
+// save puts all commits into a file that will outlast the connection, and returns a sentence that says which file.
+func (f *file) save(found pathProblem) (outcome string) {
+	checkpointed := f.checkpointAll()
 	switch {
-	case folded && found == databaseGone && f.place.dbFile.hasName():
-		outcome = "all that was confirmed is in the file, under its new name" + f.place.dbFile.describeName()
-	case folded && found != databaseGone && !f.hasForeignWAL():
+	case checkpointed && found == databaseGone && f.opened.dbFile.hasName():
+		outcome = "all that was confirmed is in the file, under its new name" + f.opened.dbFile.describeName()
+	case checkpointed && found != databaseGone && !f.hasForeignWAL():
 		outcome = "all that was confirmed is in the file"
 	default:
 		outcome = f.saveCopy()
 	}
 	switch {
-	case folded:
+	case checkpointed:
 		f.removeSideFiles()
 	case found == databaseGone:
 		outcome += f.setWALAside()
@@ -68,8 +68,9 @@ func (f *file) save(found mishap) (outcome string) {
 	return outcome
 }
 
-// foldWAL reports whether it has copied the whole WAL into the database. It waits a moment for readers.
-func (f *file) foldWAL() bool {
+// checkpointAll tries to copy the whole WAL into the database, and reports whether it did. It waits a moment for
+// readers.
+func (f *file) checkpointAll() bool {
 	var busy, frames, copied int64
 	err := f.conn.QueryRowContext(context.Background(), "PRAGMA wal_checkpoint(TRUNCATE)").Scan(&busy, &frames, &copied)
 	return err == nil && frames >= 0 && frames == copied
@@ -77,28 +78,29 @@ func (f *file) foldWAL() bool {
 
 // hasForeignWAL reports whether the next start would apply another file's WAL to the database.
 func (f *file) hasForeignWAL() bool {
-	wal, err := lookAt(f.path+"-wal", false)
-	return err == nil && wal.fileID != f.place.wal && wal.size > 0
+	wal, err := statFile(f.path+"-wal", false)
+	return err == nil && wal.fileID != f.opened.wal && wal.size > 0
 }
 
 func isAt(path string, id fileID) bool {
-	found, err := lookAt(path, false)
+	found, err := statFile(path, false)
 	return err == nil && found.fileID == id
 }
 
 // removeSideFiles removes the -wal and the -shm, each only if it is still this connection's.
 func (f *file) removeSideFiles() {
-	for suffix, id := range map[string]fileID{"-wal": f.place.wal, "-shm": f.place.shm} {
+	for suffix, id := range map[string]fileID{"-wal": f.opened.wal, "-shm": f.opened.shm} {
 		if isAt(f.path+suffix, id) {
 			_ = os.Remove(f.path + suffix) // an empty -wal and a stale -shm do no harm
 		}
 	}
 }
 
-// setWALAside renames a WAL that would corrupt the database which is at the path now, and says so.
+// setWALAside renames our WAL, which would corrupt the different database that is at the path now. It returns a remark
+// for the operator.
 func (f *file) setWALAside() (remark string) {
 	wal, aside := f.path+"-wal", f.path+".orphaned-wal-"+timeInName()
-	if isAt(wal, f.place.wal) && sizeOf(wal) > 0 {
+	if isAt(wal, f.opened.wal) && sizeOf(wal) > 0 {
 		if err := os.Rename(wal, aside); err != nil {
 			return fmt.Sprintf("; move %s away before the next start, since it does not fit the file", wal)
 		}
@@ -110,8 +112,8 @@ func (f *file) setWALAside() (remark string) {
 
 func timeInName() string { return time.Now().UTC().Format("20060102T150405Z") }
 
-// saveCopy writes the database as the connection sees it beside the path or, failing that, in the
-// temporary folder, and says where.
+// saveCopy writes a copy of the database, as the connection sees it, into the file's folder or else the temporary
+// folder. It returns a sentence that says where.
 func (f *file) saveCopy() string {
 	var failures []string
 	for _, folder := range []string{filepath.Dir(f.path), os.TempDir()} {

@@ -11,8 +11,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Purpose says what new rows are for. Publishers are refused first, and each later purpose may go a quarter
-// further into the WAL's margin. So the work that lets consumers empty a full file stops last.
+// Purpose says what new rows are for. As the disk fills, publishers are refused first. Each later purpose may use
+// another quarter of the WAL's margin. So the work that lets consumers empty a full file is refused last.
 type Purpose int64
 
 // The purposes, in the order in which they run out of room.
@@ -20,14 +20,14 @@ const (
 	forPublishing Purpose = iota
 	// ForGrowth is for a stored message that moves and then takes more room: a dead letter, a retry, a fan-out.
 	ForGrowth
-	// ForMoving is for a stored message that only changes its place, and for a new queue, binding or the like.
+	// ForMoving is for a stored message that moves and stays the same size, and for a new queue, binding or the like.
 	ForMoving
 	forDelivering
 )
 
-// check says why more rows do not fit.
+// check returns why the rows do not fit, or nil if they do.
 func (s *space) check(purpose Purpose, d demand) error {
-	data := max(s.FileBytes, s.written, s.FileBytes-s.UnusedBytes+s.pending+d.rows-d.freed)
+	data := max(s.FileBytes, s.written, s.FileBytes-s.UnusedBytes+s.taken+d.rows-d.freed)
 	wal := max(3*s.walPart-int64(purpose)*s.walPart/4, s.WALBytes) + max(0, s.inBatch+d.rows+d.rewritten-s.walPart)
 	if err := s.system.check(data + wal); err != nil {
 		return err
@@ -41,8 +41,8 @@ func (s *space) check(purpose Purpose, d demand) error {
 	return nil
 }
 
-// countRowsThatFit returns how many rows a transaction can change, wherever they lie, before the WAL
-// runs out of room.
+// countRowsThatFit returns how many rows a transaction can change before the WAL runs out of room, even if no two of
+// them share a page.
 func (s *space) countRowsThatFit() int {
 	const plenty = math.MaxInt32
 	room := min(s.DiskFree, math.MaxInt64/2) + s.WALBytes - max(s.FileBytes-s.written, 0)
@@ -56,23 +56,25 @@ func (s *space) countRowsThatFit() int {
 	return int(min(room/(pagesPerRow*format.PageSize), plenty))
 }
 
-// Room admits neighbouring rows of this size that a client adds, or returns an error that wraps [message.ErrNoSpace].
+// Room takes room for adjacent rows of this size that a client adds, or returns an error that wraps
+// [message.ErrNoSpace].
 func (tx *Tx) Room(rows, bytesEach int) error {
 	return tx.takeRoom(forPublishing, neighbouringRows(rows, bytesEach))
 }
 
-// RoomForCopies is Room for a message that a client publishes to so many queues and streams.
+// RoomForCopies is Room for a message that a client publishes to several queues and streams.
 func (tx *Tx) RoomForCopies(copies, bytesEach int) error {
 	return tx.RoomFor(forPublishing, copies, bytesEach)
 }
 
-// RoomFor is RoomForCopies for another purpose than publishing.
+// RoomFor is RoomForCopies for any purpose.
 func (tx *Tx) RoomFor(purpose Purpose, copies, bytesEach int) error {
 	return tx.takeRoom(purpose, tx.space.scatteredRows(copies, bytesEach))
 }
 
-// RoomToMove is RoomFor for a stored message that leaves its row. A large one might never find room beside itself,
-// so if there is room in its place, vacate is called to delete that row first. The caller must then store the copies.
+// RoomToMove is RoomFor for a stored message that moves out of its row. There might never be room for a large message
+// twice. So for a large message RoomToMove counts the old row as free, and calls vacate to delete that row if the
+// copies then fit. The caller must then store the copies.
 func (tx *Tx) RoomToMove(purpose Purpose, copies, bytesEach int, vacate func()) error {
 	const largeRow = 8 * format.PageSize
 	d := tx.space.scatteredRows(copies, bytesEach)
@@ -84,7 +86,7 @@ func (tx *Tx) RoomToMove(purpose Purpose, copies, bytesEach int, vacate func()) 
 		return err
 	}
 	vacate()
-	for _, table := range tx.touched {
+	for _, table := range tx.changedTables {
 		tx.flush(table)
 	}
 	return nil
@@ -93,7 +95,7 @@ func (tx *Tx) RoomToMove(purpose Purpose, copies, bytesEach int, vacate func()) 
 // demand is what some new rows need, in bytes.
 type demand struct {
 	rows int64
-	// freed is what is deleted first, and rewritten the other pages that change.
+	// freed is the size of what is deleted first. rewritten is the size of the existing pages that change.
 	freed, rewritten int64
 }
 
@@ -102,7 +104,7 @@ func neighbouringRows(rows, bytesEach int) demand {
 	return demand{rows: int64(rows) * int64(64+bytesEach+min(bytesEach/2, format.PageSize))}
 }
 
-// scatteredRows each change a page of their own, unless the file has fewer.
+// scatteredRows is the demand of rows that each change a different page, as far as the file has that many pages.
 func (s *space) scatteredRows(rows, bytesEach int) demand {
 	d := neighbouringRows(rows, bytesEach)
 	d.rewritten = min(int64(rows-1)*format.PageSize, s.FileBytes-s.UnusedBytes)
@@ -128,19 +130,19 @@ func (tx *Tx) takeRoom(purpose Purpose, d demand) error {
 		tx.Log.Info("there is room for new messages again")
 		s.Alarm = nil
 	}
-	s.pending += d.rows - d.freed
+	s.taken += d.rows - d.freed
 	s.inBatch += d.rows
 	return nil
 }
 
-// AlmostOutOfRoom reports whether there is hardly any room left even for the records of deliveries.
-func (tx *Tx) AlmostOutOfRoom() bool { return tx.space.cramped }
+// AlmostOutOfRoom reports whether there is hardly any room left, even for rows of the table delivery.
+func (tx *Tx) AlmostOutOfRoom() bool { return tx.space.almostFull }
 
 // RefusedRoom reports whether anything has been refused room in this batch.
 func (tx *Tx) RefusedRoom() bool { return tx.space.Alarm != nil && tx.space.alarmAt == tx.Now() }
 
-// BatchTookRoom reports whether this batch has added rows. A move that it was refused may then fit in the
-// next, since the rows that it deleted count only from then on.
+// BatchTookRoom reports whether this batch has added rows. If so, a move that was refused in this batch may fit in the
+// next, since the rows that this batch deleted count as free only after its commit.
 func (tx *Tx) BatchTookRoom() bool { return tx.space.inBatch > 0 && tx.wrote }
 
 // WhenRoomToMove is WhenRoom for a task that RoomToMove has refused.
@@ -152,15 +154,15 @@ func (tx *Tx) WhenRoomToMove(t *Task) {
 	}
 }
 
-// WhenRoom runs t when it is worth asking for room again. Another program may free the disk at any
-// time, so while anything waits here the broker looks a few times a second.
+// WhenRoom runs t when it is worth asking for room again. Another program may free disk space at any time, so the
+// broker measures a few times a second while any task waits here.
 func (tx *Tx) WhenRoom(t *Task) {
 	enqueue(&tx.space.waiters, t, whenRoom)
 	tx.NoLaterThan(&tx.space.retry, tx.Now()+retryInterval)
 }
 
-// retryRefused wakes all that wait if the room may have grown. Otherwise it wakes only a few, in turn, since
-// thousands may be waiting.
+// retryRefused wakes all the tasks that wait for room, if there may be more room now. Otherwise it wakes only the first
+// few, since thousands may be waiting.
 func (tx *Tx) retryRefused() {
 	const few = 16
 	s := &tx.space

@@ -2,18 +2,19 @@ package store
 
 import "time"
 
-// A batch ends once it has batchRows rows, half a part of the WAL's budget in bytes, or has run for batchTime.
-// The time is for work that touches no row, such as matching bindings. A command that is under way is finished first.
+// A batch ends once it has batchRows rows, has half of space.walPart in bytes, or has run for batchTime. The time limit
+// is for work that reads and writes no row, such as matching bindings. A command that is under way is finished first.
 const (
 	batchRows = 4096
 	batchTime = 40 * time.Millisecond
-	// On a disk with little room, a batch has no more rows than the WAL has room for, if each of them changes
-	// pagesPerRow pages. It always has fewestRows.
+	// On a disk with little room, a batch has only as many rows as fit in the WAL if each row changes pagesPerRow
+	// pages. A batch may always have fewestRows.
 	pagesPerRow = 2
 	fewestRows  = 16
 )
 
-// While jobs wait, they share a batch evenly. These give the fractions of a batch that others get.
+// The jobs that are waiting share a batch evenly. Each of these numbers is a fraction of a batch: 4 is a quarter.
+// Timers and deferred tasks get upkeepShare while jobs are waiting.
 const (
 	upkeepShare = 4
 	// A job's turn is never shorter than this, since every turn has a cost of its own.
@@ -21,7 +22,7 @@ const (
 	smallestBulkShare  = 16
 )
 
-// work is an amount of the loop's work. It is used up when any one of its parts is.
+// work is an amount of the loop's work. A limit is reached when any one of the three parts reaches it.
 type work struct {
 	rows, bytes int
 	time        time.Duration
@@ -43,7 +44,7 @@ func (w *work) reaches(bound work) bool {
 	return w.rows >= bound.rows || w.bytes >= bound.bytes || w.time >= bound.time
 }
 
-// shares knows how much work the batch has done, and how much it and the running job may do.
+// shares holds how much work the batch has done, and the limits of the batch and of the running job's turn.
 type shares struct {
 	work
 	began              time.Time
@@ -56,7 +57,7 @@ func (tx *Tx) beginShares() {
 	tx.shares = shares{began: time.Now(), batchEnd: whole, turnEnd: whole}
 }
 
-// beginTurn gives the next job one of so many equal parts of a batch.
+// beginTurn divides a batch into equal parts, and gives the next job one part.
 func (tx *Tx) beginTurn(parts int) {
 	tx.turnStart = tx.work
 	tx.turnEnd = tx.plus(tx.batchEnd.dividedBy(parts)).atMost(tx.batchEnd)
@@ -65,18 +66,18 @@ func (tx *Tx) beginTurn(parts int) {
 // BatchRows returns how many rows a whole batch has at present.
 func (tx *Tx) BatchRows() int { return tx.batchEnd.rows }
 
-// Charge counts work toward the batch's bound. Rows that are read or written count by themselves.
+// Charge counts work toward the batch's limit. Rows that are read or written are counted without it.
 func (tx *Tx) Charge(rows, bytes int) {
 	tx.rows += rows
 	tx.bytes += bytes
 }
 
-// ChargeTime counts the time that has passed toward the batch's bound. Call it between commands, and
-// now and then in work that reads and writes no rows.
+// ChargeTime counts the time that has passed toward the batch's limit. Call it between commands, and now and then
+// during work that reads and writes no rows.
 func (tx *Tx) ChargeTime() { tx.time = time.Since(tx.began) }
 
-// BatchFull reports whether the running job or task has had its share of the batch, so that work which can
-// wait is left for later.
+// BatchFull reports whether the running job or task has used up its share of the batch. Work that can wait should then
+// be left for a later batch.
 func (tx *Tx) BatchFull() bool {
 	if tx.upkeep && tx.busy.Load() && tx.reaches(tx.batchEnd.dividedBy(upkeepShare)) {
 		return true
@@ -84,49 +85,50 @@ func (tx *Tx) BatchFull() bool {
 	return tx.reaches(tx.turnEnd) || tx.err != nil
 }
 
-// BatchOverfull reports whether the batch is well past its bound. It is for work that is best done with the
-// command that causes it, but of which one command can cause any amount. Time does not count, so that a busy
-// machine changes no command's effect.
+// BatchOverfull reports whether the batch is well past its limit. It is for work that is best done together with the
+// command that causes it, but that has no upper bound. Time does not count here, so that a command has the same effect
+// on a busy machine.
 func (tx *Tx) BatchOverfull() bool {
 	return 2*tx.rows >= 3*tx.batchEnd.rows || 2*tx.bytes >= 3*tx.batchEnd.bytes || tx.err != nil
 }
 
-// Heavy reports whether the running job has done so much in this turn that its next should be [Store.SubmitBulk].
+// Heavy reports whether the running job has done so much in this turn that it should be submitted with
+// [Store.SubmitBulk] next time.
 func (tx *Tx) Heavy() bool {
 	light := tx.batchEnd.dividedBy(smallestBulkShare)
 	light.time = batchTime / 2 // a busy machine can make any job slow
 	return tx.reaches(tx.turnStart.plus(light))
 }
 
-// jobLines holds the jobs that wait for the loop. Light ones go first, so a client that asks for little
-// waits for one batch, however many others are sending all they can. Each line is first in, first out.
-type jobLines struct {
+// jobQueues holds the jobs that wait for the loop. Light jobs go first, so a client that asks for little waits for one
+// batch, however many other clients are sending all they can. Each queue is first in, first out.
+type jobQueues struct {
 	light, bulk []Job
-	// bulkPassed counts the batches that have begun since a bulk job last ran. If one had no room for any,
-	// the next starts with one.
+	// bulkPassed counts the batches that have begun since a bulk job last ran. If a batch had no room for any bulk job,
+	// the next batch starts with one.
 	bulkPassed int
 }
 
-func (l *jobLines) len() int { return len(l.light) + len(l.bulk) }
+func (l *jobQueues) len() int { return len(l.light) + len(l.bulk) }
 
-// next takes the job whose turn it is, and says into how many parts the batch is divided for it.
-// Light jobs leave the second half of a batch to bulk ones.
-func (l *jobLines) next(halfFull bool) (job Job, parts int) {
-	line, mostParts := &l.light, smallestLightShare
+// next takes the job whose turn it is, and returns into how many parts the batch is divided for that job. The second
+// half of a batch goes to bulk jobs, if any are waiting.
+func (l *jobQueues) next(halfFull bool) (job Job, parts int) {
+	queue, mostParts := &l.light, smallestLightShare
 	if len(l.bulk) > 0 && (len(l.light) == 0 || halfFull || l.bulkPassed > 1) {
-		line, mostParts, l.bulkPassed = &l.bulk, smallestBulkShare, 0
+		queue, mostParts, l.bulkPassed = &l.bulk, smallestBulkShare, 0
 	}
-	if len(*line) == 0 {
+	if len(*queue) == 0 {
 		return nil, 0
 	}
 	parts = min(l.len(), mostParts)
-	job, (*line)[0] = (*line)[0], nil
-	*line = (*line)[1:]
+	job, (*queue)[0] = (*queue)[0], nil
+	*queue = (*queue)[1:]
 	return job, parts
 }
 
-// runWaiting fills a batch: first what timers and earlier batches left to do, then jobs until none is
-// waiting or the batch is full.
+// runWaiting fills a batch. It first runs due timers and the tasks that earlier batches left, and then jobs until none
+// is waiting or the batch is full.
 func (s *Store) runWaiting(tx *Tx) {
 	tx.upkeep = true
 	tx.runDeferred()
@@ -138,9 +140,9 @@ func (s *Store) runWaiting(tx *Tx) {
 	s.mu.Unlock()
 	for job := s.nextJob(tx); job != nil; job = s.nextJob(tx) {
 		tx.Join(job)
-		tx.sync.quiet = false
+		tx.sync.mayBeLate = false
 		job.Run(tx)
-		if !tx.sync.quiet {
+		if !tx.sync.mayBeLate {
 			tx.NeedSync()
 		}
 		tx.FinishCommand()

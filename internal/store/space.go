@@ -8,12 +8,13 @@ import (
 	"github.com/coney/coney/internal/format"
 )
 
-// On a full disk even a DELETE fails, since it goes through the WAL. So new messages are refused
-// while there is still room for the WAL's whole budget, and acknowledgements can go on freeing space.
+// On a full disk even a DELETE fails, since it goes through the WAL. So new messages are refused while there is still
+// room for the WAL's whole budget, and acknowledgements can go on freeing space.
 const (
 	// SmallestMaxBytes is the lowest limit that leaves room to work in.
 	SmallestMaxBytes = 8 << 20
-	// The WAL's budget is in three parts: up to a checkpoint, the batch after that, and a margin.
+	// The WAL's budget has three equal parts: one for the commits up to a checkpoint, one for the batch after that, and
+	// one as a margin.
 	largestWALPart  = 4 << 20
 	smallestWALPart = 256 << 10
 
@@ -31,28 +32,28 @@ type Ballast interface {
 type Space struct {
 	// FileBytes includes UnusedBytes, which new rows will fill first.
 	FileBytes, UnusedBytes, WALBytes int64
-	// DiskFree is math.MaxInt64 where the system does not tell.
+	// DiskFree is math.MaxInt64 if the system does not report it.
 	DiskFree int64
 	// MaxBytes limits FileBytes and WALBytes together. Zero is no limit.
 	MaxBytes int64
-	// Alarm is why publishing was last refused, and nil once it has been admitted again.
+	// Alarm is why publishing was last refused. It is nil once publishing is accepted again.
 	Alarm error
 }
 
 type space struct {
 	Space
-	written int64 // of FileBytes, what a checkpoint has put on the disk
-	walPart int64
-	// What a batch deletes goes through the WAL too, so it must fit there.
+	written int64 // the part of FileBytes that checkpoints have put on the disk
+	walPart int64 // a third of the WAL's budget
+	// Deletions go through the WAL too, so a batch may change only as many rows as fit there.
 	rowsThatFit int
-	cramped     bool
+	almostFull  bool // see AlmostOutOfRoom
 	ballast     Ballast
 	system      systemLimits
-	reserved    bool
+	hasBallast  bool
 	measuredAt  int64
 	fresh       bool  // it was measured in this batch
-	pending     int64 // admitted since it was measured
-	inBatch     int64
+	taken       int64 // room taken since it was measured
+	inBatch     int64 // room taken in this batch
 	alarmAt     int64
 	waiters     taskList
 	retry       Task
@@ -79,7 +80,8 @@ func (tx *Tx) loadSpace(config *Config) {
 	if !tx.file.open {
 		tx.Fail(tx.file.script(fmt.Sprint("PRAGMA journal_size_limit = ", 2*s.walPart)))
 	}
-	if tx.Fail(tx.measure()); s.UnusedBytes > quietSlack {
+	tx.Fail(tx.measure())
+	if s.UnusedBytes > idleSlack {
 		tx.reclaimLater()
 	}
 	tx.beginShares()
@@ -94,13 +96,13 @@ func (tx *Tx) measure() error {
 	s.FileBytes, s.UnusedBytes, s.written, s.WALBytes = pages*format.PageSize, unused*format.PageSize, sizeOf(f.path), sizeOf(f.path+"-wal")
 	s.DiskFree, _ = diskSpace(filepath.Dir(f.path))
 	s.applySystemLimits(f)
-	s.measuredAt, s.fresh, s.pending = tx.Now(), true, s.inBatch
-	s.rowsThatFit, s.cramped = s.countRowsThatFit(), s.check(forDelivering, demand{}) != nil
-	if s.reserved && s.DiskFree < s.walPart/2 {
+	s.measuredAt, s.fresh, s.taken = tx.Now(), true, s.inBatch
+	s.rowsThatFit, s.almostFull = s.countRowsThatFit(), s.check(forDelivering, demand{}) != nil
+	if s.hasBallast && s.DiskFree < s.walPart/2 {
 		s.dropBallast()
-	} else if !s.reserved && s.ballast != nil && s.DiskFree > 8*s.walPart {
-		s.reserved = true
-		_ = s.ballast.Reserve(2 * s.walPart) // not every system can
+	} else if !s.hasBallast && s.ballast != nil && s.DiskFree > 8*s.walPart {
+		s.hasBallast = true
+		_ = s.ballast.Reserve(2 * s.walPart) // not every system can reserve space
 	}
 	return nil
 }
@@ -109,7 +111,7 @@ var countPages = &Statement{name: "pages", sql: `SELECT page_count, freelist_cou
 
 func (s *space) dropBallast() {
 	if s.ballast != nil {
-		s.reserved = false
+		s.hasBallast = false
 		_ = s.ballast.Unreserve() // nothing else could be done about it
 	}
 }

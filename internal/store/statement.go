@@ -10,11 +10,11 @@ import (
 	"github.com/jmoiron/sqlx"
 )
 
-// Statement is a named piece of SQL about one table. Declare it in a package variable, beside the
-// code that runs it.
+// Statement is a named piece of SQL about one table. Declare it in a package variable, beside the code that runs it.
 type Statement struct {
 	name, sql string
-	// key stands for it in a cluster's log, where a later version must not take it for other SQL of its name.
+	// key identifies the statement in a cluster's log. It has a checksum of the SQL, so that a later release cannot run
+	// different SQL under the same name.
 	key     string
 	table   int
 	deletes bool
@@ -23,11 +23,14 @@ type Statement struct {
 // tableNames gives each table a number. Only package initialisation writes it.
 var tableNames []string
 
-// SQL declares a statement. Its name is "table.verb", and it touches no other table: that is how a
-// read knows which buffered writes it must see. A write must give the same rows on any machine, so it
-// uses neither SQLite's clock nor its randomness, nor a LIMIT without an order. Use plain ? parameters,
-// and write ?+0 in a LIMIT, or in a comparison under ORDER BY, lest SQLite plan the statement again
-// for each value.
+// SQL declares a statement. Its name is "table.verb", and it uses no other table, so that a read knows which buffered
+// writes it must see.
+//
+// A write must give the same rows on any machine. So it must not use SQLite's clock, SQLite's random numbers, or a
+// LIMIT without an ORDER BY.
+//
+// Use plain ? parameters. In a LIMIT, or in a comparison under ORDER BY, write ?+0, or SQLite will plan the statement
+// again for each value.
 func SQL(name, sql string) *Statement {
 	table, _, _ := strings.Cut(name, ".")
 	if !slices.Contains(tableNames, table) {
@@ -60,10 +63,10 @@ func NewInsert(name, head string) *Insert {
 type tableLog struct {
 	writes  []write
 	args    []driver.NamedValue
-	touched bool
+	changed bool // it is in Tx.changedTables
 }
 
-// write is a statement, or some rows of an Insert, whose arguments end at end in its log's args.
+// write is one statement, or some rows of an Insert. Its arguments end at the index end in the tableLog's args.
 type write struct {
 	statement *Statement
 	insert    *Insert
@@ -71,7 +74,7 @@ type write struct {
 	bytes     int // of the rows' texts and blobs
 }
 
-// mergedBytes bounds the rows that go to SQLite in one statement, since it copies all their values first.
+// mergedBytes bounds the size of the rows in one INSERT, since SQLite copies all their values before it runs.
 const mergedBytes = 512 << 10
 
 // bufferedValues bounds the memory of one table's buffered writes, in a transaction of any size.
@@ -98,9 +101,9 @@ func (tx *Tx) log(table int) *tableLog {
 
 func (tx *Tx) buffer(table int, w write, args []any) {
 	log := tx.log(table)
-	if !log.touched {
-		log.touched = true
-		tx.touched = append(tx.touched, log)
+	if !log.changed {
+		log.changed = true
+		tx.changedTables = append(tx.changedTables, log)
 	}
 	log.args = appendArgs(log.args, args)
 	w.end = len(log.args)
@@ -134,7 +137,7 @@ func (tx *Tx) Insert(insert *Insert, row ...any) {
 	tx.buffer(insert.sizes[0].table, write{insert: insert}, row)
 }
 
-// flush is the one door through which writes reach SQLite.
+// flush runs a table's buffered writes. Every write of a batch reaches SQLite, and the cluster's log, through here.
 func (tx *Tx) flush(log *tableLog) {
 	start := 0
 	for _, w := range log.writes {
@@ -161,13 +164,14 @@ func (tx *Tx) execute(statement *Statement, args []driver.NamedValue) {
 	if err := tx.file.write(statement, args); err != nil {
 		tx.Fail(fmt.Errorf("%s: %w", statement.name, err))
 	} else if tx.replicator != nil {
-		tx.recorder.record(statement, args)
+		tx.encoder.add(statement, args)
 	}
 }
 
-// query runs a read that sees the batch's writes, and hands over its open rows.
+// query runs a read that sees the batch's writes, and passes the open rows to read.
 func (tx *Tx) query(statement *Statement, args []any, read func(*sqlx.Rows) error) {
-	if tx.flush(tx.log(statement.table)); tx.err != nil {
+	tx.flush(tx.log(statement.table))
+	if tx.err != nil {
 		return
 	}
 	tx.rows++
@@ -195,7 +199,8 @@ func (f *file) query(statement *Statement, args []any, read func(*sqlx.Rows) err
 // Get reads the first row's columns into dest, and reports whether there was one.
 func (tx *Tx) Get(statement *Statement, dest []any, args ...any) (found bool) {
 	tx.query(statement, args, func(rows *sqlx.Rows) error {
-		if found = rows.Next(); !found {
+		found = rows.Next()
+		if !found {
 			return nil
 		}
 		return rows.Scan(dest...)

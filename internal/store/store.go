@@ -1,12 +1,12 @@
-// Package store owns the SQLite file, and the one loop that reads and writes it.
+// Package store owns the SQLite file, and the loop: the one goroutine that reads and writes the file.
 //
-//   - Jobs run one at a time on the loop, so what they touch needs no lock.
-//   - The jobs that are waiting share one transaction and one sync. Each hears of the outcome
-//     only after that sync, unless it has called [Tx.Quiet] or [Config.SyncInterval] is set.
-//   - Every write is a named [Statement] with all its values bound, so the writes of a batch give
-//     the same rows on any machine. A [Replicator] takes them there, and a [Replica] applies them.
-//   - A batch in which anything fails is dropped whole. Memory is then rebuilt from the file or,
-//     if the file cannot be trusted, the store stops.
+//   - Jobs run one at a time on the loop, so the state that they use needs no lock.
+//   - The jobs that are waiting form a batch, which has one transaction and one sync. A job is told the outcome
+//     only after that sync, unless it has called [Tx.AllowLateSync] or [Config.SyncInterval] is set.
+//   - Every write is a named [Statement] with all its values bound, so the writes of a batch give the same rows on
+//     any machine. In a cluster, a [Replicator] sends them to the other nodes, where a [Replica] applies them.
+//   - If anything in a batch fails, the whole batch is dropped. Memory is then rebuilt from the file. If the file
+//     cannot be trusted, the store stops instead.
 package store
 
 import (
@@ -20,40 +20,41 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Config says which file to open and who keeps state about it.
+// Config says which file to open, and how to rebuild the broker's memory from it.
 type Config struct {
-	// Path is absolute, and the caller holds its lock. SQLite gives the side files its mode.
+	// Path is absolute, and the caller holds the file's lock. SQLite gives the -wal and -shm the file's permissions.
 	Path string
 	Log  *slog.Logger
 	// Clock is the wall clock. Nil is time.Now.
 	Clock func() time.Time
 	// MaxBytes limits the file and its WAL together. Zero is no limit.
 	MaxBytes int64
-	// SyncInterval, unless zero, lets jobs hear of their writes up to this long before they are synced.
+	// SyncInterval, unless zero, lets jobs be told that their writes are done up to this long before the sync.
 	SyncInterval time.Duration
 	// CleanupTime is how long Close may spend on deleting garbage and shrinking the file.
 	CleanupTime time.Duration
-	// Cleanup deletes a batch's worth of what else is left to delete in that time, and reports whether there is more.
+	// Cleanup runs during CleanupTime. It deletes one batch of whatever else is waiting to be deleted, and reports
+	// whether there is more.
 	Cleanup func(tx *Tx) (more bool)
 	// Ballast may be nil.
 	Ballast Ballast
-	// VFS names a SQLite VFS to use, for tests of power cuts and I/O errors. No one else can then
-	// read the file.
+	// VFS names a SQLite VFS to use, for tests of power cuts and I/O errors. No other connection can then read the
+	// file.
 	VFS string
 	// Replicator is nil unless this is the leader of a cluster.
 	Replicator Replicator
 	// Load builds memory from the file: at the start, and again after a dropped batch.
 	Load func(tx *Tx, start bool)
-	// Drop says that memory no longer matches the file and, if final, that the store has stopped.
-	// It runs outside any batch.
+	// Drop is called when memory no longer matches the file. If final is true, the store has stopped. Drop runs outside
+	// any batch.
 	Drop func(cause error, final bool)
 }
 
 // Job is work for the loop. Its methods run on the loop, and must not block.
 type Job interface {
 	Run(tx *Tx)
-	// Done gets nil once the batch that the job ran in, or joined, is committed. Otherwise the
-	// error wraps [message.ErrOutcomeUnknown], or says why the job never ran.
+	// Done gets nil once the batch that the job ran in, or joined, is committed. Otherwise the error wraps
+	// [message.ErrOutcomeUnknown], or says why the job never ran.
 	Done(err error)
 }
 
@@ -65,10 +66,10 @@ type Store struct {
 	tx     Tx
 
 	mu      sync.Mutex
-	waiting jobLines
+	waiting jobQueues
 	busy    atomic.Bool // waiting is not empty; the loop reads it without mu
 	closing bool
-	failure error // why the store has stopped by itself, for good or until the disk has room
+	failure error // why the store has stopped, permanently or until the disk has room
 
 	wake    chan struct{}
 	failed  chan struct{}
@@ -115,11 +116,10 @@ func Open(config Config) (*Store, error) {
 // Submit queues a job, or returns why it will never run. It does not block.
 func (s *Store) Submit(job Job) error { return s.submit(&s.waiting.light, job) }
 
-// SubmitBulk is Submit for a job that has much to do. It waits behind the others of its kind, and
-// light jobs may overtake it.
+// SubmitBulk is Submit for a job that has much to do. Bulk jobs run in order, and light jobs may overtake them.
 func (s *Store) SubmitBulk(job Job) error { return s.submit(&s.waiting.bulk, job) }
 
-func (s *Store) submit(line *[]Job, job Job) error {
+func (s *Store) submit(queue *[]Job, job Job) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -128,7 +128,7 @@ func (s *Store) submit(line *[]Job, job Job) error {
 	case s.closing:
 		return ErrClosed
 	}
-	*line = append(*line, job)
+	*queue = append(*queue, job)
 	s.busy.Store(true)
 	s.signal()
 	return nil
@@ -141,7 +141,8 @@ func (s *Store) signal() {
 	}
 }
 
-// Failed is closed when the store has stopped because the file cannot be trusted or its node was deposed. Err says why.
+// Failed is closed when the store has stopped, because the file cannot be trusted or the node is no longer the leader.
+// Err says why.
 func (s *Store) Failed() <-chan struct{} { return s.failed }
 
 // Err returns what stopped the store, or nil.

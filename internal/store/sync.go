@@ -7,27 +7,27 @@ import (
 )
 
 const (
-	// quietDelay is how long writes that no one waits for may wait for a sync.
-	quietDelay = 20
-	// walRetryInterval is how often a WAL that a reader has made grow is looked at again.
+	// lateSyncDelay is how long a sync may be put off when no client is waiting for it.
+	lateSyncDelay = 20
+	// walRetryInterval is how often the loop tries again to shrink a WAL that a reader has made grow.
 	walRetryInterval = 2000
 )
 
-// syncer decides when the open transaction is committed. That is at the end of each batch, unless
-// nothing that the batch tells a client rests on its writes, or the broker syncs by the clock.
+// syncer decides when the open transaction is committed and synced. Normally that is at the end of each batch. It is
+// later if no reply of the batch depends on the batch's writes, or if [Config.SyncInterval] is set.
 type syncer struct {
-	interval int64 // 0: every batch that needs it
-	needed   bool  // a client is about to hear of this batch's writes
-	quiet    bool  // the job that is running has said that its client is not
-	forced   bool
-	rows     int // since the last commit
-	bytes    int
-	// scattered counts the changes and deletions among them, each of which may lie on a page of its own.
+	interval  int64 // 0: sync every batch that needs it
+	needed    bool  // a client is about to hear of this batch's writes
+	mayBeLate bool  // the running job has called AllowLateSync
+	forced    bool  // this batch must sync, whatever else is true
+	rows      int   // since the last commit
+	bytes     int
+	// scattered counts the updates and deletions among those rows. Each may change a different page.
 	scattered int
 	timer     Task
 
-	swollen  bool // the WAL is beyond its budget
-	walRetry Task
+	walTooLarge bool // the WAL is beyond its budget
+	walRetry    Task
 }
 
 func (tx *Tx) loadSyncer(interval time.Duration) {
@@ -37,23 +37,24 @@ func (tx *Tx) loadSyncer(interval time.Duration) {
 	s.walRetry.Do = s.timer.Do
 }
 
-// AllowLateSync says that the running job tells its client nothing that rests on its writes, so that they may
-// wait a moment for the next sync. An acknowledgement with no reply is like that: a crash then means
-// a redelivery, never a loss.
-func (tx *Tx) AllowLateSync() { tx.sync.quiet = true }
+// AllowLateSync says that no reply of the running job depends on the job's writes, so the writes may wait a moment for
+// the next sync. An example is an acknowledgement that has no reply: a crash then causes a redelivery, never a loss.
+func (tx *Tx) AllowLateSync() { tx.sync.mayBeLate = true }
 
-// NeedSync overrides Quiet for this batch.
+// NeedSync overrides AllowLateSync for this batch.
 func (tx *Tx) NeedSync() { tx.sync.needed = true }
 
+// syncOrDefer ends a batch. It commits and syncs now, or leaves the transaction open and sets a timer to do so.
 func (tx *Tx) syncOrDefer() error {
 	s := &tx.sync
 	s.rows, s.bytes = s.rows+tx.rows, s.bytes+tx.bytes
 	delay := s.interval
 	if delay == 0 && !s.needed {
-		delay = quietDelay
+		delay = lateSyncDelay
 	}
 	small := int64(s.bytes+64*s.rows) < tx.space.walPart && s.scattered <= tx.space.rowsThatFit/4
-	if tx.file.open && delay > 0 && small && !s.forced && tx.file.seemsInPlace() {
+	mayWait := delay > 0 && small && !s.forced
+	if tx.file.open && mayWait && tx.file.pathsSeemRight() {
 		tx.NoLaterThan(&s.timer, tx.Now()+delay)
 		return tx.confirmLeader()
 	}
@@ -73,8 +74,8 @@ func (tx *Tx) syncNow() error {
 	return tx.file.commit()
 }
 
-// maintain looks after the file between batches, once the last one's replies are on their way.
-// SQLite could checkpoint by itself, but inside the commit, and it would hide a failure.
+// maintain checkpoints and shrinks the file between batches, once the last batch's replies are on their way. SQLite's
+// automatic checkpoint is off, because it would run inside the commit and would hide a failure.
 func (tx *Tx) maintain() error {
 	f, s := tx.file, &tx.space
 	if f.open {
@@ -96,8 +97,9 @@ func (tx *Tx) maintain() error {
 	} else if err := tx.reclaimIfDue(); err != nil {
 		return err
 	}
-	// The WAL is watched on its own schedule: Room may have measured just now, and does not look at it.
-	unwatched := (tx.sync.swollen || s.WALBytes > 3*s.walPart) && tx.sync.walRetry.slot == 0
+	// The WAL's size is checked on its own schedule. Room also measures, and so resets measuredAt, but does not check
+	// the WAL.
+	unwatched := (tx.sync.walTooLarge || s.WALBytes > 3*s.walPart) && tx.sync.walRetry.slot == 0
 	if unwatched || tx.wrote && tx.Now()-s.measuredAt > measureInterval {
 		if err := tx.measure(); err != nil {
 			return err
@@ -107,25 +109,24 @@ func (tx *Tx) maintain() error {
 	return nil
 }
 
-// watchWAL shrinks a WAL that is beyond its budget, and says so while another program's open read
-// keeps it from that.
+// watchWAL shrinks a WAL that is beyond its budget. It logs a warning if another program's open read prevents that.
 func (tx *Tx) watchWAL() error {
 	s, budget := &tx.sync, 3*tx.space.walPart
-	if tx.space.WALBytes > budget && (!s.swollen || s.walRetry.slot == 0) {
+	if tx.space.WALBytes > budget && (!s.walTooLarge || s.walRetry.slot == 0) {
 		if err := tx.file.checkpoint("TRUNCATE"); err != nil {
 			return err
 		}
 		tx.space.WALBytes = sizeOf(tx.file.path + "-wal")
 	}
-	swollen := tx.space.WALBytes > budget
-	if swollen {
+	walTooLarge := tx.space.WALBytes > budget
+	if walTooLarge {
 		tx.NoLaterThan(&s.walRetry, tx.Now()+walRetryInterval)
 	}
-	if swollen && !s.swollen {
+	if walTooLarge && !s.walTooLarge {
 		tx.Log.Warn("the WAL is growing, because another program holds a read open on the file", "size", humanize.IBytes(uint64(tx.space.WALBytes)))
-	} else if s.swollen && !swollen {
+	} else if s.walTooLarge && !walTooLarge {
 		tx.Log.Info("the WAL has shrunk")
 	}
-	s.swollen = swollen
+	s.walTooLarge = walTooLarge
 	return nil
 }

@@ -19,8 +19,8 @@ import (
 // its files, and a user may have a quota. SQLite reports both as I/O errors, but they leave the file as
 // sound as a full disk does.
 
-// quotaPause is how long new messages are refused after a write has exceeded the quota. How much of
-// a quota is left is not known, so the only way to find room is to try again.
+// quotaPause is how long new messages are refused after a write has exceeded the quota. The broker cannot ask how much
+// of a quota is left, so the only way to find room is to try again.
 const quotaPause = 10 * time.Second
 
 const quotaSpent = "the disk quota is used up; raise it, delete other files, or consume, purge or trim, and set --max-size below it"
@@ -65,7 +65,8 @@ type limitError string
 
 func (e limitError) Error() string { return string(e) }
 
-// nameLimit replaces SQLite's error for a write that a limit has refused. It returns any other as it is.
+// nameLimit replaces SQLite's error with a limitError if a limit has refused the write. It returns any other error
+// unchanged.
 func (f *file) nameLimit(err error) error {
 	if err == nil || !isFailedWrite(err) {
 		return err
@@ -88,13 +89,14 @@ func (f *file) nameErrno(err error, errno syscall.Errno) error {
 	return err
 }
 
-// isFailedWrite leaves out a failed sync, after which nothing is certain whatever its cause.
+// isFailedWrite does not include a failed sync. After a failed sync the file's state is unknown, whatever the cause.
 func isFailedWrite(err error) bool {
 	e, ok := errors.AsType[*sqlite.Error](err)
 	return ok && (e.Code() == sqlite3.SQLITE_IOERR_WRITE || e.Code() == sqlite3.SQLITE_IOERR_TRUNCATE || e.Code() == sqlite3.SQLITE_IOERR_SHMSIZE)
 }
 
-// SuggestLimit adds the likely causes to a failed write of a connection that cannot be asked for the real one.
+// SuggestLimit adds the likely causes to the error of a failed write. It is for connections whose errno is not
+// available.
 func SuggestLimit(err error) error {
 	if !isFailedWrite(err) {
 		return err

@@ -6,37 +6,37 @@ import (
 	"time"
 )
 
-// Task is work that an engine asks the loop to do at some moment. Asking twice for the same moment
-// does it once. Keep a Task in the thing that it works on, and do not copy it.
+// Task is work that an engine asks the loop to do at some moment. If it is scheduled twice for the same moment, it runs
+// once. Keep a Task in the struct that it works on, and do not copy it.
 type Task struct {
 	Do func(*Tx)
 
 	queued moment
 	due    int64
-	slot   int // 1 + its place among the timers; 0 when it has no time
+	slot   int // 1 + its index in the timers; 0 if no time is set
 }
 
 type moment uint8
 
 const (
-	soon moment = 1 << iota
+	afterCommand moment = 1 << iota
 	nextBatch
 	beforeCommit
-	atCheckpoint
+	atCounterSave
 	whenRoom
 	atClose
 )
 
-// checkpointRows bounds the rows that counters in the file may lag by, and so the rows that are
-// read at the start after a crash.
-const checkpointRows = 32768
+// counterSaveRows is how many rows may be written before the counters are saved. It bounds the rows that a start after
+// a crash must read.
+const counterSaveRows = 32768
 
 type tasks struct {
-	woken, nextBatch, beforeCommit, atCheckpoint, atClose taskList
+	afterCommand, nextBatch, beforeCommit, atCounterSave, atClose taskList
 
 	timers  timerHeap
 	unsaved int
-	// staleCounters is how many of the tasks in atCheckpoint are due.
+	// staleCounters is how many of the tasks in atCounterSave are due.
 	staleCounters int
 	moreCounters  Task
 }
@@ -56,10 +56,11 @@ func enqueue(l *taskList, t *Task, when moment) {
 	}
 }
 
-// runFirst takes the first task off the list, and runs it unless it was cancelled.
+// runFirst takes the first task off the list, and runs the task unless it was cancelled.
 func (l *taskList) runFirst(tx *Tx, when moment) {
 	t := l.tasks[l.taken]
-	if l.taken++; 2*l.taken >= len(l.tasks) {
+	l.taken++
+	if 2*l.taken >= len(l.tasks) {
 		l.tasks, l.taken = slices.Delete(l.tasks, 0, l.taken), 0
 	}
 	if t.queued&when != 0 {
@@ -69,7 +70,7 @@ func (l *taskList) runFirst(tx *Tx, when moment) {
 }
 
 // AfterCommand runs t after the current command and its reply, in this batch.
-func (tx *Tx) AfterCommand(t *Task) { enqueue(&tx.woken, t, soon) }
+func (tx *Tx) AfterCommand(t *Task) { enqueue(&tx.afterCommand, t, afterCommand) }
 
 // NextBatch runs t in the next batch, which starts without waiting for a job.
 func (tx *Tx) NextBatch(t *Task) { enqueue(&tx.nextBatch, t, nextBatch) }
@@ -77,21 +78,22 @@ func (tx *Tx) NextBatch(t *Task) { enqueue(&tx.nextBatch, t, nextBatch) }
 // BeforeCommit runs t at the end of this batch, so that it can write many changes as one.
 func (tx *Tx) BeforeCommit(t *Task) { enqueue(&tx.beforeCommit, t, beforeCommit) }
 
-// AtCounterSave runs t now and then, and before the file is closed. It is for counters that can be
-// derived by reading rows at the start; bytes is the size of the row that makes them stale.
+// AtCounterSave runs t now and then, and before the file is closed. It is for saving counters that a start can also
+// work out from the rows. bytes is the size of the row that has made the saved counters stale.
 func (tx *Tx) AtCounterSave(t *Task, bytes int) {
-	enqueue(&tx.atCheckpoint, t, atCheckpoint)
+	enqueue(&tx.atCounterSave, t, atCounterSave)
 	tx.unsaved += 1 + min(bytes, 4096)/256
 }
 
 // AtClose runs t before the file is closed. It may run earlier, to keep the list short.
 func (tx *Tx) AtClose(t *Task) {
-	if enqueue(&tx.atClose, t, atClose); tx.atClose.len() > 1024 {
+	enqueue(&tx.atClose, t, atClose)
+	if tx.atClose.len() > 1024 {
 		tx.atClose.runFirst(tx, atClose)
 	}
 }
 
-// At runs t once the steady clock reaches due, instead of at any time asked for before.
+// At runs t once the steady clock reaches due. It replaces any time that was set for t before.
 func (tx *Tx) At(t *Task, due int64) {
 	if t.slot == 0 {
 		t.due = due
@@ -109,7 +111,7 @@ func (tx *Tx) NoLaterThan(t *Task, due int64) {
 	}
 }
 
-// Cancel keeps t from running at any moment asked for so far.
+// Cancel removes t from every moment that it is scheduled for.
 func (tx *Tx) Cancel(t *Task) {
 	t.queued = 0
 	if t.slot != 0 {
@@ -117,36 +119,36 @@ func (tx *Tx) Cancel(t *Task) {
 	}
 }
 
-// run empties a list, including the tasks that join it meanwhile.
+// run runs the tasks of a list until the list is empty, including those that are added meanwhile.
 func (tx *Tx) run(list *taskList, when moment) {
 	for list.len() > 0 && tx.err == nil {
 		list.runFirst(tx, when)
 	}
 }
 
-// FinishCommand runs what was asked for with Soon. Call it between commands, after each one's reply.
-func (tx *Tx) FinishCommand() { tx.run(&tx.woken, soon) }
+// FinishCommand runs the tasks of [Tx.AfterCommand]. Call it between commands, after each command's reply.
+func (tx *Tx) FinishCommand() { tx.run(&tx.afterCommand, afterCommand) }
 
 func (tx *Tx) runBeforeCommit() {
-	for tx.err == nil && tx.woken.len()+tx.beforeCommit.len() > 0 {
+	for tx.err == nil && tx.afterCommand.len()+tx.beforeCommit.len() > 0 {
 		tx.FinishCommand()
 		tx.run(&tx.beforeCommit, beforeCommit)
 	}
 }
 
-// checkpoint makes all the counters due.
-func (tx *Tx) checkpoint() {
-	tx.unsaved, tx.staleCounters = 0, tx.atCheckpoint.len()
+// makeCountersDue has all the tasks of [Tx.AtCounterSave] run, starting with this batch.
+func (tx *Tx) makeCountersDue() {
+	tx.unsaved, tx.staleCounters = 0, tx.atCounterSave.len()
 	tx.meta.changed = tx.meta.changed || tx.wrote || tx.staleCounters > 0
 }
 
-// saveCounters writes the counters that are due, and leaves what is more than a batch's worth to the next.
+// saveCounters writes the counters that are due. If they are too many for one batch, the next batch goes on.
 func (tx *Tx) saveCounters() {
-	if tx.unsaved >= checkpointRows {
-		tx.checkpoint()
+	if tx.unsaved >= counterSaveRows {
+		tx.makeCountersDue()
 	}
 	for range min(tx.staleCounters, tx.batchEnd.rows) {
-		tx.atCheckpoint.runFirst(tx, atCheckpoint)
+		tx.atCounterSave.runFirst(tx, atCounterSave)
 		tx.staleCounters--
 	}
 	if tx.staleCounters > 0 {
@@ -181,9 +183,10 @@ func (tx *Tx) untilNextTimer() (time.Duration, bool) {
 	return tx.clock.until(tx.timers[0].due), true
 }
 
-// forgetTasks leaves the tasks that outlive a dropped batch fit to be asked for again.
+// forgetTasks resets every scheduled task after a dropped batch, so that a task which is still in use can be scheduled
+// again.
 func (tx *Tx) forgetTasks() {
-	for _, list := range [][]*Task{tx.woken.tasks, tx.nextBatch.tasks, tx.beforeCommit.tasks, tx.atCheckpoint.tasks, tx.atClose.tasks, tx.space.waiters.tasks, tx.timers} {
+	for _, list := range [][]*Task{tx.afterCommand.tasks, tx.nextBatch.tasks, tx.beforeCommit.tasks, tx.atCounterSave.tasks, tx.atClose.tasks, tx.space.waiters.tasks, tx.timers} {
 		for _, t := range list {
 			t.queued, t.slot = 0, 0
 		}

@@ -23,13 +23,13 @@ type Tx struct {
 	batch  int64
 	shares
 
-	tables  []tableLog
-	touched []*tableLog
-	coder   format.Coder
-	caches  caches
+	tables        []tableLog
+	changedTables []*tableLog
+	coder         format.Coder
+	caches        caches
 
 	replicator Replicator
-	recorder   recorder
+	encoder    writeEncoder
 
 	clock clock
 	meta  meta
@@ -57,11 +57,11 @@ func (tx *Tx) commit() {
 	tx.saveCounters()
 	tx.runBeforeCommit()
 	tx.saveMeta()
-	for _, table := range tx.touched {
+	for _, table := range tx.changedTables {
 		tx.flush(table)
-		table.touched = false
+		table.changed = false
 	}
-	tx.touched = tx.touched[:0]
+	tx.changedTables = tx.changedTables[:0]
 	tx.coder = format.Coder{}
 	tx.trimCaches()
 	if tx.err == nil {

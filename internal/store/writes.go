@@ -17,22 +17,22 @@ import (
 	"github.com/coney/coney/internal/format"
 )
 
-// A transaction's writes travel as a sequence of statements. Each is its key, the number of its
-// arguments, and those, each after one of these tags. Numbers and lengths are varints.
+// In a cluster's log, a transaction is a sequence of statements. Each statement is its key, the number of its
+// arguments, and the arguments. Each argument starts with one of these tags. Numbers and lengths are varints.
 const (
 	tagNull = iota
 	tagInteger
 	tagReal
 	tagText
 	tagBlob
-	// tagSameBlob is the number of an earlier blob of at least sharedBytes. A message that goes to a
-	// thousand queues travels once.
+	// tagSameBlob is followed by the number of an earlier blob of at least sharedBytes. So the log holds a message
+	// once, even if the message goes to a thousand queues.
 	tagSameBlob
 )
 
 const (
 	sharedBytes = 256
-	// keptBytes is the largest buffer that a recorder keeps between transactions.
+	// keptBytes is the largest buffer that a writeEncoder keeps between transactions.
 	keptBytes = 4 << 20
 )
 
@@ -45,7 +45,8 @@ func register(s *Statement) *Statement {
 	return s
 }
 
-// Fingerprint differs between two builds unless they give the same writes the same meaning.
+// Fingerprint returns a hash of the schema and of all statements. Two builds with the same fingerprint apply a log in
+// the same way.
 func Fingerprint() string {
 	hash := sha256.New()
 	_, _ = io.WriteString(hash, format.Schema) // a hash takes all
@@ -55,14 +56,14 @@ func Fingerprint() string {
 	return fmt.Sprintf("%.4x", hash.Sum(nil))
 }
 
-// recorder encodes the writes of the open transaction.
-type recorder struct {
+// writeEncoder encodes the writes of the open transaction.
+type writeEncoder struct {
 	bytes  []byte
 	shared map[blobIdentity]sharedBlob
 	blobs  int
 }
 
-// sharedBlob is the number of a blob, and where it ends in the recorder's bytes.
+// sharedBlob is the number of a blob, and where the blob ends in the encoder's bytes.
 type sharedBlob struct{ number, end int }
 
 type blobIdentity struct {
@@ -70,8 +71,9 @@ type blobIdentity struct {
 	length int
 }
 
-func (r *recorder) reset() {
-	if r.bytes, r.shared, r.blobs = r.bytes[:0], nil, 0; cap(r.bytes) > keptBytes {
+func (r *writeEncoder) reset() {
+	r.bytes, r.shared, r.blobs = r.bytes[:0], nil, 0
+	if cap(r.bytes) > keptBytes {
 		r.bytes = nil
 	}
 }
@@ -80,7 +82,7 @@ func appendCounted[T string | []byte](b []byte, content T) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(content))), content...)
 }
 
-func (r *recorder) record(statement *Statement, args []driver.NamedValue) {
+func (r *writeEncoder) add(statement *Statement, args []driver.NamedValue) {
 	b := binary.AppendUvarint(appendCounted(r.bytes, statement.key), uint64(len(args)))
 	for i := range args {
 		switch value := args[i].Value.(type) {
@@ -89,7 +91,8 @@ func (r *recorder) record(statement *Statement, args []driver.NamedValue) {
 		case int64:
 			b = binary.AppendUvarint(append(b, tagInteger), uint64(value))
 		case bool:
-			if b = append(b, tagInteger, 0); value {
+			b = append(b, tagInteger, 0)
+			if value {
 				b[len(b)-1] = 1
 			}
 		case float64:
@@ -105,14 +108,14 @@ func (r *recorder) record(statement *Statement, args []driver.NamedValue) {
 	r.bytes = b
 }
 
-func (r *recorder) appendBlob(b, blob []byte) []byte {
+func (r *writeEncoder) appendBlob(b, blob []byte) []byte {
 	if blob == nil {
 		return append(b, tagNull)
 	}
 	if len(blob) < sharedBytes {
 		return appendCounted(append(b, tagBlob), blob)
 	}
-	// A transaction can outlast a batch, and the memory may have been used again since.
+	// The bytes are compared too, because a transaction can outlast a batch, and the memory may have been reused since.
 	identity := blobIdentity{&blob[0], len(blob)}
 	if earlier, seen := r.shared[identity]; seen && bytes.Equal(b[earlier.end-len(blob):earlier.end], blob) {
 		return binary.AppendUvarint(append(b, tagSameBlob), uint64(earlier.number))
@@ -128,16 +131,16 @@ func (r *recorder) appendBlob(b, blob []byte) []byte {
 
 var errMalformed = errors.New("the writes are malformed")
 
-// playback is the reverse of recorder. After an error it reads nothing.
-type playback struct {
+// writeDecoder is the reverse of writeEncoder. After an error it reads nothing.
+type writeDecoder struct {
 	rest   []byte
 	shared [][]byte
 	err    error
 }
 
-func (p *playback) fail() { p.rest, p.err = nil, errMalformed }
+func (p *writeDecoder) fail() { p.rest, p.err = nil, errMalformed }
 
-func (p *playback) number() uint64 {
+func (p *writeDecoder) number() uint64 {
 	n, size := binary.Uvarint(p.rest)
 	if size <= 0 {
 		p.fail()
@@ -147,7 +150,7 @@ func (p *playback) number() uint64 {
 	return n
 }
 
-func (p *playback) counted() (content []byte) {
+func (p *writeDecoder) counted() (content []byte) {
 	if n := p.number(); n > uint64(len(p.rest)) {
 		p.fail()
 	} else {
@@ -156,7 +159,7 @@ func (p *playback) counted() (content []byte) {
 	return content
 }
 
-func (p *playback) value() driver.Value {
+func (p *writeDecoder) value() driver.Value {
 	switch p.number() {
 	case tagNull:
 		return nil
@@ -181,9 +184,9 @@ func (p *playback) value() driver.Value {
 	return nil
 }
 
-// play calls write with each recorded statement, and stops at the first error.
-func play(writes []byte, write func(*Statement, []driver.NamedValue) error) error {
-	p := playback{rest: writes}
+// decodeWrites calls write with each encoded statement, and stops at the first error.
+func decodeWrites(writes []byte, write func(*Statement, []driver.NamedValue) error) error {
+	p := writeDecoder{rest: writes}
 	var args []driver.NamedValue
 	for len(p.rest) > 0 {
 		name := p.counted()

@@ -24,11 +24,11 @@ type Destination struct {
 	ID                int64
 	Vhost, Name, Kind string
 	Options           string
-	// Identity is a stream's.
+	// Identity is empty unless the destination is a stream.
 	Identity string
 }
 
-// Destinations lists all that the file has, by vhost and name.
+// Destinations lists the file's queues, streams and lists, ordered by vhost and name.
 func (f *File) Destinations(ctx context.Context) (all []Destination, err error) {
 	err = f.Read(ctx, func(c *Conn) error {
 		all = nil
@@ -65,7 +65,7 @@ type Entry struct {
 	Time int64
 	// Origin is nil unless the entry was merged, imported or forwarded.
 	Origin *store.Origin
-	// Era is the one in which a stream added the entry.
+	// Era is the era in which the stream added the entry.
 	Era string
 }
 
@@ -78,9 +78,9 @@ type Range struct {
 // All is the Range of every message.
 var All = Range{Last: math.MaxInt64}
 
-// Cursor reads a queue or a stream a page at a time, up to where that ended when the cursor was made.
+// Cursor reads a queue or a stream a page at a time. It does not read messages that were added after it was made.
 type Cursor struct {
-	// PageBytes is where a page stops, after at least one message.
+	// PageBytes is the size at which a page ends. A page has at least one message.
 	PageBytes int
 	// Overtaken counts the offsets that a live stream's retention dropped before they were read.
 	Overtaken int64
@@ -93,10 +93,10 @@ type Cursor struct {
 	page  []Entry
 }
 
-// keyRange is the rows of one stream or lane from one key to another.
+// keyRange is a range of the keys of one stream or lane, First to Last inclusive.
 type keyRange struct {
 	First, Last int64
-	// Priority is the lane's, and Top the highest that its queue has. Both are 0 for a stream.
+	// Priority is the lane's priority, and Top is the highest priority of its queue. Both are 0 for a stream.
 	Priority, Top int64
 }
 
@@ -112,14 +112,15 @@ var (
 		FROM lane l JOIN destination d ON d.id = l.queue_id WHERE l.queue_id = ? ORDER BY l.priority DESC`)
 	selectStream = format.Expand(`SELECT $KEY(owner, first_offset) AS first, coalesce((SELECT max(key) FROM entry WHERE key $OF_OWNER(owner)), -1) AS last
 		FROM stream WHERE id = ?`)
-	// The newest segment's row lags behind its entries, so it always counts as reaching the span.
+	// The newest segment's row may not cover its latest entries yet, so that segment is always assumed to reach the
+	// span.
 	selectSegmentsInSpan = format.Expand(`WITH g AS (SELECT * FROM segment WHERE key BETWEEN $KEY($OWNER(?1), 0) AND ?2)
 		SELECT coalesce((SELECT min(key) FROM g WHERE last_time >= ?3), (SELECT max(key) FROM g), ?1),
 		coalesce((SELECT min(key) - 1 FROM g WHERE key > (SELECT coalesce(max(key), -1) FROM g WHERE first_time <= ?4)), ?2)
 		WHERE NOT EXISTS (SELECT 1 FROM origin_run WHERE target_id = ?5)`)
 )
 
-// keyRanges returns where the rows of a queue or a stream lie that can be in a span.
+// keyRanges returns the ranges of keys in which a queue or a stream may have messages of a span.
 func (c *Conn) keyRanges(ctx context.Context, d *Destination, span Span) (runs []keyRange, err error) {
 	if d.Kind == Queue {
 		err = c.SelectContext(ctx, &runs, selectLanes, d.ID)
@@ -131,15 +132,15 @@ func (c *Conn) keyRanges(ctx context.Context, d *Destination, span Span) (runs [
 	r, first, last := &runs[0], int64(0), int64(0)
 	since, until := span.Bounds()
 	err = c.QueryRowContext(ctx, selectSegmentsInSpan, r.First, r.Last, since, until, d.ID).Scan(&first, &last)
-	if errors.Is(err, sql.ErrNoRows) { // segments know nothing of original times
+	if errors.Is(err, sql.ErrNoRows) { // the stream has entries from elsewhere, and segments do not index their original times
 		return runs, nil
 	}
 	r.First, r.Last = max(r.First, first), min(r.Last, last)
 	return runs, err
 }
 
-// NewCursor returns a cursor on some of a queue's or a stream's messages. A queue's include those
-// that are not acknowledged yet.
+// NewCursor returns a cursor on some of a queue's or a stream's messages. In a queue, it also reads the pending
+// messages.
 func (f *File) NewCursor(ctx context.Context, d *Destination, r Range) (*Cursor, error) {
 	var runs []keyRange
 	err := f.Read(ctx, func(c *Conn) (err error) {
@@ -175,14 +176,15 @@ var (
 	selectFirstKey = format.Expand(`SELECT coalesce((SELECT $KEY(owner, first_offset) FROM stream WHERE id = d.id), 0) FROM live_destination d WHERE id = ?`)
 )
 
-// Next returns the next page, or nothing at the end. The page is valid until the next call, and its
-// messages for good.
+// Next returns the next page, or an empty page at the end. The slice is valid until the next call, but the messages
+// that it points to stay valid.
 func (c *Cursor) Next(ctx context.Context) ([]Entry, error) {
 	for len(c.runs) > 0 {
 		var first, next int64
 		err := c.file.Read(ctx, func(conn *Conn) (err error) {
-			if first, err = c.firstKey(ctx, conn); err == nil {
-				next, err = c.readPage(context.WithoutCancel(ctx), conn, first) // it is short, and a context costs time for each row
+			first, err = c.firstKey(ctx, conn)
+			if err == nil {
+				next, err = c.readPage(context.WithoutCancel(ctx), conn, first) // a page is short, and a context costs time for each row
 			}
 			return err
 		})
@@ -191,7 +193,8 @@ func (c *Cursor) Next(ctx context.Context) ([]Entry, error) {
 		}
 		run := &c.runs[0]
 		c.Overtaken += min(first, run.Last+1) - run.First
-		if run.First = next; next > run.Last {
+		run.First = next
+		if next > run.Last {
 			c.runs = c.runs[1:]
 		}
 		if page := c.inSpan(); len(page) > 0 {
@@ -201,7 +204,8 @@ func (c *Cursor) Next(ctx context.Context) ([]Entry, error) {
 	return nil, nil
 }
 
-// firstKey looks again at a destination that a live broker may have trimmed or deleted.
+// firstKey returns the key at which the next page starts. It reads the destination's row again, since a live broker may
+// have trimmed or deleted it.
 func (c *Cursor) firstKey(ctx context.Context, conn *Conn) (int64, error) {
 	var first int64
 	err := conn.GetContext(ctx, &first, selectFirstKey, c.from.ID)
@@ -240,7 +244,7 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 		columns        format.Columns
 		flags, ms, seq int64
 		origin         present
-		adopted        bool
+		hasOrigins     bool
 	)
 	dest := []any{
 		(*integer)(&key), (*integer)(&stamp.Time), (*integer)(&columns.Checksum), (*integer)(&flags),
@@ -259,8 +263,9 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 			Message: c.coder.Decode(&columns, stamp, c.from.Name), From: c.from,
 			Offset: run.offset(format.Position(key)), ID: stamp.ID, Time: stamp.Time,
 		})
-		adopted = adopted || bool(origin)
-		if bytes += entryBytes + len(columns.Body) + len(columns.Headers); bytes >= c.PageBytes || len(c.page) == pageRows {
+		hasOrigins = hasOrigins || bool(origin)
+		bytes += entryBytes + len(columns.Body) + len(columns.Headers)
+		if bytes >= c.PageBytes || len(c.page) == pageRows {
 			next = key + 1
 		}
 	}
@@ -270,7 +275,7 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 	if err := errors.Join(rows.Err(), rows.Close()); err != nil || c.from.Kind == Queue {
 		return next, err
 	}
-	if err := c.readEras(ctx, conn, first, next-1); err != nil || !adopted {
+	if err := c.readEras(ctx, conn, first, next-1); err != nil || !hasOrigins {
 		return next, err
 	}
 	return next, c.readOrigins(ctx, conn, first, next-1)
@@ -291,7 +296,8 @@ func (c *Cursor) readEras(ctx context.Context, conn *Conn, first, last int64) er
 	return err
 }
 
-// readOrigins is a query of its own, so that entries without an origin cost no more to read.
+// readOrigins adds the origins to the page. It is a separate query, so that entries without an origin cost no more to
+// read.
 func (c *Cursor) readOrigins(ctx context.Context, conn *Conn, first, last int64) error {
 	rows, err := conn.QueryContext(ctx, selectOrigins, first, last)
 	if err != nil {
@@ -314,8 +320,8 @@ func (c *Cursor) readOrigins(ctx context.Context, conn *Conn, first, last int64)
 	return rows.Err()
 }
 
-// These scan a column without reflection or a second copy. A value of the wrong type reads as zero,
-// and then fails the checksum.
+// These types scan a column without reflection or a second copy. A value of the wrong type reads as zero, and then
+// fails the checksum.
 type (
 	integer int64
 	text    string

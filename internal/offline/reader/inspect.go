@@ -16,7 +16,7 @@ import (
 type Summary struct {
 	File  string `json:"file"`
 	Bytes int64  `json:"bytes"`
-	// Frozen is when a snapshot was taken, unless it has been thawed.
+	// Frozen is when the file was taken as a snapshot. It is zero for any other file, and after a thaw.
 	Frozen       time.Time `json:"frozen,omitzero"`
 	Destinations []Content `json:"destinations"`
 }
@@ -42,7 +42,7 @@ type Content struct {
 type Consumer struct {
 	Name string `json:"name"`
 	Kind string `json:"kind"`
-	// Lag counts the offsets that it has yet to get.
+	// Lag counts the offsets that have not been delivered to this consumer yet.
 	Lag     int64 `json:"lag"`
 	Pending int64 `json:"pending"`
 }
@@ -54,7 +54,7 @@ const (
 )
 
 var (
-	// Each of these two gives the key, time and size of the next rows that count, up to a limit.
+	// Each of these two queries gives the key, time and size of the next rows that count, up to a limit.
 	surveyEntries  = format.Expand(`SELECT key, $ENTRY_FIRST_STORED AS time, length(body) AS size FROM entry WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3`)
 	surveyMessages = format.Expand(`SELECT key, time, length(body) AS size FROM lane l CROSS JOIN message m
 		WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND $MESSAGE_COUNTS ORDER BY key LIMIT ?3`)
@@ -72,7 +72,7 @@ const (
 		FROM consumer_group g WHERE stream_id = ? ORDER BY name`
 )
 
-// Inspect reads the whole file, and sums it up.
+// Inspect reads the whole file, and summarises it.
 func (f *File) Inspect(ctx context.Context) (Summary, error) {
 	s := Summary{File: f.name, Bytes: f.Size(), Destinations: []Content{}}
 	err := f.Read(ctx, func(c *Conn) error {
@@ -95,7 +95,7 @@ func (f *File) Inspect(ctx context.Context) (Summary, error) {
 	return s, err
 }
 
-// Time returns Unix milliseconds as a time that RFC 3339 can write.
+// Time converts Unix milliseconds, and clamps the result to the years that RFC 3339 can write.
 func Time(ms int64) time.Time {
 	const year1, year9999 = -62135596799000, 253402300799999
 	return time.UnixMilli(min(max(ms, year1), year9999)).UTC()
@@ -114,7 +114,8 @@ func (f *File) inspect(ctx context.Context, d *Destination) (Content, error) {
 		if runs, err = c.keyRanges(ctx, d, Span{}); err != nil {
 			return err
 		}
-		if err := c.QueryRowContext(ctx, selectBacklog, d.ID).Scan(&content.Delayed, &content.Unacked); err != nil || d.Kind == Queue || len(runs) == 0 {
+		err = c.QueryRowContext(ctx, selectBacklog, d.ID).Scan(&content.Delayed, &content.Unacked)
+		if err != nil || d.Kind == Queue || len(runs) == 0 {
 			return err
 		}
 		content.Consumers, err = c.consumers(ctx, d, runs[0])
@@ -149,14 +150,14 @@ func (c *Conn) consumers(ctx context.Context, d *Destination, run keyRange) (all
 	return all, nil
 }
 
-// keyAfter searches the keys from low up to high for the first whose entry comes after an id.
+// keyAfter returns the first key from low up to high whose entry has a later id than idText. It is a binary search.
 func (c *Conn) keyAfter(ctx context.Context, low, high int64, idText string) (int64, error) {
 	id, err := message.ParseID(idText)
 	for low < high && err == nil {
 		middle := low + (high-low)/2
 		var key, ms, seq int64
 		err = c.QueryRowContext(ctx, selectNextID, middle).Scan(&key, &ms, &seq)
-		if uint64(ms) > id.Ms || uint64(ms) == id.Ms && uint64(seq) > id.Seq {
+		if (message.ID{Ms: uint64(ms), Seq: uint64(seq)}).Compare(id) > 0 {
 			high = middle
 		} else {
 			low = max(key, middle) + 1
@@ -165,23 +166,24 @@ func (c *Conn) keyAfter(ctx context.Context, low, high int64, idText string) (in
 	return low, err
 }
 
-// slice sums up some consecutive rows.
-type slice struct {
+// rowSummary describes some consecutive rows.
+type rowSummary struct {
 	Count, Bytes, Earliest, Latest int64
 	keyRange
 }
 
-// survey reads the rows once to sum them up, and again only those slices that span several bars.
+// survey fills in the counts, times and histogram of content. It reads all rows once. It reads a run of rows again only
+// if the run spans several bars of the histogram.
 func (f *File) survey(ctx context.Context, d *Destination, runs []keyRange, content *Content) error {
 	rows := surveyEntries
 	if d.Kind == Queue {
 		rows = surveyMessages
 	}
-	var slices []slice
+	var summaries []rowSummary
 	earliest, latest := int64(math.MaxInt64), int64(math.MinInt64)
 	for _, run := range runs {
 		for run.First <= run.Last {
-			s := slice{keyRange: run}
+			s := rowSummary{keyRange: run}
 			err := f.Read(ctx, func(c *Conn) error {
 				return c.GetContext(ctx, &s, `SELECT count(*) AS count, coalesce(sum(size), 0) AS bytes, coalesce(min(time), 0) AS earliest,
 					coalesce(max(time), 0) AS latest, coalesce(max(key), ?2) AS last FROM (`+rows+`)`, run.First, run.Last, surveyRows)
@@ -189,19 +191,20 @@ func (f *File) survey(ctx context.Context, d *Destination, runs []keyRange, cont
 			if err != nil {
 				return err
 			}
-			if run.First = max(s.Last, run.First) + 1; s.Count > 0 {
-				slices, earliest, latest = append(slices, s), min(earliest, s.Earliest), max(latest, s.Latest)
+			run.First = max(s.Last, run.First) + 1
+			if s.Count > 0 {
+				summaries, earliest, latest = append(summaries, s), min(earliest, s.Earliest), max(latest, s.Latest)
 				content.Messages, content.Bytes = content.Messages+s.Count, content.Bytes+s.Bytes
 			}
 		}
 	}
-	if len(slices) == 0 {
+	if len(summaries) == 0 {
 		return nil
 	}
 	content.First, content.Last, content.Histogram = Time(earliest), Time(latest), make([]int64, histogramBars)
 	scale := histogramBars / (float64(latest) - float64(earliest) + 1)
 	bar := func(t int64) int { return min(max(int((float64(t)-float64(earliest))*scale), 0), histogramBars-1) }
-	for _, s := range slices {
+	for _, s := range summaries {
 		var counts []struct{ Time, Count int64 }
 		if bar(s.Earliest) == bar(s.Latest) {
 			content.Histogram[bar(s.Earliest)] += s.Count

@@ -12,11 +12,11 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Query runs a user's query, and gives row each row of its result: values that are nil, int64,
-// float64, string or []byte. It refuses anything but reading, since even a read-only connection could
-// write another file with ATTACH or VACUUM INTO.
+// Query runs a user's query. It calls head with the names of the columns, and then row for each row. A value is nil, an
+// int64, a float64, a string or a []byte. Query refuses any statement that does more than read, since even a read-only
+// connection could write another file with ATTACH or VACUUM INTO.
 func (f *File) Query(ctx context.Context, query string, head func(columns []string), row func(values []any) error) error {
-	query, err := oneStatement(query) // the driver would show only the last one's rows
+	query, err := oneStatement(query) // the driver would show only the last statement's rows
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,8 @@ func (c *Conn) each(ctx context.Context, query string, head func(columns []strin
 	if err != nil {
 		return err
 	}
-	for head(columns); rows.Next(); {
+	head(columns)
+	for rows.Next() {
 		values, err := rows.SliceScan()
 		if err != nil {
 			return err
@@ -74,7 +75,7 @@ func onlyReading(action sqlite.AuthorizerActionCode, name, _, _, _ string) sqlit
 	return sqlite.AuthorizerDeny
 }
 
-// lacksArgument knows the driver's errors for a parameter with no value, which have no type of their own.
+// lacksArgument recognises the driver's errors for a parameter with no value, which have no type of their own.
 func lacksArgument(err error) bool {
 	return err != nil && (strings.HasPrefix(err.Error(), "missing argument") || strings.HasPrefix(err.Error(), "missing named argument"))
 }

@@ -1,8 +1,8 @@
-// Package reader reads a coney file without holding it.
+// Package reader reads a coney file without taking its lock.
 //
 //   - It changes neither the file nor its -wal, and leaves nothing beside them.
-//   - The file may be live, crashed or on read-only media, and a broker may come or go meanwhile.
-//   - The file is not trusted: no query of ours runs until its schema is known to be ours.
+//   - The file may be live, crashed or on read-only media. A broker may open or close it during a read.
+//   - The file is not trusted: none of coney's queries runs until the schema has been checked.
 //   - No transaction outlasts a call, so a slow reader does not make a live -wal grow.
 package reader
 
@@ -32,34 +32,35 @@ import (
 const (
 	// longestRow is the largest message that a broker can be set to take, with room for its headers.
 	longestRow = 520 << 20
-	// checkedBytes is the largest file whose structure Open checks at once. A larger one would make
-	// every command wait, so its pages are checked as they are read.
+	// checkedBytes is the largest file whose structure Open checks. A larger file would make every command wait, so its
+	// pages are checked as they are read.
 	checkedBytes = 128 << 20
-	// attempts is how often a read starts again because a broker came or went.
+	// attempts bounds how often a read is tried while brokers keep opening and closing the file.
 	attempts = 50
 )
 
 // File is an open file. It is for one goroutine.
 type File struct {
 	name    string // as the user gave it
-	path    string // of what is read, which may be a copy in scratch
+	path    string // of the file that is read, which may be a copy in the folder scratch
 	scratch string
-	// originalSize is that of the user's file, once path names a migrated copy of it.
+	// originalSize is the size of the user's file, if path names a migrated copy of it.
 	originalSize int64
 	added        []string // see Additions
 
 	conn *Conn
 	uri  string
-	// shared says that SQLite's locks guard the reads. Otherwise nobody had the file when it was
-	// opened, and a read counts only if it is still as seen.
+	// shared says that SQLite's locks guard the reads. Otherwise no broker had the file when it was opened, and a read
+	// is valid only if the file's size and time still match seen.
 	shared bool
 	seen   fs.FileInfo
-	// These say that the side files were there, and that the lock file named a holder, at some connect.
+	// sawSides says that the -wal and -shm existed at some connect, and sawHolder that the lock file named a holder.
 	sawSides, sawHolder bool
-	sawFrames           bool // the -wal had any
+	sawFrames           bool // the -wal was not empty at some connect
 }
 
-// Open opens a file, and refuses one that is missing, foreign, newer, altered, cut short or damaged.
+// Open opens a file. It refuses a file that is missing, another program's, of a newer format, truncated or damaged, or
+// whose schema has been altered.
 func Open(ctx context.Context, name string) (*File, error) {
 	f, err := OpenDamaged(ctx, name)
 	if err != nil || f.Size() > checkedBytes {
@@ -107,7 +108,7 @@ func (f *File) Size() int64 {
 // URI returns how another connection can attach the file. It is valid within Read.
 func (f *File) URI() string { return f.uri }
 
-// size returns -1 for a missing file.
+// size returns the bytes of the file at path, or -1 if it is missing.
 func size(path string) int64 {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -116,8 +117,8 @@ func size(path string) int64 {
 	return info.Size()
 }
 
-// Read runs read in one transaction, so that all it reads is of one moment. If a broker takes the
-// file meanwhile, read runs again, and must replace what it gathered before.
+// Read calls read in one transaction, so that read sees the file as of one moment. If a broker opens the file
+// meanwhile, read is called again, and must replace what it gathered before.
 func (f *File) Read(ctx context.Context, read func(*Conn) error) error {
 	for attempt := 1; ; attempt++ {
 		if f.conn != nil && f.changed() {
@@ -126,7 +127,8 @@ func (f *File) Read(ctx context.Context, read func(*Conn) error) error {
 			}
 		}
 		err := f.transact(ctx, read)
-		switch again := f.changed() || f.shared && inTransition(err); {
+		again := f.changed() || f.shared && inTransition(err)
+		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case !again:
@@ -147,7 +149,7 @@ func (f *File) errChanged() error {
 	return fault.New(message.ErrConflict, "%s changed while it was being read: try again", f.name)
 }
 
-// inTransition reports whether err may come from a broker that is just creating or removing its side files.
+// inTransition reports whether err may be caused by a broker that is just creating or removing its side files.
 func inTransition(err error) bool {
 	e, ok := errors.AsType[*sqlite.Error](err)
 	return ok && (e.Code()&0xff == sqlite3.SQLITE_CANTOPEN || e.Code()&0xff == sqlite3.SQLITE_READONLY)
@@ -171,7 +173,7 @@ func (f *File) transact(ctx context.Context, read func(*Conn) error) error {
 	if _, err := f.conn.ExecContext(ctx, "BEGIN"); err != nil {
 		return err
 	}
-	// It fails only if an error has ended the transaction already.
+	// ROLLBACK fails only if an error has ended the transaction already.
 	defer f.conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") //nolint:errcheck // See above.
 	return read(f.conn)
 }
@@ -219,7 +221,8 @@ func (f *File) connect(ctx context.Context) (err error) {
 	return f.checkFormat(ctx)
 }
 
-// moveToScratch copies the file by hand, which is safe since nobody has it open without a -shm.
+// moveToScratch copies the file and its -wal to a temporary folder, and reads the copy from then on. A plain copy is
+// safe, since a file without a -shm is not open anywhere.
 func (f *File) moveToScratch() (err error) {
 	if f.scratch, err = os.MkdirTemp("", "coney-read-"); err != nil {
 		return err
@@ -253,15 +256,16 @@ func (f *File) disconnect() (err error) {
 	return err
 }
 
-// brokerLeft reports whether a broker has stopped cleanly since this reader came, and its -wal is
-// still there. It empties the -wal if no read is under way, and then its lock file.
+// brokerLeft reports whether a broker has stopped cleanly since this reader opened the file, and left its -wal behind.
+// A broker that stops empties the -wal unless a read is under way, and then empties its lock file.
 func (f *File) brokerLeft() bool {
 	wal, released := size(f.path+"-wal"), size(f.path+".lock") == 0
 	return wal == 0 && (f.sawFrames || released) || wal > 0 && f.sawHolder && released
 }
 
-// removeSideFiles finishes a clean stop that this reader was in the way of, so that the file is whole
-// by itself. SQLite does that when its last connection closes, if that one may write.
+// removeSideFiles finishes the clean stop of a broker that could not remove its side files because this reader had them
+// open. It opens and closes a connection that may write. As the last connection, that makes SQLite checkpoint and
+// remove the side files.
 func (f *File) removeSideFiles() {
 	if c, err := Connect(context.Background(), URI(f.path, "mode=rw")); err == nil {
 		_, _ = c.ExecContext(context.Background(), "PRAGMA fullfsync = ON; PRAGMA user_version") // at worst they stay, as after a crash
@@ -269,10 +273,10 @@ func (f *File) removeSideFiles() {
 	}
 }
 
-// Rest gives back the memory and descriptors that the file takes, until it is next read.
-func (f *File) Rest() error { return f.disconnect() }
+// Release frees the memory and descriptors that the file takes. The next read opens the file again.
+func (f *File) Release() error { return f.disconnect() }
 
-// Close ends the reading.
+// Close closes the file, and removes any temporary copy.
 func (f *File) Close() error {
 	err := f.disconnect()
 	if f.scratch != "" {
@@ -281,7 +285,7 @@ func (f *File) Close() error {
 	return err
 }
 
-// URI returns SQLite's name for an absolute path, in which a ?, # or % means nothing.
+// URI returns SQLite's name for an absolute path, with any ?, # or % in the path escaped.
 func URI(path, query string) string {
 	slashed := filepath.ToSlash(path)
 	if !strings.HasPrefix(slashed, "/") {
@@ -306,7 +310,8 @@ func Connect(ctx context.Context, uri string) (*Conn, error) {
 	if c.Conn, err = c.db.Connx(ctx); err != nil {
 		return nil, errors.Join(err, c.db.Close())
 	}
-	if _, err = sqlite.Limit(c.Conn.Conn, sqlite3.SQLITE_LIMIT_LENGTH, longestRow); err == nil {
+	_, err = sqlite.Limit(c.Conn.Conn, sqlite3.SQLITE_LIMIT_LENGTH, longestRow)
+	if err == nil {
 		_, err = c.ExecContext(ctx, "PRAGMA busy_timeout = 5000; PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON")
 	}
 	if err != nil {

@@ -19,16 +19,16 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// isPublic reports whether a sandboxed query may read a table, by itself or through a view. A table that a user
-// has added is closed to it.
+// isPublic reports whether a sandboxed query may read a table, directly or through a view. The query may not read a
+// table that a user has added.
 func isPublic(name string) bool {
 	table := format.TableNamed(name)
 	return name == "sqlite_master" || table != nil && table.Access == format.Public
 }
 
 const (
-	// SQLite cannot limit one connection's memory. So the longest value is limited instead, to this
-	// divided by the number of places in the query's program that can each hold one.
+	// SQLite cannot limit one connection's memory. So the length of a value is limited instead: to sandboxBytes divided
+	// by the number of instructions in the query's program that can each hold a value.
 	sandboxBytes        = 256 << 20
 	longestSandboxValue = 32 << 20
 	mostInstructions    = 10_000
@@ -36,14 +36,14 @@ const (
 	longestPattern      = 256
 )
 
-// holdsValue are the instructions that can make a long value, or a table or sorter with its own cache.
+// holdsValue lists the instructions that can make a long value, or a table or sorter with its own cache.
 var holdsValue = []string{
 	"Column", "VColumn", "RowData", "SorterData", "Copy", "Concat", "Function", "PureFunc", "AggStep", "MakeRecord",
 	"OpenEphemeral", "OpenAutoindex", "SorterOpen", "VFilter",
 }
 
-// Sandbox is [File.Query] for someone who may not read the file itself. The query is one statement,
-// it cannot read credentials, its memory is limited, and it is stopped when ctx ends.
+// Sandbox is [File.Query] for a user who may not read the file itself. The query must be one statement. It cannot read
+// credentials, its memory is limited, and it is stopped when ctx ends.
 func Sandbox(ctx context.Context, path, query string, head func(columns []string), row func(values []any) error) error {
 	query, err := oneStatement(query)
 	if err != nil {
@@ -87,7 +87,7 @@ func oneStatement(query string) (string, error) {
 type sandbox struct {
 	conn    *Conn
 	objects []schemaObject
-	longest int    // value, in bytes
+	longest int    // the longest value that the query may make, in bytes
 	closed  string // the table that the query was refused for
 }
 
@@ -107,7 +107,8 @@ func (s *sandbox) run(ctx context.Context, query string, head func([]string), ro
 	}
 	tls := libc.NewTLS()
 	defer tls.Close()
-	// Virtual tables such as sqlite_dbpage see every page. json_each comes back when it is named.
+	// Virtual tables such as sqlite_dbpage see every page, so all are dropped. SQLite registers json_each again when a
+	// query names it.
 	sqlite3.Xsqlite3_drop_modules(tls, handle, 0)
 	err = errors.Join(c.limit(sqlite3.SQLITE_LIMIT_VDBE_OP, mostInstructions), c.limit(sqlite3.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, longestPattern), c.authorize(s.policy))
 	if err != nil {
@@ -129,8 +130,9 @@ func (s *sandbox) policy(action sqlite.AuthorizerActionCode, name, column, _, _ 
 	case sqlite.AuthRead:
 		name = strings.ToLower(name)
 		i := slices.IndexFunc(s.objects, func(o schemaObject) bool { return o.Name == name })
-		// With no column, the name may be that of a common table expression.
-		if isPublic(name) || name == "json_each" || name == "json_tree" || i >= 0 && s.objects[i].Type == "view" || i < 0 && column == "" {
+		isView := i >= 0 && s.objects[i].Type == "view"
+		mayBeCommonTableExpression := i < 0 && column == ""
+		if isPublic(name) || name == "json_each" || name == "json_tree" || isView || mayBeCommonTableExpression {
 			return sqlite.AuthorizerOK
 		}
 		s.closed = name
@@ -138,11 +140,11 @@ func (s *sandbox) policy(action sqlite.AuthorizerActionCode, name, column, _, _ 
 	return sqlite.AuthorizerDeny
 }
 
-// examine reads the query's program. The authorizer need not hear of a column that only USING or
-// NATURAL names, but no table can be read without being opened.
+// examine checks the tables that the query's program opens, and limits the length of its values. The authorizer alone
+// is not enough: SQLite may not call it for a column that only USING or NATURAL names.
 func (s *sandbox) examine(ctx context.Context, query string) error {
 	if word, _, _ := strings.Cut(withoutComments(query), " "); strings.EqualFold(word, "EXPLAIN") {
-		return nil // it runs nothing
+		return nil // EXPLAIN runs nothing
 	}
 	var program []struct {
 		Addr, P1, P2, P3, P5 int64
@@ -157,8 +159,9 @@ func (s *sandbox) examine(ctx context.Context, query string) error {
 		if slices.Contains(holdsValue, step.Opcode) {
 			values++
 		}
+		opensTable := step.Opcode == "OpenRead" || step.Opcode == "ReopenIdx"
 		for _, o := range s.objects {
-			if (step.Opcode == "OpenRead" || step.Opcode == "ReopenIdx") && o.Root == step.P2 && !isPublic(o.Table) {
+			if opensTable && o.Root == step.P2 && !isPublic(o.Table) {
 				s.closed = o.Table
 				return message.ErrDenied
 			}
@@ -187,8 +190,8 @@ func (c *Conn) limit(what, value int) error {
 	return err
 }
 
-// interruptWhenDone stops whatever runs on a connection after ctx has ended. The driver would stop
-// only the search for a query's first row.
+// interruptWhenDone interrupts whatever runs on a connection after ctx has ended. The driver alone would interrupt only
+// the search for a query's first row.
 func interruptWhenDone(ctx context.Context, tls *libc.TLS, handle uintptr) (stop func()) {
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	go func() {

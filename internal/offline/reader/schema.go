@@ -21,7 +21,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// checkFormat uses plain PRAGMA statements, since the file could have a view named like the function of one.
+// checkFormat refuses a file that this build cannot read. It uses plain PRAGMA statements, since the file could have a
+// view that hides a function such as pragma_user_version.
 func (f *File) checkFormat(ctx context.Context) error {
 	var id, version, pageSize int64
 	for name, value := range map[string]*int64{"application_id": &id, "user_version": &version, "page_size": &pageSize} {
@@ -39,18 +40,19 @@ func (f *File) checkFormat(ctx context.Context) error {
 	case !f.shared && f.seen.Size()%pageSize != 0:
 		return fault.New(message.ErrBadFile, "%s is damaged: it is cut short", f.name)
 	case version < int64(format.Version):
-		return f.migrateAside(ctx)
+		return f.migrateCopy(ctx)
 	}
-	// Rows are read once and in order, so a large cache would only cost memory. The CHECK of a table that a user
-	// has added must not run.
+	// Rows are read once and in order, so a large cache would only cost memory. The CHECK constraints of a table that a
+	// user has added must not run.
 	if _, err := f.conn.ExecContext(ctx, "PRAGMA mmap_size = 0; PRAGMA cache_size = -128; PRAGMA ignore_check_constraints = ON"); err != nil {
 		return f.explainDamage(err)
 	}
 	return f.checkSchema(ctx)
 }
 
-// migrateAside goes on with a copy of a file of an earlier format, since reading must not change it.
-func (f *File) migrateAside(ctx context.Context) (err error) {
+// migrateCopy makes a migrated copy of a file of an earlier format, and reads the copy from then on. Reading must not
+// change the file itself.
+func (f *File) migrateCopy(ctx context.Context) (err error) {
 	if f.scratch == "" {
 		if f.scratch, err = os.MkdirTemp("", "coney-read-"); err != nil {
 			return err
@@ -77,8 +79,8 @@ func (f *File) explainDamage(err error) error {
 	return err
 }
 
-// checkSchema refuses a file unless it has all of coney's schema unchanged, and nothing that could change what
-// coney's queries do.
+// checkSchema refuses a file that lacks or has changed any part of coney's schema. It also refuses an addition that
+// could change what coney's queries do.
 func (f *File) checkSchema(ctx context.Context) error {
 	ours, err := ourSchema()
 	if err != nil {
@@ -115,7 +117,8 @@ func isHarmless(what, sql string) bool {
 	return !hidesFunction && (kind == "index" || kind == "view" || kind == "table" && strings.HasPrefix(sql, "CREATE TABLE "))
 }
 
-// additions returns the objects that only theirs has, apart from the tables and indexes that SQLite makes by itself.
+// additions returns the objects that are in theirs and not in ours. It leaves out the tables and indexes that SQLite
+// makes by itself.
 func additions(theirs, ours map[string]string) (added []string) {
 	for _, what := range slices.Sorted(maps.Keys(theirs)) {
 		_, isOurs := ours[what]
@@ -145,7 +148,8 @@ func (c *Conn) CheckPages(ctx context.Context, pragma string) (damage []string, 
 	var verdicts []string
 	err = c.SelectContext(ctx, &verdicts, "PRAGMA "+pragma+"(10)")
 	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code()&0xff == sqlite3.SQLITE_ERROR {
-		// Something that a user has added needs a collation or a function of their own. Check the tables that do not.
+		// An index or a table that a user has added needs a collation or a function that we lack. Check coney's tables
+		// one by one, and skip those that have such an index.
 		verdicts, err = nil, nil
 		for i := 0; i < len(format.Tables) && err == nil; i++ {
 			var more []string
@@ -157,7 +161,8 @@ func (c *Conn) CheckPages(ctx context.Context, pragma string) (damage []string, 
 		}
 	}
 	for line := range strings.Lines(strings.Join(verdicts, "\n")) {
-		if line = strings.TrimSpace(line); line != "ok" && !strings.HasPrefix(line, "***") {
+		line = strings.TrimSpace(line)
+		if line != "ok" && !strings.HasPrefix(line, "***") {
 			damage = append(damage, line)
 		}
 	}
@@ -191,13 +196,13 @@ func readSchema(ctx context.Context, c *Conn) (map[string]string, error) {
 	return objects, err
 }
 
-// quotedOrBlank matches whatever SQLite reads as quoted, or else a run of comments and white space with the
-// comma or the bracket that follows it. Adding a column leaves blanks there.
+// quotedOrBlank matches either quoted SQL text, or a run of comments and white space. The run includes a comma or a
+// closing bracket that follows it, because ALTER TABLE ADD COLUMN leaves white space there.
 var quotedOrBlank = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`'[^']*'|"[^"]*"|\[[^\]]*\]|` + "`[^`]*`" + `|(?s:--[^\n]*|/\*.*?\*/|\s)+[,)]?`)
 })
 
-// withoutComments lets two releases differ in the schema's comments and layout.
+// withoutComments normalises SQL, so that two releases may differ in the schema's comments and layout.
 func withoutComments(sql string) string {
 	return strings.TrimSpace(quotedOrBlank().ReplaceAllStringFunc(sql, func(match string) string {
 		if strings.ContainsAny(match[:1], "'\"[`") {

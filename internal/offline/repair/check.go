@@ -10,8 +10,8 @@ import (
 	"github.com/coney/coney/internal/offline/reader"
 )
 
-// Check verifies a file's pages, every message's checksum, and the rules of the format. Damage is in
-// the report; an error says that the file could not be looked at.
+// Check verifies a file's pages, every message's checksum, and the rules of the format. It returns damage in the
+// report. An error means that the file could not be examined.
 func Check(ctx context.Context, name string) (report Report, err error) {
 	blank, err := reader.Connect(ctx, ":memory:")
 	if err != nil {
@@ -34,7 +34,7 @@ func Check(ctx context.Context, name string) (report Report, err error) {
 				return err
 			}
 		}
-		if flaw == nil { // or else its schema may not be ours
+		if flaw == nil { // otherwise the schema may not be coney's, and the rules must not run on it
 			return s.checkRules(ctx)
 		}
 		return ctx.Err()
@@ -42,7 +42,7 @@ func Check(ctx context.Context, name string) (report Report, err error) {
 	return report, err
 }
 
-// isCutShort reports whether a file's flaw lies in its pages, not in what its schema says.
+// isCutShort reports whether a file failed to open because it is truncated, and not because of its schema.
 func isCutShort(flaw error) bool { return strings.Contains(flaw.Error(), "cut short") }
 
 func (s *scanner) checkPages(ctx context.Context) error {

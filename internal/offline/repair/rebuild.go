@@ -7,7 +7,7 @@ func rebuildScript() string {
 	var dropGarbage, dropOrphans string
 	for i := range format.Tables {
 		t := &format.Tables[i]
-		if t.PerNode { // a repaired file is no longer the same as the others of its cluster
+		if t.PerNode { // a recovered file no longer matches the other files of its cluster
 			dropGarbage += `DELETE FROM ` + t.Name + `;`
 		}
 		if t.IsSwept() {
@@ -17,13 +17,13 @@ func rebuildScript() string {
 		}
 		dropOrphans += `DELETE FROM ` + t.Name + ` AS t WHERE ` + t.IsOrphan() + `;`
 	}
-	// Garbage goes first, or it could be taken for messages that have lost their queue.
+	// Garbage is deleted first, or it would be mistaken for messages that have lost their queue.
 	return format.Expand(dropGarbage + `DELETE FROM garbage;` + restoreOwners() + restoreNames + splitLists + dropOrphans +
-		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + returnStranded + recountGroups)
+		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + restoreDeliveries + recountGroups)
 }
 
-// restoreOwners returns SQL that gives a new lane or stream to the messages that have lost theirs. Its id is
-// meta.next_id plus the owner, and next_id then moves past all such ids.
+// restoreOwners returns SQL that gives a new lane or stream to the messages that have lost theirs. The new
+// destination's id is meta.next_id plus the owner. next_id then moves past all such ids.
 func restoreOwners() string {
 	return `
 INSERT OR IGNORE INTO meta VALUES (1, lower(hex(randomblob(16))), 1, unixepoch() * 1000, 0);
@@ -40,8 +40,8 @@ FROM (` + format.TableNamed("entry").LostOwners() + `), meta;
 UPDATE meta SET next_id = next_id + $OWNER_COUNT + 1;`
 }
 
-// restoreNames calls each vhost and destination that has lost its row recovered-N. A queue that has lost its
-// options keeps its priorities.
+// restoreNames makes a row named recovered-N for each vhost and destination that has lost its row. A queue that has
+// lost its options keeps its priorities.
 const restoreNames = `
 INSERT INTO vhost SELECT DISTINCT vhost_id, 'recovered-' || vhost_id FROM (SELECT vhost_id FROM live_destination UNION SELECT vhost_id FROM live_exchange)
 WHERE vhost_id NOT IN (SELECT id FROM vhost);
@@ -69,8 +69,8 @@ UPDATE list AS l SET (length, runs) = (SELECT coalesce(sum(n), 0), json_group_ar
   GROUP BY run, key * step - position ORDER BY 2));
 DELETE FROM destination WHERE id IN (SELECT id FROM list WHERE length = 0);`
 
-// returnStranded brings back the unacknowledged messages whose delivery row was lost.
-const returnStranded = `
+// restoreDeliveries brings back the pending messages whose delivery row was lost.
+const restoreDeliveries = `
 INSERT INTO delivery (key, last_key, time, deliveries)
 SELECT m.key, m.key, m.time, m.deliveries + 1 FROM lane l CROSS JOIN message m ON m.key BETWEEN $KEY(l.owner, 0) AND $KEY(l.owner, l.head) - 1
 WHERE m.key > coalesce((SELECT last_key FROM delivery WHERE key <= m.key ORDER BY key DESC LIMIT 1), 0);`
@@ -83,5 +83,5 @@ UPDATE group_pending SET member_id = 0 WHERE member_id NOT IN (SELECT id FROM gr
 UPDATE group_member AS m SET pending = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = m.group_id AND p.member_id = m.id);
 UPDATE consumer_group AS g SET released = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = g.id AND p.member_id = 0);`
 
-// shutDoor makes every client log in.
-const shutDoor = `INSERT INTO door SELECT unixepoch() * 1000 WHERE NOT EXISTS (SELECT 1 FROM door)`
+// requireLogin makes every client log in.
+const requireLogin = `INSERT INTO door SELECT unixepoch() * 1000 WHERE NOT EXISTS (SELECT 1 FROM door)`

@@ -18,8 +18,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Recover copies all that is sound in a file into a new one, which appears whole or not at all, and
-// reports what it could not copy.
+// Recover copies all that is sound in the file called name into a new file at path, and reports what it could not copy.
+// The new file appears whole or not at all.
 func Recover(ctx context.Context, name, path string) (report Report, err error) {
 	for _, side := range []string{"", "-wal", "-journal"} {
 		if _, err := os.Lstat(path + side); err == nil {
@@ -69,7 +69,7 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, target.Close()) }()
-	// The file counts only once it is finished, so it needs no journal.
+	// The file is used only once it is finished, so it needs no journal.
 	if _, err := target.ExecContext(ctx, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"); err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 	if s.missing == len(tables) {
 		return fault.New(message.ErrBadFile, "nothing can be recovered, since the schema in the file's first pages is lost")
 	}
-	// What the rules find in the copy is what was missing from the original, or will be left out.
+	// If every row could be read, the rules say what the original lacks, and what the rebuild will leave out.
 	copied := &scanner{conn: target, report: s.report, targets: s.targets}
 	if len(s.report.Findings) == 0 {
 		if err := copied.checkRules(ctx); err != nil {
@@ -98,7 +98,7 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 	script := rebuildScript()
 	// A file that may have had users must not let unauthenticated clients in because it was damaged.
 	if slices.Contains(s.torn, "door") {
-		script += shutDoor
+		script += requireLogin
 	}
 	if _, err := target.ExecContext(ctx, script); err != nil {
 		return err
@@ -117,7 +117,7 @@ func (s *scanner) copyTable(ctx context.Context, t *table, target *reader.Conn) 
 	if err != nil {
 		return err
 	}
-	uncancelled := context.WithoutCancel(ctx) // the scan notices; here it would cost a goroutine for each row
+	uncancelled := context.WithoutCancel(ctx) // the scan checks ctx; here that would cost a goroutine for each row
 	return errors.Join(s.scan(ctx, t, func(values row) error {
 		for i, value := range values {
 			if bytes, ok := value.([]byte); ok && bytes == nil {
@@ -126,7 +126,7 @@ func (s *scanner) copyTable(ctx context.Context, t *table, target *reader.Conn) 
 		}
 		_, err := insert.ExecContext(uncancelled, values...)
 		if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code() == sqlite3.SQLITE_IOERR_WRITE {
-			return errors.New(store.SuggestLimit(e).Error()) // not wrapped, or the scan would take it for a damaged row
+			return errors.New(store.SuggestLimit(e).Error()) // not wrapped, or the scan would mistake it for a damaged row
 		}
 		return err
 	}), insert.Close())

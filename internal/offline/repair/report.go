@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// Report says what was found.
+// Report says what Check or Recover has found.
 type Report struct {
 	// Messages is how many rows of queues, streams and lists are sound.
 	Messages int64     `json:"messages"`
@@ -26,12 +26,12 @@ type Finding struct {
 	// Subject is a queue, stream, list or table, or the file.
 	Subject string `json:"subject"`
 	Problem string `json:"problem"`
-	// Rows is how many are hit, if that is known, and Positions lists the first of them.
+	// Rows is how many rows are damaged, if that is known. Positions lists the first of them.
 	Rows      int64   `json:"rows,omitempty"`
 	Positions []int64 `json:"positions,omitempty"`
 }
 
-// Bounds on a report, which a ruined file could make endless.
+// These bound a report, which could otherwise be endless for a badly damaged file.
 const (
 	maxFindings  = 1000
 	maxPositions = 20
@@ -61,7 +61,8 @@ func (r *Report) add(subject, problem string, positions ...int64) {
 		i, r.Findings = len(r.Findings), append(r.Findings, Finding{Subject: subject, Problem: problem})
 	}
 	f := &r.Findings[i]
-	if f.Rows += int64(len(positions)); len(f.Positions) < maxPositions {
+	f.Rows += int64(len(positions))
+	if len(f.Positions) < maxPositions {
 		f.Positions = append(f.Positions, positions...)
 	}
 }

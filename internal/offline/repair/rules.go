@@ -10,8 +10,8 @@ import (
 // rule is something that the rows of a sound file always satisfy.
 type rule struct {
 	problem string
-	// broken is a query, with the macros of [format.Expand], that gives an id for each place where the rule is
-	// broken. It is a destination's id if there is one.
+	// broken is a query that gives an id for each place where the rule is broken. The id is that of the destination
+	// concerned, if there is one. The query may use the macros of [format.Expand].
 	broken string
 }
 
@@ -38,7 +38,8 @@ func allRules() []rule {
 	return append(all, contentRules...)
 }
 
-// orphanProblem describes the orphans of some tables in an operator's words.
+// orphanProblem describes, in an operator's words, the rows of a table that have lost their parent. It returns "" for a
+// table that has no wording of its own.
 func orphanProblem(table string) string {
 	switch table {
 	case "destination":

@@ -13,19 +13,19 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// closeProbes is how many keys after an unreadable one are tried one by one, before the steps grow.
+// closeProbes is how many keys after an unreadable key are tried one by one, before the steps grow.
 const closeProbes = 512
 
 // scanner reads every row that can be read, and reports the others.
 type scanner struct {
-	version int // of the format; an earlier one only in a file too damaged to be migrated
-	missing int // tables
+	version int // of the format; it is an earlier one only if the file is too damaged to be migrated
+	missing int // how many tables the file lacks
 	conn    *reader.Conn
 	report  *Report
 	coder   format.Coder
-	// owners names the queue, stream or list of each owner id, and targets that of each id.
+	// owners names the queue, stream or list of each owner id. targets does the same for each destination id.
 	owners, targets map[int64]string
-	// torn is the tables of which some part could not be read.
+	// torn lists the tables that could be read only in part.
 	torn []string
 }
 
@@ -49,14 +49,14 @@ func ownersQuery() string {
 
 func newScanner(ctx context.Context, c *reader.Conn, report *Report, readNames bool) *scanner {
 	s := &scanner{conn: c, report: report, owners: map[int64]string{}, targets: map[int64]string{}}
-	_ = c.GetContext(ctx, &s.version, "PRAGMA user_version") // whoever opened the file has read it
+	_ = c.GetContext(ctx, &s.version, "PRAGMA user_version") // opening the file has read this once already, so it does not fail
 	var names []struct {
 		ID, Owner         int64
 		Kind, Name, Vhost string
 	}
 	report.Additions, _ = c.Additions(ctx) // if the schema cannot be read, the scan reports that
 	if readNames {
-		_ = c.SelectContext(ctx, &names, fmt.Sprintf(selectNames, ownersQuery())) // without them, findings name tables
+		_ = c.SelectContext(ctx, &names, fmt.Sprintf(selectNames, ownersQuery())) // without the names, findings name tables
 	}
 	for _, n := range names {
 		name := fmt.Sprintf("%s %.100q", n.Kind, n.Name)
@@ -70,7 +70,7 @@ func newScanner(ctx context.Context, c *reader.Conn, report *Report, readNames b
 
 func (t *table) holdsMessages() bool { return t.Holds != format.Bookkeeping }
 
-// place returns what a row belongs to, and where it stands in that.
+// place returns the queue, stream, list or table that a row belongs to, and the row's position there.
 func (s *scanner) place(t *table, key int64, values row) (subject string, position int64) {
 	subject, position = "", key
 	switch {
@@ -89,7 +89,7 @@ func (s *scanner) place(t *table, key int64, values row) (subject string, positi
 
 func column[T any](t *table, values row, name string) (value T) {
 	if i := slices.Index(t.columns, name); i >= 0 {
-		value, _ = values[i].(T) // one of the wrong type reads as zero, and then fails the checksum
+		value, _ = values[i].(T) // a value of the wrong type reads as zero, and then fails the checksum
 	}
 	return value
 }
@@ -114,9 +114,9 @@ func (s *scanner) isSound(t *table, values row) bool {
 	}, stamp, "") != nil
 }
 
-// scan gives keep each sound row of a table.
+// scan calls keep with each sound row of a table, and reports the other rows.
 func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) error {
-	var isTable bool // a view in its place could run for ever
+	var isTable bool // a view of the same name could run for ever
 	if err := s.conn.GetContext(ctx, &isTable, `SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = ? AND sql LIKE 'CREATE TABLE%'`, t.Name); err != nil && !isDamage(err) {
 		return err
 	} else if !isTable {
@@ -154,7 +154,7 @@ func (s *scanner) tear(t *table, subject, problem string) {
 // errStop ends a query early.
 var errStop = errors.New("stop")
 
-// query visits rows until the end, or returns torn if one cannot be read.
+// query visits the rows that a query selects. It returns torn if it stops at a row that cannot be read.
 func (s *scanner) query(ctx context.Context, t *table, key, rest string, visit func(int64, row) error) (torn bool, err error) {
 	columns := slices.Clone(t.columns)
 	for i, name := range columns {
@@ -188,7 +188,8 @@ func (s *scanner) query(ctx context.Context, t *table, key, rest string, visit f
 	return false, err
 }
 
-// scanFromBothEnds cannot seek, so it loses what lies between the first damaged page and the last.
+// scanFromBothEnds reads a table without a rowid. It cannot seek in such a table, so it loses the rows between the
+// first damaged page and the last.
 func (s *scanner) scanFromBothEnds(ctx context.Context, t *table, visit func(int64, row) error) error {
 	torn, err := s.query(ctx, t, "0", "", visit)
 	if torn {
@@ -214,7 +215,8 @@ func (s *scanner) scanByRowid(ctx context.Context, t *table, visit func(int64, r
 			return err
 		}
 		resume, found, err := s.nextReadable(ctx, t, next)
-		if s.reportGap(t, next, resume, found); err != nil || !found {
+		s.reportGap(t, next, resume, found)
+		if err != nil || !found {
 			return err
 		}
 		next = resume
@@ -239,7 +241,8 @@ func (s *scanner) reportGap(t *table, first, resume int64, found bool) {
 	}
 }
 
-// nextReadable finds the first row after a key from which reading fails.
+// nextReadable finds the first readable row after the key failing. It probes in growing steps, and then searches back
+// between the last two probes.
 func (s *scanner) nextReadable(ctx context.Context, t *table, failing int64) (key int64, found bool, err error) {
 	ctx = context.WithoutCancel(ctx) // the probes are few and short, and would each cost a goroutine
 	reads := func(start int64) bool {
@@ -254,12 +257,14 @@ func (s *scanner) nextReadable(ctx context.Context, t *table, failing int64) (ke
 	}
 	var good int64
 	for probes, step := 0, int64(1); ; probes++ {
-		if good = failing + min(step, math.MaxInt64-failing); reads(good) || err != nil {
+		good = failing + min(step, math.MaxInt64-failing)
+		if reads(good) || err != nil {
 			break
 		} else if good == math.MaxInt64 {
 			return 0, false, nil
 		}
-		if failing = good; probes >= closeProbes {
+		failing = good
+		if probes >= closeProbes {
 			step += min(step/4+1, math.MaxInt64-step)
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// read runs work in one transaction on the file, again if a broker takes that meanwhile. flaw is why
-// the file could only be opened by force, or nil.
+// read runs work in one transaction on the file, and again if a broker opens the file meanwhile. If the reader refuses
+// the file as damaged, read opens it without checks, and passes the refusal to work as flaw.
 func read(ctx context.Context, name string, work func(c *reader.Conn, flaw error) error) (err error) {
 	f, flaw := reader.OpenDamaged(ctx, name)
 	if flaw == nil {
@@ -45,7 +45,8 @@ func read(ctx context.Context, name string, work func(c *reader.Conn, flaw error
 	return work(c, flaw)
 }
 
-// isDamage tells an error that the file's content or medium has caused from one of the machine's.
+// isDamage reports whether an error comes from the file's content or its disk, and not from a lack of memory or the
+// like.
 func isDamage(err error) bool {
 	if e, ok := errors.AsType[*sqlite.Error](err); ok {
 		switch e.Code() & 0xff {

@@ -19,8 +19,8 @@ import (
 type copier struct {
 	conn    *reader.Conn
 	options Options
-	// dropsAny says that the temporary table dropped has a row. That table has the id of everything that is left
-	// out, and a row whose parent is left out is left out too. No id is used twice in a file.
+	// dropsAny says that the temporary table dropped has a row. That table holds the id of everything that is left out.
+	// A row whose parent is left out is left out too. One table is enough, since no id is used twice in a file.
 	dropsAny bool
 	err      error
 }
@@ -32,7 +32,7 @@ func build(ctx context.Context, source *reader.File, partial, name string, optio
 	}
 	defer func() { err = errors.Join(err, conn.Close()) }()
 	c := &copier{conn: conn, options: options}
-	// The file counts only once it is finished, so it needs no journal.
+	// The file is used only once it is finished, so it needs no journal.
 	c.exec(ctx, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY")
 	c.exec(ctx, format.CreationScript())
 	c.exec(ctx, "ATTACH ? AS source", source.URI())
@@ -43,12 +43,12 @@ func build(ctx context.Context, source *reader.File, partial, name string, optio
 	}
 	if options.Span != (reader.Span{}) {
 		c.exec(ctx, format.AdvanceScript("source"))
-		c.exec(ctx, format.Expand(closeSpan))
+		c.exec(ctx, format.Expand(trimToSpan))
 		c.exec(ctx, format.RecountScript())
 	}
 	c.exec(ctx, `INSERT OR IGNORE INTO main.frozen (id, time, next_id) SELECT 1, ?, next_id FROM main.meta`, time.Now().UnixMilli())
 	c.exec(ctx, "COMMIT")
-	// Any other failure is the source's.
+	// A failed write is named after the snapshot. Any other failure comes from the source.
 	if e, ok := errors.AsType[*sqlite.Error](c.err); ok && e.Code() == sqlite3.SQLITE_FULL {
 		return store.Describe(name, e)
 	} else if ok && e.Code() == sqlite3.SQLITE_IOERR_WRITE {
@@ -79,7 +79,8 @@ func hasDroppedParent(t *format.Table) string {
 	return "(" + condition + ")"
 }
 
-// findDropped fills the table dropped with what was not chosen, what is being deleted, and all that belongs to those.
+// findDropped fills the table dropped with the ids of what was not chosen, of what is being deleted, and of all that
+// belongs to either.
 func (c *copier) findDropped(ctx context.Context) {
 	if c.options.Only != nil {
 		c.exec(ctx, `INSERT INTO dropped SELECT id FROM source.destination`)
@@ -94,7 +95,7 @@ func (c *copier) findDropped(ctx context.Context) {
 		if t.LiveView != "" {
 			c.exec(ctx, drop+` EXCEPT SELECT `+t.ID+` FROM source.`+t.LiveView)
 		}
-		if t.ID != "" && t.Holds == format.Bookkeeping { // nothing belongs to a message, and messages may be many
+		if t.ID != "" && t.Holds == format.Bookkeeping { // no row belongs to a message, and there may be many messages
 			c.exec(ctx, drop+` WHERE `+hasDroppedParent(t))
 		}
 	}
@@ -102,7 +103,8 @@ func (c *copier) findDropped(ctx context.Context) {
 }
 
 func (c *copier) copyTable(ctx context.Context, t *format.Table) {
-	if t.ListsDeletions || t.PerNode || t.Access == format.Secret && !c.options.Credentials {
+	isUnwantedSecret := t.Access == format.Secret && !c.options.Credentials
+	if t.ListsDeletions || t.PerNode || isUnwantedSecret {
 		return
 	}
 	insert := `INSERT INTO main.` + t.Name + ` SELECT * FROM source.` + t.Name + ` t WHERE NOT ` + hasDroppedParent(t)
@@ -126,9 +128,9 @@ func (c *copier) copyTable(ctx context.Context, t *format.Table) {
 	}
 }
 
-// closeSpan makes each stream start at the first entry in the span, and deletes the delivery rows that cover no
+// trimToSpan makes each stream start at its first entry in the span, and deletes the delivery rows that cover no
 // message any more. Offsets and positions keep their numbers.
-const closeSpan = `
+const trimToSpan = `
 UPDATE main.stream AS s SET first_offset =
   coalesce((SELECT $POSITION(min(key)) FROM main.entry WHERE key $FROM_POSITION(s.owner, s.first_offset)), next_offset);
 DELETE FROM main.delivery AS r WHERE NOT EXISTS (SELECT 1 FROM main.message WHERE key BETWEEN r.key AND r.last_key)`

@@ -79,7 +79,7 @@ func checkTarget(source *reader.File, path string, replace bool) error {
 			return errExists(path)
 		}
 	}
-	// SQLite would apply these to the snapshot, and spoil it.
+	// SQLite would apply these files to the snapshot, and damage it.
 	for _, side := range []string{"-wal", "-journal"} {
 		if _, err := os.Lstat(path + side); err == nil {
 			return fault.New(message.ErrLocked, "%s exists, so a broker has that file or has crashed: choose another name", path+side)
@@ -88,8 +88,8 @@ func checkTarget(source *reader.File, path string, replace bool) error {
 	return nil
 }
 
-// publish gives a finished file its name. A link cannot replace a file that has appeared meanwhile,
-// but not every file system has links.
+// publish gives a finished file its name. Unless replace is true it tries a hard link, which cannot overwrite a file
+// that has appeared meanwhile. Not every file system has links, so it falls back to a rename.
 func publish(partial, path string, replace bool) error {
 	if !replace {
 		if os.Link(partial, path) == nil {
@@ -103,7 +103,7 @@ func publish(partial, path string, replace bool) error {
 
 func syncFolder(folder string) error {
 	if runtime.GOOS == "windows" {
-		return nil // it cannot be done there
+		return nil // Windows cannot sync a folder
 	}
 	f, err := os.Open(folder)
 	if err != nil {

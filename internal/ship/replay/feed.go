@@ -1,5 +1,5 @@
-// Package replay plays the messages of files into a sink: in order, merged by time, and at a chosen
-// speed. Replay, export and merge are this with different sinks.
+// Package replay sends the messages of files to a sink. It keeps the order of each queue and stream, merges several by
+// time, and can keep the original pace. The commands replay, export and merge differ only in their sinks.
 package replay
 
 import (
@@ -25,12 +25,12 @@ type track struct {
 	index  int
 }
 
-// tracks is a heap of those that have a next entry, by its time.
+// tracks is a heap of the tracks that have an entry left, ordered by the time of that entry.
 type tracks []*track
 
 func (t *tracks) Len() int      { return len(*t) }
 func (t *tracks) Swap(i, j int) { (*t)[i], (*t)[j] = (*t)[j], (*t)[i] }
-func (t *tracks) Push(any)      {} // tracks only leave
+func (t *tracks) Push(any)      {} // no track is added after heap.Init
 
 func (t *tracks) Pop() any {
 	*t = (*t)[:len(*t)-1]
@@ -42,11 +42,11 @@ func (t *tracks) Less(i, j int) bool {
 	return a.page[0].Time < b.page[0].Time || a.page[0].Time == b.page[0].Time && a.index < b.index
 }
 
-// feed merges parts by time, and keeps the order of each.
+// feed merges parts by time, and keeps the order within each part.
 type feed struct {
 	cursors []*reader.Cursor
 	tracks  tracks
-	keys    route.Table[int] // nil passes every key
+	keys    route.Table[int] // nil accepts every routing key
 	matched []int
 	damaged int64
 }
@@ -74,7 +74,8 @@ func newFeed(ctx context.Context, parts []Part, patterns []string) (*feed, error
 		if err := f.refill(ctx, t); err != nil {
 			return nil, err
 		}
-		if f.cursors = append(f.cursors, cursor); len(t.page) > 0 {
+		f.cursors = append(f.cursors, cursor)
+		if len(t.page) > 0 {
 			f.tracks = append(f.tracks, t)
 		}
 	}
@@ -82,7 +83,7 @@ func newFeed(ctx context.Context, parts []Part, patterns []string) (*feed, error
 	return f, nil
 }
 
-// refill reads until it finds entries that pass, or the end.
+// refill reads pages until it finds entries whose routing keys match, or reaches the end.
 func (f *feed) refill(ctx context.Context, t *track) error {
 	for len(t.page) == 0 {
 		page, err := t.cursor.Next(ctx)
@@ -93,7 +94,7 @@ func (f *feed) refill(ctx context.Context, t *track) error {
 		for _, e := range page {
 			if e.Message == nil {
 				f.damaged++
-			} else if f.passes(e.Key) {
+			} else if f.matches(e.Key) {
 				t.page = append(t.page, e)
 			}
 		}
@@ -101,7 +102,7 @@ func (f *feed) refill(ctx context.Context, t *track) error {
 	return nil
 }
 
-func (f *feed) passes(key string) bool {
+func (f *feed) matches(key string) bool {
 	if f.keys == nil {
 		return true
 	}
@@ -117,7 +118,7 @@ func (f *feed) peek() *reader.Entry {
 	return &f.tracks[0].page[0]
 }
 
-// advance passes the entry that peek returned. After an error the feed is of no more use.
+// advance moves past the entry that peek returned. After an error the feed must not be used.
 func (f *feed) advance(ctx context.Context) error {
 	t := f.tracks[0]
 	t.page = t.page[1:]

@@ -17,7 +17,7 @@ type Source struct {
 	Origin string
 }
 
-// Merger adds the streams of files to the streams of the same vhosts and names in another.
+// Merger adds the streams of files to the streams with the same vhosts and names in a broker.
 type Merger struct {
 	Results []*Merged
 
@@ -29,10 +29,10 @@ type Merged struct {
 	Vhost  string `json:"vhost"`
 	Stream string `json:"stream"`
 	Added  int64  `json:"added"`
-	// Repeats were there already, and Damaged entries failed their checksums.
+	// Repeats counts the entries that the stream had already, and Damaged those that failed their checksums.
 	Repeats int64 `json:"repeats"`
 	Damaged int64 `json:"damaged"`
-	// Gaps are what the stream now lacks of each origin, below the last entry that it has.
+	// Gaps lists the offsets of each origin that the stream lacks, below the last one that it has.
 	Gaps []Gap `json:"gaps"`
 }
 
@@ -50,12 +50,12 @@ type mergeGroup struct {
 	player  *Player
 }
 
-// NewMerger plans a merge of the sources' streams that wanted accepts.
+// NewMerger plans a merge of those streams of the sources for which wanted returns true.
 func NewMerger(ctx context.Context, sources []Source, wanted func(*reader.Destination) bool) (*Merger, error) {
 	m, groups := &Merger{}, map[[2]string]*mergeGroup{}
 	for _, source := range sources {
 		all, err := source.File.Destinations(ctx)
-		if err := errors.Join(err, source.File.Rest()); err != nil {
+		if err := errors.Join(err, source.File.Release()); err != nil {
 			return nil, err
 		}
 		for i := range all {
@@ -74,7 +74,7 @@ func NewMerger(ctx context.Context, sources []Source, wanted func(*reader.Destin
 	return m, nil
 }
 
-// Run merges each stream's entries by time. After a link is lost it can be called again.
+// Run merges each stream's entries by time. If the link is lost, Run can be called again and goes on where it stopped.
 func (m *Merger) Run(ctx context.Context, link *remote.Coney, progress func(entries int64)) error {
 	for ; len(m.groups) > 0; m.groups = slices.Delete(m.groups, 0, 1) {
 		if err := m.groups[0].run(ctx, link, func(int64) { progress(m.Entries()) }); err != nil {
@@ -84,7 +84,7 @@ func (m *Merger) Run(ctx context.Context, link *remote.Coney, progress func(entr
 	return nil
 }
 
-// Entries counts those that have been dealt with.
+// Entries counts the entries that have been added, or dropped as repeats.
 func (m *Merger) Entries() (n int64) {
 	for _, r := range m.Results {
 		n += r.Added + r.Repeats
@@ -92,7 +92,7 @@ func (m *Merger) Entries() (n int64) {
 	return n
 }
 
-// filesAtOnce bounds the files that are open, and so those whose entries are merged by time.
+// filesAtOnce bounds how many files are open. Entries are merged by time only among those files.
 const filesAtOnce = 32
 
 func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(int64)) error {
@@ -103,7 +103,7 @@ func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(
 	if err != nil {
 		return err
 	}
-	if err := link.Call(nil, "SHOW-STREAM", g.Stream); err != nil { // the name may be a queue's
+	if err := link.Call(nil, "SHOW-STREAM", g.Stream); err != nil { // fails if the name is a queue's
 		return err
 	}
 	count := func(entries []reader.Entry) (int, error) {
@@ -125,7 +125,7 @@ func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(
 		}
 		g.Damaged, g.player, g.parts = g.Damaged+g.player.Damaged(), nil, g.parts[len(parts):]
 		for _, part := range parts {
-			if err := part.File.Rest(); err != nil {
+			if err := part.File.Release(); err != nil {
 				return err
 			}
 		}

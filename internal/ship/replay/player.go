@@ -17,20 +17,20 @@ const (
 
 // Options say which messages to play, and how fast.
 type Options struct {
-	// Keys are topic patterns, one of which a routing key must match. None passes all.
+	// Keys are topic patterns. A message is played if its routing key matches any of them, or if there are none.
 	Keys []string
 	// Speed is 1 for the original timing, and 0 for as fast as possible.
 	Speed float64
 	// MaxPause shortens a longer pause between two messages. Zero is no limit.
 	MaxPause time.Duration
-	// Progress hears the count of confirmed messages after each batch. It may be nil.
+	// Progress is called after each batch with the count of confirmed messages. It may be nil.
 	Progress func(played int64)
 }
 
-// Sink takes entries in order, and returns how many of the first ones it has dealt with for good.
+// Sink takes entries in order, and returns how many of them, counted from the first, are confirmed.
 type Sink func(entries []reader.Entry) (confirmed int, err error)
 
-// Player plays parts once through.
+// Player plays each message of some parts once.
 type Player struct {
 	// Played counts the confirmed messages.
 	Played int64
@@ -40,11 +40,11 @@ type Player struct {
 	batch   []reader.Entry // taken from the feed, and not confirmed
 	next    map[*reader.Destination]int64
 
-	due    time.Time // of the entry that was timed last
-	latest int64     // the highest time among those timed
+	due    time.Time // when the entry that untilDue saw last is due
+	latest int64     // the highest time of any entry that untilDue has seen
 }
 
-// NewPlayer fixes where each part ends.
+// NewPlayer returns a player of the messages that the parts have now. It does not play those that are added later.
 func NewPlayer(ctx context.Context, parts []Part, options Options) (*Player, error) {
 	f, err := newFeed(ctx, parts, options.Keys)
 	if err != nil {
@@ -57,8 +57,8 @@ func NewPlayer(ctx context.Context, parts []Part, options Options) (*Player, err
 	return p, nil
 }
 
-// Play returns nil once all is confirmed. After a sink's error it can be called again, and starts
-// with what was not confirmed. When ctx ends, it lets the sink finish the batch that it has.
+// Play returns nil once every message is confirmed. After a sink's error it can be called again, and starts with the
+// messages that were not confirmed. When ctx ends, Play lets the sink finish its batch.
 func (p *Player) Play(ctx context.Context, sink Sink) error {
 	for len(p.batch) > 0 || p.feed.peek() != nil {
 		if err := ctx.Err(); err != nil {
@@ -76,7 +76,8 @@ func (p *Player) Play(ctx context.Context, sink Sink) error {
 			}
 		}
 		p.batch = slices.Delete(p.batch, 0, confirmed)
-		if p.Played += int64(confirmed); p.options.Progress != nil {
+		p.Played += int64(confirmed)
+		if p.options.Progress != nil {
 			p.options.Progress(p.Played)
 		}
 		if err != nil {
@@ -86,7 +87,7 @@ func (p *Player) Play(ctx context.Context, sink Sink) error {
 	return nil
 }
 
-// gather waits until an entry is due, and takes all that are.
+// gather waits until an entry is due, and then fills the batch with the entries that are due.
 func (p *Player) gather(ctx context.Context) error {
 	for bytes := 0; len(p.batch) < batchEntries && bytes < batchBytes; {
 		e := p.feed.peek()
@@ -111,8 +112,8 @@ func (p *Player) gather(ctx context.Context) error {
 	return nil
 }
 
-// untilDue counts from the start rather than from the last message, so that delays do not add up.
-// An entry that is older than one before it is due at once.
+// untilDue returns how long to wait before playing an entry. It counts from the start of the replay, so that delays do
+// not add up. An entry that is older than an earlier entry is due at once.
 func (p *Player) untilDue(e *reader.Entry) time.Duration {
 	if p.options.Speed == 0 {
 		return 0
@@ -130,10 +131,10 @@ func (p *Player) untilDue(e *reader.Entry) time.Duration {
 	return time.Until(p.due)
 }
 
-// Next returns the offset from which a part's messages are not confirmed.
+// Next returns the offset at which to resume a part: its messages from there on are not confirmed.
 func (p *Player) Next(from *reader.Destination) int64 { return p.next[from] }
 
-// Damaged counts the messages that were passed over because their checksums fail.
+// Damaged counts the messages that were skipped because their checksums fail.
 func (p *Player) Damaged() int64 { return p.feed.damaged }
 
 // Overtaken counts the offsets that a live stream's retention dropped before they were read.

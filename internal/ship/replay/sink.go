@@ -9,23 +9,26 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Address says where in a broker entries go. The zero value is the name that they come from.
+// Address says where in a broker entries go. With the zero value, an entry goes to the queue or stream with the same
+// name as its source.
 type Address struct {
-	// As is another queue or stream.
+	// As names a queue or stream that gets all the entries.
 	As string
-	// Exchange routes each by its key, and Original does so through the exchange that it was published to.
+	// Exchange names an exchange that routes each entry by its key. Original routes each entry through the exchange
+	// that it was first published to.
 	Exchange string
 	Original bool
-	// Origins gives each entry an origin, with the name that this returns for its source, unless it
-	// has one. It may be nil.
+	// Origins returns the origin's name for the entries of a source. An entry that has an origin already keeps it. If
+	// Origins is nil, no origins are sent.
 	Origins func(*reader.Destination) string
 }
 
-// Sink returns a sink that sends over a link, once it has created there what the parts need.
+// Sink creates the queues and streams that the parts need on the link's broker, and returns a sink that sends there.
 func (a Address) Sink(link remote.Link, parts []Part) (Sink, error) {
+	byName := !a.Original && a.Exchange == ""
 	ensured := map[string]bool{}
 	for _, part := range parts {
-		if name := cmp.Or(a.As, part.From.Name); !a.Original && a.Exchange == "" && !ensured[name] {
+		if name := cmp.Or(a.As, part.From.Name); byName && !ensured[name] {
 			if err := link.Ensure(name, part.From.Kind); err != nil {
 				return nil, err
 			}
@@ -50,7 +53,8 @@ func (a Address) item(e *reader.Entry) remote.Item {
 		item.To, item.Route = a.Exchange, true
 	}
 	if a.Origins != nil {
-		if item.Origin = e.Origin; item.Origin == nil {
+		item.Origin = e.Origin
+		if item.Origin == nil {
 			item.Origin = &store.Origin{Name: a.Origins(e.From), Stream: format.InEra(e.From.Identity, e.Era), Offset: e.Offset, Time: e.Time}
 		}
 	}

@@ -14,15 +14,15 @@ import (
 
 const blockBytes = 4096
 
-// overlay is a file system for SQLite in which a database starts as the received file. Whatever is
-// written goes to a scratch folder. One connection uses it at a time.
+// overlay is a copy-on-write file system for SQLite. Its database starts as the received file, and all writes go to a
+// scratch folder. One connection uses it at a time.
 type overlay struct {
 	scratch string
-	files   map[string]*layered // by what follows the database's name, such as -wal
+	files   map[string]*layered // by the suffix after the database's name, such as -wal
 	all     []*layered
 }
 
-// add makes a file that starts as the one at path, or empty if path is.
+// add makes a file that starts as a copy of the file at path. If path is "", the file starts empty.
 func (o *overlay) add(suffix, path string) (f *layered, err error) {
 	f = &layered{blocks: map[int64]int64{}}
 	o.all = append(o.all, f)
@@ -82,14 +82,15 @@ func (o *overlay) close() (err error) {
 	return err
 }
 
-// layered is a file that is only read, under the blocks that have been written since.
+// layered is a copy-on-write file. A read gets a block from changes if the block has been written, and otherwise from
+// base, which is never written.
 type layered struct {
 	base     *os.File
 	seen     fs.FileInfo
-	baseSize int64 // how much of base no Truncate has cut off
+	baseSize int64 // the size of base, or less after a Truncate
 	changes  *os.File
-	blocks   map[int64]int64 // a written block's place in changes
-	end      int64           // of changes
+	blocks   map[int64]int64 // by a block's index, its offset in changes
+	end      int64           // the size of changes
 	size     int64
 }
 
@@ -112,11 +113,12 @@ func (f *layered) readInBlock(b []byte, at int64) error {
 		_, err := f.changes.ReadAt(b, place+at%blockBytes)
 		return err
 	}
-	if clear(b); at >= f.baseSize {
+	clear(b)
+	if at >= f.baseSize {
 		return nil
 	}
 	_, err := f.base.ReadAt(b[:min(int64(len(b)), f.baseSize-at)], at)
-	if f.changed() { // its pages no longer fit those that were read before
+	if f.changed() { // its pages no longer match those that were read before
 		return fmt.Errorf("%s has changed", f.base.Name())
 	}
 	return err

@@ -1,7 +1,7 @@
 // Package viewer runs a broker on a received file, for looking at it.
 //
 //   - The file is only read, and nothing is made beside it. It is not copied, so its size does not matter.
-//   - It is not trusted: it passes the checks of package readonly first.
+//   - It is not trusted: it passes the checks of package reader first.
 //   - Nothing in it expires or is forwarded, and its users and tokens do not count.
 package viewer
 
@@ -27,7 +27,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// standIn is the name in the scratch folder that the broker locks and opens. No such file exists.
+// standIn is the name in the scratch folder that the broker locks and opens. The file exists only in the overlay.
 const standIn = "view.db"
 
 // View is an open file.
@@ -96,11 +96,13 @@ func freeze(ctx context.Context, path, vfsName string, additions []string) error
 	if err != nil {
 		return err
 	}
-	_, err = c.ExecContext(ctx, `INSERT OR REPLACE INTO frozen (id, time, next_id) SELECT 1, ?, next_id FROM meta`, time.Now().UnixMilli())
 	for _, what := range additions {
 		if index, isIndex := strings.CutPrefix(what, "index "); isIndex && err == nil {
 			_, err = c.ExecContext(ctx, `DROP INDEX "`+strings.ReplaceAll(index, `"`, `""`)+`"`)
 		}
+	}
+	if err == nil {
+		_, err = c.ExecContext(ctx, `INSERT OR REPLACE INTO frozen (id, time, next_id) SELECT 1, ?, next_id FROM meta`, time.Now().UnixMilli())
 	}
 	for i := range format.Tables {
 		if table := &format.Tables[i]; err == nil && (table.Access == format.Secret || table.PerNode) {
@@ -110,10 +112,11 @@ func freeze(ctx context.Context, path, vfsName string, additions []string) error
 	return errors.Join(err, c.Close())
 }
 
-// Close stops the broker, and removes what it wrote.
+// Close stops the broker, and removes the scratch folder.
 func (v *View) Close() (err error) {
 	if v.Broker != nil {
-		if err = v.Broker.Close(); err != nil && slices.ContainsFunc(v.overlay.all, (*layered).changed) {
+		err = v.Broker.Close()
+		if err != nil && slices.ContainsFunc(v.overlay.all, (*layered).changed) {
 			err = fault.New(message.ErrConflict, "%s changed while it was being shown: open it again", v.name)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/ship/viewer"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
@@ -85,4 +86,20 @@ func TestAFileIsShownAsItWasAndLeftSo(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFileWithAUsersTableAndIndexIsShown(t *testing.T) {
+	path := filepath.Join(received(t, false), "coney.db")
+	brokertest.Must(t, os.Chmod(path, 0o600))
+	c, err := reader.Connect(t.Context(), reader.URI(path, ""))
+	brokertest.Must(t, err)
+	// The viewer writes a row of frozen, for which this index would fail with an integer overflow.
+	_, err = c.ExecContext(t.Context(), `CREATE TABLE notes (text); CREATE INDEX "an ""index""" ON frozen (abs(-9223372036854775807 - id))`)
+	brokertest.Must(t, errors.Join(err, c.Close()))
+	v, err := viewer.Open(t.Context(), path)
+	brokertest.Must(t, err)
+	if info, err := v.Broker.Queue(t.Context(), "jobs"); err != nil || info.Ready != 1 {
+		t.Errorf("got %+v, %v", info, err)
+	}
+	brokertest.Must(t, v.Close())
 }

@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lookAt returns what is at a path. Once Linux has told a file's time, it stamps the next write with a
-// finer one, which the next sync must then write too. So the WAL's time is never asked for.
-func lookAt(path string, withTime bool) (fileState, error) {
+// statFile returns the state of the file at a path. Callers never ask for the WAL's time. Once Linux has reported a
+// file's time, it gives the next write a finer timestamp, and the next sync must then write the inode too.
+func statFile(path string, withTime bool) (fileState, error) {
 	wanted := unix.STATX_INO | unix.STATX_SIZE | unix.STATX_BLOCKS
 	if withTime {
 		wanted |= unix.STATX_MTIME

@@ -13,14 +13,14 @@ func BenchmarkPlaceCheck(b *testing.B) {
 	f, err := openFile(filepath.Join(b.TempDir(), "test.db"), "")
 	if err != nil {
 		b.Fatal(err)
-	} else if !f.place.known {
+	} else if !f.opened.known {
 		b.Skip("this system needs no check")
 	}
 	const run = 50
 	var with, without, alone time.Duration
 	commitRun := func(checked bool) time.Duration {
 		err = errors.Join(err, f.checkpoint("PASSIVE"))
-		f.place.known = checked
+		f.opened.known = checked
 		began := time.Now()
 		for range run {
 			err = errors.Join(err, f.write(saveMeta, appendArgs(nil, []any{"", f.commits, 0, 0})), f.commit())
@@ -32,7 +32,7 @@ func BenchmarkPlaceCheck(b *testing.B) {
 		with += commitRun(true)
 		began := time.Now()
 		for range run {
-			err = errors.Join(err, f.checkPlace())
+			err = errors.Join(err, f.checkPaths())
 		}
 		alone += time.Since(began)
 	}
