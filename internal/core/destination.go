@@ -34,7 +34,7 @@ type Destination struct {
 
 	engine engine
 	keyState
-	exclusiveTo *Session // the session that may use an exclusive queue
+	exclusiveTo *Session    // the session that may use an exclusive queue
 	consumers   []*Consumer // in no order
 	// nextWarning is the steady time before which no further warning about this queue's dead letters is logged.
 	nextWarning int64

@@ -48,7 +48,7 @@ var accessRights = [...]auth.Right{Look: auth.MaySee, Read: auth.MayRead, Consum
 
 // keyState is the part of a destination that only keys have.
 type keyState struct {
-	implicit bool // a write created the key, and no one has declared it
+	implicit bool  // a write created the key, and no one has declared it
 	expires  int64 // steady time, or 0
 	expiry   store.Task
 

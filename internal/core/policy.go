@@ -75,7 +75,7 @@ type policy struct {
 	Policy
 	matcher *route.Pattern
 	prefix  string // every name that matches starts with this
-	serial  int64 // numbers the vhost's policies in the order in which they were set
+	serial  int64  // numbers the vhost's policies in the order in which they were set
 	retired bool
 }
 

@@ -29,7 +29,7 @@ type removals struct {
 	noted       packed.Map[struct{}]
 	note, sweep store.Task
 	vhosts      []*vhost // the deleted vhosts that are being emptied
-	limbo       *vhost // the vhost of the deleted objects that were loaded from the file
+	limbo       *vhost   // the vhost of the deleted objects that were loaded from the file
 }
 
 var (

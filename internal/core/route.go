@@ -13,9 +13,9 @@ type routes struct {
 	destinations []*Destination
 	subscribers  []*Consumer
 	delays       []*Exchange // the delayed exchanges, which hold the message and route it when it is due
-	cycles       bool // a queue was left out, since a dead letter would cycle through it
-	unstorable   error // why a dead letter cannot be stored anywhere
-	hops         *[]Hop // if not nil, each step is appended for a trace
+	cycles       bool        // a queue was left out, since a dead letter would cycle through it
+	unstorable   error       // why a dead letter cannot be stored anywhere
+	hops         *[]Hop      // if not nil, each step is appended for a trace
 }
 
 func (r *routes) isEmpty() bool { return len(r.destinations)+len(r.subscribers)+len(r.delays) == 0 }

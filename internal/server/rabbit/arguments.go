@@ -21,15 +21,15 @@ const (
 
 const (
 	day = 24 * time.Hour
-	// longestMillis is the longest TTL or expiry that RabbitMQ takes.
+	// longestMillis is the longest TTL or expiry that RabbitMQ accepts.
 	longestMillis = int64(10 * 365 * day / time.Millisecond)
 )
 
-// arguments turns a method's table into an engine's options. It passes over names that it does not
-// know, and keeps its first error.
+// arguments turns the table of an AMQP method into an engine's options. It ignores names that it does not know, as
+// RabbitMQ does, and keeps the first error.
 type arguments struct {
 	table message.Table
-	of    string // what they are for, as an error names it
+	of    string // the queue or exchange that the arguments are for, as an error names it
 	err   error
 }
 
@@ -48,10 +48,11 @@ func (a *arguments) forbid(kind string, names ...string) {
 	}
 }
 
-// typed returns an argument if it is given, and of the type that read wants.
+// typed returns an argument if it is given and read accepts its type.
 func typed[T any](a *arguments, name, wanted string, read func(message.Value) (T, bool)) (value T, ok bool) {
 	if v, given := a.table.Get(name); given {
-		if value, ok = read(v); !ok {
+		value, ok = read(v)
+		if !ok {
 			a.refuse(name, "it must be "+wanted)
 		}
 	}
@@ -112,8 +113,10 @@ func interval(v message.Value) (time.Duration, bool) {
 func (a *arguments) exchangeOptions(kind string) (o core.ExchangeOptions) {
 	o.Type = kind
 	o.Alternate, _ = a.text("alternate-exchange")
-	if o.Delayed = kind == "x-delayed-message"; o.Delayed {
-		if o.Type, _ = a.text("x-delayed-type"); o.Type == "" {
+	o.Delayed = kind == "x-delayed-message"
+	if o.Delayed {
+		o.Type, _ = a.text("x-delayed-type")
+		if o.Type == "" {
 			a.refuse("x-delayed-type", "it must name the type by which the exchange routes")
 		}
 	} else if kind == "" {
@@ -183,7 +186,7 @@ func (a *arguments) streamOptions() (o stream.Options) {
 	o.MaxAge, _ = typed(a, "x-max-age", "a number and one of the units Y, M, D, h, m and s", interval)
 	o.MaxBytes, _ = a.amount("x-max-length-bytes")
 	o.SegmentBytes, _ = a.amount("x-stream-max-segment-size-bytes")
-	// RabbitMQ has no names for these.
+	// RabbitMQ has no arguments for these options.
 	o.MaxLength, _ = a.amount("x-coney-max-length")
 	o.Record = a.flag("x-coney-record")
 	if age, given := a.millis("x-coney-max-age", 0); given {

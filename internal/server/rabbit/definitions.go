@@ -26,7 +26,7 @@ type Document struct {
 	Bindings    []Binding    `json:"bindings"`
 }
 
-// Vhost is a vhost. Of what RabbitMQ keeps about one, only the default type of its queues has an effect there.
+// Vhost is a vhost in a document. Besides its name, only the default type of its queues has an effect in RabbitMQ.
 type Vhost struct {
 	Name string `json:"name"`
 	queueDefault
@@ -44,7 +44,7 @@ type Import struct {
 	Skipped []string
 
 	into string
-	// missing are the skipped ends of bindings.
+	// missing has the exchanges and queues that were skipped, so that their bindings are skipped too.
 	missing map[end]bool
 }
 
@@ -52,7 +52,8 @@ type end struct{ vhost, kind, name string }
 
 var sections = []string{"users", "vhosts", "permissions", "policies", "queues", "exchanges", "bindings"}
 
-// Parse reads a document. With a vhost, all that it holds goes there, and its users and vhosts are skipped.
+// Parse reads a document. If into names a vhost, everything is imported into that vhost, and the document's users and
+// vhosts are skipped.
 func Parse(text []byte, into string) (*Import, error) {
 	parts, err := Decode[map[string]json.RawMessage](text)
 	if err != nil {
@@ -81,7 +82,8 @@ func (in *Import) skip(format string, args ...any) {
 	in.Skipped = append(in.Skipped, fmt.Sprintf(format, args...))
 }
 
-// skipSection names the items, and not their values, which may hold the passwords of shovels.
+// skipSection reports a section as skipped. It names the items but not their values, which may hold the passwords of
+// shovels.
 func (in *Import) skipSection(name string, items jsonx.Raw) {
 	if !items.IsArray() {
 		return // such as a version
@@ -102,7 +104,8 @@ func (in *Import) addAccess(d *Document) error {
 		if kind := cmp.Or(v.QueueType, v.Metadata.QueueType); kind == quorumType || kind == streamType {
 			in.skip("the default queue type of vhost %.255q: a queue that is declared without a type is classic", v.Name)
 		}
-		if in.Vhosts = append(in.Vhosts, v.Name); len(v.Limits) > 0 {
+		in.Vhosts = append(in.Vhosts, v.Name)
+		if len(v.Limits) > 0 {
 			in.skip("the limits of vhost %.255q", v.Name)
 		}
 	}
@@ -170,10 +173,11 @@ func (in *Import) addQueues(all []Queue) error {
 
 func (in *Import) addBindings(all []Binding) error {
 	for _, b := range all {
-		switch b.Vhost = cmp.Or(in.into, b.Vhost); {
+		b.Vhost = cmp.Or(in.into, b.Vhost)
+		switch {
 		case b.DestinationType != "queue" && b.DestinationType != "exchange":
 			return fault.Invalid("a binding to %.255q: destination_type must be queue or exchange", b.Destination)
-		case b.Source == "": // every queue has it
+		case b.Source == "": // every queue has a binding from the default exchange already
 		case strings.HasPrefix(b.Source, "amq.rabbitmq.") || in.missing[end{b.Vhost, "exchange", b.Source}] || in.missing[end{b.Vhost, b.DestinationType, b.Destination}]:
 			in.skip("a binding from %.255q to %.255q, one of which is missing here", b.Source, b.Destination)
 		default:

@@ -9,18 +9,18 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Export writes the definitions as RabbitMQ's definitions.json, a piece in each batch.
+// Export writes the definitions as RabbitMQ's definitions.json, one piece in each batch.
 type Export struct {
-	// Vhost, if it is set, keeps only what is inside that vhost, and leaves its name out, so that it can be
-	// imported into another.
+	// Vhost, if set, limits the export to that vhost and leaves its name out, so that the document can be imported into
+	// another vhost.
 	Vhost string
 	// Wants, if it is set, chooses the members of the document by their names.
 	Wants func(member string) bool
 
 	started  bool
-	sections []section // those that are left
-	open     bool      // the first of them has been begun
-	// These are what the next member and the next item start with.
+	sections []section // the sections that are left to write
+	open     bool      // the first of those sections has been started
+	// These are the separators to write before the next member and the next item.
 	beforeMember, beforeItem string
 	piece                    bytes.Buffer
 }
@@ -65,7 +65,7 @@ func (e *Export) start(all *core.Export) {
 	e.started = true
 }
 
-// written returns a vhost's name as the document gives it.
+// written returns a vhost's name as it is written in the document.
 func (e *Export) written(vhost string) string {
 	if e.Vhost != "" {
 		return ""

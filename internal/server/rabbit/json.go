@@ -35,7 +35,7 @@ func Decode[T any](text []byte) (value T, err error) {
 	return value, err
 }
 
-// Each converts a list, and returns one that is empty rather than null in JSON.
+// Each converts every element of a list. The result is never nil, so that JSON shows an empty list and not null.
 func Each[From, To any](all []From, convert func(From) To) []To {
 	converted := make([]To, len(all))
 	for i, item := range all {

@@ -10,7 +10,7 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// Policy is a policy.
+// Policy is a policy in RabbitMQ's JSON.
 type Policy struct {
 	Vhost    string  `json:"vhost,omitempty"`
 	Name     string  `json:"name"`
@@ -23,13 +23,14 @@ type Policy struct {
 var policyKeys = strings.Fields(`expires message-ttl max-length max-length-bytes overflow dead-letter-exchange dead-letter-routing-key
 	dead-letter-strategy delivery-limit consumer-timeout max-age stream-max-segment-size-bytes alternate-exchange`)
 
-// IsMoot reports whether a policy key asks for what coney does anyway, or tunes a part that it lacks.
+// IsMoot reports whether a policy key can be ignored: it asks for what coney does anyway, or tunes a part of RabbitMQ
+// that coney does not have.
 func IsMoot(key string) bool {
 	return strings.HasPrefix(key, "ha-") || slices.Contains(strings.Fields(`queue-mode queue-version queue-master-locator queue-leader-locator
 		max-in-memory-length max-in-memory-bytes target-group-size initial-cluster-size stream-filter-size-bytes`), key)
 }
 
-// Definition returns the policy in coney's terms, and the keys that mean nothing here.
+// Definition returns the policy in coney's terms, and the keys that coney does not know.
 func (p Policy) Definition() (_ core.PolicyDefinition, unknown []string, _ error) {
 	if p.Pattern == nil {
 		return core.PolicyDefinition{}, nil, fault.Invalid("policy %.255q has no pattern", p.Name)

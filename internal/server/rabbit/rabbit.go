@@ -31,7 +31,7 @@ func (t Table) MarshalJSON() ([]byte, error) {
 	return []byte(cmp.Or(object, "{}")), nil
 }
 
-// UnmarshalJSON takes an empty list too, which old releases wrote for an empty table.
+// UnmarshalJSON also accepts an empty list, which old releases of RabbitMQ wrote for an empty table.
 func (t *Table) UnmarshalJSON(text []byte) error {
 	if compact := strings.Join(strings.Fields(string(text)), ""); compact == "[]" || compact == "null" {
 		return nil
@@ -43,7 +43,7 @@ func (t *Table) UnmarshalJSON(text []byte) error {
 	return err
 }
 
-// offer adds a value, unless the table has one of that name.
+// addIfMissing adds a value, unless the table has one of that name.
 func (t *Table) offer(name string, value message.Value) {
 	if _, given := message.Table(*t).Get(name); !given {
 		*t = append(*t, message.Field{Name: name, Value: value})
@@ -62,7 +62,7 @@ func (t *Table) offerNumber(name string, n int64) {
 	}
 }
 
-// offerLimits adds the settings that queues and policies share, under names that differ by a prefix.
+// addLimits adds the settings that queues and policies share. Their names differ only by a prefix.
 func (t *Table) offerLimits(prefix string, o queue.Options) {
 	if o.MessageTTL != nil {
 		t.offer(prefix+"message-ttl", message.Int(o.MessageTTL.Milliseconds()))
@@ -87,7 +87,7 @@ func (t *Table) offerLimits(prefix string, o queue.Options) {
 	t.offerNumber(prefix+"consumer-timeout", o.AckTimeout.Milliseconds())
 }
 
-// formatInterval takes whole seconds.
+// formatInterval formats a duration of whole seconds.
 func formatInterval(d time.Duration) string {
 	for _, unit := range []byte("Dhms") {
 		if d != 0 && d%intervalUnits[unit] == 0 {
@@ -158,7 +158,8 @@ func QueueOf(d core.QueueDefinition) Queue {
 	t.offerNumber("x-max-length-bytes", s.MaxBytes)
 	t.offerNumber("x-stream-max-segment-size-bytes", s.SegmentBytes)
 	t.offerNumber("x-coney-max-length", s.MaxLength)
-	if t.offerText("x-max-age", formatInterval(s.MaxAge)); s.MaxAge%time.Second != 0 {
+	t.offerText("x-max-age", formatInterval(s.MaxAge))
+	if s.MaxAge%time.Second != 0 {
 		t.offerNumber("x-coney-max-age", s.MaxAge.Milliseconds())
 	}
 	if o.SingleActive {
@@ -193,14 +194,15 @@ func (x Exchange) Definition() (core.ExchangeDefinition, error) {
 func ExchangeOf(d core.ExchangeDefinition) Exchange {
 	o := d.Options
 	x := Exchange{d.Name, d.Vhost, o.Type, new(!o.Transient), o.AutoDelete, o.Internal, Table(d.Arguments)}
-	if x.Arguments.offerText("alternate-exchange", o.Alternate); o.Delayed {
+	x.Arguments.offerText("alternate-exchange", o.Alternate)
+	if o.Delayed {
 		x.Type = "x-delayed-message"
 		x.Arguments.offerText("x-delayed-type", o.Type)
 	}
 	return x
 }
 
-// Binding is a binding.
+// Binding is a binding in RabbitMQ's JSON.
 type Binding struct {
 	Source          string `json:"source"`
 	Vhost           string `json:"vhost,omitempty"`

@@ -14,11 +14,12 @@ import (
 // Tags are a user's tags.
 type Tags []string
 
-// UnmarshalJSON takes a list, or one text with commas as old releases wrote it.
+// UnmarshalJSON accepts a list, or one string with commas as old releases of RabbitMQ wrote it.
 func (t *Tags) UnmarshalJSON(text []byte) error {
 	var all []string
 	if json.Unmarshal(text, &all) != nil {
-		if all = []string{""}; json.Unmarshal(text, &all[0]) != nil {
+		all = []string{""}
+		if json.Unmarshal(text, &all[0]) != nil {
 			return fault.Invalid("tags must be a list of texts")
 		}
 	}
@@ -26,7 +27,7 @@ func (t *Tags) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// User is a user, with its password in plain or hashed.
+// User is a user in RabbitMQ's JSON, with a plain or a hashed password.
 type User struct {
 	Name         string  `json:"name"`
 	Password     string  `json:"password,omitempty"`

@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// After a failure, the next try for that user from that address waits firstDelay. That doubles up
-	// to longestDelay, and is forgotten after a quiet minute.
+	// After a failed login, the next attempt for that user from that address waits for firstDelay. The delay doubles
+	// with each failure, up to longestDelay, and is forgotten after a minute without failures.
 	firstDelay   = 100 * time.Millisecond
 	longestDelay = 3200 * time.Millisecond
 	memory       = time.Minute
-	// A try is refused at once if it could wait longer than longestWait, or if its address has tries for
-	// mostNames users under way.
+	// An attempt is refused at once if it could wait longer than longestWait, or if its address has attempts in
+	// progress for maxNames users.
 	longestWait = 10 * time.Second
 	mostNames   = 256
 )
@@ -34,7 +34,7 @@ var errTooMany = fault.New(message.ErrLimit, "too many logins from this address 
 
 type digest [sha256.Size]byte
 
-// turn lets so many in at a time, in the order of their coming.
+// turn limits how many goroutines do something at once. They take their turns in the order in which they arrive.
 type turn chan struct{}
 
 func (t turn) take(ctx context.Context, work func() error) error {
@@ -47,7 +47,7 @@ func (t turn) take(ctx context.Context, work func() error) error {
 	}
 }
 
-// Guard rations the slow hash. It is safe for concurrent use.
+// Guard limits how often the slow hash is computed. It is safe for concurrent use.
 type Guard struct {
 	key     []byte
 	hashing turn
@@ -58,7 +58,7 @@ type Guard struct {
 	sweepAt int
 }
 
-// source is an address with tries under way. It hashes one at a time, so that others get their share.
+// source is an address with attempts in progress. It gets one hash at a time, so that other addresses get their share.
 type source struct {
 	turn  turn
 	names int
@@ -66,7 +66,7 @@ type source struct {
 
 type claim struct{ from, user string }
 
-// record is a claim that has tries under way, or has failed lately.
+// record is the state of a user and an address with attempts in progress, or with a recent failure.
 type record struct {
 	turn    turn
 	waiting int
@@ -115,7 +115,7 @@ func (g *Guard) Try(from, user string, h *Hash, password string) (finish func(co
 		r = nil
 	}
 	switch {
-	case r == nil && g.knows(h, password): // behind other tries, a quick yes would let a guesser skip the wait
+	case r == nil && g.knows(h, password): // after other attempts, a quick answer would let a guesser skip the delay
 		return nil, nil
 	case r != nil && time.Since(r.failed) < r.delay && time.Duration(r.waiting)*r.delay >= longestWait,
 		s != nil && s.names >= mostNames:
@@ -129,7 +129,8 @@ func (g *Guard) Try(from, user string, h *Hash, password string) (finish func(co
 		s = &source{turn: make(turn, 1)}
 		g.sources[from] = s
 	}
-	if r.waiting++; r.waiting == 1 {
+	r.waiting++
+	if r.waiting == 1 {
 		s.names++
 	}
 	return func(ctx context.Context) error {
@@ -139,7 +140,7 @@ func (g *Guard) Try(from, user string, h *Hash, password string) (finish func(co
 }
 
 func (g *Guard) check(ctx context.Context, r *record, s *source, h *Hash, password string) error {
-	// Only the holder of the record's turn writes these.
+	// Only the goroutine that has r's turn writes r.delay and r.failed, so they can be read without the mutex.
 	if wait := r.delay - time.Since(r.failed); wait > 0 {
 		select {
 		case <-time.After(wait):
@@ -167,10 +168,12 @@ func (g *Guard) check(ctx context.Context, r *record, s *source, h *Hash, passwo
 func (g *Guard) leave(c claim, r *record, s *source) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if r.waiting--; r.waiting > 0 {
+	r.waiting--
+	if r.waiting > 0 {
 		return
 	}
-	if s.names--; s.names == 0 {
+	s.names--
+	if s.names == 0 {
 		delete(g.sources, c.from)
 	}
 	if r.isStale() {
@@ -178,7 +181,7 @@ func (g *Guard) leave(c claim, r *record, s *source) {
 	}
 }
 
-// sweep forgets old failures whenever the records have doubled. Each cost a hash, so a minute has few.
+// sweep forgets old failures whenever the map has doubled. The map stays small, since each failure costs a slow hash.
 func (g *Guard) sweep() {
 	if len(g.records) >= g.sweepAt {
 		maps.DeleteFunc(g.records, func(_ claim, r *record) bool { return r.isStale() })

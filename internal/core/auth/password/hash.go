@@ -23,7 +23,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 )
 
-// MaxBytes bounds a password.
+// MaxBytes is the longest password.
 const MaxBytes = 1024
 
 // These costs are one of OWASP's equivalent choices: the one that suits a small device's memory.
@@ -31,7 +31,7 @@ const (
 	argonKiB    = 7 << 10
 	argonPasses = 5
 	argonCosts  = "v=19$m=%d,t=%d,p=1"
-	// A hash from elsewhere may cost this much.
+	// These are the highest costs that an imported hash may have.
 	mostKiB    = 64 << 10
 	mostPasses = 16
 
@@ -39,7 +39,7 @@ const (
 	sumBytes        = 32
 	rabbitSaltBytes = 4
 	rabbitPrefix    = "rabbit_password_hashing_"
-	// Argon names our own hashes in RabbitMQ's definitions.
+	// argonName is the algorithm of coney's own hashes in RabbitMQ's definitions.
 	argonName = "coney_argon2id"
 )
 
@@ -64,7 +64,7 @@ func Parse(text string) (*Hash, error) {
 	switch parts := strings.Split(text, "$"); {
 	case len(parts) == 6 && parts[0] == "" && parts[1] == "argon2id":
 		costs := parts[2] + "$" + parts[3]
-		_, _ = fmt.Sscanf(costs, argonCosts, &h.kib, &h.passes) // writing them again shows a failure
+		_, _ = fmt.Sscanf(costs, argonCosts, &h.kib, &h.passes) // a failure shows when the costs are formatted again and compared
 		h.salt, err = base64.RawStdEncoding.DecodeString(parts[4])
 		h.sum, sumErr = base64.RawStdEncoding.DecodeString(parts[5])
 		affordable := h.kib >= 8 && h.kib <= mostKiB && h.passes >= 1 && h.passes <= mostPasses
@@ -86,7 +86,7 @@ func FromRabbitMQ(algorithm, encoded string) (text string, err error) {
 	switch name := strings.ToLower(strings.TrimPrefix(algorithm, rabbitPrefix)); {
 	case encoded == "":
 	case algorithm == argonName:
-		plain, _ := base64.StdEncoding.DecodeString(encoded) // what is left of a bad one does not parse
+		plain, _ := base64.StdEncoding.DecodeString(encoded) // if decoding fails, the partial result does not parse
 		text = "$" + strings.TrimPrefix(string(plain), "$")
 	case rabbitHashes[name] != nil:
 		text = "$" + name + "$" + encoded
@@ -116,7 +116,7 @@ func newHash(password string) string {
 	return fmt.Sprintf("$argon2id$"+argonCosts+"$%s$%s", argonKiB, argonPasses, base64.RawStdEncoding.EncodeToString(salt), base64.RawStdEncoding.EncodeToString(sum))
 }
 
-// matches takes as long to say no for any user, so that its time does not tell who exists.
+// matches takes equally long to refuse any user, so that its time does not reveal which users exist.
 func (h *Hash) matches(password string) bool {
 	if h != nil && h.rabbit == nil {
 		return subtle.ConstantTimeCompare(h.sum, argon2.IDKey([]byte(password), h.salt, h.passes, h.kib, 1, sumBytes)) == 1
@@ -124,7 +124,8 @@ func (h *Hash) matches(password string) bool {
 	if h != nil {
 		sum := h.rabbit()
 		sum.Write(h.salt)
-		if sum.Write([]byte(password)); subtle.ConstantTimeCompare(h.sum, sum.Sum(nil)) == 1 {
+		sum.Write([]byte(password))
+		if subtle.ConstantTimeCompare(h.sum, sum.Sum(nil)) == 1 {
 			return true
 		}
 	}
