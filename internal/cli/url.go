@@ -120,7 +120,7 @@ func dialBroker(c *cli.Context, u *url.URL, how access, vhost string) (*link, er
 }
 
 func explainLoginRequired(err error) error {
-	if errors.Is(err, message.ErrDenied) && err.Error() == core.ErrStranger.Error() {
+	if errors.Is(err, message.ErrDenied) && err.Error() == core.ErrNotLoggedIn.Error() {
 		return fmt.Errorf("%w; name one in the URL, or put a token in %s", err, shell.PasswordVariable)
 	}
 	return err

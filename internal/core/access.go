@@ -13,8 +13,8 @@ const defaultExchangeName = "amq.default"
 
 // These errors say that the broker does not know who the client is. Both wrap [message.ErrDenied].
 var (
-	ErrStranger = fault.New(message.ErrDenied, "log in first: this broker has users")
-	ErrLogin    = fault.New(message.ErrDenied, "wrong user, password or token")
+	ErrNotLoggedIn = fault.New(message.ErrDenied, "log in first: this broker has users")
+	ErrLogin       = fault.New(message.ErrDenied, "wrong user, password or token")
 )
 
 // account returns the user that the session has logged in as, or nil.
@@ -43,7 +43,7 @@ func (s *Session) RequireLogin() error {
 	if s.isTrusted() || s.account() != nil {
 		return nil
 	}
-	return ErrStranger
+	return ErrNotLoggedIn
 }
 
 func (s *Session) refusal(format string, args ...any) error {

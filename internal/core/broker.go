@@ -51,7 +51,7 @@ type Config struct {
 const (
 	DefaultMaxMessageBytes = 16 << 20
 	DefaultDedupWindow     = time.Hour
-	largestMessage         = 512 << 20
+	messageBytesLimit      = 512 << 20
 )
 
 // commandTidyTime is how long a command spends on freeing space before it exits. No server may ever open the file, so
@@ -107,7 +107,7 @@ func Open(config Config) (*Broker, error) {
 	if config.Path == "" {
 		return nil, fault.Invalid("the file's path is empty")
 	}
-	if config.MaxMessageBytes < 0 || config.MaxMessageBytes > largestMessage || config.DedupWindow < 0 {
+	if config.MaxMessageBytes < 0 || config.MaxMessageBytes > messageBytesLimit || config.DedupWindow < 0 {
 		return nil, fault.Invalid("the largest message must be from 1 byte to 512 MiB, and the deduplication window positive")
 	}
 	if config.MaxSize != 0 && config.MaxSize < store.SmallestMaxBytes || config.Sync < 0 || config.Sync > time.Hour {
@@ -159,7 +159,7 @@ func (b *Broker) storeConfig() store.Config {
 		Replicator: b.config.Cluster,
 	}
 	if b.config.Role == lock.Command {
-		c.CleanupTime, c.Cleanup = commandTidyTime, b.sweepRemains
+		c.CleanupTime, c.Cleanup = commandTidyTime, b.sweepRemovals
 	}
 	return c
 }
@@ -214,12 +214,12 @@ func (b *Broker) close() error {
 	b.mu.Unlock()
 	// If these calls fail, the store has stopped and every session has ended already. store.Close returns the cause.
 	if b.onLoop(b.startDraining) == nil {
-		patience := time.NewTimer(drainTime)
+		timeout := time.NewTimer(drainTime)
 		select {
 		case <-b.drained:
-		case <-patience.C:
+		case <-timeout.C:
 		}
-		patience.Stop()
+		timeout.Stop()
 	}
 	_ = b.onLoop(func(tx *store.Tx) {
 		for _, s := range b.sessionsInOrder() {

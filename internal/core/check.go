@@ -25,7 +25,7 @@ func checkRouting(key string, headers message.Table) error {
 // CheckMessage says why a message cannot be published, so that a transport can refuse a step of a
 // transaction before its commit.
 func (s *Session) CheckMessage(m *message.Message) error {
-	if err := s.CheckEntrance(m.Exchange); err != nil {
+	if err := s.CheckPublishExchange(m.Exchange); err != nil {
 		return err
 	}
 	if err := checkShort("routing key", m.Key); err != nil {

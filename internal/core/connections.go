@@ -131,14 +131,14 @@ type ConsumerOptions struct {
 }
 
 // addToListings gives a consumer that has started an id, and adds it to its vhost's index.
-func (c *Consumer) number() {
+func (c *Consumer) addToListings() {
 	b := c.channel.session.broker
 	b.lastConsumer++
 	c.id = b.lastConsumer
 	c.source().vhost.ordered.consumers.add(c)
 }
 
-func (c *Consumer) unlist() {
+func (c *Consumer) removeFromListings() {
 	if c.id != 0 {
 		c.source().vhost.ordered.consumers.remove(c)
 	}
@@ -156,7 +156,7 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 	s, o := c.channel.session, &c.options
 	info := ConsumerInfo{
 		ID: c.id, Tag: c.Tag, Connection: s.ID, Protocol: s.Protocol, Address: s.Address, User: s.User(),
-		Prefetch: cmp.Or(o.Prefetch, c.channel.prefetch), Unacked: c.holding, Delivered: c.delivered,
+		Prefetch: cmp.Or(o.Prefetch, c.channel.prefetch), Unacked: c.unsettledCount, Delivered: c.delivered,
 		Consumer: o.Consumer, Group: o.Group, AutoAck: o.AutoAck, Exclusive: o.Exclusive, Priority: o.Priority,
 		Vhost: s.vhostName, Channel: slices.Index(s.channels, c.channel) + 1,
 	}
@@ -168,7 +168,7 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 	if c.reader != nil {
 		info.Lag = new(c.reader.Lag(tx))
 	} else {
-		info.Standby = c.from.Queue.StandsBy(c.taker)
+		info.Standby = c.from.Queue.StandsBy(c.queueConsumer)
 	}
 	return info
 }

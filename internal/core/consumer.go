@@ -42,21 +42,21 @@ type Consumer struct {
 	// Start is the offset at which a consumer of a stream began. It is -1 for other consumers.
 	Start int64
 
-	id         int64
-	channel    *Channel
-	from       *Destination
-	options    ConsumeOptions
-	ackTimeout int64
-	holding    int
-	delivered  int64
-	cancelled  bool
+	id             int64
+	channel        *Channel
+	from           *Destination
+	options        ConsumeOptions
+	ackTimeout     int64
+	unsettledCount int
+	delivered      int64
+	cancelled      bool
 
-	taker        *queue.Consumer
-	reader       *stream.Reader
-	subscription []*binding
-	takesReplies bool
-	visited      uint64
-	slot         int // the consumer's index in from.consumers
+	queueConsumer *queue.Consumer
+	reader        *stream.Reader
+	subscription  []*binding
+	takesReplies  bool
+	visited       uint64
+	slot          int // the consumer's index in from.consumers
 }
 
 func (ch *Channel) newConsumer(tag string, from *Destination, options ConsumeOptions) *Consumer {
@@ -77,7 +77,7 @@ func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOption
 	if err := d.engine.subscribe(tx, c); err != nil {
 		return nil, err
 	}
-	c.number()
+	c.addToListings()
 	c.slot = len(d.consumers)
 	d.consumers, ch.consumers = append(d.consumers, c), append(ch.consumers, c)
 	return c, nil
@@ -100,7 +100,7 @@ func (o *ConsumeOptions) check() error {
 // an acknowledgement would have no effect, so such a consumer can read any amount without acknowledging.
 func (c *Consumer) tracksAcks() bool {
 	o := &c.options
-	return !o.AutoAck && c.from != nil && (c.taker != nil || o.Prefetch > 0 || o.Consumer != "" || o.Group != "")
+	return !o.AutoAck && c.from != nil && (c.queueConsumer != nil || o.Prefetch > 0 || o.Consumer != "" || o.Group != "")
 }
 
 // Get takes one message from a queue, if there is one, and passes it to the receiver before returning. It may return
@@ -118,7 +118,7 @@ func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err
 		ch.getter.takeFromQueue()
 		ch.getter.cancelled = true // it was never subscribed
 	}
-	found, again := d.Queue.Get(tx, ch.getter.taker)
+	found, again := d.Queue.Get(tx, ch.getter.queueConsumer)
 	if again {
 		return false, ErrNotYet
 	}
@@ -139,7 +139,7 @@ func (c *Consumer) Cancel(tx *store.Tx) {
 		return
 	}
 	c.cancelled = true
-	c.unlist()
+	c.removeFromListings()
 	c.channel.consumers = without(c.channel.consumers, c)
 	switch {
 	case c.takesReplies:
@@ -151,7 +151,7 @@ func (c *Consumer) Cancel(tx *store.Tx) {
 	case c.reader != nil:
 		c.reader.Unsubscribe(tx)
 	default:
-		c.from.Queue.Unsubscribe(tx, c.taker)
+		c.from.Queue.Unsubscribe(tx, c.queueConsumer)
 	}
 	all := c.from.consumers
 	last := all[len(all)-1]
@@ -172,7 +172,7 @@ func (c *Consumer) wake(tx *store.Tx) {
 	case c.cancelled:
 	case c.reader != nil:
 		c.reader.Wake(tx)
-	case c.taker != nil:
+	case c.queueConsumer != nil:
 		c.from.Queue.Wake(tx)
 	}
 }
@@ -186,8 +186,8 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.MessageRow) {
 		tx.NeedSync() // or a crash could bring the entry back as new
 	}
 	if c.tracksAcks() {
-		ch.unsettled.put(ch.lastTag, c.outstanding(tx, r))
-		c.holding++
+		ch.unsettled.put(ch.lastTag, c.track(tx, r))
+		c.unsettledCount++
 		if c.Tag != "" {
 			ch.consumed++
 		}
@@ -198,7 +198,7 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.MessageRow) {
 		ch.untracked = true
 	}
 	ch.delivery = Delivery{MessageRow: *r, Consumer: c, From: c.from, Tag: ch.lastTag}
-	if c.taker != nil && c.taker.Attempts == queue.AttemptsStarted && !c.taker.AutoAck {
+	if c.queueConsumer != nil && c.queueConsumer.Attempts == queue.AttemptsStarted && !c.queueConsumer.AutoAck {
 		ch.delivery.MustStart = c.from.Queue.MustStart(queue.Held(r.RowID))
 	}
 	ch.receiver.Deliver(tx, &ch.delivery)
@@ -209,10 +209,10 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.MessageRow) {
 	}
 }
 
-func (c *Consumer) outstanding(tx *store.Tx, r *store.MessageRow) outstanding {
-	o := outstanding{consumer: c, time: tx.Now()}
+func (c *Consumer) track(tx *store.Tx, r *store.MessageRow) trackedDelivery {
+	o := trackedDelivery{consumer: c, time: tx.Now()}
 	switch {
-	case c.taker != nil:
+	case c.queueConsumer != nil:
 		o.place = r.RowID
 	case o.isOfGroup():
 		o.id = r.ID
@@ -227,7 +227,7 @@ type sink struct{ *Consumer }
 
 func (s sink) Ready() bool {
 	ch := s.channel
-	if s.tracksAcks() && (s.options.Prefetch > 0 && s.holding >= s.options.Prefetch || ch.isFull()) {
+	if s.tracksAcks() && (s.options.Prefetch > 0 && s.unsettledCount >= s.options.Prefetch || ch.isFull()) {
 		return false
 	}
 	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut() && !s.revoked()

@@ -126,7 +126,7 @@ func (d *Destination) warnOfLetters(tx *store.Tx, what, cause string) {
 }
 
 // maxRefusalRoutes limits the total number of routes that the dead letters of one refused message may take.
-const mostRefusalRoutes = 50_000
+const maxRefusalRoutes = 50_000
 
 // refusals collects the full queues that have refused one message and that dead-letter what they refuse (overflow
 // reject-publish-dlx). Other full queues may refuse those dead letters in turn. Each queue dead-letters only its first
@@ -159,7 +159,7 @@ func (r *refusals) deadLetter(tx *store.Tx) {
 	for routed, i := 0, 0; i < len(r.waiting); i++ {
 		d := r.waiting[i].by
 		letter := d.Queue.Refusal(tx, r.waiting[i].message)
-		if routed >= mostRefusalRoutes {
+		if routed >= maxRefusalRoutes {
 			d.dropLetter(tx, func() string { return "too many full queues have refused one message" })
 			continue
 		}

@@ -49,8 +49,8 @@ func (b *Broker) release(tx *store.Tx, due *queue.Delayed) bool {
 		if b.admitBeyondLimits(tx, d, m) == nil {
 			d.add(tx, m, past)
 		} else {
-			const patience = 60_000
-			b.schedule.Add(tx, d.id, m, past, tx.Now()+patience)
+			const retryDelay = 60_000
+			b.schedule.Add(tx, d.id, m, past, tx.Now()+retryDelay)
 		}
 	}
 	to.notify(tx, m)

@@ -211,7 +211,7 @@ func (d *Destination) delete(tx *store.Tx) {
 }
 
 // unlink makes the destination unreachable, and returns what is left to remove.
-func (d *Destination) unlink(tx *store.Tx) remains {
+func (d *Destination) unlink(tx *store.Tx) removal {
 	if v := d.vhost; v.destinations[d.name] == d {
 		delete(v.destinations, d.name)
 		v.ordered.destinations.remove(d)
@@ -223,7 +223,7 @@ func (d *Destination) unlink(tx *store.Tx) remains {
 		delete(d.exclusiveTo.exclusive, d)
 	}
 	d.engine.stop(tx)
-	return remains{id: d.id, destination: d}
+	return removal{id: d.id, destination: d}
 }
 
 func (d *Destination) endConsumers(tx *store.Tx, event string) {

@@ -61,5 +61,5 @@ func (e listEngine) start(tx *store.Tx) {
 }
 
 func (e listEngine) thaw(tx *store.Tx)  { e.d.armExpiry(tx) }
-func (e listEngine) stop(tx *store.Tx)  { e.d.endKey(tx) }
+func (e listEngine) stop(tx *store.Tx)  { e.d.stopKey(tx) }
 func (e listEngine) erase(tx *store.Tx) { e.d.List.Delete(tx) }

@@ -31,7 +31,7 @@ func (e queueEngine) subscribe(tx *store.Tx, c *Consumer) error {
 		return fault.New(message.ErrWrongType, "%q is a queue, and from, group, claim and filter are for streams", e.d.name)
 	}
 	c.takeFromQueue()
-	return e.d.Queue.Subscribe(tx, c.taker)
+	return e.d.Queue.Subscribe(tx, c.queueConsumer)
 }
 
 // startsAtFirst reports whether a position is unset or the first, which are the only ones that a queue has.
@@ -43,7 +43,7 @@ func startsAtFirst(from stream.Position) bool {
 func (c *Consumer) takeFromQueue() {
 	o := &c.options
 	c.ackTimeout = c.queueTimeout()
-	c.taker = &queue.Consumer{
+	c.queueConsumer = &queue.Consumer{
 		Sink: sink{c}, Name: cmp.Or(o.Consumer, c.Tag, "get"),
 		Priority: o.Priority, Exclusive: o.Exclusive, AutoAck: o.AutoAck, Drain: o.Drain, Attempts: o.Attempts,
 	}
@@ -98,7 +98,7 @@ func (e queueEngine) applyPolicy(tx *store.Tx, p *policy) {
 	for _, c := range e.d.consumers {
 		old := c.ackTimeout
 		c.ackTimeout = c.queueTimeout()
-		if c.ackTimeout != old && c.ackTimeout > 0 && c.holding > 0 {
+		if c.ackTimeout != old && c.ackTimeout > 0 && c.unsettledCount > 0 {
 			tx.NoLaterThan(&c.channel.timeout, tx.Now())
 		}
 	}

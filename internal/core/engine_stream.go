@@ -93,7 +93,7 @@ func (e streamEngine) thaw(tx *store.Tx) {
 
 func (e streamEngine) stop(tx *store.Tx) {
 	d := e.d
-	d.endKey(tx)
+	d.stopKey(tx)
 	d.vhost.recorders = without(d.vhost.recorders, d)
 	d.Stream.Changed, d.Stream.Woken = func(*store.Tx) {}, func(*store.Tx) {} // another key may take the stream's name
 }

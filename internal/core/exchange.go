@@ -120,7 +120,7 @@ func (x *Exchange) delete(tx *store.Tx) {
 }
 
 // unlink makes the exchange unreachable, and returns what is left to remove.
-func (x *Exchange) unlink(tx *store.Tx) remains {
+func (x *Exchange) unlink(tx *store.Tx) removal {
 	if v := x.vhost; v.exchanges[x.name] == x {
 		delete(v.exchanges, x.name)
 		v.ordered.exchanges.remove(x)
@@ -130,7 +130,7 @@ func (x *Exchange) unlink(tx *store.Tx) remains {
 	for len(x.subscribers) > 0 {
 		x.subscribers[len(x.subscribers)-1].end(tx, fault.New(message.ErrNotFound, "exchange %q was deleted", x.name))
 	}
-	return remains{id: x.id, exchange: x}
+	return removal{id: x.id, exchange: x}
 }
 
 // Info describes the exchange, with the alternate that is in force.

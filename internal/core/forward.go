@@ -68,7 +68,7 @@ func (f *forwards) add(rule *forward) {
 	}
 }
 
-func (f *forwards) announce() {
+func (f *forwards) notifyChanged() {
 	if f.changed != nil {
 		close(f.changed)
 		f.changed = nil
@@ -95,7 +95,7 @@ var (
 
 func (b *Broker) loadForwards(tx *store.Tx) {
 	b.forwards.rules = nil
-	b.forwards.announce()
+	b.forwards.notifyChanged()
 	for _, row := range store.Select[forwardRow](tx, selectForwards) {
 		source := b.destinations[row.SourceID]
 		options, err := option.FromJSON[ForwardOptions](row.Options)
@@ -174,7 +174,7 @@ func (o *ForwardOptions) check(source *Destination, target *url.URL) error {
 // DeclareForward stores a rule that sends a queue or a stream to another broker. If the source has a rule of this name
 // already, that rule gets the new URL and options, and keeps its position.
 func (s *Session) DeclareForward(tx *store.Tx, source, target string, options ForwardOptions) error {
-	if err := s.checkOwnsFile("forward its messages"); err != nil {
+	if err := s.requireFileAccess("forward its messages"); err != nil {
 		return err
 	}
 	u, err := parseForwardURL(target)
@@ -202,7 +202,7 @@ func (s *Session) DeclareForward(tx *store.Tx, source, target string, options Fo
 	}
 	f.id = tx.NewID()
 	s.broker.forwards.add(f)
-	f.store(tx, s.broker)
+	f.saveWithPassword(tx, s.broker)
 	return nil
 }
 
@@ -223,19 +223,19 @@ func (s *Session) redeclareForward(tx *store.Tx, old, asked *forward) error {
 	}
 	if old.url.String() != asked.url.String() || old.options != asked.options {
 		old.url, old.options = asked.url, asked.options
-		old.store(tx, s.broker)
+		old.saveWithPassword(tx, s.broker)
 	}
 	return nil
 }
 
-func (f *forward) store(tx *store.Tx, b *Broker) {
+func (f *forward) saveWithPassword(tx *store.Tx, b *Broker) {
 	f.save(tx)
 	if password, _ := f.url.User.Password(); password != "" {
 		tx.Exec(saveForwardLogin, f.id, password)
 	} else {
 		tx.Exec(deleteForwardLogin, f.id)
 	}
-	b.forwards.announce()
+	b.forwards.notifyChanged()
 }
 
 // keepFarNames is called before a source is renamed. The source's rules go on sending to the same remote name, since
@@ -250,12 +250,12 @@ func (f *forwards) keepFarNames(tx *store.Tx, source *Destination) {
 			rule.save(tx)
 		}
 	}
-	f.announce()
+	f.notifyChanged()
 }
 
 // DeleteForward deletes a rule and its position.
 func (s *Session) DeleteForward(tx *store.Tx, name string) error {
-	if err := s.checkOwnsFile("stop forwarding"); err != nil {
+	if err := s.requireFileAccess("stop forwarding"); err != nil {
 		return err
 	}
 	f := s.findForward(name)
@@ -276,7 +276,7 @@ func (f *forwards) remove(tx *store.Tx, rule *forward) {
 	tx.Exec(deleteForward, rule.id)
 	tx.Exec(deleteForwardLogin, rule.id)
 	f.rules = without(f.rules, rule)
-	f.announce()
+	f.notifyChanged()
 }
 
 // dropForwards deletes the rules of a source that is being deleted.
@@ -387,11 +387,11 @@ const errorSaveInterval = 3600_000
 // ReportLink notes that a rule's link is up, or why it is down.
 func (b *Broker) ReportLink(id int64, failure error) error {
 	return b.onRule(id, func(tx *store.Tx, f *forward) error {
-		news := f.up || f.failure == "" || tx.Wall()/errorSaveInterval != f.failureAt/errorSaveInterval
+		worthSaving := f.up || f.failure == "" || tx.Wall()/errorSaveInterval != f.failureAt/errorSaveInterval
 		f.up = failure == nil
 		if !f.up {
 			f.failure, f.failureAt = failure.Error(), tx.Wall()
-			if news {
+			if worthSaving {
 				f.save(tx)
 			}
 		}

@@ -35,7 +35,7 @@ func (b *Broker) awaitsThaw(tx *store.Tx) bool {
 
 // requireFileAccess refuses everyone except a user with the administrator tag and someone who could open the file
 // directly. It also refuses a client that has all rights only because there are no users.
-func (s *Session) checkOwnsFile(what string) error {
+func (s *Session) requireFileAccess(what string) error {
 	if !s.Privileged && !s.hasTag(auth.AdminTag) {
 		return fault.New(message.ErrDenied, "only an administrator or the file's owner may %s: log in, or use the coney command", what)
 	}
@@ -44,7 +44,7 @@ func (s *Session) checkOwnsFile(what string) error {
 
 // Thaw makes a snapshot an ordinary file, and reports whether it was frozen.
 func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
-	if err := s.checkOwnsFile("thaw it"); err != nil || !tx.Frozen {
+	if err := s.requireFileAccess("thaw it"); err != nil || !tx.Frozen {
 		return false, err
 	}
 	b := s.broker
@@ -57,6 +57,6 @@ func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
 			d.engine.thaw(tx)
 		}
 	}
-	b.forwards.announce()
+	b.forwards.notifyChanged()
 	return true, nil
 }

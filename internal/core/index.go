@@ -38,37 +38,37 @@ type vhostIndexes struct {
 	consumers    index[*Consumer]
 }
 
-func (x *index[T]) add(thing T) {
+func (x *index[T]) add(item T) {
 	if x.tree == nil {
 		x.tree = btree.NewG(32, func(a, b indexed) bool { return a.indexKey().before(b.indexKey()) })
 	}
-	x.tree.ReplaceOrInsert(thing)
+	x.tree.ReplaceOrInsert(item)
 }
 
 // remove removes an item. If a newer item has taken the same key, that one stays.
-func (x *index[T]) remove(thing T) {
+func (x *index[T]) remove(item T) {
 	if x.tree == nil {
 		return
 	}
-	if removed, found := x.tree.Delete(thing); found && removed != indexed(thing) {
+	if removed, found := x.tree.Delete(item); found && removed != indexed(item) {
 		x.tree.ReplaceOrInsert(removed)
 	}
 }
 
-func (x *index[T]) get(at indexKey) (thing T, found bool) {
+func (x *index[T]) get(at indexKey) (item T, found bool) {
 	if x.tree != nil {
 		held, _ := x.tree.Get(at)
-		thing, found = held.(T)
+		item, found = held.(T)
 	}
-	return thing, found
+	return item, found
 }
 
-func (x *index[T]) first() (thing T, found bool) {
+func (x *index[T]) first() (item T, found bool) {
 	if x.tree != nil {
 		held, _ := x.tree.Min()
-		thing, found = held.(T)
+		item, found = held.(T)
 	}
-	return thing, found
+	return item, found
 }
 
 // from yields the items at and after a key. The index must not change meanwhile.
@@ -76,8 +76,8 @@ func (x *index[T]) from(start indexKey) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		if x.tree != nil {
 			x.tree.AscendGreaterOrEqual(start, func(held indexed) bool {
-				thing, _ := held.(T)
-				return yield(thing)
+				item, _ := held.(T)
+				return yield(item)
 			})
 		}
 	}

@@ -77,7 +77,7 @@ func (d *Destination) armExpiry(tx *store.Tx) {
 	}
 }
 
-func (d *Destination) endKey(tx *store.Tx) {
+func (d *Destination) stopKey(tx *store.Tx) {
 	d.expires = 0
 	d.armExpiry(tx)
 	d.vhost.keys.Delete(d)
@@ -237,7 +237,7 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 	d.register()
 	if d.Stream != nil {
 		d.Stream.Rename(tx, d.name)
-		d.chooseAnew(tx)
+		d.choosePolicyAgain(tx)
 		d.vhost.routesChanged(tx)
 	}
 	d.saveKey(tx)
@@ -324,7 +324,7 @@ func (s *Session) Flush(tx *store.Tx, first, end int) error {
 		return err
 	}
 	defer func(name string) { s.vhostName = name }(s.vhostName)
-	var doomed []*Destination
+	var toDelete []*Destination
 	for database := first; database < end; database++ {
 		s.UseDatabase(database)
 		for _, d := range s.Keys(tx, 0) {
@@ -334,11 +334,11 @@ func (s *Session) Flush(tx *store.Tx, first, end int) error {
 			if err := s.Permit(accessRights[Drop], d.name); err != nil {
 				return err
 			}
-			doomed = append(doomed, d)
+			toDelete = append(toDelete, d)
 		}
 	}
-	s.broker.unindexMany(doomed)
-	for _, d := range doomed {
+	s.broker.unindexMany(toDelete)
+	for _, d := range toDelete {
 		d.delete(tx)
 	}
 	return nil
@@ -346,11 +346,11 @@ func (s *Session) Flush(tx *store.Tx, first, end int) error {
 
 // unindexMany prepares the deletion of many keys. If they are most of their vhost, it rebuilds the vhost's indexes
 // without them. That is several times quicker than removing them one by one.
-func (b *Broker) unindexMany(doomed []*Destination) {
+func (b *Broker) unindexMany(toDelete []*Destination) {
 	routing := &b.routing
 	routing.stamp++
 	counts := map[*vhost]int{}
-	for _, d := range doomed {
+	for _, d := range toDelete {
 		routing.firstVisit(&d.visited)
 		counts[d.vhost]++
 	}

@@ -42,10 +42,10 @@ func (l Limits) WithDefaults(maxMessageBytes int) (Limits, error) {
 }
 
 // StallTimeout is how long a client may hold memory without making progress while other clients wait for that memory.
-func (l *Limits) Patience() time.Duration { return max(l.FrameTimeout/12, 20*time.Millisecond) }
+func (l *Limits) StallTimeout() time.Duration { return max(l.FrameTimeout/12, 20*time.Millisecond) }
 
 func (l *Limits) newBudget() *budget.Budget {
-	return budget.New(l.MaxConnections, l.MaxBufferBytes, l.MaxTransactionBytes, l.Patience())
+	return budget.New(l.MaxConnections, l.MaxBufferBytes, l.MaxTransactionBytes, l.StallTimeout())
 }
 
 // Budget returns the memory that the connections share.

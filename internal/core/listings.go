@@ -130,7 +130,7 @@ func (w *walk) eachUser(sc Scope, visit func(*auth.User)) error {
 	if !s.isAdmin() {
 		own := s.account()
 		if own == nil {
-			return ErrStranger
+			return ErrNotLoggedIn
 		} else if cmp.Or(sc.Name, own.Name) != own.Name {
 			return nil
 		}

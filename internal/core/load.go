@@ -86,7 +86,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 // since its own vhost may be gone, or may have a new object of the same name.
 func (b *Broker) vhostOf(row namedRow, vhosts map[int64]*vhost) *vhost {
 	if b.removals.covers(row.ID) {
-		return b.removals.limbo
+		return b.removals.unreachable
 	}
 	return vhosts[row.VhostID]
 }

@@ -25,7 +25,7 @@ type identity struct {
 // Printing a Secret never shows its text.
 type Secret struct {
 	text    string
-	pending *NotYet
+	work    *NotYet
 	against string // the hash that the text was checked against
 	// These are the work's results.
 	hash string
@@ -43,16 +43,16 @@ func (c *Secret) UnmarshalText(text []byte) error {
 
 func (*Secret) String() string { return "(secret)" }
 
-func (c *Secret) isBusy() bool { return c.pending.Running() }
+func (c *Secret) isBusy() bool { return c.work.Running() }
 
 // start runs work on a goroutine that Close interrupts and waits for.
 func (c *Secret) start(b *Broker, work func(context.Context) error) error {
 	var err error
-	if c.pending, err = b.InBackground(func(closing context.Context) { c.err = work(closing) }); err != nil {
+	if c.work, err = b.InBackground(func(closing context.Context) { c.err = work(closing) }); err != nil {
 		_ = work(b.closing) // the context has ended, so this only releases what the work holds
 		return err
 	}
-	return c.pending
+	return c.work
 }
 
 // Hash returns a new password's hash, or "" if secret is nil. The first call returns a [NotYet].
@@ -63,8 +63,8 @@ func (s *Session) Hash(secret *Secret) (string, error) {
 	case secret.text == "" || len(secret.text) > password.MaxBytes || strings.ContainsRune(secret.text, 0):
 		return "", fault.Invalid("a password is 1 to %d bytes, without NUL", password.MaxBytes)
 	case secret.isBusy():
-		return "", secret.pending
-	case secret.pending != nil:
+		return "", secret.work
+	case secret.work != nil:
 		return secret.hash, secret.err
 	}
 	guard := s.broker.users.guard
@@ -83,7 +83,7 @@ func (s *Session) identifyPeer(tx *store.Tx) error {
 	if s.token != nil && !s.hasValidToken(tx) || s.guest && all.LoginRequired() {
 		s.identity = identity{}
 	} else if s.userID == 0 {
-		s.identity = s.certified()
+		s.identity = s.identityFromCertificate()
 	}
 	return nil
 }
@@ -93,10 +93,10 @@ func (s *Session) hasValidToken(tx *store.Tx) bool {
 	return t != nil && !t.HasExpired(tx)
 }
 
-func (s *Session) mayBe(u *auth.User) bool { return u != nil && (s.Local || u.Name != auth.Guest) }
+func (s *Session) mayLogInAs(u *auth.User) bool { return u != nil && (s.Local || u.Name != auth.Guest) }
 
-func (s *Session) certified() identity {
-	if u := s.broker.users.ByName(s.Certificate); s.mayBe(u) {
+func (s *Session) identityFromCertificate() identity {
+	if u := s.broker.users.ByName(s.Certificate); s.mayLogInAs(u) {
 		return identity{userID: u.ID}
 	}
 	return identity{}
@@ -104,39 +104,39 @@ func (s *Session) certified() identity {
 
 // LoginByCertificate succeeds if the peer's certificate names a user.
 func (s *Session) LoginByCertificate(tx *store.Tx) error {
-	who := s.certified()
+	who := s.identityFromCertificate()
 	if who.userID == 0 {
 		return fault.New(ErrLogin, "the client has no certificate that names a user")
 	}
-	s.become(tx, who)
+	s.setIdentity(tx, who)
 	return nil
 }
 
 // Login checks a user's password, or a token. A token needs no user name. A failure leaves the session as it was. Login
 // may return a [NotYet].
 func (s *Session) Login(tx *store.Tx, name string, secret *Secret) error {
-	who, err := s.prove(tx, name, secret)
+	who, err := s.checkCredentials(tx, name, secret)
 	if errors.Is(err, ErrLogin) {
 		if s.broker.users.ByName(name) == nil {
 			name = "" // it may be a password in the wrong field
 		}
 		tx.Log.Warn("refused a login", "protocol", s.Protocol, "peer", s.Address, "user", name)
 	} else if err == nil {
-		s.become(tx, who)
+		s.setIdentity(tx, who)
 	}
 	return err
 }
 
 // Logout undoes Login.
-func (s *Session) Logout(tx *store.Tx) { s.become(tx, s.certified()) }
+func (s *Session) Logout(tx *store.Tx) { s.setIdentity(tx, s.identityFromCertificate()) }
 
-func (s *Session) become(tx *store.Tx, who identity) {
+func (s *Session) setIdentity(tx *store.Tx, who identity) {
 	s.identity = who
 	s.review(tx)
 	s.armDeadline(tx)
 }
 
-func (s *Session) prove(tx *store.Tx, name string, secret *Secret) (identity, error) {
+func (s *Session) checkCredentials(tx *store.Tx, name string, secret *Secret) (identity, error) {
 	all := &s.broker.users
 	switch {
 	case !all.LoginRequired() && name == auth.Guest && secret.text == auth.Guest:
@@ -146,11 +146,11 @@ func (s *Session) prove(tx *store.Tx, name string, secret *Secret) (identity, er
 	case len(name)+len(secret.text) > 2*password.MaxBytes:
 		return identity{}, fault.New(message.ErrTooLarge, "a password is at most %d bytes", password.MaxBytes)
 	}
-	if t := all.TokenByText(tx, secret.text); t != nil && s.mayBe(t.User) {
+	if t := all.TokenByText(tx, secret.text); t != nil && s.mayLogInAs(t.User) {
 		return identity{userID: t.User.ID, token: new(t.Digest)}, nil
 	}
 	u := all.ByName(name)
-	if !s.mayBe(u) {
+	if !s.mayLogInAs(u) {
 		u = &auth.User{} // an unknown user takes as long to refuse as a wrong password
 	}
 	err := s.checkPassword(name, u, secret)
@@ -162,9 +162,9 @@ func (s *Session) prove(tx *store.Tx, name string, secret *Secret) (identity, er
 
 func (s *Session) checkPassword(name string, u *auth.User, secret *Secret) error {
 	if secret.isBusy() {
-		return secret.pending
+		return secret.work
 	}
-	if secret.pending != nil && secret.against == u.Hash { // the password may have been changed during the check
+	if secret.work != nil && secret.against == u.Hash { // the password may have been changed during the check
 		return secret.err
 	}
 	finish, err := s.broker.users.guard.Try(s.network(), strings.Clone(name), u.Password, secret.text)

@@ -76,7 +76,7 @@ type policy struct {
 	matcher *route.Pattern
 	prefix  string // every name that matches starts with this
 	serial  int64  // numbers the vhost's policies in the order in which they were set
-	retired bool
+	removed bool
 }
 
 // ForQueue returns the settings that a queue can take.
@@ -114,13 +114,13 @@ func (p *Policy) check() error {
 	return nil
 }
 
-func newPolicy(given Policy, ahead patterns) (_ *policy, err error) {
+func newPolicy(given Policy, compiled patterns) (_ *policy, err error) {
 	given.ApplyTo = cmp.Or(given.ApplyTo, ApplyToAll)
 	if err := given.check(); err != nil {
 		return nil, err
 	}
 	p := &policy{prefix: route.AnchoredPrefix(given.Pattern)}
-	if p.matcher, err = ahead.compile(given.Pattern); err != nil {
+	if p.matcher, err = compiled.compile(given.Pattern); err != nil {
 		return nil, err
 	}
 	if p.Policy, err = given.copied(); err != nil {
@@ -174,7 +174,7 @@ func (v *vhost) setPolicy(tx *store.Tx, p *policy) {
 		if option.JSON(old.Policy) == option.JSON(p.Policy) {
 			return
 		}
-		v.policies.retire(old)
+		v.policies.remove(old)
 	}
 	v.policies.add(p)
 	tx.Exec(savePolicy, v.id, p.Name, p.Pattern, option.JSON(p.PolicyOptions))
@@ -182,7 +182,7 @@ func (v *vhost) setPolicy(tx *store.Tx, p *policy) {
 }
 
 func (v *vhost) deletePolicy(tx *store.Tx, p *policy) {
-	v.policies.retire(p)
+	v.policies.remove(p)
 	tx.Exec(deletePolicy, v.id, p.Name)
 	v.spreadPolicies(tx)
 }
@@ -206,12 +206,12 @@ func (s *Session) policyVhost() (*vhost, error) {
 // existing queues, streams and exchanges over the next batches, which AwaitPolicies waits for.
 func (s *Session) SetPolicy(tx *store.Tx, given Policy) error { return s.setPolicy(tx, given, nil) }
 
-func (s *Session) setPolicy(tx *store.Tx, given Policy, ahead patterns) error {
+func (s *Session) setPolicy(tx *store.Tx, given Policy, compiled patterns) error {
 	v, err := s.policyVhost()
 	if err != nil {
 		return err
 	}
-	p, err := newPolicy(given, ahead)
+	p, err := newPolicy(given, compiled)
 	if err != nil {
 		return err
 	}

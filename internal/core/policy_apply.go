@@ -45,8 +45,8 @@ func insertRanked(ranked []*policy, p *policy) []*policy {
 	return slices.Insert(ranked, at, p)
 }
 
-func (s *policySet) retire(p *policy) {
-	p.retired = true
+func (s *policySet) remove(p *policy) {
+	p.removed = true
 	delete(s.named, p.Name)
 	s.byName.remove(p)
 	s.ranked, s.byPrefix[p.prefix] = without(s.ranked, p), without(s.byPrefix[p.prefix], p)
@@ -132,7 +132,7 @@ func (t *target) choose(tx *store.Tx, kind string) (changed bool) {
 	if t.deleted || old == nil && len(set.ranked) == 0 {
 		return false
 	}
-	if old != nil && old.retired {
+	if old != nil && old.removed {
 		t.policy, t.tried = nil, 0
 	}
 	passed, matches := 0, 0
@@ -188,8 +188,8 @@ func (d *Destination) choosePolicy(tx *store.Tx) {
 	}
 }
 
-// chooseAnew chooses the policy of a key that has been renamed.
-func (d *Destination) chooseAnew(tx *store.Tx) {
+// choosePolicyAgain chooses the policy of a key that has been renamed.
+func (d *Destination) choosePolicyAgain(tx *store.Tx) {
 	hadPolicy := d.policy != nil
 	d.policyChoice = policyChoice{}
 	d.choosePolicy(tx)

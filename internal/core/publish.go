@@ -48,9 +48,9 @@ type plan struct {
 	refused []*Destination
 	receipt Receipt
 
-	vhost    *vhost // the vhost whose recorders get a copy, or nil
-	origin   *store.Origin
-	entrance int64 // the id of the target that remembers the origin
+	vhost        *vhost // the vhost whose recorders get a copy, or nil
+	origin       *store.Origin
+	originTarget int64 // the id of the target that remembers the origin
 }
 
 // Publish routes and stores one message.
@@ -94,7 +94,7 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	if p.Put != nil {
 		return s.planPut(tx, into, p, admitted)
 	}
-	v, x, err := s.entrance(p.Message.Exchange)
+	v, x, err := s.publishExchange(p.Message.Exchange)
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func storedSize(m *message.Message) int {
 }
 
 // publishExchange finds an exchange that the client may publish to. It returns a nil Exchange for the default one.
-func (s *Session) entrance(name string) (*vhost, *Exchange, error) {
+func (s *Session) publishExchange(name string) (*vhost, *Exchange, error) {
 	v, err := s.vhost()
 	if err != nil || name == "" {
 		return v, nil, err

@@ -45,7 +45,7 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if err := s.checkPut(m, put); err != nil {
 		return err
 	}
-	into.receipt.Routed, into.entrance = true, d.id
+	into.receipt.Routed, into.originTarget = true, d.id
 	if d.Queue != nil {
 		into.vhost = d.vhost // a stream keeps the message itself, so only a put to a queue is recorded
 	}
@@ -80,7 +80,7 @@ func (s *Session) checkPut(m *message.Message, put *Put) error {
 func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) error {
 	m, put := new(*p.Message), p.Put
 	m.Exchange = put.Name
-	v, x, err := s.entrance(put.Name)
+	v, x, err := s.publishExchange(put.Name)
 	if err == nil && x == nil {
 		err = s.permitKeys(m.Key, nil)
 	}
@@ -94,7 +94,7 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 		return nil
 	}
 	if put.Origin != nil {
-		into.entrance = x.id
+		into.originTarget = x.id
 		if s.broker.origins.has(tx, x.id, put.Origin) {
 			into.receipt = Receipt{Routed: true, Duplicate: true}
 			return nil
@@ -106,9 +106,9 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 // isRepeat reports whether the target has had the plan's origin before, and remembers the origin. Planning has checked
 // that already, but an earlier step of the same transaction may have had the same origin.
 func (p *plan) isRepeat(tx *store.Tx, b *Broker) bool {
-	if p.receipt.Duplicate || b.origins.has(tx, p.entrance, p.origin) {
+	if p.receipt.Duplicate || b.origins.has(tx, p.originTarget, p.origin) {
 		return true
 	}
-	b.origins.add(tx, p.entrance, p.origin)
+	b.origins.add(tx, p.originTarget, p.origin)
 	return false
 }

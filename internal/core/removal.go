@@ -14,7 +14,7 @@ import (
 // noted in the table "deleted_vhost" until everything in it has been deleted.
 
 // removal is a deleted destination or exchange whose rows and bindings are yet to be removed.
-type remains struct {
+type removal struct {
 	id int64
 	// Exactly one of these is set.
 	destination *Destination
@@ -23,13 +23,13 @@ type remains struct {
 
 // removals is the work of deletion that is left for later batches.
 type removals struct {
-	unnoted []remains // the removals of this batch, which are not in the table "deleted" yet
-	waiting []remains // the removals that are in the table, ordered by batch and then by id
+	unnoted []removal // the removals of this batch, which are not in the table "deleted" yet
+	waiting []removal // the removals that are in the table, ordered by batch and then by id
 	// noted mirrors the table "deleted". It maps each row's first id to the number of further ids that the row covers.
 	noted       packed.Map[struct{}]
 	note, sweep store.Task
 	vhosts      []*vhost // the deleted vhosts that are being emptied
-	limbo       *vhost   // the vhost of the deleted objects that were loaded from the file
+	unreachable *vhost   // the vhost of the deleted objects that were loaded from the file
 }
 
 var (
@@ -44,9 +44,9 @@ var (
 
 // loadRemovals loads the unfinished removals. It adds the deleted vhosts that are not empty yet to the map vhosts.
 func (b *Broker) loadRemovals(tx *store.Tx, vhosts map[int64]*vhost) {
-	b.removals = &removals{limbo: b.newVhost(0, "")}
-	b.removals.note.Do = b.noteRemains
-	b.removals.sweep.Do = func(tx *store.Tx) { b.sweepRemains(tx) }
+	b.removals = &removals{unreachable: b.newVhost(0, "")}
+	b.removals.note.Do = b.noteRemovals
+	b.removals.sweep.Do = func(tx *store.Tx) { b.sweepRemovals(tx) }
 	for _, row := range store.Select[struct{ First, Last int64 }](tx, selectDeleted) {
 		b.removals.noted.Put(row.First, struct{}{}, uint32(row.Last-row.First))
 	}
@@ -85,13 +85,13 @@ func (b *Broker) resumeRemovals(tx *store.Tx) {
 			all.waiting = append(all.waiting, x.unlink(tx))
 		}
 	}
-	slices.SortFunc(all.waiting, compareRemains)
+	slices.SortFunc(all.waiting, compareRemovals)
 	tx.NextBatch(&all.sweep)
 }
 
-func compareRemains(a, b remains) int { return cmp.Compare(a.id, b.id) }
+func compareRemovals(a, b removal) int { return cmp.Compare(a.id, b.id) }
 
-func (b *Broker) remove(tx *store.Tx, r remains) {
+func (b *Broker) remove(tx *store.Tx, r removal) {
 	if tx.BatchOverfull() || !r.erase(tx, b, tx.BatchOverfull) {
 		b.removals.unnoted = append(b.removals.unnoted, r)
 		tx.BeforeCommit(&b.removals.note)
@@ -100,9 +100,9 @@ func (b *Broker) remove(tx *store.Tx, r remains) {
 
 // noteRemovals writes this batch's removals to the table "deleted". To keep the rows few, one row covers a range of ids
 // if no other destination or exchange has an id in that range.
-func (b *Broker) noteRemains(tx *store.Tx) {
+func (b *Broker) noteRemovals(tx *store.Tx) {
 	all := b.removals
-	slices.SortFunc(all.unnoted, compareRemains)
+	slices.SortFunc(all.unnoted, compareRemovals)
 	for rest := all.unnoted; len(rest) > 0; {
 		n := 1
 		for n < len(rest) && b.isUnusedBetween(rest[n-1].id, rest[n].id) {
@@ -128,11 +128,11 @@ func (b *Broker) isUnusedBetween(low, high int64) bool {
 }
 
 // sweepRemovals does one batch of the remaining work, and reports whether more is left.
-func (b *Broker) sweepRemains(tx *store.Tx) (more bool) {
+func (b *Broker) sweepRemovals(tx *store.Tx) (more bool) {
 	all := b.removals
 	for len(all.waiting) > 0 && !tx.BatchFull() && all.waiting[0].erase(tx, b, tx.BatchFull) {
 		id := all.waiting[0].id
-		all.waiting[0], all.waiting = remains{}, all.waiting[1:]
+		all.waiting[0], all.waiting = removal{}, all.waiting[1:]
 		if first, last, _ := all.rangeOf(id); id == last {
 			all.noted.Take(first)
 			tx.Exec(deleteDeleted, first)
@@ -153,7 +153,7 @@ func (b *Broker) sweepRemains(tx *store.Tx) (more bool) {
 
 // erase removes the bindings, and then all the rows. It stops early when full returns true, and reports whether it
 // finished.
-func (r remains) erase(tx *store.Tx, b *Broker, full func() bool) bool {
+func (r removal) erase(tx *store.Tx, b *Broker, full func() bool) bool {
 	for next := r.anyBinding(); next != nil; next = r.anyBinding() {
 		if full() {
 			return false
@@ -170,7 +170,7 @@ func (r remains) erase(tx *store.Tx, b *Broker, full func() bool) bool {
 	return true
 }
 
-func (r remains) anyBinding() *binding {
+func (r removal) anyBinding() *binding {
 	if r.exchange != nil {
 		return cmp.Or(r.exchange.inbound.newest, r.exchange.outbound.newest)
 	}

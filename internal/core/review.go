@@ -21,7 +21,7 @@ const reviewWork = 8
 type reviewState struct {
 	awaitsReview bool
 	// endCause is why the review must end the session, or nil.
-	dismissal error
+	endCause error
 }
 
 // reviewQueue holds the sessions that await a review. Like the sessions, it survives a dropped batch.
@@ -30,11 +30,11 @@ type reviewQueue struct {
 	next     store.Task
 }
 
-func (q *reviewQueue) add(s *Session, dismissal error) {
+func (q *reviewQueue) add(s *Session, endCause error) {
 	if !s.awaitsReview {
 		q.sessions = append(q.sessions, s)
 	}
-	s.reviewState = reviewState{true, cmp.Or(s.dismissal, dismissal)}
+	s.reviewState = reviewState{true, cmp.Or(s.endCause, endCause)}
 }
 
 // run reviews one slice of the sessions, and leaves the others for the next batch.
@@ -44,10 +44,10 @@ func (q *reviewQueue) run(tx *store.Tx) {
 		s := q.sessions[0]
 		q.sessions[0], q.sessions = nil, q.sessions[1:]
 		work += reviewWork + s.describe().Consumers
-		dismissal := s.dismissal
+		endCause := s.endCause
 		s.reviewState = reviewState{}
-		if dismissal != nil {
-			s.End(tx, dismissal)
+		if endCause != nil {
+			s.End(tx, endCause)
 		} else {
 			s.review(tx)
 			s.Wake(tx) // a right may have been taken away and given back meanwhile
@@ -67,12 +67,12 @@ func (q *reviewQueue) resume(tx *store.Tx) {
 // revoked reports whether the consumer has lost its right to read, but has not been cancelled yet.
 func (c *Consumer) revoked() bool {
 	s := c.channel.session
-	return s.awaitsReview && (s.dismissal != nil || c.permitted() != nil)
+	return s.awaitsReview && (s.endCause != nil || c.permitted() != nil)
 }
 
 // listeningRevoked is revoked for the topics that the session listens to.
 func (s *Session) listeningRevoked() bool {
-	return s.awaitsReview && (s.dismissal != nil || !s.mayIn(DefaultVhost, auth.MayRead, pubSubExchange))
+	return s.awaitsReview && (s.endCause != nil || !s.mayIn(DefaultVhost, auth.MayRead, pubSubExchange))
 }
 
 // review cancels the consumers that the session's user may no longer have. It ends the session if that listens to
@@ -115,7 +115,7 @@ func (c *Consumer) permitted() error {
 // endSessions ends the chosen sessions. The session that made the change is only reviewed, so that it still gets its
 // reply.
 func (s *Session) endSessions(tx *store.Tx, cause string, chosen func(*Session) bool) {
-	all, dismissal := &s.broker.users, fault.New(message.ErrClosed, "%s", cause)
+	all, endCause := &s.broker.users, fault.New(message.ErrClosed, "%s", cause)
 	tx.Charge(len(s.broker.sessions)/8, 0)
 	for _, other := range s.broker.sessionsInOrder() {
 		switch {
@@ -123,7 +123,7 @@ func (s *Session) endSessions(tx *store.Tx, cause string, chosen func(*Session) 
 		case other == s || other == all.changedBy:
 			other.review(tx)
 		default:
-			all.reviews.add(other, dismissal)
+			all.reviews.add(other, endCause)
 		}
 	}
 	all.reviews.run(tx)

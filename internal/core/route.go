@@ -31,7 +31,7 @@ func (r *routes) reset() {
 // reaches. So a cycle of exchanges ends, and no target gets the message twice.
 type router struct {
 	stamp   uint64
-	pending []*Exchange
+	toVisit []*Exchange
 	matched []*binding
 	scratch routes
 
@@ -60,8 +60,8 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 	// see.
 	ownKey := m.Key[:min(len(m.Key), codec.MaxShortText)]
 	r.addExchange(from)
-	for i := 0; i < len(r.pending); i++ {
-		x := r.pending[i]
+	for i := 0; i < len(r.toVisit); i++ {
+		x := r.toVisit[i]
 		if x.options.Delayed && m.Delay > 0 {
 			into.delays = append(into.delays, x)
 			continue
@@ -75,8 +75,8 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 		}
 		clear(r.matched)
 	}
-	clear(r.pending)
-	r.pending = r.pending[:0]
+	clear(r.toVisit)
+	r.toVisit = r.toVisit[:0]
 }
 
 // follow adds the targets of the matched bindings, and reports whether any is a stored binding. A live subscriber does
@@ -131,6 +131,6 @@ func (r *router) addAlternate(into *routes, from, alternate *Exchange) {
 
 func (r *router) addExchange(x *Exchange) {
 	if x != nil && r.firstVisit(&x.visited) {
-		r.pending = append(r.pending, x)
+		r.toVisit = append(r.toVisit, x)
 	}
 }

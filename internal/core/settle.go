@@ -88,10 +88,10 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 // settleOne is the quick path for a single delivery, which is how most clients settle.
 func (ch *Channel) settleOne(tx *store.Tx, s Settlement) error {
 	wasFull := ch.isFull()
-	var o outstanding
+	var o trackedDelivery
 	found := ch.unsettled.take(min(s.Tag, ch.lastTag+1), &o)
 	if found && !o.reserved {
-		ch.conclude(tx, &o, s.Outcome, wasFull)
+		ch.applyOutcome(tx, &o, s.Outcome, wasFull)
 		return nil
 	} else if found {
 		ch.unsettled.put(s.Tag, o)
@@ -106,7 +106,7 @@ func (ch *Channel) SettleAll(tx *store.Tx, outcome Outcome) {
 }
 
 // settleChosen settles the chosen deliveries with tags from first to last, however many there are.
-func (ch *Channel) settleChosen(tx *store.Tx, first, last uint64, outcome Outcome, chosen func(outstanding) bool) {
+func (ch *Channel) settleChosen(tx *store.Tx, first, last uint64, outcome Outcome, chosen func(trackedDelivery) bool) {
 	for tag, o := range ch.unsettled.between(first, last) {
 		if chosen(o) {
 			ch.settle(tx, tag, outcome)
@@ -114,8 +114,8 @@ func (ch *Channel) settleChosen(tx *store.Tx, first, last uint64, outcome Outcom
 	}
 }
 
-func anyDelivery(outstanding) bool  { return true }
-func unreserved(o outstanding) bool { return !o.reserved }
+func anyDelivery(trackedDelivery) bool  { return true }
+func unreserved(o trackedDelivery) bool { return !o.reserved }
 
 // Start says that the client has started to work on a delivery, which then counts as an attempt.
 func (ch *Channel) Start(tx *store.Tx, tag uint64) error {
@@ -128,7 +128,7 @@ func (ch *Channel) Start(tx *store.Tx, tag uint64) error {
 	return nil
 }
 
-func (o *outstanding) start(tx *store.Tx) {
+func (o *trackedDelivery) start(tx *store.Tx) {
 	if q := o.consumer.from.Queue; q != nil {
 		q.Start(tx, o.held())
 	}
@@ -148,7 +148,7 @@ type progressReporter interface {
 	LastStarted() uint64
 }
 
-func (ch *Channel) takeBack(tx *store.Tx, chosen func(outstanding) bool) {
+func (ch *Channel) takeBack(tx *store.Tx, chosen func(trackedDelivery) bool) {
 	if reporter, ok := ch.receiver.(progressReporter); ok {
 		for _, o := range ch.unsettled.between(1, reporter.LastStarted()) {
 			if chosen(o) {
@@ -161,19 +161,19 @@ func (ch *Channel) takeBack(tx *store.Tx, chosen func(outstanding) bool) {
 
 func (ch *Channel) settle(tx *store.Tx, tag uint64, outcome Outcome) {
 	wasFull := ch.isFull()
-	var o outstanding
+	var o trackedDelivery
 	ch.unsettled.take(tag, &o)
-	ch.conclude(tx, &o, outcome, wasFull)
+	ch.applyOutcome(tx, &o, outcome, wasFull)
 }
 
 // applyOutcome settles a delivery that has been removed from the channel's unsettled deliveries.
-func (ch *Channel) conclude(tx *store.Tx, o *outstanding, outcome Outcome, wasFull bool) {
+func (ch *Channel) applyOutcome(tx *store.Tx, o *trackedDelivery, outcome Outcome, wasFull bool) {
 	if wasFull {
 		ch.wake(tx)
 	}
 	c := o.consumer
 	c.countSettlement(tx, outcome)
-	c.holding--
+	c.unsettledCount--
 	if c.Tag != "" {
 		ch.consumed--
 	}
@@ -219,7 +219,7 @@ func (ch *Channel) cancelOverdue(tx *store.Tx) {
 	if len(overdue) == 0 {
 		return
 	}
-	ch.takeBack(tx, func(o outstanding) bool { return overdue[o.consumer] != 0 })
+	ch.takeBack(tx, func(o trackedDelivery) bool { return overdue[o.consumer] != 0 })
 	for _, c := range slices.SortedFunc(maps.Keys(overdue), func(a, b *Consumer) int { return cmp.Compare(overdue[a], overdue[b]) }) {
 		c.Cancel(tx)
 		ch.receiver.Cancelled(tx, c, ErrAckTimeout)

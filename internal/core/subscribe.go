@@ -49,7 +49,7 @@ func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consu
 		}
 		c.subscription = append(c.subscription, b)
 	}
-	c.number()
+	c.addToListings()
 	x.subscribers, ch.consumers = append(x.subscribers, c), append(ch.consumers, c)
 	return c, nil
 }

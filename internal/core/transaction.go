@@ -88,8 +88,8 @@ func (t *Transaction) Rollback() {
 
 // CheckPublishExchange says why nothing can be published to an exchange, so that a transport can refuse a
 // step of a transaction before its commit.
-func (s *Session) CheckEntrance(exchange string) error {
-	_, _, err := s.entrance(exchange)
+func (s *Session) CheckPublishExchange(exchange string) error {
+	_, _, err := s.publishExchange(exchange)
 	return err
 }
 

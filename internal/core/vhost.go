@@ -134,7 +134,7 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 // Vhosts returns the sorted names of the vhosts that the session may enter or monitor.
 func (s *Session) Vhosts() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.broker.vhosts)), func(name string) bool {
-		return !s.mayWatch(name)
+		return !s.mayEnterOrMonitor(name)
 	})
 }
 

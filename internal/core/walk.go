@@ -55,12 +55,12 @@ func walkIndex[T indexed](w *walk, x *index[T], name string, visit func(T)) {
 	if w.from.name < name {
 		w.from = indexKey{name: name}
 	}
-	for thing := range x.from(w.from) {
-		w.from = thing.indexKey()
+	for item := range x.from(w.from) {
+		w.from = item.indexKey()
 		if name != "" && w.from.name != name || !w.proceed() {
 			return
 		}
-		visit(thing)
+		visit(item)
 		w.work += len(w.from.name) / bytesPerWork
 		if w.paused { // visit has paused inside the item, so the next slice visits it again
 			return
@@ -144,7 +144,7 @@ func (w *walk) eachVhost(sc Scope, visit func(*vhost)) error {
 		if v.name != w.vhost {
 			w.vhost, w.part, w.from = v.name, 0, indexKey{}
 		}
-		if w.proceed() && sc.covers(v.id) && s.mayWatch(v.name) {
+		if w.proceed() && sc.covers(v.id) && s.mayEnterOrMonitor(v.name) {
 			visit(v)
 		}
 		if w.paused {
@@ -154,7 +154,7 @@ func (w *walk) eachVhost(sc Scope, visit func(*vhost)) error {
 	return nil
 }
 
-func (s *Session) mayWatch(vhost string) bool {
+func (s *Session) mayEnterOrMonitor(vhost string) bool {
 	return s.mayEnter(vhost) || s.hasTag(auth.MonitoringTag)
 }
 
@@ -199,7 +199,7 @@ func (w *walk) groupsIn(d *Destination, visit func(stream.GroupInfo)) {
 
 // maxSortedPerSlice is the most bindings or consumers of one name that are sorted again for each slice. If a name has
 // more, the walk filters the index of the whole vhost instead.
-const fewThings = 1024
+const maxSortedPerSlice = 1024
 
 // BindingFilter chooses bindings by their ends. An empty name chooses all.
 type BindingFilter struct{ Source, Destination string }
@@ -225,7 +225,7 @@ func (v *vhost) bindingsTo(name string) *index[*binding] {
 	if x := v.exchanges[name]; x != nil {
 		toExchange = x.inbound
 	}
-	if name == "" || toQueue.count+toExchange.count > fewThings {
+	if name == "" || toQueue.count+toExchange.count > maxSortedPerSlice {
 		return &v.ordered.bindings
 	}
 	few := new(index[*binding])
@@ -247,7 +247,7 @@ func (v *vhost) consumersFrom(name string) *index[*Consumer] {
 	if x := v.exchanges[name]; x != nil {
 		ofExchange = x.subscribers
 	}
-	if name == "" || len(ofQueue)+len(ofExchange) > fewThings {
+	if name == "" || len(ofQueue)+len(ofExchange) > maxSortedPerSlice {
 		return &v.ordered.consumers
 	}
 	few := new(index[*Consumer])

@@ -46,7 +46,7 @@ func errorText(err error) string {
 		return "WRONGTYPE Operation against a key holding the wrong kind of value"
 	case errors.Is(err, message.ErrNoSpace), errors.Is(err, message.ErrQueueFull):
 		return "OOM " + err.Error()
-	case errors.Is(err, core.ErrStranger):
+	case errors.Is(err, core.ErrNotLoggedIn):
 		return "NOAUTH Authentication required."
 	case errors.Is(err, message.ErrDenied):
 		return "NOPERM " + err.Error()

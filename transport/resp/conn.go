@@ -171,7 +171,7 @@ func (c *connection) dispatch(cmd *command) error {
 		return c.refuse(cmd, cmd.refusal)
 	}
 	if cmd.spec.flags&beforeLogin == 0 && c.Session.RequireLogin() != nil {
-		return c.refuse(cmd, core.ErrStranger)
+		return c.refuse(cmd, core.ErrNotLoggedIn)
 	}
 	c.last = cmd.spec
 	if !c.resp3 && c.subscribed() && cmd.spec.flags&whileSubscribed == 0 {
@@ -201,7 +201,7 @@ func (c *connection) Farewell(cause error, lost int) {
 		c.out = &c.Staged
 	}
 	switch {
-	case errors.Is(cause, core.ErrStranger):
+	case errors.Is(cause, core.ErrNotLoggedIn):
 		c.error(cause)
 	case c.Session == nil && errors.Is(cause, message.ErrDenied):
 		c.error(replyError("DENIED " + cause.Error()))

@@ -231,7 +231,7 @@ func (r *request) fail(err error) {
 	// Send no challenge to a page's script, since the browser would then prompt for a password.
 	mode := r.Header.Get("Sec-Fetch-Mode")
 	fromScript := mode != "" && mode != "navigate"
-	needsLogin := errors.Is(err, core.ErrStranger) || errors.Is(err, core.ErrLogin)
+	needsLogin := errors.Is(err, core.ErrNotLoggedIn) || errors.Is(err, core.ErrLogin)
 	if needsLogin && !fromScript {
 		r.w.Header().Set("WWW-Authenticate", `Basic realm="coney", charset="UTF-8"`)
 	}

@@ -95,7 +95,7 @@ func (r *request) awaitMemory(claim *budget.Claim, first bool) error {
 func (r *request) deadline() time.Time {
 	limits := &r.engine.Config().Limits
 	if r.engine.Budget().Input.Wanted() {
-		return time.Now().Add(limits.Patience())
+		return time.Now().Add(limits.StallTimeout())
 	}
 	return time.Now().Add(limits.FrameTimeout)
 }

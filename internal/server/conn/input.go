@@ -121,7 +121,7 @@ func (c *Conn[C]) awaitLogin() bool {
 	login, stopped := c.login, c.input.stopped
 	c.mu.Unlock()
 	if login != loggedIn && !stopped {
-		c.disconnect(fault.New(core.ErrStranger, "log in before sending more than %d bytes in one command", freeBytes))
+		c.disconnect(fault.New(core.ErrNotLoggedIn, "log in before sending more than %d bytes in one command", freeBytes))
 	}
 	return login == loggedIn
 }

@@ -26,7 +26,7 @@ type pace struct {
 }
 
 func (c *Conn[C]) startWaiting() {
-	p, tick := &c.pace, c.limits.Patience()/4
+	p, tick := &c.pace, c.limits.StallTimeout()/4
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.restart {
@@ -69,7 +69,7 @@ func (c *Conn[C]) checkPace() {
 	if cause := c.tooSlow(time.Since(p.waitingSince)); cause != nil {
 		c.disconnect(cause)
 	} else {
-		p.timer.Reset(c.limits.Patience() / 4)
+		p.timer.Reset(c.limits.StallTimeout() / 4)
 	}
 }
 
@@ -79,7 +79,7 @@ func (c *Conn[C]) tooSlow(waiting time.Duration) error {
 	if p.sinceProgress+waiting >= limit && !c.peer.Privileged {
 		return fault.New(message.ErrLimit, "a command was not finished within %v", limit)
 	}
-	stalled := p.sinceProgress+waiting >= c.limits.Patience() || p.total+waiting >= limit
+	stalled := p.sinceProgress+waiting >= c.limits.StallTimeout() || p.total+waiting >= limit
 	if p.holdsClaim && stalled && c.budget.Input.Wanted() {
 		return fault.New(message.ErrLimit, "a large command came too slowly while others waited for its memory")
 	}

@@ -48,25 +48,25 @@ func PropertiesOf(m *message.Message) (t Table) {
 	present := codec.Present(m)
 	for _, p := range codec.TextProperties {
 		if present&p.Bit != 0 {
-			t.offer(propertyName(p), message.String(*p.Field(m)))
+			t.addIfMissing(propertyName(p), message.String(*p.Field(m)))
 		}
 	}
 	if len(m.Headers) > 0 {
-		t.offer("headers", message.Nested(m.Headers))
+		t.addIfMissing("headers", message.Nested(m.Headers))
 	}
 	if !m.Transient {
-		t.offerNumber("delivery_mode", 2)
+		t.addNumber("delivery_mode", 2)
 	} else if m.Explicit&message.Transient != 0 {
-		t.offerNumber("delivery_mode", 1)
+		t.addNumber("delivery_mode", 1)
 	}
 	if present&message.Priority != 0 {
-		t.offer("priority", message.Int(int64(m.Priority)))
+		t.addIfMissing("priority", message.Int(int64(m.Priority)))
 	}
 	if present&message.Timestamp != 0 {
-		t.offer("timestamp", message.Int(m.Timestamp))
+		t.addIfMissing("timestamp", message.Int(m.Timestamp))
 	}
 	if present&message.TTL != 0 {
-		t.offerText("expiration", strconv.FormatInt(m.TTL.Milliseconds(), 10))
+		t.addText("expiration", strconv.FormatInt(m.TTL.Milliseconds(), 10))
 	}
 	return t
 }

@@ -63,9 +63,9 @@ func (p Policy) Definition() (_ core.PolicyDefinition, unknown []string, _ error
 // PolicyOf is the reverse of Definition.
 func PolicyOf(d core.PolicyDefinition) Policy {
 	p := Policy{Vhost: d.Vhost, Name: d.Name, Pattern: &d.Pattern, ApplyTo: d.ApplyTo, Priority: d.Priority}
-	p.Settings.offerLimits("", d.ForQueue())
-	p.Settings.offerText("max-age", formatInterval(d.MaxAge))
-	p.Settings.offerNumber("stream-max-segment-size-bytes", d.SegmentBytes)
-	p.Settings.offerText("alternate-exchange", d.Alternate)
+	p.Settings.addLimits("", d.ForQueue())
+	p.Settings.addText("max-age", formatInterval(d.MaxAge))
+	p.Settings.addNumber("stream-max-segment-size-bytes", d.SegmentBytes)
+	p.Settings.addText("alternate-exchange", d.Alternate)
 	return p
 }

@@ -44,47 +44,47 @@ func (t *Table) UnmarshalJSON(text []byte) error {
 }
 
 // addIfMissing adds a value, unless the table has one of that name.
-func (t *Table) offer(name string, value message.Value) {
+func (t *Table) addIfMissing(name string, value message.Value) {
 	if _, given := message.Table(*t).Get(name); !given {
 		*t = append(*t, message.Field{Name: name, Value: value})
 	}
 }
 
-func (t *Table) offerText(name, text string) {
+func (t *Table) addText(name, text string) {
 	if text != "" {
-		t.offer(name, message.String(text))
+		t.addIfMissing(name, message.String(text))
 	}
 }
 
-func (t *Table) offerNumber(name string, n int64) {
+func (t *Table) addNumber(name string, n int64) {
 	if n != 0 {
-		t.offer(name, message.Int(n))
+		t.addIfMissing(name, message.Int(n))
 	}
 }
 
 // addLimits adds the settings that queues and policies share. Their names differ only by a prefix.
-func (t *Table) offerLimits(prefix string, o queue.Options) {
+func (t *Table) addLimits(prefix string, o queue.Options) {
 	if o.MessageTTL != nil {
-		t.offer(prefix+"message-ttl", message.Int(o.MessageTTL.Milliseconds()))
+		t.addIfMissing(prefix+"message-ttl", message.Int(o.MessageTTL.Milliseconds()))
 	}
 	for _, limit := range []struct {
 		name string
 		n    *int64
 	}{{"max-length", o.MaxLength}, {"max-length-bytes", o.MaxBytes}, {"delivery-limit", o.DeliveryLimit}} {
 		if limit.n != nil {
-			t.offer(prefix+limit.name, message.Int(*limit.n))
+			t.addIfMissing(prefix+limit.name, message.Int(*limit.n))
 		}
 	}
 	if o.DeadLetterExchange != nil {
-		t.offer(prefix+"dead-letter-exchange", message.String(*o.DeadLetterExchange))
+		t.addIfMissing(prefix+"dead-letter-exchange", message.String(*o.DeadLetterExchange))
 	}
 	if o.DeadLetterKey != nil {
-		t.offer(prefix+"dead-letter-routing-key", message.String(*o.DeadLetterKey))
+		t.addIfMissing(prefix+"dead-letter-routing-key", message.String(*o.DeadLetterKey))
 	}
-	t.offerText(prefix+"dead-letter-strategy", string(o.DeadLetterStrategy))
-	t.offerText(prefix+"overflow", string(o.Overflow))
-	t.offerNumber(prefix+"expires", o.Expires.Milliseconds())
-	t.offerNumber(prefix+"consumer-timeout", o.AckTimeout.Milliseconds())
+	t.addText(prefix+"dead-letter-strategy", string(o.DeadLetterStrategy))
+	t.addText(prefix+"overflow", string(o.Overflow))
+	t.addNumber(prefix+"expires", o.Expires.Milliseconds())
+	t.addNumber(prefix+"consumer-timeout", o.AckTimeout.Milliseconds())
 }
 
 // formatInterval formats a duration of whole seconds.
@@ -114,7 +114,7 @@ type Queue struct {
 // Definition returns the queue in coney's terms, or what is wrong with it.
 func (q Queue) Definition() (core.QueueDefinition, error) {
 	if q.Type != classicType {
-		q.Arguments.offerText("x-queue-type", q.Type)
+		q.Arguments.addText("x-queue-type", q.Type)
 	}
 	d := core.QueueDefinition{Vhost: q.Vhost, Name: q.Name, Kind: core.QueueKind, Arguments: message.Table(q.Arguments)}
 	a := arguments{table: d.Arguments, of: Describe(q.Name, q.Vhost)}
@@ -150,23 +150,23 @@ func QueueOf(d core.QueueDefinition) Queue {
 		q.Type = streamType
 	}
 	t := &q.Arguments
-	t.offerText("x-queue-type", q.Type)
-	t.offerLimits("x-", o)
-	t.offerNumber("x-retry-delay", o.RetryDelay.Milliseconds())
-	t.offerNumber("x-retry-max-delay", o.RetryMaxDelay.Milliseconds())
-	t.offerNumber("x-max-priority", int64(o.MaxPriority))
-	t.offerNumber("x-max-length-bytes", s.MaxBytes)
-	t.offerNumber("x-stream-max-segment-size-bytes", s.SegmentBytes)
-	t.offerNumber("x-coney-max-length", s.MaxLength)
-	t.offerText("x-max-age", formatInterval(s.MaxAge))
+	t.addText("x-queue-type", q.Type)
+	t.addLimits("x-", o)
+	t.addNumber("x-retry-delay", o.RetryDelay.Milliseconds())
+	t.addNumber("x-retry-max-delay", o.RetryMaxDelay.Milliseconds())
+	t.addNumber("x-max-priority", int64(o.MaxPriority))
+	t.addNumber("x-max-length-bytes", s.MaxBytes)
+	t.addNumber("x-stream-max-segment-size-bytes", s.SegmentBytes)
+	t.addNumber("x-coney-max-length", s.MaxLength)
+	t.addText("x-max-age", formatInterval(s.MaxAge))
 	if s.MaxAge%time.Second != 0 {
-		t.offerNumber("x-coney-max-age", s.MaxAge.Milliseconds())
+		t.addNumber("x-coney-max-age", s.MaxAge.Milliseconds())
 	}
 	if o.SingleActive {
-		t.offer("x-single-active-consumer", message.Bool(true))
+		t.addIfMissing("x-single-active-consumer", message.Bool(true))
 	}
 	if s.Record {
-		t.offer("x-coney-record", message.Bool(true))
+		t.addIfMissing("x-coney-record", message.Bool(true))
 	}
 	return q
 }
@@ -194,10 +194,10 @@ func (x Exchange) Definition() (core.ExchangeDefinition, error) {
 func ExchangeOf(d core.ExchangeDefinition) Exchange {
 	o := d.Options
 	x := Exchange{d.Name, d.Vhost, o.Type, new(!o.Transient), o.AutoDelete, o.Internal, Table(d.Arguments)}
-	x.Arguments.offerText("alternate-exchange", o.Alternate)
+	x.Arguments.addText("alternate-exchange", o.Alternate)
 	if o.Delayed {
 		x.Type = "x-delayed-message"
-		x.Arguments.offerText("x-delayed-type", o.Type)
+		x.Arguments.addText("x-delayed-type", o.Type)
 	}
 	return x
 }

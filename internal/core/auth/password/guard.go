@@ -18,13 +18,13 @@ import (
 const (
 	// After a failed login, the next attempt for that user from that address waits for firstDelay. The delay doubles
 	// with each failure, up to longestDelay, and is forgotten after a minute without failures.
-	firstDelay   = 100 * time.Millisecond
-	longestDelay = 3200 * time.Millisecond
-	memory       = time.Minute
+	firstDelay    = 100 * time.Millisecond
+	longestDelay  = 3200 * time.Millisecond
+	failureMemory = time.Minute
 	// An attempt is refused at once if it could wait longer than longestWait, or if its address has attempts in
 	// progress for maxNames users.
 	longestWait = 10 * time.Second
-	mostNames   = 256
+	maxNames    = 256
 )
 
 // ErrWrong is a password that does not match.
@@ -52,10 +52,10 @@ type Guard struct {
 	key     []byte
 	hashing turn
 
-	mu      sync.Mutex
-	sources map[string]*source
-	records map[claim]*record
-	sweepAt int
+	mu       sync.Mutex
+	sources  map[string]*source
+	attempts map[userAtAddress]*attempts
+	sweepAt  int
 }
 
 // source is an address with attempts in progress. It gets one hash at a time, so that other addresses get their share.
@@ -64,23 +64,23 @@ type source struct {
 	names int
 }
 
-type claim struct{ from, user string }
+type userAtAddress struct{ from, user string }
 
-// record is the state of a user and an address with attempts in progress, or with a recent failure.
-type record struct {
+// attempts is the state of a user and an address with attempts in progress, or with a recent failure.
+type attempts struct {
 	turn    turn
 	waiting int
 	delay   time.Duration
 	failed  time.Time
 }
 
-func (r *record) isStale() bool { return r.waiting == 0 && time.Since(r.failed) >= memory }
+func (r *attempts) isStale() bool { return r.waiting == 0 && time.Since(r.failed) >= failureMemory }
 
 // NewGuard returns a Guard that leaves half the processors to other work.
 func NewGuard() *Guard {
 	return &Guard{
 		key: []byte(rand.Text()), hashing: make(turn, min(max(runtime.GOMAXPROCS(0)/2, 1), 4)),
-		sources: map[string]*source{}, records: map[claim]*record{},
+		sources: map[string]*source{}, attempts: map[userAtAddress]*attempts{},
 	}
 }
 
@@ -109,8 +109,8 @@ func (g *Guard) knows(h *Hash, password string) bool {
 func (g *Guard) Try(from, user string, h *Hash, password string) (finish func(context.Context) error, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	c := claim{from, user}
-	r, s := g.records[c], g.sources[from]
+	c := userAtAddress{from, user}
+	r, s := g.attempts[c], g.sources[from]
 	if r != nil && r.isStale() {
 		r = nil
 	}
@@ -118,12 +118,12 @@ func (g *Guard) Try(from, user string, h *Hash, password string) (finish func(co
 	case r == nil && g.knows(h, password): // after other attempts, a quick answer would let a guesser skip the delay
 		return nil, nil
 	case r != nil && time.Since(r.failed) < r.delay && time.Duration(r.waiting)*r.delay >= longestWait,
-		s != nil && s.names >= mostNames:
+		s != nil && s.names >= maxNames:
 		return nil, errTooMany
 	case r == nil:
 		g.sweep()
-		r = &record{turn: make(turn, 1)}
-		g.records[c] = r
+		r = &attempts{turn: make(turn, 1)}
+		g.attempts[c] = r
 	}
 	if s == nil {
 		s = &source{turn: make(turn, 1)}
@@ -139,7 +139,7 @@ func (g *Guard) Try(from, user string, h *Hash, password string) (finish func(co
 	}, nil
 }
 
-func (g *Guard) check(ctx context.Context, r *record, s *source, h *Hash, password string) error {
+func (g *Guard) check(ctx context.Context, r *attempts, s *source, h *Hash, password string) error {
 	// Only the goroutine that has r's turn writes r.delay and r.failed, so they can be read without the mutex.
 	if wait := r.delay - time.Since(r.failed); wait > 0 {
 		select {
@@ -165,7 +165,7 @@ func (g *Guard) check(ctx context.Context, r *record, s *source, h *Hash, passwo
 	})
 }
 
-func (g *Guard) leave(c claim, r *record, s *source) {
+func (g *Guard) leave(c userAtAddress, r *attempts, s *source) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	r.waiting--
@@ -177,14 +177,14 @@ func (g *Guard) leave(c claim, r *record, s *source) {
 		delete(g.sources, c.from)
 	}
 	if r.isStale() {
-		delete(g.records, c)
+		delete(g.attempts, c)
 	}
 }
 
 // sweep forgets old failures whenever the map has doubled. The map stays small, since each failure costs a slow hash.
 func (g *Guard) sweep() {
-	if len(g.records) >= g.sweepAt {
-		maps.DeleteFunc(g.records, func(_ claim, r *record) bool { return r.isStale() })
-		g.sweepAt = 2*len(g.records) + 64
+	if len(g.attempts) >= g.sweepAt {
+		maps.DeleteFunc(g.attempts, func(_ userAtAddress, r *attempts) bool { return r.isStale() })
+		g.sweepAt = 2*len(g.attempts) + 64
 	}
 }

@@ -32,8 +32,8 @@ const (
 	argonPasses = 5
 	argonCosts  = "v=19$m=%d,t=%d,p=1"
 	// These are the highest costs that an imported hash may have.
-	mostKiB    = 64 << 10
-	mostPasses = 16
+	maxKiB    = 64 << 10
+	maxPasses = 16
 
 	saltBytes       = 16
 	sumBytes        = 32
@@ -67,7 +67,7 @@ func Parse(text string) (*Hash, error) {
 		_, _ = fmt.Sscanf(costs, argonCosts, &h.kib, &h.passes) // a failure shows when the costs are formatted again and compared
 		h.salt, err = base64.RawStdEncoding.DecodeString(parts[4])
 		h.sum, sumErr = base64.RawStdEncoding.DecodeString(parts[5])
-		affordable := h.kib >= 8 && h.kib <= mostKiB && h.passes >= 1 && h.passes <= mostPasses
+		affordable := h.kib >= 8 && h.kib <= maxKiB && h.passes >= 1 && h.passes <= maxPasses
 		if err == nil && sumErr == nil && affordable && costs == fmt.Sprintf(argonCosts, h.kib, h.passes) && len(h.sum) == sumBytes && len(h.salt) <= 4*saltBytes {
 			return &h, nil
 		}
