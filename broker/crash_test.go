@@ -52,7 +52,7 @@ func TestACrashFlagsEveryMessageThatMayHaveBeenDelivered(t *testing.T) {
 		}
 		time.Sleep(2 * time.Second)
 		if ready, flagged := afterCrash(t, path); !doubted || ready != total-delivered || flagged != 0 {
-			t.Errorf("a lease was seen: %t; once it was over, %d were ready and %d flagged", doubted, ready, flagged)
+			t.Errorf("an advance mark was seen: %t; once it was over, %d were ready and %d flagged", doubted, ready, flagged)
 		}
 	})
 }

@@ -77,9 +77,9 @@ func (c *connection) clientsSection() string {
 }
 
 func (c *connection) memorySection() string {
-	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
-	metrics.Read(heap)
-	used := heap[0].Value.Uint64()
+	goHeap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	metrics.Read(goHeap)
+	used := goHeap[0].Value.Uint64()
 	return fmt.Sprintf("used_memory:%d\nused_memory_human:%.2fM\nmaxmemory:0\nmaxmemory_policy:noeviction\n", used, float64(used)/(1<<20))
 }
 

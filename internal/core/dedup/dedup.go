@@ -73,12 +73,3 @@ func (h *History) Remember(tx *store.Tx, target int64, dedupID string, offset in
 	tx.Exec(insertID, target, dedupID, tx.Now()+h.window, offset, entryID.String())
 	tx.NoLaterThan(&h.sweep, tx.Now()+h.window+sweepDelay)
 }
-
-// These statements are no longer run. The log of a cluster's member of format 1 may still contain them, and they are
-// applied when that member is detached.
-var _ = [...]*store.Statement{
-	store.SQL("dedup.sweep", `DELETE FROM dedup WHERE (destination_id, dedup_id) IN
-		(SELECT destination_id, dedup_id FROM dedup WHERE expires <= ?+0 ORDER BY expires, destination_id, dedup_id LIMIT 512)`),
-	store.SQL("producer.sweep", `DELETE FROM producer WHERE (vhost_id, name) IN
-		(SELECT vhost_id, name FROM producer WHERE expires <= ?+0 ORDER BY expires, vhost_id, name LIMIT 512)`),
-}
