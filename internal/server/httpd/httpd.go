@@ -72,7 +72,7 @@ func (g Guard) Check(r *http.Request) error {
 	peer := peerOf(r)
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
 	if peer.Local && !peer.Secure && !g.allowsHost(host) {
-		return fmt.Errorf("host %.255q is not allowed; --allow-host admits it", host)
+		return fmt.Errorf("host %.255q is not allowed; add it with --allow-host", host)
 	}
 	origin := r.Header.Get("Origin")
 	if origin == "" || listed(g.Origins, origin) {
@@ -81,7 +81,7 @@ func (g Guard) Check(r *http.Request) error {
 	if page, err := url.Parse(origin); err == nil && page.Host != "" && strings.EqualFold(page.Host, r.Host) {
 		return nil
 	}
-	return fmt.Errorf("origin %.255q is not allowed; --allow-origin admits it", origin)
+	return fmt.Errorf("origin %.255q is not allowed; add it with --allow-origin", origin)
 }
 
 // CheckCall is Check for API routes. It also refuses another site's requests that have no Origin header, such as the
