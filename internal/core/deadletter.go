@@ -43,7 +43,7 @@ func (d *Destination) routeLetter(to *routes, letter queue.Letter) {
 	for _, target := range to.destinations {
 		if target.Queue != nil && diedIn[target.name] {
 			to.cycles = true
-		} else if target.List == nil {
+		} else if target.IsQueueOrStream() {
 			kept = append(kept, target)
 		}
 	}
@@ -56,7 +56,7 @@ func (d *Destination) findObstacle(tx *store.Tx, to *routes, letter queue.Letter
 		return queue.Obstacle{NoRoute: true}
 	}
 	for _, target := range to.destinations {
-		if target.Queue != nil && target.Queue.RefusesDeadLetter(letter.Message) {
+		if target.refusesDeadLetter(letter.Message) {
 			return queue.Obstacle{Full: target.Queue}
 		} else if err := d.vhost.broker.admitBeyondLimits(tx, target, letter.Message); err != nil {
 			d.warnOfLetters(tx, "dead letters wait in their queue", err.Error())
@@ -66,13 +66,17 @@ func (d *Destination) findObstacle(tx *store.Tx, to *routes, letter queue.Letter
 	return queue.Obstacle{}
 }
 
+func (d *Destination) refusesDeadLetter(m *message.Message) bool {
+	return d.Queue != nil && d.Queue.RefusesDeadLetter(m)
+}
+
 // deliverLetter stores a dead letter of this queue in each of its targets that accepts it.
 func (d *Destination) deliverLetter(tx *store.Tx, to *routes, m *message.Message, refused *refusals) {
 	if len(to.destinations)+len(to.subscribers) == 0 {
 		d.dropLetter(tx, func() string { return d.explainNoRoute(to, m) })
 	}
 	for _, target := range to.destinations {
-		if target.Queue != nil && target.Queue.RefusesDeadLetter(m) {
+		if target.refusesDeadLetter(m) {
 			if !refused.add(target, m) {
 				d.dropLetter(tx, func() string { return fmt.Sprintf("queue %q is full", target.name) })
 			}

@@ -52,5 +52,5 @@ func forAdmin[T any](listing Listing[T]) Listing[T] {
 }
 
 func (d *Destination) canBeDeclared() bool {
-	return d.List == nil && d.exclusiveTo == nil && checkUnreservedName("", d.name) == nil
+	return d.IsQueueOrStream() && d.exclusiveTo == nil && checkUnreservedName("", d.name) == nil
 }

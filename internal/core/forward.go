@@ -63,9 +63,7 @@ type forwards struct {
 
 func (f *forwards) add(rule *forward) {
 	f.rules, rule.source.forwarded = append(f.rules, rule), true
-	if rule.source.Queue != nil {
-		rule.source.Queue.Forwarded = true
-	}
+	rule.source.asForwardSource().ruleAdded()
 }
 
 func (f *forwards) notifyChanged() {
@@ -100,7 +98,7 @@ func (b *Broker) loadForwards(tx *store.Tx) {
 		source := b.destinations[row.SourceID]
 		options, err := option.FromJSON[ForwardOptions](row.Options)
 		target, urlErr := parseForwardURL(row.URL)
-		if err != nil || urlErr != nil || source == nil || source.List != nil {
+		if err != nil || urlErr != nil || source == nil || source.asForwardSource() == nil {
 			tx.Fail(store.Damaged("forwarding rule %d cannot be read", row.ID))
 			return
 		}
@@ -154,11 +152,13 @@ func (s *Session) findForward(name string) *forward {
 }
 
 func (o *ForwardOptions) check(source *Destination, target *url.URL) error {
-	switch {
-	case source.exclusiveTo != nil:
+	if source.exclusiveTo != nil {
 		return fault.New(message.ErrLocked, "queue %q is exclusive, so it cannot be forwarded", source.name)
-	case source.Queue != nil && !startsAtFirst(o.From):
-		return fault.New(message.ErrWrongType, "%q is a queue, and from is for streams", source.name)
+	}
+	if err := source.asForwardSource().checkStart(o.From); err != nil {
+		return err
+	}
+	switch {
 	case o.As != "" && o.Exchange != "":
 		return fault.Invalid("a rule takes as or exchange, not both")
 	case o.Timeout < 0 || o.Timeout != 0 && o.Timeout < 100*time.Millisecond:
@@ -195,10 +195,8 @@ func (s *Session) DeclareForward(tx *store.Tx, source, target string, options Fo
 	if old := s.findForward(options.Name); old != nil {
 		return s.redeclareForward(tx, old, f)
 	}
-	if d.Stream != nil {
-		if _, err := d.Stream.SetOffset(tx, f.consumer(), from); err != nil {
-			return err
-		}
+	if err := d.asForwardSource().startRule(tx, f, from); err != nil {
+		return err
 	}
 	f.id = tx.NewID()
 	s.broker.forwards.add(f)
@@ -263,9 +261,7 @@ func (s *Session) DeleteForward(tx *store.Tx, name string) error {
 		return fault.New(message.ErrNotFound, "no forwarding rule named %.255q", name)
 	}
 	s.broker.forwards.remove(tx, f)
-	if f.source.Stream != nil {
-		_ = f.source.Stream.DeleteOffset(tx, f.consumer()) // a client may have deleted the offset, or be reading under its name
-	}
+	f.source.asForwardSource().ruleDeleted(tx, f)
 	return nil
 }
 
@@ -321,17 +317,7 @@ func (f *forward) describe(tx *store.Tx) ForwardInfo {
 	return info
 }
 
-func (f *forward) lag() int64 {
-	if q := f.source.Queue; q != nil {
-		return q.Info().Ready + q.Info().Unacked
-	}
-	for _, o := range f.source.Stream.Offsets() {
-		if o.Consumer == f.consumer() {
-			return o.Lag
-		}
-	}
-	return f.source.Stream.Info().Length
-}
+func (f *forward) lag() int64 { return f.source.asForwardSource().ruleLag(f) }
 
 // Rule is what package transport/forward needs to run a forwarding rule. It is comparable.
 type Rule struct {

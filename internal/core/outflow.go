@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -55,21 +54,13 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 			return err
 		}
 		o.rule, o.session.vhostName, o.channel = f, f.source.vhost.name, o.session.OpenChannel(outflowClient{o})
-		if f.source.Stream != nil {
-			o.next = f.source.Stream.StoredOffset(f.consumer())
-		}
 		options := ConsumeOptions{Prefetch: outflowMessages, Consumer: f.consumer(), From: stream.First(), Attempts: queue.AttemptsFailed}
 		if _, err := o.channel.Consume(tx, f.consumer(), f.source.name, options); err != nil {
 			o.session.Close(tx)
 			return err
 		}
-		// A queue gets its identity only now, so that devices which start from copies of one prepared file get
-		// different ones.
 		f.outflow = o
-		if f.identity == "" && f.source.Queue != nil {
-			f.identity = SparseOrigin + store.NewIdentity()
-			f.save(tx)
-		}
+		f.source.asForwardSource().outflowOpened(tx, o)
 		return nil
 	})
 }
@@ -128,6 +119,15 @@ func (o *Outflow) Close() {
 	})
 }
 
+// noteLoss reports entries that retention has dropped before the rule could send them.
+func (o *Outflow) noteLoss(tx *store.Tx, entries int64) {
+	if f := o.rule; entries > 0 {
+		f.failure, f.failureAt = fmt.Sprintf("offsets %d to %d were dropped here before they could be sent", o.next, o.next+entries-1), tx.Wall()
+		tx.Log.Warn("forwarding has missed entries", "rule", f.options.Name, "vhost", f.source.vhost.name, "cause", f.failure)
+		f.save(tx)
+	}
+}
+
 // outflowClient has the methods that an Outflow's session and channel call.
 type outflowClient struct{ *Outflow }
 
@@ -139,26 +139,10 @@ func (c outflowClient) signal() {
 }
 
 func (c outflowClient) Deliver(tx *store.Tx, d *Delivery) {
-	out := Outgoing{Message: d.Message, tag: d.Tag}
-	if d.From.Stream != nil {
-		out.Offset = stream.Offset(&d.MessageRow)
-		c.noteLoss(tx, min(out.Offset, d.From.Stream.Resolve(tx, stream.First()))-c.next)
-		c.next = out.Offset + 1
-		out.Origin = store.Origin{Stream: d.From.Stream.IdentityAt(tx, out.Offset), Offset: out.Offset, Time: d.Time}
-	} else {
-		q := d.From.Queue
-		out.Origin = store.Origin{Stream: format.InEra(c.rule.identity, q.Era(tx, &d.MessageRow)), Offset: q.Place(&d.MessageRow), Time: d.Time}
-	}
+	out := d.From.asForwardSource().outgoing(tx, c.Outflow, &d.MessageRow)
+	out.tag = d.Tag
 	c.held, c.bytes = append(c.held, out), c.bytes+len(d.Body)
 	c.signal()
-}
-
-func (c outflowClient) noteLoss(tx *store.Tx, entries int64) {
-	if f := c.rule; entries > 0 {
-		f.failure, f.failureAt = fmt.Sprintf("offsets %d to %d were dropped here before they could be sent", c.next, c.next+entries-1), tx.Wall()
-		tx.Log.Warn("forwarding has missed entries", "rule", f.options.Name, "vhost", f.source.vhost.name, "cause", f.failure)
-		f.save(tx)
-	}
 }
 
 func (c outflowClient) Ended(_ *store.Tx, cause error) {

@@ -90,7 +90,7 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 	if err != nil {
 		return err
 	}
-	if d := v.destinations[m.Key]; x == nil && (d == nil || d.List != nil) {
+	if d := v.destinations[m.Key]; x == nil && (d == nil || !d.IsQueueOrStream()) {
 		return nil
 	}
 	if put.Origin != nil {
