@@ -29,21 +29,53 @@ func withoutRequest[D, T any](convert func(D) T) func(*request, D) T {
 	return func(_ *request, d D) T { return convert(d) }
 }
 
+// description holds what the loop has read of one object. Calling it, off the loop, returns the object's JSON.
+//
+// It hides a resource's types from the code that filters, sorts and pages. If that code were generic, the binary
+// would hold a copy of it for each resource.
+type description func() ([]byte, error)
+
+// listItem is an object of any resource, before it has been described.
+type listItem = core.Item[description]
+
+// start starts a listing of the objects that the request's path matches.
+func (res resource[D, T]) start(r *request) core.Listing[description] {
+	listing := res.find(r)
+	encode := func(d D) ([]byte, error) { return json.Marshal(res.present(r, d)) }
+	return func(tx *store.Tx, s *core.Session) ([]listItem, bool, error) {
+		found, more, err := listing(tx, s)
+		items := make([]listItem, len(found))
+		for i := range found {
+			describe := found[i].Describe
+			items[i] = listItem{Name: found[i].Name, Describe: func() description {
+				d := describe()
+				return func() ([]byte, error) { return encode(d) }
+			}}
+		}
+		return items, more, err
+	}
+}
+
+// list is the route that lists the objects that its path matches.
+func (res resource[D, T]) list(r *request) error { return r.list(res.start(r)) }
+
 // showOne is the route that shows the first object that its path matches.
 func (res resource[D, T]) showOne(r *request) error {
-	found, err := firstItem(r, res.find(r))
+	text, err := r.encodeFirst(res.start(r))
 	if err != nil {
 		return err
 	}
-	return show(r, res.present(r, found), nil)
+	return r.showJSON(text)
 }
 
 // encode describes the first few items, passes each to use as JSON, and returns the remaining items.
-func (res resource[D, T]) encode(r *request, items []core.Item[D], use func([]byte)) ([]core.Item[D], error) {
-	some, err := fetch(r, func(tx *store.Tx, _ *core.Session) ([]D, error) { return core.DescribeSome(tx, nil, items), nil })
+func (r *request) encode(items []listItem, use func([]byte)) ([]listItem, error) {
+	some, err := fetch(r, func(tx *store.Tx, _ *core.Session) ([]description, error) {
+		return core.DescribeSome(tx, nil, items), nil
+	})
 	for i := 0; i < len(some) && err == nil; i++ {
 		var text []byte
-		if text, err = json.Marshal(res.present(r, some[i])); err == nil {
+		if text, err = some[i](); err == nil {
 			use(text)
 		}
 	}
@@ -65,23 +97,27 @@ func fetchPart[T any](r *request, work func(*store.Tx, *core.Session) (T, bool, 
 	return p.got, p.more, err
 }
 
-// firstItem describes the first item of a listing. It returns a not-found error if the listing is empty.
-func firstItem[D any](r *request, listing core.Listing[D]) (D, error) {
-	return fetch(r, func(tx *store.Tx, s *core.Session) (none D, _ error) {
+// encodeFirst returns the JSON of a listing's first item, or a not-found error if the listing is empty.
+func (r *request) encodeFirst(listing core.Listing[description]) ([]byte, error) {
+	encode, err := fetch(r, func(tx *store.Tx, s *core.Session) (description, error) {
 		switch items, more, err := listing(tx, s); {
 		case err != nil:
-			return none, err
+			return nil, err
 		case len(items) > 0:
 			return items[0].Describe(), nil
 		case more:
-			return none, core.ErrNotYet
+			return nil, core.ErrNotYet
 		}
-		return none, fault.New(message.ErrNotFound, "there is nothing at %.255q", r.URL.Path)
+		return nil, fault.New(message.ErrNotFound, "there is nothing at %.255q", r.URL.Path)
 	})
+	if err != nil {
+		return nil, err
+	}
+	return encode()
 }
 
-// lookUp is like firstItem, but is called on the loop. It reads only one slice, so the listing must be for a single
-// name.
+// lookUp describes the first item of a listing, on the loop. It reads only one slice, so the listing must be for a
+// single name.
 func lookUp[D any](tx *store.Tx, s *core.Session, listing core.Listing[D]) (description D, found bool, err error) {
 	items, _, err := listing(tx, s)
 	if len(items) == 0 {

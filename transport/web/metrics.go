@@ -40,7 +40,7 @@ func (r *request) metrics() error {
 	if err != nil {
 		return err
 	}
-	var families []family
+	var families []*family
 	if !r.flag("totals") {
 		families = familiesOf(&found.status)
 	}
@@ -48,7 +48,7 @@ func (r *request) metrics() error {
 }
 
 // write writes the totals and the given families, merged in the order of their names.
-func (s *scrape) write(a *answer, families []family) error {
+func (s *scrape) write(a *answer, families []*family) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(s, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	totals, err := registry.Gather()

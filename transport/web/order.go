@@ -17,25 +17,24 @@ import (
 const smallSort = 8192
 
 // sortEntry holds only an item's sort key. The item is described again when it is written.
-type sortEntry[D any] struct {
+type sortEntry struct {
 	number   float64
 	text     string
 	serial   int
-	describe func() D
+	describe func() description
 }
 
 // sorter orders the items of a list by a member of their JSON, and keeps only those up to the page's end.
-type sorter[D, T any] struct {
-	resource[D, T]
+type sorter struct {
 	request *request
 	query   *listQuery
 
-	entries []*sortEntry[D] // pointers, so that all types share the code that sorts them
+	entries []*sortEntry // pointers, since all pointer types share one copy of the code that sorts
 	added   int
 	large   bool // this request holds the largeSort semaphore
 }
 
-func (s *sorter[D, T]) add(items []core.Item[D]) error {
+func (s *sorter) add(items []listItem) error {
 	if err := s.makeRoom(len(items)); err != nil {
 		return err
 	}
@@ -47,7 +46,7 @@ func (s *sorter[D, T]) add(items []core.Item[D]) error {
 	}
 	for len(items) > 0 {
 		err := s.request.inTurn(func() error {
-			_, err := s.encode(s.request, items, func(text []byte) {
+			_, err := s.request.encode(items, func(text []byte) {
 				s.keep(items[0], member(jsonx.Raw(text), s.query.sort))
 				items = items[1:]
 			})
@@ -68,15 +67,15 @@ func member(value jsonx.Raw, column string) jsonx.Raw {
 	return value
 }
 
-func (s *sorter[D, T]) keep(item core.Item[D], value jsonx.Raw) {
+func (s *sorter) keep(item listItem, value jsonx.Raw) {
 	number, _ := strconv.ParseFloat(string(value), 64)
-	s.entries = append(s.entries, &sortEntry[D]{number, strings.Clone(value.Text()), s.added, item.Describe})
+	s.entries = append(s.entries, &sortEntry{number, strings.Clone(value.Text()), s.added, item.Describe})
 	s.added++
 }
 
 // makeRoom prepares for more entries. It drops the entries that fall after the page, and waits for the largeSort
 // semaphore if too many remain.
-func (s *sorter[D, T]) makeRoom(more int) error {
+func (s *sorter) makeRoom(more int) error {
 	if len(s.entries)/2 > s.query.end {
 		s.sort()
 	}
@@ -95,15 +94,15 @@ func (s *sorter[D, T]) makeRoom(more int) error {
 }
 
 // release frees the largeSort semaphore. Call it after the last use of the entries.
-func (s *sorter[D, T]) release() {
+func (s *sorter) release() {
 	if s.large {
 		<-s.request.largeSort
 	}
 }
 
 // sort orders the entries, and drops those after the page.
-func (s *sorter[D, T]) sort() {
-	slices.SortFunc(s.entries, func(a, b *sortEntry[D]) int {
+func (s *sorter) sort() {
+	slices.SortFunc(s.entries, func(a, b *sortEntry) int {
 		if s.query.reverse {
 			a, b = b, a
 		}
@@ -113,10 +112,10 @@ func (s *sorter[D, T]) sort() {
 }
 
 // drain passes the sorted items to use, a few at a time, up to the end of the page.
-func (s *sorter[D, T]) drain(use func([]core.Item[D]) error) error {
+func (s *sorter) drain(use func([]listItem) error) error {
 	s.sort()
 	for entries := range slices.Chunk(s.entries, core.DescribedAtOnce) {
-		items := make([]core.Item[D], len(entries))
+		items := make([]listItem, len(entries))
 		for i, entry := range entries {
 			items[i].Describe = entry.describe
 		}

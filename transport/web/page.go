@@ -51,19 +51,18 @@ func (r *request) listQuery() (_ *listQuery, err error) {
 	return q, nil
 }
 
-// list is the route that lists the objects that its path matches. The query filters, sorts and pages them, and selects
-// their columns.
-func (res resource[D, T]) list(r *request) error {
+// list responds with the items of a listing. The query filters, sorts and pages them, and selects their columns.
+func (r *request) list(listing core.Listing[description]) error {
 	q, err := r.listQuery()
 	if err != nil {
 		return err
 	}
 	return r.stream("application/json", func(a *answer) error {
 		if q.page > 0 {
-			return res.writePage(a, q)
+			return a.writePage(listing, q)
 		}
 		a.unsent = append(a.unsent, '[')
-		_, _, err := res.choose(r, q, res.itemWriter(a, r.columns()))
+		_, _, err := r.choose(listing, q, a.itemWriter(r.columns()))
 		a.unsent = append(a.unsent, "]\n"...)
 		return err
 	})
@@ -71,22 +70,22 @@ func (res resource[D, T]) list(r *request) error {
 
 // choose passes the items that match the query's filter to use, sorted and a few at a time. It may leave out the items
 // after the page. It returns the number of items before and after filtering.
-func (res resource[D, T]) choose(r *request, q *listQuery, use func([]core.Item[D]) error) (total, filtered int, err error) {
-	listing, ordered := res.find(r), &sorter[D, T]{resource: res, request: r, query: q}
+func (r *request) choose(listing core.Listing[description], q *listQuery, use func([]listItem) error) (total, filtered int, err error) {
+	ordered := &sorter{request: r, query: q}
 	defer ordered.release()
 	take := use
 	if q.sort != "" || q.reverse {
 		take = ordered.add
 	}
 	for more := true; more && err == nil; {
-		var items []core.Item[D]
+		var items []listItem
 		err = r.inTurn(func() (err error) {
 			items, more, err = fetchPart(r, listing)
 			return err
 		})
 		if err == nil {
 			total += len(items)
-			items = slices.DeleteFunc(items, func(item core.Item[D]) bool { return !q.matches(item.Name) })
+			items = slices.DeleteFunc(items, func(item listItem) bool { return !q.matches(item.Name) })
 			filtered += len(items)
 			err = take(items)
 		}
@@ -98,27 +97,27 @@ func (res resource[D, T]) choose(r *request, q *listQuery, use func([]core.Item[
 }
 
 // itemWriter returns a function that adds items to the array which the answer has opened.
-func (res resource[D, T]) itemWriter(a *answer, columns columns) func([]core.Item[D]) error {
+func (a *answer) itemWriter(columns columns) func([]listItem) error {
 	separator := ""
 	write := func(text []byte) {
 		a.unsent = columns.appendTrimmed(append(a.unsent, separator...), text)
 		separator = ","
 	}
-	return func(items []core.Item[D]) error {
+	return func(items []listItem) error {
 		if len(items) == 0 {
 			return nil
 		}
 		return a.inPieces(func() (more bool, err error) {
-			items, err = res.encode(a.request, items, write)
+			items, err = a.request.encode(items, write)
 			return len(items) > 0, err
 		})
 	}
 }
 
-func (res resource[D, T]) writePage(a *answer, q *listQuery) error {
-	var page []core.Item[D]
+func (a *answer) writePage(listing core.Listing[description], q *listQuery) error {
+	var page []listItem
 	passed := 0
-	total, filtered, err := res.choose(a.request, q, func(items []core.Item[D]) error {
+	total, filtered, err := a.request.choose(listing, q, func(items []listItem) error {
 		for _, item := range items {
 			if q.start <= passed && passed < q.end {
 				page = append(page, item)
@@ -135,7 +134,7 @@ func (res resource[D, T]) writePage(a *answer, q *listQuery) error {
 		return &httpError{http.StatusBadRequest, "page_out_of_range", "the last page is " + strconv.Itoa(max(pages, 1))}
 	}
 	a.unsent = fmt.Appendf(a.unsent, `{"filtered_count":%d,"item_count":%d,"items":[`, filtered, len(page))
-	err = res.itemWriter(a, a.request.columns())(page)
+	err = a.itemWriter(a.request.columns())(page)
 	a.unsent = fmt.Appendf(a.unsent, `],"page":%d,"page_count":%d,"page_size":%d,"total_count":%d}`+"\n", q.page, pages, q.pageSize, total)
 	return err
 }
@@ -149,6 +148,10 @@ func show[T any](r *request, thing T, err error) error {
 	if err != nil {
 		return err
 	}
+	return r.showJSON(text)
+}
+
+func (r *request) showJSON(text []byte) error {
 	return reply(r, http.StatusOK, json.RawMessage(r.columns().appendTrimmed(nil, text)))
 }
 

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"encoding/json"
 	"errors"
 
 	"github.com/coney/coney/internal/core"
@@ -82,11 +81,7 @@ var queues = resource[queueState, queueInfo]{
 // queueWithConsumers shows a queue and adds consumer_details, which is streamed because it may be a long list.
 func (r *request) queueWithConsumers() error {
 	const details = "consumer_details"
-	found, err := firstItem(r, queues.find(r))
-	if err != nil {
-		return err
-	}
-	text, err := json.Marshal(queues.present(r, found))
+	text, err := r.encodeFirst(queues.start(r))
 	if err != nil {
 		return err
 	}
@@ -95,7 +90,7 @@ func (r *request) queueWithConsumers() error {
 		a.unsent = columns.appendTrimmed(nil, text)
 		if columns == nil || columns[details] {
 			a.unsent = append(jsonx.AppendName(a.unsent[:len(a.unsent)-len("}")], details), '[')
-			_, _, err = consumers.choose(r, wholeList(), consumers.itemWriter(a, nil))
+			_, _, err = r.choose(consumers.start(r), wholeList(), a.itemWriter(nil))
 			a.unsent = append(a.unsent, "]}"...)
 		}
 		a.unsent = append(a.unsent, '\n')

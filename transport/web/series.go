@@ -28,8 +28,8 @@ type series struct {
 	value               int64
 }
 
-func destinationFamily(kind core.Kind, name, help string, value func(core.DestinationCounts) int64) family {
-	return family{name: "coney_" + string(kind) + "_" + name, help: help, kind: kind, scan: func(add func(series)) core.Scan {
+func destinationFamily(kind core.Kind, name, help string, value func(core.DestinationCounts) int64) *family {
+	return &family{name: "coney_" + string(kind) + "_" + name, help: help, kind: kind, scan: func(add func(series)) core.Scan {
 		return core.ScanCounts("", func(found core.Kind, c core.DestinationCounts) {
 			if found == kind {
 				add(series{vhost: c.Vhost, name: c.Name, value: value(c)})
@@ -38,17 +38,17 @@ func destinationFamily(kind core.Kind, name, help string, value func(core.Destin
 	}}
 }
 
-func readerFamily(label, name, help string, scan func(func(core.ReaderLag)) core.Scan, value func(core.ReaderLag) int64) family {
-	return family{"coney_" + label + "_" + name, help, core.StreamKind, label, func(add func(series)) core.Scan {
+func readerFamily(label, name, help string, scan func(func(core.ReaderLag)) core.Scan, value func(core.ReaderLag) int64) *family {
+	return &family{"coney_" + label + "_" + name, help, core.StreamKind, label, func(add func(series)) core.Scan {
 		return scan(func(r core.ReaderLag) { add(series{r.Vhost, r.Stream, r.Reader, value(r)}) })
 	}}
 }
 
 // destinationFamilies is sorted by name.
-var destinationFamilies = func() []family {
+var destinationFamilies = func() []*family {
 	ready := func(c core.DestinationCounts) int64 { return c.Ready }
 	lag := func(r core.ReaderLag) int64 { return r.Lag }
-	all := []family{
+	all := []*family{
 		destinationFamily(core.QueueKind, "ready", "Messages that wait for a consumer.", ready),
 		destinationFamily(core.QueueKind, "unacked", "Messages that are with consumers.", func(c core.DestinationCounts) int64 { return c.Unacked }),
 		destinationFamily(core.QueueKind, "dead_letters_waiting", "Dead letters that wait to leave it.", func(c core.DestinationCounts) int64 { return c.DeadLetters }),
@@ -71,15 +71,15 @@ var destinationFamilies = func() []family {
 			all = append(all, destinationFamily(kind, t.name+"_total", t.help, func(c core.DestinationCounts) int64 { return t.value(c.Traffic) }))
 		}
 	}
-	slices.SortFunc(all, func(a, b family) int { return strings.Compare(a.name, b.name) })
+	slices.SortFunc(all, func(a, b *family) int { return strings.Compare(a.name, b.name) })
 	return all
 }()
 
 // familiesOf returns the families to write. It leaves out those of queues, streams or lists if the broker has none of
 // that kind.
-func familiesOf(status *core.Status) []family {
+func familiesOf(status *core.Status) []*family {
 	existing := map[core.Kind]int{core.QueueKind: status.Queues, core.StreamKind: status.Streams, core.ListKind: status.Lists}
-	return slices.DeleteFunc(slices.Clone(destinationFamilies), func(f family) bool { return existing[f.kind] == 0 })
+	return slices.DeleteFunc(slices.Clone(destinationFamilies), func(f *family) bool { return existing[f.kind] == 0 })
 }
 
 // write writes the family's header and series. It writes nothing if the family has no series.
