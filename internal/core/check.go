@@ -7,6 +7,7 @@ import (
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/message"
 )
@@ -41,6 +42,10 @@ func (s *Session) CheckMessage(m *message.Message) error {
 func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string, err error) {
 	if err := s.checkFromClient(m); err != nil {
 		return nil, nil, err
+	}
+	// This is not part of checkStorable, where it would slow XADD. A put is checked as it is parsed.
+	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
+		return nil, nil, fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")
 	}
 	if m, keys, err = applyHeaders(m); err != nil {
 		return nil, nil, err

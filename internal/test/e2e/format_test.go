@@ -131,6 +131,8 @@ func TestWhatAUserAddsToAFileIsToleratedAndLeftOutOfCopies(t *testing.T) {
 			s.write("coney.db", s.read(formatFile(version, ".db")))
 			commands := []string{"check", "export", "replay --queue jobs", "sql SELECT(count(*))FROM(stream_entries)", "merge coney.db --db hub.db"}
 			s.run("merge coney.db --db hub.db")
+			s.run("snapshot plain.db")
+			plain := s.run("check --db plain.db")
 			var before []string
 			for _, line := range commands {
 				before = append(before, s.run(line))
@@ -156,7 +158,7 @@ func TestWhatAUserAddsToAFileIsToleratedAndLeftOutOfCopies(t *testing.T) {
 				if r := s.try("", command, command+".db"); r.code != 0 || !strings.Contains(r.err, warning) {
 					t.Errorf("coney %s gave %+v", command, r)
 				}
-				s.expect("check --db "+command+".db", strings.Replace(before[0], "coney.db", command+".db", 1))
+				s.expect("check --db "+command+".db", strings.Replace(plain, "plain", command, 1))
 			}
 			s.run("publish log more") // a broker opens the file too
 		})

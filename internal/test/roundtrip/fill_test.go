@@ -43,8 +43,8 @@ var targets = []string{"classic", "priority", "quorum", "transient", "short", "e
 
 // Apart from the first of each, these are names that only a Redis client can choose.
 var (
-	redisStreams = []string{"log", "", "amq.key", "s\xff\x00\r\n", strings.Repeat("s", 300), strings.Repeat("\xfe", 64<<10)}
-	redisLists   = []string{"list", "l\xff\x00\r\n", strings.Repeat("l", 300), strings.Repeat("\xfd", 64<<10)}
+	redisStreams = []string{"log", "", "amq.key", "s\xff\x00\r\n", strings.Repeat("s", 300)}
+	redisLists   = []string{"list", "l\xff\x00\r\n", strings.Repeat("l", 300)}
 )
 
 // filler stores random messages in a broker, over every protocol.
@@ -101,6 +101,9 @@ func (f *filler) declare() {
 // fill takes so many random steps, and waits until the broker has nothing left to do by itself.
 func (f *filler) fill(steps int) {
 	f.declare()
+	// Keys of the greatest length get only one message each, since every line of an export repeats the key.
+	must(f, f.redis.XAdd(f.Context(), &redis.XAddArgs{Stream: strings.Repeat("\xfe", 64<<10), Values: []string{"", ""}}).Err())
+	must(f, f.redis.RPush(f.Context(), strings.Repeat("\xfd", 64<<10), f.body()).Err())
 	for range steps {
 		pick(f.random, f.publishInGo, f.publishInGo, f.publishInGo, f.publishLine, f.publishAMQP, f.addEntry, f.pushItem, f.settle)()
 	}

@@ -40,7 +40,7 @@ func (r random) text(longest int) string {
 
 func (r random) short() string { return r.text(codec.MaxShortText) }
 
-func (r random) body() []byte { return []byte(r.text(pick(r, 100, 9000, 70_000))) }
+func (r random) body() []byte { return []byte(r.text(pick(r, 100, 100, 9000, 70_000))) }
 
 func (r random) integer() int64 {
 	return pick(r, 0, 1, -1, math.MaxInt64, math.MinInt64, 1<<53+1, r.Int64())
@@ -94,8 +94,17 @@ func (r random) message() message.Message {
 	if r.oneIn(2) {
 		m.Headers = r.table(0)
 	}
-	if r.oneIn(40) { // nearly the largest headers, of bytes that JSON must escape
+	if r.oneIn(10) { // headers that the broker also writes
+		m.Headers = m.Headers.With(pick(r, "x-death", "x-first-death-queue", "x-delivery-count", "x-stream-offset"), r.value(0))
+	}
+	if r.oneIn(60) { // nearly the largest headers, of bytes that JSON must escape
 		m.Headers = message.Table{{Name: "large", Value: message.String(strings.Repeat("\xff", 128<<10-20))}}
+	}
+	if m.Transient && r.oneIn(2) {
+		m.Explicit |= message.Transient
+	}
+	if r.oneIn(10) {
+		m.Fields, m.Body = true, []byte(pick(r, `{}`, `{"a": 1, "a": [null]} `, "{\"\xff\": \"\\udc80\"}"))
 	}
 	for _, property := range codec.TextProperties {
 		if r.oneIn(8) {

@@ -301,3 +301,12 @@ func forwardAll(t *testing.T, source node, places []place) contents {
 	})
 	return target.contents(t)
 }
+
+// No other broker would take such a message, so it would stop forwarding for good.
+func TestAFieldListThatIsNoJSONObjectIsNotStored(t *testing.T) {
+	b := brokertest.Open(t)
+	must(t, b.DeclareStream(t.Context(), "log", stream.Options{}))
+	if _, err := b.Publish(t.Context(), "log", message.Message{Body: []byte("text"), Fields: true}); !errors.Is(err, message.ErrInvalid) {
+		t.Errorf("got %v", err)
+	}
+}
