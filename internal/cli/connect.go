@@ -84,7 +84,8 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		if err == nil {
 			l := newLink(conn, how.json)
 			l.holdsFile, reached = other == nil, true
-			if err = l.greet(c.Context, nil, c.String("vhost")); err == nil {
+			err = l.greet(c.Context, nil, c.String("vhost"))
+			if err == nil {
 				err = work(l)
 				since = time.Now()
 			}

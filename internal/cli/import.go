@@ -54,7 +54,8 @@ func runImport(c *cli.Context) (err error) {
 		name, im.Origin = "standard input", cmp.Or(c.String("origin"), "import")
 	}
 	progress := newProgress(c, "imported")
-	if err = im.Check(c.Context); err == nil {
+	err = im.Check(c.Context)
+	if err == nil {
 		err = withWriter(c, nil, func(link *remote.Coney) error { return im.Run(c.Context, link, progress.update) })
 	}
 	progress.clear()

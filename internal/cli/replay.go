@@ -263,7 +263,8 @@ func runReplay(c *cli.Context) error {
 		case remote.IsURL(to):
 			err = p.sendToBroker(address, to)
 		default:
-			if err = c.Set("db", to); err == nil {
+			err = c.Set("db", to)
+			if err == nil {
 				err = withWriter(c, p.parts[0].File, func(link *remote.Coney) error { return p.send(address, link) })
 			}
 		}

@@ -107,7 +107,8 @@ func dialBroker(c *cli.Context, u *url.URL, how access, vhost string) (*link, er
 		return nil, err
 	}
 	l := newLink(conn, how.json)
-	if err = l.greet(c.Context, u.User, vhost); err == nil {
+	err = l.greet(c.Context, u.User, vhost)
+	if err == nil {
 		return l, nil
 	}
 	_ = conn.Close()

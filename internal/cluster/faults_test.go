@@ -112,7 +112,8 @@ var faults = map[string]func(*nemesis){
 		n.start(victim)
 		n.eventually("the node to be added", func() (err error) {
 			for _, leader := range rest { // each has its own route
-				if _, err = n.try(leader, "", "cluster", "add", victim, n.route(leader, victim)); err == nil {
+				_, err = n.try(leader, "", "cluster", "add", victim, n.route(leader, victim))
+				if err == nil {
 					break
 				}
 			}

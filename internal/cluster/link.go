@@ -184,7 +184,8 @@ func (n *Node) dial(ctx context.Context, m member, ownHello *hello) (*link, *hel
 	l, answer := newLink(tls.Client(conn, n.tls)), &hello{}
 	stop := context.AfterFunc(ctx, func() { _ = l.Close() })
 	ownHello.To = m.ID
-	if err = writeJSON(l, ownHello); err == nil {
+	err = writeJSON(l, ownHello)
+	if err == nil {
 		answer, err = readJSON[hello](l)
 	}
 	switch {

@@ -77,7 +77,8 @@ func (n *Node) proposeChange() {
 		members, err := n.changes[0].edit(n.disk.Roster)
 		if err == nil && members != nil {
 			c := difference(n.disk.Roster, roster{Members: members})
-			if c.Context, err = json.Marshal(members); err == nil {
+			c.Context, err = json.Marshal(members)
+			if err == nil {
 				err = n.raft.ProposeConfChange(c)
 			}
 			if err == nil {

@@ -122,7 +122,8 @@ func (s *state) save(folder string) error {
 		return err
 	}
 	_, err = file.Write(slices.Concat(text, []byte("\n"), checksumLine(text)))
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err == nil {

@@ -56,7 +56,8 @@ func lockAndOpen(path string) (s *storage, identity store.Member, err error) {
 	if s.lock, err = lock.Acquire(path, lock.Server); err != nil {
 		return nil, identity, err
 	}
-	if s.file, err = store.OpenReplica(path); err == nil {
+	s.file, err = store.OpenReplica(path)
+	if err == nil {
 		identity, err = s.file.Member()
 	}
 	if err == nil && identity.ID == 0 {
@@ -78,7 +79,8 @@ func openStorage(c *Config) (*storage, error) {
 	if err := s.file.Outdated(); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
-	if s.state, err = loadState(s.folder); err == nil {
+	s.state, err = loadState(s.folder)
+	if err == nil {
 		err = s.resume(c, identity)
 	}
 	if errors.Is(err, errDamagedLog) {
@@ -140,7 +142,8 @@ func (s *storage) openLog(limit int64) (err error) {
 	if i := s.Installing; i != nil && i.Mark == s.stored {
 		finish, s.Roster = &i.Mark, i.Roster
 	}
-	if s.raftLog, err = openLog(s.folder, s.ID, limit, finish); err != nil || s.Installing == nil {
+	s.raftLog, err = openLog(s.folder, s.ID, limit, finish)
+	if err != nil || s.Installing == nil {
 		return err
 	}
 	s.Installing = nil
@@ -293,8 +296,10 @@ func Detach(path string) (identity store.Member, err error) {
 	if identity.ID == 0 {
 		return identity, fmt.Errorf("%s belongs to no cluster", path)
 	}
-	if s.state, err = loadState(s.folder); err == nil && s.ID == identity.ID {
-		if err = s.openLog(DefaultLogBytes); err == nil {
+	s.state, err = loadState(s.folder)
+	if err == nil && s.ID == identity.ID {
+		err = s.openLog(DefaultLogBytes)
+		if err == nil {
 			err = s.apply(s.last().Index)
 		}
 	}

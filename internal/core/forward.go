@@ -168,7 +168,7 @@ func (o *ForwardOptions) check(source *Destination, target *url.URL) error {
 	if far := cmp.Or(o.As, o.Exchange); far != "" || !strings.HasPrefix(target.Scheme, "coney") { // a coney takes any source's own name
 		badFarName = codec.CheckName("far side", cmp.Or(far, source.name))
 	}
-	return cmp.Or(source.refuseList(), codec.CheckName("rule", "forward:"+o.Name), badFarName, checkShort("origin", o.Origin))
+	return cmp.Or(codec.CheckName("rule", "forward:"+o.Name), badFarName, checkShort("origin", o.Origin))
 }
 
 // DeclareForward stores a rule that sends a queue or a stream to another broker. If the source has a rule of this name

@@ -122,7 +122,8 @@ func (ch *channel) declareQueue(tx *store.Tx, cmd *command) (err error) {
 	case passive && name == "":
 		return notFound.because("no %s", ch.describe(name))
 	case passive:
-		if d, err = ch.find(name); err == nil && d.Queue != nil {
+		d, err = ch.find(name)
+		if err == nil && d.Queue != nil {
 			d.Queue.MarkUsed(tx)
 		}
 	default:

@@ -116,7 +116,8 @@ func (r *request) bind() error {
 	}
 	b := given.Definition().Binding
 	b.Exchange, b.Destination, b.ToExchange = exchangeNamed(r.path["source"]), r.path["queue"]+r.path["exchange"], r.path["exchange"] != ""
-	if err = r.do(func(tx *store.Tx, s *core.Session) error { return s.Bind(tx, b) }); err == nil {
+	err = r.do(func(tx *store.Tx, s *core.Session) error { return s.Bind(tx, b) })
+	if err == nil {
 		r.w.Header().Set("Location", url.PathEscape(b.Destination)+"/"+url.PathEscape(propertiesKey(b)))
 	}
 	return r.done(true, err)

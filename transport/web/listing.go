@@ -75,7 +75,8 @@ func (r *request) encode(items []listItem, use func([]byte)) ([]listItem, error)
 	})
 	for i := 0; i < len(some) && err == nil; i++ {
 		var text []byte
-		if text, err = some[i](); err == nil {
+		text, err = some[i]()
+		if err == nil {
 			use(text)
 		}
 	}

@@ -66,13 +66,15 @@ func (s *settings) readCluster() (m *membership, err error) {
 	if err := cluster.CheckName(m.Name); err != nil {
 		return nil, shell.Usagef("--node: %w", err)
 	}
-	if m.address.network, m.address.where, err = parseAddress(c.String("cluster")); err != nil || m.address.network == "unix" {
+	m.address.network, m.address.where, err = parseAddress(c.String("cluster"))
+	if err != nil || m.address.network == "unix" {
 		return nil, shell.Usagef("--cluster: %q is not host:port", c.String("cluster"))
 	}
 	if m.Peers, err = parsePeers(c.StringSlice("peers"), m.Name); err != nil {
 		return nil, shell.Usagef("--peers: %w", err)
 	}
-	if m.LogBytes, err = option.ParseSize(c.String("cluster-log-size")); err != nil || m.LogBytes < smallestLog || m.LogBytes > 1<<30 {
+	m.LogBytes, err = option.ParseSize(c.String("cluster-log-size"))
+	if err != nil || m.LogBytes < smallestLog || m.LogBytes > 1<<30 {
 		return nil, shell.Usagef("--cluster-log-size: %q is not a size from 64KiB to 1GiB", c.String("cluster-log-size"))
 	}
 	if m.Secret, err = s.readSecret(m.address.exposed()); err != nil {

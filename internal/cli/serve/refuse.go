@@ -57,7 +57,8 @@ func skipRedisCommand(input *bufio.Reader) error {
 	words, err := count("*")
 	for ; words > 0 && err == nil; words-- {
 		var size int
-		if size, err = count("$"); err == nil {
+		size, err = count("$")
+		if err == nil {
 			_, err = input.Discard(size + len("\r\n"))
 		}
 	}

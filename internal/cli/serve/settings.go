@@ -91,7 +91,8 @@ func serveOptions(c *cli.Context) (options core.Config, err error) {
 	if err != nil || size == 0 || size > 512<<20 {
 		return options, shell.Usagef("--max-message-bytes: %q is not a size from 1 byte to 512MiB", c.String("max-message-bytes"))
 	}
-	if options.DedupWindow, err = option.ParseDuration(c.String("dedup-window")); err != nil || options.DedupWindow == 0 {
+	options.DedupWindow, err = option.ParseDuration(c.String("dedup-window"))
+	if err != nil || options.DedupWindow == 0 {
 		return options, shell.Usagef("--dedup-window: %q is not a duration such as 10m or 24h", c.String("dedup-window"))
 	}
 	if text := c.String("max-size"); text != "" {

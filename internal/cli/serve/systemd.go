@@ -18,7 +18,8 @@ import (
 func (s *settings) inheritedAddresses() (all []address, err error) {
 	for _, file := range activation.Files(true) {
 		listener, err := net.FileListener(file)
-		if err = errors.Join(err, file.Close()); err != nil || !isListening(listener) {
+		err = errors.Join(err, file.Close())
+		if err != nil || !isListening(listener) {
 			return nil, shell.Usagef("the passed socket %q is not a listening stream socket: its unit needs ListenStream= and Accept=no", file.Name())
 		}
 		a, err := s.identify(file, listener.Addr())

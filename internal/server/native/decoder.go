@@ -140,7 +140,8 @@ func (d *decoder) readCounted(f *proto.Frame, digits string, refused error) erro
 		d.skip = func() error { return errors.Join(d.input.Discard(n), d.endOfBody()) }
 		return refusal{refused, err != nil}
 	}
-	if f.Body, err = d.input.Append([]byte{}, int(n), int(n)); err == nil {
+	f.Body, err = d.input.Append([]byte{}, int(n), int(n))
+	if err == nil {
 		err = d.endOfBody()
 	}
 	f.Size += int(n)

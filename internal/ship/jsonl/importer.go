@@ -44,7 +44,8 @@ type Importer struct {
 }
 
 func (im *Importer) rewind() (err error) {
-	if _, err = im.Input.Seek(0, io.SeekStart); err == nil {
+	_, err = im.Input.Seek(0, io.SeekStart)
+	if err == nil {
 		im.reader, err = NewReader(im.Input, im.Options)
 	}
 	return err

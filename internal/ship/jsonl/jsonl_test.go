@@ -22,7 +22,8 @@ func readAll(input string) (lines []Line, err error) {
 	r, err := NewReader(iotest.OneByteReader(strings.NewReader(input)), Options{Into: Place{"stream", "s"}, MaxBody: 1000})
 	for err == nil {
 		var line Line
-		if line, err = r.Next(); err == nil {
+		line, err = r.Next()
+		if err == nil {
 			lines = append(lines, line)
 		}
 	}

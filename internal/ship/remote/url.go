@@ -49,7 +49,8 @@ func Connect(ctx context.Context, u *url.URL, timeout time.Duration) (socket, co
 	}
 	config.ServerName = serverName
 	secure := tls.Client(socket, config)
-	if err = secure.HandshakeContext(ctx); err == nil {
+	err = secure.HandshakeContext(ctx)
+	if err == nil {
 		return socket, secure, nil
 	}
 	_ = socket.Close()

@@ -46,7 +46,8 @@ func TestSIGTERMSettlesWhatIsInFlightAndTellsEveryClient(t *testing.T) {
 	if said, err := io.ReadAll(redisReplies); err != nil || len(said) > 0 {
 		t.Errorf("the Redis client got %q: %v", said, err)
 	}
-	if s.wait(server); s.files() != "coney.db coney.db.lock" {
+	s.wait(server)
+	if s.files() != "coney.db coney.db.lock" {
 		t.Errorf("it left %s", s.files())
 	}
 	s.expect("consume q", "undone\n")
@@ -109,7 +110,8 @@ func TestARuinedPageStopsTheServerWithAnError(t *testing.T) {
 	s.send(server.in, "CONSUME q\n")
 	_, _ = io.Copy(io.Discard, server.out) // the exit code says how it ended
 	log, _ := io.ReadAll(server.log)
-	if _ = server.Wait(); server.ProcessState.ExitCode() != 1 || !strings.Contains(string(log), "coney.db is damaged") {
+	_ = server.Wait()
+	if server.ProcessState.ExitCode() != 1 || !strings.Contains(string(log), "coney.db is damaged") {
 		t.Errorf("exit %d, with: %s", server.ProcessState.ExitCode(), log)
 	}
 	if said := s.run("recover new.db"); !strings.Contains(said, `queue "q": what lies between`) || !strings.HasSuffix(s.run("consume q --db new.db"), "1999 is a message\n") {

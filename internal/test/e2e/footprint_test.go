@@ -42,7 +42,8 @@ func launch(b *testing.B, db, metric string) *measured {
 	m.conn, err = net.Dial("tcp", m.address)
 	brokertest.Must(b, err)
 	m.replies = bufio.NewReaderSize(m.conn, 64<<10)
-	if m.ask("PING"); metric != "" {
+	m.ask("PING")
+	if metric != "" {
 		b.ReportMetric(time.Since(began).Seconds()*1000, metric)
 	}
 	return m

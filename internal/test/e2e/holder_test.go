@@ -33,7 +33,8 @@ func TestManyCommandsAtOnce(t *testing.T) {
 	}
 	all.Wait()
 	got, want := strings.Fields(strings.Join(outputs, "")), strings.Fields(numbers(0, commands*each))
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("got %d messages that are not the %d published, each once", len(got), len(want))
 	}
 }
@@ -53,7 +54,8 @@ func TestAChangeOfHolderLosesAndRepeatsNothing(t *testing.T) {
 				sent += step
 				go func() { _, _ = io.WriteString(publisher.in, numbers(from, from+step)) }()
 				for n := from; n < from+step; n++ {
-					if s.expectLine(consumer.out, fmt.Sprint(n)); n == from {
+					s.expectLine(consumer.out, fmt.Sprint(n))
+					if n == from {
 						change()
 					}
 				}

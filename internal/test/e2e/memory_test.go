@@ -66,7 +66,8 @@ func TestAFloodOfLargestMessagesFitsASmallDevice(t *testing.T) {
 	}
 	senders.Wait()
 	peak := s.status(server, "VmHWM") >> 10
-	if t.Logf("%d clients: the peak was %d MiB", clients, peak); peak > 384 {
+	t.Logf("%d clients: the peak was %d MiB", clients, peak)
+	if peak > 384 {
 		t.Fail()
 	}
 }

@@ -22,7 +22,8 @@ func TestOpenServesTheConsoleAndLeavesNoTrace(t *testing.T) {
 	for path, want := range map[string]int{"": http.StatusOK, "ws": http.StatusUpgradeRequired, "api/queues": http.StatusNotFound} {
 		response, err := http.Get(url + path)
 		brokertest.Must(t, err)
-		if _ = response.Body.Close(); response.StatusCode != want {
+		_ = response.Body.Close()
+		if response.StatusCode != want {
 			t.Errorf("/%s: %s", path, response.Status)
 		}
 	}

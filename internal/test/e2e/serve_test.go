@@ -76,7 +76,8 @@ func TestAKillLosesNothingThatWasConfirmed(t *testing.T) {
 			confirmed++
 		}
 		got := s.run("consume s --from first")
-		if stored = strings.Count(got, "\n"); stored < confirmed || got != numbers(0, stored) {
+		stored = strings.Count(got, "\n")
+		if stored < confirmed || got != numbers(0, stored) {
 			t.Fatalf("%d were confirmed, and the stream has %d, or not in order", confirmed, stored)
 		}
 	}

@@ -210,7 +210,8 @@ func TestReplaySaysWhereToResume(t *testing.T) {
 	}
 	got := s.run("consume blackbox --db far.db")
 	s.expect("replay --stream blackbox --to "+url+" "+resume.FindStringSubmatch(r.err)[1], "replayed 32 messages\n")
-	if got += s.run("consume blackbox --db far.db"); got != all {
+	got += s.run("consume blackbox --db far.db")
+	if got != all {
 		t.Errorf("got %.200q", got)
 	}
 }
@@ -382,7 +383,8 @@ func TestImportIsAllOrNothing(t *testing.T) {
 		t.Errorf("%+v, with the files %q", r, s.files())
 	}
 	s.run("queue create q --max-length 5 --overflow reject-publish")
-	if r = s.try(numbers(0, 6), "import", "--bodies", "--queue", "q"); r.code != 1 || !strings.Contains(r.err, "is full; nothing was imported") {
+	r = s.try(numbers(0, 6), "import", "--bodies", "--queue", "q")
+	if r.code != 1 || !strings.Contains(r.err, "is full; nothing was imported") {
 		t.Errorf("%+v", r)
 	}
 	s.expect("consume q", "")

@@ -96,7 +96,8 @@ func (c *client) redisReply() (first string) {
 		if err != nil || line[0] == '-' {
 			c.server.b.Fatalf("reply %q: %v", line, err)
 		}
-		if line = bytes.TrimSpace(line); first == "" {
+		line = bytes.TrimSpace(line)
+		if first == "" {
 			first = string(line)
 		}
 		switch n, _ := strconv.Atoi(string(line[1:])); {
