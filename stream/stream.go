@@ -129,11 +129,12 @@ func (s *Stream) AppendWithOrigin(tx *store.Tx, m *message.Message, id message.I
 	r := tx.NewMessageRow(s.key(s.next), m, s.name)
 	r.ID = id
 	c := tx.Encode(&r)
-	if origin != nil {
+	switch {
+	case origin != nil:
 		insertWithOrigin(tx, &r, &c, origin)
-	} else if c.Bare() && int64(id.Ms) == r.Time {
+	case c.Bare() && int64(id.Ms) == r.Time:
 		tx.Insert(insertBare, r.RowID, r.Time, c.Checksum, int64(id.Seq), int64(r.Flags), c.Body)
-	} else {
+	default:
 		var ms any
 		if int64(id.Ms) != r.Time {
 			ms = int64(id.Ms)

@@ -266,7 +266,7 @@ func (p *publisher) afterFailure(err error, publishedBefore int64) error {
 // readConfirms counts the replies in p.summary, which no other goroutine may use until it returns. It returns only with
 // an error, and closes the link.
 func (p *publisher) readConfirms(l *link, seq int64, confirmed *atomic.Int64, advanced chan<- struct{}) error {
-	defer l.Close()
+	defer func() { _ = l.Close() }()
 	for s := &p.summary; ; {
 		kind, err := l.Receive()
 		if err != nil {

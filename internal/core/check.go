@@ -7,7 +7,6 @@ import (
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/message"
 )
@@ -43,9 +42,8 @@ func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string
 	if err := s.checkFromClient(m); err != nil {
 		return nil, nil, err
 	}
-	// This is not part of checkStorable, where it would slow XADD. A put is checked as it is parsed.
-	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
-		return nil, nil, fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")
+	if err := checkFieldList(m); err != nil {
+		return nil, nil, err
 	}
 	if m, keys, err = applyHeaders(m); err != nil {
 		return nil, nil, err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/message"
 )
 
@@ -60,6 +61,15 @@ func CheckStorable(m *message.Message) error {
 		return errLongWait
 	}
 	return checkShort("exchange", m.Exchange)
+}
+
+// checkFieldList is the part of the rule that only a publish needs. XADD builds its field list itself, and the field
+// list of a put is checked when it is parsed, so checking those again would only cost time.
+func checkFieldList(m *message.Message) error {
+	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
+		return fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")
+	}
+	return nil
 }
 
 var errLongWait = fault.Invalid("a TTL or a delay must be from 0 to 10 years")

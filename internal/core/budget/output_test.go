@@ -30,6 +30,7 @@ func join(o *Output, unsent int) *client {
 
 // keepWaiting adds a writer that, like a congested connection, waits again whenever it is woken.
 func keepWaiting(t *testing.T, o *Output) {
+	t.Helper()
 	w := &Writer{}
 	w.Wake = func() { o.Await(w) }
 	o.Join(w)

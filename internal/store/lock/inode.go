@@ -16,7 +16,7 @@ func lockInode(path string, database fs.FileInfo) (*os.File, error) {
 	// Use /tmp and not $TMPDIR, because the competing processes may have different environments.
 	name, folder := identityOf(database), privateFolder("/tmp")
 	if name == "" || makePrivate(folder) != nil {
-		return nil, nil // Only the lock on FILE.lock is required.
+		return nil, nil //nolint:nilerr // Only the lock on FILE.lock is required.
 	}
 	for {
 		file, err := lockOrReadHolder(filepath.Join(folder, name+".lock"), path)
