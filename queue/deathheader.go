@@ -95,6 +95,31 @@ func (q *Queue) newDeath(m *message.Message, reason string, unixSeconds int64) m
 	return death
 }
 
+// withShortDeaths returns a dead letter's headers with a shorter x-death. Each entry keeps only its first routing key,
+// and in all but the latest entry that key is cut to 255 bytes. Cycles and redrives need no more than that.
+func withShortDeaths(m *message.Message) message.Table {
+	var entries []message.Value
+	for i, death := range deaths(m) {
+		key := firstKey(death)
+		if i > 0 {
+			key = key[:min(len(key), codec.MaxShortText)]
+		}
+		entries = append(entries, message.Nested(death.With("routing-keys", message.Array(message.String(key)))))
+	}
+	return m.Headers.With(deathHeader, message.Array(entries...))
+}
+
+// ShortenHistory makes the letter's x-death header smaller, by leaving routing keys out.
+func (l Letter) ShortenHistory() { l.Message.Headers = withShortDeaths(l.Message) }
+
+func firstKey(death message.Table) (key string) {
+	list, _ := death.Get("routing-keys")
+	if keys, _ := list.Array(); len(keys) > 0 {
+		key, _ = keys[0].Text()
+	}
+	return key
+}
+
 // deaths returns the entries of x-death, latest first.
 func deaths(m *message.Message) (history []message.Table) {
 	list, _ := m.Headers.Get(deathHeader)
@@ -135,10 +160,6 @@ func LastDeath(r *store.MessageRow) (Death, bool) {
 	if len(history) == 0 {
 		return Death{}, false
 	}
-	d := Death{Queue: text(history[0], "queue"), Reason: text(history[0], "reason"), Exchange: text(history[0], "exchange")}
-	list, _ := history[0].Get("routing-keys")
-	if keys, _ := list.Array(); len(keys) > 0 {
-		d.Key, _ = keys[0].Text()
-	}
-	return d, true
+	last := history[0]
+	return Death{Queue: text(last, "queue"), Reason: text(last, "reason"), Exchange: text(last, "exchange"), Key: firstKey(last)}, true
 }

@@ -28,7 +28,7 @@ func (s *Session) CheckMessage(m *message.Message) error {
 	if err := s.CheckPublishExchange(m.Exchange); err != nil {
 		return err
 	}
-	if err := checkShort("routing key", m.Key); err != nil {
+	if err := checkPublished(m); err != nil {
 		return err
 	}
 	_, _, err := s.prepare(m)
@@ -40,9 +40,6 @@ func (s *Session) CheckMessage(m *message.Message) error {
 // publish can be tried again.
 func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string, err error) {
 	if err := s.checkFromClient(m); err != nil {
-		return nil, nil, err
-	}
-	if err := checkFieldList(m); err != nil {
 		return nil, nil, err
 	}
 	if m, keys, err = applyHeaders(m); err != nil {

@@ -33,10 +33,10 @@ func (h queueHost) DeadLetter(tx *store.Tx, letter queue.Letter) queue.Obstacle 
 func (d *Destination) routeLetter(to *routes, letter queue.Letter) {
 	m := letter.Message
 	x := d.vhost.exchanges[m.Exchange]
-	to.unstorable = CheckStorable(m) // each death makes its headers larger
-	if x == nil && m.Exchange != "" || to.unstorable != nil {
+	if x == nil && m.Exchange != "" {
 		return
 	}
+	fitDeadLetter(letter)
 	d.vhost.route(to, x, m, letter.Keys)
 	diedIn := queue.CycleOf(m)
 	kept := to.destinations[:0]
@@ -91,8 +91,6 @@ func (d *Destination) deliverLetter(tx *store.Tx, to *routes, m *message.Message
 
 func (d *Destination) explainNoRoute(to *routes, m *message.Message) string {
 	switch {
-	case to.unstorable != nil:
-		return to.unstorable.Error()
 	case to.cycles:
 		return "they would return to a queue that they died in"
 	case m.Exchange == "":

@@ -35,7 +35,7 @@ type AddedEntry struct {
 // AddEntry appends an entry to a stream, and creates the stream if it is missing.
 func (s *Session) AddEntry(tx *store.Tx, e *NewEntry) (AddedEntry, error) {
 	m := &e.Message
-	if err := s.broker.checkStorable(m); err != nil {
+	if err := s.broker.CheckSize(int64(len(m.Body))); err != nil { // before the room, so that the error names the real cause
 		return AddedEntry{}, err
 	}
 	if e.HasSeq && e.ID == (message.ID{}) {
@@ -45,11 +45,16 @@ func (s *Session) AddEntry(tx *store.Tx, e *NewEntry) (AddedEntry, error) {
 		return AddedEntry{}, err
 	}
 	d, err := s.Key(tx, m.Key, StreamKind, Add)
-	if d == nil && err == nil && !e.OnlyIfExists {
-		d, err = s.createKey(tx, m.Key, StreamKind)
+	if err != nil || d == nil && e.OnlyIfExists {
+		return AddedEntry{}, err
+	}
+	if err := s.broker.checkStorable(m); err != nil {
+		return AddedEntry{}, err
 	}
 	if d == nil {
-		return AddedEntry{}, err
+		if d, err = s.createKey(tx, m.Key, StreamKind); err != nil {
+			return AddedEntry{}, err
+		}
 	}
 	if e.Token != nil {
 		if id, seen := d.Stream.FindToken(tx, *e.Token); seen {

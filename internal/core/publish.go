@@ -98,7 +98,7 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	if err != nil {
 		return err
 	}
-	if err := checkShort("routing key", p.Message.Key); err != nil {
+	if err := checkPublished(p.Message); err != nil {
 		return err
 	}
 	return s.planRoutes(tx, into, v, x, p, admitted)

@@ -14,7 +14,6 @@ type routes struct {
 	subscribers  []*Consumer
 	delays       []*Exchange // the delayed exchanges, which hold the message and route it when it is due
 	cycles       bool        // a queue was left out, since a dead letter would cycle through it
-	unstorable   error       // why a dead letter cannot be stored anywhere
 	hops         *[]Hop      // if not nil, each step is appended for a trace
 }
 

@@ -9,17 +9,19 @@ import (
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
 )
 
-// This file has the one rule for what a message may hold. Every message passes it before it is stored: one that is
-// published, put, appended to a stream, pushed to a list or dead-lettered. A put asks for nothing more, so whatever
-// one broker has stored can be merged, imported or forwarded into another with the same size limit.
+// This file has the one rule for what a message may hold. Every message that a client publishes, puts, appends to a
+// stream or pushes to a list passes it, and a dead letter is shortened to pass it. A put asks for nothing more, so
+// whatever one broker has stored can be merged, imported or forwarded into another with the same size limit.
 
 const (
-	// MaxHeaderBytes bounds a message's own headers, which AMQP must fit in one frame.
+	// MaxHeaderBytes limits the headers that a publisher gives, which AMQP must fit in one frame.
 	MaxHeaderBytes = 128 << 10
-	// maxHeaderBytesWithDeaths bounds them together with the headers that dead-lettering adds.
-	maxHeaderBytesWithDeaths = 4 * MaxHeaderBytes
+	// maxKeyAndHeaderBytes limits a stored message's key and headers together, including the headers that
+	// dead-lettering adds. Escaping makes a byte at most seven, so they always fit in the 1 MiB head of a PUT command.
+	maxKeyAndHeaderBytes = 140 << 10
 	// longestWait bounds a delay or a TTL, as RabbitMQ does.
 	longestWait = 10 * 365 * 24 * time.Hour
 )
@@ -47,7 +49,7 @@ func CheckStorable(m *message.Message) error {
 	if err := CheckKeyName("key", m.Key); err != nil {
 		return err
 	}
-	if err := checkHeaders(m.Headers); err != nil {
+	if err := checkStoredHeaders(m); err != nil {
 		return err
 	}
 	if codec.Present(m) != 0 {
@@ -63,34 +65,49 @@ func CheckStorable(m *message.Message) error {
 	return checkShort("exchange", m.Exchange)
 }
 
-// checkFieldList is the part of the rule that only a publish needs. XADD builds its field list itself, and the field
-// list of a put is checked when it is parsed, so checking those again would only cost time.
-func checkFieldList(m *message.Message) error {
+// checkPublished is the part of the rule that only a publish needs. Its routing key must be short, and its headers must
+// leave room for those that dead-lettering adds. A field list is checked only here, because XADD builds its own and
+// that of a put is checked when it is parsed.
+func checkPublished(m *message.Message) error {
 	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
 		return fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")
 	}
-	return nil
+	return checkRouting(m.Key, m.Headers)
 }
 
 var errLongWait = fault.Invalid("a TTL or a delay must be from 0 to 10 years")
 
+// checkHeaders checks the headers of a publish or a binding, or the arguments of a declaration.
 func checkHeaders(headers message.Table) error {
 	size, err := codec.Measure(headers)
-	if err != nil || size <= MaxHeaderBytes {
-		return err
+	if size > MaxHeaderBytes {
+		return fault.New(message.ErrTooLarge, "headers of %d bytes are larger than the limit of %d", size, MaxHeaderBytes)
 	}
-	limit := MaxHeaderBytes
-	if own, _ := codec.Measure(slices.DeleteFunc(slices.Clone(headers), describesDeath)); own <= MaxHeaderBytes {
-		limit = maxHeaderBytesWithDeaths
+	return err
+}
+
+// checkStoredHeaders is checkHeaders with room for the headers that dead-lettering adds.
+func checkStoredHeaders(m *message.Message) error {
+	size, err := codec.Measure(m.Headers)
+	if err == nil && size > MaxHeaderBytes {
+		err = checkHeaders(slices.DeleteFunc(slices.Clone(m.Headers), describesDeath))
 	}
-	if size > limit {
-		return fault.New(message.ErrTooLarge, "headers of %d bytes are larger than the limit of %d", size, limit)
+	if err == nil && len(m.Key)+size > maxKeyAndHeaderBytes {
+		err = fault.New(message.ErrTooLarge, "a key and headers of %d bytes together are larger than the limit of %d", len(m.Key)+size, maxKeyAndHeaderBytes)
 	}
-	return nil
+	return err
 }
 
 func describesDeath(header message.Field) bool {
 	return header.Name == "x-death" || strings.HasPrefix(header.Name, "x-first-death-") || strings.HasPrefix(header.Name, "x-last-death-")
+}
+
+// fitDeadLetter shortens the history in a dead letter's x-death header if that has grown too large. A letter that is
+// too large even then is stored anyway, since the message has been confirmed.
+func fitDeadLetter(letter queue.Letter) {
+	if checkStoredHeaders(letter.Message) != nil {
+		letter.ShortenHistory()
+	}
 }
 
 func checkShort(what, text string) error {

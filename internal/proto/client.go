@@ -201,7 +201,8 @@ func (c *Client) receiveLine() (Kind, error) {
 	}
 	c.Frame.Reset()
 	head, body, count := SplitLine(line)
-	if err := c.Frame.ParseHead(head); errors.Is(err, message.ErrTooLarge) {
+	// A delivery has an option for each header, so it may have more options than a command.
+	if err := c.Frame.parseHead(head, math.MaxInt); errors.Is(err, message.ErrTooLarge) {
 		return "", fmt.Errorf("the broker's answer cannot be read: %w", err)
 	} else if err != nil {
 		return "", lost(err)

@@ -282,23 +282,28 @@ func (e Encoder) Properties(m *message.Message) {
 
 // Headers appends a message's headers. It adds header-types if the values' types cannot be told from their text.
 func (e Encoder) Headers(headers message.Table) {
-	var kinds string
 	if e.JSON {
-		var object string
-		object, kinds = codec.EncodeTable(headers)
-		e.Literal("headers", object)
-	} else {
-		for _, f := range headers {
-			text, kind := f.Value.String(), f.Value.Kind()
-			if kind == message.KindArray || kind == message.KindTable {
-				text = string(codec.AppendValue(nil, f.Value))
-			}
-			e.Text("header."+f.Name, text)
-			if kind != message.KindString && kinds == "" {
-				kinds = codec.Kinds(headers)
-			}
-		}
+		e.headersAsObject(headers)
+		return
 	}
+	onlyStrings := true
+	for _, f := range headers {
+		text, kind := f.Value.String(), f.Value.Kind()
+		if kind == message.KindArray || kind == message.KindTable {
+			text = string(codec.AppendValue(nil, f.Value))
+		}
+		e.Text("header."+f.Name, text)
+		onlyStrings = onlyStrings && kind == message.KindString
+	}
+	if !onlyStrings {
+		e.Text("header-types", codec.Kinds(headers))
+	}
+}
+
+// headersAsObject is Headers with one option for all the headers.
+func (e Encoder) headersAsObject(headers message.Table) {
+	object, kinds := codec.EncodeTable(headers)
+	e.Literal("headers", object)
 	if kinds != "" {
 		e.Text("header-types", kinds)
 	}

@@ -9,6 +9,7 @@
 package proto
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/coney/coney/internal/fault"
@@ -23,7 +24,7 @@ const Version = 1
 const (
 	// MaxHeadBytes is the longest that a frame's head may be. The head is all that comes before the body.
 	MaxHeadBytes = 1 << 20
-	// MaxOptions is the largest number of options and words that one frame may have.
+	// MaxOptions is the largest number of options and words that one command may have.
 	MaxOptions = 4096
 )
 
@@ -92,28 +93,37 @@ func cutBody(line []byte) (head, body []byte) {
 
 func isSpace(c byte) bool { return c == ' ' || c == '\t' }
 
-// ParseHead sets the frame's verb, and appends its words and options. After an error the frame has
-// those that came before the mistake.
-func (f *Frame) ParseHead(head string) (err error) {
+// ParseHead sets the frame's verb, and appends its words and options. After a mistake the frame has those that came
+// before it. After ErrLongHead it also has the options that [Frame.AddExcessOption] keeps.
+func (f *Frame) ParseHead(head string) error { return f.parseHead(head, MaxOptions) }
+
+func (f *Frame) parseHead(head string, maxOptions int) (err error) {
+	var tooLong error
 	if len(head) > MaxHeadBytes {
-		return ErrLongHead
+		tooLong = ErrLongHead
 	}
 	for n := 0; ; n++ {
 		head = strings.TrimLeft(head, " \t")
 		if head == "" {
-			return nil
-		} else if n > MaxOptions {
-			return ErrLongHead
+			return tooLong
+		}
+		if n > maxOptions {
+			tooLong = ErrLongHead
 		}
 		var word, value string
 		if word, head, err = cutWord(head, " \t="); err != nil {
-			return err
+			return cmp.Or(tooLong, err)
 		}
-		switch rest, isOption := strings.CutPrefix(head, "="); {
-		case isOption:
+		rest, isOption := strings.CutPrefix(head, "=")
+		if isOption {
 			if value, head, err = cutWord(rest, " \t"); err != nil {
-				return err
+				return cmp.Or(tooLong, err)
 			}
+		}
+		switch {
+		case tooLong != nil:
+			f.AddExcessOption(word, value)
+		case isOption:
 			f.Options = append(f.Options, option.Pair{Name: word, Text: value})
 			if n == 0 {
 				return fault.Invalid("a command starts with a verb, not with the option %.64q", word)
@@ -123,6 +133,15 @@ func (f *Frame) ParseHead(head string) (err error) {
 		default:
 			f.Words = append(f.Words, word)
 		}
+	}
+}
+
+// AddExcessOption takes an option of a command that is too long, and keeps it only if it is the producer or the
+// sequence number. The broker needs those to refuse the producer's later messages too, which would otherwise overtake
+// this one.
+func (f *Frame) AddExcessOption(name, text string) {
+	if (name == "producer" || name == "seq") && len(f.Options) < MaxOptions+2 {
+		f.Options = append(f.Options, option.Pair{Name: name, Text: text})
 	}
 }
 

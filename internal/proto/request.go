@@ -51,10 +51,13 @@ func (r Request) appendObject(b []byte) []byte {
 	return append(option.AppendMembers(b, r.Options...), '}')
 }
 
-// AppendPutHead appends a PUT command in line framing, without its body. If route is true, name is an exchange.
-// origin may be nil.
-func AppendPutHead(b []byte, name string, route bool, origin *store.Origin, m *message.Message) []byte {
-	b = appendWord(append(b, "PUT"...), name)
+// AppendPutStart appends the verb and the name of a PUT command in line framing. AppendSequence may follow it, and
+// then AppendPutOptions. In that order even an older broker learns the sequence number of a command with too many options.
+func AppendPutStart(b []byte, name string) []byte { return appendWord(append(b, "PUT"...), name) }
+
+// AppendPutOptions appends the options of a PUT command. If route is true, the command's name is an exchange. origin
+// may be nil.
+func AppendPutOptions(b []byte, route bool, origin *store.Origin, m *message.Message) []byte {
 	e := Encoder{Out: &b}
 	if route {
 		e.Raw(" route=true")
@@ -70,9 +73,12 @@ func AppendPutHead(b []byte, name string, route bool, origin *store.Origin, m *m
 	if m.Transient && m.Explicit&message.Transient != 0 {
 		e.Raw(" transient-stated=true")
 	}
-	if len(m.Headers) > 0 {
+	switch {
+	case len(m.Headers) > MaxOptions/2:
+		e.headersAsObject(m.Headers)
+	case len(m.Headers) > 0:
 		e.Headers(m.Headers)
-	} else if m.Headers != nil {
+	case m.Headers != nil:
 		e.Raw(" headers={}")
 	}
 	return b

@@ -5,6 +5,7 @@ import (
 	"net"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -57,10 +58,10 @@ func TestADeadLetterWithTheLargestHeadersIsForwarded(t *testing.T) {
 	near, far := brokertest.Open(t), brokertest.Open(t)
 	declare(t, near, "queue")
 	must(t, near.DeclareQueue(t.Context(), "full", queue.Options{MaxLength: new(int64(0)), DeadLetterKey: new("x")}))
-	large := message.Table{{Name: "h", Value: message.String(strings.Repeat("v", 128<<10-7))}}
+	large := message.Table{{Name: "h", Value: message.String(strings.Repeat("\x01", 128<<10-7))}} // each byte is escaped as six
 	_, err := near.Publish(t.Context(), "full", message.Message{Body: []byte("died"), Headers: large})
 	must(t, err)
-	_, err = near.Publish(t.Context(), "full", message.Message{Headers: large.With("i", message.Int(1))})
+	_, err = near.Publish(t.Context(), "full", message.Message{Headers: large.With("x-first-death-note", message.Int(1))})
 	if !errors.Is(err, message.ErrTooLarge) {
 		t.Fatalf("headers over the limit: %v", err)
 	}
@@ -73,6 +74,57 @@ func TestADeadLetterWithTheLargestHeadersIsForwarded(t *testing.T) {
 	}
 	if _, died := got[0].Headers.Get("x-death"); !died || !reflect.DeepEqual(got[0].Headers[0], large[0]) {
 		t.Errorf("%d headers arrived", len(got[0].Headers))
+	}
+}
+
+func TestADeadLetterWithALongHistoryIsKeptAndForwarded(t *testing.T) {
+	t.Parallel()
+	near, far := brokertest.Open(t), brokertest.Open(t)
+	declare(t, near, "queue")
+	const deaths = 8
+	next := "x"
+	for i := range deaths {
+		name := "full" + strconv.Itoa(i)
+		must(t, near.DeclareQueue(t.Context(), name, queue.Options{MaxLength: new(int64(0)), DeadLetterKey: new(next)}))
+		next = name
+	}
+	copyKeys := slices.Repeat([]message.Value{message.String(strings.Repeat("k", 255))}, 480) // each death repeats them
+	_, err := near.Publish(t.Context(), next, message.Message{Headers: message.Table{{Name: "CC", Value: message.Array(copyKeys...)}}})
+	must(t, err)
+	must(t, near.DeclareForward(t.Context(), "x", "coney://"+listen(t, far, "coney"), broker.ForwardOptions{}))
+	run(t, near)
+	await(t, near, caughtUp)
+	got, _ := drain(t, far, "x")
+	if len(got) != 1 {
+		t.Fatalf("%d messages arrived", len(got))
+	}
+	header, _ := got[0].Headers.Get("x-death")
+	if history, _ := header.Array(); len(history) != deaths {
+		t.Errorf("x-death has %d entries, want %d", len(history), deaths)
+	}
+}
+
+func TestAMessageWithThousandsOfHeadersIsForwarded(t *testing.T) {
+	t.Parallel()
+	values := []message.Value{message.String("7"), message.Int(7), message.Array(message.String("\xff")), message.Bytes([]byte{0})}
+	for kinds := 1; kinds <= len(values); kinds++ {
+		near, far := brokertest.Open(t), brokertest.Open(t)
+		declare(t, near, "queue")
+		var headers message.Table
+		for i := range 5000 {
+			headers = append(headers, message.Field{Name: strconv.Itoa(i), Value: values[i%kinds]})
+		}
+		for _, m := range []message.Message{{Body: []byte("first"), Headers: headers}, {Body: []byte("second")}} {
+			_, err := near.Publish(t.Context(), "x", m)
+			must(t, err)
+		}
+		must(t, near.DeclareForward(t.Context(), "x", "coney://"+listen(t, far, "coney"), broker.ForwardOptions{}))
+		run(t, near)
+		await(t, near, caughtUp)
+		got, bodies := drain(t, far, "x")
+		if !slices.Equal(bodies, []string{"first", "second"}) || !reflect.DeepEqual(got[0].Headers, headers) {
+			t.Errorf("with %d kinds of value, the bodies are %q, or the headers differ", kinds, bodies)
+		}
 	}
 }
 

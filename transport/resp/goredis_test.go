@@ -190,3 +190,17 @@ func TestClientsCanAskAboutTheServer(t *testing.T) {
 			"ERR unknown command 'set': coney has streams, lists and pub/sub, and strings are out of its scope")
 	})
 }
+
+func TestAKeyTooLongToCreateIsOnlyMissing(t *testing.T) {
+	withGoRedis(t, func(t *testing.T, _ *server, connect func() *redis.Client) {
+		t.Helper()
+		r, ctx, key := connect(), t.Context(), strings.Repeat("k", 70_000)
+		equal(t, get(t, r.RPushX(ctx, key, "a")), 0)
+		equal(t, get(t, r.LInsertBefore(ctx, key, "a", "b")), 0)
+		equal(t, errors.Is(r.XAdd(ctx, &redis.XAddArgs{Stream: key, NoMkStream: true, Values: []string{"a", "b"}}).Err(), redis.Nil), true)
+		for _, err := range []error{r.RPush(ctx, key, "a").Err(), r.XAdd(ctx, &redis.XAddArgs{Stream: key, Values: []string{"a", "b"}}).Err()} {
+			equal(t, strings.Contains(fmt.Sprint(err), "longer than 65536 bytes"), true)
+		}
+		equal(t, get(t, r.DBSize(ctx)), 0)
+	})
+}

@@ -179,6 +179,7 @@ func (d *decoder) parseObject(f *proto.Frame, line []byte) error {
 		case name == "body" || name == "body_base64":
 			err = d.setBody(f, name, raw)
 		case len(f.Options) >= proto.MaxOptions || len(name)+len(raw) > proto.MaxHeadBytes:
+			f.AddExcessOption(strings.Clone(name), strings.Clone(raw.Text()))
 			err = proto.ErrLongHead
 		default:
 			f.Options = append(f.Options, option.PairOf(strings.Clone(name), jsonx.Raw(strings.Clone(string(raw)))))

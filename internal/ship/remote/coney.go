@@ -102,11 +102,11 @@ func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
 		m = new(*m)
 		m.Transient = false
 	}
-	b = proto.AppendPutHead(b, item.To, item.Route, item.Origin, m)
+	b = proto.AppendPutStart(b, item.To)
 	if seq > 0 {
 		b = proto.AppendSequence(b, c.producer, seq)
 	}
-	return proto.AppendBody(b, m.Body)
+	return proto.AppendBody(proto.AppendPutOptions(b, item.Route, item.Origin, m), m.Body)
 }
 
 func (c *Coney) mayReachQueue(item *Item) bool { return item.Route || !c.isStream[item.To] }
