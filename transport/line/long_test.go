@@ -166,15 +166,17 @@ func TestARevokedUsersManyConnectionsGetNothingMore(t *testing.T) {
 }
 
 func TestNothingOvertakesANumberedMessageWhoseCommandIsTooLong(t *testing.T) {
-	c := connectPipe(t, brokertest.Open(t), administrator)
+	b := brokertest.Open(t)
+	c := connectPipe(t, b, administrator)
 	c.ask("QUEUE q", "OK")
 	for producer, command := range map[string]string{
 		"options": "PUBLISH q" + strings.Repeat(" header.a=1", 5000) + " producer=options seq=1 :first",
 		"bytes":   "PUBLISH q header.a=" + strings.Repeat("1", 1<<20) + " producer=bytes seq=1 :first",
 		"json":    `{"op":"publish","name":"q","body":"first"` + strings.Repeat(`,"header.a":1`, 5000) + `,"producer":"json","seq":1}`,
 	} {
-		c.send(command)
-		if reply := c.expect(""); !strings.Contains(reply, "too-large") {
+		first := connectPipe(t, b, administrator) // a connection keeps the framing of its first command
+		first.send(command)
+		if reply := first.expect(""); !strings.Contains(reply, "too-large") {
 			t.Errorf("%s: the long command got %.100s", producer, reply)
 		}
 		c.ask("PUBLISH q producer="+producer+" seq=2 :second", "ERR conflict")
