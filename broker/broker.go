@@ -48,7 +48,7 @@ type Broker struct {
 	handle
 }
 
-// handle lets the transports of this module reach the engine, with core.Of.
+// handle lets the transports of this module reach the core.Broker, with core.Of.
 type handle = core.Handle
 
 // Open opens the file at path, and creates it if it is missing. If a coney command holds the file, the command hands

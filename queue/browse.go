@@ -7,8 +7,9 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Place returns where a browsed or delivered message stands in its queue. Places start at 0 and rise in the order of
-// delivery. A message keeps its place for as long as it is in the queue.
+// Place returns a number that orders a browsed or delivered message within its whole queue. It combines the message's
+// priority and its position in the lane. Places start at 0 and rise in the order of delivery. A message keeps its place
+// for as long as it is in the queue.
 func (q *Queue) Place(r *store.MessageRow) int64 {
 	return format.Key(format.LaneRank(int64(q.options.topPriority()), int64(q.priorityOf(r.Message))), format.Position(r.RowID))
 }

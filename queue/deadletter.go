@@ -193,7 +193,8 @@ func (q *Queue) takeNextLetter() (*lane, item, bool) {
 }
 
 // Reroute tells the queue that routes have changed, so that its waiting dead letters may now have a target. Trying
-// again reads all of them. So the more letters there are, the longer the queue waits for further changes first.
+// again reads all the letters. So the queue first waits, in case more changes follow, and the wait grows with the
+// number of letters.
 func (q *Queue) Reroute(tx *store.Tx) {
 	const lettersPerMillisecond = 10
 	if count := q.DeadLetters(); count > 0 && !q.deleted {

@@ -71,8 +71,8 @@ func (q *Queue) dispatch(tx *store.Tx) (done bool) {
 	return true
 }
 
-// maxRunsWhenFull limits a lane's delivery rows while the disk is almost full. Consumers that take turns get no
-// neighbouring messages, so they need a delivery row for each pending message.
+// maxRunsWhenFull limits a lane's rows in the delivery table while the disk is almost full. Only neighbouring messages
+// share a row, so consumers that take turns need one row for each pending message.
 const maxRunsWhenFull = 1024
 
 // readyConsumer returns the consumer that gets the next message, or nil.

@@ -11,8 +11,8 @@ const laneCacheBytes = 2 << 20
 
 // lane holds a queue's messages of one priority, in the order of their positions.
 //
-// The messages from head up to tail are the waiting messages. They have not been delivered from these positions, and
-// memory has only their counters. The messages below head that are still in the queue are tracked one by one.
+// The messages from head up to tail are the waiting messages. They have not been delivered since they joined the lane,
+// and memory has only their counters. The messages below head that are still in the queue are tracked one by one.
 type lane struct {
 	queue    *Queue
 	owner    int64
@@ -146,7 +146,7 @@ func (l *lane) front(tx *store.Tx) *store.MessageRow {
 			l.reread.Push(tx, r)
 		} else {
 			tx.ReportDamage()
-			l.leaveRun(tx, l.takeReturned(tx, first.Key).Key) // the damaged row stays in the file, as evidence
+			l.leaveRun(tx, l.takeReturned(tx, first.Key).Key) // the damaged row stays in the file, where it can be examined
 			if tx.Failed() {
 				return nil
 			}
@@ -165,7 +165,7 @@ func (l *lane) front(tx *store.Tx) *store.MessageRow {
 		case l.isStale(r):
 			l.deleteRow(tx, format.Position(r.RowID))
 			l.advanceHead(tx)
-		case r.Message == nil: // the damaged row stays in the file, as evidence
+		case r.Message == nil: // the damaged row stays in the file, where it can be examined
 			l.count(r, -1)
 			l.advanceHead(tx)
 			l.saveAtCommit(tx)

@@ -29,7 +29,7 @@ type List struct {
 
 	ahead     []Item // items read for later pops at aheadEnd, outermost first; dropped at the commit
 	aheadEnd  End
-	aheadSize int64 // the least number of items that the last read for pops asked for
+	aheadSize int64 // how many items the last read for pops asked for, unless its pop wanted more
 
 	save, compaction store.Task
 }
@@ -218,8 +218,8 @@ func (l *List) Trim(tx *store.Tx, keep paged.Range) {
 	if keep.Len() == 0 {
 		keep = paged.Range{}
 	}
-	// A capped list loses one item at a time. So few rows are charged to the batch and deleted with it, which is
-	// cheaper than leaving the store to measure them.
+	// A capped list loses one item at a time. Up to fewItems rows are charged to this batch and deleted in it, which is
+	// cheaper than having the store measure them as garbage.
 	const fewItems = 4
 	gone := l.length - keep.Len()
 	few := gone <= fewItems

@@ -92,8 +92,9 @@ func (l *lane) leaveRun(tx *store.Tx, position int64) {
 	}
 }
 
-// changeRun notes that a message's status has changed, so that its run must be rewritten. With runChanged, that happens
-// in this batch. With runOutdated it may happen later, which suits a change that LoadAll would repeat after a crash.
+// changeRun notes that a message's status has changed, so that its run must be rewritten. With runChanged, the run is
+// rewritten in this batch. With runOutdated it may be rewritten later. Use runOutdated for a change that LoadAll would
+// make anyway after a crash, such as returning a pending message.
 func (l *lane) changeRun(tx *store.Tx, position int64, flag runFlags) {
 	if r, _ := l.runs.around(position); r.flags&(flag|runChanged) == 0 {
 		l.flagRun(tx, &r, flag)

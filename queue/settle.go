@@ -20,8 +20,8 @@ const (
 	// AttemptsStarted counts a delivery once the consumer reports that it starts on the message. [Queue.MustStart] says
 	// whether that report must be on disk before the consumer starts.
 	AttemptsStarted Attempts = "started"
-	// AttemptsFailed counts only the deliveries that the consumer rejects or retries. It is for a consumer that no
-	// message can crash.
+	// AttemptsFailed counts only the deliveries that the consumer rejects or retries. It is for a consumer that a bad
+	// message cannot crash, such as a forwarding rule.
 	AttemptsFailed Attempts = "failed"
 )
 

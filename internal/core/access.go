@@ -126,8 +126,8 @@ func (s *Session) permitKeys(key string, further []string) error {
 	return nil
 }
 
-// permitOutlet checks a new queue with a dead-letter exchange, or a new exchange with an alternate. The user must be
-// allowed to read from the new one, and to write to where it passes messages on.
+// permitOutlet checks a new queue with a dead-letter exchange, or a new exchange with an alternate. The user needs the
+// right to read from the new queue or exchange, and to write to the exchange that it passes messages to.
 func (s *Session) permitOutlet(name, exchange string, key *string) error {
 	switch err := s.Permit(auth.MayRead, name); {
 	case err != nil:

@@ -54,8 +54,8 @@ const (
 	messageBytesLimit      = 512 << 20
 )
 
-// commandTidyTime is how long a command spends on freeing space before it exits. No server may ever open the file, so
-// the work cannot be left for one.
+// commandTidyTime is how long a coney command spends on freeing space before it exits. The work cannot be left to a
+// server, since the file might never be served.
 const commandTidyTime = 3 * time.Second
 
 // drainTime is how long Close waits for clients to settle their deliveries and disconnect.
@@ -89,7 +89,7 @@ type Broker struct {
 	bulky        map[int64]bool // the destinations that have recently delivered a large message
 	lastSession  int64
 	lastConsumer int64
-	nextWarning  int64 // as in Destination, but for the warnings of all queues together
+	nextWarning  int64 // the steady time before which no queue may log another warning about dead letters
 	draining     bool
 	drained      chan struct{}
 
@@ -179,7 +179,7 @@ func (b *Broker) Closing() context.Context { return b.closing }
 // Failed is closed when the broker has stopped because the file cannot be trusted. Close says why.
 func (b *Broker) Failed() <-chan struct{} { return b.store.Failed() }
 
-// Yielded is closed when this broker belongs to a command, and a server or an app has asked for the file.
+// Yielded is closed when this broker runs inside a coney command, and a server or an app has asked for the file.
 func (b *Broker) Yielded() <-chan struct{} { return b.yielded }
 
 // Enter makes Close wait until leave is called, or returns [store.ErrClosed] if Close has begun.
@@ -194,7 +194,7 @@ func (b *Broker) Enter() (leave func(), err error) {
 	return b.workers.Done, nil
 }
 
-// ListenLocally opens the private socket through which commands reach this broker.
+// ListenLocally opens the private socket through which coney commands reach this broker.
 func (b *Broker) ListenLocally() (net.Listener, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -230,7 +230,8 @@ func (b *Broker) close() error {
 	return errors.Join(b.store.Close(), b.releaseFile())
 }
 
-// Handle is embedded in broker.Broker. It lets the transports reach the Broker inside, which other modules cannot.
+// Handle is embedded in broker.Broker. Through it the transports reach the Broker inside, with [Of]. Other modules
+// cannot, since this package is internal.
 type Handle struct{ broker *Broker }
 
 // NewHandle returns a Handle to embed.

@@ -101,7 +101,7 @@ func (ch *Channel) Consumer(tag string) *Consumer {
 	return nil
 }
 
-// SetPrefetch limits the deliveries that all the channel's consumers hold together. Zero is no limit.
+// SetPrefetch limits the unsettled deliveries of all the channel's consumers together. Zero is no limit.
 func (ch *Channel) SetPrefetch(tx *store.Tx, n int) {
 	ch.prefetch = n
 	ch.wake(tx)

@@ -64,18 +64,18 @@ func (d *Destination) create(tx *store.Tx, options string) {
 	d.vhost.routesChanged(tx)
 }
 
-// createQueue makes d a new queue. If the queue is exclusive, it is exclusive to holder.
-func (d *Destination) createQueue(tx *store.Tx, options queue.Options, holder *Session) error {
+// createQueue makes d a new queue. If the options make it exclusive, only the session exclusiveTo may use it.
+func (d *Destination) createQueue(tx *store.Tx, options queue.Options, exclusiveTo *Session) error {
 	q, err := queue.New(tx, d.id, d.name, options, queueHost{d})
 	if err != nil {
 		return err
 	}
 	d.setQueue(q)
 	if options.Exclusive {
-		if holder.exclusive == nil {
-			holder.exclusive = map[*Destination]struct{}{}
+		if exclusiveTo.exclusive == nil {
+			exclusiveTo.exclusive = map[*Destination]struct{}{}
 		}
-		d.exclusiveTo, holder.exclusive[d] = holder, struct{}{}
+		d.exclusiveTo, exclusiveTo.exclusive[d] = exclusiveTo, struct{}{}
 	}
 	d.create(tx, option.JSON(*q.Options()))
 	return nil
@@ -157,7 +157,8 @@ func checkKind(name string, kind, wanted Kind) error {
 	return nil
 }
 
-// exclusiveHolder returns the session that holds this session's exclusive queues. The app's sessions share one.
+// exclusiveHolder returns the session to which this session's exclusive queues belong. That is the session itself,
+// except that all sessions of the embedding app share Broker.app.
 func (s *Session) exclusiveHolder() *Session {
 	if s.App {
 		return &s.broker.app

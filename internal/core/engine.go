@@ -8,10 +8,12 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// engine is what differs between a queue, a stream and a list. A destination has one, chosen when it is created or
-// loaded. An operation that only one kind has asks for a destination of that kind, and uses its Queue, Stream or List.
+// engine is what differs between a queue, a stream and a list. A destination gets its engine when it is created or
+// loaded. An operation that exists for only one kind is not here: it finds a destination of that kind, and uses the
+// destination's Queue, Stream or List directly.
 type engine interface {
-	// admit says why m cannot be added after what a transaction has planned to add earlier, or returns nil.
+	// admit says why m cannot be added, or returns nil. earlier counts the messages that the same transaction will add
+	// before m.
 	admit(tx *store.Tx, m *message.Message, earlier queue.Admitted) error
 	// add stores a message that has been admitted. Only a queue keeps past, and only a stream keeps origin.
 	add(tx *store.Tx, m *message.Message, past queue.Past, origin *store.Origin) place

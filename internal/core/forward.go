@@ -165,7 +165,8 @@ func (o *ForwardOptions) check(source *Destination, target *url.URL) error {
 		return fault.Invalid("a rule's timeout must be 100ms or more")
 	}
 	var badFarName error
-	if far := cmp.Or(o.As, o.Exchange); far != "" || !strings.HasPrefix(target.Scheme, "coney") { // a coney takes any source's own name
+	// A remote coney accepts the name of any source, so that default is checked only for AMQP.
+	if far := cmp.Or(o.As, o.Exchange); far != "" || !strings.HasPrefix(target.Scheme, "coney") {
 		badFarName = codec.CheckName("far side", cmp.Or(far, source.name))
 	}
 	return cmp.Or(codec.CheckName("rule", "forward:"+o.Name), badFarName, checkShort("origin", o.Origin))

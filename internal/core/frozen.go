@@ -20,7 +20,7 @@ func (b *Broker) loadFrozen(tx *store.Tx) {
 	if tx.Frozen {
 		b.schedule.Hold(tx, nextID)
 	}
-	// A command does not warn, since it would do so on every run. 'coney status' shows the alarm.
+	// A coney command does not warn, since it would do so on every run. 'coney status' shows the alarm.
 	if b.awaitsThaw(tx) && b.config.Role != lock.Command {
 		tx.Log.Warn(frozenWarning, "file", b.config.Path)
 	}

@@ -59,7 +59,7 @@ type GroupRead struct {
 	group       *stream.Group
 	consumer    string
 	member      *stream.Member // nil before the first step
-	deliveredBy int64          // the steady time by which a pending entry must have been delivered to be claimed
+	deliveredBy int64          // only entries that were delivered at or before this steady time can be claimed
 	search      *stream.ClaimSearch
 	listed      []stream.PendingEntry // to claim, or to read again
 }
@@ -193,7 +193,7 @@ type AutoClaim struct {
 
 	group            *stream.Group
 	takeover         stream.Takeover
-	wanted, attempts int64 // that are left
+	wanted, attempts int64 // how many of each are left
 	next             message.ID
 	hasNext          bool // false after the highest possible id
 	listed           []stream.PendingEntry

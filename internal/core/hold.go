@@ -3,8 +3,8 @@ package core
 import "github.com/coney/coney/internal/store"
 
 // Hold makes other Redis clients wait while one command works on some keys over several batches, so that they never see
-// the command half done. Other protocols and expiry need not wait. They can only append to a held list or delete it,
-// and the steps of a stream's commands refer to entries by id.
+// the command half done. Other protocols and expiry need not wait. They can only append to a held list or delete it.
+// And commands on a stream refer to entries by id, so other changes between their steps do no harm.
 type Hold struct {
 	broker  *Broker
 	keys    []*Destination

@@ -22,7 +22,8 @@ type Limits struct {
 	FrameTimeout           time.Duration `opt:"frame-timeout" help:"the time to finish a command, or to send 64KiB more of it (default: 1m)"`
 }
 
-// bulkyBytes is the size from which a message is not delivered while the shared output budget is nearly used up.
+// bulkyBytes is the size from which a message counts as large. Large messages are not delivered while the shared output
+// budget is crowded.
 const bulkyBytes = 256 << 10
 
 // WithDefaults fills in the limits that are not set, or says which cannot work.

@@ -69,8 +69,8 @@ func (s *Session) PushItems(tx *store.Tx, name string, values [][]byte, o PushOp
 	if err != nil || d == nil && o.OnlyIfExists {
 		return 0, nil, err
 	}
-	// A large push takes effect all at once in its last step. The recorders' copies could not, so a recorded push is
-	// done in one step.
+	// A large push takes effect all at once in its last step. The copies for recorders could not do the same, so in a
+	// vhost with a recorder every push is done in one step.
 	if o.MayTakeSteps && isLargePush(values) && !s.isRecorded() {
 		large, err = s.startLargePush(tx, d, name, o.End, slices.Clone(values))
 		return 0, large, err

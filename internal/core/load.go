@@ -38,7 +38,7 @@ var (
 )
 
 // load builds all the state in memory from the file. restart is true when the broker starts. It is false after a
-// dropped batch, when transient queues, exchanges and messages are kept.
+// dropped batch, and transient queues, exchanges and messages are then kept.
 func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.vhosts, b.exchanges, b.destinations = map[string]*vhost{}, map[int64]*Exchange{}, map[int64]*Destination{}
 	b.vhostIndex = index[*vhost]{}
@@ -48,7 +48,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.dedup = dedup.Load(tx, b.config.DedupWindow)
 	b.origins = loadOrigins(tx)
 	b.loadFrozen(tx)
-	// A new leader's start is no restart of the cluster, although every connection has ended.
+	// A change of leader does not count as a restart, although every connection has ended.
 	elected := restart && b.config.Cluster != nil
 	restart = restart && !b.resume(tx) && !tx.Frozen && !elected
 	vhosts := map[int64]*vhost{}
@@ -82,8 +82,8 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	}
 }
 
-// vhostOf returns the vhost of a destination or an exchange, or nil. A deleted one is put in an unreachable vhost,
-// since its own vhost may be gone, or may have a new object of the same name.
+// vhostOf returns the vhost of a destination or an exchange, or nil. A deleted destination or exchange is put in an
+// unreachable vhost, since its own vhost may be gone, or may have a new object of the same name.
 func (b *Broker) vhostOf(row namedRow, vhosts map[int64]*vhost) *vhost {
 	if b.removals.covers(row.ID) {
 		return b.removals.unreachable

@@ -188,8 +188,8 @@ func (p *Peer) network() string {
 	return netip.PrefixFrom(address.Addr().WithZone(""), 64).Masked().String()
 }
 
-// armDeadline schedules the end of a connection: when its token expires, or when a client from another machine has not
-// logged in in time.
+// armDeadline schedules the end of a connection: when its token expires, or when a client from another machine reaches
+// the login timeout.
 func (s *Session) armDeadline(tx *store.Tx) {
 	if s.client == nil || s.closed {
 		return

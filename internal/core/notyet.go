@@ -23,11 +23,11 @@ const (
 	NextBatch Event = iota
 	// WorkDone is for slow work on another goroutine, such as hashing a password.
 	WorkDone
-	// StepsDone is for a command that runs in steps on the loop, or waits for the keys of one that does.
-	// The last step resumes the connection.
+	// StepsDone is for a command that runs in steps on the loop, or that waits for keys which such a command holds. The
+	// last step resumes the connection.
 	StepsDone
-	// Unblocked is for a message, or room in the file, that may never come. It is the only wait that
-	// the client can end by hanging up.
+	// Unblocked is for a command that waits for a message or for room in the file, either of which may never come. It
+	// is the only wait that the client can end by hanging up.
 	Unblocked
 )
 
@@ -46,7 +46,8 @@ func AsNotYet(err error) *NotYet {
 	return notYet
 }
 
-// InBackground runs work on a goroutine that Close interrupts and waits for, and returns what waits for it.
+// InBackground runs work on a goroutine that Close interrupts and waits for. It returns a NotYet that waits for the
+// work to end.
 func (b *Broker) InBackground(work func(closing context.Context)) (*NotYet, error) {
 	leave, err := b.Enter()
 	if err != nil {

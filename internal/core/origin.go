@@ -11,8 +11,8 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// origins remembers, for ever, which messages of which origins each target has had. It stores them as runs of offsets.
-// So snapshots can be merged in any order, and a forwarder can resend after any time.
+// origins remembers, for ever, which offsets of each origin each target has received. It stores them as runs of
+// offsets. So snapshots can be merged in any order, and a forwarder can resend after any time.
 type origins struct {
 	targets map[int64]bool // the targets that have runs
 	runs    map[originKey]*originRun
@@ -50,8 +50,8 @@ type originKey struct {
 	stream string
 }
 
-// originRun is a run of an origin's offsets that a target has had. The one in memory is the last run that starts at or
-// before the offset that was last looked up.
+// originRun is a run of an origin's offsets that a target has received. For each target and origin, memory has one run:
+// the last that starts at or before the offset that was last looked up.
 type originRun struct {
 	originKey
 	name        string
@@ -127,8 +127,8 @@ func keyOf(target int64, origin *store.Origin) originKey {
 	return originKey{target, origin.Stream}
 }
 
-// has reports whether a target has had a message. It compares the time too, since a backup that is restored within one
-// era gives old offsets to new messages.
+// has reports whether a target has received a message before. It compares the time too, since a backup that is restored
+// within one era gives old offsets to new messages.
 func (o *origins) has(tx *store.Tx, target int64, origin *store.Origin) bool {
 	r := o.find(tx, keyOf(target, origin), origin.Offset)
 	return origin.Offset <= r.last && origin.Time <= r.time
@@ -164,7 +164,8 @@ func (o *origins) drop(tx *store.Tx, target int64) {
 	}
 }
 
-// Gap is a run of an origin's offsets that a queue or a stream has missed. It has had a later offset of that origin.
+// Gap is a run of an origin's offsets that a queue or a stream has not received, although it has received a later
+// offset of that origin.
 type Gap struct {
 	Origin string `opt:"origin,always"`
 	First  int64  `opt:"first,always"`
@@ -178,7 +179,7 @@ func (s *Session) Gaps(tx *store.Tx, name string) ([]Gap, error) {
 		return nil, err
 	}
 	s.broker.origins.save(tx)
-	own, last := "", int64(-1) // the entries that a stream shares with a copy of itself are no gap
+	own, last := "", int64(-1) // a stream's own entries do not count as a gap when a copy of it is merged in
 	if d.Stream != nil {
 		last = d.Stream.Info().LastOffset
 		own, _ = format.CutEra(d.Stream.IdentityAt(tx, 0))

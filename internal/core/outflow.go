@@ -94,8 +94,8 @@ func (o *Outflow) Advance(confirmed int) (unsent []Outgoing, err error) {
 	return unsent, err
 }
 
-// keepOrigins gives an entry that came from another broker its first origin again. So a ring of brokers, or two paths
-// to one broker, stores nothing twice.
+// keepOrigins gives each entry that came from another broker the origin that it arrived with. So a ring of brokers, or
+// two paths to one broker, stores nothing twice.
 func (o *Outflow) keepOrigins(tx *store.Tx, unsent []Outgoing) {
 	s := o.rule.source.Stream
 	if s == nil || len(unsent) == 0 || len(o.broker.origins.targets) == 0 {

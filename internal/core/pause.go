@@ -54,7 +54,8 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 	return ""
 }
 
-// resume reports whether the last server paused. A server ends the pause. A command leaves it for the next server.
+// resume reports whether the last server paused. A server that opens the file clears that note. A coney command leaves
+// the note for the next server.
 func (b *Broker) resume(tx *store.Tx) (paused bool) {
 	var since int64
 	paused = tx.Get(selectPaused, []any{&since})

@@ -102,7 +102,8 @@ func (v *vhost) spreadPolicies(tx *store.Tx) {
 }
 
 // spreadSlice applies a change of policies to one slice of the vhost. It runs once more after the last slice, when the
-// engines have begun to act on the change. So a client that waits for the change finds a short backlog trimmed already.
+// engines have begun to act on the change. So by the time that AwaitPolicies succeeds, a short backlog has been trimmed
+// to its new limit.
 func (v *vhost) spreadSlice(tx *store.Tx) {
 	s := &v.policies
 	if s.restart {

@@ -44,8 +44,8 @@ type Listener interface {
 	Hear(tx *store.Tx, topic Topic, m *message.Message)
 }
 
-// pubSub holds the listeners. It wraps the routing table of amq.topic, and adds itself as one subscriber to the matches
-// of every key that a listener matches.
+// pubSub holds the listeners. It wraps the routing table of amq.topic. When any listener matches a routing key, Match
+// adds one extra binding to the result, through which pubSub gets the message and passes it to the listeners.
 type pubSub struct {
 	route.Table[*binding]
 	listeners [TopicKinds]map[string]map[Listener]*Session

@@ -18,7 +18,7 @@ type Put struct {
 	// is an exchange instead, and it is no error if the message has no route from there.
 	Name  string
 	Route bool
-	// Origin makes the queue, stream or exchange drop the message if it has had the message before. It may be nil.
+	// Origin makes the queue, stream or exchange drop the message if it has received the message before. It may be nil.
 	Origin *store.Origin
 }
 
@@ -103,8 +103,8 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 	return s.planRoutes(tx, into, v, x, Publication{Message: m}, admitted)
 }
 
-// isRepeat reports whether the target has had the plan's origin before, and remembers the origin. Planning has checked
-// that already, but an earlier step of the same transaction may have had the same origin.
+// isRepeat reports whether the target has received a message with the plan's origin before, and remembers the origin.
+// Planning has checked that already, but an earlier step of the same transaction may have had the same origin.
 func (p *plan) isRepeat(tx *store.Tx, b *Broker) bool {
 	if p.receipt.Duplicate || b.origins.has(tx, p.originTarget, p.origin) {
 		return true

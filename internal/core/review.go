@@ -10,9 +10,10 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// A change of rights takes effect at once: every command checks the rights, and so does every delivery to a session
-// that awaits its review. The review cancels the consumers that the session may no longer have, or ends the session.
-// The first sessions are reviewed in the same batch as the change, and the others in the next batches.
+// A change of rights takes effect at once, although the open sessions are reviewed over several batches. Every command
+// checks the rights, and so does every delivery to a session that has not been reviewed yet. The review cancels the
+// consumers that the session may no longer have, or ends the session. The first sessions are reviewed in the same batch
+// as the change, and the others in the next batches.
 
 // reviewWork is the cost of reviewing a session, apart from its consumers, in the units of sliceWork.
 const reviewWork = 8
@@ -70,13 +71,13 @@ func (c *Consumer) revoked() bool {
 	return s.awaitsReview && (s.endCause != nil || c.permitted() != nil)
 }
 
-// listeningRevoked is revoked for the topics that the session listens to.
+// listeningRevoked reports whether the session has lost its right to listen to pub/sub, but has not been reviewed yet.
 func (s *Session) listeningRevoked() bool {
 	return s.awaitsReview && (s.endCause != nil || !s.mayIn(DefaultVhost, auth.MayRead, pubSubExchange))
 }
 
-// review cancels the consumers that the session's user may no longer have. It ends the session if that listens to
-// pub/sub without the right.
+// review cancels the consumers that the session's user may no longer have. It ends a session that listens to pub/sub
+// without the right.
 func (s *Session) review(tx *store.Tx) {
 	if s.closed {
 		return

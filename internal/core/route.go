@@ -55,8 +55,8 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 		}
 		return
 	}
-	// Only a message that came from a Redis key can have a longer key. It is routed by the start that AMQP consumers
-	// see.
+	// Only a message that came from a Redis key can have a routing key over 255 bytes. It is routed by the first 255
+	// bytes, which are all that AMQP consumers see.
 	ownKey := m.Key[:min(len(m.Key), codec.MaxShortText)]
 	r.addExchange(from)
 	for i := 0; i < len(r.toVisit); i++ {

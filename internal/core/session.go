@@ -167,7 +167,7 @@ func (s *Session) forget() {
 	}
 }
 
-// Yield asks the command that holds the file to release it.
+// Yield asks this broker, which must run inside a coney command, to release the file.
 func (s *Session) Yield() error {
 	if !s.Privileged || s.broker.config.Role != lock.Command {
 		return fault.New(message.ErrDenied, "only a command yields its file, and only when asked on its local socket")

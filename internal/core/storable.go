@@ -13,14 +13,16 @@ import (
 )
 
 // This file has the one rule for what a message may hold. Every message that a client publishes, puts, appends to a
-// stream or pushes to a list passes it, and a dead letter is shortened to pass it. A put asks for nothing more, so
-// whatever one broker has stored can be merged, imported or forwarded into another with the same size limit.
+// stream or pushes to a list must pass the rule, and a dead letter is shortened to pass it. A put makes no further
+// demands on a message. So whatever one broker has stored can be merged, imported or forwarded into another with the
+// same size limit.
 
 const (
 	// MaxHeaderBytes limits the headers that a publisher gives, which AMQP must fit in one frame.
 	MaxHeaderBytes = 128 << 10
 	// maxKeyAndHeaderBytes limits a stored message's key and headers together, including the headers that
-	// dead-lettering adds. Escaping makes a byte at most seven, so they always fit in the 1 MiB head of a PUT command.
+	// dead-lettering adds. Escaping turns one byte into at most seven, so the key and headers always fit in the 1 MiB
+	// head of a PUT command.
 	maxKeyAndHeaderBytes = 140 << 10
 	// longestWait bounds a delay or a TTL, as RabbitMQ does.
 	longestWait = 10 * 365 * 24 * time.Hour
@@ -65,9 +67,9 @@ func CheckStorable(m *message.Message) error {
 	return checkShort("exchange", m.Exchange)
 }
 
-// checkPublished is the part of the rule that only a publish needs. Its routing key must be short, and its headers must
-// leave room for those that dead-lettering adds. A field list is checked only here, because XADD builds its own and
-// that of a put is checked when it is parsed.
+// checkPublished is the part of the rule that only a publish needs. The routing key must be short, and the headers must
+// leave room for those that dead-lettering adds. A field list is checked only here, because XADD builds a valid list
+// itself, and a put's list is checked when it is parsed.
 func checkPublished(m *message.Message) error {
 	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
 		return fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")

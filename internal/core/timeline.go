@@ -41,7 +41,7 @@ type Timeline struct {
 
 	of              *Destination
 	at, until, step int64 // Unix milliseconds
-	offset          int64 // the offset of the first entry at or after the time at
+	offset          int64 // the offset of the first entry whose time is at least the field at
 }
 
 // Timeline counts a stream's entries in spans of equal time, without reading them. It returns

@@ -14,9 +14,9 @@ type Hop struct {
 	Via string `opt:"via,always"`
 }
 
-// Trace returns the steps that a message would take if it were published to an exchange now, nearest first. The
-// router that publishes notes them as it goes. Trace leaves out live subscriptions, and the steps from or to
-// anything that the session may not see.
+// Trace returns the steps that a message would take if it were published to an exchange now, nearest first. It uses the
+// same router as a publish. Trace leaves out live subscriptions, and the steps from or to anything that the session may
+// not see.
 func (s *Session) Trace(exchangeName, key string, headers message.Table) (hops []Hop, err error) {
 	v, err := s.vhost()
 	if err == nil {

@@ -25,7 +25,7 @@ func (p Publication) Weight() int {
 type Transaction struct {
 	publications []Publication
 	settlements  []reservation
-	covered      reservation // settlements has all the deliveries of this channel up to this tag
+	covered      reservation // all of this channel's deliveries up to this tag are in settlements already
 	bytes        int
 }
 

@@ -19,7 +19,7 @@ type Cache struct {
 	waiting bool   // it is in caches.readAhead
 }
 
-// caches is every Cache that has held something since they were last emptied.
+// caches lists every Cache that has held rows since trimCaches last emptied them all.
 type caches struct {
 	all       []*Cache
 	readAhead []*Cache // those that are waiting to read ahead

@@ -3,8 +3,8 @@ package store
 import "time"
 
 const (
-	// stepTolerance is how far the wall clock may differ from the elapsed time before that counts as a step of the
-	// clock.
+	// stepTolerance is in milliseconds. If the wall clock's advance differs from the elapsed time by more, the wall
+	// clock is taken to have stepped (jumped).
 	stepTolerance = 2000
 	// longestPlausibleStop is a year. If the broker seems to have been stopped for longer, the clock is assumed to be
 	// wrong.

@@ -20,7 +20,8 @@ import (
 // file is the one connection that writes. It never passes a context that can end, since an interrupt would silently
 // roll back the transaction.
 type file struct {
-	// outdated is set for a member's file of an earlier format, which can only be detached.
+	// outdated is set if the file belongs to a cluster's node and has an earlier format. Such a file can only be
+	// detached from its cluster.
 	outdated error
 	path     string
 	db       *sqlx.DB
@@ -35,7 +36,7 @@ type file struct {
 	direct     map[*Statement]directStatement
 	meters     Meters
 	opened     openedFiles
-	// overQuotaUntil is quotaPause after a write last exceeded the disk quota.
+	// overQuotaUntil is the time until which the disk quota counts as used up; see quotaPause.
 	overQuotaUntil time.Time
 }
 

@@ -16,8 +16,8 @@ const (
 	busySliceRows = 256
 )
 
-// SweptTable is a table from which any number of rows can be discarded at once. The rows stop counting at the commit,
-// and the loop deletes them a slice at a time, also after a restart.
+// SweptTable is a table from which any number of rows can be discarded at once. From that commit on the rows are
+// garbage, which the broker ignores. The loop deletes them a slice at a time, and continues after a restart.
 type SweptTable struct {
 	name            string
 	keyed           bool
@@ -106,8 +106,9 @@ func (tx *Tx) addGarbage(g garbageRow) {
 	tx.NextBatch(&tx.garbage.sweep)
 }
 
-// Discard makes rows stop counting, and deletes them now or later. In a keyed table, first and last are keys of one
-// owner. In any other table they are the ids of parents. No row may be added to that range afterwards.
+// Discard turns rows into garbage, and deletes them now or later. In a keyed table, whose rowids pack an owner and a
+// position, first and last are keys of one owner. In any other table they are ids of what the rows belong to, such as
+// the target of delayed messages. No row may be added to that range afterwards.
 func (tx *Tx) Discard(table *SweptTable, first, last int64) {
 	g := garbageRow{Table: table.name, First: first, Last: last}
 	if first > last || !tx.BatchFull() && tx.deleteSlice(&g, sliceRows) {
@@ -171,7 +172,7 @@ func (tx *Tx) deleteSlice(g *garbageRow, limit int) (done bool) {
 	}
 }
 
-// Provisional is a range of a keyed table whose rows are written over several batches and then all start to count at
+// Provisional is a range of a keyed table whose rows are written over several batches, and then all become valid at
 // once. Until then the file lists them as garbage, so none of them is left after a crash.
 type Provisional struct{ row garbageRow }
 
@@ -183,7 +184,7 @@ func (tx *Tx) Provisional(table *SweptTable, first, last int64) *Provisional {
 	return &Provisional{g}
 }
 
-// Keep makes the rows count.
+// Keep makes the rows valid: they are no longer garbage.
 func (p *Provisional) Keep(tx *Tx) {
 	tx.Exec(deleteGarbage, p.row.ID)
 	tx.FreeOwner(format.Owner(p.row.First))

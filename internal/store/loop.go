@@ -43,8 +43,8 @@ func (s *Store) saveAll() {
 	}
 }
 
-// cleanUp deletes garbage and shrinks the file before it is closed. Short commands would otherwise never get to that
-// work.
+// cleanUp deletes garbage and shrinks the file before it is closed. A short-lived process, such as a coney command,
+// would otherwise never do that work.
 func (s *Store) cleanUp() {
 	tx := &s.tx
 	for began := time.Now(); s.Err() == nil && time.Since(began) < s.config.CleanupTime; {

@@ -13,7 +13,7 @@ type Event uint8
 
 // The events that are counted.
 const (
-	// Published is a message from a client, however many copies come of it.
+	// Published is a message from a client. It counts once, however many copies are stored.
 	Published Event = iota
 	// Unroutable is a published message that went nowhere.
 	Unroutable

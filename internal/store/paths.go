@@ -37,7 +37,7 @@ type openedFiles struct {
 	// hasBroker is false for a Replica. A replica's file takes on the identity of the leader's file, so its identity is
 	// not checked.
 	hasBroker bool
-	// borrowed says that a Replica has the file open too. The Replica then does the rescue.
+	// borrowed says that a Replica has the file open too. If the file is lost, that Replica calls rescue.
 	borrowed bool
 
 	metaPage int64

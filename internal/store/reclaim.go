@@ -19,7 +19,7 @@ const (
 type reclaimer struct {
 	timer   Task
 	due     bool
-	commits int64 // file.commits at the last look; -1 makes the file count as idle
+	commits int64 // file.commits when reclaimIfDue last ran; -1 makes the file count as idle
 	shrunk  bool
 }
 

@@ -86,7 +86,8 @@ func (r *Replica) SetMember(m Member) (err error) {
 	return r.describe(err)
 }
 
-// usersRows has, for each table in which a new broker makes rows by itself, the condition that selects the other rows.
+// usersRows lists the tables in which a new broker makes rows by itself. Each value is an SQL condition that selects
+// only the rows that users have made.
 var usersRows = map[string]string{"meta": "0", "replica": "0", "vhost": "name <> '/'", "exchange": "name NOT LIKE 'amq.%'"}
 
 // Used reports whether the file holds anything that a new file would not.

@@ -12,7 +12,8 @@ import (
 )
 
 // Purpose says what new rows are for. As the disk fills, publishers are refused first. Each later purpose may use
-// another quarter of the WAL's margin. So the work that lets consumers empty a full file is refused last.
+// another quarter of the WAL's margin (see largestWALPart). So the work that lets consumers empty a full file is
+// refused last.
 type Purpose int64
 
 // The purposes, in the order in which they run out of room.
@@ -56,7 +57,7 @@ func (s *space) countRowsThatFit() int {
 	return int(min(room/(pagesPerRow*format.PageSize), plenty))
 }
 
-// Room takes room for adjacent rows of this size that a client adds, or returns an error that wraps
+// Room reserves disk space for adjacent rows of this size that a client adds, or returns an error that wraps
 // [message.ErrNoSpace].
 func (tx *Tx) Room(rows, bytesEach int) error {
 	return tx.takeRoom(forPublishing, neighbouringRows(rows, bytesEach))
@@ -72,9 +73,9 @@ func (tx *Tx) RoomFor(purpose Purpose, copies, bytesEach int) error {
 	return tx.takeRoom(purpose, tx.space.scatteredRows(copies, bytesEach))
 }
 
-// RoomToMove is RoomFor for a stored message that moves out of its row. There might never be room for a large message
-// twice. So for a large message RoomToMove counts the old row as free, and calls vacate to delete that row if the
-// copies then fit. The caller must then store the copies.
+// RoomToMove is RoomFor for a stored message that moves out of its row. There might never be room for two copies of a
+// large message. So for a large message RoomToMove counts the old row as free, and calls vacate to delete that row if
+// the copies then fit. The caller must then store the copies.
 func (tx *Tx) RoomToMove(purpose Purpose, copies, bytesEach int, vacate func()) error {
 	const largeRow = 8 * format.PageSize
 	d := tx.space.scatteredRows(copies, bytesEach)

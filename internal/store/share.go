@@ -13,8 +13,8 @@ const (
 	fewestRows  = 16
 )
 
-// The jobs that are waiting share a batch evenly. Each of these numbers is a fraction of a batch: 4 is a quarter.
-// Timers and deferred tasks get upkeepShare while jobs are waiting.
+// The jobs that are waiting share a batch evenly. Each of these numbers divides a batch: 4 means a quarter. Timers and
+// deferred tasks get upkeepShare while jobs are waiting.
 const (
 	upkeepShare = 4
 	// A job's turn is never shorter than this, since every turn has a cost of its own.
@@ -66,7 +66,7 @@ func (tx *Tx) beginTurn(parts int) {
 // BatchRows returns how many rows a whole batch has at present.
 func (tx *Tx) BatchRows() int { return tx.batchEnd.rows }
 
-// Charge counts work toward the batch's limit. Rows that are read or written are counted without it.
+// Charge counts extra work toward the batch's limit. Rows that are read or written are counted automatically.
 func (tx *Tx) Charge(rows, bytes int) {
 	tx.rows += rows
 	tx.bytes += bytes

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// lateSyncDelay is how long a sync may be put off when no client is waiting for it.
+	// lateSyncDelay is how many milliseconds a sync may be put off when no client is waiting for it.
 	lateSyncDelay = 20
 	// walRetryInterval is how often the loop tries again to shrink a WAL that a reader has made grow.
 	walRetryInterval = 2000
@@ -97,8 +97,8 @@ func (tx *Tx) maintain() error {
 	} else if err := tx.reclaimIfDue(); err != nil {
 		return err
 	}
-	// The WAL's size is checked on its own schedule. Room also measures, and so resets measuredAt, but does not check
-	// the WAL.
+	// takeRoom also measures, and so resets measuredAt, but never calls watchWAL. So an oversized WAL that has no retry
+	// scheduled is checked here, whatever measuredAt says.
 	unwatched := (tx.sync.walTooLarge || s.WALBytes > 3*s.walPart) && tx.sync.walRetry.slot == 0
 	if unwatched || tx.wrote && tx.Now()-s.measuredAt > measureInterval {
 		if err := tx.measure(); err != nil {

@@ -136,7 +136,7 @@ func (tx *Tx) runBeforeCommit() {
 	}
 }
 
-// makeCountersDue has all the tasks of [Tx.AtCounterSave] run, starting with this batch.
+// makeCountersDue marks all the tasks of [Tx.AtCounterSave] as due. They start to run in this batch.
 func (tx *Tx) makeCountersDue() {
 	tx.unsaved, tx.staleCounters = 0, tx.atCounterSave.len()
 	tx.meta.changed = tx.meta.changed || tx.wrote || tx.staleCounters > 0
@@ -152,7 +152,7 @@ func (tx *Tx) saveCounters() {
 		tx.staleCounters--
 	}
 	if tx.staleCounters > 0 {
-		tx.moreCounters.Do = func(*Tx) {} // the commit does the work
+		tx.moreCounters.Do = func(*Tx) {} // this only starts another batch, whose commit calls saveCounters
 		tx.NextBatch(&tx.moreCounters)
 	}
 }

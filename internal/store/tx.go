@@ -13,7 +13,7 @@ import (
 // and the batch is dropped at its end; so code that loops on a read must stop when it gets no rows.
 type Tx struct {
 	Log *slog.Logger
-	// Frozen says that the file is evidence, in which nothing expires. Config.Load sets it.
+	// Frozen says that the file is a snapshot, in which nothing expires. Config.Load sets it.
 	Frozen bool
 
 	file   *file
@@ -82,5 +82,5 @@ func (tx *Tx) Fail(err error) {
 // Failed reports whether the batch will be dropped.
 func (tx *Tx) Failed() bool { return tx.err != nil }
 
-// Join makes job hear of this batch's outcome, as if it had run in it.
+// Join has job's Done called with this batch's outcome, as if the job had run in the batch.
 func (tx *Tx) Join(job Job) { tx.joined = append(tx.joined, job) }

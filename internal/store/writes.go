@@ -49,7 +49,7 @@ func register(s *Statement) *Statement {
 // the same way.
 func Fingerprint() string {
 	hash := sha256.New()
-	_, _ = io.WriteString(hash, format.Schema) // a hash takes all
+	_, _ = io.WriteString(hash, format.Schema) // writing to a hash never fails
 	for _, key := range slices.Sorted(maps.Keys(statements)) {
 		_, _ = io.WriteString(hash, key+"\x00")
 	}

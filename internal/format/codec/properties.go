@@ -124,7 +124,7 @@ func SetText(m *message.Message, name, value string) bool {
 	return false
 }
 
-// MarkIfZero records that a property that was just set is present, where its value cannot say so.
+// MarkIfZero notes that a property that was just set is present, in case its value is zero and so would look absent.
 func MarkIfZero(m *message.Message, property message.Property, zero bool) {
 	if m.Explicit &^= property; zero {
 		m.Explicit |= property

@@ -25,8 +25,8 @@ import (
 )
 
 const (
-	// When a connection ends, its client has lingerTime to close its side of the socket. While output is still
-	// unsent, that time is repeated, up to lingerRounds times in all.
+	// When a connection ends, its client has lingerTime to close its side of the socket. While output is still unsent,
+	// the wait is extended by lingerTime again, up to lingerRounds times in all.
 	lingerTime   = time.Second
 	lingerRounds = 30
 	// A connection with more than lightBytes of uncommitted commands waits for the loop behind those with less.

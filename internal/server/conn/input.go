@@ -13,13 +13,15 @@ const (
 	// place while all connections together are over their budget for parsed commands.
 	inboxBytes      = 2 << 20
 	tightInboxBytes = 16 << 10
-	// commandOverhead is charged for each command besides its own bytes.
+	// commandOverhead is added to each command's own size, for the memory of its parsed form.
 	commandOverhead = 384
 	// A command of up to freeBytes claims nothing from the input budget, so a small command never waits for memory.
 	freeBytes = 32 << 10
-	// claimStep is the most that is read at once. A claim on the input budget runs half of it ahead of the input.
+	// claimStep is the most that is read at once. A large command claims half a step more from the input budget than it
+	// has received so far.
 	claimStep = 128 << 10
-	// blockedBytes is the largest command that may block on anything but disk space.
+	// blockedBytes is the size limit of a command that blocks, such as BLPOP. It does not apply to a command that waits
+	// for disk space.
 	blockedBytes = 1 << 20
 )
 
@@ -94,8 +96,8 @@ func (c *Conn[C]) claimFor(bytes int) bool {
 	}
 	more := bytes - c.claimed + claimStep/2
 	if !c.budget.Input.TryTake(&c.claim, more) {
-		// Take may give this command the budget's only permit. The command must then be able to run, so the
-		// connection's earlier commands, which might block, are committed first.
+		// Take may give this command the permit, which lets one command at a time exceed the budget. The command must
+		// then be able to run, so the connection's earlier commands, which might block, are committed first.
 		if !c.awaitCommits(0) || !c.budget.Input.Take(&c.claim, more, c.inputStopped) {
 			return false
 		}
@@ -135,7 +137,7 @@ func (c *Conn[C]) Push(command C, bytes int) {
 		// unfinished commands that are interleaved with this one.
 		part := min(bytes, c.claimed)
 		c.claimed -= part
-		c.budget.Input.Give(&c.claim, 0) // only the permit
+		c.budget.Input.Give(&c.claim, 0) // returns the permit, if this command has it, and no bytes
 		c.handOverWith(part)
 	}
 	c.pace.restart = true

@@ -21,7 +21,7 @@ type job[C any] struct{ *Conn[C] }
 // Run is one turn of the connection on the loop.
 func (j job[C]) Run(tx *store.Tx) {
 	c := j.Conn
-	c.batch.joined = true // the loop joins every job that it runs
+	c.batch.joined = true // the loop has added this job to the batch, as it does with every job that it runs
 	c.prepare()
 	c.mu.Lock()
 	c.queue = append(c.queue, c.inbox...)
@@ -147,7 +147,7 @@ func (c *Conn[C]) retryLater(tx *store.Tx, notYet *core.NotYet, head *commandBat
 func (j job[C]) Done(err error) {
 	c := j.Conn
 	if !c.batch.joined && err == nil {
-		return // the connection joined this batch twice
+		return // the connection joined this batch twice, and Done has run already
 	}
 	batch := c.batch
 	c.batch = batchState{}

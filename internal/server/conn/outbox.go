@@ -12,11 +12,11 @@ import (
 )
 
 // As a connection's unsent output grows, more of its work stops. At congestedBytes its deliveries wait. At the limit
-// MaxOutputBytes its live subscriptions are overrun. At twice that limit its own commands wait; this threshold is high
+// MaxOutputBytes its live subscriptions are ended. At twice that limit its own commands wait; this threshold is high
 // because some clients send a whole pipeline before they read.
 const (
 	congestedBytes = 512 << 10
-	// While the output of all connections together is crowded, deliveries wait from crowdedBytes instead.
+	// While the shared output budget is crowded (half full), deliveries wait at crowdedBytes instead.
 	crowdedBytes = 16 << 10
 	// pieceBytes is the most that is written in one call, so that the budget sees a slow client make progress.
 	pieceBytes = 1 << 20
@@ -58,7 +58,7 @@ type chunk struct {
 	buffer *[]byte // goes back to buffers once this chunk and all before it are written
 }
 
-// Staged moves up through buffers of these sizes, which are reused once they are written.
+// As Staged grows, it moves to the next larger of these buffer sizes. A buffer is reused once it has been written.
 var (
 	bufferSizes = [...]int{4 << 10, 32 << 10, 256 << 10, congestedBytes + 64<<10}
 	buffers     [len(bufferSizes)]sync.Pool
@@ -107,7 +107,8 @@ func (o *Outbox) AppendBody(body []byte) {
 	o.bodyBytes += len(body)
 }
 
-// StageHeld moves the output that was staged in held to the end of o. held must belong to no connection.
+// StageHeld moves the output that was staged in held to the end of o. held is a spare Outbox, which must not belong to
+// a connection.
 func (o *Outbox) StageHeld(held *Outbox) {
 	for _, c := range held.staged {
 		o.AppendBody(c.bytes)
@@ -136,8 +137,8 @@ func (o *Outbox) count() {
 	o.counted, o.countedCopies = staged, staged-o.bodyBytes
 }
 
-// waitsIf returns underPressure. If that is true, it has the connection woken when the pressure on all connections'
-// output may have passed.
+// waitsIf returns underPressure. If underPressure is true, waitsIf also arranges to wake the connection when the shared
+// output budget may have memory again.
 func (o *Outbox) waitsIf(underPressure bool) bool {
 	if underPressure {
 		o.pool.Await(&o.share)
