@@ -73,33 +73,33 @@ func OpenConfig(config core.Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Broker{Vhost: Vhost{engine: c, name: core.DefaultVhost}, handle: core.NewHandle(c)}, nil
+	return &Broker{Vhost: Vhost{coreBroker: c, name: core.DefaultVhost}, handle: core.NewHandle(c)}, nil
 }
 
 // Close ends all consumers, listeners and connections, and waits for their goroutines. Unacknowledged messages return
 // to their queues. Afterwards all the data is in the one file. It is safe to call Close twice.
-func (b *Broker) Close() error { return b.engine.Close() }
+func (b *Broker) Close() error { return b.coreBroker.Close() }
 
 // Failed returns a channel that is closed if the broker stops by itself. That happens after an I/O error, when the file
 // is damaged, and when the file is deleted, moved or replaced. Every call, including Close, then returns the cause.
 //
 // Open the file again to continue with its undamaged messages. If the messages were saved to another path, the error
 // names that path.
-func (b *Broker) Failed() <-chan struct{} { return b.engine.Failed() }
+func (b *Broker) Failed() <-chan struct{} { return b.coreBroker.Failed() }
 
 // Vhost is a namespace of exchanges, queues and streams that shares nothing with the others.
 type Vhost struct {
-	engine *core.Broker
-	name   string
+	coreBroker *core.Broker
+	name       string
 }
 
 // In returns the vhost with this name. If no such vhost exists, the result's methods return [message.ErrNotFound].
-func (b *Broker) In(vhost string) *Vhost { return &Vhost{engine: b.engine, name: vhost} }
+func (b *Broker) In(vhost string) *Vhost { return &Vhost{coreBroker: b.coreBroker, name: vhost} }
 
 var app = core.Peer{Protocol: "go", Address: "app", Local: true, Privileged: true, App: true}
 
 func (v *Vhost) do(ctx context.Context, operation func(*store.Tx, *core.Session) error) error {
-	return v.engine.Call(ctx, app, v.name, operation)
+	return v.coreBroker.Call(ctx, app, v.name, operation)
 }
 
 // ask is like do, for an operation that has a result.

@@ -63,8 +63,8 @@ type arrival struct {
 
 func (v *Vhost) openInbox(ctx context.Context, start func(*store.Tx, *inbox) error) (*inbox, error) {
 	in := &inbox{vhost: v, arrived: make(chan struct{}, 1)}
-	err := v.engine.Do(ctx, func(tx *store.Tx) (err error) {
-		in.session, err = v.engine.Connect(tx, app, in)
+	err := v.coreBroker.Do(ctx, func(tx *store.Tx) (err error) {
+		in.session, err = v.coreBroker.Connect(tx, app, in)
 		if err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func (in *inbox) next(ctx context.Context) (d Delivery, ok bool, err error) {
 // start waits until an attempt at a delivery is on disk, so that the attempt counts even if it kills the app.
 func (in *inbox) start(a *arrival) error {
 	a.MustStart = false
-	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
+	return in.vhost.coreBroker.Do(context.Background(), func(tx *store.Tx) error {
 		if !in.settleSome(tx) {
 			return core.ErrNotYet
 		}
@@ -167,7 +167,7 @@ func (in *inbox) submit(s *core.Settlement) error {
 		return nil
 	}
 	in.submitted = true
-	return in.vhost.engine.Submit(in)
+	return in.vhost.coreBroker.Submit(in)
 }
 
 // close ends the session, and waits until its settlements are on disk.
@@ -179,7 +179,7 @@ func (in *inbox) close() error {
 	if closed {
 		return nil
 	}
-	return in.vhost.engine.Do(context.Background(), func(tx *store.Tx) error {
+	return in.vhost.coreBroker.Do(context.Background(), func(tx *store.Tx) error {
 		if in.session == nil {
 			return nil
 		}

@@ -29,7 +29,7 @@ func receipt(r core.Receipt) Receipt {
 
 // publication copies m, because the broker keeps the message and the caller may reuse its buffers.
 func (v *Vhost) publication(name string, m *message.Message) (core.Publication, error) {
-	if err := v.engine.CheckSize(int64(len(m.Body))); err != nil {
+	if err := v.coreBroker.CheckSize(int64(len(m.Body))); err != nil {
 		return core.Publication{}, err
 	}
 	kept := m.Clone()
@@ -87,14 +87,14 @@ func (t *Transaction) Publish(name string, m message.Message) {
 	}
 	p, err := t.vhost.publication(name, &m)
 	if err == nil {
-		err = t.steps.Publish(t.vhost.engine, p)
+		err = t.steps.Publish(t.vhost.coreBroker, p)
 	}
 	t.err = err
 }
 
 // Ack adds the acknowledgement of a delivery to the transaction.
 func (t *Transaction) Ack(d Delivery) {
-	if d.from == nil || d.from.vhost.engine != t.vhost.engine {
+	if d.from == nil || d.from.vhost.coreBroker != t.vhost.coreBroker {
 		t.err = fault.Invalid("the delivery did not come from this broker")
 	}
 	t.acks = append(t.acks, d)

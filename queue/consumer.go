@@ -12,7 +12,7 @@ import (
 type Sink interface {
 	// Ready reports whether the sink can take a message now. Call [Queue.Wake] when it becomes ready.
 	Ready() bool
-	// TakeMessage delivers r. The consumer settles the message with Held(r.RowID).
+	// TakeMessage delivers r. The consumer settles the message with PendingID(r.RowID).
 	TakeMessage(tx *store.Tx, r store.MessageRow)
 	// CaughtUp tells a draining consumer that the queue is empty. The consumer must then unsubscribe.
 	CaughtUp(tx *store.Tx)

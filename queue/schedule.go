@@ -93,9 +93,9 @@ func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past
 	tx.NoLaterThan(&s.timer, due)
 }
 
-// Hold keeps the messages with ids below the given id waiting, even when they are due. It is for a frozen file. Zero
+// FreezeBelow keeps the messages with ids below the given id waiting, even when they are due. It is for a frozen file. Zero
 // releases them all.
-func (s *Schedule) Hold(tx *store.Tx, below int64) {
+func (s *Schedule) FreezeBelow(tx *store.Tx, below int64) {
 	s.heldBelow = below
 	s.setTimer(tx)
 }

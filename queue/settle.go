@@ -5,8 +5,8 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// Held identifies a pending message: one that was delivered and is not yet settled. It is the key of the message's row.
-type Held int64
+// PendingID identifies a pending message: one that was delivered and is not yet settled. It is the key of the message's row.
+type PendingID int64
 
 // Attempts says which deliveries to a consumer count as attempts. A queue's delivery limit and retry delay depend on
 // the number of attempts. A delivery that the consumer rejects or retries always counts.
@@ -60,13 +60,13 @@ func (q *Queue) laneOf(key int64) *lane {
 }
 
 // MustStart reports whether the consumer must wait for Start to be committed before it works on a message.
-func (q *Queue) MustStart(h Held) bool {
+func (q *Queue) MustStart(h PendingID) bool {
 	it, _ := q.laneOf(int64(h)).pending.Get(format.Position(int64(h)))
 	return it.Value.uncounted && !it.Value.unannounced
 }
 
 // Start counts a delivery as an attempt, unless it has been counted already.
-func (q *Queue) Start(tx *store.Tx, h Held) {
+func (q *Queue) Start(tx *store.Tx, h PendingID) {
 	l := q.laneOf(int64(h))
 	if it, _ := l.pending.Get(format.Position(int64(h))); it.Value.uncounted && !q.deleted {
 		it.Value.countAttempt()
@@ -77,7 +77,7 @@ func (q *Queue) Start(tx *store.Tx, h Held) {
 
 // takePending takes a pending message from its consumer. The lane is nil if the queue has been deleted. The caller must
 // not change the status, which other messages share.
-func (q *Queue) takePending(h Held) (l *lane, shared *status, size uint32) {
+func (q *Queue) takePending(h PendingID) (l *lane, shared *status, size uint32) {
 	if q.deleted {
 		return nil, nil, 0
 	}
@@ -89,7 +89,7 @@ func (q *Queue) takePending(h Held) (l *lane, shared *status, size uint32) {
 }
 
 // takePendingItem is like takePending, but returns a copy of the status that the caller may change.
-func (q *Queue) takePendingItem(h Held) (*lane, item) {
+func (q *Queue) takePendingItem(h PendingID) (*lane, item) {
 	l, shared, size := q.takePending(h)
 	if l == nil {
 		return nil, item{}
@@ -100,14 +100,14 @@ func (q *Queue) takePendingItem(h Held) (*lane, item) {
 }
 
 // Ack removes a message from the queue.
-func (q *Queue) Ack(tx *store.Tx, h Held) {
+func (q *Queue) Ack(tx *store.Tx, h PendingID) {
 	if l, _, size := q.takePending(h); l != nil {
 		l.removeTracked(tx, item{Key: format.Position(int64(h)), Number: size})
 	}
 }
 
 // Reject dead-letters a message, or drops it if the queue has no dead-letter exchange.
-func (q *Queue) Reject(tx *store.Tx, h Held) {
+func (q *Queue) Reject(tx *store.Tx, h PendingID) {
 	if l, it := q.takePendingItem(h); l != nil {
 		it.Value.countAttempt()
 		l.deadLetterTracked(tx, it, reasonRejected)
@@ -115,7 +115,7 @@ func (q *Queue) Reject(tx *store.Tx, h Held) {
 }
 
 // Retry takes back a message that its consumer failed to process. The queue's retry delay applies.
-func (q *Queue) Retry(tx *store.Tx, h Held) {
+func (q *Queue) Retry(tx *store.Tx, h PendingID) {
 	l, it := q.takePendingItem(h)
 	if l == nil {
 		return
@@ -129,7 +129,7 @@ func (q *Queue) Retry(tx *store.Tx, h Held) {
 }
 
 // Return takes back a message whose consumer left without settling it.
-func (q *Queue) Return(tx *store.Tx, h Held) {
+func (q *Queue) Return(tx *store.Tx, h PendingID) {
 	if l, it := q.takePendingItem(h); l != nil {
 		it.Value.doubted = it.Value.doubted || it.Value.unannounced
 		l.putBack(tx, it, runOutdated)
@@ -137,7 +137,7 @@ func (q *Queue) Return(tx *store.Tx, h Held) {
 }
 
 // Unsend takes back a message that its consumer is known not to have seen. The delivery does not count as an attempt.
-func (q *Queue) Unsend(tx *store.Tx, h Held) {
+func (q *Queue) Unsend(tx *store.Tx, h PendingID) {
 	if l, it := q.takePendingItem(h); l != nil {
 		if !it.Value.uncounted {
 			it.Value.deliveries--

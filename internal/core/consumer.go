@@ -199,7 +199,7 @@ func (c *Consumer) deliver(tx *store.Tx, r *store.MessageRow) {
 	}
 	ch.delivery = Delivery{MessageRow: *r, Consumer: c, From: c.from, Tag: ch.lastTag}
 	if c.queueConsumer != nil && c.queueConsumer.Attempts == queue.AttemptsStarted && !c.queueConsumer.AutoAck {
-		ch.delivery.MustStart = c.from.Queue.MustStart(queue.Held(r.RowID))
+		ch.delivery.MustStart = c.from.Queue.MustStart(queue.PendingID(r.RowID))
 	}
 	ch.receiver.Deliver(tx, &ch.delivery)
 	ch.delivery = Delivery{}

@@ -249,7 +249,7 @@ func (s *Session) DeclareQueueAs(tx *store.Tx, q QueueDefinition) (*Destination,
 	if q.Kind == StreamKind {
 		err = d.createStream(tx, q.Stream)
 	} else {
-		err = d.createQueue(tx, q.Queue, s.exclusiveHolder())
+		err = d.createQueue(tx, q.Queue, s.exclusiveSession())
 	}
 	if err != nil {
 		return nil, err

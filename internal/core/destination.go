@@ -157,9 +157,9 @@ func checkKind(name string, kind, wanted Kind) error {
 	return nil
 }
 
-// exclusiveHolder returns the session to which this session's exclusive queues belong. That is the session itself,
+// exclusiveSession returns the session to which this session's exclusive queues belong. That is the session itself,
 // except that all sessions of the embedding app share Broker.app.
-func (s *Session) exclusiveHolder() *Session {
+func (s *Session) exclusiveSession() *Session {
 	if s.App {
 		return &s.broker.app
 	}
@@ -167,7 +167,7 @@ func (s *Session) exclusiveHolder() *Session {
 }
 
 func (s *Session) checkExclusive(name string, exclusiveTo *Session) error {
-	if exclusiveTo != nil && exclusiveTo != s.exclusiveHolder() {
+	if exclusiveTo != nil && exclusiveTo != s.exclusiveSession() {
 		return fault.New(message.ErrLocked, "queue %q is exclusive to another connection", name)
 	}
 	return nil

@@ -18,7 +18,7 @@ func (b *Broker) loadFrozen(tx *store.Tx) {
 	var nextID int64
 	tx.Frozen = tx.Get(selectFrozen, []any{&nextID})
 	if tx.Frozen {
-		b.schedule.Hold(tx, nextID)
+		b.schedule.FreezeBelow(tx, nextID)
 	}
 	// A coney command does not warn, since it would do so on every run. 'coney status' shows the alarm.
 	if b.awaitsThaw(tx) && b.config.Role != lock.Command {
@@ -51,7 +51,7 @@ func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
 	tx.Frozen = false
 	tx.Exec(deleteFrozen)
 	tx.Log.Info("thawed the file")
-	b.schedule.Hold(tx, 0)
+	b.schedule.FreezeBelow(tx, 0)
 	for _, v := range byName(b.vhosts) {
 		for _, d := range byName(v.destinations) {
 			d.engine.thaw(tx)

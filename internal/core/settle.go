@@ -130,7 +130,7 @@ func (ch *Channel) Start(tx *store.Tx, tag uint64) error {
 
 func (o *trackedDelivery) start(tx *store.Tx) {
 	if q := o.consumer.from.Queue; q != nil {
-		q.Start(tx, o.held())
+		q.Start(tx, o.pendingID())
 	}
 }
 
@@ -186,15 +186,15 @@ func (ch *Channel) applyOutcome(tx *store.Tx, o *trackedDelivery, outcome Outcom
 	case q == nil:
 		c.reader.Ack(tx, o.receipt())
 	case outcome == Ack:
-		q.Ack(tx, o.held())
+		q.Ack(tx, o.pendingID())
 	case outcome == Requeue:
-		q.Retry(tx, o.held())
+		q.Retry(tx, o.pendingID())
 	case outcome == Reject:
-		q.Reject(tx, o.held())
+		q.Reject(tx, o.pendingID())
 	case outcome == Unseen:
-		q.Unsend(tx, o.held())
+		q.Unsend(tx, o.pendingID())
 	default:
-		q.Return(tx, o.held())
+		q.Return(tx, o.pendingID())
 	}
 }
 

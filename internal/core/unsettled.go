@@ -21,7 +21,7 @@ type trackedDelivery struct {
 	reserved   bool  // a transaction will settle it
 }
 
-func (o *trackedDelivery) held() queue.Held { return queue.Held(o.place) }
+func (o *trackedDelivery) pendingID() queue.PendingID { return queue.PendingID(o.place) }
 
 func (o *trackedDelivery) receipt() stream.Receipt {
 	return stream.Receipt{Offset: o.place, ID: o.id, Deliveries: o.deliveries}

@@ -28,7 +28,10 @@ const (
 
 // check returns why the rows do not fit, or nil if they do.
 func (s *space) check(purpose Purpose, d demand) error {
+	// data is the size of the database after the write. New rows fill its unused pages first, and it does not shrink.
 	data := max(s.FileBytes, s.written, s.FileBytes-s.UnusedBytes+s.taken+d.rows-d.freed)
+	// wal is the space to keep for the WAL: three parts, less a quarter part for each step of the purpose, and whatever
+	// the batch writes beyond one part.
 	wal := max(3*s.walPart-int64(purpose)*s.walPart/4, s.WALBytes) + max(0, s.inBatch+d.rows+d.rewritten-s.walPart)
 	if err := s.system.check(data + wal); err != nil {
 		return err

@@ -64,8 +64,8 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 		_ = listener.Close()
 		return err
 	}
-	engine := core.Of(b)
-	return conn.Accept(engine, listener, func(socket net.Conn) { serve(engine, socket, &options) })
+	coreBroker := core.Of(b)
+	return conn.Accept(coreBroker, listener, func(socket net.Conn) { serve(coreBroker, socket, &options) })
 }
 
 func serve(b *core.Broker, socket net.Conn, options *Options) {

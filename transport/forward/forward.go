@@ -18,14 +18,14 @@ import (
 // Run forwards messages by the broker's rules, including rules that are added later. It returns nil once the broker is
 // closed.
 func Run(b *broker.Broker) error {
-	engine := core.Of(b)
-	leave, err := engine.Enter()
+	coreBroker := core.Of(b)
+	leave, err := coreBroker.Enter()
 	if err == nil {
 		defer leave()
 		// StartForwarding writes nothing to the file, so it has taken effect even if its batch was dropped.
-		err = engine.StartForwarding(context.Background())
+		err = coreBroker.StartForwarding(context.Background())
 		if err == nil || errors.Is(err, message.ErrOutcomeUnknown) {
-			err = supervise(engine)
+			err = supervise(coreBroker)
 		}
 	}
 	if errors.Is(err, message.ErrClosed) {
@@ -35,7 +35,7 @@ func Run(b *broker.Broker) error {
 }
 
 // supervise keeps one goroutine for each rule.
-func supervise(engine *core.Broker) error {
+func supervise(coreBroker *core.Broker) error {
 	stops := map[core.Rule]func(){}
 	defer func() {
 		for _, stop := range stops {
@@ -43,7 +43,7 @@ func supervise(engine *core.Broker) error {
 		}
 	}()
 	for {
-		rules, changed, err := engine.Rules()
+		rules, changed, err := coreBroker.Rules()
 		if errors.Is(err, message.ErrOutcomeUnknown) { // the call was in a batch that was dropped, so ask again
 			continue
 		} else if err != nil {
@@ -61,21 +61,21 @@ func supervise(engine *core.Broker) error {
 		}
 		for _, rule := range rules {
 			if stops[rule] == nil {
-				stops[rule] = start(engine, rule)
+				stops[rule] = start(coreBroker, rule)
 			}
 		}
 		select {
 		case <-changed:
-		case <-engine.Closing().Done():
+		case <-coreBroker.Closing().Done():
 			return nil
 		}
 	}
 }
 
-func start(engine *core.Broker, rule core.Rule) (stop func()) {
-	ctx, cancel := context.WithCancel(engine.Closing())
+func start(coreBroker *core.Broker, rule core.Rule) (stop func()) {
+	ctx, cancel := context.WithCancel(coreBroker.Closing())
 	var worker sync.WaitGroup
-	worker.Go(func() { newRunner(engine, rule).run(ctx) })
+	worker.Go(func() { newRunner(coreBroker, rule).run(ctx) })
 	return func() {
 		cancel()
 		worker.Wait()

@@ -23,18 +23,18 @@ const (
 
 // runner carries out one rule.
 type runner struct {
-	engine  *core.Broker
-	rule    core.Rule
-	log     *slog.Logger
-	outflow *core.Outflow // nil until a link has been up
-	up      bool
-	pause   time.Duration
+	coreBroker *core.Broker
+	rule       core.Rule
+	log        *slog.Logger
+	outflow    *core.Outflow // nil until a link has been up
+	up         bool
+	pause      time.Duration
 }
 
-func newRunner(engine *core.Broker, rule core.Rule) *runner {
+func newRunner(coreBroker *core.Broker, rule core.Rule) *runner {
 	host, _ := os.Hostname() // without a host name the origin has no name, which is only for display
 	rule.Origin, rule.Timeout = cmp.Or(rule.Origin, host), cmp.Or(rule.Timeout, remote.DefaultTimeout)
-	return &runner{engine: engine, rule: rule, log: engine.Config().Log.With("rule", rule.Name, "vhost", rule.Vhost), pause: firstPause}
+	return &runner{coreBroker: coreBroker, rule: rule, log: coreBroker.Config().Log.With("rule", rule.Name, "vhost", rule.Vhost), pause: firstPause}
 }
 
 func (r *runner) run(ctx context.Context) {
@@ -48,7 +48,7 @@ func (r *runner) run(ctx context.Context) {
 			r.log.Warn("forwarding is down, and will be tried again", "cause", err)
 		}
 		r.up = false
-		_ = r.engine.ReportLink(r.rule.ID, err) // this fails only if the rule or the broker is going away
+		_ = r.coreBroker.ReportLink(r.rule.ID, err) // this fails only if the rule or the broker is going away
 		// The jitter keeps many devices from reconnecting at the same moment when their server returns.
 		select {
 		case <-time.After(r.pause/2 + rand.N(r.pause/2)):
@@ -99,7 +99,7 @@ func (r *runner) useLink(ctx context.Context) error {
 		}
 	}
 	if r.outflow == nil {
-		outflow, err := r.engine.OpenOutflow(r.rule.ID)
+		outflow, err := r.coreBroker.OpenOutflow(r.rule.ID)
 		if err != nil {
 			return err
 		}
@@ -122,7 +122,7 @@ func (r *runner) pump(ctx context.Context, link remote.Link) (failure error) {
 		if !r.up && (confirmed > 0 || len(unsent) == 0) {
 			r.up, r.pause = true, firstPause
 			r.log.Info("forwarding is up")
-			_ = r.engine.ReportLink(r.rule.ID, nil) // the next Advance reports a failure
+			_ = r.coreBroker.ReportLink(r.rule.ID, nil) // the next Advance reports a failure
 		}
 		confirmed = 0
 		if len(unsent) > 0 {

@@ -16,9 +16,9 @@ import (
 // Serve accepts clients on a TCP or Unix listener, and returns nil once the listener or the broker is closed. It closes
 // the listener. Connections last until the broker closes.
 func Serve(b *broker.Broker, listener net.Listener) error {
-	engine := core.Of(b)
-	return conn.Accept(engine, listener, func(socket net.Conn) {
-		native.ServeLines(engine, conn.PeerOf("line", socket), socket)
+	coreBroker := core.Of(b)
+	return conn.Accept(coreBroker, listener, func(socket net.Conn) {
+		native.ServeLines(coreBroker, conn.PeerOf("line", socket), socket)
 	})
 }
 
@@ -32,14 +32,14 @@ func ServeConn(b *broker.Broker, socket io.ReadWriteCloser) {
 // OfferSocket lets coney commands on the same file use this broker until it closes. They connect to a Unix socket, in a
 // folder that only the user who owns the file can enter.
 func OfferSocket(b *broker.Broker) error {
-	engine := core.Of(b)
-	listener, err := engine.ListenLocally()
+	coreBroker := core.Of(b)
+	listener, err := coreBroker.ListenLocally()
 	if err != nil {
 		return err
 	}
-	err = conn.Go(engine, func() {
-		if err := conn.Accept(engine, listener, func(socket net.Conn) { ServeConn(b, socket) }); err != nil {
-			engine.Config().Log.Error("the local socket stopped", "cause", err)
+	err = conn.Go(coreBroker, func() {
+		if err := conn.Accept(coreBroker, listener, func(socket net.Conn) { ServeConn(b, socket) }); err != nil {
+			coreBroker.Config().Log.Error("the local socket stopped", "cause", err)
 		}
 	})
 	if err != nil {

@@ -39,17 +39,17 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 		_ = listener.Close()
 		return fault.Invalid("the largest command cannot be negative")
 	}
-	engine := core.Of(b)
-	largest := engine.Config().MaxMessageBytes
+	coreBroker := core.Of(b)
+	largest := coreBroker.Config().MaxMessageBytes
 	s := &server{
-		broker: engine, address: listener.Addr(), started: time.Now(), conns: map[*connection]struct{}{},
+		broker: coreBroker, address: listener.Addr(), started: time.Now(), conns: map[*connection]struct{}{},
 		limits: limits{
 			// A key name must fit even if the limit on messages is tiny.
 			argument: max(largest, core.MaxKeyBytes),
-			command:  cmp.Or(options.MaxCommandBytes, max(engine.Config().Limits.MaxTransactionBytes, 2*largest)),
+			command:  cmp.Or(options.MaxCommandBytes, max(coreBroker.Config().Limits.MaxTransactionBytes, 2*largest)),
 		},
 	}
-	return conn.Accept(engine, listener, s.serve)
+	return conn.Accept(coreBroker, listener, s.serve)
 }
 
 // server is what the connections of one listener share.

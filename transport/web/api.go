@@ -27,9 +27,9 @@ var routes = slices.Concat(overviewRoutes, topologyRoutes, queueRoutes, bindingR
 // api serves the routes. It does not use http.ServeMux, which mistakes the vhost %2F for a trailing slash and redirects
 // names such as "..".
 type api struct {
-	engine *core.Broker
-	guard  httpd.Guard
-	rates  rates
+	coreBroker *core.Broker
+	guard      httpd.Guard
+	rates      rates
 	// snapshots is a semaphore that allows one snapshot download at a time.
 	snapshots chan struct{}
 	// turn is a semaphore that lets one request at a time build a slice of its answer.
@@ -85,7 +85,7 @@ func (a *api) ServeHTTP(w http.ResponseWriter, raw *http.Request) {
 	h.Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
 	h.Set("Cross-Origin-Resource-Policy", "same-origin")
 	r := &request{Request: raw, api: a, w: w}
-	leave, err := a.engine.Enter()
+	leave, err := a.coreBroker.Enter()
 	if err == nil {
 		defer leave()
 		err = r.dispatch()
@@ -108,7 +108,7 @@ func (r *request) dispatch() (err error) {
 		switch method, values := rt.match(segments); {
 		case values == nil:
 		case method == r.Method || method == http.MethodGet && r.Method == http.MethodHead:
-			if r.peer, err = httpd.Authenticate(r.engine, r.Request); err != nil {
+			if r.peer, err = httpd.Authenticate(r.coreBroker, r.Request); err != nil {
 				return err
 			}
 			r.path = values
@@ -142,7 +142,7 @@ func (r *request) vhost() string {
 
 // do runs work on the loop, as the caller, in the request's vhost.
 func (r *request) do(work func(*store.Tx, *core.Session) error) error {
-	return r.engine.Call(r.Context(), r.peer, r.vhost(), func(tx *store.Tx, s *core.Session) error {
+	return r.coreBroker.Call(r.Context(), r.peer, r.vhost(), func(tx *store.Tx, s *core.Session) error {
 		if err := s.RequireLogin(); err != nil {
 			return err
 		}
@@ -224,7 +224,7 @@ func (r *request) fail(err error) {
 		answer = *own
 	} else if !known {
 		if r.Context().Err() == nil {
-			r.engine.Config().Log.Error("an HTTP request failed", "cause", err)
+			r.coreBroker.Config().Log.Error("an HTTP request failed", "cause", err)
 		}
 		answer = httpError{http.StatusInternalServerError, "internal_error", "the broker failed; its log says why"}
 	}

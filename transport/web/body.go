@@ -35,7 +35,7 @@ func (r *request) withBody(limit int, use func([]byte) error) error {
 	if r.ContentLength > int64(limit) {
 		return tooLarge
 	}
-	input, claim, taken := &r.engine.Budget().Input, new(budget.Claim), 0
+	input, claim, taken := &r.coreBroker.Budget().Input, new(budget.Claim), 0
 	defer func() { input.Give(claim, taken) }()
 	body, control := []byte{}, http.NewResponseController(r.w)
 	for piece := min(anonymousBytes, limit+1); ; piece = min(pieceBytes, limit+1-len(body)) {
@@ -78,11 +78,11 @@ func (r *request) awaitMemory(claim *budget.Claim, first bool) error {
 			return err
 		}
 	}
-	input := &r.engine.Budget().Input
+	input := &r.coreBroker.Budget().Input
 	if input.TryTake(claim, pieceBytes) {
 		return nil
 	}
-	ctx, cancel := context.WithDeadline(r.engine.Closing(), r.deadline())
+	ctx, cancel := context.WithDeadline(r.coreBroker.Closing(), r.deadline())
 	defer cancel()
 	if !input.Take(claim, pieceBytes, ctx.Done()) {
 		return fault.New(message.ErrLimit, "the broker has no memory for this body now")
@@ -93,8 +93,8 @@ func (r *request) awaitMemory(claim *budget.Claim, first bool) error {
 // deadline returns the time by which the next piece must have been transferred. It is sooner while other clients wait
 // for memory.
 func (r *request) deadline() time.Time {
-	limits := &r.engine.Config().Limits
-	if r.engine.Budget().Input.Wanted() {
+	limits := &r.coreBroker.Config().Limits
+	if r.coreBroker.Budget().Input.Wanted() {
 		return time.Now().Add(limits.StallTimeout())
 	}
 	return time.Now().Add(limits.FrameTimeout)

@@ -91,7 +91,7 @@ func (r *request) closeConnections() error {
 	listing, options := r.findConnections(), core.CloseOptions{Reason: r.Header.Get("X-Reason")}
 	var newest, closed int64
 	return r.remove(func(tx *store.Tx, s *core.Session) error {
-		newest = cmp.Or(newest, r.engine.NewestConnection())
+		newest = cmp.Or(newest, r.coreBroker.NewestConnection())
 		found, more, err := listing(tx, s)
 		err = cmp.Or(s.RequireAdmin(), err)
 		for i := 0; i < len(found) && err == nil; i++ {

@@ -54,7 +54,7 @@ func (e envelope) message() (*message.Message, error) {
 }
 
 func (r *request) publish() error {
-	return r.withBody(2*r.engine.Config().MaxMessageBytes+maxSettingsBytes, func(body []byte) error {
+	return r.withBody(2*r.coreBroker.Config().MaxMessageBytes+maxSettingsBytes, func(body []byte) error {
 		e, err := rabbit.Decode[envelope](body)
 		if err != nil {
 			return err
@@ -121,7 +121,7 @@ func (r *request) get() error {
 	got, err := fetch(r, func(tx *store.Tx, s *core.Session) (b getReceiver, err error) {
 		ch := s.OpenChannel(&b)
 		defer ch.Close(tx)
-		maxCount, maxBytes := min(count, core.MaxPage), r.engine.Config().MaxMessageBytes
+		maxCount, maxBytes := min(count, core.MaxPage), r.coreBroker.Config().MaxMessageBytes
 		for found := true; found && len(b.messages) < maxCount && b.bytes < maxBytes; {
 			found, err = ch.Get(tx, r.path["name"], false)
 		}

@@ -152,7 +152,7 @@ func (r *request) checkServing() error {
 }
 
 func (r *request) checkAlarms() error {
-	raised, err := fetch(r, func(tx *store.Tx, _ *core.Session) (message.Table, error) { return r.engine.Alarms(tx), nil })
+	raised, err := fetch(r, func(tx *store.Tx, _ *core.Session) (message.Table, error) { return r.coreBroker.Alarms(tx), nil })
 	if err != nil || len(raised) == 0 {
 		return show(r, health{Status: "ok"}, err)
 	}
@@ -165,11 +165,11 @@ func (r *request) checkAlarms() error {
 
 // probe serves /healthz and /readyz, and fails if one of the fatal alarms is raised. These routes need no login, so
 // they reveal only the alarm's name.
-func probe(engine *core.Broker, fatal ...string) http.HandlerFunc {
+func probe(coreBroker *core.Broker, fatal ...string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		raised := make(chan message.Table, 1)
-		err := engine.Do(r.Context(), func(tx *store.Tx) error {
-			raised <- engine.Alarms(tx)
+		err := coreBroker.Do(r.Context(), func(tx *store.Tx) error {
+			raised <- coreBroker.Alarms(tx)
 			return nil
 		})
 		if err != nil {

@@ -32,7 +32,7 @@ func (r *request) snapshot() error {
 		return err
 	}
 	defer os.RemoveAll(folder) //nolint:errcheck // The response has been sent, so an error cannot be reported.
-	source, err := reader.Open(r.Context(), r.engine.Config().Path)
+	source, err := reader.Open(r.Context(), r.coreBroker.Config().Path)
 	if err != nil {
 		return err
 	}

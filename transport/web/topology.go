@@ -167,7 +167,7 @@ func (r *request) awaitPolicies(err error) error {
 		return err
 	}
 	// This skips the login check of r.do, since the change may have removed the caller's own rights.
-	return r.engine.Call(r.Context(), r.peer, r.vhost(), func(_ *store.Tx, s *core.Session) error { return s.AwaitPolicies() })
+	return r.coreBroker.Call(r.Context(), r.peer, r.vhost(), func(_ *store.Tx, s *core.Session) error { return s.AwaitPolicies() })
 }
 
 func (r *request) exportDefinitions() error {
@@ -192,7 +192,7 @@ func (r *request) importDefinitions() error {
 	if err := r.do(func(_ *store.Tx, s *core.Session) error { return s.RequireAdmin() }); err != nil {
 		return err
 	}
-	return r.withBody(r.engine.Config().MaxMessageBytes, func(body []byte) error {
+	return r.withBody(r.coreBroker.Config().MaxMessageBytes, func(body []byte) error {
 		in, err := rabbit.Parse(formFile(r.Request, body), r.path["vhost"])
 		if err == nil {
 			err = r.awaitPolicies(r.do(func(tx *store.Tx, s *core.Session) error { return s.Import(tx, &in.Definitions, r.flag("dry-run")) }))

@@ -51,7 +51,7 @@ func verb(name string) func(*request) error {
 			ctx = context.WithoutCancel(ctx)
 		}
 		return r.stream("application/json", func(a *answer) error {
-			return v.Call(ctx, r.engine, native.Call{Peer: r.peer, Vhost: r.vhost(), Args: args, Options: options}, a)
+			return v.Call(ctx, r.coreBroker, native.Call{Peer: r.peer, Vhost: r.vhost(), Args: args, Options: options}, a)
 		})
 	}
 }
@@ -69,7 +69,7 @@ func (r *request) publishRaw() error {
 	if err != nil {
 		return err
 	}
-	return r.withBody(r.engine.Config().MaxMessageBytes, func(body []byte) error {
+	return r.withBody(r.coreBroker.Config().MaxMessageBytes, func(body []byte) error {
 		// The broker keeps the body, so clone it to drop the buffer's spare capacity.
 		p, err := native.Publication(r.path["name"], options, slices.Clone(body))
 		if err != nil {

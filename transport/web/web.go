@@ -37,11 +37,11 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/ws", ws.Handler(b, ws.Options{AllowOrigins: options.AllowOrigins, AllowHosts: options.AllowHosts}))
 	console.Mount(mux, httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts})
-	engine := core.Of(b)
-	mux.Handle("GET /healthz", probe(engine))
-	mux.Handle("GET /readyz", probe(engine, "disk", "connections"))
+	coreBroker := core.Of(b)
+	mux.Handle("GET /healthz", probe(coreBroker))
+	mux.Handle("GET /readyz", probe(coreBroker, "disk", "connections"))
 	calls := &api{
-		engine: engine, guard: httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts},
+		coreBroker: coreBroker, guard: httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts},
 		snapshots: make(chan struct{}, 1), turn: make(chan struct{}, 1), largeSort: make(chan struct{}, 1),
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -37,9 +37,9 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 
 // Handler returns a handler for the app's own HTTP server. Any middleware must preserve [http.Hijacker].
 func Handler(b *broker.Broker, options Options) http.Handler {
-	engine, guard := core.Of(b), httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts}
+	coreBroker, guard := core.Of(b), httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		leave, err := engine.Enter()
+		leave, err := coreBroker.Enter()
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
@@ -49,7 +49,7 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 			http.Error(w, err.Error(), http.StatusForbidden)
 			return
 		}
-		peer, err := httpd.Authenticate(engine, r)
+		peer, err := httpd.Authenticate(coreBroker, r)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusUnauthorized)
 			return
@@ -61,9 +61,9 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 			return // Accept has sent the error response
 		}
 		conn.SetReadLimit(-1) // the decoder refuses a long message without buffering it, and keeps the connection
-		s := newSocket(conn, hijacked.cork, engine.Config().Log, peer.Address)
+		s := newSocket(conn, hijacked.cork, coreBroker.Config().Log, peer.Address)
 		defer s.wait()
-		native.ServeJSON(engine, peer, s)
+		native.ServeJSON(coreBroker, peer, s)
 	})
 }
 

@@ -33,8 +33,8 @@ func newIdleWatch(after time.Duration, log *slog.Logger) *idleWatch {
 }
 
 // run returns once the server is idle and its listeners are closed, or the broker closes.
-func (w *idleWatch) run(engine *core.Broker) {
-	ctx := engine.Closing()
+func (w *idleWatch) run(coreBroker *core.Broker) {
+	ctx := coreBroker.Closing()
 	defer w.timer.Stop()
 	w.count(0)
 	for reported := ""; ; {
@@ -43,7 +43,7 @@ func (w *idleWatch) run(engine *core.Broker) {
 		case <-ctx.Done():
 			return
 		}
-		left, work := w.closeIfIdle(ctx, engine)
+		left, work := w.closeIfIdle(ctx, coreBroker)
 		if left {
 			return
 		} else if work != "" && work != reported {
@@ -56,7 +56,7 @@ func (w *idleWatch) run(engine *core.Broker) {
 
 // closeIfIdle stops accepting, and closes the listeners if there is still no client and the broker has no work ahead.
 // Otherwise accepting goes on, and work says what the broker has yet to do, if that is the reason.
-func (w *idleWatch) closeIfIdle(ctx context.Context, engine *core.Broker) (left bool, work string) {
+func (w *idleWatch) closeIfIdle(ctx context.Context, coreBroker *core.Broker) (left bool, work string) {
 	w.setDeadlines(time.Unix(1, 0))
 	w.accepting.Lock()
 	defer w.accepting.Unlock()
@@ -67,7 +67,7 @@ func (w *idleWatch) closeIfIdle(ctx context.Context, engine *core.Broker) (left 
 	if busy {
 		return false, ""
 	}
-	if work, err := engine.Pause(ctx); err != nil {
+	if work, err := coreBroker.Pause(ctx); err != nil {
 		return false, "a write that failed: " + err.Error()
 	} else if work != "" {
 		return false, work
