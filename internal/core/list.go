@@ -23,8 +23,9 @@ func (s *Session) DescribeList(name string) (queue.ListInfo, error) {
 // listToGrow checks that a list may store these values, and returns the list, or nil if it is missing.
 func (s *Session) listToGrow(tx *store.Tx, name string, values ...[]byte) (*Destination, error) {
 	largest, bytes := measureItems(values)
-	// A recorder's copy of an item is a message. Its key is the list's name, which is checked when the list is created.
-	if err := s.broker.checkStorable(&message.Message{Body: largest}); err != nil {
+	// A recorder's copy of an item is a message with only a body and a key. The key is the list's name, which is checked
+	// when the list is created.
+	if err := s.broker.CheckSize(int64(len(largest))); err != nil {
 		return nil, err
 	}
 	if err := s.roomInKey(tx, name, len(values), bytes); err != nil {
