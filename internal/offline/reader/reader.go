@@ -127,7 +127,7 @@ func (f *File) Read(ctx context.Context, read func(*Conn) error) error {
 			}
 		}
 		err := f.transact(ctx, read)
-		again := f.changed() || f.shared && inTransition(err)
+		again := f.changed() || f.shared && inTransition(err) || errors.Is(err, errCopyOutdated)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -207,7 +207,7 @@ func (f *File) connect(ctx context.Context) (err error) {
 		f.shared, query = true, "mode=ro&readonly_shm=1"
 		f.sawSides, f.sawFrames = true, f.sawFrames || wal > 0
 	case wal > 0:
-		if err := f.moveToScratch(); err != nil {
+		if err := f.moveToScratch(info); err != nil {
 			return fmt.Errorf("%s has a -wal and no -shm, so it must be read from a temporary copy: %w", f.name, err)
 		}
 		return f.connect(ctx)
@@ -221,15 +221,37 @@ func (f *File) connect(ctx context.Context) (err error) {
 	return f.checkFormat(ctx)
 }
 
-// moveToScratch copies the file and its -wal to a temporary folder, and reads the copy from then on. A plain copy is
-// safe, since a file without a -shm is not open anywhere.
-func (f *File) moveToScratch() (err error) {
-	if f.scratch, err = os.MkdirTemp("", "coney-read-"); err != nil {
+var errCopyOutdated = fault.New(message.ErrConflict, "a broker opened or closed the file while it was being copied: try again")
+
+// moveToScratch copies the file and its -wal to a temporary folder, and reads the copy from then on. A file without a
+// -shm is not open anywhere, except for a moment while a broker opens or closes it. So the copy is used only if
+// neither file has changed meanwhile. database describes the file as it was before.
+func (f *File) moveToScratch(database fs.FileInfo) error {
+	wal, err := os.Stat(f.path + "-wal")
+	if errors.Is(err, fs.ErrNotExist) {
+		return errCopyOutdated
+	} else if err != nil {
 		return err
 	}
-	from := f.path
-	f.path = filepath.Join(f.scratch, "coney.db")
-	return errors.Join(copyFile(from, f.path), copyFile(from+"-wal", f.path+"-wal"))
+	scratch, err := os.MkdirTemp("", "coney-read-")
+	if err != nil {
+		return err
+	}
+	copied := filepath.Join(scratch, "coney.db")
+	err = errors.Join(copyFile(f.path, copied), copyFile(f.path+"-wal", copied+"-wal"))
+	if !isUnchanged(f.path, database) || !isUnchanged(f.path+"-wal", wal) || size(f.path+"-shm") >= 0 {
+		err = errCopyOutdated
+	}
+	if err != nil {
+		return errors.Join(err, os.RemoveAll(scratch))
+	}
+	f.scratch, f.path = scratch, copied
+	return nil
+}
+
+func isUnchanged(path string, before fs.FileInfo) bool {
+	now, err := os.Stat(path)
+	return err == nil && now.Size() == before.Size() && now.ModTime().Equal(before.ModTime())
 }
 
 func copyFile(from, to string) error {
