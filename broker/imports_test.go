@@ -56,7 +56,7 @@ var layers = [][]string{
 	{"internal/format"},
 	{"internal/format/codec"},
 
-	{"internal/certs", "internal/jsonx", "internal/route", "internal/textfile"},
+	{"internal/certs", "internal/jsonx", "internal/proto/mqttwire", "internal/route", "internal/textfile"},
 	{"internal/fault"},
 	{"message"},
 }
