@@ -42,6 +42,19 @@ type Permission struct {
 	Rights
 }
 
+// TopicRights are regular expressions for routing keys, as Rights are for names. They may have the variables {username},
+// {vhost} and {client_id}. A variable matches its value as plain text, with a slash in the place of each dot.
+type TopicRights struct {
+	// Write is for publishing. Read is for binding and subscribing.
+	Write, Read string
+}
+
+// TopicPermission limits the routing keys that a user may use on an exchange.
+type TopicPermission struct {
+	User, Vhost, Exchange string
+	TopicRights
+}
+
 // TokenOptions are a new token's settings.
 type TokenOptions struct {
 	// Name identifies the token when it is listed or deleted. The default is a number.
@@ -112,6 +125,27 @@ func (v *Vhost) Revoke(ctx context.Context, user string) error {
 func (b *Broker) Permissions(ctx context.Context) ([]Permission, error) {
 	all, err := collect(ctx, &b.Vhost, core.Permissions("", ""))
 	return convert(all, func(p auth.Permission) Permission { return Permission{p.User, p.Vhost, Rights(p.Rights)} }), err
+}
+
+// SetTopicPermission limits the routing keys that a user may use on an exchange, even if the user is an administrator.
+// The user still needs Rights on the exchange. The change also applies to the user's open connections.
+func (v *Vhost) SetTopicPermission(ctx context.Context, user, exchange string, rights TopicRights) error {
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
+		return s.SetTopicPermission(tx, auth.TopicPermission{User: user, Vhost: v.name, Exchange: exchange, TopicRights: auth.TopicRights(rights)})
+	})
+}
+
+// DeleteTopicPermission lets a user use every routing key of an exchange again.
+func (v *Vhost) DeleteTopicPermission(ctx context.Context, user, exchange string) error {
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteTopicPermission(tx, user, v.name, exchange) })
+}
+
+// TopicPermissions lists every user's topic permissions, sorted by user, vhost and exchange.
+func (b *Broker) TopicPermissions(ctx context.Context) ([]TopicPermission, error) {
+	all, err := collect(ctx, &b.Vhost, core.TopicPermissions("", "", ""))
+	return convert(all, func(p auth.TopicPermission) TopicPermission {
+		return TopicPermission{p.User, p.Vhost, p.Exchange, TopicRights(p.TopicRights)}
+	}), err
 }
 
 // CreateToken creates a token, which a client can use instead of the user's password.

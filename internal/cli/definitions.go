@@ -76,6 +76,9 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 	for _, noun := range strings.Fields("vhost user permission policy exchange queue binding") {
 		counts = append(counts, plural(number(reply, pluralOf(noun)), noun))
 	}
+	if n := number(reply, "topic-permissions"); n > 0 {
+		counts = append(counts, plural(n, "topic permission"))
+	}
 	out.line(verb + " " + strings.Join(counts, ", "))
 	return out.flush()
 }

@@ -25,6 +25,9 @@ func userCommands() []*cli.Command {
 		admin{name: "grant", verb: "GRANT", kind: changes},
 		admin{name: "revoke", verb: "REVOKE", kind: changes},
 		admin{name: "permissions", verb: "PERMISSIONS", kind: lists, result: "user vhost configure write read"},
+		admin{name: "set-topic-permission", verb: "TOPIC-PERMISSION", kind: changes},
+		admin{name: "delete-topic-permission", verb: "DELETE-TOPIC-PERMISSION", kind: changes},
+		admin{name: "topic-permissions", verb: "TOPIC-PERMISSIONS", kind: lists, result: "user vhost exchange write read"},
 		admin{name: "delete", verb: "DELETE-USER", kind: changes})
 	users.Subcommands = slices.Insert(users.Subcommands, 0, &cli.Command{
 		Name: "add", Usage: "create a user, with a password from a prompt or standard input", ArgsUsage: "NAME",

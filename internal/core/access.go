@@ -1,15 +1,13 @@
 package core
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/message"
 )
-
-// defaultExchangeName is what permissions call the exchange whose name is empty.
-const defaultExchangeName = "amq.default"
 
 // These errors say that the broker does not know who the client is. Both wrap [message.ErrDenied].
 var (
@@ -112,12 +110,12 @@ func (s *Session) permitIn(vhost string, right auth.Right, name string) error {
 // permitKeys checks a publish through the default exchange. As in RabbitMQ, the right to write to that exchange covers
 // every queue. Without that right, the user needs the right to write to each queue or stream that a key names.
 func (s *Session) permitKeys(key string, further []string) error {
-	if s.May(auth.MayWrite, defaultExchangeName) {
+	if s.May(auth.MayWrite, auth.DefaultExchange) {
 		return nil
 	}
 	for _, name := range append([]string{key}, further...) {
 		if strings.HasPrefix(name, ReplyQueue) {
-			name = defaultExchangeName
+			name = auth.DefaultExchange
 		}
 		if err := s.Permit(auth.MayWrite, name); err != nil {
 			return err
@@ -133,11 +131,11 @@ func (s *Session) permitOutlet(name, exchange string, key *string) error {
 	case err != nil:
 		return err
 	case exchange != "":
-		return s.Permit(auth.MayWrite, exchange)
+		return cmp.Or(s.Permit(auth.MayWrite, exchange), s.permitRouteInto(exchange, key))
 	case key != nil:
 		return s.permitKeys(*key, nil)
 	}
-	return s.Permit(auth.MayWrite, defaultExchangeName)
+	return s.Permit(auth.MayWrite, auth.DefaultExchange)
 }
 
 // privileged returns a session in the same vhost that has all rights, and no connection.

@@ -46,9 +46,12 @@ func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string
 		return nil, nil, err
 	}
 	if m.Exchange == "" {
-		if err := s.permitKeys(m.Key, keys); err != nil {
-			return nil, nil, err
-		}
+		err = s.permitKeys(m.Key, keys)
+	} else {
+		err = s.permitPublishedTopics(m, keys)
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 	if m.Delay < 0 || m.Delay > longestWait {
 		return nil, nil, errLongWait

@@ -157,6 +157,9 @@ func (s *Session) checkBindingEnds(in topology, b Binding) (exchangeType string,
 	} else if !found {
 		return "", noExchange(b.Exchange)
 	}
+	if err := s.permitBindingKey(b.Exchange, source.Type, b.Key); err != nil {
+		return "", err
+	}
 	if b.ToExchange {
 		if _, found := in.findExchange(b.Destination); !found {
 			return "", noExchange(b.Destination)
@@ -176,6 +179,9 @@ func (s *Session) checkBindingEnds(in topology, b Binding) (exchangeType string,
 // checkBinding says why a binding cannot be added.
 func (s *Session) checkBinding(in topology, b Binding) error {
 	exchangeType, err := s.checkBindingEnds(in, b)
+	if err == nil && b.ToExchange {
+		err = s.permitRouteInto(b.Destination, nil)
+	}
 	if err != nil || len(b.Headers) == 0 {
 		return err
 	}

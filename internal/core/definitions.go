@@ -17,16 +17,18 @@ const maxDefinitions = 100_000
 // Definitions are a broker's vhosts, users, policies and topology, without its messages. In an import, an empty Vhost
 // means the session's vhost.
 type Definitions struct {
-	Vhosts      []string
-	Users       []UserDefinition
-	Permissions []auth.Permission
-	Policies    []PolicyDefinition
-	Exchanges   []ExchangeDefinition
-	Queues      []QueueDefinition
-	Bindings    []BindingDefinition
+	Vhosts           []string
+	Users            []UserDefinition
+	Permissions      []auth.Permission
+	TopicPermissions []auth.TopicPermission
+	Policies         []PolicyDefinition
+	Exchanges        []ExchangeDefinition
+	Queues           []QueueDefinition
+	Bindings         []BindingDefinition
 
-	compiling *NotYet
-	compiled  patterns
+	compiling       *NotYet
+	compiled        patterns
+	compiledForKeys patterns // those of the topic permissions
 }
 
 // UserDefinition is an account. It has a Password if the hash is yet to be made.
@@ -53,7 +55,8 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 	if err := s.RequireAdmin(); err != nil {
 		return err
 	}
-	count := len(all.Vhosts) + len(all.Users) + len(all.Permissions) + len(all.Policies) + len(all.Exchanges) + len(all.Queues) + len(all.Bindings)
+	count := len(all.Vhosts) + len(all.Users) + len(all.Permissions) + len(all.TopicPermissions) +
+		len(all.Policies) + len(all.Exchanges) + len(all.Queues) + len(all.Bindings)
 	if count > maxDefinitions {
 		return fault.New(message.ErrTooLarge, "an import has at most %d definitions", maxDefinitions)
 	}
@@ -100,6 +103,10 @@ func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
 	for _, p := range all.Permissions {
 		p.Vhost = cmp.Or(p.Vhost, home)
 		err = cmp.Or(err, s.grant(tx, p, all.compiled))
+	}
+	for _, p := range all.TopicPermissions {
+		p.Vhost = cmp.Or(p.Vhost, home)
+		err = cmp.Or(err, s.setTopicPermission(tx, p, all.compiledForKeys))
 	}
 	for _, p := range all.Policies {
 		err = cmp.Or(err, in(p.Vhost).setPolicy(tx, p.Policy, all.compiled))
@@ -211,6 +218,15 @@ func (s *Session) checkImport(all *Definitions) (err error) {
 				return noUser(p.User)
 			}
 			_, err := p.Compile(all.compiled.compile)
+			return err
+		})
+	}
+	for _, p := range all.TopicPermissions {
+		try("a topic permission of", p.Vhost, p.User, func(*plannedVhost) error {
+			if !newUsers[p.User] && b.users.ByName(p.User) == nil {
+				return noUser(p.User)
+			}
+			_, err := b.compileTopicPermission(p, all.compiledForKeys)
 			return err
 		})
 	}

@@ -12,13 +12,14 @@ import (
 // everything that a definition refers to has been listed, and the export can be imported even if the broker changed
 // meanwhile.
 type Export struct {
-	Users       Listing[auth.Account]
-	Vhosts      Listing[string]
-	Permissions Listing[auth.Permission]
-	Policies    Listing[PolicyDefinition]
-	Queues      Listing[QueueDefinition]
-	Exchanges   Listing[ExchangeDefinition]
-	Bindings    Listing[BindingDefinition]
+	Users            Listing[auth.Account]
+	Vhosts           Listing[string]
+	Permissions      Listing[auth.Permission]
+	TopicPermissions Listing[auth.TopicPermission]
+	Policies         Listing[PolicyDefinition]
+	Queues           Listing[QueueDefinition]
+	Exchanges        Listing[ExchangeDefinition]
+	Bindings         Listing[BindingDefinition]
 }
 
 // Export starts an export of one vhost or, if its name is empty, of all.
@@ -30,13 +31,14 @@ func (s *Session) Export(tx *store.Tx, vhostName string) (*Export, error) {
 		return nil, err
 	}
 	return &Export{
-		Users:       listAccounts(Scope{before: sc.before}),
-		Vhosts:      forAdmin(Vhosts(sc)),
-		Permissions: forAdmin(listPermissions(sc)),
-		Policies:    forAdmin(PolicyDefinitions(sc, "")),
-		Queues:      forAdmin(Destinations(sc, (*Destination).canBeDeclared, (*Destination).Definition)),
-		Exchanges:   forAdmin(Exchanges(sc, (*Exchange).Definition)),
-		Bindings:    forAdmin(Bindings(sc, BindingFilter{})),
+		Users:            listAccounts(Scope{before: sc.before}),
+		Vhosts:           forAdmin(Vhosts(sc)),
+		Permissions:      forAdmin(listPermissions(sc)),
+		TopicPermissions: forAdmin(listTopicPermissions(sc, "")),
+		Policies:         forAdmin(PolicyDefinitions(sc, "")),
+		Queues:           forAdmin(Destinations(sc, (*Destination).canBeDeclared, (*Destination).Definition)),
+		Exchanges:        forAdmin(Exchanges(sc, (*Exchange).Definition)),
+		Bindings:         forAdmin(Bindings(sc, BindingFilter{})),
 	}, nil
 }
 

@@ -144,6 +144,16 @@ func (w *walk) eachUser(sc Scope, visit func(*auth.User)) error {
 	return nil
 }
 
+// eachKnownUser is eachUser, but tells an administrator if the scope names a missing user.
+func (w *walk) eachKnownUser(sc Scope, visit func(*auth.User)) error {
+	if sc.Name != "" && w.session.isAdmin() {
+		if _, err := w.session.findUserAsAdmin(sc.Name); err != nil {
+			return err
+		}
+	}
+	return w.eachUser(sc, visit)
+}
+
 // Users describes the users, by name.
 func Users() Listing[auth.UserInfo] {
 	return forAdmin(newListing(func(w *walk, add func(Item[auth.UserInfo])) error {
@@ -169,12 +179,7 @@ func Permissions(userName, vhostName string) Listing[auth.Permission] {
 
 func listPermissions(sc Scope) Listing[auth.Permission] {
 	return newListing(func(w *walk, add func(Item[auth.Permission])) error {
-		if sc.Name != "" && w.session.isAdmin() {
-			if _, err := w.session.findUserAsAdmin(sc.Name); err != nil {
-				return err
-			}
-		}
-		return w.eachUser(sc, func(u *auth.User) {
+		return w.eachKnownUser(sc, func(u *auth.User) {
 			vhosts := []string{sc.Vhost}
 			if sc.Vhost == "" {
 				vhosts = u.Vhosts()
@@ -182,6 +187,25 @@ func listPermissions(sc Scope) Listing[auth.Permission] {
 			for _, name := range vhosts {
 				if g, v := u.GrantIn(name), w.session.broker.vhosts[name]; g != nil && v != nil && sc.covers(v.id) {
 					add(described(w, "", auth.Permission{User: u.Name, Vhost: name, Rights: g.Rights}))
+				}
+			}
+		})
+	})
+}
+
+// TopicPermissions lists the topic permissions that the session may see, by user, vhost and exchange. An empty name
+// chooses all.
+func TopicPermissions(userName, vhostName, exchange string) Listing[auth.TopicPermission] {
+	return listTopicPermissions(Scope{Vhost: vhostName, Name: userName}, exchange)
+}
+
+func listTopicPermissions(sc Scope, exchange string) Listing[auth.TopicPermission] {
+	return newListing(func(w *walk, add func(Item[auth.TopicPermission])) error {
+		return w.eachKnownUser(sc, func(u *auth.User) {
+			for _, g := range u.TopicGrants(sc.Vhost) {
+				w.work++
+				if v := w.session.broker.vhosts[g.Vhost]; v != nil && sc.covers(v.id) && (exchange == "" || exchange == g.Exchange) {
+					add(described(w, "", g.TopicPermission))
 				}
 			}
 		})

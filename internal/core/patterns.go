@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/route"
 )
 
@@ -16,18 +17,28 @@ func (p patterns) compile(text string) (*route.Pattern, error) {
 	return route.CompilePattern(text)
 }
 
+// compileTopicPermission takes the patterns from compiled if they are there.
+func (b *Broker) compileTopicPermission(p auth.TopicPermission, compiled patterns) (*auth.TopicGrant, error) {
+	return p.Compile(func(text string) (*route.Pattern, error) {
+		if pattern := compiled[text]; pattern != nil {
+			return pattern, nil
+		}
+		return b.users.CompileKeyPattern(text)
+	})
+}
+
 // fewPatterns is the most permissions and policies whose patterns an import compiles on the loop.
 const fewPatterns = 64
 
 // compileAhead compiles the patterns of a large import off the loop, since that is most of its work. It returns
 // a [NotYet] until that is done.
 func (all *Definitions) compileAhead(b *Broker) error {
-	if len(all.Permissions)+len(all.Policies) <= fewPatterns {
+	if len(all.Permissions)+len(all.TopicPermissions)+len(all.Policies) <= fewPatterns {
 		return nil
 	}
 	if all.compiling == nil {
 		var err error
-		if all.compiling, err = b.InBackground(func(context.Context) { all.compiled = all.compilePatterns() }); err != nil {
+		if all.compiling, err = b.InBackground(func(context.Context) { all.compilePatterns() }); err != nil {
 			return err
 		}
 	}
@@ -38,8 +49,8 @@ func (all *Definitions) compileAhead(b *Broker) error {
 }
 
 // compilePatterns ignores a bad pattern, since checkImport reports it.
-func (all *Definitions) compilePatterns() patterns {
-	compiled := patterns{}
+func (all *Definitions) compilePatterns() {
+	compiled, forKeys := patterns{}, patterns{}
 	for _, p := range all.Permissions {
 		for _, text := range []string{p.Configure, p.Write, p.Read} {
 			compiled[text], _ = compiled.compile(text)
@@ -48,5 +59,12 @@ func (all *Definitions) compilePatterns() patterns {
 	for _, p := range all.Policies {
 		compiled[p.Pattern], _ = compiled.compile(p.Pattern)
 	}
-	return compiled
+	for _, p := range all.TopicPermissions {
+		for _, text := range []string{p.Write, p.Read} {
+			if forKeys[text] == nil {
+				forKeys[text], _ = route.CompileKeyPattern(text)
+			}
+		}
+	}
+	all.compiled, all.compiledForKeys = compiled, forKeys
 }

@@ -212,6 +212,9 @@ func (s *Session) setPolicy(tx *store.Tx, given Policy, compiled patterns) error
 		return err
 	}
 	p, err := newPolicy(given, compiled)
+	if err == nil {
+		err = s.permitPolicyRoutes(&p.PolicyOptions)
+	}
 	if err != nil {
 		return err
 	}

@@ -88,7 +88,7 @@ func (p *pubSub) tellAll(tx *store.Tx, m *message.Message) {
 
 func (p *pubSub) tell(tx *store.Tx, topic Topic, m *message.Message) {
 	for l, s := range p.listeners[topic.Kind][topic.Name] {
-		if s.listeningRevoked() {
+		if s.listeningRevoked() || !s.mayTopicIn(DefaultVhost, auth.MayRead, pubSubExchange, m.Key) {
 			continue
 		}
 		l.Hear(tx, topic, m)
@@ -107,7 +107,7 @@ func CheckPattern(pattern string) error {
 
 // CheckTopic says why the session may not listen to a topic, or returns nil.
 func (s *Session) CheckTopic(topic Topic) error {
-	return cmp.Or(s.permitIn(DefaultVhost, auth.MayRead, pubSubExchange), topic.check())
+	return cmp.Or(s.permitChannel(auth.MayRead, topic.Name), topic.check())
 }
 
 func (topic Topic) check() error {
@@ -174,7 +174,7 @@ func (s *Session) listeners(kind TopicKind) map[string]map[Listener]*Session {
 
 // Broadcast publishes a body to a channel or a shard channel, and returns the number of deliveries to listeners.
 func (s *Session) Broadcast(tx *store.Tx, topic Topic, body []byte) (heard int, err error) {
-	if err := cmp.Or(s.permitIn(DefaultVhost, auth.MayWrite, pubSubExchange), topic.check()); err != nil {
+	if err := cmp.Or(s.permitChannel(auth.MayWrite, topic.Name), topic.check()); err != nil {
 		return 0, err
 	}
 	p, m := &s.broker.pubSub, &message.Message{Exchange: pubSubExchange, Key: topic.Name, Body: body}

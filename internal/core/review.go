@@ -107,7 +107,7 @@ func (c *Consumer) permitted() error {
 	case c.from != nil:
 		return s.Permit(auth.MayRead, c.from.name)
 	case len(c.subscription) > 0:
-		return s.Permit(auth.MayRead, c.subscription[0].source.name)
+		return c.permitSubscription()
 	default:
 		return s.permitVhost(s.vhostName)
 	}

@@ -25,6 +25,8 @@ type Peer struct {
 	// Secure is true if the peer came over TLS. Certificate is the name in its client certificate, if it has one.
 	Secure      bool
 	Certificate string
+	// ClientID is an MQTT client's id, for the variable {client_id} of topic permissions. Other protocols have none.
+	ClientID string
 
 	identity
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/coney/coney/internal/core/auth"
@@ -39,7 +40,7 @@ func (ch *Channel) Subscribe(tag, name string, options SubscribeOptions) (*Consu
 	c := ch.newConsumer(tag, nil, ConsumeOptions{Count: options.Count})
 	for _, key := range keys {
 		b := &binding{source: x, key: bindingKey{key: key}, subscriber: c}
-		err = checkRouting(key, options.Headers)
+		err = cmp.Or(checkRouting(key, options.Headers), ch.session.permitBindingKey(name, x.options.Type, key))
 		if err == nil {
 			err = x.table.Add(b, key, options.Headers)
 		}
@@ -66,7 +67,7 @@ func (c *Consumer) unsubscribe() {
 
 func (c *Consumer) notify(tx *store.Tx, m *message.Message) {
 	switch {
-	case c.cancelled || c.revoked():
+	case c.cancelled || c.revoked() || !c.mayHear(m):
 	case c.channel.receiver.Overrun():
 		c.end(tx, errOverrun)
 	default:

@@ -98,7 +98,7 @@ type Scope struct {
 var OwnVhost = Scope{own: true}
 
 func (sc Scope) showsDefaultExchange(asked string) bool {
-	return sc.DefaultExchange && (asked == "" || asked == defaultExchangeName)
+	return sc.DefaultExchange && (asked == "" || asked == auth.DefaultExchange)
 }
 
 func (sc Scope) covers(id int64) bool { return sc.before == 0 || id < sc.before }

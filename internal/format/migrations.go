@@ -23,6 +23,15 @@ CREATE TABLE delayed_count ( -- how many rows of delayed a target has; none with
 INSERT INTO delayed_count SELECT target_id, count(*) FROM delayed
 WHERE target_id IN (SELECT id FROM destination UNION ALL SELECT id FROM exchange) GROUP BY target_id;
 
+CREATE TABLE topic_permission ( -- the routing keys that a user may use on an exchange; without a row it may use all
+  user_id  INTEGER NOT NULL,
+  vhost_id INTEGER NOT NULL,
+  exchange TEXT NOT NULL, -- a name; the exchange need not exist
+  write    TEXT NOT NULL, -- as in permission, but searched for in a routing key, and with {username}, {vhost} and {client_id}
+  read     TEXT NOT NULL,
+  PRIMARY KEY (user_id, vhost_id, exchange)
+) STRICT, WITHOUT ROWID;
+
 -- Format 1 kept this argument without acting on it. A client that declares its queue again must find the same options.
 UPDATE destination SET options = json_set(options, '$."dead-letter-strategy"', arguments ->> 'x-dead-letter-strategy')
 WHERE CASE WHEN json_valid(options) AND json_valid(arguments)

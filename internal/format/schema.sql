@@ -308,7 +308,7 @@ CREATE TABLE forward_login ( -- a credential, which a snapshot leaves out
   password   TEXT NOT NULL
 ) STRICT;
 
-CREATE TABLE door ( -- has a row once a user has been added; a snapshot leaves out this table and the next three
+CREATE TABLE door ( -- has a row once a user has been added; a snapshot leaves out this table and the next four
   shut INTEGER NOT NULL -- since this time, every client must log in
 ) STRICT;
 
@@ -326,6 +326,15 @@ CREATE TABLE permission ( -- what a user may do in a vhost; without a row it has
   write     TEXT NOT NULL,
   read      TEXT NOT NULL,
   PRIMARY KEY (user_id, vhost_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE topic_permission ( -- the routing keys that a user may use on an exchange; without a row it may use all
+  user_id  INTEGER NOT NULL,
+  vhost_id INTEGER NOT NULL,
+  exchange TEXT NOT NULL, -- a name; the exchange need not exist
+  write    TEXT NOT NULL, -- as in permission, but searched for in a routing key, and with {username}, {vhost} and {client_id}
+  read     TEXT NOT NULL,
+  PRIMARY KEY (user_id, vhost_id, exchange)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE token ( -- another way to log in as a user

@@ -52,6 +52,7 @@ var Tables = []Table{
 	{Name: "door", Access: Secret},
 	{Name: "user", Access: Secret, ID: "id"},
 	{Name: "permission", Access: Secret, Parents: []Parent{ofUser, inVhost}},
+	{Name: "topic_permission", Access: Secret, Parents: []Parent{ofUser, inVhost}},
 	{Name: "token", Access: Secret, ID: "id", Parents: []Parent{ofUser}},
 }
 

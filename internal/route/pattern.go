@@ -25,8 +25,26 @@ type Pattern struct {
 
 // alternative is one branch of a Pattern. It matches a name that matches wanted and none of excluded.
 type alternative struct {
-	wanted   *regexp.Regexp
-	excluded []*regexp.Regexp
+	wanted   expression
+	excluded []expression
+}
+
+// expression is a regular expression without look-ahead. It has a program in a pattern with variables.
+type expression struct {
+	plain   *regexp.Regexp
+	program *program
+}
+
+func compilePlain(text string) (expression, error) {
+	plain, err := regexp.Compile(text)
+	return expression{plain: plain}, err
+}
+
+func (e expression) matches(name string, values *Values) bool {
+	if e.program != nil {
+		return e.program.matches(name, values)
+	}
+	return e.plain.MatchString(name)
 }
 
 const lookahead = "(?!"
@@ -36,9 +54,13 @@ func CompilePattern(text string) (*Pattern, error) {
 	if len(text) > MaxPatternBytes {
 		return nil, fault.New(message.ErrTooLarge, "pattern %.32q… is longer than %d bytes", text, MaxPatternBytes)
 	}
-	plain, err := regexp.Compile(text)
+	return compileBranches(text, compilePlain)
+}
+
+func compileBranches(text string, compile func(string) (expression, error)) (*Pattern, error) {
+	whole, err := compile(text)
 	if err == nil {
-		return &Pattern{[]alternative{{wanted: plain}}, text == ".*"}, nil
+		return &Pattern{[]alternative{{wanted: whole}}, text == ".*"}, nil
 	}
 	if !strings.Contains(text, lookahead) {
 		if wrong, ok := errors.AsType[*syntax.Error](err); ok {
@@ -50,7 +72,7 @@ func CompilePattern(text string) (*Pattern, error) {
 	for rest, more := text, true; more; {
 		var branch string
 		branch, rest, more = cutOutside(rest, '|')
-		a, ok := compileExclusion(branch)
+		a, ok := compileExclusion(branch, compile)
 		if !ok {
 			return nil, fault.Invalid(`pattern %.64q is not a regular expression, or has (?! elsewhere than in ^(?!x), ^prefix(?!x) or ^((?!x).)*$`, text)
 		}
@@ -60,10 +82,10 @@ func CompilePattern(text string) (*Pattern, error) {
 }
 
 // compileExclusion compiles one branch of a pattern, which may use the supported forms of (?!.
-func compileExclusion(text string) (a alternative, ok bool) {
+func compileExclusion(text string, compileOne func(string) (expression, error)) (a alternative, ok bool) {
 	ok = true
-	compile := func(expression string) *regexp.Regexp {
-		compiled, err := regexp.Compile(expression)
+	compile := func(part string) expression {
+		compiled, err := compileOne(part)
 		ok = ok && err == nil
 		return compiled
 	}
@@ -71,10 +93,10 @@ func compileExclusion(text string) (a alternative, ok bool) {
 	word, after, _ := cutOutside(rest, ')')
 	excludesAnywhere := (prefix == "^(" || prefix == "^(?:") && after == ".)*$"
 	if excludesAnywhere {
-		a = alternative{compile(""), []*regexp.Regexp{compile(word)}}
+		a = alternative{compile(""), []expression{compile(word)}}
 		return a, ok
 	}
-	if excludes && !isAnchoredLiteral(prefix) {
+	if excludes && !isAnchoredLiteral(withoutVariables(prefix)) {
 		return a, false
 	}
 	for excludes {
@@ -119,9 +141,12 @@ func cutOutside(text string, mark byte) (before, after string, found bool) {
 }
 
 // Matches reports whether the pattern matches a name.
-func (p *Pattern) Matches(name string) bool {
+func (p *Pattern) Matches(name string) bool { return p.MatchesWith(name, &Values{}) }
+
+// MatchesWith is Matches for a pattern from CompileKeyPattern.
+func (p *Pattern) MatchesWith(name string, values *Values) bool {
 	return p.everything || slices.ContainsFunc(p.alternatives, func(a alternative) bool {
-		return a.wanted.MatchString(name) && !slices.ContainsFunc(a.excluded, func(x *regexp.Regexp) bool { return x.MatchString(name) })
+		return a.wanted.matches(name, values) && !slices.ContainsFunc(a.excluded, func(x expression) bool { return x.matches(name, values) })
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"strings"
 	"testing"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
@@ -60,6 +61,23 @@ func TestAStockManagementClient(t *testing.T) {
 	same(s, got(c.GetPermissionsIn("shop/eu", "app")).Read, "^orders$")
 	same(s, len(got(c.ListUsers())), 2)
 
+	for _, exchange := range []string{"events", "amq.topic", "spare"} {
+		created(c.UpdateTopicPermissionsIn("shop/eu", "app", rabbithole.TopicPermissions{Exchange: exchange, Write: ".*"}))
+	}
+	done(c.UpdateTopicPermissionsIn("shop/eu", "app", rabbithole.TopicPermissions{Exchange: "events", Read: "^{username}"}))
+	done(c.DeleteTopicPermissionsIn("shop/eu", "app", "spare"))
+	created(c.UpdateTopicPermissionsIn("/", "app", rabbithole.TopicPermissions{Exchange: "events"}))
+	done(c.ClearTopicPermissionsIn("/", "app"))
+	if _, err := c.GetTopicPermissionsIn("/", "app"); err == nil || !strings.Contains(err.Error(), "404") {
+		t.Errorf("after the topic permissions were cleared: got %v, want 404", err)
+	}
+	topics := []rabbithole.TopicPermissionInfo{
+		{User: "app", Vhost: "shop/eu", Exchange: "amq.topic", Write: ".*"}, {User: "app", Vhost: "shop/eu", Exchange: "events", Read: "^{username}"},
+	}
+	same(s, got(c.GetTopicPermissionsIn("shop/eu", "app")), topics)
+	same(s, got(c.ListTopicPermissionsOf("app")), topics)
+	same(s, got(c.ListTopicPermissions()), topics)
+
 	settings := rabbithole.QueueSettings{Type: "quorum", Durable: true, Arguments: map[string]any{"x-max-length": 9, "team": "sales"}}
 	created(c.DeclareQueue("shop/eu", "orders", settings))
 	done(c.DeclareQueue("shop/eu", "orders", settings))
@@ -107,4 +125,5 @@ func TestAStockManagementClient(t *testing.T) {
 	definitions.Permissions = new([]rabbithole.Permissions{}) // this library drops the permissions' user and vhost
 	done(c.UploadDefinitions(definitions))
 	same(s, got(c.ListDefinitions()), definitions)
+	same(s, got(c.ListTopicPermissions()), topics)
 }

@@ -89,6 +89,7 @@ type User struct {
 	Password *password.Hash
 	grants   map[string]*Grant // by vhost
 	tokens   map[string]*Token // by name
+	topics   map[exchangeInVhost]*TopicGrant
 }
 
 // HasTag reports whether the user has a tag. A nil User has none.

@@ -23,6 +23,7 @@ type Users struct {
 	byID          map[int64]*User
 	byName        map[string]*User
 	tokens        map[TokenDigest]*Token
+	keyPatterns   map[string]*route.Pattern // by text
 }
 
 var (
@@ -59,6 +60,7 @@ func Load(tx *store.Tx, vhostName func(id int64) string) *Users {
 		all.requireLogin(tx)
 	}
 	all.loadGrants(tx, vhostName)
+	all.loadTopicGrants(tx, vhostName)
 	all.loadTokens(tx)
 	return all
 }
@@ -135,6 +137,7 @@ func (all *Users) Delete(tx *store.Tx, u *User) {
 	delete(all.byID, u.ID)
 	delete(all.byName, u.Name)
 	tx.Exec(deleteUserGrants, u.ID)
+	tx.Exec(deleteUserTopicGrants, u.ID)
 	tx.Exec(deleteUser, u.ID)
 }
 
@@ -150,11 +153,13 @@ func (*Users) Revoke(tx *store.Tx, u *User, vhostID int64, vhost string) {
 	tx.Exec(deleteGrant, u.ID, vhostID)
 }
 
-// RevokeAll deletes every user's rights in a vhost.
+// RevokeAll deletes every user's rights and topic permissions in a vhost.
 func (all *Users) RevokeAll(tx *store.Tx, vhostID int64, vhost string) {
 	for _, u := range all.byID {
 		delete(u.grants, vhost)
+		u.forgetTopicGrants(vhost)
 	}
 	tx.Charge(len(all.byID)/8, 0)
 	tx.Exec(deleteVhostGrants, vhostID)
+	tx.Exec(deleteVhostTopicGrants, vhostID)
 }

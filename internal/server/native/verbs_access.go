@@ -72,6 +72,13 @@ func accessVerbs() []*Verb {
 		define("REVOKE user", "take away a user's access to the vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.Revoke(tx, args[0], r.session.Vhost()))
 		}),
+		listVerb("TOPIC-PERMISSIONS", "list the routing keys that users are limited to", func() core.Listing[auth.TopicPermission] { return core.TopicPermissions("", "", "") }),
+		define("TOPIC-PERMISSION user exchange", "limit the routing keys that a user may use on an exchange", func(r *responder, tx *store.Tx, args []string, o *auth.TopicRights) error {
+			return r.done(r.session.SetTopicPermission(tx, auth.TopicPermission{User: args[0], Vhost: r.session.Vhost(), Exchange: args[1], TopicRights: *o}))
+		}),
+		define("DELETE-TOPIC-PERMISSION user exchange", "let a user use every routing key of an exchange again", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.DeleteTopicPermission(tx, args[0], r.session.Vhost(), args[1]))
+		}),
 		listVerb("TOKENS", "list the tokens, without their secrets", core.Tokens),
 		define("TOKEN user", "make a token that logs in as a user", func(r *responder, tx *store.Tx, args []string, o *auth.TokenOptions) error {
 			info, err := r.session.CreateToken(tx, args[0], *o)

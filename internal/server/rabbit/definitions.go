@@ -16,14 +16,15 @@ import (
 
 // Document is a definitions.json.
 type Document struct {
-	Version     string       `json:"rabbitmq_version"`
-	Users       []User       `json:"users,omitzero"`
-	Vhosts      []Vhost      `json:"vhosts,omitzero"`
-	Permissions []Permission `json:"permissions,omitzero"`
-	Policies    []Policy     `json:"policies"`
-	Queues      []Queue      `json:"queues"`
-	Exchanges   []Exchange   `json:"exchanges"`
-	Bindings    []Binding    `json:"bindings"`
+	Version          string            `json:"rabbitmq_version"`
+	Users            []User            `json:"users,omitzero"`
+	Vhosts           []Vhost           `json:"vhosts,omitzero"`
+	Permissions      []Permission      `json:"permissions,omitzero"`
+	TopicPermissions []TopicPermission `json:"topic_permissions,omitzero"`
+	Policies         []Policy          `json:"policies"`
+	Queues           []Queue           `json:"queues"`
+	Exchanges        []Exchange        `json:"exchanges"`
+	Bindings         []Binding         `json:"bindings"`
 }
 
 // Vhost is a vhost in a document. Besides its name, only the default type of its queues has an effect in RabbitMQ.
@@ -50,7 +51,7 @@ type Import struct {
 
 type end struct{ vhost, kind, name string }
 
-var sections = []string{"users", "vhosts", "permissions", "policies", "queues", "exchanges", "bindings"}
+var sections = []string{"users", "vhosts", "permissions", "topic_permissions", "policies", "queues", "exchanges", "bindings"}
 
 // Parse reads a document. If into names a vhost, everything is imported into that vhost, and the document's users and
 // vhosts are skipped.
@@ -68,7 +69,7 @@ func Parse(text []byte, into string) (*Import, error) {
 	}
 	in := &Import{into: into, missing: map[end]bool{}}
 	for _, name := range slices.Sorted(maps.Keys(parts)) {
-		if !slices.Contains(sections, strings.ToLower(name)) || into != "" && slices.Contains(sections[:3], name) {
+		if !slices.Contains(sections, strings.ToLower(name)) || into != "" && slices.Contains(sections[:4], name) {
 			in.skipSection(name, jsonx.Raw(parts[name]))
 		}
 	}
@@ -89,9 +90,7 @@ func (in *Import) skipSection(name string, items jsonx.Raw) {
 		return // such as a version
 	}
 	for item := range items.Elements() {
-		if name == "topic_permissions" {
-			in.skip("the topic permissions of %.255q on exchange %.255q: the user can use every routing key there", item.Get("user").Text(), item.Get("exchange").Text())
-		} else if what := strings.TrimSpace(item.Get("component").Text() + " " + cmp.Or(item.Get("name"), item.Get("user")).Text()); what != "" {
+		if what := strings.TrimSpace(item.Get("component").Text() + " " + cmp.Or(item.Get("name"), item.Get("user")).Text()); what != "" {
 			in.skip("%.255q in %.64q", what, name)
 		} else {
 			in.skip("an item in %.64q", name)
@@ -117,6 +116,13 @@ func (in *Import) addAccess(d *Document) error {
 		in.Users = append(in.Users, defined)
 	}
 	in.Permissions = Each(d.Permissions, Permission.Definition)
+	for _, p := range d.TopicPermissions {
+		if defined := p.Definition(); defined.IsOnDefaultExchange() {
+			in.skip("the topic permission of %.255q on the default exchange, which has no effect in RabbitMQ either", p.User)
+		} else {
+			in.TopicPermissions = append(in.TopicPermissions, defined)
+		}
+	}
 	return nil
 }
 
@@ -189,17 +195,21 @@ func (in *Import) addBindings(all []Binding) error {
 
 // Summary counts what an import holds.
 type Summary struct {
-	Vhosts      int      `opt:"vhosts,always"`
-	Users       int      `opt:"users,always"`
-	Permissions int      `opt:"permissions,always"`
-	Policies    int      `opt:"policies,always"`
-	Exchanges   int      `opt:"exchanges,always"`
-	Queues      int      `opt:"queues,always"`
-	Bindings    int      `opt:"bindings,always"`
-	Skipped     []string `opt:"skipped,always"`
+	Vhosts           int      `opt:"vhosts,always"`
+	Users            int      `opt:"users,always"`
+	Permissions      int      `opt:"permissions,always"`
+	Policies         int      `opt:"policies,always"`
+	Exchanges        int      `opt:"exchanges,always"`
+	Queues           int      `opt:"queues,always"`
+	Bindings         int      `opt:"bindings,always"`
+	TopicPermissions int      `opt:"topic-permissions"`
+	Skipped          []string `opt:"skipped,always"`
 }
 
 // Summary counts what the import holds.
 func (in *Import) Summary() Summary {
-	return Summary{len(in.Vhosts), len(in.Users), len(in.Permissions), len(in.Policies), len(in.Exchanges), len(in.Queues), len(in.Bindings), in.Skipped}
+	return Summary{
+		len(in.Vhosts), len(in.Users), len(in.Permissions), len(in.Policies), len(in.Exchanges), len(in.Queues), len(in.Bindings),
+		len(in.TopicPermissions), in.Skipped,
+	}
 }

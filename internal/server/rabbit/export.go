@@ -53,6 +53,7 @@ func (e *Export) start(all *core.Export) {
 			sectionOf(e, "users", all.Users, UserOf),
 			sectionOf(e, "vhosts", all.Vhosts, func(name string) Vhost { return Vhost{Name: name} }),
 			sectionOf(e, "permissions", all.Permissions, PermissionOf),
+			sectionOf(e, "topic_permissions", all.TopicPermissions, TopicPermissionOf),
 		}
 	}
 	e.sections = append(e.sections,

@@ -77,3 +77,22 @@ func (p Permission) Definition() auth.Permission {
 func PermissionOf(p auth.Permission) Permission {
 	return Permission{p.User, p.Vhost, p.Configure, p.Write, p.Read}
 }
+
+// TopicPermission limits the routing keys that a user may use on an exchange.
+type TopicPermission struct {
+	User     string `json:"user"`
+	Vhost    string `json:"vhost"`
+	Exchange string `json:"exchange"`
+	Write    string `json:"write"`
+	Read     string `json:"read"`
+}
+
+// Definition returns the topic permission in coney's terms.
+func (p TopicPermission) Definition() auth.TopicPermission {
+	return auth.TopicPermission{User: p.User, Vhost: p.Vhost, Exchange: p.Exchange, TopicRights: auth.TopicRights{Write: p.Write, Read: p.Read}}
+}
+
+// TopicPermissionOf is the reverse of Definition.
+func TopicPermissionOf(p auth.TopicPermission) TopicPermission {
+	return TopicPermission{p.User, p.Vhost, p.Exchange, p.Write, p.Read}
+}

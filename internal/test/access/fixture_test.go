@@ -89,6 +89,7 @@ func newSite(t *testing.T) *site {
 	}
 	s.must(s.Grant(ctx, "reader", broker.Rights{Read: ".*"}))
 	s.must(s.Grant(ctx, "vault-user", everything))
+	s.must(s.SetTopicPermission(ctx, "vault-user", "vault-x", broker.TopicRights{Write: "^vault"}))
 	s.must(s.Grant(ctx, "limited", broker.Rights{Configure: "^mine", Write: "^mine", Read: "^mine"}))
 	s.must(s.In("other").Grant(ctx, "outsider", everything))
 	return s

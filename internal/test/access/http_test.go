@@ -17,6 +17,8 @@ var calls = operations(map[need]string{
 	login: `GET /api/overview; GET /api/whoami; GET /api/cluster-name; GET /api/vhosts; GET /api/queues; GET /api/exchanges; GET /api/bindings
 		GET /api/consumers; GET /api/connections; GET /api/connections/x; GET /api/connections/username/x; GET /api/vhosts/~/connections
 		GET /api/permissions; GET /api/permissions/~/vault-user; GET /api/users/admin/permissions; GET /api/vhosts/~/permissions
+		GET /api/topic-permissions; GET /api/users/vault-user/topic-permissions; GET /api/vhosts/~/topic-permissions
+		GET /api/topic-permissions/~/vault-user; GET /api/topic-permissions/~/vault-user/vault-x
 		GET /api/health/checks/alarms; GET /api/health/checks/local-alarms; GET /api/health/checks/virtual-hosts
 		GET /api/health/checks/is-in-service; GET /api/health/checks/ready-to-serve-clients`,
 	entry: `GET /api/vhosts/~; GET /api/aliveness-test/~; GET /api/queues/~; GET /api/exchanges/~; GET /api/bindings/~; GET /api/consumers/~; GET /api/lists/~`,
@@ -35,6 +37,8 @@ var calls = operations(map[need]string{
 		DELETE /api/bindings/~/e/vault-x/q/vault-q/k; DELETE /api/bindings/~/e/vault-x/e/amq.topic/k
 		GET /api/policies; GET /api/policies/~; GET /api/policies/~/vault-p; PUT /api/policies/~/p {"pattern":"x"}; DELETE /api/policies/~/vault-p
 		GET /api/users; GET /api/users/admin; PUT /api/users/limited {"tags":"administrator"}; PUT /api/permissions/~/limited {"read":".*"}
+		PUT /api/topic-permissions/~/limited {"exchange":"mine"}; PUT /api/topic-permissions/~/limited/mine {"read":".*"}
+		DELETE /api/topic-permissions/~/vault-user/vault-x; DELETE /api/topic-permissions/~/limited
 		DELETE /api/connections/x; DELETE /api/connections/username/x; DELETE /api/permissions/~/vault-user; DELETE /api/users/vault-user
 		DELETE /api/queues/~/vault-q; DELETE /api/exchanges/~/vault-x; DELETE /api/vhosts/other`,
 })

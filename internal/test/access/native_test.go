@@ -13,7 +13,7 @@ import (
 
 var verbs = operations(map[need]string{
 	nothing: `HELLO; HELP; PING; QUIT; AUTH a`,
-	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; START 1; ACK 1; NACK 1; REJECT 1; CANCEL c1`,
+	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOPIC-PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; START 1; ACK 1; NACK 1; REJECT 1; CANCEL c1`,
 	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine`,
 	reading: `SHOW-QUEUE vault-q; SHOW-STREAM vault-s; SHOW-EXCHANGE vault-x; TRAFFIC vault-q; BROWSE vault-q; BROWSE vault-s; BROWSE vault-l
 		SHOW-LIST vault-l; TIMELINE vault-s; SEGMENTS vault-s; TRACE k exchange=vault-x
@@ -28,6 +28,7 @@ var verbs = operations(map[need]string{
 		CLUSTER; ADD-NODE name address; REMOVE-NODE name; TRANSFER-LEADER name
 		FORWARDS; FORWARD vault-q coney://127.0.0.1:1; DELETE-FORWARD vault-s
 		USERS; USER new admin=true; PASSWORD vault-user no-password=true; ROLE limited admin=true; GRANT limited read=.*; TOKEN admin
+		TOPIC-PERMISSION limited mine read=.*; DELETE-TOPIC-PERMISSION vault-user vault-x
 		REVOKE vault-user; DELETE-TOKEN vault-user t; DELETE-USER vault-user
 		PURGE-STREAM vault-s; DELETE-QUEUE vault-q; DELETE-STREAM vault-s; DELETE-LIST vault-l; DELETE-EXCHANGE vault-x`,
 })

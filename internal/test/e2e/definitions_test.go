@@ -26,10 +26,10 @@ func TestDefinitionsAreImportedAndWhatIsSkippedIsNamed(t *testing.T) {
 	asPowerShellSaves, _ := bytesOf.Append(nil, bytesOf.LittleEndian, utf16.Encode([]rune("\ufeff"+s.sampleDefinitions())))
 	for _, text := range []string{s.sampleDefinitions(), string(asPowerShellSaves)} {
 		r := s.try(text, "definitions", "import")
-		if want := "imported 1 vhost, 2 users, 1 permission, 1 policy, 1 exchange, 2 queues, 2 bindings\n"; r.out != want {
+		if want := "imported 1 vhost, 2 users, 1 permission, 1 policy, 1 exchange, 2 queues, 2 bindings, 1 topic permission\n"; r.out != want {
 			t.Fatalf("got %+v", r)
 		}
-		for _, name := range []string{"default queue type", "topic permissions", "shovel to-hub", "ha-mode", "amq.gen-a", "x-consistent-hash", `from "spread"`} {
+		for _, name := range []string{"default queue type", "shovel to-hub", "ha-mode", "amq.gen-a", "x-consistent-hash", `from "spread"`} {
 			if !strings.Contains(r.err, name) || strings.Contains(r.err, "hush") {
 				t.Errorf("the skipped things lack %s: %s", name, r.err)
 			}
@@ -39,6 +39,7 @@ func TestDefinitionsAreImportedAndWhatIsSkippedIsNamed(t *testing.T) {
 	till := strings.Replace(url, "%s", "till:test12", 1)
 	s.run("publish eu.order one --exchange events" + till)
 	s.refuses("publish eu.order two --exchange amq.topic"+till, 1, "may not write")
+	s.refuses("publish us.order two --exchange events"+till, 1, `may not write to topic "us.order"`)
 	s.expect("consume orders"+till, "one\n")
 	if got := s.run("queue show orders" + strings.Replace(url, "%s", "ops:plain%20words", 1)); !strings.Contains(got, "short") || !strings.Contains(got, "1m") {
 		t.Errorf("the queue is %s", got)
@@ -80,6 +81,8 @@ func TestABadImportChangesNothing(t *testing.T) {
 		{`"pattern": "^orders"`, `"pattern": "*"`, "regular expression"},
 		{`[{"user": "till"`, `[{"user": "nobody"`, "no user named"},
 		{`"events", "vhost": "shop", "type"`, `"events", "vhost": "mall", "type"`, `no vhost named "mall"`},
+		{`"write": "^eu"`, `"write": "^{user}"`, "{user}, which is not {username}"},
+		{`"topic_permissions": [{"user": "till"`, `"topic_permissions": [{"user": "nobody"`, "no user named"},
 		{`"kI3G`, `"`, "malformed"},
 		{`"x-max-length": 100`, `"x-max-length": "100"`, "must be an integer"},
 		{`"priority": 1`, `"priority": "1"`, "line 11: policies.priority must be a whole number"},

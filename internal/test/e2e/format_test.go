@@ -95,6 +95,7 @@ func (s shell) checkFormat(version int) {
 		"left", "middle", "right", "*2\r\n*2\r\n$3\r\n1-1", "a\r\n$1\r\n1\r\n$1\r\na\r\n$1\r\n\xff", "18446744073709551615-1", "*1\r\n*2\r\n$3\r\n1-1", "18446744073709551615-1", "-ERR")
 	if version >= 2 {
 		s.converse(line, admin+"SHOW-QUEUE kept\nQUEUE missing", "delayed=1 dead-letters=1")
+		s.converse(line, "AUTH till test12\nVHOST shop\nPUBLISH us.order exchange=events :x", "ERR denied", "topic")
 	}
 	s.converse(line, admin+"THAW", "thawed=true")
 	s.stop(server, os.Interrupt)
