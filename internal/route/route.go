@@ -28,7 +28,7 @@ func New[B comparable](exchangeType string) Table[B] {
 	case "fanout":
 		return &fanout[B]{}
 	case "topic":
-		return &topic[B]{}
+		return &topic[B]{oneWord: "*"}
 	case "headers":
 		return &headers[B]{}
 	}

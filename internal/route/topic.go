@@ -11,6 +11,9 @@ import (
 // node is in the set at most once. So the cost depends only on the patterns that the key reaches, and a pattern with
 // many # cannot make it exponential.
 type topic[B comparable] struct {
+	oneWord     string // the wildcard that matches one word
+	hidesDollar bool   // as in MQTT, a pattern that starts with a wildcard does not match a key that starts with $
+
 	root          node[B]
 	step          uint64
 	current, next []*node[B]
@@ -63,7 +66,12 @@ func (t *topic[B]) Remove(b B, pattern string) {
 
 func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
 	t.advance()
-	t.enter(&t.root)
+	start := &t.root
+	if t.hidesDollar && strings.HasPrefix(key, "$") {
+		first, _, _ := strings.Cut(key, ".")
+		start = &node[B]{children: map[string]*node[B]{first: t.root.children[first]}} // a root without wildcards
+	}
+	t.enter(start)
 	for word := range words(key) {
 		t.advance()
 		for _, n := range t.current {
@@ -71,7 +79,7 @@ func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
 				t.enter(n)
 			}
 			t.enter(n.children[word])
-			t.enter(n.children["*"])
+			t.enter(n.children[t.oneWord])
 		}
 	}
 	for _, n := range t.next {
