@@ -308,6 +308,57 @@ CREATE TABLE forward_login ( -- a credential, which a snapshot leaves out
   password   TEXT NOT NULL
 ) STRICT;
 
+CREATE TABLE mqtt_session ( -- its backlog is its queue, and its subscriptions are that queue's bindings
+  id        INTEGER PRIMARY KEY, -- destination.id of the queue
+  client_id TEXT NOT NULL,
+  user      TEXT NOT NULL,       -- the only user who may resume it; empty: anyone
+  expiry    INTEGER NOT NULL,    -- how many seconds it outlives its connection; 4294967295: for ever
+  expires   INTEGER NOT NULL,    -- steady time; 0: its client is connected
+  seen      INTEGER NOT NULL     -- when its client last connected or disconnected
+) STRICT;
+
+CREATE TABLE mqtt_packet ( -- an exchange of QoS 2 that is not finished
+  session_id INTEGER NOT NULL,
+  outbound   INTEGER NOT NULL, -- 1: the broker is the sender
+  packet_id  INTEGER NOT NULL,
+  state      TEXT NOT NULL,    -- 'received' awaits a PUBREL, 'sent' a PUBREC, and 'released' a PUBCOMP
+  value      INTEGER NOT NULL, -- outbound, the message's position in the queue; else a CRC-32 of its key and body
+  PRIMARY KEY (session_id, outbound, packet_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE mqtt_will ( -- the columns from time on are those of message
+  key         INTEGER PRIMARY KEY, -- an id
+  vhost_id    INTEGER NOT NULL,
+  client_id   TEXT NOT NULL,
+  user        TEXT NOT NULL,       -- whose rights it is published with; empty: the client did not log in
+  delay       INTEGER NOT NULL,    -- seconds
+  due         INTEGER NOT NULL,    -- steady time; 0: its client is connected
+  time        INTEGER NOT NULL,
+  checksum    INTEGER NOT NULL,
+  flags       INTEGER NOT NULL,
+  exchange    TEXT,
+  routing_key TEXT,
+  properties  TEXT,
+  headers     TEXT,
+  body        BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE mqtt_retained ( -- the retained message of a topic; the columns from time on are those of message
+  key         INTEGER PRIMARY KEY, -- an id
+  vhost_id    INTEGER NOT NULL,
+  expires     INTEGER,             -- steady time; NULL: never
+  time        INTEGER NOT NULL,
+  checksum    INTEGER NOT NULL,
+  flags       INTEGER NOT NULL,
+  exchange    TEXT,
+  routing_key TEXT NOT NULL,
+  properties  TEXT,
+  headers     TEXT,
+  body        BLOB NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX mqtt_retained_by_topic ON mqtt_retained (vhost_id, routing_key /* finds what a filter matches */);
+CREATE INDEX mqtt_retained_by_expiry ON mqtt_retained (expires /* finds the expired */) WHERE expires IS NOT NULL;
+
 CREATE TABLE door ( -- has a row once a user has been added; a snapshot leaves out this table and the next four
   shut INTEGER NOT NULL -- since this time, every client must log in
 ) STRICT;
@@ -485,3 +536,39 @@ SELECT v.name, d.kind, d.name, g.name, c.name, e.value, e.key, p.deliveries,
 FROM consumer_group g CROSS JOIN live_destination d ON d.id = g.stream_id CROSS JOIN vhost v ON v.id = d.vhost_id
 CROSS JOIN meta CROSS JOIN group_pending p ON p.group_id = g.id LEFT JOIN group_member c ON c.id = p.member_id
 CROSS JOIN json_each(p.entries) e;
+
+CREATE VIEW mqtt_sessions AS -- those that have a queue; queue_messages has their backlogs
+SELECT v.name AS vhost, s.client_id, s.user, s.expires = 0 AS connected, d.name AS queue, s.expiry,
+  strftime('%Y-%m-%d %H:%M:%f', (iif(s.expiry < 4294967295, nullif(s.expires, 0), NULL) - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS expires,
+  strftime('%Y-%m-%d %H:%M:%f', s.seen / 1000.0, 'unixepoch') AS seen
+FROM mqtt_session s JOIN live_destination d ON d.id = s.id JOIN vhost v ON v.id = d.vhost_id;
+
+CREATE VIEW mqtt_subscriptions AS
+SELECT v.name AS vhost, s.client_id, b.arguments ->> 'x-mqtt-filter' AS filter, b.arguments ->> 'x-mqtt-qos' AS qos,
+  coalesce(b.arguments ->> 'x-mqtt-no-local', 0) AS no_local,
+  coalesce(b.arguments ->> 'x-mqtt-retain-as-published', 0) AS retain_as_published,
+  b.arguments ->> 'x-mqtt-subscription-id' AS subscription_id
+FROM binding b JOIN mqtt_session s ON s.id = b.target_id JOIN live_destination d ON d.id = s.id JOIN vhost v ON v.id = d.vhost_id;
+
+CREATE VIEW mqtt_packets AS -- the exchanges of QoS 2 that are not finished; position is that of queue_messages
+SELECT v.name AS vhost, s.client_id, p.packet_id, p.state, iif(p.outbound, p.value, NULL) AS position
+FROM mqtt_packet p JOIN mqtt_session s ON s.id = p.session_id JOIN live_destination d ON d.id = s.id JOIN vhost v ON v.id = d.vhost_id;
+
+CREATE VIEW mqtt_retained_messages AS -- a topic is its routing key with '.' and '/' swapped
+SELECT v.name AS vhost, replace(replace(replace(m.routing_key, '.', char(1)), '/', '.'), char(1), '/') AS topic, m.routing_key,
+  CAST(coalesce(m.headers ->> 'x-mqtt-qos', 1) AS INTEGER) AS qos,
+  strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
+  coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
+  CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
+  strftime('%Y-%m-%d %H:%M:%f', (m.expires - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS expires
+FROM mqtt_retained m JOIN vhost v ON v.id = m.vhost_id;
+
+CREATE VIEW mqtt_wills AS -- due is NULL while the client is connected
+SELECT v.name AS vhost, m.client_id, replace(replace(replace(m.routing_key, '.', char(1)), '/', '.'), char(1), '/') AS topic, m.routing_key,
+  CAST(coalesce(m.headers ->> 'x-mqtt-qos', 1) AS INTEGER) AS qos,
+  strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
+  coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
+  CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
+  coalesce(m.headers ->> 'x-mqtt-retain', 0) AS retain, m.delay,
+  strftime('%Y-%m-%d %H:%M:%f', (nullif(m.due, 0) - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS due
+FROM mqtt_will m JOIN vhost v ON v.id = m.vhost_id;

@@ -27,7 +27,8 @@ var layers = [][]string{
 	{"internal/cli/shell"},
 
 	{"transport/web"},
-	{"transport/amqp", "transport/forward", "transport/line", "transport/resp", "transport/ws"},
+	{"transport/ws"},
+	{"transport/amqp", "transport/forward", "transport/line", "transport/mqtt", "transport/resp"},
 
 	{"internal/ship/jsonl", "internal/ship/replay", "internal/ship/viewer"},
 	{"internal/ship/remote"},

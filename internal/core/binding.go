@@ -79,9 +79,24 @@ func newBinding(source *Exchange, destination *Destination, next *Exchange, key 
 	return b
 }
 
+// isSubscription reports whether the binding holds an MQTT subscription. That matches by MQTT's rules, so it is not in
+// the exchange's routing table.
+func (b *binding) isSubscription() bool { return b.destination != nil && b.destination.isMQTTQueue() }
+
+// subscriberSession returns the MQTT session whose subscription the binding holds, or nil.
+func (b *binding) subscriberSession() *mqttSession {
+	if b.destination == nil {
+		return nil
+	}
+	m, _ := b.destination.usedBy.(*mqttSession)
+	return m
+}
+
 func (b *binding) add() error {
-	if err := b.source.table.Add(b, b.key.key, b.arguments); err != nil {
-		return err
+	if !b.isSubscription() {
+		if err := b.source.table.Add(b, b.key.key, b.arguments); err != nil {
+			return err
+		}
 	}
 	b.source.bindings[b.key] = b
 	b.source.vhost.ordered.bindings.add(b)
@@ -98,6 +113,9 @@ var (
 func (b *binding) remove(tx *store.Tx) {
 	x := b.source
 	x.table.Remove(b, b.key.key)
+	if m := b.subscriberSession(); m != nil {
+		m.bindingRemoved(tx, b)
+	}
 	delete(x.bindings, b.key)
 	x.vhost.ordered.bindings.remove(b)
 	x.outbound.remove(outbound, b)
@@ -134,6 +152,11 @@ func (s *Session) Bind(tx *store.Tx, named Binding) error {
 	if err := s.roomToDeclare(tx, len(b.key.key)+len(b.key.argumentID)); err != nil {
 		return err
 	}
+	return b.create(tx)
+}
+
+// create adds a new binding, and writes its row.
+func (b *binding) create(tx *store.Tx) error {
 	b.id = tx.NewID()
 	if err := b.add(); err != nil {
 		return err

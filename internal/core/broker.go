@@ -86,6 +86,9 @@ type Broker struct {
 	interests    map[keyName]*interest
 	heldKeys     int
 	pubSub       pubSub
+	mqtt         mqttCounts
+	retained     retainedMessages
+	mqttDelivery MQTTDelivery   // see MQTTClient.send
 	bulky        map[int64]bool // the destinations that have recently delivered a large message
 	lastSession  int64
 	lastConsumer int64

@@ -73,6 +73,11 @@ func (ch *Channel) Consume(tx *store.Tx, tag, name string, options ConsumeOption
 	if err := cmp.Or(options.check(), ch.checkConsumerLimit()); err != nil {
 		return nil, err
 	}
+	return ch.consumeFrom(tx, tag, d, options)
+}
+
+// consumeFrom is Consume, without its checks.
+func (ch *Channel) consumeFrom(tx *store.Tx, tag string, d *Destination, options ConsumeOptions) (*Consumer, error) {
 	c := ch.newConsumer(tag, d, options)
 	if err := d.engine.subscribe(tx, c); err != nil {
 		return nil, err

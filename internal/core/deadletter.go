@@ -72,7 +72,7 @@ func (d *Destination) refusesDeadLetter(m *message.Message) bool {
 
 // deliverLetter stores a dead letter of this queue in each of its targets that accepts it.
 func (d *Destination) deliverLetter(tx *store.Tx, to *routes, m *message.Message, refused *refusals) {
-	if len(to.destinations)+len(to.subscribers) == 0 {
+	if to.isEmpty() {
 		d.dropLetter(tx, func() string { return d.explainNoRoute(to, m) })
 	}
 	for _, target := range to.destinations {
@@ -83,7 +83,7 @@ func (d *Destination) deliverLetter(tx *store.Tx, to *routes, m *message.Message
 		} else if err := d.vhost.broker.admitBeyondLimits(tx, target, m); err != nil {
 			d.dropLetter(tx, err.Error)
 		} else {
-			target.add(tx, m, queue.Past{})
+			target.add(tx, to.copyFor(target, m), queue.Past{})
 		}
 	}
 	to.notify(tx, m)

@@ -172,7 +172,7 @@ func (s *Session) checkBindingEnds(in topology, b Binding) (exchangeType string,
 	case q.Kind == ListKind:
 		return "", errIsList(q.Name)
 	default:
-		return source.Type, s.checkExclusive(q.Name, exclusiveTo)
+		return source.Type, cmp.Or(s.permitMQTTQueue(q.Kind, q.Name), s.checkExclusive(q.Name, exclusiveTo))
 	}
 }
 
@@ -181,6 +181,8 @@ func (s *Session) checkBinding(in topology, b Binding) error {
 	exchangeType, err := s.checkBindingEnds(in, b)
 	if err == nil && b.ToExchange {
 		err = s.permitRouteInto(b.Destination, nil)
+	} else if q, _, _ := in.findQueue(b.Destination); err == nil && isMQTTQueue(q.Kind, q.Name) {
+		err = fault.New(message.ErrDenied, "the queue %q belongs to MQTT clients, so only their subscriptions bind it", q.Name)
 	}
 	if err != nil || len(b.Headers) == 0 {
 		return err

@@ -46,7 +46,7 @@ func (b *Broker) release(tx *store.Tx, due *queue.Delayed) bool {
 		return false
 	}
 	for _, d := range to.destinations {
-		if b.admitBeyondLimits(tx, d, m) == nil {
+		if m := to.copyFor(d, m); b.admitBeyondLimits(tx, d, m) == nil {
 			d.add(tx, m, past)
 		} else {
 			const retryDelay = 60_000

@@ -36,6 +36,7 @@ type Destination struct {
 	keyState
 	exclusiveTo *Session    // the session that may use an exclusive queue
 	consumers   []*Consumer // in no order
+	usedBy      queueUser   // nil unless MQTT uses the queue
 	// nextWarning is the steady time before which no further warning about this queue's dead letters is logged.
 	nextWarning int64
 }
@@ -132,6 +133,9 @@ func (s *Session) find(right auth.Right, kind Kind, name string) (*Destination, 
 	if err != nil {
 		return nil, err
 	}
+	if err := s.permitMQTTQueue(d.Kind, d.name); err != nil && right != auth.MaySee {
+		return nil, err
+	}
 	return d, s.checkExclusive(d.name, d.exclusiveTo)
 }
 
@@ -219,6 +223,9 @@ func (d *Destination) unlink(tx *store.Tx) removal {
 	}
 	delete(d.vhost.broker.destinations, d.id)
 	d.target.unlink(tx)
+	if d.usedBy != nil {
+		d.usedBy.queueDeleted(tx)
+	}
 	d.endConsumers(tx, "deleted")
 	if d.exclusiveTo != nil {
 		delete(d.exclusiveTo.exclusive, d)

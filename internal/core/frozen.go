@@ -57,6 +57,8 @@ func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
 			d.engine.thaw(tx)
 		}
 	}
+	b.resumeMQTT(tx)
+	b.retained.expire(tx)
 	b.forwards.notifyChanged()
 	return true, nil
 }

@@ -60,6 +60,9 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.loadExchanges(tx, vhosts)
 	b.loadDestinations(tx, vhosts, restart)
 	b.loadPolicies(tx, vhosts)
+	b.loadMQTTSessions(tx)
+	b.loadWills(tx, vhosts)
+	b.loadRetained(tx)
 	b.loadBindings(tx)
 	b.loadForwards(tx)
 	if tx.Failed() {
@@ -70,6 +73,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 		b.createVhost(tx, DefaultVhost)
 	}
 	b.pubSub.attach(b)
+	b.resumeMQTT(tx)
 	for _, d := range b.destinations {
 		if q := d.Queue; q != nil && !tx.Frozen && (q.Options().Exclusive || q.Options().Transient && (restart || elected && q.Options().AutoDelete)) {
 			d.delete(tx)
@@ -167,7 +171,10 @@ func (b *Broker) loadBindings(tx *store.Tx) {
 		if err == nil && source != nil && (destination != nil || next != nil) {
 			loaded := newBinding(source, destination, next, row.Key, arguments)
 			loaded.id = row.ID
-			if loaded.add() == nil {
+			if m := loaded.subscriberSession(); m != nil {
+				err = m.loadSubscription(loaded)
+			}
+			if err == nil && loaded.add() == nil {
 				continue
 			}
 		}

@@ -46,6 +46,11 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 			return fmt.Sprintf("the backlog of the forwarding rule %q", f.options.Name)
 		}
 	}
+	for _, v := range b.vhosts {
+		if len(v.mqtt.wills) > 0 && !tx.Frozen {
+			return "the will of an MQTT client"
+		}
+	}
 	for _, d := range b.destinations {
 		if d.Queue != nil && d.Queue.HasTimedWork(tx) {
 			return fmt.Sprintf("an expiry in the queue %q", d.name)

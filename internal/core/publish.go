@@ -26,6 +26,9 @@ type Publication struct {
 	Seq      int64
 	// Put is nil unless the message has been published before.
 	Put *Put
+
+	from     *mqttSession // nil unless an MQTT client publishes
+	liveOnly bool         // the message goes to live subscribers, and is stored nowhere
 }
 
 // Receipt says what became of a published message.
@@ -47,6 +50,7 @@ type plan struct {
 	keys    []string
 	refused []*Destination
 	receipt Receipt
+	retain  bool // the message becomes the retained message of its MQTT topic
 
 	vhost        *vhost // the vhost whose recorders get a copy, or nil
 	origin       *store.Origin
@@ -110,17 +114,28 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 	if m, into.keys, err = s.prepare(m); err != nil {
 		return err
 	}
-	into.message, into.vhost = m, v
+	if into.retain, err = checkRetained(x, m); err != nil {
+		return err
+	}
+	into.message, into.vhost, into.mqtt.publisher = m, v, p.from
 	v.route(into.routes, x, m, into.keys)
 	into.receipt.Routed = !into.isEmpty()
+	if p.liveOnly {
+		into.destinations, into.delays, into.vhost, into.retain = nil, nil, nil, false
+		return nil
+	}
 	switch {
-	case into.receipt.Routed || p.Lenient:
+	case into.receipt.Routed || p.Lenient || into.retain:
 	case x == nil:
 		return noDestination(AnyKind, m.Key)
 	case p.Mandatory:
 		return fault.New(message.ErrNotFound, "exchange %q has no route for key %q", x.name, m.Key)
 	}
-	if rows := len(into.destinations) + len(into.delays) + len(v.recorders); rows > 0 {
+	rows := len(into.destinations) + len(into.delays) + len(v.recorders)
+	if into.retain && len(m.Body) > 0 {
+		rows++
+	}
+	if rows > 0 {
 		if err := tx.RoomForCopies(rows, storedSize(m)); err != nil {
 			return err
 		}
@@ -217,9 +232,9 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 		} else {
 			fresh++
 			if p.message.Delay > 0 {
-				b.delay(tx, t, m, p.keys, due)
+				b.delay(tx, t, p.copyFor(d, m), p.keys, due)
 			} else {
-				at = d.engine.add(tx, m, queue.Past{}, p.origin)
+				at = d.engine.add(tx, p.copyFor(d, m), queue.Past{}, p.origin)
 			}
 			if dedupID != "" {
 				b.dedup.Remember(tx, t.id, dedupID, at.offset, at.id)
@@ -249,6 +264,9 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 	}
 	if !p.receipt.Duplicate {
 		p.notify(tx, m)
+		if p.retain {
+			p.vhost.retain(tx, m)
+		}
 		if p.vhost != nil {
 			p.vhost.record(tx, m, p.destinations...)
 		}
@@ -265,4 +283,5 @@ func (r *routes) notify(tx *store.Tx, m *message.Message) {
 	for _, c := range r.subscribers {
 		c.notify(tx, m)
 	}
+	r.mqtt.sendLive(tx, m)
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -17,7 +16,6 @@ import (
 // literally or by glob, never by topic pattern, so they are kept outside the exchange's routing table.
 
 const (
-	pubSubExchange = "amq.topic"
 	// maxPatternBytes keeps matching cheap. Its cost grows with a pattern's length times a channel's length.
 	maxPatternBytes = 1024
 )
@@ -56,7 +54,7 @@ type pubSub struct {
 
 // attach wraps the routing table of amq.topic, which has just been loaded.
 func (p *pubSub) attach(b *Broker) {
-	if x := b.vhosts[DefaultVhost].exchanges[pubSubExchange]; x != nil {
+	if x := b.vhosts[DefaultVhost].exchanges[topicExchange]; x != nil {
 		ch := &Channel{session: &b.app, receiver: p}
 		p.binding = binding{source: x, subscriber: ch.newConsumer("", nil, ConsumeOptions{})}
 		p.Table, x.table = x.table, p
@@ -88,7 +86,7 @@ func (p *pubSub) tellAll(tx *store.Tx, m *message.Message) {
 
 func (p *pubSub) tell(tx *store.Tx, topic Topic, m *message.Message) {
 	for l, s := range p.listeners[topic.Kind][topic.Name] {
-		if s.listeningRevoked() || !s.mayTopicIn(DefaultVhost, auth.MayRead, pubSubExchange, m.Key) {
+		if s.listeningRevoked() || !s.mayTopicIn(DefaultVhost, auth.MayRead, topicExchange, m.Key) {
 			continue
 		}
 		l.Hear(tx, topic, m)
@@ -166,7 +164,7 @@ func (s *Session) Listeners(topic Topic) int {
 }
 
 func (s *Session) listeners(kind TopicKind) map[string]map[Listener]*Session {
-	if !s.mayIn(DefaultVhost, auth.MaySee, pubSubExchange) {
+	if !s.mayIn(DefaultVhost, auth.MaySee, topicExchange) {
 		return nil
 	}
 	return s.broker.pubSub.listeners[kind]
@@ -177,12 +175,12 @@ func (s *Session) Broadcast(tx *store.Tx, topic Topic, body []byte) (heard int, 
 	if err := cmp.Or(s.permitChannel(auth.MayWrite, topic.Name), topic.check()); err != nil {
 		return 0, err
 	}
-	p, m := &s.broker.pubSub, &message.Message{Exchange: pubSubExchange, Key: topic.Name, Body: body}
+	p, m := &s.broker.pubSub, &message.Message{Exchange: topicExchange, Key: topic.Name, Body: body}
 	p.heard = 0
 	switch {
 	case topic.Kind == ShardTopic:
 		p.tell(tx, topic, m)
-	case len(m.Key) > codec.MaxShortText: // too long for a routing key
+	case len(m.Key) > route.MaxTopicBytes: // too long for a routing key
 		p.tellAll(tx, m)
 	default:
 		own := s.vhostName

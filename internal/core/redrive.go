@@ -118,6 +118,7 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error
 	m := *letter.Message
 	m.Exchange, m.Key = death.Exchange, death.Key
 	origin, err := s.look(auth.MayWrite, QueueKind, death.Queue)
+	err = cmp.Or(err, s.permitMQTTQueue(QueueKind, death.Queue))
 	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
 	isStuck := err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil
 	if isStuck {

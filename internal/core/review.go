@@ -73,7 +73,7 @@ func (c *Consumer) revoked() bool {
 
 // listeningRevoked reports whether the session has lost its right to listen to pub/sub, but has not been reviewed yet.
 func (s *Session) listeningRevoked() bool {
-	return s.awaitsReview && (s.endCause != nil || !s.mayIn(DefaultVhost, auth.MayRead, pubSubExchange))
+	return s.awaitsReview && (s.endCause != nil || !s.mayIn(DefaultVhost, auth.MayRead, topicExchange))
 }
 
 // review cancels the consumers that the session's user may no longer have. It ends a session that listens to pub/sub
@@ -82,7 +82,7 @@ func (s *Session) review(tx *store.Tx) {
 	if s.closed {
 		return
 	}
-	if err := s.permitIn(DefaultVhost, auth.MayRead, pubSubExchange); err != nil && s.topics > 0 {
+	if err := s.permitIn(DefaultVhost, auth.MayRead, topicExchange); err != nil && s.topics > 0 {
 		s.End(tx, err)
 		return
 	}
@@ -104,6 +104,8 @@ func (s *Session) review(tx *store.Tx) {
 
 func (c *Consumer) permitted() error {
 	switch s := c.channel.session; {
+	case s.mqtt != nil: // its deliveries pause while it may not read
+		return nil
 	case c.from != nil:
 		return s.Permit(auth.MayRead, c.from.name)
 	case len(c.subscription) > 0:

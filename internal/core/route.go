@@ -13,26 +13,31 @@ type routes struct {
 	destinations []*Destination
 	subscribers  []*Consumer
 	delays       []*Exchange // the delayed exchanges, which hold the message and route it when it is due
-	cycles       bool        // a queue was left out, since a dead letter would cycle through it
-	hops         *[]Hop      // if not nil, each step is appended for a trace
+	mqtt         mqttRoutes
+	cycles       bool   // a queue was left out, since a dead letter would cycle through it
+	hops         *[]Hop // if not nil, each step is appended for a trace
 }
 
-func (r *routes) isEmpty() bool { return len(r.destinations)+len(r.subscribers)+len(r.delays) == 0 }
+func (r *routes) isEmpty() bool {
+	return len(r.destinations)+len(r.subscribers)+len(r.delays)+len(r.mqtt.copies) == 0
+}
 
 func (r *routes) reset() {
 	clear(r.destinations)
 	clear(r.subscribers)
 	clear(r.delays)
-	*r = routes{destinations: r.destinations[:0], subscribers: r.subscribers[:0], delays: r.delays[:0]}
+	clear(r.mqtt.copies)
+	*r = routes{destinations: r.destinations[:0], subscribers: r.subscribers[:0], delays: r.delays[:0], mqtt: mqttRoutes{copies: r.mqtt.copies[:0]}}
 }
 
 // router follows a message through the exchanges. Each message gets a new stamp, which is written to everything that it
 // reaches. So a cycle of exchanges ends, and no target gets the message twice.
 type router struct {
-	stamp   uint64
-	toVisit []*Exchange
-	matched []*binding
-	scratch routes
+	stamp         uint64
+	toVisit       []*Exchange
+	matched       []*binding
+	subscriptions []*mqttSubscription
+	scratch       routes
 
 	repliers map[string]*Consumer // by reply address
 }
@@ -55,9 +60,6 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 		}
 		return
 	}
-	// Only a message that came from a Redis key can have a routing key over 255 bytes. It is routed by the first 255
-	// bytes, which are all that AMQP consumers see.
-	ownKey := m.Key[:min(len(m.Key), codec.MaxShortText)]
 	r.addExchange(from)
 	for i := 0; i < len(r.toVisit); i++ {
 		x := r.toVisit[i]
@@ -65,17 +67,30 @@ func (v *vhost) route(into *routes, from *Exchange, m *message.Message, keys []s
 			into.delays = append(into.delays, x)
 			continue
 		}
-		r.matched = x.table.Match(r.matched[:0], ownKey, m.Headers)
+		r.matched = x.table.Match(r.matched[:0], x.routedPart(m.Key), m.Headers)
 		for _, key := range keys {
 			r.matched = x.table.Match(r.matched, key, m.Headers)
 		}
-		if !r.follow(into) && x.alternate != "" {
+		stored := r.follow(into)
+		if v.mqtt.filters != nil && x.name == topicExchange {
+			stored = r.followFilters(into, v, m) || stored
+		}
+		if !stored && x.alternate != "" {
 			r.addAlternate(into, x, v.exchanges[x.alternate])
 		}
 		clear(r.matched)
 	}
 	clear(r.toVisit)
 	r.toVisit = r.toVisit[:0]
+}
+
+// routedPart returns the part of a key by which the exchange routes. An MQTT topic or the name of a Redis key can be longer
+// than AMQP's 255 bytes. A pattern can match all of such a key, but a direct binding only the start that AMQP clients see.
+func (x *Exchange) routedPart(key string) string {
+	if len(key) <= codec.MaxShortText || x.options.Type == "topic" {
+		return key
+	}
+	return key[:codec.MaxShortText]
 }
 
 // follow adds the targets of the matched bindings, and reports whether any is a stored binding. A live subscriber does
@@ -105,7 +120,7 @@ func (r *router) follow(into *routes) (stored bool) {
 
 // addNamed routes as the default exchange does: to the queue, stream or reply address that the key names.
 func (r *router) addNamed(into *routes, v *vhost, name string) {
-	if d := v.destinations[name]; d != nil {
+	if d := v.destinations[name]; d != nil && d.usedBy == nil { // only subscriptions lead to MQTT's queues
 		if into.hops != nil && d.visited != r.stamp && d.IsQueueOrStream() {
 			into.noteHop(Binding{Destination: name, Key: name}, "name")
 		}

@@ -67,6 +67,7 @@ type Session struct {
 	pins      int
 	topics    int // how many pub/sub topics the session listens to
 	waiter    *Waiter
+	mqtt      *MQTTClient // nil unless the connection is attached to an MQTT session
 	deadline  store.Task
 	awaited   bool
 	closed    bool
@@ -134,6 +135,9 @@ func (s *Session) Close(tx *store.Tx) {
 	}
 	s.forget()
 	tx.Cancel(&s.deadline)
+	if s.mqtt != nil {
+		s.mqtt.detach(tx)
+	}
 	for len(s.channels) > 0 {
 		s.channels[len(s.channels)-1].Close(tx)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 )
@@ -67,12 +68,16 @@ func CheckStorable(m *message.Message) error {
 	return checkShort("exchange", m.Exchange)
 }
 
-// checkPublished is the part of the rule that only a publish needs. The routing key must be short, and the headers must
+// checkPublished is the part of the rule that only a publish needs. The routing key must be short, except on amq.topic, where
+// it may be an MQTT topic. The headers must
 // leave room for those that dead-lettering adds. A field list is checked only here, because XADD builds a valid list
 // itself, and a put's list is checked when it is parsed.
 func checkPublished(m *message.Message) error {
 	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
 		return fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")
+	}
+	if m.Exchange == topicExchange && len(m.Key) <= route.MaxTopicBytes {
+		return checkHeaders(m.Headers)
 	}
 	return checkRouting(m.Key, m.Headers)
 }

@@ -61,10 +61,10 @@ func (s *Session) permitBindingKey(exchange, exchangeType, key string) error {
 
 // permitChannel checks the name of a pub/sub channel or pattern.
 func (s *Session) permitChannel(right auth.Right, name string) error {
-	if err := s.permitIn(DefaultVhost, right, pubSubExchange); err != nil || s.mayTopicIn(DefaultVhost, right, pubSubExchange, name) {
+	if err := s.permitIn(DefaultVhost, right, topicExchange); err != nil || s.mayTopicIn(DefaultVhost, right, topicExchange, name) {
 		return err
 	}
-	return s.topicRefusal(DefaultVhost, right, pubSubExchange, name)
+	return s.topicRefusal(DefaultVhost, right, topicExchange, name)
 }
 
 // permitRouteInto checks a new route by which the broker will pass messages to an exchange: as dead letters, from an

@@ -27,6 +27,7 @@ type vhost struct {
 	expiring     map[*Destination]struct{}
 	policies     policySet
 	ordered      vhostIndexes
+	mqtt         mqttState
 
 	awaitingRoutes map[*Destination]struct{} // the queues in which dead letters wait
 	reroute        store.Task
@@ -38,6 +39,9 @@ var (
 
 	deleteVhostPolicies = store.SQL("policy.delete-all", `DELETE FROM policy WHERE vhost_id = ?`)
 )
+
+// topicExchange is where MQTT clients and Redis's pub/sub publish and subscribe.
+const topicExchange = "amq.topic"
 
 type standardExchange struct{ name, kind string }
 
@@ -121,6 +125,7 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 			other.End(tx, fault.New(message.ErrClosed, "vhost %q was deleted", name))
 		}
 	}
+	v.dropMQTT(tx)
 	s.broker.removeVhost(tx, v)
 	tx.Cancel(&v.policies.spread)
 	tx.Exec(deleteVhostPolicies, v.id)

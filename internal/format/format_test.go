@@ -83,6 +83,7 @@ func TestEveryIDSecretAndChecksumIsDeclared(t *testing.T) {
 	otherIDs := []string{
 		"meta.id", "paused.id", "frozen.id", "replica.id", // always 1
 		"meta.next_id", "frozen.next_id",
+		"mqtt_packet.packet_id",   // MQTT's own number for a packet
 		"group_pending.member_id", // the entries stay pending when their member is deleted
 	}
 	db := emptyFile(t)

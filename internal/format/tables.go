@@ -49,6 +49,17 @@ var Tables = []Table{
 	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", destination}}},
 	{Name: "forward_login", Access: Secret, Parents: []Parent{{"forward_id", []string{"forward"}}}},
 
+	{Name: "mqtt_session", Access: Public, ID: "id", Parents: []Parent{{"id", destination}}},
+	{
+		Name: "mqtt_packet", Access: Public, Parents: []Parent{{"session_id", []string{"mqtt_session"}}},
+		Sweep: Sweep{Order: "session_id, outbound, packet_id", Row: "session_id, outbound, packet_id", Size: "0"},
+	},
+	{Name: "mqtt_will", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages},
+	{
+		Name: "mqtt_retained", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages,
+		Sweep: Sweep{Order: "vhost_id, routing_key", Row: "key", Size: "length(body)"},
+	},
+
 	{Name: "door", Access: Secret},
 	{Name: "user", Access: Secret, ID: "id"},
 	{Name: "permission", Access: Secret, Parents: []Parent{ofUser, inVhost}},

@@ -39,6 +39,8 @@ var (
 	GroupPending = sweptTables["group_pending"]
 	ListItems    = sweptTables["list_item"]
 	OriginRuns   = sweptTables["origin_run"]
+	MQTTPackets  = sweptTables["mqtt_packet"]
+	MQTTRetained = sweptTables["mqtt_retained"]
 	eraRows      = sweptTables["era"]
 )
 

@@ -23,6 +23,7 @@ import (
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/mqtt"
 	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/web"
 )
@@ -45,6 +46,9 @@ var protocols = []protocol{
 	}},
 	{"resp", "127.0.0.1:6379", "Redis's clients", func(_ *settings, b *broker.Broker, l net.Listener) error {
 		return resp.Serve(b, l, resp.Options{})
+	}},
+	{"mqtt", "off", "MQTT clients", func(_ *settings, b *broker.Broker, l net.Listener) error {
+		return mqtt.Serve(b, l, mqtt.Options{})
 	}},
 }
 

@@ -198,8 +198,8 @@ func (c *Conn[C]) ResumeBulk() {
 	c.Resume()
 }
 
-// disconnect has the loop end the connection and tell the client the cause. Any goroutine may call it.
-func (c *Conn[C]) disconnect(cause error) {
+// Disconnect has the loop end the connection and tell the client the cause. Any goroutine may call it.
+func (c *Conn[C]) Disconnect(cause error) {
 	c.mu.Lock()
 	first := c.input.disconnectCause == nil
 	if first {
@@ -217,13 +217,13 @@ var errPanic = fault.New(message.ErrClosed, "the broker failed on this connectio
 
 func (c *Conn[C]) panicked(value any) {
 	c.broker.Config().Log.Error("panic in a connection", "peer", c.peer.Address, "panic", value, "stack", string(debug.Stack()))
-	c.disconnect(errPanic)
+	c.Disconnect(errPanic)
 }
 
 // evict disconnects a client that does not read its output. The socket is closed at once, since such a client
 // would not read the reason either.
 func (c *Conn[C]) evict() {
-	c.disconnect(fault.New(message.ErrLimit, "the client did not read while others waited for the memory of its output"))
+	c.Disconnect(fault.New(message.ErrLimit, "the client did not read while others waited for the memory of its output"))
 	c.writeFailed.Store(true)
 	_ = Go(c.broker, func() { _ = c.socket.Close() }) // fails only if the broker is closing, which closes the socket too
 }

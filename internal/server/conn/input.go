@@ -2,6 +2,7 @@ package conn
 
 import (
 	"io"
+	"time"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/core/budget"
@@ -32,6 +33,9 @@ type parserState struct {
 	claimed  int // bytes taken from Budget.Input for the unfinished command
 	buffered int // bytes taken from Budget.Buffers for the reader's buffer
 	pace     pace
+
+	silence        *time.Timer // runs while the parser waits for input; see LimitSilence
+	longestSilence time.Duration
 }
 
 // parse runs the handler's parser until it returns.
@@ -62,6 +66,10 @@ func (s source[C]) Read(b []byte) (int, error) {
 	if c.claimed == 0 && c.budget.Parsed.Spent() {
 		b = b[:min(len(b), freeBuffer)]
 	}
+	if c.silence != nil {
+		c.silence.Reset(c.longestSilence)
+		defer c.silence.Stop()
+	}
 	untimed := c.reader.unfinished == 0 || c.peer.Privileged && c.claimed == 0
 	if untimed {
 		return c.socket.Read(b)
@@ -70,6 +78,13 @@ func (s source[C]) Read(b []byte) (int, error) {
 	n, err := c.socket.Read(b)
 	c.pace.stopWaiting(n)
 	return n, err
+}
+
+// LimitSilence disconnects the client, with this cause, if it ever sends nothing for this long. The time for which the
+// broker holds the client back does not count. Only [Handler.Parse] may call it.
+func (c *Conn[C]) LimitSilence(longest time.Duration, cause error) {
+	c.silence, c.longestSilence = time.AfterFunc(longest, func() { c.Disconnect(cause) }), longest
+	c.silence.Stop()
 }
 
 // mayGrow lets the reader's buffer grow to size for the sake of speed, if the budget has that much.
@@ -123,7 +138,7 @@ func (c *Conn[C]) awaitLogin() bool {
 	login, stopped := c.login, c.input.stopped
 	c.mu.Unlock()
 	if login != loggedIn && !stopped {
-		c.disconnect(fault.New(core.ErrNotLoggedIn, "log in before sending more than %d bytes in one command", freeBytes))
+		c.Disconnect(fault.New(core.ErrNotLoggedIn, "log in before sending more than %d bytes in one command", freeBytes))
 	}
 	return login == loggedIn
 }

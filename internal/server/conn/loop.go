@@ -138,7 +138,7 @@ func (c *Conn[C]) retryLater(tx *store.Tx, notYet *core.NotYet, head *commandBat
 		if tx.RefusedRoom() {
 			tx.WhenRoom(&c.retry)
 		} else if head.claimed > blockedBytes && len(head.commands) == 1 {
-			c.disconnect(fault.New(message.ErrLimit, "a command that blocks may have at most %d bytes", blockedBytes))
+			c.Disconnect(fault.New(message.ErrLimit, "a command that blocks may have at most %d bytes", blockedBytes))
 		}
 	}
 }

@@ -33,6 +33,7 @@ type Outbox struct {
 	staged      []chunk // the earlier parts
 	stagedBytes int
 	buffer      *[]byte // from buffers; Staged is stored in it unless Staged has outgrown it
+	hasReleased bool    // an earlier batch has produced output
 	bodyBytes   int     // the part of stagedBytes that is large bodies, which were not copied
 
 	pool                   *budget.Output
@@ -120,6 +121,9 @@ func (o *Outbox) StageHeld(held *Outbox) {
 // Backlog returns the bytes that are staged or not yet written.
 func (o *Outbox) Backlog() int { return o.share.Unsent() + o.stagedBytes + len(o.Staged) }
 
+// HasOutput reports whether anything has been staged on the loop, apart from what a dropped batch has discarded.
+func (o *Outbox) HasOutput() bool { return o.hasReleased || o.stagedBytes+len(o.Staged) > 0 }
+
 // exceeds reports whether the backlog has reached limit. If so, the connection is woken when its output has drained.
 func (o *Outbox) exceeds(limit int) bool {
 	if o.Backlog() < limit {
@@ -182,6 +186,7 @@ func (o *Outbox) discard() {
 // the write.
 func (o *Outbox) release(last bool) {
 	if last || o.stagedBytes+len(o.Staged) > 0 {
+		o.hasReleased = true
 		o.send(last, append(o.staged, chunk{o.Staged, o.buffer})...)
 	} else {
 		chunk{buffer: o.buffer}.recycle()

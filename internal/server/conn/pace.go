@@ -40,7 +40,7 @@ func (c *Conn[C]) startWaiting() {
 	}
 	// Check here too: a client that sends a byte now and then ends each wait before the timer fires.
 	if cause := c.tooSlow(0); cause != nil {
-		c.disconnect(cause)
+		c.Disconnect(cause)
 	}
 }
 
@@ -67,7 +67,7 @@ func (c *Conn[C]) checkPace() {
 		return
 	}
 	if cause := c.tooSlow(time.Since(p.waitingSince)); cause != nil {
-		c.disconnect(cause)
+		c.Disconnect(cause)
 	} else {
 		p.timer.Reset(c.limits.StallTimeout() / 4)
 	}

@@ -105,6 +105,17 @@ func (r *Reader) Next(n int) ([]byte, error) {
 	return b, err
 }
 
+// ReadByte implements [io.ByteReader].
+func (r *Reader) ReadByte() (byte, error) {
+	if r.start == r.end {
+		if err := r.fill(); err != nil {
+			return 0, err
+		}
+	}
+	r.start++
+	return r.buffer[r.start-1], nil
+}
+
 // Append consumes n bytes and appends them to b. total is the length that the client has declared for all of b; b's
 // capacity grows toward total as the bytes arrive.
 func (r *Reader) Append(b []byte, n, total int) ([]byte, error) {

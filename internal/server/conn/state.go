@@ -11,7 +11,7 @@ package conn
 // A connection ends in these steps:
 //
 //  1. Something starts the end: the input has ended and its commands have run (see Conn.shouldEnd), the handler
-//     calls End, the broker ends the session, a batch is dropped, or any goroutine calls disconnect.
+//     calls End, the broker ends the session, a batch is dropped, or any goroutine calls Disconnect.
 //  2. The loop closes the session and releases the handler (phaseReleased).
 //  3. The commit queues the last output (writerFinishing) and stops the parser (inputState.stopped). After a
 //     dropped batch, this step comes before step 2.
