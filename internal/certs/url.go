@@ -16,7 +16,7 @@ const nameParameter = "server_name_indication"
 
 // IsSecure reports whether a broker's URL asks for TLS.
 func IsSecure(u *url.URL) bool {
-	return u.Scheme == "coneys" || u.Scheme == "amqps" || u.Scheme == "rediss"
+	return u.Scheme == "coneys" || u.Scheme == "amqps" || u.Scheme == "rediss" || u.Scheme == "mqtts"
 }
 
 // FromURL returns the files that a URL's query names, and the name that the server's certificate must have.

@@ -37,8 +37,9 @@ func replayCommand() *cli.Command {
 	return &cli.Command{
 		Name: "replay", Usage: "publish a file's messages again, in order and with their properties", ArgsUsage: "[FILE]",
 		Description: "TARGET is - for standard output, another file, or a running broker: coney://host:5680,\n" +
-			"amqp://user:password@host:5672/vhost or redis://host:6379/0. Several streams are merged by time.\n" +
-			"FILE does not change, and a queue's messages stay in it.",
+			"amqp://user:password@host:5672/vhost, redis://host:6379/0 or mqtt://user:password@host:1883.\n" +
+			"Over MQTT, a message's topic is its routing key with '.' and '/' swapped.\n" +
+			"Several streams are merged by time. FILE does not change, and a queue's messages stay in it.",
 		Flags: rangeFlags(
 			&cli.StringFlag{Name: "to", Value: "-", Usage: "the `TARGET`"},
 			&cli.StringFlag{Name: "as", Usage: "send to the queue or stream of this `NAME`, rather than of the same name"},
@@ -145,7 +146,9 @@ func (p *playback) summarize(err error) error {
 	if n := p.Overtaken(); n > 0 {
 		warn(p.c, "retention dropped %s before they were read", plural(n, "offset"))
 	}
-	if p.unrouted > 0 {
+	if p.unrouted > 0 && remote.IsMQTT(p.c.String("to")) {
+		warn(p.c, "the target dropped %s that matched no subscription", plural(p.unrouted, "message"))
+	} else if p.unrouted > 0 {
 		warn(p.c, "the target dropped %s that matched no binding", plural(p.unrouted, "message"))
 	}
 	if n := p.Damaged(); err == nil && n > 0 {
@@ -219,8 +222,10 @@ func replayOptions(c *cli.Context) (options replay.Options, address replay.Addre
 		return options, address, shell.Usagef("choose one of --as, --exchange and --original")
 	case len(ways) > 0 && to == "-":
 		return options, address, shell.Usagef("--%s needs a file or a broker as --to", ways[0])
+	case len(ways) > 0 && remote.IsMQTT(to):
+		return options, address, shell.Usagef("--%s does not apply to MQTT, where each message is published under its own topic", ways[0])
 	case to == "" || regexp.MustCompile(`^[^/\\]*:\d+$`).MatchString(to):
-		return options, address, shell.Usagef("--to: write a broker's address as a URL that starts with coney://, amqp:// or redis://")
+		return options, address, shell.Usagef("--to: write a broker's address as a URL that starts with coney://, amqp://, redis:// or mqtt://")
 	case regexp.MustCompile(`^\d+$`).MatchString(to):
 		return options, address, shell.Usagef("--to names where the messages go; the last offset is --through %s", to)
 	case regexp.MustCompile(`(?i)\.(jsonl?|csv|txt|log)$`).MatchString(to) && !remote.IsURL(to):

@@ -1,5 +1,5 @@
-// Package remote sends messages to a coney, a RabbitMQ or a Redis, and reports which messages that broker has
-// confirmed.
+// Package remote sends messages to a coney, a RabbitMQ, a Redis or an MQTT broker, and reports which messages that
+// broker has confirmed.
 package remote
 
 import (
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/proto"
+	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -45,7 +46,7 @@ type Link interface {
 	Ensure(name, kind string) error
 	// Send sends items in order. The first confirmed items are known to be stored, even if there is an error.
 	Send(items []Item) (confirmed int, err error)
-	// Unrouted counts the confirmed items that matched no binding of their exchange.
+	// Unrouted counts the confirmed items that matched no binding of their exchange, or no MQTT subscription.
 	Unrouted() int64
 	// Ping checks that the broker still answers.
 	Ping() error
@@ -62,7 +63,15 @@ const DefaultTimeout = 30 * time.Second
 const maxReplyBytes = 1 << 20
 
 // Dial connects and logs in. ctx applies only to those steps, and not to the link that is returned.
-func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (link Link, err error) {
+func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (Link, error) {
+	link, err := dial(ctx, u, timeout, mqttwire.V5)
+	if errors.Is(err, errMQTTVersion) {
+		return dial(ctx, u, timeout, mqttwire.V311)
+	}
+	return link, err
+}
+
+func dial(ctx context.Context, u *url.URL, timeout time.Duration, mqttVersion mqttwire.Version) (link Link, err error) {
 	socket, top, err := Connect(ctx, u, timeout)
 	if err != nil {
 		return nil, err
@@ -75,6 +84,8 @@ func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (link Link, er
 		link, err = openConey(conn, u)
 	case "amqp", "amqps":
 		link, err = openAMQP(conn, u)
+	case "mqtt", "mqtts":
+		link, err = openMQTT(conn, u, mqttVersion)
 	default:
 		link, err = openRedis(conn, u)
 	}

@@ -15,16 +15,27 @@ import (
 	"github.com/coney/coney/internal/fault"
 )
 
-var defaultPorts = map[string]string{"coney": "5680", "coneys": "5681", "amqp": "5672", "amqps": "5671", "redis": "6379", "rediss": "6379"}
+var defaultPorts = map[string]string{
+	"coney": "5680", "coneys": "5681", "amqp": "5672", "amqps": "5671", "redis": "6379", "rediss": "6379", "mqtt": "1883", "mqtts": "8883",
+}
 
 // IsURL reports whether text is meant as a URL rather than a path.
 func IsURL(text string) bool { return strings.Contains(text, "://") }
+
+// IsMQTT reports whether text is meant as the URL of an MQTT broker.
+func IsMQTT(text string) bool {
+	scheme, _, isURL := strings.Cut(strings.ToLower(text), "://")
+	return isURL && (scheme == "mqtt" || scheme == "mqtts")
+}
 
 // Parse parses a broker's URL. Its error never contains the password.
 func Parse(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	if err != nil || defaultPorts[u.Scheme] == "" || u.Hostname() == "" {
-		return nil, fault.Invalid("the target is not a URL such as coney://host:5680, amqp://user:password@host:5672/vhost or redis://host:6379/0")
+		return nil, fault.Invalid("the target is not a URL such as coney://host:5680, amqp://user:password@host:5672/vhost, redis://host:6379/0 or mqtt://host:1883")
+	}
+	if IsMQTT(text) && (u.Path != "" && u.Path != "/" || strings.Contains(text, "#")) {
+		return nil, fault.Invalid("an MQTT URL has no path and no #: each message has its own topic, and a vhost goes before the user, as vhost%%3Auser")
 	}
 	_, _, err = certs.FromURL(u)
 	return u, err
