@@ -228,7 +228,11 @@ func (p *Disconnect) Decode(v Version, h Header, body []byte) error {
 // Append appends the packet.
 func (p *Disconnect) Append(dst []byte, v Version) []byte {
 	dst, start := beginPacket(dst, TypeDisconnect)
-	return endPacket(appendOutcome(dst, v, p.Reason, p.Properties), start)
+	dst = appendOutcome(dst, v, p.Reason, p.Properties)
+	if v == V5 && len(dst) == start {
+		dst = append(dst, byte(Success)) // the standard makes it optional, but Paho's Go client needs it
+	}
+	return endPacket(dst, start)
 }
 
 // outcome reads the reason and the properties that may end a DISCONNECT or an Ack.

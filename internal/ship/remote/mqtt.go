@@ -1,15 +1,14 @@
 package remote
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/proto/mqttmsg"
 	"github.com/coney/coney/internal/proto/mqttwire"
+	"github.com/coney/coney/internal/route"
 )
 
 // mqttMaxBatch is the most messages in an mqttBatch, where each has its own packet identifier.
@@ -52,19 +51,16 @@ func (l *mqttLink) Send(items []Item) (confirmed int, err error) {
 func (l *mqttLink) convert(items []Item) error {
 	l.packets = l.packets[:0]
 	for i := range items {
+		if items[i].Key == "" {
+			return fault.Invalid("a message has no routing key, which MQTT needs as its topic")
+		}
+		if err := route.CheckTopic(items[i].Key); err != nil {
+			return err
+		}
 		var p mqttwire.Publish
 		mqttmsg.ToPublish(items[i].Message, &p)
 		p.QoS, p.PacketID = min(max(p.QoS, 1), l.client.maxQoS), uint16(i+1)
-		var err error
-		switch {
-		case p.Topic == "":
-			return fault.Invalid("a message has no routing key, which MQTT needs as its topic")
-		case strings.ContainsAny(p.Topic, "+#"):
-			err = errors.New("a topic may not contain + or #")
-		default:
-			err = l.client.check(&p)
-		}
-		if err != nil {
+		if err := l.client.check(&p); err != nil {
 			return fault.Invalid("the message for the topic %.200q cannot be sent: %v", p.Topic, err)
 		}
 		l.packets = append(l.packets, p)

@@ -125,8 +125,8 @@ func TestAMessageThatMosquittoCannotTakeIsNamed(t *testing.T) {
 		`topic "secret/1": not authorized`:                    {Topic: "secret/1", QoS: 1},
 		`topic "secret/2": not authorized`:                    {Topic: "secret/2", QoS: 2},
 		"no routing key":                                      {},
-		`"ok/+" cannot be sent: a topic may not contain`:      {Topic: "ok/+"},
-		`"ok/\xff" cannot be sent: the topic is not valid`:    {Topic: "ok/\xff"},
+		`"ok/+" is not an MQTT topic`:                         {Topic: "ok/+"},
+		`"ok/\xff" is not an MQTT topic`:                      {Topic: "ok/\xff"},
 		"packet has 101 bytes, and the broker's limit is 100": {Topic: "ok", Payload: make([]byte, 92)},
 		"keeps no retained messages":                          {Topic: "ok", Retain: true},
 	} {

@@ -29,7 +29,7 @@ func TestReplayToMosquitto(t *testing.T) {
 	s.variables = []string{"CONEY_TARGET_PASSWORD=hunter2"}
 	s.expect("replay --stream s --through 0"+to, "replayed 1 message\n")
 	s.refuses("replay --stream s --through 1"+to, 0, "dropped 1 message that matched no subscription")
-	s.refuses("replay --stream s"+to, 1, `"a/#" cannot be sent: a topic may not contain + or # after 2 messages; to resume, add --from 2`)
+	s.refuses("replay --stream s"+to, 1, `without + or # after 2 messages; to resume, add --from 2`)
 
 	host, port, _ := net.SplitHostPort(address)
 	got, err := exec.CommandContext(t.Context(), brokertest.Program(t, "mosquitto_sub"), "-h", host, "-p", port, "--cafile", s.path("ca.pem"),
