@@ -27,6 +27,8 @@ linters:
         - (*github.com/rabbitmq/amqp091-go.Connection).Close
         - (*database/sql.Rows).Close
         - crypto/rand.Read
+    misspell:
+      ignore-rules: [mosquitto]
     nolintlint:
       require-explanation: true
       require-specific: true
