@@ -37,11 +37,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	// A service manager must be able to tell wrong settings from a crash. Go's runtime exits with 2 after a crash, so a
 	// service exits with exitSettings instead of exitUsage.
 	isService := len(args) > 0 && args[0] == "serve" && os.Getenv("NOTIFY_SOCKET") != ""
-	args, err := reorderArgs(app, args)
-	if err == nil {
-		addHelp(app)
-		err = app.RunContext(ctx, append([]string{app.Name}, args...))
-	}
+	err := dispatch(ctx, app, args)
 	if err == nil {
 		return 0
 	}
@@ -79,19 +75,15 @@ func newApp() *cli.App {
 			repairCommands(),
 			[]*cli.Command{openCommand(), completionCommand(), versionCommand()},
 		),
-		Flags:                     commonFlags(),
-		HideVersion:               true,
-		DisableSliceFlagSeparator: true,
-		ExitErrHandler:            func(*cli.Context, error) {}, // the default would call os.Exit
+		Flags: commonFlags(),
 	}
 	addCommonParts("", app.Commands)
 	return app
 }
 
-// addCommonParts gives every command the common flags, the checks of its arguments, and the handler of usage errors.
+// addCommonParts gives every command the common flags, and the checks of its arguments.
 func addCommonParts(parent string, commands []*cli.Command) {
 	for _, c := range commands {
-		c.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return shell.Usagef("%w", err) }
 		addCommonParts(c.Name+" ", c.Subcommands)
 		if c.Action == nil {
 			continue

@@ -33,3 +33,24 @@ func TestEveryCommandShowsItsOwnHelp(t *testing.T) {
 	}
 	runs.Wait()
 }
+
+func eachCommand(commands []*cli.Command, visit func(*cli.Command)) {
+	for _, c := range commands {
+		visit(c)
+		eachCommand(c.Subcommands, visit)
+	}
+}
+
+func TestHelpIsWhatTheLibraryWouldPrint(t *testing.T) {
+	for _, path := range append(commandPaths("", newApp().Commands), "") {
+		var got, want strings.Builder
+		Run(t.Context(), strings.Fields(path+" --help"), nil, &got, io.Discard)
+
+		app := newApp()
+		app.Writer, app.HideHelp, app.Flags = &want, true, append(app.Flags, helpFlag())
+		eachCommand(app.Commands, func(c *cli.Command) { c.HideHelp, c.Flags = true, append(c.Flags, helpFlag()) })
+		if err := app.Run(strings.Fields("coney" + path + " --help")); err != nil || got.String() != want.String() {
+			t.Errorf("coney%s --help: error %v; got:\n%s\nwant:\n%s", path, err, got.String(), want.String())
+		}
+	}
+}

@@ -53,7 +53,7 @@ func runMerge(c *cli.Context) (err error) {
 			return err
 		}
 	}
-	names := c.StringSlice("stream")
+	names := shell.List(c, "stream")
 	m, err := replay.NewMerger(c.Context, sources, func(d *reader.Destination) bool {
 		return (names == nil || slices.Contains(names, d.Name)) && (!c.IsSet("vhost") || d.Vhost == c.String("vhost"))
 	})

@@ -88,7 +88,7 @@ func withPlayback(c *cli.Context, options replay.Options, work func(*playback) e
 		if p.parts, err = chosenParts(c, f, span); err != nil {
 			return err
 		}
-		options.Keys, options.Progress = c.StringSlice("key"), p.progress.update
+		options.Keys, options.Progress = shell.List(c, "key"), p.progress.update
 		if p.Player, err = replay.NewPlayer(c.Context, p.parts, options); err != nil {
 			return err
 		}
@@ -121,7 +121,7 @@ func chosenParts(c *cli.Context, f *reader.File, span reader.Span) ([]replay.Par
 }
 
 func setOffsets(c *cli.Context, flag string, parts []replay.Part, field func(*replay.Part) *int64) error {
-	for _, text := range c.StringSlice(flag) {
+	for _, text := range shell.List(c, flag) {
 		cut := strings.LastIndexByte(text, '=')
 		i := slices.IndexFunc(parts, func(p replay.Part) bool { return cut < 0 || p.From.Name == text[:cut] })
 		offset, err := strconv.ParseUint(text[cut+1:], 10, 63)

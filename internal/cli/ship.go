@@ -34,7 +34,7 @@ func shipCommands() []*cli.Command {
 }
 
 func listFlag(name, usage string) cli.Flag {
-	return &cli.StringSliceFlag{Name: name, Usage: usage, KeepSpace: true}
+	return shell.Repeated(cli.StringSliceFlag{Name: name, Usage: usage, KeepSpace: true})
 }
 
 // selectionFlags returns the flags that select queues, streams and a span of time, followed by more.
@@ -78,7 +78,7 @@ func chosenDestinations(c *cli.Context, f *reader.File) (chosen []reader.Destina
 		return nil, err
 	}
 	for _, kind := range []string{reader.Stream, reader.Queue} {
-		for _, name := range c.StringSlice(kind) {
+		for _, name := range shell.List(c, kind) {
 			i := slices.IndexFunc(all, func(d reader.Destination) bool { return d.Name == name && d.Vhost == c.String("vhost") })
 			switch {
 			case i < 0:

@@ -104,7 +104,7 @@ func promptPassword(c *cli.Context, terminal *os.File, prompt string) (string, e
 func runUserAdd(c *cli.Context) error {
 	name := c.Args().First()
 	rights := auth.Rights{Configure: c.String("configure"), Write: c.String("write"), Read: c.String("read")}
-	if err := errors.Join(auth.Account{Name: name, Tags: c.StringSlice("tag")}.Check(), rights.Check()); err != nil {
+	if err := errors.Join(auth.Account{Name: name, Tags: shell.List(c, "tag")}.Check(), rights.Check()); err != nil {
 		return shell.Usagef("%w", err)
 	}
 	add, err := withNewPassword(c, "USER")

@@ -31,7 +31,7 @@ func clusterFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "node", Category: clusterCategory, Usage: "this node's `NAME` in its cluster"},
 		&cli.StringFlag{Name: "cluster", Category: clusterCategory, Usage: "the `HOST:PORT` at which to listen for the other nodes"},
-		&cli.StringSliceFlag{Name: "peers", Category: clusterCategory, Usage: "all the nodes, this one too, as a `LIST` of NAME=HOST:PORT with commas between"},
+		shell.Repeated(cli.StringSliceFlag{Name: "peers", Category: clusterCategory, Usage: "all the nodes, this one too, as a `LIST` of NAME=HOST:PORT with commas between"}),
 		fileFlag(clusterCategory, "cluster-secret-file", "the `FILE` with the secret that the nodes share (default: the variable "+shell.SecretVariable+")"),
 		&cli.StringFlag{Name: "cluster-log-size", Value: "64MiB", Category: clusterCategory,
 			Usage: "the `SIZE` of the log that is kept; a node that has missed more gets a copy of the file"},
@@ -70,7 +70,7 @@ func (s *settings) readCluster() (m *membership, err error) {
 	if err != nil || m.address.network == "unix" {
 		return nil, shell.Usagef("--cluster: %q is not host:port", c.String("cluster"))
 	}
-	if m.Peers, err = parsePeers(c.StringSlice("peers"), m.Name); err != nil {
+	if m.Peers, err = parsePeers(shell.List(c, "peers"), m.Name); err != nil {
 		return nil, shell.Usagef("--peers: %w", err)
 	}
 	m.LogBytes, err = option.ParseSize(c.String("cluster-log-size"))

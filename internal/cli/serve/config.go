@@ -44,7 +44,7 @@ func configurable(serve *cli.Command) *cli.Command {
 	serve.Action = func(c *cli.Context) error {
 		l := &layers{c: c, sources: map[string]string{}}
 		for _, f := range c.Command.VisibleFlags() {
-			if name := f.Names()[0]; name != "help" && name != "check" {
+			if name := f.Names()[0]; name != "check" {
 				l.names = append(l.names, name)
 			}
 		}
@@ -65,7 +65,7 @@ func configurable(serve *cli.Command) *cli.Command {
 func (l *layers) flag(name string) cli.Flag { return shell.FindFlag(l.c.Command.Flags, name) }
 
 func (l *layers) isList(name string) bool {
-	_, ok := l.flag(name).(*cli.StringSliceFlag)
+	_, ok := l.flag(name).(*shell.ListFlag)
 	return ok
 }
 
@@ -254,11 +254,7 @@ func (l *layers) check() error {
 		if !l.c.IsSet(name) || name == "config" {
 			continue
 		}
-		value := l.c.Value(name)
-		if l.isList(name) {
-			value = l.c.StringSlice(name)
-		}
-		text, err := toml.Marshal(map[string]any{name: value})
+		text, err := toml.Marshal(map[string]any{name: l.c.Value(name)})
 		if err != nil {
 			return err
 		}

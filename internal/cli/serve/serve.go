@@ -60,8 +60,8 @@ func Command(fork func(c *cli.Context, path string) error) *cli.Command {
 			"A flag that is left out comes from a variable, such as CONEY_MAX_SIZE,\nor else from the key of the same name in the file of --config.",
 		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), clusterFlags(), limitFlags(), []cli.Flag{
 			shell.Switch("stdio", "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"),
-			&cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from this `ORIGIN` connect, such as https://app.example"},
-			&cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"},
+			shell.Repeated(cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from this `ORIGIN` connect, such as https://app.example"}),
+			shell.Repeated(cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"}),
 			&cli.StringFlag{Name: "max-message-bytes", Value: "16MiB", Usage: "the `SIZE` of the largest body"},
 			&cli.StringFlag{Name: "dedup-window", Value: "1h", Usage: "the `DURATION` for which a deduplication id is remembered"},
 			&cli.StringFlag{Name: "max-size", Usage: "refuse new messages when the file and its WAL reach this `SIZE`"},

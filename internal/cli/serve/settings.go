@@ -33,7 +33,7 @@ type settings struct {
 }
 
 func readSettings(c *cli.Context) (s *settings, err error) {
-	s = &settings{flags: c, web: web.Options{AllowOrigins: c.StringSlice("allow-origin"), AllowHosts: c.StringSlice("allow-host")}}
+	s = &settings{flags: c, web: web.Options{AllowOrigins: shell.List(c, "allow-origin"), AllowHosts: shell.List(c, "allow-host")}}
 	if s.log, err = newLogger(c); err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func serveOptions(c *cli.Context) (options core.Config, err error) {
 	if options.Limits, err = readLimits(c, int(size)); err != nil {
 		return options, err
 	}
-	for _, origin := range c.StringSlice("allow-origin") {
+	for _, origin := range shell.List(c, "allow-origin") {
 		if err := httpd.CheckOrigin(origin); err != nil {
 			return options, shell.Usagef("--allow-origin: %w", err)
 		}
