@@ -7,6 +7,7 @@ import (
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -226,7 +227,7 @@ func (s *Session) checkImport(all *Definitions) (err error) {
 			if !newUsers[p.User] && b.users.ByName(p.User) == nil {
 				return noUser(p.User)
 			}
-			_, err := b.compileTopicPermission(p, all.compiledForKeys)
+			_, err := p.Compile(all.compiledForKeys.or(route.CompileKeyPattern))
 			return err
 		})
 	}

@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 
-	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/route"
 )
 
@@ -11,20 +10,17 @@ import (
 type patterns map[string]*route.Pattern
 
 func (p patterns) compile(text string) (*route.Pattern, error) {
-	if compiled := p[text]; compiled != nil {
-		return compiled, nil
-	}
-	return route.CompilePattern(text)
+	return p.or(route.CompilePattern)(text)
 }
 
-// compileTopicPermission takes the patterns from compiled if they are there.
-func (b *Broker) compileTopicPermission(p auth.TopicPermission, compiled patterns) (*auth.TopicGrant, error) {
-	return p.Compile(func(text string) (*route.Pattern, error) {
-		if pattern := compiled[text]; pattern != nil {
-			return pattern, nil
+// or returns a function that takes a pattern from p if it is there, and otherwise calls compile.
+func (p patterns) or(compile func(string) (*route.Pattern, error)) func(string) (*route.Pattern, error) {
+	return func(text string) (*route.Pattern, error) {
+		if compiled := p[text]; compiled != nil {
+			return compiled, nil
 		}
-		return b.users.CompileKeyPattern(text)
-	})
+		return compile(text)
+	}
 }
 
 // fewPatterns is the most permissions and policies whose patterns an import compiles on the loop.
@@ -61,9 +57,7 @@ func (all *Definitions) compilePatterns() {
 	}
 	for _, p := range all.TopicPermissions {
 		for _, text := range []string{p.Write, p.Read} {
-			if forKeys[text] == nil {
-				forKeys[text], _ = route.CompileKeyPattern(text)
-			}
+			forKeys[text], _ = forKeys.or(route.CompileKeyPattern)(text)
 		}
 	}
 	all.compiled, all.compiledForKeys = compiled, forKeys

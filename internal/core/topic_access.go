@@ -121,7 +121,7 @@ func (s *Session) setTopicPermission(tx *store.Tx, p auth.TopicPermission, compi
 	if v == nil {
 		return noVhost(p.Vhost)
 	}
-	g, err := s.broker.compileTopicPermission(p, compiled)
+	g, err := p.Compile(compiled.or(s.broker.users.CompileKeyPattern))
 	if err != nil {
 		return err
 	}

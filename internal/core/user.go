@@ -188,7 +188,7 @@ func (s *Session) grant(tx *store.Tx, p auth.Permission, compiled patterns) erro
 	if v == nil {
 		return noVhost(p.Vhost)
 	}
-	g, err := p.Compile(compiled.compile)
+	g, err := p.Compile(compiled.or(s.broker.users.CompilePattern))
 	if err != nil {
 		return err
 	}

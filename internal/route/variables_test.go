@@ -7,11 +7,11 @@ import (
 	"testing"
 )
 
-func mustCompileKeyPattern(t testing.TB, text string) *Pattern {
-	t.Helper()
+func mustCompileKeyPattern(tb testing.TB, text string) *Pattern {
+	tb.Helper()
 	p, err := CompileKeyPattern(text)
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 	return p
 }

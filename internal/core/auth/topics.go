@@ -117,25 +117,6 @@ func (u *User) addTopicGrant(g *TopicGrant) {
 	u.topics[exchangeInVhost{g.Vhost, g.Exchange}] = g
 }
 
-// maxKeyPatterns limits the cache of CompileKeyPattern.
-const maxKeyPatterns = 256
-
-// CompileKeyPattern is [route.CompileKeyPattern] with a cache, so that the users who have one rule share its memory.
-func (all *Users) CompileKeyPattern(text string) (*route.Pattern, error) {
-	if known := all.keyPatterns[text]; known != nil {
-		return known, nil
-	}
-	pattern, err := route.CompileKeyPattern(text)
-	if err != nil {
-		return nil, err
-	}
-	if all.keyPatterns == nil || len(all.keyPatterns) >= maxKeyPatterns {
-		all.keyPatterns = map[string]*route.Pattern{}
-	}
-	all.keyPatterns[text] = pattern
-	return pattern, nil
-}
-
 var (
 	selectTopicGrants      = store.SQL("topic_permission.load", `SELECT user_id AS user, vhost_id AS vhost, exchange, write, read FROM topic_permission`)
 	saveTopicGrant         = store.SQL("topic_permission.save", `INSERT OR REPLACE INTO topic_permission (user_id, vhost_id, exchange, write, read) VALUES (?, ?, ?, ?, ?)`)

@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/core/auth/password"
-	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -23,7 +22,8 @@ type Users struct {
 	byID          map[int64]*User
 	byName        map[string]*User
 	tokens        map[TokenDigest]*Token
-	keyPatterns   map[string]*route.Pattern // by text
+
+	namePatterns, keyPatterns patternCache
 }
 
 var (
@@ -45,6 +45,7 @@ var (
 // Load reads the users from the file. vhostName returns the name of the vhost with an id, or "" if there is none.
 func Load(tx *store.Tx, vhostName func(id int64) string) *Users {
 	all := &Users{byID: map[int64]*User{}, byName: map[string]*User{}, tokens: map[TokenDigest]*Token{}}
+	all.namePatterns, all.keyPatterns = patternCache{}, patternCache{}
 	all.loginRequired = tx.Get(selectLoginRequired, []any{new(int64)})
 	type row struct {
 		ID               int64
@@ -71,7 +72,7 @@ func (all *Users) loadGrants(tx *store.Tx, vhostName func(id int64) string) {
 		Rights
 	}
 	for _, r := range store.Select[row](tx, selectGrants) {
-		g, err := r.Compile(route.CompilePattern)
+		g, err := r.Compile(all.CompilePattern)
 		u, vhost := all.byID[r.User], vhostName(r.Vhost)
 		if err == nil && u != nil && vhost != "" { // else the row is damaged
 			u.grants[vhost] = g
