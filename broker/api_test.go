@@ -57,7 +57,8 @@ func publicPackages(t *testing.T) (public []*types.Package) {
 func isInternal(path string) bool { return strings.Contains(path, "/internal/") }
 
 // isEngine reports whether most of a package's exported names are for the broker only. Such a package's API is the
-// types that the other packages' API mentions, with their constants and constructors.
+// types that the other packages' API mentions, with their constants. A function that is for the broker only must have a
+// parameter of an internal type.
 func isEngine(p *types.Package) bool { return p.Name() == "queue" || p.Name() == "stream" }
 
 // api collects the lines of api.txt.
@@ -72,7 +73,8 @@ func describeAPI(packages []*types.Package) []string {
 		for _, p := range packages {
 			for _, name := range p.Scope().Names() {
 				object := p.Scope().Lookup(name)
-				if object.Exported() && isEngine(p) == engines && (!engines || a.yieldsSeenType(object)) {
+				_, isFunc := object.(*types.Func)
+				if object.Exported() && isEngine(p) == engines && (!engines || isFunc || a.hasSeenType(object)) {
 					a.describe(object)
 				}
 			}
@@ -81,13 +83,9 @@ func describeAPI(packages []*types.Package) []string {
 	return a.lines
 }
 
-// yieldsSeenType reports whether an object is a value of, or a function that returns, an API type of its own package.
-func (a *api) yieldsSeenType(object types.Object) bool {
-	t := object.Type()
-	if f, isFunc := t.(*types.Signature); isFunc && f.Results().Len() > 0 {
-		t = f.Results().At(0).Type()
-	}
-	named, isNamed := t.(*types.Named)
+// hasSeenType reports whether an object is a value of an API type of its own package.
+func (a *api) hasSeenType(object types.Object) bool {
+	named, isNamed := object.Type().(*types.Named)
 	return isNamed && named.Obj().Pkg() == object.Pkg() && a.seen[named.Obj()]
 }
 

@@ -110,7 +110,7 @@ func withShortDeaths(m *message.Message) message.Table {
 }
 
 // ShortenHistory makes the letter's x-death header smaller, by leaving routing keys out.
-func (l Letter) ShortenHistory() { l.Message.Headers = withShortDeaths(l.Message) }
+func (l Letter) ShortenHistory(*store.Tx) { l.Message.Headers = withShortDeaths(l.Message) }
 
 func firstKey(death message.Table) (key string) {
 	list, _ := death.Get("routing-keys")
@@ -140,7 +140,7 @@ func text(t message.Table, name string) string {
 
 // CycleOf returns the queues in which a dead letter has died since a consumer last rejected it. The letter must not be
 // routed to one of those again, because it would go round for ever with no consumer involved.
-func CycleOf(letter *message.Message) map[string]bool {
+func CycleOf(_ *store.Tx, letter *message.Message) map[string]bool {
 	queues := map[string]bool{}
 	for _, death := range deaths(letter) {
 		if text(death, "reason") == reasonRejected.String() {

@@ -143,9 +143,9 @@ func (o Options) Check() error {
 
 // Difference describes the first option in which a second declaration of a queue differs from the first, or returns "".
 // Both sets of options have passed Check. Two spellings of one setting do not differ.
-func Difference(first, second Options) string {
-	first, _ = first.normalized()
-	second, _ = second.normalized()
+func Difference(r option.Redeclaration[Options]) string {
+	first, _ := r.Current.normalized()
+	second, _ := r.Asked.normalized()
 	return option.Difference(first, second)
 }
 

@@ -12,7 +12,7 @@ import (
 // waits only for room on the disk. As in RabbitMQ, it is dropped if its target is missing or full.
 func (h queueHost) DeadLetter(tx *store.Tx, letter queue.Letter) queue.Obstacle {
 	var to routes
-	h.routeLetter(&to, letter)
+	h.routeLetter(tx, &to, letter)
 	if letter.AtLeastOnce {
 		if obstacle := h.findObstacle(tx, &to, letter); obstacle != (queue.Obstacle{}) {
 			h.vhost.awaitRoutes(h.Destination)
@@ -30,15 +30,15 @@ func (h queueHost) DeadLetter(tx *store.Tx, letter queue.Letter) queue.Obstacle 
 }
 
 // routeLetter finds a dead letter's targets. It leaves out the queues that the letter would cycle through for ever.
-func (d *Destination) routeLetter(to *routes, letter queue.Letter) {
+func (d *Destination) routeLetter(tx *store.Tx, to *routes, letter queue.Letter) {
 	m := letter.Message
 	x := d.vhost.exchanges[m.Exchange]
 	if x == nil && m.Exchange != "" {
 		return
 	}
-	fitDeadLetter(letter)
+	fitDeadLetter(tx, letter)
 	d.vhost.route(to, x, m, letter.Keys)
-	diedIn := queue.CycleOf(m)
+	diedIn := queue.CycleOf(tx, m)
 	kept := to.destinations[:0]
 	for _, target := range to.destinations {
 		if target.Queue != nil && diedIn[target.name] {
@@ -166,7 +166,7 @@ func (r *refusals) deadLetter(tx *store.Tx) {
 			continue
 		}
 		to.reset()
-		d.routeLetter(&to, letter)
+		d.routeLetter(tx, &to, letter)
 		routed += len(to.destinations) + len(to.subscribers)
 		if copies := len(to.destinations); copies == 0 || tx.RoomFor(store.ForGrowth, copies, storedSize(letter.Message)) == nil {
 			d.deliverLetter(tx, &to, letter.Message, r)

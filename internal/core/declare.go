@@ -109,7 +109,8 @@ func (s *Session) checkQueue(in topology, q *QueueDefinition, nameIsGenerated bo
 	case q.Kind == StreamKind:
 		return false, conflict(q.Kind, q.Name, option.Difference(current.Stream, q.Stream))
 	}
-	return false, conflict(q.Kind, q.Name, queue.Difference(current.Queue, q.Queue))
+	difference := queue.Difference(option.Redeclaration[queue.Options]{Current: current.Queue, Asked: q.Queue})
+	return false, conflict(q.Kind, q.Name, difference)
 }
 
 // checkRedeclarer refuses to declare a name again as another kind, or with another exclusive connection.

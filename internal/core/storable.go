@@ -9,6 +9,7 @@ import (
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 )
@@ -111,9 +112,9 @@ func describesDeath(header message.Field) bool {
 
 // fitDeadLetter shortens the history in a dead letter's x-death header if that has grown too large. A letter that is
 // too large even then is stored anyway, since the message has been confirmed.
-func fitDeadLetter(letter queue.Letter) {
+func fitDeadLetter(tx *store.Tx, letter queue.Letter) {
 	if checkStoredHeaders(letter.Message) != nil {
-		letter.ShortenHistory()
+		letter.ShortenHistory(tx)
 	}
 }
 

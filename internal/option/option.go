@@ -82,7 +82,10 @@ func (p Pair) Value() (message.Value, error) {
 
 // Set stores each pair in the field of that name.
 func Set[T any](target *T, pairs ...Pair) error {
-	v := reflect.ValueOf(target).Elem()
+	return setPairs(reflect.ValueOf(target).Elem(), pairs)
+}
+
+func setPairs(v reflect.Value, pairs []Pair) error {
 	fields := fieldsOf(v.Type())
 	for _, p := range pairs {
 		name, key, dotted := strings.Cut(p.Name, ".")
@@ -285,6 +288,9 @@ func FromJSON[T any](json string) (target T, err error) {
 	}
 	return target, nil
 }
+
+// Redeclaration holds the options that something has, and those that a second declaration asks for.
+type Redeclaration[T any] struct{ Current, Asked T }
 
 // Difference describes the first option in which asked differs from current, or returns "".
 func Difference[T any](current, asked T) string {
