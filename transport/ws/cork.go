@@ -1,6 +1,8 @@
 package ws
 
 import (
+	"encoding/binary"
+	"math"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -41,8 +43,8 @@ func (c *cork) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// isClose reports whether b is a close frame with a short reason. No piece of a message can look like one, since JSON
-// has no control bytes.
+// isClose reports whether b is a close frame with a short reason. No piece of a message can look like one: JSON has no
+// control bytes, and binary messages do not pass through Write.
 func isClose(b []byte) bool {
 	return len(b) >= 2 && b[0] == 0x88 && b[1] < ' ' && len(b) == 2+int(b[1])
 }
@@ -71,6 +73,28 @@ func (c *cork) Write(b []byte) (int, error) {
 		return len(b), c.flush()
 	}
 	return len(b), nil
+}
+
+// sendBinary frames a binary message, and writes it with whatever is buffered. The library cannot do that, because it
+// would give the message to Write in pieces, and a piece could look like a close frame.
+func (c *cork) sendBinary(message []byte) error {
+	const finalBinaryFrame, length16, length64 = 0x82, 126, 127
+	c.mu.Lock()
+	if c.closeSent {
+		c.mu.Unlock()
+		return net.ErrClosed
+	}
+	switch size := len(message); {
+	case size < length16:
+		c.held = append(c.held, finalBinaryFrame, byte(size))
+	case size <= math.MaxUint16:
+		c.held = binary.BigEndian.AppendUint16(append(c.held, finalBinaryFrame, length16), uint16(size))
+	default:
+		c.held = binary.BigEndian.AppendUint64(append(c.held, finalBinaryFrame, length64), uint64(size))
+	}
+	c.held = append(c.held, message...)
+	c.mu.Unlock()
+	return c.flush()
 }
 
 // flushIfFull flushes if corkBytes are buffered. It is for a caller that has called hold, and the hold stays in force.

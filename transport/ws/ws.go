@@ -1,4 +1,5 @@
-// Package ws serves coney's native protocol as JSON over WebSocket. docs/protocol.md describes it.
+// Package ws serves WebSocket clients: coney's native protocol as JSON, and MQTT. docs/protocol.md and docs/mqtt.md
+// describe them.
 //
 // A web page may connect only if the broker itself served it, or its origin is allowed. The host name is checked too,
 // to stop DNS rebinding.
@@ -17,28 +18,44 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/server/httpd"
 	"github.com/coney/coney/internal/server/native"
+	"github.com/coney/coney/transport/mqtt"
 )
 
-// Options say which web pages may connect. Clients that are not browsers need no origin.
+// Options are a listener's settings. Clients that are not browsers need no origin.
 type Options struct {
 	// AllowOrigins allows pages from these origins, such as "https://app.example:8443", or "*" for all.
 	AllowOrigins []string
 	// AllowHosts are the host names that clients may use for the broker, besides localhost and IP addresses.
 	AllowHosts []string
+	// MQTT has the settings of the clients that speak MQTT.
+	MQTT mqtt.Options
 }
 
-// Serve accepts clients at the path /ws, and returns nil once the listener or the broker is closed.
+// Serve accepts clients at the paths /ws and /mqtt, and returns nil once the listener or the broker is closed.
 // It closes the listener.
 func Serve(b *broker.Broker, listener net.Listener, options Options) error {
-	mux := http.NewServeMux()
-	mux.Handle("/ws", Handler(b, options))
+	if _, err := mqtt.NewServer(core.Of(b), options.MQTT); err != nil {
+		_ = listener.Close()
+		return err
+	}
+	mux, handler := http.NewServeMux(), Handler(b, options)
+	mux.Handle("/ws", handler)
+	mux.Handle("/mqtt", handler)
 	return httpd.Serve(core.Of(b), listener, mux)
 }
 
 // Handler returns a handler for the app's own HTTP server. Any middleware must preserve [http.Hijacker].
+//
+// A client speaks MQTT if it offers the subprotocol "mqtt" or "mqttv3.1", or if its path is /mqtt. Any other client
+// speaks JSON. If options.MQTT is not valid, every request gets the status 500 and the reason.
 func Handler(b *broker.Broker, options Options) http.Handler {
 	coreBroker, guard := core.Of(b), httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts}
+	serveMQTT, badOptions := mqtt.NewServer(coreBroker, options.MQTT)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if badOptions != nil {
+			http.Error(w, badOptions.Error(), http.StatusInternalServerError)
+			return
+		}
 		leave, err := coreBroker.Enter()
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -54,16 +71,24 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 			http.Error(w, err.Error(), http.StatusUnauthorized)
 			return
 		}
-		peer.Protocol = "ws"
 		hijacked := &corkedResponse{ResponseWriter: w}
-		conn, err := websocket.Accept(hijacked, r, &websocket.AcceptOptions{InsecureSkipVerify: true}) // the guard has checked the origin
+		conn, err := websocket.Accept(hijacked, r, &websocket.AcceptOptions{
+			Subprotocols:       mqttSubprotocols,
+			InsecureSkipVerify: true, // the guard has checked the origin
+		})
 		if err != nil {
 			return // Accept has sent the error response
 		}
-		conn.SetReadLimit(-1) // the decoder refuses a long message without buffering it, and keeps the connection
+		conn.SetReadLimit(-1) // both protocols have limits of their own, and neither buffers a whole message to check them
 		s := newSocket(conn, hijacked.cork, coreBroker.Config().Log, peer.Address)
 		defer s.wait()
-		native.ServeJSON(coreBroker, peer, s)
+		if conn.Subprotocol() != "" || r.URL.Path == "/mqtt" {
+			peer.Protocol = "mqtt"
+			serveMQTT(peer, &mqttSocket{socket: s})
+		} else {
+			peer.Protocol = "ws"
+			native.ServeJSON(coreBroker, peer, &jsonSocket{socket: s})
+		}
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -42,13 +43,38 @@ func (a address) flag() string {
 	return a.name
 }
 
+// usual returns the address that "on" stands for.
+func (a address) usual() string {
+	port := a.port
+	if a.secure {
+		port = a.tlsPort
+	}
+	return "127.0.0.1:" + strconv.Itoa(port)
+}
+
 func listenFlags() (flags []cli.Flag) {
-	for _, p := range protocols {
-		flags = append(flags,
-			&cli.StringFlag{Name: p.name, Value: p.address, Usage: "`ADDR` for " + p.usage},
-			&cli.StringFlag{Name: p.name + "-tls", Value: "off", Category: tlsCategory, Usage: "`ADDR` for " + p.usage + ", over TLS"})
+	for _, a := range allListeners() {
+		flag := &cli.StringFlag{Name: a.flag(), Value: "off", Usage: "`ADDR` for " + a.usage}
+		if a.secure {
+			flag.Category = tlsCategory
+			flag.Usage += ", over TLS"
+		}
+		if a.onByDefault && !a.secure {
+			flag.Value = a.usual()
+		} else {
+			flag.Usage += "; on is " + a.usual()
+		}
+		flags = append(flags, flag)
 	}
 	return flags
+}
+
+// addressText returns the value of an address's flag, with the usual address in place of "on".
+func (s *settings) addressText(a address) string {
+	if text := s.flags.String(a.flag()); text != "on" {
+		return text
+	}
+	return a.usual()
 }
 
 // listenAddresses returns where to listen: on the passed sockets, and where the flags say. It opens no new socket.
@@ -60,7 +86,7 @@ func (s *settings) listenAddresses() ([]address, error) {
 	}
 	onlyIfAsked := c.Bool("stdio") || len(all) > 0
 	for _, a := range allListeners() {
-		text := c.String(a.flag())
+		text := s.addressText(a)
 		passed := slices.ContainsFunc(all, func(other address) bool { return other.flag() == a.flag() })
 		if text == "off" || passed || onlyIfAsked && !c.IsSet(a.flag()) {
 			continue
@@ -84,7 +110,7 @@ func parseAddress(text string) (network, where string, err error) {
 	}
 	tcp, err := net.ResolveTCPAddr("tcp", text)
 	if err != nil || text == "" || strings.HasSuffix(text, ":") {
-		return "", "", fmt.Errorf("%q is not host:port, unix:PATH or off", text)
+		return "", "", fmt.Errorf("%q is not host:port, unix:PATH, on or off", text)
 	} else if tcp.IP.To4() != nil {
 		return "tcp4", tcp.String(), nil // with "tcp", 0.0.0.0 would listen on IPv6 too
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/proto/mqttwire"
 )
 
 // refuseClient tells a client, in its own protocol, why a cluster's node cannot serve it. The caller closes the
@@ -24,6 +25,10 @@ func refuseClient(protocol string, conn net.Conn, why error) {
 	case "amqp":
 		if _, err := io.ReadFull(conn, make([]byte, len("AMQP0091"))); err == nil {
 			_, _ = conn.Write(amqpClose(text))
+		}
+	case "mqtt":
+		if connect := readMQTTConnect(conn); connect != nil {
+			_, _ = conn.Write(mqttUnavailable(connect, text))
 		}
 	case "resp":
 		code := "ERR"
@@ -72,4 +77,32 @@ func amqpClose(text string) []byte {
 	method := binary.BigEndian.AppendUint16([]byte{0, connectionClass, 0, closeMethod}, forced)
 	method = append(append(append(method, byte(len(text))), text...), 0, 0, 0, 0)
 	return append(append(binary.BigEndian.AppendUint32([]byte{methodFrame, 0, 0}, uint32(len(method))), method...), frameEnd)
+}
+
+// readMQTTConnect returns as much of a client's CONNECT as its first 64 KiB hold, or nil if the client sends none.
+func readMQTTConnect(conn net.Conn) *mqttwire.Connect {
+	input := bufio.NewReader(io.LimitReader(conn, 64<<10))
+	header, err := mqttwire.ReadHeader(input)
+	if err != nil || header.Type != mqttwire.TypeConnect {
+		return nil
+	}
+	body, _ := io.ReadAll(io.LimitReader(input, int64(header.Length)))
+	connect := new(mqttwire.Connect)
+	_ = connect.Decode(header, body) // the version is set even if the rest is cut off or malformed
+	return connect
+}
+
+// mqttUnavailable returns a CONNACK with the code "server unavailable", in the client's version. MQTT 5 gets the text
+// too, unless the packet would then be larger than the client accepts.
+func mqttUnavailable(connect *mqttwire.Connect, text string) []byte {
+	connack := mqttwire.Connack{Reason: mqttwire.ServerUnavailable}
+	plain := connack.Append(nil, connect.Version)
+	connack.Properties = &mqttwire.Properties{ReasonString: text}
+	connack.Properties.Set(mqttwire.PropReasonString)
+	explained := connack.Append(nil, connect.Version)
+	tooLarge := connect.Properties.Has(mqttwire.PropMaxPacketSize) && int64(len(explained)) > int64(connect.Properties.MaxPacketSize)
+	if tooLarge || !mqttwire.ValidText(text) {
+		return plain
+	}
+	return explained
 }

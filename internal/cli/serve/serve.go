@@ -28,37 +28,48 @@ import (
 	"github.com/coney/coney/transport/web"
 )
 
-// protocol is a transport that serve can listen for. Its name is also its flag, and address is the flag's default.
+// protocol is a transport that serve can listen for. Its name is also its flag.
 type protocol struct {
-	name, address, usage string
-	serve                func(*settings, *broker.Broker, net.Listener) error
+	name, usage string
+	// port and tlsPort are the loopback ports that the address "on" stands for.
+	port, tlsPort int
+	// onByDefault is true only for the protocols of the first release, so that an upgrade takes no port from another
+	// program.
+	onByDefault bool
+	serve       func(*settings, *broker.Broker, net.Listener) error
 }
 
 var protocols = []protocol{
-	{"line", "127.0.0.1:5680", "the line protocol", func(_ *settings, b *broker.Broker, l net.Listener) error {
-		return line.Serve(b, l)
-	}},
-	{"http", "127.0.0.1:15672", "the console, the HTTP API, metrics and WebSocket", func(s *settings, b *broker.Broker, l net.Listener) error {
-		return web.Serve(b, l, s.web)
-	}},
-	{"amqp", "127.0.0.1:5672", "RabbitMQ's clients", func(s *settings, b *broker.Broker, l net.Listener) error {
-		return amqp.Serve(b, l, s.amqp)
-	}},
-	{"resp", "127.0.0.1:6379", "Redis's clients", func(_ *settings, b *broker.Broker, l net.Listener) error {
-		return resp.Serve(b, l, resp.Options{})
-	}},
-	{"mqtt", "off", "MQTT clients", func(_ *settings, b *broker.Broker, l net.Listener) error {
-		return mqtt.Serve(b, l, mqtt.Options{})
-	}},
+	{
+		name: "line", usage: "the line protocol", port: 5680, tlsPort: 5681, onByDefault: true,
+		serve: func(_ *settings, b *broker.Broker, l net.Listener) error { return line.Serve(b, l) },
+	},
+	{
+		name: "http", usage: "the console, the HTTP API, metrics and WebSocket", port: 15672, tlsPort: 15671, onByDefault: true,
+		serve: func(s *settings, b *broker.Broker, l net.Listener) error { return web.Serve(b, l, s.web) },
+	},
+	{
+		name: "amqp", usage: "RabbitMQ's clients", port: 5672, tlsPort: 5671, onByDefault: true,
+		serve: func(s *settings, b *broker.Broker, l net.Listener) error { return amqp.Serve(b, l, s.amqp) },
+	},
+	{
+		name: "resp", usage: "Redis's clients", port: 6379, tlsPort: 6380, onByDefault: true,
+		serve: func(_ *settings, b *broker.Broker, l net.Listener) error { return resp.Serve(b, l, resp.Options{}) },
+	},
+	{
+		name: "mqtt", usage: "MQTT clients", port: 1883, tlsPort: 8883,
+		serve: func(s *settings, b *broker.Broker, l net.Listener) error { return mqtt.Serve(b, l, s.mqtt) },
+	},
 }
 
 // Command returns the command. fork writes a copy of the file for --fork.
 func Command(fork func(c *cli.Context, path string) error) *cli.Command {
 	return configurable(&cli.Command{
 		Name: "serve", Usage: "hold the file, and listen for clients",
-		Description: "ADDR is host:port, unix:PATH, or off. A default port that is taken is a warning, and one that\nwas asked for is an error. " +
+		Description: "ADDR is host:port, unix:PATH, off, or on for the protocol's usual port on 127.0.0.1.\n" +
+			"A default port that is taken is a warning, and one that was asked for is an error.\n" +
 			"A flag that is left out comes from a variable, such as CONEY_MAX_SIZE,\nor else from the key of the same name in the file of --config.",
-		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), clusterFlags(), limitFlags(), []cli.Flag{
+		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), mqttFlags(), clusterFlags(), limitFlags(), []cli.Flag{
 			shell.Switch("stdio", "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"),
 			shell.Repeated(cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from this `ORIGIN` connect, such as https://app.example"}),
 			shell.Repeated(cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"}),

@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/transport/amqp"
+	"github.com/coney/coney/transport/mqtt"
 	"github.com/coney/coney/transport/web"
 )
 
@@ -27,6 +28,7 @@ type settings struct {
 	addresses []address
 	tls       *tls.Config
 	amqp      amqp.Options
+	mqtt      mqtt.Options
 	web       web.Options
 	idle      *idleWatch  // nil without --idle-exit
 	cluster   *membership // nil without --cluster
@@ -44,6 +46,10 @@ func readSettings(c *cli.Context) (s *settings, err error) {
 	if s.amqp, err = amqpOptions(c); err != nil {
 		return nil, err
 	}
+	if s.mqtt, err = mqttOptions(c); err != nil {
+		return nil, err
+	}
+	s.web.MQTT = s.mqtt
 	if after, err := durationOrOff(c, "idle-exit"); err != nil {
 		return nil, err
 	} else if after > 0 {

@@ -39,9 +39,9 @@ func (s *settings) identify(file *os.File, at net.Addr) (address, error) {
 	if i < 0 {
 		i = slices.IndexFunc(known, func(a address) bool {
 			if tcp, ok := at.(*net.TCPAddr); ok {
-				return strings.HasSuffix(s.flags.String(a.flag()), ":"+strconv.Itoa(tcp.Port))
+				return strings.HasSuffix(s.addressText(a), ":"+strconv.Itoa(tcp.Port))
 			}
-			return s.flags.String(a.flag()) == "unix:"+at.String()
+			return s.addressText(a) == "unix:"+at.String()
 		})
 	}
 	if i >= 0 {

@@ -1,0 +1,65 @@
+package ws
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+
+	"nhooyr.io/websocket"
+
+	"github.com/coney/coney/internal/proto/mqttwire"
+)
+
+// mqttSubprotocols are the names under which clients ask for MQTT. Clients of MQTT 3.1 send the second.
+var mqttSubprotocols = []string{"mqtt", "mqttv3.1"}
+
+// errTextMessage is bad input to the MQTT server, which logs it and tells the client.
+var errTextMessage = &mqttwire.Error{Reason: mqttwire.ProtocolError, Text: "MQTT needs binary WebSocket messages, and the client sent text"}
+
+// mqttSocket makes a WebSocket's binary messages look like one stream of bytes. In both directions, a message may hold
+// several packets or a part of one.
+type mqttSocket struct {
+	*socket
+	message io.Reader // the message being read, or nil
+	readErr error     // ends the input for good
+}
+
+func (s *mqttSocket) Read(b []byte) (n int, err error) {
+	for n == 0 && len(b) > 0 && s.readErr == nil {
+		if s.message == nil {
+			s.message, s.readErr = s.nextMessage()
+			continue
+		}
+		n, err = s.message.Read(b)
+		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection, not a whole message.
+			s.message = nil
+		} else {
+			s.readErr = err
+		}
+	}
+	return n, s.readErr
+}
+
+func (s *mqttSocket) nextMessage() (io.Reader, error) {
+	kind, message, err := s.conn.Reader(context.Background())
+	switch {
+	case err != nil:
+		return nil, errors.Join(net.ErrClosed, err)
+	case kind != websocket.MessageBinary:
+		return nil, errTextMessage
+	}
+	return message, nil
+}
+
+// Write sends b in messages of up to corkBytes, each with one write to the connection.
+func (s *mqttSocket) Write(b []byte) (n int, err error) {
+	for n < len(b) {
+		piece := b[n:min(len(b), n+corkBytes)]
+		if err := s.cork.sendBinary(piece); err != nil {
+			return n, err
+		}
+		n += len(piece)
+	}
+	return n, nil
+}
