@@ -60,6 +60,10 @@ func TestRandomArgumentsCauseNoPanic(t *testing.T) {
 	c, random := start(t).dial(), rand.New(rand.NewPCG(1, 1))
 	words := strings.Fields("s s s l l g g c 0 1 2 -1 1-0 - + $ > * ( ~ = 9223372036854775807 -9223372036854775808 18446744073709551615 " +
 		"count streams group ids maxlen minid limit idle time force left full idmp claim type id fail match rank before filterby lmpop xread")
+	tries := 300
+	if testing.Short() {
+		tries = 60
+	}
 	for _, name := range c.do("COMMAND LIST").items {
 		if slices.Contains([]string{"quit", "client|kill", "client|reply", "hello", "reset", "multi", "exec", "discard", "watch"}, name.text) ||
 			strings.HasSuffix(name.text, "subscribe") {
@@ -68,7 +72,7 @@ func TestRandomArgumentsCauseNoPanic(t *testing.T) {
 		commands := []string{"MULTI", "SELECT 0"} // in which nothing blocks
 		arity, err := strconv.Atoi(c.do("COMMAND INFO " + name.text).items[0].items[1].text)
 		brokertest.Must(t, err)
-		for range 300 {
+		for range tries {
 			command := strings.ReplaceAll(name.text, "|", " ")
 			for n := len(strings.Fields(command)); n < max(arity, -arity) || arity < 0 && name.text != "command" && random.IntN(3) > 0; n++ {
 				command += " " + words[random.IntN(len(words))]
@@ -82,7 +86,7 @@ func TestRandomArgumentsCauseNoPanic(t *testing.T) {
 				t.Fatalf("%s: %s", name, v)
 			}
 		}
-		if v := c.read(); len(v.items) != 301 && !strings.HasPrefix(v.text, "EXECABORT") {
+		if v := c.read(); len(v.items) != tries+1 && !strings.HasPrefix(v.text, "EXECABORT") {
 			t.Fatalf("%s: %.200s", name, v)
 		}
 	}

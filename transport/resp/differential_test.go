@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	seeds     = flag.Int("seeds", 4, "how many random sequences to compare with Redis")
+	seeds     = flag.Int("seeds", 4, "how many random sequences to compare with Redis; -short compares one")
 	firstSeed = flag.Int("first-seed", 1, "the first of them")
 )
 
@@ -49,7 +49,11 @@ func startRedis(t *testing.T) string {
 
 func TestRandomCommandsGetTheRepliesOfRedis(t *testing.T) {
 	redis := startRedis(t)
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	count := *seeds
+	if testing.Short() {
+		count = 1
+	}
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			d := &comparison{t: t, redis: redis, coney: start(t), generator: newGenerator(uint64(seed))}
 			dial(t, "unix", redis).check("FLUSHALL", "+OK")

@@ -2,6 +2,7 @@ package resp_test
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,20 +50,31 @@ func (p *pipes) openGate(c, other *client) {
 	other.expect("[signal x]")
 }
 
+// preparedFile returns the file that some commands leave, so that many cases can start from a copy of it.
+func preparedFile(t *testing.T, prepare func(*client)) []byte {
+	t.Helper()
+	path := brokertest.Path(t)
+	synctest.Test(t, func(t *testing.T) { prepare(servePipes(t, path).dial()) })
+	file, err := os.ReadFile(path)
+	brokertest.Must(t, err)
+	return file
+}
+
 func TestOthersRunDuringALongCommandAndNeverSeeItHalfDone(t *testing.T) {
 	const n = 9000
 	body := strings.Repeat("x", 500)
-	list := func(c *client) { c.fill(12, func(int) string { return "RPUSH l" + strings.Repeat(" a b", 4000) }) }
-	entries := func(c *client) {
+	addEntries := func(c *client) {
 		c.fill(n, func(i int) string { return fmt.Sprint("XADD s ", i, " body ", body) })
 		c.do("XGROUP CREATE s g 0")
 	}
-	pending := func(c *client) {
-		entries(c)
+	list := preparedFile(t, func(c *client) { c.fill(12, func(int) string { return "RPUSH l" + strings.Repeat(" a b", 4000) }) })
+	entries := preparedFile(t, addEntries)
+	pending := preparedFile(t, func(c *client) {
+		addEntries(c)
 		c.fill(n, func(i int) string { return fmt.Sprint("XREADGROUP GROUP g m", i%2, " COUNT 1 STREAMS s >") })
-	}
+	})
 	for name, test := range map[string]struct {
-		prepare        func(*client)
+		file           []byte
 		command, reply string
 		path           []int
 		look, seen     string
@@ -88,9 +100,10 @@ func TestOthersRunDuringALongCommandAndNeverSeeItHalfDone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				p := servePipes(t, brokertest.Path(t))
+				path := brokertest.Path(t)
+				brokertest.Must(t, os.WriteFile(path, test.file, 0o600))
+				p := servePipes(t, path)
 				c, other := p.dial(), p.dial()
-				test.prepare(c)
 				meanwhile(c, []string{test.command, "RPUSH order long"}, other, "RPUSH order other", test.look)
 				p.openGate(c, other)
 				equal(t, summary(c.read(), test.path...), test.reply)

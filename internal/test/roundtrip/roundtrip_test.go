@@ -25,7 +25,7 @@ import (
 )
 
 var (
-	seeds = flag.Uint64("seeds", 2, "how many random files to try")
+	seeds = flag.Uint64("seeds", 2, "how many random files to try; -short tries one")
 	must  = brokertest.Must
 )
 
@@ -187,7 +187,11 @@ func expectSame(t *testing.T, got, want contents, of aspect) {
 }
 
 func TestWhateverIsStoredIsCopiedUnchanged(t *testing.T) {
-	for seed := range *seeds {
+	count := *seeds
+	if testing.Short() {
+		count = 1
+	}
+	for seed := range count {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
 			r, source := random{rand.New(rand.NewPCG(seed, 0))}, start(t, brokertest.Path(t))
