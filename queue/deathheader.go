@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/route"
@@ -95,13 +96,13 @@ func (q *Queue) newDeath(m *message.Message, reason string, unixSeconds int64) m
 	return death
 }
 
-// withShortDeaths returns a dead letter's headers with a shorter x-death. Each entry keeps only its first routing key,
-// and in all but the latest entry that key is cut to 255 bytes. Cycles and redrives need no more than that.
+// withShortDeaths returns a dead letter's headers with a shorter x-death. Each entry keeps only its first routing key, cut
+// to 255 bytes. The latest entry's key stays whole unless it is the letter's own. Cycles and redrives need no more than that.
 func withShortDeaths(m *message.Message) message.Table {
 	var entries []message.Value
 	for i, death := range deaths(m) {
 		key := firstKey(death)
-		if i > 0 {
+		if i > 0 || key == m.Key {
 			key = key[:min(len(key), codec.MaxShortText)]
 		}
 		entries = append(entries, message.Nested(death.With("routing-keys", message.Array(message.String(key)))))
@@ -161,5 +162,9 @@ func LastDeath(r *store.MessageRow) (Death, bool) {
 		return Death{}, false
 	}
 	last := history[0]
-	return Death{Queue: text(last, "queue"), Reason: text(last, "reason"), Exchange: text(last, "exchange"), Key: firstKey(last)}, true
+	key := firstKey(last)
+	if wasCut := len(key) == codec.MaxShortText && strings.HasPrefix(r.Key, key); wasCut {
+		key = r.Key
+	}
+	return Death{Queue: text(last, "queue"), Reason: text(last, "reason"), Exchange: text(last, "exchange"), Key: key}, true
 }

@@ -17,7 +17,7 @@ const (
 	delayHeader = "x-delay"
 )
 
-// checkRouting checks a routing key and headers that a client gives, in a binding, a subscription or a trace.
+// checkRouting checks a routing key and headers that a client gives, in a binding or a subscription.
 func checkRouting(key string, headers message.Table) error {
 	return cmp.Or(checkHeaders(headers), checkShort("routing key", key))
 }

@@ -69,18 +69,22 @@ func CheckStorable(m *message.Message) error {
 	return checkShort("exchange", m.Exchange)
 }
 
-// checkPublished is the part of the rule that only a publish needs. The routing key must be short, except on amq.topic, where
-// it may be an MQTT topic. The headers must
-// leave room for those that dead-lettering adds. A field list is checked only here, because XADD builds a valid list
-// itself, and a put's list is checked when it is parsed.
+// checkPublished is the part of the rule that only a publish needs. The routing key must be short, except on amq.topic,
+// where it may be an MQTT topic. The headers must leave room for those that dead-lettering adds. A field list is checked
+// only here, because XADD builds a valid list itself, and a put's list is checked when it is parsed.
 func checkPublished(m *message.Message) error {
 	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
 		return fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")
 	}
-	if m.Exchange == topicExchange && len(m.Key) <= route.MaxTopicBytes {
-		return checkHeaders(m.Headers)
+	isLongTopic := len(m.Key) > codec.MaxShortText && len(m.Key) <= route.MaxTopicBytes && m.Exchange == topicExchange
+	if !isLongTopic {
+		return checkRouting(m.Key, m.Headers)
 	}
-	return checkRouting(m.Key, m.Headers)
+	size, err := codec.Measure(m.Headers)
+	if len(m.Key)+size > MaxHeaderBytes {
+		return fault.New(message.ErrTooLarge, "a topic and headers of %d bytes together are larger than the limit of %d", len(m.Key)+size, MaxHeaderBytes)
+	}
+	return err
 }
 
 var errLongWait = fault.Invalid("a TTL or a delay must be from 0 to 10 years")

@@ -20,7 +20,7 @@ type Hop struct {
 func (s *Session) Trace(exchangeName, key string, headers message.Table) (hops []Hop, err error) {
 	v, err := s.vhost()
 	if err == nil {
-		err = checkRouting(key, headers)
+		err = checkPublished(&message.Message{Exchange: exchangeName, Key: key, Headers: headers})
 	}
 	var from *Exchange
 	if err == nil && exchangeName != "" {
