@@ -359,6 +359,11 @@ CREATE TABLE mqtt_retained ( -- the retained message of a topic; the columns fro
 CREATE UNIQUE INDEX mqtt_retained_by_topic ON mqtt_retained (vhost_id, routing_key /* finds what a filter matches */);
 CREATE INDEX mqtt_retained_by_expiry ON mqtt_retained (expires /* finds the expired */) WHERE expires IS NOT NULL;
 
+CREATE TABLE mqtt_retained_count ( -- how many retained messages a vhost has; no row means 0
+  vhost_id INTEGER PRIMARY KEY,
+  count    INTEGER NOT NULL
+) STRICT;
+
 CREATE TABLE door ( -- has a row once a user has been added; a snapshot leaves out this table and the next four
   shut INTEGER NOT NULL -- since this time, every client must log in
 ) STRICT;

@@ -21,6 +21,8 @@ type admin struct {
 	result string
 	// details are more verbs to send with the same arguments. Their lists are printed after the description.
 	details []admin
+	// optional names an option of the verb that the command takes as its only argument, and not as a flag.
+	optional string
 	// adjust changes the arguments before they are sent.
 	adjust func(args []string)
 }
@@ -48,6 +50,8 @@ const (
 var (
 	listOffsets = admin{name: "list", verb: "OFFSETS", kind: lists, result: "consumer offset lag"}
 	listGroups  = admin{name: "list", verb: "GROUPS", kind: lists, result: "name consumers pending last-id lag"}
+
+	listSubscriptions = admin{name: "subscriptions", verb: "SUBSCRIPTIONS", kind: lists, result: "filter qos ..."}
 )
 
 func adminCommands() []*cli.Command {
@@ -89,6 +93,14 @@ func adminCommands() []*cli.Command {
 		admin{name: "bind", verb: "BIND", kind: changes}.command(),
 		admin{name: "unbind", verb: "UNBIND", kind: changes}.command(),
 		admin{name: "bindings", verb: "BINDINGS", kind: lists, result: "exchange destination key ..."}.command(),
+		commandGroup("session", "list, show and delete MQTT sessions",
+			admin{name: "list", verb: "SESSIONS", kind: lists, result: "client-id user connected ready unacked subscriptions will expiry expires seen"},
+			admin{name: "show", verb: "SHOW-SESSION", kind: describes, details: []admin{listSubscriptions}},
+			listSubscriptions,
+			admin{name: "delete", verb: "DELETE-SESSION", kind: changes, result: "deleted it with"}),
+		commandGroup("retained", "list and delete MQTT's retained messages",
+			admin{name: "list", verb: "RETAINED", kind: pages, optional: "filter", result: "topic qos bytes time expires body"},
+			admin{name: "delete", verb: "DELETE-RETAINED", kind: changes, result: "deleted"}),
 		commandGroup("policy", "set, list and delete the policies that give settings by name pattern",
 			admin{name: "set", verb: "POLICY"},
 			admin{name: "list", verb: "POLICIES", kind: lists, result: "name pattern apply-to priority queues streams exchanges ..."},
@@ -112,17 +124,29 @@ func commandGroup(name, usage string, members ...admin) *cli.Command {
 
 func (a admin) command() *cli.Command {
 	v := native.Lookup(a.verb)
-	return &cli.Command{
+	c := &cli.Command{
 		Name: a.name, Usage: v.Help, ArgsUsage: strings.ToUpper(strings.Join(v.Args, " ")),
 		Flags: verbFlags(a.verb, connectionOnly[a.verb]...), Action: a.run,
 	}
+	if a.optional != "" {
+		c.ArgsUsage, c.Flags = "["+strings.ToUpper(a.optional)+"]", verbFlags(a.verb, a.optional)
+	}
+	return c
 }
 
 // connectionOnly lists the options that get no flag. They last only as long as the connection, which ends at once.
 var connectionOnly = map[string][]string{"QUEUE": {"exclusive"}}
 
+func (a admin) request(c *cli.Context) (proto.Request, error) {
+	if a.optional == "" {
+		return newRequest(c, a.verb, c.Args().Slice()...)
+	}
+	r, err := newRequest(c, a.verb)
+	return r.With(a.optional, c.Args().First()), err
+}
+
 func (a admin) run(c *cli.Context) error {
-	r, err := newRequest(c, a.verb, c.Args().Slice()...)
+	r, err := a.request(c)
 	if err != nil {
 		return err
 	}
@@ -206,8 +230,9 @@ func (a admin) runPages(c *cli.Context, r proto.Request) error {
 			if err := out.flush(); err != nil || reply.Get("next") == "" {
 				return err
 			}
-			r = r.With("from", string(reply.Get("next")))
+			r = r.With("from", reply.Get("next").Text())
 		}
+		hint(c, "there are more; --count shows more of them")
 		return nil
 	})
 }

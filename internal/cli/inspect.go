@@ -50,6 +50,10 @@ func printSummary(out *output, s *reader.Summary) {
 		head += ", a snapshot frozen at " + s.Frozen.Format(time.DateTime) + " UTC"
 	}
 	out.line(head)
+	if m := s.MQTT; m != (reader.MQTTContent{}) {
+		out.line(fmt.Sprintf("MQTT: %s with %s, %s and %s.", plural(m.Sessions, "session"), plural(m.Subscriptions, "subscription"),
+			plural(m.Retained, "retained message"), plural(m.Wills, "will")))
+	}
 	if len(s.Destinations) == 0 {
 		out.line("It has no queues or streams.")
 		return

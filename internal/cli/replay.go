@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/ship/jsonl"
@@ -55,7 +56,7 @@ func replayCommand() *cli.Command {
 func exportCommand() *cli.Command {
 	return &cli.Command{
 		Name: "export", Usage: "write a file's messages as JSON Lines or CSV", ArgsUsage: "[FILE]",
-		Description: "Without --stream or --queue it writes all those of the vhost, merged by time.",
+		Description: "Without --stream or --queue it writes all those of the vhost, merged by time, apart from MQTT's queues.",
 		Flags:       rangeFlags(shell.Switch("csv", "write CSV, for spreadsheets; it cannot be imported"), &cli.BoolFlag{Name: "json", Hidden: true}),
 		Action: func(c *cli.Context) error {
 			return withPlayback(c, replay.Options{}, func(p *playback) error {
@@ -101,10 +102,7 @@ func withPlayback(c *cli.Context, options replay.Options, work func(*playback) e
 func chosenParts(c *cli.Context, f *reader.File, span reader.Span) ([]replay.Part, error) {
 	chosen, err := chosenDestinations(c, f)
 	if err == nil && chosen == nil {
-		chosen, err = f.Destinations(c.Context)
-		chosen = slices.DeleteFunc(chosen, func(d reader.Destination) bool {
-			return d.Vhost != c.String("vhost") || d.Kind != reader.Stream && d.Kind != reader.Queue
-		})
+		chosen, err = wholeVhost(c, f)
 	}
 	if err != nil {
 		return nil, err
@@ -118,6 +116,25 @@ func chosenParts(c *cli.Context, f *reader.File, span reader.Span) ([]replay.Par
 	return parts, cmp.Or(
 		setOffsets(c, "from", parts, func(p *replay.Part) *int64 { return &p.First }),
 		setOffsets(c, "through", parts, func(p *replay.Part) *int64 { return &p.Last }))
+}
+
+// wholeVhost returns the queues and streams of the vhost. It leaves out MQTT's queues, which no import could create.
+func wholeVhost(c *cli.Context, f *reader.File) (chosen []reader.Destination, _ error) {
+	all, err := f.Destinations(c.Context)
+	var leftOut int64
+	for _, d := range all {
+		switch {
+		case d.Vhost != c.String("vhost"):
+		case format.IsMQTTQueue(d.Kind, d.Name):
+			leftOut++
+		case d.Kind == reader.Stream || d.Kind == reader.Queue:
+			chosen = append(chosen, d)
+		}
+	}
+	if leftOut > 0 {
+		warn(c, "left out %s of MQTT clients; --queue %s.CLIENT-ID exports one, and 'coney snapshot' copies all", plural(leftOut, "queue"), format.MQTTQueuePrefix)
+	}
+	return chosen, err
 }
 
 func setOffsets(c *cli.Context, flag string, parts []replay.Part, field func(*replay.Part) *int64) error {

@@ -95,6 +95,11 @@ func (g statusReport) rows() [][]string {
 	if g.now.Get("dead-letters") != "" || g.now.Get("dead-letters-dropped") != "" {
 		rows = append(rows, []string{"dead letters", fmt.Sprintf("%s waiting for their target, and %s dropped because the target was missing or full", g.count("dead-letters"), g.count("dead-letters-dropped"))})
 	}
+	if number(g.now, "mqtt-sessions")+number(g.now, "mqtt-retained")+number(g.now, "mqtt-dropped") > 0 {
+		rows = append(rows, []string{"mqtt", fmt.Sprintf("%s, of which %s connected, with %s; %s; %s dropped",
+			plural(number(g.now, "mqtt-sessions"), "session"), g.count("mqtt-connected"), plural(number(g.now, "mqtt-subscriptions"), "subscription"),
+			plural(number(g.now, "mqtt-retained"), "retained message"), g.count("mqtt-dropped"))})
+	}
 	if g.span == 0 {
 		rows = append(rows, []string{"server", "none has the file"})
 	} else {

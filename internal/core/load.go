@@ -72,6 +72,9 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	if b.vhosts[DefaultVhost] == nil {
 		b.createVhost(tx, DefaultVhost)
 	}
+	for _, v := range b.vhosts {
+		v.createStandardExchanges(tx) // a recovered file may lack some
+	}
 	b.pubSub.attach(b)
 	b.resumeMQTT(tx)
 	for _, d := range b.destinations {

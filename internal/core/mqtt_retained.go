@@ -20,10 +20,8 @@ const retainedPage = 256
 
 // retainedMessages is what memory holds about the retained messages of all vhosts.
 type retainedMessages struct {
-	// count is valid if counted is true. Counting reads the whole index, so it waits until someone asks.
-	count   int64
-	counted bool
-	expiry  store.Task
+	counts retainedCounts
+	expiry store.Task
 }
 
 var (
@@ -31,12 +29,11 @@ var (
 	saveRetained = store.SQL("mqtt_retained.save", `INSERT OR REPLACE INTO mqtt_retained
 		(key, vhost_id, expires, time, checksum, flags, exchange, routing_key, properties, headers, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`)
 	deleteRetained = store.SQL("mqtt_retained.delete", `DELETE FROM mqtt_retained WHERE key = ?`)
-	countRetained  = store.SQL("mqtt_retained.count", `SELECT count(*) FROM mqtt_retained WHERE vhost_id = ?+0`)
 
 	selectRetainedTopics = store.SQL("mqtt_retained.topics",
 		`SELECT key, routing_key FROM mqtt_retained WHERE vhost_id = ?+0 AND routing_key >= ? AND routing_key < ? ORDER BY routing_key LIMIT ?+0`)
 	selectExpiringRetained = store.SQL("mqtt_retained.expiring",
-		`SELECT key, expires, length(body) FROM mqtt_retained WHERE expires IS NOT NULL ORDER BY expires, key LIMIT ?+0`)
+		`SELECT key, vhost_id, expires, length(body) FROM mqtt_retained WHERE expires IS NOT NULL ORDER BY expires, key LIMIT ?+0`)
 	readRetained = store.MessageQuery{
 		Statement: store.SQL("mqtt_retained.read", `SELECT `+format.MessageColumns+`, expires, 0 FROM mqtt_retained WHERE key = ?`),
 		Finish: func(r *store.MessageRow, expires, _ int64) {
@@ -63,13 +60,13 @@ func (v *vhost) retain(tx *store.Tx, m *message.Message) {
 	existed := tx.Get(findRetained, []any{&id}, v.id, m.Key)
 	if len(m.Body) == 0 {
 		if existed {
-			all.delete(tx, id)
+			all.delete(tx, v.id, id)
 		}
 		return
 	}
 	if !existed {
 		id = tx.NewID()
-		all.count++
+		all.counts.add(tx, v.id, 1)
 	}
 	var expires sql.NullInt64
 	if codec.HasTTL(m) {
@@ -81,14 +78,15 @@ func (v *vhost) retain(tx *store.Tx, m *message.Message) {
 	tx.Exec(saveRetained, id, v.id, expires, row.Time, c.Checksum, int64(row.Flags), c.Exchange, c.Key, store.Null(c.Properties), store.Null(c.Headers), c.Body)
 }
 
-func (all *retainedMessages) delete(tx *store.Tx, id int64) {
+func (all *retainedMessages) delete(tx *store.Tx, vhostID, id int64) {
 	tx.Exec(deleteRetained, id)
 	tx.NeedSync()
-	all.count--
+	all.counts.add(tx, vhostID, -1)
 }
 
 func (b *Broker) loadRetained(tx *store.Tx) {
 	b.retained = retainedMessages{}
+	b.retained.counts.load(tx)
 	b.retained.expiry.Do = b.retained.expire
 	b.retained.expire(tx)
 }
@@ -98,36 +96,23 @@ func (all *retainedMessages) expire(tx *store.Tx) {
 	if tx.Frozen {
 		return
 	}
-	var id, expires, size int64
-	var expired []int64
-	tx.Each(selectExpiringRetained, []any{&id, &expires, &size}, func() bool {
+	var row struct{ id, vhostID int64 }
+	var expires, size int64
+	var expired []struct{ id, vhostID int64 }
+	tx.Each(selectExpiringRetained, []any{&row.id, &row.vhostID, &expires, &size}, func() bool {
 		if expires > tx.Now() || len(expired) > 0 && tx.BatchFull() {
 			return false
 		}
 		tx.Charge(1, int(size))
-		expired = append(expired, id)
+		expired = append(expired, row)
 		return true
 	}, retainedPage)
-	for _, id := range expired {
-		all.delete(tx, id)
+	for _, row := range expired {
+		all.delete(tx, row.vhostID, row.id)
 	}
 	if expires != 0 {
 		tx.At(&all.expiry, expires)
 	}
-}
-
-// countRetained returns how many retained messages all vhosts have.
-func (b *Broker) countRetained(tx *store.Tx) int64 {
-	all := &b.retained
-	if !all.counted {
-		all.count, all.counted = 0, true
-		for _, v := range b.vhosts {
-			var count int64
-			tx.Get(countRetained, []any{&count}, v.id)
-			all.count += count
-		}
-	}
-	return all.count
 }
 
 // dropMQTT deletes the retained messages and the wills of a vhost that is being deleted. Its sessions go with their queues.
@@ -136,14 +121,18 @@ func (v *vhost) dropMQTT(tx *store.Tx) {
 		w.delete(tx)
 	}
 	tx.Discard(store.MQTTRetained, v.id, v.id)
-	v.broker.retained.counted = false
+	counts := &v.broker.retained.counts
+	counts.add(tx, v.id, -counts.of[v.id])
 }
 
 // retainedCursor goes through the retained messages that match a filter, in the order of their keys.
 type retainedCursor struct {
-	filter      string // as a routing key
+	filter      string // as a routing key; empty matches every topic
 	from, below string
 }
+
+// allRetained also covers the topics that start with $, which the filter # skips.
+var allRetained = retainedCursor{below: "\xff"}
 
 func newRetainedCursor(filter string) retainedCursor {
 	low, high := route.FilterRange(filter)
@@ -166,10 +155,11 @@ func (c *retainedCursor) visit(tx *store.Tx, v *vhost, take func(retainedTopic) 
 		page, bytes = append(page, row), bytes+len(row.key)
 		return bytes < store.PageBytes
 	}, v.id, c.from, c.below, retainedPage)
-	tx.Charge(0, bytes)
+	tx.Charge(len(page)/4, bytes) // a row of the index costs less than a message
 	for _, topic := range page {
 		c.from = topic.key + "\x01" // the next possible key, since a topic has no NUL
-		if route.FilterMatches(c.filter, topic.key) && !take(topic) {
+		matches := c.filter == "" || route.FilterMatches(c.filter, topic.key)
+		if matches && !take(topic) {
 			return true
 		}
 	}

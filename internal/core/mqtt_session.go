@@ -8,9 +8,11 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 )
@@ -19,8 +21,7 @@ import (
 // subscriptions, its backlog and its unfinished QoS 2 exchanges. A session is in the file once it has a queue. It gets
 // a queue if it outlives its connection, or if it subscribes with QoS 1 or 2.
 
-// mqttQueuePrefix starts the names of the queues of sessions and of shared subscriptions. No client can declare such a name.
-const mqttQueuePrefix = reservedPrefix + "mqtt"
+const mqttQueuePrefix = format.MQTTQueuePrefix
 
 // mqttState is a vhost's MQTT state. The zero value is empty.
 type mqttState struct {
@@ -131,17 +132,26 @@ func (b *Broker) resumeMQTT(tx *store.Tx) {
 	}
 	for _, d := range b.destinations {
 		if d.isMQTTQueue() && d.usedBy == nil && !tx.Frozen {
-			d.delete(tx)
+			d.deleteIfEmpty(tx)
 		}
+	}
+}
+
+// deleteIfEmpty is for an MQTT queue that has lost its session or its shared subscription, as it can in a recovered file or
+// a partial snapshot. Its messages were confirmed, so they are left to an administrator.
+func (d *Destination) deleteIfEmpty(tx *store.Tx) {
+	counts := d.engine.counts()
+	if counts.Ready+counts.Unacked+counts.Delayed+counts.DeadLetters == 0 {
+		d.delete(tx)
+	} else if d.vhost.broker.config.Role != lock.Command {
+		tx.Log.Warn("a queue has messages but no MQTT session; consume or delete it", "queue", d.name, "vhost", d.vhost.name)
 	}
 }
 
 // isMQTTQueue reports whether d is the queue of an MQTT session or of a shared subscription.
 func (d *Destination) isMQTTQueue() bool { return isMQTTQueue(d.Kind, d.name) }
 
-func isMQTTQueue(kind Kind, name string) bool {
-	return strings.HasPrefix(name, mqttQueuePrefix) && kind == QueueKind
-}
+func isMQTTQueue(kind Kind, name string) bool { return format.IsMQTTQueue(string(kind), name) }
 
 // permitMQTTQueue keeps MQTT's queues to administrators. Another user who could read or fill such a queue would get
 // round the topic permissions.

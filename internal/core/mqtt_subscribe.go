@@ -19,11 +19,12 @@ const maxFilterLevels = 1 << 16
 // MQTTFilter is a topic filter with its subscription options.
 type MQTTFilter struct {
 	// Filter is as the client wrote it, and may start with $share/GROUP/.
-	Filter                     string
-	QoS                        byte
-	NoLocal, RetainAsPublished bool
+	Filter            string `opt:"filter"`
+	QoS               byte   `opt:"qos,always"`
+	NoLocal           bool   `opt:"no-local"`
+	RetainAsPublished bool   `opt:"retain-as-published"`
 	// ID is the Subscription Identifier, or 0.
-	ID uint32
+	ID uint32 `opt:"subscription-id"`
 }
 
 // RetainHandling says when a subscription gets the retained messages. The values are MQTT's.

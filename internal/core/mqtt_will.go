@@ -21,6 +21,7 @@ type will struct {
 	delay    int64 // seconds
 	due      int64 // steady time; 0 while the client is connected
 	timer    store.Task
+	loaded   bool // it comes from the file, and not from a connection to this broker
 }
 
 var (
@@ -47,7 +48,7 @@ func (b *Broker) loadWills(tx *store.Tx, vhosts map[int64]*vhost) {
 	for _, w := range all {
 		// A damaged row stays in the file, where it can be examined.
 		if rows := tx.ReadMessages(nil, readWill, "", w.id); w.vhost != nil && len(rows) > 0 && rows[0].Message != nil {
-			w.message = rows[0].Message
+			w.message, w.loaded = rows[0].Message, true
 			w.register()
 		}
 	}
@@ -91,8 +92,14 @@ func (w *will) resume(tx *store.Tx) {
 	}
 }
 
+// awaitsThaw reports whether the will came with a frozen snapshot. Such a will is not published, even if its session ends.
+func (w *will) awaitsThaw(tx *store.Tx) bool { return w.loaded && tx.Frozen }
+
 // dueIn has the will published after this many seconds, unless it is due earlier.
 func (w *will) dueIn(tx *store.Tx, seconds int64) {
+	if w.awaitsThaw(tx) {
+		return
+	}
 	if due := tx.Now() + seconds*1000; w.due == 0 || due < w.due {
 		w.due = due
 		if w.id != 0 {
@@ -148,7 +155,7 @@ func (v *vhost) resolveWill(tx *store.Tx, clientID string) {
 	if w == nil {
 		return
 	}
-	if isDue := w.due != 0 && w.due <= tx.Now(); isDue {
+	if isDue := w.due != 0 && w.due <= tx.Now(); isDue && !w.awaitsThaw(tx) {
 		_ = w.publish(tx) // publish has logged the cause, or the disk's alarm shows it
 	}
 	w.delete(tx)

@@ -44,6 +44,13 @@ type Status struct {
 	ForwardsDown int   `opt:"forwards-down"`
 	ForwardLag   int64 `opt:"forward-lag"`
 
+	MQTTSessions      int   `opt:"mqtt-sessions"`
+	MQTTConnected     int   `opt:"mqtt-connected"`
+	MQTTSubscriptions int   `opt:"mqtt-subscriptions"`
+	MQTTRetained      int64 `opt:"mqtt-retained"`
+	// MQTTDropped counts the messages that were refused from MQTT clients, not stored for them, or not sent to them.
+	MQTTDropped int64 `opt:"mqtt-dropped"`
+
 	Published  int64 `opt:"published,always"`
 	Unroutable int64 `opt:"unroutable,always"`
 	Traffic
@@ -90,6 +97,8 @@ func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 	status.Traffic = describeTraffic(&meters.Traffic)
 	status.Commits, status.CommitMicros, status.SyncMicros = meters.Commit.Count, meters.Commit.Sum.Microseconds(), meters.Sync.Sum.Microseconds()
 	status.FileBytes, status.UnusedBytes, status.WALBytes, status.MaxBytes = space.FileBytes, space.UnusedBytes, space.WALBytes, space.MaxBytes
+	status.MQTTSessions, status.MQTTConnected, status.MQTTSubscriptions = b.mqtt.sessions, b.mqtt.connected, b.mqtt.subscriptions
+	status.MQTTRetained, status.MQTTDropped = b.retained.counts.total, b.mqtt.dropped
 	status.Alarms, status.Meters = b.Alarms(tx), meters
 	if space.DiskFree != math.MaxInt64 {
 		status.DiskFree = &space.DiskFree

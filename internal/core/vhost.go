@@ -67,10 +67,16 @@ func (b *Broker) addVhost(id int64, name string) *vhost {
 func (b *Broker) createVhost(tx *store.Tx, name string) *vhost {
 	v := b.addVhost(tx.NewID(), name)
 	tx.Exec(insertVhost, v.id, name)
-	for _, x := range standardExchanges {
-		v.createExchange(tx, x.name, ExchangeOptions{Type: x.kind})
-	}
+	v.createStandardExchanges(tx)
 	return v
+}
+
+func (v *vhost) createStandardExchanges(tx *store.Tx) {
+	for _, x := range standardExchanges {
+		if v.exchanges[x.name] == nil {
+			v.createExchange(tx, x.name, ExchangeOptions{Type: x.kind})
+		}
+	}
 }
 
 func noVhost(name string) error { return fault.New(message.ErrNotFound, "no vhost named %.255q", name) }

@@ -83,6 +83,11 @@ CREATE TABLE mqtt_retained ( -- the retained message of a topic; the columns fro
 CREATE UNIQUE INDEX mqtt_retained_by_topic ON mqtt_retained (vhost_id, routing_key /* finds what a filter matches */);
 CREATE INDEX mqtt_retained_by_expiry ON mqtt_retained (expires /* finds the expired */) WHERE expires IS NOT NULL;
 
+CREATE TABLE mqtt_retained_count ( -- how many retained messages a vhost has; no row means 0
+  vhost_id INTEGER PRIMARY KEY,
+  count    INTEGER NOT NULL
+) STRICT;
+
 -- Format 1 kept this argument without acting on it. A client that declares its queue again must find the same options.
 UPDATE destination SET options = json_set(options, '$."dead-letter-strategy"', arguments ->> 'x-dead-letter-strategy')
 WHERE CASE WHEN json_valid(options) AND json_valid(arguments)

@@ -15,8 +15,8 @@ SET next_offset = $POSITION(e.key) + 1, entries_added = entries_added + $POSITIO
 FROM ` + source + `.entry e WHERE e.key = (SELECT max(key) FROM ` + source + `.entry WHERE key $FROM_POSITION(s.owner, s.next_offset))`)
 }
 
-// RecountScript returns SQL that works out the segments, and the counters of lanes, streams and delayed messages,
-// from the rows. It is for a file that has lost some rows, and follows [AdvanceScript].
+// RecountScript returns SQL that works out the segments, and the counters of lanes, streams, and delayed and retained
+// messages, from the rows. It is for a file that has lost some rows, and follows [AdvanceScript].
 func RecountScript() string {
 	return Expand(`
 UPDATE lane AS l SET (count, bytes, transient_count, transient_bytes) = (SELECT $LANE_COUNTERS FROM $COUNTED_MESSAGES);
@@ -40,5 +40,7 @@ UPDATE stream AS s SET (length, bytes, segments) =
   (SELECT coalesce(sum(g.count), 0), coalesce(sum(g.bytes), 0), count(*) FROM segment g WHERE key $OF_OWNER(s.owner));
 
 DELETE FROM delayed_count;
-INSERT INTO delayed_count SELECT target_id, count(*) FROM delayed GROUP BY target_id`)
+INSERT INTO delayed_count SELECT target_id, count(*) FROM delayed GROUP BY target_id;
+DELETE FROM mqtt_retained_count;
+INSERT INTO mqtt_retained_count SELECT vhost_id, count(*) FROM mqtt_retained GROUP BY vhost_id`)
 }

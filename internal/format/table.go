@@ -27,6 +27,9 @@ type Table struct {
 	Holds Content
 	// FirstStored is SQL for the time by which a snapshot of a span of time chooses rows. Empty keeps all rows.
 	FirstStored string
+	// OutsideDestinations says that the rows hold or count messages of no queue, stream or list. A snapshot of chosen
+	// destinations leaves them out.
+	OutsideDestinations bool
 	// ListsDeletions says that the rows list other rows that are being deleted. A snapshot has neither kind.
 	ListsDeletions bool
 	// PerNode says that the rows tie the file to a node of a cluster, so no copy of the file keeps them.

@@ -54,12 +54,13 @@ var Tables = []Table{
 		Name: "mqtt_packet", Access: Public, Parents: []Parent{{"session_id", []string{"mqtt_session"}}},
 		Sweep: Sweep{Order: "session_id, outbound, packet_id", Row: "session_id, outbound, packet_id", Size: "0"},
 	},
-	{Name: "mqtt_will", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages},
+	{Name: "mqtt_will", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages, FirstStored: "time", OutsideDestinations: true},
 	{
-		Name: "mqtt_retained", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages,
+		Name: "mqtt_retained", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages, FirstStored: "time", OutsideDestinations: true,
 		Sweep: Sweep{Order: "vhost_id, routing_key", Row: "key", Size: "length(body)"},
 	},
 
+	{Name: "mqtt_retained_count", Parents: []Parent{inVhost}, OutsideDestinations: true},
 	{Name: "door", Access: Secret},
 	{Name: "user", Access: Secret, ID: "id"},
 	{Name: "permission", Access: Secret, Parents: []Parent{ofUser, inVhost}},

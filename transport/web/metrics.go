@@ -149,6 +149,11 @@ func (s *scrape) collectTotals(t *core.Status) {
 	s.gauge("dead_letters_waiting", "Dead letters that wait in the queues that they died in.", t.DeadLetters)
 	s.counter("dead_letters_dropped", droppedHelp, t.Dropped)
 	s.gauge("greatest_lag", "The furthest that any group or named consumer is behind its stream.", t.Lag)
+	s.gauge("mqtt_sessions", "MQTT sessions, whether or not their clients are connected.", int64(t.MQTTSessions))
+	s.gauge("mqtt_connected", "MQTT sessions whose clients are connected.", int64(t.MQTTConnected))
+	s.gauge("mqtt_subscriptions", "Subscriptions of all MQTT sessions.", int64(t.MQTTSubscriptions))
+	s.gauge("mqtt_retained", "Retained messages.", t.MQTTRetained)
+	s.counter("mqtt_dropped", "Messages that were refused from MQTT clients, not stored for them, or not sent to them.", t.MQTTDropped)
 	s.counter("messages_published", "Messages from clients, however many copies came of each.", t.Published)
 	s.counter("messages_unroutable", "Published messages that went nowhere.", t.Unroutable)
 	for _, c := range trafficCounters {

@@ -47,7 +47,7 @@ func verb(name string) func(*request) error {
 			args = append(args, r.path[arg])
 		}
 		ctx := r.Context()
-		if r.Method == http.MethodPost { // a change that takes several batches is finished even if the client leaves
+		if r.Method == http.MethodPost || r.Method == http.MethodDelete { // a change that takes several batches is finished even if the client leaves
 			ctx = context.WithoutCancel(ctx)
 		}
 		return r.stream("application/json", func(a *answer) error {

@@ -17,8 +17,17 @@ type Summary struct {
 	File  string `json:"file"`
 	Bytes int64  `json:"bytes"`
 	// Frozen is when the file was taken as a snapshot. It is zero for any other file, and after a thaw.
-	Frozen       time.Time `json:"frozen,omitzero"`
-	Destinations []Content `json:"destinations"`
+	Frozen       time.Time   `json:"frozen,omitzero"`
+	Destinations []Content   `json:"destinations"`
+	MQTT         MQTTContent `json:"mqtt,omitzero"`
+}
+
+// MQTTContent counts MQTT's rows in all vhosts. The sessions' backlogs are among the destinations.
+type MQTTContent struct {
+	Sessions      int64 `json:"sessions"`
+	Subscriptions int64 `json:"subscriptions"`
+	Retained      int64 `json:"retained"`
+	Wills         int64 `json:"wills"`
 }
 
 // Content says what is in a queue, a stream or a list.
@@ -68,6 +77,8 @@ var (
 const (
 	selectOffsets = `SELECT o.name, 'consumer' AS kind, max(max(?2, s.next_offset) - max(o.next_offset, s.first_offset), 0) AS lag
 		FROM consumer_offset o JOIN stream s ON s.id = o.stream_id WHERE s.id = ?1 ORDER BY o.name`
+	selectMQTTContent = `SELECT (SELECT count(*) FROM mqtt_sessions) AS sessions, (SELECT count(*) FROM mqtt_subscriptions) AS subscriptions,
+		(SELECT coalesce(sum(count), 0) FROM mqtt_retained_count) AS retained, (SELECT count(*) FROM mqtt_will) AS wills`
 	selectGroups = `SELECT name, last_id, released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id) AS pending
 		FROM consumer_group g WHERE stream_id = ? ORDER BY name`
 )
@@ -81,7 +92,10 @@ func (f *File) Inspect(ctx context.Context) (Summary, error) {
 		if frozen.Valid {
 			s.Frozen = Time(frozen.Int64)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return c.GetContext(ctx, &s.MQTT, selectMQTTContent)
 	})
 	if err != nil {
 		return s, err

@@ -18,7 +18,7 @@ func rebuildScript() string {
 		dropOrphans += `DELETE FROM ` + t.Name + ` AS t WHERE ` + t.IsOrphan() + `;`
 	}
 	// Garbage is deleted first, or it would be mistaken for messages that have lost their queue.
-	return format.Expand(dropGarbage + `DELETE FROM garbage;` + restoreOwners() + restoreNames + splitLists + dropOrphans +
+	return format.Expand(dropGarbage + `DELETE FROM garbage;` + restoreOwners() + restoreNames + restoreSessions + splitLists + dropOrphans +
 		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + restoreDeliveries + recountGroups)
 }
 
@@ -84,4 +84,7 @@ UPDATE group_member AS m SET pending = (SELECT count(*) FROM group_pending p, js
 UPDATE consumer_group AS g SET released = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = g.id AND p.member_id = 0);`
 
 // requireLogin makes every client log in.
-const requireLogin = `INSERT INTO door SELECT unixepoch() * 1000 WHERE NOT EXISTS (SELECT 1 FROM door)`
+const requireLogin = `INSERT INTO door SELECT unixepoch() * 1000 WHERE NOT EXISTS (SELECT 1 FROM door);`
+
+// revokeAll takes every user's permissions away.
+const revokeAll = `DELETE FROM permission;`

@@ -100,11 +100,16 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 	if slices.Contains(s.torn, "door") {
 		script += requireLogin
 	}
+	// Likewise, a user whose topic permission is lost must not get every topic.
+	if slices.Contains(s.torn, "topic_permission") {
+		script += revokeAll
+		s.report.add("table permission", "it is left out, because topic permissions may be lost; grant them again")
+	}
 	if _, err := target.ExecContext(ctx, script); err != nil {
 		return err
 	}
 	err = target.GetContext(ctx, &s.report.Messages, `SELECT (SELECT count(*) FROM queue_messages) + (SELECT count(*) FROM stream_entries)
-		+ (SELECT count(*) FROM list_items) + (SELECT count(*) FROM delayed)`)
+		+ (SELECT count(*) FROM list_items) + (SELECT count(*) FROM delayed) + (SELECT count(*) FROM mqtt_retained) + (SELECT count(*) FROM mqtt_will)`)
 	if err == nil {
 		_, err = target.ExecContext(ctx, "COMMIT")
 	}

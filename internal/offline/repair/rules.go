@@ -73,6 +73,10 @@ var contentRules = []rule{
 	{"its list of deliveries cannot be read", `SELECT queue_id FROM delivery JOIN lane ON owner = $OWNER(key) WHERE $IS_IMPOSSIBLE_DELIVERY(delivery)`},
 	{"its count of delayed messages is wrong", `SELECT id FROM (SELECT id FROM live_destination UNION ALL SELECT id FROM live_exchange)
 		WHERE coalesce((SELECT count FROM delayed_count WHERE target_id = id), 0) != (SELECT count(*) FROM delayed WHERE target_id = id)`},
+	{"its count of retained messages is wrong", `SELECT 0 FROM vhost
+		WHERE coalesce((SELECT count FROM mqtt_retained_count WHERE vhost_id = id), 0) != (SELECT count(*) FROM mqtt_retained WHERE vhost_id = id)`},
+	{"its MQTT session is damaged", brokenSessions},
+	{"an MQTT subscription is damaged, or has lost its session", `SELECT DISTINCT target_id FROM (` + brokenSubscriptions + `)`},
 	{"items are missing", `SELECT id FROM list l WHERE CASE WHEN json_valid(runs) THEN length != (SELECT count(*) FROM $LIST_ITEMS) ELSE 1 END`},
 	{"a group's counters do not match its pending entries", `SELECT stream_id FROM consumer_group g
 		WHERE released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id)

@@ -104,7 +104,8 @@ func (c *copier) findDropped(ctx context.Context) {
 
 func (c *copier) copyTable(ctx context.Context, t *format.Table) {
 	isUnwantedSecret := t.Access == format.Secret && !c.options.Credentials
-	if t.ListsDeletions || t.PerNode || isUnwantedSecret {
+	isNotChosen := t.OutsideDestinations && c.options.Only != nil
+	if t.ListsDeletions || t.PerNode || isUnwantedSecret || isNotChosen {
 		return
 	}
 	insert := `INSERT INTO main.` + t.Name + ` SELECT * FROM source.` + t.Name + ` t WHERE NOT ` + hasDroppedParent(t)

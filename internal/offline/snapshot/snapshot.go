@@ -23,7 +23,7 @@ import (
 type Options struct {
 	// Only lists the destinations to keep, or is nil for all.
 	Only []reader.Destination
-	// Span keeps only the messages of queues and streams that were first stored within it.
+	// Span keeps only the messages, apart from the items of lists, that were first stored within it.
 	Span        reader.Span
 	Credentials bool
 	// Replace lets the snapshot take the place of a file that is not in use.

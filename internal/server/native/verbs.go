@@ -119,6 +119,7 @@ func init() {
 		[]*Verb{queryVerb()},
 		shipVerbs(),
 		statusVerbs(),
+		mqttVerbs(),
 		clusterVerbs(),
 	) {
 		verbs[v.Name], verbs[strings.ToLower(v.Name)] = v, v
@@ -213,7 +214,7 @@ func (v *Verb) Check(args []string, options []option.Pair) error {
 // readOnlyVerbs change nothing. The file viewer refuses every other verb, so a new verb is refused by default.
 var readOnlyVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOSTS STATUS TRAFFIC CONNECTIONS CONSUMERS FORWARDS POLICIES
 	CLUSTER QUEUES STREAMS LISTS EXCHANGES BINDINGS SHOW-QUEUE SHOW-STREAM SHOW-LIST SHOW-EXCHANGE
-	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS TIMELINE SEGMENTS TRACE QUERY`)
+	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS TIMELINE SEGMENTS TRACE QUERY SESSIONS SHOW-SESSION SUBSCRIPTIONS RETAINED`)
 
 // checkReadOnly refuses a verb that could change anything, if the broker is only a viewer of a file (coney open).
 func checkReadOnly(b *core.Broker, verb string) error {

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/message"
@@ -74,6 +76,10 @@ func (c *Coney) Ensure(name, kind string) error {
 	verb := strings.ToUpper(kind)
 	err := c.Call(nil, "SHOW-"+verb, name)
 	if errors.Is(err, message.ErrNotFound) {
+		if format.IsMQTTQueue(kind, name) {
+			return fault.New(message.ErrDenied, "the target has no queue %q, and only an MQTT client can create it; "+
+				"name another queue with import --queue, or with --as", name)
+		}
 		if kind == "stream" && isOnlyARedisKey(name) {
 			verb = "MKSTREAM"
 		}

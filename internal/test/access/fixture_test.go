@@ -81,6 +81,7 @@ func newSite(t *testing.T) *site {
 	if got := s.talk(s.line, setup) + s.talk(s.resp, "RPUSH vault-l CLASSIFIED\r\nQUIT\r"); strings.Contains(got, "ERR") {
 		t.Fatal(got)
 	}
+	s.addSessionAndRetained()
 	ctx := t.Context()
 	s.must(s.DeclareForward(ctx, "vault-s", "coney://vault:CLASSIFIED@127.0.0.1:1", broker.ForwardOptions{})) // no forwarder runs, so nothing connects to this address
 	for _, name := range []string{"admin", "reader", "limited", "outsider", "vault-user"} {

@@ -28,7 +28,7 @@ var calls = operations(map[need]string{
 		GET /api/bindings/~/e/vault-x/e/vault-x; GET /api/bindings/~/e/vault-x/e/vault-x/k
 		GET /api/queues/~/vault-s/offsets; GET /api/queues/~/vault-s/groups; GET /api/queues/~/vault-s/groups/g/pending
 		GET /api/queues/~/vault-s/messages; POST /api/queues/~/vault-q/get {"count":1,"ackmode":"ack_requeue_false"}
-		POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
+		GET /api/mqtt/retained/~; POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
 	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
 		POST /api/definitions {"vhosts":[{"name":"n"}]}; POST /api/definitions/~ {"queues":[{"name":"mine-4"}]}
 		POST /api/publish/vault-q x; POST /api/publish/~/vault-q x; POST /api/exchanges/~/vault-x/publish {"routing_key":"k","payload":"x"}
@@ -36,6 +36,8 @@ var calls = operations(map[need]string{
 		POST /api/bindings/~/e/vault-x/q/mine; POST /api/bindings/~/e/vault-x/e/amq.topic
 		DELETE /api/bindings/~/e/vault-x/q/vault-q/k; DELETE /api/bindings/~/e/vault-x/e/amq.topic/k
 		GET /api/policies; GET /api/policies/~; GET /api/policies/~/vault-p; PUT /api/policies/~/p {"pattern":"x"}; DELETE /api/policies/~/vault-p
+		GET /api/mqtt/sessions/~; GET /api/mqtt/sessions/~/vault-device; GET /api/mqtt/sessions/~/vault-device/subscriptions
+		DELETE /api/mqtt/sessions/~/vault-device; DELETE /api/mqtt/retained/~/vault%2F%23
 		GET /api/users; GET /api/users/admin; PUT /api/users/limited {"tags":"administrator"}; PUT /api/permissions/~/limited {"read":".*"}
 		PUT /api/topic-permissions/~/limited {"exchange":"mine"}; PUT /api/topic-permissions/~/limited/mine {"read":".*"}
 		DELETE /api/topic-permissions/~/vault-user/vault-x; DELETE /api/topic-permissions/~/limited
@@ -55,7 +57,7 @@ func TestEveryRouteHasARow(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, route := range regexp.MustCompile(`\{"([A-Z]+ /[^"]+)", `).FindAllStringSubmatch(string(text), -1) {
-			pattern := regexp.MustCompile("^" + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(route[1], "[^/]+") + "( |$)")
+			pattern := regexp.MustCompile("^" + regexp.MustCompile(`\{[\w-]+\}`).ReplaceAllString(route[1], "[^/]+") + "( |$)")
 			found++
 			if !slices.ContainsFunc(calls, func(op operation) bool { return pattern.MatchString(op.text) }) {
 				t.Errorf("%s has no row in the table", route[1])

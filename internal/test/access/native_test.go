@@ -17,7 +17,7 @@ var verbs = operations(map[need]string{
 	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine`,
 	reading: `SHOW-QUEUE vault-q; SHOW-STREAM vault-s; SHOW-EXCHANGE vault-x; TRAFFIC vault-q; BROWSE vault-q; BROWSE vault-s; BROWSE vault-l
 		SHOW-LIST vault-l; TIMELINE vault-s; SEGMENTS vault-s; TRACE k exchange=vault-x
-		DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; SUBSCRIBE vault-x
+		RETAINED; RETAINED filter=vault/#; DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; SUBSCRIBE vault-x
 		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q
 		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q`,
 	more: `PUBLISH vault-q :x; PUBLISH vault-s :x; PUBLISH k exchange=vault-x :x; PUBLISH k exchange=amq.topic :x; PUT vault-s :x; PUSH vault-l :x
@@ -25,6 +25,7 @@ var verbs = operations(map[need]string{
 		QUEUE mine-2 dead-letter-exchange=vault-x; QUEUE mine-3 dead-letter-key=vault-q; EXCHANGE mine-x alternate=vault-x; STREAM mine-all record=true
 		POLICIES; POLICY p . max-length=0; DELETE-POLICY vault-p; DEFINITIONS; IMPORT-DEFINITIONS :{"queues":[]}
 		STATUS; QUERY :SELECT * FROM queue_messages; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; DELETE-VHOST other
+		SESSIONS; SHOW-SESSION vault-device; SUBSCRIPTIONS vault-device; DELETE-SESSION vault-device; DELETE-RETAINED vault/#
 		CLUSTER; ADD-NODE name address; REMOVE-NODE name; TRANSFER-LEADER name
 		FORWARDS; FORWARD vault-q coney://127.0.0.1:1; DELETE-FORWARD vault-s
 		USERS; USER new admin=true; PASSWORD vault-user no-password=true; ROLE limited admin=true; GRANT limited read=.*; TOKEN admin

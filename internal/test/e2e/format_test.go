@@ -78,7 +78,7 @@ func (s shell) checkFormat(version int) {
 	s.run("queue list")
 	s.checkViews(version, "coney.db", "queue_messages", "pending") // a start returns what was held
 
-	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0")
+	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0")
 	line, redis := server.addresses["line"], server.addresses["resp"]
 	const admin = "AUTH ada first\n"
 	s.converse(line, "QUEUES", "ERR denied")
@@ -96,6 +96,7 @@ func (s shell) checkFormat(version int) {
 	if version >= 2 {
 		s.converse(line, admin+"SHOW-QUEUE kept\nQUEUE missing", "delayed=1 dead-letters=1")
 		s.converse(line, "AUTH till test12\nVHOST shop\nPUBLISH us.order exchange=events :x", "ERR denied", "topic")
+		s.expectMQTT(server, "ada", "first")
 	}
 	s.converse(line, admin+"THAW", "thawed=true")
 	s.stop(server, os.Interrupt)
@@ -219,7 +220,8 @@ func (s shell) alter(name, script string) {
 
 // freezeFormat makes the files of the present format, from a server that is killed while it works.
 func (s shell) freezeFormat() {
-	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --dedup-window 36500d")
+	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0 --dedup-window 36500d")
+	s.storeMQTT(server)
 	line, redis := server.addresses["line"], server.addresses["resp"]
 	s.converse(redis, `RPUSH l right
 		LPUSH l left

@@ -15,11 +15,14 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/internal/test/mqtttest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
 	"github.com/coney/coney/transport/amqp"
+	"github.com/coney/coney/transport/mqtt"
 	"github.com/coney/coney/transport/resp"
 )
 
@@ -56,6 +59,7 @@ type filler struct {
 	replies *bufio.Reader
 	amqp    *amqp091.Channel
 	redis   *redis.Client
+	mqtt    *mqtttest.Client
 }
 
 func newFiller(t *testing.T, r random, n node) *filler {
@@ -75,6 +79,8 @@ func newFiller(t *testing.T, r random, n node) *filler {
 
 	address = brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(n.Broker, l, resp.Options{}) })
 	f.redis = redis.NewClient(&redis.Options{Addr: address, ReadTimeout: time.Minute, MaxRetries: -1})
+	address = brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(n.Broker, l, mqtt.Options{}) })
+	f.mqtt = mqtttest.Dial(t, address, mqttwire.Connect{ClientID: "filler"})
 	t.Cleanup(func() { _ = errors.Join(f.line.Close(), connection.Close(), f.redis.Close()) }) // the broker may have closed them
 	return f
 }
@@ -91,6 +97,7 @@ func (f *filler) declare() {
 	for name, options := range queues {
 		must(f, b.DeclareQueue(ctx, name, options))
 	}
+	must(f, b.Bind(ctx, broker.Binding{Exchange: "amq.topic", Destination: "classic", Key: "#"}))
 	for exchange, names := range map[string][]string{"dead": {"dead", "dead-log"}, "some": {"quorum", "priority", "log"}} {
 		for _, name := range names {
 			must(f, b.Bind(ctx, broker.Binding{Exchange: exchange, Destination: name}))
@@ -104,8 +111,9 @@ func (f *filler) fill(steps int) {
 	// Keys of the greatest length get only one message each, since every line of an export repeats the key.
 	must(f, f.redis.XAdd(f.Context(), &redis.XAddArgs{Stream: strings.Repeat("\xfe", 64<<10), Values: []string{"", ""}}).Err())
 	must(f, f.redis.RPush(f.Context(), strings.Repeat("\xfd", 64<<10), f.body()).Err())
+	f.publishLongestTopic()
 	for range steps {
-		pick(f.random, f.publishInGo, f.publishInGo, f.publishInGo, f.publishLine, f.publishAMQP, f.addEntry, f.pushItem, f.settle)()
+		pick(f.random, f.publishInGo, f.publishInGo, f.publishInGo, f.publishLine, f.publishAMQP, f.publishMQTT, f.addEntry, f.pushItem, f.settle)()
 	}
 	await(f.T, "the short delays have passed", func() bool {
 		isDueSoon := func(d broker.Delayed) bool { return time.Until(d.Due) < time.Minute }

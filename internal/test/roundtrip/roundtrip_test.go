@@ -63,7 +63,7 @@ func await(t *testing.T, what string, done func() bool) {
 	}
 }
 
-// place is where messages are. Its kind is queue, stream, list, or delayed.
+// place is where messages are. Its kind is queue, stream, list, delayed, or retained.
 type place struct{ kind, name string }
 
 // contents is all the messages of a broker, in order. It has no empty places.
@@ -96,6 +96,11 @@ func (n node) contents(t *testing.T) contents {
 			p := place{"delayed", target.Name}
 			all[p] = append(all[p], message.Stored{Message: d.Message, Time: d.Due, Offset: d.ID})
 		}
+	}
+	for m, err := range n.Retained(t.Context(), "") {
+		must(t, err)
+		p := place{kind: "retained"}
+		all[p] = append(all[p], message.Stored{Message: m.Message, Time: m.Time})
 	}
 	return all
 }
@@ -197,7 +202,7 @@ func TestWhateverIsStoredIsCopiedUnchanged(t *testing.T) {
 			r, source := random{rand.New(rand.NewPCG(seed, 0))}, start(t, brokertest.Path(t))
 			newFiller(t, r, source).fill(300)
 			all := source.contents(t)
-			for _, kind := range []string{"queue", "stream", "list", "delayed"} {
+			for _, kind := range []string{"queue", "stream", "list", "delayed", "retained"} {
 				if len(all.only(kind)) == 0 {
 					t.Fatalf("the file has no %s message to test", kind)
 				}
