@@ -3,11 +3,14 @@ package mqtt
 import (
 	"cmp"
 	"errors"
+	"sync/atomic"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 // connection is one client. Apart from its Parse method, it belongs to the loop.
@@ -16,7 +19,10 @@ type connection struct {
 	broker    *core.Broker
 	maxExpiry uint32
 
-	version mqttwire.Version // 0 until a CONNECT has named one
+	// announced is the version at the start of the CONNECT, or 0. The parser sets it before it has read the rest.
+	announced atomic.Uint32
+
+	version mqttwire.Version // 0 until a CONNECT that names one has reached the loop
 	secret  *core.Secret     // the password, while it is being checked
 	client  *core.MQTTClient // nil until the CONNECT is accepted
 	wishes
@@ -108,12 +114,21 @@ func (c *connection) fail(tx *store.Tx, cause error) {
 // Closing implements [conn.Handler]. A client that has messages in flight gets a moment to acknowledge them.
 func (c *connection) Closing(*store.Tx) bool { return c.Session.HoldsDeliveries() }
 
+var errLongConnect = fault.New(message.ErrTooLarge, "a CONNECT may have at most 32 KiB, since this broker has users")
+
 // Farewell implements [conn.Handler]. It stages a CONNACK that refuses the client or, in MQTT 5, a DISCONNECT.
 func (c *connection) Farewell(cause error, _ int) {
 	if c.ended {
 		return
 	}
 	c.ended = true
+	if c.version == 0 {
+		c.version = mqttwire.Version(c.announced.Load())
+		// Package conn has refused to read a long CONNECT. The nearest code of MQTT 3 is still "not authorized".
+		if errors.Is(cause, core.ErrNotLoggedIn) && c.version == mqttwire.V5 {
+			cause = errLongConnect
+		}
+	}
 	reason := reasonOf(cause)
 	_, isBadInput := errors.AsType[*mqttwire.Error](cause)
 	switch {

@@ -61,6 +61,7 @@ func NewServer(b *core.Broker, options Options) (serve func(core.Peer, io.ReadWr
 	maxExpiry, err := options.maxExpiry()
 	return func(peer core.Peer, socket io.ReadWriteCloser) {
 		c := &connection{Conn: conn.NewConn[command](b, peer, socket), broker: b, maxExpiry: maxExpiry}
+		c.OpensLate = true // a refusal must be in the client's version
 		c.Serve(c)
 	}, err
 }

@@ -1,9 +1,11 @@
 package mqtt
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/coney/coney/internal/core"
@@ -84,6 +86,8 @@ func (c *connection) parseConnect(p *parser) bool {
 	timer := time.AfterFunc(timeout, func() {
 		c.Disconnect(refusal(mqttwire.KeepAliveTimeout, "the client sent no CONNECT within %v", timeout))
 	})
+	c.announced.Store(uint32(peekVersion(p.reader)))
+	c.Open()
 	cmd, size, ok := p.next()
 	timer.Stop()
 	if ok {
@@ -96,6 +100,31 @@ func (c *connection) parseConnect(p *parser) bool {
 		c.LimitSilence(time.Duration(seconds)*1500*time.Millisecond, errKeepAlive)
 	}
 	return true
+}
+
+// peekVersion returns the version that the first bytes of a CONNECT name, or 0, and consumes nothing. It waits for more
+// input only while the bytes so far could start a CONNECT that is not too large.
+func peekVersion(r *conn.Reader) mqttwire.Version {
+	const versionEnd = len("..MQIsdp.") // the longer protocol name, between its length and the level
+	for wanted := 1; ; wanted = r.Buffered() + 1 {
+		if _, err := r.Peek(wanted); err != nil {
+			return 0
+		}
+		start, _ := r.Peek(r.Buffered())
+		input := bytes.NewBuffer(start)
+		h, err := mqttwire.ReadHeader(input)
+		if errors.Is(err, io.EOF) {
+			continue
+		} else if err != nil || h.Type != mqttwire.TypeConnect {
+			return 0
+		}
+		needed := min(h.Length, versionEnd)
+		if input.Len() >= needed || h.Size() > maxControlBytes {
+			var connect mqttwire.Connect
+			_ = connect.Decode(h, input.Next(needed)) // the version is set even though the rest is missing
+			return connect.Version
+		}
+	}
 }
 
 var errKeepAlive = refusal(mqttwire.KeepAliveTimeout, "the client sent nothing for one and a half times its keep-alive")

@@ -31,11 +31,13 @@ const (
 	lingerRounds = 30
 	// A connection with more than lightBytes of uncommitted commands waits for the loop behind those with less.
 	lightBytes = 32 << 10
+	// openingTime is how long a connection with OpensLate waits for the client's first bytes.
+	openingTime = time.Second
 )
 
 // Handler is a protocol's side of one connection; C is its type for a parsed command. Parse runs on the
 // connection's goroutine, and the other methods on the loop. The one exception is Farewell, which runs on the
-// connection's goroutine if the store has stopped before the connection starts.
+// goroutine that calls [Conn.Open] if the store has stopped before the connection starts.
 type Handler[C any] interface {
 	// Parse reads commands and gives each to [Conn.Push], until the input ends or cannot be read further.
 	Parse(r *Reader)
@@ -61,6 +63,9 @@ type Conn[C any] struct {
 	// Unfinished keeps the connection open after its input has ended, for output that is still to come.
 	// Call Resume after clearing it.
 	Unfinished bool
+	// OpensLate is for a protocol whose Farewell depends on the client's first bytes. The broker then neither admits
+	// nor refuses the client until [Handler.Parse] calls Open, or until openingTime has passed. Set it before Serve.
+	OpensLate bool
 
 	broker  *core.Broker
 	limits  *core.Limits
@@ -96,6 +101,7 @@ type Conn[C any] struct {
 	// Any goroutine may use these.
 	heavy        atomic.Bool   // the last turn on the loop was a long one, so the next waits behind short ones
 	clientCloses atomic.Bool   // the protocol has the client close the socket; see EndAndAwaitHangUp
+	opened       atomic.Bool   // Open has been called
 	inputStopped chan struct{} // closed by stopInput
 	outputDone   chan struct{} // closed when the last output is written, or cannot be
 }
@@ -144,13 +150,13 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 			c.input.disconnectCause = tooManyConnections(c.limits)
 		}
 	}
-	// The first turn on the loop opens the session, so that the broker knows of a client that sends nothing.
-	if err := c.broker.Submit(job[C]{c}); err != nil {
-		handler.Farewell(err, 0)
-		c.release(true)
-		c.stopInput()
+	if c.OpensLate {
+		defer time.AfterFunc(openingTime, c.Open).Stop()
+	} else {
+		c.Open()
 	}
 	c.parse()
+	c.Open()
 	c.handOver()
 	c.mu.Lock()
 	c.input.exhausted = true
@@ -166,6 +172,19 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 	c.input.stopped = true
 	if c.linger != nil {
 		c.linger.Stop()
+	}
+}
+
+// Open gives the connection its first turn on the loop. That turn opens the session or refuses the client, so the
+// broker knows even of a client that sends nothing. Later calls do nothing. See OpensLate.
+func (c *Conn[C]) Open() {
+	if c.opened.Swap(true) {
+		return
+	}
+	if err := c.broker.Submit(job[C]{c}); err != nil {
+		c.handler.Farewell(err, 0)
+		c.release(true)
+		c.stopInput()
 	}
 }
 
