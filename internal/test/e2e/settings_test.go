@@ -39,6 +39,8 @@ sync = "2s" # CONEY_SYNC
 		`max-channels = "many"`:    `max-channels in c.toml: "many" is not a whole number`,
 		`amqp = ["a", "b"]`:        `amqp in c.toml: the value must be one`,
 		`idle-exit = 30`:           `idle-exit in c.toml: "30" is not a duration`,
+		`mqtt = "yes"`:             `mqtt in c.toml: "yes" is not host:port, unix:PATH, on or off`,
+		`mqtt-tls = "on"`:          `mqtt-tls in c.toml needs a certificate`,
 		`log-level = "loud"`:       `log-level in c.toml`,
 		`amqp-tls = "127.0.0.1:0"`: `amqp-tls in c.toml needs a certificate`,
 	} {
@@ -61,9 +63,9 @@ func TestThePackagedSettingsAreValid(t *testing.T) {
 	text, err := os.ReadFile("../../../packaging/coney.toml")
 	brokertest.Must(t, err)
 	s.certify("cert.pem", "hub", s.certify("ca.pem", "ca", nil))
-	s.write("c.toml", strings.NewReplacer("# amqp", "amqp", "# line", "line", "# http", "http", "# tls", "tls", "# max", "max", "# idle", "idle",
+	s.write("c.toml", strings.NewReplacer("# amqp", "amqp", "# line", "line", "# http", "http", "# mqtt", "mqtt", "# tls", "tls", "# max", "max", "# idle", "idle",
 		"/etc/coney/key", "cert", "/etc/coney/", "").Replace(string(text)))
-	if r := s.try("", "serve", "--check", "--config", "c.toml"); r.code != 0 || strings.Count(r.out, "# c.toml") != 7 {
+	if r := s.try("", "serve", "--check", "--config", "c.toml"); r.code != 0 || strings.Count(r.out, "# c.toml") != 9 {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -76,6 +78,7 @@ func TestNoListenerFacesTheNetworkWithoutAUser(t *testing.T) {
 	}
 	s.feed("guest\n", "user", "add", "guest", "--admin")
 	s.refuses("serve --stdio --amqp :0", 1, "coney user add")
+	s.refuses("serve --stdio --mqtt :0", 1, "coney user add")
 }
 
 func TestFilesAndSecretsArePrivate(t *testing.T) {
