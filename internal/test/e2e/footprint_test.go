@@ -22,20 +22,24 @@ type measured struct {
 	*testing.B
 	cmd     *exec.Cmd
 	address string
+	mqtt    string // the address for MQTT clients, if the flags ask for one
 	conn    net.Conn
 	replies *bufio.Reader
 }
 
 // launch returns once the server has answered a command, and reports how long that took.
-func launch(b *testing.B, db, metric string) *measured {
+func launch(b *testing.B, db, metric string, flags ...string) *measured {
 	b.Helper()
 	m := &measured{B: b, cmd: exec.CommandContext(b.Context(), binary, "serve", "--db", db, "--line", "127.0.0.1:0", "--http", "off", "--amqp", "off", "--resp", "off")}
+	m.cmd.Args = append(m.cmd.Args, flags...)
 	log, err := m.cmd.StderrPipe()
 	brokertest.Must(b, err)
 	began := time.Now()
 	brokertest.Must(b, m.cmd.Start())
-	for lines := bufio.NewScanner(log); m.address == "" && lines.Scan(); {
-		if found := listening.FindStringSubmatch(lines.Text()); found != nil {
+	for lines := bufio.NewScanner(log); lines.Scan() && !strings.Contains(lines.Text(), "msg=ready"); {
+		if found := listening.FindStringSubmatch(lines.Text()); found != nil && found[1] == "mqtt" {
+			m.mqtt = found[2]
+		} else if found != nil {
 			m.address = found[2]
 		}
 	}
