@@ -20,11 +20,35 @@ type topic[B comparable] struct {
 }
 
 type node[B comparable] struct {
-	parent   *node[B]
-	word     string
-	children map[string]*node[B]
-	bindings set[B]
-	entered  uint64 // the last step that reached this node
+	parent *node[B]
+	word   string
+	// Most nodes have one child, which needs no map. A node with several has them all in children.
+	onlyChild *node[B]
+	children  map[string]*node[B]
+	bindings  set[B]
+	entered   uint64 // the last step that reached this node
+}
+
+func (n *node[B]) child(word string) *node[B] {
+	if n.onlyChild != nil && n.onlyChild.word == word {
+		return n.onlyChild
+	}
+	return n.children[word]
+}
+
+func (n *node[B]) addChild(child *node[B]) {
+	switch {
+	case n.children != nil:
+		n.children[child.word] = child
+	case n.onlyChild == nil:
+		n.onlyChild = child
+	default:
+		n.children, n.onlyChild = map[string]*node[B]{n.onlyChild.word: n.onlyChild, child.word: child}, nil
+	}
+}
+
+func (n *node[B]) isUnused() bool {
+	return len(n.bindings.all)+len(n.children) == 0 && n.onlyChild == nil
 }
 
 // words splits a key or pattern. The empty key has no words.
@@ -38,13 +62,10 @@ func words(key string) iter.Seq[string] {
 func (t *topic[B]) Add(b B, pattern string, _ message.Table) error {
 	n := &t.root
 	for word := range words(pattern) {
-		if n.children == nil {
-			n.children = map[string]*node[B]{}
+		if n.child(word) == nil {
+			n.addChild(&node[B]{parent: n, word: word})
 		}
-		if n.children[word] == nil {
-			n.children[word] = &node[B]{parent: n, word: word}
-		}
-		n = n.children[word]
+		n = n.child(word)
 	}
 	n.bindings.add(b)
 	return nil
@@ -53,13 +74,14 @@ func (t *topic[B]) Add(b B, pattern string, _ message.Table) error {
 func (t *topic[B]) Remove(b B, pattern string) {
 	n := &t.root
 	for word := range words(pattern) {
-		n = n.children[word]
+		n = n.child(word)
 		if n == nil {
 			return
 		}
 	}
 	n.bindings.remove(b)
-	for ; n.parent != nil && len(n.bindings.all)+len(n.children) == 0; n = n.parent {
+	for ; n.parent != nil && n.isUnused(); n = n.parent {
+		n.parent.onlyChild = nil
 		delete(n.parent.children, n.word)
 	}
 }
@@ -69,7 +91,7 @@ func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
 	start := &t.root
 	if t.hidesDollar && strings.HasPrefix(key, "$") {
 		first, _, _ := strings.Cut(key, ".")
-		start = &node[B]{children: map[string]*node[B]{first: t.root.children[first]}} // a root without wildcards
+		start = &node[B]{onlyChild: t.root.child(first)} // a root without wildcards
 	}
 	t.enter(start)
 	for word := range words(key) {
@@ -78,8 +100,8 @@ func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
 			if n.word == "#" {
 				t.enter(n)
 			}
-			t.enter(n.children[word])
-			t.enter(n.children[t.oneWord])
+			t.enter(n.child(word))
+			t.enter(n.child(t.oneWord))
 		}
 	}
 	for _, n := range t.next {
@@ -95,7 +117,7 @@ func (t *topic[B]) advance() {
 
 // enter adds n to the next set. It also adds the chain of # nodes below n, because # may match zero words.
 func (t *topic[B]) enter(n *node[B]) {
-	for ; n != nil && n.entered != t.step; n = n.children["#"] {
+	for ; n != nil && n.entered != t.step; n = n.child("#") {
 		n.entered = t.step
 		t.next = append(t.next, n)
 	}

@@ -13,11 +13,12 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// connection is one client. Apart from its Parse method, it belongs to the loop.
+// connection is one client. Apart from its parser, it belongs to the loop.
 type connection struct {
 	*conn.Conn[command]
 	broker    *core.Broker
 	maxExpiry uint32
+	parser    parser
 
 	// announced is the version at the start of the CONNECT, or 0. The parser sets it before it has read the rest.
 	announced atomic.Uint32

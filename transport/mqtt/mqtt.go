@@ -46,13 +46,22 @@ func (o Options) maxExpiry() (seconds uint32, err error) {
 // Serve answers a listener's connections until the listener or the broker is closed, and then returns nil. It closes
 // the listener. Connections outlive the listener, and end with the broker.
 func Serve(b *broker.Broker, listener net.Listener, options Options) error {
-	coreBroker := core.Of(b)
-	serve, err := NewServer(coreBroker, options)
+	maxExpiry, err := options.maxExpiry()
 	if err != nil {
 		_ = listener.Close()
 		return err
 	}
-	return conn.Accept(coreBroker, listener, func(socket net.Conn) { serve(conn.PeerOf("mqtt", socket), socket) })
+	coreBroker := core.Of(b)
+	return conn.Accept(coreBroker, listener, func(socket net.Conn) {
+		c := newConnection(coreBroker, conn.PeerOf("mqtt", socket), socket, maxExpiry)
+		c.Start(c)
+	})
+}
+
+func newConnection(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser, maxExpiry uint32) *connection {
+	c := &connection{Conn: conn.NewConn[command](b, peer, socket), broker: b, maxExpiry: maxExpiry, parser: parser{maxBytes: maxPacketBytes(b)}}
+	c.OpensLate = true // a refusal must be in the client's version
+	return c
 }
 
 // NewServer returns a function that serves one connection to its end. It is for the WebSocket transport, and is not
@@ -60,8 +69,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 func NewServer(b *core.Broker, options Options) (serve func(core.Peer, io.ReadWriteCloser), err error) {
 	maxExpiry, err := options.maxExpiry()
 	return func(peer core.Peer, socket io.ReadWriteCloser) {
-		c := &connection{Conn: conn.NewConn[command](b, peer, socket), broker: b, maxExpiry: maxExpiry}
-		c.OpensLate = true // a refusal must be in the client's version
+		c := newConnection(b, peer, socket, maxExpiry)
 		c.Serve(c)
 	}, err
 }

@@ -65,35 +65,39 @@ type parser struct {
 
 // Parse implements [conn.Handler].
 func (c *connection) Parse(r *conn.Reader) {
-	p := &parser{reader: r, maxBytes: maxPacketBytes(c.broker)}
-	if !c.parseConnect(p) {
-		return
+	c.parser.reader = r
+	defer func() { c.parser.reader = nil }() // so that a connection that rests keeps no buffer
+	var more bool
+	if c.parser.version == 0 {
+		more = c.parseConnect()
+	} else {
+		_, more = c.parseNext()
 	}
-	for {
-		cmd, size, ok := p.next()
-		if ok {
-			c.Push(cmd, size)
-		}
-		if !ok || cmd.isLast() {
-			return
-		}
+	for more && !c.Rest() {
+		_, more = c.parseNext()
 	}
 }
 
+// parseNext pushes one packet, and reports whether more may follow.
+func (c *connection) parseNext() (cmd command, more bool) {
+	cmd, size, ok := c.parser.next()
+	if ok {
+		c.Push(cmd, size)
+	}
+	return cmd, ok && !cmd.isLast()
+}
+
 // parseConnect reads the first packet, and reports whether more may follow.
-func (c *connection) parseConnect(p *parser) bool {
+func (c *connection) parseConnect() bool {
 	timeout := c.broker.Config().Limits.LoginTimeout
 	timer := time.AfterFunc(timeout, func() {
 		c.Disconnect(refusal(mqttwire.KeepAliveTimeout, "the client sent no CONNECT within %v", timeout))
 	})
-	c.announced.Store(uint32(peekVersion(p.reader)))
+	c.announced.Store(uint32(peekVersion(c.parser.reader)))
 	c.Open()
-	cmd, size, ok := p.next()
+	cmd, more := c.parseNext()
 	timer.Stop()
-	if ok {
-		c.Push(cmd, size)
-	}
-	if !ok || cmd.isLast() {
+	if !more {
 		return false
 	}
 	if seconds := cmd.connect.KeepAlive; seconds > 0 {

@@ -67,12 +67,14 @@ type Conn[C any] struct {
 	// nor refuses the client until [Handler.Parse] calls Open, or until openingTime has passed. Set it before Serve.
 	OpensLate bool
 
-	broker  *core.Broker
-	limits  *core.Limits
-	budget  *budget.Budget
-	peer    core.Peer
-	socket  io.ReadWriteCloser
-	handler Handler[C]
+	broker    *core.Broker
+	limits    *core.Limits
+	budget    *budget.Budget
+	peer      core.Peer
+	socket    io.ReadWriteCloser
+	handler   Handler[C]
+	leave     func() // undoes Broker.Enter
+	isCounted bool   // the connection counts toward the limit on connections
 
 	// These belong to the parsing goroutine.
 	parsed      []C // not handed over yet
@@ -139,14 +141,12 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 		_ = c.socket.Close()
 		return
 	}
-	defer leave()
+	c.leave = leave
 	c.submitted = true // before any other goroutine can call Resume
 	c.pool.Join(&c.share)
-	defer c.pool.Leave(&c.share)
 	if !c.peer.Privileged {
-		if c.budget.Connections.Take(1) {
-			defer c.budget.Connections.Add(-1)
-		} else {
+		c.isCounted = c.budget.Connections.Take(1)
+		if !c.isCounted {
 			c.input.disconnectCause = tooManyConnections(c.limits)
 		}
 	}
@@ -155,9 +155,32 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 	} else {
 		c.Open()
 	}
-	c.parse()
-	c.Open()
-	c.handOver()
+	c.run()
+}
+
+// run parses until the connection rests or its input ends.
+func (c *Conn[C]) run() {
+	for {
+		c.parse()
+		c.Open()
+		c.handOver()
+		if !c.rest.requested {
+			c.finish()
+			return
+		}
+		if c.startResting() {
+			return
+		}
+	}
+}
+
+// finish waits for the end of a connection whose input has ended, and closes the socket.
+func (c *Conn[C]) finish() {
+	defer c.leave()
+	defer c.pool.Leave(&c.share)
+	if c.isCounted {
+		defer c.budget.Connections.Add(-1)
+	}
 	c.mu.Lock()
 	c.input.exhausted = true
 	c.mu.Unlock()
@@ -257,6 +280,7 @@ func (c *Conn[C]) stopInput() {
 	c.input.stopped = true
 	close(c.inputStopped)
 	c.progress.Signal()
+	c.wake()
 	rounds := 0
 	c.linger = time.AfterFunc(lingerTime, func() {
 		c.mu.Lock()

@@ -33,6 +33,7 @@ type parserState struct {
 	claimed  int // bytes taken from Budget.Input for the unfinished command
 	buffered int // bytes taken from Budget.Buffers for the reader's buffer
 	pace     pace
+	rest     restState
 
 	silence        *time.Timer // runs while the parser waits for input; see LimitSilence
 	longestSilence time.Duration
@@ -47,6 +48,7 @@ func (c *Conn[C]) parse() {
 		c.reader = nil
 		c.dropClaim()
 		c.budget.Buffers.Add(-c.buffered)
+		c.buffered = 0
 	}()
 	c.reader = &Reader{source: source[C]{c}, mayGrow: c.mayGrow, onMark: func() { c.pace.restart = true }}
 	c.handler.Parse(c.reader)
@@ -189,7 +191,7 @@ func (l *load) add(other load) { l.bytes, l.claimed = l.bytes+other.bytes, l.cla
 
 // unload returns the memory of committed commands to the budget, and wakes the parser. The caller holds mu.
 func (c *Conn[C]) unload(l load) {
-	l = load{min(l.bytes, c.uncommitted.bytes), min(l.claimed, c.uncommitted.claimed)} // Serve may have returned it all
+	l = load{min(l.bytes, c.uncommitted.bytes), min(l.claimed, c.uncommitted.claimed)} // finish may have returned it all
 	c.uncommitted.add(load{-l.bytes, -l.claimed})
 	c.budget.Parsed.Add(-l.bytes)
 	if l.claimed > 0 {

@@ -35,6 +35,11 @@ type Reader struct {
 // NewReader returns a Reader of source.
 func NewReader(source io.Reader) *Reader { return &Reader{source: source} }
 
+// reset replaces the buffer by one that is full of unread bytes.
+func (r *Reader) reset(unread []byte) {
+	r.buffer, r.start, r.end, r.filled = unread, 0, len(unread), false
+}
+
 // Buffered returns how many bytes can be read without waiting.
 func (r *Reader) Buffered() int { return r.end - r.start }
 

@@ -16,7 +16,7 @@ package conn
 //  3. The commit queues the last output (writerFinishing) and stops the parser (inputState.stopped). After a
 //     dropped batch, this step comes before step 2.
 //  4. The writer sends the last output, and closes the socket for writing.
-//  5. Serve returns when the client closes its side, or when the linger timer closes the socket.
+//  5. Conn.finish returns when the client closes its side, or when the linger timer closes the socket.
 
 // phase says whether a connection's commands run. Only the loop reads or writes it.
 //
