@@ -26,9 +26,15 @@ type waitingPublishes struct {
 }
 
 func (c *connection) publish(tx *store.Tx, cmd *command) error {
-	if cmd.qos == 0 {
+	if cmd.qos > 0 && c.waiting != nil && !c.waiting.fits(cmd) {
+		c.retryWaiting(tx) // a large command may block only if the disk has refused room in this batch
+	}
+	switch {
+	case c.ended:
+		return nil
+	case cmd.qos == 0:
 		c.NoReply()
-	} else if c.waiting != nil {
+	case c.waiting != nil:
 		return c.wait(tx, cmd)
 	}
 	err := c.publishNow(tx, cmd)
@@ -77,12 +83,14 @@ func (cmd *command) weight() int {
 	return overhead + len(cmd.message.Key) + len(cmd.message.Body)
 }
 
+func (w *waitingPublishes) fits(cmd *command) bool { return w.bytes+cmd.weight() <= maxWaitingBytes }
+
 func (c *connection) wait(tx *store.Tx, cmd *command) error {
 	w := c.waiting
 	if w == nil {
 		w = &waitingPublishes{retry: store.Task{Do: c.retryWaiting}}
 	}
-	if w.bytes+cmd.weight() > maxWaitingBytes {
+	if !w.fits(cmd) {
 		return core.ErrBlocked
 	}
 	w.commands, w.bytes = append(w.commands, *cmd), w.bytes+cmd.weight()
@@ -104,6 +112,7 @@ func (c *connection) retryWaiting(tx *store.Tx) {
 		w.bytes -= w.commands[0].weight()
 		tx.FinishCommand()
 	}
+	tx.Cancel(&w.retry)
 	c.waiting = nil
 	c.Resume() // a further publish may be blocked
 }

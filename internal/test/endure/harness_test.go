@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/mqtt"
 	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/ws"
 )
@@ -28,10 +29,10 @@ const waitTimeout = time.Minute
 // server is a broker with a listener for each protocol.
 type server struct {
 	*broker.Broker
-	t                    *testing.T
-	log                  *logBuffer
-	line, ws, amqp, resp string
-	clients              []net.Conn
+	t                          *testing.T
+	log                        *logBuffer
+	line, ws, amqp, resp, mqtt string
+	clients                    []net.Conn
 }
 
 // open opens a broker with no listeners. The cleanup ignores Close's error, so a test that cares must call Close
@@ -55,6 +56,7 @@ func serve(t *testing.T, path string, options core.Config) *server {
 	s.ws = brokertest.Serve(t, func(l net.Listener) error { return ws.Serve(s.Broker, l, ws.Options{}) })
 	s.amqp = brokertest.Serve(t, func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) })
 	s.resp = brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(s.Broker, l, resp.Options{}) })
+	s.mqtt = brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) })
 	return s
 }
 

@@ -69,7 +69,7 @@ func TestAfterAnIOErrorNothingMoreIsConfirmedOrWritten(t *testing.T) {
 
 func TestEachProtocolSaysThatTheOutcomeIsUnknown(t *testing.T) {
 	t.Parallel()
-	for _, places := range []string{"line", "ws", "xadd", "fan fanned", "tx1 tx2", "app"} {
+	for _, places := range []string{"line", "ws", "xadd", "fan fanned", "tx1 tx2", "app", "mqtt amq.mqtt.away"} {
 		t.Run(places, func(t *testing.T) {
 			d := newDisk(nil)
 			countdown, _ := d.failOnce("sync", errDisk)

@@ -8,9 +8,11 @@ import (
 	"testing"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/mqtt"
 	"github.com/coney/coney/transport/resp"
 )
 
@@ -51,10 +53,12 @@ func TestAPanicEndsOnlyItsOwnConnection(t *testing.T) {
 	t.Parallel()
 	s := serve(t, brokertest.Path(t), core.Config{})
 	bystander := s.dial(s.line).ask("QUEUE q", "OK").ask("PUBLISH q :held", "OK").ask("GET q", "tag=1")
+	mqttConnect := string((&mqttwire.Connect{Version: mqttwire.V311, CleanStart: true}).Append(nil, mqttwire.V311))
 	for greeting, serve := range map[string]func(net.Listener) error{
 		"HELLO\n":              func(l net.Listener) error { return line.Serve(s.Broker, l) },
 		"PING\r\n":             func(l net.Listener) error { return resp.Serve(s.Broker, l, resp.Options{}) },
 		"AMQP\x00\x00\x09\x01": func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) },
+		mqttConnect:            func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) },
 	} {
 		for _, in := range []string{"read", "write"} {
 			victim := s.dial(brokertest.Serve(t, func(l net.Listener) error { return serve(panicListener{l, in}) }))
@@ -63,7 +67,7 @@ func TestAPanicEndsOnlyItsOwnConnection(t *testing.T) {
 		}
 	}
 	bystander.ask("ACK 1", "OK")
-	if n := strings.Count(s.log.String(), "panic in a connection"); n != 6 {
+	if n := strings.Count(s.log.String(), "panic in a connection"); n != 8 {
 		t.Errorf("the log has %d panics", n)
 	}
 }

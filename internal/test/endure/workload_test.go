@@ -91,6 +91,15 @@ type workload struct {
 	// delivered and acknowledged count the messages of the queue "taken". An acknowledgement counts once it has a
 	// reply.
 	delivered, acknowledged atomic.Int64
+
+	mqtt    mqttClients
+	devices *writer
+}
+
+func (w *workload) add(places string, step func(n int) error) *writer {
+	one := &writer{places: places, step: step}
+	w.writers = append(w.writers, one)
+	return one
 }
 
 func newWorkload(s *server) *workload {
@@ -111,14 +120,11 @@ func newWorkload(s *server) *workload {
 	must(t, transactional.Tx())
 
 	w := &workload{}
-	add := func(places string, step func(n int) error) {
-		w.writers = append(w.writers, &writer{places: places, step: step})
-	}
-	add("line", func(n int) error { return plain.exchange("PUBLISH line :"+body(n)+"\n", "OK") })
-	add("begin1 begin2", func(n int) error {
+	w.add("line", func(n int) error { return plain.exchange("PUBLISH line :"+body(n)+"\n", "OK") })
+	w.add("begin1 begin2", func(n int) error {
 		return begin.exchange(fmt.Sprintf("BEGIN\nPUBLISH begin1 :%[1]s\nPUBLISH begin2 :%[1]s\nCOMMIT\n", body(n)), "OK", "OK", "OK", "OK")
 	})
-	add("dead+work", func(n int) error {
+	w.add("dead+work", func(n int) error {
 		if n > 0 {
 			if err := rejecter.exchange(fmt.Sprintf("GET work\nREJECT %d\n", n), "OK tag", "OK"); err != nil {
 				return err
@@ -126,33 +132,34 @@ func newWorkload(s *server) *workload {
 		}
 		return rejecter.exchange("PUBLISH work :"+body(n)+"\n", "OK")
 	})
-	add("", func(n int) error { return w.take(taker, n) })
-	add("ws", func(n int) error {
+	w.add("", func(n int) error { return w.take(taker, n) })
+	w.add("ws", func(n int) error {
 		reply, err := socket.exchangeFrames(fmt.Sprintf(`{"op":"publish","name":"ws","body":%q}%126s`, body(n), ""))
 		if err == nil && !strings.HasPrefix(reply, `{"ok":true`) {
 			return errors.New(reply)
 		}
 		return err
 	})
-	add("xadd", func(n int) error { return redis.exchange("XADD xadd * body "+body(n)+"\r\n", "$", "") })
-	add("list multi", func(n int) error {
+	w.add("xadd", func(n int) error { return redis.exchange("XADD xadd * body "+body(n)+"\r\n", "$", "") })
+	w.add("list multi", func(n int) error {
 		return multi.exchange(fmt.Sprintf("MULTI\r\nRPUSH list %[1]s\r\nXADD multi * body %[1]s\r\nEXEC\r\n", body(n)), "+", "+", "+", "*2", ":", "$", "")
 	})
-	add("fan fanned", func(n int) error {
+	w.add("fan fanned", func(n int) error {
 		confirm, err := confirming.PublishWithDeferredConfirm("amq.fanout", "", false, false, persistent(body(n)))
 		if err != nil || !confirm.Wait() {
 			return fmt.Errorf("not confirmed: %v", <-closed) //nolint:errorlint // It may be nil.
 		}
 		return nil
 	})
-	add("tx1 tx2", func(n int) error {
+	w.add("tx1 tx2", func(n int) error {
 		return errors.Join(transactional.Publish("", "tx1", false, false, persistent(body(n))),
 			transactional.Publish("", "tx2", false, false, persistent(body(n))), transactional.TxCommit())
 	})
-	add("app", func(n int) error {
+	w.add("app", func(n int) error {
 		_, err := s.Publish(t.Context(), "app", message.Message{Body: []byte(body(n))})
 		return err
 	})
+	w.addMQTT(s, setup)
 	return w
 }
 
@@ -188,13 +195,15 @@ func (w *workload) run(steps int) {
 type ledger struct {
 	confirmed               map[string]int
 	delivered, acknowledged int
+	mqtt                    mqttClients
 }
 
 func (w *workload) ledger() ledger {
 	if w == nil {
 		return ledger{}
 	}
-	l := ledger{map[string]int{}, int(w.delivered.Load()), int(w.acknowledged.Load())}
+	l := ledger{map[string]int{}, int(w.delivered.Load()), int(w.acknowledged.Load()), w.mqtt.clone()}
+	l.mqtt.devices = int(w.devices.confirmed.Load())
 	for _, one := range w.writers {
 		l.confirmed[one.places] = int(one.confirmed.Load())
 	}
@@ -254,5 +263,5 @@ func (l ledger) audit(t *testing.T, path string) error {
 			return fmt.Errorf("%.20q is back with %d deliveries, after %d were delivered and %d acknowledged", m.Body, m.Deliveries, l.delivered, l.acknowledged)
 		}
 	}
-	return errors.Join(err, b.DeclareStream(t.Context(), "afterwards", stream.Options{}), b.Close())
+	return errors.Join(err, l.mqtt.audit(t, b), b.DeclareStream(t.Context(), "afterwards", stream.Options{}), b.Close())
 }
