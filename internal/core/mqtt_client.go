@@ -74,7 +74,7 @@ func (s *Session) ConnectMQTT(tx *store.Tx, o MQTTConnect, receiver MQTTReceiver
 		m.end(tx)
 		m = nil
 	}
-	if err := s.checkMQTTConnect(tx, m, &o); err != nil {
+	if err := s.checkMQTTConnect(tx, v, m, &o); err != nil {
 		return nil, false, err
 	}
 
@@ -104,11 +104,17 @@ func (b *Broker) wasDeleted(user string) bool {
 }
 
 // checkMQTTConnect says why a client may not connect. existing is the session of its client id, or nil.
-func (s *Session) checkMQTTConnect(tx *store.Tx, existing *mqttSession, o *MQTTConnect) error {
+func (s *Session) checkMQTTConnect(tx *store.Tx, v *vhost, existing *mqttSession, o *MQTTConnect) error {
 	if s.broker.config.View != "" {
 		return fault.New(message.ErrDenied, "the file is only being shown, so it takes no MQTT clients")
 	}
-	if existing != nil && existing.user != "" && existing.user != s.User() && s.broker.users.LoginRequired() {
+	owner := ""
+	if existing != nil {
+		owner = existing.user
+	} else if w := v.mqtt.wills[o.ClientID]; w != nil && !s.broker.wasDeleted(w.user) {
+		owner = w.user // the will has outlived its session, and waits for room
+	}
+	if owner != "" && owner != s.User() && s.broker.users.LoginRequired() {
 		return s.refusal("may not use the client id %.255q, whose session belongs to another user", o.ClientID)
 	}
 	if o.Will != nil {
@@ -184,8 +190,8 @@ func (c *MQTTClient) Disconnect(tx *store.Tx, withWill bool, expiry *uint32) err
 // detach runs when the connection's session closes, for whatever reason.
 func (c *MQTTClient) detach(tx *store.Tx) {
 	m := c.state
-	c.rejectUnsent(tx)
-	tx.Cancel(&c.rejecting)
+	c.settleUnsent(tx)
+	tx.Cancel(&c.settling)
 	tx.Cancel(&c.figures.timer)
 	c.channel.Close(tx)
 	c.session.broker.mqtt.connected--

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"math"
 	"time"
 
@@ -47,15 +48,15 @@ type mqttWindow struct {
 	size     int
 	consumer *Consumer         // of the session's queue
 	inFlight map[uint16]uint64 // the tags of the deliveries that await a PUBACK or a PUBREC, by packet id
-	held     *queuedDelivery   // waits for its packet id
+	held     *queuedDelivery   // waits for its packet id, or for room to be passed on
 	sharedID uint16            // the packet id that a message from a group's queue got last
 
 	// unconfirmed has the packet ids of the QoS 2 messages that an earlier connection sent, and that this one has yet to
 	// send again. They are in the order of their positions.
 	unconfirmed []uint16
 
-	unsent    []uint64 // the tags of the deliveries that cannot be sent, and are rejected after the command
-	rejecting store.Task
+	unsent   []Settlement // for the deliveries that cannot be sent; they are settled after the command
+	settling store.Task
 }
 
 // queuedDelivery is a delivery that came from a queue.
@@ -63,6 +64,7 @@ type queuedDelivery struct {
 	MQTTDelivery
 	tag      uint64
 	position int64
+	group    *shareGroup // nil unless it came from a group's queue
 }
 
 // mqttSink is the [Receiver] of a client's channel.
@@ -88,6 +90,7 @@ func (c mqttSink) Deliver(tx *store.Tx, d *Delivery) {
 	next.MQTTDelivery = MQTTDelivery{Message: d.Message, MQTTFlags: codec.MQTTFlagsOf(d.Message), TimeLeft: timeLeft(tx, &d.MessageRow)}
 	next.QoS = max(next.QoS, 1) // only an administrator can put a message of QoS 0 in the queue
 	if g, isShared := d.From.usedBy.(*shareGroup); isShared {
+		next.group = g
 		published := codec.MQTTFlags{QoS: 1, Retain: next.Retain}
 		next.MQTTFlags, next.PacketID = c.state.findSubscription(g.entry.Filter).flagsFor(published), c.unusedPacketID()
 	} else {
@@ -129,15 +132,16 @@ func (c *MQTTClient) sendQueued(tx *store.Tx, d *queuedDelivery) {
 	switch key := d.Message.Key; {
 	case !route.IsTopic(key):
 		err = errNoTopic
-	case !c.session.mayTopic(auth.MayRead, topicExchange, key):
-		err = errUnreadableTopic
-	default:
+	case c.session.mayTopic(auth.MayRead, topicExchange, key):
 		err = c.send(tx, &d.MQTTDelivery)
+	case d.group != nil:
+		c.passOn(tx, d)
+		return
+	default:
+		err = errUnreadableTopic
 	}
 	if err != nil {
-		c.noteDrop(tx, "a message was not sent to an MQTT client", err)
-		c.unsent, c.rejecting.Do = append(c.unsent, d.tag), c.rejectUnsent
-		tx.AfterCommand(&c.rejecting)
+		c.reject(tx, d, err)
 		if _, wasSent := c.state.sent[d.PacketID]; wasSent {
 			c.release(tx, d.PacketID)
 		}
@@ -152,10 +156,37 @@ func (c *MQTTClient) sendQueued(tx *store.Tx, d *queuedDelivery) {
 	}
 }
 
-// rejectUnsent drops the messages that could not be sent, or dead-letters them if a policy says so.
-func (c *MQTTClient) rejectUnsent(tx *store.Tx) {
-	for _, tag := range c.unsent {
-		c.settle(tx, tag, Reject)
+// passOn leaves a group's message that the client may not read to another member.
+func (c *MQTTClient) passOn(tx *store.Tx, d *queuedDelivery) {
+	switch err := d.group.passOn(tx, d); {
+	case err == nil:
+		c.settleLater(tx, d, Ack)
+	case errors.Is(err, message.ErrNoSpace):
+		c.held = new(*d)
+		tx.WhenRoomToMove(&store.Task{Do: func(tx *store.Tx) {
+			if !c.session.closed {
+				c.packetIDFreed(tx)
+			}
+		}})
+	default:
+		c.reject(tx, d, err)
+	}
+}
+
+// reject drops a message that cannot be sent, or dead-letters it if a policy says so.
+func (c *MQTTClient) reject(tx *store.Tx, d *queuedDelivery, cause error) {
+	c.noteDrop(tx, "a message was not sent to an MQTT client", cause)
+	c.settleLater(tx, d, Reject)
+}
+
+func (c *MQTTClient) settleLater(tx *store.Tx, d *queuedDelivery, outcome Outcome) {
+	c.unsent, c.settling.Do = append(c.unsent, Settlement{Tag: d.tag, Outcome: outcome}), c.settleUnsent
+	tx.AfterCommand(&c.settling)
+}
+
+func (c *MQTTClient) settleUnsent(tx *store.Tx) {
+	for _, s := range c.unsent {
+		c.settle(tx, s.Tag, s.Outcome)
 	}
 	c.unsent = nil
 }

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
-	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
@@ -162,10 +162,12 @@ func (s *Session) permitMQTTQueue(kind Kind, name string) error {
 	return nil
 }
 
-// mqttQueueName returns the prefix and the name together. It shortens a name that is too long, and adds a hash of it.
+// mqttQueueName returns the prefix and the name together. It shortens a name that is too long, and adds a hash of it. The
+// result is then longer than any name that is kept whole, so no client can choose a name that gives another's queue.
 func mqttQueueName(prefix, name string) string {
+	const longestWhole = 220
 	name = prefix + name
-	if len(name) <= codec.MaxShortText {
+	if len(name) <= longestWhole {
 		return name
 	}
 	hash := sha256.Sum256([]byte(name))
@@ -196,6 +198,24 @@ func (m *mqttSession) save(tx *store.Tx) {
 	if m.queue != nil {
 		tx.Exec(saveMQTTSession, m.queue.id, m.clientID, m.user, m.expiry, m.expires, m.seen)
 	}
+}
+
+// absentClient returns a session without a connection, with the rights that an MQTT client would have if it connected now.
+func (v *vhost) absentClient(user, clientID string) Session {
+	peer := Peer{Protocol: "mqtt", ClientID: clientID, Local: true, Privileged: user == ""}
+	if u := v.broker.users.ByName(user); u != nil {
+		peer.userID = u.ID
+	}
+	return Session{broker: v.broker, Peer: peer, vhostName: v.name}
+}
+
+// mayRead reports whether the session's client may read a topic, whether it is connected or not.
+func (m *mqttSession) mayRead(key string) bool {
+	if m.client != nil {
+		return m.client.mayRead(key)
+	}
+	s := m.vhost.absentClient(m.user, m.clientID)
+	return s.May(auth.MayRead, topicExchange) && s.mayTopic(auth.MayRead, topicExchange, key)
 }
 
 // outlivesConnection reports whether the session can be resumed, so that all its state must be in the file.

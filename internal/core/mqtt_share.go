@@ -1,10 +1,13 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/queue"
 )
 
 // shareGroup is a shared subscription. Each matching message goes to one member, in turn. A message that is to be sent
@@ -92,17 +95,42 @@ func (sub *mqttSubscription) stopConsuming(tx *store.Tx) {
 	}
 }
 
-// choose returns the member whose turn it is, and its index. It prefers a member that is connected and may read the
-// topic, and then one that can store the message.
+// choose returns the member whose turn it is among those that may read a topic, and its index. It prefers a member that
+// is connected, and then one that can store the message. If no member may read the topic, it still chooses one.
 func (g *shareGroup) choose(key string) (chosen *mqttSubscription, index int) {
+	canTake := false
 	for step := range len(g.members) {
 		i := (g.turn + 1 + step) % len(g.members)
 		sub := g.members[i]
-		if c := sub.session.client; c != nil && c.mayRead(key) {
+		switch isConnected := sub.session.client != nil; {
+		case isConnected && sub.session.mayRead(key):
 			return sub, i
-		} else if chosen == nil || chosen.QoS == 0 && sub.QoS > 0 {
+		case canTake:
+		case !isConnected && sub.QoS > 0 && sub.session.mayRead(key):
+			chosen, index, canTake = sub, i, true
+		case chosen == nil || chosen.QoS == 0 && sub.QoS > 0:
 			chosen, index = sub, i
 		}
 	}
 	return chosen, index
+}
+
+// passOn copies a message from the group's queue to a member that may read it, after a member that may not has taken it.
+func (g *shareGroup) passOn(tx *store.Tx, d *queuedDelivery) error {
+	sub, index := g.choose(d.Message.Key)
+	if sub == nil || !sub.session.mayRead(d.Message.Key) || sub.QoS == 0 && sub.session.client == nil {
+		return errUnreadableTopic
+	}
+	g.turn = index
+	flags := sub.flagsFor(codec.MQTTFlagsOf(d.Message))
+	if sub.QoS == 0 {
+		sub.session.client.sendLive(tx, d.Message, flags, d.TimeLeft)
+		return nil
+	}
+	m, to := codec.WithMQTTFlags(d.Message, flags), sub.session.queue
+	if err := cmp.Or(g.vhost.broker.admitBeyondLimits(tx, to, m), tx.RoomFor(store.ForMoving, 1, storedSize(m))); err != nil {
+		return err
+	}
+	to.add(tx, m, queue.Past{Joined: tx.Now() - (m.TTL - d.TimeLeft).Milliseconds()})
+	return nil
 }

@@ -127,12 +127,7 @@ func (w *will) publishWhenPossible(tx *store.Tx) {
 
 // publish publishes the will with the rights that its user has now. It logs a failure, unless that is a full disk.
 func (w *will) publish(tx *store.Tx) error {
-	b := w.vhost.broker
-	peer := Peer{Protocol: "mqtt", ClientID: w.clientID, Local: true, Privileged: w.user == ""}
-	if u := b.users.ByName(w.user); u != nil {
-		peer.userID = u.ID
-	}
-	s := &Session{broker: b, Peer: peer, vhostName: w.vhost.name}
+	s := w.vhost.absentClient(w.user, w.clientID)
 	receipt, err := s.Publish(tx, Publication{Message: w.message, Lenient: true})
 	if cause := cmp.Or(err, receipt.Refused); cause != nil && !errors.Is(cause, message.ErrNoSpace) {
 		tx.Log.Warn("an MQTT client's will was refused", "client", w.clientID, "vhost", w.vhost.name, "cause", cause)

@@ -15,6 +15,7 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/mqtt"
 	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/web"
 )
@@ -47,9 +48,9 @@ const (
 type site struct {
 	*testing.T
 	*broker.Broker
-	path                   string
-	line, http, amqp, resp string
-	tokens                 map[string]string
+	path                         string
+	line, http, amqp, resp, mqtt string
+	tokens                       map[string]string
 }
 
 func openSite(t *testing.T, path string) *site {
@@ -59,6 +60,7 @@ func openSite(t *testing.T, path string) *site {
 	s.http = brokertest.Serve(t, func(l net.Listener) error { return web.Serve(s.Broker, l, web.Options{}) })
 	s.amqp = brokertest.Serve(t, func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) })
 	s.resp = brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(s.Broker, l, resp.Options{}) })
+	s.mqtt = brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) })
 	return s
 }
 
