@@ -277,6 +277,7 @@ func TestFaults(t *testing.T) {
 	}
 	s.awaitVoters(founders...)
 	stopClients()
+	s.finishMQTT(h.flow)
 	s.run("a", "stream delete probe")
 	s.converge(founders...)
 	s.stop(founders...)

@@ -39,6 +39,8 @@ type history struct {
 	deliveries []delivery
 	settled    map[string]time.Duration // when an acknowledgement was answered
 	operations []operation
+
+	flow mqttFlow
 }
 
 type delivery struct {
@@ -109,6 +111,7 @@ func (s *site) startClients() (h *history, stop func()) {
 		clients.Wait()
 	}
 	s.Cleanup(stop)
+	s.startMQTT(ctx, h, &clients)
 	return h, stop
 }
 
