@@ -5,7 +5,8 @@ import { bytes, count } from "../format.js";
 import { call } from "../session.js";
 import { button, card, empty, heading, loaded, muted, pager, table } from "../widgets.js";
 
-const views = ["queues", "queue_messages", "delayed_messages", "streams", "stream_entries", "consumer_offsets", "consumer_groups", "pending", "lists", "list_items", "exchanges", "bindings", "policies"];
+const views = ["queues", "queue_messages", "delayed_messages", "streams", "stream_entries", "consumer_offsets", "consumer_groups", "pending", "lists", "list_items", "exchanges", "bindings", "policies",
+  "mqtt_sessions", "mqtt_subscriptions", "mqtt_packets", "mqtt_retained_messages", "mqtt_wills"];
 const maxCellLength = 2000;
 
 // The query is kept outside the page, so that it is still there after a visit to another page.
