@@ -180,11 +180,15 @@ func (c *MQTTClient) Received(tx *store.Tx, packetID uint16, refused bool) error
 }
 
 // Completed takes in a PUBCOMP.
-func (c *MQTTClient) Completed(tx *store.Tx, packetID uint16) {
+func (c *MQTTClient) Completed(tx *store.Tx, packetID uint16) error {
+	if c.inFlight[packetID] != 0 {
+		return fault.Invalid("PUBCOMP names packet %d, which has had no PUBREL", packetID)
+	}
 	if c.state.sent[packetID].released {
 		c.state.forgetSent(tx, packetID)
 		c.packetIDFreed(tx)
 	}
+	return nil
 }
 
 // resumeQoS2 sends each PUBREL again that has had no PUBCOMP, in their original order.

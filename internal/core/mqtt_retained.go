@@ -190,8 +190,9 @@ type RetainedScan struct {
 	cursor retainedCursor
 }
 
+// newRetainedScan copies the subscription, since a later filter of the same SUBSCRIBE may change its options.
 func newRetainedScan(sub *mqttSubscription) *RetainedScan {
-	return &RetainedScan{sub, newRetainedCursor(sub.key)}
+	return &RetainedScan{new(*sub), newRetainedCursor(sub.key)}
 }
 
 // SendRetained sends a subscription its retained messages. It returns [ErrNotYet] if the batch is full or the client is

@@ -20,6 +20,8 @@ type mqttRoutes struct {
 	publisher *mqttSession // nil unless an MQTT client has published the message
 	copies    []mqttCopy
 	next      int // where the next search in copies starts
+	// notEchoed says that a subscription of the publisher's has matched, and gets no copy because of No Local.
+	notEchoed bool
 }
 
 // followFilters adds the MQTT subscriptions that match a message on amq.topic, and reports whether any stores it.
@@ -34,7 +36,9 @@ func (r *router) followFilters(into *routes, v *vhost, m *message.Message) (stor
 		switch {
 		case sub.session == nil:
 			into.addShared(sub.group, m.Key, published)
-		case !sub.NoLocal || sub.session != into.mqtt.publisher:
+		case sub.NoLocal && sub.session == into.mqtt.publisher:
+			into.mqtt.notEchoed = true
+		default:
 			r.addSubscription(into, sub, published)
 		}
 	}

@@ -120,7 +120,7 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 	into.message, into.vhost, into.mqtt.publisher = m, v, p.from
 	v.route(into.routes, x, m, into.keys)
 	// A retained message has a place to go. An MQTT client is still told that no subscription matched.
-	into.receipt.Routed = !into.isEmpty() || into.retain && p.from == nil
+	into.receipt.Routed = !into.isEmpty() || into.mqtt.notEchoed || into.retain && p.from == nil
 	if p.liveOnly {
 		into.destinations, into.delays, into.vhost, into.retain = nil, nil, nil, false
 		return nil

@@ -45,11 +45,13 @@ func (c *connection) connect(tx *store.Tx, packet *mqttwire.Connect) error {
 	}
 	c.secret = nil
 
-	var resumed bool
-	if c.client, resumed, err = c.Session.ConnectMQTT(tx, asked, c); err != nil {
+	connack := mqttwire.Connack{Properties: c.connackProperties(packet, &asked)}
+	if !c.fits(len(connack.Append(nil, c.version))) {
+		return refusal(mqttwire.PacketTooLarge, "the client's Maximum Packet Size is too small for a CONNACK")
+	}
+	if c.client, connack.SessionPresent, err = c.Session.ConnectMQTT(tx, asked, c); err != nil {
 		return err
 	}
-	connack := mqttwire.Connack{SessionPresent: resumed, Properties: c.connackProperties(packet, &asked)}
 	c.JoinBatch(tx)
 	c.Staged = connack.Append(c.Staged, c.version)
 	return c.client.Start(tx)

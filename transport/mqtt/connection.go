@@ -42,6 +42,9 @@ type wishes struct {
 	isBridge       bool
 }
 
+// fits reports whether the client accepts a packet of this size.
+func (w *wishes) fits(size int) bool { return w.maxPacketBytes == 0 || int64(size) <= w.maxPacketBytes }
+
 // Execute implements [conn.Handler].
 func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	err := c.execute(tx, cmd)
@@ -72,7 +75,7 @@ func (c *connection) execute(tx *store.Tx, cmd *command) error {
 		c.stageAck(mqttwire.TypePubcomp, cmd.packetID, mqttwire.Success)
 	case mqttwire.TypePubcomp:
 		c.NoReply()
-		c.client.Completed(tx, cmd.packetID)
+		return c.client.Completed(tx, cmd.packetID)
 	default:
 		c.Staged = mqttwire.AppendPing(c.Staged, mqttwire.TypePingresp)
 	}

@@ -49,8 +49,7 @@ func (c *connection) explain(cause error, furtherCodes int) *mqttwire.Properties
 	const longest, overhead = 1024, 16
 	text := cause.Error()
 	text = strings.ToValidUTF8(text[:min(len(text), longest)], "")
-	tooLarge := c.maxPacketBytes > 0 && int64(len(text)+furtherCodes+overhead) > c.maxPacketBytes
-	if tooLarge || !mqttwire.ValidText(text) {
+	if !c.fits(len(text)+furtherCodes+overhead) || !mqttwire.ValidText(text) {
 		return nil
 	}
 	p := &mqttwire.Properties{ReasonString: text}
