@@ -64,6 +64,11 @@ func (c *Conn) ReadPacket() (Packet, error) {
 	if _, err := io.ReadFull(c.reader, body); err != nil {
 		return nil, err
 	}
+	return Decode(c.Version, h, body)
+}
+
+// Decode decodes a packet that a server may send.
+func Decode(v mqttwire.Version, h mqttwire.Header, body []byte) (Packet, error) {
 	var p interface {
 		Packet
 		Decode(mqttwire.Version, mqttwire.Header, []byte) error
@@ -84,7 +89,7 @@ func (c *Conn) ReadPacket() (Packet, error) {
 	default:
 		return nil, fmt.Errorf("a server cannot send %v", h.Type)
 	}
-	return p, p.Decode(c.Version, h, body)
+	return p, p.Decode(v, h, body)
 }
 
 // Client is a Conn whose methods end the test on an error.
