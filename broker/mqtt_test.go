@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/internal/test/mqtttest"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
 	"github.com/coney/coney/transport/mqtt"
 )
 
@@ -112,5 +114,29 @@ func TestRetainedMessagesAreListedAndDeletedOverManyBatches(t *testing.T) {
 	}
 	if left := list(""); len(left) != 1 {
 		t.Errorf("%d are left, want only the topic that starts with $", len(left))
+	}
+}
+
+func TestADeadLetterWithTheLongestTopicIsRedrivenWithItsKey(t *testing.T) {
+	b, key := brokertest.Open(t), strings.Repeat("k", math.MaxUint16)
+	must(t, b.DeclareQueue(t.Context(), "jobs", queue.Options{DeadLetterExchange: new("amq.fanout")}))
+	must(t, b.DeclareQueue(t.Context(), "dead", queue.Options{}))
+	must(t, b.Bind(t.Context(), broker.Binding{Exchange: "amq.topic", Destination: "jobs", Key: "#"}))
+	must(t, b.Bind(t.Context(), broker.Binding{Exchange: "amq.fanout", Destination: "dead"}))
+	publish := func(headerBytes int) error {
+		headers := message.Table{{Name: "large", Value: message.String(strings.Repeat("v", headerBytes))}}
+		_, err := b.PublishToExchange(t.Context(), "amq.topic", key, message.Message{Headers: headers})
+		return err
+	}
+	if err := publish(70_000); !errors.Is(err, message.ErrTooLarge) {
+		t.Errorf("a topic and headers that leave no room for x-death gave %v", err)
+	}
+	must(t, publish(60_000))
+	d, _, err := b.Get(t.Context(), "jobs")
+	must(t, errors.Join(err, d.Reject()))
+	_, err = b.Redrive(t.Context(), "dead", broker.RedriveOptions{})
+	must(t, err)
+	if d, _, err = b.Get(t.Context(), "jobs"); err != nil || d.Key != key {
+		t.Errorf("it came back with a key of %d bytes, and %v", len(d.Key), err)
 	}
 }

@@ -146,18 +146,17 @@ func (r *retainedSearch) resume(tx *store.Tx, s *Session, right auth.Right, filt
 	} else if r.vhost != v {
 		return noVhost(v.name) // it was deleted, and another has its name
 	}
-	wanted, more := true, true
+	wanted := true
 	takePermitted := func(topic retainedTopic) bool {
 		if s.mayTopic(right, topicExchange, topic.key) {
 			wanted = take(topic)
 		}
 		return wanted && !tx.BatchFull()
 	}
-	for mayGoOn := true; mayGoOn; mayGoOn = more && wanted && !tx.BatchFull() {
-		more = r.cursor.visit(tx, v, takePermitted)
-	}
-	if more && wanted {
-		return ErrNotYet
+	for r.cursor.visit(tx, v, takePermitted) && wanted {
+		if tx.BatchFull() {
+			return ErrNotYet
+		}
 	}
 	return nil
 }
@@ -168,16 +167,17 @@ func (r *retainedSearch) begin(s *Session, right auth.Right, key string) error {
 		r.cursor = allRetained
 		return nil
 	}
-	err := route.CheckFilter(key)
-	if err != nil {
+	if err := route.CheckFilter(key); err != nil {
 		return err
-	} else if strings.HasPrefix(key, "$share.") {
-		return fault.Invalid("a shared subscription has no retained messages; leave out $share/GROUP/")
-	} else if route.IsTopic(key) {
-		err = s.permitTopic(right, topicExchange, key)
 	}
 	r.cursor = newRetainedCursor(key)
-	return err
+	switch {
+	case strings.HasPrefix(key, "$share."):
+		return fault.Invalid("a shared subscription has no retained messages; leave out $share/GROUP/")
+	case route.IsTopic(key):
+		return s.permitTopic(right, topicExchange, key)
+	}
+	return nil
 }
 
 // RetainedOptions choose a page of retained messages.
