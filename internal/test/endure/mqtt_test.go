@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 
 	"modernc.org/sqlite/vfs"
 
+	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/store"
@@ -43,6 +45,37 @@ func TestMQTTClientsNoticeALossWhenSyncingIsOff(t *testing.T) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
+}
+
+// A queue that is drained quickly writes an advance mark, and then delivers without waiting for a sync of its own.
+func TestAPowerCutWhileASubscriberDrainsItsBacklog(t *testing.T) {
+	t.Parallel()
+	const backlog = 200
+	d, random := newDisk(nil), rand.New(rand.NewPCG(1, 9))
+	var draining atomic.Pointer[mqttClients]
+	var outages []outage
+	d.before = func(operation string) error {
+		if clients := draining.Load(); clients != nil && isSync(operation) && random.IntN(5*sampling()) == 0 {
+			runtime.Gosched() // as in cutPower
+			outages = append(outages, outage{ledger: ledger{mqtt: clients.clone()}, image: d.cut(random)})
+		}
+		return nil
+	}
+	s := serve(t, brokertest.Path(t), d.config(t))
+	publisher, subscriber := mqtttest.NewPublisher("publisher", "flow", mqttwire.V5), mqtttest.NewSubscriber("subscriber", "flow", mqttwire.V5, 2)
+	must(t, subscriber.Connect(s.dial(s.mqtt).Conn))
+	s.hangUp()
+	must(t, publisher.Connect(s.dial(s.mqtt).Conn))
+	must(t, publisher.PublishUntil(backlog))
+	draining.Store(&mqttClients{publisher: publisher, subscribers: []*mqtttest.Subscriber{subscriber}})
+	must(t, subscriber.Connect(s.dial(s.mqtt).Conn))
+	must(t, subscriber.ReceiveUntil(backlog))
+	s.hangUp()
+	must(t, s.Close())
+	for _, o := range outages {
+		must(t, o.audit(t, o.save(t)))
+	}
+	t.Logf("%d cuts", len(outages))
 }
 
 // The clients connect again after each dropped batch, while the broker goes on.
@@ -179,4 +212,28 @@ func TestMQTTOnAFullDisk(t *testing.T) {
 			t.Errorf("got %.10q", got.Payload)
 		}
 	})
+}
+
+func TestAWillWaitsForRoomAndAnotherUserCannotCancelIt(t *testing.T) {
+	t.Parallel()
+	s := serve(t, brokertest.Path(t), core.Config{MaxSize: 8 << 20})
+	s.dial(s.line).ask("QUEUE q", "OK").ask("QUEUE wills", "OK").ask("BIND amq.topic wills key=will", "OK")
+	connectAs := func(user string, will *mqttwire.Will) *mqtttest.Client {
+		must(t, s.AddUser(t.Context(), user, "", broker.Role{Admin: true}))
+		info, err := s.CreateToken(t.Context(), user, broker.TokenOptions{})
+		must(t, err)
+		return mqtttest.Dial(t, s.mqtt, mqttwire.Connect{ClientID: "device", Will: will, HasPassword: true, Password: info.Token})
+	}
+	device := connectAs("owner", &mqttwire.Will{Topic: "will", Payload: []byte(strings.Repeat(filler, 10)), QoS: 1})
+	if device.Connack.Reason != mqttwire.Success {
+		t.Fatalf("the device got %v", device.Connack.Reason)
+	}
+	stored := s.fill("q", func() {})
+	device.Send(&mqttwire.Disconnect{Reason: mqttwire.DisconnectWithWill})
+	device.AwaitClose()
+	if got := connectAs("other", nil).Connack.Reason; got != mqttwire.NotAuthorized || s.info("wills").Ready > 0 {
+		t.Errorf("another user got %v, and %d wills were published", got, s.info("wills").Ready)
+	}
+	s.drain("q", 0, stored)
+	eventually(t, "the will is published", func() bool { return s.info("wills").Ready == 1 })
 }

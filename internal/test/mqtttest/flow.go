@@ -42,8 +42,10 @@ func (s *session) unexpected(packet Packet) error {
 // open sends the CONNECT, and reads the CONNACK. mu guards the session.
 func (s *session) open(socket net.Conn, mu *sync.Mutex) (*Conn, error) {
 	const day = 24 * 60 * 60
-	c := NewConn(socket, s.version)
-	if err := c.WritePackets(&mqttwire.Connect{Version: s.version, ClientID: s.clientID, Properties: Expiry(day)}); err != nil {
+	c, properties := NewConn(socket, s.version), Expiry(day)
+	properties.ReceiveMaximum = window
+	properties.Set(mqttwire.PropReceiveMaximum)
+	if err := c.WritePackets(&mqttwire.Connect{Version: s.version, ClientID: s.clientID, Properties: properties}); err != nil {
 		return nil, err
 	}
 	packet, err := c.ReadPacket()
@@ -63,9 +65,9 @@ func (s *session) open(socket net.Conn, mu *sync.Mutex) (*Conn, error) {
 	return c, nil
 }
 
-// publisherIDs is how many packet ids a Publisher uses. They are few, so that an id which the broker fails to forget is
-// soon used again.
-const publisherIDs = 4
+// window is how many packet ids a Publisher uses, and a client's Receive Maximum. It is small, so that an id which the
+// broker fails to forget is soon used again.
+const window = 4
 
 // Publisher publishes the messages 0, 1, 2 and so on with QoS 2.
 type Publisher struct {
@@ -96,7 +98,7 @@ func (p *Publisher) Sent() int {
 	return p.sent
 }
 
-func idOf(n int) uint16 { return uint16(n%publisherIDs + 1) }
+func idOf(n int) uint16 { return uint16(n%window + 1) }
 
 func (p *Publisher) packet(n int, dup bool) Packet {
 	if n < p.received {
@@ -130,7 +132,7 @@ func (p *Publisher) PublishUntil(count int) error {
 
 // step starts a message if a packet id is free, or else takes in a packet. It returns what to send, or nil.
 func (p *Publisher) step(count int) (Packet, error) {
-	if p.sent < min(count, p.completed+publisherIDs) {
+	if p.sent < min(count, p.completed+window) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.sent++
