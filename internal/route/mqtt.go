@@ -16,19 +16,16 @@ const MaxTopicBytes = math.MaxUint16
 
 // KeyOf returns the routing key of an MQTT topic or filter. It swaps '/' and '.' both ways, so nothing is lost.
 func KeyOf(topic string) string {
-	var key strings.Builder
-	key.Grow(len(topic))
-	for i := range len(topic) {
-		c := topic[i]
+	key := append(make([]byte, 0, 128), topic...) // a topic of the usual length is changed on the stack
+	for i, c := range key {
 		switch c {
 		case '/':
-			c = '.'
+			key[i] = '.'
 		case '.':
-			c = '/'
+			key[i] = '/'
 		}
-		key.WriteByte(c)
 	}
-	return key.String()
+	return string(key)
 }
 
 // TopicOf is the reverse of KeyOf.

@@ -87,6 +87,9 @@ func (t *topic[B]) Remove(b B, pattern string) {
 }
 
 func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
+	if t.root.isUnused() {
+		return found
+	}
 	t.advance()
 	start := &t.root
 	if t.hidesDollar && strings.HasPrefix(key, "$") {
@@ -95,6 +98,9 @@ func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
 	}
 	t.enter(start)
 	for word := range words(key) {
+		if len(t.next) == 0 {
+			break // no pattern starts like the key
+		}
 		t.advance()
 		for _, n := range t.current {
 			if n.word == "#" {
