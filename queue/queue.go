@@ -146,6 +146,9 @@ func (q *Queue) MarkUsed(tx *store.Tx) {
 	}
 }
 
+// ExpiresAt returns the steady time at which the queue is deleted if it stays unused, or 0 if it is not expiring.
+func (q *Queue) ExpiresAt(tx *store.Tx) int64 { return tx.Due(&q.deletion) }
+
 // Admitted counts the messages and bytes that Admit has accepted for a queue earlier in one transaction.
 type Admitted struct{ Count, Bytes int64 }
 

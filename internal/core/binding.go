@@ -178,7 +178,9 @@ func (s *Session) Unbind(tx *store.Tx, named Binding) error {
 	}
 	asked := v.resolveBinding(named)
 	b := asked.source.bindings[asked.key]
-	if b == nil {
+	if b == nil && asked.destination != nil && asked.destination.isMQTTQueue() {
+		return fault.New(message.ErrNotFound, "no such binding to %q: an MQTT subscription's binding has a key and headers, which the list of bindings shows", named.Destination)
+	} else if b == nil {
 		return fault.New(message.ErrNotFound, "no such binding from %q to %q with key %q", named.Exchange, named.Destination, named.Key)
 	}
 	b.remove(tx)

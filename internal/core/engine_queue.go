@@ -130,9 +130,13 @@ func (h queueHost) FindQueue(name string) *queue.Queue {
 
 // DeleteUnused deletes the queue. It keeps a queue whose consumers left because the broker is closing, since they may return.
 func (h queueHost) DeleteUnused(tx *store.Tx) {
-	if !h.vhost.broker.draining && !tx.Frozen {
-		h.delete(tx)
+	if h.vhost.broker.draining || tx.Frozen {
+		return
 	}
+	if backlog := h.Ready(); backlog > 0 && h.isMQTTQueue() {
+		tx.Log.Warn("a policy has expired an MQTT queue with its messages", "queue", h.name, "vhost", h.vhost.name, "messages", backlog)
+	}
+	h.delete(tx)
 }
 
 // Purge drops a queue's messages that are ready, wait for a retry, or wait to leave as dead letters, and returns

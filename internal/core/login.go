@@ -106,10 +106,16 @@ func (s *Session) identityFromCertificate() identity {
 func (s *Session) LoginByCertificate(tx *store.Tx) error {
 	who := s.identityFromCertificate()
 	if who.userID == 0 {
-		return fault.New(ErrLogin, "the client has no certificate that names a user")
+		return s.refuseLogin(tx, "the client has no certificate that names a user")
 	}
 	s.setIdentity(tx, who)
 	return nil
+}
+
+// refuseLogin logs and refuses a login that came without a password.
+func (s *Session) refuseLogin(tx *store.Tx, cause string) error {
+	tx.Log.Warn("refused a login", "protocol", s.Protocol, "peer", s.Address, "certificate", s.Certificate, "cause", cause)
+	return fault.New(ErrLogin, "%s", cause)
 }
 
 // Login checks a user's password, or a token. A token needs no user name. A failure leaves the session as it was. Login

@@ -56,7 +56,11 @@ func (s *Session) LoginMQTT(tx *store.Tx, name string, secret *Secret) error {
 			return err
 		}
 	case name != "" && name != s.User(): // a certificate, or the HTTP request of a WebSocket, may have named the user
-		return fault.New(ErrLogin, "the client gave a user name without a password")
+		return s.refuseLogin(tx, "the client gave a user name without a password")
+	case s.Certificate != "" && s.RequireLogin() != nil:
+		if err := s.LoginByCertificate(tx); err != nil {
+			return err
+		}
 	}
 	return s.UseVhost(vhostName)
 }

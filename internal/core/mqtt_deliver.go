@@ -81,6 +81,7 @@ func (c mqttSink) Overrun() bool { return false }
 // Cancelled disconnects the client, since MQTT cannot cancel a subscription. A group goes on without its queue.
 func (c mqttSink) Cancelled(tx *store.Tx, consumer *Consumer, cause error) {
 	if consumer == c.consumer || !consumer.from.deleted {
+		tx.Log.Warn("closed an MQTT connection", "peer", c.session.Address, "client", c.state.clientID, "cause", cause)
 		c.session.End(tx, cause)
 	}
 }

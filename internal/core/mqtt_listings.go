@@ -46,14 +46,24 @@ func (m *mqttSession) describe(tx *store.Tx) MQTTSessionInfo {
 		ClientID: m.clientID, User: m.user, Connected: m.client != nil, Subscriptions: len(m.subscriptions),
 		Expiry: SessionExpiry(time.Duration(m.expiry) * time.Second), Seen: time.UnixMilli(m.seen), HasWill: m.vhost.mqtt.wills[m.clientID] != nil,
 	}
+	expires := m.expires
+	if m.expiry == neverExpires {
+		info.Expiry, expires = -1, 0
+	}
 	if m.queue != nil {
 		counts := m.queue.engine.counts()
 		info.Queue, info.Ready, info.Unacked = m.queue.name, counts.Ready, counts.Unacked
+
+		// A policy that expires the queue may end the session sooner.
+		if limit := SessionExpiry(m.queue.Queue.Options().Expires); limit > 0 && (info.Expiry < 0 || limit < info.Expiry) {
+			info.Expiry = limit
+		}
+		if due := m.queue.Queue.ExpiresAt(tx); due != 0 && (expires == 0 || due < expires) {
+			expires = due
+		}
 	}
-	if m.expiry == neverExpires {
-		info.Expiry = -1
-	} else if m.expires != 0 && !tx.Frozen {
-		info.Expires = time.UnixMilli(m.expires - tx.Skew())
+	if expires != 0 && !tx.Frozen {
+		info.Expires = time.UnixMilli(expires - tx.Skew())
 	}
 	return info
 }

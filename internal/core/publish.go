@@ -127,6 +127,8 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 	}
 	switch {
 	case into.receipt.Routed || p.Lenient || into.retain:
+	case x == nil && isMQTTQueue(QueueKind, m.Key):
+		return fault.New(message.ErrNotFound, "%.255q is a name for MQTT clients' queues, which only a publish to amq.topic reaches", m.Key)
 	case x == nil:
 		return noDestination(AnyKind, m.Key)
 	case p.Mandatory:

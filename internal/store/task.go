@@ -93,6 +93,14 @@ func (tx *Tx) AtClose(t *Task) {
 	}
 }
 
+// Due returns the steady time that is set for t, or 0 if none is.
+func (tx *Tx) Due(t *Task) int64 {
+	if t.slot == 0 {
+		return 0
+	}
+	return t.due
+}
+
 // At runs t once the steady clock reaches due. It replaces any time that was set for t before.
 func (tx *Tx) At(t *Task, due int64) {
 	if t.slot == 0 {

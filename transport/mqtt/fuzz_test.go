@@ -86,7 +86,8 @@ func sampleVisits(v mqttwire.Version) (first, second []byte) {
 // sends only valid packets, and goes on serving others.
 func FuzzConnections(f *testing.F) {
 	for _, v := range []mqttwire.Version{mqttwire.V31, mqttwire.V311, mqttwire.V5} {
-		f.Add(sampleVisits(v))
+		first, second := sampleVisits(v)
+		f.Add(first, second)
 	}
 	for _, in := range oddInputs() {
 		input := encodeAll(mqttwire.V5, in.packets...)

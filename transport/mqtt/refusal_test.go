@@ -109,3 +109,23 @@ func TestASilentClientIsRefusedToo(t *testing.T) {
 		}
 	})
 }
+
+func TestALoginWithoutAPasswordIsRefusedWithItsCause(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.must(r.AddUser(t.Context(), "pump-7", "", broker.Role{}))
+		for _, try := range []struct{ certificate, user, cause string }{
+			{"pump-8", "", "no certificate that names a user"},
+			{"pump-7", "admin", "a user name without a password"},
+		} {
+			near, far := net.Pipe()
+			peer := core.PeerAt("mqtt", far.RemoteAddr())
+			peer.Secure, peer.Certificate = true, try.certificate
+			go r.serve(peer, far)
+			c := mqtttest.Connect(t, near, mqttwire.Connect{CleanStart: true, HasUser: try.user != "", User: try.user})
+			if c.Connack.Reason != mqttwire.NotAuthorized || !strings.Contains(c.Connack.Properties.ReasonString, try.cause) {
+				t.Errorf("%+v got %v, %+v", try, c.Connack.Reason, c.Connack.Properties)
+			}
+			r.expectLog("refused a login", "certificate="+try.certificate, try.cause)
+		}
+	})
+}

@@ -3,8 +3,10 @@ package mqtt_test
 import (
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,6 +27,7 @@ type rig struct {
 	t       *testing.T
 	path    string
 	options mqtt.Options
+	log     lockedBuffer
 	serve   func(core.Peer, io.ReadWriteCloser)
 }
 
@@ -39,7 +42,7 @@ func withRig(t *testing.T, story func(t *testing.T, r *rig)) {
 
 func (r *rig) open() {
 	r.t.Helper()
-	r.Broker = brokertest.OpenAt(r.t, r.path, broker.Options{})
+	r.Broker = brokertest.OpenAt(r.t, r.path, broker.Options{Log: slog.New(slog.NewTextHandler(&r.log, nil))})
 	var err error
 	r.serve, err = mqtt.NewServer(core.Of(r.Broker), r.options)
 	r.must(err)
@@ -84,6 +87,18 @@ func (r *rig) expectRows(query string, want ...string) {
 	r.t.Helper()
 	if got := r.rows(query); !slices.Equal(got, want) {
 		r.t.Fatalf("%s\n got %q\nwant %q", query, got, want)
+	}
+}
+
+// expectLog checks what has been logged since the last call.
+func (r *rig) expectLog(want ...string) {
+	r.t.Helper()
+	synctest.Wait()
+	log := string(r.log.take())
+	for _, part := range want {
+		if !strings.Contains(log, part) {
+			r.t.Errorf("the log lacks %q: %s", part, log)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package mqtt_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -185,6 +186,39 @@ func TestAPolicyBoundsABacklog(t *testing.T) {
 	})
 }
 
+func TestAPolicyThatExpiresTheQueueEndsTheSession(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.must(r.SetPolicy(t.Context(), "brief", `^amq\.mqtt`, broker.PolicyOptions{Expires: time.Minute}))
+		c := r.device("d")
+		c.Subscribe("a", 1)
+		c.Leave()
+		r.visitor("p").Publish("a", "1", 1)
+		sessions, err := r.MQTTSessions(t.Context())
+		if err != nil || sessions[0].Expiry != time.Minute || time.Until(sessions[0].Expires) != time.Minute {
+			t.Errorf("got %+v, %v", sessions, err)
+		}
+		time.Sleep(time.Minute)
+		r.expectLog("a policy has expired an MQTT queue", "queue=amq.mqtt.d", "messages=1")
+		if r.device("d").Connack.SessionPresent {
+			t.Error("an expired session was resumed")
+		}
+	})
+}
+
+func TestAnAckTimeoutDisconnectsTheClientAndKeepsItsMessage(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.must(r.SetPolicy(t.Context(), "quick", `^amq\.mqtt`, broker.PolicyOptions{AckTimeout: time.Minute}))
+		c := r.device("d")
+		c.Subscribe("a", 1)
+		r.visitor("p").Publish("a", "1", 1)
+		r.expect(c, "a=1 q1 #1")
+		time.Sleep(time.Minute)
+		r.expectDisconnect(c, mqttwire.QuotaExceeded)
+		r.expectLog("client=d", "not acknowledged in time")
+		r.expect(r.device("d"), "a=1 q1 #1 dup")
+	})
+}
+
 func TestDeletingTheQueueOrABindingChangesTheSession(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		c, p := r.device("d"), r.visitor("p")
@@ -192,6 +226,14 @@ func TestDeletingTheQueueOrABindingChangesTheSession(t *testing.T) {
 		bindings, err := r.Bindings(t.Context())
 		if err != nil || len(bindings) != 1 || bindings[0].Key != "a.*" {
 			t.Fatalf("got %+v, %v", bindings, err)
+		}
+		keyOnly := bindings[0]
+		keyOnly.Headers = nil
+		if err := r.Unbind(t.Context(), keyOnly); !strings.Contains(fmt.Sprint(err), "a key and headers") {
+			t.Errorf("unbinding without the headers gave %v", err)
+		}
+		if _, err := r.Publish(t.Context(), "amq.mqtt.d", message.Message{}); !strings.Contains(fmt.Sprint(err), "only a publish to amq.topic") {
+			t.Errorf("publishing to a session's queue gave %v", err)
 		}
 		r.must(r.Unbind(t.Context(), bindings[0]))
 		p.Publish("a/b", "1", 1)
