@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/coney/coney/internal/proto/mqttwire"
@@ -16,7 +17,8 @@ import (
 )
 
 func TestReceiveMaximumCountsEveryUnfinishedExchange(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c, p := r.connect(mqttwire.Connect{ClientID: "d", Properties: receiving(2)}), r.visitor("p")
 		c.Subscribe("a", 2)
 		for i, qos := range []byte{2, 1, 1, 1} {
@@ -33,7 +35,8 @@ func TestReceiveMaximumCountsEveryUnfinishedExchange(t *testing.T) {
 }
 
 func TestEachStepOfQoS2SurvivesACrash(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c, p := r.device("d"), r.device("p")
 		c.Subscribe("a", 2)
 		publish := &mqttwire.Publish{Topic: "a", Payload: []byte("1"), QoS: 2, PacketID: 7}
@@ -66,7 +69,8 @@ func TestEachStepOfQoS2SurvivesACrash(t *testing.T) {
 }
 
 func TestAPacketIDThatIsUsedAgainForAnotherMessageLosesNothing(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c, p := r.visitor("c"), r.device("p")
 		c.Subscribe("a", 0)
 		for _, payload := range []string{"1", "1", "2"} {
@@ -77,7 +81,8 @@ func TestAPacketIDThatIsUsedAgainForAnotherMessageLosesNothing(t *testing.T) {
 }
 
 func TestThePacketIDOfAPurgedMessageIsReleased(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c, p := r.device("d"), r.visitor("p")
 		c.Subscribe("a", 2)
 		p.Publish("a", "1", 2)
@@ -94,7 +99,8 @@ func TestAPacketIDIsNotUsedAgainWhileItIsInFlight(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it takes 65,536 messages")
 	}
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c := r.connect(mqttwire.Connect{ClientID: "d", Properties: receiving(1024)})
 		c.Subscribe("a", 1)
 		p := r.visitor("p")
@@ -121,7 +127,8 @@ func TestAPacketIDIsNotUsedAgainWhileItIsInFlight(t *testing.T) {
 }
 
 func TestOverlappingSubscriptionsGiveOneCopy(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c := r.device("d")
 		for i, f := range []mqttwire.Filter{{Filter: "a/#", QoS: 0}, {Filter: "a/+", QoS: 1}, {Filter: "+/b", QoS: 2, NoLocal: true}} {
 			c.SubscribeWith(f, &mqttwire.Properties{SubscriptionIDs: []uint32{uint32(i + 1)}})
@@ -135,7 +142,8 @@ func TestOverlappingSubscriptionsGiveOneCopy(t *testing.T) {
 }
 
 func TestAMessageExpiresInABacklog(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c, p := r.device("d"), r.visitor("p")
 		c.Subscribe("a", 1)
 		c.Leave()
@@ -147,7 +155,8 @@ func TestAMessageExpiresInABacklog(t *testing.T) {
 }
 
 func TestAMessageThatIsTooLargeForTheClientIsSkipped(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		properties := mqtttest.Expiry(60)
 		properties.MaxPacketSize = 64
 		properties.Set(mqttwire.PropMaxPacketSize)
@@ -163,7 +172,8 @@ func TestAMessageThatIsTooLargeForTheClientIsSkipped(t *testing.T) {
 }
 
 func TestADelayedOrDeadLetteredMessageKeepsEachSubscriptionsOptions(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c := r.device("d")
 		c.SubscribeWith(mqttwire.Filter{Filter: "late/+", QoS: 2}, &mqttwire.Properties{SubscriptionIDs: []uint32{5}})
 		r.must(r.DeclareQueue(t.Context(), "q", queue.Options{MessageTTL: new(time.Minute), DeadLetterExchange: new("amq.topic"), DeadLetterKey: new("late.dead")}))
@@ -178,7 +188,8 @@ func TestADelayedOrDeadLetteredMessageKeepsEachSubscriptionsOptions(t *testing.T
 }
 
 func TestAKeyThatIsNoTopicReachesNoMQTTClient(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c := r.visitor("c")
 		c.Subscribe("#", 1)
 		for _, key := range []string{"", "a.#", "a+b", "\xff", "a\x00", "a.*"} {
@@ -190,7 +201,8 @@ func TestAKeyThatIsNoTopicReachesNoMQTTClient(t *testing.T) {
 }
 
 func TestAnUnacknowledgedSharedMessagePassesToAnotherMember(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		first, second, p := r.visitor("first"), r.visitor("second"), r.visitor("p")
 		first.Subscribe("$share/g/a", 1)
 		second.SubscribeWith(mqttwire.Filter{Filter: "$share/g/a", QoS: 1}, &mqttwire.Properties{SubscriptionIDs: []uint32{2}})
@@ -206,7 +218,8 @@ func TestAnUnacknowledgedSharedMessagePassesToAnotherMember(t *testing.T) {
 }
 
 func TestASharedSubscriptionKeepsABacklogAndPrefersConnectedMembers(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		for _, id := range []string{"first", "second"} {
 			c := r.device(id)
 			c.Subscribe("$share/g/a", 2)

@@ -153,7 +153,11 @@ func (f *fleet) step() string {
 	f.settle()
 	lines := f.lines
 	f.lines = nil
-	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(a[:strings.Index(a, ":")], b[:strings.Index(b, ":")]) })
+	slices.SortStableFunc(lines, func(a, b string) int {
+		clientA, _, _ := strings.Cut(a, ":")
+		clientB, _, _ := strings.Cut(b, ":")
+		return strings.Compare(clientA, clientB)
+	})
 	return strings.Join(lines, "\n")
 }
 

@@ -168,85 +168,90 @@ func asRetained(p paho5.Publish) paho5.Publish {
 	return p
 }
 
-func withBothPahos(t *testing.T, test func(t *testing.T, dial pahoDialer)) {
-	t.Helper()
-	t.Run("3.1.1", func(t *testing.T) { test(t, dialPaho3) })
-	t.Run("5", func(t *testing.T) { test(t, dialPaho5) })
-}
+// bothPahos has the two clients, by their version of MQTT.
+var bothPahos = map[string]pahoDialer{"3.1.1": dialPaho3, "5": dialPaho5}
 
 func TestPahoGetsTheLesserOfTheTwoQoS(t *testing.T) {
-	withBothPahos(t, func(t *testing.T, dial pahoDialer) {
-		address := serveMQTT(t, brokertest.Open(t))
-		publisher, subscriber := dial(t, address, pahoOptions{id: "p"}), dial(t, address, pahoOptions{id: "s"})
-		for granted := range byte(3) {
-			subscriber.subscribe("a/+", granted)
-			for qos := range byte(3) {
-				payload := fmt.Sprint(granted, qos)
-				publisher.publish(pahoMessage("a/b", payload, qos))
-				subscriber.expect(pahoMessage("a/b", payload, min(qos, granted)))
+	for version, dial := range bothPahos {
+		t.Run(version, func(t *testing.T) {
+			address := serveMQTT(t, brokertest.Open(t))
+			publisher, subscriber := dial(t, address, pahoOptions{id: "p"}), dial(t, address, pahoOptions{id: "s"})
+			for granted := range byte(3) {
+				subscriber.subscribe("a/+", granted)
+				for qos := range byte(3) {
+					payload := fmt.Sprint(granted, qos)
+					publisher.publish(pahoMessage("a/b", payload, qos))
+					subscriber.expect(pahoMessage("a/b", payload, min(qos, granted)))
+				}
 			}
-		}
-	})
+		})
+	}
 }
 
 func TestPahoResumesItsSessionAfterARestart(t *testing.T) {
 	long := strings.Repeat("lev.el/", 600)
-	withBothPahos(t, func(t *testing.T, dial pahoDialer) {
-		path := brokertest.Path(t)
-		b := brokertest.OpenAt(t, path, broker.Options{})
-		address := serveMQTT(t, b)
-		device := dial(t, address, pahoOptions{id: "device", persistent: true})
-		device.subscribe(long+"#", 2)
-		device.disconnect()
-		publisher := dial(t, address, pahoOptions{id: "p"})
-		publisher.publish(pahoMessage(long+"a", "1", 1))
-		publisher.publish(asRetained(pahoMessage(long+"b", "2", 2)))
-		publisher.disconnect()
-		brokertest.Must(t, b.Close())
+	for version, dial := range bothPahos {
+		t.Run(version, func(t *testing.T) {
+			path := brokertest.Path(t)
+			b := brokertest.OpenAt(t, path, broker.Options{})
+			address := serveMQTT(t, b)
+			device := dial(t, address, pahoOptions{id: "device", persistent: true})
+			device.subscribe(long+"#", 2)
+			device.disconnect()
+			publisher := dial(t, address, pahoOptions{id: "p"})
+			publisher.publish(pahoMessage(long+"a", "1", 1))
+			publisher.publish(asRetained(pahoMessage(long+"b", "2", 2)))
+			publisher.disconnect()
+			brokertest.Must(t, b.Close())
 
-		address = serveMQTT(t, brokertest.OpenAt(t, path, broker.Options{}))
-		again := dial(t, address, pahoOptions{id: "device", persistent: true})
-		if device.resumed || !again.resumed {
-			t.Errorf("Session Present was %t at first, and %t after the restart", device.resumed, again.resumed)
-		}
-		again.expect(pahoMessage(long+"a", "1", 1))
-		again.expect(pahoMessage(long+"b", "2", 2))
-		newcomer := dial(t, address, pahoOptions{id: "newcomer"})
-		newcomer.publish(pahoMessage(long+"c", "3", 1))
-		again.expect(pahoMessage(long+"c", "3", 1))
-		newcomer.subscribe(long+"+", 1)
-		newcomer.expect(asRetained(pahoMessage(long+"b", "2", 1)))
-	})
+			address = serveMQTT(t, brokertest.OpenAt(t, path, broker.Options{}))
+			again := dial(t, address, pahoOptions{id: "device", persistent: true})
+			if device.resumed || !again.resumed {
+				t.Errorf("Session Present was %t at first, and %t after the restart", device.resumed, again.resumed)
+			}
+			again.expect(pahoMessage(long+"a", "1", 1))
+			again.expect(pahoMessage(long+"b", "2", 2))
+			newcomer := dial(t, address, pahoOptions{id: "newcomer"})
+			newcomer.publish(pahoMessage(long+"c", "3", 1))
+			again.expect(pahoMessage(long+"c", "3", 1))
+			newcomer.subscribe(long+"+", 1)
+			newcomer.expect(asRetained(pahoMessage(long+"b", "2", 1)))
+		})
+	}
 }
 
 func TestPahoGetsTheLastRetainedMessageUntilItIsDeleted(t *testing.T) {
-	withBothPahos(t, func(t *testing.T, dial pahoDialer) {
-		c := dial(t, serveMQTT(t, brokertest.Open(t)), pahoOptions{id: "c"})
-		c.publish(asRetained(pahoMessage("lamp/1", "off", 1)))
-		c.publish(asRetained(pahoMessage("lamp/1", "on", 1)))
-		c.subscribe("lamp/#", 1)
-		c.expect(asRetained(pahoMessage("lamp/1", "on", 1)))
-		c.publish(asRetained(pahoMessage("lamp/1", "", 1)))
-		c.expect(pahoMessage("lamp/1", "", 1))
-		c.subscribe("lamp/#", 1)
-		c.publish(pahoMessage("lamp/2", "end", 1))
-		c.expect(pahoMessage("lamp/2", "end", 1))
-	})
+	for version, dial := range bothPahos {
+		t.Run(version, func(t *testing.T) {
+			c := dial(t, serveMQTT(t, brokertest.Open(t)), pahoOptions{id: "c"})
+			c.publish(asRetained(pahoMessage("lamp/1", "off", 1)))
+			c.publish(asRetained(pahoMessage("lamp/1", "on", 1)))
+			c.subscribe("lamp/#", 1)
+			c.expect(asRetained(pahoMessage("lamp/1", "on", 1)))
+			c.publish(asRetained(pahoMessage("lamp/1", "", 1)))
+			c.expect(pahoMessage("lamp/1", "", 1))
+			c.subscribe("lamp/#", 1)
+			c.publish(pahoMessage("lamp/2", "end", 1))
+			c.expect(pahoMessage("lamp/2", "end", 1))
+		})
+	}
 }
 
 func TestPahosWillIsPublishedUnlessItDisconnects(t *testing.T) {
-	withBothPahos(t, func(t *testing.T, dial pahoDialer) {
-		address := serveMQTT(t, brokertest.Open(t))
-		watcher := dial(t, address, pahoOptions{id: "watcher"})
-		watcher.subscribe("state/+", 1)
-		dial(t, address, pahoOptions{id: "tidy", will: "state/tidy"}).disconnect()
-		brokertest.Must(t, dial(t, address, pahoOptions{id: "lost", will: "state/lost"}).socket.Close())
-		watcher.expect(pahoMessage("state/lost", "gone", 1))
-		watcher.subscribe("state/+", 1)
-		watcher.expect(asRetained(pahoMessage("state/lost", "gone", 1)))
-		watcher.publish(pahoMessage("state/end", "", 1))
-		watcher.expect(pahoMessage("state/end", "", 1))
-	})
+	for version, dial := range bothPahos {
+		t.Run(version, func(t *testing.T) {
+			address := serveMQTT(t, brokertest.Open(t))
+			watcher := dial(t, address, pahoOptions{id: "watcher"})
+			watcher.subscribe("state/+", 1)
+			dial(t, address, pahoOptions{id: "tidy", will: "state/tidy"}).disconnect()
+			brokertest.Must(t, dial(t, address, pahoOptions{id: "lost", will: "state/lost"}).socket.Close())
+			watcher.expect(pahoMessage("state/lost", "gone", 1))
+			watcher.subscribe("state/+", 1)
+			watcher.expect(asRetained(pahoMessage("state/lost", "gone", 1)))
+			watcher.publish(pahoMessage("state/end", "", 1))
+			watcher.expect(pahoMessage("state/end", "", 1))
+		})
+	}
 }
 
 func TestBothPahosShareASubscription(t *testing.T) {

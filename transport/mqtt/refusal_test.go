@@ -98,7 +98,8 @@ func (e earlyRefusal) provoke(t *testing.T, version mqttwire.Version) *mqttwire.
 }
 
 func TestASilentClientIsRefusedToo(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		near, far := net.Pipe()
 		defer near.Close()
 		go r.serve(core.Peer{Protocol: "mqtt", Address: "pipe"}, far)
@@ -111,7 +112,8 @@ func TestASilentClientIsRefusedToo(t *testing.T) {
 }
 
 func TestALoginWithoutAPasswordIsRefusedWithItsCause(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		r.must(r.AddUser(t.Context(), "pump-7", "", broker.Role{}))
 		for _, try := range []struct{ certificate, user, cause string }{
 			{"pump-8", "", "no certificate that names a user"},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/coney/coney/internal/proto/mqttwire"
@@ -17,7 +18,8 @@ func retaining(topic, payload string) mqttwire.Publish {
 }
 
 func TestAFilterGetsTheRetainedMessagesThatItMatches(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		p := r.visitor("p")
 		for _, topic := range []string{"a", "a/", "a/b", "a/b/c", "a.b", "a-", "ab", "/a", "$x/a", "gone"} {
 			p.PublishWith(retaining(topic, "old"))
@@ -41,7 +43,8 @@ func TestAFilterGetsTheRetainedMessagesThatItMatches(t *testing.T) {
 }
 
 func TestARetainedMessageExpires(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		publish := expiring("a", "1", 100)
 		publish.Retain = true
 		r.visitor("p").PublishWith(publish)
@@ -57,7 +60,8 @@ func TestARetainedMessageExpires(t *testing.T) {
 
 func TestManyRetainedMessagesArriveOnceWithinTheClientsWindow(t *testing.T) {
 	const count = 3000
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		p, payload := r.visitor("p"), strings.Repeat("x", 500)
 		var packets []mqtttest.Packet
 		for i := range count {
@@ -79,7 +83,8 @@ func TestManyRetainedMessagesArriveOnceWithinTheClientsWindow(t *testing.T) {
 }
 
 func TestAnotherProtocolCanRetainAMessage(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		m := message.Message{Body: []byte("on"), Headers: message.Table{{Name: "x-mqtt-retain", Value: message.String("true")}}}
 		_, err := r.PublishToExchange(t.Context(), "amq.topic", "lamp.state", m)
 		r.must(err)

@@ -31,13 +31,12 @@ type rig struct {
 	serve   func(core.Peer, io.ReadWriteCloser)
 }
 
-func withRig(t *testing.T, story func(t *testing.T, r *rig)) {
+// newRig must be called inside [synctest.Test].
+func newRig(t *testing.T) *rig {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, path: brokertest.Path(t)}
-		r.open()
-		story(t, r)
-	})
+	r := &rig{t: t, path: brokertest.Path(t)}
+	r.open()
+	return r
 }
 
 func (r *rig) open() {

@@ -21,7 +21,8 @@ import (
 )
 
 func TestASessionExpiresAfterItsInterval(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c := r.device("d")
 		c.Subscribe("a", 1)
 		time.Sleep(2 * time.Hour) // the interval starts when the client leaves
@@ -39,7 +40,8 @@ func TestASessionExpiresAfterItsInterval(t *testing.T) {
 
 func TestNoSessionOutlivesTheLongestExpiry(t *testing.T) {
 	const week = 7 * 24 * 3600
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		forever := r.connect(mqttwire.Connect{ClientID: "v5", Properties: mqtttest.Expiry(math.MaxUint32)})
 		if p := forever.Connack.Properties; !p.Has(mqttwire.PropSessionExpiry) || p.SessionExpiry != week {
 			t.Errorf("the CONNACK says %d s, want a week", p.SessionExpiry)
@@ -60,7 +62,8 @@ func TestNoSessionOutlivesTheLongestExpiry(t *testing.T) {
 }
 
 func TestDisconnectMayShortenTheExpiryButNotStartIt(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c := r.device("d")
 		c.Send(&mqttwire.Disconnect{Properties: mqtttest.Expiry(0)})
 		c.AwaitClose()
@@ -73,7 +76,8 @@ func TestDisconnectMayShortenTheExpiryButNotStartIt(t *testing.T) {
 }
 
 func TestACrashEndsTheSessionsThatWereNotToOutliveTheirConnections(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		r.visitor("v").Subscribe("$share/g/a", 1)
 		r.device("d").Subscribe("a", 1)
 		r.crash()
@@ -85,7 +89,8 @@ func TestACrashEndsTheSessionsThatWereNotToOutliveTheirConnections(t *testing.T)
 }
 
 func TestATakeoverKeepsTheSessionAndItsPacketIDs(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		old, p := r.device("d"), r.visitor("p")
 		old.Subscribe("a", 1)
 		p.Publish("a", "1", 1)
@@ -107,7 +112,8 @@ func TestATakeoverKeepsTheSessionAndItsPacketIDs(t *testing.T) {
 }
 
 func TestASilentClientIsDisconnected(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c := r.connect(mqttwire.Connect{ClientID: "k", KeepAlive: 10})
 		time.Sleep(14 * time.Second)
 		r.expect(c)
@@ -120,7 +126,8 @@ func TestASilentClientIsDisconnected(t *testing.T) {
 }
 
 func TestAStalledHandshakeEnds(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		socket, began := r.dial(), time.Now()
 		go func() {
 			for _, b := range (&mqttwire.Connect{ClientID: "slow"}).Append(nil, mqttwire.V5) {
@@ -139,7 +146,8 @@ func TestAStalledHandshakeEnds(t *testing.T) {
 }
 
 func TestWhatOnlyLiveSubscribersGetWritesNothing(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		kept := r.device("kept")
 		kept.Subscribe("a", 0)
 		synctest.Wait()
@@ -163,7 +171,8 @@ func TestWhatOnlyLiveSubscribersGetWritesNothing(t *testing.T) {
 }
 
 func TestAPolicyBoundsABacklog(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		r.must(r.SetPolicy(t.Context(), "old", `^amq\.mqtt\.old$`, broker.PolicyOptions{MaxLength: new(int64(1))}))
 		r.must(r.SetPolicy(t.Context(), "new", `^amq\.mqtt\.new$`, broker.PolicyOptions{MaxLength: new(int64(1)), Overflow: queue.RejectPublish}))
 		for _, id := range []string{"old", "new"} {
@@ -187,7 +196,8 @@ func TestAPolicyBoundsABacklog(t *testing.T) {
 }
 
 func TestAPolicyThatExpiresTheQueueEndsTheSession(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		r.must(r.SetPolicy(t.Context(), "brief", `^amq\.mqtt`, broker.PolicyOptions{Expires: time.Minute}))
 		c := r.device("d")
 		c.Subscribe("a", 1)
@@ -206,7 +216,8 @@ func TestAPolicyThatExpiresTheQueueEndsTheSession(t *testing.T) {
 }
 
 func TestAnAckTimeoutDisconnectsTheClientAndKeepsItsMessage(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		r.must(r.SetPolicy(t.Context(), "quick", `^amq\.mqtt`, broker.PolicyOptions{AckTimeout: time.Minute}))
 		c := r.device("d")
 		c.Subscribe("a", 1)
@@ -220,7 +231,8 @@ func TestAnAckTimeoutDisconnectsTheClientAndKeepsItsMessage(t *testing.T) {
 }
 
 func TestDeletingTheQueueOrABindingChangesTheSession(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c, p := r.device("d"), r.visitor("p")
 		c.Subscribe("a/+", 1)
 		bindings, err := r.Bindings(t.Context())
@@ -251,7 +263,8 @@ func TestDeletingTheQueueOrABindingChangesTheSession(t *testing.T) {
 }
 
 func TestLongClientIDsThatStartAlikeHaveTheirOwnSessions(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		long := strings.Repeat("é", 1000)
 		for _, end := range []string{"a", "b"} {
 			c := r.device(long + end)
@@ -266,7 +279,8 @@ func TestLongClientIDsThatStartAlikeHaveTheirOwnSessions(t *testing.T) {
 }
 
 func TestTheFiguresAreSentAtOnceAndThenWhenTheyChange(t *testing.T) {
-	withRig(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		c, all := r.visitor("c"), r.visitor("all")
 		all.Subscribe("#", 0)
 		c.Subscribe("$SYS/broker/clients/connected", 1)

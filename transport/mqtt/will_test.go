@@ -41,7 +41,8 @@ func TestWhenAWillIsPublished(t *testing.T) {
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, func(_ *testing.T, r *rig) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t)
 				const published = `SELECT topic FROM mqtt_retained_messages`
 				client := r.withWill(c.delay, c.expiry)
 				r.expectRows(`SELECT client_id FROM mqtt_wills WHERE due IS NULL`, "w")
@@ -65,7 +66,8 @@ func TestWhenAWillIsPublished(t *testing.T) {
 }
 
 func TestAWillComesBeforeWhatTheNextConnectionPublishes(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
 		watcher := r.visitor("watcher")
 		watcher.Subscribe("state", 0)
 		r.withWill(0, 60)

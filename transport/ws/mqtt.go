@@ -32,7 +32,7 @@ func (s *mqttSocket) Read(b []byte) (n int, err error) {
 			continue
 		}
 		n, err = s.message.Read(b)
-		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection, not a whole message.
+		if err == io.EOF { // a wrapped EOF is a broken connection, not a whole message
 			s.message = nil
 		} else {
 			s.readErr = err

@@ -234,6 +234,6 @@ func TestAWillWaitsForRoomAndAnotherUserCannotCancelIt(t *testing.T) {
 	if got := connectAs("other", nil).Connack.Reason; got != mqttwire.NotAuthorized || s.info("wills").Ready > 0 {
 		t.Errorf("another user got %v, and %d wills were published", got, s.info("wills").Ready)
 	}
-	s.drain("q", 0, stored)
+	s.drain(0, stored)
 	eventually(t, "the will is published", func() bool { return s.info("wills").Ready == 1 })
 }

@@ -43,10 +43,10 @@ func (s *server) fill(name string, each func()) (stored int) {
 	return stored
 }
 
-// drain consumes and acknowledges a queue, which must hold these numbered messages.
-func (s *server) drain(name string, first, end int) {
+// drain consumes and acknowledges the queue q, which must hold these numbered messages.
+func (s *server) drain(first, end int) {
 	s.t.Helper()
-	for d, err := range s.Consume(s.t.Context(), name, broker.ConsumeOptions{Count: int64(end - first), Drain: true, AutoAck: true}) {
+	for d, err := range s.Consume(s.t.Context(), "q", broker.ConsumeOptions{Count: int64(end - first), Drain: true, AutoAck: true}) {
 		must(s.t, err)
 		if !strings.HasPrefix(string(d.Body), fmt.Sprint(first, "-")) {
 			s.t.Fatalf("got %.10q, want message %d", d.Body, first)
@@ -111,7 +111,7 @@ func refuseAndResume(t *testing.T, path string, maxSize int64, reason string) {
 			t.Errorf("an AMQP publisher heard %+v", notice)
 		}
 	}
-	s.drain("q", 0, stored/2)
+	s.drain(0, stored/2)
 	for _, heard := range notices {
 		must(t, <-finished)
 		if (<-heard).Active {
@@ -123,7 +123,7 @@ func refuseAndResume(t *testing.T, path string, maxSize int64, reason string) {
 	s.fill("other", withinLimit)
 	c.ask("PURGE other", "OK")
 	s.awaitRoom("other")
-	s.drain("q", stored/2, stored)
+	s.drain(stored/2, stored)
 	c.ask("STREAM brief", "OK")
 	s.fill("brief", withinLimit)
 	c.ask("POLICY retention ^brief$ max-age=1s", "OK") // not sooner, or it could keep up with a slow fill for ever
@@ -151,7 +151,7 @@ func TestAnotherProgramFillsTheDisk(t *testing.T) {
 		_, err := s.Publish(t.Context(), "q", message.Message{Body: []byte(filler)})
 		return errors.Is(err, message.ErrNoSpace)
 	})
-	s.drain("q", 0, count)
+	s.drain(0, count)
 	undo()
 	s.awaitRoom("q")
 	s.hangUp()
