@@ -210,6 +210,10 @@ func TestTheFileShrinksWhileServingAndThenStaysUnchanged(t *testing.T) {
 		must(t, b.DeclareQueue(background, "purged", queue.Options{}))
 		must(t, b.DeclareStream(background, "aged", stream.Options{MaxAge: time.Hour}))
 		must(t, b.DeclareStream(background, "deleted", stream.Options{}))
+		must(t, b.Close())
+		b = brokertest.OpenAt(t, path, broker.Options{})
+		empty := fileBytes(t, path)
+
 		for _, name := range []string{"purged", "aged", "deleted"} {
 			fill(t, b, name, 5000, 1000)
 		}
@@ -220,8 +224,8 @@ func TestTheFileShrinksWhileServingAndThenStaysUnchanged(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 		synctest.Wait()
 		size := fileBytes(t, path)
-		if size > 500<<10 {
-			t.Errorf("the file still takes %d bytes", size)
+		if size > empty+64<<10 {
+			t.Errorf("the file still takes %d bytes, and took %d without messages", size, empty)
 		}
 		time.Sleep(48 * time.Hour)
 		synctest.Wait()

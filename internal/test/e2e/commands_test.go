@@ -110,10 +110,11 @@ func TestConsumeAcknowledgesOnlyWhatItWrote(t *testing.T) {
 func TestACommandGivesFreedSpaceBack(t *testing.T) {
 	s := newShell(t)
 	s.run("queue create q")
+	empty := len(s.read(s.path("coney.db")))
 	s.feed(strings.Repeat(strings.Repeat("x", 500)+"\n", 10_000), "publish", "q")
 	s.expect("queue purge q", "purged 10,000 messages\n")
-	if info, err := os.Stat(s.path("coney.db")); err != nil || info.Size() > 500<<10 {
-		t.Errorf("the file takes %d bytes, %v", info.Size(), err)
+	if size := len(s.read(s.path("coney.db"))); size > empty+64<<10 {
+		t.Errorf("the file takes %d bytes, and took %d without messages", size, empty)
 	}
 }
 
