@@ -87,9 +87,6 @@ func (t *topic[B]) Remove(b B, pattern string) {
 }
 
 func (t *topic[B]) Match(found []B, key string, _ message.Table) []B {
-	if t.root.isUnused() {
-		return found
-	}
 	t.advance()
 	start := &t.root
 	if t.hidesDollar && strings.HasPrefix(key, "$") {
