@@ -54,10 +54,13 @@ func TestAPowerCutWhileASubscriberDrainsItsBacklog(t *testing.T) {
 	d, random := newDisk(nil), rand.New(rand.NewPCG(1, 9))
 	var draining atomic.Pointer[mqttClients]
 	var outages []outage
+	cut := func(clients *mqttClients) {
+		runtime.Gosched() // as in cutPower
+		outages = append(outages, outage{ledger: ledger{mqtt: clients.clone()}, image: d.cut(random)})
+	}
 	d.before = func(operation string) error {
 		if clients := draining.Load(); clients != nil && isSync(operation) && random.IntN(5*sampling()) == 0 {
-			runtime.Gosched() // as in cutPower
-			outages = append(outages, outage{ledger: ledger{mqtt: clients.clone()}, image: d.cut(random)})
+			cut(clients)
 		}
 		return nil
 	}
@@ -72,6 +75,7 @@ func TestAPowerCutWhileASubscriberDrainsItsBacklog(t *testing.T) {
 	must(t, subscriber.ReceiveUntil(backlog))
 	s.hangUp()
 	must(t, s.Close())
+	cut(draining.Load()) // so that a run whose sample is empty still checks the file
 	for _, o := range outages {
 		must(t, o.audit(t, o.save(t)))
 	}
