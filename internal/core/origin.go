@@ -120,7 +120,12 @@ func (o *origins) find(tx *store.Tx, key originKey, offset int64) *originRun {
 	return r
 }
 
+// keyOf returns the set of runs that an origin is added to. The runs of a filtered origin cover the offsets that the
+// filter has left out, so each filter has a set of its own.
 func keyOf(target int64, origin *store.Origin) originKey {
+	if origin.Filter != "" {
+		return originKey{target, SparseOrigin + origin.Stream + "?" + origin.Filter}
+	}
 	if _, era := format.CutEra(origin.Stream); era != "" && !strings.HasPrefix(origin.Stream, SparseOrigin) {
 		return originKey{target, SparseOrigin + origin.Stream}
 	}
@@ -131,14 +136,20 @@ func keyOf(target int64, origin *store.Origin) originKey {
 // within one era gives old offsets to new messages.
 func (o *origins) has(tx *store.Tx, target int64, origin *store.Origin) bool {
 	r := o.find(tx, keyOf(target, origin), origin.Offset)
-	return origin.Offset <= r.last && origin.Time <= r.time
+	found := origin.Offset <= r.last && origin.Time <= r.time
+	if found || origin.Filter == "" {
+		return found
+	}
+	unfiltered := *origin
+	unfiltered.Filter = ""
+	return o.has(tx, target, &unfiltered)
 }
 
 func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin) {
 	key := keyOf(target, origin)
 	o.find(tx, key, origin.Offset).add(tx, origin)
 	o.targets[target] = true
-	if key.stream == origin.Stream {
+	if key.stream == origin.Stream || origin.Filter != "" {
 		return
 	}
 	// Gaps are found in a second set of runs, which covers all of a stream's eras together and has few rows.
@@ -149,7 +160,8 @@ func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin) {
 }
 
 func (r *originRun) add(tx *store.Tx, origin *store.Origin) {
-	if origin.Offset != r.last+1 {
+	continues := r.last >= 0 && origin.Offset > r.last && origin.Offset-origin.Skipped <= r.last+1
+	if !continues {
 		r.save(tx)
 		r.first, r.time = origin.Offset, origin.Time
 	}

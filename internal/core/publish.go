@@ -55,6 +55,7 @@ type plan struct {
 	vhost        *vhost // the vhost whose recorders get a copy, or nil
 	origin       *store.Origin
 	originTarget int64 // the id of the target that remembers the origin
+	past         queue.Past
 }
 
 // Publish routes and stores one message.
@@ -237,7 +238,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 			if p.message.Delay > 0 {
 				b.delay(tx, t, p.copyFor(d, m), p.keys, due)
 			} else {
-				at = d.engine.add(tx, p.copyFor(d, m), queue.Past{}, p.origin)
+				at = d.engine.add(tx, p.copyFor(d, m), p.past, p.origin)
 			}
 			if dedupID != "" {
 				b.dedup.Remember(tx, t.id, dedupID, at.offset, at.id)

@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
@@ -20,6 +21,8 @@ type Put struct {
 	Route bool
 	// Origin makes the queue, stream or exchange drop the message if it has received the message before. It may be nil.
 	Origin *store.Origin
+	// Age is how much of its TTL the message has used up elsewhere.
+	Age time.Duration
 }
 
 // CheckPut says why no broker would accept a message from an origin of this name, or returns nil. It does not check the
@@ -35,6 +38,9 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 		return fault.Invalid("an origin needs a stream of 1 to %d bytes, an offset from 0, and a queue, stream or named exchange to go to", codec.MaxShortText)
 	}
 	into.message, into.origin = m, put.Origin
+	if put.Age > 0 && codec.HasTTL(m) {
+		into.past.Joined = tx.Now() - put.Age.Milliseconds()
+	}
 	if put.Route {
 		return s.planRoutedPut(tx, into, p, admitted)
 	}

@@ -14,6 +14,7 @@ CREATE TABLE deleted_vhost ( -- the same for all the destinations and exchanges 
 
 ALTER TABLE delivery ADD COLUMN state /* 'doubted', 'retry', or why they died if they wait to leave as dead letters */ TEXT;
 ALTER TABLE delayed ADD COLUMN joined /* for a retry, the steady time from which its TTL runs */ INTEGER;
+ALTER TABLE forward ADD COLUMN position /* for a rule that pulls a stream, where it goes on */ TEXT NOT NULL DEFAULT '';
 CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;
 
 CREATE TABLE delayed_count ( -- how many rows of delayed a target has; none with a count of 0

@@ -293,14 +293,15 @@ CREATE TABLE origin_run ( -- consecutive messages of one origin that a target ha
   PRIMARY KEY (target_id, stream, first)
 ) STRICT, WITHOUT ROWID;
 
-CREATE TABLE forward ( -- a rule that sends a queue or a stream to another broker; in a stream, its position is the consumer "forward:NAME"
+CREATE TABLE forward ( -- a rule that pushes to another broker, or pulls from one; a pushed stream has its position as the consumer "forward:NAME"
   id         INTEGER PRIMARY KEY,
-  source_id  INTEGER NOT NULL, -- a destination
+  source_id  INTEGER NOT NULL, -- a destination; for a rule that pulls, the destination or exchange that gets the messages
   url        TEXT NOT NULL,    -- without the password
   options    TEXT NOT NULL,    -- JSON, named as in the line protocol
-  identity   TEXT NOT NULL,    -- for a queue, what the remote broker stores as origin_stream; empty until the first link
+  identity   TEXT NOT NULL,    -- random, and empty until the first link; a pushed queue's messages have it as origin_stream
   error      TEXT NOT NULL,    -- the last failure, or empty
-  error_time INTEGER NOT NULL
+  error_time INTEGER NOT NULL,
+  position   TEXT NOT NULL DEFAULT '' -- for a rule that pulls a stream, where it goes on, in the remote broker's terms
 ) STRICT;
 
 CREATE TABLE forward_login ( -- a credential, which a snapshot leaves out

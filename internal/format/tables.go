@@ -46,7 +46,7 @@ var Tables = []Table{
 	{Name: "dedup", Parents: []Parent{{"destination_id", destination}}, OutlivesParents: true},
 	{Name: "producer", Parents: []Parent{inVhost}, OutlivesParents: true},
 	{Name: "origin_run", Parents: []Parent{ofTarget}, Sweep: Sweep{Order: "target_id, stream, first", Row: "target_id, stream, first", Size: "0"}},
-	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", destination}}},
+	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", []string{"destination", "exchange"}}}},
 	{Name: "forward_login", Access: Secret, Parents: []Parent{{"forward_id", []string{"forward"}}}},
 
 	{Name: "mqtt_session", Access: Public, ID: "id", Parents: []Parent{{"id", destination}}},

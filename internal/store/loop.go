@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"math"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -36,6 +37,7 @@ func (s *Store) loop() {
 func (s *Store) saveAll() {
 	for more := true; more; more = s.Err() == nil && s.tx.staleCounters > 0 {
 		s.runBatch(func(tx *Tx) {
+			tx.runPiggybacks(math.MaxInt64)
 			tx.run(&tx.atClose, atClose)
 			tx.makeCountersDue()
 			tx.sync.forced = true

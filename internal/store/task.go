@@ -34,8 +34,9 @@ const counterSaveRows = 32768
 type tasks struct {
 	afterCommand, nextBatch, beforeCommit, atCounterSave, atClose taskList
 
-	timers  timerHeap
-	unsaved int
+	piggybacks []*Piggyback
+	timers     timerHeap
+	unsaved    int
 	// staleCounters is how many of the tasks in atCounterSave are due.
 	staleCounters int
 	moreCounters  Task
@@ -198,6 +199,9 @@ func (tx *Tx) forgetTasks() {
 		for _, t := range list {
 			t.queued, t.slot = 0, 0
 		}
+	}
+	for _, p := range tx.piggybacks {
+		p.waiting = false
 	}
 }
 

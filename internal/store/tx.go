@@ -56,6 +56,10 @@ func (tx *Tx) begin() {
 func (tx *Tx) commit() {
 	tx.saveCounters()
 	tx.runBeforeCommit()
+	if tx.wrote && len(tx.piggybacks) > 0 {
+		tx.runPiggybacks(tx.Now())
+		tx.runBeforeCommit()
+	}
 	tx.saveMeta()
 	for _, table := range tx.changedTables {
 		tx.flush(table)
