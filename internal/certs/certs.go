@@ -1,4 +1,4 @@
-// Package certs makes TLS settings from PEM files.
+// Package certs makes TLS settings from PEM files, and explains failed handshakes.
 //
 //   - A server reloads changed files at the next handshake, so it needs no signal and does not poll.
 //   - If the changed files cannot be used, the server keeps its previous settings.

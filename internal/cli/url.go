@@ -104,7 +104,7 @@ func throughNetwork(c *cli.Context, u *url.URL, how access, work func(*link) err
 func dialBroker(c *cli.Context, u *url.URL, how access, vhost string) (*link, error) {
 	_, conn, err := remote.Connect(c.Context, u, replyTimeout)
 	if err != nil {
-		return nil, err
+		return nil, explainTLS(u, err)
 	}
 	l := newLink(conn, how.json)
 	err = l.greet(c.Context, u.User, vhost)
@@ -112,12 +112,20 @@ func dialBroker(c *cli.Context, u *url.URL, how access, vhost string) (*link, er
 		return l, nil
 	}
 	_ = conn.Close()
-	if errors.Is(err, proto.ErrLost) && certs.IsSecure(u) {
+	if explained := explainTLS(u, err); explained != err { //nolint:errorlint // It asks whether the error was wrapped.
+		err = explained
+	} else if errors.Is(err, proto.ErrLost) && certs.IsSecure(u) {
 		err = errors.New("the server hung up: it may want a certificate (?certfile=FILE), or not speak the line protocol there")
 	} else if errors.Is(err, proto.ErrLost) {
 		err = errors.New("the server hung up: it may want TLS (coneys://), or not speak the line protocol there")
 	}
 	return nil, err
+}
+
+// explainTLS says whose certificate has expired, if that is the cause of an error. It returns any other error unchanged.
+func explainTLS(u *url.URL, err error) error {
+	files, _, _ := certs.FromURL(u) // the URL was checked when it was parsed
+	return files.Explain(err)
 }
 
 func explainLoginRequired(err error) error {

@@ -3,10 +3,10 @@ package conn
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"time"
 
+	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/core"
 )
 
@@ -20,11 +20,12 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 	}
 	defer leave()
 	defer context.AfterFunc(b.Closing(), func() { _ = listener.Close() })()
+	var failures certs.HandshakeLog
 	for pause := time.Duration(0); ; {
 		conn, err := listener.Accept()
 		if err == nil {
 			pause = 0
-			if err := Go(b, func() { serveAfterHandshake(b, conn, serve) }); err != nil {
+			if err := Go(b, func() { serveAfterHandshake(b, conn, &failures, serve) }); err != nil {
 				_ = conn.Close()
 			}
 			continue
@@ -42,15 +43,15 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 	}
 }
 
-func serveAfterHandshake(b *core.Broker, conn net.Conn, serve func(net.Conn)) {
-	err := handshake(b, conn)
+func serveAfterHandshake(b *core.Broker, conn net.Conn, failures *certs.HandshakeLog, serve func(net.Conn)) {
+	err := handshake(b, conn, failures)
 	if err == nil {
 		serve(conn)
 		return
 	}
 	_ = conn.Close()
-	if !errors.Is(err, io.EOF) && b.Closing().Err() == nil { // a health check connects and leaves, which is no failure
-		b.Config().Log.Warn("a TLS handshake failed", "peer", conn.RemoteAddr().String(), "cause", err)
+	if b.Closing().Err() == nil {
+		failures.Failed(b.Config().Log, conn.RemoteAddr(), err)
 	}
 }
 

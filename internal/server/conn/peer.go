@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 
+	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/core"
 )
 
@@ -36,7 +37,7 @@ func CertifiedName(state *tls.ConnectionState) string {
 
 // handshake completes the TLS handshake, if the connection uses TLS. The login timeout and the limit on connections
 // apply to it.
-func handshake(b *core.Broker, conn net.Conn) error {
+func handshake(b *core.Broker, conn net.Conn, failures *certs.HandshakeLog) error {
 	secure, ok := conn.(*tls.Conn)
 	if !ok {
 		return nil
@@ -45,7 +46,7 @@ func handshake(b *core.Broker, conn net.Conn) error {
 		return tooManyConnections(&b.Config().Limits)
 	}
 	defer b.Budget().Connections.Add(-1)
-	ctx, cancel := context.WithTimeout(b.Closing(), b.Config().Limits.LoginTimeout)
+	ctx, cancel := context.WithTimeout(failures.Context(b.Closing()), b.Config().Limits.LoginTimeout)
 	defer cancel()
 	return secure.HandshakeContext(ctx)
 }

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/core"
 )
 
@@ -30,9 +31,11 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 	defer leave()
 	var open sync.WaitGroup
 	var count atomic.Int64 // open HTTP connections; a WebSocket counts as one of the broker's connections instead
+	var failures certs.HandshakeLog
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: b.Config().Limits.LoginTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ErrorLog:    slog.NewLogLogger(b.Config().Log.Handler(), slog.LevelWarn),
+		ErrorLog:    slog.NewLogLogger(withoutHandshakes{b.Config().Log.Handler()}, slog.LevelWarn),
+		BaseContext: func(net.Listener) context.Context { return failures.Context(context.Background()) },
 		ConnContext: rememberConn,
 		ConnState: func(socket net.Conn, state http.ConnState) {
 			switch state {
@@ -43,6 +46,7 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 					_ = socket.Close() // send no response: a write could block the goroutine that accepts
 				}
 			case http.StateClosed, http.StateHijacked:
+				logFailedHandshake(b, socket, &failures)
 				count.Add(-1)
 				open.Done()
 			}
