@@ -46,7 +46,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.heldKeys = 0
 	b.schedule = queue.LoadSchedule(tx, b.release)
 	b.dedup = dedup.Load(tx, b.config.DedupWindow)
-	b.origins = loadOrigins(tx)
+	b.origins = b.loadOrigins(tx)
 	b.loadFrozen(tx)
 	// A change of leader does not count as a restart, although every connection has ended.
 	elected := restart && b.config.Cluster != nil

@@ -14,7 +14,8 @@ import (
 // origins remembers, for ever, which offsets of each origin each target has received. It stores them as runs of
 // offsets. So snapshots can be merged in any order, and a forwarder can resend after any time.
 type origins struct {
-	targets map[int64]bool // the targets that have runs
+	targets map[int64]bool // the targets that have runs or devices
+	devices *devices
 	runs    map[originKey]*originRun
 	used    []*originRun // the values of runs, in the order of their first use in this batch
 	flush   store.Task
@@ -62,9 +63,9 @@ type originRun struct {
 }
 
 var (
-	selectOriginTargets = store.SQL("origin_run.targets", `WITH RECURSIVE t(id) AS (SELECT min(target_id) FROM origin_run
-		UNION ALL SELECT (SELECT min(target_id) FROM origin_run WHERE target_id > t.id) FROM t WHERE id IS NOT NULL)
-		SELECT id FROM t WHERE id IS NOT NULL`)
+	selectRunTargets    = selectTargets("origin_run")
+	selectDeviceTargets = selectTargets("origin")
+
 	selectRun = store.SQL("origin_run.find", `SELECT name, first, last, time FROM origin_run
 		WHERE target_id = ?+0 AND stream = ? AND first <= ?+0 ORDER BY first DESC LIMIT 1`)
 	selectNextRun = store.SQL("origin_run.next", `SELECT first FROM origin_run WHERE target_id = ?+0 AND stream = ? AND first > ?+0 ORDER BY first LIMIT 1`)
@@ -76,14 +77,23 @@ var (
 			UNION ALL SELECT '', ?2, 0, ?3)) WHERE first > reached + 1 LIMIT 1000`)
 )
 
+// selectTargets declares a query that lists the targets of a table's rows, and reads only one row of each.
+func selectTargets(table string) *store.Statement {
+	return store.SQL(table+".targets", `WITH RECURSIVE t(id) AS (SELECT min(target_id) FROM `+table+`
+		UNION ALL SELECT (SELECT min(target_id) FROM `+table+` WHERE target_id > t.id) FROM t WHERE id IS NOT NULL)
+		SELECT id FROM t WHERE id IS NOT NULL`)
+}
+
 // SparseOrigin is the prefix of an origin's identity if its offsets need not be consecutive: a queue's positions, the
 // lines of an import, or one era of a stream. [Session.Gaps] skips such origins.
 const SparseOrigin = "~"
 
-func loadOrigins(tx *store.Tx) *origins {
-	o := &origins{targets: map[int64]bool{}, runs: map[originKey]*originRun{}}
-	for _, row := range store.Select[struct{ ID int64 }](tx, selectOriginTargets) {
-		o.targets[row.ID] = true
+func (b *Broker) loadOrigins(tx *store.Tx) *origins {
+	o := &origins{targets: map[int64]bool{}, runs: map[originKey]*originRun{}, devices: b.loadDevices(tx)}
+	for _, statement := range []*store.Statement{selectRunTargets, selectDeviceTargets} {
+		for _, row := range store.Select[struct{ ID int64 }](tx, statement) {
+			o.targets[row.ID] = true
+		}
 	}
 	o.flush.Do = o.save
 	return o
@@ -173,6 +183,7 @@ func (o *origins) drop(tx *store.Tx, target int64) {
 		o.save(tx)
 		delete(o.targets, target)
 		tx.Discard(store.OriginRuns, target, target)
+		tx.Discard(store.Origins, target, target)
 	}
 }
 

@@ -68,6 +68,7 @@ type Session struct {
 	topics    int // how many pub/sub topics the session listens to
 	waiter    *Waiter
 	mqtt      *MQTTClient // nil unless the connection is attached to an MQTT session
+	links     originLinks
 	deadline  store.Task
 	awaited   bool
 	closed    bool
@@ -134,6 +135,7 @@ func (s *Session) Close(tx *store.Tx) {
 		return
 	}
 	s.forget()
+	s.closeOriginLinks(tx, nil)
 	tx.Cancel(&s.deadline)
 	if s.mqtt != nil {
 		s.mqtt.detach(tx)
@@ -159,6 +161,7 @@ func (s *Session) deleteExclusive(tx *store.Tx) {
 // End closes the session and tells the client why.
 func (s *Session) End(tx *store.Tx, cause error) {
 	if !s.closed {
+		s.closeOriginLinks(tx, cause)
 		s.Close(tx)
 		s.client.Ended(tx, cause)
 	}
@@ -222,6 +225,7 @@ func (b *Broker) drop(cause error, final bool) {
 			}
 			s.channels, s.exclusive = nil, nil
 			s.forget()
+			s.closeOriginLinks(nil, cause)
 			s.client.Ended(nil, cause)
 		}
 	}

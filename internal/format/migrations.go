@@ -89,6 +89,48 @@ CREATE TABLE mqtt_retained_count ( -- how many retained messages a vhost has; no
   count    INTEGER NOT NULL
 ) STRICT;
 
+ALTER TABLE user ADD COLUMN origin /* the only origin that it may write as; empty: any */ TEXT NOT NULL DEFAULT '';
+
+CREATE TABLE origin ( -- a device or a file, by its name, that a target has had a link or a message from
+  target_id INTEGER NOT NULL, -- a destination or an exchange
+  name      TEXT NOT NULL,    -- as entry.origin
+  via       INTEGER NOT NULL, -- target_id, or the exchange that routed its last message here, whose row then says more; that may be gone
+  runs      TEXT NOT NULL,    -- the origin_run.stream that has its newest message; empty: none
+  heard     INTEGER NOT NULL, -- when its connection last sent anything; 0: it never connected
+  lag       INTEGER,          -- how many messages it then had left to send; NULL: not known
+  lease     INTEGER NOT NULL, -- it is connected if this is origin_lease.id
+  PRIMARY KEY (target_id, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE origin_lease ( -- has a row while any origin is connected; a start deletes it, and a snapshot leaves it out
+  id      INTEGER PRIMARY KEY,
+  expires INTEGER NOT NULL -- a broker that runs renews it before this time
+) STRICT;
+
+CREATE TABLE latest_entry ( -- a copy of the newest entry of one key and origin, if the stream has the option latest; other columns as in entry
+  key           INTEGER PRIMARY KEY, -- an id
+  stream_id     INTEGER NOT NULL,
+  entry_offset  INTEGER NOT NULL,    -- the stream may no longer have the entry
+  time          INTEGER NOT NULL,
+  checksum      INTEGER NOT NULL,    -- as in message
+  entry_id      TEXT NOT NULL,       -- as ms-seq
+  flags         INTEGER NOT NULL,    -- never 4
+  exchange      TEXT,
+  routing_key   TEXT NOT NULL,
+  properties    TEXT,
+  headers       TEXT,
+  origin        TEXT NOT NULL,       -- empty: none
+  origin_stream TEXT,
+  origin_offset INTEGER,
+  origin_time   INTEGER,
+  body          BLOB NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX latest_entry_by_key ON latest_entry (stream_id, routing_key, origin /* finds what a pattern matches */);
+
+INSERT INTO origin SELECT target_id, name, target_id, stream, 0, NULL, 0
+FROM (SELECT *, row_number() OVER (PARTITION BY target_id, name ORDER BY time DESC, last DESC, stream DESC) AS place FROM origin_run)
+WHERE place = 1 AND target_id IN (SELECT id FROM destination UNION ALL SELECT id FROM exchange);
+
 -- Format 1 kept this argument without acting on it. A client that declares its queue again must find the same options.
 UPDATE destination SET options = json_set(options, '$."dead-letter-strategy"', arguments ->> 'x-dead-letter-strategy')
 WHERE CASE WHEN json_valid(options) AND json_valid(arguments)

@@ -293,6 +293,42 @@ CREATE TABLE origin_run ( -- consecutive messages of one origin that a target ha
   PRIMARY KEY (target_id, stream, first)
 ) STRICT, WITHOUT ROWID;
 
+CREATE TABLE origin ( -- a device or a file, by its name, that a target has had a link or a message from
+  target_id INTEGER NOT NULL, -- a destination or an exchange
+  name      TEXT NOT NULL,    -- as entry.origin
+  via       INTEGER NOT NULL, -- target_id, or the exchange that routed its last message here, whose row then says more; that may be gone
+  runs      TEXT NOT NULL,    -- the origin_run.stream that has its newest message; empty: none
+  heard     INTEGER NOT NULL, -- when its connection last sent anything; 0: it never connected
+  lag       INTEGER,          -- how many messages it then had left to send; NULL: not known
+  lease     INTEGER NOT NULL, -- it is connected if this is origin_lease.id
+  PRIMARY KEY (target_id, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE origin_lease ( -- has a row while any origin is connected; a start deletes it, and a snapshot leaves it out
+  id      INTEGER PRIMARY KEY,
+  expires INTEGER NOT NULL -- a broker that runs renews it before this time
+) STRICT;
+
+CREATE TABLE latest_entry ( -- a copy of the newest entry of one key and origin, if the stream has the option latest; other columns as in entry
+  key           INTEGER PRIMARY KEY, -- an id
+  stream_id     INTEGER NOT NULL,
+  entry_offset  INTEGER NOT NULL,    -- the stream may no longer have the entry
+  time          INTEGER NOT NULL,
+  checksum      INTEGER NOT NULL,    -- as in message
+  entry_id      TEXT NOT NULL,       -- as ms-seq
+  flags         INTEGER NOT NULL,    -- never 4
+  exchange      TEXT,
+  routing_key   TEXT NOT NULL,
+  properties    TEXT,
+  headers       TEXT,
+  origin        TEXT NOT NULL,       -- empty: none
+  origin_stream TEXT,
+  origin_offset INTEGER,
+  origin_time   INTEGER,
+  body          BLOB NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX latest_entry_by_key ON latest_entry (stream_id, routing_key, origin /* finds what a pattern matches */);
+
 CREATE TABLE forward ( -- a rule that pushes to another broker, or pulls from one; a pushed stream has its position as the consumer "forward:NAME"
   id         INTEGER PRIMARY KEY,
   source_id  INTEGER NOT NULL, -- a destination; for a rule that pulls, the destination or exchange that gets the messages
@@ -373,7 +409,8 @@ CREATE TABLE user (
   id            INTEGER PRIMARY KEY,
   name          TEXT NOT NULL,
   password_hash TEXT NOT NULL, -- $argon2id$… as in the PHC string format; $sha256$, $sha512$ or $md5$ and RabbitMQ's hash; or empty: none
-  tags          TEXT NOT NULL  -- separated by spaces; "administrator" has all rights
+  tags          TEXT NOT NULL, -- separated by spaces; "administrator" has all rights
+  origin        TEXT NOT NULL DEFAULT '' -- the only origin that it may write as; empty: any
 ) STRICT;
 
 CREATE TABLE permission ( -- what a user may do in a vhost; without a row it has no access

@@ -32,7 +32,7 @@ type Table struct {
 	OutsideDestinations bool
 	// ListsDeletions says that the rows list other rows that are being deleted. A snapshot has neither kind.
 	ListsDeletions bool
-	// PerNode says that the rows tie the file to a node of a cluster, so no copy of the file keeps them.
+	// PerNode says that the rows are about the node or the process that holds the file, so no copy of the file keeps them.
 	PerNode bool
 }
 

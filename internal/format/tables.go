@@ -45,7 +45,16 @@ var Tables = []Table{
 
 	{Name: "dedup", Parents: []Parent{{"destination_id", destination}}, OutlivesParents: true},
 	{Name: "producer", Parents: []Parent{inVhost}, OutlivesParents: true},
-	{Name: "origin_run", Parents: []Parent{ofTarget}, Sweep: Sweep{Order: "target_id, stream, first", Row: "target_id, stream, first", Size: "0"}},
+	{
+		Name: "origin_run", Access: Public, Parents: []Parent{ofTarget},
+		Sweep: Sweep{Order: "target_id, stream, first", Row: "target_id, stream, first", Size: "0"},
+	},
+	{Name: "origin", Access: Public, Parents: []Parent{ofTarget}, Sweep: Sweep{Order: "target_id, name", Row: "target_id, name", Size: "0"}},
+	{Name: "origin_lease", Access: Public, ID: "id", PerNode: true},
+	{
+		Name: "latest_entry", Access: Public, ID: "key", Parents: []Parent{ofStream}, Holds: Messages, FirstStored: "$ENTRY_FIRST_STORED",
+		Sweep: Sweep{Order: "stream_id, routing_key, origin", Row: "key", Size: "length(body)"},
+	},
 	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", []string{"destination", "exchange"}}}},
 	{Name: "forward_login", Access: Secret, Parents: []Parent{{"forward_id", []string{"forward"}}}},
 

@@ -34,6 +34,8 @@ type Account struct {
 	// Hash is in the format of package password. A user without a hash logs in by token or certificate.
 	Hash string
 	Tags []string
+	// Origin is the only origin that the user may write as. If it is empty, the user may write as any.
+	Origin string
 }
 
 // Check says why no broker would accept the account, or returns nil.

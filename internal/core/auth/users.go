@@ -31,8 +31,8 @@ var (
 	selectLoginRequired = store.SQL("door.load", `SELECT shut FROM door`)
 	insertLoginRequired = store.SQL("door.shut", `INSERT INTO door (shut) VALUES (?)`)
 
-	selectUsers = store.SQL("user.load", `SELECT id, name, password_hash AS hash, tags FROM user`)
-	saveUser    = store.SQL("user.save", `INSERT OR REPLACE INTO user (id, name, password_hash, tags) VALUES (?, ?, ?, ?)`)
+	selectUsers = store.SQL("user.load", `SELECT id, name, password_hash AS hash, tags, origin FROM user`)
+	saveUser    = store.SQL("user.save", `INSERT OR REPLACE INTO user (id, name, password_hash, tags, origin) VALUES (?, ?, ?, ?, ?)`)
 	deleteUser  = store.SQL("user.delete", `DELETE FROM user WHERE id = ?`)
 
 	selectGrants      = store.SQL("permission.load", `SELECT user_id AS user, vhost_id AS vhost, configure, write, read FROM permission`)
@@ -48,8 +48,8 @@ func Load(tx *store.Tx, vhostName func(id int64) string) *Users {
 	all.namePatterns, all.keyPatterns = patternCache{}, patternCache{}
 	all.loginRequired = tx.Get(selectLoginRequired, []any{new(int64)})
 	type row struct {
-		ID               int64
-		Name, Hash, Tags string
+		ID                       int64
+		Name, Hash, Tags, Origin string
 	}
 	for _, r := range store.Select[row](tx, selectUsers) {
 		hash, err := password.Parse(r.Hash)
@@ -57,7 +57,7 @@ func Load(tx *store.Tx, vhostName func(id int64) string) *Users {
 			tx.Log.Error("a user's password is damaged, and must be set again", "user", r.Name)
 		}
 		u := all.add(r.ID, r.Name)
-		u.Hash, u.Password, u.Tags = r.Hash, hash, strings.Fields(r.Tags)
+		u.Hash, u.Password, u.Tags, u.Origin = r.Hash, hash, strings.Fields(r.Tags), r.Origin
 		all.requireLogin(tx)
 	}
 	all.loadGrants(tx, vhostName)
@@ -114,7 +114,7 @@ func (all *Users) AnyBesidesGuest() bool {
 	return len(all.byName) > 1 || len(all.byName) == 1 && all.byName[Guest] == nil
 }
 
-// Save creates a user, or replaces the user's password and tags. The account has passed [Account.Check].
+// Save creates a user, or replaces the user's password, tags and origin. The account has passed [Account.Check].
 func (all *Users) Save(tx *store.Tx, a Account) *User {
 	u := all.byName[a.Name]
 	if u == nil {
@@ -125,7 +125,8 @@ func (all *Users) Save(tx *store.Tx, a Account) *User {
 		u.Password, _ = password.Parse(a.Hash) // it has been checked
 	}
 	u.Tags = slices.Compact(slices.Sorted(slices.Values(a.Tags)))
-	tx.Exec(saveUser, u.ID, u.Name, u.Hash, strings.Join(u.Tags, " "))
+	u.Origin = strings.Clone(a.Origin)
+	tx.Exec(saveUser, u.ID, u.Name, u.Hash, strings.Join(u.Tags, " "), u.Origin)
 	all.requireLogin(tx)
 	return u
 }

@@ -1,0 +1,7 @@
+package store
+
+// The swept tables that hold what a target knows about its origins.
+var (
+	Origins       = sweptTables["origin"]
+	LatestEntries = sweptTables["latest_entry"]
+)
