@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/coney/coney/internal/sendqueue"
 )
 
 // pingInterval is the time between pings. It is also how long a client may be inactive after a ping.
@@ -49,7 +51,7 @@ type activity struct {
 }
 
 func (c *cork) activity() activity {
-	queued := unacknowledgedBytes(c.Conn)
+	queued := sendqueue.Bytes(c.Conn)
 	return activity{read: c.read.Load(), taken: c.written.Load() - queued, hasBacklog: queued > 0 || len(c.turn) > 0, reading: c.reading.Load()}
 }
 

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"time"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/proto/mqttmsg"
 	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/route"
@@ -17,21 +19,56 @@ const mqttMaxBatch = 1<<16 - 1
 // mqttLink publishes each message under the topic that its key stands for. It does not use Item.To.
 type mqttLink struct {
 	client   *mqttClient
+	acks     chan mqttwire.Ack // closed when the reading goroutine ends, after it sets readErr
+	readErr  error
 	packets  []mqttwire.Publish
 	out      []byte // the encoded packets that the next flush writes
 	unrouted int64
 }
 
-func openMQTT(conn *watchedConn, u *url.URL, version mqttwire.Version) (*mqttLink, error) {
-	client, err := connectMQTT(conn, u.User, version)
-	return &mqttLink{client: client}, err
+func openMQTT(conn *watchedConn, u *url.URL, version mqttwire.Version) (Link, error) {
+	client, err := connectMQTT(conn, u.User, version, false)
+	if err != nil {
+		return nil, err
+	}
+	l := &mqttLink{client: client, acks: make(chan mqttwire.Ack, client.window)}
+	buffer := make([]byte, 256)
+	client.start(func(h mqttwire.Header) error { return l.readAck(h, buffer) }, func(err error) {
+		l.readErr = err
+		close(l.acks)
+	})
+	return l, nil
+}
+
+func (l *mqttLink) readAck(h mqttwire.Header, buffer []byte) error {
+	if h.Type != mqttwire.TypePuback && h.Type != mqttwire.TypePubrec && h.Type != mqttwire.TypePubcomp {
+		return unexpectedPacket(h)
+	}
+	body, err := l.client.readBody(h, buffer)
+	if err != nil {
+		return err
+	}
+	var ack mqttwire.Ack
+	if err := ack.Decode(l.client.version, h, body); err != nil {
+		return badPacket(err)
+	}
+	select {
+	case l.acks <- ack:
+		return nil
+	default: // the channel has room for an answer to every packet in the window
+		return unexpectedAck(ack)
+	}
 }
 
 // Ensure has nothing to do, since a topic needs no declaration.
 func (l *mqttLink) Ensure(string, string) error { return nil }
 
 func (l *mqttLink) Send(items []Item) (confirmed int, err error) {
-	defer l.client.conn.expect()()
+	largest := 0
+	for i := range items {
+		largest = max(largest, items[i].Size())
+	}
+	defer l.client.conn.expectAfter(largest)()
 	for chunk := range slices.Chunk(items, mqttMaxBatch) {
 		// The messages before one that cannot be sent are still published.
 		unsendable := l.convert(chunk)
@@ -60,6 +97,10 @@ func (l *mqttLink) convert(items []Item) error {
 		var p mqttwire.Publish
 		mqttmsg.ToPublish(items[i].Message, &p)
 		p.QoS, p.PacketID = min(max(p.QoS, 1), l.client.maxQoS), uint16(i+1)
+		p.Retain = p.Retain && (l.client.retains || l.client.conn.options.needsRetain)
+		if codec.HasTTL(items[i].Message) && items[i].Age > 0 {
+			mqttmsg.SetExpiry(p.Properties, max(items[i].TTL-items[i].Age, time.Second)) // some brokers take 0 for no expiry
+		}
 		if err := l.client.check(&p); err != nil {
 			return fault.Invalid("the message for the topic %.200q cannot be sent: %v", p.Topic, err)
 		}
@@ -79,14 +120,21 @@ func (l *mqttLink) publish() (confirmed int, err error) {
 		return l.publishUnacknowledged()
 	}
 	b := mqttBatch{link: l, packets: l.packets, awaited: make([]mqttwire.Type, 0, len(l.packets))}
+	reported := 0
+	defer func() { l.client.conn.confirmed(confirmed - reported) }()
 	for b.confirmed < len(b.packets) {
 		b.fillWindow()
-		if len(l.client.acks) == 0 { // otherwise more packets can join this write
-			l.flush()
+		if len(l.acks) == 0 { // otherwise more packets can join this write
+			l.client.conn.confirmed(b.confirmed - reported)
+			reported = b.confirmed
+			if len(l.out) > 0 {
+				l.flush()
+				continue
+			}
 		}
-		ack, open := <-l.client.acks
+		ack, open := <-l.acks
 		if !open {
-			return b.confirmed, l.client.readErr
+			return b.confirmed, l.readErr
 		}
 		if err := b.take(ack); err != nil {
 			return b.confirmed, err
@@ -100,10 +148,12 @@ func (l *mqttLink) publishUnacknowledged() (arrived int, err error) {
 	for i := range l.packets {
 		l.out = l.packets[i].Append(l.out, l.client.version)
 	}
+	defer l.client.conn.expectAfter(len(l.out))()
 	l.flush()
-	if err := l.client.ping(); err != nil {
+	if err := l.ping(); err != nil {
 		return 0, err
 	}
+	l.client.conn.confirmed(len(l.packets))
 	return len(l.packets), nil
 }
 
@@ -117,10 +167,11 @@ type mqttBatch struct {
 	refusal    error
 }
 
-// fillWindow encodes the packets that may be sent now.
+// fillWindow encodes packets that may be sent now. It stops after a short write's worth, so that acknowledgements are
+// seen between the writes to a slow link.
 func (b *mqttBatch) fillWindow() {
 	client := b.link.client
-	for len(b.awaited) < min(len(b.packets), b.confirmed+client.window) {
+	for len(b.awaited) < min(len(b.packets), b.confirmed+client.window) && len(b.link.out) < client.conn.socket.out.piece() {
 		p, answer := &b.packets[len(b.awaited)], mqttwire.TypePuback
 		if p.QoS == 2 {
 			answer = mqttwire.TypePubrec
@@ -166,7 +217,22 @@ func (l *mqttLink) Unrouted() int64 { return l.unrouted }
 
 func (l *mqttLink) Ping() error {
 	defer l.client.conn.expect()()
-	return l.client.ping()
+	return l.ping()
+}
+
+// ping returns once the broker has read all that was written. The caller starts the timeout.
+func (l *mqttLink) ping() error {
+	for n := l.client.sendPing(); l.client.pongs.Load() < n; {
+		select {
+		case <-l.client.ponged:
+		case ack, open := <-l.acks:
+			if !open {
+				return l.readErr
+			}
+			return unexpectedAck(ack)
+		}
+	}
+	return nil
 }
 
 func (l *mqttLink) Close() error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/url"
 	"sync"
 	"sync/atomic"
@@ -17,8 +18,8 @@ import (
 )
 
 const (
-	// mqttKeepAlive is the keep-alive that the client asks for, in seconds. A broker may set another.
-	mqttKeepAlive = 60
+	// mqttReceiveMaximum is how many messages a broker may send ahead of their acknowledgements.
+	mqttReceiveMaximum = 256
 	// mqttWindow is the largest number of publishes that may await their acknowledgements.
 	mqttWindow = 1024
 	// mqttWindowV311 is the window for a broker that cannot state its Receive Maximum. It is Mosquitto's default limit.
@@ -28,21 +29,22 @@ const (
 // errMQTTVersion means that the broker may accept an older version of MQTT, on a new connection.
 var errMQTTVersion = errors.New("the broker may not speak this version of MQTT")
 
-// mqttClient is an MQTT connection with a clean session. It owns two goroutines: one reads the socket, and one sends
+// mqttClient is an MQTT connection. It owns two goroutines: one reads the socket, and one sends
 // pings. Only close may be called while another method runs.
 type mqttClient struct {
 	conn    *watchedConn
 	reader  *bufio.Reader
 	version mqttwire.Version
 
+	keepsSession   bool
+	sessionPresent bool // the broker had the session already
+
 	// The broker's limits.
+	keepAlive     uint16 // seconds
 	window        int
 	maxQoS        byte
 	maxPacketSize int64 // 0 is no limit
 	retains       bool
-
-	acks    chan mqttwire.Ack // closed when the reading goroutine ends, after it sets readErr
-	readErr error
 
 	pings, pongs atomic.Int64  // how many PINGREQ were written, and how many PINGRESP were read
 	ponged       chan struct{} // signals that pongs has grown
@@ -50,43 +52,61 @@ type mqttClient struct {
 	writing sync.Mutex // held for a write, which is always whole packets
 
 	closing   chan struct{}
+	ended     chan struct{} // closed when the reading goroutine ends
 	closeOnce sync.Once
 	workers   sync.WaitGroup
 }
 
-// connectMQTT logs in. After an error, the caller closes conn.
-func connectMQTT(conn *watchedConn, user *url.Userinfo, version mqttwire.Version) (*mqttClient, error) {
+// connectMQTT logs in. A session that is kept outlives the connection, and any other starts clean. After an error, the
+// caller closes conn. Otherwise it calls start.
+func connectMQTT(conn *watchedConn, user *url.Userinfo, version mqttwire.Version, keepSession bool) (*mqttClient, error) {
 	const maxClientID = 23 // every broker accepts this many letters and digits
-	hello := mqttwire.Connect{CleanStart: true, KeepAlive: mqttKeepAlive, ClientID: ("coney" + rand.Text())[:maxClientID]}
+	hello := mqttwire.Connect{CleanStart: !keepSession, KeepAlive: mqttKeepAlive(conn.options.Timeout)}
+	hello.ClientID = cmp.Or(conn.options.ClientID, ("coney" + rand.Text())[:maxClientID])
 	hello.User, hello.HasUser = user.Username(), user != nil
 	hello.Password, hello.HasPassword = user.Password()
-	if !mqttwire.ValidText(hello.User) || len(hello.Password) > mqttwire.MaxText {
-		return nil, fault.Invalid("MQTT needs a user name of plain UTF-8 text, and a name and a password of under 64 KiB")
+	if !mqttwire.ValidText(hello.User) || !mqttwire.ValidText(hello.ClientID) || max(len(hello.User), len(hello.ClientID), len(hello.Password)) > mqttwire.MaxText {
+		return nil, fault.Invalid("MQTT needs a user name and a client id of plain UTF-8 text, and these and the password must be under 64 KiB")
 	}
-	c := &mqttClient{conn: conn, reader: bufio.NewReader(conn), version: version}
+	if keepSession {
+		hello.Properties = &mqttwire.Properties{SessionExpiry: math.MaxUint32, ReceiveMaximum: mqttReceiveMaximum}
+		hello.Properties.Set(mqttwire.PropSessionExpiry)
+		hello.Properties.Set(mqttwire.PropReceiveMaximum)
+	}
+	c := &mqttClient{conn: conn, reader: bufio.NewReader(conn), version: version, keepsSession: keepSession}
 	var answer mqttwire.Connack
 	if err := conn.exchange(hello.Append(nil, version), func() error { return c.readConnack(&answer) }); err != nil {
 		return nil, err
 	}
+	c.sessionPresent, c.keepAlive = answer.SessionPresent, hello.KeepAlive
 	c.takeLimits(answer.Properties)
-	c.acks, c.ponged, c.closing = make(chan mqttwire.Ack, c.window), make(chan struct{}, 1), make(chan struct{})
-	c.workers.Go(func() {
-		c.readErr = c.read()
-		_ = conn.Close() // this ends a write that is blocked
-		close(c.acks)
-	})
-	keepAlive := hello.KeepAlive
-	if answer.Properties.Has(mqttwire.PropServerKeepAlive) {
-		keepAlive = cmp.Or(answer.Properties.ServerKeepAlive, keepAlive)
-	}
-	c.workers.Go(func() { c.pingEvery(time.Duration(keepAlive) * time.Second * 3 / 4) })
+	c.ponged, c.closing, c.ended = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
 	return c, nil
+}
+
+// mqttKeepAlive returns the keep-alive to ask for, in seconds. A broker may set another. It is twice the timeout, so that
+// the broker is not the first to give up on a slow link.
+func mqttKeepAlive(timeout time.Duration) uint16 {
+	seconds := math.Ceil(2 * cmp.Or(timeout, DefaultTimeout).Seconds())
+	return uint16(min(max(seconds, 5), 1200)) // Mosquitto's clients need 5, and AWS IoT allows 1,200
+}
+
+// start starts the goroutines. handle reads the body of each packet but PINGRESP and DISCONNECT, and end is told why the
+// connection ended.
+func (c *mqttClient) start(handle func(mqttwire.Header) error, end func(error)) {
+	c.workers.Go(func() {
+		err := c.read(handle)
+		_ = c.conn.Close() // this ends a write that is blocked
+		end(err)
+		close(c.ended)
+	})
+	c.workers.Go(func() { c.pingEvery(time.Duration(c.keepAlive) * time.Second * 3 / 4) })
 }
 
 func (c *mqttClient) readConnack(answer *mqttwire.Connack) error {
 	first, err := c.reader.Peek(1)
 	switch {
-	case c.conn.timedOut.Load():
+	case err != nil && c.conn.timeoutError() != nil:
 		return c.conn.lost(err)
 	case err != nil && c.version == mqttwire.V5:
 		return errMQTTVersion // some brokers hang up on a version that they do not know
@@ -95,7 +115,11 @@ func (c *mqttClient) readConnack(answer *mqttwire.Connack) error {
 	case mqttwire.Type(first[0]>>4) != mqttwire.TypeConnack:
 		return errors.New("the server does not speak MQTT there, or it wants TLS (mqtts://)")
 	}
-	h, body, err := c.readPacket(nil)
+	h, err := c.readHeader()
+	if err != nil {
+		return err
+	}
+	body, err := c.readBody(h, nil)
 	if err != nil {
 		return err
 	}
@@ -115,6 +139,9 @@ func (c *mqttClient) takeLimits(p *mqttwire.Properties) {
 	c.window, c.maxQoS, c.retains = mqttWindow, 2, true
 	if c.version != mqttwire.V5 {
 		c.window = mqttWindowV311
+	}
+	if p.Has(mqttwire.PropServerKeepAlive) {
+		c.keepAlive = cmp.Or(p.ServerKeepAlive, c.keepAlive)
 	}
 	if p.Has(mqttwire.PropReceiveMaximum) {
 		c.window = min(c.window, int(p.ReceiveMaximum))
@@ -140,62 +167,72 @@ func describeReason(reason mqttwire.Reason, p *mqttwire.Properties) string {
 
 func badPacket(cause error) error { return fmt.Errorf("the broker sent a bad packet: %w", cause) }
 
-// readPacket reads a packet, into buffer if the body fits there.
-func (c *mqttClient) readPacket(buffer []byte) (mqttwire.Header, []byte, error) {
+func (c *mqttClient) readHeader() (mqttwire.Header, error) {
 	h, err := mqttwire.ReadHeader(c.reader)
 	if _, malformed := errors.AsType[*mqttwire.Error](err); malformed {
-		return h, nil, badPacket(err)
+		return h, badPacket(err)
 	} else if err != nil {
-		return h, nil, c.conn.lost(err)
+		return h, c.conn.lost(err)
 	}
+	return h, nil
+}
+
+// readBody reads the rest of a packet that holds no message, into buffer if it fits there.
+func (c *mqttClient) readBody(h mqttwire.Header, buffer []byte) ([]byte, error) {
 	if h.Length > maxReplyBytes {
-		return h, nil, badPacket(fmt.Errorf("a %s of %d bytes is too large", h.Type, h.Length))
+		return nil, badPacket(fmt.Errorf("a %s of %d bytes is too large", h.Type, h.Length))
 	}
 	if h.Length > cap(buffer) {
 		buffer = make([]byte, h.Length)
 	}
 	body := buffer[:h.Length]
 	if _, err := io.ReadFull(c.reader, body); err != nil {
-		return h, nil, c.conn.lost(err)
+		return nil, c.conn.lost(err)
 	}
-	return h, body, nil
+	return body, nil
 }
 
 // read passes the broker's packets on, and returns why the connection ended.
-func (c *mqttClient) read() error {
-	buffer := make([]byte, 256)
+func (c *mqttClient) read(handle func(mqttwire.Header) error) error {
 	for {
-		h, body, err := c.readPacket(buffer)
-		if err != nil {
-			return err
-		}
-		switch h.Type {
-		case mqttwire.TypePuback, mqttwire.TypePubrec, mqttwire.TypePubcomp:
-			var ack mqttwire.Ack
-			if err := ack.Decode(c.version, h, body); err != nil {
-				return badPacket(err)
-			}
-			select {
-			case c.acks <- ack:
-			default: // the channel has room for an answer to every packet in the window
-				return unexpectedAck(ack)
-			}
-		case mqttwire.TypePingresp:
+		h, err := c.readHeader()
+		switch {
+		case err != nil:
+		case h.Type == mqttwire.TypePingresp:
 			c.pongs.Add(1)
 			select {
 			case c.ponged <- struct{}{}:
 			default:
 			}
-		case mqttwire.TypeDisconnect:
-			var goodbye mqttwire.Disconnect
-			if err := goodbye.Decode(c.version, h, body); err != nil {
-				return badPacket(err)
-			}
-			return fmt.Errorf("%w: the broker disconnected: %s", ErrLost, describeReason(goodbye.Reason, goodbye.Properties))
+		case h.Type == mqttwire.TypeDisconnect:
+			err = c.readDisconnect(h)
 		default:
-			return badPacket(fmt.Errorf("a %s was not expected", h.Type))
+			err = handle(h)
+		}
+		if err != nil {
+			return err
 		}
 	}
+}
+
+func (c *mqttClient) readDisconnect(h mqttwire.Header) error {
+	body, err := c.readBody(h, nil)
+	if err != nil {
+		return err
+	}
+	var goodbye mqttwire.Disconnect
+	if err := goodbye.Decode(c.version, h, body); err != nil {
+		return badPacket(err)
+	}
+	cause := describeReason(goodbye.Reason, goodbye.Properties)
+	if goodbye.Reason == mqttwire.SessionTakenOver {
+		cause += "; another client uses the same client id"
+	}
+	return fmt.Errorf("%w: the broker disconnected: %s", ErrLost, cause)
+}
+
+func unexpectedPacket(h mqttwire.Header) error {
+	return badPacket(fmt.Errorf("a %s was not expected", h.Type))
 }
 
 func unexpectedAck(ack mqttwire.Ack) error {
@@ -217,20 +254,7 @@ func (c *mqttClient) sendPing() int64 {
 	return c.pings.Add(1)
 }
 
-// ping returns once the broker has read all that was written. The caller starts the timeout.
-func (c *mqttClient) ping() error {
-	for n := c.sendPing(); c.pongs.Load() < n; {
-		select {
-		case <-c.ponged:
-		case ack, open := <-c.acks:
-			if !open {
-				return c.readErr
-			}
-			return unexpectedAck(ack)
-		}
-	}
-	return nil
-}
+func (c *mqttClient) awaitsPong() bool { return c.pongs.Load() < c.pings.Load() }
 
 func (c *mqttClient) pingEvery(interval time.Duration) {
 	ticker := time.NewTicker(interval)
@@ -259,15 +283,19 @@ func (c *mqttClient) check(p *mqttwire.Publish) error {
 	return nil
 }
 
-// close says goodbye unless a write is under way, so that the broker does not log an error.
+// close says goodbye unless a write is under way, so that the broker does not log an error. It then lets the broker hang
+// up, since closing a socket with unread input resets it, and the broker could miss the last acknowledgements.
 func (c *mqttClient) close() {
 	c.closeOnce.Do(func() {
 		close(c.closing)
 		if c.writing.TryLock() {
-			// An error loses nothing, since only confirmed messages count as sent.
-			_ = c.conn.SetWriteDeadline(time.Now().Add(time.Second))
-			_, _ = c.conn.Write(new(mqttwire.Disconnect).Append(nil, c.version))
+			timeout := time.AfterFunc(goodbyeTimeout, func() { _ = c.conn.Close() })
+			_, _ = c.conn.Write(new(mqttwire.Disconnect).Append(nil, c.version)) // an error loses nothing
 			c.writing.Unlock()
+			if c.keepsSession {
+				<-c.ended
+			}
+			timeout.Stop()
 		}
 		_ = c.conn.Close()
 		c.workers.Wait()

@@ -119,6 +119,7 @@ func (l *redisLink) Send(items []Item) (confirmed int, err error) {
 			} else if items[confirmed].Route && reply == "0" {
 				l.unrouted++
 			}
+			l.socket.confirmed(1)
 		}
 		return nil
 	})

@@ -1,17 +1,14 @@
 // Package remote sends messages to a coney, a RabbitMQ, a Redis or an MQTT broker, and reports which messages that
-// broker has confirmed.
+// broker has confirmed. It also fetches messages from a remote broker.
 package remote
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
 	"net/url"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/store"
@@ -26,6 +23,8 @@ type Item struct {
 	Route bool
 	// Origin lets a coney drop duplicates and keep the original time. It may be nil.
 	Origin *store.Origin
+	// Age is how much of its TTL the message has used. MQTT deducts it from the expiry, and AMQP ignores it.
+	Age time.Duration
 }
 
 // Size returns about how many bytes the item takes.
@@ -62,130 +61,76 @@ const DefaultTimeout = 30 * time.Second
 // maxReplyBytes bounds a reply from the remote broker. A link sends no command whose reply holds messages.
 const maxReplyBytes = 1 << 20
 
-// Dial connects and logs in. ctx applies only to those steps, and not to the link that is returned.
-func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (Link, error) {
-	link, err := dial(ctx, u, timeout, mqttwire.V5)
-	if errors.Is(err, errMQTTVersion) {
-		return dial(ctx, u, timeout, mqttwire.V311)
-	}
-	return link, err
+// goodbyeTimeout is how long Close waits for the broker to end the connection.
+const goodbyeTimeout = time.Second
+
+// Options are the settings of a connection. Each function may be nil.
+type Options struct {
+	// Timeout is how long the link may show no sign of life while a reply is awaited. Zero is no limit.
+	Timeout time.Duration
+	// MaxRate limits the bytes a second in each direction, beneath TLS, from the end of the login on. Zero is no limit.
+	MaxRate int64
+	// Count is told of every byte on the socket beneath TLS. Any goroutine may call it.
+	Count func(sent, received int)
+	// Confirmed is called during Send as soon as n more items are confirmed. The calls add up to Send's result.
+	Confirmed func(n int)
+	// Blocked is called, from any goroutine, when the broker stops taking messages although the link is alive, and with
+	// nil when it goes on. Without Blocked, Send fails instead of waiting longer than Timeout for a blocked broker.
+	Blocked func(cause error)
+	// ClientID names an MQTT client. If it is empty, Open chooses a random one.
+	ClientID string
+
+	// needsRetain refuses a retained message for an MQTT broker that keeps none. Otherwise it is sent without the flag.
+	needsRetain bool
 }
 
-func dial(ctx context.Context, u *url.URL, timeout time.Duration, mqttVersion mqttwire.Version) (link Link, err error) {
-	socket, top, err := Connect(ctx, u, timeout)
+// Dial is Open for a replay, which has only a timeout, and stops rather than drop a message's retain flag.
+func Dial(ctx context.Context, u *url.URL, timeout time.Duration) (Link, error) {
+	return Open(ctx, u, Options{Timeout: timeout, needsRetain: true})
+}
+
+// Open connects and logs in. ctx applies only to those steps, and not to the link that is returned.
+func Open(ctx context.Context, u *url.URL, o Options) (Link, error) {
+	if IsMQTT(u.Scheme + "://") {
+		return establishMQTT(ctx, u, o, func(conn *watchedConn, v mqttwire.Version) (Link, error) { return openMQTT(conn, u, v) })
+	}
+	return establish(ctx, u, o, func(conn *watchedConn) (Link, error) {
+		switch u.Scheme {
+		case "coney", "coneys":
+			return openConey(conn, u)
+		case "amqp", "amqps":
+			return openAMQP(conn, u)
+		}
+		return openRedis(conn, u)
+	})
+}
+
+// establish connects, runs login, and starts the rate limit. It closes the connection if login fails, or if ctx ends first.
+func establish[T any](ctx context.Context, u *url.URL, o Options, login func(*watchedConn) (T, error)) (none T, err error) {
+	if o.MaxRate < 0 || o.Timeout < 0 {
+		return none, fault.Invalid("a rate limit or a timeout cannot be negative")
+	}
+	socket, top, err := connect(ctx, u, o)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
-	conn := watch(socket, timeout)
-	conn.Conn = top
+	conn := watch(socket, o.Timeout)
+	conn.Conn, conn.options = top, o
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	switch u.Scheme {
-	case "coney", "coneys":
-		link, err = openConey(conn, u)
-	case "amqp", "amqps":
-		link, err = openAMQP(conn, u)
-	case "mqtt", "mqtts":
-		link, err = openMQTT(conn, u, mqttVersion)
-	default:
-		link, err = openRedis(conn, u)
-	}
+	result, err := login(conn)
 	if err != nil {
 		_ = conn.Close()
-		return nil, err
+		return none, err
 	}
-	return link, nil
+	conn.loggedIn()
+	return result, nil
 }
 
-// watchedConn is a connection that closes itself if no byte is transferred for too long while a reply is awaited. So a
-// slow link stays open however large the message is, and a dead link is closed.
-type watchedConn struct {
-	net.Conn
-	socket   net.Conn // the TCP socket; closing the TLS connection over it would wait for the peer
-	timeout  time.Duration
-	timedOut atomic.Bool
-
-	mu    sync.Mutex
-	timer *time.Timer // nil unless a reply is awaited
-}
-
-// watch returns a watchedConn. A timeout of zero means no limit.
-func watch(socket net.Conn, timeout time.Duration) *watchedConn {
-	return &watchedConn{Conn: socket, socket: socket, timeout: timeout}
-}
-
-// expect starts the timeout for a reply. Calling done stops it.
-func (w *watchedConn) expect() (done func()) {
-	if w.timeout == 0 {
-		return func() {}
+// establishMQTT is establish with MQTT 5, and again with 3.1.1 if the broker may not speak 5.
+func establishMQTT[T any](ctx context.Context, u *url.URL, o Options, login func(*watchedConn, mqttwire.Version) (T, error)) (T, error) {
+	result, err := establish(ctx, u, o, func(conn *watchedConn) (T, error) { return login(conn, mqttwire.V5) })
+	if errors.Is(err, errMQTTVersion) {
+		return establish(ctx, u, o, func(conn *watchedConn) (T, error) { return login(conn, mqttwire.V311) })
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.timer = time.AfterFunc(w.timeout, func() {
-		w.timedOut.Store(true)
-		_ = w.Close()
-	})
-	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.timer.Stop()
-		w.timer = nil
-	}
-}
-
-func (w *watchedConn) resetTimer() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.timer != nil {
-		w.timer.Reset(w.timeout)
-	}
-}
-
-func (w *watchedConn) Read(b []byte) (int, error) {
-	n, err := w.Conn.Read(b)
-	w.resetTimer()
-	return n, err
-}
-
-func (w *watchedConn) Write(b []byte) (written int, err error) {
-	const piece = 32 << 10
-	for written < len(b) && err == nil {
-		var n int
-		n, err = w.Conn.Write(b[written:min(written+piece, len(b))])
-		// Only a long write counts as progress. The operating system accepts a short write even if the peer is dead.
-		written += n
-		if n >= piece {
-			w.resetTimer()
-		}
-	}
-	return written, err
-}
-
-func (w *watchedConn) Close() error { return w.socket.Close() }
-
-// lost returns the ErrLost for a failed read or write.
-func (w *watchedConn) lost(cause error) error { return w.explain(fmt.Errorf("%w: %w", ErrLost, cause)) }
-
-// explain names the timeout as the cause of an ErrLost, if the timeout has closed the connection.
-func (w *watchedConn) explain(err error) error {
-	if errors.Is(err, ErrLost) && w.timedOut.Load() {
-		return fmt.Errorf("%w: no answer for %v", ErrLost, w.timeout)
-	}
-	return err
-}
-
-// exchange writes requests and reads their replies at the same time, since either side could otherwise block the other.
-// If read fails, exchange closes the connection, which also ends the write.
-func (w *watchedConn) exchange(requests []byte, read func() error) error {
-	defer w.expect()()
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		_, _ = w.Write(requests) // read reports a broken connection
-	}()
-	err := read()
-	if err != nil {
-		_ = w.Close()
-	}
-	<-written
-	return err
+	return result, err
 }

@@ -44,6 +44,10 @@ func Parse(text string) (*url.URL, error) {
 // Connect opens a socket to a URL's host. For a TLS scheme, conn is a TLS connection over the socket, with its
 // handshake done. Otherwise conn is the socket.
 func Connect(ctx context.Context, u *url.URL, timeout time.Duration) (socket, conn net.Conn, err error) {
+	return connect(ctx, u, Options{Timeout: timeout})
+}
+
+func connect(ctx context.Context, u *url.URL, o Options) (socket, conn net.Conn, err error) {
 	files, serverName, err := certs.FromURL(u)
 	if err != nil {
 		return nil, nil, err
@@ -52,11 +56,15 @@ func Connect(ctx context.Context, u *url.URL, timeout time.Duration) (socket, co
 	if err != nil {
 		return nil, nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, DefaultTimeout))
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.Timeout, DefaultTimeout))
 	defer cancel()
-	socket, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])))
-	if err != nil || !certs.IsSecure(u) {
-		return socket, socket, err
+	socket, err = dialerFor(o.MaxRate).DialContext(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])))
+	if err != nil {
+		return nil, nil, err
+	}
+	socket = meter(socket, o.Count)
+	if !certs.IsSecure(u) {
+		return socket, socket, nil
 	}
 	config.ServerName = serverName
 	secure := tls.Client(socket, config)
