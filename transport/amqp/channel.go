@@ -16,6 +16,8 @@ type channel struct {
 	lastQueue string // the queue declared last, which an empty queue name stands for
 	prefetch  int    // for consumers that start from now on
 
+	withOrigins map[string]bool // the tags of the consumers that have asked for origins
+
 	confirms             bool       // the channel is in confirm mode
 	published, confirmed uint64     // how many publishes have run in confirm mode, and how many have been answered
 	confirming           store.Task // runs flushConfirms before the commit

@@ -54,7 +54,12 @@ func (ch *channel) subscribe(tx *store.Tx, name, tag string, options core.Consum
 	if err != nil {
 		return err
 	}
-	switch of := ch.describe(d.Name()); {
+	of := ch.describe(d.Name())
+	origins, err := wantsOrigins(table, d, of)
+	if err != nil {
+		return err
+	}
+	switch {
 	case d.Stream == nil:
 		options.Priority, err = rabbit.ConsumerPriority(table, of)
 		if !ch.conn.client.qosCoversChannel {
@@ -71,6 +76,12 @@ func (ch *channel) subscribe(tx *store.Tx, name, tag string, options core.Consum
 	if err != nil {
 		return err
 	}
+	if origins { // before Consume, which may deliver at once; if it fails, the channel closes
+		if ch.withOrigins == nil {
+			ch.withOrigins = map[string]bool{}
+		}
+		ch.withOrigins[tag] = true
+	}
 	_, err = ch.core.Consume(tx, tag, d.Name(), options)
 	return err
 }
@@ -78,6 +89,7 @@ func (ch *channel) subscribe(tx *store.Tx, name, tag string, options core.Consum
 func (ch *channel) cancel(tx *store.Tx, cmd *command) error {
 	if c := ch.core.Consumer(cmd.texts[0]); c != nil {
 		c.Cancel(tx)
+		delete(ch.withOrigins, c.Tag)
 	}
 	return ch.answer(cmd, ch.reply(cmd).shortText(cmd.texts[0]))
 }
@@ -154,7 +166,11 @@ func (ch *channel) Deliver(tx *store.Tx, d *core.Delivery) {
 	}
 	switch from := d.From; {
 	case from != nil && from.Stream != nil:
-		c.stageContent(ch.number, d.Message, &message.Field{Name: "x-stream-offset", Value: message.Int(stream.Offset(&d.MessageRow))})
+		m := d.Message
+		if ch.withOrigins[d.Consumer.Tag] {
+			m = withOrigin(m, from.Origin(tx, &d.MessageRow))
+		}
+		c.stageContent(ch.number, m, &message.Field{Name: "x-stream-offset", Value: message.Int(stream.Offset(&d.MessageRow))})
 	case from != nil && d.Deliveries > 0 && countsDeliveries(from.Queue.Options()):
 		c.stageContent(ch.number, d.Message, &message.Field{Name: "x-delivery-count", Value: message.Int(d.Deliveries)})
 	default:
@@ -171,6 +187,7 @@ func countsDeliveries(o *queue.Options) bool {
 // Cancelled implements [core.Receiver].
 func (ch *channel) Cancelled(tx *store.Tx, consumer *core.Consumer, cause error) {
 	ch.conn.JoinBatch(tx)
+	delete(ch.withOrigins, consumer.Tag)
 	switch {
 	case ch.closing:
 	case errors.Is(cause, core.ErrAckTimeout):

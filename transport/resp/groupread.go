@@ -101,6 +101,7 @@ func (r *groupRead) readMore(from *streamRead) bool {
 		return false
 	}
 	entry, found, more := from.Step(c.tx)
+	format := entryFormat{from.From, r.withOrigin}
 	switch {
 	case !found:
 	case entry.Row == nil:
@@ -110,11 +111,11 @@ func (r *groupRead) readMore(from *streamRead) bool {
 	case from.claims:
 		c.array(4)
 		c.id(entry.ID)
-		*c.out = appendFields(*c.out, entry.Row.Message, from.From.Name())
+		*c.out = format.appendFields(*c.out, entry.Row.Message, format.origin(c.tx, entry.Row))
 		c.int(entry.Idle)
 		c.int(entry.Deliveries)
 	default:
-		*c.out = appendEntry(*c.out, entry.Row, from.From.Name())
+		*c.out = format.appendEntry(*c.out, entry.Row, format.origin(c.tx, entry.Row))
 	}
 	return more
 }

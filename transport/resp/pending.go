@@ -100,16 +100,29 @@ func (c *connection) pendingSummary(d *core.Destination, g *stream.Group) error 
 }
 
 // claimed writes an entry that was claimed, or only its id.
-func (c *connection) claimed(d *core.Destination, r *store.MessageRow, justID bool) {
+func (c *connection) claimed(from entryFormat, r *store.MessageRow, justID bool) {
 	if justID {
 		c.id(r.ID)
 	} else {
-		*c.out = appendEntry(*c.out, r, d.Name())
+		*c.out = from.appendEntry(*c.out, r, from.origin(c.tx, r))
 	}
 }
 
+// claimOptions is the options of XCLAIM and XAUTOCLAIM.
+type claimOptions struct {
+	stream.Takeover
+	withOrigin bool
+}
+
+func (o *claimOptions) check() error {
+	if o.Uncounted && o.withOrigin {
+		return replyError("ERR JUSTID returns no fields, so it cannot be used with WITHORIGIN")
+	}
+	return nil
+}
+
 // parseTakeover reads the options of XCLAIM.
-func (c *connection) parseTakeover(args []string, t *stream.Takeover) (last message.ID, err error) {
+func (c *connection) parseTakeover(args []string, t *claimOptions) (last message.ID, err error) {
 	now := c.tx.Wall()
 	at := now
 	for o := (options{args}); o.more() && err == nil; {
@@ -118,6 +131,8 @@ func (c *connection) parseTakeover(args []string, t *stream.Takeover) (last mess
 			t.Force = true
 		case o.flag("justid"):
 			t.Uncounted = true
+		case o.flag("withorigin"):
+			t.withOrigin = true
 		case o.valued("idle"):
 			at, err = atLeast(o.next(), math.MinInt64, "ERR Invalid IDLE option argument for XCLAIM")
 			at = now - max(at, 0)
@@ -135,7 +150,7 @@ func (c *connection) parseTakeover(args []string, t *stream.Takeover) (last mess
 		at = now
 	}
 	t.Delivered = at + c.tx.Skew()
-	return last, err
+	return last, cmp.Or(err, t.check())
 }
 
 // memberOf reads "key group consumer".
@@ -153,7 +168,7 @@ func explainNoGroup(args []string, err error) error {
 }
 
 // parseClaim reads "min-idle-time id… [option…]".
-func (c *connection) parseClaim(args []string) (t stream.Takeover, ids []message.ID, last message.ID, err error) {
+func (c *connection) parseClaim(args []string) (t claimOptions, ids []message.ID, last message.ID, err error) {
 	t.Deliveries = -1
 	if t.MinIdle, err = atLeast(args[0], math.MinInt64, "ERR Invalid min-idle-time argument for XCLAIM"); err != nil {
 		return t, nil, last, err
@@ -175,16 +190,16 @@ func (c *connection) xclaim(args []string) error {
 		_, _, groupErr := c.existingGroup(args, core.Consume)
 		return cmp.Or(groupErr, err)
 	}
-	claim, err := c.Session.ClaimEntries(c.tx, memberOf(args), ids, t, last)
+	claim, err := c.Session.ClaimEntries(c.tx, memberOf(args), ids, t.Takeover, last)
 	if err != nil {
 		return explainNoGroup(args, err)
 	}
-	return c.writeClaimed(claim.From, t.Uncounted, claim.Step, func(mark) {})
+	return c.writeClaimed(entryFormat{claim.From, t.withOrigin}, t.Uncounted, claim.Step, func(mark) {})
 }
 
 // writeClaimed runs the steps of a claim until the claim ends or the reply is full, and writes an array of the claimed
 // entries. It then calls finish, with the start of that array, to complete the reply.
-func (c *connection) writeClaimed(from *core.Destination, justID bool, next func(*store.Tx) (*store.MessageRow, bool), finish func(start mark)) error {
+func (c *connection) writeClaimed(from entryFormat, justID bool, next func(*store.Tx) (*store.MessageRow, bool), finish func(start mark)) error {
 	start, n, sizeBefore := c.mark(), 0, c.replyBytes()
 	return c.inSteps(func() error {
 		claimed, more := next(c.tx)
@@ -198,10 +213,10 @@ func (c *connection) writeClaimed(from *core.Destination, justID bool, next func
 		start.header('*', n)
 		finish(start)
 		return nil
-	}, from)
+	}, from.Destination)
 }
 
-func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count int64, err error) {
+func parseAutoClaim(args []string) (t claimOptions, from message.ID, count int64, err error) {
 	const errCount replyError = "ERR COUNT must be > 0"
 	t.Deliveries, count = -1, 100
 	t.MinIdle, err = atLeast(args[0], math.MinInt64, "ERR Invalid min-idle-time argument for XAUTOCLAIM")
@@ -212,6 +227,8 @@ func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count in
 		switch {
 		case o.flag("justid"):
 			t.Uncounted = true
+		case o.flag("withorigin"):
+			t.withOrigin = true
 		case o.valued("count"):
 			count, err = atLeast(o.next(), 1, errCount)
 			if count > math.MaxInt64/16 {
@@ -221,7 +238,7 @@ func parseAutoClaim(args []string) (t stream.Takeover, from message.ID, count in
 			err = errSyntax
 		}
 	}
-	return t, from, min(count, maxUnpagedElements), err
+	return t, from, min(count, maxUnpagedElements), cmp.Or(err, t.check())
 }
 
 func (c *connection) xautoclaim(args []string) error {
@@ -229,12 +246,12 @@ func (c *connection) xautoclaim(args []string) error {
 	if err != nil {
 		return err
 	}
-	claim, err := c.Session.ClaimIdle(c.tx, memberOf(args), from, count, t)
+	claim, err := c.Session.ClaimIdle(c.tx, memberOf(args), from, count, t.Takeover)
 	if err != nil {
 		return explainNoGroup(args, err)
 	}
 	// The reply has the id at which to continue, the claimed entries, and the ids of deleted entries.
-	return c.writeClaimed(claim.From, t.Uncounted, claim.Step, func(start mark) {
+	return c.writeClaimed(entryFormat{claim.From, t.withOrigin}, t.Uncounted, claim.Step, func(start mark) {
 		start.insert(appendID([]byte("*3\r\n"), claim.Cursor(c.tx)))
 		c.array(len(claim.Deleted))
 		for _, id := range claim.Deleted {

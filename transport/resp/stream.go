@@ -33,11 +33,14 @@ func xrange(backward bool) handler {
 			return err
 		}
 		last, err := parseEnd(end)
-		count := int64(math.MaxInt64)
+		count, withOrigin := int64(math.MaxInt64), false
 		for o := (options{args[3:]}); o.more() && err == nil; {
-			if o.valued("count") {
+			switch {
+			case o.valued("count"):
 				count, err = integer(o.next())
-			} else {
+			case o.flag("withorigin"):
+				withOrigin = true
+			default:
 				err = errSyntax
 			}
 		}
@@ -52,7 +55,7 @@ func xrange(backward bool) handler {
 		case count <= 0:
 			c.nullArray()
 		default:
-			c.elements(entries{d, backward}, d.Stream.Between(c.tx, first, last), count)
+			c.elements(entries{entryFormat{d, withOrigin}, backward}, d.Stream.Between(c.tx, first, last), count)
 		}
 		return nil
 	}

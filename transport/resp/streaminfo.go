@@ -47,7 +47,7 @@ func (c *connection) shortStreamInfo(d *core.Destination, tokens *stream.TokenCo
 	for i, name := range []string{"first-entry", "last-entry"} {
 		var found int64
 		c.bulk(name)
-		*c.out, _, found = (entries{d, i == 1}).page(c.tx, *c.out, all, 1)
+		*c.out, _, found = (entries{entryFormat{Destination: d}, i == 1}).page(c.tx, *c.out, all, 1)
 		if found == 0 {
 			c.null()
 		}
@@ -57,7 +57,7 @@ func (c *connection) shortStreamInfo(d *core.Destination, tokens *stream.TokenCo
 func (c *connection) fullStreamInfo(steps *stepStack, d *core.Destination, tokens *stream.TokenCount, limit int64) {
 	c.streamCounters(d.Stream, tokens, 2)
 	c.bulk("entries")
-	c.elements(entries{Destination: d}, d.Stream.Between(c.tx, message.ID{}, maxID), limit)
+	c.elements(entries{entryFormat: entryFormat{Destination: d}}, d.Stream.Between(c.tx, message.ID{}, maxID), limit)
 	c.bulk("groups")
 	groups := d.Stream.Groups()
 	c.array(len(groups))

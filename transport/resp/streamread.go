@@ -12,6 +12,7 @@ type readOptions struct {
 	timeout, claim  int64 // negative when they were not given
 	group, consumer string
 	hasGroup, noAck bool
+	withOrigin      bool
 }
 
 func (c *connection) parseReadOptions(args []string, grouped bool) (r readOptions, err error) {
@@ -38,6 +39,8 @@ func (c *connection) parseReadOptions(args []string, grouped bool) (r readOption
 		case o.flag("noack"):
 			r.noAck = true
 			onlyGrouped("NOACK")
+		case o.flag("withorigin"):
+			r.withOrigin = true
 		default:
 			err = errSyntax
 		}
@@ -98,12 +101,12 @@ func (c *connection) xread(args []string) error {
 	// held, so it could get its first entry unnoticed between two batches.
 	reply, i := streamsReply{start: c.mark()}, 0
 	for ; i < len(streams) && reply.streams == 0; i++ {
-		c.readStream(&reply, r.keys[i], streams[i], after[i], r.count)
+		c.readStream(&reply, r.keys[i], entryFormat{streams[i], r.withOrigin}, after[i], r.count)
 	}
 	if i < len(streams) {
 		rest := i
 		return c.forEach(len(streams)-rest, func(i int) {
-			c.readStream(&reply, r.keys[rest+i], streams[rest+i], after[rest+i], r.count)
+			c.readStream(&reply, r.keys[rest+i], entryFormat{streams[rest+i], r.withOrigin}, after[rest+i], r.count)
 		}, func() { c.finishRead(&r, reply) }, streams...)
 	}
 	if c.finishRead(&r, reply) {
@@ -118,14 +121,15 @@ func (c *connection) xread(args []string) error {
 }
 
 // readStream adds the entries after an id to the reply, if the stream exists and has any.
-func (c *connection) readStream(reply *streamsReply, key string, d *core.Destination, after message.ID, count int64) {
+func (c *connection) readStream(reply *streamsReply, key string, from entryFormat, after message.ID, count int64) {
+	d := from.Destination
 	first, ok := after.Next()
 	if !ok || d == nil {
 		return
 	}
 	start := c.mark()
 	*c.out = c.appendStreamName(*c.out, key)
-	n := c.elements(entries{Destination: d}, d.Stream.Between(c.tx, first, maxID), count)
+	n := c.elements(entries{entryFormat: from}, d.Stream.Between(c.tx, first, maxID), count)
 	c.Session.CountRead(c.tx, d, n)
 	if n > 0 {
 		reply.streams++
