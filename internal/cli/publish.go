@@ -27,8 +27,12 @@ func publishCommand() *cli.Command {
 	return &cli.Command{
 		Name: "publish", Usage: "send a message, or each line of standard input", ArgsUsage: "NAME [BODY]",
 		Description: "NAME is a queue or a stream, or with --exchange a routing key. Without BODY, each line of standard\n" +
-			"input is a message. The command succeeds only once every message is synced to disk.",
-		Flags:  append(verbFlags("PUBLISH"), &cli.BoolFlag{Name: "whole", Usage: "send all of standard input as one message", DisableDefaultText: true}),
+			"input is a message. The command succeeds only once every message is synced to disk.\n\n" +
+			`With --json-lines, each line is an object such as {"key":"hall.temp","headers":{"unit":"C"},"body":21.5}.` + "\n" +
+			"It may also have body_base64, and options below such as ttl and dedup. Flags give the defaults.",
+		Flags: append(verbFlags("PUBLISH"),
+			&cli.BoolFlag{Name: "whole", Usage: "send all of standard input as one message", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "json-lines", Usage: "each line is a JSON object that describes a message, as consume --json writes", DisableDefaultText: true}),
 		Action: runPublish,
 	}
 }
@@ -43,18 +47,21 @@ const interruptTimeout = 2 * time.Second
 type publishBatch struct {
 	commands    []byte
 	first, last int64
+	lines       []int64 // with --json-lines, the number of each command's line
 }
 
 // publisher numbers its messages under a producer id. So it can resend the unconfirmed messages to the file's next
 // holder, and each message is stored once.
 type publisher struct {
 	input    chan publishBatch
-	inputErr error // valid once input is closed
+	inputErr error      // valid once input is closed
+	json     *jsonLines // nil without --json-lines
 
 	unconfirmed []publishBatch
 	summary     publishSummary
 	progress    *progress
 	lostWrites  int
+	lastLine    int64 // the number of the last JSON line that was sent
 }
 
 type publishSummary struct {
@@ -64,7 +71,7 @@ type publishSummary struct {
 	Offset     *int64 `opt:"offset"`
 	ID         string `opt:"id"`
 
-	dedup bool // --dedup is set; without it, a duplicate is only this command's own resend and is not counted
+	dedup bool // --dedup is set; without it, a duplicate of a message that this command has resent is not counted
 }
 
 func runPublish(c *cli.Context) error {
@@ -73,13 +80,21 @@ func runPublish(c *cli.Context) error {
 		return err
 	}
 	byLine := c.NArg() == 1 && !c.Bool("whole")
-	if byLine && c.IsSet("dedup") {
-		return shell.Usagef("--dedup names one message, so it needs BODY or --whole")
-	} else if c.NArg() == 2 && c.Bool("whole") {
+	switch {
+	case c.Bool("json-lines") && !byLine:
+		return shell.Usagef("--json-lines reads the lines of standard input, so it takes no BODY and no --whole")
+	case byLine && c.IsSet("dedup"):
+		return shell.Usagef(`--dedup names one message, so it needs BODY or --whole; with --json-lines, each line may have a "dedup"`)
+	case c.NArg() == 2 && c.Bool("whole"):
 		return shell.Usagef("--whole reads standard input, so it takes no BODY")
 	}
 	p := &publisher{input: make(chan publishBatch), progress: newProgress(c, "published")}
 	p.summary.dedup = c.IsSet("dedup")
+	if c.Bool("json-lines") {
+		if p.json, err = newJSONLines(r, c.App.ErrWriter); err != nil {
+			return err
+		}
+	}
 	if f, ok := c.App.Reader.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
 		p.progress.terminal = nil // the progress line would overwrite what the user types
 	}
@@ -95,13 +110,30 @@ func runPublish(c *cli.Context) error {
 		return p.sendAll(ctx, l)
 	})
 	p.progress.finish(p.summary.Published)
-	failedAtLine := err != nil && byLine && (p.summary.Published > 0 || errors.Is(err, message.ErrTooLarge))
-	if failedAtLine {
+	switch {
+	case err == nil:
+		return p.report(c)
+	case p.json != nil:
+		return p.atUnconfirmedLine(err)
+	case byLine && (p.summary.Published > 0 || errors.Is(err, message.ErrTooLarge)):
 		return fmt.Errorf("line %d: %w; all lines before it are stored", p.summary.Published+1, err)
-	} else if err != nil {
-		return err
 	}
-	return p.report(c)
+	return err
+}
+
+// atUnconfirmedLine adds the number of the first JSON line that was sent and not confirmed to an error. If there is no
+// such line, the error is from the input and names its line already, or it is about no line.
+func (p *publisher) atUnconfirmedLine(err error) error {
+	seq := p.summary.Published + 1
+	for _, batch := range p.unconfirmed {
+		if seq >= batch.first && seq <= batch.last {
+			return afterStoredLines(fmt.Errorf("line %d: %w", batch.lines[seq-batch.first], err), p.summary.Published)
+		}
+	}
+	if errors.Is(err, errInterrupted) && p.lastLine > 0 {
+		return afterStoredLines(fmt.Errorf("line %d: %w", p.lastLine+1, err), p.summary.Published)
+	}
+	return err
 }
 
 func (p *publisher) report(c *cli.Context) error {
@@ -144,6 +176,7 @@ func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *batchEnc
 			case <-ctx.Done():
 			}
 			e.current.commands = make([]byte, 0, min(len(e.current.commands), windowBytes))
+			e.current.lines = nil
 		}
 	}
 	defer handOver()
@@ -162,14 +195,18 @@ func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *batchEnc
 		}
 		return
 	}
-	lines := conn.NewReader(readerFunc(func(b []byte) (int, error) {
+	input := readerFunc(func(b []byte) (int, error) {
 		handOver()
 		if ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
 		return c.App.Reader.Read(b)
-	}))
-	for {
+	})
+	if p.json != nil {
+		p.inputErr = p.json.encode(input, e)
+		return
+	}
+	for lines := conn.NewReader(input); ; {
 		line, err := lines.ReadLine(e.limit)
 		if err == nil || errors.Is(err, io.EOF) && len(line) > 0 {
 			e.add(line)
@@ -190,14 +227,14 @@ func (p *publisher) encodeInput(ctx context.Context, c *cli.Context, e *batchEnc
 // interrupt it stops reading the input, but still waits, so that it can report how many messages are stored.
 func (p *publisher) sendAll(ctx context.Context, l *link) error {
 	var confirmed atomic.Int64
-	next := p.summary.Published + 1
+	next, lastResent := p.summary.Published+1, int64(0)
 	if len(p.unconfirmed) > 0 {
-		next = p.unconfirmed[0].first
+		next, lastResent = p.unconfirmed[0].first, p.unconfirmed[len(p.unconfirmed)-1].last
 	}
 	before := p.summary.Published
 	confirmed.Store(before)
 	advanced, failed := make(chan struct{}, 1), make(chan error, 1)
-	go func() { failed <- p.readConfirms(l, next, &confirmed, advanced) }()
+	go func() { failed <- p.readConfirms(l, next, lastResent, &confirmed, advanced) }()
 
 	// The watchdog closes the link if the holder stops confirming. throughHolder then reconnects, and reports the
 	// holder if that fails too.
@@ -226,6 +263,9 @@ func (p *publisher) sendAll(ctx context.Context, l *link) error {
 					watchdog.Reset(replyTimeout)
 				}
 				p.unconfirmed, window = append(p.unconfirmed, more), window+len(more.commands)
+				if len(more.lines) > 0 {
+					p.lastLine = more.lines[len(more.lines)-1]
+				}
 				_, _ = l.Conn.Write(more.commands)
 			}
 		case <-advanced:
@@ -265,7 +305,7 @@ func (p *publisher) afterFailure(err error, publishedBefore int64) error {
 
 // readConfirms counts the replies in p.summary, which no other goroutine may use until it returns. It returns only with
 // an error, and closes the link.
-func (p *publisher) readConfirms(l *link, seq int64, confirmed *atomic.Int64, advanced chan<- struct{}) error {
+func (p *publisher) readConfirms(l *link, seq, lastResent int64, confirmed *atomic.Int64, advanced chan<- struct{}) error {
 	defer func() { _ = l.Close() }()
 	for s := &p.summary; ; {
 		kind, err := l.Receive()
@@ -276,7 +316,7 @@ func (p *publisher) readConfirms(l *link, seq int64, confirmed *atomic.Int64, ad
 		}
 		if kind == proto.Reply {
 			if seq > s.Published {
-				s.count(l)
+				s.count(l, seq <= lastResent)
 			}
 			seq++
 		}
@@ -290,12 +330,12 @@ func (p *publisher) readConfirms(l *link, seq int64, confirmed *atomic.Int64, ad
 	}
 }
 
-func (s *publishSummary) count(l *link) {
+func (s *publishSummary) count(l *link, resent bool) {
 	s.Published++
 	if len(l.Frame.Options) == 0 {
 		return
 	}
-	if l.Option("duplicate") != "" && s.dedup {
+	if l.Option("duplicate") != "" && (s.dedup || !resent) {
 		s.Duplicates++
 	}
 	if l.Option("routed") != "" {

@@ -41,6 +41,7 @@ func publishVerbs() []*Verb {
 		Name: "PUBLISH", Args: []string{"name"}, HasBody: true, Help: "send a message to a queue, a stream or an exchange",
 		Options: slices.Clone(option.Fields[publishOptions]()), parse: parsePublish,
 	}
+	publish.Options = append(publish.Options, option.Field{Name: "key", Help: "store the message with this key, instead of the name of its queue or stream"})
 	for _, p := range codec.TextProperties {
 		publish.Options = append(publish.Options, option.Field{Name: p.Name, Help: "the message's " + p.Name + " property"})
 	}
@@ -54,11 +55,32 @@ func publishVerbs() []*Verb {
 }
 
 func parsePublish(args []string, f *proto.Frame) (action, error) {
+	if slices.ContainsFunc(f.Options, isKey) {
+		return parsePublishWithKey(args[0], f)
+	}
 	p, err := Publication(args[0], f.Options, f.Body)
 	if err != nil {
 		return nil, err
 	}
 	return func(c *connection, tx *store.Tx) error { return c.publish(tx, p) }, nil
+}
+
+func isKey(p option.Pair) bool { return p.Name == "key" }
+
+func parsePublishWithKey(name string, f *proto.Frame) (action, error) {
+	key := f.Option("key")
+	p, err := Publication(name, slices.DeleteFunc(slices.Clone(f.Options), isKey), f.Body)
+	if err != nil {
+		return nil, err
+	} else if p.Message.Exchange != "" {
+		return nil, fault.Invalid("option key is for a queue or a stream; with an exchange, the name is the key")
+	}
+	return func(c *connection, tx *store.Tx) error {
+		if c.txn != nil {
+			return fault.Invalid("option key cannot be used in a transaction; PUT stores a message with its own key there")
+		}
+		return c.confirm(c.Session.PublishWithKey(tx, p, key))
+	}, nil
 }
 
 func parsePush(args []string, f *proto.Frame) (action, error) {
@@ -161,7 +183,11 @@ func (c *connection) publish(tx *store.Tx, p core.Publication) error {
 		}
 		return c.done(c.txn.Publish(c.broker, p))
 	}
-	receipt, err := c.Session.Publish(tx, p)
+	return c.confirm(c.Session.Publish(tx, p))
+}
+
+// confirm stages the reply to a publish, unless there is an error.
+func (c *connection) confirm(receipt core.Receipt, err error) error {
 	if err == nil {
 		c.OpenReply(c.ref, true)
 		c.receipt(receipt)

@@ -60,28 +60,56 @@ func NewReader(input io.Reader, options Options) (*Reader, error) {
 	r := &Reader{options: options, lines: bufio.NewScanner(text)}
 	const longestEscape, rest = 6, 2 << 20
 	r.lines.Buffer(make([]byte, 64<<10), int(min(longestEscape*int64(options.MaxBody)+rest, 1<<31-1)))
-	r.lines.Split(splitLines)
+	r.lines.Split(new(lineSplitter).split)
 	return r, nil
 }
 
 // Next returns the next message, or [io.EOF]. Any other error names the line.
 func (r *Reader) Next() (Line, error) {
+	text, err := r.nextText()
+	if err != nil {
+		return Line{}, err
+	}
+	line, err := r.parse(text)
+	if err != nil {
+		return Line{}, fmt.Errorf("line %d: %w", r.number, err)
+	}
+	return line, nil
+}
+
+// nextText returns the next line that is not blank, or [io.EOF]. The line is valid until the next call.
+func (r *Reader) nextText() ([]byte, error) {
 	for r.number++; r.lines.Scan(); r.number++ {
 		// Concatenated files have byte order marks in the middle, and a DOS file ends in ^Z.
 		if text := bytes.Trim(r.lines.Bytes(), " \t\ufeff\x1a"); len(text) > 0 {
-			line, err := r.parse(text)
-			if err != nil {
-				return Line{}, fmt.Errorf("line %d: %w", r.number, err)
-			}
-			return line, nil
+			return text, nil
 		}
 	}
 	if err := r.lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return Line{}, fault.New(message.ErrTooLarge, "line %d: it is too long for a message of at most %d bytes", r.number, r.options.MaxBody)
+		return nil, fault.New(message.ErrTooLarge, "line %d: it is too long for a message of at most %d bytes", r.number, r.options.MaxBody)
 	} else if err != nil {
-		return Line{}, fmt.Errorf("line %d: %w", r.number, err)
+		return nil, fmt.Errorf("line %d: %w", r.number, err)
 	}
-	return Line{}, io.EOF
+	return nil, io.EOF
+}
+
+func (r *Reader) checkSize(body []byte) error {
+	if len(body) > r.options.MaxBody {
+		return fault.New(message.ErrTooLarge, "a message of %d bytes is larger than the limit of %d", len(body), r.options.MaxBody)
+	}
+	return nil
+}
+
+// decodeBody returns the body that the member "body" or "body_base64" gives, which is never nil. earlier is the body that
+// an earlier member gave, or nil.
+func decodeBody(earlier []byte, name string, value jsonx.Raw) ([]byte, error) {
+	if earlier != nil {
+		return nil, fault.Invalid(`it has both "body" and "body_base64", or one of them twice`)
+	} else if name == "body" { // a value that is not a string is stored as its JSON text
+		return append([]byte{}, value.Text()...), nil
+	}
+	body, err := base64.StdEncoding.AppendDecode([]byte{}, []byte(value.Text()))
+	return body, expect(err == nil && value.IsString(), name, value, "base64")
 }
 
 func checkJSON(text []byte) error {
@@ -126,12 +154,10 @@ func (r *Reader) parse(text []byte) (line Line, err error) {
 	switch {
 	case line.Kind == "":
 		return line, fault.Invalid(`it has no "stream" or "queue": say where it goes with --stream NAME or --queue NAME`)
-	case len(line.Body) > r.options.MaxBody:
-		return line, fault.New(message.ErrTooLarge, "a message of %d bytes is larger than the limit of %d", len(line.Body), r.options.MaxBody)
 	case line.Fields && !jsonx.IsValidObject(string(line.Body)):
 		return line, fault.Invalid(`"fields" is true, and the body is not a JSON object`)
 	}
-	return line, nil
+	return line, r.checkSize(line.Body)
 }
 
 func (l *Line) setMembers(object jsonx.Raw) (hasKey bool, err error) {
@@ -187,19 +213,14 @@ func parseTime(text string) (time.Time, error) {
 }
 
 func (l *Line) set(name string, value jsonx.Raw) (err error) {
+	if name == "body" || name == "body_base64" {
+		l.Body, err = decodeBody(l.Body, name, value)
+		return err
+	}
 	text := value.Text()
 	switch name {
 	case "offset", "id": // ignored, since the stream assigns its own
 		return nil
-	case "body", "body_base64":
-		if l.Body != nil {
-			return fault.Invalid(`it has both "body" and "body_base64"`)
-		} else if name == "body" { // a value that is not a string is stored as its JSON text
-			l.Body = append([]byte{}, text...)
-			return nil
-		}
-		l.Body, err = base64.StdEncoding.AppendDecode([]byte{}, []byte(text))
-		return expect(err == nil && value.IsString(), name, value, "base64")
 	case "transient":
 		l.Transient = value == "true"
 		return expect(l.Transient || value == "false", name, value, "true or false")
@@ -245,23 +266,4 @@ func openText(input io.Reader) (io.Reader, error) {
 		return nil, fault.Invalid("the input is a database, not JSON Lines: 'coney merge' and 'coney replay' read those")
 	}
 	return textfile.NewReader(r), nil
-}
-
-// splitLines ends a line at LF, CRLF or CR. It also accepts CRCRLF, which results from converting line ends twice.
-func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	end := bytes.IndexAny(data, "\r\n")
-	if end < 0 {
-		if atEOF && len(data) > 0 {
-			return len(data), data, nil
-		}
-		return 0, nil, nil
-	}
-	for _, ending := range [...]string{"\n", "\r\n", "\r\r\n"} {
-		if rest := data[end:]; bytes.HasPrefix(rest, []byte(ending)) {
-			return end + len(ending), data[:end], nil
-		} else if !atEOF && bytes.HasPrefix([]byte(ending), rest) {
-			return 0, nil, nil
-		}
-	}
-	return end + 1, data[:end], nil
 }

@@ -22,10 +22,15 @@ import (
 // certify writes a certificate and its key to one file. Without an authority, it is one.
 func (s shell) certify(file, name string, authority *tls.Certificate) *tls.Certificate {
 	s.Helper()
+	return s.certifyUntil(file, name, authority, time.Now().Add(time.Hour))
+}
+
+func (s shell) certifyUntil(file, name string, authority *tls.Certificate, expiry time.Time) *tls.Certificate {
+	s.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	brokertest.Must(s, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: expiry,
 		IPAddresses: []net.IP{{127, 0, 0, 1}}, IsCA: authority == nil, BasicConstraintsValid: true,
 	}
 	if authority == nil {
@@ -103,4 +108,38 @@ func TestForwardingToAHubThatRequiresCertificates(t *testing.T) {
 	s.run("forward add temps " + url + "&certfile=device.pem --db edge.db")
 	s.serve("--db edge.db")
 	s.expect("consume temps --from first --follow --count 1", "21.5\n")
+}
+
+func TestAnExpiredCertificateIsNamedOnBothSides(t *testing.T) {
+	s := newShell(t)
+	ca, past := s.certify("ca.pem", "ca", nil), time.Now().Add(-time.Minute)
+	s.certifyUntil("hub.pem", "hub", ca, past)
+	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{*s.certifyUntil("device.pem", "gw", ca, past)}, ServerName: "127.0.0.1"}
+	config.RootCAs.AddCert(ca.Leaf)
+	server := s.serve("--line-tls 127.0.0.1:0 --http-tls 127.0.0.1:0 --tls-cert hub.pem --tls-client-ca ca.pem")
+	expectLog := func(want string) {
+		t.Helper()
+		line := s.readLine(server.log)
+		for strings.Contains(line, "level=INFO") {
+			line = s.readLine(server.log)
+		}
+		if !strings.Contains(strings.ReplaceAll(line, `\"`, `"`), want) {
+			t.Errorf("the server logged %q, want %q", line, want)
+		}
+	}
+	try := func(clientSays, serverSays string) {
+		t.Helper()
+		for range 2 { // the second failure is not logged
+			s.refuses("whoami --url coneys://"+server.addresses["line-tls"]+"?cacertfile=ca.pem&certfile=device.pem", 1, clientSays)
+		}
+		expectLog(serverSays)
+		socket, _ := s.dial("tcp", server.addresses["http-tls"])
+		if _, err := tls.Client(socket, config).Read(make([]byte, 1)); err == nil {
+			t.Error("HTTP took the connection")
+		}
+		expectLog(serverSays)
+	}
+	try(`the server's certificate "CN=hub" expired at`, `this server's certificate "CN=hub" expired at`)
+	s.certify("hub.pem", "hub", ca)
+	try(`this client's certificate "CN=gw" expired at`, `the client's certificate "CN=gw" expired at`)
 }
