@@ -15,15 +15,28 @@ type ForwardOptions struct {
 	Name string
 	// As is the queue or stream on the remote broker, which is created if it is missing. The default is the source's
 	// name. If Exchange is set, the messages are published to that remote exchange instead, each with its own routing
-	// key.
+	// key. For an MQTT broker, As is one topic for all messages, or the topic filter to pull.
 	As       string
 	Exchange string
 	// From is where a new rule starts in a stream. The default is the first entry.
 	From stream.Position
-	// Origin is the name that a remote coney shows as the entries' origin. The default is this machine's host name.
+	// Origin is the name that a remote coney shows as the entries' origin. The default is the origin that the
+	// remote user is tied to, or else this machine's host name.
 	Origin string
 	// Timeout is how long the remote broker may be silent before the link counts as down. The default is 30 seconds.
 	Timeout time.Duration
+	// Pull fetches the remote queue or stream, and stores its messages in the source. The source may then be an exchange.
+	Pull bool
+	// Key is a topic pattern, such as alarms.#. Only the entries of a stream whose routing keys match it are forwarded.
+	Key string
+	// Prefix is put before each routing key or, for an MQTT broker, before each topic.
+	Prefix string
+	// Batch is how long a message may wait for others to be pushed with it.
+	Batch time.Duration
+	// MaxRate is the most bytes a second on the link, in each direction. Zero is no limit.
+	MaxRate int64
+	// ClientID is the client id for an MQTT broker. The default is the origin, a dash and the rule's name.
+	ClientID string
 }
 
 // ForwardInfo describes a forwarding rule at one moment.
@@ -37,16 +50,27 @@ type ForwardInfo struct {
 	// State is "up" or "down" while the rules are running. Otherwise it is "stopped", or "frozen" in a snapshot that
 	// has not been thawed.
 	State string
-	// Lag is the number of messages that the remote broker has not yet confirmed.
+	// Lag is the number of messages that the remote broker has not yet confirmed. For a rule that pulls, it is the number
+	// that wait at the remote broker, as far as that is known.
 	Lag int64
 	// Error is the most recent error. It stays set after the link is up again.
 	Error     string
 	ErrorTime time.Time
+	// Direction is "push" or "pull". The next four are the rule's options.
+	Direction string
+	Key       string
+	Prefix    string
+	Batch     time.Duration
+	MaxRate   int64
+	// BytesSent and BytesReceived count the bytes of the rule's connections, with those of TLS, since the file was opened.
+	BytesSent     int64
+	BytesReceived int64
 }
 
-// DeclareForward stores a rule that sends the messages of a queue or a stream to a remote broker. The url is
-// coney://host:port/vhost or amqp://user:password@host:port/vhost. Declaring a rule again can change its URL, origin
-// and timeout, and keeps its position.
+// DeclareForward stores a rule that pushes the messages of a queue or a stream to a remote broker, or pulls them from
+// there. The url is coney://host:port/vhost, amqp://user:password@host:port/vhost or mqtt://host:port, and each scheme
+// gains an s for TLS. Declaring a rule again keeps its position. It can change the URL and all options but As, Exchange
+// and Pull. An empty Origin and a zero Timeout then keep their values.
 //
 // Nothing is sent until the app calls Run of package transport/forward.
 func (v *Vhost) DeclareForward(ctx context.Context, source, url string, options ForwardOptions) error {

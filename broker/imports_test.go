@@ -39,7 +39,7 @@ var layers = [][]string{
 	{"internal/server/httpd", "internal/server/rabbit"},
 	{"internal/server/conn"},
 	{"internal/server/build"},
-	{"internal/proto", "internal/proto/mqttmsg"},
+	{"internal/proto", "internal/proto/linkwire", "internal/proto/mqttmsg"},
 
 	{"internal/core"},
 	{"internal/core/auth", "internal/core/budget", "internal/core/dedup"},

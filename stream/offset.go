@@ -13,7 +13,27 @@ import (
 type storedOffset struct {
 	next   int64
 	reader *Reader // the last reader with this name; only its acknowledgements move next
+	saved  int64   // next as the file has it
 	flush  store.Task
+	later  store.Piggyback
+}
+
+// A lazy reader's offset is written with another commit once it has waited lazyEarliest milliseconds. It gets a commit
+// of its own only after lazyLatest, or when it is lazyOffsets ahead of the file.
+const (
+	lazyEarliest = 3000
+	lazyLatest   = 5000
+	lazyOffsets  = 1024
+)
+
+// moveTo sets the offset, and arranges for it to be written.
+func (o *storedOffset) moveTo(tx *store.Tx, next int64, lazy bool) {
+	o.next = next
+	if lazy && next-o.saved < lazyOffsets {
+		tx.WithLaterCommit(&o.later, lazyEarliest, lazyLatest)
+	} else {
+		tx.BeforeCommit(&o.flush)
+	}
 }
 
 type offsetRow struct {
@@ -38,8 +58,15 @@ func loadOffsets(tx *store.Tx, streams map[int64]*Stream) {
 }
 
 func (s *Stream) addOffset(name string, next int64) *storedOffset {
-	o := &storedOffset{next: next}
-	o.flush.Do = func(tx *store.Tx) { tx.Exec(saveOffset, s.id, name, o.next) }
+	o := &storedOffset{next: next, saved: next}
+	o.flush.Do = func(tx *store.Tx) {
+		tx.CancelPiggyback(&o.later)
+		if !s.deleted && s.offsets[name] == o {
+			tx.Exec(saveOffset, s.id, name, o.next)
+			o.saved = o.next
+		}
+	}
+	o.later.Do = o.flush.Do
 	if s.offsets == nil {
 		s.offsets = map[string]*storedOffset{}
 	}
@@ -47,8 +74,8 @@ func (s *Stream) addOffset(name string, next int64) *storedOffset {
 	return o
 }
 
-// checkIdle returns an error if the named consumer is reading.
-func (s *Stream) checkIdle(name string) error {
+// CheckIdle returns an error if the named consumer is reading.
+func (s *Stream) CheckIdle(name string) error {
 	if o := s.offsets[name]; o != nil && o.reader != nil && o.reader.subscribed {
 		return fault.New(message.ErrLocked, "consumer %q is reading stream %q now; to share the entries, use a group", name, s.name)
 	}
@@ -57,7 +84,7 @@ func (s *Stream) checkIdle(name string) error {
 
 // SetOffset makes a named consumer resume from a position.
 func (s *Stream) SetOffset(tx *store.Tx, name string, from Position) (OffsetInfo, error) {
-	if err := s.checkIdle(name); err != nil {
+	if err := s.CheckIdle(name); err != nil {
 		return OffsetInfo{}, err
 	}
 	o := s.offsets[name]
@@ -75,7 +102,7 @@ func (s *Stream) DeleteOffset(tx *store.Tx, name string) error {
 	if o == nil {
 		return fault.New(message.ErrNotFound, "stream %q has no consumer named %q", s.name, name)
 	}
-	if err := s.checkIdle(name); err != nil {
+	if err := s.CheckIdle(name); err != nil {
 		return err
 	}
 	o.reader = nil
@@ -96,6 +123,14 @@ func (s *Stream) Offsets() (all []OffsetInfo) {
 func (s *Stream) offsetInfo(name string) OffsetInfo {
 	next := s.offsets[name].next
 	return OffsetInfo{Consumer: name, Offset: next, Lag: s.next - max(next, s.first)}
+}
+
+// Lag returns how many offsets a named consumer has yet to acknowledge. For an unknown name it returns the stream's length.
+func (s *Stream) Lag(name string) int64 {
+	if s.offsets[name] == nil {
+		return s.length
+	}
+	return s.offsetInfo(name).Lag
 }
 
 // StoredOffset returns a named consumer's stored offset, even if that entry has been dropped. For an unknown name it

@@ -33,6 +33,8 @@ type Reader struct {
 	Filter  func(*message.Message) bool
 	AutoAck bool
 	Drain   bool
+	// Lazy lets a named reader's offset reach the file a few seconds late, so that it seldom needs a commit of its own.
+	Lazy bool
 
 	stream      *Stream
 	subscribed  bool
@@ -61,7 +63,7 @@ func (s *Stream) Subscribe(tx *store.Tx, r *Reader) error {
 			return err
 		}
 	case r.Name != "":
-		if err := s.checkIdle(r.Name); err != nil {
+		if err := s.CheckIdle(r.Name); err != nil {
 			return err
 		}
 		r.stored = s.offsets[r.Name]
@@ -153,8 +155,7 @@ func (r *Reader) storeProgress(tx *store.Tx) {
 		next = r.cursor.next
 	}
 	if next != r.stored.next {
-		r.stored.next = next
-		tx.BeforeCommit(&r.stored.flush)
+		r.stored.moveTo(tx, next, r.Lazy)
 	}
 }
 

@@ -26,9 +26,9 @@ import (
 func shipCommands() []*cli.Command {
 	return []*cli.Command{
 		snapshotCommand(), inspectCommand(), sqlCommand(), replayCommand(), mergeCommand(), exportCommand(), importCommand(), thawCommand(),
-		commandGroup("forward", "add, list and delete rules that send a queue or a stream to another broker",
+		commandGroup("forward", "add, list and delete rules that push a queue or a stream to another broker, or pull from one",
 			admin{name: "add", verb: "FORWARD", kind: changes, adjust: completeTarget},
-			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag error-time error"},
+			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag direction bytes-sent bytes-received error-time error"},
 			admin{name: "delete", verb: "DELETE-FORWARD", kind: changes}),
 	}
 }

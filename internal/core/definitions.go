@@ -12,10 +12,13 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// maxDefinitions limits an import, since an import runs in one batch.
-const maxDefinitions = 100_000
+// These limit an import, since an import runs in one batch. Each forwarding rule is compared with all the others.
+const (
+	maxDefinitions   = 100_000
+	maxImportedRules = 1000
+)
 
-// Definitions are a broker's vhosts, users, policies and topology, without its messages. In an import, an empty Vhost
+// Definitions are a broker's vhosts, users, policies, topology and forwarding rules, without its messages. In an import, an empty Vhost
 // means the session's vhost.
 type Definitions struct {
 	Vhosts           []string
@@ -26,6 +29,7 @@ type Definitions struct {
 	Exchanges        []ExchangeDefinition
 	Queues           []QueueDefinition
 	Bindings         []BindingDefinition
+	Forwards         []ForwardDefinition
 
 	compiling       *NotYet
 	compiled        patterns
@@ -58,8 +62,15 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 	}
 	count := len(all.Vhosts) + len(all.Users) + len(all.Permissions) + len(all.TopicPermissions) +
 		len(all.Policies) + len(all.Exchanges) + len(all.Queues) + len(all.Bindings)
+	count += len(all.Forwards)
 	if count > maxDefinitions {
 		return fault.New(message.ErrTooLarge, "an import has at most %d definitions", maxDefinitions)
+	}
+	if len(all.Forwards) > maxImportedRules {
+		return fault.New(message.ErrTooLarge, "an import has at most %d forwarding rules", maxImportedRules)
+	}
+	if err := s.requireFileAccess("import forwarding rules"); err != nil && len(all.Forwards) > 0 {
+		return err
 	}
 	for i := range all.Users {
 		if u := &all.Users[i]; u.Password != nil {
@@ -121,6 +132,9 @@ func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
 	}
 	for _, b := range all.Bindings {
 		err = cmp.Or(err, in(b.Vhost).Bind(tx, b.Binding))
+	}
+	for _, f := range all.Forwards {
+		err = cmp.Or(err, in(f.Vhost).DeclareForward(tx, f.Source, f.URL, f.ForwardOptions))
 	}
 	return err
 }
@@ -242,6 +256,10 @@ func (s *Session) checkImport(all *Definitions) (err error) {
 	}
 	for _, d := range all.Bindings {
 		try("a binding to", d.Vhost, d.Destination, func(v *plannedVhost) error { return privileged.checkBinding(v, d.Binding) })
+	}
+	rules := b.forwards.planned()
+	for _, f := range all.Forwards {
+		try("the forwarding rule", f.Vhost, cmp.Or(f.Name, f.Source), func(v *plannedVhost) error { return v.planForward(f, &rules) })
 	}
 	return err
 }

@@ -47,6 +47,8 @@ type Client struct {
 	MaxFrameBytes int
 	// MaxMessageBytes is the largest body that the broker accepts. Greet sets it.
 	MaxMessageBytes int
+	// LinkVersion is the newest version of LINK that the broker knows, or 0. Greet sets it.
+	LinkVersion int
 	// ShuttingDown is set when the broker announces its shutdown. Yielding is also set if the broker
 	// is handing its file to a server or an app.
 	ShuttingDown, Yielding bool
@@ -77,6 +79,7 @@ func (c *Client) Greet(login *url.Userinfo) error {
 		return err
 	}
 	c.MaxMessageBytes, _ = strconv.Atoi(c.Option("max-message-bytes"))
+	c.LinkVersion, _ = strconv.Atoi(c.Option("link"))
 	if login == nil {
 		return nil
 	}
@@ -281,6 +284,9 @@ func (c *Client) Word(index int, name string) string {
 	}
 	return ""
 }
+
+// Input returns what follows the last frame, for a connection that goes on in another framing.
+func (c *Client) Input() io.Reader { return c.input }
 
 // Idle reports whether no input is buffered, so that Receive would have to read from the socket.
 func (c *Client) Idle() bool { return c.input.Buffered() == 0 }

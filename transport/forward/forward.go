@@ -2,7 +2,8 @@
 //
 //   - A rule's position moves only when the remote broker has confirmed.
 //   - If a link is cut or goes silent, the rule reconnects with exponential backoff.
-//   - A remote coney drops duplicates, so each message is stored there once.
+//   - Between two coneys, the receiver drops duplicates, so each message is stored once.
+//   - A pulled message is acknowledged to the remote broker only after it is stored here.
 package forward
 
 import (
@@ -15,7 +16,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Run forwards messages by the broker's rules, including rules that are added later. It returns nil once the broker is
+// Run pushes and pulls messages by the broker's rules, including rules that are added later. It returns nil once the broker is
 // closed.
 func Run(b *broker.Broker) error {
 	coreBroker := core.Of(b)

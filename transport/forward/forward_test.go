@@ -19,6 +19,7 @@ import (
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/mqtt"
 )
 
 var must = brokertest.Must
@@ -35,6 +36,8 @@ func listen(t *testing.T, b *broker.Broker, scheme string) string {
 	return brokertest.Serve(t, func(l net.Listener) error {
 		if scheme == "amqp" {
 			return amqp.Serve(b, l, amqp.Options{})
+		} else if scheme == "mqtt" {
+			return mqtt.Serve(b, l, mqtt.Options{})
 		}
 		return line.Serve(b, l)
 	})

@@ -3,11 +3,11 @@ package forward
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net/url"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/coney/coney/internal/core"
@@ -19,135 +19,185 @@ const (
 	longestPause = 30 * time.Second
 	// stopTimeout is how long a rule that is stopping waits for outstanding confirms.
 	stopTimeout = 500 * time.Millisecond
+	// A link that follows one which achieved nothing counts as up only after trialTime, or with its first message.
+	trialTime = 2 * time.Second
 )
 
-// runner carries out one rule.
+// runner carries out one rule: it connects, reconnects, and reports the link's state. push.go and pull.go move the messages.
 type runner struct {
 	coreBroker *core.Broker
 	rule       core.Rule
+	host       string // this machine's name
 	log        *slog.Logger
-	outflow    *core.Outflow // nil until a link has been up
+
+	// These are for a rule that pushes.
+	outflow *core.Outflow // nil until a link has been open
+	careful bool          // the last link ended in a refusal
+
+	// A link's goroutines use these fields too.
+	mu         sync.Mutex
 	up         bool
-	pause      time.Duration
+	warned     bool        // the log says that the link is down
+	trial      *time.Timer // not nil while an open link is not yet trusted
+	progressed bool        // the present link has moved a message, or has lasted
+	suspect    bool        // the last link was opened, and did not progress
+	blocked    bool
 }
 
 func newRunner(coreBroker *core.Broker, rule core.Rule) *runner {
 	host, _ := os.Hostname() // without a host name the origin has no name, which is only for display
-	rule.Origin, rule.Timeout = cmp.Or(rule.Origin, host), cmp.Or(rule.Timeout, remote.DefaultTimeout)
-	return &runner{coreBroker: coreBroker, rule: rule, log: coreBroker.Config().Log.With("rule", rule.Name, "vhost", rule.Vhost), pause: firstPause}
+	return &runner{coreBroker: coreBroker, rule: rule, host: host, log: coreBroker.Config().Log.With("rule", rule.Name, "vhost", rule.Vhost)}
 }
 
 func (r *runner) run(ctx context.Context) {
 	defer r.closeOutflow()
-	for first := true; ; first = false {
-		err := r.useLink(ctx)
+	useLink := r.push
+	if r.rule.Pull {
+		useLink = r.pull
+	}
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		target, err := remote.Parse(r.rule.URL)
+		if err == nil {
+			err = useLink(ctx, target)
+		}
+		progressed := r.linkEnded()
 		if ctx.Err() != nil {
 			return
 		}
-		if r.up || first {
-			r.log.Warn("forwarding is down, and will be tried again", "cause", err)
+		r.reportDown(err)
+		if progressed {
+			pause = firstPause
 		}
-		r.up = false
-		_ = r.coreBroker.ReportLink(r.rule.ID, err) // this fails only if the rule or the broker is going away
-		// The jitter keeps many devices from reconnecting at the same moment when their server returns.
-		select {
-		case <-time.After(r.pause/2 + rand.N(r.pause/2)):
-			r.pause = min(2*r.pause, longestPause)
-		case <-ctx.Done():
+		if !sleep(ctx, pause) {
 			return
 		}
 	}
 }
 
-func (r *runner) closeOutflow() {
-	if r.outflow != nil {
-		r.outflow.Close()
-		r.outflow = nil
+// sleep waits for between half and all of a pause, and returns false if ctx ends first. The jitter keeps many devices
+// from reconnecting at the same moment when their server returns.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-time.After(pause/2 + rand.N(pause/2)):
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }
 
-// useLink connects, and forwards until something fails.
-func (r *runner) useLink(ctx context.Context) error {
-	target, err := remote.Parse(r.rule.URL)
-	if err != nil {
-		return err
+func (r *runner) linkOptions(target *url.URL) remote.Options {
+	o := remote.Options{
+		Timeout: r.rule.Timeout, MaxRate: r.rule.MaxRate, Blocked: r.setBlocked,
+		Count: func(sent, received int) {
+			r.rule.Link.Sent.Add(int64(sent))
+			r.rule.Link.Received.Add(int64(received))
+		},
 	}
-	link, err := remote.Dial(ctx, target, r.rule.Timeout)
-	if err != nil {
-		return err
+	if remote.IsMQTT(target.String()) {
+		o.ClientID = cmp.Or(r.rule.ClientID, cmp.Or(r.rule.Origin, r.host)+"-"+r.rule.Name)
 	}
-	finished, closed := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(closed)
+	return o
+}
+
+// linkOpened is called once the remote broker has accepted the link.
+func (r *runner) linkOpened() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.suspect {
+		r.setUp()
+	}
+	var trial *time.Timer
+	trial = time.AfterFunc(trialTime, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.trial == trial {
+			r.trust()
+		}
+	})
+	r.trial, r.suspect = trial, true
+}
+
+// linkProgressed is called when a message has been confirmed.
+func (r *runner) linkProgressed() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.trust()
+}
+
+// trust notes that the link works. The caller holds mu.
+func (r *runner) trust() {
+	r.progressed, r.suspect = true, false
+	if !r.blocked {
+		r.setUp()
+	}
+}
+
+// linkEnded reports whether the link has progressed.
+func (r *runner) linkEnded() (progressed bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.trial != nil {
+		r.trial.Stop()
+	}
+	progressed, r.progressed, r.trial, r.blocked = r.progressed, false, nil, false
+	r.suspect = r.suspect || r.careful
+	return progressed
+}
+
+// setBlocked says why an open link can move no messages for now. A nil cause says that it can again.
+func (r *runner) setBlocked(cause error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.blocked = cause != nil
+	if r.blocked {
+		r.setDown(cause)
+	} else {
+		r.setUp()
+	}
+}
+
+func (r *runner) reportDown(cause error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.setDown(cause)
+}
+
+// The caller of setUp and setDown holds mu. A report fails only if the rule or the broker is going away, or if the batch
+// is dropped, and it has then taken effect.
+func (r *runner) setUp() {
+	if !r.up {
+		r.up, r.warned = true, false
+		r.log.Info("forwarding is up")
+		_ = r.coreBroker.ReportLink(r.rule.ID, nil)
+	}
+}
+
+func (r *runner) setDown(cause error) {
+	if !r.warned {
+		r.log.Warn("forwarding is down, and will be tried again", "cause", cause)
+	}
+	r.up, r.warned = false, true
+	_ = r.coreBroker.ReportLink(r.rule.ID, cause)
+}
+
+// closeWhenDone calls closeLink a moment after ctx has ended, which interrupts whatever waits for the link. The function
+// that it returns closes the link now, unless that has been done.
+func closeWhenDone(ctx context.Context, delay time.Duration, closeLink func() error) (closeNow func()) {
+	finished := make(chan struct{})
+	var closer sync.WaitGroup
+	closer.Go(func() {
 		select {
 		case <-finished:
 		case <-ctx.Done():
 			select {
 			case <-finished:
-			case <-time.After(stopTimeout):
+			case <-time.After(delay):
 			}
 		}
-		_ = link.Close() // an error loses nothing, since only confirmed messages count as sent
-	}()
-	defer func() {
+		_ = closeLink() // an error loses nothing, since only confirmed messages count as sent
+	})
+	return sync.OnceFunc(func() {
 		close(finished)
-		<-closed
-	}()
-	if r.rule.Exchange == "" {
-		if err := link.Ensure(cmp.Or(r.rule.As, r.rule.Source), string(r.rule.Kind)); err != nil {
-			return err
-		}
-	}
-	if r.outflow == nil {
-		outflow, err := r.coreBroker.OpenOutflow(r.rule.ID)
-		if err != nil {
-			return err
-		}
-		r.outflow = outflow
-	}
-	return r.pump(ctx, link)
-}
-
-// pump sends the rule's messages as they become ready, and pings the link while it is idle.
-func (r *runner) pump(ctx context.Context, link remote.Link) (failure error) {
-	for confirmed := 0; ; {
-		unsent, err := r.outflow.Advance(confirmed)
-		if err != nil {
-			r.closeOutflow()
-		}
-		if err := cmp.Or(failure, err, ctx.Err()); err != nil {
-			return err
-		}
-		// A link counts as up once a message is confirmed, or if there is nothing to send.
-		if !r.up && (confirmed > 0 || len(unsent) == 0) {
-			r.up, r.pause = true, firstPause
-			r.log.Info("forwarding is up")
-			_ = r.coreBroker.ReportLink(r.rule.ID, nil) // the next Advance reports a failure
-		}
-		confirmed = 0
-		if len(unsent) > 0 {
-			confirmed, failure = link.Send(r.items(unsent))
-			wasRefused := failure != nil && !errors.Is(failure, remote.ErrLost) && confirmed < len(unsent)
-			if wasRefused && r.rule.Kind == core.StreamKind {
-				failure = fmt.Errorf("at offset %d: %w", unsent[confirmed].Offset, failure)
-			}
-			continue
-		}
-		select {
-		case <-r.outflow.Ready():
-		case <-time.After(r.rule.Timeout):
-			failure = link.Ping()
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (r *runner) items(unsent []core.Outgoing) []remote.Item {
-	items := make([]remote.Item, len(unsent))
-	for i := range unsent {
-		out := &unsent[i]
-		out.Origin.Name = cmp.Or(out.Origin.Name, r.rule.Origin)
-		items[i] = remote.Item{Message: out.Message, To: cmp.Or(r.rule.Exchange, r.rule.As, r.rule.Source), Route: r.rule.Exchange != "", Origin: &out.Origin}
-	}
-	return items
+		closer.Wait()
+	})
 }

@@ -89,6 +89,25 @@ func (c *Conn[C]) LimitSilence(longest time.Duration, cause error) {
 	c.silence.Stop()
 }
 
+// AllowSlowInput is LimitSilence for a client on a slow network. Its commands may take any time while their bytes keep
+// coming, in place of the frame timeout.
+func (c *Conn[C]) AllowSlowInput(longestSilence time.Duration, cause error) {
+	c.LimitSilence(longestSilence, cause)
+	c.pace.mu.Lock()
+	defer c.pace.mu.Unlock()
+	c.pace.maySlow = true
+}
+
+// AwaitMemory is for a parser that can make much of a little input, as by decompressing it, and so cannot rely on its
+// next read to wait for memory. It returns false if the connection is ending. Only [Handler.Parse] may call it.
+func (c *Conn[C]) AwaitMemory() bool {
+	if c.parsedBytes < tightInboxBytes && c.reader.unfinished <= max(c.claimed, freeBytes) {
+		return true
+	}
+	c.handOver()
+	return c.awaitCommits(inboxBytes) && c.claimFor(c.reader.unfinished)
+}
+
 // mayGrow lets the reader's buffer grow to size for the sake of speed, if the budget has that much.
 func (c *Conn[C]) mayGrow(size int) bool {
 	if size > c.buffered && !c.budget.Buffers.Take(size-c.buffered) {

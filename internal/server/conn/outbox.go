@@ -56,7 +56,8 @@ type Outbox struct {
 
 type chunk struct {
 	bytes  []byte
-	buffer *[]byte // goes back to buffers once this chunk and all before it are written
+	buffer *[]byte                   // goes back to buffers once this chunk and all before it are written
+	wrap   func(io.Writer) io.Writer // see WrapOutput
 }
 
 // As Staged grows, it moves to the next larger of these buffer sizes. A buffer is reused once it has been written.
@@ -106,6 +107,14 @@ func (o *Outbox) AppendBody(body []byte) {
 	o.staged = append(o.staged, chunk{bytes: head}, chunk{bytes: body})
 	o.stagedBytes += len(head) + len(body)
 	o.bodyBytes += len(body)
+}
+
+// WrapOutput makes all that is staged or sent from now on go through the writer that wrap puts before the socket.
+func (o *Outbox) WrapOutput(wrap func(socket io.Writer) io.Writer) {
+	head := o.Staged
+	o.Staged = head[len(head):]
+	o.staged = append(o.staged, chunk{bytes: head, wrap: wrap})
+	o.stagedBytes += len(head)
 }
 
 // StageHeld moves the output that was staged in held to the end of o. held is a spare Outbox, which must not belong to
@@ -187,7 +196,7 @@ func (o *Outbox) discard() {
 func (o *Outbox) release(last bool) {
 	if last || o.stagedBytes+len(o.Staged) > 0 {
 		o.hasReleased = true
-		o.send(last, append(o.staged, chunk{o.Staged, o.buffer})...)
+		o.send(last, append(o.staged, chunk{bytes: o.Staged, buffer: o.buffer})...)
 	} else {
 		chunk{buffer: o.buffer}.recycle()
 	}
@@ -249,6 +258,12 @@ func (o *Outbox) write() {
 }
 
 func (o *Outbox) writeChunks(chunks []chunk) {
+	if i := slices.IndexFunc(chunks, func(c chunk) bool { return c.wrap != nil }); i >= 0 {
+		wrap := chunks[i].wrap
+		chunks[i].wrap = nil
+		o.writeChunks(chunks[:i+1])
+		o.destination, chunks = wrap(o.destination), chunks[i+1:]
+	}
 	if !o.tryWrite(chunks) {
 		o.writeFailed.Store(true)
 		o.wantsWake.Store(true)

@@ -9,7 +9,11 @@ import (
 )
 
 // paceBytes is how much of a command a client must send to restart the frame timeout.
-const paceBytes = 64 << 10
+// slowPaceBytes takes its place after AllowSlowInput, and then matters only while others wait for the command's memory.
+const (
+	paceBytes     = 64 << 10
+	slowPaceBytes = 4 << 10
+)
 
 // pace times a client that is in the middle of a command. Only the time spent waiting for the client's bytes
 // counts, so a client that the broker holds back is not timed out.
@@ -19,6 +23,7 @@ type pace struct {
 	mu            sync.Mutex
 	timer         *time.Timer
 	waitingSince  time.Time     // zero unless the parser is waiting in a read
+	maySlow       bool          // see AllowSlowInput
 	holdsClaim    bool          // the command has claimed some of the input budget
 	bytes         int           // received toward the next paceBytes
 	sinceProgress time.Duration // waited since the last paceBytes were complete
@@ -53,7 +58,7 @@ func (p *pace) stopWaiting(bytes int) {
 	p.sinceProgress += waited
 	p.total += waited
 	p.bytes += bytes
-	if p.bytes >= paceBytes {
+	if p.bytes >= paceBytes || p.maySlow && p.bytes >= slowPaceBytes {
 		p.bytes, p.sinceProgress = 0, 0
 	}
 }
@@ -76,10 +81,10 @@ func (c *Conn[C]) checkPace() {
 // tooSlow returns why the client must be disconnected, or nil. waiting is how long the current read has taken.
 func (c *Conn[C]) tooSlow(waiting time.Duration) error {
 	p, limit := &c.pace, c.limits.FrameTimeout
-	if p.sinceProgress+waiting >= limit && !c.peer.Privileged {
+	if p.sinceProgress+waiting >= limit && !c.peer.Privileged && !p.maySlow {
 		return fault.New(message.ErrLimit, "a command was not finished within %v", limit)
 	}
-	stalled := p.sinceProgress+waiting >= c.limits.StallTimeout() || p.total+waiting >= limit
+	stalled := p.sinceProgress+waiting >= c.limits.StallTimeout() || p.total+waiting >= limit && !p.maySlow
 	if p.holdsClaim && stalled && c.budget.Input.Wanted() {
 		return fault.New(message.ErrLimit, "a large command came too slowly while others waited for its memory")
 	}

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"io"
 	"strconv"
+	"strings"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/proto"
+	"github.com/coney/coney/internal/proto/linkwire"
 	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -35,6 +37,7 @@ type connection struct {
 	getDetails bool                    // the details option of the GET that is running
 	txn        *transaction
 	long       longReply
+	link       *link // not nil once LINK has run
 }
 
 // ServeLines serves one client until its connection ends. If the first line starts with {" the client speaks JSON, with
@@ -79,12 +82,20 @@ func (c *connection) Parse(r *conn.Reader) {
 		var run action
 		err := d.next(f)
 		refused, isRefusal := errors.AsType[refusal](err)
-		if err == nil {
+		switch {
+		case err == nil && !d.json && strings.EqualFold(f.Verb, "LINK"):
+			var l *link
+			if l, err = c.parseLink(f); err == nil {
+				c.Push(command{run: l.open}, f.Size)
+				l.parse(r)
+				return
+			}
+		case err == nil:
 			run, err = parseCommand(f, d.json)
 			if err == nil {
 				err = checkReadOnly(c.broker, f.Verb)
 			}
-		} else if !isRefusal {
+		case !isRefusal:
 			return
 		}
 		if err != nil {
@@ -201,7 +212,11 @@ func (c *connection) Cancelled(tx *store.Tx, consumer *core.Consumer, cause erro
 // Closing announces the shutdown, and reports whether the broker should wait for this client. The broker waits for a
 // client that may still acknowledge deliveries. It also waits for a coney command, which will reconnect to the next
 // process that holds the file.
-func (c *connection) Closing(*store.Tx) bool {
+func (c *connection) Closing(tx *store.Tx) bool {
+	if c.link != nil {
+		c.link.closing(tx)
+		return c.Session.HoldsDeliveries()
+	}
 	c.openNotice("shutdown")
 	select {
 	case <-c.broker.Yielded():
@@ -213,7 +228,10 @@ func (c *connection) Closing(*store.Tx) bool {
 }
 
 func (c *connection) Farewell(cause error, lost int) {
-	if c.isMidReply(lost) {
+	if c.link != nil {
+		c.link.farewell(linkwire.Closed, cause)
+		return
+	} else if c.isMidReply(lost) {
 		return
 	}
 	lostLeadership := errors.Is(cause, store.ErrNotLeader)
@@ -240,4 +258,8 @@ func (c *connection) Farewell(cause error, lost int) {
 	c.EndFrame()
 }
 
-func (c *connection) Release(*store.Tx) {}
+func (c *connection) Release(tx *store.Tx) {
+	if c.link != nil {
+		c.link.release(tx)
+	}
+}

@@ -3,6 +3,7 @@ package native
 import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/proto"
+	"github.com/coney/coney/internal/proto/linkwire"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -13,6 +14,7 @@ type greeting struct {
 	MaxHeaderBytes  int    `opt:"max-header-bytes"`
 	MaxUnacked      int    `opt:"max-unacked"`
 	MaxTransaction  int    `opt:"max-transaction"`
+	Link            int    `opt:"link"`
 }
 
 type verbHelp struct {
@@ -23,7 +25,10 @@ type verbHelp struct {
 func sessionVerbs() []*Verb {
 	return []*Verb{
 		withoutLogin(defineOnConnection("HELLO", "give the protocol's version and the limits", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error {
-			return show(&c.responder, greeting{"coney", proto.Version, c.broker.Config().MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, c.broker.Config().Limits.MaxTransactionMessages}, nil)
+			config := c.broker.Config()
+			return show(&c.responder, greeting{
+				"coney", proto.Version, config.MaxMessageBytes, core.MaxHeaderBytes, core.MaxUnsettled, config.Limits.MaxTransactionMessages, linkwire.Version,
+			}, nil)
 		})),
 		defineOnConnection("VHOST name", "move to another vhost", func(c *connection, _ *store.Tx, args []string, _ *noOptions) error {
 			if c.txn != nil {

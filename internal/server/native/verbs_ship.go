@@ -44,10 +44,8 @@ func shipVerbs() []*Verb {
 			thawed, err := r.session.Thaw(tx)
 			return show(r, thawResult{thawed}, err)
 		}),
-		define("FORWARD source url", "send a queue or a stream to another coney or a RabbitMQ, whenever the link is up",
-			func(r *responder, tx *store.Tx, args []string, o *core.ForwardOptions) error {
-				return r.done(r.session.DeclareForward(tx, args[0], args[1], *o))
-			}),
+		forwardVerb(),
+		linkVerb(),
 		define("FORWARDS", "list the forwarding rules, with their lag and last error", func(r *responder, tx *store.Tx, _ []string, _ *noOptions) error {
 			items, err := r.session.Forwards(tx)
 			return list(r, items, err)
@@ -56,6 +54,16 @@ func shipVerbs() []*Verb {
 			return r.done(r.session.DeleteForward(tx, args[0]))
 		}),
 	}
+}
+
+func forwardVerb() *Verb {
+	v := newVerb("FORWARD source url", "push a queue or a stream to another broker, or pull from one, whenever the link is up", option.Fields[core.ForwardOptions]())
+	v.parseStateless = func(args []string, f *proto.Frame) (statelessAction, error) {
+		source, url, given := args[0], args[1], slices.Clone(f.Options)
+		run := func(r *responder, tx *store.Tx) error { return r.done(r.session.AmendForward(tx, source, url, given)) }
+		return run, option.Set(new(core.ForwardOptions), given...)
+	}
+	return v
 }
 
 func parsePut(args []string, f *proto.Frame) (action, error) {

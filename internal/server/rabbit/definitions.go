@@ -25,6 +25,7 @@ type Document struct {
 	Queues           []Queue           `json:"queues"`
 	Exchanges        []Exchange        `json:"exchanges"`
 	Bindings         []Binding         `json:"bindings"`
+	Forwards         []Forward         `json:"forwards,omitzero"`
 }
 
 // Vhost is a vhost in a document. Besides its name, only the default type of its queues has an effect in RabbitMQ.
@@ -51,7 +52,7 @@ type Import struct {
 
 type end struct{ vhost, kind, name string }
 
-var sections = []string{"users", "vhosts", "permissions", "topic_permissions", "policies", "queues", "exchanges", "bindings"}
+var sections = []string{"users", "vhosts", "permissions", "topic_permissions", "policies", "queues", "exchanges", "bindings", "forwards"}
 
 // Parse reads a document. If into names a vhost, everything is imported into that vhost, and the document's users and
 // vhosts are skipped.
@@ -76,7 +77,8 @@ func Parse(text []byte, into string) (*Import, error) {
 	if into == "" {
 		err = in.addAccess(&d)
 	}
-	return in, cmp.Or(err, in.addPolicies(d.Policies), in.addExchanges(d.Exchanges), in.addQueues(d.Queues), in.addBindings(d.Bindings))
+	return in, cmp.Or(err, in.addPolicies(d.Policies), in.addExchanges(d.Exchanges), in.addQueues(d.Queues), in.addBindings(d.Bindings),
+		in.addForwards(d.Forwards))
 }
 
 func (in *Import) skip(format string, args ...any) {
@@ -203,6 +205,7 @@ type Summary struct {
 	Queues           int      `opt:"queues,always"`
 	Bindings         int      `opt:"bindings,always"`
 	TopicPermissions int      `opt:"topic-permissions"`
+	Forwards         int      `opt:"forwards"`
 	Skipped          []string `opt:"skipped,always"`
 }
 
@@ -210,6 +213,6 @@ type Summary struct {
 func (in *Import) Summary() Summary {
 	return Summary{
 		len(in.Vhosts), len(in.Users), len(in.Permissions), len(in.Policies), len(in.Exchanges), len(in.Queues), len(in.Bindings),
-		len(in.TopicPermissions), in.Skipped,
+		len(in.TopicPermissions), len(in.Forwards), in.Skipped,
 	}
 }

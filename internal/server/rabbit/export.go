@@ -47,7 +47,7 @@ func sectionOf[From, To any](e *Export, name string, listing core.Listing[From],
 	}}
 }
 
-func (e *Export) start(all *core.Export) {
+func (e *Export) start(tx *store.Tx, s *core.Session, all *core.Export) {
 	if e.Vhost == "" {
 		e.sections = []section{
 			sectionOf(e, "users", all.Users, UserOf),
@@ -62,6 +62,10 @@ func (e *Export) start(all *core.Export) {
 		sectionOf(e, "exchanges", all.Exchanges, func(x core.ExchangeDefinition) Exchange { x.Vhost = e.written(x.Vhost); return ExchangeOf(x) }),
 		sectionOf(e, "bindings", all.Bindings, func(b core.BindingDefinition) Binding { b.Vhost = e.written(b.Vhost); return BindingOf(b) }),
 	)
+	if rules := s.ForwardDefinitions(tx, e.Vhost); rules != nil {
+		e.sections = append(e.sections,
+			sectionOf(e, "forwards", rules, func(f core.ForwardDefinition) Forward { f.Vhost = e.written(f.Vhost); return ForwardOf(f) }))
+	}
 	e.sections = slices.DeleteFunc(e.sections, func(s section) bool { return !e.wants(s.name) })
 	e.started = true
 }
@@ -83,7 +87,7 @@ func (e *Export) Next(tx *store.Tx, s *core.Session) (piece []byte, more bool, e
 		if err != nil {
 			return nil, false, err
 		}
-		e.start(all)
+		e.start(tx, s, all)
 		e.piece.WriteByte('{')
 		if e.wants("rabbitmq_version") {
 			e.piece.WriteString(`"rabbitmq_version":"` + Version + `"`)

@@ -98,7 +98,8 @@ func isOnlyARedisKey(name string) bool {
 	return codec.CheckName("stream", name) != nil || strings.HasPrefix(name, "amq.")
 }
 
-func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
+// asAccepted returns an item's message as it is sent.
+func (c *Coney) asAccepted(item *Item) *message.Message {
 	m := item.Message
 	if c.user != "" && m.UserID != "" && m.UserID != c.user { // the broker refuses another user's id
 		m = new(*m)
@@ -108,6 +109,11 @@ func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
 		m = new(*m)
 		m.Transient = false
 	}
+	return m
+}
+
+func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
+	m := c.asAccepted(item)
 	b = proto.AppendPutStart(b, item.To)
 	if seq > 0 {
 		b = proto.AppendSequence(b, c.producer, seq)
@@ -140,6 +146,7 @@ func (c *Coney) Send(items []Item) (confirmed int, err error) {
 				return err
 			}
 			c.count(&c.client.Frame)
+			c.conn.confirmed(1)
 		}
 		return nil
 	})

@@ -1,0 +1,179 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coney/coney/internal/option"
+	"github.com/coney/coney/internal/proto/linkwire"
+	"github.com/coney/coney/stream"
+)
+
+// A coneyPull stops reading while it holds this many items or bytes that Receive has not returned.
+const (
+	pulledItems = 2048
+	pulledBytes = 1 << 20
+)
+
+// ConeyPullOptions add to the PullOptions of a coney.
+type ConeyPullOptions struct {
+	// Key is a pattern for the routing keys of a stream's entries.
+	Key string
+	// Origin is the name for the origin of messages that were first stored in that coney.
+	Origin  string
+	MaxBody int
+	// Missed is called with a sentence about entries that the broker dropped before they could be pulled.
+	Missed func(description string)
+}
+
+// coneyPull is the Source of a coney.
+type coneyPull struct {
+	link     *linkEnd
+	options  ConeyPullOptions
+	isStream bool
+	lag      atomic.Int64
+	workers  sync.WaitGroup
+
+	mu      sync.Mutex
+	changed sync.Cond
+	arrived []Incoming
+	bytes   int
+	closed  bool
+}
+
+// PullConey is Pull for a coney.
+func PullConey(ctx context.Context, u *url.URL, o Options, from PullOptions, options ConeyPullOptions) (source Source, err error) {
+	link, err := Open(ctx, u, o)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = link.Close() })()
+	if c, ok := link.(*Coney); !ok || !c.HasLink() {
+		err = errors.New("the remote coney is too old to be pulled from on this port: upgrade it, or pull from its AMQP port with amqp://")
+	} else if err = c.Ensure(from.From, from.Kind); err == nil {
+		source, err = c.startPull(from, options)
+	}
+	if err != nil {
+		_ = link.Close()
+	}
+	return source, err
+}
+
+func (c *Coney) startPull(from PullOptions, options ConeyPullOptions) (Source, error) {
+	link, err := c.startLink(from.From, option.Pairs(struct {
+		Pull     bool            `opt:"pull"`
+		From     stream.Position `opt:"from"`
+		Position string          `opt:"position"`
+		Key      string          `opt:"key"`
+	}{true, from.Start, from.Position, options.Key}), options.MaxBody)
+	if err != nil {
+		return nil, err
+	}
+	p := &coneyPull{link: link, options: options, isStream: c.client.Option("kind") == "stream"}
+	p.changed.L = &p.mu
+	if position := c.client.Option("position"); position != "" && position != from.Position {
+		p.arrived = []Incoming{{Position: position}}
+	}
+	link.read(p.take)
+	p.workers.Go(p.sendHeartbeats)
+	return p, nil
+}
+
+func (p *coneyPull) sendHeartbeats() {
+	ticker := time.NewTicker(linkwire.HeartbeatInterval(p.link.timeout))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			p.link.write(linkwire.AppendAck(nil, 0))
+		case <-p.link.ended:
+			p.markClosed()
+			return
+		}
+	}
+}
+
+func (p *coneyPull) markClosed() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.changed.Broadcast()
+}
+
+func (p *coneyPull) take(r *linkwire.Record) error {
+	switch r.Kind {
+	case linkwire.Ack: // a heartbeat
+	case linkwire.Lag:
+		p.lag.Store(r.Count)
+	case linkwire.Notice:
+		p.options.Missed(r.Text)
+	case linkwire.Position:
+		p.add(Incoming{Position: r.Text}, len(r.Text))
+	default:
+		origin := r.Origin
+		origin.Name = cmp.Or(origin.Name, p.options.Origin)
+		p.lag.Store(r.Waiting)
+		p.add(Incoming{Message: r.Message, Origin: &origin, Age: r.Age}, r.Size)
+	}
+	return nil
+}
+
+func (p *coneyPull) add(item Incoming, size int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for !p.closed && (len(p.arrived) >= pulledItems || p.bytes >= pulledBytes) {
+		p.changed.Wait()
+	}
+	if !p.closed {
+		p.arrived, p.bytes = append(p.arrived, item), p.bytes+size
+		p.changed.Broadcast()
+	}
+}
+
+func (p *coneyPull) Receive() ([]Incoming, error) {
+	p.mu.Lock()
+	for len(p.arrived) == 0 && !p.closed {
+		p.changed.Wait()
+	}
+	items := p.arrived
+	p.arrived, p.bytes = nil, 0
+	p.changed.Broadcast()
+	p.mu.Unlock()
+	if len(items) > 0 {
+		return items, nil
+	}
+	<-p.link.ended
+	return nil, p.link.err
+}
+
+// Confirm has nothing to send for a stream, whose position is kept on this side.
+func (p *coneyPull) Confirm(n int) error {
+	if !p.isStream && n > 0 {
+		p.link.write(linkwire.AppendAck(nil, n))
+	}
+	return nil
+}
+
+func (p *coneyPull) Lag() int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	lag := p.lag.Load()
+	for i := range p.arrived {
+		if p.arrived[i].Message != nil {
+			lag++
+		}
+	}
+	return lag
+}
+
+func (p *coneyPull) Close() error {
+	_ = p.link.socket.Close() // an error loses nothing, since only confirmed messages count as pulled
+	p.markClosed()
+	p.workers.Wait()
+	return nil
+}
