@@ -17,7 +17,7 @@ func (s *lineSplitter) split(data []byte, atEOF bool) (advance int, line []byte,
 			advance = 1
 		case bytes.HasPrefix(data, []byte("\r\n")):
 			advance = 2
-		case !atEOF && bytes.HasPrefix([]byte("\r"), data):
+		case !atEOF && (len(data) == 0 || string(data) == "\r"):
 			return 0, nil, nil
 		}
 		s.afterCR, data = false, data[advance:]

@@ -58,7 +58,7 @@ func (p *Publication) parse(text []byte) error {
 		}
 	}
 	if p.Body == nil {
-		return fault.Invalid(`it has no "body" or "body_base64"; without --json-lines each line is a body`)
+		return fault.Invalid(`it has no "body" or "body_base64" (null counts as none); without --json-lines each line is a body`)
 	}
 	return nil
 }
