@@ -60,7 +60,7 @@ func (c *amqpClient) explain(err error) error {
 	}
 	e, ok := errors.AsType[*amqp.Error](err)
 	isRefusal := ok && (e.Server || e.Code == amqp.AccessRefused)
-	if isRefusal && c.conn.timeoutError() == nil {
+	if isRefusal && c.conn.timeoutError() == nil && c.conn.alertError(nil) == nil {
 		return fmt.Errorf("the broker refused: %s", e.Reason)
 	}
 	return c.conn.lost(err)

@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -67,7 +66,14 @@ func pullAMQP(conn *watchedConn, u *url.URL, p PullOptions) (Source, error) {
 	if err != nil {
 		return nil, err
 	}
+	next := int64(0)
+	if resumes {
+		next, _ = start.Offset()
+	}
 	done := conn.expect()
+	if next > 0 && s.isRabbitMQ() {
+		s.watchEnd(next)
+	}
 	err = s.subscribe(argument)
 	if hasCode(err, amqp.NotFound) {
 		if err = s.ensure(p.From, p.Kind); err == nil {
@@ -77,15 +83,11 @@ func pullAMQP(conn *watchedConn, u *url.URL, p PullOptions) (Source, error) {
 	done()
 	err = s.explain(err)
 	if err == nil && !s.isStream && !p.startsAtFirst() {
-		err = fault.Invalid("%q is a queue on the remote broker, and only a stream can start at %s", p.From, p.Start)
+		err = s.startError()
 	}
 	if err != nil {
 		_ = s.Close()
 		return nil, err
-	}
-	next := int64(0)
-	if resumes {
-		next, _ = start.Offset()
 	}
 	if s.isStream && fixed != start {
 		s.inbox.note(Incoming{Position: s.position(fixed)})
@@ -95,6 +97,10 @@ func pullAMQP(conn *watchedConn, u *url.URL, p PullOptions) (Source, error) {
 		s.workers.Go(s.followLength)
 	}
 	return s, nil
+}
+
+func (s *amqpSource) startError() error {
+	return fault.Invalid("%q is a queue on the remote broker, and only a stream can start at %s", s.options.From, s.options.Start)
 }
 
 func (s *amqpSource) position(start stream.Position) string {
@@ -134,12 +140,13 @@ func offsetArgument(start stream.Position) (argument any, fixed stream.Position,
 }
 
 // subscribe starts the consumer, and finds out whether it reads a stream. AMQP has no question for that, and a delivery's
-// headers cannot tell, since a queue's message may have come from a stream. But only a stream both refuses an invalid
-// offset and accepts a valid one: a queue either ignores the argument, or refuses it whatever its value.
-func (s *amqpSource) subscribe(offset any) error {
-	err := s.consume(amqp.Table{streamOffset: "is this a stream?"})
-	if !hasCode(err, amqp.PreconditionFailed) {
-		return err
+// headers cannot tell, since a queue's message may have come from a stream. RabbitMQ refuses an offset for a queue. Coney
+// ignores it there, and shows a stream by refusing an invalid offset, which would crash RabbitMQ's channel.
+func (s *amqpSource) subscribe(offset any) (err error) {
+	if !s.isRabbitMQ() {
+		if err = s.consume(amqp.Table{streamOffset: "invalid"}); !hasCode(err, amqp.PreconditionFailed) {
+			return err
+		}
 	}
 	err = s.consume(amqp.Table{streamOffset: offset})
 	if !hasCode(err, amqp.PreconditionFailed) {
@@ -161,21 +168,56 @@ func (s *amqpSource) consume(arguments amqp.Table) (err error) {
 	return err
 }
 
+func (s *amqpSource) isRabbitMQ() bool { return s.connection.Properties["product"] == "RabbitMQ" }
+
+// startAgain is for a stream that has a new entry before the stored position, and so was deleted and created again. It
+// moves the position to the start, and returns the error that ends this connection.
+func (s *amqpSource) startAgain(next, offset int64) error {
+	cause := fmt.Errorf("the remote stream %q went back from offset %d to %d, so it is read again from its start", s.options.From, next, offset)
+	s.inbox.fail(cause, Incoming{Position: s.position(stream.First()), Missed: cause})
+	return cause
+}
+
+// watchEnd looks at the next entry that is appended to the stream. If the stream was created again, RabbitMQ would
+// otherwise deliver nothing until the new stream has reached the old position.
+func (s *amqpSource) watchEnd(next int64) {
+	ch, err := s.connection.Channel()
+	if err != nil || ch.Qos(1, 0, false) != nil {
+		return // subscribe meets the same error
+	}
+	deliveries, err := ch.Consume(s.options.From, "coney-end", false, false, false, false, amqp.Table{streamOffset: "next"})
+	if err != nil {
+		return // likewise, unless the name is now a queue's
+	}
+	s.workers.Go(func() {
+		var cancel sync.Once
+		for d := range deliveries {
+			s.inbox.drop()
+			if offset, ok := d.Headers[streamOffset].(int64); ok && offset < next {
+				_ = s.startAgain(next, offset) // Receive returns the error
+			}
+			cancel.Do(func() { s.workers.Go(func() { _ = ch.Cancel("coney-end", false) }) }) // an error ends the deliveries too
+		}
+		_ = ch.Close() // it may be closed already
+	})
+}
+
 // collect moves deliveries to the inbox, and returns why they ended. In a stream, next is the least offset that is due.
 func (s *amqpSource) collect(next int64) error {
+	isStream := s.isStream
 	for d := range s.deliveries {
 		s.received.Add(1)
 		var item Incoming
-		if s.isStream {
-			offset, ok := d.Headers[streamOffset].(int64)
-			if !ok || offset < 0 {
-				return errors.New("the broker sent a stream entry without its offset")
+		offset, hasOffset := d.Headers[streamOffset].(int64)
+		if isStream && !hasOffset { // an old RabbitMQ accepts an offset for a queue
+			if !s.options.startsAtFirst() {
+				return s.startError()
 			}
+			isStream = false
+		}
+		if isStream {
 			if offset < next {
-				// The stream ends before the stored position, so it was deleted and created again.
-				cause := fmt.Errorf("the remote stream %q went back from offset %d to %d, so it is read again from its start", s.options.From, next, offset)
-				s.inbox.note(Incoming{Position: s.position(stream.First()), Missed: cause})
-				return cause
+				return s.startAgain(next, offset)
 			}
 			next = offset + 1
 			item.Position = s.position(stream.AtOffset(next))

@@ -37,6 +37,7 @@ type inbox struct {
 	unread       []int // the reservations that put has not used yet
 	waiting      []arrival
 	err          error
+	closed       bool
 }
 
 func newInbox() *inbox {
@@ -83,6 +84,17 @@ func (in *inbox) put(item Incoming, tag uint64) {
 	}
 }
 
+// drop frees the room of a message that is not wanted.
+func (in *inbox) drop() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if len(in.unread) > 0 {
+		in.count, in.bytes = in.count-1, in.bytes-in.unread[0]
+		in.unread = in.unread[1:]
+		in.freed.Broadcast()
+	}
+}
+
 // note adds an item that has no message.
 func (in *inbox) note(item Incoming) {
 	in.mu.Lock()
@@ -93,12 +105,15 @@ func (in *inbox) note(item Incoming) {
 	}
 }
 
-// fail makes take return an error after the items that have arrived. The first error counts.
-func (in *inbox) fail(err error) {
+// fail makes take return an error after the items that have arrived, and after last. The first error counts.
+func (in *inbox) fail(err error, last ...Incoming) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.err == nil {
 		in.err = err
+		for _, item := range last {
+			in.waiting = append(in.waiting, arrival{Incoming: item})
+		}
 	}
 	in.signal()
 	in.freed.Broadcast()
@@ -107,7 +122,7 @@ func (in *inbox) fail(err error) {
 // close makes take fail at once.
 func (in *inbox) close() {
 	in.mu.Lock()
-	in.waiting, in.err = nil, errSourceClosed
+	in.waiting, in.err, in.closed = nil, errSourceClosed, true
 	in.mu.Unlock()
 	in.fail(errSourceClosed)
 }
@@ -135,6 +150,9 @@ func (in *inbox) take(interval time.Duration, idle func()) ([]Incoming, error) {
 	for {
 		in.mu.Lock()
 		err := in.err
+		if in.closed {
+			in.taken = nil
+		}
 		in.taken, in.waiting = append(in.taken, in.waiting...), nil
 		in.mu.Unlock()
 		if len(in.taken) > 0 {

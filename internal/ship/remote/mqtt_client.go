@@ -49,7 +49,7 @@ type mqttClient struct {
 	pings, pongs atomic.Int64  // how many PINGREQ were written, and how many PINGRESP were read
 	ponged       chan struct{} // signals that pongs has grown
 
-	writing sync.Mutex // held for a write, which is always whole packets
+	writing chan struct{} // holds a value during a write, which is always whole packets
 
 	closing   chan struct{}
 	ended     chan struct{} // closed when the reading goroutine ends
@@ -80,7 +80,8 @@ func connectMQTT(conn *watchedConn, user *url.Userinfo, version mqttwire.Version
 	}
 	c.sessionPresent, c.keepAlive = answer.SessionPresent, hello.KeepAlive
 	c.takeLimits(answer.Properties)
-	c.ponged, c.closing, c.ended = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+	c.writing, c.ponged = make(chan struct{}, 1), make(chan struct{}, 1)
+	c.closing, c.ended = make(chan struct{}), make(chan struct{})
 	return c, nil
 }
 
@@ -106,7 +107,7 @@ func (c *mqttClient) start(handle func(mqttwire.Header) error, end func(error)) 
 func (c *mqttClient) readConnack(answer *mqttwire.Connack) error {
 	first, err := c.reader.Peek(1)
 	switch {
-	case err != nil && c.conn.timeoutError() != nil:
+	case err != nil && (c.conn.timeoutError() != nil || alertIn(err) != nil):
 		return c.conn.lost(err)
 	case err != nil && c.version == mqttwire.V5:
 		return errMQTTVersion // some brokers hang up on a version that they do not know
@@ -241,15 +242,15 @@ func unexpectedAck(ack mqttwire.Ack) error {
 
 // write ignores an error. The reading goroutine reports a broken connection, and may know the broker's reason.
 func (c *mqttClient) write(packets []byte) {
-	c.writing.Lock()
-	defer c.writing.Unlock()
+	c.writing <- struct{}{}
+	defer func() { <-c.writing }()
 	_, _ = c.conn.Write(packets)
 }
 
 // sendPing writes a PINGREQ, and returns how many have been written.
 func (c *mqttClient) sendPing() int64 {
-	c.writing.Lock()
-	defer c.writing.Unlock()
+	c.writing <- struct{}{}
+	defer func() { <-c.writing }()
 	_, _ = c.conn.Write(mqttwire.AppendPing(nil, mqttwire.TypePingreq)) // as in write
 	return c.pings.Add(1)
 }
@@ -288,14 +289,16 @@ func (c *mqttClient) check(p *mqttwire.Publish) error {
 func (c *mqttClient) close() {
 	c.closeOnce.Do(func() {
 		close(c.closing)
-		if c.writing.TryLock() {
+		select {
+		case c.writing <- struct{}{}:
 			timeout := time.AfterFunc(goodbyeTimeout, func() { _ = c.conn.Close() })
 			_, _ = c.conn.Write(new(mqttwire.Disconnect).Append(nil, c.version)) // an error loses nothing
-			c.writing.Unlock()
+			<-c.writing
 			if c.keepsSession {
 				<-c.ended
 			}
 			timeout.Stop()
+		default:
 		}
 		_ = c.conn.Close()
 		c.workers.Wait()

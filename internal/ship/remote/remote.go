@@ -5,9 +5,12 @@ package remote
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
 	"net/url"
 	"time"
 
+	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/proto/mqttwire"
@@ -82,6 +85,8 @@ type Options struct {
 
 	// needsRetain refuses a retained message for an MQTT broker that keeps none. Otherwise it is sent without the flag.
 	needsRetain bool
+	// dial replaces TCP in tests that control time.
+	dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Dial is Open for a replay, which has only a timeout, and stops rather than drop a message's retain flag.
@@ -116,10 +121,19 @@ func establish[T any](ctx context.Context, u *url.URL, o Options, login func(*wa
 	}
 	conn := watch(socket, o.Timeout)
 	conn.Conn, conn.options = top, o
+	conn.files, _, _ = certs.FromURL(u) // connect has checked the URL
+	// Signs of life alone must not keep a login going for ever.
+	limit := max(o.Timeout, maxTimeouts*max(o.Timeout, DefaultTimeout))
+	started := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	result, err := login(conn)
 	if err != nil {
 		_ = conn.Close()
+		if time.Since(started) >= limit && conn.timeoutError() == nil {
+			return none, fmt.Errorf("%w: the login did not finish within %v", ErrLost, limit)
+		}
 		return none, err
 	}
 	conn.loggedIn()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -58,7 +59,10 @@ func connect(ctx context.Context, u *url.URL, o Options) (socket, conn net.Conn,
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.Timeout, DefaultTimeout))
 	defer cancel()
-	socket, err = dialerFor(o.MaxRate).DialContext(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])))
+	if o.dial == nil {
+		o.dial = dialerFor(o.MaxRate).DialContext
+	}
+	socket, err = o.dial(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -73,8 +77,9 @@ func connect(ctx context.Context, u *url.URL, o Options) (socket, conn net.Conn,
 		return socket, secure, nil
 	}
 	_ = socket.Close()
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok && files.CA == "" {
+	invalid, _ := errors.AsType[x509.CertificateInvalidError](err)
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok && files.CA == "" && invalid.Reason != x509.Expired {
 		return nil, nil, fmt.Errorf("%w; ?cacertfile=FILE in the URL names an authority to trust", err)
 	}
-	return nil, nil, fmt.Errorf("the TLS handshake failed: %w", err)
+	return nil, nil, fmt.Errorf("the TLS handshake failed: %w", files.Explain(err))
 }

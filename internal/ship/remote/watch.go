@@ -1,11 +1,14 @@
 package remote
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/coney/coney/internal/certs"
 )
 
 const (
@@ -27,6 +30,7 @@ type watchedConn struct {
 	net.Conn                // the socket, or a TLS connection over it
 	socket   *meteredSocket // closing the TLS connection instead would wait for the peer
 	options  Options
+	files    certs.Files // for explaining why the server has refused this client's certificate
 
 	mu        sync.Mutex
 	timeout   time.Duration
@@ -36,6 +40,7 @@ type watchedConn struct {
 	movedAt   time.Time     // the start of the wait, or the last sign of life other than a byte that arrived
 	delivered int64         // how many bytes had reached the next machine at movedAt
 	silence   time.Duration // not 0 once the connection has timed out
+	alert     error         // the TLS alert that Read has returned, which a protocol's client may not pass on
 }
 
 // watch returns a watchedConn. A timeout of zero means no limit.
@@ -134,6 +139,36 @@ func (w *watchedConn) timeoutError() error {
 	return fmt.Errorf("%w: no answer for %v", ErrLost, w.silence)
 }
 
+func (w *watchedConn) Read(b []byte) (int, error) {
+	n, err := w.Conn.Read(b)
+	if alert := alertIn(err); alert != nil {
+		w.mu.Lock()
+		w.alert = alert
+		w.mu.Unlock()
+	}
+	return n, err
+}
+
+// alertIn returns the TLS alert from the server that an error holds, or nil.
+func alertIn(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return op
+	}
+	return nil
+}
+
+// alertError returns an ErrLost if the server has sent a TLS alert, and otherwise nil. In TLS 1.3 a server refuses a
+// client's certificate in this way, after the handshake. cause is the error of a read, and may be nil.
+func (w *watchedConn) alertError(cause error) error {
+	w.mu.Lock()
+	alert := cmp.Or(w.alert, alertIn(cause))
+	w.mu.Unlock()
+	if alert == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrLost, w.files.Explain(alert))
+}
+
 // Write keeps TLS records short under a rate limit, since the peer sees nothing of a record until it has all of it.
 func (w *watchedConn) Write(b []byte) (written int, err error) {
 	for written < len(b) && err == nil {
@@ -149,15 +184,12 @@ func (w *watchedConn) Close() error { return w.socket.Close() }
 // lost returns the ErrLost for a failed read or write.
 func (w *watchedConn) lost(cause error) error { return w.explain(fmt.Errorf("%w: %w", ErrLost, cause)) }
 
-// explain names the timeout as the cause of an ErrLost, if the timeout has closed the connection.
+// explain names the timeout or a TLS alert as the cause of an ErrLost, if one of them has ended the connection.
 func (w *watchedConn) explain(err error) error {
 	if !errors.Is(err, ErrLost) {
 		return err
 	}
-	if timeout := w.timeoutError(); timeout != nil {
-		return timeout
-	}
-	return err
+	return cmp.Or(w.timeoutError(), w.alertError(err), err)
 }
 
 // exchange writes requests and reads their replies at the same time, since either side could otherwise block the other.
