@@ -34,12 +34,30 @@ type Options struct {
 	// MaxSize limits the size of the file and its write-ahead log together, in bytes. At the limit, and on a nearly
 	// full disk, publishing fails with [message.ErrNoSpace] until there is room again.
 	MaxSize int64
+	// WhenFull says what happens at MaxSize and on a nearly full disk. The default is [Refuse].
+	WhenFull WhenFull
 	// Sync, if not zero, makes the broker sync at this interval instead of before each call returns. A crash can then
 	// lose the writes of the last interval, but does not damage the file.
 	Sync time.Duration
+	// Gather, if not zero, is the least time between two commits, up to 5 seconds. Calls that change something wait for
+	// the next commit, so a crash loses nothing that was confirmed, and the disk gets far fewer writes. A thousand
+	// messages, or half a MiB, are committed without waiting. Gather cannot be set together with Sync.
+	Gather time.Duration
 	// Limits bound the connections and the memory that clients may use.
 	Limits Limits
 }
+
+// WhenFull says what a broker does when its file has no more room.
+type WhenFull string
+
+// The values of [Options.WhenFull].
+const (
+	// Refuse refuses new messages, and loses none.
+	Refuse WhenFull = "refuse"
+	// DropOldest drops the oldest entries of all streams, whether or not they have been read or forwarded. Queues and
+	// lists lose nothing. New messages are refused if the streams have too little to give.
+	DropOldest WhenFull = "drop-oldest"
+)
 
 // Broker is a running broker on an open file. It is safe for concurrent use. The methods of its embedded [Vhost] act in
 // the default vhost, "/".
@@ -60,6 +78,7 @@ func OpenWith(path string, options Options) (*Broker, error) {
 	return OpenConfig(core.Config{
 		Path: path, Log: options.Log, MaxMessageBytes: options.MaxMessageBytes, DedupWindow: options.DedupWindow,
 		MaxSize: options.MaxSize, Sync: options.Sync, Limits: core.Limits(options.Limits),
+		WhenFull: core.WhenFull(options.WhenFull), Gather: options.Gather,
 	})
 }
 

@@ -89,6 +89,9 @@ func (g statusReport) rows() [][]string {
 		{"streams", fmt.Sprintf("%s, with %s entries; the greatest lag is %s", g.count("streams"), g.count("entries"), g.count("lag"))},
 		{"lists", fmt.Sprintf("%s, with %s items", g.count("lists"), g.count("items"))},
 	}
+	if g.now.Get("dropped-when-full") != "" {
+		rows = append(rows, []string{"dropped", g.count("dropped-when-full") + " of the streams' oldest entries, because the file was full"})
+	}
 	if g.now.Get("delayed") != "" {
 		rows = append(rows, []string{"delayed", g.count("delayed") + " waiting for a delay or a retry"})
 	}

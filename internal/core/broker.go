@@ -44,7 +44,9 @@ type Config struct {
 	DedupWindow     time.Duration
 	Limits          Limits
 	MaxSize         int64
+	WhenFull        WhenFull
 	Sync            time.Duration
+	Gather          time.Duration
 }
 
 // These are the defaults of Config, and the upper limit of MaxMessageBytes.
@@ -116,6 +118,9 @@ func Open(config Config) (*Broker, error) {
 	if config.MaxSize != 0 && config.MaxSize < store.SmallestMaxBytes || config.Sync < 0 || config.Sync > time.Hour {
 		return nil, fault.Invalid("the file's size limit must be at least 8 MiB, and the time between syncs at most an hour")
 	}
+	if err := config.checkWear(); err != nil {
+		return nil, err
+	}
 	config.Role = cmp.Or(config.Role, lock.App)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	config.MaxMessageBytes = cmp.Or(config.MaxMessageBytes, DefaultMaxMessageBytes)
@@ -155,11 +160,26 @@ func Open(config Config) (*Broker, error) {
 	return b, nil
 }
 
+func (c *Config) checkWear() error {
+	switch {
+	case c.Gather < 0 || c.Gather > store.LongestGather:
+		return fault.Invalid("the time for which commits are gathered must be from 0 to %v", store.LongestGather)
+	case c.Gather > 0 && (c.Sync > 0 || c.Cluster != nil):
+		return fault.Invalid("commits cannot be gathered together with a time between syncs, or in a cluster")
+	case c.WhenFull != "" && c.WhenFull != Refuse && c.WhenFull != DropOldest:
+		return fault.Invalid("a full file can %s or %s, and not %.64q", Refuse, DropOldest, c.WhenFull)
+	}
+	return nil
+}
+
 func (b *Broker) storeConfig() store.Config {
 	c := store.Config{
 		Path: b.config.Path, Log: b.config.Log, Clock: b.config.Clock, VFS: b.config.VFS,
 		MaxBytes: b.config.MaxSize, SyncInterval: b.config.Sync, Ballast: b.lock, Load: b.load, Drop: b.drop,
-		Replicator: b.config.Cluster,
+		Replicator: b.config.Cluster, Gather: b.config.Gather,
+	}
+	if b.config.WhenFull == DropOldest {
+		c.Evictor = &evictor{broker: b}
 	}
 	if b.config.Role == lock.Command {
 		c.CleanupTime, c.Cleanup = commandTidyTime, b.sweepRemovals
@@ -216,7 +236,11 @@ func (b *Broker) close() error {
 	b.stop(store.ErrClosed)
 	b.mu.Unlock()
 	// If these calls fail, the store has stopped and every session has ended already. store.Close returns the cause.
-	if b.onLoop(b.startDraining) == nil {
+	err := b.onLoop(func(tx *store.Tx) {
+		tx.StopGathering()
+		b.startDraining(tx)
+	})
+	if err == nil {
 		timeout := time.NewTimer(drainTime)
 		select {
 		case <-b.drained:

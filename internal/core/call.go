@@ -19,6 +19,7 @@ type call struct {
 
 func (c *call) Run(tx *store.Tx) {
 	if c.claimed.CompareAndSwap(false, true) {
+		tx.AwaitLateWrites() // a consumer's settlements are on disk once a later call has returned
 		c.err = c.do(tx)
 	}
 }

@@ -63,6 +63,8 @@ type Status struct {
 	UnusedBytes int64 `opt:"unused-bytes,always"`
 	WALBytes    int64 `opt:"wal-bytes,always"`
 	MaxBytes    int64 `opt:"max-bytes"`
+	// DroppedWhenFull counts the stream entries that were dropped to make room, since the broker started.
+	DroppedWhenFull int64 `opt:"dropped-when-full"`
 	// DiskFree is nil if the system does not report it.
 	DiskFree *int64 `opt:"disk-free"`
 	// Alarms gives the cause of each of AlarmNames that is raised.
@@ -99,7 +101,7 @@ func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 	status.FileBytes, status.UnusedBytes, status.WALBytes, status.MaxBytes = space.FileBytes, space.UnusedBytes, space.WALBytes, space.MaxBytes
 	status.MQTTSessions, status.MQTTConnected, status.MQTTSubscriptions = b.mqtt.sessions, b.mqtt.connected, b.mqtt.subscriptions
 	status.MQTTRetained, status.MQTTDropped = b.retained.counts.total, b.mqtt.dropped
-	status.Alarms, status.Meters = b.Alarms(tx), meters
+	status.Alarms, status.Meters, status.DroppedWhenFull = b.Alarms(tx), meters, meters.Evicted
 	if space.DiskFree != math.MaxInt64 {
 		status.DiskFree = &space.DiskFree
 	}

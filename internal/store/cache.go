@@ -15,8 +15,9 @@ type Cache struct {
 	bytes   int
 	page    int
 	listed  bool
-	source  Source // nil unless there may be more to read
-	waiting bool   // it is in caches.readAhead
+	all     *caches // set once it has held rows
+	source  Source  // nil unless there may be more to read
+	waiting bool    // it is in caches.readAhead
 }
 
 // caches lists every Cache that has held rows since trimCaches last emptied them all.
@@ -24,7 +25,8 @@ type caches struct {
 	all       []*Cache
 	readAhead []*Cache // those that are waiting to read ahead
 	bytes     int
-	kept      int // the length of all when the empty caches were last removed from it
+	kept      int  // the length of all when the empty caches were last removed from it
+	used      bool // this batch has looked at cached rows, which may not be committed yet
 }
 
 // trimCaches empties all caches when they exceed the budget. Those in use fill again, starting with small pages.
@@ -70,7 +72,12 @@ func (r *MessageRow) footprint() int {
 }
 
 // Rows returns what the cache holds, oldest first. The slice is valid until the cache changes.
-func (c *Cache) Rows() []MessageRow { return c.rows }
+func (c *Cache) Rows() []MessageRow {
+	if len(c.rows) > 0 {
+		c.all.used = true
+	}
+	return c.rows
+}
 
 // Bytes returns about how much memory the cache holds.
 func (c *Cache) Bytes() int { return c.bytes }
@@ -84,7 +91,7 @@ func (c *Cache) Push(tx *Tx, rows ...MessageRow) {
 	}
 	c.rows = append(c.rows, rows...)
 	if !c.listed {
-		c.listed = true
+		c.listed, c.all = true, &tx.caches
 		tx.caches.all = append(tx.caches.all, c)
 	}
 }

@@ -114,7 +114,7 @@ func (f *file) closeDirect() error {
 // scan runs a read that sees the batch's writes, and calls visit with each row until visit returns false. The driver
 // allocates each text and blob afresh, so visit may keep them.
 func (tx *Tx) scan(statement *Statement, args []any, row []driver.Value, visit func() bool) {
-	tx.flush(tx.log(statement.table))
+	tx.beforeRead(statement)
 	if tx.err != nil {
 		return
 	}

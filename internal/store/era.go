@@ -19,6 +19,16 @@ func nameEra(path string) string {
 	return hex.EncodeToString(sum[:6])
 }
 
+// eraOfLoad returns the era of the rows that are added until the next load. With [Config.SyncInterval], rows are
+// forwarded before they are committed. A crash or a dropped batch then gives their positions to other rows. So each load
+// has an era that no later load shares, whatever the settings of that load are.
+func (s *Store) eraOfLoad() string {
+	if s.config.SyncInterval > 0 {
+		return NewIdentity()[:len(s.era)]
+	}
+	return s.era
+}
+
 // Eras finds the era in which each row of one owner was added. The zero value is ready.
 type Eras struct {
 	entered bool

@@ -133,17 +133,23 @@ func (tx *Tx) sweep() {
 		limit = max(busySliceRows, min(list.added, sliceRows)) // the sweep must keep up with what clients add
 	}
 	for start := tx.rows; len(list.rows) > 0 && tx.rows-start < limit && !tx.BatchFull(); {
-		if g := &list.rows[0]; tx.deleteSlice(g, limit) {
-			tx.Exec(deleteGarbage, g.ID)
-			if sweptTables[g.Table].keyed {
-				tx.FreeOwner(format.Owner(g.Last))
-			}
-			list.rows = list.rows[1:]
-		}
+		tx.sweepSlice(limit)
 	}
 	list.added = 0
 	if len(list.rows) > 0 {
 		tx.NextBatch(&list.sweep)
+	}
+}
+
+// sweepSlice deletes up to limit rows of the oldest garbage, of which there must be some.
+func (tx *Tx) sweepSlice(limit int) {
+	list := &tx.garbage
+	if g := &list.rows[0]; tx.deleteSlice(g, limit) {
+		tx.Exec(deleteGarbage, g.ID)
+		if sweptTables[g.Table].keyed {
+			tx.FreeOwner(format.Owner(g.Last))
+		}
+		list.rows = list.rows[1:]
 	}
 }
 

@@ -146,6 +146,7 @@ func (tx *Tx) guard(work func(*Tx)) (err error) {
 		err = tx.err
 		if err != nil {
 			tx.file.rollback()
+			tx.endTransaction()
 		}
 	}()
 	work(tx)
@@ -228,7 +229,10 @@ func (s *Store) pause() bool {
 func (s *Store) load(start bool) error {
 	s.tx.forgetTasks()
 	clock := s.tx.clock
-	s.tx = Tx{Log: s.config.Log, file: s.file, era: s.era, busy: &s.busy, clock: clock, owners: newOwners(), replicator: s.config.Replicator}
+	s.tx = Tx{
+		Log: s.config.Log, file: s.file, era: s.eraOfLoad(), busy: &s.busy, gather: &s.gather,
+		clock: clock, owners: newOwners(), replicator: s.config.Replicator,
+	}
 	s.tx.clock.source = s.config.Clock
 	err := s.tx.transact(func(tx *Tx) {
 		tx.refuseMember()

@@ -37,6 +37,8 @@ type Traffic [Events]int64
 type Meters struct {
 	Opened  time.Time
 	Traffic Traffic
+	// Evicted counts the stream entries that were dropped to make room in a full file.
+	Evicted int64
 	// Commit runs from a batch's start until it is on disk. Sync is the last part of that, in which
 	// the WAL is written and synced. Checkpoint is the copying of the WAL into the file.
 	Commit, Sync, Checkpoint Latency

@@ -25,17 +25,25 @@ type reclaimer struct {
 
 func (tx *Tx) reclaimLater() {
 	if r := &tx.reclaim; r.timer.slot == 0 {
-		r.timer.Do = func(*Tx) { r.due, tx.sync.forced = true, true }
+		r.timer.Do = (*Tx).makeReclaimDue
 		tx.At(&r.timer, tx.Now()+reclaimDelay)
 	}
 }
+
+// makeReclaimDue has the file shrunk after the next commit. It brings that commit forward only if room is short.
+func (tx *Tx) makeReclaimDue() {
+	tx.reclaim.due = true
+	tx.sync.forced = tx.sync.forced || tx.needsRoom() && tx.space.UnusedBytes > idleSlack
+}
+
+func (tx *Tx) needsRoom() bool { return tx.space.Alarm != nil || tx.cramped() }
 
 func (tx *Tx) reclaimIfDue() error {
 	r, f := &tx.reclaim, tx.file
 	if !r.due {
 		return nil
 	}
-	busy := f.commits != r.commits && r.commits >= 0 && tx.space.Alarm == nil
+	busy := f.commits != r.commits && r.commits >= 0 && !tx.needsRoom()
 	r.due, r.commits = false, f.commits
 	free, err := f.pragma("freelist_count")
 	if err != nil {

@@ -122,6 +122,11 @@ func (tx *Tx) takeRoom(purpose Purpose, d demand) error {
 		tx.Fail(tx.measure())
 		err = s.check(purpose, d)
 	}
+	if tx.mayEvict() {
+		tx.evictFor(d, err != nil)
+		err = s.check(purpose, d)
+	}
+	tx.sync.dependent = true // a publish that proves to be a duplicate writes nothing, yet is confirmed
 	if err != nil {
 		if s.Alarm == nil {
 			tx.Log.Warn("refusing new messages", "cause", err)

@@ -58,6 +58,10 @@ type space struct {
 	waiters     taskList
 	retry       Task
 	atLastRetry Space
+
+	evictor  Evictor
+	eviction Task
+	wanted   int64 // the room that a refused write needs besides the headroom
 }
 
 func sizeOf(path string) int64 {
@@ -83,6 +87,10 @@ func (tx *Tx) loadSpace(config *Config) {
 	tx.Fail(tx.measure())
 	if s.UnusedBytes > idleSlack {
 		tx.reclaimLater()
+	}
+	s.evictor, s.eviction.Do = config.Evictor, (*Tx).restoreHeadroom
+	if s.evictor != nil {
+		tx.NextBatch(&s.eviction)
 	}
 	tx.beginShares()
 }

@@ -64,6 +64,8 @@ type tableLog struct {
 	writes  []write
 	args    []driver.NamedValue
 	changed bool // it is in Tx.changedTables
+	// uncommitted says that the open transaction has written to the table.
+	uncommitted bool
 }
 
 // write is one statement, or some rows of an Insert. Its arguments end at the index end in the tableLog's args.
@@ -102,7 +104,7 @@ func (tx *Tx) log(table int) *tableLog {
 func (tx *Tx) buffer(table int, w write, args []any) {
 	log := tx.log(table)
 	if !log.changed {
-		log.changed = true
+		log.changed, log.uncommitted = true, true
 		tx.changedTables = append(tx.changedTables, log)
 	}
 	log.args = appendArgs(log.args, args)
@@ -168,9 +170,16 @@ func (tx *Tx) execute(statement *Statement, args []driver.NamedValue) {
 	}
 }
 
+// beforeRead lets a statement see the batch's writes, and notes whether it may see any that are not committed.
+func (tx *Tx) beforeRead(statement *Statement) {
+	log := tx.log(statement.table)
+	tx.flush(log)
+	tx.sync.dependent = tx.sync.dependent || log.uncommitted
+}
+
 // query runs a read that sees the batch's writes, and passes the open rows to read.
 func (tx *Tx) query(statement *Statement, args []any, read func(*sqlx.Rows) error) {
-	tx.flush(tx.log(statement.table))
+	tx.beforeRead(statement)
 	if tx.err != nil {
 		return
 	}

@@ -2,7 +2,8 @@
 //
 //   - Jobs run one at a time on the loop, so the state that they use needs no lock.
 //   - The jobs that are waiting form a batch, which has one transaction and one sync. A job is told the outcome
-//     only after that sync, unless it has called [Tx.AllowLateSync] or [Config.SyncInterval] is set.
+//     only after that sync, unless it has called [Tx.AllowLateSync] or [Config.SyncInterval] is set. With
+//     [Config.Gather], several batches share the transaction, and their jobs wait for its sync.
 //   - Every write is a named [Statement] with all its values bound, so the writes of a batch give the same rows on
 //     any machine. In a cluster, a [Replicator] sends them to the other nodes, where a [Replica] applies them.
 //   - If anything in a batch fails, the whole batch is dropped. Memory is then rebuilt from the file. If the file
@@ -31,6 +32,10 @@ type Config struct {
 	MaxBytes int64
 	// SyncInterval, unless zero, lets jobs be told that their writes are done up to this long before the sync.
 	SyncInterval time.Duration
+	// Gather, unless zero, is the least time between two commits. It excludes SyncInterval and Replicator.
+	Gather time.Duration
+	// Evictor, unless nil, makes room when the file is full.
+	Evictor Evictor
 	// CleanupTime is how long Close may spend on deleting garbage and shrinking the file.
 	CleanupTime time.Duration
 	// Cleanup runs during CleanupTime. It deletes one batch of whatever else is waiting to be deleted, and reports
@@ -64,6 +69,7 @@ type Store struct {
 	file   *file
 	era    string
 	tx     Tx
+	gather gatherer
 
 	mu      sync.Mutex
 	waiting jobQueues
@@ -105,6 +111,7 @@ func Open(config Config) (*Store, error) {
 		config: config, file: f, era: nameEra(config.Path),
 		wake: make(chan struct{}, 1), failed: make(chan struct{}), stopped: make(chan struct{}),
 	}
+	s.gather.interval = (config.Gather + time.Millisecond - 1).Milliseconds()
 	if err := s.load(true); err != nil {
 		return nil, errors.Join(Describe(config.Path, err), f.close())
 	}

@@ -14,17 +14,20 @@ const (
 )
 
 // syncer decides when the open transaction is committed and synced. Normally that is at the end of each batch. It is
-// later if no reply of the batch depends on the batch's writes, or if [Config.SyncInterval] is set.
+// later if no reply of the batch depends on the batch's writes, or if [Config.SyncInterval] or [Config.Gather] is set.
 type syncer struct {
 	interval  int64 // 0: sync every batch that needs it
 	needed    bool  // a client is about to hear of this batch's writes
 	mayBeLate bool  // the running job has called AllowLateSync
 	forced    bool  // this batch must sync, whatever else is true
-	rows      int   // since the last commit
+	dependent bool  // this batch's output may depend on earlier batches' uncommitted writes
+	rows      int   // of the batches that have written since the last commit
 	bytes     int
 	// scattered counts the updates and deletions among those rows. Each may change a different page.
 	scattered int
 	timer     Task
+	// publishedBefore is the count of published messages at the start of this batch.
+	publishedBefore int64
 
 	walTooLarge bool // the WAL is beyond its budget
 	walRetry    Task
@@ -34,7 +37,7 @@ func (tx *Tx) loadSyncer(interval time.Duration) {
 	s := &tx.sync
 	s.interval, s.forced = interval.Milliseconds(), true
 	s.timer.Do = func(*Tx) { s.forced = true }
-	s.walRetry.Do = s.timer.Do
+	s.walRetry.Do = func(*Tx) {} // this only starts a batch, after which maintain runs
 }
 
 // AllowLateSync says that no reply of the running job depends on the job's writes, so the writes may wait a moment for
@@ -44,21 +47,31 @@ func (tx *Tx) AllowLateSync() { tx.sync.mayBeLate = true }
 // NeedSync overrides AllowLateSync for this batch.
 func (tx *Tx) NeedSync() { tx.sync.needed = true }
 
+// ForceSync has this batch committed and synced at its end, even with [Config.SyncInterval] or [Config.Gather]. It is for
+// a rare write that must not be lost.
+func (tx *Tx) ForceSync() { tx.sync.forced = true }
+
 // syncOrDefer ends a batch. It commits and syncs now, or leaves the transaction open and sets a timer to do so.
 func (tx *Tx) syncOrDefer() error {
 	s := &tx.sync
-	s.rows, s.bytes = s.rows+tx.rows, s.bytes+tx.bytes
-	delay := s.interval
-	if delay == 0 && !s.needed {
-		delay = lateSyncDelay
+	if tx.wrote {
+		s.rows, s.bytes = s.rows+tx.rows, s.bytes+tx.bytes
 	}
 	small := int64(s.bytes+64*s.rows) < tx.space.walPart && s.scattered <= tx.space.rowsThatFit/4
-	mayWait := delay > 0 && small && !s.forced
-	if tx.file.open && mayWait && tx.file.pathsSeemRight() {
-		tx.NoLaterThan(&s.timer, tx.Now()+delay)
-		return tx.confirmLeader()
+	if !tx.file.open || !small || s.forced {
+		return tx.syncNow()
 	}
-	return tx.syncNow()
+	due := tx.Now() + s.interval
+	if tx.gather.interval > 0 {
+		due = tx.gatherBatch()
+	} else if s.interval == 0 && !s.needed {
+		due += lateSyncDelay
+	}
+	if due <= tx.Now() || !tx.file.pathsSeemRight() {
+		return tx.syncNow()
+	}
+	tx.NoLaterThan(&s.timer, due)
+	return tx.confirmLeader()
 }
 
 func (tx *Tx) syncNow() error {
@@ -66,6 +79,8 @@ func (tx *Tx) syncNow() error {
 	s.rows, s.bytes, s.scattered, s.forced = 0, 0, 0, false
 	tx.Cancel(&s.timer)
 	if tx.file.open {
+		tx.endTransaction()
+		defer tx.startInterval()
 		defer tx.timeCommit(time.Now())
 	}
 	if tx.replicator != nil {

@@ -40,6 +40,7 @@ type Tx struct {
 	reclaim reclaimer
 	space   space
 	sync    syncer
+	gather  *gatherer
 	// busy says that jobs are waiting, so upkeep should take small steps.
 	busy   *atomic.Bool
 	upkeep bool // what is running was left by a timer or an earlier batch
@@ -50,6 +51,8 @@ func (tx *Tx) begin() {
 	tx.beginShares()
 	tx.batch++
 	tx.sync.needed, tx.space.fresh, tx.space.inBatch = false, false, 0
+	tx.sync.dependent, tx.caches.used = false, false
+	tx.sync.publishedBefore = tx.file.meters.Traffic[Published]
 	tx.readClock()
 }
 

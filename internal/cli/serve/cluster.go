@@ -61,6 +61,10 @@ func (s *settings) readCluster() (m *membership, err error) {
 		return nil, shell.Usagef("--idle-exit cannot be used in a cluster, whose other nodes count on this one")
 	case s.options.Sync != 0:
 		return nil, shell.Usagef("--sync must be always in a cluster, where a confirm means that a majority has synced")
+	case s.options.Gather != 0:
+		return nil, shell.Usagef("--gather cannot be used in a cluster")
+	case c.String("definitions") != "":
+		return nil, shell.Usagef("--definitions cannot be used in a cluster, whose nodes could have different files; run 'coney definitions import' once")
 	}
 	m = &membership{Config: cluster.Config{Path: c.String("db"), Name: c.String("node"), Version: build.Version(), Log: s.log, Refuse: refuseClient}}
 	if err := cluster.CheckName(m.Name); err != nil {

@@ -75,8 +75,11 @@ func Command(fork func(c *cli.Context, path string) error) *cli.Command {
 			shell.Repeated(cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"}),
 			&cli.StringFlag{Name: "max-message-bytes", Value: "16MiB", Usage: "the `SIZE` of the largest body"},
 			&cli.StringFlag{Name: "dedup-window", Value: "1h", Usage: "the `DURATION` for which a deduplication id is remembered"},
-			&cli.StringFlag{Name: "max-size", Usage: "refuse new messages when the file and its WAL reach this `SIZE`"},
+			&cli.StringFlag{Name: "max-size", Usage: "the `SIZE` at which the file and its WAL count as full"},
+			&cli.StringFlag{Name: "when-full", Value: string(core.Refuse), Usage: "at --max-size or on a full disk, `refuse` new messages, or drop-oldest entries of streams"},
 			&cli.StringFlag{Name: "sync", Value: "always", Usage: "sync before each confirm, or once in a `DURATION` such as 1s, which a crash can then lose"},
+			&cli.StringFlag{Name: "gather", Value: "off", Usage: "keep commits this `DURATION` apart, such as 1s, to spare a flash card; confirms wait, so a crash loses none"},
+			fileFlag("", "definitions", "import this definitions `FILE` at every start"),
 			&cli.StringFlag{Name: "idle-exit", Value: "off", Usage: "exit after this `DURATION` without a client or work ahead, for a service manager to start it again"},
 			&cli.StringFlag{Name: "log-format", Value: "text", Usage: "`text` or json"},
 			&cli.StringFlag{Name: "log-level", Value: "info", Usage: "the lowest `LEVEL` that is logged: debug, info, warn or error"},
@@ -115,7 +118,7 @@ func run(c *cli.Context) error {
 	if s.cluster != nil {
 		return s.serveNode(c.Context)
 	}
-	if _, err := os.Stat(c.String("db")); errors.Is(err, fs.ErrNotExist) && s.isExposed() {
+	if _, err := os.Stat(c.String("db")); errors.Is(err, fs.ErrNotExist) && s.isExposed() && !s.definitions.hasUsers() {
 		return s.checkExposure(false) // refuse before the file is created
 	}
 	s.options.Path = c.String("db")
@@ -123,7 +126,11 @@ func run(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	hasUsers, err := core.Of(b).HasUsers(context.WithoutCancel(c.Context))
+	var hasUsers bool
+	err = s.definitions.apply(core.Of(b))
+	if err == nil {
+		hasUsers, err = core.Of(b).HasUsers(context.WithoutCancel(c.Context))
+	}
 	if err == nil {
 		err = s.checkExposure(hasUsers)
 	}

@@ -32,6 +32,8 @@ type settings struct {
 	web       web.Options
 	idle      *idleWatch  // nil without --idle-exit
 	cluster   *membership // nil without --cluster
+
+	definitions *definitions // nil without --definitions
 }
 
 func readSettings(c *cli.Context) (s *settings, err error) {
@@ -59,6 +61,9 @@ func readSettings(c *cli.Context) (s *settings, err error) {
 		return nil, err
 	}
 	if s.cluster, err = s.readCluster(); err != nil {
+		return nil, err
+	}
+	if s.definitions, err = readDefinitions(c.String("definitions"), s.log); err != nil {
 		return nil, err
 	}
 	s.tls, err = s.readTLS()
@@ -108,12 +113,12 @@ func serveOptions(c *cli.Context) (options core.Config, err error) {
 			return options, shell.Usagef("--max-size must be at least 8MiB")
 		}
 	}
-	if text := c.String("sync"); text != "always" {
-		if options.Sync, err = option.ParseDuration(text); err != nil {
-			return options, shell.Usagef("--sync: %w, or always", err)
-		} else if options.Sync > time.Hour {
-			return options, shell.Usagef("--sync must be at most an hour")
-		}
+	options.WhenFull = core.WhenFull(strings.ToLower(c.String("when-full")))
+	if options.WhenFull != core.Refuse && options.WhenFull != core.DropOldest {
+		return options, shell.Usagef("--when-full: %.64q is not refuse or drop-oldest", c.String("when-full"))
+	}
+	if options.Sync, options.Gather, err = readCommitTimes(c); err != nil {
+		return options, err
 	}
 	if options.Limits, err = readLimits(c, int(size)); err != nil {
 		return options, err
@@ -126,6 +131,24 @@ func serveOptions(c *cli.Context) (options core.Config, err error) {
 	options.MaxMessageBytes = int(size)
 	options.Role, options.Fork = lock.Server, c.Bool("fork")
 	return options, nil
+}
+
+func readCommitTimes(c *cli.Context) (sync, gather time.Duration, err error) {
+	if text := c.String("sync"); text != "always" {
+		if sync, err = option.ParseDuration(text); err != nil {
+			return 0, 0, shell.Usagef("--sync: %w, or always", err)
+		}
+	}
+	switch gather, err = durationOrOff(c, "gather"); {
+	case err != nil:
+	case sync > time.Hour:
+		err = shell.Usagef("--sync must be at most an hour")
+	case gather > store.LongestGather:
+		err = shell.Usagef("--gather must be at most %v, or clients would time out while they wait for a confirm", store.LongestGather)
+	case gather > 0 && sync > 0:
+		err = shell.Usagef("--gather makes confirms wait for the sync, and --sync %s lets them go ahead of it; choose one", c.String("sync"))
+	}
+	return sync, gather, err
 }
 
 func limitFlags() (flags []cli.Flag) {
