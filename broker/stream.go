@@ -105,3 +105,12 @@ func (v *Vhost) Claim(ctx context.Context, name, group, consumer string, options
 func (v *Vhost) PurgeStream(ctx context.Context, name string) (int64, error) {
 	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (int64, error) { return s.PurgeStream(tx, name) })
 }
+
+// TrimStream drops a stream's oldest entries now, and returns how many. It works even when the disk is full.
+func (v *Vhost) TrimStream(ctx context.Context, name string, options stream.TrimOptions) (int64, error) {
+	trim := &core.StreamTrim{TrimOptions: options}
+	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (int64, error) {
+		err := s.TrimStream(tx, name, trim)
+		return trim.Dropped, err
+	})
+}

@@ -26,6 +26,8 @@ type UserInfo struct {
 	// Password is false if the user has no password, and logs in only by token or certificate.
 	Password bool
 	Tokens   int
+	// Origin is the origin that the user is tied to, if any.
+	Origin string
 }
 
 // Rights are regular expressions for the names of queues, streams, lists and exchanges. An expression can match
@@ -98,6 +100,12 @@ func (b *Broker) SetRole(ctx context.Context, user string, role Role) error {
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.SetRole(tx, user, auth.Role(role)) })
 }
 
+// TieUser lets a user write only as one origin, so that a device cannot pose as another. What the user publishes to a
+// stream then carries that origin. An empty origin removes the tie.
+func (b *Broker) TieUser(ctx context.Context, user, origin string) error {
+	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.TieUser(tx, user, origin) })
+}
+
 // DeleteUser deletes a user with its permissions and tokens, and closes its connections.
 func (b *Broker) DeleteUser(ctx context.Context, name string) error {
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteUser(tx, name) })
@@ -106,7 +114,7 @@ func (b *Broker) DeleteUser(ctx context.Context, name string) error {
 // Users describes the users, sorted by name.
 func (b *Broker) Users(ctx context.Context) ([]UserInfo, error) {
 	all, err := collect(ctx, &b.Vhost, core.Users())
-	return convert(all, func(u auth.UserInfo) UserInfo { return UserInfo{u.Name, Role(u.Role), u.Password, u.Tokens} }), err
+	return convert(all, func(u auth.UserInfo) UserInfo { return UserInfo{u.Name, Role(u.Role), u.Password, u.Tokens, u.Origin} }), err
 }
 
 // Grant replaces a user's rights in the vhost. The user's consumers are cancelled if the new rights do not allow them.

@@ -4,7 +4,7 @@
 //   - Reading removes nothing. Retention drops the oldest entries, a whole segment at a time.
 //   - A named consumer's offset, and a group's pending entries, survive a restart.
 //
-// An app needs only [Options], [Position] and the Info types, which package broker takes and
+// An app needs only [Options], [TrimOptions], [Position] and the Info types, which package broker takes and
 // returns. The rest is the engine: it runs inside the broker's transaction, which no other module
 // can obtain, and is not part of the API.
 package stream
@@ -30,11 +30,36 @@ type Options struct {
 	SegmentBytes int64 `opt:"segment-bytes,size" help:"size of the segments that retention drops whole (default 8MiB, or an eighth of a limit)"`
 	// Record gives the stream a copy of every message that is published in its vhost.
 	Record bool `opt:"record" help:"get a copy of everything that is published in the vhost"`
+	// Latest keeps a copy of the newest entry of each key and origin, also after the entry itself has been dropped.
+	Latest bool `opt:"latest" help:"keep the newest entry of each key and origin, also past retention"`
 }
 
 // Check returns an error if these options are not valid for a stream.
 func (o Options) Check() error {
 	if min(int64(o.MaxAge), o.MaxBytes, o.MaxLength, o.SegmentBytes) < 0 {
+		return fault.Invalid("a stream's limits cannot be negative")
+	}
+	return nil
+}
+
+// TrimOptions say which of a stream's oldest entries to drop. An entry is dropped if any option says so. Unlike
+// retention, they are exact, and do not wait for a whole segment.
+type TrimOptions struct {
+	// MaxLength keeps at most this many entries, and MaxBytes at most this many bytes of bodies.
+	MaxLength *int64 `opt:"max-length" help:"keep at most this many entries"`
+	MaxBytes  *int64 `opt:"max-bytes,size" help:"keep at most this many bytes of bodies, such as 20MB"`
+	// MaxAge drops the entries that were appended longer ago.
+	MaxAge *time.Duration `opt:"max-age" help:"drop entries older than this, such as 7d"`
+	// Before drops the entries before a position.
+	Before Position `opt:"before" help:"drop the entries before this offset, id or time"`
+}
+
+// Check returns an error if these options are not valid for a trim.
+func (o TrimOptions) Check() error {
+	if o == (TrimOptions{}) {
+		return fault.Invalid("a trim needs max-length, max-bytes, max-age or before")
+	}
+	if o.MaxLength != nil && *o.MaxLength < 0 || o.MaxBytes != nil && *o.MaxBytes < 0 || o.MaxAge != nil && *o.MaxAge < 0 {
 		return fault.Invalid("a stream's limits cannot be negative")
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/store/latest"
 	"github.com/coney/coney/internal/store/paged"
 	"github.com/coney/coney/message"
 )
@@ -52,7 +53,8 @@ type Stream struct {
 	atEnd, behind list.List // of *waiter; see serve.go
 	offsets       map[string]*storedOffset
 	groups        map[string]*Group
-	tokens        *tokens // nil until a producer uses one
+	tokens        *tokens       // nil until a producer uses one
+	latest        *latest.Table // nil unless the option Latest is set
 
 	deleted                         bool
 	work, catchUp, retain, saveTask store.Task
@@ -62,6 +64,9 @@ func newStream(id int64, name string, options Options) *Stream {
 	s := &Stream{id: id, name: name, options: options, declared: options, hint: entryMeta{Offset: -1}}
 	s.Changed, s.Woken = func(*store.Tx) {}, func(*store.Tx) {}
 	s.work.Do, s.catchUp.Do, s.retain.Do, s.saveTask.Do = s.serveNew, s.serveBehind, s.applyRetention, s.save
+	if options.Latest {
+		s.latest = latest.New(id)
+	}
 	return s
 }
 
@@ -118,8 +123,19 @@ func (s *Stream) Append(tx *store.Tx, m *message.Message, id message.ID) int64 {
 	return s.AppendWithOrigin(tx, m, id, nil)
 }
 
-// AppendWithOrigin is like Append, for a message that was first stored elsewhere. origin may be nil.
+// AppendWithOrigin is like Append, for a message that was first stored elsewhere. origin may be nil. An origin that has
+// only a name is that of a publisher: its stream, offset and time are the entry's own.
 func (s *Stream) AppendWithOrigin(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
+	return s.append(tx, m, id, origin, false)
+}
+
+// AppendCopy is like AppendWithOrigin, for a message that is merged or imported, and so may be older than the entries
+// that the stream has from its origin.
+func (s *Stream) AppendCopy(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
+	return s.append(tx, m, id, origin, true)
+}
+
+func (s *Stream) append(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin, copied bool) int64 {
 	// The identity is chosen at the first append, so that devices which start from copies of one prepared file do not
 	// share it.
 	if s.next == 0 {
@@ -128,6 +144,12 @@ func (s *Stream) AppendWithOrigin(tx *store.Tx, m *message.Message, id message.I
 	s.eras.Enter(tx, s.key(s.next))
 	r := tx.NewMessageRow(s.key(s.next), m, s.name)
 	r.ID = id
+	if origin != nil && origin.Stream == "" {
+		origin = &store.Origin{Name: origin.Name, Stream: s.IdentityAt(tx, s.next), Offset: s.next, Time: r.Time}
+	}
+	if s.latest != nil {
+		s.latest.Note(tx, &r, origin, copied)
+	}
 	c := tx.Encode(&r)
 	switch {
 	case origin != nil:
@@ -214,6 +236,9 @@ func (s *Stream) Delete(tx *store.Tx) {
 	s.Snapshots.Edit(tx, paged.Range{From: s.first, To: s.next}, 0)
 	s.deleted = true
 	s.deleteTokens(tx)
+	if s.latest != nil {
+		s.latest.Drop(tx)
+	}
 	tx.Cancel(&s.work)
 	tx.Cancel(&s.catchUp)
 	tx.Cancel(&s.retain)
@@ -314,6 +339,12 @@ func (s *Stream) forgetCached(tx *store.Tx) {
 
 // Records reports whether the stream is a recorder, which gets a copy of everything that is published in its vhost.
 func (s *Stream) Records() bool { return s.options.Record }
+
+// KeepsLatest reports whether the stream keeps the newest entry of each key and origin.
+func (s *Stream) KeepsLatest() bool { return s.latest != nil }
+
+// LatestTable returns those entries, or nil.
+func (s *Stream) LatestTable(*store.Tx) *latest.Table { return s.latest }
 
 // Thaw applies the retention that was suspended while the file was frozen.
 func (s *Stream) Thaw(tx *store.Tx) { tx.NextBatch(&s.retain) }

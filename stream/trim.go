@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/coney/coney/internal/store"
@@ -42,9 +43,41 @@ func (s *Stream) trim(tx *store.Tx, keep int64, upTo message.ID, limit int64) (r
 			s.dropOldest(tx)
 			continue
 		}
-		s.Snapshots.Edit(tx, paged.Range{From: head.Offset, To: head.Offset + 1}, 0)
-		s.oldestEntries, s.first = s.oldestEntries[1:], head.Offset+1
-		s.shrink(tx, g, head)
+		s.dropFirst(tx, head)
+		removed++
+	}
+	return removed, true
+}
+
+// dropFirst removes the entry that firstEntry returned, which is in the oldest segment.
+func (s *Stream) dropFirst(tx *store.Tx, head entryMeta) {
+	s.Snapshots.Edit(tx, paged.Range{From: head.Offset, To: head.Offset + 1}, 0)
+	s.oldestEntries, s.first = s.oldestEntries[1:], head.Offset+1
+	s.shrink(tx, s.oldest, head)
+}
+
+// TrimTo removes the oldest entries while they lie before the offset before, or the stream is over the MaxLength or
+// MaxBytes of the options. It removes none from the offset end on. If the batch fills up, done is false, and TrimTo
+// must be called again.
+func (s *Stream) TrimTo(tx *store.Tx, o *TrimOptions, before, end int64) (removed int64, done bool) {
+	maxLength, maxBytes := *cmp.Or(o.MaxLength, &s.length), *cmp.Or(o.MaxBytes, &s.bytes)
+	for first := true; s.oldestSegment(tx) != nil; first = false {
+		if !first && tx.BatchFull() {
+			return removed, false
+		}
+		g := s.oldest
+		allAreExcess := g.next <= before || s.length-g.count >= maxLength || s.bytes-g.bytes >= maxBytes && s.bytes > maxBytes
+		if g.count == 0 || allAreExcess && g.next <= end {
+			removed += g.count
+			s.dropOldest(tx)
+			continue
+		}
+		head, found := s.firstEntry(tx)
+		isExcess := head.Offset < before || s.length > maxLength || s.bytes > maxBytes
+		if !found || !isExcess || head.Offset >= end {
+			break
+		}
+		s.dropFirst(tx, head)
 		removed++
 	}
 	return removed, true
@@ -87,11 +120,22 @@ func (s *Stream) Remove(tx *store.Tx, id message.ID) bool {
 	if len(found) == 0 || found[0].ID != id {
 		return false
 	}
+	s.forgetLatest(tx, found[0].Offset)
 	s.remove(tx, found[0])
 	if id.Compare(s.maxDeletedID) > 0 {
 		s.maxDeletedID = id
 	}
 	return true
+}
+
+// forgetLatest removes the copy of an entry that a client deletes by its id, since the entry must then be gone for good.
+func (s *Stream) forgetLatest(tx *store.Tx, offset int64) {
+	if s.latest == nil {
+		return
+	}
+	if entry := s.Entry(tx, offset); entry != nil {
+		s.latest.Forget(tx, entry.Key, s.Origins(tx, offset, offset)[offset].Name, offset)
+	}
 }
 
 func (s *Stream) remove(tx *store.Tx, gone entryMeta) {

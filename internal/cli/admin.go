@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,8 @@ type admin struct {
 	details []admin
 	// optional names an option of the verb that the command takes as its only argument, and not as a flag.
 	optional string
+	// allPages makes a command of the kind pages show everything unless --count is set.
+	allPages bool
 	// adjust changes the arguments before they are sent.
 	adjust func(args []string)
 }
@@ -57,6 +60,7 @@ var (
 func adminCommands() []*cli.Command {
 	return []*cli.Command{
 		admin{name: "browse", verb: "BROWSE", kind: pages, result: "offset id " + messageColumns}.command(),
+		admin{name: "latest", verb: "LATEST", kind: pages, allPages: true, result: "key origin origin-time time offset headers body"}.command(),
 		commandGroup("queue", "create, list, show, purge and delete queues",
 			admin{name: "create", verb: "QUEUE"},
 			admin{name: "list", verb: "QUEUES", kind: lists, result: "name ready unacked bytes consumers delayed? dead-letters? ..."},
@@ -64,11 +68,15 @@ func adminCommands() []*cli.Command {
 			admin{name: "purge", verb: "PURGE", kind: changes, result: "purged"},
 			admin{name: "redrive", verb: "REDRIVE", kind: changes},
 			admin{name: "delete", verb: "DELETE-QUEUE", kind: changes, result: "deleted it with"}),
-		commandGroup("stream", "create, list, show, purge and delete streams",
+		commandGroup("stream", "create, list, show, trim, purge and delete streams, and list their origins",
 			admin{name: "create", verb: "STREAM"},
 			admin{name: "list", verb: "STREAMS", kind: lists, result: "name length bytes first-offset last-offset last-id segments consumers groups delayed? ..."},
 			admin{name: "show", verb: "SHOW-STREAM", kind: describes, details: []admin{listOffsets, listGroups}},
 			admin{name: "gaps", verb: "GAPS", kind: lists, result: "origin first last"},
+			admin{name: "origins", verb: "ORIGINS", kind: lists, result: "origin connected last-heard last-offset lag gaps missing"},
+			admin{name: "delete-origin", verb: "DELETE-ORIGIN", kind: changes},
+			admin{name: "delete-latest", verb: "DELETE-LATEST", kind: changes, result: "forgot"},
+			admin{name: "trim", verb: "TRIM", kind: changes, result: "dropped"},
 			admin{name: "purge", verb: "PURGE-STREAM", kind: changes, result: "purged"},
 			admin{name: "delete", verb: "DELETE-STREAM", kind: changes, result: "deleted it with"}),
 		admin{name: "lists", verb: "LISTS", kind: lists, result: "name length"}.command(),
@@ -209,7 +217,9 @@ func (a admin) print(out *output, reply jsonx.Raw) {
 func (a admin) runPages(c *cli.Context, r proto.Request) error {
 	const defaultCount = 100
 	left, _ := strconv.ParseInt(c.String("count"), 10, 64)
-	if left <= 0 {
+	if left <= 0 && a.allPages {
+		left = math.MaxInt32
+	} else if left <= 0 {
 		left = defaultCount
 	}
 	out := newOutput(c)

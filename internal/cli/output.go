@@ -73,12 +73,12 @@ func (o *output) fields(object jsonx.Raw) {
 
 // table writes JSON objects as rows under the named columns. The column "..." holds all the members that have no
 // column. A name that ends in ? is a count that objects omit when it is 0. Such a column is shown only if some object
-// has the count.
+// has the count. A name that ends in ! is likewise shown only if some object has it, and stays empty in the others.
 func (o *output) table(all []string, items []jsonx.Raw) {
 	var columns []string
 	for _, column := range all {
-		if column, optional := strings.CutSuffix(column, "?"); !optional || anyHas(items, column) {
-			columns = append(columns, column)
+		if name := strings.TrimRight(column, "?!"); name == column || anyHas(items, name) {
+			columns = append(columns, name)
 		}
 	}
 	rows := [][]string{strings.Fields(strings.ToUpper(strings.Replace(strings.Join(columns, " "), "...", "options", 1)))}

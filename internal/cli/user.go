@@ -20,7 +20,9 @@ import (
 
 func userCommands() []*cli.Command {
 	users := commandGroup("user", "add, list and delete users, and say what each may do",
-		admin{name: "list", verb: "USERS", kind: lists, result: "name admin password tokens tag"},
+		admin{name: "list", verb: "USERS", kind: lists, result: "name admin password tokens origin! tag"},
+		admin{name: "tie", verb: "TIE", kind: changes},
+		admin{name: "untie", verb: "UNTIE", kind: changes},
 		admin{name: "role", verb: "ROLE", kind: changes},
 		admin{name: "grant", verb: "GRANT", kind: changes},
 		admin{name: "revoke", verb: "REVOKE", kind: changes},
@@ -104,8 +106,11 @@ func promptPassword(c *cli.Context, terminal *os.File, prompt string) (string, e
 func runUserAdd(c *cli.Context) error {
 	name := c.Args().First()
 	rights := auth.Rights{Configure: c.String("configure"), Write: c.String("write"), Read: c.String("read")}
-	if err := errors.Join(auth.Account{Name: name, Tags: shell.List(c, "tag")}.Check(), rights.Check()); err != nil {
+	if err := errors.Join(auth.Account{Name: name, Tags: shell.List(c, "tag"), Origin: c.String("origin")}.Check(), rights.Check()); err != nil {
 		return shell.Usagef("%w", err)
+	}
+	if c.IsSet("origin") && c.String("origin") == "" {
+		return shell.Usagef("--origin is empty")
 	}
 	add, err := withNewPassword(c, "USER")
 	if err != nil {

@@ -107,6 +107,8 @@ func (s *Session) checkQueue(in topology, q *QueueDefinition, nameIsGenerated bo
 	case !found:
 		return true, s.permitNewQueue(q)
 	case q.Kind == StreamKind:
+		// A stock client cannot know of this option, and loses nothing by it.
+		current.Stream.Latest = current.Stream.Latest && q.Stream.Latest
 		return false, conflict(q.Kind, q.Name, option.Difference(current.Stream, q.Stream))
 	}
 	difference := queue.Difference(option.Redeclaration[queue.Options]{Current: current.Queue, Asked: q.Queue})
@@ -295,10 +297,16 @@ func (t *target) Arguments() message.Table {
 	return arguments
 }
 
+// LatestArgument is the AMQP argument that stands for a stream's option Latest.
+const LatestArgument = "x-coney-latest"
+
 // Definition returns how a queue or a stream was declared, whatever its policy.
 func (d *Destination) Definition() QueueDefinition {
 	q := d.engine.definition()
 	q.Vhost, q.Name, q.Kind, q.Arguments = d.vhost.name, d.name, d.Kind, d.Arguments()
+	if _, has := q.Arguments.Get(LatestArgument); q.Stream.Latest && !has {
+		q.Arguments = q.Arguments.With(LatestArgument, message.Bool(true))
+	}
 	return q
 }
 

@@ -102,11 +102,9 @@ func (e streamEngine) erase(tx *store.Tx) { e.d.Stream.Delete(tx) }
 
 // PurgeStream drops a stream's entries as XTRIM would, and returns how many there were. Offsets go on rising.
 func (s *Session) PurgeStream(tx *store.Tx, name string) (int64, error) {
-	d, err := s.Key(tx, name, StreamKind, Write)
+	d, err := s.streamKey(tx, name, Write)
 	if err != nil {
 		return 0, err
-	} else if d == nil {
-		return 0, noDestination(StreamKind, name)
 	}
 	return d.Stream.Purge(tx), nil
 }

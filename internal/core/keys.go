@@ -102,9 +102,13 @@ func (s *Session) UseDatabase(n int) { s.vhostName = databaseName(n) }
 // them. bytes is the size of all the rows together.
 func (s *Session) roomInKey(tx *store.Tx, name string, rows, bytes int) error {
 	copies, bytesEach := 1, bytes/max(rows, 1)
-	if v := s.broker.vhosts[s.vhostName]; v != nil && len(v.recorders) > 0 {
+	v := s.broker.vhosts[s.vhostName]
+	if v != nil && len(v.recorders) > 0 {
 		copies += len(v.recorders)
 		bytesEach += len(name)
+	}
+	if v != nil && v.destinations[name] != nil {
+		copies += countLatestCopies(v.destinations[name])
 	}
 	return tx.Room(copies*rows, bytesEach)
 }

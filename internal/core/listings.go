@@ -167,7 +167,9 @@ func Accounts(name string) Listing[auth.Account] { return listAccounts(Scope{Nam
 func listAccounts(sc Scope) Listing[auth.Account] {
 	return forAdmin(newListing(func(w *walk, add func(Item[auth.Account])) error {
 		return w.eachUser(sc, func(u *auth.User) {
-			add(Item[auth.Account]{u.Name, func() auth.Account { return auth.Account{Name: u.Name, Hash: u.Hash, Tags: slices.Clone(u.Tags)} }})
+			add(Item[auth.Account]{u.Name, func() auth.Account {
+				return auth.Account{Name: u.Name, Hash: u.Hash, Tags: slices.Clone(u.Tags), Origin: u.Origin}
+			}})
 		})
 	}))
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"math"
 	"strings"
 	"time"
@@ -55,7 +56,7 @@ type originKey struct {
 // the last that starts at or before the offset that was last looked up.
 type originRun struct {
 	originKey
-	name        string
+	name        string // the origin of its first message
 	first, last int64
 	time        int64 // the latest time of the run's messages
 	limit       int64 // where the next run starts
@@ -87,6 +88,9 @@ func selectTargets(table string) *store.Statement {
 // SparseOrigin is the prefix of an origin's identity if its offsets need not be consecutive: a queue's positions, the
 // lines of an import, or one era of a stream. [Session.Gaps] skips such origins.
 const SparseOrigin = "~"
+
+// filterMark stands between the stream and the filter in the name of a set of runs.
+const filterMark = "?"
 
 func (b *Broker) loadOrigins(tx *store.Tx) *origins {
 	o := &origins{targets: map[int64]bool{}, runs: map[originKey]*originRun{}, devices: b.loadDevices(tx)}
@@ -134,7 +138,7 @@ func (o *origins) find(tx *store.Tx, key originKey, offset int64) *originRun {
 // filter has left out, so each filter has a set of its own.
 func keyOf(target int64, origin *store.Origin) originKey {
 	if origin.Filter != "" {
-		return originKey{target, SparseOrigin + origin.Stream + "?" + origin.Filter}
+		return originKey{target, SparseOrigin + origin.Stream + filterMark + origin.Filter}
 	}
 	if _, era := format.CutEra(origin.Stream); era != "" && !strings.HasPrefix(origin.Stream, SparseOrigin) {
 		return originKey{target, SparseOrigin + origin.Stream}
@@ -155,7 +159,11 @@ func (o *origins) has(tx *store.Tx, target int64, origin *store.Origin) bool {
 	return o.has(tx, target, &unfiltered)
 }
 
-func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin) {
+// privateGaps names the set of runs in which a tied origin's gaps are found, if the shared set is another origin's.
+// Otherwise it is zero.
+type privateGaps struct{ private, shared string }
+
+func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin, gaps privateGaps) {
 	key := keyOf(target, origin)
 	o.find(tx, key, origin.Offset).add(tx, origin)
 	o.targets[target] = true
@@ -164,7 +172,14 @@ func (o *origins) add(tx *store.Tx, target int64, origin *store.Origin) {
 	}
 	// Gaps are found in a second set of runs, which covers all of a stream's eras together and has few rows.
 	whole, _ := format.CutEra(origin.Stream)
-	if r := o.find(tx, originKey{target, whole}, origin.Offset); origin.Offset > r.last {
+	r := o.find(tx, originKey{target, cmp.Or(gaps.private, whole)}, origin.Offset)
+	if isEmpty := r.last < 0 && r.limit == math.MaxInt64; isEmpty && gaps.private != "" && origin.Offset > 0 {
+		// What came before the two origins parted is accounted for in the shared set.
+		if shared := o.find(tx, originKey{target, gaps.shared}, origin.Offset-1); shared.last >= 0 {
+			r.name, r.first, r.last, r.time, r.changed = origin.Name, 0, min(shared.last, origin.Offset-1), origin.Time, true
+		}
+	}
+	if origin.Offset > r.last {
 		r.add(tx, origin)
 	}
 }
@@ -173,9 +188,9 @@ func (r *originRun) add(tx *store.Tx, origin *store.Origin) {
 	continues := r.last >= 0 && origin.Offset > r.last && origin.Offset-origin.Skipped <= r.last+1
 	if !continues {
 		r.save(tx)
-		r.first, r.time = origin.Offset, origin.Time
+		r.name, r.first, r.time = origin.Name, origin.Offset, origin.Time
 	}
-	r.name, r.last, r.time, r.changed = origin.Name, origin.Offset, max(r.time, origin.Time), true
+	r.last, r.time, r.changed = origin.Offset, max(r.time, origin.Time), true
 }
 
 func (o *origins) drop(tx *store.Tx, target int64) {
@@ -202,10 +217,15 @@ func (s *Session) Gaps(tx *store.Tx, name string) ([]Gap, error) {
 		return nil, err
 	}
 	s.broker.origins.save(tx)
-	own, last := "", int64(-1) // a stream's own entries do not count as a gap when a copy of it is merged in
-	if d.Stream != nil {
-		last = d.Stream.Info().LastOffset
-		own, _ = format.CutEra(d.Stream.IdentityAt(tx, 0))
-	}
+	own, last := d.ownOffsets(tx)
 	return store.Select[Gap](tx, selectGaps, d.id, own, last), nil
+}
+
+// ownOffsets returns a stream's identity and last offset. Its own entries are no gap when a copy of it is merged in.
+func (d *Destination) ownOffsets(tx *store.Tx) (identity string, last int64) {
+	if d.Stream == nil {
+		return "", -1
+	}
+	identity, _ = format.CutEra(d.Stream.IdentityAt(tx, 0))
+	return identity, d.Stream.Info().LastOffset
 }

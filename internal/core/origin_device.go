@@ -32,6 +32,9 @@ const (
 	devicesAtOnce = 1024
 )
 
+// forgotten is the via of a device that is no longer listed. Its row stays, as the sign that entries may have origins.
+const forgotten = 0
+
 type deviceKey struct {
 	target int64
 	name   string
@@ -56,8 +59,9 @@ type device struct {
 	stored bool // it has a row
 	queued bool // it is in devices.unsaved
 	links  []*OriginLink
-	// claim caches what a user who is tied to this origin may do with the stream of its last put.
-	claim claim
+	// These two save work for a message that comes from the same stream as the last one.
+	runsOf struct{ stream, filter string }
+	claim  claim
 }
 
 // devices holds the devices that are connected, and caches some others.
@@ -108,7 +112,8 @@ func (all *devices) get(tx *store.Tx, key deviceKey) *device {
 func (d *device) addLink(tx *store.Tx, l *OriginLink) {
 	d.links = append(d.links, l)
 	d.all.connected[d] = struct{}{}
-	if !d.stored {
+	if !d.stored || d.via == forgotten {
+		d.via = d.target
 		d.save(tx)
 	}
 	d.saveSoon(tx)

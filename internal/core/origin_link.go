@@ -45,6 +45,8 @@ type originLinks struct {
 	// silence is how long the session may be silent before its implied links close. 0 means any time.
 	silence time.Duration
 	watch   store.Task
+
+	sendsCopies bool
 }
 
 // OpenOriginLink says that the session is the device called origin, and sends to the queue or stream called target, or

@@ -52,10 +52,15 @@ type plan struct {
 	receipt Receipt
 	retain  bool // the message becomes the retained message of its MQTT topic
 
-	vhost        *vhost // the vhost whose recorders get a copy, or nil
+	vhost *vhost // the vhost whose recorders get a copy, or nil
+	past  queue.Past
+
+	session      *Session
+	tied         string // the origin that the session's user is tied to
 	origin       *store.Origin
-	originTarget int64 // the id of the target that remembers the origin
-	past         queue.Past
+	originTarget *target // it remembers the origin
+	gaps         privateGaps
+	copied       bool // the message is merged or imported
 }
 
 // Publish routes and stores one message.
@@ -96,6 +101,7 @@ func (s *Session) Refuse(tx *store.Tx, producer string, seq int64) {
 // plan checks and routes p, and writes nothing. In a transaction, admitted counts what the earlier plans will add to
 // each destination. Otherwise it is nil.
 func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) (err error) {
+	into.session, into.tied = s, s.TiedOrigin()
 	if p.Put != nil {
 		return s.planPut(tx, into, p, admitted)
 	}
@@ -135,7 +141,7 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 	case p.Mandatory:
 		return fault.New(message.ErrNotFound, "exchange %q has no route for key %q", x.name, m.Key)
 	}
-	rows := len(into.destinations) + len(into.delays) + len(v.recorders)
+	rows := len(into.destinations) + len(into.delays) + len(v.recorders) + countLatestCopies(into.destinations...)
 	if into.retain && len(m.Body) > 0 {
 		rows++
 	}
@@ -218,7 +224,7 @@ func asStored(m *message.Message) *message.Message {
 }
 
 func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
-	if p.origin != nil && p.isRepeat(tx, b) {
+	if p.origin != nil && p.receive(tx) {
 		return Receipt{Routed: true, Duplicate: true}
 	}
 	m, dedupID, due := asStored(p.message), p.message.DedupID, tx.Now()+p.message.Delay.Milliseconds()
@@ -238,7 +244,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 			if p.message.Delay > 0 {
 				b.delay(tx, t, p.copyFor(d, m), p.keys, due)
 			} else {
-				at = d.engine.add(tx, p.copyFor(d, m), p.past, p.origin)
+				at = p.addTo(tx, d, p.copyFor(d, m))
 			}
 			if dedupID != "" {
 				b.dedup.Remember(tx, t.id, dedupID, at.offset, at.id)

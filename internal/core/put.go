@@ -38,6 +38,7 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 		return fault.Invalid("an origin needs a stream of 1 to %d bytes, an offset from 0, and a queue, stream or named exchange to go to", codec.MaxShortText)
 	}
 	into.message, into.origin = m, put.Origin
+	into.copied = put.Origin != nil && s.sendsCopies(admitted != nil)
 	if put.Age > 0 && codec.HasTTL(m) {
 		into.past.Joined = tx.Now() - put.Age.Milliseconds()
 	}
@@ -51,15 +52,16 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if err := s.checkPut(m, put); err != nil {
 		return err
 	}
-	into.receipt.Routed, into.originTarget = true, d.id
+	into.receipt.Routed = true
 	if d.Queue != nil {
 		into.vhost = d.vhost // a stream keeps the message itself, so only a put to a queue is recorded
 	}
-	if put.Origin != nil && (d.Stream != nil && d.Stream.IsOwn(tx, put.Origin) || s.broker.origins.has(tx, d.id, put.Origin)) {
-		into.receipt.Duplicate = true // a repeat is not stored, so it needs no room
-		return nil
+	if put.Origin != nil {
+		if err := s.planOrigin(tx, into, &d.target, d.Stream); err != nil || into.receipt.Duplicate {
+			return err // a repeat is not stored, so it needs no room
+		}
 	}
-	rows, size := 1, storedSize(m)
+	rows, size := 1+countLatestCopies(d), storedSize(m)
 	if into.vhost != nil {
 		rows += len(into.vhost.recorders)
 	}
@@ -100,21 +102,9 @@ func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitte
 		return nil
 	}
 	if put.Origin != nil {
-		into.originTarget = x.id
-		if s.broker.origins.has(tx, x.id, put.Origin) {
-			into.receipt = Receipt{Routed: true, Duplicate: true}
-			return nil
+		if err := s.planOrigin(tx, into, &x.target, nil); err != nil || into.receipt.Duplicate {
+			return err
 		}
 	}
 	return s.planRoutes(tx, into, v, x, Publication{Message: m}, admitted)
-}
-
-// isRepeat reports whether the target has received a message with the plan's origin before, and remembers the origin.
-// Planning has checked that already, but an earlier step of the same transaction may have had the same origin.
-func (p *plan) isRepeat(tx *store.Tx, b *Broker) bool {
-	if p.receipt.Duplicate || b.origins.has(tx, p.originTarget, p.origin) {
-		return true
-	}
-	b.origins.add(tx, p.originTarget, p.origin)
-	return false
 }

@@ -55,8 +55,8 @@ func (b *Broker) HasUsers(ctx context.Context) (bool, error) {
 	return err == nil && <-found, err
 }
 
-// SetAccount creates a user, or replaces the user's password and tags. Creating the first user ends the connections
-// that were let in without logging in.
+// SetAccount creates a user, or replaces the user's password, tags and origin. Creating the first user ends the
+// connections that were let in without logging in.
 func (s *Session) SetAccount(tx *store.Tx, a auth.Account) error {
 	if err := cmp.Or(s.RequireAdmin(), a.Check()); err != nil {
 		return err
@@ -68,6 +68,7 @@ func (s *Session) SetAccount(tx *store.Tx, a auth.Account) error {
 func (s *Session) setAccount(tx *store.Tx, a auth.Account) {
 	all := &s.broker.users
 	isFirstUser, wasAdmin := !all.LoginRequired(), all.ByName(a.Name).HasTag(auth.AdminTag)
+	isRetied := all.ByName(a.Name) != nil && all.ByName(a.Name).Origin != a.Origin
 	u := all.Save(tx, a)
 	all.ordered.add((*listedUser)(u))
 	if isFirstUser {
@@ -78,19 +79,23 @@ func (s *Session) setAccount(tx *store.Tx, a auth.Account) {
 	} else if wasAdmin && !u.HasTag(auth.AdminTag) {
 		s.reviewUser(tx, u, func(other *Session) bool { return other.mayEnter(other.vhostName) })
 	}
+	if isRetied {
+		s.endSessions(tx, "the user was tied to another origin", func(other *Session) bool { return other.userID == u.ID && !other.mayKeepLinks() })
+	}
 }
 
 // Identity says who a session is logged in as.
 type Identity struct {
 	User string `opt:"user,always"`
 	auth.Role
+	Origin string `opt:"origin"`
 	// Open says that there has never been a user, so that anyone on this machine has all rights.
 	Open bool `opt:"open"`
 }
 
 // WhoAmI describes the session's user.
 func (s *Session) WhoAmI() (Identity, error) {
-	who := Identity{User: s.User(), Open: !s.broker.users.LoginRequired()}
+	who := Identity{User: s.User(), Origin: s.TiedOrigin(), Open: !s.broker.users.LoginRequired()}
 	if u := s.account(); u != nil {
 		who.Role = u.Info().Role
 	}
@@ -99,8 +104,13 @@ func (s *Session) WhoAmI() (Identity, error) {
 }
 
 // AddUser creates a user. secret may be nil. It may return a [NotYet].
-func (s *Session) AddUser(tx *store.Tx, name string, secret *Secret, role auth.Role) (err error) {
-	a := auth.Account{Name: name, Tags: role.AllTags()}
+func (s *Session) AddUser(tx *store.Tx, name string, secret *Secret, role auth.Role) error {
+	return s.AddTiedUser(tx, name, secret, role, "")
+}
+
+// AddTiedUser is AddUser for a user who is tied to an origin, unless that is empty.
+func (s *Session) AddTiedUser(tx *store.Tx, name string, secret *Secret, role auth.Role, origin string) (err error) {
+	a := auth.Account{Name: name, Tags: role.AllTags(), Origin: origin}
 	if err := cmp.Or(s.RequireAdmin(), a.Check()); err != nil {
 		return err
 	}
@@ -150,7 +160,7 @@ func (s *Session) SetPassword(tx *store.Tx, name string, secret *Secret) error {
 	}
 	hash, err := s.Hash(secret)
 	if err == nil {
-		s.setAccount(tx, auth.Account{Name: name, Hash: hash, Tags: u.Tags})
+		s.setAccount(tx, auth.Account{Name: name, Hash: hash, Tags: u.Tags, Origin: u.Origin})
 	}
 	return err
 }
@@ -161,7 +171,7 @@ func (s *Session) SetRole(tx *store.Tx, name string, role auth.Role) error {
 	if err != nil {
 		return err
 	}
-	return s.SetAccount(tx, auth.Account{Name: name, Hash: u.Hash, Tags: role.AllTags()})
+	return s.SetAccount(tx, auth.Account{Name: name, Hash: u.Hash, Tags: role.AllTags(), Origin: u.Origin})
 }
 
 // DeleteUser deletes a user with the user's permissions and tokens, and ends the user's connections.

@@ -94,7 +94,7 @@ ALTER TABLE user ADD COLUMN origin /* the only origin that it may write as; empt
 CREATE TABLE origin ( -- a device or a file, by its name, that a target has had a link or a message from
   target_id INTEGER NOT NULL, -- a destination or an exchange
   name      TEXT NOT NULL,    -- as entry.origin
-  via       INTEGER NOT NULL, -- target_id, or the exchange that routed its last message here, whose row then says more; that may be gone
+  via       INTEGER NOT NULL, -- target_id, or the exchange that routed its last message here, whose row then says more; 0: not listed
   runs      TEXT NOT NULL,    -- the origin_run.stream that has its newest message; empty: none
   heard     INTEGER NOT NULL, -- when its connection last sent anything; 0: it never connected
   lag       INTEGER,          -- how many messages it then had left to send; NULL: not known

@@ -296,7 +296,7 @@ CREATE TABLE origin_run ( -- consecutive messages of one origin that a target ha
 CREATE TABLE origin ( -- a device or a file, by its name, that a target has had a link or a message from
   target_id INTEGER NOT NULL, -- a destination or an exchange
   name      TEXT NOT NULL,    -- as entry.origin
-  via       INTEGER NOT NULL, -- target_id, or the exchange that routed its last message here, whose row then says more; that may be gone
+  via       INTEGER NOT NULL, -- target_id, or the exchange that routed its last message here, whose row then says more; 0: not listed
   runs      TEXT NOT NULL,    -- the origin_run.stream that has its newest message; empty: none
   heard     INTEGER NOT NULL, -- when its connection last sent anything; 0: it never connected
   lag       INTEGER,          -- how many messages it then had left to send; NULL: not known
@@ -541,6 +541,33 @@ SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
   strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN stream s ON s.id = d.id
 CROSS JOIN entry e ON likelihood(e.key >= (s.owner << 45) + s.first_offset, 0.9) AND likelihood(e.key <= (s.owner << 45) + 0x1fffffffffff, 0.9);
+
+CREATE VIEW stream_latest AS -- the newest entry of each key and origin, in the streams that have the option latest
+SELECT v.name AS vhost, d.name AS stream, e.routing_key, nullif(e.origin, '') AS origin, e.entry_offset AS offset, e.entry_id AS id,
+  strftime('%Y-%m-%d %H:%M:%f', e.time / 1000.0, 'unixepoch') AS time, e.time AS time_ms, coalesce(e.exchange, '') AS exchange,
+  coalesce(e.properties, '{}') AS properties, coalesce(e.headers, '{}') AS headers, e.body,
+  CASE WHEN json_valid(CAST(e.body AS TEXT)) AND NOT instr(e.body, x'00') THEN CAST(e.body AS TEXT) END AS json, e.origin_offset,
+  strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms
+FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN latest_entry e ON e.stream_id = d.id;
+
+CREATE VIEW stream_origins AS -- last_heard and lag may be 5 minutes old; after a crash, connected stays 1 until a start, or for up to 6 minutes
+SELECT v.name AS vhost, d.name AS stream, o.name AS origin,
+  EXISTS (SELECT 1 FROM origin_lease WHERE id IN (o.lease, x.lease) AND expires > unixepoch() * 1000) AS connected,
+  strftime('%Y-%m-%d %H:%M:%f', nullif(max(o.heard, coalesce(x.heard, 0)), 0) / 1000.0, 'unixepoch') AS last_heard,
+  nullif(max(o.heard, coalesce(x.heard, 0)), 0) AS last_heard_ms, r.last AS last_offset,
+  strftime('%Y-%m-%d %H:%M:%f', r.time / 1000.0, 'unixepoch') AS last_time, x.lag,
+  coalesce(g.gaps, 0) AS gaps, coalesce(g.missing, 0) AS missing
+FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN origin o ON o.target_id = d.id
+LEFT JOIN origin x ON x.target_id = o.via AND x.name = o.name
+LEFT JOIN origin_run r ON r.target_id = o.via AND r.stream = x.runs
+  AND r.first = (SELECT max(first) FROM origin_run WHERE target_id = o.via AND stream = x.runs)
+LEFT JOIN (SELECT target_id, name, count(*) AS gaps, sum(first - reached - 1) AS missing FROM (
+  SELECT u.target_id, u.name, u.first, max(
+    coalesce(max(u.last) OVER (PARTITION BY u.target_id, u.stream ORDER BY u.first ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), -1),
+    coalesce((SELECT max(key) - (s.owner << 45) FROM entry WHERE key BETWEEN s.owner << 45 AND (s.owner << 45) + 0x1fffffffffff), s.next_offset - 1, -1)) AS reached
+  FROM origin_run u LEFT JOIN stream s ON s.id = u.target_id AND s.identity = u.stream WHERE u.stream NOT GLOB '~*'
+) WHERE first > reached + 1 GROUP BY target_id, name) g ON g.target_id = o.via AND g.name = o.name
+WHERE d.kind = 'stream' AND o.via != 0;
 
 CREATE VIEW lists AS
 SELECT v.name AS vhost, d.name, l.length,

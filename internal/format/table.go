@@ -25,6 +25,8 @@ type Table struct {
 	Sweep Sweep
 
 	Holds Content
+	// HoldsCopies says that the rows repeat messages of another table, so they are not counted as messages.
+	HoldsCopies bool
 	// FirstStored is SQL for the time by which a snapshot of a span of time chooses rows. Empty keeps all rows.
 	FirstStored string
 	// OutsideDestinations says that the rows hold or count messages of no queue, stream or list. A snapshot of chosen

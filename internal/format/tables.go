@@ -52,7 +52,7 @@ var Tables = []Table{
 	{Name: "origin", Access: Public, Parents: []Parent{ofTarget}, Sweep: Sweep{Order: "target_id, name", Row: "target_id, name", Size: "0"}},
 	{Name: "origin_lease", Access: Public, ID: "id", PerNode: true},
 	{
-		Name: "latest_entry", Access: Public, ID: "key", Parents: []Parent{ofStream}, Holds: Messages, FirstStored: "$ENTRY_FIRST_STORED",
+		Name: "latest_entry", Access: Public, ID: "key", Parents: []Parent{ofStream}, Holds: Messages, HoldsCopies: true, FirstStored: "$ENTRY_FIRST_STORED",
 		Sweep: Sweep{Order: "stream_id, routing_key, origin", Row: "key", Size: "length(body)"},
 	},
 	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", []string{"destination", "exchange"}}}},

@@ -22,6 +22,8 @@ type scrape struct {
 	forwards map[string][]core.ForwardInfo
 	nodes    []core.Node
 
+	originsTruncated bool
+
 	out   chan<- prometheus.Metric
 	known map[string]*prometheus.Desc
 }
@@ -42,7 +44,11 @@ func (r *request) metrics() error {
 	}
 	var families []*family
 	if !r.flag("totals") {
-		families = familiesOf(&found.status)
+		origins, truncated, err := r.readOrigins()
+		if err != nil {
+			return err
+		}
+		families, found.originsTruncated = familiesOf(&found.status, origins), truncated
 	}
 	return r.stream(string(expfmt.NewFormat(expfmt.TypeTextPlain)), func(a *answer) error { return found.write(a, families) })
 }
@@ -127,6 +133,9 @@ func (s *scrape) Collect(out chan<- prometheus.Metric) {
 	s.out = out
 	s.collectTotals(&s.status)
 	s.collectCluster()
+	if s.originsTruncated {
+		s.gauge("origins_truncated", "1 if there are too many origins to give each its series.", 1)
+	}
 	for vhost, rules := range s.forwards {
 		for _, f := range rules {
 			s.gauge("forward_lag", "Messages that the remote broker has yet to confirm.", f.Lag, "vhost", vhost, "rule", f.Name)

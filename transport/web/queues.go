@@ -31,6 +31,11 @@ var queueRoutes = []endpoint{
 	{"GET /api/queues/{vhost}/{name}/offsets", verb("OFFSETS")},
 	{"GET /api/queues/{vhost}/{name}/groups", verb("GROUPS")},
 	{"GET /api/queues/{vhost}/{name}/groups/{group}/pending", verb("PENDING")},
+	{"GET /api/queues/{vhost}/{name}/origins", verb("ORIGINS")},
+	{"DELETE /api/queues/{vhost}/{name}/origins/{origin}", verb("DELETE-ORIGIN")},
+	{"GET /api/queues/{vhost}/{name}/latest", verb("LATEST")},
+	{"DELETE /api/queues/{vhost}/{name}/latest", verb("DELETE-LATEST")},
+	{"POST /api/queues/{vhost}/{name}/trim", verb("TRIM")},
 }
 
 func (r *request) flag(name string) bool { return r.URL.Query().Get(name) == "true" }

@@ -18,9 +18,11 @@ import (
 type family struct {
 	name, help string
 	kind       core.Kind
-	// readerLabel is "group" or "consumer" in a family for the readers of streams.
+	// readerLabel is "group", "consumer" or "origin" in a family that has several series for a stream.
 	readerLabel string
-	scan        func(add func(series)) core.Scan
+	// One of these is set. scan reads the series on the loop, and known gives those that have been read already.
+	scan  func(add func(series)) core.Scan
+	known func(add func(series))
 }
 
 type series struct {
@@ -39,12 +41,11 @@ func destinationFamily(kind core.Kind, name, help string, value func(core.Destin
 }
 
 func readerFamily(label, name, help string, scan func(func(core.ReaderLag)) core.Scan, value func(core.ReaderLag) int64) *family {
-	return &family{"coney_" + label + "_" + name, help, core.StreamKind, label, func(add func(series)) core.Scan {
+	return &family{name: "coney_" + label + "_" + name, help: help, kind: core.StreamKind, readerLabel: label, scan: func(add func(series)) core.Scan {
 		return scan(func(r core.ReaderLag) { add(series{r.Vhost, r.Stream, r.Reader, value(r)}) })
 	}}
 }
 
-// destinationFamilies is sorted by name.
 var destinationFamilies = func() []*family {
 	ready := func(c core.DestinationCounts) int64 { return c.Ready }
 	lag := func(r core.ReaderLag) int64 { return r.Lag }
@@ -71,29 +72,25 @@ var destinationFamilies = func() []*family {
 			all = append(all, destinationFamily(kind, t.name+"_total", t.help, func(c core.DestinationCounts) int64 { return t.value(c.Traffic) }))
 		}
 	}
-	slices.SortFunc(all, func(a, b *family) int { return strings.Compare(a.name, b.name) })
 	return all
 }()
 
-// familiesOf returns the families to write. It leaves out those of queues, streams or lists if the broker has none of
-// that kind.
-func familiesOf(status *core.Status) []*family {
+// familiesOf returns the families to write, sorted by name. It leaves out those of queues, streams or lists if the broker
+// has none of that kind.
+func familiesOf(status *core.Status, origins []core.OriginInfo) []*family {
 	existing := map[core.Kind]int{core.QueueKind: status.Queues, core.StreamKind: status.Streams, core.ListKind: status.Lists}
-	return slices.DeleteFunc(slices.Clone(destinationFamilies), func(f *family) bool { return existing[f.kind] == 0 })
+	all := slices.Concat(destinationFamilies, familiesOfOrigins(origins))
+	slices.SortFunc(all, func(a, b *family) int { return strings.Compare(a.name, b.name) })
+	return slices.DeleteFunc(all, func(f *family) bool { return existing[f.kind] == 0 })
 }
 
 // write writes the family's header and series. It writes nothing if the family has no series.
 func (f *family) write(a *answer) error {
 	var some []series
-	scan, headed := f.scan(func(s series) { some = append(some, s) }), false
+	next, headed := f.reader(a.request, func(s series) { some = append(some, s) }), false
 	return a.inPieces(func() (bool, error) {
 		some = some[:0]
-		more, err := fetch(a.request, func(tx *store.Tx, s *core.Session) (bool, error) {
-			if err := s.RequireMonitor(); err != nil {
-				return false, err
-			}
-			return scan(tx, s)
-		})
+		more, err := next()
 		if err != nil {
 			return false, err
 		}
@@ -105,6 +102,25 @@ func (f *family) write(a *answer) error {
 		}
 		return more, nil
 	})
+}
+
+// reader returns a function that passes the family's next few series to add.
+func (f *family) reader(r *request, add func(series)) func() (more bool, err error) {
+	if f.known != nil {
+		return func() (bool, error) {
+			f.known(add)
+			return false, nil
+		}
+	}
+	scan := f.scan(add)
+	return func() (bool, error) {
+		return fetch(r, func(tx *store.Tx, s *core.Session) (bool, error) {
+			if err := s.RequireMonitor(); err != nil {
+				return false, err
+			}
+			return scan(tx, s)
+		})
+	}
 }
 
 func (f *family) appendHead(b []byte) []byte {

@@ -44,7 +44,7 @@ var users = resource[auth.Account, rabbit.User]{
 	withoutRequest(rabbit.UserOf),
 }
 
-// setUser creates or updates a user. An existing user keeps its password and tags if the body leaves them out.
+// setUser creates or updates a user. An existing user keeps its password, tags and origin if the body leaves them out.
 func (r *request) setUser() error {
 	u, err := decode[rabbit.User](r)
 	if err != nil {
@@ -69,6 +69,9 @@ func (r *request) setUser() error {
 			return false, err
 		} else if u.Tags == nil && !created {
 			defined.Tags = old.Tags
+		}
+		if u.Origin == nil {
+			defined.Origin = old.Origin
 		}
 		return created, s.SetAccount(tx, defined.Account)
 	})

@@ -57,6 +57,11 @@ func (a Account) Check() error {
 			return fault.Invalid("tag %q has a space or a comma", tag)
 		}
 	}
+	if a.Origin != "" {
+		if err := codec.CheckName("origin", a.Origin); err != nil {
+			return err
+		}
+	}
 	_, err := password.Parse(a.Hash)
 	return err
 }
@@ -79,8 +84,9 @@ func (r Role) AllTags() []string {
 type UserInfo struct {
 	Name string `opt:"name,always"`
 	Role
-	Password bool `opt:"password,always"`
-	Tokens   int  `opt:"tokens,always"`
+	Password bool   `opt:"password,always"`
+	Tokens   int    `opt:"tokens,always"`
+	Origin   string `opt:"origin"`
 }
 
 // User is an account with its permissions and tokens. Change it only through [Users].
@@ -111,5 +117,5 @@ func (u *User) Vhosts() []string { return slices.Sorted(maps.Keys(u.grants)) }
 // Info describes the user.
 func (u *User) Info() UserInfo {
 	otherTags := slices.DeleteFunc(slices.Clone(u.Tags), func(tag string) bool { return tag == AdminTag })
-	return UserInfo{u.Name, Role{u.HasTag(AdminTag), otherTags}, u.Password != nil, len(u.tokens)}
+	return UserInfo{u.Name, Role{u.HasTag(AdminTag), otherTags}, u.Password != nil, len(u.tokens), u.Origin}
 }

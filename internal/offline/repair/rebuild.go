@@ -19,7 +19,7 @@ func rebuildScript() string {
 	}
 	// Garbage is deleted first, or it would be mistaken for messages that have lost their queue.
 	return format.Expand(dropGarbage + `DELETE FROM garbage;` + restoreOwners() + restoreNames + restoreSessions + splitLists + dropOrphans +
-		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + restoreDeliveries + recountGroups)
+		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + restoreDeliveries + recountGroups + restoreOrigins)
 }
 
 // restoreOwners returns SQL that gives a new lane or stream to the messages that have lost theirs. The new
@@ -82,6 +82,10 @@ DELETE FROM group_pending WHERE NOT json_valid(entries);
 UPDATE group_pending SET member_id = 0 WHERE member_id NOT IN (SELECT id FROM group_member);
 UPDATE group_member AS m SET pending = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = m.group_id AND p.member_id = m.id);
 UPDATE consumer_group AS g SET released = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = g.id AND p.member_id = 0);`
+
+// restoreOrigins lists the origins that have runs and have lost their own row.
+const restoreOrigins = `
+INSERT OR IGNORE INTO origin SELECT target_id, name, target_id, stream, 0, NULL, 0 FROM origin_run ORDER BY time DESC, last DESC, stream DESC;`
 
 // requireLogin makes every client log in.
 const requireLogin = `INSERT INTO door SELECT unixepoch() * 1000 WHERE NOT EXISTS (SELECT 1 FROM door);`

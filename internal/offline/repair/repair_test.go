@@ -74,7 +74,7 @@ func TestARowThatHasLostItsParentIsReportedAndLeftOut(t *testing.T) {
 }
 
 func TestLosingTopicPermissionsWidensNoRights(t *testing.T) {
-	const addUser = `INSERT INTO user VALUES (0, 'device', '', ''); INSERT INTO permission VALUES (0, 1, '', '.*', '.*');`
+	const addUser = `INSERT INTO user VALUES (0, 'device', '', '', ''); INSERT INTO permission VALUES (0, 1, '', '.*', '.*');`
 	for script, want := range map[string]int64{addUser: 1, addUser + `DROP TABLE topic_permission`: 0} {
 		if left := recovered(t, damaged(t, script), `SELECT count(*) FROM permission`); left != want {
 			t.Errorf("after %s the copy has %d permissions, want %d", script, left, want)

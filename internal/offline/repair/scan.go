@@ -135,7 +135,7 @@ func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) erro
 			s.report.add(subject, "a row is malformed", position)
 		} else if err != nil {
 			return err
-		} else if t.holdsMessages() {
+		} else if t.holdsMessages() && !t.HoldsCopies {
 			s.report.Messages++
 		}
 		return nil
@@ -159,7 +159,7 @@ func (s *scanner) query(ctx context.Context, t *table, key, rest string, visit f
 	columns := slices.Clone(t.columns)
 	for i, name := range columns {
 		if format.AddedAfter(s.version, t.Name, name) {
-			columns[i] = "NULL"
+			columns[i] = t.defaults[i]
 		}
 	}
 	rows, err := s.conn.QueryContext(ctx, fmt.Sprintf(`SELECT %s, %s FROM %s NOT INDEXED %s`, key, strings.Join(columns, ", "), t.Name, rest))

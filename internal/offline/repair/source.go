@@ -61,6 +61,8 @@ func isDamage(err error) bool {
 type table struct {
 	*format.Table
 	columns []string
+	// defaults has SQL for the default value of each column.
+	defaults []string
 	// key is the primary key of a table without a rowid.
 	key []string
 }
@@ -73,6 +75,7 @@ func createFile(ctx context.Context, c *reader.Conn) ([]table, error) {
 		t := &tables[i]
 		t.Table = &format.Tables[i]
 		err = errors.Join(c.SelectContext(ctx, &t.columns, `SELECT name FROM pragma_table_info(?) ORDER BY cid`, t.Name),
+			c.SelectContext(ctx, &t.defaults, `SELECT coalesce(dflt_value, 'NULL') FROM pragma_table_info(?) ORDER BY cid`, t.Name),
 			c.SelectContext(ctx, &t.key, `SELECT c.name FROM pragma_table_list(?1) t, pragma_table_info(?1) c WHERE t.wr AND c.pk ORDER BY c.pk`, t.Name))
 	}
 	return tables, err

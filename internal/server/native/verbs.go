@@ -88,6 +88,7 @@ func defineOnConnection[O any](usage, help string, run func(c *connection, tx *s
 			if err := c.Session.RequireLogin(); err != nil && !v.needsNoLogin {
 				return err
 			}
+			c.Session.Heard(tx)
 			return run(c, tx, args, options)
 		}, nil
 	}
@@ -118,6 +119,7 @@ func init() {
 		listingVerbs(),
 		[]*Verb{queryVerb()},
 		shipVerbs(),
+		hubVerbs(),
 		statusVerbs(),
 		mqttVerbs(),
 		clusterVerbs(),
@@ -214,7 +216,7 @@ func (v *Verb) Check(args []string, options []option.Pair) error {
 // readOnlyVerbs change nothing. The file viewer refuses every other verb, so a new verb is refused by default.
 var readOnlyVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOSTS STATUS TRAFFIC CONNECTIONS CONSUMERS FORWARDS POLICIES
 	CLUSTER QUEUES STREAMS LISTS EXCHANGES BINDINGS SHOW-QUEUE SHOW-STREAM SHOW-LIST SHOW-EXCHANGE
-	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS TIMELINE SEGMENTS TRACE QUERY SESSIONS SHOW-SESSION SUBSCRIPTIONS RETAINED`)
+	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS ORIGINS LATEST TIMELINE SEGMENTS TRACE QUERY SESSIONS SHOW-SESSION SUBSCRIPTIONS RETAINED`)
 
 // checkReadOnly refuses a verb that could change anything, if the broker is only a viewer of a file (coney open).
 func checkReadOnly(b *core.Broker, verb string) error {

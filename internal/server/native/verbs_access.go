@@ -15,6 +15,7 @@ type passwordOption struct {
 type userOptions struct {
 	passwordOption
 	auth.Role
+	Origin string `opt:"origin" help:"tie the user to this origin, so that it cannot write as another device"`
 }
 
 type newPassword struct {
@@ -51,7 +52,7 @@ func accessVerbs() []*Verb {
 		}),
 		listVerb("USERS", "list the users", core.Users),
 		withSecret(define("USER name", "create a user", func(r *responder, tx *store.Tx, args []string, o *userOptions) error {
-			return r.done(r.session.AddUser(tx, args[0], o.Password, o.Role))
+			return r.done(r.session.AddTiedUser(tx, args[0], o.Password, o.Role, o.Origin))
 		})),
 		withSecret(define("PASSWORD name", "change a user's password", func(r *responder, tx *store.Tx, args []string, o *newPassword) error {
 			if o.None == (o.Password != nil) {
@@ -61,6 +62,15 @@ func accessVerbs() []*Verb {
 		})),
 		define("ROLE name", "replace a user's tags, and whether it is an administrator", func(r *responder, tx *store.Tx, args []string, o *auth.Role) error {
 			return r.done(r.session.SetRole(tx, args[0], *o))
+		}),
+		define("TIE user origin", "let a user write only as this origin", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			if args[1] == "" {
+				return fault.Invalid("the origin is empty; UNTIE removes a tie")
+			}
+			return r.done(r.session.TieUser(tx, args[0], args[1]))
+		}),
+		define("UNTIE user", "let a user write as any origin again", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			return r.done(r.session.TieUser(tx, args[0], ""))
 		}),
 		define("DELETE-USER name", "delete a user, and close its connections", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeleteUser(tx, args[0]))

@@ -66,6 +66,7 @@ func topologyVerbs() []*Verb {
 			return show(r, info, err)
 		}),
 		define("CREATE-VHOST name", "declare a vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+			r.session.SendsCopies() // coney merge starts with this verb, in every release, and a forwarding rule never sends it
 			return r.done(r.session.DeclareVhost(tx, args[0]))
 		}),
 		define("PURGE name", "drop a queue's messages, apart from those that are pending or were published with a delay", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
@@ -73,6 +74,10 @@ func topologyVerbs() []*Verb {
 		}),
 		define("PURGE-STREAM name", "drop a stream's entries, and keep its groups and named consumers", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.count(r.session.PurgeStream(tx, args[0]))
+		}),
+		define("TRIM name", "drop a stream's oldest entries now", func(r *responder, tx *store.Tx, args []string, t *core.StreamTrim) error {
+			err := r.session.TrimStream(tx, args[0], t)
+			return r.count(t.Dropped, err)
 		}),
 		define("DELETE-QUEUE name", "delete a queue and its messages", func(r *responder, tx *store.Tx, args []string, o *core.DeleteOptions) error {
 			return r.count(r.session.Delete(tx, core.QueueKind, args[0], *o))

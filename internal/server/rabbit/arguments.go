@@ -189,6 +189,7 @@ func (a *arguments) streamOptions() (o stream.Options) {
 	// RabbitMQ has no arguments for these options.
 	o.MaxLength, _ = a.amount("x-coney-max-length")
 	o.Record = a.flag("x-coney-record")
+	o.Latest = a.flag(core.LatestArgument)
 	if age, given := a.millis("x-coney-max-age", 0); given {
 		o.MaxAge = age
 	}

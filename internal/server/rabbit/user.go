@@ -34,11 +34,13 @@ type User struct {
 	PasswordHash *string `json:"password_hash"`
 	Algorithm    string  `json:"hashing_algorithm"`
 	Tags         Tags    `json:"tags"`
+	// Origin is coney's own. It is nil if the user is tied to no origin, or if a request leaves the tie as it is.
+	Origin *string `json:"origin,omitempty"`
 }
 
 // Definition returns the user in coney's terms.
 func (u User) Definition() (d core.UserDefinition, err error) {
-	d.Name, d.Tags = u.Name, u.Tags
+	d.Name, d.Tags, d.Origin = u.Name, u.Tags, *cmp.Or(u.Origin, new(""))
 	switch hashed := u.PasswordHash != nil && *u.PasswordHash != ""; {
 	case hashed && u.Password != "":
 		err = fault.Invalid("it has both password and password_hash")
@@ -56,7 +58,7 @@ func (u User) Definition() (d core.UserDefinition, err error) {
 // UserOf is the reverse of Definition.
 func UserOf(a auth.Account) User {
 	algorithm, hash := password.ToRabbitMQ(a.Hash)
-	return User{Name: a.Name, PasswordHash: &hash, Algorithm: algorithm, Tags: append(Tags{}, a.Tags...)}
+	return User{Name: a.Name, PasswordHash: &hash, Algorithm: algorithm, Tags: append(Tags{}, a.Tags...), Origin: optional(a.Origin, a.Origin != "")}
 }
 
 // Permission is a user's rights in a vhost.

@@ -70,7 +70,7 @@ func newSite(t *testing.T) *site {
 	setup := `CREATE-VHOST other
 		QUEUE vault-q
 		QUEUE mine
-		STREAM vault-s
+		STREAM vault-s latest=true
 		EXCHANGE vault-x type=topic
 		BIND vault-x vault-q key=k
 		POLICY vault-p ^vault-q max-length=1000
@@ -79,6 +79,7 @@ func newSite(t *testing.T) *site {
 		PUBLISH vault-q :CLASSIFIED
 		PUBLISH vault-q delay=1h :CLASSIFIED
 		PUBLISH vault-s :CLASSIFIED
+		PUT vault-s origin=vault-device origin-stream=7f origin-offset=0 origin-time=1 :CLASSIFIED
 		QUIT`
 	if got := s.talk(s.line, setup) + s.talk(s.resp, "RPUSH vault-l CLASSIFIED\r\nQUIT\r"); strings.Contains(got, "ERR") {
 		t.Fatal(got)

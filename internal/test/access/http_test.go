@@ -28,6 +28,7 @@ var calls = operations(map[need]string{
 		GET /api/bindings/~/e/vault-x/e/vault-x; GET /api/bindings/~/e/vault-x/e/vault-x/k
 		GET /api/queues/~/vault-s/offsets; GET /api/queues/~/vault-s/groups; GET /api/queues/~/vault-s/groups/g/pending
 		GET /api/queues/~/vault-s/messages; POST /api/queues/~/vault-q/get {"count":1,"ackmode":"ack_requeue_false"}
+		GET /api/queues/~/vault-s/origins; GET /api/queues/~/vault-s/latest
 		GET /api/mqtt/retained/~; POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
 	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
 		POST /api/definitions {"vhosts":[{"name":"n"}]}; POST /api/definitions/~ {"queues":[{"name":"mine-4"}]}
@@ -38,6 +39,7 @@ var calls = operations(map[need]string{
 		GET /api/policies; GET /api/policies/~; GET /api/policies/~/vault-p; PUT /api/policies/~/p {"pattern":"x"}; DELETE /api/policies/~/vault-p
 		GET /api/mqtt/sessions/~; GET /api/mqtt/sessions/~/vault-device; GET /api/mqtt/sessions/~/vault-device/subscriptions
 		DELETE /api/mqtt/sessions/~/vault-device; DELETE /api/mqtt/retained/~/vault%2F%23
+		DELETE /api/queues/~/vault-s/origins/vault-device; DELETE /api/queues/~/vault-s/latest; POST /api/queues/~/vault-s/trim
 		GET /api/users; GET /api/users/admin; PUT /api/users/limited {"tags":"administrator"}; PUT /api/permissions/~/limited {"read":".*"}
 		PUT /api/topic-permissions/~/limited {"exchange":"mine"}; PUT /api/topic-permissions/~/limited/mine {"read":".*"}
 		DELETE /api/topic-permissions/~/vault-user/vault-x; DELETE /api/topic-permissions/~/limited

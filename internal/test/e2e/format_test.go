@@ -97,7 +97,9 @@ func (s shell) checkFormat(version int) {
 		s.converse(line, admin+"SHOW-QUEUE kept\nQUEUE missing", "delayed=1 dead-letters=1")
 		s.converse(line, "AUTH till test12\nVHOST shop\nPUBLISH us.order exchange=events :x", "ERR denied", "topic")
 		s.expectMQTT(server, "ada", "first")
+		s.converse(line, admin+"LATEST log\nUSERS", "origin=pump-7", ":three", ":next", "origin=pump-7")
 	}
+	s.converse(line, admin+"ORIGINS log", "origin=pump-7", "last-offset=3", "gaps=1 missing=3")
 	s.converse(line, admin+"THAW", "thawed=true")
 	s.stop(server, os.Interrupt)
 	s.run("check")
@@ -123,6 +125,20 @@ func TestAQueueOfFormat1GetsTheStrategyThatItWasDeclaredWith(t *testing.T) {
 	s.run("queue create jobs --max-priority 2 --dead-letter-key dead --dead-letter-strategy at-least-once")
 	if shown := s.run("queue show jobs --json"); !strings.Contains(shown, `"delayed":1`) {
 		t.Errorf("its delayed message is not counted: %s", shown)
+	}
+}
+
+// A file that is too damaged to be migrated lacks the columns that came later, and some of those may not be NULL.
+func TestRecoverKeepsTheUsersAndRulesOfFormat1(t *testing.T) {
+	s := newShell(t)
+	released := s.read(formatFile(1, ".db"))
+	s.write("coney.db", released[:len(released)-100])
+	s.try("", "recover", "new.db")
+	if got := s.run("stream origins log --db new.db"); !strings.Contains(got, "pump-7") {
+		t.Errorf("the recovered file has the origins\n%s", got)
+	}
+	if got := s.run("user list --db new.db") + s.run("forward list --db new.db"); !strings.Contains(got, "ada") || !strings.Contains(got, "hub.example") {
+		t.Errorf("the recovered file has\n%s", got)
 	}
 }
 
@@ -238,7 +254,7 @@ func (s shell) freezeFormat() {
 	s.send(holder, `QUEUE dead
 		QUEUE token
 		QUEUE jobs max-priority=2 dead-letter-key=dead
-		STREAM log max-age=36500d
+		STREAM log max-age=36500d latest=true
 		EXCHANGE events type=topic alternate=amq.fanout
 		EXCHANGE inner type=headers internal=true
 		BIND events dead key=eu.#
@@ -281,6 +297,7 @@ func (s shell) freezeFormat() {
 	s.alter("coney.db", `INSERT INTO paused VALUES (1, unixepoch() * 1000); INSERT INTO frozen SELECT 1, clock, next_id FROM meta`)
 	s.try(s.sampleDefinitions(), "definitions", "import")
 	s.feed("first\n", "user", "add", "ada", "--admin")
+	s.run("user add pump --no-password --origin pump-7 --write ^log$")
 	s.run("publish token " + strings.TrimSpace(s.run("token create till --name field")))
 	s.run("publish eu.order sold --exchange events --vhost shop --header unit=°C")
 	s.run("forward add log coney://pump:hush@hub.example:5680")
@@ -292,6 +309,7 @@ func (s shell) freezeFormat() {
 		INSERT INTO garbage SELECT next_id, 'message', 99 << 45, (100 << 45) - 1 FROM meta; UPDATE meta SET next_id = next_id + 1; VACUUM`)
 	s.alter("coney.db", `INSERT INTO destination (id, vhost_id, name, kind, options) SELECT next_id, 1, 'jobs', 'queue', '{}' FROM meta;
 		INSERT INTO deleted SELECT next_id, next_id FROM meta; INSERT INTO deleted_vhost SELECT next_id + 1 FROM meta; UPDATE meta SET next_id = next_id + 2`)
+	s.alter("coney.db", `INSERT INTO origin_lease SELECT next_id, 1 FROM meta; UPDATE meta SET next_id = next_id + 1`)
 	s.write("member.db", s.read(s.path("coney.db")))
 	s.alter("member.db", `INSERT INTO replica VALUES (1, 7, 'a', 12, 2)`)
 	for suffix, text := range map[string]string{".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db"))} {

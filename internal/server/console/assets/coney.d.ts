@@ -178,6 +178,8 @@ export interface StreamOptions {
   "max-length"?: number;
   "segment-bytes"?: Size;
   record?: boolean;
+  /** Keep the newest entry of each key and origin, for the verb LATEST. */
+  latest?: boolean;
 }
 
 export interface ExchangeOptions {
