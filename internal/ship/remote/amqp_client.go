@@ -63,6 +63,9 @@ func (c *amqpClient) explain(err error) error {
 	if isRefusal && c.conn.timeoutError() == nil && c.conn.alertError(nil) == nil {
 		return fmt.Errorf("the broker refused: %s", e.Reason)
 	}
+	if ok {
+		err = errors.New(e.Reason) // the library adds a reply code that no broker has sent
+	}
 	return c.conn.lost(err)
 }
 

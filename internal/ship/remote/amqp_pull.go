@@ -19,14 +19,12 @@ import (
 )
 
 const (
-	// amqpPrefetch is how many messages may be unacknowledged, and so how many a queue may repeat after a broken link.
-	amqpPrefetch = 256
+	// The consumer tags.
+	firstConsumer, laterConsumer, endConsumer = "coney", "coney-more", "coney-end"
 	// amqpPosition starts a Position, which is "amqp START NAME" for the stream NAME.
 	amqpPosition = "amqp "
 	// streamOffset names both the argument of a stream's consumer, and the header that the broker adds to each entry.
 	streamOffset = "x-stream-offset"
-	// lagInterval is the least time between two questions for a queue's length.
-	lagInterval = 2 * time.Second
 )
 
 // amqpSource consumes a queue or a stream.
@@ -39,12 +37,14 @@ type amqpSource struct {
 	closed     chan *amqp.Error
 	deliveries <-chan amqp.Delivery
 	isStream   bool
+	prefetch   prefetch
+	length     queueLength
 
 	received atomic.Int64 // how many messages have arrived
-	total    atomic.Int64 // received plus the queue's length, when that was last asked; -1 if it is unknown
 
 	closing   chan struct{}
 	closeOnce sync.Once
+	spawning  sync.Mutex
 	workers   sync.WaitGroup
 }
 
@@ -53,7 +53,8 @@ func pullAMQP(conn *watchedConn, u *url.URL, p PullOptions) (Source, error) {
 		return nil, fault.Invalid("the name of an AMQP queue has 1 to %d bytes", codec.MaxShortText)
 	}
 	s := &amqpSource{inbox: newInbox(), options: p, closing: make(chan struct{})}
-	s.total.Store(-1)
+	s.prefetch.successor = make(chan successor, 1)
+	s.length.total.Store(-1)
 	start, resumes := s.storedStart()
 	if !resumes && !p.startsAtFirst() {
 		start = p.Start
@@ -74,9 +75,13 @@ func pullAMQP(conn *watchedConn, u *url.URL, p PullOptions) (Source, error) {
 	if next > 0 && s.isRabbitMQ() {
 		s.watchEnd(next)
 	}
+	if !resumes {
+		s.askLength()
+	}
 	err = s.subscribe(argument)
 	if hasCode(err, amqp.NotFound) {
 		if err = s.ensure(p.From, p.Kind); err == nil {
+			s.askLength()
 			err = s.subscribe(argument)
 		}
 	}
@@ -93,9 +98,6 @@ func pullAMQP(conn *watchedConn, u *url.URL, p PullOptions) (Source, error) {
 		s.inbox.note(Incoming{Position: s.position(fixed)})
 	}
 	s.workers.Go(func() { s.inbox.fail(s.collect(next)) })
-	if !s.isStream {
-		s.workers.Go(s.followLength)
-	}
 	return s, nil
 }
 
@@ -161,10 +163,10 @@ func (s *amqpSource) consume(arguments amqp.Table) (err error) {
 		return err
 	}
 	s.closed = s.channel.NotifyClose(make(chan *amqp.Error, 1))
-	if err := s.channel.Qos(amqpPrefetch, 0, false); err != nil {
+	if err := s.channel.Qos(1, 0, false); err != nil {
 		return err
 	}
-	s.deliveries, err = s.channel.Consume(s.options.From, "coney", false, false, false, false, arguments)
+	s.deliveries, err = s.channel.Consume(s.options.From, firstConsumer, false, false, false, false, arguments)
 	return err
 }
 
@@ -185,7 +187,7 @@ func (s *amqpSource) watchEnd(next int64) {
 	if err != nil || ch.Qos(1, 0, false) != nil {
 		return // subscribe meets the same error
 	}
-	deliveries, err := ch.Consume(s.options.From, "coney-end", false, false, false, false, amqp.Table{streamOffset: "next"})
+	deliveries, err := ch.Consume(s.options.From, endConsumer, false, false, false, false, amqp.Table{streamOffset: "next"})
 	if err != nil {
 		return // likewise, unless the name is now a queue's
 	}
@@ -196,41 +198,25 @@ func (s *amqpSource) watchEnd(next int64) {
 			if offset, ok := d.Headers[streamOffset].(int64); ok && offset < next {
 				_ = s.startAgain(next, offset) // Receive returns the error
 			}
-			cancel.Do(func() { s.workers.Go(func() { _ = ch.Cancel("coney-end", false) }) }) // an error ends the deliveries too
+			cancel.Do(func() { s.workers.Go(func() { _ = ch.Cancel(endConsumer, false) }) }) // an error ends the deliveries too
 		}
 		_ = ch.Close() // it may be closed already
 	})
 }
 
 // collect moves deliveries to the inbox, and returns why they ended. In a stream, next is the least offset that is due.
-func (s *amqpSource) collect(next int64) error {
-	isStream := s.isStream
-	for d := range s.deliveries {
-		s.received.Add(1)
-		var item Incoming
-		offset, hasOffset := d.Headers[streamOffset].(int64)
-		if isStream && !hasOffset { // an old RabbitMQ accepts an offset for a queue
-			if !s.options.startsAtFirst() {
-				return s.startError()
-			}
-			isStream = false
-		}
-		if isStream {
-			if offset < next {
-				return s.startAgain(next, offset)
-			}
-			next = offset + 1
-			item.Position = s.position(stream.AtOffset(next))
-			delete(d.Headers, streamOffset)
-			if len(d.Headers) == 0 {
-				d.Headers = nil
+func (s *amqpSource) collect(next int64) (err error) {
+	cursor := streamCursor{isStream: s.isStream, next: next}
+	for deliveries := s.deliveries; deliveries != nil && err == nil; {
+		for d := range deliveries {
+			if err := s.take(&d, &cursor); err != nil {
+				return err
 			}
 		}
-		var err error
-		if item.Message, err = deliveredMessage(&d); err != nil {
-			return err
-		}
-		s.inbox.put(item, d.DeliveryTag)
+		deliveries, err = s.nextConsumer(cursor)
+	}
+	if err != nil {
+		return s.explain(err)
 	}
 	if !s.channel.IsClosed() && !s.connection.IsClosed() {
 		return fault.New(message.ErrNotFound, "the broker cancelled the consumer of %q, which was deleted or has become unavailable", s.options.From)
@@ -241,29 +227,38 @@ func (s *amqpSource) collect(next int64) error {
 	return s.explain(amqp.ErrClosed)
 }
 
-// followLength asks for the queue's length while messages are arriving or waiting. If the broker refuses, the lag is
-// unknown.
-func (s *amqpSource) followLength() {
-	defer s.total.Store(-1)
-	ch, err := s.connection.Channel()
-	if err != nil {
-		return
-	}
-	for seen := int64(-1); ; {
-		if received := s.received.Load(); received != seen || s.total.Load() > received {
-			q, err := ch.QueueDeclarePassive(s.options.From, true, false, false, false, nil)
-			if err != nil {
-				return
-			}
-			seen = received
-			s.total.Store(s.received.Load() + int64(q.Messages))
+// streamCursor says which entry is due.
+type streamCursor struct {
+	isStream bool
+	next     int64
+}
+
+func (s *amqpSource) take(d *amqp.Delivery, cursor *streamCursor) (err error) {
+	s.received.Add(1)
+	s.prefetch.measure(len(d.Body), s.inbox.transferTime())
+	var item Incoming
+	offset, hasOffset := d.Headers[streamOffset].(int64)
+	if cursor.isStream && !hasOffset { // an old RabbitMQ accepts an offset for a queue
+		if !s.options.startsAtFirst() {
+			return s.startError()
 		}
-		select {
-		case <-time.After(lagInterval):
-		case <-s.closing:
-			return
+		cursor.isStream = false
+	}
+	if cursor.isStream {
+		if offset < cursor.next {
+			return s.startAgain(cursor.next, offset)
+		}
+		cursor.next = offset + 1
+		item.Position = s.position(stream.AtOffset(cursor.next))
+		delete(d.Headers, streamOffset)
+		if len(d.Headers) == 0 {
+			d.Headers = nil
 		}
 	}
+	if item.Message, err = deliveredMessage(d); err == nil {
+		s.inbox.put(item, d.DeliveryTag)
+	}
+	return err
 }
 
 // Receive needs no pings, since the broker sends heartbeats.
@@ -275,26 +270,36 @@ func (s *amqpSource) Receive() ([]Incoming, error) {
 func (s *amqpSource) Confirm(n int) error {
 	return s.inbox.confirm(n, func(tags []uint64) error {
 		defer s.conn.expect()()
-		if s.channel.Ack(tags[len(tags)-1], true) != nil {
+		err := s.widen()
+		if err == nil {
+			err = s.channel.Ack(tags[len(tags)-1], true)
+		}
+		if err != nil {
 			_ = s.conn.Close() // Receive then reports the cause
 		}
 		return nil
 	})
 }
 
-func (s *amqpSource) Lag() int64 {
-	total := s.total.Load()
-	if total < 0 {
-		return -1
+// spawn starts a goroutine that Close waits for, unless Close has begun.
+func (s *amqpSource) spawn(work func()) {
+	s.spawning.Lock()
+	defer s.spawning.Unlock()
+	select {
+	case <-s.closing:
+	default:
+		s.workers.Go(work)
 	}
-	return max(total-s.received.Load(), 0) + int64(s.inbox.held())
 }
 
 func (s *amqpSource) Close() error {
 	s.closeOnce.Do(func() {
+		s.spawning.Lock()
 		close(s.closing)
-		s.inbox.close()
-		s.sayGoodbye()
+		s.spawning.Unlock()
+		if s.inbox.close() {
+			s.sayGoodbye()
+		}
 		_ = s.conn.Close()
 		s.workers.Wait()
 	})

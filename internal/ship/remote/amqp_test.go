@@ -288,6 +288,27 @@ func TestAMessageThatIsTooLargeStaysOnTheBroker(t *testing.T) {
 	})
 }
 
+func TestRetriesDoNotUseUpTheDeliveryLimitOfLaterMessages(t *testing.T) {
+	onAMQPBrokers(t, func(t *testing.T, r amqpRig) {
+		t.Helper()
+		r.declare(t, r.name, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 2})
+		send(t, open(t, r.url, usual), append([]Item{{To: r.name, Message: photo(2000).Message}}, numbered(r.name, 0, 5)...)...)
+		awaitReady := func(want int) {
+			for r.length(t, r.name) != want {
+				time.Sleep(time.Millisecond)
+			}
+		}
+		for _, left := range []int{6, 6, 5} { // the broker drops the large message at its third return
+			source := pull(t, r.url, usual, PullOptions{From: r.name, MaxMessageBytes: 1000})
+			_, err := source.Receive()
+			expectError(t, err, "has 2000 bytes")
+			must(t, source.Close())
+			awaitReady(left)
+		}
+		expectNumbers(t, pull(t, r.url, usual, PullOptions{From: r.name}), 0, 5)
+	})
+}
+
 func TestPullingNeedsOnlyTheReadRight(t *testing.T) {
 	b, ctx := brokertest.Open(t), t.Context()
 	must(t, errors.Join(b.DeclareQueue(ctx, "q", queue.Options{}), b.DeclareStream(ctx, "s", stream.Options{})))
@@ -332,8 +353,8 @@ func TestTheGateBoundsWhatABrokerSends(t *testing.T) {
 				_, _ = io.Copy(io.Discard, newFrameGate(strings.NewReader(strings.Repeat(contentHeader(size), 2000)), in, 16<<20))
 			}()
 			synctest.Wait()
-			if in.held() != want {
-				t.Errorf("%d messages of %d bytes passed, want %d", in.held(), size, want)
+			if in.count != want {
+				t.Errorf("%d messages of %d bytes passed, want %d", in.count, size, want)
 			}
 		})
 	}

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -38,6 +39,8 @@ type inbox struct {
 	waiting      []arrival
 	err          error
 	closed       bool
+	reservedAt   time.Time
+	acknowledged bool // confirm has been called for a message
 }
 
 func newInbox() *inbox {
@@ -57,6 +60,7 @@ func (in *inbox) reserve(bytes int) bool {
 	if in.err != nil {
 		return false
 	}
+	in.reservedAt = time.Now()
 	in.count++
 	in.bytes += bytes
 	in.unread = append(in.unread, bytes)
@@ -119,12 +123,15 @@ func (in *inbox) fail(err error, last ...Incoming) {
 	in.freed.Broadcast()
 }
 
-// close makes take fail at once.
-func (in *inbox) close() {
+// close makes take fail at once. It reports whether a goodbye to the broker is worth waiting for. It is not if nothing was
+// acknowledged, and the wait would only download a message that is too large.
+func (in *inbox) close() (linger bool) {
 	in.mu.Lock()
+	linger = in.acknowledged || !errors.Is(in.err, message.ErrTooLarge)
 	in.waiting, in.err, in.closed = nil, errSourceClosed, true
 	in.mu.Unlock()
 	in.fail(errSourceClosed)
+	return linger
 }
 
 func (in *inbox) signal() {
@@ -134,11 +141,18 @@ func (in *inbox) signal() {
 	}
 }
 
-// held returns how many messages are arriving, or have arrived and are not confirmed.
-func (in *inbox) held() int {
+// arrivedCount returns how many messages have arrived that take has not returned.
+func (in *inbox) arrivedCount() int {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return in.count
+	return len(in.waiting)
+}
+
+// transferTime returns how long ago the latest message began to arrive.
+func (in *inbox) transferTime() time.Duration {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return time.Since(in.reservedAt)
 }
 
 // take waits for items. If idle is not nil, take calls it after each interval of waiting.
@@ -194,6 +208,7 @@ func (in *inbox) confirm(n int, acknowledge func(tags []uint64) error) (err erro
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.count, in.bytes = in.count-count, in.bytes-bytes
+	in.acknowledged = in.acknowledged || count > 0
 	in.freed.Broadcast()
 	return err
 }

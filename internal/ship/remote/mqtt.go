@@ -236,6 +236,6 @@ func (l *mqttLink) ping() error {
 }
 
 func (l *mqttLink) Close() error {
-	l.client.close()
+	l.client.close(false)
 	return nil
 }

@@ -36,7 +36,6 @@ type mqttClient struct {
 	reader  *bufio.Reader
 	version mqttwire.Version
 
-	keepsSession   bool
 	sessionPresent bool // the broker had the session already
 
 	// The broker's limits.
@@ -73,7 +72,7 @@ func connectMQTT(conn *watchedConn, user *url.Userinfo, version mqttwire.Version
 		hello.Properties.Set(mqttwire.PropSessionExpiry)
 		hello.Properties.Set(mqttwire.PropReceiveMaximum)
 	}
-	c := &mqttClient{conn: conn, reader: bufio.NewReader(conn), version: version, keepsSession: keepSession}
+	c := &mqttClient{conn: conn, reader: bufio.NewReader(conn), version: version}
 	var answer mqttwire.Connack
 	if err := conn.exchange(hello.Append(nil, version), func() error { return c.readConnack(&answer) }); err != nil {
 		return nil, err
@@ -284,9 +283,9 @@ func (c *mqttClient) check(p *mqttwire.Publish) error {
 	return nil
 }
 
-// close says goodbye unless a write is under way, so that the broker does not log an error. It then lets the broker hang
-// up, since closing a socket with unread input resets it, and the broker could miss the last acknowledgements.
-func (c *mqttClient) close() {
+// close says goodbye unless a write is under way, so that the broker does not log an error. If linger is set, it then lets
+// the broker hang up, since closing a socket with unread input resets it, and the broker could miss the last PUBACKs.
+func (c *mqttClient) close(linger bool) {
 	c.closeOnce.Do(func() {
 		close(c.closing)
 		select {
@@ -294,7 +293,7 @@ func (c *mqttClient) close() {
 			timeout := time.AfterFunc(goodbyeTimeout, func() { _ = c.conn.Close() })
 			_, _ = c.conn.Write(new(mqttwire.Disconnect).Append(nil, c.version)) // an error loses nothing
 			<-c.writing
-			if c.keepsSession {
+			if linger {
 				<-c.ended
 			}
 			timeout.Stop()

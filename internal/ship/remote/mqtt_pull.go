@@ -197,7 +197,6 @@ func (s *mqttSource) Confirm(n int) error {
 func (s *mqttSource) Lag() int64 { return -1 }
 
 func (s *mqttSource) Close() error {
-	s.inbox.close()
-	s.client.close()
+	s.client.close(s.inbox.close())
 	return nil
 }

@@ -48,7 +48,7 @@ type Source interface {
 	Receive() ([]Incoming, error)
 	// Confirm says that the first n items of the last Receive are stored. If those are not all, only Close may follow.
 	Confirm(n int) error
-	// Lag returns how many messages still wait at the remote broker, or -1 if that is unknown. Any goroutine may call it.
+	// Lag returns how many messages are still to come from Receive, or -1 if that is unknown. Any goroutine may call it.
 	Lag() int64
 	// Close interrupts Receive. Any goroutine may call it.
 	Close() error

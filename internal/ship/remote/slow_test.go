@@ -102,6 +102,27 @@ func TestWaitingForTheRateLimitIsNotSilence(t *testing.T) {
 	}
 }
 
+func TestLargeMessagesArePulledOneAtATimeOverASlowLink(t *testing.T) {
+	for _, kind := range []string{"queue", "stream"} {
+		inVirtualTime(t, kind, "amqp", &relay{rate: 4000, buffer: 1 << 20}, func(t *testing.T, u *url.URL, o Options) {
+			t.Helper()
+			link := open(t, u, o)
+			must(t, link.Ensure("photos", kind))
+			send(t, link, photo(100_000), photo(100_000), photo(100_000))
+			var received atomic.Int64
+			o.Count = func(_, n int) { received.Add(int64(n)) }
+			source := pull(t, u, o, PullOptions{From: "photos"})
+			fetch(t, source, 1)
+			_, err := source.Receive()
+			must(t, err)
+			time.Sleep(time.Minute)
+			if lag := source.Lag(); received.Load() > 210_000 || lag != map[string]int64{"queue": 1, "stream": -1}[kind] {
+				t.Errorf("%d bytes have arrived, and the lag is %d", received.Load(), lag)
+			}
+		})
+	}
+}
+
 // This test runs in real time, with the shortest timeout that AMQP's heartbeats allow.
 func TestAMQPOutlastsItsTimeoutUnderARateLimit(t *testing.T) {
 	t.Parallel()
