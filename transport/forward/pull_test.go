@@ -23,7 +23,11 @@ func TestPullingThroughAProxyThatStallsAndCuts(t *testing.T) {
 			for _, f := range []fault{{replies: true, after: 2000}, {after: 70, stall: true}, {replies: true, after: 3000, stall: true}, {after: 80}} {
 				faults <- f
 			}
-			declare(t, near, nearKind)
+			if nearKind == "queue" { // a low delivery limit would make it slow to drain
+				must(t, near.DeclareQueue(t.Context(), "x", queue.Options{}))
+			} else {
+				declare(t, near, nearKind)
+			}
 			declare(t, far, farKind)
 			sent := numbers(0, 6000)
 			publish(t, far, sent)

@@ -105,7 +105,11 @@ func (c *Conn[C]) AwaitMemory() bool {
 		return true
 	}
 	c.handOver()
-	return c.awaitCommits(inboxBytes) && c.claimFor(c.reader.unfinished)
+	limit := inboxBytes
+	if c.budget.Parsed.Spent() {
+		limit = 0
+	}
+	return c.awaitCommits(limit) && c.claimFor(c.reader.unfinished)
 }
 
 // mayGrow lets the reader's buffer grow to size for the sake of speed, if the budget has that much.

@@ -18,6 +18,9 @@ const (
 	ackBytes    = 128 << 10
 )
 
+// putOverhead is about how much more memory a message with an origin holds than a plain one.
+const putOverhead = 256
+
 // pushLink stores the messages that a client pushes.
 type pushLink struct {
 	*link
@@ -60,7 +63,7 @@ func (p *pushLink) take(r *linkwire.Record) error {
 	case linkwire.Message:
 		publication := core.Publication{Message: r.Message, Put: &core.Put{Name: p.name, Route: p.options.Route, Origin: new(r.Origin), Age: r.Age}}
 		waiting := r.Waiting
-		p.onLoop(r.Size, func(tx *store.Tx) { p.store(tx, publication, waiting) })
+		p.onLoop(r.Size+putOverhead, func(tx *store.Tx) { p.store(tx, publication, waiting) })
 	default:
 		return unexpectedRecord(r)
 	}

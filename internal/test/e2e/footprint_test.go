@@ -39,10 +39,11 @@ func launch(b *testing.B, db, metric string, flags ...string) *measured {
 	for lines := bufio.NewScanner(log); lines.Scan() && !strings.Contains(lines.Text(), "msg=ready"); {
 		if found := listening.FindStringSubmatch(lines.Text()); found != nil && found[1] == "mqtt" {
 			m.mqtt = found[2]
-		} else if found != nil {
+		} else if found != nil && found[1] == "line" {
 			m.address = found[2]
 		}
 	}
+	go io.Copy(io.Discard, log) //nolint:errcheck // A full pipe would stop the server, and the copy ends with it.
 	m.conn, err = net.Dial("tcp", m.address)
 	brokertest.Must(b, err)
 	m.replies = bufio.NewReaderSize(m.conn, 64<<10)
