@@ -44,13 +44,13 @@ func (n *Node) routeClient(protocol string, socket net.Conn, slots chan struct{}
 		return
 	}
 	if secure, ok := socket.(*tls.Conn); ok {
-		ctx, cancel := context.WithTimeout(n.lifetime, n.config.LoginTimeout)
+		ctx, cancel := context.WithTimeout(n.handshakes.Context(n.lifetime), n.config.LoginTimeout)
 		err := secure.HandshakeContext(ctx)
 		cancel()
 		if err != nil {
 			_ = socket.Close()
-			if !errors.Is(err, io.EOF) && n.lifetime.Err() == nil { // a health check connects and leaves, which is no failure
-				n.log.Warn("a TLS handshake failed", "peer", socket.RemoteAddr().String(), "cause", err)
+			if n.lifetime.Err() == nil {
+				n.handshakes.Failed(n.log, socket.RemoteAddr(), err)
 			}
 			return
 		}

@@ -28,6 +28,7 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/coney/coney/internal/certs"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
 )
@@ -72,7 +73,8 @@ type Node struct {
 	id        uint64
 	endpoints []Endpoint
 	// founders are the names in Peers, in order.
-	founders []string
+	founders   []string
+	handshakes certs.HandshakeLog
 
 	lifetime context.Context //nolint:containedctx // It is the node's own lifetime.
 	halt     context.CancelCauseFunc

@@ -134,7 +134,7 @@ func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
 		err = cmp.Or(err, in(b.Vhost).Bind(tx, b.Binding))
 	}
 	for _, f := range all.Forwards {
-		err = cmp.Or(err, in(f.Vhost).DeclareForward(tx, f.Source, f.URL, f.ForwardOptions))
+		err = cmp.Or(err, in(f.Vhost).setForward(tx, f.Source, f.URL, f.ForwardOptions))
 	}
 	return err
 }

@@ -142,8 +142,17 @@ func (f *forwards) find(vhost, name string) *forward {
 }
 
 // DeclareForward stores a rule that pushes a queue or a stream to another broker, or pulls from there. If the source has
-// a rule of this name already, that rule gets the new URL and options, and keeps its position.
+// a rule of this name already, that rule gets the new URL and options, and keeps its position. It also keeps its origin
+// and its timeout if those are not set.
 func (s *Session) DeclareForward(tx *store.Tx, source, target string, options ForwardOptions) error {
+	if old := s.broker.forwards.find(s.vhostName, cmp.Or(options.Name, source)); old != nil {
+		options.Origin, options.Timeout = cmp.Or(options.Origin, old.options.Origin), cmp.Or(options.Timeout, old.options.Timeout)
+	}
+	return s.setForward(tx, source, target, options)
+}
+
+// setForward is DeclareForward, but clears an origin or a timeout that is not set.
+func (s *Session) setForward(tx *store.Tx, source, target string, options ForwardOptions) error {
 	if err := s.requireFileAccess("forward its messages"); err != nil {
 		return err
 	}
@@ -186,12 +195,12 @@ func (s *Session) AmendForward(tx *store.Tx, source, target string, given []opti
 	// Without the option pull, the client may mean a second rule for the other direction. That must be refused.
 	if old := s.broker.forwards.find(s.vhostName, cmp.Or(options.Name, source)); old != nil && old.options.Pull == options.Pull {
 		options = old.options
-		options.As, options.Exchange = "", "" // they cannot change, and DeclareForward keeps them
+		options.As, options.Exchange = "", "" // they cannot change, and setForward keeps them
 		if err := option.Set(&options, given...); err != nil {
 			return err
 		}
 	}
-	return s.DeclareForward(tx, source, target, options)
+	return s.setForward(tx, source, target, options)
 }
 
 func (s *Session) findRuleSource(name string, pull bool) (*target, *Destination, error) {

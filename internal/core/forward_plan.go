@@ -70,7 +70,6 @@ func (p *plannedRule) keepFrom(old *plannedRule) error {
 	if old.source != p.source || old.kind != p.kind || was.As != o.As || was.Exchange != o.Exchange {
 		return fault.New(message.ErrConflict, "rule %q exists with another source, as or exchange: delete it, or give this one another name", was.Name)
 	}
-	o.Origin, o.Timeout = cmp.Or(o.Origin, was.Origin), cmp.Or(o.Timeout, was.Timeout)
 	_, hasPassword := p.url.User.Password()
 	if !hasPassword && p.url.User.Username() == old.url.User.Username() && p.url.Scheme == old.url.Scheme && p.url.Host == old.url.Host {
 		p.url.User = old.url.User

@@ -14,6 +14,8 @@ const (
 	// place while all connections together are over their budget for parsed commands.
 	inboxBytes      = 2 << 20
 	tightInboxBytes = 16 << 10
+	// busyParsedBytes is enough parsed commands of all connections to keep the loop busy. See AwaitMemory.
+	busyParsedBytes = 8 << 20
 	// commandOverhead is added to each command's own size, for the memory of its parsed form.
 	commandOverhead = 384
 	// A command of up to freeBytes claims nothing from the input budget, so a small command never waits for memory.
@@ -89,10 +91,11 @@ func (c *Conn[C]) LimitSilence(longest time.Duration, cause error) {
 	c.silence.Stop()
 }
 
-// AllowSlowInput is LimitSilence for a client on a slow network. Its commands may take any time while their bytes keep
+// AllowSlowInput is LimitSilence for a client on a slow or metered network. Its commands may take any time while their bytes keep
 // coming, in place of the frame timeout.
 func (c *Conn[C]) AllowSlowInput(longestSilence time.Duration, cause error) {
 	c.LimitSilence(longestSilence, cause)
+	StopKeepAlive(c.socket)
 	c.pace.mu.Lock()
 	defer c.pace.mu.Unlock()
 	c.pace.maySlow = true
@@ -106,7 +109,7 @@ func (c *Conn[C]) AwaitMemory() bool {
 	}
 	c.handOver()
 	limit := inboxBytes
-	if c.budget.Parsed.Spent() {
+	if c.budget.Parsed.Spent() || c.budget.Parsed.Used() > busyParsedBytes {
 		limit = 0
 	}
 	return c.awaitCommits(limit) && c.claimFor(c.reader.unfinished)

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"time"
@@ -45,9 +46,15 @@ func Accept(b *core.Broker, listener net.Listener, serve func(net.Conn)) error {
 
 func serveAfterHandshake(b *core.Broker, conn net.Conn, failures *certs.HandshakeLog, serve func(net.Conn)) {
 	err := handshake(b, conn, failures)
-	if err == nil {
+	if _, secure := conn.(*tls.Conn); err == nil && !secure {
 		serve(conn)
 		return
+	}
+	if err == nil {
+		// A handshake leaves a large stack, which the goroutine would keep for as long as the connection lasts.
+		if err = Go(b, func() { serve(conn) }); err == nil {
+			return
+		}
 	}
 	_ = conn.Close()
 	if b.Closing().Err() == nil {

@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
 
 	"github.com/coney/coney/internal/certs"
@@ -49,4 +50,15 @@ func handshake(b *core.Broker, conn net.Conn, failures *certs.HandshakeLog) erro
 	ctx, cancel := context.WithTimeout(failures.Context(b.Closing()), b.Config().Limits.LoginTimeout)
 	defer cancel()
 	return secure.HandshakeContext(ctx)
+}
+
+// StopKeepAlive turns off TCP's probes on a connection that has heartbeats of its own. The probes would cost a metered
+// link a few megabytes a day.
+func StopKeepAlive(socket io.Reader) {
+	switch s := socket.(type) {
+	case *net.TCPConn:
+		_ = s.SetKeepAlive(false) // the link works either way
+	case interface{ NetConn() net.Conn }:
+		StopKeepAlive(s.NetConn())
+	}
 }

@@ -43,6 +43,7 @@ func (c *Coney) startLink(name string, options []option.Pair, maxBody int) (*lin
 	if err != nil {
 		return nil, c.conn.explain(err)
 	}
+	conn.StopKeepAlive(c.conn.Conn)
 	l := &linkEnd{socket: c.conn, timeout: timeout, writer: linkwire.NewWriter(c.conn.Conn), ended: make(chan struct{})}
 	l.decoder = linkwire.NewDecoder(conn.NewReader(timedReader{c.client.Input(), l}), maxBody)
 	return l, nil
