@@ -153,7 +153,7 @@ func TestTheRateLimitDoesNotUseUpADeadline(t *testing.T) {
 
 func TestABlackHoleIsNoticed(t *testing.T) {
 	for _, scheme := range []string{"amqp", "mqtts", "coney"} {
-		for size, timeouts := range map[int]time.Duration{10: 1, 500_000: maxTimeouts} {
+		for size, timeouts := range map[int]int{10: 1, 500_000: maxTimeouts} {
 			r := &relay{buffer: 1 << 20}
 			inVirtualTime(t, fmt.Sprint("pushing ", size), scheme, r, func(t *testing.T, u *url.URL, o Options) {
 				t.Helper()
@@ -165,7 +165,7 @@ func TestABlackHoleIsNoticed(t *testing.T) {
 				if scheme == "amqp" {
 					timeouts = 1
 				}
-				if took := time.Since(start); n != 0 || !errors.Is(err, ErrLost) || took > timeouts*o.Timeout+o.Timeout/checksPerTimeout {
+				if took := time.Since(start); n != 0 || !errors.Is(err, ErrLost) || took > time.Duration(timeouts)*o.Timeout+o.Timeout/checksPerTimeout {
 					t.Errorf("got %d and %v after %v", n, err, took)
 				}
 				expectError(t, err, "no answer for")
@@ -258,8 +258,10 @@ func TestAnExpiredCertificateIsNamed(t *testing.T) {
 		address := brokertest.Serve(t, func(l net.Listener) error {
 			for {
 				socket, err := l.Accept()
-				if err != nil {
+				if errors.Is(err, net.ErrClosed) {
 					return nil
+				} else if err != nil {
+					return err
 				}
 				_ = tls.Server(socket, c.config).Handshake() // the client reports the failure
 				_, _ = io.Copy(io.Discard, socket)

@@ -87,8 +87,8 @@ func (w *watchedConn) expectAfter(requestBytes int) (done func()) {
 		w.timer = time.AfterFunc(w.timeout/checksPerTimeout, w.check)
 	}
 	w.awaited++
-	timeouts := time.Duration(min(1+requestBytes/bytesPerTimeout, maxTimeouts))
-	w.allowed = max(w.allowed, w.timeout, w.timeout*timeouts) // the product may overflow
+	timeouts := min(1+requestBytes/bytesPerTimeout, maxTimeouts)
+	w.allowed = max(w.allowed, w.timeout, w.timeout*time.Duration(timeouts)) // the product may overflow
 	return func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
