@@ -70,6 +70,7 @@ func (s *Stream) TrimTo(tx *store.Tx, o *TrimOptions, before, end int64) (remove
 		if g.count == 0 || allAreExcess && g.next <= end {
 			removed += g.count
 			s.dropOldest(tx)
+			tx.ChargeTime()
 			continue
 		}
 		head, found := s.firstEntry(tx)

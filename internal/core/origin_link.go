@@ -32,6 +32,8 @@ type OriginLink struct {
 	to      string // the target's name, for the log
 	logged  bool
 	closed  bool
+	// wall is the result of heardAt for these values of heard and of the clock's skew, or 0.
+	wall, wallOfHeard, wallOfSkew int64
 }
 
 // originLinks is what a session keeps about the devices that it speaks for.
@@ -118,7 +120,11 @@ func (l *OriginLink) SetLag(n int64) { l.lag.Store(max(n, 0)) }
 
 // heardAt returns when the device was last heard on this link, in Unix milliseconds.
 func (l *OriginLink) heardAt(tx *store.Tx) int64 {
-	return tx.Wall() - (time.Since(l.opened) - time.Duration(l.heard.Load())).Milliseconds()
+	if heard := l.heard.Load(); l.wall == 0 || heard != l.wallOfHeard || tx.Skew() != l.wallOfSkew {
+		l.wall = tx.Wall() - (time.Since(l.opened) - time.Duration(heard)).Milliseconds()
+		l.wallOfHeard, l.wallOfSkew = heard, tx.Skew()
+	}
+	return l.wall
 }
 
 // Close ends the link, and logs the cause, which may be nil. Later calls do nothing. tx is nil after a dropped batch.

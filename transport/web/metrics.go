@@ -99,8 +99,8 @@ func (s *scrape) gauge(name, help string, value int64, labels ...string) {
 	s.add(prometheus.GaugeValue, name, help, value, labels...)
 }
 
-func (s *scrape) counter(name, help string, value int64) {
-	s.add(prometheus.CounterValue, name+"_total", help, value)
+func (s *scrape) counter(name, help string, value int64, labels ...string) {
+	s.add(prometheus.CounterValue, name+"_total", help, value, labels...)
 }
 
 func (s *scrape) boolGauge(name, help string, on bool, labels ...string) {
@@ -139,6 +139,8 @@ func (s *scrape) Collect(out chan<- prometheus.Metric) {
 	for vhost, rules := range s.forwards {
 		for _, f := range rules {
 			s.gauge("forward_lag", "Messages that the remote broker has yet to confirm.", f.Lag, "vhost", vhost, "rule", f.Name)
+			s.counter("forward_sent_bytes", "Bytes that the rule's connections have sent.", f.BytesSent, "vhost", vhost, "rule", f.Name)
+			s.counter("forward_received_bytes", "Bytes that the rule's connections have received.", f.BytesReceived, "vhost", vhost, "rule", f.Name)
 			s.boolGauge("forward_up", "1 while the rule's link is up.", f.State == "up", "vhost", vhost, "rule", f.Name)
 		}
 	}

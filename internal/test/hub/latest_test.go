@@ -100,7 +100,7 @@ func TestManyKeysAreReadInPages(t *testing.T) {
 func TestXDELDeletesTheCopyOfItsEntry(t *testing.T) {
 	h := newHub(t)
 	client := redis.NewClient(&redis.Options{Addr: brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(h.Broker, l, resp.Options{}) })})
-	defer client.Close()
+	defer client.Close() //nolint:errcheck // Every reply is in.
 	for _, id := range []string{"1-1", "2-1"} {
 		h.must(client.XAdd(t.Context(), &redis.XAddArgs{Stream: "temps", ID: id, Values: []string{"body", id}}).Err())
 	}

@@ -29,12 +29,13 @@ type linked struct {
 func (*linked) Closing(*store.Tx) bool           { return false }
 func (l *linked) Ended(_ *store.Tx, cause error) { l.ended = cause }
 
-func (h *hub) link(target string, route bool, origin string) *linked {
+// link opens a link of the device gw-1.
+func (h *hub) link(target string, route bool) *linked {
 	h.Helper()
 	l := &linked{}
 	h.onLoop(func(tx *store.Tx) (err error) {
 		if l.session, err = core.Of(h.Broker).Connect(tx, core.Peer{Local: true}, l); err == nil {
-			l.OriginLink, err = l.session.OpenOriginLink(tx, target, route, origin)
+			l.OriginLink, err = l.session.OpenOriginLink(tx, target, route, "gw-1")
 		}
 		return err
 	})
@@ -64,13 +65,13 @@ func wait(d time.Duration) {
 
 func TestADeviceIsConnectedWhileAnyOfItsLinksIsOpen(t *testing.T) {
 	inBubble(t, func(h *hub) {
-		old := h.link("temps", false, "gw-1")
+		old := h.link("temps", false)
 		h.expectOrigins("temps", "gw-1 connected offset=- lag=- gaps=0")
 		old.SetLag(90)
 		h.send(old, core.Put{Name: "temps", Origin: &store.Origin{Name: "gw-1", Stream: "s@e", Offset: 4}}, "t")
 		h.send(old, core.Put{Name: "temps", Origin: &store.Origin{Name: "relayed", Stream: "r@e"}}, "t")
 		wait(time.Second)
-		renewed := h.link("temps", false, "gw-1")
+		renewed := h.link("temps", false)
 		renewed.SetLag(7)
 		h.unlink(old)
 		h.expectOrigins("temps", "gw-1 connected offset=4 lag=7 gaps=1; relayed never offset=0 lag=- gaps=0")
@@ -88,7 +89,7 @@ func TestADeviceIsConnectedWhileAnyOfItsLinksIsOpen(t *testing.T) {
 
 		h.local.expect("DELETE-ORIGIN temps gw-1\n"+put("gw-1", "s@e", 4, 0, "x"), "OK", "duplicate")
 		h.expectOrigins("temps", "relayed never offset=0 lag=- gaps=0")
-		h.link("temps", false, "gw-1")
+		h.link("temps", false)
 		h.expectOrigins("temps", "gw-1 connected offset=4 lag=- gaps=1; relayed never offset=0 lag=- gaps=0")
 	})
 }
@@ -109,7 +110,7 @@ func TestACrashOrASnapshotEndsEveryConnectionAndKeepsTheLastOffset(t *testing.T)
 
 func TestTheLeaseOfACrashedHubRunsOut(t *testing.T) {
 	inBubble(t, func(h *hub) { // the bubble's clock is decades behind the view's
-		h.link("temps", false, "gw-1")
+		h.link("temps", false)
 		wait(time.Second)
 		h.expectRows(h.crashed(), `SELECT connected, last_heard NOT NULL FROM stream_origins`, "0 1")
 	})
@@ -117,7 +118,7 @@ func TestTheLeaseOfACrashedHubRunsOut(t *testing.T) {
 
 func TestHeartbeatsAreWrittenOnlyNowAndThen(t *testing.T) {
 	inBubble(t, func(h *hub) {
-		l := h.link("temps", false, "gw-1")
+		l := h.link("temps", false)
 		wait(time.Second)
 		heard := time.Now().Add(-time.Second)
 		for beat := 1; beat <= 30; beat++ {
@@ -169,7 +170,7 @@ func TestMergedAndImportedOriginsNeverConnect(t *testing.T) {
 func TestADeviceShowsOnTheStreamsThatItsExchangeReaches(t *testing.T) {
 	inBubble(t, func(h *hub) {
 		h.local.expect("STREAM other\nBIND amq.topic temps key=t\nBIND amq.topic other key=o", "OK")
-		l := h.link("amq.topic", true, "gw-1")
+		l := h.link("amq.topic", true)
 		l.SetLag(3)
 		for offset, key := range []string{"t", "nowhere", "t"} {
 			h.send(l, core.Put{Name: "amq.topic", Route: true, Origin: &store.Origin{Name: "gw-1", Stream: "s@e", Offset: int64(offset)}}, key)
@@ -178,14 +179,14 @@ func TestADeviceShowsOnTheStreamsThatItsExchangeReaches(t *testing.T) {
 		h.expectOrigins("other", "")
 		h = h.restarted()
 		h.expectRows(h.path, `SELECT stream, origin, connected, last_offset, lag, gaps FROM stream_origins`, "temps gw-1 0 2 3 0")
-		h.link("amq.topic", true, "gw-1")
+		h.link("amq.topic", true)
 		h.expectOrigins("temps", "gw-1 connected offset=2 lag=- gaps=0")
 	})
 }
 
 func TestALinkOutlivesItsStreamAndEndsWithADroppedBatch(t *testing.T) {
 	inBubble(t, func(h *hub) {
-		l := h.link("temps", false, "gw-1")
+		l := h.link("temps", false)
 		h.local.expect("DELETE-STREAM temps\nSTREAM temps latest=true", "OK")
 		wait(10 * time.Minute)
 		h.unlink(l)
@@ -193,7 +194,7 @@ func TestALinkOutlivesItsStreamAndEndsWithADroppedBatch(t *testing.T) {
 		h.expectOrigins("temps", "")
 		h.expectSound(h.path)
 
-		l, plain := h.link("temps", false, "gw-1"), h.connect()
+		l, plain := h.link("temps", false), h.connect()
 		plain.expect(puts("old", "s@e", 0, 0), "OK")
 		wait(time.Second)
 		err := core.Of(h.Broker).Do(h.Context(), func(*store.Tx) error { panic("this drops the batch") })

@@ -88,7 +88,7 @@ func TestWhatATiedUserPublishesCarriesItsOrigin(t *testing.T) {
 
 	address := brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(h.Broker, l, resp.Options{}) })
 	client := redis.NewClient(&redis.Options{Addr: address, Username: "gw-1", Password: token})
-	defer client.Close()
+	defer client.Close() //nolint:errcheck // Every reply is in.
 	h.must(client.XAdd(ctx, &redis.XAddArgs{Stream: "temps", Values: []string{"body", "4"}}).Err())
 
 	h.expectLatest(broker.LatestOptions{}, "gw-1/amqp=3 gw-1/line=1 gw-1/put=2 gw-1/temps=4")

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"errors"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -41,9 +42,10 @@ func TestATrimIsExact(t *testing.T) {
 func TestATrimMakesRoomInAFullFile(t *testing.T) {
 	h := open(t, brokertest.Path(t), broker.Options{MaxSize: 8 << 20})
 	line := "PUBLISH temps :" + strings.Repeat("x", 20_000)
-	for !strings.Contains(h.local.ask(lines(20, func(int) string { return line })), "ERR") {
-	}
-	for strings.HasPrefix(h.local.ask(line), "OK") {
+	for _, atOnce := range []int{20, 1} {
+		for full := false; !full; {
+			full = strings.Contains(h.local.ask(lines(atOnce, func(int) string { return line })), "ERR")
+		}
 	}
 	h.local.expect(line, "ERR", "trim to make room")
 	dropped, err := h.TrimStream(t.Context(), "temps", stream.TrimOptions{MaxLength: new(int64(10))})
@@ -55,4 +57,16 @@ func TestATrimMakesRoomInAFullFile(t *testing.T) {
 		t.Errorf("a trim without limits gave %v", err)
 	}
 	h.expectRows(h.path, `SELECT length FROM streams`, "11")
+}
+
+func TestATrimWorksOnADiskWithNoFreeByte(t *testing.T) {
+	folder := brokertest.SmallDisk(t)
+	h := open(t, filepath.Join(folder, "coney.db"), broker.Options{})
+	h.local.expect(lines(100, func(int) string { return "PUBLISH temps :" + strings.Repeat("x", 20_000) }), "OK")
+	defer brokertest.FillDisk(t, folder)()
+	// The first write after the disk has filled may be dropped, while the broker frees its reserve.
+	if answer := h.local.ask("TRIM temps max-length=10"); strings.HasPrefix(answer, "ERR") {
+		h.local.expect("TRIM temps max-length=10", "OK")
+	}
+	h.local.expect("SHOW-STREAM temps", "length=10 ")
 }
