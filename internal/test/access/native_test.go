@@ -2,6 +2,7 @@ package access
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -38,7 +39,7 @@ var verbs = operations(map[need]string{
 func TestEveryVerbHasARow(t *testing.T) {
 	var names []string
 	for _, v := range native.Verbs() {
-		if v.Name != "YIELD" { // only a client of the local socket may use YIELD; see below
+		if v.Name != "YIELD" && v.Name != "LINK" { // YIELD is only for the local socket, and LINK only for lines; see below
 			names = append(names, v.Name)
 		}
 	}
@@ -46,6 +47,32 @@ func TestEveryVerbHasARow(t *testing.T) {
 	s := newSite(t)
 	if got := s.talk(s.line, "AUTH admin "+s.tokens["admin"]+"\nYIELD\nQUIT"); !strings.Contains(got, "ERR denied") {
 		t.Errorf("YIELD gave %s", got)
+	}
+}
+
+func TestALinkNeedsTheRightToWriteOrToRead(t *testing.T) {
+	s := newSite(t)
+	for text, needed := range map[string]need{
+		"LINK vault-s origin=gw-1": more, "LINK vault-x route=true origin=gw-1": more, "LINK vault-s pull=true": reading, "LINK vault-q pull=true": reading,
+	} {
+		for actor, has := range actors {
+			first := "AUTH " + actor + " " + s.tokens[actor]
+			if actor == "unauthenticated" {
+				first = "PING"
+			}
+			c := s.dial(s.line)
+			_, err := io.WriteString(c, first+"\n"+text+"\n")
+			s.must(err)
+			var reply string
+			for range 2 {
+				reply, err = c.in.ReadString('\n')
+				s.must(err)
+			}
+			if want := map[bool]string{true: "OK", false: "ERR denied"}[has >= needed]; !strings.HasPrefix(reply, want) {
+				t.Errorf("%s: %s gave %s", actor, text, reply)
+			}
+			s.must(c.Close())
+		}
 	}
 }
 

@@ -64,9 +64,6 @@ func TestATrimWorksOnADiskWithNoFreeByte(t *testing.T) {
 	h := open(t, filepath.Join(folder, "coney.db"), broker.Options{})
 	h.local.expect(lines(100, func(int) string { return "PUBLISH temps :" + strings.Repeat("x", 20_000) }), "OK")
 	defer brokertest.FillDisk(t, folder)()
-	// The first write after the disk has filled may be dropped, while the broker frees its reserve.
-	if answer := h.local.ask("TRIM temps max-length=10"); strings.HasPrefix(answer, "ERR") {
-		h.local.expect("TRIM temps max-length=10", "OK")
-	}
+	h.local.expect("TRIM temps max-length=10", "count=90")
 	h.local.expect("SHOW-STREAM temps", "length=10 ")
 }
