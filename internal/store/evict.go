@@ -58,9 +58,18 @@ func (tx *Tx) cramped() bool {
 	return tx.mayEvict() && s.diskShortfall(s.FileBytes+3*s.walPart)+s.headroom()/4 > 0
 }
 
-// evictFor makes room for d, if refused says that d does not fit, and has later batches restore the headroom. Its work
-// is in proportion to what the batch adds.
-func (tx *Tx) evictFor(d demand, refused bool) {
+// checkRoom is space.check for a file that may evict. New rows can take more pages than was estimated, and the file does
+// not shrink by itself. So rows that fit in its free pages are accepted even if it has grown a little past its limit.
+func (tx *Tx) checkRoom(purpose Purpose, d demand) error {
+	if tx.mayEvict() && tx.space.shortfall(d) <= 0 {
+		purpose = max(purpose, ForGrowth)
+	}
+	return tx.space.check(purpose, d)
+}
+
+// evictFor has later batches restore the headroom. If d would leave hardly any, because publishers are faster than those
+// batches, evictFor makes room at once. That work is in proportion to what the batch adds.
+func (tx *Tx) evictFor(d demand) {
 	s := &tx.space
 	if tx.cramped() {
 		tx.reclaimLater()
@@ -70,13 +79,11 @@ func (tx *Tx) evictFor(d demand, refused bool) {
 		return
 	}
 	tx.NextBatch(&s.eviction)
-	if !refused {
-		return
-	}
 	// A transaction may not outgrow the WAL, so a larger write is refused until the file has shrunk for it.
 	budget := min(2*(s.inBatch+d.rows), s.walPart) + s.walPart/4
-	for start := tx.deletedBytes(); s.shortfall(d) > 0; {
-		if tx.deletedBytes()-start > budget || !tx.evictSome() {
+	for start := tx.deletedBytes(); s.shortfall(d)+s.headroom()/4 > 0; {
+		fitsInWAL := tx.deletedBytes()-start <= budget && s.drops < tx.batchEnd.rows/2
+		if !fitsInWAL || !tx.evictSome() {
 			s.wanted = max(s.wanted, s.shortfall(d)-s.shortfall(demand{}))
 			return
 		}
@@ -97,7 +104,8 @@ func (tx *Tx) restoreHeadroom() {
 		if short > 0 && !s.evictor.CanFree(tx, short) || !tx.evictSome() {
 			break
 		}
-		if tx.ChargeTime(); tx.BatchFull() {
+		tx.ChargeTime()
+		if tx.BatchFull() {
 			tx.NextBatch(&s.eviction)
 			return
 		}
@@ -107,11 +115,16 @@ func (tx *Tx) restoreHeadroom() {
 
 // evictSome deletes a slice of the garbage or, if there is none, drops more rows. It reports whether it did either.
 func (tx *Tx) evictSome() bool {
-	s := &tx.space
-	if len(tx.garbage.rows) > 0 {
+	s, before := &tx.space, tx.sync.scattered
+	switch {
+	case len(tx.garbage.rows) > 0:
 		tx.sweepSlice(sliceRows)
-	} else if !s.evictor.DropOldest(tx, s.FileBytes/evictionSteps) {
+	case !s.evictor.DropOldest(tx, s.FileBytes/evictionSteps):
 		return false
+	case tx.sync.scattered == before: // it has only looked for the oldest rows
+		return tx.err == nil
+	default:
+		s.drops++
 	}
 	tx.measureBuffered()
 	return tx.err == nil

@@ -49,6 +49,7 @@ func (tx *Tx) Encode(r *MessageRow) format.Columns {
 	c := tx.coder.Encode(r.Message, r.stamp())
 	tx.NeedSync() // the row must be on disk before any client hears of it
 	tx.garbage.added++
+	tx.noteAppend(r.RowID)
 	tx.bytes += len(c.Body) + len(c.Properties) + len(c.Headers)
 	return c
 }

@@ -108,7 +108,7 @@ type Alarm struct{ Name, Cause string }
 // Alarms returns the problems with disk space, as [Tx.Space] last measured it.
 func (tx *Tx) Alarms() (all []Alarm) {
 	s := &tx.space
-	refusal := s.check(forPublishing, demand{rows: format.PageSize})
+	refusal := tx.checkRoom(forPublishing, demand{rows: format.PageSize})
 	// Space.Alarm stays set until a publish succeeds, so it counts only if it is recent. Publishers that wait for room
 	// renew it.
 	if refusal == nil && tx.Now()-s.alarmAt <= 4*retryInterval {

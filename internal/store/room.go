@@ -117,14 +117,14 @@ func (s *space) scatteredRows(rows, bytesEach int) demand {
 
 func (tx *Tx) takeRoom(purpose Purpose, d demand) error {
 	s := &tx.space
-	err := s.check(purpose, d)
+	err := tx.checkRoom(purpose, d)
 	if !s.fresh && (err != nil || tx.Now()-s.measuredAt > measureInterval) {
 		tx.Fail(tx.measure())
 		err = s.check(purpose, d)
 	}
 	if tx.mayEvict() {
-		tx.evictFor(d, err != nil)
-		err = s.check(purpose, d)
+		tx.evictFor(d)
+		err = tx.checkRoom(purpose, d)
 	}
 	tx.sync.dependent = true // a publish that proves to be a duplicate writes nothing, yet is confirmed
 	if err != nil {

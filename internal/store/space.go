@@ -61,6 +61,7 @@ type space struct {
 
 	evictor  Evictor
 	eviction Task
+	drops    int   // how often this batch has dropped rows, each time in other pages
 	wanted   int64 // the room that a refused write needs besides the headroom
 }
 

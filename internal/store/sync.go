@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/coney/coney/internal/format"
 )
 
 const (
@@ -23,8 +25,10 @@ type syncer struct {
 	dependent bool  // this batch's output may depend on earlier batches' uncommitted writes
 	rows      int   // of the batches that have written since the last commit
 	bytes     int
-	// scattered counts the updates and deletions among those rows. Each may change a different page.
+	// scattered counts the updates and deletions among those rows, and the owners that got new rows. Each may change a
+	// different page.
 	scattered int
+	appended  map[int64]struct{} // those owners; kept only if commits are put off for long
 	timer     Task
 	// publishedBefore is the count of published messages at the start of this batch.
 	publishedBefore int64
@@ -51,6 +55,21 @@ func (tx *Tx) NeedSync() { tx.sync.needed = true }
 // a rare write that must not be lost.
 func (tx *Tx) ForceSync() { tx.sync.forced = true }
 
+// noteAppend counts the page that a new message's row changes.
+func (tx *Tx) noteAppend(key int64) {
+	s, owner := &tx.sync, format.Owner(key)
+	if s.interval == 0 && tx.gather.interval == 0 {
+		return
+	}
+	if s.appended == nil {
+		s.appended = map[int64]struct{}{}
+	}
+	if _, seen := s.appended[owner]; !seen {
+		s.appended[owner] = struct{}{}
+		s.scattered++
+	}
+}
+
 // syncOrDefer ends a batch. It commits and syncs now, or leaves the transaction open and sets a timer to do so.
 func (tx *Tx) syncOrDefer() error {
 	s := &tx.sync
@@ -59,6 +78,7 @@ func (tx *Tx) syncOrDefer() error {
 	}
 	small := int64(s.bytes+64*s.rows) < tx.space.walPart && s.scattered <= tx.space.rowsThatFit/4
 	if !tx.file.open || !small || s.forced {
+		tx.gather.cutShort = tx.gather.cutShort && tx.file.open
 		return tx.syncNow()
 	}
 	due := tx.Now() + s.interval
@@ -76,7 +96,7 @@ func (tx *Tx) syncOrDefer() error {
 
 func (tx *Tx) syncNow() error {
 	s := &tx.sync
-	s.rows, s.bytes, s.scattered, s.forced = 0, 0, 0, false
+	s.rows, s.bytes, s.scattered, s.appended, s.forced = 0, 0, 0, nil, false
 	tx.Cancel(&s.timer)
 	if tx.file.open {
 		tx.endTransaction()

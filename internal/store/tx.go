@@ -51,7 +51,7 @@ func (tx *Tx) begin() {
 	tx.beginShares()
 	tx.batch++
 	tx.sync.needed, tx.space.fresh, tx.space.inBatch = false, false, 0
-	tx.sync.dependent, tx.caches.used = false, false
+	tx.sync.dependent, tx.caches.used, tx.space.drops = false, false, 0
 	tx.sync.publishedBefore = tx.file.meters.Traffic[Published]
 	tx.readClock()
 }

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -193,4 +194,27 @@ func TestAReaderThatBlocksTheWALDoesNotCostTheStreams(t *testing.T) {
 		t.Errorf("got %v, and the stream has %+v", err, info)
 	}
 	must(t, reader.Rollback())
+}
+
+// Appends to many streams take new pages at the same moment, and so more room than they ask for.
+func TestAFloodIntoManyStreamsIsNotRefusedInAFullFile(t *testing.T) {
+	t.Parallel()
+	const streams, count = 100, 24_000
+	s := serve(t, brokertest.Path(t), dropOldestAt8MiB)
+	var commands strings.Builder
+	for i := range streams {
+		fmt.Fprintf(&commands, "STREAM s%d\n", i)
+	}
+	for i := range count {
+		fmt.Fprintf(&commands, "PUBLISH s%d :%s\n", i%streams, filler[:300])
+	}
+	c := s.dial(s.line)
+	go func() { _, _ = io.WriteString(c, commands.String()) }()
+	for range streams + count {
+		c.expect("OK")
+	}
+	if s.meters().Evicted == 0 {
+		t.Error("the file was never full")
+	}
+	s.hangUp()
 }

@@ -114,6 +114,11 @@ func TestOnlyWhatDependsOnAGatheredCommitWaitsForIt(t *testing.T) {
 func TestAPipelineAndASweepDoNotWaitForEachGatheredCommit(t *testing.T) {
 	gathering(t, func(t *testing.T, s *server) {
 		const count = 20_000
+		used := func() (bytes int64) {
+			must(t, s.onLoop(func(tx *store.Tx) { bytes = tx.Space().FileBytes - tx.Space().UnusedBytes }))
+			return bytes
+		}
+		empty := used()
 		c := s.pipe()
 		go func() { _, _ = io.WriteString(c, strings.Repeat("PUBLISH s :a reading\n", count)) }()
 		s.takes(0, "a pipeline", func() {
@@ -124,11 +129,9 @@ func TestAPipelineAndASweepDoNotWaitForEachGatheredCommit(t *testing.T) {
 		_, err := s.PurgeStream(t.Context(), "s")
 		must(t, err)
 		time.Sleep(time.Second)
-		must(t, s.onLoop(func(tx *store.Tx) {
-			if space := tx.Space(); space.FileBytes-space.UnusedBytes > 512<<10 {
-				t.Errorf("after the purge the file has %+v", space)
-			}
-		}))
+		if left := used() - empty; left > 32<<10 {
+			t.Errorf("the purge has left %d bytes", left)
+		}
 	})
 }
 
