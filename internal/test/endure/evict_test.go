@@ -183,7 +183,6 @@ func TestAReaderThatBlocksTheWALDoesNotCostTheStreams(t *testing.T) {
 	}
 	db, err := sql.Open("sqlite", path)
 	must(t, err)
-	defer db.Close()
 	reader, err := db.Begin()
 	must(t, err)
 	must(t, reader.QueryRow(`SELECT count(*) FROM entry`).Scan(new(int)))
@@ -193,7 +192,7 @@ func TestAReaderThatBlocksTheWALDoesNotCostTheStreams(t *testing.T) {
 	if info := s.streamInfo("s"); !errors.Is(err, message.ErrNoSpace) || info.Bytes < 4<<20 {
 		t.Errorf("got %v, and the stream has %+v", err, info)
 	}
-	must(t, reader.Rollback())
+	must(t, errors.Join(reader.Rollback(), db.Close()))
 }
 
 // Appends to many streams take new pages at the same moment, and so more room than they ask for.

@@ -21,7 +21,7 @@ import (
 )
 
 // gathering runs a test on a broker with --gather 1s, in which the stream s and the queue q were committed just now.
-func gathering(t *testing.T, test func(*testing.T, *server)) {
+func gathering(t *testing.T, test func(*server)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, brokertest.Path(t), core.Config{Gather: time.Second})
@@ -29,7 +29,7 @@ func gathering(t *testing.T, test func(*testing.T, *server)) {
 		s.takes(0, "an idle broker's first commit", func() { c.send("STREAM s\nQUEUE q\n").expect("OK", "OK") })
 		must(t, c.Close())
 		synctest.Wait()
-		test(t, s)
+		test(s)
 	})
 }
 
@@ -57,7 +57,8 @@ func (c *client) leave(commands string) *client {
 }
 
 func TestGatheredCommitsAreAnIntervalApart(t *testing.T) {
-	gathering(t, func(t *testing.T, s *server) {
+	gathering(t, func(s *server) {
+		t := s.t
 		before := s.meters().Commit.Count
 		var publishers sync.WaitGroup
 		for range 100 {
@@ -95,16 +96,16 @@ func TestOnlyWhatDependsOnAGatheredCommitWaitsForIt(t *testing.T) {
 		{"PUBLISH q :new\n", "GET q", "new", time.Second},
 		{"QUEUE other\n", "QUEUE other", "OK", time.Second},
 	} {
-		gathering(t, func(_ *testing.T, s *server) {
+		gathering(t, func(s *server) {
 			s.pipe().leave(story.uncommitted)
 			s.takes(story.waits, story.command+" after "+story.uncommitted, func() { s.pipe().ask(story.command, story.reply) })
 		})
 	}
-	gathering(t, func(_ *testing.T, s *server) {
+	gathering(t, func(s *server) {
 		c := s.pipe().leave(publish)
 		s.takes(time.Second, "a confirm with a ping behind it", func() { c.leave("PING\n").expect("offset=0", "OK") })
 	})
-	gathering(t, func(_ *testing.T, s *server) {
+	gathering(t, func(s *server) {
 		c := s.pipe().ask("CONSUME s", "OK")
 		s.pipe().leave(publish)
 		s.takes(time.Second, "a delivery", func() { c.expect(":new") })
@@ -112,7 +113,8 @@ func TestOnlyWhatDependsOnAGatheredCommitWaitsForIt(t *testing.T) {
 }
 
 func TestAPipelineAndASweepDoNotWaitForEachGatheredCommit(t *testing.T) {
-	gathering(t, func(t *testing.T, s *server) {
+	gathering(t, func(s *server) {
+		t := s.t
 		const count = 20_000
 		used := func() (bytes int64) {
 			must(t, s.onLoop(func(tx *store.Tx) { bytes = tx.Space().FileBytes - tx.Space().UnusedBytes }))
@@ -136,7 +138,8 @@ func TestAPipelineAndASweepDoNotWaitForEachGatheredCommit(t *testing.T) {
 }
 
 func TestAShutdownCommitsWhatIsGatheredAtOnce(t *testing.T) {
-	gathering(t, func(t *testing.T, s *server) {
+	gathering(t, func(s *server) {
+		t := s.t
 		var publisher sync.WaitGroup
 		publisher.Go(func() { s.publish("s", "kept") })
 		synctest.Wait()
@@ -151,7 +154,8 @@ func TestAShutdownCommitsWhatIsGatheredAtOnce(t *testing.T) {
 }
 
 func TestADroppedBatchFailsAllThatWasGathered(t *testing.T) {
-	gathering(t, func(t *testing.T, s *server) {
+	gathering(t, func(s *server) {
+		t := s.t
 		c := s.pipe().leave("PUBLISH s :lost\n")
 		_ = s.onLoop(func(*store.Tx) { panic("a dropped batch") })
 		c.expect("outcome-unknown")

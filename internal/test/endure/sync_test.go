@@ -109,7 +109,7 @@ func TestTheHubTakesNothingForARepeatAfterForwardedMessagesWereLost(t *testing.T
 	crash := func() {
 		_ = device.onLoop(func(tx *store.Tx) { tx.Fail(errors.New("a crash")) })
 		_ = device.Close() // it returns the crash
-		<-stopped
+		t.Log("the forwarder stopped:", <-stopped)
 	}
 
 	boot(0)
