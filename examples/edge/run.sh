@@ -1,26 +1,45 @@
 #!/bin/sh
-# A device keeps its readings while the hub is offline, and forwards them when it is back.
-# Run it in an empty folder, with coney on your PATH. Here the device and the hub share a machine.
-# On two machines, give the hub --line-tls and the device a coneys:// URL, as docs/access.md shows.
+# MQTT sensors report to a gateway, which keeps their readings until the hub is online. The hub then sends a command back.
+# Run it in an empty folder, with coney, mosquitto_pub and mosquitto_sub on your PATH. Here the gateway and the hub share a
+# machine. On two machines, use TLS, as docs/edge.md shows.
 set -eu
+example=$(dirname "$0")
 hub=${HUB:-127.0.0.1:5690}
-quiet='--http off --amqp off --resp off --log-level error'
+mqtt_port=${MQTT_PORT:-1883}
+mqtt="-h 127.0.0.1 -p $mqtt_port -q 1"
 
-# On the hub: one stream for all devices, and a login for each device. The login can only write to that stream.
-coney stream create temps --db hub.db
-coney user add pump-7 --no-password --write '^temps$' --db hub.db
-token=$(coney token create pump-7 --db hub.db)
+# On the hub, once: one stream for all gateways, which also keeps the newest reading of each sensor.
+coney stream create readings --latest --db hub.db
 
-# On the device: a week of readings at most, in a file that cannot outgrow its memory card.
-coney stream create temps --max-age 7d --db device.db
-CONEY_TARGET_PASSWORD=$token coney forward add temps "coney://pump-7@$hub" --origin pump-7 --db device.db
-coney serve --db device.db --max-size 100MB --line off $quiet &
+# On the hub, for each gateway: a queue for its commands, and a login that can write only as that gateway.
+name=gw-1
+coney queue create "cmd.$name" --db hub.db
+coney bind amq.topic "cmd.$name" --key "cmd.$name.#" --db hub.db
+coney user add "$name" --no-password --origin "$name" --write '^readings$' --read "^cmd\\.$name\$" --db hub.db
+token=$(coney token create "$name" --db hub.db)
+
+# Two files make a gateway.
+cp "$example/gateway.toml" .
+sed "s/\$NAME/$name/g; s/\$TOKEN/$token/; s/\$HUB/$hub/" "$example/gateway.json" >gateway.json
+coney serve --config gateway.toml --mqtt "127.0.0.1:$mqtt_port" --log-level error &
 servers=$!
 trap 'kill $servers; wait' EXIT
-printf '{"temp": %s}\n' 21.5 21.7 22.4 | coney publish temps --db device.db
+
+# A valve subscribes to commands, in a session that outlives its connection. Then sensors report, while the hub is offline.
+valve="mosquitto_sub $mqtt -i valve -c -t cmd/$name/valve"
+until $valve -E 2>/dev/null; do
+	kill -0 $servers
+	sleep 0.1
+done
+printf '{"temp": %s}\n' 21.5 21.7 | mosquitto_pub $mqtt -t sensors/hall -l
+mosquitto_pub $mqtt -t sensors/boiler -m '{"temp": 92.4}'
 
 # The hub comes up, and gets each reading once.
-coney serve --db hub.db --line "$hub" $quiet &
+coney serve --db hub.db --line "$hub" --http off --amqp off --resp off --log-level error &
 servers="$servers $!"
-coney consume temps --from first --follow --count 3 --db hub.db >/dev/null
-coney sql hub.db "SELECT origin, origin_offset, json ->> 'temp' AS temp FROM stream_entries"
+coney consume readings --from first --follow --count 3 --db hub.db >/dev/null
+coney sql hub.db "SELECT origin, origin_offset, routing_key, json ->> 'temp' AS temp FROM stream_entries"
+
+# The boiler is too hot. The command is void unless it reaches the valve within a minute.
+coney publish "cmd.$name.valve" close --exchange amq.topic --ttl 1m --db hub.db
+$valve -C 1 -v

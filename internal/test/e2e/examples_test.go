@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -33,14 +34,20 @@ func (s shell) inRepository(name string) string {
 }
 
 func TestTheEdgeExample(t *testing.T) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
 	s := newShell(t)
+	brokertest.Program(t, "mosquitto_pub")
+	brokertest.Program(t, "mosquitto_sub")
+	hub, err := net.Listen("tcp", "127.0.0.1:0")
 	brokertest.Must(t, err)
-	brokertest.Must(t, free.Close())
-	s.with("HUB="+free.Addr().String()).expectProgram(`origin  origin_offset  temp
-pump-7  0              21.5
-pump-7  1              21.7
-pump-7  2              22.4
+	mqtt, err := net.Listen("tcp", "127.0.0.1:0")
+	brokertest.Must(t, err)
+	brokertest.Must(t, errors.Join(hub.Close(), mqtt.Close()))
+	_, mqttPort, _ := net.SplitHostPort(mqtt.Addr().String())
+	s.with("HUB="+hub.Addr().String(), "MQTT_PORT="+mqttPort, "CONEY_DB=gateway.db").expectProgram(`origin  origin_offset  routing_key     temp
+gw-1    0              sensors.hall    21.5
+gw-1    1              sensors.hall    21.7
+gw-1    2              sensors.boiler  92.4
+cmd/gw-1/valve close
 `, "sh", s.inRepository("examples/edge/run.sh"))
 }
 
