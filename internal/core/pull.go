@@ -47,6 +47,10 @@ func (b *Broker) StorePulled(id int64, messages []Pulled) (stored int, refusal, 
 			f.position = cmp.Or(p.Position, f.position)
 			tx.FinishCommand()
 		}
+		// The remote broker is about to give up its copies, unless they are in a stream.
+		if fromStream := f.position != "" && f.protocol() != mqttProtocol; !fromStream && b.config.Sync > 0 {
+			tx.ForceSync()
+		}
 		if f.position != oldPosition && !f.source.deleted {
 			f.save(tx)
 		}

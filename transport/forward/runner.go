@@ -35,13 +35,14 @@ type runner struct {
 	careful bool          // the last link ended in a refusal
 
 	// A link's goroutines use these fields too.
-	mu         sync.Mutex
-	up         bool
-	warned     bool        // the log says that the link is down
-	trial      *time.Timer // not nil while an open link is not yet trusted
-	progressed bool        // the present link has moved a message, or has lasted
-	suspect    bool        // the last link was opened, and did not progress
-	blocked    bool
+	mu      sync.Mutex
+	up      bool
+	warned  bool        // the log says that the link is down
+	trial   *time.Timer // not nil while an open link is not yet trusted
+	moved   bool        // the present link has moved a message
+	lasted  bool        // the present link has passed its trial
+	suspect bool        // the last link was opened, and neither moved a message nor lasted
+	blocked bool
 }
 
 func newRunner(coreBroker *core.Broker, rule core.Rule) *runner {
@@ -111,6 +112,7 @@ func (r *runner) linkOpened() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.trial == trial {
+			r.lasted = true
 			r.trust()
 		}
 	})
@@ -121,25 +123,27 @@ func (r *runner) linkOpened() {
 func (r *runner) linkProgressed() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.moved = true
 	r.trust()
 }
 
 // trust notes that the link works. The caller holds mu.
 func (r *runner) trust() {
-	r.progressed, r.suspect = true, false
+	r.suspect = false
 	if !r.blocked {
 		r.setUp()
 	}
 }
 
-// linkEnded reports whether the link has progressed.
+// linkEnded reports whether the link has achieved anything. Lasting does not count if it was only to be refused.
 func (r *runner) linkEnded() (progressed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.trial != nil {
 		r.trial.Stop()
 	}
-	progressed, r.progressed, r.trial, r.blocked = r.progressed, false, nil, false
+	progressed = r.moved || r.lasted && !r.careful
+	r.moved, r.lasted, r.trial, r.blocked = false, false, nil, false
 	r.suspect = r.suspect || r.careful
 	return progressed
 }

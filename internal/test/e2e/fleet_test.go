@@ -114,3 +114,19 @@ func TestDefinitionsHoldForwardingRules(t *testing.T) {
 	}
 	s.expect("stream list --json --db bad.db", "[]\n")
 }
+
+func TestAPulledCommandOutlivesACrashUnderALongSync(t *testing.T) {
+	s := newShell(t)
+	s.run("queue create cmd")
+	s.run("queue create cmd --db hub.db")
+	s.run("publish cmd reboot --db hub.db")
+	s.run("forward add cmd --pull coney://" + s.serve("--db hub.db --line 127.0.0.1:0").addresses["line"])
+	device := s.serve("--sync 1h")
+	for deadline := time.Now().Add(time.Minute); !strings.Contains(s.run("queue show cmd --json --db hub.db"), `"ready":0,"unacked":0`); {
+		if time.Now().After(deadline) {
+			t.Fatal(s.run("forward list"))
+		}
+	}
+	s.kill(device)
+	s.expect("consume cmd", "reboot\n")
+}
