@@ -51,7 +51,7 @@ type ForwardInfo struct {
 	// has not been thawed.
 	State string
 	// Lag is the number of messages that the remote broker has not yet confirmed. For a rule that pulls, it is the number
-	// that wait at the remote broker, as far as that is known.
+	// that are yet to be stored here.
 	Lag int64
 	// Error is the most recent error. It stays set after the link is up again.
 	Error     string
@@ -65,12 +65,14 @@ type ForwardInfo struct {
 	// BytesSent and BytesReceived count the bytes of the rule's connections, with those of TLS, since the file was opened.
 	BytesSent     int64
 	BytesReceived int64
+	// LagUnknown says that a rule which pulls cannot see how many messages wait at the remote broker, so Lag leaves them out.
+	LagUnknown bool
 }
 
 // DeclareForward stores a rule that pushes the messages of a queue or a stream to a remote broker, or pulls them from
 // there. The url is coney://host:port/vhost, amqp://user:password@host:port/vhost or mqtt://host:port, and each scheme
-// gains an s for TLS. Declaring a rule again keeps its position. It can change the URL and all options but As, Exchange
-// and Pull. An empty Origin and a zero Timeout then keep their values.
+// gains an s for TLS. Declaring a rule again keeps its position. It can change the URL and all options but Exchange, Pull
+// and, unless it is an MQTT filter, As. An empty Origin and a zero Timeout then keep their values.
 //
 // Nothing is sent until the app calls Run of package transport/forward.
 func (v *Vhost) DeclareForward(ctx context.Context, source, url string, options ForwardOptions) error {

@@ -28,7 +28,7 @@ func shipCommands() []*cli.Command {
 		snapshotCommand(), inspectCommand(), sqlCommand(), replayCommand(), mergeCommand(), exportCommand(), importCommand(), thawCommand(),
 		commandGroup("forward", "add, list and delete rules that push a queue or a stream to another broker, or pull from one",
 			admin{name: "add", verb: "FORWARD", kind: changes, adjust: completeTarget},
-			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag direction bytes-sent bytes-received error-time error"},
+			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag lag-unknown! direction bytes-sent bytes-received error-time error"},
 			admin{name: "delete", verb: "DELETE-FORWARD", kind: changes}),
 	}
 }

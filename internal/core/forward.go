@@ -195,7 +195,7 @@ func (s *Session) AmendForward(tx *store.Tx, source, target string, given []opti
 	// Without the option pull, the client may mean a second rule for the other direction. That must be refused.
 	if old := s.broker.forwards.find(s.vhostName, cmp.Or(options.Name, source)); old != nil && old.options.Pull == options.Pull {
 		options = old.options
-		options.As, options.Exchange = "", "" // they cannot change, and setForward keeps them
+		options.As, options.Exchange = "", "" // setForward keeps them if neither is given
 		if err := option.Set(&options, given...); err != nil {
 			return err
 		}

@@ -61,13 +61,14 @@ func (p *plannedRule) replaces(old *plannedRule) bool {
 // host stay the same, so that a typing mistake cannot send it to another host.
 func (p *plannedRule) keepFrom(old *plannedRule) error {
 	was, o := &old.options, &p.options
-	if o.As+o.Exchange == "" {
+	isMQTTPull := o.Pull && p.protocol() == mqttProtocol // its filter may change, and may be given as a key
+	if o.As+o.Exchange == "" && (!isMQTTPull || o.Key == "") {
 		o.As, o.Exchange = was.As, was.Exchange
 	}
 	if was.Pull != o.Pull {
 		return fault.New(message.ErrConflict, "rule %q exists for the other direction: give this one another name, or to change a rule that pulls, repeat pull", was.Name)
 	}
-	if old.source != p.source || old.kind != p.kind || was.As != o.As || was.Exchange != o.Exchange {
+	if old.source != p.source || old.kind != p.kind || was.As != o.As && !isMQTTPull || was.Exchange != o.Exchange {
 		return fault.New(message.ErrConflict, "rule %q exists with another source, as or exchange: delete it, or give this one another name", was.Name)
 	}
 	_, hasPassword := p.url.User.Password()

@@ -30,14 +30,16 @@ type ForwardInfo struct {
 	MaxRate       int64         `opt:"max-rate"`
 	BytesSent     int64         `opt:"bytes-sent,always"`
 	BytesReceived int64         `opt:"bytes-received,always"`
+	LagUnknown    bool          `opt:"lag-unknown"`
 }
 
 // LinkState is what is known of a rule's link. It is kept only in memory.
 type LinkState struct {
 	// Sent and Received count the bytes on the rule's sockets. Any goroutine may add to them.
 	Sent, Received atomic.Int64
-	// RemoteLag is set while a rule pulls. It returns how many messages wait at the remote broker, or -1 if that is unknown.
-	RemoteLag atomic.Pointer[func() int64]
+	// RemoteLag is set while a rule pulls. It returns how many messages are still to be stored, and whether that includes
+	// those at the remote broker.
+	RemoteLag atomic.Pointer[func() (lag int64, known bool)]
 
 	up bool // only the loop uses it
 }
@@ -72,12 +74,18 @@ func (s *Session) AllForwards(tx *store.Tx) (map[string][]ForwardInfo, error) {
 func (f *forward) describe(tx *store.Tx) ForwardInfo {
 	o := &f.options
 	info := ForwardInfo{
-		Name: o.Name, Source: f.source.name, URL: f.publicURL(), As: o.As, Exchange: o.Exchange, State: "down", Lag: f.lag(), Error: f.failure,
+		Name: o.Name, Source: f.source.name, URL: f.publicURL(), As: o.As, Exchange: o.Exchange, State: "down", Error: f.failure,
 		Direction: "push", Key: o.Key, Prefix: o.Prefix, Batch: o.Batch, MaxRate: o.MaxRate,
 		BytesSent: f.link.Sent.Load(), BytesReceived: f.link.Received.Load(),
 	}
 	if o.Pull {
-		info.Direction = "pull"
+		var known bool
+		if remoteLag := f.link.RemoteLag.Load(); remoteLag != nil {
+			info.Lag, known = (*remoteLag)()
+		}
+		info.Direction, info.LagUnknown = "pull", !known
+	} else {
+		info.Lag = f.pushed().ruleLag(f)
 	}
 	switch {
 	case tx.Frozen:
@@ -91,16 +99,6 @@ func (f *forward) describe(tx *store.Tx) ForwardInfo {
 		info.ErrorTime = time.UnixMilli(f.failureAt)
 	}
 	return info
-}
-
-func (f *forward) lag() int64 {
-	if !f.options.Pull {
-		return f.pushed().ruleLag(f)
-	}
-	if remoteLag := f.link.RemoteLag.Load(); remoteLag != nil {
-		return max((*remoteLag)(), 0)
-	}
-	return 0
 }
 
 // Rule is what package transport/forward needs to run a forwarding rule. It is comparable.

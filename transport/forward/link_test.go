@@ -293,3 +293,16 @@ func TestOptionsThatCannotBeHonouredAreRefused(t *testing.T) {
 		t.Errorf("%+v, %v", rules, err)
 	}
 }
+
+func TestARuleIsDownAsSoonAsItsIdleLinkIsClosed(t *testing.T) {
+	t.Parallel()
+	for _, scheme := range []string{"coney", "amqp", "mqtt"} {
+		near, far := brokertest.Open(t), brokertest.Open(t)
+		declare(t, near, "stream")
+		must(t, near.DeclareForward(t.Context(), "x", scheme+"://"+listen(t, far, scheme), broker.ForwardOptions{Timeout: time.Hour}))
+		run(t, near)
+		await(t, near, caughtUp)
+		must(t, far.Close())
+		await(t, near, func(rule broker.ForwardInfo) bool { return rule.State == "down" && rule.Error != "" })
+	}
+}

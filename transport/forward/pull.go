@@ -22,7 +22,10 @@ func (r *runner) pull(ctx context.Context, target *url.URL) error {
 		return err
 	}
 	var unstored atomic.Int64 // the messages that have been received
-	r.rule.Link.RemoteLag.Store(new(func() int64 { return max(source.Lag(), 0) + unstored.Load() }))
+	r.rule.Link.RemoteLag.Store(new(func() (int64, bool) {
+		lag := source.Lag()
+		return max(lag, 0) + unstored.Load(), lag >= 0
+	}))
 	defer r.rule.Link.RemoteLag.Store(nil)
 	// Storing and confirming is quick, and must not be cut in two. So only Receive is interrupted at once.
 	defer closeWhenDone(ctx, stopTimeout, source.Close)()
@@ -46,16 +49,13 @@ func (r *runner) openSource(ctx context.Context, target *url.URL) (remote.Source
 	if err != nil {
 		return nil, err
 	}
-	from := remote.PullOptions{From: r.rule.Far, Kind: string(r.rule.Kind), Start: r.rule.From, Position: position}
+	from := remote.PullOptions{
+		From: r.rule.Far, Kind: string(r.rule.Kind), Start: r.rule.From, Position: position, MaxMessageBytes: r.coreBroker.Config().MaxMessageBytes,
+	}
 	if target.Scheme != "coney" && target.Scheme != "coneys" {
 		return remote.Pull(ctx, target, r.linkOptions(target), from)
 	}
-	return remote.PullConey(ctx, target, r.linkOptions(target), from, remote.ConeyPullOptions{
-		Key: r.rule.Key, Origin: target.Hostname(), MaxBody: r.coreBroker.Config().MaxMessageBytes,
-		Missed: func(description string) {
-			_ = r.coreBroker.ReportMissed(r.rule.ID, description) // this fails only if the rule or the broker is going away
-		},
-	})
+	return remote.PullConey(ctx, target, r.linkOptions(target), from, r.rule.Key)
 }
 
 // store returns how many items it has stored. While this broker refuses one, as a full queue does, store keeps the link
@@ -64,6 +64,9 @@ func (r *runner) store(ctx context.Context, items []remote.Incoming, unstored *a
 	rest := make([]core.Pulled, len(items))
 	for i, item := range items {
 		rest[i] = core.Pulled{Message: item.Message, Origin: item.Origin, Age: item.Age, Position: item.Position}
+		if item.Missed != nil {
+			_ = r.coreBroker.ReportMissed(r.rule.ID, item.Missed.Error()) // this fails only if the rule or the broker is going away
+		}
 	}
 	defer unstored.Store(0)
 	pause, wasRefused := firstPause, false

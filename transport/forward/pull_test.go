@@ -234,3 +234,23 @@ func TestAQueueIsTheBufferBeforeAnMQTTBroker(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestTheFilterOfAnMQTTPullCanChange(t *testing.T) {
+	t.Parallel()
+	near, far := brokertest.Open(t), brokertest.Open(t)
+	declare(t, near, "stream")
+	url := "mqtt://" + listen(t, far, "mqtt")
+	run(t, near)
+	for i, filter := range []string{"a", "b"} {
+		must(t, near.DeclareForward(t.Context(), "x", url, broker.ForwardOptions{Pull: true, As: filter + "/#", ClientID: "gw"}))
+		eventually(t, "the subscription was replaced", func() bool {
+			reply := ask(t, far, "SUBSCRIPTIONS gw")
+			return strings.Contains(reply, filter+"/#") && strings.Contains(reply, "count=1")
+		})
+		publishKeys(t, far, "a.1", "b.1")
+		awaitLength(t, near, "x", int64(i+1))
+	}
+	if rule := await(t, near, caughtUp); !rule.LagUnknown || keysOf(t, near, "x") != "a.1 b.1" {
+		t.Errorf("%+v: %s", rule, keysOf(t, near, "x"))
+	}
+}

@@ -108,8 +108,7 @@ func (p *pusher) confirmed(count int) {
 // pump sends messages as they become ready, and keeps the link alive while it is idle. It returns why the link failed, or
 // why the outflow did. Both are nil if ctx has ended.
 func (p *pusher) pump(ctx context.Context) (failure, outflowErr error) {
-	var linkEnded <-chan struct{}
-	idleTime := p.rule.Timeout
+	linkEnded, idleTime := p.link.Closed(), p.rule.Timeout
 	if p.coney != nil {
 		linkEnded, idleTime = p.coney.Ended(), linkwire.HeartbeatInterval(p.rule.Timeout)
 	}
@@ -137,7 +136,7 @@ func (p *pusher) pump(ctx context.Context) (failure, outflowErr error) {
 			failure = p.keepAlive(unsent.Waiting)
 			idle.Reset(idleTime)
 		case <-linkEnded:
-			failure = p.coney.Err()
+			failure = p.endCause()
 		case <-stopping:
 			stopping = nil // wait for the confirms that are due, until closeWhenDone ends the link
 		}
@@ -146,6 +145,13 @@ func (p *pusher) pump(ctx context.Context) (failure, outflowErr error) {
 		failure = errors.New("the remote broker confirmed more messages than were sent")
 	}
 	return failure, nil
+}
+
+func (p *pusher) endCause() error {
+	if p.coney != nil {
+		return p.coney.Err()
+	}
+	return cmp.Or(p.link.Ping(), remote.ErrLost)
 }
 
 func (p *pusher) keepAlive(waiting int64) error {

@@ -3,6 +3,7 @@ package forward
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"net/url"
@@ -12,11 +13,14 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/ship/remote"
+	"github.com/coney/coney/message"
 )
 
 const (
 	firstPause   = 100 * time.Millisecond
 	longestPause = 30 * time.Second
+	// longestPauseForLarge applies while a pulled message is too large, since each try fetches much of it.
+	longestPauseForLarge = 15 * time.Minute
 	// stopTimeout is how long a rule that is stopping waits for outstanding confirms.
 	stopTimeout = 500 * time.Millisecond
 	// A link that follows one which achieved nothing counts as up only after trialTime, or with its first message.
@@ -56,7 +60,7 @@ func (r *runner) run(ctx context.Context) {
 	if r.rule.Pull {
 		useLink = r.pull
 	}
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	for pause := firstPause; ; pause *= 2 {
 		target, err := remote.Parse(r.rule.URL)
 		if err == nil {
 			err = useLink(ctx, target)
@@ -68,6 +72,11 @@ func (r *runner) run(ctx context.Context) {
 		r.reportDown(err)
 		if progressed {
 			pause = firstPause
+		}
+		if r.rule.Pull && errors.Is(err, message.ErrTooLarge) {
+			pause = min(max(pause, longestPause), longestPauseForLarge)
+		} else {
+			pause = min(pause, longestPause)
 		}
 		if !sleep(ctx, pause) {
 			return

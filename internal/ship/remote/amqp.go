@@ -212,3 +212,5 @@ func (l *amqpLink) Close() error {
 	l.holdup.wait()
 	return nil
 }
+
+func (l *amqpLink) Closed() <-chan struct{} { return l.conn.socket.closed }

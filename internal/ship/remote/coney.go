@@ -182,3 +182,6 @@ func (c *Coney) Ping() error { return c.Call(nil, "PING") }
 
 // Close implements Link.
 func (c *Coney) Close() error { return c.conn.Close() }
+
+// Closed implements Link.
+func (c *Coney) Closed() <-chan struct{} { return c.conn.socket.closed }

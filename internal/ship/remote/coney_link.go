@@ -71,7 +71,6 @@ func (r timedReader) Read(b []byte) (int, error) {
 func (l *linkEnd) read(take func(*linkwire.Record) error) {
 	go func() {
 		defer close(l.ended)
-		defer l.socket.Close() // this ends a write that is blocked
 		for l.err == nil {
 			var record linkwire.Record
 			switch record, l.err = l.decoder.Next(); record.Kind {
@@ -84,6 +83,7 @@ func (l *linkEnd) read(take func(*linkwire.Record) error) {
 				l.err = take(&record)
 			}
 		}
+		_ = l.socket.Close() // this ends a write that is blocked
 	}()
 }
 

@@ -20,21 +20,10 @@ const (
 	pulledBytes = 1 << 20
 )
 
-// ConeyPullOptions add to the PullOptions of a coney.
-type ConeyPullOptions struct {
-	// Key is a pattern for the routing keys of a stream's entries.
-	Key string
-	// Origin is the name for the origin of messages that were first stored in that coney.
-	Origin  string
-	MaxBody int
-	// Missed is called with a sentence about entries that the broker dropped before they could be pulled.
-	Missed func(description string)
-}
-
 // coneyPull is the Source of a coney.
 type coneyPull struct {
 	link     *linkEnd
-	options  ConeyPullOptions
+	origin   string // the name for the origin of messages that were first stored in that coney
 	isStream bool
 	lag      atomic.Int64
 	workers  sync.WaitGroup
@@ -46,8 +35,8 @@ type coneyPull struct {
 	closed  bool
 }
 
-// PullConey is Pull for a coney.
-func PullConey(ctx context.Context, u *url.URL, o Options, from PullOptions, options ConeyPullOptions) (source Source, err error) {
+// PullConey is Pull for a coney. key, unless it is empty, is a pattern for the routing keys of a stream's entries.
+func PullConey(ctx context.Context, u *url.URL, o Options, from PullOptions, key string) (source Source, err error) {
 	link, err := Open(ctx, u, o)
 	if err != nil {
 		return nil, err
@@ -56,7 +45,7 @@ func PullConey(ctx context.Context, u *url.URL, o Options, from PullOptions, opt
 	if c, ok := link.(*Coney); !ok || !c.HasLink() {
 		err = errors.New("the remote coney is too old to be pulled from on this port: upgrade it, or pull from its AMQP port with amqp://")
 	} else if err = c.Ensure(from.From, from.Kind); err == nil {
-		source, err = c.startPull(from, options)
+		source, err = c.startPull(from, key, u.Hostname())
 	}
 	if err != nil {
 		_ = link.Close()
@@ -64,17 +53,17 @@ func PullConey(ctx context.Context, u *url.URL, o Options, from PullOptions, opt
 	return source, err
 }
 
-func (c *Coney) startPull(from PullOptions, options ConeyPullOptions) (Source, error) {
+func (c *Coney) startPull(from PullOptions, key, origin string) (Source, error) {
 	link, err := c.startLink(from.From, option.Pairs(struct {
 		Pull     bool            `opt:"pull"`
 		From     stream.Position `opt:"from"`
 		Position string          `opt:"position"`
 		Key      string          `opt:"key"`
-	}{true, from.Start, from.Position, options.Key}), options.MaxBody)
+	}{true, from.Start, from.Position, key}), from.maxMessageBytes())
 	if err != nil {
 		return nil, err
 	}
-	p := &coneyPull{link: link, options: options, isStream: c.client.Option("kind") == "stream"}
+	p := &coneyPull{link: link, origin: origin, isStream: c.client.Option("kind") == "stream"}
 	p.changed.L = &p.mu
 	if position := c.client.Option("position"); position != "" && position != from.Position {
 		p.arrived = []Incoming{{Position: position}}
@@ -111,12 +100,12 @@ func (p *coneyPull) take(r *linkwire.Record) error {
 	case linkwire.Lag:
 		p.lag.Store(r.Count)
 	case linkwire.Notice:
-		p.options.Missed(r.Text)
+		p.add(Incoming{Missed: errors.New(r.Text)}, len(r.Text))
 	case linkwire.Position:
 		p.add(Incoming{Position: r.Text}, len(r.Text))
 	default:
 		origin := r.Origin
-		origin.Name = cmp.Or(origin.Name, p.options.Origin)
+		origin.Name = cmp.Or(origin.Name, p.origin)
 		p.lag.Store(r.Waiting)
 		p.add(Incoming{Message: r.Message, Origin: &origin, Age: r.Age}, r.Size)
 	}

@@ -239,3 +239,5 @@ func (l *mqttLink) Close() error {
 	l.client.close(false)
 	return nil
 }
+
+func (l *mqttLink) Closed() <-chan struct{} { return l.client.ended }

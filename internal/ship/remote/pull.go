@@ -56,7 +56,7 @@ type Source interface {
 
 // Pull connects to an AMQP or MQTT broker, logs in and subscribes. ctx applies only to those steps.
 func Pull(ctx context.Context, u *url.URL, o Options, p PullOptions) (Source, error) {
-	p.MaxMessageBytes = cmp.Or(p.MaxMessageBytes, 16<<20)
+	p.MaxMessageBytes = p.maxMessageBytes()
 	switch u.Scheme {
 	case "amqp", "amqps":
 		return establish(ctx, u, o, func(conn *watchedConn) (Source, error) { return pullAMQP(conn, u, p) })
@@ -68,6 +68,8 @@ func Pull(ctx context.Context, u *url.URL, o Options, p PullOptions) (Source, er
 	}
 	return nil, fault.Invalid("messages cannot be pulled from %s://", u.Scheme)
 }
+
+func (p *PullOptions) maxMessageBytes() int { return cmp.Or(p.MaxMessageBytes, 16<<20) }
 
 // startsAtFirst reports whether Start asks for nothing that only a stream can do.
 func (p *PullOptions) startsAtFirst() bool {

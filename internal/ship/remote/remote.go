@@ -52,6 +52,8 @@ type Link interface {
 	Unrouted() int64
 	// Ping checks that the broker still answers.
 	Ping() error
+	// Closed is closed once the connection is known to have ended. Ping then says why.
+	Closed() <-chan struct{}
 	Close() error
 }
 
