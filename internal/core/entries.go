@@ -21,6 +21,8 @@ type NewEntry struct {
 	Token *stream.Token
 	// OnlyIfExists keeps a missing stream from being created.
 	OnlyIfExists bool
+	// Trims says that the caller will trim the stream afterwards.
+	Trims bool
 }
 
 // AddedEntry is the result of [Session.AddEntry].
@@ -47,6 +49,11 @@ func (s *Session) AddEntry(tx *store.Tx, e *NewEntry) (AddedEntry, error) {
 	d, err := s.Key(tx, m.Key, StreamKind, Add)
 	if err != nil || d == nil && e.OnlyIfExists {
 		return AddedEntry{}, err
+	}
+	if e.Trims || e.HasMs { // a high id would leave none for the other devices
+		if err := s.permitRewriting(d); err != nil {
+			return AddedEntry{}, err
+		}
 	}
 	if err := s.broker.checkStorable(m); err != nil {
 		return AddedEntry{}, err

@@ -140,6 +140,10 @@ func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Des
 		return nil, d.checkKind("stream or a list")
 	case access == Drop && !d.implicit && !s.May(auth.MayConfigure, name): // the right to write covers only keys that a write created
 		return nil, s.Permit(auth.MayConfigure, name)
+	case access == Write || access == Drop:
+		if err := s.permitRewriting(d); err != nil {
+			return nil, err
+		}
 	}
 	if err := d.checkKind(kind); err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/format/codec"
@@ -35,6 +36,15 @@ func (s *Session) permitOrigin(name string) error {
 		return s.refusal("is tied to the origin %q, and may not write as %.255q", tied, name)
 	}
 	return nil
+}
+
+// permitRewriting is for anything that a client does to a stream but append to it. The stream holds other devices'
+// entries, so a tied user needs the configure right for that. d may be nil.
+func (s *Session) permitRewriting(d *Destination) error {
+	if d == nil || d.Stream == nil || s.TiedOrigin() == "" || s.May(auth.MayConfigure, d.name) {
+		return nil
+	}
+	return s.refusal("is tied to an origin, and without the configure right may only append to stream %.255q", d.name)
 }
 
 // TieUser makes an origin the only one that a user may write as. An empty origin removes the tie.

@@ -26,6 +26,9 @@ type Publication struct {
 	Seq      int64
 	// Put is nil unless the message has been published before.
 	Put *Put
+	// StoredKey, unless it is nil, is the key with which a message for the default exchange is stored. The message's own
+	// key still names the queue or stream, and decides the rights.
+	StoredKey *string
 
 	from     *mqttSession // nil unless an MQTT client publishes
 	liveOnly bool         // the message goes to live subscribers, and is stored nowhere
@@ -112,7 +115,21 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	if err := checkPublished(p.Message); err != nil {
 		return err
 	}
-	return s.planRoutes(tx, into, v, x, p, admitted)
+	if p.StoredKey == nil {
+		return s.planRoutes(tx, into, v, x, p, admitted)
+	}
+	if x != nil {
+		return fault.Invalid("option key is for a queue or a stream; with an exchange, the name is the key")
+	}
+	if err := checkRouting(*p.StoredKey, nil); err != nil {
+		return err
+	}
+	err = s.planRoutes(tx, into, v, x, p, admitted)
+	if into.message != nil { // a refused message may become a dead letter
+		into.message = new(*into.message)
+		into.message.Key = *p.StoredKey
+	}
+	return err
 }
 
 // planRoutes routes and admits a message that is published to the exchange x, or to the default exchange if x is nil.

@@ -160,7 +160,7 @@ func parseXadd(args []string) *xaddRequest {
 	case a.HasSeq && a.ID == message.ID{}:
 		a.err = replyError("ERR The ID specified in XADD must be greater than 0-0")
 	default:
-		a.Message = newEntry(args[0], o.rest)
+		a.Message, a.Trims = newEntry(args[0], o.rest), a.trimming.wanted
 		if a.Token != nil && a.Token.Name == "" {
 			a.Token.Name = digest(o.rest)
 		}

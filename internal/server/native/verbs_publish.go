@@ -55,32 +55,11 @@ func publishVerbs() []*Verb {
 }
 
 func parsePublish(args []string, f *proto.Frame) (action, error) {
-	if slices.ContainsFunc(f.Options, isKey) {
-		return parsePublishWithKey(args[0], f)
-	}
 	p, err := Publication(args[0], f.Options, f.Body)
 	if err != nil {
 		return nil, err
 	}
 	return func(c *connection, tx *store.Tx) error { return c.publish(tx, p) }, nil
-}
-
-func isKey(p option.Pair) bool { return p.Name == "key" }
-
-func parsePublishWithKey(name string, f *proto.Frame) (action, error) {
-	key := f.Option("key")
-	p, err := Publication(name, slices.DeleteFunc(slices.Clone(f.Options), isKey), f.Body)
-	if err != nil {
-		return nil, err
-	} else if p.Message.Exchange != "" {
-		return nil, fault.Invalid("option key is for a queue or a stream; with an exchange, the name is the key")
-	}
-	return func(c *connection, tx *store.Tx) error {
-		if c.txn != nil {
-			return fault.Invalid("option key cannot be used in a transaction; PUT stores a message with its own key there")
-		}
-		return c.confirm(c.Session.PublishWithKey(tx, p, key))
-	}, nil
 }
 
 func parsePush(args []string, f *proto.Frame) (action, error) {
@@ -115,6 +94,8 @@ func applyPublishOptions(p *core.Publication, pairs []option.Pair) error {
 			}
 		case name == "exchange":
 			m.Exchange = pair.Text
+		case name == "key":
+			p.StoredKey = new(pair.Text)
 		case name == "dedup":
 			m.DedupID = pair.Text
 		case name == "producer":
@@ -183,11 +164,7 @@ func (c *connection) publish(tx *store.Tx, p core.Publication) error {
 		}
 		return c.done(c.txn.Publish(c.broker, p))
 	}
-	return c.confirm(c.Session.Publish(tx, p))
-}
-
-// confirm stages the reply to a publish, unless there is an error.
-func (c *connection) confirm(receipt core.Receipt, err error) error {
+	receipt, err := c.Session.Publish(tx, p)
 	if err == nil {
 		c.OpenReply(c.ref, true)
 		c.receipt(receipt)

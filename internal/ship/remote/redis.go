@@ -135,4 +135,4 @@ func (l *redisLink) Ping() error {
 
 func (l *redisLink) Close() error { return l.socket.Close() }
 
-func (l *redisLink) Closed() <-chan struct{} { return l.conn.socket.closed }
+func (l *redisLink) Closed() <-chan struct{} { return l.socket.socket.closed }

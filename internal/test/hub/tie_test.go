@@ -2,6 +2,7 @@ package hub
 
 import (
 	"net"
+	"strings"
 	"testing"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -96,4 +97,30 @@ func TestWhatATiedUserPublishesCarriesItsOrigin(t *testing.T) {
 	h.must(conn.Close())
 	h.must(client.Close())
 	h.restarted().local.expect("BROWSE temps from=3", "origin=gw-1 origin-offset=3")
+}
+
+func TestATiedUserCannotRemoveOtherDevicesEntries(t *testing.T) {
+	h := newHub(t)
+	h.connectDevice("gw-2").expect(puts("gw-2", "b@e", 0, 1), "OK")
+	h.local.expect("USER gw-1 password=hush origin=gw-1\nGRANT gw-1 write=^temps$", "OK")
+	one := h.connect()
+	one.expect("AUTH gw-1 hush", "OK")
+	one.expect("PURGE-STREAM temps", "ERR denied", "may only append")
+	one.expect("TRIM temps max-length=0", "ERR denied", "may only append")
+
+	address := brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(h.Broker, l, resp.Options{}) })
+	client := redis.NewClient(&redis.Options{Addr: address, Username: "gw-1", Password: "hush"})
+	defer client.Close()
+	for _, command := range [][]any{
+		{"XTRIM", "temps", "MAXLEN", 0}, {"XDEL", "temps", "1-1"}, {"XSETID", "temps", "99999999999999-0"}, {"DEL", "temps"},
+		{"XADD", "temps", "MAXLEN", 0, "*", "a", "b"}, {"XADD", "temps", "99999999999999-0", "a", "b"},
+	} {
+		if err := client.Do(t.Context(), command...).Err(); err == nil || !strings.HasPrefix(err.Error(), "NOPERM") {
+			t.Errorf("%v: %v", command, err)
+		}
+	}
+	h.must(client.Do(t.Context(), "XADD", "temps", "*", "a", "b").Err())
+	h.local.expect("SHOW-STREAM temps", " length=3 ")
+	h.local.expect("GRANT gw-1 write=^temps$ configure=^temps$", "OK")
+	one.expect("PURGE-STREAM temps", "OK count=3")
 }
