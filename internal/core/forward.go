@@ -129,6 +129,9 @@ func (f *forward) chooseIdentity(tx *store.Tx) {
 	if f.identity == "" {
 		f.identity = SparseOrigin + store.NewIdentity()
 		f.save(tx)
+		if f.source.vhost.broker.config.Sync > 0 { // under another identity, a queue's messages would not be known as repeats
+			tx.ForceSync()
+		}
 	}
 }
 

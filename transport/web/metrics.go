@@ -165,6 +165,7 @@ func (s *scrape) collectTotals(t *core.Status) {
 	s.gauge("mqtt_subscriptions", "Subscriptions of all MQTT sessions.", int64(t.MQTTSubscriptions))
 	s.gauge("mqtt_retained", "Retained messages.", t.MQTTRetained)
 	s.counter("mqtt_dropped", "Messages that were refused from MQTT clients, not stored for them, or not sent to them.", t.MQTTDropped)
+	s.counter("dropped_when_full", "Stream entries that were dropped to make room in a full file.", t.DroppedWhenFull)
 	s.counter("messages_published", "Messages from clients, however many copies came of each.", t.Published)
 	s.counter("messages_unroutable", "Published messages that went nowhere.", t.Unroutable)
 	for _, c := range trafficCounters {

@@ -130,3 +130,16 @@ func TestAPulledCommandOutlivesACrashUnderALongSync(t *testing.T) {
 	s.kill(device)
 	s.expect("consume cmd", "reboot\n")
 }
+
+func TestAQueuesRuleKeepsItsIdentityInACrashUnderALongSync(t *testing.T) {
+	s := newShell(t)
+	s.run("queue create q")
+	s.run("forward add q coney://" + s.serve("--db hub.db --line 127.0.0.1:0").addresses["line"])
+	s.run("publish q once")
+	for range 2 {
+		device := s.serve("--sync 1h")
+		s.awaitForwarding()
+		s.kill(device)
+	}
+	s.expect("consume q --db hub.db", "once\n")
+}
