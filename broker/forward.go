@@ -35,7 +35,8 @@ type ForwardOptions struct {
 	Batch time.Duration
 	// MaxRate is the most bytes a second on the link, in each direction. Zero is no limit.
 	MaxRate int64
-	// ClientID is the client id for an MQTT broker. The default is the origin, a dash and the rule's name.
+	// ClientID is the client id for an MQTT broker. The default is the Origin, a dash and the rule's name. Without an
+	// Origin it is random, and a rule that pulls keeps it.
 	ClientID string
 }
 

@@ -19,6 +19,18 @@ func (q *Queue) Era(tx *store.Tx, r *store.MessageRow) string {
 	return q.laneOf(r.RowID).eras.Of(tx, r.RowID)
 }
 
+// StartPulling sets Forwarded for a broker that pulls the queue. The messages that have never been delivered get the
+// present era, since none was noted when they were published, and a copy of this file may have others in their places.
+func (q *Queue) StartPulling(tx *store.Tx) {
+	if q.Forwarded {
+		return
+	}
+	q.Forwarded = true
+	for _, l := range q.lanes {
+		l.eras.Enter(tx, l.key(min(max(l.head, l.doubtBelow), l.tail)))
+	}
+}
+
 // Browse returns ready messages in order, starting at the place from, and changes nothing. It stops after limit
 // messages or one page of reading. next is the place to continue from, or -1 at the end.
 func (q *Queue) Browse(tx *store.Tx, from int64, limit int) (found []store.MessageRow, next int64) {

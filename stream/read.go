@@ -90,6 +90,20 @@ func (s *Stream) Entry(tx *store.Tx, offset int64) *store.MessageRow {
 	return nil
 }
 
+// TimeAt returns when the entry at an offset was appended, or 0 if there is no such entry.
+func (s *Stream) TimeAt(tx *store.Tx, offset int64) int64 {
+	if offset < s.first || offset >= s.next {
+		return 0
+	}
+	if recent, ok := s.recentFrom(tx, offset); ok {
+		return recent[0].Time
+	}
+	for _, found := range s.readMeta(tx, selectMeta, offset, offset+1, 1) {
+		return found.Time
+	}
+	return 0
+}
+
 func undamaged(rows []store.MessageRow) []store.MessageRow {
 	kept := rows[:0]
 	for _, r := range rows {

@@ -51,6 +51,9 @@ func (c *Consumer) takeFromQueue() {
 
 // queueTimeout is how many milliseconds a queue's consumer may hold a message, or 0 for no limit.
 func (c *Consumer) queueTimeout() int64 {
+	if _, forwards := c.channel.receiver.(outflowClient); forwards { // a rule holds its messages while the link is down
+		return 0
+	}
 	return cmp.Or(c.from.Queue.Options().AckTimeout, c.channel.AckTimeout).Milliseconds()
 }
 

@@ -3,11 +3,15 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -24,13 +28,15 @@ type Feed struct {
 	sourceReader
 	channel   *Channel
 	confirmed uint64 // the tag of the last delivery that was confirmed
+	start     feedStart
 }
 
-// FeedOptions choose what is pulled from a stream.
+// FeedOptions choose what is pulled, and say who pulls.
 type FeedOptions struct {
 	From     stream.Position `opt:"from" help:"in a stream, where to start if there is no position"`
 	Position string          `opt:"position" help:"in a stream, the last position that the link has sent"`
 	Key      string          `opt:"key" help:"in a stream, only the entries whose routing key matches this pattern"`
+	Puller   string          `opt:"puller" help:"in a queue, end the user's earlier link that has the same puller"`
 }
 
 // OpenFeed starts to deliver a queue or a stream to receiver. missed is called with a sentence about the entries that
@@ -43,20 +49,25 @@ func (s *Session) OpenFeed(tx *store.Tx, name string, options FeedOptions, recei
 	if d.Queue != nil && options.Key != "" {
 		return nil, fault.New(message.ErrWrongType, "%q is a queue, and key is for streams: bind the queue with that pattern instead", name)
 	}
-	if err := checkShort("key", options.Key); err != nil {
+	if err := cmp.Or(checkShort("key", options.Key), CheckKeyName("puller", options.Puller)); err != nil {
 		return nil, err
 	}
 	f := &Feed{channel: s.OpenChannel(receiver)}
 	consume := ConsumeOptions{Prefetch: feedMessages, Attempts: queue.AttemptsFailed, From: options.From}
+	tag := strings.TrimSpace("pull " + options.Puller)
 	if d.Stream != nil {
-		f.next = resumeAt(tx, d.Stream, options)
+		f.next, f.start = resumeAt(tx, d.Stream, options)
 		consume = ConsumeOptions{AutoAck: true, From: stream.AtOffset(f.next)}
+	} else if options.Puller != "" {
+		s.endEarlierFeed(tx, d, tag)
 	}
-	if f.consumer, err = f.channel.Consume(tx, "pull", name, consume); err != nil {
+	if f.consumer, err = f.channel.Consume(tx, tag, name, consume); err != nil {
 		f.channel.Close(tx)
 		return nil, err
 	}
-	d.asForwardSource().startForwarding()
+	if d.Queue != nil {
+		d.Queue.StartPulling(tx)
+	}
 	f.identity = SparseOrigin + tx.Identity() + "-" + strconv.FormatInt(d.id, 10)
 	f.missed = func(tx *store.Tx, first, last int64) {
 		missed(tx, fmt.Sprintf("offsets %d to %d were dropped on the remote broker before they could be pulled", first, last))
@@ -67,26 +78,52 @@ func (s *Session) OpenFeed(tx *store.Tx, name string, options FeedOptions, recei
 	return f, nil
 }
 
-// positionAt returns the position before an offset. It names the stream and the era of the entry before that offset.
-func positionAt(tx *store.Tx, s *stream.Stream, offset int64) string {
-	if offset == 0 {
-		return "0" // a stream gets its identity with its first entry
+// endEarlierFeed ends a link that its client has given up without this broker noticing. The messages that it holds would
+// otherwise be overtaken.
+func (s *Session) endEarlierFeed(tx *store.Tx, d *Destination, tag string) {
+	for _, c := range slices.Clone(d.consumers) {
+		if other := c.channel.session; c.Tag == tag && other != s && other.userID == s.userID {
+			other.End(tx, fault.New(message.ErrClosed, "the same rule has connected again"))
+		}
 	}
-	return strconv.FormatInt(offset, 10) + ":" + s.IdentityAt(tx, offset-1)
 }
 
-// resumeAt returns the offset at which a feed starts. A position may belong to another stream, or to entries that this
-// stream has lost in a restore. The feed then starts at the first entry, and the other broker drops what it has already.
-func resumeAt(tx *store.Tx, s *stream.Stream, options FeedOptions) int64 {
+// feedStart is the offset at which a rule first began to pull a stream, and the wall time from which it wants the entries.
+type feedStart struct{ offset, time int64 }
+
+// positionFormat is a feed's position as text: the next offset, the feedStart, and the time, identity and era of
+// the entry before the next offset. That time is 0 if the entry is gone.
+const positionFormat = "%d %d %d %d %s"
+
+func identityBefore(tx *store.Tx, s *stream.Stream, offset int64) string {
+	if offset == 0 {
+		return "-" // a stream gets its identity with its first entry
+	}
+	return s.IdentityAt(tx, offset-1)
+}
+
+// resumeAt returns the offset at which a feed goes on.
+func resumeAt(tx *store.Tx, s *stream.Stream, options FeedOptions) (next int64, start feedStart) {
 	if options.Position == "" {
-		return s.Resolve(tx, cmp.Or(options.From, stream.First()))
+		next = s.Resolve(tx, cmp.Or(options.From, stream.First()))
+		return next, feedStart{next, cmp.Or(s.TimeAt(tx, next), tx.Wall())}
 	}
-	digits, _, _ := strings.Cut(options.Position, ":")
-	offset, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil || offset < 0 || offset > s.Resolve(tx, stream.Next()) || positionAt(tx, s, offset) != options.Position {
-		return s.Resolve(tx, stream.First())
+	var identity string
+	var lastTime int64
+	_, err := fmt.Sscanf(options.Position, positionFormat, &next, &start.offset, &start.time, &lastTime, &identity)
+	if err == nil && next >= 0 && next <= s.Resolve(tx, stream.Next()) && identity == identityBefore(tx, s, next) {
+		// A backup that is restored within an era gives old offsets to entries with other times.
+		if found := s.TimeAt(tx, next-1); found == lastTime || found == 0 || lastTime == 0 {
+			return next, start
+		}
 	}
-	return offset
+	theirs, _ := format.CutEra(identity)
+	if ours, _ := format.CutEra(s.IdentityAt(tx, 0)); theirs != ours { // the position is of another stream, so all is new
+		return s.Resolve(tx, stream.First()), feedStart{}
+	}
+	// The stream has lost entries, as in a restore, and may have given their offsets to others. The feed starts again, and
+	// the other broker drops what it has already.
+	return min(s.Resolve(tx, stream.AtOffset(start.offset)), s.Resolve(tx, stream.AtTime(time.UnixMilli(start.time)))), start
 }
 
 // Kind says whether the feed reads a queue or a stream.
@@ -95,10 +132,17 @@ func (f *Feed) Kind() Kind { return f.consumer.from.Kind }
 // Position returns where a stream goes on after the deliveries so far. For a queue it returns "".
 func (f *Feed) Position(tx *store.Tx) string {
 	if s := f.consumer.from.Stream; s != nil {
-		return positionAt(tx, s, f.next)
+		next := f.next + f.skipped
+		return fmt.Sprintf(positionFormat, next, f.start.offset, f.start.time, s.TimeAt(tx, next-1), identityBefore(tx, s, next))
 	}
 	return ""
 }
+
+// NoteMissed reports the entries that have been dropped since the last delivery.
+func (f *Feed) NoteMissed(tx *store.Tx) { f.checkMissed(tx, math.MaxInt64) }
+
+// AwaitsConfirms reports whether some of a queue's messages are delivered and not confirmed.
+func (f *Feed) AwaitsConfirms() bool { return f.consumer.unsettledCount > 0 }
 
 // Waiting returns how many messages have not been delivered yet.
 func (f *Feed) Waiting(tx *store.Tx) int64 { return f.undelivered(tx) }

@@ -213,19 +213,22 @@ func (s *Session) findRuleSource(name string, pull bool) (*target, *Destination,
 		return nil, nil, errExclusiveSource(name)
 	case err == nil:
 		return &d.target, d, nil
-	case pull:
-		if x, notFound := s.exchange(auth.MayWrite, name); notFound == nil {
-			return &x.target, nil, checkPulledInto(name, x.options)
-		}
 	}
-	return nil, nil, err
+	x, notFound := s.exchange(auth.MayWrite, name)
+	if notFound != nil {
+		return nil, nil, err
+	}
+	return &x.target, nil, checkExchangeSource(name, x.options, pull)
 }
 
 func errExclusiveSource(name string) error {
 	return fault.New(message.ErrLocked, "queue %q is exclusive, so it cannot be forwarded", name)
 }
 
-func checkPulledInto(exchange string, options ExchangeOptions) error {
+func checkExchangeSource(exchange string, options ExchangeOptions, pull bool) error {
+	if !pull {
+		return fault.New(message.ErrNotFound, "no queue or stream named %q: an exchange can be the source only with pull, and is pushed through a stream that is bound to it", exchange)
+	}
 	if options.Internal {
 		return fault.New(message.ErrDenied, "exchange %q is internal: only other exchanges can publish to it", exchange)
 	}
@@ -243,6 +246,7 @@ func (f *forward) change(tx *store.Tx, to ruleSettings) {
 		f.position = ""
 	}
 	f.ruleSettings, f.link.up = to, false
+	f.link.changes++
 	f.saveWithPassword(tx)
 }
 

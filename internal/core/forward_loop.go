@@ -12,7 +12,7 @@ import (
 // streams, origins do that. On other ways a rule adds its mark to the header viaHeader, but only if another rule could
 // bring the message back:
 //
-//   - A message is not pushed to the place from which it was pulled.
+//   - A message is not pushed to the queue or stream from which it was pulled, nor to an exchange or topic of that broker.
 //   - A pulled message is dropped if it would reach the queue or stream from which it was pushed.
 //
 // Both drop only copies. Two rules that would move a message between the same two queues are refused instead.
@@ -92,9 +92,10 @@ func (p rulePair) hasSamePlace() bool {
 // mirrors reports whether the rules push to and pull from one queue or stream of a coney.
 func (p rulePair) mirrors() bool { return p.push.protocol() == coneyProtocol && p.hasSamePlace() }
 
-// sharesMQTTBroker reports whether the rules push to and pull from one MQTT broker.
-func (p rulePair) sharesMQTTBroker() bool {
-	return p.push.protocol() == mqttProtocol && p.push.hasSameBroker(&p.pull.ruleSettings)
+// leadsBack reports whether what one rule pulls could get from the other rule to where it came from. That includes every
+// exchange and topic of the same broker, since other devices may pull from there and push back too.
+func (p rulePair) leadsBack() bool {
+	return p.hasSamePlace() || p.push.isRouted() && p.push.hasSameBroker(&p.pull.ruleSettings)
 }
 
 // pullMatches reports whether the filter that an MQTT rule pulls covers the topic under which a message is pushed.
@@ -102,10 +103,8 @@ func (p rulePair) pullMatches(m *message.Message) bool {
 	return route.FilterMatches(route.KeyOf(p.pull.farName(p.pull.source.name)), p.push.pushedKey(m))
 }
 
-// wouldReturn reports whether pushing m would send it to the place from which it was pulled.
-func (p rulePair) wouldReturn(m *message.Message) bool {
-	return p.pull.hasMarked(m) && (p.hasSamePlace() || p.sharesMQTTBroker() && p.pullMatches(m))
-}
+// wouldReturn reports whether pushing m could send it to where it was pulled from.
+func (p rulePair) wouldReturn(m *message.Message) bool { return p.pull.hasMarked(m) && p.leadsBack() }
 
 // mayComeBack reports whether m may be pulled after it is pushed, with no origin that shows it to be a repeat.
 func (p rulePair) mayComeBack(m *message.Message) bool {

@@ -29,7 +29,7 @@ type ForwardOptions struct {
 	Prefix   string          `opt:"prefix" help:"put this before each routing key, or for MQTT before each topic"`
 	Batch    time.Duration   `opt:"batch" help:"let a message wait this long for others to be sent with it, which saves bytes"`
 	MaxRate  int64           `opt:"max-rate,size" help:"the most bytes a second on the link, such as 10kB"`
-	ClientID string          `opt:"client-id" help:"for MQTT, the client id (default: the origin, a dash and the rule's name)"`
+	ClientID string          `opt:"client-id" help:"for MQTT, the client id (default: the origin, a dash and the rule's name; without an origin, one that no other device has)"`
 }
 
 // These bound a rule's timeout, and give its default.
@@ -121,6 +121,8 @@ func (r *ruleSettings) check(source string, kind Kind) error {
 		return fault.Invalid("a rule's batch and max-rate cannot be negative")
 	case o.MaxRate > 0 && float64(o.MaxRate)*timeout.Seconds() < leastBytesInTimeout:
 		return fault.Invalid("a max-rate of %d bytes a second lets less than %d bytes through in the timeout of %v: raise one of them", o.MaxRate, leastBytesInTimeout, timeout)
+	case slices.ContainsFunc(strings.Split(o.Key, "."), func(word string) bool { return len(word) > 1 && strings.ContainsAny(word, "*#") }):
+		return fault.Invalid("in the key %.64q, * and # must be whole words between dots, as in sensors.#", o.Key)
 	case o.ClientID != "" && r.protocol() != mqttProtocol:
 		return fault.Invalid("client-id is for an mqtt:// URL")
 	}

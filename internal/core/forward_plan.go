@@ -99,8 +99,8 @@ func (p *plannedVhost) planForward(d ForwardDefinition, rules *[]plannedRule) er
 		err = errExclusiveSource(d.Source)
 	case isQueue && q.Kind != ListKind:
 		rule.kind = q.Kind
-	case isExchange && d.Pull:
-		rule.kind, err = exchangeKind, checkPulledInto(d.Source, x)
+	case isExchange:
+		rule.kind, err = exchangeKind, checkExchangeSource(d.Source, x, d.Pull)
 	default:
 		err = noDestination(AnyKind, d.Source)
 	}

@@ -11,7 +11,7 @@ import (
 
 // forwardSource is what differs between forwarding a queue and forwarding a stream.
 type forwardSource interface {
-	// startForwarding is called before any message is forwarded from the source.
+	// startForwarding is called for a new rule, and for one that is loaded.
 	startForwarding()
 	// startRule sets the position of a new rule. ruleDeleted is called when a client deletes one.
 	startRule(tx *store.Tx, f *forward, from stream.Position) error
@@ -52,6 +52,9 @@ type sourceReader struct {
 	pattern string
 	next    int64 // the offset after the last entry that was delivered
 	skipped int64 // how many entries have been left out since
+	// foreign counts the offsets from the last entry that was first stored here up to next. The receiver must not take
+	// them for a gap.
+	foreign int64
 	// missed is called with the first and the last offset of entries that were dropped before they could be read.
 	missed func(tx *store.Tx, first, last int64)
 	// origins has the origins of the entries from the last one that was delivered up to originsBelow.
@@ -84,6 +87,27 @@ func (r *sourceReader) undelivered(tx *store.Tx) int64 {
 	return r.consumer.from.asForwardSource().undelivered(tx, r.consumer)
 }
 
+// checkMissed reports the entries below an offset that were dropped before the reader got to them.
+func (r *sourceReader) checkMissed(tx *store.Tx, below int64) {
+	s := r.consumer.from.Stream
+	if s == nil {
+		return
+	}
+	if expected, kept := r.next+r.skipped, min(below, s.Resolve(tx, stream.First())); kept > expected {
+		r.missed(tx, expected, kept-1)
+		r.next, r.skipped, r.foreign = kept, 0, 0
+	}
+}
+
+// countForeign sets foreign for a reader that resumes. It looks only at the last few entries.
+func (r *sourceReader) countForeign(tx *store.Tx) {
+	const most = 1024
+	origins := r.consumer.from.Stream.Origins(tx, max(r.next-most, 0), r.next-1)
+	for offset := r.next - 1; origins[offset].Stream != ""; offset-- {
+		r.foreign++
+	}
+}
+
 // firstOrigin returns the origin that an entry arrived with, if it came from another broker. Keeping that origin means
 // that a ring of brokers, or two paths to one broker, stores nothing twice.
 func (r *sourceReader) firstOrigin(tx *store.Tx, offset int64) (origin store.Origin, found bool) {
@@ -112,7 +136,7 @@ func (e queueEngine) undelivered(*store.Tx, *Consumer) int64             { retur
 func (e queueEngine) ruleLag(f *forward) int64 {
 	lag := e.d.Queue.Ready() + e.d.Queue.Unacked()
 	if f.outflow != nil {
-		lag -= int64(len(f.outflow.confirmed))
+		lag -= int64(len(f.outflow.tagsToAck))
 	}
 	return lag
 }
@@ -139,18 +163,17 @@ func (streamEngine) undelivered(tx *store.Tx, c *Consumer) int64 { return c.read
 
 func (e streamEngine) outgoing(tx *store.Tx, from *sourceReader, r *store.MessageRow) Outgoing {
 	s, offset := e.d.Stream, stream.Offset(r)
-	if expected, kept := from.next+from.skipped, min(offset, s.Resolve(tx, stream.First())); kept > expected {
-		from.missed(tx, expected, kept-1)
-	}
-	here := store.Origin{Stream: s.IdentityAt(tx, offset), Offset: offset, Time: r.Time}
-	if from.pattern != "" {
-		here.Filter, here.Skipped = from.pattern, from.skipped
-	}
+	from.checkMissed(tx, offset)
+	here := store.Origin{Stream: s.IdentityAt(tx, offset), Offset: offset, Time: r.Time, Filter: from.pattern, Skipped: from.skipped}
 	from.next, from.skipped = offset+1, 0
 	out := Outgoing{Message: r.Message, Origin: here, Here: here, Joined: millisecondsAgo(tx.Wall() - r.Time)}
 	if first, found := from.firstOrigin(tx, offset); found {
 		out.Origin = first
 		out.Origin.Filter = from.pattern
+		from.foreign += here.Skipped + 1
+	} else {
+		out.Origin.Skipped += from.foreign
+		from.foreign = 0
 	}
 	return out
 }

@@ -41,7 +41,9 @@ type LinkState struct {
 	// those at the remote broker.
 	RemoteLag atomic.Pointer[func() (lag int64, known bool)]
 
-	up bool // only the loop uses it
+	// Only the loop uses these fields.
+	up      bool
+	changes int // how often the rule has been changed
 }
 
 // Forwards describes the vhost's rules, oldest first.
@@ -110,6 +112,8 @@ type Rule struct {
 	// Kind is what the rule creates on the remote broker if Far is missing.
 	Kind Kind
 	Link *LinkState
+	// Changes makes a rule differ from what it was before any change, so that its link is opened again.
+	Changes int
 	ForwardOptions
 }
 
@@ -133,7 +137,7 @@ func (b *Broker) Rules() (rules []Rule, changed <-chan struct{}, err error) {
 		}
 		changed = b.forwards.changed
 		for _, f := range b.forwards.rules {
-			rule := Rule{f.id, f.source.vhost.name, f.url.String(), f.farName(f.source.name), QueueKind, f.link, f.options}
+			rule := Rule{f.id, f.source.vhost.name, f.url.String(), f.farName(f.source.name), QueueKind, f.link, f.link.changes, f.options}
 			rule.Timeout = cmp.Or(rule.Timeout, DefaultLinkTimeout)
 			if f.kind() == StreamKind {
 				rule.Kind = StreamKind

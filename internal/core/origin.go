@@ -188,7 +188,11 @@ func (r *originRun) add(tx *store.Tx, origin *store.Origin) {
 	continues := r.last >= 0 && origin.Offset > r.last && origin.Offset-origin.Skipped <= r.last+1
 	if !continues {
 		r.save(tx)
-		r.name, r.first, r.time = origin.Name, origin.Offset, origin.Time
+		first := origin.Offset
+		if origin.Offset > r.last {
+			first = max(origin.Offset-origin.Skipped, 0)
+		}
+		r.name, r.first, r.time = origin.Name, first, origin.Time
 	}
 	r.last, r.time, r.changed = origin.Offset, max(r.time, origin.Time), true
 }

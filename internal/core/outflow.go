@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -50,11 +51,11 @@ type Outflow struct {
 	session   *Session
 	channel   *Channel
 	staged    []Outgoing     // delivered, and not yet committed
-	awaited   []heldDelivery // one for each message that is staged or unconfirmed, or has a new confirm
+	held      []heldDelivery // one for each message that is staged or unconfirmed, or has a new confirm
 	bytes     int            // of their bodies
-	confirmed []uint64       // the tags that are yet to be acknowledged
+	tagsToAck []uint64       // of the messages that are confirmed, and still in the source
 	settling  store.Piggyback
-	dropping  store.Task
+	settleNow store.Task
 	reporting store.Task
 	pairs     []rulePair // see rulePairs
 	pairsAt   int64
@@ -70,7 +71,7 @@ var forwarder = Peer{Protocol: "forward", Address: "local", Local: true, Privile
 // OpenOutflow starts to consume a rule's source.
 func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 	o := &Outflow{broker: b, ready: make(chan struct{}, 1)}
-	o.settling.Do, o.dropping.Do, o.reporting.Do, o.missed = o.settle, o.settle, o.report, o.noteMissed
+	o.settling.Do, o.settleNow.Do, o.reporting.Do, o.missed = o.settle, o.settle, o.report, o.noteMissed
 	return o, b.onRule(id, func(tx *store.Tx, f *forward) (err error) {
 		if o.session, err = b.Connect(tx, forwarder, outflowClient{o}); err != nil {
 			return err
@@ -86,6 +87,8 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 		if s := f.destination.Stream; s != nil {
 			o.consumer.reader.Lazy, o.next = true, s.StoredOffset(f.consumer())
 			o.filter(f.options.Key, func(m *message.Message) bool { return !o.wouldReturn(m) })
+			o.checkMissed(tx, math.MaxInt64)
+			o.countForeign(tx)
 		}
 		o.rulePairs(tx)
 		return nil
@@ -188,12 +191,12 @@ func (o *Outflow) takeConfirms(tx *store.Tx) {
 	if count == 0 || o.session.closed {
 		return
 	}
-	for _, held := range o.awaited[:count] {
-		o.confirmed, o.bytes = append(o.confirmed, held.tag), o.bytes-held.size
+	for _, delivery := range o.held[:count] {
+		o.tagsToAck, o.bytes = append(o.tagsToAck, delivery.tag), o.bytes-delivery.size
 	}
-	o.awaited = o.awaited[count:]
+	o.held = o.held[count:]
 	// A stream's lazy reader puts off the write by itself.
-	if o.consumer.reader != nil || len(o.confirmed) >= settleAtOnce || o.broker.draining {
+	if o.consumer.reader != nil || len(o.tagsToAck) >= settleAtOnce || o.broker.draining {
 		o.settle(tx)
 	} else {
 		tx.WithLaterCommit(&o.settling, 0, settleLatest)
@@ -204,15 +207,15 @@ func (o *Outflow) takeConfirms(tx *store.Tx) {
 func (o *Outflow) settle(tx *store.Tx) {
 	tx.CancelPiggyback(&o.settling)
 	if !o.session.closed {
-		for _, tag := range o.confirmed {
-			_ = o.channel.Settle(tx, Settlement{Tag: tag}) // the tag is unknown only if the queue's ack timeout has ended the outflow
+		for _, tag := range o.tagsToAck {
+			_ = o.channel.Settle(tx, Settlement{Tag: tag}) // every tag is known
 		}
 	}
-	o.confirmed = o.confirmed[:0]
+	o.tagsToAck = o.tagsToAck[:0]
 }
 
 func (o *Outflow) isFull() bool {
-	return o.bytes >= outflowBytes || len(o.awaited)+len(o.confirmed) >= OutflowMessages
+	return o.bytes >= outflowBytes || len(o.held)+len(o.tagsToAck) >= OutflowMessages
 }
 
 // report tells the other goroutines how the source stands at the end of a batch.
@@ -220,8 +223,10 @@ func (o *Outflow) report(tx *store.Tx) {
 	if o.session.closed {
 		return
 	}
+	o.checkMissed(tx, math.MaxInt64)
 	undelivered := o.sourceReader.undelivered(tx)
-	if undelivered > 0 && !o.isFull() { // a filter or another consumer may take the rest, with no further delivery here
+	// The count can change with no further delivery here: a filter or another consumer takes the rest, or more is published.
+	if full := o.isFull(); undelivered > 0 && !full || full && o.rule.link.up {
 		tx.NoLaterThan(&o.reporting, tx.Now()+settleLatest)
 	}
 	o.mu.Lock()
@@ -314,10 +319,10 @@ type outflowClient struct{ *Outflow }
 
 func (c outflowClient) Deliver(tx *store.Tx, d *Delivery) {
 	if d.From.Queue != nil && c.wouldReturn(d.Message) {
-		c.confirmed = append(c.confirmed, d.Tag)
+		c.tagsToAck = append(c.tagsToAck, d.Tag)
 		tx.WithLaterCommit(&c.settling, 0, settleLatest)
-		if len(c.confirmed) >= settleAtOnce {
-			tx.NextBatch(&c.dropping)
+		if len(c.tagsToAck) >= settleAtOnce {
+			tx.NextBatch(&c.settleNow)
 		}
 		return
 	}
@@ -327,7 +332,7 @@ func (c outflowClient) Deliver(tx *store.Tx, d *Delivery) {
 	tx.BeforeCommit(&c.reporting)
 	out := c.outgoing(tx, d)
 	out.Message = c.asPushed(tx, out.Message)
-	c.staged, c.awaited, c.bytes = append(c.staged, out), append(c.awaited, heldDelivery{d.Tag, len(d.Body)}), c.bytes+len(d.Body)
+	c.staged, c.held, c.bytes = append(c.staged, out), append(c.held, heldDelivery{d.Tag, len(d.Body)}), c.bytes+len(d.Body)
 }
 
 func (c outflowClient) Ended(_ *store.Tx, cause error)                  { c.fail(cause) }
@@ -339,5 +344,5 @@ func (c outflowClient) Overrun() bool                                   { return
 func (c outflowClient) Closing(tx *store.Tx) bool {
 	c.takeConfirms(tx)
 	c.settle(tx)
-	return len(c.awaited) > 0
+	return len(c.held) > 0
 }

@@ -57,6 +57,8 @@ type plan struct {
 
 	vhost *vhost // the vhost whose recorders get a copy, or nil
 	past  queue.Past
+	// expired says that the TTL ran out elsewhere. Queues see that by themselves, and live subscribers get nothing.
+	expired bool
 
 	session      *Session
 	tied         string // the origin that the session's user is tied to
@@ -117,9 +119,6 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	}
 	if p.StoredKey == nil {
 		return s.planRoutes(tx, into, v, x, p, admitted)
-	}
-	if x != nil {
-		return fault.Invalid("option key is for a queue or a stream; with an exchange, the name is the key")
 	}
 	if err := checkRouting(*p.StoredKey, nil); err != nil {
 		return err
@@ -290,8 +289,10 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 		p.receipt.Offset, p.receipt.ID = 0, message.ID{}
 	}
 	if !p.receipt.Duplicate {
-		p.notify(tx, m)
-		if p.retain {
+		if !p.expired {
+			p.notify(tx, m)
+		}
+		if p.retain && !p.expired {
 			p.vhost.retain(tx, m)
 		}
 		if p.vhost != nil {

@@ -19,22 +19,24 @@ type Pulled struct {
 	Age time.Duration
 	// Position, unless it is empty, is where the rule goes on once the message is stored.
 	Position string
+	// FromStream says that the remote broker keeps the message. Otherwise it gives the message up once that is confirmed.
+	FromStream bool
 }
 
-// PullPosition returns where a rule that pulls goes on, or "" if it has stored no position.
-func (b *Broker) PullPosition(id int64) (position string, err error) {
-	err = b.onRule(id, func(_ *store.Tx, f *forward) error {
-		position = f.position
+// StartPull returns the identity of a rule that pulls, and where the rule goes on, which is "" if it has no position.
+func (b *Broker) StartPull(id int64) (identity, position string, err error) {
+	err = b.onRule(id, func(tx *store.Tx, f *forward) error {
+		f.chooseIdentity(tx)
+		identity, position = f.mark(), f.position
 		return nil
 	})
-	return position, err
+	return identity, position, err
 }
 
 // StorePulled stores the first of a rule's messages, as many as fit in a batch, and returns how many they were. refusal
 // is why the message after them cannot be stored. After err, it is not known whether any was stored.
 func (b *Broker) StorePulled(id int64, messages []Pulled) (stored int, refusal, err error) {
 	err = b.onRule(id, func(tx *store.Tx, f *forward) error {
-		f.chooseIdentity(tx)
 		s := &Session{broker: b, Peer: forwarder, vhostName: f.source.vhost.name}
 		oldPosition, pairs := f.position, f.pairs()
 		for ; stored < len(messages) && (stored == 0 || !tx.BatchFull()); stored++ {
@@ -47,8 +49,8 @@ func (b *Broker) StorePulled(id int64, messages []Pulled) (stored int, refusal, 
 			f.position = cmp.Or(p.Position, f.position)
 			tx.FinishCommand()
 		}
-		// The remote broker is about to give up its copies, unless they are in a stream.
-		if fromStream := f.position != "" && f.protocol() != mqttProtocol; !fromStream && b.config.Sync > 0 {
+		isOnlyCopy := func(p Pulled) bool { return p.Message != nil && !p.FromStream }
+		if b.config.Sync > 0 && slices.ContainsFunc(messages[:stored], isOnlyCopy) {
 			tx.ForceSync()
 		}
 		if f.position != oldPosition && !f.source.deleted {
@@ -68,10 +70,11 @@ func (f *forward) storePulled(tx *store.Tx, s *Session, p *Pulled, pairs []ruleP
 	if slices.ContainsFunc(pairs, func(pair rulePair) bool { return pair.isEcho(m) }) {
 		return nil
 	}
-	// A coney's stream recognises its own entries, so they need no mark.
-	isConeysEntry := f.protocol() == coneyProtocol && f.position != ""
-	mayReturn := func(pair rulePair) bool { return pair.hasSamePlace() || pair.sharesMQTTBroker() }
-	if !isConeysEntry && slices.ContainsFunc(pairs, mayReturn) {
+	needsMark := func(pair rulePair) bool {
+		isRecognised := pair.mirrors() && p.FromStream // a coney's stream knows its entries by their origins
+		return pair.leadsBack() && !isRecognised
+	}
+	if slices.ContainsFunc(pairs, needsMark) {
 		f.addMark(m)
 	}
 	_, err := s.Publish(tx, Publication{Message: m, Put: &Put{Name: f.source.name, Route: f.destination == nil, Origin: p.Origin, Age: p.Age}})

@@ -41,6 +41,7 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	into.copied = put.Origin != nil && s.sendsCopies(admitted != nil)
 	if put.Age > 0 && codec.HasTTL(m) {
 		into.past.Joined = tx.Now() - put.Age.Milliseconds()
+		into.expired = put.Age > m.TTL
 	}
 	if put.Route {
 		return s.planRoutedPut(tx, into, p, admitted)

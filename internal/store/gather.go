@@ -42,9 +42,10 @@ type gatherer struct {
 	messages int64 // how many those batches have published
 	// writers has the jobs that are held, and those that were told Done ahead of their writes. Their later turns wait.
 	writers map[Job]struct{}
-	// owed is set once there is a write that no client may hear of before the commit, and late once there is a write
-	// whose job did not wait.
-	owed, late bool
+	// repliesWait is set once some reply waits for the commit.
+	repliesWait bool
+	// hasLateWrites is set once a job has been told Done before its writes were committed.
+	hasLateWrites bool
 }
 
 // StopGathering commits what waits, and lets every later batch commit at once. It is for a shutdown.
@@ -56,13 +57,13 @@ func (tx *Tx) StopGathering() {
 
 // AwaitLateWrites says that the running job must not finish ahead of other jobs' writes that [Tx.AllowLateSync] has
 // left uncommitted.
-func (tx *Tx) AwaitLateWrites() { tx.sync.dependent = tx.sync.dependent || tx.gather.late }
+func (tx *Tx) AwaitLateWrites() { tx.sync.dependent = tx.sync.dependent || tx.gather.hasLateWrites }
 
 // gatherBatch ends a batch that leaves a transaction open. It holds the jobs that must wait for the commit, and returns
 // the steady time at which the commit is due.
 func (tx *Tx) gatherBatch() (due int64) {
 	g, s := tx.gather, &tx.sync
-	mayBeLate := !s.needed && !g.owed
+	mayBeLate := !s.needed && !g.repliesWait
 	independent := !mayBeLate && tx.isIndependent()
 	if g.writers == nil {
 		g.writers = map[Job]struct{}{}
@@ -88,14 +89,14 @@ func (tx *Tx) gatherBatch() (due int64) {
 		g.bytes += tx.bytes + gatheredRowBytes*max(tx.rows-jobs, 1) // each job is charged a row for its turn
 		g.messages += tx.file.meters.Traffic[Published] - s.publishedBefore
 	}
-	g.late = g.late || mayBeLate && tx.wrote
-	g.owed = g.owed || holds || !mayBeLate && tx.wrote
+	g.hasLateWrites = g.hasLateWrites || mayBeLate && tx.wrote
+	g.repliesWait = g.repliesWait || holds || !mayBeLate && tx.wrote
 	large := g.cutShort || g.bytes >= gatheredBytes || g.messages >= gatheredMessages
 	g.cutShort = large && tx.BatchFull() && tx.busy.Load()
 	switch {
 	case large:
 		return tx.Now()
-	case g.owed:
+	case g.repliesWait:
 		return g.nextCommit
 	}
 	return max(g.nextCommit, tx.Now()+lateSyncDelay)

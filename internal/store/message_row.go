@@ -106,8 +106,8 @@ type Origin struct {
 	Offset int64
 	// Time is the wall time at which it was stored there.
 	Time int64
-	// Filter is set if the sender passes on only the entries whose keys match this pattern. Skipped is then how many
-	// offsets before Offset it has left out. An entry stores neither.
+	// Filter is set if the sender passes on only the entries whose keys match this pattern. Skipped is how many
+	// offsets just before Offset will never come with this Stream and Filter. An entry stores neither.
 	Filter  string
 	Skipped int64
 }

@@ -88,3 +88,62 @@ func TestAFullFileOnEitherSideLosesNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestAFleetThatBridgesBothWaysGetsEachMessageOnce(t *testing.T) {
+	for _, scheme := range []string{"coney", "mqtt"} {
+		t.Run(scheme, func(t *testing.T) {
+			t.Parallel()
+			hub := brokertest.Open(t)
+			declare(t, hub, "stream")
+			bindAll(t, hub)
+			url := scheme + "://" + listen(t, hub, scheme)
+			everyone := []*broker.Broker{hub}
+			for _, name := range []string{"a", "b", "c"} {
+				gateway := brokertest.Open(t)
+				declare(t, gateway, "stream")
+				bindAll(t, gateway)
+				pull, push := broker.ForwardOptions{Pull: true, Name: "down", As: "#"}, broker.ForwardOptions{}
+				if scheme == "coney" {
+					pull.As, push.Exchange = name, "amq.topic"
+					ask(t, hub, "QUEUE "+name+"\nBIND amq.topic "+name+" key=#")
+				}
+				must(t, gateway.DeclareForward(t.Context(), "amq.topic", url, pull))
+				must(t, gateway.DeclareForward(t.Context(), "x", url, push))
+				run(t, gateway)
+				await(t, gateway, caughtUp)
+				everyone = append(everyone, gateway)
+			}
+			// A copy that went around would be ahead of the later messages.
+			for i, from := range slices.Concat(everyone, everyone) {
+				publishKeys(t, from, numbers(i, i+1)...)
+				for _, b := range everyone {
+					eventually(t, "the message was everywhere", func() bool { return length(t, b, "x") > int64(i) })
+				}
+			}
+			for _, b := range everyone {
+				if got := keysOf(t, b, "x"); got != "0 1 2 3 4 5 6 7" {
+					t.Error(got)
+				}
+			}
+		})
+	}
+}
+
+func TestEntriesOfOtherOriginsLeaveNoGaps(t *testing.T) {
+	t.Parallel()
+	near, far := brokertest.Open(t), brokertest.Open(t)
+	declare(t, near, "stream")
+	declare(t, far, "stream")
+	url := "coney://" + listen(t, far, "coney")
+	must(t, near.DeclareForward(t.Context(), "x", url, broker.ForwardOptions{Pull: true, Name: "down"}))
+	must(t, near.DeclareForward(t.Context(), "x", url, broker.ForwardOptions{}))
+	run(t, near)
+	for i, from := range []*broker.Broker{far, near, far, far, near, far, near} {
+		publish(t, from, numbers(i, i+1))
+		awaitLength(t, near, "x", int64(i+1))
+		awaitLength(t, far, "x", int64(i+1))
+	}
+	if gaps := ask(t, far, "GAPS x") + ask(t, near, "GAPS x"); gaps != "OK count=0\nOK count=0\n" {
+		t.Error(gaps)
+	}
+}

@@ -273,6 +273,7 @@ func TestOptionsThatCannotBeHonouredAreRefused(t *testing.T) {
 		"s coney://hub.invalid pull=true batch=1s":    "batch is for a rule that pushes",
 		"s coney://hub.invalid pull=true exchange=e":  "name it as the source",
 		"s coney://hub.invalid max-rate=10":           "raise one of them",
+		"s coney://hub.invalid key=sensors/#":         "whole words between dots",
 		"s coney://hub.invalid client-id=c":           "is for an mqtt:// URL",
 		"amq.topic coney://hub.invalid":               "no queue or stream named",
 		"s amqp://hub.invalid prefix=a.":              "only with exchange",

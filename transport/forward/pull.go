@@ -45,7 +45,7 @@ func (r *runner) pull(ctx context.Context, target *url.URL) error {
 }
 
 func (r *runner) openSource(ctx context.Context, target *url.URL) (remote.Source, error) {
-	position, err := r.coreBroker.PullPosition(r.rule.ID)
+	identity, position, err := r.coreBroker.StartPull(r.rule.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -53,9 +53,9 @@ func (r *runner) openSource(ctx context.Context, target *url.URL) (remote.Source
 		From: r.rule.Far, Kind: string(r.rule.Kind), Start: r.rule.From, Position: position, MaxMessageBytes: r.coreBroker.Config().MaxMessageBytes,
 	}
 	if target.Scheme != "coney" && target.Scheme != "coneys" {
-		return remote.Pull(ctx, target, r.linkOptions(target), from)
+		return remote.Pull(ctx, target, r.linkOptions(target, identity), from)
 	}
-	return remote.PullConey(ctx, target, r.linkOptions(target), from, r.rule.Key)
+	return remote.PullConey(ctx, target, r.linkOptions(target, identity), from, remote.ConeyPullOptions{Key: r.rule.Key, Puller: identity + " " + r.host})
 }
 
 // store returns how many items it has stored. While this broker refuses one, as a full queue does, store keeps the link
@@ -63,7 +63,7 @@ func (r *runner) openSource(ctx context.Context, target *url.URL) (remote.Source
 func (r *runner) store(ctx context.Context, items []remote.Incoming, unstored *atomic.Int64) (stored int, err error) {
 	rest := make([]core.Pulled, len(items))
 	for i, item := range items {
-		rest[i] = core.Pulled{Message: item.Message, Origin: item.Origin, Age: item.Age, Position: item.Position}
+		rest[i] = core.Pulled{Message: item.Message, Origin: item.Origin, Age: item.Age, Position: item.Position, FromStream: item.FromStream}
 		if item.Missed != nil {
 			_ = r.coreBroker.ReportMissed(r.rule.ID, item.Missed.Error()) // this fails only if the rule or the broker is going away
 		}
@@ -71,7 +71,7 @@ func (r *runner) store(ctx context.Context, items []remote.Incoming, unstored *a
 	defer unstored.Store(0)
 	pause, wasRefused := firstPause, false
 	for len(rest) > 0 {
-		unstored.Store(countMessages(rest))
+		unstored.Store(remote.CountMessages(items[stored:]))
 		count, refusal, err := r.coreBroker.StorePulled(r.rule.ID, rest)
 		stored, rest = stored+count, rest[count:]
 		if err != nil {
@@ -80,7 +80,7 @@ func (r *runner) store(ctx context.Context, items []remote.Incoming, unstored *a
 		if refusal == nil {
 			continue
 		}
-		unstored.Store(countMessages(rest))
+		unstored.Store(remote.CountMessages(items[stored:]))
 		r.setBlocked(fmt.Errorf("a pulled message cannot be stored here: %w", refusal))
 		began := time.Now()
 		if !sleep(ctx, pause) {
@@ -96,13 +96,4 @@ func (r *runner) store(ctx context.Context, items []remote.Incoming, unstored *a
 	}
 	r.linkProgressed()
 	return stored, nil
-}
-
-func countMessages(items []core.Pulled) (count int64) {
-	for i := range items {
-		if items[i].Message != nil {
-			count++
-		}
-	}
-	return count
 }

@@ -32,10 +32,10 @@ type pusher struct {
 func (r *runner) push(ctx context.Context, target *url.URL) (err error) {
 	p := &pusher{runner: r}
 	p.window.Store(core.OutflowMessages)
-	if r.careful {
+	if r.wasRefused {
 		p.window.Store(1)
 	}
-	options := r.linkOptions(target)
+	options := r.linkOptions(target, "")
 	options.Confirmed = p.confirmed
 	if p.link, err = remote.Open(ctx, target, options); err != nil {
 		return err
@@ -54,7 +54,7 @@ func (r *runner) push(ctx context.Context, target *url.URL) (err error) {
 
 	first := r.outflow.Rewind()
 	wasRefused := failure != nil && !errors.Is(failure, remote.ErrLost) && first != nil
-	r.careful = wasRefused || p.window.Load() == 1
+	r.wasRefused = wasRefused || p.window.Load() == 1
 	if outflowErr != nil {
 		r.closeOutflow()
 	} else if wasRefused && r.rule.Kind == core.StreamKind {
@@ -115,6 +115,9 @@ func (p *pusher) pump(ctx context.Context) (failure, outflowErr error) {
 	idle, batchDue := time.NewTimer(idleTime), time.NewTimer(p.rule.Batch)
 	defer idle.Stop()
 	defer batchDue.Stop()
+	if p.coney != nil {
+		idle.Reset(0) // the broker learns the lag at once
+	}
 	stopping := ctx.Done()
 	for failure == nil {
 		unsent, err := p.outflow.Unsent()
@@ -180,7 +183,7 @@ func (p *pusher) send(count int, unsent core.Unsent) error {
 		out.Origin.Name = cmp.Or(out.Origin.Name, ownName)
 		items[i] = remote.Item{Message: out.Message, To: rule.Far, Route: rule.Exchange != "", Origin: &out.Origin}
 		if rule.Kind == core.QueueKind && codec.HasTTL(out.Message) { // nothing expires in a stream
-			items[i].Age = time.Since(out.Joined)
+			items[i].Age = max(time.Since(out.Joined), time.Millisecond)
 		}
 	}
 	if p.coney == nil {

@@ -1,7 +1,6 @@
 package forward
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -35,18 +34,18 @@ type runner struct {
 	log        *slog.Logger
 
 	// These are for a rule that pushes.
-	outflow *core.Outflow // nil until a link has been open
-	careful bool          // the last link ended in a refusal
+	outflow    *core.Outflow // nil until a link has been open
+	wasRefused bool          // the last link ended in a refusal
 
 	// A link's goroutines use these fields too.
-	mu      sync.Mutex
-	up      bool
-	warned  bool        // the log says that the link is down
-	trial   *time.Timer // not nil while an open link is not yet trusted
-	moved   bool        // the present link has moved a message
-	lasted  bool        // the present link has passed its trial
-	suspect bool        // the last link was opened, and neither moved a message nor lasted
-	blocked bool
+	mu          sync.Mutex
+	up          bool
+	warned      bool        // the log says that the link is down
+	trial       *time.Timer // not nil while an open link is on trial
+	moved       bool        // the present link has moved a message
+	passedTrial bool        // the present link has been open for trialTime
+	needsTrial  bool        // the last link was opened, and neither moved a message nor passed its trial
+	blocked     bool
 }
 
 func newRunner(coreBroker *core.Broker, rule core.Rule) *runner {
@@ -95,7 +94,8 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 	}
 }
 
-func (r *runner) linkOptions(target *url.URL) remote.Options {
+// linkOptions returns the settings of a link. identity is the rule's, or empty if the link needs no lasting client id.
+func (r *runner) linkOptions(target *url.URL, identity string) remote.Options {
 	o := remote.Options{
 		Timeout: r.rule.Timeout, MaxRate: r.rule.MaxRate, Blocked: r.setBlocked,
 		Count: func(sent, received int) {
@@ -103,8 +103,15 @@ func (r *runner) linkOptions(target *url.URL) remote.Options {
 			r.rule.Link.Received.Add(int64(received))
 		},
 	}
-	if remote.IsMQTT(target.String()) {
-		o.ClientID = cmp.Or(r.rule.ClientID, cmp.Or(r.rule.Origin, r.host)+"-"+r.rule.Name)
+	// Devices that start from one image may share their host name, so that alone makes no client id.
+	switch {
+	case !remote.IsMQTT(target.String()):
+	case r.rule.ClientID != "":
+		o.ClientID = r.rule.ClientID
+	case r.rule.Origin != "":
+		o.ClientID = r.rule.Origin + "-" + r.rule.Name
+	case identity != "":
+		o.ClientID = r.host + "-" + identity
 	}
 	return o
 }
@@ -113,7 +120,7 @@ func (r *runner) linkOptions(target *url.URL) remote.Options {
 func (r *runner) linkOpened() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.suspect {
+	if !r.needsTrial {
 		r.setUp()
 	}
 	var trial *time.Timer
@@ -121,11 +128,11 @@ func (r *runner) linkOpened() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.trial == trial {
-			r.lasted = true
-			r.trust()
+			r.passedTrial = true
+			r.linkWorks()
 		}
 	})
-	r.trial, r.suspect = trial, true
+	r.trial, r.needsTrial = trial, true
 }
 
 // linkProgressed is called when a message has been confirmed.
@@ -133,27 +140,27 @@ func (r *runner) linkProgressed() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.moved = true
-	r.trust()
+	r.linkWorks()
 }
 
-// trust notes that the link works. The caller holds mu.
-func (r *runner) trust() {
-	r.suspect = false
+// linkWorks notes that the link works. The caller holds mu.
+func (r *runner) linkWorks() {
+	r.needsTrial = false
 	if !r.blocked {
 		r.setUp()
 	}
 }
 
-// linkEnded reports whether the link has achieved anything. Lasting does not count if it was only to be refused.
+// linkEnded reports whether the link has moved a message, or has stayed open for a while and did not end in a refusal.
 func (r *runner) linkEnded() (progressed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.trial != nil {
 		r.trial.Stop()
 	}
-	progressed = r.moved || r.lasted && !r.careful
-	r.moved, r.lasted, r.trial, r.blocked = false, false, nil, false
-	r.suspect = r.suspect || r.careful
+	progressed = r.moved || r.passedTrial && !r.wasRefused
+	r.moved, r.passedTrial, r.trial, r.blocked = false, false, nil, false
+	r.needsTrial = r.needsTrial || r.wasRefused
 	return progressed
 }
 

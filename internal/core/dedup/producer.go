@@ -8,20 +8,27 @@ import (
 )
 
 // producerLifetime is how many milliseconds a producer's sequence number is kept after its last message.
-const producerLifetime = 24 * 3600 * 1000
+// A producer's row expires up to expirySlack later. Most commits can then leave the index of expiries alone, which saves
+// writing a page.
+const (
+	producerLifetime = 24 * 3600 * 1000
+	expirySlack      = 30_000
+)
 
 // Producer is a publisher that numbers its messages 1, 2, 3, …, so that it can resend any of them.
 type Producer struct {
-	vhost int64
-	name  string
-	seq   int64 // of the last message that was stored
+	vhost   int64
+	name    string
+	seq     int64 // of the last message that was stored
+	expires int64 // as its row has it; 0 if it has no row
 }
 
 // Advance notes that the producer's next message has been stored.
 func (p *Producer) Advance() { p.seq++ }
 
 var (
-	selectProducer      = store.SQL("producer.find", `SELECT seq FROM producer WHERE vhost_id = ? AND name = ?`)
+	selectProducer      = store.SQL("producer.find", `SELECT seq, expires FROM producer WHERE vhost_id = ? AND name = ?`)
+	advanceProducer     = store.SQL("producer.advance", `UPDATE producer SET seq = ? WHERE vhost_id = ? AND name = ?`)
 	saveProducer        = store.SQL("producer.save", `INSERT OR REPLACE INTO producer (vhost_id, name, seq, expires) VALUES (?, ?, ?, ?)`)
 	firstProducerExpiry = store.SQL("producer.oldest", `SELECT min(expires) FROM producer`)
 	sweepProducers      = store.SQL("producer.sweep-some", `DELETE FROM producer WHERE (vhost_id, name) IN
@@ -52,7 +59,7 @@ func (h *History) producer(tx *store.Tx, vhost int64, name string, firstSeq int6
 		}
 	}
 	p := &Producer{vhost: vhost, name: name, seq: firstSeq - 1}
-	tx.Get(selectProducer, []any{&p.seq}, vhost, name)
+	tx.Get(selectProducer, []any{&p.seq, &p.expires}, vhost, name)
 	h.producers = append(h.producers, p)
 	tx.BeforeCommit(&h.saveProducers)
 	return p
@@ -60,7 +67,11 @@ func (h *History) producer(tx *store.Tx, vhost int64, name string, firstSeq int6
 
 func (h *History) saveSequenceNumbers(tx *store.Tx) {
 	for _, p := range h.producers {
-		tx.Exec(saveProducer, p.vhost, p.name, p.seq, tx.Now()+producerLifetime)
+		if p.expires >= tx.Now()+producerLifetime {
+			tx.Exec(advanceProducer, p.seq, p.vhost, p.name)
+		} else {
+			tx.Exec(saveProducer, p.vhost, p.name, p.seq, tx.Now()+producerLifetime+expirySlack)
+		}
 	}
 	h.producers = nil
 	tx.NoLaterThan(&h.sweep, tx.Now()+producerLifetime+sweepDelay)

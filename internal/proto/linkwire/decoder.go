@@ -22,6 +22,7 @@ type Decoder struct {
 	unread  []byte // the rest of the last block
 	held    int
 	maxBody int
+	transit transitMeter
 	err     error // once it is set, every read gives a zero value
 
 	// These are the parts of the last message.
@@ -42,6 +43,9 @@ func NewDecoder(input Input, maxBody int) *Decoder {
 func (d *Decoder) Next() (Record, error) {
 	d.held = 0
 	r := Record{Kind: Kind(d.byte())}
+	for ; r.Kind == clock; r.Kind = Kind(d.byte()) {
+		d.transit.noteClock(d.milliseconds())
+	}
 	switch {
 	case r.Kind >= Message:
 		d.readMessage(&r)
@@ -68,7 +72,7 @@ func (d *Decoder) readMessage(r *Record) {
 	parts := byte(r.Kind)
 	d.readOrigin(parts)
 	if parts&newExchange != 0 {
-		d.envelope.Exchange = d.text()
+		d.envelope.Exchange = d.shortText()
 	}
 	if parts&newKey != 0 {
 		d.envelope.Key = d.text()
@@ -84,7 +88,7 @@ func (d *Decoder) readMessage(r *Record) {
 		d.decodeEnvelope()
 	}
 	if parts&hasAge != 0 {
-		r.Age = time.Duration(min(d.count(), math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
+		r.Age = d.milliseconds()
 	}
 	size := d.count()
 	if size > int64(d.maxBody) {
@@ -95,20 +99,20 @@ func (d *Decoder) readMessage(r *Record) {
 	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
 		d.fail(fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object"))
 	}
+	if parts&hasAge != 0 {
+		r.Age += d.transit.sinceClock()
+	}
 	d.waiting = max(d.waiting-1, 0)
 	r.Kind, r.Message, r.Origin, r.Waiting = Message, m, d.origin, d.waiting
-	r.Size = len(m.Body) + len(m.Key) + len(d.properties) + len(d.headers)
+	r.Size = max(len(m.Body)+len(m.Key)+len(d.properties)+len(d.headers), d.held)
 }
 
 func (d *Decoder) readOrigin(parts byte) {
 	o := &d.origin
 	if parts&newOrigin != 0 {
-		o.Name = d.text()
-		o.Stream = d.text()
-		o.Filter = d.text()
-		if len(o.Filter) > codec.MaxShortText {
-			d.fail(malformed("a key pattern of %d bytes", len(o.Filter)))
-		}
+		o.Name = d.shortText()
+		o.Stream = d.shortText()
+		o.Filter = d.shortText()
 	}
 	o.Skipped = 0
 	if parts&newOffset == 0 {
@@ -180,6 +184,11 @@ func (d *Decoder) count() int64 {
 	return int64(n)
 }
 
+func (d *Decoder) milliseconds() time.Duration {
+	const century = 100 * 365 * 24 * 3600 * 1000 // a sum of two cannot overflow
+	return time.Duration(min(d.count(), century)) * time.Millisecond
+}
+
 func (d *Decoder) difference() int64 {
 	n, err := binary.ReadVarint(recordBytes{d})
 	if err != nil {
@@ -188,9 +197,12 @@ func (d *Decoder) difference() int64 {
 	return n
 }
 
-func (d *Decoder) text() string {
+func (d *Decoder) text() string      { return d.textUpTo(maxTextBytes) }
+func (d *Decoder) shortText() string { return d.textUpTo(codec.MaxShortText) }
+
+func (d *Decoder) textUpTo(limit int64) string {
 	size := d.count()
-	if size > maxTextBytes {
+	if size > limit {
 		d.fail(malformed("a text of %d bytes", size))
 	}
 	return string(d.bytes(size))

@@ -10,8 +10,11 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Encoder appends the records of a link's sender, which are then written through a [Writer]. The zero value is ready.
+// Encoder appends the records of a link's sender, which are then written through a [Writer].
 type Encoder struct {
+	// Began is when the link began.
+	Began time.Time
+
 	// These are the parts of the last message.
 	origin                             store.Origin
 	exchange, key, properties, headers string
@@ -39,6 +42,12 @@ func AppendEnd(b []byte, kind Kind, cause error) []byte {
 	return appendText(AppendText(b, kind, fault.Code(cause)), cause.Error())
 }
 
+// AppendClock appends the sender's clock, from which the receiver can tell how long later messages were on their way. A
+// sender calls it at the start and with each heartbeat. Any goroutine may call it.
+func (e *Encoder) AppendClock(b []byte) []byte {
+	return binary.AppendUvarint(append(b, byte(clock)), uint64(time.Since(e.Began).Milliseconds()))
+}
+
 // Waiting returns how many messages the receiver believes to be waiting.
 func (e *Encoder) Waiting() int64 { return e.waiting }
 
@@ -49,13 +58,17 @@ func (e *Encoder) AppendLag(b []byte, waiting int64) []byte {
 }
 
 // AppendHead appends all of a message but its body, which the caller appends next. waiting is how many messages the
-// sender has after this one.
+// sender has after this one. age is zero if no TTL is running.
 func (e *Encoder) AppendHead(b []byte, m *message.Message, origin *store.Origin, age time.Duration, waiting int64) []byte {
-	if max(e.waiting-1, 0) != waiting {
+	// A long message may be on its way for a long time, and counts as waiting meanwhile.
+	if max(e.waiting-1, 0) != waiting || len(m.Body) > pieceBytes {
 		b = e.AppendLag(b, waiting+1)
 	}
 	e.waiting = waiting
 
+	if age >= time.Millisecond {
+		b = e.AppendClock(b)
+	}
 	start := len(b)
 	b = e.appendOrigin(append(b, byte(Message)), start, origin)
 	appendIfNew := func(bit byte, last *string, text string) {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/coney/coney/internal/proto/linkwire"
@@ -46,10 +47,30 @@ func decoderOf(wire []byte, maxBody int) *linkwire.Decoder {
 	return linkwire.NewDecoder(conn.NewReader(bytes.NewReader(wire)), maxBody)
 }
 
-func TestMessagesAreReadBackAsTheyWereWritten(t *testing.T) {
+func TestAMessageAgesOnTheLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var wire bytes.Buffer
+		encoder, writer, decoder := linkwire.Encoder{Began: time.Now()}, linkwire.NewWriter(&wire), linkwire.NewDecoder(conn.NewReader(&wire), 100)
+		for _, step := range []struct{ idle, transit, least time.Duration }{
+			{0, 0, 0}, {time.Minute, 10 * time.Second, 9900 * time.Millisecond}, {0, 0, 0}, {24 * time.Hour, time.Minute, 16 * time.Second},
+		} {
+			time.Sleep(step.idle)
+			_, _ = writer.Write(appendRecord(nil, &encoder, linkwire.Record{Message: &message.Message{}, Age: time.Second}))
+			time.Sleep(step.transit)
+			if got, err := decoder.Next(); err != nil || got.Age < time.Second+step.least || got.Age > time.Second+step.transit {
+				t.Errorf("%+v: %v, %v", step, got.Age, err)
+			}
+		}
+	})
+}
+
+func TestMessagesAreReadBackAsTheyWereWritten(t *testing.T) { synctest.Test(t, readBackRandomMessages) }
+
+func readBackRandomMessages(t *testing.T) {
+	t.Helper()
 	random := rand.New(rand.NewPCG(1, 2))
 	var wire bytes.Buffer
-	var encoder linkwire.Encoder
+	encoder := linkwire.Encoder{Began: time.Now()}
 	var records []byte
 	sent, writer := []linkwire.Record{{}}, linkwire.NewWriter(&wire)
 	for range 200 {
@@ -118,6 +139,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		"an unknown kind":     {compressed("\x70"), message.ErrInvalid},
 		"a huge number":       {compressed("\x01\xff\xff\xff\xff\xff\xff\xff\xff\xff\x7f"), message.ErrInvalid},
 		"a long text":         {compressed("\x03\xff\xff\xff\x7f"), message.ErrInvalid},
+		"a long exchange":     {compressed("\x84\x00\x80\x02"), message.ErrInvalid},
 		"headers":             {compressed("\xa0\x00\x02{]\x00"), message.ErrInvalid},
 		"fields":              {compressed("\x90\x00\x02\x00\x01x"), message.ErrInvalid},
 		"a large body":        {compressed("\x80\x00\x65"), message.ErrTooLarge},

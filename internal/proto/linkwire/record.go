@@ -36,6 +36,8 @@ const (
 	Refused
 	// Closed ends the link for any other cause.
 	Closed
+	// clock has the sender's milliseconds since the link began. The Decoder uses it, and does not return it.
+	clock
 
 	// Message is a message. The lower bits of its first byte say which of its parts follow.
 	Message Kind = 0x80
@@ -70,7 +72,7 @@ type Record struct {
 
 	Message *message.Message
 	Origin  store.Origin
-	// Age is how much of its TTL the message has used up.
+	// Age is how much of its TTL the message has used up, including its time on the link.
 	Age time.Duration
 	// Waiting is how many messages the sender has after this one.
 	Waiting int64

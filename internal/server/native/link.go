@@ -62,9 +62,9 @@ func (c *connection) parseLink(f *proto.Frame) (*link, error) {
 	case o.Pull && (o.Route || o.Origin+o.Host != ""):
 		return nil, fault.Invalid("route, origin and host are for a link that pushes")
 	case !o.Pull && o.FeedOptions != core.FeedOptions{}:
-		return nil, fault.Invalid("from, position and key are for a link that pulls")
+		return nil, fault.Invalid("from, position, key and puller are for a link that pulls")
 	case o.Pull:
-		l.pull = &pullLink{link: l}
+		l.pull = &pullLink{link: l, encoder: linkwire.Encoder{Began: time.Now()}}
 	default:
 		l.push = &pushLink{link: l}
 	}
@@ -92,14 +92,23 @@ func (l *link) open(c *connection, tx *store.Tx) error {
 	_ = c.ok(reply...) // it never fails
 	c.link = l
 	c.WrapOutput(l.compress)
+	c.Staged = append(c.Staged, l.heartbeat()...)
 	return nil
 }
 
 // compress returns the writer of the link's records, which also sends a heartbeat whenever it has been idle.
 func (l *link) compress(socket io.Writer) io.Writer {
 	w := &heartbeatWriter{Writer: linkwire.NewWriter(socket), interval: linkwire.HeartbeatInterval(l.options.Timeout)}
-	w.idle = time.AfterFunc(w.interval, func() { l.conn.Send(linkwire.AppendAck(nil, 0)) })
+	w.idle = time.AfterFunc(w.interval, func() { l.conn.Send(l.heartbeat()) })
 	return w
+}
+
+// heartbeat may run on any goroutine.
+func (l *link) heartbeat() (records []byte) {
+	if l.pull != nil {
+		records = l.pull.encoder.AppendClock(nil)
+	}
+	return linkwire.AppendAck(records, 0)
 }
 
 // heartbeatWriter restarts a timer after each write. Once the connection has ended nothing is written, so the timer
@@ -168,10 +177,12 @@ func (l *link) end(tx *store.Tx, kind linkwire.Kind, cause error) {
 	l.conn.End(tx)
 }
 
-// closing acknowledges what has been stored, when the broker begins to shut down.
+// closing tells the client how far the link has got, when the broker begins to shut down.
 func (l *link) closing(tx *store.Tx) {
 	if l.push != nil {
 		l.push.acknowledge(tx)
+	} else {
+		l.pull.report(tx)
 	}
 }
 

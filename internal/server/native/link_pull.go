@@ -10,8 +10,12 @@ import (
 	"github.com/coney/coney/internal/store"
 )
 
-// lagInterval is how often, in milliseconds, a client that is behind is told of a change in its lag.
-const lagInterval = 1000
+// These are in milliseconds. A client that is behind is told of a change in its lag every lagInterval. A client whose key
+// matches nothing is told its new position every skipInterval, which costs it a commit.
+const (
+	lagInterval  = 1000
+	skipInterval = 300_000
+)
 
 // pullLink sends a queue or a stream to a client that pulls. It is the [core.Receiver] of its feed.
 type pullLink struct {
@@ -28,11 +32,11 @@ func (p *pullLink) open(tx *store.Tx) (reply []option.Pair, err error) {
 	if p.feed, err = p.conn.Session.OpenFeed(tx, p.name, p.options.FeedOptions, p, p.notice); err != nil {
 		return nil, err
 	}
-	p.reporting.Do, p.position = p.report, p.options.Position
+	p.reporting.Do, p.position = p.report, p.feed.Position(tx)
 	tx.AfterCommand(&p.reporting)
 	// The position goes ahead of the first entry, so that a rule which starts at the end keeps that place.
-	if position := p.feed.Position(tx); position != "" {
-		reply, p.position = []option.Pair{{Name: "position", Text: position}}, position
+	if p.position != "" {
+		reply = []option.Pair{{Name: "position", Text: p.position}}
 	}
 	return append(reply, option.Pair{Name: "kind", Text: string(p.feed.Kind())}), nil
 }
@@ -62,7 +66,7 @@ func (p *pullLink) Deliver(tx *store.Tx, d *core.Delivery) {
 	out := p.feed.Outgoing(tx, d)
 	var age time.Duration
 	if codec.HasTTL(out.Message) {
-		age = time.Since(out.Joined)
+		age = max(time.Since(out.Joined), time.Millisecond)
 	}
 	c.Staged = p.encoder.AppendHead(c.Staged, out.Message, &out.Origin, age, p.feed.Waiting(tx))
 	c.AppendBody(out.Message.Body)
@@ -80,6 +84,7 @@ func (p *pullLink) notice(tx *store.Tx, text string) {
 func (p *pullLink) report(tx *store.Tx) {
 	c := p.conn
 	c.JoinBatch(tx)
+	p.feed.NoteMissed(tx)
 	if position := p.feed.Position(tx); position != p.position {
 		c.Staged, p.position = linkwire.AppendText(c.Staged, linkwire.Position, position), position
 	}
@@ -87,7 +92,9 @@ func (p *pullLink) report(tx *store.Tx) {
 	if waiting != p.encoder.Waiting() {
 		c.Staged = p.encoder.AppendLag(c.Staged, waiting)
 	}
-	if waiting > 0 {
+	if waiting > 0 || p.feed.AwaitsConfirms() || c.Congested() {
 		tx.NoLaterThan(&p.reporting, tx.Now()+lagInterval)
+	} else if p.options.Key != "" {
+		tx.NoLaterThan(&p.reporting, tx.Now()+skipInterval)
 	}
 }

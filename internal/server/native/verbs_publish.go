@@ -108,6 +108,9 @@ func applyPublishOptions(p *core.Publication, pairs []option.Pair) error {
 			rest = append(rest, pair)
 		}
 	}
+	if p.StoredKey != nil && m.Exchange != "" {
+		return fault.Invalid("option key is for a queue or a stream; with an exchange, the name is the key")
+	}
 	if p.Seq != 0 && p.Producer == "" {
 		return fault.Invalid("option seq needs producer")
 	}

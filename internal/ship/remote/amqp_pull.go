@@ -249,7 +249,7 @@ func (s *amqpSource) take(d *amqp.Delivery, cursor *streamCursor) (err error) {
 			return s.startAgain(cursor.next, offset)
 		}
 		cursor.next = offset + 1
-		item.Position = s.position(stream.AtOffset(cursor.next))
+		item.Position, item.FromStream = s.position(stream.AtOffset(cursor.next)), true
 		delete(d.Headers, streamOffset)
 		if len(d.Headers) == 0 {
 			d.Headers = nil

@@ -3,6 +3,8 @@ package remote
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"io"
 	"net/url"
 	"strings"
 
@@ -49,7 +51,9 @@ func openConey(conn *watchedConn, u *url.URL) (*Coney, error) {
 	if vhost := strings.TrimPrefix(u.Path, "/"); err == nil && vhost != "" {
 		err = client.UseVhost(vhost)
 	}
-	if err != nil {
+	if errors.Is(err, io.EOF) && client.MaxMessageBytes == 0 && u.Scheme == "coney" {
+		return nil, fmt.Errorf("%w before any answer; if that port has TLS, use coneys://", ErrLost)
+	} else if err != nil {
 		return nil, conn.explain(err)
 	}
 	c := &Coney{user: u.User.Username()}

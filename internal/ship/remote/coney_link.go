@@ -127,6 +127,8 @@ func (c *Coney) StartPush(options PushOptions) (*ConeyPush, error) {
 		return nil, err
 	}
 	p := &ConeyPush{Origin: c.client.Option("origin"), Tied: c.client.Option("tied") != "", link: link, coney: c}
+	p.encoder.Began = time.Now()
+	link.write(p.encoder.AppendClock(nil))
 	link.read(func(r *linkwire.Record) error {
 		if r.Kind != linkwire.Ack {
 			return unexpectedRecord(r)
@@ -156,7 +158,9 @@ func (p *ConeyPush) Send(items []Item, waiting int64) {
 }
 
 // Heartbeat tells the broker that this side is alive, and how many messages it has to send.
-func (p *ConeyPush) Heartbeat(waiting int64) { p.link.write(p.encoder.AppendLag(nil, waiting)) }
+func (p *ConeyPush) Heartbeat(waiting int64) {
+	p.link.write(p.encoder.AppendLag(p.encoder.AppendClock(nil), waiting))
+}
 
 // Ended is closed when the link has ended, and no more confirms will be reported. Err then says why.
 func (p *ConeyPush) Ended() <-chan struct{} { return p.link.ended }

@@ -37,8 +37,20 @@ type Incoming struct {
 	Age time.Duration
 	// Position, unless it is empty, must be stored in the same transaction as the message.
 	Position string
+	// FromStream says that the broker keeps the message after it is confirmed.
+	FromStream bool
 	// Missed, unless it is nil, says why messages before this item may never arrive. The source still works.
 	Missed error
+}
+
+// CountMessages returns how many of the items have a message.
+func CountMessages(items []Incoming) (count int64) {
+	for i := range items {
+		if items[i].Message != nil {
+			count++
+		}
+	}
+	return count
 }
 
 // Source is a connection that fetches messages. It cannot be used after an error.

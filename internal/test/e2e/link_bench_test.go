@@ -128,7 +128,7 @@ func BenchmarkHub(b *testing.B) {
 		coney, _ := link.(*remote.Coney)
 		push, err := coney.StartPush(remote.PushOptions{To: "readings", Origin: name})
 		brokertest.Must(b, err)
-		commands, err := remote.PullConey(b.Context(), target, options, remote.PullOptions{From: "cmd." + name, Kind: "queue"}, "")
+		commands, err := remote.PullConey(b.Context(), target, options, remote.PullOptions{From: "cmd." + name, Kind: "queue"}, remote.ConeyPullOptions{Puller: name})
 		brokertest.Must(b, err)
 		closeAfter(b, link, commands)
 		push.Heartbeat(0)
