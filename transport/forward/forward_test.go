@@ -34,9 +34,10 @@ func run(t *testing.T, b *broker.Broker) {
 func listen(t *testing.T, b *broker.Broker, scheme string) string {
 	t.Helper()
 	return brokertest.Serve(t, func(l net.Listener) error {
-		if scheme == "amqp" {
+		switch scheme {
+		case "amqp":
 			return amqp.Serve(b, l, amqp.Options{})
-		} else if scheme == "mqtt" {
+		case "mqtt":
 			return mqtt.Serve(b, l, mqtt.Options{})
 		}
 		return line.Serve(b, l)

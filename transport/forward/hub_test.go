@@ -121,7 +121,7 @@ func TestAFleetThatBridgesBothWaysGetsEachMessageOnce(t *testing.T) {
 				}
 			}
 			for _, b := range everyone {
-				if got := keysOf(t, b, "x"); got != "0 1 2 3 4 5 6 7" {
+				if got := keysOf(t, b); got != "0 1 2 3 4 5 6 7" {
 					t.Error(got)
 				}
 			}

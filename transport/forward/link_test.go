@@ -74,9 +74,9 @@ func bindAll(t *testing.T, b *broker.Broker) {
 	must(t, b.Bind(t.Context(), broker.Binding{Exchange: "amq.topic", Destination: "x", Key: "#"}))
 }
 
-func keysOf(t *testing.T, b *broker.Broker, name string) string {
+func keysOf(t *testing.T, b *broker.Broker) string {
 	t.Helper()
-	messages, _ := drain(t, b, name)
+	messages, _ := drain(t, b, "x")
 	var keys []string
 	for _, m := range messages {
 		keys = append(keys, m.Key)
@@ -170,7 +170,7 @@ func TestRulesWithKeysFillOneStreamWithoutGapsOrLosses(t *testing.T) {
 		await(t, near, caughtUp)
 		must(t, near.DeleteForward(t.Context(), "x"))
 	}
-	if got := keysOf(t, far, "x"); got != "gw-1.alarm.a gw-1.alarm.b gw-1.alarm.c temp.a temp.b" {
+	if got := keysOf(t, far); got != "gw-1.alarm.a gw-1.alarm.b gw-1.alarm.c temp.a temp.b" {
 		t.Error(got)
 	}
 	if gaps := ask(t, far, "GAPS x"); gaps != "OK count=0\n" {

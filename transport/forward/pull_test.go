@@ -129,7 +129,7 @@ func TestAPulledStreamGoesOnFromItsPosition(t *testing.T) {
 	})
 	awaitLength(t, near, "x", 4)
 	await(t, near, caughtUp)
-	if got := keysOf(t, near, "x"); got != "hub.cmd.gw-1.a hub.cmd.gw-1.b hub.cmd.gw-1.c hub.cmd.gw-1.new" {
+	if got := keysOf(t, near); got != "hub.cmd.gw-1.a hub.cmd.gw-1.b hub.cmd.gw-1.c hub.cmd.gw-1.new" {
 		t.Error(got)
 	}
 }
@@ -230,7 +230,7 @@ func TestAQueueIsTheBufferBeforeAnMQTTBroker(t *testing.T) {
 	must(t, near.DeclareForward(t.Context(), "x", url, broker.ForwardOptions{Prefix: "site/v1.0/"}))
 	run(t, near)
 	awaitLength(t, near, "x", 0)
-	if got := keysOf(t, far, "x"); got != "site.v1/0.room.1 site.v1/0.room.2" {
+	if got := keysOf(t, far); got != "site.v1/0.room.1 site.v1/0.room.2" {
 		t.Error(got)
 	}
 }
@@ -250,7 +250,7 @@ func TestTheFilterOfAnMQTTPullCanChange(t *testing.T) {
 		publishKeys(t, far, "a.1", "b.1")
 		awaitLength(t, near, "x", int64(i+1))
 	}
-	if rule := await(t, near, caughtUp); !rule.LagUnknown || keysOf(t, near, "x") != "a.1 b.1" {
-		t.Errorf("%+v: %s", rule, keysOf(t, near, "x"))
+	if rule := await(t, near, caughtUp); !rule.LagUnknown || keysOf(t, near) != "a.1 b.1" {
+		t.Errorf("%+v: %s", rule, keysOf(t, near))
 	}
 }

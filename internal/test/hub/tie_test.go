@@ -110,7 +110,7 @@ func TestATiedUserCannotRemoveOtherDevicesEntries(t *testing.T) {
 
 	address := brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(h.Broker, l, resp.Options{}) })
 	client := redis.NewClient(&redis.Options{Addr: address, Username: "gw-1", Password: "hush"})
-	defer client.Close()
+	t.Cleanup(func() { h.must(client.Close()) })
 	for _, command := range [][]any{
 		{"XTRIM", "temps", "MAXLEN", 0}, {"XDEL", "temps", "1-1"}, {"XSETID", "temps", "99999999999999-0"}, {"DEL", "temps"},
 		{"XADD", "temps", "MAXLEN", 0, "*", "a", "b"}, {"XADD", "temps", "99999999999999-0", "a", "b"},
