@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"slices"
+
 	"math"
 
 	"github.com/coney/coney/internal/format"
@@ -17,6 +19,11 @@ func (q *Queue) Place(r *store.MessageRow) int64 {
 // Era returns the era in which a delivered message joined the queue. Eras are noted only while the queue is Forwarded.
 func (q *Queue) Era(tx *store.Tx, r *store.MessageRow) string {
 	return q.laneOf(r.RowID).eras.Of(tx, r.RowID)
+}
+
+// HasEra reports whether messages have joined the queue in an era while it was Forwarded.
+func (q *Queue) HasEra(tx *store.Tx, era string) bool {
+	return slices.ContainsFunc(q.lanes, func(l *lane) bool { return tx.HasEra(l.owner, era) })
 }
 
 // StartPulling sets Forwarded for a broker that pulls the queue. The messages that have never been delivered get the

@@ -40,6 +40,9 @@ func (s *Stream) IdentityAt(tx *store.Tx, offset int64) string {
 	return format.InEra(s.identity, s.eras.Of(tx, s.key(offset)))
 }
 
+// HasEra reports whether the stream has had entries in an era.
+func (s *Stream) HasEra(tx *store.Tx, era string) bool { return tx.HasEra(s.owner, era) }
+
 // IsOwn reports whether an origin names an entry that this stream itself has or had. It compares times too, because a
 // restored backup can reuse an offset within the same era.
 func (s *Stream) IsOwn(tx *store.Tx, origin *store.Origin) bool {

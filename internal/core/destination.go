@@ -37,6 +37,7 @@ type Destination struct {
 	exclusiveTo *Session    // the session that may use an exclusive queue
 	consumers   []*Consumer // in no order
 	usedBy      queueUser   // nil unless MQTT uses the queue
+	senders     []sender    // empty unless a rule pushes it, or another broker has pulled it since it was loaded
 	// nextWarning is the steady time before which no further warning about this queue's dead letters is logged.
 	nextWarning int64
 }

@@ -69,6 +69,7 @@ func (s *Session) OpenFeed(tx *store.Tx, name string, options FeedOptions, recei
 		d.Queue.StartPulling(tx)
 	}
 	f.identity = SparseOrigin + tx.Identity() + "-" + strconv.FormatInt(d.id, 10)
+	d.addSender(nil, f.identity)
 	f.missed = func(tx *store.Tx, first, last int64) {
 		missed(tx, fmt.Sprintf("offsets %d to %d were dropped on the remote broker before they could be pulled", first, last))
 	}

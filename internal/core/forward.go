@@ -44,6 +44,7 @@ func (f *forwards) add(rule *forward) {
 	rule.link = cmp.Or(f.links[rule.id], new(LinkState))
 	f.rules, f.links[rule.id], rule.source.forwarded = append(f.rules, rule), rule.link, true
 	if !rule.options.Pull {
+		rule.destination.addSender(rule, rule.identity)
 		rule.pushed().startForwarding()
 	}
 }
@@ -294,6 +295,9 @@ func (s *Session) DeleteForward(tx *store.Tx, name string) error {
 func (f *forwards) remove(tx *store.Tx, rule *forward) {
 	if rule.outflow != nil {
 		rule.outflow.end(tx, errNoRule)
+	}
+	if !rule.options.Pull {
+		rule.destination.removeSender(rule)
 	}
 	tx.Exec(deleteForward, rule.id)
 	tx.Exec(deleteForwardLogin, rule.id)

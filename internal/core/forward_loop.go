@@ -8,9 +8,9 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// This file keeps a rule that pushes and a rule that pulls from passing a message around for ever. Between two coneys'
-// streams, origins do that. On other ways a rule adds its mark to the header viaHeader, but only if another rule could
-// bring the message back:
+// This file keeps one broker's rule that pushes and its rule that pulls from passing a message around for ever, whatever
+// the remote broker is. Between two coneys' streams, origins do that. On other ways a rule adds its mark to the header
+// viaHeader, but only if another rule could bring the message back:
 //
 //   - A message is not pushed to the queue or stream from which it was pulled, nor to an exchange or topic of that broker.
 //   - A pulled message is dropped if it would reach the queue or stream from which it was pushed.
@@ -39,8 +39,7 @@ func (f *forward) addMark(m *message.Message) {
 	if via, found := m.Headers.Get(viaHeader); found {
 		marks = via.String() + " " + marks
 	}
-	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h message.Field) bool { return h.Name == viaHeader })
-	m.Headers = append(m.Headers, message.Field{Name: viaHeader, Value: message.String(marks)})
+	m.Headers = m.Headers.With(viaHeader, message.String(marks))
 }
 
 func (r *ruleSettings) hasSameBroker(other *ruleSettings) bool {

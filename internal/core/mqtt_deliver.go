@@ -92,7 +92,7 @@ func (c mqttSink) Deliver(tx *store.Tx, d *Delivery) {
 	next.QoS = max(next.QoS, 1) // only an administrator can put a message of QoS 0 in the queue
 	if g, isShared := d.From.usedBy.(*shareGroup); isShared {
 		next.group = g
-		published := codec.MQTTFlags{QoS: 1, Retain: next.Retain}
+		published := codec.MQTTFlags{QoS: 1, Retain: next.Retain, Origin: next.Origin}
 		next.MQTTFlags, next.PacketID = c.state.findSubscription(g.entry.Filter).flagsFor(published), c.unusedPacketID()
 	} else {
 		next.PacketID, next.Dup = uint16(next.position%packetIDs+1), d.Deliveries > 0

@@ -54,7 +54,7 @@ func checkRetained(x *Exchange, m *message.Message) (retain bool, err error) {
 }
 
 // retain makes m the retained message of its topic. An empty body deletes the retained message instead.
-func (v *vhost) retain(tx *store.Tx, m *message.Message) {
+func (v *vhost) retain(tx *store.Tx, m *message.Message, origin string) {
 	all := &v.broker.retained
 	var id int64
 	existed := tx.Get(findRetained, []any{&id}, v.id, m.Key)
@@ -73,7 +73,9 @@ func (v *vhost) retain(tx *store.Tx, m *message.Message) {
 		expires = sql.NullInt64{Int64: tx.Now() + m.TTL.Milliseconds(), Valid: true}
 		tx.NoLaterThan(&all.expiry, expires.Int64)
 	}
-	row := tx.NewMessageRow(id, m, "")
+	flags := codec.MQTTFlagsOf(m)
+	flags.Origin = origin
+	row := tx.NewMessageRow(id, codec.WithMQTTFlags(m, flags), "")
 	c := tx.Encode(&row)
 	tx.Exec(saveRetained, id, v.id, expires, row.Time, c.Checksum, int64(row.Flags), c.Exchange, c.Key, store.Null(c.Properties), store.Null(c.Headers), c.Body)
 }

@@ -18,6 +18,7 @@ type mqttCopy struct {
 // mqttRoutes is MQTT's part of a message's routes.
 type mqttRoutes struct {
 	publisher *mqttSession // nil unless an MQTT client has published the message
+	origin    string       // the name of the message's origin, or ""
 	copies    []mqttCopy
 	next      int // where the next search in copies starts
 	// notEchoed says that a subscription of the publisher's has matched, and gets no copy because of No Local.
@@ -32,6 +33,7 @@ func (r *router) followFilters(into *routes, v *vhost, m *message.Message) (stor
 		return false
 	}
 	published := codec.MQTTFlagsOf(m)
+	published.Origin = into.mqtt.origin
 	for _, sub := range r.subscriptions {
 		switch {
 		case sub.session == nil:
@@ -56,7 +58,7 @@ func (r *router) followFilters(into *routes, v *vhost, m *message.Message) (stor
 
 // flagsFor returns how a subscription alone would have a message sent.
 func (sub *mqttSubscription) flagsFor(published codec.MQTTFlags) codec.MQTTFlags {
-	flags := codec.MQTTFlags{QoS: min(sub.QoS, published.QoS), Retain: published.Retain && sub.RetainAsPublished}
+	flags := codec.MQTTFlags{QoS: min(sub.QoS, published.QoS), Retain: published.Retain && sub.RetainAsPublished, Origin: published.Origin}
 	if sub.ID != 0 {
 		flags.SubscriptionIDs = []uint32{sub.ID}
 	}
@@ -86,7 +88,8 @@ func (r *routes) addShared(g *shareGroup, key string, published codec.MQTTFlags)
 	r.noteSubscription(sub)
 	c := mqttCopy{session: sub.session, MQTTFlags: sub.flagsFor(published)}
 	if c.QoS == 1 && g.queue != nil {
-		c = mqttCopy{queue: g.queue, MQTTFlags: codec.MQTTFlags{QoS: 1, Retain: published.Retain}} // the member that takes it adds its own options
+		// The member that takes it adds its own options.
+		c = mqttCopy{queue: g.queue, MQTTFlags: codec.MQTTFlags{QoS: 1, Retain: published.Retain, Origin: published.Origin}}
 	}
 	r.mqtt.copies = append(r.mqtt.copies, c)
 }

@@ -66,6 +66,7 @@ func (d *device) precedes(tx *store.Tx, runs string, origin *store.Origin) bool 
 
 // addTo stores the plan's message in one destination, with the origin that it has or that its publisher is tied to.
 func (p *plan) addTo(tx *store.Tx, d *Destination, m *message.Message) place {
+	m = p.arrival.copyFor(d, m)
 	origin := p.origin
 	switch {
 	case d.Stream == nil:
@@ -82,6 +83,14 @@ func (p *plan) addTo(tx *store.Tx, d *Destination, m *message.Message) place {
 		return place{d.Stream.AppendCopy(tx, m, id, origin), id}
 	}
 	return d.engine.add(tx, m, p.past, origin)
+}
+
+// originName returns the name of the origin that the plan's message has or that its publisher is tied to, or "".
+func (p *plan) originName() string {
+	if p.origin != nil {
+		return p.origin.Name
+	}
+	return p.tied
 }
 
 // ownOrigin returns the origin of an entry that the session's client is about to append to a stream, and notes that

@@ -83,6 +83,7 @@ func (b *Broker) OpenOutflow(id int64) (*Outflow, error) {
 			return err
 		}
 		f.chooseIdentity(tx)
+		f.destination.addSender(f, f.identity)
 		f.outflow, o.identity = o, f.identity
 		if s := f.destination.Stream; s != nil {
 			o.consumer.reader.Lazy, o.next = true, s.StoredOffset(f.consumer())
@@ -264,6 +265,9 @@ func (f *forward) pushedKey(m *message.Message) string {
 
 // asPushed returns m with the key and the mark that the rule gives it.
 func (o *Outflow) asPushed(tx *store.Tx, m *message.Message) *message.Message {
+	if o.rule.protocol() != coneyProtocol {
+		m = withoutPath(m)
+	}
 	key := o.rule.pushedKey(m)
 	needsMark := slices.ContainsFunc(o.rulePairs(tx), func(p rulePair) bool { return p.mayComeBack(m) })
 	if key == m.Key && !needsMark {

@@ -65,6 +65,7 @@ type plan struct {
 	origin       *store.Origin
 	originTarget *target // it remembers the origin
 	gaps         privateGaps
+	arrival      arrival
 	copied       bool // the message is merged or imported
 }
 
@@ -140,8 +141,12 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 	if into.retain, err = checkRetained(x, m); err != nil {
 		return err
 	}
-	into.message, into.vhost, into.mqtt.publisher = m, v, p.from
+	into.message, into.vhost, into.mqtt.publisher, into.mqtt.origin = m, v, p.from, into.originName()
 	v.route(into.routes, x, m, into.keys)
+	if isEcho, err := into.checkRing(tx); isEcho || err != nil {
+		into.drop()
+		return err
+	}
 	// A retained message has a place to go. An MQTT client is still told that no subscription matched.
 	into.receipt.Routed = !into.isEmpty() || into.mqtt.notEchoed || into.retain && p.from == nil
 	if p.liveOnly {
@@ -178,6 +183,12 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 		return nil
 	}
 	return into.receipt.Refused
+}
+
+// drop makes the plan store and send nothing. Its origin still counts as received, so that it leaves no hole in the runs.
+func (p *plan) drop() {
+	p.reset()
+	p.vhost, p.retain, p.receipt.Routed = nil, false, true
 }
 
 // storedSize is about how many bytes m takes in a row.
@@ -293,7 +304,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 			p.notify(tx, m)
 		}
 		if p.retain && !p.expired {
-			p.vhost.retain(tx, m)
+			p.vhost.retain(tx, m, p.originName())
 		}
 		if p.vhost != nil {
 			p.vhost.record(tx, m, p.destinations...)

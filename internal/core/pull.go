@@ -67,7 +67,8 @@ func (b *Broker) StorePulled(id int64, messages []Pulled) (stored int, refusal, 
 func (f *forward) storePulled(tx *store.Tx, s *Session, p *Pulled, pairs []rulePair) error {
 	m := new(*p.Message)
 	m.Key = f.keyPrefix() + m.Key
-	if slices.ContainsFunc(pairs, func(pair rulePair) bool { return pair.isEcho(m) }) {
+	isEcho := slices.ContainsFunc(pairs, func(pair rulePair) bool { return pair.isEcho(m) })
+	if isEcho && p.Origin == nil {
 		return nil
 	}
 	needsMark := func(pair rulePair) bool {
@@ -77,6 +78,7 @@ func (f *forward) storePulled(tx *store.Tx, s *Session, p *Pulled, pairs []ruleP
 	if slices.ContainsFunc(pairs, needsMark) {
 		f.addMark(m)
 	}
-	_, err := s.Publish(tx, Publication{Message: m, Put: &Put{Name: f.source.name, Route: f.destination == nil, Origin: p.Origin, Age: p.Age}})
+	put := &Put{Name: f.source.name, Route: f.destination == nil, Origin: p.Origin, Age: p.Age, isEcho: isEcho}
+	_, err := s.Publish(tx, Publication{Message: m, Put: put})
 	return err
 }

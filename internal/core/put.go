@@ -23,6 +23,8 @@ type Put struct {
 	Origin *store.Origin
 	// Age is how much of its TTL the message has used up elsewhere.
 	Age time.Duration
+
+	isEcho bool // the message has come back, so only its origin is noted
 }
 
 // CheckPut says why no broker would accept a message from an origin of this name, or returns nil. It does not check the
@@ -37,14 +39,17 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if o := put.Origin; o != nil && (o.Stream == "" || len(o.Stream) > codec.MaxShortText || o.Offset < 0 || put.Route && put.Name == "") {
 		return fault.Invalid("an origin needs a stream of 1 to %d bytes, an offset from 0, and a queue, stream or named exchange to go to", codec.MaxShortText)
 	}
-	into.message, into.origin = m, put.Origin
 	into.copied = put.Origin != nil && s.sendsCopies(admitted != nil)
+	if put.Origin != nil && !into.copied {
+		m = into.arrive(m, put)
+	}
+	into.message, into.origin = m, put.Origin
 	if put.Age > 0 && codec.HasTTL(m) {
 		into.past.Joined = tx.Now() - put.Age.Milliseconds()
 		into.expired = put.Age > m.TTL
 	}
 	if put.Route {
-		return s.planRoutedPut(tx, into, p, admitted)
+		return s.planRoutedPut(tx, into, put, admitted)
 	}
 	d, err := s.destination(auth.MayWrite, put.Name)
 	if err != nil {
@@ -62,6 +67,11 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 			return err // a repeat is not stored, so it needs no room
 		}
 	}
+	into.destinations = append(into.destinations, d)
+	if isEcho, err := into.checkRing(tx); isEcho || err != nil {
+		into.drop()
+		return err
+	}
 	rows, size := 1+countLatestCopies(d), storedSize(m)
 	if into.vhost != nil {
 		rows += len(into.vhost.recorders)
@@ -72,7 +82,6 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if err := tx.RoomForCopies(rows, size); err != nil {
 		return err
 	}
-	into.destinations = append(into.destinations, d)
 	return s.broker.admit(tx, d, m, admitted)
 }
 
@@ -86,8 +95,8 @@ func (s *Session) checkPut(m *message.Message, put *Put) error {
 	return checkShort("origin", put.Origin.Name)
 }
 
-func (s *Session) planRoutedPut(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) error {
-	m, put := new(*p.Message), p.Put
+func (s *Session) planRoutedPut(tx *store.Tx, into *plan, put *Put, admitted map[*Destination]queue.Admitted) error {
+	m := new(*into.message)
 	m.Exchange = put.Name
 	v, x, err := s.publishExchange(put.Name)
 	if err == nil && x == nil {

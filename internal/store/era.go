@@ -41,6 +41,7 @@ type Eras struct {
 var (
 	selectEra     = SQL("era.find", `SELECT key, name FROM era WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1`)
 	selectEraEnd  = SQL("era.end", `SELECT key - 1 FROM era WHERE key BETWEEN ? AND ? ORDER BY key LIMIT 1`)
+	findEraByName = SQL("era.named", `SELECT key FROM era WHERE key BETWEEN ? AND ? AND name = ? ORDER BY key DESC LIMIT 1`)
 	insertEraFrom = SQL("era.add", `INSERT INTO era (key, name) VALUES (?, ?)`)
 )
 
@@ -65,6 +66,12 @@ func (e *Eras) Of(tx *Tx, key int64) string {
 		tx.Get(selectEraEnd, []any{&e.last}, key+1, e.last)
 	}
 	return e.name
+}
+
+// HasEra reports whether an owner has had rows in an era.
+func (tx *Tx) HasEra(owner int64, name string) bool {
+	var key int64
+	return tx.Get(findEraByName, []any{&key}, format.Key(owner, 0), format.Key(owner, format.MaxPosition), name)
 }
 
 // DiscardEras forgets the eras of an owner that is being deleted.

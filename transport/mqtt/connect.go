@@ -28,6 +28,10 @@ func (c *connection) connect(tx *store.Tx, packet *mqttwire.Connect) error {
 		maxPacketBytes: int64(properties.MaxPacketSize), maxAliases: min(int(properties.TopicAliasMaximum), maxAliases),
 		wantsReasons: properties.RequestProblemInfo == 1 || !properties.Has(mqttwire.PropRequestProblemInfo), isBridge: packet.Bridge,
 	}
+	var err error
+	if c.wantsOrigins, err = wantsOrigins(properties); err != nil {
+		return err
+	}
 	if properties.Has(mqttwire.PropAuthMethod) {
 		return refusal(mqttwire.BadAuthMethod, "the broker has no Authentication Method: log in with a password, a token or a certificate")
 	}

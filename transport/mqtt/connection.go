@@ -39,6 +39,7 @@ type wishes struct {
 	maxPacketBytes int64
 	maxAliases     int
 	wantsReasons   bool // it accepts a Reason String in any packet
+	wantsOrigins   bool
 	isBridge       bool
 }
 

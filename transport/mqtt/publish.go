@@ -129,6 +129,9 @@ func (c *connection) SendPublish(tx *store.Tx, d *core.MQTTDelivery) error {
 		packet.Properties = cmp.Or(packet.Properties, new(mqttwire.Properties))
 		packet.Properties.SubscriptionIDs = d.SubscriptionIDs
 	}
+	if c.wantsOrigins {
+		setOrigin(&packet, d.Origin)
+	}
 	size, limit := int64(packet.Size(c.version)), cmp.Or(c.maxPacketBytes, mqttwire.MaxLength)
 	if size > limit {
 		return fault.New(message.ErrTooLarge, "a PUBLISH of %d bytes is larger than the client's limit of %d", size, limit)

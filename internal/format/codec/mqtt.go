@@ -15,6 +15,7 @@ const (
 	qosHeader             = MQTTPrefix + "qos"
 	retainHeader          = MQTTPrefix + "retain"
 	subscriptionIDsHeader = MQTTPrefix + "subscription-ids"
+	originHeader          = MQTTPrefix + "origin"
 )
 
 // MQTTFlags say how a message was published or, in a session's queue, how it is to be sent. A message that has none of
@@ -23,11 +24,14 @@ type MQTTFlags struct {
 	QoS             byte
 	Retain          bool
 	SubscriptionIDs []uint32
+	// Origin is the name of the device that the message came from. It counts only in a session's queue and in a retained
+	// message, where the broker has set it.
+	Origin string
 }
 
 // IsMQTTFlag reports whether the header of this name holds one of the flags.
 func IsMQTTFlag(name string) bool {
-	return name == qosHeader || name == retainHeader || name == subscriptionIDsHeader
+	return name == qosHeader || name == retainHeader || name == subscriptionIDsHeader || name == originHeader
 }
 
 // MQTTFlagsOf reads the flags from a message's headers. A value may be given as text.
@@ -41,6 +45,8 @@ func MQTTFlagsOf(m *message.Message) MQTTFlags {
 			}
 		case retainHeader:
 			flags.Retain = f.Value.String() == "true"
+		case originHeader:
+			flags.Origin = f.Value.String()
 		case subscriptionIDsHeader:
 			values, _ := f.Value.Array()
 			for _, v := range values {
@@ -61,6 +67,9 @@ func (f MQTTFlags) AppendTo(headers message.Table) message.Table {
 	if f.Retain {
 		headers = append(headers, message.Field{Name: retainHeader, Value: message.Bool(true)})
 	}
+	if f.Origin != "" {
+		headers = append(headers, message.Field{Name: originHeader, Value: message.String(f.Origin)})
+	}
 	if len(f.SubscriptionIDs) > 0 {
 		ids := make([]message.Value, len(f.SubscriptionIDs))
 		for i, id := range f.SubscriptionIDs {
@@ -74,7 +83,7 @@ func (f MQTTFlags) AppendTo(headers message.Table) message.Table {
 // WithMQTTFlags returns m if it has these flags, or else a copy of m that has them.
 func WithMQTTFlags(m *message.Message, flags MQTTFlags) *message.Message {
 	old := MQTTFlagsOf(m)
-	if old.QoS == flags.QoS && old.Retain == flags.Retain && slices.Equal(old.SubscriptionIDs, flags.SubscriptionIDs) {
+	if old.QoS == flags.QoS && old.Retain == flags.Retain && old.Origin == flags.Origin && slices.Equal(old.SubscriptionIDs, flags.SubscriptionIDs) {
 		return m
 	}
 	changed := *m
