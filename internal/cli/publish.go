@@ -27,7 +27,7 @@ func publishCommand() *cli.Command {
 	return &cli.Command{
 		Name: "publish", Usage: "send a message, or each line of standard input", ArgsUsage: "NAME [BODY]",
 		Description: "NAME is a queue or a stream, or with --exchange a routing key. Without BODY, each line of standard\n" +
-			"input is a message. The command succeeds only once every message is synced to disk.\n\n" +
+			"input is a message. The command succeeds only once the broker has confirmed every message.\n\n" +
 			`With --json-lines, each line is an object such as {"key":"hall.temp","headers":{"unit":"C"},"body":21.5}.` + "\n" +
 			"It may also have body_base64, and options below such as ttl and dedup. Flags give the defaults.",
 		Flags: append(verbFlags("PUBLISH"),
@@ -113,6 +113,8 @@ func runPublish(c *cli.Context) error {
 	switch {
 	case err == nil:
 		return p.report(c)
+	case errors.Is(err, message.ErrConflict): // the broker expects a number that it has confirmed already
+		return fmt.Errorf("the broker has lost some of the %s that it confirmed, as it may in a crash under --sync: %w", plural(p.summary.Published, "message"), err)
 	case p.json != nil:
 		return p.atUnconfirmedLine(err)
 	case byLine && (p.summary.Published > 0 || errors.Is(err, message.ErrTooLarge)):

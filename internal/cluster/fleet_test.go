@@ -9,6 +9,33 @@ import (
 	"testing"
 )
 
+func TestAFullClusterGoesOnRecordingAcrossAFailover(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "--max-size", "8MiB", "--when-full", "drop-oldest")
+	s.start(founders...)
+	order := s.awaitVoters(founders...)
+	leader, follower := order[0], order[1]
+	s.run(follower, "stream create s")
+	s.run(follower, "stream create probe")
+	s.run(follower, "queue create q")
+	s.run(follower, "publish q kept")
+	const count = 2500
+	record := func() {
+		_, err := s.try(follower, strings.Repeat(strings.Repeat("x", 4000)+"\n", count), "publish", "s")
+		s.must(err)
+	}
+	record()
+	s.kill(leader)
+	s.awaitConfirm(follower)
+	record()
+	s.start(leader)
+	s.converge(founders...)
+	s.expect(follower, "consume q", "kept\n")
+	if last := s.run(follower, "consume s --from last --json"); !strings.Contains(last, fmt.Sprintf(`"offset":%d,`, 2*count-1)) {
+		t.Errorf("the last entry is %.200s", last)
+	}
+}
+
 func TestADeviceForwardsBothWaysAcrossItsHubsFailover(t *testing.T) {
 	t.Parallel()
 	s := newCluster(t)

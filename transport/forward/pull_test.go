@@ -254,3 +254,13 @@ func TestTheFilterOfAnMQTTPullCanChange(t *testing.T) {
 		t.Errorf("%+v: %s", rule, keysOf(t, near))
 	}
 }
+
+func TestARuleWithAUserAndNoPasswordSaysSo(t *testing.T) {
+	t.Parallel()
+	near, far := brokertest.Open(t), brokertest.Open(t)
+	declare(t, near, "queue")
+	ask(t, far, "USER gw password=hush")
+	must(t, near.DeclareForward(t.Context(), "x", "coney://gw@"+listen(t, far, "coney"), broker.ForwardOptions{}))
+	run(t, near)
+	await(t, near, failing("the rule has no password"))
+}

@@ -3,6 +3,7 @@ package forward
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net/url"
@@ -62,7 +63,7 @@ func (r *runner) run(ctx context.Context) {
 	for pause := firstPause; ; pause *= 2 {
 		target, err := remote.Parse(r.rule.URL)
 		if err == nil {
-			err = useLink(ctx, target)
+			err = explainLogin(useLink(ctx, target), target)
 		}
 		progressed := r.linkEnded()
 		if ctx.Err() != nil {
@@ -81,6 +82,16 @@ func (r *runner) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// explainLogin adds the likely cause to a refusal if the rule's URL has a user and no password.
+func explainLogin(err error, target *url.URL) error {
+	_, hasPassword := target.User.Password()
+	lacksPassword := target.User != nil && !hasPassword && !target.Query().Has("certfile")
+	if lacksPassword && errors.Is(err, message.ErrDenied) {
+		return fmt.Errorf("%w; the rule has no password: add it again with one in its URL or in CONEY_TARGET_PASSWORD", err)
+	}
+	return err
 }
 
 // sleep waits for between half and all of a pause, and returns false if ctx ends first. The jitter keeps many devices

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -126,4 +127,28 @@ func TestJSONLinesArriveAtOnceAndSurviveAChangeOfHolder(t *testing.T) {
 	brokertest.Must(t, publisher.in.Close())
 	s.wait(publisher)
 	s.expectMessages("x", strings.Repeat(`{"key":"x","body":"alone"}`+"\n", 3)+input.String())
+}
+
+func TestPublishSaysWhenACrashHasLostConfirmedLines(t *testing.T) {
+	s := newShell(t)
+	s.run("queue create q")
+	server := s.serve("--sync 1h")
+	publisher, consumer := s.start("publish q"), s.start("consume q --follow --count 1")
+	s.send(publisher.in, "1\n")
+	s.expectLine(consumer.out, "1")
+	s.wait(consumer)
+	s.stop(server, os.Interrupt) // commits the first line
+
+	server = s.serve("--sync 1h")
+	consumer = s.start("consume q --follow --count 2")
+	s.send(publisher.in, "2\n")
+	s.expectLine(consumer.out, "2")
+	s.send(publisher.in, "3\n")
+	s.expectLine(consumer.out, "3")
+	s.wait(consumer)
+	s.kill(server)
+	s.send(publisher.in, "4\n")
+	if got := s.readLine(publisher.log); !strings.Contains(got, "the broker has lost some of the") || strings.Contains(got, "are stored") {
+		t.Error(got)
+	}
 }
