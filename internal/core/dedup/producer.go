@@ -12,7 +12,7 @@ import (
 // writing a page.
 const (
 	producerLifetime = 24 * 3600 * 1000
-	expirySlack      = 30_000
+	expirySlack      = 10 * 60 * 1000
 )
 
 // Producer is a publisher that numbers its messages 1, 2, 3, …, so that it can resend any of them.
@@ -74,5 +74,5 @@ func (h *History) saveSequenceNumbers(tx *store.Tx) {
 		}
 	}
 	h.producers = nil
-	tx.NoLaterThan(&h.sweep, tx.Now()+producerLifetime+sweepDelay)
+	tx.NoLaterThan(&h.sweep, tx.Now()+producerLifetime+expirySlack+sweepDelay)
 }
