@@ -26,11 +26,12 @@ func openBrokers(t *testing.T, kinds string) (all []*broker.Broker, urls []strin
 func forwardOn(t *testing.T, all []*broker.Broker, urls []string, from int, into string, pull bool) {
 	t.Helper()
 	to := (from + 1) % len(all)
-	if pull {
+	switch {
+	case pull:
 		must(t, all[to].DeclareForward(t.Context(), into, urls[from], broker.ForwardOptions{Pull: true, As: "x"}))
-	} else if into == "x" {
+	case into == "x":
 		must(t, all[from].DeclareForward(t.Context(), "x", urls[to], broker.ForwardOptions{}))
-	} else {
+	default:
 		must(t, all[from].DeclareForward(t.Context(), "x", urls[to], broker.ForwardOptions{Exchange: into}))
 	}
 }
