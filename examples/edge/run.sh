@@ -3,6 +3,10 @@
 # Run it in an empty folder, with coney, mosquitto_pub and mosquitto_sub on your PATH. Here the gateway and the hub share a
 # machine. On two machines, use TLS, as docs/edge.md shows.
 set -eu
+if [ -e gateway.json ] || [ -e hub.db ]; then
+	echo "run this in an empty folder: it writes gateway.json, hub.db and other files there" >&2
+	exit 1
+fi
 example=$(dirname "$0")
 hub=${HUB:-127.0.0.1:5690}
 mqtt_port=${MQTT_PORT:-1883}
