@@ -105,10 +105,11 @@ func TestThroughAProxyThatStallsAndCuts(t *testing.T) {
 			t.Parallel()
 			scheme, kind, _ := strings.Cut(name, " ")
 			near, far, faults := brokertest.Open(t), brokertest.Open(t), make(chan fault, 8)
-			for _, f := range []fault{
-				{after: 20_000}, {replies: true, after: 700}, {after: 30_000, stall: true}, {replies: true, after: 800, stall: true},
-				{after: 0, stall: true},
-			} {
+			all := []fault{{after: 20_000}, {replies: true, after: 700}, {after: 30_000, stall: true}, {replies: true, after: 800, stall: true}}
+			if scheme == "coney" { // its link has far fewer bytes
+				all = []fault{{after: 2000}, {replies: true, inLink: true, after: 2}, {after: 3000, stall: true}, {replies: true, inLink: true, after: 2, stall: true}}
+			}
+			for _, f := range append(all, fault{after: 0, stall: true}) {
 				faults <- f
 			}
 			address := proxy(t, listen(t, far, scheme), faults)
@@ -117,8 +118,8 @@ func TestThroughAProxyThatStallsAndCuts(t *testing.T) {
 			publish(t, near, sent)
 			must(t, near.DeclareForward(t.Context(), "x", scheme+"://"+address, broker.ForwardOptions{Timeout: 500 * time.Millisecond}))
 			run(t, near)
-			if rule := await(t, near, caughtUp); rule.Error == "" {
-				t.Errorf("%+v has no last error", rule)
+			if rule := await(t, near, caughtUp); rule.Error == "" || len(faults) > 0 {
+				t.Errorf("%+v has no last error, or %d faults were not reached", rule, len(faults))
 			}
 			_, got := drain(t, far, "x")
 			if scheme == "amqp" { // it may repeat, but the first arrivals are in order
@@ -140,7 +141,7 @@ func TestExactlyOnceAcrossARestartWithLostConfirms(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			path, far, faults := brokertest.Path(t), brokertest.Open(t), make(chan fault, 1)
-			faults <- fault{replies: true, after: 400, stall: true}
+			faults <- fault{replies: true, inLink: true, stall: true}
 			address := proxy(t, listen(t, far, "coney"), faults)
 			near := brokertest.OpenAt(t, path, broker.Options{})
 			declare(t, near, kind)

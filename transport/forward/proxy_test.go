@@ -1,6 +1,7 @@
 package forward_test
 
 import (
+	"bytes"
 	"net"
 	"sync"
 	"testing"
@@ -10,6 +11,7 @@ import (
 type fault struct {
 	replies bool // count the bytes from the target, and not those to it
 	after   int
+	inLink  bool // count only the replies after the one that opens a coney's link
 	stall   bool // discard all later bytes instead of closing
 }
 
@@ -52,12 +54,14 @@ func pass(from, to net.Conn, f fault, faulty bool) {
 	buffer := make([]byte, 4096)
 	for faulty = faulty && f.after >= 0; ; {
 		n, err := from.Read(buffer)
-		if faulty {
+		counts := faulty && !f.inLink
+		if counts {
 			n = min(n, f.after)
 			f.after -= n
 		}
+		f.inLink = f.inLink && !bytes.Contains(buffer[:n], []byte("OK origin="))
 		_, _ = to.Write(buffer[:n])
-		if err != nil || faulty && f.after == 0 && !f.stall {
+		if err != nil || counts && f.after == 0 && !f.stall {
 			return
 		}
 	}

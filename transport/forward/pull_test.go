@@ -35,6 +35,9 @@ func TestPullingThroughAProxyThatStallsAndCuts(t *testing.T) {
 			must(t, near.DeclareForward(t.Context(), "x", url, broker.ForwardOptions{Pull: true, Timeout: 500 * time.Millisecond}))
 			run(t, near)
 			awaitLength(t, near, "x", 6000)
+			if len(faults) > 0 {
+				t.Errorf("%d faults were not reached", len(faults))
+			}
 			if farKind == "queue" {
 				awaitLength(t, far, "x", 0)
 			}
