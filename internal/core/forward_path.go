@@ -46,17 +46,18 @@ func (d *Destination) removeSender(rule *forward) {
 
 // arrival is how a forwarded message has come here.
 type arrival struct {
-	origin *store.Origin // as the other broker named it; nil if the message was not forwarded
-	path   []message.Value
-	isEcho bool   // the rule that pulls it has recognised it already
-	step   string // see lastStep
+	origin    *store.Origin // as the other broker named it; nil if the message was not forwarded
+	path      []message.Value
+	fromQueue bool
+	isEcho    bool   // the rule that pulls it has recognised it already
+	step      string // see lastStep
 }
 
 // arrive returns a forwarded message without its path, and keeps that path in the plan.
 func (p *plan) arrive(m *message.Message, put *Put) *message.Message {
 	header, _ := m.Headers.Get(pathHeader)
 	path, _ := header.Array()
-	p.arrival = arrival{origin: put.Origin, path: path[max(len(path)-longestPath, 0):], isEcho: put.isEcho}
+	p.arrival = arrival{origin: put.Origin, path: path[max(len(path)-longestPath, 0):], fromQueue: put.FromQueue, isEcho: put.isEcho}
 	return withoutPath(m)
 }
 
@@ -141,14 +142,18 @@ func (p *plan) hasLeftStream(tx *store.Tx, d *Destination) bool {
 func (p *plan) hasLeftQueue(tx *store.Tx, d *Destination) (isEcho bool, err error) {
 	a := &p.arrival
 	for _, s := range d.senders {
-		if passedThrough(tx, s.step, d.Queue.HasEra, message.String(a.lastStep())) {
-			return true, nil // it still has the origin that it got here, so it comes from a stream, which keeps it
-		}
-		if !passedThrough(tx, s.step, d.Queue.HasEra, a.path...) {
+		var mayBeOnlyCopy bool
+		switch {
+		case passedThrough(tx, s.step, d.Queue.HasEra, message.String(a.lastStep())):
+			// It still has the origin that it got here. So a stream keeps it, unless it comes straight from this very queue.
+			mayBeOnlyCopy = a.fromQueue
+		case passedThrough(tx, s.step, d.Queue.HasEra, a.path...):
+			leftByName, returnsByName := s.rule != nil && !s.rule.isRouted(), p.originTarget == &d.target
+			mayBeOnlyCopy = leftByName || returnsByName
+		default:
 			continue
 		}
-		leftByName, returnsByName := s.rule != nil && !s.rule.isRouted(), p.originTarget == &d.target
-		if leftByName || returnsByName {
+		if mayBeOnlyCopy {
 			return false, fault.New(message.ErrConflict,
 				"the message has come back to queue %q, from which it was forwarded: the rules form a loop, so delete one of them", d.name)
 		}

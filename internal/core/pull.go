@@ -78,7 +78,7 @@ func (f *forward) storePulled(tx *store.Tx, s *Session, p *Pulled, pairs []ruleP
 	if slices.ContainsFunc(pairs, needsMark) {
 		f.addMark(m)
 	}
-	put := &Put{Name: f.source.name, Route: f.destination == nil, Origin: p.Origin, Age: p.Age, isEcho: isEcho}
+	put := &Put{Name: f.source.name, Route: f.destination == nil, Origin: p.Origin, Age: p.Age, FromQueue: !p.FromStream, isEcho: isEcho}
 	_, err := s.Publish(tx, Publication{Message: m, Put: put})
 	return err
 }

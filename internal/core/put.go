@@ -23,6 +23,8 @@ type Put struct {
 	Origin *store.Origin
 	// Age is how much of its TTL the message has used up elsewhere.
 	Age time.Duration
+	// FromQueue says that the other broker gives the message up once it is confirmed.
+	FromQueue bool
 
 	isEcho bool // the message has come back, so only its origin is noted
 }

@@ -83,7 +83,9 @@ func (p *pusher) start() (err error) {
 		p.outflow = outflow
 	}
 	if coney, ok := p.link.(*remote.Coney); ok && coney.HasLink() {
-		p.coney, err = coney.StartPush(remote.PushOptions{To: rule.Far, Route: rule.Exchange != "", Origin: rule.Origin, Host: p.host})
+		p.coney, err = coney.StartPush(remote.PushOptions{
+			To: rule.Far, Route: rule.Exchange != "", Queue: rule.Kind == core.QueueKind, Origin: rule.Origin, Host: p.host,
+		})
 	}
 	return err
 }

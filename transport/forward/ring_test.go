@@ -164,3 +164,24 @@ func TestAQueueInACopyOfTheFileIsNoLoop(t *testing.T) {
 	publish(t, first, []string{"job"})
 	awaitLength(t, end, "x", 1)
 }
+
+func TestAQueueThatIsForwardedToItselfKeepsItsMessage(t *testing.T) {
+	for _, name := range []string{"push x", "push amq.topic", "pull x", "pull amq.topic"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			direction, into, _ := strings.Cut(name, " ")
+			alone, urls := openBrokers(t, "queue")
+			b := alone[0]
+			bindAll(t, b)
+			publishKeys(t, b, "job")
+			forwardOn(t, alone, urls, 0, into, direction == "pull")
+			run(t, b)
+			rule := await(t, b, failing("the rules form a loop"))
+			must(t, b.DeleteForward(t.Context(), rule.Name))
+			eventually(t, "the queue had the message", func() bool {
+				_, bodies := drain(t, b, "x")
+				return slices.Equal(bodies, []string{"job"})
+			})
+		})
+	}
+}

@@ -24,6 +24,7 @@ type linkOptions struct {
 	Timeout time.Duration `opt:"timeout" help:"how long either side may be silent (default 30s)"`
 	Pull    bool          `opt:"pull" help:"the client takes messages, instead of sending them"`
 	Route   bool          `opt:"route" help:"the name is an exchange, which routes each message by its key"`
+	Queue   bool          `opt:"queue" help:"the client pushes a queue, and gives up each message that is acknowledged"`
 	Origin  string        `opt:"origin" help:"the name of the client's broker"`
 	Host    string        `opt:"host" help:"the origin to use if there is none, and the user is tied to none"`
 	core.FeedOptions
@@ -59,8 +60,8 @@ func (c *connection) parseLink(f *proto.Frame) (*link, error) {
 		return nil, fault.Invalid("this broker's link has the versions 1 to %d", linkwire.Version)
 	case o.Timeout < core.ShortestLinkTimeout:
 		return nil, fault.Invalid("a link's timeout must be 100ms or more")
-	case o.Pull && (o.Route || o.Origin+o.Host != ""):
-		return nil, fault.Invalid("route, origin and host are for a link that pushes")
+	case o.Pull && (o.Route || o.Queue || o.Origin+o.Host != ""):
+		return nil, fault.Invalid("route, queue, origin and host are for a link that pushes")
 	case !o.Pull && o.FeedOptions != core.FeedOptions{}:
 		return nil, fault.Invalid("from, position, key and puller are for a link that pulls")
 	case o.Pull:

@@ -61,7 +61,8 @@ func (p *pushLink) take(r *linkwire.Record) error {
 		waiting := r.Count
 		p.onLoop(0, func(*store.Tx) { p.device.Load().SetLag(waiting) })
 	case linkwire.Message:
-		publication := core.Publication{Message: r.Message, Put: &core.Put{Name: p.name, Route: p.options.Route, Origin: new(r.Origin), Age: r.Age}}
+		put := &core.Put{Name: p.name, Route: p.options.Route, Origin: new(r.Origin), Age: r.Age, FromQueue: p.options.Queue}
+		publication := core.Publication{Message: r.Message, Put: put}
 		waiting := r.Waiting
 		p.onLoop(r.Size+putOverhead, func(tx *store.Tx) { p.store(tx, publication, waiting) })
 	default:

@@ -115,6 +115,8 @@ type PushOptions struct {
 	// To and Route are as in an Item.
 	To    string
 	Route bool `opt:"route"`
+	// Queue says that the messages come from a queue.
+	Queue bool `opt:"queue"`
 	// Host is the origin if Origin is empty and the user is tied to none.
 	Origin string `opt:"origin"`
 	Host   string `opt:"host"`
