@@ -1,9 +1,8 @@
 package queue
 
 import (
-	"slices"
-
 	"math"
+	"slices"
 
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"

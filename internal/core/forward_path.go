@@ -135,7 +135,7 @@ func (p *plan) hasLeftStream(tx *store.Tx, d *Destination) bool {
 	if len(a.path) == 0 {
 		return false
 	}
-	identity, _ := format.CutEra(d.Stream.IdentityAt(tx, d.Stream.Info().LastOffset+1))
+	identity, _ := d.ownOffsets(tx)
 	return passedThrough(tx, pathStep(identity), d.Stream.HasEra, a.path...)
 }
 

@@ -230,6 +230,7 @@ func (d *Destination) ownOffsets(tx *store.Tx) (identity string, last int64) {
 	if d.Stream == nil {
 		return "", -1
 	}
-	identity, _ = format.CutEra(d.Stream.IdentityAt(tx, 0))
-	return identity, d.Stream.Info().LastOffset
+	last = d.Stream.Info().LastOffset
+	identity, _ = format.CutEra(d.Stream.IdentityAt(tx, last+1)) // the newest era is the one that is likely to be cached
+	return identity, last
 }
