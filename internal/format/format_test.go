@@ -147,7 +147,7 @@ func TestTheViewAndTheMacroCountTheSameMessages(t *testing.T) {
 	_, err := db.Exec(Expand(`INSERT INTO vhost VALUES (1, '/');
 		INSERT INTO destination (id, vhost_id, name, kind, options) VALUES (2, 1, 'q', 'queue', '{}');
 		INSERT INTO lane VALUES (3, 2, 0, 4, 8, 6, 0, 0, 0, 0, 0);
-		INSERT INTO delivery VALUES ($KEY(3, 1), $KEY(3, 2), 'c', 0, 1, NULL);
+		INSERT INTO delivery (key, last_key, consumer, time, deliveries, state) VALUES ($KEY(3, 1), $KEY(3, 2), 'c', 0, 1, NULL);
 		INSERT INTO message (key, time, checksum, flags, body) SELECT $KEY(3, value), 0, 0, value % 2, x'' FROM json_each('[0,1,2,3,4,5,6,7]')`))
 	must(t, err)
 	for _, query := range []string{

@@ -13,9 +13,39 @@ CREATE TABLE deleted_vhost ( -- the same for all the destinations and exchanges 
 ) STRICT;
 
 ALTER TABLE delivery ADD COLUMN state /* 'doubted', 'retry', or why they died if they wait to leave as dead letters */ TEXT;
+ALTER TABLE delivery ADD COLUMN error /* why their last attempt failed, if the consumer said so */ TEXT;
 ALTER TABLE delayed ADD COLUMN joined /* for a retry, the steady time from which its TTL runs */ INTEGER;
+ALTER TABLE delayed ADD COLUMN unique_key /* its header x-coney-unique, if it has one */ TEXT;
 ALTER TABLE forward ADD COLUMN position /* for a rule that pulls a stream, where it goes on */ TEXT NOT NULL DEFAULT '';
 CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;
+CREATE INDEX delayed_by_unique_key ON delayed (target_id, unique_key /* finds a job */) WHERE unique_key IS NOT NULL;
+
+CREATE TABLE unique_key ( -- finds a queue's message by its header x-coney-unique; a row counts only while that message waits or runs
+  key      INTEGER PRIMARY KEY, -- of the message
+  queue_id INTEGER NOT NULL,
+  name     TEXT NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX unique_key_by_name ON unique_key (queue_id, name /* finds a job */);
+
+CREATE TABLE schedule ( -- publishes a message again and again; the columns from time on are those of message
+  key         INTEGER PRIMARY KEY, -- an id
+  vhost_id    INTEGER NOT NULL,
+  name        TEXT NOT NULL,
+  cron        TEXT NOT NULL,
+  options     TEXT NOT NULL,       -- JSON, named as in the line protocol
+  next_run    INTEGER NOT NULL,    -- wall time; it changes in the transaction that publishes the message; 0: never
+  last_run    INTEGER NOT NULL,    -- wall time; 0: it has not run
+  planned     INTEGER NOT NULL,    -- the wall time at which next_run was chosen
+  error       TEXT NOT NULL,       -- why the last try to publish failed, or empty
+  time        INTEGER NOT NULL,
+  checksum    INTEGER NOT NULL,
+  flags       INTEGER NOT NULL,
+  exchange    TEXT,
+  routing_key TEXT,                -- without an exchange, the name of a queue or a stream
+  properties  TEXT,
+  headers     TEXT,
+  body        BLOB NOT NULL
+) STRICT;
 
 CREATE TABLE delayed_count ( -- how many rows of delayed a target has; none with a count of 0
   target_id INTEGER PRIMARY KEY,

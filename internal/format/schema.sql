@@ -111,14 +111,22 @@ CREATE TABLE delivery ( -- a run of a queue's messages that were delivered or ar
   consumer   TEXT,                -- NULL: no consumer holds them
   time       INTEGER NOT NULL,    -- of the last delivery, or when they were held back
   deliveries INTEGER NOT NULL,    -- how many attempts each has had
-  state      TEXT                 -- NULL; 'doubted': a consumer may have made an attempt that was not counted;
+  state      TEXT,                -- NULL; 'doubted': a consumer may have made an attempt that was not counted;
                                   -- 'retry': they wait for a retry; else the reason why they wait to be dead-lettered
+  error      TEXT                 -- why their last attempt failed, if the consumer said so
 ) STRICT;
+
+CREATE TABLE unique_key ( -- finds a queue's message by its header x-coney-unique; a row counts only while that message waits or runs
+  key      INTEGER PRIMARY KEY, -- of the message
+  queue_id INTEGER NOT NULL,
+  name     TEXT NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX unique_key_by_name ON unique_key (queue_id, name /* finds a job */);
 
 CREATE TABLE delayed ( -- a message that waits for its time; the columns from time to body are those of message
   key         INTEGER PRIMARY KEY, -- an id
   target_id   INTEGER NOT NULL,    -- a destination, or an exchange that routes it when it is due
-  due         INTEGER NOT NULL,    -- steady time
+  due         INTEGER NOT NULL,    -- steady time; or, if it was published for a date and time, 2^62 + that wall time
   time        INTEGER NOT NULL,
   checksum    INTEGER NOT NULL,
   deliveries  INTEGER NOT NULL,
@@ -128,15 +136,37 @@ CREATE TABLE delayed ( -- a message that waits for its time; the columns from ti
   properties  TEXT,
   headers     TEXT,
   body        BLOB NOT NULL,
-  joined      INTEGER -- for a retry, the steady time from which its TTL runs
+  joined      INTEGER, -- for a retry, the steady time from which its TTL runs
+  unique_key  TEXT     -- its header x-coney-unique, if it has one
 ) STRICT;
 CREATE INDEX delayed_by_due ON delayed (due /* finds what is due next */);
 CREATE INDEX delayed_by_target ON delayed (target_id /* lists and drops the messages of one target */);
 CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;
+CREATE INDEX delayed_by_unique_key ON delayed (target_id, unique_key /* finds a job */) WHERE unique_key IS NOT NULL;
 
 CREATE TABLE delayed_count ( -- how many delayed messages a target has; no row means 0
   target_id INTEGER PRIMARY KEY,
   count     INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE schedule ( -- publishes a message again and again; the columns from time on are those of message
+  key         INTEGER PRIMARY KEY, -- an id
+  vhost_id    INTEGER NOT NULL,
+  name        TEXT NOT NULL,
+  cron        TEXT NOT NULL,
+  options     TEXT NOT NULL,       -- JSON, named as in the line protocol
+  next_run    INTEGER NOT NULL,    -- wall time; it changes in the transaction that publishes the message; 0: never
+  last_run    INTEGER NOT NULL,    -- wall time; 0: it has not run
+  planned     INTEGER NOT NULL,    -- the wall time at which next_run was chosen
+  error       TEXT NOT NULL,       -- why the last try to publish failed, or empty
+  time        INTEGER NOT NULL,
+  checksum    INTEGER NOT NULL,
+  flags       INTEGER NOT NULL,
+  exchange    TEXT,
+  routing_key TEXT,                -- without an exchange, the name of a queue or a stream
+  properties  TEXT,
+  headers     TEXT,
+  body        BLOB NOT NULL
 ) STRICT;
 
 CREATE TABLE stream ( -- the counters of a stream, as of next_offset; later entries are counted at start
@@ -512,13 +542,23 @@ FROM live_destination d JOIN vhost v ON v.id = d.vhost_id WHERE d.kind = 'queue'
 
 CREATE VIEW delayed_messages AS
 SELECT v.name AS vhost, coalesce(d.name, x.name) AS destination, coalesce(d.kind, 'exchange') AS destination_type,
-  m.key AS id, strftime('%Y-%m-%d %H:%M:%f', (m.due - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS due,
+  m.key AS id,
+  strftime('%Y-%m-%d %H:%M:%f', (m.due - iif(m.due >= 1 << 62, 1 << 62, (SELECT skew FROM meta))) / 1000.0, 'unixepoch') AS due,
   strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
   coalesce(m.exchange, '') AS exchange, coalesce(m.routing_key, '') AS routing_key,
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json
 FROM delayed m LEFT JOIN live_destination d ON d.id = m.target_id LEFT JOIN live_exchange x ON x.id = m.target_id
 JOIN vhost v ON v.id = coalesce(d.vhost_id, x.vhost_id);
+
+CREATE VIEW schedules AS -- zone is NULL for the broker's local time
+SELECT v.name AS vhost, s.name, s.cron, s.options ->> 'zone' AS zone, coalesce(s.options ->> 'missed', 'once') AS missed,
+  strftime('%Y-%m-%d %H:%M:%f', nullif(s.next_run, 0) / 1000.0, 'unixepoch') AS next_run,
+  strftime('%Y-%m-%d %H:%M:%f', nullif(s.last_run, 0) / 1000.0, 'unixepoch') AS last_run, nullif(s.error, '') AS error,
+  coalesce(s.exchange, '') AS exchange, coalesce(s.routing_key, '') AS target,
+  coalesce(s.properties, '{}') AS properties, coalesce(s.headers, '{}') AS headers, s.body,
+  CASE WHEN json_valid(CAST(s.body AS TEXT)) AND NOT instr(s.body, x'00') THEN CAST(s.body AS TEXT) END AS json
+FROM schedule s JOIN vhost v ON v.id = s.vhost_id;
 
 CREATE VIEW streams AS -- seek_base + an offset is that entry's stream_entries.seek
 SELECT v.name AS vhost, d.name, s.first_offset,

@@ -25,7 +25,8 @@ type Table struct {
 	Sweep Sweep
 
 	Holds Content
-	// HoldsCopies says that the rows repeat messages of another table, so they are not counted as messages.
+	// HoldsCopies says that the rows repeat messages of another table, or are the patterns for such messages. They are
+	// not counted as messages.
 	HoldsCopies bool
 	// FirstStored is SQL for the time by which a snapshot of a span of time chooses rows. Empty keeps all rows.
 	FirstStored string

@@ -20,11 +20,16 @@ var Tables = []Table{
 	{Name: "lane", Access: Public, Owner: "owner", Parents: []Parent{{"queue_id", destination}}},
 	{Name: "message", Access: Public, KeyedBy: []string{"lane"}, Holds: Messages, FirstStored: "time", Sweep: Sweep{Size: "length(body)"}},
 	{Name: "delivery", Access: Public, KeyedBy: []string{"lane"}, Sweep: Sweep{Size: "0"}},
+	{Name: "unique_key", KeyedBy: []string{"lane"}, Parents: []Parent{{"queue_id", destination}}, Sweep: Sweep{Size: "length(name)"}},
 	{
 		Name: "delayed", Access: Public, ID: "key", Parents: []Parent{ofTarget}, Holds: Messages, FirstStored: "time",
 		Sweep: Sweep{Order: "target_id, key", Row: "key", Size: "length(body)"},
 	},
 	{Name: "delayed_count", Access: Public, Parents: []Parent{ofTarget}},
+	{
+		Name: "schedule", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages, HoldsCopies: true, OutsideDestinations: true,
+		Sweep: Sweep{Order: "key", Row: "key", Size: "length(body)"},
+	},
 
 	{Name: "stream", Access: Public, ID: "id", Owner: "owner", Parents: []Parent{{"id", destination}}},
 	{Name: "segment", Access: Public, KeyedBy: []string{"stream"}, Sweep: Sweep{Size: "0"}},

@@ -31,6 +31,8 @@ var sweptTables = declareSweptTables()
 var (
 	Messages     = sweptTables["message"]
 	Deliveries   = sweptTables["delivery"]
+	UniqueKeys   = sweptTables["unique_key"]
+	Schedules    = sweptTables["schedule"]
 	Delayed      = sweptTables["delayed"]
 	Entries      = sweptTables["entry"]
 	Segments     = sweptTables["segment"]

@@ -129,9 +129,10 @@ func (c *copier) copyTable(ctx context.Context, t *format.Table) {
 	}
 }
 
-// trimToSpan makes each stream start at its first entry in the span, and deletes the delivery rows that cover no
-// message any more. Offsets and positions keep their numbers.
+// trimToSpan makes each stream start at its first entry in the span, and deletes the deliveries and unique keys of
+// messages that were left out. Offsets and positions keep their numbers.
 const trimToSpan = `
 UPDATE main.stream AS s SET first_offset =
   coalesce((SELECT $POSITION(min(key)) FROM main.entry WHERE key $FROM_POSITION(s.owner, s.first_offset)), next_offset);
-DELETE FROM main.delivery AS r WHERE NOT EXISTS (SELECT 1 FROM main.message WHERE key BETWEEN r.key AND r.last_key)`
+DELETE FROM main.delivery AS r WHERE NOT EXISTS (SELECT 1 FROM main.message WHERE key BETWEEN r.key AND r.last_key);
+DELETE FROM main.unique_key WHERE key NOT IN (SELECT key FROM main.message)`
