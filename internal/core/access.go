@@ -15,8 +15,13 @@ var (
 	ErrLogin       = fault.New(message.ErrDenied, "wrong user, password or token")
 )
 
-// account returns the user that the session has logged in as, or nil.
-func (s *Session) account() *auth.User { return s.broker.users.ByID(s.userID) }
+// account returns the user that the session acts as, or nil.
+func (s *Session) account() *auth.User {
+	if s.unstored != nil {
+		return s.unstored
+	}
+	return s.broker.users.ByID(s.userID)
+}
 
 // User returns the name of the session's user, or "".
 func (s *Session) User() string {
@@ -68,9 +73,28 @@ func (s *Session) RequireMonitor() error {
 }
 
 // Oversees reports whether the session may see and close another session. A user may do that with the user's own
-// sessions, and an administrator with all.
+// sessions, and an administrator with all. Clients that the app has assigned to one user may be different people.
 func (s *Session) Oversees(other *Session) bool {
-	return s == other || s.isAdmin() || s.userID != 0 && s.userID == other.userID
+	isSameUser := s.userID != 0 && s.userID == other.userID && !s.assigned
+	return s == other || s.isAdmin() || isSameUser
+}
+
+// seesConsumersOf reports whether a listing may show another session's consumers, which tell its address and its user.
+func (s *Session) seesConsumersOf(other *Session) bool {
+	return !s.assigned || s.hasTag(auth.MonitoringTag) || s.Oversees(other)
+}
+
+// checkUserID refuses a message's user-id that is not the session's own.
+func (s *Session) checkUserID(id string) error {
+	switch user := s.User(); {
+	case user == "" || s.hasTag(auth.ImpersonatorTag):
+		return nil
+	case id != user:
+		return fault.Invalid("user-id is %q, but the user who logged in is %q", id, user)
+	case s.unstored != nil && s.broker.users.ByName(id) != nil:
+		return fault.Invalid("user-id %q is a user of the broker, and this client only has the same name", id)
+	}
+	return nil
 }
 
 func (s *Session) mayEnter(vhost string) bool {

@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/message"
@@ -65,8 +64,8 @@ func (s *Session) checkFromClient(m *message.Message) error {
 		return err
 	}
 	if m.UserID != "" {
-		if user := s.User(); user != "" && m.UserID != user && !s.hasTag(auth.ImpersonatorTag) {
-			return fault.Invalid("user-id is %q, but the user who logged in is %q", m.UserID, user)
+		if err := s.checkUserID(m.UserID); err != nil {
+			return err
 		}
 	}
 	return checkShort("deduplication id", m.DedupID)

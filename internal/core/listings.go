@@ -90,7 +90,9 @@ func Consumers(sc Scope) Listing[ConsumerInfo] {
 	return newListing(func(w *walk, add func(Item[ConsumerInfo])) error {
 		return w.eachVhost(sc, func(v *vhost) {
 			walkIndex(w, v.consumersFrom(sc.Name), "", func(c *Consumer) {
-				if source := c.source(); (sc.Name == "" || sc.Name == source.name) && sc.shows(w.session, source) {
+				source := c.source()
+				isAsked := sc.Name == "" || sc.Name == source.name
+				if isAsked && sc.shows(w.session, source) && w.session.seesConsumersOf(c.channel.session) {
 					add(described(w, "", c.describe(w.tx)))
 				}
 			})
@@ -129,9 +131,13 @@ func (w *walk) eachUser(sc Scope, visit func(*auth.User)) error {
 	s := w.session
 	if !s.isAdmin() {
 		own := s.account()
-		if own == nil {
+		switch {
+		case own == nil:
 			return ErrNotLoggedIn
-		} else if cmp.Or(sc.Name, own.Name) != own.Name {
+		case cmp.Or(sc.Name, own.Name) != own.Name:
+			return nil
+		case s.unstored != nil:
+			visit(own)
 			return nil
 		}
 		sc.Name = own.Name

@@ -13,12 +13,17 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// identity is who a peer has proved to be. It holds ids and no pointers to users, since a dropped batch reloads the
-// users.
+// identity is who a peer has proved to be. It holds ids and no pointers to stored users, since a dropped batch reloads
+// those.
 type identity struct {
 	userID int64
 	token  *auth.TokenDigest
 	guest  bool // the peer logged in as guest before there was any user
+
+	// These are set by [Broker.Assign].
+	assigned   bool
+	unstored   *auth.User // holds the peer's rights, unless the peer acts as a stored user
+	startVhost string
 }
 
 // Secret is a password or a token as a client gave it, with the state of the slow work of hashing or checking it.
@@ -76,6 +81,9 @@ func (s *Session) Hash(secret *Secret) (string, error) {
 
 // identifyPeer lets a new session in. If its peer has proved to be a user, the session acts as that user.
 func (s *Session) identifyPeer(tx *store.Tx) error {
+	if s.assigned {
+		return nil
+	}
 	all := &s.broker.users
 	if !s.Local && !s.Privileged && !all.LoginRequired() {
 		return fault.New(message.ErrDenied, "only clients on this machine are let in, until 'coney user add' has created a user")
@@ -121,6 +129,9 @@ func (s *Session) refuseLogin(tx *store.Tx, cause string) error {
 // Login checks a user's password, or a token. A token needs no user name. A failure leaves the session as it was. Login
 // may return a [NotYet].
 func (s *Session) Login(tx *store.Tx, name string, secret *Secret) error {
+	if s.assigned {
+		return errAssigned
+	}
 	who, err := s.checkCredentials(tx, name, secret)
 	if errors.Is(err, ErrLogin) {
 		if s.broker.users.ByName(name) == nil {

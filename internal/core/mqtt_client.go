@@ -46,7 +46,7 @@ var ErrTakenOver = fault.New(message.ErrClosed, "another connection has taken ov
 // LoginMQTT logs in and chooses the vhost, which may stand before the user's name as "vhost:user". secret is nil if the
 // client gave no password. LoginMQTT may return a [NotYet].
 func (s *Session) LoginMQTT(tx *store.Tx, name string, secret *Secret) error {
-	vhostName := DefaultVhost
+	vhostName := s.vhostName
 	if i := strings.LastIndexByte(name, ':'); i >= 0 && s.broker.users.ByName(name) == nil {
 		vhostName, name = name[:i], name[i+1:]
 	}
@@ -112,6 +112,11 @@ func (s *Session) checkMQTTConnect(tx *store.Tx, v *vhost, existing *mqttSession
 	if s.broker.config.View != "" {
 		return fault.New(message.ErrDenied, "the file is only being shown, so it takes no MQTT clients")
 	}
+	if s.unstored != nil {
+		if err := s.checkAssignedMQTT(v, existing, o); err != nil {
+			return err
+		}
+	}
 	owner := ""
 	if existing != nil {
 		owner = existing.user
@@ -142,7 +147,7 @@ func (c *MQTTClient) attach(tx *store.Tx, expiry int64) {
 
 	tx.Cancel(&m.timer)
 	m.client, m.expiry, m.expires, m.seen = c, expiry, 0, tx.Wall()
-	if u := s.account(); u != nil {
+	if u := s.broker.users.ByID(s.userID); u != nil { // an assigned name must not get the rights of a stored user
 		m.user = u.Name
 	}
 	m.save(tx)

@@ -43,7 +43,7 @@ type mqttCounts struct {
 type mqttSession struct {
 	vhost    *vhost
 	clientID string
-	user     string       // empty if the client did not log in
+	user     string       // empty unless the client acts as a stored user
 	queue    *Destination // nil while the session is only in memory
 	client   *MQTTClient  // nil while the client is away
 

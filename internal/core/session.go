@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"net"
 	"slices"
 	"time"
@@ -81,7 +82,7 @@ const DefaultVhost = "/"
 
 // Connect starts a session, or says why the peer is not let in.
 func (b *Broker) Connect(tx *store.Tx, peer Peer, client Client) (*Session, error) {
-	s := &Session{Peer: peer, broker: b, client: client, vhostName: DefaultVhost}
+	s := &Session{Peer: peer, broker: b, client: client, vhostName: cmp.Or(peer.startVhost, DefaultVhost)}
 	if err := s.identifyPeer(tx); err != nil {
 		return nil, err
 	}

@@ -74,7 +74,7 @@ func (s *Session) setAccount(tx *store.Tx, a auth.Account) {
 	if isFirstUser {
 		s.endSessions(tx, "the first user was created, so clients must log in", func(other *Session) bool {
 			other.guest = false
-			return true
+			return !other.assigned
 		})
 	} else if wasAdmin && !u.HasTag(auth.AdminTag) {
 		s.reviewUser(tx, u, func(other *Session) bool { return other.mayEnter(other.vhostName) })
@@ -139,11 +139,11 @@ func noUser(name string) error { return fault.New(message.ErrNotFound, "no user 
 
 // findSelfOrAsAdmin is findUserAsAdmin, but any session may find its own user. Set addsLogin for an operation that
 // makes a new way to log in. A session that logged in with a token may not do that, since it would keep its access
-// after the token is revoked.
+// after the token is revoked. A session whose identity the app has assigned has no user of its own.
 func (s *Session) findSelfOrAsAdmin(name string, addsLogin bool) (*auth.User, error) {
 	u := s.account()
 	switch {
-	case u == nil || u.Name != name || s.isAdmin():
+	case u == nil || u.Name != name || s.isAdmin() || s.assigned:
 		return s.findUserAsAdmin(name)
 	case addsLogin && s.token != nil:
 		return nil, s.refusal("logged in with a token, which cannot set a password or make another token")

@@ -3,10 +3,14 @@
 //
 // A web page may connect only if the broker itself served it, or its origin is allowed. The host name is checked too,
 // to stop DNS rebinding.
+//
+// With the zero [Options], a client on this machine has all rights until the broker has a user. Set Options.Rights or
+// Options.Identify for a page that should have fewer.
 package ws
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"net"
 	"net/http"
@@ -29,12 +33,23 @@ type Options struct {
 	AllowHosts []string
 	// MQTT has the settings of the clients that speak MQTT.
 	MQTT mqtt.Options
+
+	// Rights, unless nil, are all that a client may do. Every client that reaches the handler gets them without a login,
+	// even from another machine, and cannot log in to get more.
+	Rights *broker.Rights
+	// Vhost is where Rights apply. It is "/" unless set.
+	Vhost string
+	// Identify, unless nil, says who the client of a request is, for example by the app's own cookie. It is called once
+	// for each connection, after the origin is checked. An error refuses the client with the status 403, and its text is
+	// not sent. The client cannot log in as anyone else. Do not set Rights or Vhost as well.
+	Identify func(*http.Request) (Identity, error)
 }
 
 // Serve accepts clients at the paths /ws and /mqtt, and returns nil once the listener or the broker is closed.
 // It closes the listener.
 func Serve(b *broker.Broker, listener net.Listener, options Options) error {
-	if _, err := mqtt.NewServer(core.Of(b), options.MQTT); err != nil {
+	_, err := mqtt.NewServer(core.Of(b), options.MQTT)
+	if err := cmp.Or(err, options.checkRights()); err != nil {
 		_ = listener.Close()
 		return err
 	}
@@ -47,10 +62,11 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 // Handler returns a handler for the app's own HTTP server. Any middleware must preserve [http.Hijacker].
 //
 // A client speaks MQTT if it offers the subprotocol "mqtt" or "mqttv3.1", or if its path is /mqtt. Any other client
-// speaks JSON. If options.MQTT is not valid, every request gets the status 500 and the reason.
+// speaks JSON. If the options are not valid, every request gets the status 500 and the reason.
 func Handler(b *broker.Broker, options Options) http.Handler {
-	coreBroker, guard := core.Of(b), httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts}
+	coreBroker, guard := core.Of(b), httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts, NoLogin: options.Rights != nil}
 	serveMQTT, badOptions := mqtt.NewServer(coreBroker, options.MQTT)
+	badOptions = cmp.Or(badOptions, options.checkRights())
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if badOptions != nil {
 			http.Error(w, badOptions.Error(), http.StatusInternalServerError)
@@ -66,9 +82,9 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 			http.Error(w, err.Error(), http.StatusForbidden)
 			return
 		}
-		peer, err := httpd.Authenticate(coreBroker, r)
+		peer, status, err := options.admit(coreBroker, r)
 		if err != nil {
-			http.Error(w, err.Error(), http.StatusUnauthorized)
+			http.Error(w, err.Error(), status)
 			return
 		}
 		hijacked := &corkedResponse{ResponseWriter: w}

@@ -9,6 +9,7 @@ import (
 	"github.com/coney/coney/internal/core/auth/password"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/message"
 )
 
@@ -98,6 +99,20 @@ type User struct {
 	grants   map[string]*Grant // by vhost
 	tokens   map[string]*Token // by name
 	topics   map[exchangeInVhost]*TopicGrant
+}
+
+// NewUnstoredUser returns a user that is in no file and has no id, with rights in one vhost. It shares nothing with a
+// stored user of the same name. It needs no loop.
+func NewUnstoredUser(name, vhost string, rights Rights) (*User, error) {
+	account := Account{Name: name}
+	if err := account.Check(); err != nil {
+		return nil, err
+	}
+	g, err := rights.Compile(route.CompilePattern)
+	if err != nil {
+		return nil, err
+	}
+	return &User{Account: account, grants: map[string]*Grant{vhost: g}}, nil
 }
 
 // HasTag reports whether the user has a tag. A nil User has none.

@@ -66,16 +66,18 @@ func Serve(b *core.Broker, listener net.Listener, handler http.Handler) error {
 type Guard struct {
 	// Origins and Hosts are allowed besides the broker's own.
 	Origins, Hosts []string
+	// NoLogin says that clients on other machines are let in without logging in.
+	NoLogin bool
 }
 
 // Check returns why a request is refused, or nil.
 func (g Guard) Check(r *http.Request) error {
 	// The host check stops DNS rebinding: a page can point its own host name at this machine, and then has the same
-	// origin as the broker. Only local clients without TLS need the check. With TLS the certificate does not match the
-	// page's name, and a client on another machine has to log in anyway.
-	peer := peerOf(r)
+	// origin as the broker. With TLS the certificate does not match the page's name, and a client that has to log in
+	// gains nothing, so those need no check.
+	peer := PeerOf(r)
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
-	if peer.Local && !peer.Secure && !g.allowsHost(host) {
+	if (peer.Local || g.NoLogin) && !peer.Secure && !g.allowsHost(host) {
 		return fmt.Errorf("host %.255q is not allowed; add it with --allow-host", host)
 	}
 	origin := r.Header.Get("Origin")

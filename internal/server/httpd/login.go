@@ -18,8 +18,8 @@ func rememberConn(ctx context.Context, socket net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, socket)
 }
 
-// peerOf describes a request's client. The client is not local if a proxy has added a forwarding header.
-func peerOf(r *http.Request) core.Peer {
+// PeerOf describes a request's client. The client is not local if a proxy has added a forwarding header.
+func PeerOf(r *http.Request) core.Peer {
 	peer := nearestPeer(r)
 	if r.Header.Get("Forwarded")+r.Header.Get("X-Forwarded-For")+r.Header.Get("X-Real-Ip") != "" {
 		peer.Local = false
@@ -46,7 +46,7 @@ func nearestPeer(r *http.Request) core.Peer {
 // Authenticate identifies a request's client by its password, token or certificate. A client with no credentials is not
 // an error here: the broker refuses it later, if the operation needs a login.
 func Authenticate(b *core.Broker, r *http.Request) (core.Peer, error) {
-	peer, header := peerOf(r), r.Header.Get("Authorization")
+	peer, header := PeerOf(r), r.Header.Get("Authorization")
 	if header == "" {
 		return peer, nil
 	}
