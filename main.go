@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	_ "time/tzdata" // for the zones of schedules, on a device that has no database of time zones
 
 	"modernc.org/sqlite"
 

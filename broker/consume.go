@@ -49,6 +49,9 @@ type ConsumeOptions struct {
 	// selects the entries that lack the header.
 	Filter     []string
 	Unfiltered bool
+
+	// Ready, if it is not nil, is called once the consumer has started, before the first message is yielded.
+	Ready func()
 }
 
 // Consume yields the messages of a queue or a stream as they arrive. The consumer exists for as long as the range loop
@@ -68,7 +71,7 @@ func (v *Vhost) Consume(ctx context.Context, name string, options ConsumeOptions
 		From: options.From, Consumer: options.Consumer, Group: options.Group, Claim: options.Claim,
 		Filter: slices.Clone(options.Filter), Unfiltered: options.Unfiltered,
 	}
-	return v.receive(ctx, options.AutoAck, func(tx *store.Tx, in *inbox) error {
+	return v.receive(ctx, options.AutoAck, options.Ready, func(tx *store.Tx, in *inbox) error {
 		d, err := in.session.Destination(name)
 		if err != nil {
 			return err
@@ -92,20 +95,23 @@ type SubscribeOptions struct {
 	Headers message.Table
 	// Count, if not zero, ends the loop after this many messages.
 	Count int64
+	// Ready, if it is not nil, is called once the subscription is live, before the first message is yielded. The loop
+	// gets every message that is published from then on.
+	Ready func()
 }
 
 // Subscribe yields the messages that an exchange routes while the loop runs. They are not stored, and need no
 // acknowledgement. A loop that falls 32 MiB behind ends with [message.ErrLimit].
 func (v *Vhost) Subscribe(ctx context.Context, exchange string, options SubscribeOptions) iter.Seq2[Delivery, error] {
-	options.Keys, options.Headers = slices.Clone(options.Keys), slices.Clone(options.Headers)
-	return v.receive(ctx, false, func(_ *store.Tx, in *inbox) error {
+	settings := core.SubscribeOptions{Keys: slices.Clone(options.Keys), Headers: slices.Clone(options.Headers), Count: options.Count}
+	return v.receive(ctx, false, options.Ready, func(_ *store.Tx, in *inbox) error {
 		in.isSubscription = true
-		_, err := in.channel.Subscribe("go", exchange, core.SubscribeOptions(options))
+		_, err := in.channel.Subscribe("go", exchange, settings)
 		return err
 	})
 }
 
-func (v *Vhost) receive(ctx context.Context, autoAck bool, start func(*store.Tx, *inbox) error) iter.Seq2[Delivery, error] {
+func (v *Vhost) receive(ctx context.Context, autoAck bool, ready func(), start func(*store.Tx, *inbox) error) iter.Seq2[Delivery, error] {
 	return func(yield func(Delivery, error) bool) {
 		in, err := v.openInbox(ctx, start)
 		if err != nil {
@@ -113,6 +119,9 @@ func (v *Vhost) receive(ctx context.Context, autoAck bool, start func(*store.Tx,
 			return
 		}
 		defer in.close() //nolint:errcheck // A loop that breaks or panics cannot be given an error.
+		if ready != nil {
+			ready()
+		}
 		for {
 			d, ok, err := in.next(ctx)
 			if !ok {
@@ -151,8 +160,8 @@ func (v *Vhost) Get(ctx context.Context, name string) (Delivery, bool, error) {
 	return in.next(context.WithoutCancel(ctx))
 }
 
-// Delivery is a message that a consumer has received. Settle it once, with Ack, Nack or Reject. These methods may be
-// called from any goroutine.
+// Delivery is a message that a consumer has received. Settle it once, with Ack, Nack, Reject or Settle. These methods
+// may be called from any goroutine.
 //
 // They do not wait for the disk, so that a loop can settle many messages with one sync. After a power cut, the last few
 // messages may therefore be delivered again. To wait for the disk, acknowledge in a [Transaction].
@@ -162,23 +171,24 @@ type Delivery struct {
 	from    *inbox
 	tag     uint64
 	settled *uint32
+	ofQueue bool
 }
 
 var errSettled = fault.New(message.ErrConflict, "the delivery is settled already, or has returned to its queue")
 
 // Ack acknowledges the message as processed, so that it is not delivered again.
-func (d Delivery) Ack() error { return d.settle(core.Ack) }
+func (d Delivery) Ack() error { return d.settle(core.Ack, nil) }
 
 // Nack asks for the message to be delivered again. It returns to its place in the queue, or waits first if the queue
 // has a RetryDelay.
-func (d Delivery) Nack() error { return d.settle(core.Requeue) }
+func (d Delivery) Nack() error { return d.settle(core.Requeue, nil) }
 
 // Reject refuses the message without asking for another delivery. Its queue dead-letters or drops it.
-func (d Delivery) Reject() error { return d.settle(core.Reject) }
+func (d Delivery) Reject() error { return d.settle(core.Reject, nil) }
 
-func (d Delivery) settle(outcome core.Outcome) error {
+func (d Delivery) settle(outcome core.Outcome, failure *queue.Failure) error {
 	if d.from == nil || atomic.SwapUint32(d.settled, 1) == 1 {
 		return errSettled
 	}
-	return d.from.settle(core.Settlement{Tag: d.tag, Outcome: outcome})
+	return d.from.settle(core.Settlement{Tag: d.tag, Outcome: outcome, Failure: failure})
 }

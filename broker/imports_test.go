@@ -42,7 +42,7 @@ var layers = [][]string{
 	{"internal/proto", "internal/proto/linkwire", "internal/proto/mqttmsg"},
 
 	{"internal/core"},
-	{"internal/core/auth", "internal/core/budget", "internal/core/dedup"},
+	{"internal/core/auth", "internal/core/budget", "internal/core/cron", "internal/core/dedup"},
 	{"internal/core/auth/password"},
 	{"queue", "stream"},
 

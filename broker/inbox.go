@@ -26,6 +26,7 @@ var errConsumerEnded = fault.New(message.ErrClosed, "the consumer has ended, and
 // stages deliveries during a batch, Done moves them to ready after the commit, and next moves them to taken.
 type inbox struct {
 	vhost *Vhost
+	jobs  *runningJobs // nil unless the inbox serves Work; set before the consumer starts
 
 	// Only the store's loop uses these fields.
 	session        *core.Session
@@ -33,7 +34,8 @@ type inbox struct {
 	isSubscription bool // the inbox serves Subscribe
 	isGet          bool // the inbox serves one Get, and closes when that message is settled
 	staged         []arrival
-	cancelled      bool // the consumer was cancelled, so the staged deliveries are its last
+	withdrawn      []uint64 // the tags of the jobs that the current batch has cancelled
+	cancelled      bool     // the consumer was cancelled, so the staged deliveries are its last
 	cause          error
 	joined         bool // the inbox has joined the current batch, which will call Done
 
@@ -146,7 +148,7 @@ func (in *inbox) take() Delivery {
 	if backlog < congestedBytes/2 && in.paused.Swap(false) {
 		_ = in.submit(nil) // if the broker has stopped, next reports it
 	}
-	d := Delivery{Stored: a.From.Stored(&a.MessageRow), from: in, tag: a.Tag, settled: &a.settled}
+	d := Delivery{Stored: a.From.Stored(&a.MessageRow), from: in, tag: a.Tag, settled: &a.settled, ofQueue: a.From != nil && a.From.Queue != nil}
 	d.Origin, a.Delivery = a.origin, core.Delivery{}
 	return d
 }
@@ -192,10 +194,14 @@ func (in *inbox) close() error {
 	})
 }
 
-// giveBack applies the app's settlements, and requeues the messages that were prefetched but never yielded.
+// giveBack applies the app's settlements, and requeues the messages that were prefetched but never yielded. The jobs
+// that Work is still running are requeued too, and their attempts do not count.
 func (in *inbox) giveBack(tx *store.Tx) {
 	in.applySettlements(tx)
 	in.channel.Unsend(tx, in.LastStarted())
+	if in.jobs != nil {
+		in.channel.SettleAll(tx, core.GiveBack)
+	}
 }
 
 func (in *inbox) applySettlements(tx *store.Tx) {
@@ -255,7 +261,12 @@ func (in *inbox) Done(err error) {
 		}
 		in.ended, in.err = in.cancelled, in.cause
 	}
-	in.staged, in.joined = nil, false
+	if in.jobs != nil && err != nil {
+		in.jobs.stopAll(err)
+	} else if in.jobs != nil {
+		in.jobs.cancel(in.withdrawn)
+	}
+	in.staged, in.withdrawn, in.joined = nil, nil, false
 	select {
 	case in.arrived <- struct{}{}:
 	default:
@@ -288,6 +299,11 @@ func (in *inbox) Deliver(tx *store.Tx, d *core.Delivery) {
 func (in *inbox) Cancelled(tx *store.Tx, _ *core.Consumer, cause error) {
 	in.join(tx)
 	in.cancelled, in.cause = true, cause
+}
+
+func (in *inbox) JobCancelled(tx *store.Tx, _ *core.Consumer, tag uint64) {
+	in.join(tx)
+	in.withdrawn = append(in.withdrawn, tag)
 }
 
 // Closing refuses further settlements first, so that every settlement that was accepted is applied.

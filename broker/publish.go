@@ -14,8 +14,8 @@ import (
 type Receipt struct {
 	// Routed is false if an exchange had nowhere to send the message, and dropped it.
 	Routed bool
-	// Duplicate is true if the message was dropped because its DedupID had been used before. The other fields then
-	// describe the first message with that id.
+	// Duplicate is true if the message was dropped because its DedupID had been used before, or because a job with its
+	// Unique key waits or runs. The other fields then describe the first message.
 	Duplicate bool
 	// Appended is true if exactly one stream stored the message. Offset and ID are then its position in that stream.
 	Appended bool

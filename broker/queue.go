@@ -26,6 +26,17 @@ func (v *Vhost) DeclareQueue(ctx context.Context, name string, options queue.Opt
 	})
 }
 
+// UpdateQueue gives a queue exactly these options, and creates the queue if it is missing. So a new version of an app can
+// call it at every start. The messages stay where they are, and the new options apply to them too.
+//
+// Type, Transient and Exclusive cannot change. MaxPriority cannot change while the queue is forwarded, or go below a
+// priority in which messages wait. The error then wraps [message.ErrConflict].
+func (v *Vhost) UpdateQueue(ctx context.Context, name string, options queue.Options) error {
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
+		return s.Update(tx, core.QueueDefinition{Name: name, Kind: core.QueueKind, Queue: options})
+	})
+}
+
 // DeleteOptions make a deletion conditional. If a condition does not hold, the error wraps [message.ErrConflict].
 type DeleteOptions struct {
 	// IfUnused refuses the deletion if there are consumers. IfEmpty refuses it if there are messages.
@@ -130,7 +141,7 @@ type Delayed struct {
 func (v *Vhost) Delayed(ctx context.Context, target DelayedTarget) iter.Seq2[Delayed, error] {
 	return pages(ctx, v, func(tx *store.Tx, s *core.Session, from int64) ([]Delayed, int64, error) {
 		found, next, err := s.Delayed(tx, core.DelayedTarget(target), from, core.MaxPage)
-		return convert(found, func(d queue.Delayed) Delayed { return Delayed{d.Clone(), d.RowID, core.DueTime(tx, &d)} }), next, err
+		return convert(found, func(d queue.Delayed) Delayed { return Delayed{d.Clone(), d.RowID, d.Due(tx)} }), next, err
 	})
 }
 
@@ -157,7 +168,7 @@ type RedriveOptions struct {
 
 // RedriveResult counts the dead letters that were selected.
 type RedriveResult struct {
-	// Stuck messages were not moved, because their original queue is gone or full.
+	// Stuck messages were not moved, because their original queue is gone or full, or has a job with their unique key.
 	Moved, Stuck int64
 }
 

@@ -46,7 +46,21 @@ type Message struct {
 	DedupID string
 	// Delay holds the message back for this long before it joins a queue or stream.
 	Delay time.Duration
+	// At holds the message back until this time, by the wall clock. A past time means now. A message cannot have both
+	// At and Delay.
+	At time.Time
+	// Unique is a job's key. A queue drops the message as a duplicate while another message with that key waits or is
+	// being worked on. The key is stored and delivered as the header [UniqueHeader].
+	Unique string
 }
+
+// Headers that the broker acts on or sets.
+const (
+	// UniqueHeader holds a job's key; see [Message.Unique]. A client of any protocol may set it.
+	UniqueHeader = "x-coney-unique"
+	// ErrorHeader says why the last attempt at a dead letter failed, if its consumer gave a reason.
+	ErrorHeader = "x-coney-error"
+)
 
 // Property is a set of a message's optional properties.
 type Property uint16

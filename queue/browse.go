@@ -12,7 +12,7 @@ import (
 // priority and its position in the lane. Places start at 0 and rise in the order of delivery. A message keeps its place
 // for as long as it is in the queue.
 func (q *Queue) Place(r *store.MessageRow) int64 {
-	return format.Key(format.LaneRank(int64(q.options.topPriority()), int64(q.priorityOf(r.Message))), format.Position(r.RowID))
+	return format.Key(format.LaneRank(int64(q.options.topPriority()), int64(q.laneOf(r.RowID).priority)), format.Position(r.RowID))
 }
 
 // Era returns the era in which a delivered message joined the queue. Eras are noted only while the queue is Forwarded.
@@ -98,12 +98,12 @@ func (q *Queue) JoinedAfterNow() func(*store.MessageRow) bool {
 
 // Remove takes a message out of the queue. Browse must have returned the message in this batch.
 func (q *Queue) Remove(tx *store.Tx, r *store.MessageRow) {
-	l, position := q.findLane(q.priorityOf(r.Message)), format.Position(r.RowID)
+	l, position := q.laneOf(r.RowID), format.Position(r.RowID)
 	if position < l.head {
 		l.removeTracked(tx, l.takeReturned(tx, position))
 	} else {
 		// Delete the row now and not at the commit, because the next read from the head must not find it.
-		tx.Delete(store.Messages, r.RowID, r.RowID)
+		l.deleteRows(tx, position, position)
 		l.count(r, -1)
 		l.cache.Clear(tx)
 		l.saveAtCommit(tx)

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"iter"
+	"time"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
@@ -16,6 +17,8 @@ type Sink interface {
 	TakeMessage(tx *store.Tx, r store.MessageRow)
 	// CaughtUp tells a draining consumer that the queue is empty. The consumer must then unsubscribe.
 	CaughtUp(tx *store.Tx)
+	// Withdraw says that a pending message has been cancelled, and has left the queue. The consumer must not settle it.
+	Withdraw(tx *store.Tx, h PendingID)
 }
 
 // Consumer receives messages from a queue.
@@ -28,6 +31,8 @@ type Consumer struct {
 	AutoAck   bool
 	Drain     bool
 	Attempts  Attempts
+	// RetryDelay applies to the messages that this consumer retries, if the queue has no retry delay.
+	RetryDelay time.Duration
 
 	pending        int // how many pending messages the consumer has
 	previous, next *Consumer

@@ -112,7 +112,7 @@ func (l *lane) send(tx *store.Tx, it item, m *message.Message) bool {
 	if m == nil {
 		return true // the row is damaged, so the letter is dropped
 	}
-	letter := q.newLetter(m, it.Value.waiting, it.Value.time)
+	letter := q.newLetter(it.Value.withError(m), it.Value.waiting, it.Value.time)
 	letter.Vacate = func() { q.Vacate(tx, l.key(it.Key)) }
 	obstacle := q.host.DeadLetter(tx, letter)
 	if obstacle == (Obstacle{}) {

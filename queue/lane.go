@@ -27,6 +27,8 @@ type lane struct {
 	cache      store.Cache // the first waiting messages
 	reread     store.Cache // the first of the returned messages
 
+	hasUniqueKeys bool // the table unique_key may have rows of this lane
+
 	tracked
 	runs runs
 	// While rerouting is true, the unroutable letters from rerouteFrom on have yet to be tried again.
@@ -97,6 +99,9 @@ func (l *lane) append(tx *store.Tx, m *message.Message, past Past) {
 	} else {
 		tx.Insert(insertFull, r.RowID, r.Time, c.Checksum, r.Skew, r.Deliveries, int64(r.Flags),
 			store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body)
+	}
+	if key := uniqueKey(m); key != "" {
+		l.addUniqueKey(tx, r.RowID, key)
 	}
 	wasEmpty := l.waiting.Count == 0
 	cacheHasAll := int64(len(l.cache.Rows())) == l.waiting.Count && l.head >= l.staleBelow
@@ -231,7 +236,7 @@ func (l *lane) statusOf(r *store.MessageRow) status {
 
 // dropWaiting discards all the waiting messages. The store deletes their rows later.
 func (l *lane) dropWaiting(tx *store.Tx) {
-	tx.Discard(store.Messages, l.key(l.head), l.key(l.tail)-1)
+	l.discardRows(tx, l.head, l.tail-1)
 	l.queue.ready -= l.waiting.Count
 	l.queue.readyBytes -= l.waiting.Bytes
 	l.head, l.waiting = l.tail, counters{}
@@ -269,6 +274,9 @@ func (l *lane) delete(tx *store.Tx) {
 	tx.Exec(deleteLane, l.owner)
 	tx.DiscardOwner(store.Messages, l.owner)
 	tx.DiscardOwner(store.Deliveries, l.owner)
+	if l.hasUniqueKeys {
+		tx.DiscardOwner(store.UniqueKeys, l.owner)
+	}
 	tx.DiscardEras(l.owner)
 	tx.FreeOwner(l.owner)
 }

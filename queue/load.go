@@ -14,16 +14,18 @@ type laneRow struct {
 	StaleBelow        int64 `db:"stale_below"`
 	DoubtBelow        int64 `db:"doubt_below"`
 	Lags              bool  // the file has messages beyond the saved tail
+	HasUniqueKeys     bool  `db:"has_unique_keys"`
 	counters
 }
 
 var (
-	// This also reads the message table. That is safe at load, when no writes to that table are buffered.
+	// This also reads two other tables. That is safe at load, when no writes to those tables are buffered.
 	selectLanes = store.SQL("lane.load", format.Expand(`SELECT owner, queue_id, priority, head, tail, stale_below, doubt_below,
 		count, bytes, transient_count, transient_bytes,
-		EXISTS (SELECT 1 FROM message WHERE key $FROM_POSITION(owner, tail)) AS lags
+		EXISTS (SELECT 1 FROM message WHERE key $FROM_POSITION(owner, tail)) AS lags,
+		EXISTS (SELECT 1 FROM unique_key WHERE key $OF_OWNER(owner)) AS has_unique_keys
 		FROM lane ORDER BY owner`))
-	selectDeliveries = store.SQL("delivery.load", `SELECT r.key, r.last_key, r.time, r.deliveries, r.consumer IS NOT NULL, r.state,
+	selectDeliveries = store.SQL("delivery.load", `SELECT r.key, r.last_key, r.time, r.deliveries, r.consumer IS NOT NULL, r.state, r.error,
 		coalesce(m.key, -1), length(m.body), m.flags
 		FROM delivery r LEFT JOIN message m ON m.key BETWEEN r.key AND r.last_key ORDER BY r.key`)
 	countUnsaved = store.SQL("message.count", format.Expand(`SELECT coalesce(max(key), 0), $LANE_COUNTERS FROM message WHERE key BETWEEN ? AND ?`))
@@ -44,7 +46,7 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 		tx.KeepOwner(row.Owner)
 		l := q.addLane(row.Owner, row.Priority)
 		l.head, l.tail, l.savedTail, l.staleBelow, l.waiting = row.Head, row.Tail, row.Tail, row.StaleBelow, row.counters
-		l.doubtBelow, lanes[row.Owner] = row.DoubtBelow, l
+		l.doubtBelow, l.hasUniqueKeys, lanes[row.Owner] = row.DoubtBelow, row.HasUniqueKeys, l
 	}
 	loadDeliveries(tx, lanes, restart)
 	for _, row := range rows {
@@ -67,14 +69,14 @@ func (l *lane) losesTransient() bool { return l.queue.options.Type != Quorum }
 // left.
 type deliveryRow struct {
 	first, last, time, deliveries, hadConsumer int64
-	state                                      string
+	state, lastError                           string
 	message, size, flags                       int64
 }
 
 func loadDeliveries(tx *store.Tx, lanes map[int64]*lane, restart bool) {
 	var row deliveryRow
 	var damage error
-	columns := []any{&row.first, &row.last, &row.time, &row.deliveries, &row.hadConsumer, &row.state, &row.message, &row.size, &row.flags}
+	columns := []any{&row.first, &row.last, &row.time, &row.deliveries, &row.hadConsumer, &row.state, &row.lastError, &row.message, &row.size, &row.flags}
 	tx.Each(selectDeliveries, columns, func() bool {
 		if l := lanes[format.Owner(row.first)]; l != nil { // a row with no lane is garbage that has yet to be deleted
 			damage = l.loadDelivery(tx, &row, restart)
@@ -86,7 +88,7 @@ func loadDeliveries(tx *store.Tx, lanes map[int64]*lane, restart bool) {
 
 // loadDelivery tracks one message of a delivery row. It uses tx only to read the clock.
 func (l *lane) loadDelivery(tx *store.Tx, row *deliveryRow, restart bool) error {
-	s := status{deliveries: row.deliveries, time: row.time, doubted: row.state == stateDoubted}
+	s := status{deliveries: row.deliveries, time: row.time, doubted: row.state == stateDoubted, lastError: row.lastError}
 	reason := slices.Index(waitReasons[:], row.state)
 	badLength, badState := row.last < row.first || row.last-row.first >= runLength, reason < 0 && !s.doubted
 	if badLength || badState {
@@ -115,7 +117,7 @@ func (l *lane) loadDelivery(tx *store.Tx, row *deliveryRow, restart bool) error 
 			l.addReturned(it)
 		case s.waiting == forRetry:
 			failed := min(s.time+tx.Skew(), tx.Now()) // never in the future, even if the wall clock has been set back
-			l.addRetrying(it, failed+l.queue.options.retryDelay(s.deliveries))
+			l.addRetrying(it, failed+l.queue.options.retryDelay(0, s.deliveries))
 		default:
 			l.addLetter(&l.letters, it)
 		}

@@ -204,13 +204,15 @@ func (o *Options) deliveryLimit() (limit int64, limited bool) {
 	return quorumDeliveryLimit, o.Type == Quorum
 }
 
-// retryDelay returns the wait, in milliseconds, after a message's nth delivery.
-func (o *Options) retryDelay(deliveries int64) int64 {
-	longest := o.RetryMaxDelay
-	if longest == 0 {
-		longest = max(defaultRetryMaxDelay, o.RetryDelay)
+// retryDelay returns the wait, in milliseconds, after a message's nth delivery. fallback stands in for a RetryDelay that
+// is not set.
+func (o *Options) retryDelay(fallback time.Duration, deliveries int64) int64 {
+	first := cmp.Or(o.RetryDelay, fallback)
+	if first == 0 {
+		return 0
 	}
-	delay := max(o.RetryDelay.Milliseconds(), 1)
+	longest := cmp.Or(o.RetryMaxDelay, max(defaultRetryMaxDelay, first))
+	delay := max(first.Milliseconds(), 1)
 	for ; deliveries > 1 && delay < longest.Milliseconds(); deliveries-- {
 		delay *= 2
 	}

@@ -27,14 +27,15 @@ func (r *retries) len() int64 {
 }
 
 // retryLater keeps a message from the consumers until its retry is due. The message moves to the schedule if there is
-// room, and otherwise waits in place.
-func (l *lane) retryLater(tx *store.Tx, it item) {
+// room, and otherwise waits in place. There the file does not have its due time, so after a restart the queue's own
+// retry delay applies.
+func (l *lane) retryLater(tx *store.Tx, it item, due int64) {
 	q := l.queue
-	due := tx.Now() + q.options.retryDelay(it.Value.deliveries)
 	if !tx.BatchOverfull() {
 		r := l.readTracked(tx, it)
 		if r.Message != nil {
 			due = min(due-1, max(q.deadline(&r), tx.Now())) + 1 // a message that expires first is due just after its deadline
+			r.Message = it.Value.withError(r.Message)
 		}
 		if r.Message == nil || q.host.Delay(tx, &r, due) {
 			l.removeTracked(tx, it)
@@ -73,6 +74,22 @@ func (q *Queue) takeRetry(dueBy int64) (*lane, item) {
 	l := q.laneOf(first.key)
 	it, _ := l.retrying.Take(format.Position(first.key))
 	return l, it
+}
+
+// takeRetryAt removes and returns the retry at a position of the lane.
+func (l *lane) takeRetryAt(position int64) item {
+	all := l.queue.retries.byDue
+	all.Delete(l.findRetry(position))
+	it, _ := l.retrying.Take(position)
+	return it
+}
+
+func (l *lane) findRetry(position int64) (found *dueRetry) {
+	l.queue.retries.byDue.Ascend(func(r *dueRetry) bool {
+		found = r
+		return r.key != l.key(position)
+	})
+	return found
 }
 
 func (q *Queue) releaseRetries(tx *store.Tx) {

@@ -118,6 +118,7 @@ func (l *lane) flagRun(tx *store.Tx, r *run, flag runFlags) {
 var (
 	insertDelivery      = store.NewInsert("delivery.add", `INSERT INTO delivery (key, last_key, consumer, time, deliveries)`)
 	insertDeliveryState = store.NewInsert("delivery.add-state", `INSERT INTO delivery (key, last_key, consumer, time, deliveries, state)`)
+	insertDeliveryError = store.NewInsert("delivery.add-error", `INSERT INTO delivery (key, last_key, consumer, time, deliveries, state, error)`)
 	deleteDelivery      = store.SQL("delivery.delete", `DELETE FROM delivery WHERE key = ?`)
 )
 
@@ -196,10 +197,13 @@ func (l *lane) insertRun(tx *store.Tx, r run, s *status) {
 		consumer = s.consumer.Name
 	}
 	first, last := l.key(r.first), l.key(r.first+r.length-1)
-	if state := s.state(); state == "" {
-		tx.Insert(insertDelivery, first, last, consumer, s.time, s.deliveries)
-	} else {
+	switch state := s.state(); {
+	case s.lastError != "":
+		tx.Insert(insertDeliveryError, first, last, consumer, s.time, s.deliveries, store.Null(state), s.lastError)
+	case state != "":
 		tx.Insert(insertDeliveryState, first, last, consumer, s.time, s.deliveries, state)
+	default:
+		tx.Insert(insertDelivery, first, last, consumer, s.time, s.deliveries)
 	}
 }
 
@@ -217,6 +221,22 @@ func (l *lane) deleteRow(tx *store.Tx, position int64) {
 	tx.BeforeCommit(&l.flush)
 }
 
+// deleteRows deletes the messages at a few positions now.
+func (l *lane) deleteRows(tx *store.Tx, first, last int64) {
+	tx.Delete(store.Messages, l.key(first), l.key(last))
+	if l.hasUniqueKeys {
+		tx.Delete(store.UniqueKeys, l.key(first), l.key(last))
+	}
+}
+
+// discardRows turns the messages at any number of positions into garbage.
+func (l *lane) discardRows(tx *store.Tx, first, last int64) {
+	tx.Discard(store.Messages, l.key(first), l.key(last))
+	if l.hasUniqueKeys {
+		tx.Discard(store.UniqueKeys, l.key(first), l.key(last))
+	}
+}
+
 // shortestDiscard is the fewest neighbouring rows for which it pays to write a garbage row instead of deleting them
 // now.
 const shortestDiscard = 16
@@ -232,10 +252,10 @@ func (l *lane) deleteRemoved(tx *store.Tx) (discarded bool) {
 			last = rest[0].last
 		}
 		if last-first+1 < shortestDiscard || !tx.BatchOverfull() {
-			tx.Delete(store.Messages, l.key(first), l.key(last))
+			l.deleteRows(tx, first, last)
 			continue
 		}
-		tx.Discard(store.Messages, l.key(first), l.key(last))
+		l.discardRows(tx, first, last)
 		for _, end := range [...]int64{first, last} { // only the runs at the two ends can still have messages
 			if _, found := l.runs.around(end); found {
 				l.changeRun(tx, end, runChanged)

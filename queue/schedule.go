@@ -3,6 +3,7 @@ package queue
 import (
 	"database/sql"
 	"math"
+	"time"
 
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
@@ -13,10 +14,25 @@ import (
 // the number of messages for each target.
 type Schedule struct {
 	release func(tx *store.Tx, d *Delayed) bool
-	timer   store.Task
 	counts  delayedCounts
 
-	heldBelow int64 // messages with lower ids are not released; see Hold
+	heldBelow int64 // messages with lower ids are not released; see FreezeBelow
+
+	steady, wall timeline
+}
+
+// wallDue is added to a wall time to make a due time. So the messages that wait for the wall clock come after all those
+// that wait for the steady clock, in the same index.
+const wallDue = 1 << 62
+
+// DueAtWall returns the due time of a message that waits until a wall time, however the clock is set meanwhile.
+func DueAtWall(_ *store.Tx, wall int64) int64 { return wallDue + wall }
+
+// timeline releases the messages that wait for one of the two clocks.
+type timeline struct {
+	*Schedule
+	isWall bool
+	timer  store.Task
 
 	// A target is blocked when there was no room to release its first due message. The messages of blocked targets are
 	// skipped, so that they delay no other target. skippedTo is the last message that was looked at while any target
@@ -30,8 +46,16 @@ type Schedule struct {
 type Delayed struct {
 	store.MessageRow
 	Target int64 // the id of a queue, a stream or an exchange
-	Due    int64 // steady time
 	Joined int64 // see Past.Joined
+	due    int64
+}
+
+// Due returns when the message is due, by the wall clock.
+func (d *Delayed) Due(tx *store.Tx) time.Time {
+	if d.due >= wallDue {
+		return time.UnixMilli(d.due - wallDue)
+	}
+	return time.UnixMilli(d.due - tx.Skew())
 }
 
 type delayedRow struct {
@@ -39,13 +63,31 @@ type delayedRow struct {
 	TargetID int64 `db:"target_id"`
 }
 
-var beforeAll = delayedRow{Due: math.MinInt64}
+// beforeAll returns a row that comes before all the timeline's messages.
+func (s *timeline) beforeAll() delayedRow {
+	if s.isWall {
+		return delayedRow{Due: wallDue - 1}
+	}
+	return delayedRow{Due: math.MinInt64}
+}
+
+// now returns the latest due time that has come.
+func (s *timeline) now(tx *store.Tx) int64 {
+	if s.isWall {
+		return DueAtWall(tx, tx.Wall())
+	}
+	return tx.Now()
+}
 
 var (
 	insertDelayed = store.NewInsert("delayed.add", `INSERT INTO delayed
 		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body)`)
 	insertRetry = store.NewInsert("delayed.add-retry", `INSERT INTO delayed
 		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body, joined)`)
+	insertUniqueDelayed = store.NewInsert("delayed.add-unique", `INSERT INTO delayed
+		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body, joined, unique_key)`)
+	selectUniqueDelayed = store.SQL("delayed.find",
+		`SELECT key, due, target_id FROM delayed INDEXED BY delayed_by_unique_key WHERE target_id = ?+0 AND unique_key = ? LIMIT 1`)
 	deleteDelayed = store.SQL("delayed.delete", `DELETE FROM delayed WHERE key = ?`)
 	selectNextDue = store.SQL("delayed.next", `SELECT due FROM delayed WHERE due > ?+0 AND +key >= ?+0 ORDER BY due LIMIT 1`)
 	// This query has two parts, so that each part can seek in the index.
@@ -66,17 +108,20 @@ var (
 // LoadSchedule returns the file's schedule. The schedule calls release for each message when it is due, in order, even
 // if the message's target has just been deleted. release reports whether there was room to store the message.
 func LoadSchedule(tx *store.Tx, release func(*store.Tx, *Delayed) bool) *Schedule {
-	s := &Schedule{release: release, skippedTo: beforeAll, blocked: map[int64]delayedRow{}}
-	s.timer.Do, s.unblock.Do = s.releaseDue, s.retryBlocked
+	s := &Schedule{release: release, wall: timeline{isWall: true}}
 	s.counts.load(tx)
-	s.setTimer(tx)
+	for _, t := range [...]*timeline{&s.steady, &s.wall} {
+		t.Schedule, t.skippedTo, t.blocked = s, t.beforeAll(), map[int64]delayedRow{}
+		t.timer.Do, t.unblock.Do = t.releaseDue, t.retryBlocked
+		t.setTimer(tx)
+	}
 	return s
 }
 
 // Count returns how many messages wait for a target.
 func (s *Schedule) Count(target int64) int64 { return s.counts.of[target] }
 
-// Add keeps a message for a target until a steady time.
+// Add keeps a message for a target until it is due. due is a steady time, or comes from DueAtWall.
 func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past, due int64) {
 	row := tx.NewMessageRow(tx.NewID(), m, "")
 	c := tx.Encode(&row)
@@ -84,40 +129,67 @@ func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past
 		row.RowID, target, due, row.Time, c.Checksum, past.Deliveries, int64(row.Flags),
 		store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body, past.Joined,
 	}
-	if past.Joined == 0 {
+	switch key := uniqueKey(m); {
+	case key != "" && past.Joined == 0:
+		tx.Insert(insertUniqueDelayed, append(values[:len(values)-1], nil, key)...)
+	case key != "":
+		tx.Insert(insertUniqueDelayed, append(values, key)...)
+	case past.Joined == 0:
 		tx.Insert(insertDelayed, values[:len(values)-1]...)
-	} else {
+	default:
 		tx.Insert(insertRetry, values...)
 	}
 	s.counts.add(tx, target, 1)
-	tx.NoLaterThan(&s.timer, due)
+	s.wakeAt(tx, due)
+}
+
+func (s *Schedule) wakeAt(tx *store.Tx, due int64) {
+	if due >= wallDue {
+		tx.NoLaterThanWall(&s.wall.timer, due-wallDue)
+	} else {
+		tx.NoLaterThan(&s.steady.timer, due)
+	}
+}
+
+// Find returns a target's message that has this unique key, or nil.
+func (s *Schedule) Find(tx *store.Tx, target int64, key string) *Delayed {
+	if s.Count(target) == 0 {
+		return nil
+	}
+	for _, row := range store.Select[delayedRow](tx, selectUniqueDelayed, target, key) {
+		if d := row.read(tx); d.Message != nil {
+			return &d
+		}
+	}
+	return nil
 }
 
 // FreezeBelow keeps the messages with ids below the given id waiting, even when they are due. It is for a frozen file. Zero
 // releases them all.
 func (s *Schedule) FreezeBelow(tx *store.Tx, below int64) {
 	s.heldBelow = below
-	s.setTimer(tx)
+	s.steady.setTimer(tx)
+	s.wall.setTimer(tx)
 }
 
 // HasTimedWork reports whether any message will become due.
 func (s *Schedule) HasTimedWork(tx *store.Tx) bool {
 	var due sql.NullInt64
-	tx.Get(selectNextDue, []any{&due}, beforeAll.Due, s.heldBelow)
+	tx.Get(selectNextDue, []any{&due}, s.steady.beforeAll().Due, s.heldBelow)
 	return due.Valid
 }
 
 // setTimer sets the timer for the first message after those that have been skipped.
-func (s *Schedule) setTimer(tx *store.Tx) {
+func (s *timeline) setTimer(tx *store.Tx) {
 	var due sql.NullInt64
 	tx.Get(selectNextDue, []any{&due}, s.skippedTo.Due, s.heldBelow)
 	if due.Valid {
-		tx.At(&s.timer, due.Int64)
+		s.wakeAt(tx, due.Int64)
 	}
 }
 
-func (s *Schedule) releaseDue(tx *store.Tx) {
-	rows := store.Select[delayedRow](tx, selectDue, s.skippedTo.Due, s.skippedTo.Key, s.heldBelow, tx.Now(), schedulePage(tx))
+func (s *timeline) releaseDue(tx *store.Tx) {
+	rows := store.Select[delayedRow](tx, selectDue, s.skippedTo.Due, s.skippedTo.Key, s.heldBelow, s.now(tx), schedulePage(tx))
 	for _, row := range rows {
 		if _, blocked := s.blocked[row.TargetID]; !blocked && !s.releaseOne(tx, new(row.read(tx))) {
 			s.blocked[row.TargetID] = row
@@ -153,13 +225,13 @@ func (s *Schedule) releaseOne(tx *store.Tx, d *Delayed) bool {
 
 // retryBlocked tries the first message of each blocked target. As soon as one is released or gone, it unblocks all
 // targets and starts again from the earliest due message.
-func (s *Schedule) retryBlocked(tx *store.Tx) {
+func (s *timeline) retryBlocked(tx *store.Tx) {
 	for _, first := range s.blocked {
 		d := first.read(tx)
 		wasCancelled := d.Message == nil
 		if wasCancelled || s.releaseOne(tx, &d) {
 			clear(s.blocked)
-			s.skippedTo = beforeAll
+			s.skippedTo = s.beforeAll()
 			s.releaseDue(tx)
 			return
 		}
@@ -171,7 +243,7 @@ func (s *Schedule) retryBlocked(tx *store.Tx) {
 }
 
 func (row delayedRow) read(tx *store.Tx) Delayed {
-	d := Delayed{MessageRow: store.MessageRow{RowID: row.Key}, Target: row.TargetID, Due: row.Due}
+	d := Delayed{MessageRow: store.MessageRow{RowID: row.Key}, Target: row.TargetID, due: row.Due}
 	if rows := tx.ReadMessages(nil, readDelayed, "", row.Key); len(rows) > 0 {
 		d.MessageRow = rows[0]
 		d.Joined = d.Time + d.Skew

@@ -1,8 +1,12 @@
 package queue
 
 import (
+	"strings"
+	"time"
+
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 // PendingID identifies a pending message: one that was delivered and is not yet settled. It is the key of the message's row.
@@ -27,7 +31,7 @@ const (
 
 // pendingStatus returns the status that a message has after it is delivered to c.
 func (q *Queue) pendingStatus(tx *store.Tx, before status, c *Consumer) status {
-	s := status{consumer: c, deliveries: before.deliveries, doubted: before.doubted, time: tx.Wall()}
+	s := status{consumer: c, deliveries: before.deliveries, doubted: before.doubted, time: tx.Wall(), lastError: before.lastError}
 	switch c.Attempts {
 	case AttemptsStarted:
 		// Waiting for the disk before each message is slow. So if the delivery limit is high, a message's first attempt
@@ -106,25 +110,59 @@ func (q *Queue) Ack(tx *store.Tx, h PendingID) {
 	}
 }
 
+// Failure is what a consumer says about an attempt that has failed. A nil *Failure says nothing.
+type Failure struct {
+	// Error stays with the message if it becomes a dead letter.
+	Error string
+	// Delay, unless it is nil, replaces the retry delay.
+	Delay *time.Duration
+}
+
+// maxErrorBytes is where the text of a failure is cut.
+const maxErrorBytes = 1024
+
+func (s *status) countFailure(f *Failure) {
+	s.countAttempt()
+	if f != nil && f.Error != "" {
+		// A text that is cut is copied, so that the status does not keep all of it in memory.
+		s.lastError = strings.Clone(strings.ToValidUTF8(f.Error[:min(len(f.Error), maxErrorBytes)], "?"))
+	}
+}
+
+// withError returns m with the text of its last failure as a header, if there is such a text.
+func (s *status) withError(m *message.Message) *message.Message {
+	if s.lastError == "" {
+		return m
+	}
+	failed := *m
+	failed.Headers = m.Headers.With(message.ErrorHeader, message.String(s.lastError))
+	return &failed
+}
+
 // Reject dead-letters a message, or drops it if the queue has no dead-letter exchange.
-func (q *Queue) Reject(tx *store.Tx, h PendingID) {
+func (q *Queue) Reject(tx *store.Tx, h PendingID, f *Failure) {
 	if l, it := q.takePendingItem(h); l != nil {
-		it.Value.countAttempt()
+		it.Value.countFailure(f)
 		l.deadLetterTracked(tx, it, reasonRejected)
 	}
 }
 
-// Retry takes back a message that its consumer failed to process. The queue's retry delay applies.
-func (q *Queue) Retry(tx *store.Tx, h PendingID) {
+// Retry takes back a message that the consumer c failed to process. The message waits for the failure's delay, or else
+// for the queue's retry delay, or else for the consumer's.
+func (q *Queue) Retry(tx *store.Tx, h PendingID, c *Consumer, f *Failure) {
 	l, it := q.takePendingItem(h)
 	if l == nil {
 		return
 	}
-	it.Value.countAttempt()
-	if q.options.RetryDelay == 0 || q.overLimit(it.Value.deliveries) {
+	it.Value.countFailure(f)
+	delay := q.options.retryDelay(c.RetryDelay, it.Value.deliveries)
+	if f != nil && f.Delay != nil {
+		delay = f.Delay.Milliseconds()
+	}
+	if delay == 0 || q.overLimit(it.Value.deliveries) {
 		l.putBack(tx, it, runChanged)
 	} else {
-		l.retryLater(tx, it)
+		l.retryLater(tx, it, tx.Now()+delay)
 	}
 }
 
@@ -136,9 +174,11 @@ func (q *Queue) Return(tx *store.Tx, h PendingID) {
 	}
 }
 
-// Unsend takes back a message that its consumer is known not to have seen. The delivery does not count as an attempt.
-func (q *Queue) Unsend(tx *store.Tx, h PendingID) {
+// GiveBack takes back a message, and does not count its delivery as an attempt. If the consumer has seen the message,
+// the next delivery is flagged as a redelivery.
+func (q *Queue) GiveBack(tx *store.Tx, h PendingID, seen bool) {
 	if l, it := q.takePendingItem(h); l != nil {
+		it.Value.doubted = it.Value.doubted || seen
 		if !it.Value.uncounted {
 			it.Value.deliveries--
 		}

@@ -27,6 +27,8 @@ type status struct {
 	// time is the wall time of the last delivery or, if the message waits, of the failure or death that made it wait.
 	time    int64
 	waiting waitReason
+	// lastError is what the consumer said about the last failed attempt.
+	lastError string
 	// doubted says that an earlier consumer may have made an attempt that was not counted.
 	doubted bool
 	// uncounted says that the current delivery has not been counted, because the consumer is not known to have started

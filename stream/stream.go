@@ -273,6 +273,19 @@ func (s *Stream) SetPolicy(tx *store.Tx, name string, policy Options) {
 	}
 }
 
+// Update replaces the stream's declared options, or changes nothing and says why. Call SetPolicy next, which puts the
+// options into force.
+func (s *Stream) Update(_ *store.Tx, options Options) error {
+	if s.latest != nil && !options.Latest {
+		return fault.New(message.ErrConflict, "stream %q cannot be updated: latest cannot be turned off", s.name)
+	}
+	if s.latest == nil && options.Latest {
+		s.latest = latest.New(s.id)
+	}
+	s.declared = options
+	return nil
+}
+
 // History is what a stream remembers about all the entries that it has ever had.
 type History struct {
 	LastID message.ID

@@ -61,17 +61,19 @@ func adminCommands() []*cli.Command {
 	return []*cli.Command{
 		admin{name: "browse", verb: "BROWSE", kind: pages, result: "offset id " + messageColumns}.command(),
 		admin{name: "latest", verb: "LATEST", kind: pages, allPages: true, result: "key origin origin-time time offset headers body"}.command(),
-		commandGroup("queue", "create, list, show, purge and delete queues",
+		commandGroup("queue", "create, list, show, update, purge and delete queues",
 			admin{name: "create", verb: "QUEUE"},
 			admin{name: "list", verb: "QUEUES", kind: lists, result: "name ready unacked bytes consumers delayed? dead-letters? ..."},
 			admin{name: "show", verb: "SHOW-QUEUE", kind: describes},
+			admin{name: "update", verb: "UPDATE-QUEUE", kind: changes},
 			admin{name: "purge", verb: "PURGE", kind: changes, result: "purged"},
 			admin{name: "redrive", verb: "REDRIVE", kind: changes},
 			admin{name: "delete", verb: "DELETE-QUEUE", kind: changes, result: "deleted it with"}),
-		commandGroup("stream", "create, list, show, trim, purge and delete streams, and list their origins",
+		commandGroup("stream", "create, list, show, update, trim, purge and delete streams, and list their origins",
 			admin{name: "create", verb: "STREAM"},
 			admin{name: "list", verb: "STREAMS", kind: lists, result: "name length bytes first-offset last-offset last-id segments consumers groups delayed? ..."},
 			admin{name: "show", verb: "SHOW-STREAM", kind: describes, details: []admin{listOffsets, listGroups}},
+			admin{name: "update", verb: "UPDATE-STREAM", kind: changes},
 			admin{name: "gaps", verb: "GAPS", kind: lists, result: "origin first last"},
 			admin{name: "origins", verb: "ORIGINS", kind: lists, result: "origin connected last-heard last-offset lag gaps missing"},
 			admin{name: "delete-origin", verb: "DELETE-ORIGIN", kind: changes},
@@ -93,6 +95,13 @@ func adminCommands() []*cli.Command {
 		commandGroup("delayed", "list and cancel delayed messages",
 			admin{name: "list", verb: "DELAYED", kind: pages, result: "id due " + messageColumns},
 			admin{name: "cancel", verb: "CANCEL-DELAYED", kind: changes}),
+		commandGroup("job", "show and cancel a job by the key that it was published with",
+			admin{name: "show", verb: "JOB", kind: describes},
+			admin{name: "cancel", verb: "CANCEL-JOB", kind: changes}),
+		commandGroup("schedule", "add, list and delete the schedules that publish a message at set times",
+			admin{name: "add", verb: "SCHEDULE", kind: changes},
+			admin{name: "list", verb: "SCHEDULES", kind: lists, result: "name cron zone! missed exchange! target next last error!"},
+			admin{name: "delete", verb: "DELETE-SCHEDULE", kind: changes}),
 		commandGroup("exchange", "create, list, show and delete exchanges",
 			admin{name: "create", verb: "EXCHANGE"},
 			admin{name: "list", verb: "EXCHANGES", kind: lists, result: "name type bindings ..."},
@@ -136,6 +145,9 @@ func (a admin) command() *cli.Command {
 		Name: a.name, Usage: v.Help, ArgsUsage: strings.ToUpper(strings.Join(v.Args, " ")),
 		Flags: verbFlags(a.verb, connectionOnly[a.verb]...), Action: a.run,
 	}
+	if v.HasBody {
+		c.ArgsUsage += " [BODY]"
+	}
 	if a.optional != "" {
 		c.ArgsUsage, c.Flags = "["+strings.ToUpper(a.optional)+"]", verbFlags(a.verb, a.optional)
 	}
@@ -143,9 +155,13 @@ func (a admin) command() *cli.Command {
 }
 
 // connectionOnly lists the options that get no flag. They last only as long as the connection, which ends at once.
-var connectionOnly = map[string][]string{"QUEUE": {"exclusive"}}
+var connectionOnly = map[string][]string{"QUEUE": {"exclusive"}, "UPDATE-QUEUE": {"exclusive"}}
 
 func (a admin) request(c *cli.Context) (proto.Request, error) {
+	if v := native.Lookup(a.verb); v.HasBody {
+		r, err := newRequest(c, a.verb, c.Args().Slice()[:len(v.Args)]...)
+		return r.With("body", c.Args().Get(len(v.Args))), err
+	}
 	if a.optional == "" {
 		return newRequest(c, a.verb, c.Args().Slice()...)
 	}

@@ -71,7 +71,7 @@ type publishSummary struct {
 	Offset     *int64 `opt:"offset"`
 	ID         string `opt:"id"`
 
-	dedup bool // --dedup is set; without it, a duplicate of a message that this command has resent is not counted
+	dedup bool // --dedup or --unique is set; otherwise a duplicate of a message that this command has resent is not counted
 }
 
 func runPublish(c *cli.Context) error {
@@ -85,11 +85,13 @@ func runPublish(c *cli.Context) error {
 		return shell.Usagef("--json-lines reads the lines of standard input, so it takes no BODY and no --whole")
 	case byLine && c.IsSet("dedup"):
 		return shell.Usagef(`--dedup names one message, so it needs BODY or --whole; with --json-lines, each line may have a "dedup"`)
+	case byLine && c.IsSet("unique"):
+		return shell.Usagef(`--unique names one job, so it needs BODY or --whole; with --json-lines, each line may have a "unique"`)
 	case c.NArg() == 2 && c.Bool("whole"):
 		return shell.Usagef("--whole reads standard input, so it takes no BODY")
 	}
 	p := &publisher{input: make(chan publishBatch), progress: newProgress(c, "published")}
-	p.summary.dedup = c.IsSet("dedup")
+	p.summary.dedup = c.IsSet("dedup") || c.IsSet("unique")
 	if c.Bool("json-lines") {
 		if p.json, err = newJSONLines(r, c.App.ErrWriter); err != nil {
 			return err

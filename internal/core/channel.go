@@ -24,6 +24,13 @@ type Receiver interface {
 	Cancelled(tx *store.Tx, c *Consumer, cause error)
 }
 
+// Worker is a Receiver that can be told to stop working on a delivery.
+type Worker interface {
+	// JobCancelled says that a delivery's job has been cancelled. The client still settles the delivery, which then has no
+	// effect on the queue.
+	JobCancelled(tx *store.Tx, c *Consumer, tag uint64)
+}
+
 // Delivery is a message on its way to a consumer.
 type Delivery struct {
 	store.MessageRow
@@ -115,4 +122,10 @@ func (ch *Channel) wake(tx *store.Tx) {
 
 func (ch *Channel) isFull() bool {
 	return ch.prefetch > 0 && ch.consumed >= ch.prefetch || ch.unsettled.len() >= MaxUnsettled
+}
+
+// Holds reports whether a delivery has yet to be settled.
+func (ch *Channel) Holds(tag uint64) bool {
+	_, found := ch.unsettled.get(tag)
+	return found
 }

@@ -44,6 +44,9 @@ func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string
 	if m, keys, err = applyHeaders(m); err != nil {
 		return nil, nil, err
 	}
+	if m, err = applyUniqueKey(m); err != nil {
+		return nil, nil, err
+	}
 	if m.Exchange == "" {
 		err = s.permitKeys(m.Key, keys)
 	} else {
@@ -52,8 +55,11 @@ func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string
 	if err != nil {
 		return nil, nil, err
 	}
-	if m.Delay < 0 || m.Delay > longestWait {
+	if m.Delay < 0 || m.Delay > LongestWait {
 		return nil, nil, errLongWait
+	}
+	if m.Delay > 0 && !m.At.IsZero() {
+		return nil, nil, fault.Invalid("a message can wait for a delay or until a time, but not both")
 	}
 	return m, keys, nil
 }
@@ -109,7 +115,7 @@ func takeDelay(m *message.Message) *message.Message {
 	}
 	if ms, err := strconv.ParseFloat(v.String(), 64); err == nil && ms >= 1 {
 		m = new(*m)
-		m.Delay = time.Duration(min(ms, float64(longestWait.Milliseconds()+1))) * time.Millisecond
+		m.Delay = time.Duration(min(ms, float64(LongestWait.Milliseconds()+1))) * time.Millisecond
 		m.Headers = m.Headers.With(delayHeader, message.Int(-m.Delay.Milliseconds()))
 	}
 	return m

@@ -25,7 +25,8 @@ type ConsumeOptions struct {
 	Priority  int64 `opt:"priority" help:"in a queue, get messages before consumers of lower priority"`
 	// Attempts has no effect in a stream, which has no delivery limit. A stream accepts it anyway, so that a client
 	// need not know whether it reads a queue or a stream.
-	Attempts queue.Attempts `opt:"attempts" help:"which deliveries count toward a queue's delivery limit: all that are sent (the default), those that are started with START, or only those that have failed"`
+	Attempts   queue.Attempts `opt:"attempts" help:"which deliveries count toward a queue's delivery limit: all that are sent (the default), those that are started with START, or only those that have failed"`
+	RetryDelay time.Duration  `opt:"retry-delay" help:"in a queue that has no retry-delay, use this one for the messages that this consumer nacks"`
 
 	From       stream.Position `opt:"from" help:"in a stream, where to start: first, last, next, an offset, an id, a time or an age"`
 	Consumer   string          `opt:"consumer" help:"in a stream, a name under which the broker remembers what was acknowledged"`
@@ -92,6 +93,8 @@ func (o *ConsumeOptions) check() error {
 	switch {
 	case o.Prefetch < 0 || o.Count < 0 || o.Claim < 0:
 		return fault.Invalid("prefetch, count and claim cannot be negative")
+	case o.RetryDelay < 0 || o.RetryDelay > LongestWait:
+		return errLongWait
 	case !slices.Contains([]queue.Attempts{"", queue.AttemptsSent, queue.AttemptsStarted, queue.AttemptsFailed}, o.Attempts):
 		return fault.Invalid("attempts %.64q is not sent, started or failed", o.Attempts)
 	}

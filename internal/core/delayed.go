@@ -1,6 +1,7 @@
 package core
 
 import (
+	"slices"
 	"time"
 
 	"github.com/coney/coney/internal/core/auth"
@@ -9,6 +10,28 @@ import (
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 )
+
+// resolveTime returns m with the Delay that its At stands for now. A time that has passed is dropped.
+func resolveTime(tx *store.Tx, m *message.Message) (*message.Message, error) {
+	if m.At.IsZero() {
+		return m, nil
+	}
+	wait := m.At.Sub(time.UnixMilli(tx.Wall())).Truncate(time.Millisecond)
+	if wait > LongestWait {
+		return nil, fault.Invalid("the time %s is more than 10 years away", m.At.UTC().Format(time.RFC3339))
+	}
+	m = new(*m)
+	m.Delay = max(wait, 0)
+	return m, nil
+}
+
+// dueTime returns when a delayed message is due, in the terms of [queue.Schedule.Add].
+func dueTime(tx *store.Tx, m *message.Message) int64 {
+	if m.At.IsZero() {
+		return tx.Now() + m.Delay.Milliseconds()
+	}
+	return queue.DueAtWall(tx, m.At.UnixMilli())
+}
 
 // delay stores m for a target until m is due. A delayed exchange routes the message only then, so the further routing
 // keys are stored with it, in a BCC header.
@@ -36,6 +59,7 @@ func (b *Broker) release(tx *store.Tx, due *queue.Delayed) bool {
 		var keys []string
 		m, keys, _ = takeCopyKeys(m) // they were checked when it was published
 		x.vhost.route(&to, x, m, keys)
+		to.destinations = slices.DeleteFunc(to.destinations, func(d *Destination) bool { return d.hasJobLike(tx, m) })
 	}
 	purpose := store.ForMoving
 	if len(to.destinations) > 1 {
@@ -88,9 +112,6 @@ func (s *Session) Delayed(tx *store.Tx, named DelayedTarget, from int64, limit i
 	found, next = s.broker.schedule.List(tx, t.id, from, pageSize(limit))
 	return found, next, nil
 }
-
-// DueTime returns when a delayed message is due, by the wall clock.
-func DueTime(tx *store.Tx, d *queue.Delayed) time.Time { return time.UnixMilli(d.Due - tx.Skew()) }
 
 // CancelDelayed drops one of a target's delayed messages.
 func (s *Session) CancelDelayed(tx *store.Tx, named DelayedTarget, id int64) error {

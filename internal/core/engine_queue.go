@@ -45,7 +45,7 @@ func (c *Consumer) takeFromQueue() {
 	c.ackTimeout = c.queueTimeout()
 	c.queueConsumer = &queue.Consumer{
 		Sink: sink{c}, Name: cmp.Or(o.Consumer, c.Tag, "get"),
-		Priority: o.Priority, Exclusive: o.Exclusive, AutoAck: o.AutoAck, Drain: o.Drain, Attempts: o.Attempts,
+		Priority: o.Priority, Exclusive: o.Exclusive, AutoAck: o.AutoAck, Drain: o.Drain, Attempts: o.Attempts, RetryDelay: o.RetryDelay,
 	}
 }
 

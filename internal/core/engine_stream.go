@@ -29,8 +29,8 @@ const filterHeader = "x-stream-filter-value"
 
 func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 	o := &c.options
-	if o.Exclusive || o.Priority != 0 {
-		return fault.New(message.ErrWrongType, "%q is a stream, and exclusive and priority are for queues", e.d.name)
+	if o.Exclusive || o.Priority != 0 || o.RetryDelay != 0 {
+		return fault.New(message.ErrWrongType, "%q is a stream, and exclusive, priority and retry-delay are for queues", e.d.name)
 	}
 	c.reader = &stream.Reader{
 		Sink: sink{c}, From: o.From, Name: o.Consumer, Group: o.Group, Claim: o.Claim.Milliseconds(),

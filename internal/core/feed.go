@@ -154,7 +154,7 @@ func (f *Feed) Outgoing(tx *store.Tx, d *Delivery) Outgoing {
 	if q := d.From.Queue; q != nil {
 		if ttl := q.Options().MessageTTL; ttl != nil && (!codec.HasTTL(d.Message) || *ttl < d.TTL) {
 			out.Message = new(*d.Message)
-			out.Message.TTL = min(*ttl, longestWait)
+			out.Message.TTL = min(*ttl, LongestWait)
 			codec.MarkIfZero(out.Message, message.TTL, *ttl == 0)
 		}
 	}

@@ -125,7 +125,7 @@ func (r *sourceReader) firstOrigin(tx *store.Tx, offset int64) (origin store.Ori
 }
 
 func millisecondsAgo(age int64) time.Time {
-	return time.Now().Add(-time.Duration(min(max(age, 0), longestWait.Milliseconds())) * time.Millisecond)
+	return time.Now().Add(-time.Duration(min(max(age, 0), LongestWait.Milliseconds())) * time.Millisecond)
 }
 
 func (e queueEngine) startForwarding()                                   { e.d.Queue.Forwarded = true }

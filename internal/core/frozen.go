@@ -56,6 +56,9 @@ func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
 		for _, d := range byName(v.destinations) {
 			d.engine.thaw(tx)
 		}
+		for _, c := range byName(v.schedules) {
+			c.start(tx)
+		}
 	}
 	b.resumeMQTT(tx)
 	b.retained.expire(tx)

@@ -65,6 +65,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	b.loadRetained(tx)
 	b.loadBindings(tx)
 	b.loadForwards(tx)
+	b.loadSchedules(tx, vhosts)
 	if tx.Failed() {
 		return
 	}

@@ -52,6 +52,11 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 		if len(v.mqtt.wills) > 0 && !tx.Frozen {
 			return "the will of an MQTT client"
 		}
+		for _, c := range v.schedules {
+			if c.isActive(tx) {
+				return fmt.Sprintf("the schedule %q", c.Name)
+			}
+		}
 	}
 	for _, d := range b.destinations {
 		if d.Queue != nil && d.Queue.HasTimedWork(tx) {

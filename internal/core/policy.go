@@ -106,7 +106,7 @@ func (p *Policy) check() error {
 		return fault.Invalid("apply-to %.64q is not one of %s", p.ApplyTo, strings.Join(kinds, ", "))
 	case p.MaxAge%time.Second != 0:
 		return fault.Invalid("a policy's max-age is a whole number of seconds")
-	case max(p.Expires, p.AckTimeout, *cmp.Or(p.MessageTTL, new(time.Duration))) > longestWait:
+	case max(p.Expires, p.AckTimeout, *cmp.Or(p.MessageTTL, new(time.Duration))) > LongestWait:
 		return fault.Invalid("a policy's message-ttl, expires and ack-timeout are at most 10 years")
 	case p.Alternate != "":
 		return codec.CheckName("alternate exchange", p.Alternate)

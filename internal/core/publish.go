@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"time"
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/core/dedup"
@@ -67,6 +68,7 @@ type plan struct {
 	gaps         privateGaps
 	arrival      arrival
 	copied       bool // the message is merged or imported
+	published    bool // the message is new, and not put
 }
 
 // Publish routes and stores one message.
@@ -107,7 +109,7 @@ func (s *Session) Refuse(tx *store.Tx, producer string, seq int64) {
 // plan checks and routes p, and writes nothing. In a transaction, admitted counts what the earlier plans will add to
 // each destination. Otherwise it is nil.
 func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) (err error) {
-	into.session, into.tied = s, s.TiedOrigin()
+	into.session, into.tied, into.published = s, s.TiedOrigin(), p.Put == nil
 	if p.Put != nil {
 		return s.planPut(tx, into, p, admitted)
 	}
@@ -138,6 +140,9 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 	if m, into.keys, err = s.prepare(m); err != nil {
 		return err
 	}
+	if m, err = resolveTime(tx, m); err != nil {
+		return err
+	}
 	if into.retain, err = checkRetained(x, m); err != nil {
 		return err
 	}
@@ -162,7 +167,15 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 	case p.Mandatory:
 		return fault.New(message.ErrNotFound, "exchange %q has no route for key %q", x.name, m.Key)
 	}
+	if x == nil && len(into.destinations) == 1 {
+		if err := into.destinations[0].checkUnique(p.Message); err != nil {
+			return err
+		}
+	}
 	rows := len(into.destinations) + len(into.delays) + len(v.recorders) + countLatestCopies(into.destinations...)
+	if _, isUnique := queue.UniqueKey(tx, m); isUnique {
+		rows += len(into.destinations)
+	}
 	if into.retain && len(m.Body) > 0 {
 		rows++
 	}
@@ -175,6 +188,8 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 		if err := s.broker.admit(tx, d, m, admitted); err != nil {
 			if !errors.Is(err, message.ErrQueueFull) {
 				return err
+			} else if into.published && d.hasJobLike(tx, m) {
+				continue // a duplicate is not stored, so it needs no room
 			}
 			into.refused, into.receipt.Refused = append(into.refused, d), err
 		}
@@ -240,13 +255,13 @@ func (p *plan) refuse(tx *store.Tx) {
 	refused.deadLetter(tx)
 }
 
-// asStored returns m as it is stored and delivered: without its deduplication id and its delay.
+// asStored returns m as it is stored and delivered: without its deduplication id, its delay and its time.
 func asStored(m *message.Message) *message.Message {
-	if m.DedupID == "" && m.Delay == 0 {
+	if m.DedupID == "" && m.Delay == 0 && m.At.IsZero() {
 		return m
 	}
 	plain := *m
-	plain.DedupID, plain.Delay = "", 0
+	plain.DedupID, plain.Delay, plain.At = "", 0, time.Time{}
 	return &plain
 }
 
@@ -254,9 +269,9 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 	if p.origin != nil && p.receive(tx) {
 		return Receipt{Routed: true, Duplicate: true}
 	}
-	m, dedupID, due := asStored(p.message), p.message.DedupID, tx.Now()+p.message.Delay.Milliseconds()
+	m, dedupID, due := asStored(p.message), p.message.DedupID, dueTime(tx, p.message)
 	fresh, repeats, streams := 0, 0, 0
-	// put stores the message for one target, unless the target has seen its deduplication id.
+	// put stores the message for one target, unless the target has seen its deduplication id or has a job with its key.
 	put := func(t *target, d *Destination) {
 		at, repeat := noPlace, false
 		if dedupID != "" {
@@ -264,7 +279,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 				at, repeat = place{offset, id}, true
 			}
 		}
-		if repeat {
+		if repeat || p.published && d != nil && d.hasJobLike(tx, m) {
 			repeats++
 		} else {
 			fresh++

@@ -88,8 +88,8 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 }
 
 func (s *Session) checkPut(m *message.Message, put *Put) error {
-	if m.Delay != 0 || m.DedupID != "" {
-		return fault.Invalid("a message that is put takes no delay and no deduplication id")
+	if m.Delay != 0 || !m.At.IsZero() || m.DedupID != "" || m.Unique != "" {
+		return fault.Invalid("a message that is put takes no delay, time, deduplication id or unique key")
 	}
 	if err := s.checkFromClient(m); err != nil || put.Origin == nil {
 		return err

@@ -26,8 +26,8 @@ type RedriveOptions struct {
 // RedriveResult counts what a redrive did, or would do.
 type RedriveResult struct {
 	Moved int64 `opt:"moved,always"`
-	// Stuck counts the messages that matched but stay where they are: their queue is gone or full, or the user may not
-	// write to it.
+	// Stuck counts the messages that matched but stay where they are: their queue is gone or full, it has a job with
+	// their unique key, or the user may not write to it.
 	Stuck int64 `opt:"stuck,always"`
 }
 
@@ -120,7 +120,8 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error
 	origin, err := s.look(auth.MayWrite, QueueKind, death.Queue)
 	err = cmp.Or(err, s.permitMQTTQueue(QueueKind, death.Queue))
 	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
-	isStuck := err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil
+	isStuck := err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil ||
+		origin.hasJobLike(tx, &m)
 	if isStuck {
 		r.Result.Stuck++
 		return nil

@@ -5,10 +5,12 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
 )
 
 // Outcome is how a consumer settles a delivery.
@@ -25,6 +27,8 @@ const (
 	// Unseen gives back a prefetched message that the client never looked at. The delivery does not count as an
 	// attempt.
 	Unseen
+	// GiveBack gives back a message that the client has seen. The delivery does not count as an attempt.
+	GiveBack
 	// abandoned is the outcome of a delivery whose consumer left without settling it.
 	abandoned
 )
@@ -35,6 +39,24 @@ type Settlement struct {
 	Tag      uint64
 	Multiple bool
 	Outcome  Outcome
+	// Failure goes with Requeue or Reject in a queue. It may be nil.
+	Failure *queue.Failure
+}
+
+// checkFailure says why a settlement's failure cannot be honoured.
+func (ch *Channel) checkFailure(s Settlement) error {
+	o, found := ch.unsettled.get(s.Tag)
+	switch delay := s.Failure.Delay; {
+	case s.Multiple:
+		return fault.Invalid("an error or a delay is for one delivery, and not for multiple")
+	case s.Outcome != Requeue && (s.Outcome != Reject || delay != nil):
+		return fault.Invalid("a delay is only for a retry, and an error for a retry or a rejection")
+	case delay != nil && (*delay < 0 || *delay > LongestWait):
+		return errLongWait
+	case found && o.consumer.from.Queue == nil || !found && ch.untracked:
+		return fault.New(message.ErrWrongType, "an error or a delay is only for the deliveries of a queue")
+	}
+	return nil
 }
 
 // span returns the tags that a settlement covers.
@@ -64,6 +86,11 @@ type unfinished struct {
 // Settle applies a settlement. If that covers very many deliveries, Settle returns [ErrNotYet] until it is done.
 // Deliveries that are made meanwhile are not covered.
 func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
+	if s.Failure != nil {
+		if err := ch.checkFailure(s); err != nil {
+			return err
+		}
+	}
 	if !s.Multiple {
 		return ch.settleOne(tx, s)
 	}
@@ -75,7 +102,7 @@ func (ch *Channel) Settle(tx *store.Tx, s Settlement) (err error) {
 	}
 	for tag, o := range ch.unsettled.between(rest.first, rest.last) {
 		if !o.reserved {
-			ch.settle(tx, tag, s.Outcome)
+			ch.settle(tx, tag, s.Outcome, nil)
 		}
 		if tag < rest.last && tx.BatchOverfull() {
 			ch.unfinished = &unfinished{s, tag + 1, rest.last}
@@ -91,7 +118,7 @@ func (ch *Channel) settleOne(tx *store.Tx, s Settlement) error {
 	var o trackedDelivery
 	found := ch.unsettled.take(min(s.Tag, ch.lastTag+1), &o)
 	if found && !o.reserved {
-		ch.applyOutcome(tx, &o, s.Outcome, wasFull)
+		ch.applyOutcome(tx, &o, s.Outcome, s.Failure, wasFull)
 		return nil
 	} else if found {
 		ch.unsettled.put(s.Tag, o)
@@ -109,7 +136,7 @@ func (ch *Channel) SettleAll(tx *store.Tx, outcome Outcome) {
 func (ch *Channel) settleChosen(tx *store.Tx, first, last uint64, outcome Outcome, chosen func(trackedDelivery) bool) {
 	for tag, o := range ch.unsettled.between(first, last) {
 		if chosen(o) {
-			ch.settle(tx, tag, outcome)
+			ch.settle(tx, tag, outcome, nil)
 		}
 	}
 }
@@ -129,7 +156,7 @@ func (ch *Channel) Start(tx *store.Tx, tag uint64) error {
 }
 
 func (o *trackedDelivery) start(tx *store.Tx) {
-	if q := o.consumer.from.Queue; q != nil {
+	if q := o.consumer.from.Queue; q != nil && !o.withdrawn {
 		q.Start(tx, o.pendingID())
 	}
 }
@@ -159,15 +186,15 @@ func (ch *Channel) takeBack(tx *store.Tx, chosen func(trackedDelivery) bool) {
 	ch.settleChosen(tx, 1, ch.lastTag, abandoned, chosen)
 }
 
-func (ch *Channel) settle(tx *store.Tx, tag uint64, outcome Outcome) {
+func (ch *Channel) settle(tx *store.Tx, tag uint64, outcome Outcome, failure *queue.Failure) {
 	wasFull := ch.isFull()
 	var o trackedDelivery
 	ch.unsettled.take(tag, &o)
-	ch.applyOutcome(tx, &o, outcome, wasFull)
+	ch.applyOutcome(tx, &o, outcome, failure, wasFull)
 }
 
 // applyOutcome settles a delivery that has been removed from the channel's unsettled deliveries.
-func (ch *Channel) applyOutcome(tx *store.Tx, o *trackedDelivery, outcome Outcome, wasFull bool) {
+func (ch *Channel) applyOutcome(tx *store.Tx, o *trackedDelivery, outcome Outcome, failure *queue.Failure, wasFull bool) {
 	if wasFull {
 		ch.wake(tx)
 	}
@@ -179,7 +206,8 @@ func (ch *Channel) applyOutcome(tx *store.Tx, o *trackedDelivery, outcome Outcom
 	}
 	c.wake(tx)
 	switch q := c.from.Queue; {
-	case q == nil && outcome == Requeue:
+	case o.withdrawn:
+	case q == nil && (outcome == Requeue || outcome == GiveBack):
 		c.reader.Retry(tx, o.receipt())
 	case q == nil && (outcome == abandoned || outcome == Unseen):
 		c.reader.Abandon(tx)
@@ -188,14 +216,29 @@ func (ch *Channel) applyOutcome(tx *store.Tx, o *trackedDelivery, outcome Outcom
 	case outcome == Ack:
 		q.Ack(tx, o.pendingID())
 	case outcome == Requeue:
-		q.Retry(tx, o.pendingID())
+		q.Retry(tx, o.pendingID(), c.queueConsumer, failure)
 	case outcome == Reject:
-		q.Reject(tx, o.pendingID())
-	case outcome == Unseen:
-		q.Unsend(tx, o.pendingID())
+		q.Reject(tx, o.pendingID(), failure)
+	case outcome == Unseen || outcome == GiveBack:
+		q.GiveBack(tx, o.pendingID(), outcome == GiveBack)
 	default:
 		q.Return(tx, o.pendingID())
 	}
+}
+
+// Extend moves a delivery's acknowledgement timeout, if it has one, to no sooner than a span of time from now.
+func (ch *Channel) Extend(tx *store.Tx, tag uint64, by time.Duration) error {
+	if by <= 0 || by > LongestWait {
+		return fault.Invalid("a delivery can be extended by 1ms to 10 years")
+	}
+	if _, _, err := ch.span(Settlement{Tag: tag}); err != nil {
+		return err
+	}
+	if o, found := ch.unsettled.get(tag); found && o.consumer.ackTimeout > 0 {
+		o.time = max(o.time, tx.Now()+by.Milliseconds()-o.consumer.ackTimeout)
+		ch.unsettled.put(tag, o)
+	}
+	return nil
 }
 
 // ErrAckTimeout is the cause when a consumer is cancelled for holding a message too long.

@@ -26,8 +26,8 @@ const (
 	// dead-lettering adds. Escaping turns one byte into at most seven, so the key and headers always fit in the 1 MiB
 	// head of a PUT command.
 	maxKeyAndHeaderBytes = 140 << 10
-	// longestWait bounds a delay or a TTL, as RabbitMQ does.
-	longestWait = 10 * 365 * 24 * time.Hour
+	// LongestWait bounds a delay or a TTL, as RabbitMQ does.
+	LongestWait = 10 * 365 * 24 * time.Hour
 )
 
 // checkStorable says why this broker cannot store a message, or returns nil.
@@ -63,7 +63,7 @@ func CheckStorable(m *message.Message) error {
 			}
 		}
 	}
-	if m.TTL < 0 || m.TTL > longestWait {
+	if m.TTL < 0 || m.TTL > LongestWait {
 		return errLongWait
 	}
 	return checkShort("exchange", m.Exchange)
@@ -111,7 +111,8 @@ func checkStoredHeaders(m *message.Message) error {
 }
 
 func describesDeath(header message.Field) bool {
-	return header.Name == "x-death" || strings.HasPrefix(header.Name, "x-first-death-") || strings.HasPrefix(header.Name, "x-last-death-")
+	return header.Name == "x-death" || header.Name == message.ErrorHeader ||
+		strings.HasPrefix(header.Name, "x-first-death-") || strings.HasPrefix(header.Name, "x-last-death-")
 }
 
 // fitDeadLetter shortens the history in a dead letter's x-death header if that has grown too large. A letter that is

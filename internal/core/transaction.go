@@ -3,6 +3,7 @@ package core
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -33,6 +34,7 @@ type reservation struct {
 	channel *Channel
 	tag     uint64
 	outcome Outcome
+	failure *queue.Failure
 }
 
 // Publish adds a message. It may be called off the loop. The limit on bytes does not apply to the first message.
@@ -58,6 +60,11 @@ func (t *Transaction) Publications() []Publication { return t.publications }
 
 // Settle adds a settlement. Its deliveries cannot be settled in any other way until the transaction ends.
 func (t *Transaction) Settle(ch *Channel, s Settlement) error {
+	if s.Failure != nil {
+		if err := ch.checkFailure(s); err != nil {
+			return err
+		}
+	}
 	first, last, err := ch.span(s)
 	if s.Multiple && err == nil {
 		if t.covered.channel == ch {
@@ -69,7 +76,7 @@ func (t *Transaction) Settle(ch *Channel, s Settlement) error {
 		if !o.reserved {
 			o.reserved = true
 			ch.unsettled.put(tag, o)
-			t.settlements = append(t.settlements, reservation{ch, tag, s.Outcome})
+			t.settlements = append(t.settlements, reservation{ch, tag, s.Outcome, s.Failure})
 		}
 	}
 	return err
@@ -102,8 +109,10 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 		}
 	}()
 	for _, r := range t.settlements {
-		if _, found := r.channel.unsettled.get(r.tag); !found {
+		if o, found := r.channel.unsettled.get(r.tag); !found {
 			return nil, fault.New(message.ErrConflict, "delivery %d returned to its queue before the commit", r.tag)
+		} else if o.withdrawn {
+			return nil, fault.New(message.ErrConflict, "the job of delivery %d was cancelled before the commit", r.tag)
 		}
 	}
 	plans, all := make([]plan, len(t.publications)), make([]routes, len(t.publications))
@@ -117,13 +126,27 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 			return nil, err
 		}
 	}
+	// A job that is settled here frees its key first, so that the transaction can publish its successor under that key.
+	settlesFirst := slices.ContainsFunc(plans, func(p plan) bool {
+		_, isUnique := queue.UniqueKey(tx, p.message)
+		return isUnique
+	})
+	if settlesFirst {
+		t.settle(tx)
+	}
 	receipts := make([]Receipt, len(plans))
 	for i := range plans {
 		s.countPublished(tx, plans[i].receipt.Routed)
 		receipts[i] = plans[i].carryOut(tx, s.broker)
 	}
-	for _, r := range t.settlements {
-		r.channel.settle(tx, r.tag, r.outcome)
+	if !settlesFirst {
+		t.settle(tx)
 	}
 	return receipts, nil
+}
+
+func (t *Transaction) settle(tx *store.Tx) {
+	for _, r := range t.settlements {
+		r.channel.settle(tx, r.tag, r.outcome, r.failure)
+	}
 }

@@ -19,6 +19,7 @@ type trackedDelivery struct {
 	id         message.ID
 	deliveries int64 // how often a stream's entry was delivered before
 	reserved   bool  // a transaction will settle it
+	withdrawn  bool  // its job has been cancelled, so settling it does nothing to the queue
 }
 
 func (o *trackedDelivery) pendingID() queue.PendingID { return queue.PendingID(o.place) }

@@ -28,6 +28,7 @@ type vhost struct {
 	policies     policySet
 	ordered      vhostIndexes
 	mqtt         mqttState
+	schedules    map[string]*schedule
 
 	awaitingRoutes map[*Destination]struct{} // the queues in which dead letters wait
 	reroute        store.Task
@@ -132,6 +133,7 @@ func (s *Session) DeleteVhost(tx *store.Tx, name string) error {
 		}
 	}
 	v.dropMQTT(tx)
+	v.dropSchedules(tx)
 	s.broker.removeVhost(tx, v)
 	tx.Cancel(&v.policies.spread)
 	tx.Exec(deleteVhostPolicies, v.id)

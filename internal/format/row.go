@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"encoding/binary"
 	"hash/crc32"
 
@@ -96,6 +97,14 @@ func (c *Coder) Decode(columns *Columns, stamp Stamp, name string) *message.Mess
 		return nil
 	}
 	return m
+}
+
+// SameMessage reports whether two messages are stored alike.
+func SameMessage(a, b *message.Message) bool {
+	aProperties, aHeaders := codec.Encode(a)
+	bProperties, bHeaders := codec.Encode(b)
+	return a.Exchange == b.Exchange && a.Key == b.Key && FlagsOf(a, "") == FlagsOf(b, "") &&
+		aProperties == bProperties && aHeaders == bHeaders && bytes.Equal(a.Body, b.Body)
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

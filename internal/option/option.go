@@ -105,6 +105,19 @@ func setPairs(v reflect.Value, pairs []Pair) error {
 	return nil
 }
 
+// Reset sets the fields with these names to zero.
+func Reset[T any](target *T, names ...string) error {
+	fields := Fields[T]()
+	for _, name := range names {
+		i := slices.IndexFunc(fields, func(f Field) bool { return f.Name == name })
+		if i < 0 {
+			return unknown(name, fields)
+		}
+		reflect.ValueOf(target).Elem().FieldByIndex(fields[i].index).SetZero()
+	}
+	return nil
+}
+
 func unknown(name string, fields []Field) error {
 	if len(fields) == 0 {
 		return fault.Invalid("unknown option %.64q: this takes none", name)

@@ -120,6 +120,17 @@ func (tx *Tx) NoLaterThan(t *Task, due int64) {
 	}
 }
 
+// wallCheckInterval is how many milliseconds may pass before the loop notices that the wall clock has jumped, as it does
+// when a computer wakes from sleep. It applies only while a task waits for a wall time.
+const wallCheckInterval = 10_000
+
+// NoLaterThanWall is NoLaterThan for a wall time. The wall clock may jump meanwhile, so t also runs every
+// wallCheckInterval. It must compare [Tx.Wall] with its time, and call NoLaterThanWall again if it is early.
+func (tx *Tx) NoLaterThanWall(t *Task, wall int64) {
+	nextCheck := (tx.Now()/wallCheckInterval + 1) * wallCheckInterval // the same for all tasks, so the loop wakes once
+	tx.NoLaterThan(t, min(wall+tx.Skew(), nextCheck))
+}
+
 // Cancel removes t from every moment that it is scheduled for.
 func (tx *Tx) Cancel(t *Task) {
 	t.queued = 0

@@ -209,6 +209,16 @@ func (c *connection) Cancelled(tx *store.Tx, consumer *core.Consumer, cause erro
 	c.EndFrame()
 }
 
+func (c *connection) JobCancelled(tx *store.Tx, consumer *core.Consumer, tag uint64) {
+	c.JoinBatch(tx)
+	c.openNotice("job-cancelled")
+	if consumer.Tag != "" { // a delivery of GET has no consumer
+		c.Text("consumer", consumer.Tag)
+	}
+	c.Number("tag", int64(tag))
+	c.EndFrame()
+}
+
 // Closing announces the shutdown, and reports whether the broker should wait for this client. The broker waits for a
 // client that may still acknowledge deliveries. It also waits for a coney command, which will reconnect to the next
 // process that holds the file.

@@ -115,6 +115,8 @@ func init() {
 		definitionVerbs(),
 		publishVerbs(),
 		consumeVerbs(),
+		jobVerbs(),
+		updateVerbs(),
 		inspectVerbs(),
 		listingVerbs(),
 		[]*Verb{queryVerb()},
@@ -216,7 +218,8 @@ func (v *Verb) Check(args []string, options []option.Pair) error {
 // readOnlyVerbs change nothing. The file viewer refuses every other verb, so a new verb is refused by default.
 var readOnlyVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOSTS STATUS TRAFFIC CONNECTIONS CONSUMERS FORWARDS POLICIES
 	CLUSTER QUEUES STREAMS LISTS EXCHANGES BINDINGS SHOW-QUEUE SHOW-STREAM SHOW-LIST SHOW-EXCHANGE
-	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS ORIGINS LATEST TIMELINE SEGMENTS TRACE QUERY SESSIONS SHOW-SESSION SUBSCRIPTIONS RETAINED`)
+	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS ORIGINS LATEST TIMELINE SEGMENTS TRACE QUERY SESSIONS SHOW-SESSION SUBSCRIPTIONS RETAINED
+	JOB SCHEDULES`)
 
 // checkReadOnly refuses a verb that could change anything, if the broker is only a viewer of a file (coney open).
 func checkReadOnly(b *core.Broker, verb string) error {

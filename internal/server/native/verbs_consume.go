@@ -2,12 +2,14 @@ package native
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/queue"
 )
 
 type detailsOption struct {
@@ -44,11 +46,29 @@ type nackOptions struct {
 	ackOptions
 	Requeue *bool `opt:"requeue" help:"put the message back, or else dead-letter or drop it"`
 	Unseen  bool  `opt:"unseen" help:"put the message back as if it had never been delivered, because the client did not look at it"`
+
+	Uncharged bool           `opt:"uncharged" help:"put the message back, and do not count this attempt"`
+	Error     string         `opt:"error" help:"why the attempt failed; the text stays with the dead letter"`
+	Delay     *time.Duration `opt:"delay" help:"try the message again after this long, instead of after the retry delay"`
+}
+
+type extendOptions struct {
+	By time.Duration `opt:"by" help:"how long from now the delivery may be held"`
+}
+
+func (o *nackOptions) settlement(requeueByDefault bool) core.Settlement {
+	s := core.Settlement{Multiple: o.Multiple, Outcome: o.outcome(requeueByDefault)}
+	if o.Error != "" || o.Delay != nil {
+		s.Failure = &queue.Failure{Error: o.Error, Delay: o.Delay}
+	}
+	return s
 }
 
 func (o *nackOptions) outcome(requeueByDefault bool) core.Outcome {
 	if o.Unseen {
 		return core.Unseen
+	} else if o.Uncharged {
+		return core.GiveBack
 	}
 	requeue := requeueByDefault
 	if o.Requeue != nil {
@@ -86,14 +106,22 @@ func consumeVerbs() []*Verb {
 			return c.done(c.channel.Start(tx, tag))
 		}),
 		defineOnConnection("ACK tag", "acknowledge a delivery", func(c *connection, tx *store.Tx, args []string, o *ackOptions) error {
-			return c.settle(tx, args[0], o.Multiple, core.Ack)
+			return c.settle(tx, args[0], core.Settlement{Multiple: o.Multiple})
 		}),
 		defineOnConnection("NACK tag", "return a delivery, to be delivered again", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
-			return c.settle(tx, args[0], o.Multiple, o.outcome(true))
+			return c.settle(tx, args[0], o.settlement(true))
 		}),
 		defineOnConnection("REJECT tag", "reject a delivery, so that it is dead-lettered or dropped", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
-			return c.settle(tx, args[0], o.Multiple, o.outcome(false))
+			return c.settle(tx, args[0], o.settlement(false))
 		}),
+		defineOnConnection("EXTEND tag", "ask for more time than the queue's ack-timeout", func(c *connection, tx *store.Tx, args []string, o *extendOptions) error {
+			tag, err := parseTag(args[0])
+			if err != nil {
+				return err
+			}
+			return c.done(c.channel.Extend(tx, tag, o.By))
+		}),
+		defineOnConnection("REPLIES", "receive the replies to requests, at an address to give as reply-to", (*connection).consumeReplies),
 	}
 }
 
@@ -116,6 +144,20 @@ func (c *connection) replyWithConsumer(consumer *core.Consumer, details bool, er
 			c.Number("offset", consumer.Start)
 		}
 	}
+	c.EndFrame()
+	return nil
+}
+
+func (c *connection) consumeReplies(*store.Tx, []string, *noOptions) error {
+	tag := c.nextTag()
+	if err := c.channel.ConsumeReplies(tag); err != nil {
+		return err
+	}
+	c.consumers++
+	address, _ := c.channel.ReplyAddress()
+	c.OpenReply(c.ref, true)
+	c.Word("consumer", tag)
+	c.Text("address", address)
 	c.EndFrame()
 	return nil
 }
@@ -148,12 +190,10 @@ func parseTag(text string) (uint64, error) {
 	return tag, nil
 }
 
-func (c *connection) settle(tx *store.Tx, tag string, multiple bool, outcome core.Outcome) error {
-	n, err := parseTag(tag)
-	if err != nil {
+func (c *connection) settle(tx *store.Tx, tag string, settlement core.Settlement) (err error) {
+	if settlement.Tag, err = parseTag(tag); err != nil {
 		return err
 	}
-	settlement := core.Settlement{Tag: n, Multiple: multiple, Outcome: outcome}
 	if c.txn != nil {
 		return c.done(c.txn.Settle(c.channel, settlement))
 	}

@@ -129,7 +129,7 @@ func (r *responder) delayed(tx *store.Tx, args []string, o *delayedOptions) erro
 	if err == nil {
 		r.OpenList(r.ref, len(found), func(i int) {
 			r.Number("id", found[i].RowID)
-			r.time("due", core.DueTime(tx, &found[i]))
+			r.time("due", found[i].Due(tx))
 			r.storedMessage(tx, nil, &found[i].MessageRow, true)
 		})
 		r.endPage(next)

@@ -26,6 +26,8 @@ type publishOptions struct {
 
 	Dedup     string         `opt:"dedup" help:"drop the message if one with this id was published lately"`
 	Delay     time.Duration  `opt:"delay" help:"hold the message back for this long, such as 10m"`
+	At        *string        `opt:"at" help:"hold the message back until this time, such as 2027-03-01T09:00+01:00; a past time means now"`
+	Unique    *string        `opt:"unique" help:"drop the message if a job with this key waits or runs in the queue"`
 	TTL       *time.Duration `opt:"ttl" help:"how long the message may wait in a queue"`
 	Priority  *uint8         `opt:"priority" help:"in a queue that has priorities, higher goes first"`
 	Transient bool           `opt:"transient" help:"let a classic queue drop the message at a restart"`
@@ -36,17 +38,22 @@ type publishOptions struct {
 	Seq      int64  `opt:"seq"`
 }
 
-func publishVerbs() []*Verb {
-	publish := &Verb{
-		Name: "PUBLISH", Args: []string{"name"}, HasBody: true, Help: "send a message to a queue, a stream or an exchange",
-		Options: slices.Clone(option.Fields[publishOptions]()), parse: parsePublish,
-	}
-	publish.Options = append(publish.Options, option.Field{Name: "key", Help: "store the message with this key, instead of the name of its queue or stream"})
+// publishFields returns all the options of PUBLISH.
+func publishFields() []option.Field {
+	fields := slices.Clone(option.Fields[publishOptions]())
+	fields = append(fields, option.Field{Name: "key", Help: "store the message with this key, instead of the name of its queue or stream"})
 	for _, p := range codec.TextProperties {
-		publish.Options = append(publish.Options, option.Field{Name: p.Name, Help: "the message's " + p.Name + " property"})
+		fields = append(fields, option.Field{Name: p.Name, Help: "the message's " + p.Name + " property"})
 	}
+	return fields
+}
+
+func publishVerbs() []*Verb {
 	return []*Verb{
-		publish,
+		{
+			Name: "PUBLISH", Args: []string{"name"}, HasBody: true, Help: "send a message to a queue, a stream or an exchange",
+			Options: publishFields(), parse: parsePublish,
+		},
 		{Name: "PUSH", Args: []string{"name"}, HasBody: true, Help: "add an item at the right of a list", parse: parsePush},
 		defineOnConnection("BEGIN", "start a transaction of publishes and acknowledgements", (*connection).begin),
 		defineOnConnection("COMMIT", "carry out the whole transaction, or none of it", (*connection).commit),
@@ -127,6 +134,16 @@ func applyPublishOptions(p *core.Publication, pairs []option.Pair) error {
 func (o *publishOptions) apply(p *core.Publication, headers []option.Pair) (err error) {
 	m := p.Message
 	p.Mandatory, m.Delay, m.Transient, m.Fields = o.Mandatory, o.Delay, o.Transient, o.Fields
+	if o.At != nil {
+		if m.At, err = parseMoment(*o.At); err != nil {
+			return err
+		}
+	}
+	if o.Unique != nil {
+		if m.Unique = *o.Unique; m.Unique == "" {
+			return fault.Invalid("option unique: the key is empty")
+		}
+	}
 	if o.TTL != nil {
 		m.TTL = *o.TTL
 		codec.MarkIfZero(m, message.TTL, m.TTL == 0)
@@ -155,6 +172,20 @@ func (o *publishOptions) apply(p *core.Publication, headers []option.Pair) (err 
 		m.Headers, err = codec.DecodeTexts(m.Headers, o.HeaderTypes)
 	}
 	return err
+}
+
+// parseMoment reads the option at: a time, or Unix milliseconds. A smaller number is refused. It is more likely a
+// mistake, such as seconds or an hour of the day, and it would mean now.
+func parseMoment(text string) (time.Time, error) {
+	const earliestMillis = 100_000_000_000 // in 1973
+	if ms, err := strconv.ParseInt(text, 10, 64); err == nil && ms >= earliestMillis {
+		return time.UnixMilli(ms), nil
+	}
+	t, err := option.ParseTime(text)
+	if err != nil {
+		return t, fault.Invalid("option at: %.64q is not a time such as 2027-03-01T09:00+01:00, or Unix milliseconds", text)
+	}
+	return t, nil
 }
 
 func (c *connection) publish(tx *store.Tx, p core.Publication) error {

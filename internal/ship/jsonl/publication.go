@@ -23,7 +23,7 @@ type Publication struct {
 }
 
 var (
-	publishMembers = strings.Fields("key header-types dedup delay ttl priority transient timestamp fields mandatory")
+	publishMembers = strings.Fields("key header-types dedup unique delay at ttl priority transient timestamp fields mandatory")
 	historyMembers = strings.Fields("stream queue exchange offset position id time origin origin-offset origin-time redelivered deliveries")
 )
 

@@ -1,0 +1,55 @@
+package queue
+
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
+)
+
+// Update replaces the queue's declared options, or changes nothing and says why. Call SetPolicy next, which puts the
+// options into force.
+func (q *Queue) Update(tx *store.Tx, options Options) error {
+	options, err := options.normalized()
+	if err == nil {
+		err = q.checkUpdate(&options)
+	}
+	if err != nil {
+		return err
+	}
+	for len(q.lanes) > 0 && q.lanes[0].priority > options.topPriority() {
+		q.lanes[0].delete(tx)
+		q.lanes = slices.Delete(q.lanes, 0, 1)
+	}
+	if !options.SingleActive {
+		q.active = nil
+	} else if q.active == nil {
+		q.active = q.consumers.first
+	}
+	q.declared = options
+	return nil
+}
+
+func (q *Queue) checkUpdate(asked *Options) error {
+	refuse := func(why string) error {
+		return fault.New(message.ErrConflict, "queue %q cannot be updated: %s", q.name, why)
+	}
+	current := &q.declared
+	isInUseAboveTop := func(l *lane) bool { return l.priority > asked.topPriority() && l.holdsMessages() }
+	switch {
+	case asked.Type != current.Type || asked.Transient != current.Transient || asked.Exclusive != current.Exclusive:
+		return refuse("type, transient and exclusive stay as they were declared")
+	case asked.SingleActive && q.consumers.first != nil && q.consumers.first.Exclusive:
+		return refuse("single-active cannot be set while it has an exclusive consumer")
+	case asked.MaxPriority != current.MaxPriority && q.Forwarded: // the places of its messages would change
+		return refuse("max-priority cannot change while it is forwarded")
+	case slices.ContainsFunc(q.lanes, isInUseAboveTop):
+		return refuse("it still has messages above the new max-priority")
+	}
+	return nil
+}
+
+func (l *lane) holdsMessages() bool {
+	return !l.isEmpty() || l.pending.Len()+l.letters.Len()+l.unroutable.Len()+l.retrying.Len() > 0
+}
