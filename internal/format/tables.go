@@ -60,6 +60,9 @@ var Tables = []Table{
 		Name: "latest_entry", Access: Public, ID: "key", Parents: []Parent{ofStream}, Holds: Messages, HoldsCopies: true, FirstStored: "$ENTRY_FIRST_STORED",
 		Sweep: Sweep{Order: "stream_id, routing_key, origin", Row: "key", Size: "length(body)"},
 	},
+	{Name: "outbox", Access: Public, ID: "id", OutsideDestinations: true},
+	{Name: "outbox_moved", Parents: []Parent{ofOutbox}, OutsideDestinations: true},
+	{Name: "outbox_held", Access: Public, Parents: []Parent{ofOutbox}, OutsideDestinations: true},
 	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", []string{"destination", "exchange"}}}},
 	{Name: "forward_login", Access: Secret, Parents: []Parent{{"forward_id", []string{"forward"}}}},
 
@@ -90,5 +93,6 @@ var (
 	ofTarget = Parent{"target_id", []string{"destination", "exchange"}}
 	ofStream = Parent{"stream_id", []string{"stream"}}
 	ofGroup  = Parent{"group_id", []string{"consumer_group"}}
+	ofOutbox = Parent{"outbox_id", []string{"outbox"}}
 	ofUser   = Parent{"user_id", []string{"user"}}
 )

@@ -69,7 +69,7 @@ func Command(fork func(c *cli.Context, path string) error) *cli.Command {
 		Description: "ADDR is host:port, unix:PATH, off, or on for the protocol's usual port on 127.0.0.1.\n" +
 			"A default port that is taken is a warning, and one that was asked for is an error.\n" +
 			"A flag that is left out comes from a variable, such as CONEY_MAX_SIZE,\nor else from the key of the same name in the file of --config.",
-		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), mqttFlags(), clusterFlags(), limitFlags(), []cli.Flag{
+		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), mqttFlags(), clusterFlags(), outboxFlags(), limitFlags(), []cli.Flag{
 			shell.Switch("stdio", "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"),
 			shell.Repeated(cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from this `ORIGIN` connect, such as https://app.example"}),
 			shell.Repeated(cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"}),
@@ -133,6 +133,9 @@ func run(c *cli.Context) error {
 	}
 	if err == nil {
 		err = s.checkExposure(hasUsers)
+	}
+	if err == nil {
+		err = s.openOutbox(b)
 	}
 	var endpoints []endpoint
 	if err == nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/mqtt"
+	"github.com/coney/coney/transport/outbox"
 	"github.com/coney/coney/transport/web"
 )
 
@@ -34,6 +35,7 @@ type settings struct {
 	cluster   *membership // nil without --cluster
 
 	definitions *definitions // nil without --definitions
+	outbox      outbox.Options
 }
 
 func readSettings(c *cli.Context) (s *settings, err error) {
@@ -61,6 +63,9 @@ func readSettings(c *cli.Context) (s *settings, err error) {
 		return nil, err
 	}
 	if s.cluster, err = s.readCluster(); err != nil {
+		return nil, err
+	}
+	if s.outbox, err = s.readOutbox(); err != nil {
 		return nil, err
 	}
 	if s.definitions, err = readDefinitions(c.String("definitions"), s.log); err != nil {
