@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -121,5 +122,34 @@ func BenchmarkRouting(b *testing.B) {
 			reportRate(b)
 		})
 		must(b, br.Close())
+	}
+}
+
+// BenchmarkWork runs jobs that do nothing.
+func BenchmarkWork(b *testing.B) {
+	for _, c := range []struct {
+		name        string
+		concurrency int
+		options     queue.Options
+		unique      bool
+	}{
+		{"1", 1, queue.Options{}, false}, {"4", 4, queue.Options{}, false}, {"64", 64, queue.Options{}, false},
+		{"4-unique", 4, queue.Options{}, true}, {"4-delivery-limit-5", 4, queue.Options{DeliveryLimit: new(int64(5))}, false},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			br := brokertest.Open(b)
+			must(b, br.DeclareQueue(background, "q", c.options))
+			jobs := make([]message.Message, b.N)
+			for i := 0; c.unique && i < b.N; i++ {
+				jobs[i].Unique = fmt.Sprint("photo-", i)
+			}
+			for batch := range slices.Chunk(jobs, 1000) {
+				_, err := br.PublishBatch(background, "q", batch)
+				must(b, err)
+			}
+			b.ResetTimer()
+			must(b, br.Work(background, "q", broker.WorkOptions{Concurrency: c.concurrency, Drain: true}, func(context.Context, broker.Delivery) error { return nil }))
+			reportRate(b)
+		})
 	}
 }

@@ -146,6 +146,8 @@ func (p *publisher) report(c *cli.Context) error {
 		out.line(option.JSON(p.summary))
 	} else if n := p.summary.Unrouted; n > 0 {
 		_, _ = fmt.Fprintf(c.App.ErrWriter, "coney: dropped %s that matched no binding; --mandatory makes that an error\n", plural(n, "message"))
+	} else if c.IsSet("unique") && p.summary.Duplicates > 0 {
+		hint(c, "dropped as a duplicate: a job with that key waits or runs")
 	}
 	return out.flush()
 }

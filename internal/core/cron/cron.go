@@ -56,6 +56,9 @@ func (r *Rule) Next(after time.Time) time.Time {
 	// Each turn looks at one span of time in which the zone's offset is the same.
 	for in := after.In(r.zone); ; {
 		start, end := in.ZoneBounds()
+		if !end.IsZero() && !end.After(in) { // on the last day of a leap year, ZoneBounds can give an end that has passed
+			end = in.Add(24 * time.Hour)
+		}
 		offset := offsetAt(in)
 		if repeated := offsetAt(start.Add(-time.Second)) - offset; !start.IsZero() && !r.everyHour && repeated > 0 {
 			after = latest(after, start.Add(repeated-time.Second))

@@ -14,16 +14,19 @@ import (
 
 var verbs = operations(map[need]string{
 	nothing: `HELLO; HELP; PING; QUIT; AUTH a`,
-	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOPIC-PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; START 1; ACK 1; NACK 1; REJECT 1; CANCEL c1`,
-	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine`,
+	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOPIC-PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; START 1; ACK 1; NACK 1; REJECT 1; EXTEND 1 by=1s; CANCEL c1`,
+	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine; SCHEDULES; REPLIES`,
 	reading: `SHOW-QUEUE vault-q; SHOW-STREAM vault-s; SHOW-EXCHANGE vault-x; TRAFFIC vault-q; BROWSE vault-q; BROWSE vault-s; BROWSE vault-l
 		SHOW-LIST vault-l; TIMELINE vault-s; SEGMENTS vault-s; TRACE k exchange=vault-x
 		RETAINED; RETAINED filter=vault/#; DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; ORIGINS vault-s; LATEST vault-s; SUBSCRIBE vault-x
 		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q
-		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q`,
+		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q
+		JOB vault-q k; CANCEL-JOB vault-q k`,
 	more: `PUBLISH vault-q :x; PUBLISH vault-s :x; PUBLISH k exchange=vault-x :x; PUBLISH k exchange=amq.topic :x; PUT vault-s :x; PUSH vault-l :x
 		QUEUE vault-new; STREAM vault-log; MKSTREAM vault-key; EXCHANGE vault-y; BIND vault-x mine; BIND amq.topic vault-q; UNBIND vault-x vault-q key=k
 		QUEUE mine-2 dead-letter-exchange=vault-x; QUEUE mine-3 dead-letter-key=vault-q; EXCHANGE mine-x alternate=vault-x; STREAM mine-all record=true
+		UPDATE-QUEUE vault-q max-length=0; UPDATE-STREAM vault-s max-length=1; UPDATE-QUEUE mine dead-letter-key=vault-q; UPDATE-STREAM mine-4 record=true replace=true
+		SCHEDULE vault-nightly @daily mine :x; SCHEDULE mine-nightly @daily vault-q :x; SCHEDULE mine-nightly @daily k exchange=vault-x :x; DELETE-SCHEDULE vault-nightly
 		POLICIES; POLICY p . max-length=0; DELETE-POLICY vault-p; DEFINITIONS; IMPORT-DEFINITIONS :{"queues":[]}
 		STATUS; QUERY :SELECT * FROM queue_messages; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; DELETE-VHOST other
 		SESSIONS; SHOW-SESSION vault-device; SUBSCRIPTIONS vault-device; DELETE-SESSION vault-device; DELETE-RETAINED vault/#
