@@ -170,38 +170,38 @@ CREATE TABLE schedule ( -- publishes a message again and again; the columns from
 ) STRICT;
 
 CREATE TABLE outbox ( -- the table coney_outbox in an app's own file, whose rows the broker publishes
-  id            INTEGER PRIMARY KEY,
-  identity      TEXT NOT NULL,    -- from the table coney_outbox_identity in that file
-  file          TEXT NOT NULL,    -- its last path; empty: another outbox has taken that path
-  last_id       INTEGER NOT NULL, -- the id and the token of the last row that was read
-  last_token    INTEGER NOT NULL,
-  last_is_new   INTEGER NOT NULL, -- 1: that row had not been read before, so neither have the rows after it
-  moved         INTEGER NOT NULL, -- how many rows it has in outbox_moved
-  held          INTEGER NOT NULL, -- and in outbox_held
-  horizon_from  INTEGER NOT NULL, -- the rows that outbox_moved has forgotten were created from this time
-  horizon_to    INTEGER NOT NULL, -- up to this one,
-  horizon_to_id INTEGER NOT NULL, -- at which the last had this id
-  horizon_id    INTEGER NOT NULL  -- the highest id among them; 0: none is forgotten
+  id             INTEGER PRIMARY KEY,
+  identity       TEXT NOT NULL,    -- from the table coney_outbox_identity in that file
+  file           TEXT NOT NULL,    -- its last path; empty: another outbox has taken that path
+  last_row       INTEGER NOT NULL, -- the id and the token of the last row that was read
+  last_token     INTEGER NOT NULL,
+  last_is_new    INTEGER NOT NULL, -- 1: that row had not been read before, so neither have the rows after it
+  moved          INTEGER NOT NULL, -- how many rows it has in outbox_moved
+  held           INTEGER NOT NULL, -- and in outbox_held
+  horizon_from   INTEGER NOT NULL, -- the rows that outbox_moved has forgotten were created from this time
+  horizon_to     INTEGER NOT NULL, -- up to this one,
+  horizon_to_row INTEGER NOT NULL, -- at which the last had this id
+  horizon_top    INTEGER NOT NULL  -- the highest id among them; 0: none is forgotten
 ) STRICT;
 
 CREATE TABLE outbox_moved ( -- a recent row of an outbox that has been published
   outbox_id INTEGER NOT NULL,
-  created   INTEGER NOT NULL, -- this column and the next two are the row's own
-  row_id    INTEGER NOT NULL,
+  created   INTEGER NOT NULL, -- this column and the next two are the row's created, id and token
+  app_row   INTEGER NOT NULL,
   token     INTEGER NOT NULL,
-  PRIMARY KEY (outbox_id, created, row_id, token)
+  PRIMARY KEY (outbox_id, created, app_row, token)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE outbox_held ( -- a row of an outbox that has been read, and could not be published
   outbox_id INTEGER NOT NULL,
-  row_id    INTEGER NOT NULL,
+  app_row   INTEGER NOT NULL,
   token     INTEGER NOT NULL,
   waits_for TEXT NOT NULL,    -- a queue or an exchange, whose later rows wait too; empty: the row itself is at fault
   reason    TEXT NOT NULL,
   time      INTEGER NOT NULL, -- since when it has had this reason
-  PRIMARY KEY (outbox_id, row_id, token)
+  PRIMARY KEY (outbox_id, app_row, token)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX outbox_held_in_line ON outbox_held (outbox_id, waits_for, row_id /* finds the rows that go first */);
+CREATE INDEX outbox_held_in_line ON outbox_held (outbox_id, waits_for, app_row /* finds the rows that go first */);
 
 CREATE TABLE stream ( -- the counters of a stream, as of next_offset; later entries are counted at start
   id             INTEGER PRIMARY KEY, -- destination.id
@@ -595,7 +595,7 @@ SELECT v.name AS vhost, s.name, s.cron, s.options ->> 'zone' AS zone, coalesce(s
 FROM schedule s JOIN vhost v ON v.id = s.vhost_id;
 
 CREATE VIEW outbox_failures AS -- id is that of the row in the app's table coney_outbox; waits_for is NULL if the row must be corrected
-SELECT o.file, h.row_id AS id, h.reason, nullif(h.waits_for, '') AS waits_for,
+SELECT o.file, h.app_row AS id, h.reason, nullif(h.waits_for, '') AS waits_for,
   strftime('%Y-%m-%d %H:%M:%f', h.time / 1000.0, 'unixepoch') AS time
 FROM outbox o JOIN outbox_held h ON h.outbox_id = o.id WHERE o.file != '';
 

@@ -69,7 +69,7 @@ func (h *horizon) extend(row OutboxMark) {
 }
 
 var (
-	findOutbox   = store.SQL("outbox.find", `SELECT id, file, last_id, last_token FROM outbox WHERE identity = ?`)
+	findOutbox   = store.SQL("outbox.find", `SELECT id, file, last_row, last_token FROM outbox WHERE identity = ?`)
 	insertOutbox = store.SQL("outbox.add", `INSERT INTO outbox VALUES (?, ?, '', 0, 0, 0, 0, 0, 0, 0, 0, 0)`)
 	vacateOutbox  = store.SQL("outbox.vacate", `UPDATE outbox SET file = '' WHERE file = ?`)
 	renameOutbox = store.SQL("outbox.rename", `UPDATE outbox SET file = ? WHERE id = ?`)
@@ -115,10 +115,10 @@ func (o *Outbox) do(work func(*store.Tx)) error {
 }
 
 var (
-	selectOutbox = store.SQL("outbox.load", `SELECT last_id, last_token, last_is_new, moved, held,
-		horizon_from, horizon_to, horizon_to_id, horizon_id FROM outbox WHERE id = ?`)
-	saveOutbox = store.SQL("outbox.save", `UPDATE outbox SET last_id = ?, last_token = ?, last_is_new = ?, moved = ?, held = ?,
-		horizon_from = ?, horizon_to = ?, horizon_to_id = ?, horizon_id = ? WHERE id = ?`)
+	selectOutbox = store.SQL("outbox.load", `SELECT last_row, last_token, last_is_new, moved, held,
+		horizon_from, horizon_to, horizon_to_row, horizon_top FROM outbox WHERE id = ?`)
+	saveOutbox = store.SQL("outbox.save", `UPDATE outbox SET last_row = ?, last_token = ?, last_is_new = ?, moved = ?, held = ?,
+		horizon_from = ?, horizon_to = ?, horizon_to_row = ?, horizon_top = ? WHERE id = ?`)
 )
 
 // update is do for work that uses the outbox's row, which is saved if the work changes it.
@@ -181,11 +181,11 @@ func (o *Outbox) Published(rows []OutboxMark) (published []OutboxMark, err error
 }
 
 var (
-	findMoved   = store.SQL("outbox_moved.find", `SELECT 1 FROM outbox_moved WHERE outbox_id = ? AND created = ? AND row_id = ? AND token = ?`)
-	insertMoved = store.NewInsert("outbox_moved.add", `INSERT OR IGNORE INTO outbox_moved (outbox_id, created, row_id, token)`)
-	oldestMoved = store.SQL("outbox_moved.oldest", `SELECT row_id AS id, token, created FROM outbox_moved WHERE outbox_id = ?+0
-		ORDER BY created, row_id, token LIMIT ?+0`)
-	forgetMoved = store.SQL("outbox_moved.forget", `DELETE FROM outbox_moved WHERE outbox_id = ? AND (created, row_id, token) <= (?, ?, ?)`)
+	findMoved   = store.SQL("outbox_moved.find", `SELECT 1 FROM outbox_moved WHERE outbox_id = ? AND created = ? AND app_row = ? AND token = ?`)
+	insertMoved = store.NewInsert("outbox_moved.add", `INSERT OR IGNORE INTO outbox_moved (outbox_id, created, app_row, token)`)
+	oldestMoved = store.SQL("outbox_moved.oldest", `SELECT app_row AS id, token, created FROM outbox_moved WHERE outbox_id = ?+0
+		ORDER BY created, app_row, token LIMIT ?+0`)
+	forgetMoved = store.SQL("outbox_moved.forget", `DELETE FROM outbox_moved WHERE outbox_id = ? AND (created, app_row, token) <= (?, ?, ?)`)
 )
 
 func (x *outboxBatch) remembers(tx *store.Tx, row OutboxMark) bool {

@@ -29,12 +29,12 @@ type HeldRow struct {
 type outboxHold struct{ waitsFor, reason string }
 
 var (
-	findHeld   = store.SQL("outbox_held.find", `SELECT waits_for, reason FROM outbox_held WHERE outbox_id = ? AND row_id = ? AND token = ?`)
-	findAhead  = store.SQL("outbox_held.ahead", `SELECT 1 FROM outbox_held INDEXED BY outbox_held_in_line WHERE outbox_id = ? AND waits_for = ? AND row_id < ?`)
-	saveHeld   = store.SQL("outbox_held.save", `INSERT OR REPLACE INTO outbox_held (outbox_id, row_id, token, waits_for, reason, time) VALUES (?, ?, ?, ?, ?, ?)`)
-	deleteHeld = store.SQL("outbox_held.delete", `DELETE FROM outbox_held WHERE outbox_id = ? AND row_id = ? AND token = ?`)
-	selectHeld = store.SQL("outbox_held.page", `SELECT waits_for, row_id AS id, token FROM outbox_held
-		WHERE outbox_id = ?+0 AND (waits_for, row_id, token) > (?, ?, ?) ORDER BY waits_for, row_id, token LIMIT ?+0`)
+	findHeld   = store.SQL("outbox_held.find", `SELECT waits_for, reason FROM outbox_held WHERE outbox_id = ? AND app_row = ? AND token = ?`)
+	findAhead  = store.SQL("outbox_held.ahead", `SELECT 1 FROM outbox_held INDEXED BY outbox_held_in_line WHERE outbox_id = ? AND waits_for = ? AND app_row < ?`)
+	saveHeld   = store.SQL("outbox_held.save", `INSERT OR REPLACE INTO outbox_held (outbox_id, app_row, token, waits_for, reason, time) VALUES (?, ?, ?, ?, ?, ?)`)
+	deleteHeld = store.SQL("outbox_held.delete", `DELETE FROM outbox_held WHERE outbox_id = ? AND app_row = ? AND token = ?`)
+	selectHeld = store.SQL("outbox_held.page", `SELECT waits_for, app_row AS id, token FROM outbox_held
+		WHERE outbox_id = ?+0 AND (waits_for, app_row, token) > (?, ?, ?) ORDER BY waits_for, app_row, token LIMIT ?+0`)
 )
 
 // Held returns the next held rows after this one. The rows that wait for the same thing come together, oldest first.

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
@@ -31,7 +32,8 @@ func (o *Outbox) Publish(ctx context.Context, tx *sql.Tx, name string, m message
 	return err
 }
 
-const insertRow = `INSERT INTO coney_outbox (name, body, exchange, headers, delay, dedup, options) VALUES (?, ?, ?, ?, ?, ?, ?)`
+const insertRow = `INSERT INTO coney_outbox (name, body, exchange, headers, delay, at, unique_key, dedup, options)
+	VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`
 
 // Publish adds a row to the outbox in the app's transaction. If tx commits, m goes to the queue or stream with this
 // name in the default vhost. If name is empty, the Exchange and Key of m route it instead.
@@ -48,12 +50,17 @@ func Publish(ctx context.Context, tx *sql.Tx, name string, m message.Message) er
 	if err := core.CheckStorable(&m); err != nil {
 		return err
 	}
-	if m.Delay < 0 {
-		return fault.Invalid("a delay must not be negative")
+	if m.Delay < 0 || m.Delay > 0 && !m.At.IsZero() {
+		return fault.Invalid("a message can wait for a positive delay or until a time, but not both")
+	}
+	var at string
+	if !m.At.IsZero() {
+		at = m.At.UTC().Format(time.RFC3339Nano)
 	}
 	options, headers := encode(&m)
 	delay := sql.NullInt64{Int64: m.Delay.Milliseconds(), Valid: m.Delay > 0}
-	_, err := tx.ExecContext(ctx, insertRow, m.Key, m.Body, orNull(m.Exchange), orNull(headers), delay, orNull(m.DedupID), orNull(options))
+	_, err := tx.ExecContext(ctx, insertRow,
+		m.Key, m.Body, orNull(m.Exchange), orNull(headers), delay, orNull(at), orNull(m.Unique), orNull(m.DedupID), orNull(options))
 	return err
 }
 
