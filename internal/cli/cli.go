@@ -12,13 +12,13 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/serve"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/portable"
 )
 
 // Exit codes.
@@ -41,7 +41,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil {
 		return 0
 	}
-	if errors.Is(err, errOutput) && errors.Is(err, syscall.EPIPE) {
+	if errors.Is(err, errOutput) && portable.IsHangUp(err) {
 		return exitBrokenPipe
 	}
 	_, _ = fmt.Fprintln(stderr, "coney:", shell.Printable(err.Error()))

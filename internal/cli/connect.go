@@ -25,6 +25,8 @@ const (
 	// its local socket.
 	replyTimeout  = 10 * time.Second
 	socketTimeout = 3 * time.Second
+	// staleInfoTimeout is how long a new holder has to replace what a dead one left in the lock file.
+	staleInfoTimeout = 250 * time.Millisecond
 	// yieldPause is how long a command waits after giving up the file, so that the server or app that asked for it can
 	// take it.
 	yieldPause = 250 * time.Millisecond
@@ -98,7 +100,7 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 			}
 		}
 		if other != nil && time.Since(since) > holderTimeout(other.Info) && c.Err() == nil {
-			return fmt.Errorf("%w, which does not answer: %w", other, err)
+			return unreachable(other, err)
 		}
 		time.Sleep(pause)
 	}
@@ -107,10 +109,21 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 
 // holderTimeout returns how long a command keeps trying to reach a holder that does not answer.
 func holderTimeout(other lock.Info) time.Duration {
-	if other.Socket == "" && other.Role == lock.App {
+	switch {
+	case other.NoSockets && other.Role != lock.Command: // a command may end soon, and is worth waiting for
+		return staleInfoTimeout
+	case other.Socket == "" && other.Role == lock.App:
 		return socketTimeout
 	}
 	return replyTimeout
+}
+
+// unreachable is the error of a command that has given up on the file's holder.
+func unreachable(other *lock.HeldError, cause error) error {
+	if !errors.Is(cause, lock.ErrNoSockets) {
+		return fmt.Errorf("%w, which does not answer: %w", other, cause)
+	}
+	return fmt.Errorf("%w, and a command cannot reach it, since %w; stop it first, or use a server's --line port with --url", other, cause)
 }
 
 // openOrDial opens the file and serves it over a pipe. If another process holds the file, it dials that process
@@ -124,7 +137,7 @@ func openOrDial(c *cli.Context, path string) (conn net.Conn, release func() erro
 	} else if err != nil {
 		return nil, nil, nil, err
 	}
-	if err := line.OfferSocket(b); err != nil {
+	if err := line.OfferSocket(b); err != nil && !errors.Is(err, lock.ErrNoSockets) {
 		log.Error("other commands cannot reach this one", "cause", err)
 	}
 	near, far := net.Pipe()

@@ -10,6 +10,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -91,7 +92,7 @@ func (l *raftLog) scan() error {
 		return nil
 	}
 	// A killed process may have left writes that are not synced. Sync them, since from now on they count as durable.
-	return errors.Join(l.tail().truncate(), syncFolder(l.folder))
+	return errors.Join(l.tail().truncate(), portable.SyncFolder(l.folder))
 }
 
 func (l *raftLog) close() (err error) {

@@ -7,10 +7,11 @@ import (
 	"io"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/coney/coney/internal/portable"
 )
 
 const (
@@ -151,7 +152,7 @@ func rootCause(err error) error {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+	if errors.Is(err, io.EOF) || portable.IsHangUp(err) {
 		return errHungUp
 	} else if errors.Is(err, os.ErrDeadlineExceeded) {
 		return errSilent

@@ -13,6 +13,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -91,7 +92,7 @@ func createSegment(folder string, after store.LogPosition) (*segment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := syncFolder(folder); err != nil {
+	if err := portable.SyncFolder(folder); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &segment{after: after, file: file}, nil
@@ -226,5 +227,5 @@ func (s *segment) remove() error {
 	if err := errors.Join(s.file.Close(), os.Remove(s.file.Name())); err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(s.file.Name()))
+	return portable.SyncFolder(filepath.Dir(s.file.Name()))
 }

@@ -13,6 +13,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -124,10 +125,10 @@ func (s *state) save(folder string) error {
 	_, err = file.Write(slices.Concat(text, []byte("\n"), checksumLine(text)))
 	err = errors.Join(err, file.Sync(), file.Close())
 	if err == nil {
-		err = os.Rename(file.Name(), path)
+		err = portable.Rename(file.Name(), path)
 	}
 	if err == nil {
-		err = syncFolder(folder)
+		err = portable.SyncFolder(folder)
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
 )
@@ -163,14 +164,14 @@ func (s *storage) startAnew(c *Config) error {
 	if err := os.Mkdir(s.folder, 0o700); err != nil {
 		return err
 	}
-	if err := errors.Join(syncFolder(filepath.Dir(s.folder)), s.save(s.folder)); err != nil {
+	if err := errors.Join(portable.SyncFolder(filepath.Dir(s.folder)), s.save(s.folder)); err != nil {
 		return err
 	}
 	return s.openLog(c.LogBytes)
 }
 
 func (s *storage) removeFolder() error {
-	return errors.Join(os.RemoveAll(filepath.Join(s.folder, stateName)), os.RemoveAll(s.folder))
+	return errors.Join(portable.RemoveAll(filepath.Join(s.folder, stateName)), portable.RemoveAll(s.folder))
 }
 
 // found makes the file, as it is, the first entry of a new cluster's log.

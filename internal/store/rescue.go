@@ -12,6 +12,8 @@ import (
 	"modernc.org/libc"
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/coney/coney/internal/portable"
 )
 
 var problemTexts = map[pathProblem]string{
@@ -101,7 +103,7 @@ func (f *file) removeSideFiles() {
 func (f *file) setWALAside() (remark string) {
 	wal, aside := f.path+"-wal", f.path+".orphaned-wal-"+timeInName()
 	if isAt(wal, f.opened.wal) && sizeOf(wal) > 0 {
-		if err := os.Rename(wal, aside); err != nil {
+		if err := portable.Rename(wal, aside); err != nil {
 			return fmt.Sprintf("; move %s away before the next start, since it does not fit the file", wal)
 		}
 		remark = "; the -wal is now " + aside
@@ -144,11 +146,9 @@ func (f *file) copyInto(folder string) (name string, err error) {
 	if err := errors.Join(err, partial.Close()); err != nil {
 		return "", Describe(name, err)
 	}
-	if err := os.Rename(partial.Name(), name); err != nil {
+	if err := portable.Rename(partial.Name(), name); err != nil {
 		return "", err
 	}
-	if opened, err := os.Open(folder); err == nil {
-		_ = errors.Join(opened.Sync(), opened.Close()) // not every file system can sync a folder
-	}
+	_ = portable.SyncFolder(folder) // not every file system can sync a folder
 	return name, nil
 }

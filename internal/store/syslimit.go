@@ -12,6 +12,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/message"
 )
 
@@ -78,12 +79,12 @@ func (f *file) nameLimit(err error) error {
 
 func (f *file) nameErrno(err error, errno syscall.Errno) error {
 	switch limit := fileSizeLimit(); {
-	case errno == syscall.EDQUOT:
+	case portable.IsOverQuota(errno):
 		f.overQuotaUntil = time.Now().Add(quotaPause)
 		return limitError(quotaSpent)
-	case errno == syscall.EFBIG && limit > 0:
+	case portable.IsFileTooLarge(errno) && limit > 0:
 		return limitError("the file or its WAL has reached " + describeSizeLimit(limit) + "; raise it")
-	case errno == syscall.EFBIG:
+	case portable.IsFileTooLarge(errno):
 		return limitError("the file or its WAL is as large as its file system allows; move it to another, or set --max-size below that size")
 	}
 	return err

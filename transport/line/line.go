@@ -30,7 +30,8 @@ func ServeConn(b *broker.Broker, socket io.ReadWriteCloser) {
 }
 
 // OfferSocket lets coney commands on the same file use this broker until it closes. They connect to a Unix socket, in a
-// folder that only the user who owns the file can enter.
+// folder that only the user who owns the file can enter. On a system without Unix sockets, the error wraps
+// [errors.ErrUnsupported].
 func OfferSocket(b *broker.Broker) error {
 	coreBroker := core.Of(b)
 	listener, err := coreBroker.ListenLocally()

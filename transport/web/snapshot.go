@@ -12,6 +12,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/snapshot"
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -31,7 +32,7 @@ func (r *request) snapshot() error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(folder) //nolint:errcheck // The response has been sent, so an error cannot be reported.
+	defer portable.RemoveAll(folder) //nolint:errcheck // The response has been sent, so an error cannot be reported.
 	source, err := reader.Open(r.Context(), r.coreBroker.Config().Path)
 	if err != nil {
 		return err

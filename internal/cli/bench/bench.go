@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
@@ -62,7 +63,7 @@ func Run(ctx context.Context, settings Settings, report func(Result)) (err error
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
+	defer func() { err = errors.Join(err, portable.RemoveAll(folder)) }()
 	b, err := broker.OpenWith(filepath.Join(folder, "bench.db"), broker.Options{Sync: settings.Sync})
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@ package serve
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -11,11 +10,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/portable"
+	"github.com/coney/coney/internal/store/lock"
 )
 
 // address is where to listen for one protocol.
@@ -181,7 +181,11 @@ func (a address) listen() (net.Listener, error) {
 		return a.inherited, nil
 	case a.network == "unix":
 		removeStaleSocket(a.where)
-		return listenPrivately(a.where)
+		listener, err := listenPrivately(a.where)
+		if portable.IsMissingSocketType(err) {
+			return nil, lock.ErrNoSockets
+		}
+		return listener, err
 	}
 	return net.Listen(a.network, a.where)
 }
@@ -193,7 +197,7 @@ func removeStaleSocket(path string) {
 	}
 	if conn, err := net.Dial("unix", path); err == nil {
 		_ = conn.Close()
-	} else if errors.Is(err, syscall.ECONNREFUSED) {
+	} else if portable.IsRefused(err) {
 		_ = os.Remove(path) // if this fails, listening fails too and reports it
 	}
 }

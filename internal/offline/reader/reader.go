@@ -25,6 +25,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -243,7 +244,7 @@ func (f *File) moveToScratch(database fs.FileInfo) error {
 		err = errCopyOutdated
 	}
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(scratch))
+		return errors.Join(err, portable.RemoveAll(scratch))
 	}
 	f.scratch, f.path = scratch, copied
 	return nil
@@ -302,7 +303,7 @@ func (f *File) Release() error { return f.disconnect() }
 func (f *File) Close() error {
 	err := f.disconnect()
 	if f.scratch != "" {
-		err = errors.Join(err, os.RemoveAll(f.scratch))
+		err = errors.Join(err, portable.RemoveAll(f.scratch))
 	}
 	return err
 }

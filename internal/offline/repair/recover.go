@@ -14,6 +14,7 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -54,12 +55,10 @@ func Recover(ctx context.Context, name, path string) (report Report, err error) 
 	if err := errors.Join(err, partial.Close()); err != nil {
 		return report, err
 	}
-	if err := os.Rename(partial.Name(), path); err != nil {
+	if err := portable.RenameToNew(partial.Name(), path); err != nil {
 		return report, err
 	}
-	if f, err := os.Open(folder); err == nil {
-		_ = errors.Join(f.Sync(), f.Close()) // not every system can sync a folder
-	}
+	_ = portable.SyncFolder(folder) // not every file system can sync a folder
 	return report, nil
 }
 

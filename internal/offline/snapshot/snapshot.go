@@ -12,10 +12,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/message"
 )
 
@@ -61,7 +61,7 @@ func Write(ctx context.Context, source *reader.File, path string, options Option
 	if err := publish(partial.Name(), path, options.Replace); err != nil {
 		return err
 	}
-	return syncFolder(folder)
+	return portable.SyncFolder(folder)
 }
 
 func errExists(path string) error {
@@ -88,26 +88,14 @@ func checkTarget(source *reader.File, path string, replace bool) error {
 	return nil
 }
 
-// publish gives a finished file its name. Unless replace is true it tries a hard link, which cannot overwrite a file
-// that has appeared meanwhile. Not every file system has links, so it falls back to a rename.
+// publish gives a finished file its name. Unless replace is true, it does not overwrite a file that has appeared meanwhile.
 func publish(partial, path string, replace bool) error {
-	if !replace {
-		if os.Link(partial, path) == nil {
-			return os.Remove(partial)
-		} else if _, err := os.Lstat(path); err == nil {
-			return errExists(path)
-		}
+	if replace {
+		return portable.Rename(partial, path)
 	}
-	return os.Rename(partial, path)
-}
-
-func syncFolder(folder string) error {
-	if runtime.GOOS == "windows" {
-		return nil // Windows cannot sync a folder
+	err := portable.RenameToNew(partial, path)
+	if errors.Is(err, fs.ErrExist) {
+		return errExists(path)
 	}
-	f, err := os.Open(folder)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return err
 }

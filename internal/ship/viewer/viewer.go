@@ -22,6 +22,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/message"
@@ -123,5 +124,5 @@ func (v *View) Close() (err error) {
 	if v.registered != nil {
 		err = errors.Join(err, v.registered.Close())
 	}
-	return errors.Join(err, v.overlay.close(), os.RemoveAll(v.overlay.scratch))
+	return errors.Join(err, v.overlay.close(), portable.RemoveAll(v.overlay.scratch))
 }

@@ -34,6 +34,8 @@ type Info struct {
 	Program string `json:"program"`
 	Role    Role   `json:"role"`
 	Socket  string `json:"socket,omitempty"`
+	// NoSockets says that the holder's system has no Unix sockets, so that Socket will stay empty.
+	NoSockets bool `json:"no_sockets,omitempty"`
 }
 
 // HeldError says that another holder has the file. It wraps [message.ErrLocked].
@@ -112,11 +114,8 @@ func IsHeld(path string) bool {
 
 // A Server or an App waits up to yieldTimeout for a Command to give the file up. If the lock file names any other
 // holder, it waits up to staleTimeout: the text may be left from a dead process, and the real holder may be a Command
-// that has yet to overwrite it.
-const (
-	yieldTimeout = 10 * time.Second
-	staleTimeout = 50 * time.Millisecond
-)
+// that has yet to overwrite it. staleTimeout depends on the system.
+const yieldTimeout = 10 * time.Second
 
 // Acquire takes the lock on a resolved path, or returns a [*HeldError]. If a Command holds the file and role is not
 // Command, Acquire asks the holder to yield, and waits until it has.

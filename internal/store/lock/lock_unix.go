@@ -8,9 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+const staleTimeout = 50 * time.Millisecond
 
 // lockFile uses flock, which also refuses a second holder in the same process.
 func lockFile(file *os.File) (taken bool, err error) {

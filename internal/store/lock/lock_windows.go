@@ -4,9 +4,13 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"time"
 
 	"golang.org/x/sys/windows"
 )
+
+// staleTimeout is longer than elsewhere, because Windows may take a moment to free the locks of a process that was killed.
+const staleTimeout = 500 * time.Millisecond
 
 // lockFile locks a byte far beyond the contents, because on Windows no other process can read a locked range.
 func lockFile(file *os.File) (taken bool, err error) {

@@ -11,10 +11,16 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/portable"
 )
 
 // longestSocketPath is a length of socket path that every system allows.
 const longestSocketPath = 100
+
+// ErrNoSockets is the error of Listen and Dial on a system without Unix sockets, such as Windows before version 10.
+var ErrNoSockets = fault.New(errors.ErrUnsupported, "this system has no Unix sockets")
 
 // Listen opens the holder's local socket, and writes its path into the lock file. The socket's folder is private to
 // this user, so any client that can reach the socket is an administrator. Closing the listener removes the socket.
@@ -49,7 +55,11 @@ func (l *Lock) openSocket(parents ...string) (*socket, error) {
 	var errs []error
 	for _, parent := range parents {
 		path := filepath.Join(privateFolder(parent), fmt.Sprintf("%x.sock", sum[:8]))
-		if !filepath.IsAbs(parent) || len(path) > longestSocketPath {
+		if !filepath.IsAbs(parent) {
+			continue
+		}
+		if len(path) > longestSocketPath {
+			errs = append(errs, fmt.Errorf("%s is too long for a socket", path))
 			continue
 		}
 		opened, err := listenPrivately(path)
@@ -57,6 +67,11 @@ func (l *Lock) openSocket(parents ...string) (*socket, error) {
 			l.info.Socket = path
 			l.writeInfo()
 			return opened, nil
+		}
+		if portable.IsMissingSocketType(err) {
+			l.info.NoSockets = true
+			l.writeInfo()
+			return nil, ErrNoSockets
 		}
 		errs = append(errs, err)
 	}
@@ -155,6 +170,9 @@ func (s *localListener) restoreSocket() {
 
 // Dial connects to the holder's socket.
 func (i Info) Dial() (net.Conn, error) {
+	if i.NoSockets {
+		return nil, ErrNoSockets
+	}
 	if i.Socket == "" {
 		return nil, errors.New("it offers no local socket")
 	}
