@@ -1,5 +1,36 @@
 // Package broker embeds coney in a Go program. The broker keeps everything in one SQLite file, and opens no port.
 //
+//	b, err := broker.Open("app.db")
+//	if err != nil {
+//		return err
+//	}
+//	defer b.Close()
+//
+//	if err := b.DeclareQueue(ctx, "jobs", queue.Options{}); err != nil {
+//		return err
+//	}
+//	if _, err := b.Publish(ctx, "jobs", message.Message{Body: []byte("a.jpg")}); err != nil {
+//		return err
+//	}
+//	return b.Work(ctx, "jobs", broker.WorkOptions{Concurrency: 4}, func(ctx context.Context, d broker.Delivery) error {
+//		return resize(ctx, string(d.Body)) // nil acknowledges the job, and an error has it tried again
+//	})
+//
+// # Where to start
+//
+// A [Broker] has all the methods of [Vhost], and they are listed under that type:
+//
+//   - Declare: [Vhost.DeclareQueue], [Vhost.DeclareStream], [Vhost.DeclareExchange] and [Vhost.Bind].
+//   - Send: [Vhost.Publish], [Vhost.PublishBatch], [Vhost.Request] and [Vhost.SetSchedule].
+//   - Receive: [Vhost.Work] for jobs, [Vhost.Consume] for a loop over a queue or a stream, and [Vhost.Subscribe] for
+//     live messages.
+//   - Look after jobs: [Vhost.Job], [Vhost.CancelJob], [Vhost.Redrive] and [Vhost.UpdateQueue].
+//
+// To enqueue a job in a transaction of the app's own database, see package
+// [github.com/coney/coney/transport/outbox].
+//
+// # Promises
+//
 //   - A call that changes something returns nil only after the change is synced to disk.
 //   - Calls from different goroutines share syncs. To store many messages with one sync from a single goroutine, use
 //     [Vhost.PublishBatch].
@@ -59,8 +90,18 @@ const (
 	DropOldest WhenFull = "drop-oldest"
 )
 
-// Broker is a running broker on an open file. It is safe for concurrent use. The methods of its embedded [Vhost] act in
-// the default vhost, "/".
+// Broker is a running broker on an open file. It is safe for concurrent use.
+//
+// Its everyday methods come from the embedded [Vhost], and act in the default vhost, "/":
+//
+//	b.DeclareQueue(ctx, name, options)   // create a queue
+//	b.Publish(ctx, name, m)              // store a message
+//	b.Work(ctx, name, options, handler)  // run a handler for each job, with retries
+//	b.Consume(ctx, name, options)        // range over the messages of a queue or a stream
+//	b.Subscribe(ctx, exchange, options)  // range over live messages
+//
+// See [Vhost.Publish], [Vhost.Work] and [Vhost.Consume], or run "go doc broker.Vhost" for them all. The methods below are
+// about the broker as a whole.
 type Broker struct {
 	Vhost
 	handle
@@ -106,7 +147,8 @@ func (b *Broker) Close() error { return b.coreBroker.Close() }
 // names that path.
 func (b *Broker) Failed() <-chan struct{} { return b.coreBroker.Failed() }
 
-// Vhost is a namespace of exchanges, queues and streams that shares nothing with the others.
+// Vhost is a namespace of exchanges, queues and streams that shares nothing with the others. A [Broker] has the methods
+// of the default one.
 type Vhost struct {
 	coreBroker *core.Broker
 	name       string

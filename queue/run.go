@@ -198,7 +198,8 @@ func (l *lane) insertRun(tx *store.Tx, r run, s *status) {
 	}
 	first, last := l.key(r.first), l.key(r.first+r.length-1)
 	switch state := s.state(); {
-	case s.lastError != "":
+	case s.lastError != "" && !tx.AlmostOutOfRoom(): // the last room is for rows that must be written
+		tx.Charge(0, len(s.lastError))
 		tx.Insert(insertDeliveryError, first, last, consumer, s.time, s.deliveries, store.Null(state), s.lastError)
 	case state != "":
 		tx.Insert(insertDeliveryState, first, last, consumer, s.time, s.deliveries, state)

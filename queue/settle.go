@@ -1,12 +1,8 @@
 package queue
 
 import (
-	"strings"
-	"time"
-
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
 
 // PendingID identifies a pending message: one that was delivered and is not yet settled. It is the key of the message's row.
@@ -110,39 +106,10 @@ func (q *Queue) Ack(tx *store.Tx, h PendingID) {
 	}
 }
 
-// Failure is what a consumer says about an attempt that has failed. A nil *Failure says nothing.
-type Failure struct {
-	// Error stays with the message if it becomes a dead letter.
-	Error string
-	// Delay, unless it is nil, replaces the retry delay.
-	Delay *time.Duration
-}
-
-// maxErrorBytes is where the text of a failure is cut.
-const maxErrorBytes = 1024
-
-func (s *status) countFailure(f *Failure) {
-	s.countAttempt()
-	if f != nil && f.Error != "" {
-		// A text that is cut is copied, so that the status does not keep all of it in memory.
-		s.lastError = strings.Clone(strings.ToValidUTF8(f.Error[:min(len(f.Error), maxErrorBytes)], "?"))
-	}
-}
-
-// withError returns m with the text of its last failure as a header, if there is such a text.
-func (s *status) withError(m *message.Message) *message.Message {
-	if s.lastError == "" {
-		return m
-	}
-	failed := *m
-	failed.Headers = m.Headers.With(message.ErrorHeader, message.String(s.lastError))
-	return &failed
-}
-
 // Reject dead-letters a message, or drops it if the queue has no dead-letter exchange.
 func (q *Queue) Reject(tx *store.Tx, h PendingID, f *Failure) {
 	if l, it := q.takePendingItem(h); l != nil {
-		it.Value.countFailure(f)
+		q.countFailure(&it.Value, f)
 		l.deadLetterTracked(tx, it, reasonRejected)
 	}
 }
@@ -154,7 +121,7 @@ func (q *Queue) Retry(tx *store.Tx, h PendingID, c *Consumer, f *Failure) {
 	if l == nil {
 		return
 	}
-	it.Value.countFailure(f)
+	q.countFailure(&it.Value, f)
 	delay := q.options.retryDelay(c.RetryDelay, it.Value.deliveries)
 	if f != nil && f.Delay != nil {
 		delay = f.Delay.Milliseconds()

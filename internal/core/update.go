@@ -22,7 +22,12 @@ func (s *Session) Declared(kind Kind, name string) (QueueDefinition, error) {
 	if err != nil {
 		return QueueDefinition{}, err
 	}
-	return d.Definition(), nil
+	q := d.Definition()
+	// A key implies the default exchange. If that stayed when the key is reset, dead letters would return to this queue.
+	if o := &q.Queue; o.DeadLetterKey != nil && *o.DeadLetterExchange == "" {
+		o.DeadLetterExchange = nil
+	}
+	return q, nil
 }
 
 // Update gives a queue or a stream exactly these options, and creates it if it is missing. No message is moved.

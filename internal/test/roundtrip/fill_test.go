@@ -131,6 +131,12 @@ func (f *filler) fill(steps int) {
 func (f *filler) publishInGo() {
 	m := f.message()
 	m.Delay = pick(f.random, 0, 0, 0, 0, time.Millisecond, time.Hour)
+	if m.Delay == time.Hour && f.oneIn(2) {
+		m.Delay, m.At = 0, time.Now().Add(time.Hour)
+	}
+	if f.oneIn(4) {
+		m.Headers = m.Headers.With(message.UniqueHeader, message.String(pick(f.random, "a", "b", "\xff")))
+	}
 	var err error
 	if f.oneIn(4) {
 		_, err = f.broker.PublishToExchange(f.Context(), pick(f.random, "some", "amq.topic"), f.short(), m)
@@ -211,7 +217,8 @@ func (f *filler) settle() {
 	d, found, err := f.broker.Get(f.Context(), pick(f.random, "classic", "priority", "quorum", "transient"))
 	must(f, err)
 	if found {
-		must(f, pick(f.random, d.Ack, d.Nack, d.Reject, d.Reject)())
+		fail := func() error { return d.Settle(broker.Permanent(errors.New(f.text(2000)))) }
+		must(f, pick(f.random, d.Ack, d.Nack, d.Reject, fail)())
 	}
 }
 

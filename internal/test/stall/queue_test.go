@@ -59,6 +59,7 @@ func BenchmarkQueues(b *testing.B) {
 		{name: "REJECT-multiple", n: most, prepare: h.hold(deadLetters, 1), run: h.say("REJECT 0 multiple=true")},
 		{name: "NACK-multiple-with-retries", n: most, prepare: h.hold("retry-delay=1h", 1), run: h.say("NACK 0 multiple=true", "PURGE q")},
 		{name: "PURGE-returned", n: most, prepare: h.hold("", 1), run: h.say("CANCEL c1", "NACK 0 multiple=true", "PURGE q")},
+		{name: "PURGE-unique-jobs", n: most, prepare: h.declare("QUEUE q", "PUBLISH q unique=k%d :x"), run: h.say("PURGE q")},
 		{name: "leave-with-unacked", n: most, prepare: h.hold("", 4), run: h.leave},
 		{name: "leave-past-the-delivery-limit", n: most, prepare: h.hold("delivery-limit=0 "+deadLetters, 1), run: h.leave},
 		{name: "expire-into-dead-letters", n: most, prepare: fillQueue(deadLetters), run: func(s *server, _ int) { s.dial("line").line("POLICY p ^q$ message-ttl=0s") }},
