@@ -42,6 +42,9 @@ export interface Client extends EventTarget {
   /** The reply has a name only if `name` is "" and the broker chose one. */
   queue(name: string, options?: QueueOptions): Promise<{ name?: string }>;
   stream(name: string, options?: StreamOptions): Promise<object>;
+  /** Gives a queue exactly these options, and keeps its messages. It creates the queue if it is missing. */
+  updateQueue(name: string, options?: QueueOptions): Promise<object>;
+  updateStream(name: string, options?: StreamOptions): Promise<object>;
   exchange(name: string, options?: ExchangeOptions): Promise<object>;
   bind(exchange: string, destination: string, options?: { key?: string; headers?: Headers; "to-exchange"?: boolean }): Promise<object>;
 
@@ -52,6 +55,85 @@ export interface Client extends EventTarget {
   consume(name: string, options?: ConsumeOptions): Promise<Reader>;
   /** Receives what an exchange routes while the client is connected. Nothing is stored. */
   subscribe(exchange: string, options?: { key?: string | string[]; headers?: Headers; count?: number }): Promise<Reader>;
+
+  /**
+   * Runs the handler for each job of a queue. A job is acknowledged if the handler returns, and retried if it throws.
+   * Resolves once the worker has stopped, and rejects if it cannot go on, as when the queue is deleted.
+   */
+  work(name: string, options: WorkOptions, handler: Handler): Promise<void>;
+  work(name: string, handler: Handler): Promise<void>;
+  /** Stops all workers as their signals would, and resolves once they have stopped. */
+  stopWorkers(): Promise<void>;
+  /** Finds a job by the key that it was published with. Rejects with "not-found" unless such a job waits or runs. */
+  job(name: string, unique: string): Promise<{ state: JobState; due: string | undefined; message: Message }>;
+  /** Removes such a job, and aborts its handler's signal if it runs. The reply has the state that the job had. */
+  cancelJob(name: string, unique: string): Promise<{ state: JobState }>;
+  /** Publishes a message, and resolves to the first reply. Rejects with "timeout" if none comes in time. */
+  request(name: string, body: Body, options?: RequestOptions): Promise<Message>;
+
+  /** Creates or replaces a schedule, which publishes the body to the target at the times of a cron expression. */
+  schedule(name: string, cron: string, target: string, body?: Body, options?: ScheduleOptions): Promise<Schedule>;
+  schedules(): Promise<Schedule[]>;
+  deleteSchedule(name: string): Promise<object>;
+}
+
+export type Handler = (job: Job) => unknown;
+export type JobState = "ready" | "delayed" | "running";
+
+export interface WorkOptions {
+  /** How many jobs run at once. The default is 1. */
+  concurrency?: number;
+  /** How long a job may run before its signal is aborted. The default is no limit. */
+  timeout?: Duration;
+  /** How long running jobs may go on once the worker is told to stop. The default is 10 seconds. */
+  grace?: Duration;
+  /** Stop when the queue has no job ready. */
+  drain?: boolean;
+  /** Stops the worker. */
+  signal?: AbortSignal;
+  /** Gets what a handler has thrown, unless the job is given back. */
+  onError?: (error: unknown, job: Job) => void;
+}
+
+/** The worker settles a job, so it has no `ack`, `nack` or `reject`. Its `extend` also extends the worker's timeout. */
+export interface Job extends Omit<Message, "ack" | "nack" | "reject"> {
+  /** Its reason is a ConeyError: "timeout", "cancelled", "disconnected", "closed" at the end of the grace, or the broker's. */
+  readonly signal: AbortSignal;
+}
+
+/** Throw the result to fail a job for good. The job becomes a dead letter, with the error's text. */
+export function permanent(error?: unknown): Error;
+/** Throw the result to retry a job after this delay instead of the queue's. The attempt counts. */
+export function retryAfter(delay: Duration, error?: unknown): Error;
+/** Throw the result to return a job to its queue at once. The attempt does not count. */
+export function giveBack(): Error;
+
+export interface RequestOptions extends Omit<PublishOptions, "reply-to" | "correlation-id"> {
+  /** The default is 30 seconds. It is also the request's `ttl`, unless that is given. */
+  timeout?: Duration;
+  signal?: AbortSignal;
+}
+
+export interface ScheduleOptions extends Properties {
+  /** An IANA name such as "Europe/Paris". The default is the broker's local time. */
+  zone?: string;
+  /** What to publish for the runs that were missed while the broker was stopped. The default is "once". */
+  missed?: "once" | "skip" | "all";
+  /** With an exchange, the target is the routing key. */
+  exchange?: string;
+  headers?: Headers;
+  unique?: string;
+}
+
+export interface Schedule extends Pick<ScheduleOptions, "zone" | "missed" | "exchange"> {
+  name: string;
+  cron: string;
+  target: string;
+  /** The next run and the last one, as RFC 3339. */
+  next?: string;
+  last?: string;
+  /** Why the schedule could not publish. */
+  error?: string;
 }
 
 /** A reader resumes after a reconnection. Leaving a `for await` loop cancels it. */
@@ -110,8 +192,12 @@ export class Message {
   json<T = unknown>(): T;
   /** These resolve to false if the connection was lost first. The message may then be delivered again. */
   ack(): Promise<boolean>;
-  nack(options?: { requeue?: boolean; unseen?: boolean }): Promise<boolean>;
-  reject(options?: { requeue?: boolean }): Promise<boolean>;
+  nack(options?: { requeue?: boolean; unseen?: boolean; uncharged?: boolean; delay?: Duration; error?: string }): Promise<boolean>;
+  reject(options?: { requeue?: boolean; error?: string }): Promise<boolean>;
+  /** Makes the queue's `ack-timeout` for this delivery end no sooner than this long from now. */
+  extend(duration: Duration): Promise<boolean>;
+  /** Answers a request. Rejects with "not-found" if the requester has gone. */
+  reply(body: Body, options?: Omit<Properties, "correlation-id"> & { headers?: Headers }): Promise<void>;
 }
 
 export interface PublishOptions extends Properties {
@@ -119,7 +205,11 @@ export interface PublishOptions extends Properties {
   mandatory?: boolean;
   headers?: Headers;
   dedup?: string;
+  /** The message is a duplicate for as long as a job with this key waits or runs in the queue. */
+  unique?: string;
   delay?: Duration;
+  /** When to deliver the message: a Date, RFC 3339 or Unix milliseconds. A past time means now. Not with `delay`. */
+  at?: Date | string | number;
   producer?: string;
   seq?: number;
 }
@@ -199,4 +289,5 @@ export class ConeyError extends Error {
 /** A failed command has changed nothing, unless the code is "outcome-unknown". */
 export type ErrorCode =
   | "invalid" | "not-found" | "conflict" | "wrong-type" | "locked" | "denied" | "too-large" | "limit" | "queue-full"
-  | "no-space" | "outcome-unknown" | "closed" | "bad-file" | "internal" | "disconnected" | (string & {});
+  | "no-space" | "outcome-unknown" | "closed" | "bad-file" | "internal" | "disconnected" | "timeout" | "cancelled"
+  | "start-failed" | (string & {});
