@@ -113,7 +113,8 @@ func (m *mover) run(ctx context.Context, changed chan struct{}, flushes <-chan c
 	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var lastChange, notBefore time.Time
+	lastChange := time.Now() // a commit may have begun before the watch did
+	var notBefore time.Time
 	for {
 		select {
 		case <-ctx.Done():

@@ -96,12 +96,20 @@ func (s shell) checkFormat(version int) {
 	if version >= 2 {
 		s.converse(line, admin+"SHOW-QUEUE kept\nQUEUE missing", "delayed=1 dead-letters=1")
 		s.converse(line, "AUTH till test12\nVHOST shop\nPUBLISH us.order exchange=events :x", "ERR denied", "topic")
+		s.converse(line, admin+"PUBLISH chores unique=u1 :again\nJOB chores u2\nSCHEDULES", "duplicate=true", ":dated", "yearly")
 		s.expectMQTT(server, "ada", "first")
 		s.converse(line, admin+"LATEST log\nUSERS", "origin=pump-7", ":three", ":next", "origin=pump-7")
 	}
 	s.converse(line, admin+"ORIGINS log", "origin=pump-7", "last-offset=3", "gaps=1 missing=3")
 	s.converse(line, admin+"THAW", "thawed=true")
 	s.stop(server, os.Interrupt)
+	if version >= 2 {
+		s.makeOutbox()
+		s.run("stream create unknown")
+		s.try("", "serve", "--stdio", "--outbox", "app.db")
+		s.expect("consume boxed --from first", "moved\n")
+		s.expect("consume unknown --from first", "held\n")
+	}
 	s.run("check")
 }
 
@@ -236,6 +244,7 @@ func (s shell) alter(name, script string) {
 
 // freezeFormat makes the files of the present format, from a server that is killed while it works.
 func (s shell) freezeFormat() {
+	s.storeOutbox()
 	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0 --dedup-window 36500d")
 	s.storeMQTT(server)
 	line, redis := server.addresses["line"], server.addresses["resp"]
@@ -283,9 +292,13 @@ func (s shell) freezeFormat() {
 		GET kept
 		GET kept
 		NACK 4
-		REJECT 5
+		REJECT 5 error=broken
+		QUEUE chores
+		PUBLISH chores unique=u1 :waiting
+		PUBLISH chores unique=u2 at=2035-01-01T00:00:00Z :dated
+		SCHEDULE yearly "0 3 1 1 *" chores zone=UTC :scheduled
 		PING`+"\n")
-	for range 34 {
+	for range 38 {
 		s.readLine(in)
 	}
 	s.kill(server)
@@ -302,7 +315,7 @@ func (s shell) freezeFormat() {
 	s.run("publish eu.order sold --exchange events --vhost shop --header unit=°C")
 	s.run("forward add log coney://pump:hush@hub.example:5680")
 	for _, d := range unacked {
-		s.alter("coney.db", fmt.Sprintf(`REPLACE INTO delivery VALUES (%d, %d, 'get', %d, %d, NULL)`, d.Key, d.Last, d.Time, d.Deliveries))
+		s.alter("coney.db", fmt.Sprintf(`REPLACE INTO delivery VALUES (%d, %d, 'get', %d, %d, NULL, NULL)`, d.Key, d.Last, d.Time, d.Deliveries))
 	}
 	// A broker clears its garbage too quickly to be caught with any.
 	s.alter("coney.db", `INSERT INTO message SELECT 99 << 45, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body FROM message LIMIT 1;
@@ -315,6 +328,26 @@ func (s shell) freezeFormat() {
 	for suffix, text := range map[string]string{".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db"))} {
 		brokertest.Must(s, os.WriteFile(formatFile(format.Version, suffix), []byte(text), 0o644))
 	}
+}
+
+// outboxRows is an app's file with two rows, as a script. The first is published, and the second is held.
+const outboxRows = `INSERT INTO coney_outbox (id, token, created, name, body) VALUES (1, 11, 1000, 'boxed', 'moved'), (2, 22, 1000, 'unknown', 'held');
+	UPDATE coney_outbox_identity SET identity = 'frozen'`
+
+// makeOutbox writes app.db with the rows of outboxRows.
+func (s shell) makeOutbox() {
+	s.Helper()
+	if r := s.try("", "serve", "--stdio", "--db", "scratch.db", "--outbox", "app.db"); r.code != 0 {
+		s.Fatal(r.err)
+	}
+	s.alter("app.db", outboxRows)
+}
+
+func (s shell) storeOutbox() {
+	s.makeOutbox()
+	s.run("stream create boxed")
+	s.try("", "serve", "--stdio", "--outbox", "app.db")
+	s.alter("coney.db", `UPDATE outbox SET file = '/data/app.db'`)
 }
 
 // describeViews fails if any table or view is empty.
