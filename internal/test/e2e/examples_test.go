@@ -3,17 +3,18 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/coney/coney/internal/test/brokertest"
 )
-
-const uploads = "uploaded a.jpg\nuploaded b.jpg\nclosed\nuploaded c.jpg\nclosed\n"
 
 func (s shell) expectProgram(want, program string, args ...string) {
 	s.Helper()
@@ -68,18 +69,82 @@ replayed 20 messages
 `, "sh", s.inRepository("examples/replay/run.sh"))
 }
 
-func TestTheDesktopExampleInNode(t *testing.T) {
-	s := newShell(t)
-	s.expectProgram(uploads, "node", s.inRepository("examples/desktop/child.mjs"))
-}
-
-// As a module of its own, it cannot lean on anything internal.
-func TestTheDesktopExampleInGo(t *testing.T) {
-	s := newShell(t)
+// buildGoPhotoApp builds the example as a module of its own, so that it cannot lean on anything internal.
+func (s shell) buildGoPhotoApp() (app shell) {
+	s.Helper()
 	const module = "github.com/coney/coney"
 	s.write("main.go", s.read(s.inRepository("examples/desktop/main.go")))
 	s.write("go.sum", s.read(s.inRepository("go.sum")))
 	s.write("go.mod", strings.Replace(s.read(s.inRepository("go.mod")), module, "app", 1)+
 		fmt.Sprintf("require %s v0.0.0\nreplace %[1]s => %q\n", module, s.inRepository(".")))
-	s.expectProgram(uploads, "go", "run", ".")
+	s.expectProgram("", "go", "build", "-o", "app.exe", ".")
+	app = s
+	app.program = s.path("app.exe")
+	return app
+}
+
+func (s shell) column(database, query string) (values []string) {
+	s.Helper()
+	db := s.database(database + "?_pragma=busy_timeout(10000)")
+	brokertest.Must(s, errors.Join(db.Select(&values, query), db.Close()))
+	return values
+}
+
+// Each run is given some folders, and is killed at a random point: while it starts, adds photos or works on them. A
+// stream records every message that reaches the broker.
+func TestTheDesktopExampleInGoSurvivesKills(t *testing.T) {
+	const runs, foldersEach, photosEach = 12, 6, 5
+	s := newShell(t)
+	app := s.buildGoPhotoApp()
+	s.run("stream create enqueued --record --db jobs.db")
+	addFolder := func(folder string, last string) {
+		brokertest.Must(t, os.Mkdir(s.path(folder), 0o755))
+		for n := range photosEach - 1 {
+			s.write(fmt.Sprintf("%s/%d.jpg", folder, n), fmt.Sprint(folder, n))
+		}
+		s.write(filepath.Join(folder, last), folder)
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for run := range runs {
+		var folders []string
+		for n := range foldersEach {
+			folders = append(folders, fmt.Sprintf("run%d-%d", run, n))
+			// The table refuses the last file of every third folder, and the jobs before it are rolled back.
+			addFolder(folders[n], []string{"last.jpg", "last.txt", "last.jpg"}[n%3])
+		}
+		p := app.start(strings.Join(folders, " "))
+		for range random.IntN(3) * random.IntN(8) {
+			s.readLine(p.out)
+		}
+		time.Sleep(time.Duration(random.Int64N(int64(10 * time.Millisecond))))
+		s.kill(p)
+	}
+
+	addFolder("final", "last.jpg")
+	s.write("final/last.jpg", "")
+	p := app.start("final")
+	for !strings.Contains(s.readLine(p.out), "backed up final") {
+	}
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		left := s.column("photos.db", `SELECT path FROM photos WHERE backup IS NULL AND path != 'final/last.jpg'`)
+		if len(left) == 0 && len(s.column("jobs.db", `SELECT body FROM queue_messages WHERE queue = 'backups'`)) == 0 {
+			break
+		} else if time.Now().After(deadline) {
+			t.Fatalf("these photos were never backed up: %q", left)
+		}
+	}
+	s.stop(p, os.Interrupt)
+
+	saved := s.column("photos.db", `SELECT path FROM photos ORDER BY rowid`)
+	enqueued := s.column("jobs.db", `SELECT body FROM stream_entries WHERE routing_key = 'backups' ORDER BY offset`)
+	if !slices.Equal(saved, enqueued) || len(saved) <= photosEach {
+		t.Errorf("the app saved\n%q\nand enqueued\n%q", saved, enqueued)
+	}
+	failed := s.column("jobs.db", `SELECT headers ->> 'x-coney-error' FROM queue_messages WHERE queue = 'failed'`)
+	if !slices.Equal(failed, []string{"final/last.jpg is empty"}) {
+		t.Errorf("the dead letters say %q", failed)
+	}
+	if schedules := s.column("jobs.db", `SELECT name FROM schedules`); !slices.Equal(schedules, []string{"nightly"}) {
+		t.Errorf("the schedules are %q", schedules)
+	}
 }
