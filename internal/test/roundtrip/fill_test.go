@@ -134,8 +134,8 @@ func (f *filler) publishInGo() {
 	if m.Delay == time.Hour && f.oneIn(2) {
 		m.Delay, m.At = 0, time.Now().Add(time.Hour)
 	}
-	if f.oneIn(4) {
-		m.Headers = m.Headers.With(message.UniqueHeader, message.String(pick(f.random, "a", "b", "\xff")))
+	if len(m.Headers) == 0 && f.oneIn(2) { // other headers may leave no room
+		m.Headers = message.Table{{Name: message.UniqueHeader, Value: message.String(pick(f.random, "a", "b", "\xff"))}}
 	}
 	var err error
 	if f.oneIn(4) {
