@@ -67,6 +67,7 @@ func newApp() *cli.App {
 			"   coney queue create jobs\n   coney publish jobs hello\n   coney consume jobs",
 		Commands: slices.Concat(
 			[]*cli.Command{serve.Command(fork), publishCommand(), consumeCommand(), subscribeCommand()},
+			[]*cli.Command{workCommand(), requestCommand()},
 			adminCommands(),
 			statusCommands(),
 			[]*cli.Command{clusterCommand()},
