@@ -57,7 +57,8 @@ type appFile struct {
 	broker   *core.Broker
 	path     string
 	db       *sql.DB
-	isShared bool // db is the app's
+	isShared bool       // db is the app's
+	guard    *lockGuard // nil if db is the app's
 	info     fs.FileInfo
 	identity string
 	queries  queries
@@ -91,12 +92,12 @@ func openFile(ctx context.Context, b *core.Broker, path string, options Options)
 	if f.isShared {
 		err = f.checkPool(ctx)
 	} else {
-		f.db, err = connect(path)
+		err = f.connect()
 	}
-	if err != nil {
-		return nil, "", err
+	ctx = f.bound(ctx)
+	if err == nil {
+		oldMode, err = f.setUp(ctx, options.SwitchToWAL)
 	}
-	oldMode, err = f.setUp(ctx, options.SwitchToWAL)
 	if err == nil {
 		err = f.prepare(ctx)
 	}
@@ -109,24 +110,37 @@ func openFile(ctx context.Context, b *core.Broker, path string, options Options)
 	return f, oldMode, nil
 }
 
-func connect(path string) (*sql.DB, error) {
+// connect opens a connection of the outbox's own.
+func (f *appFile) connect() error {
 	// The drivers that bring a SQLite library of their own all register this name.
 	if slices.Contains(sql.Drivers(), "sqlite3") {
-		return nil, fault.Invalid("this program has a second SQLite library, whose locks the outbox would not see; set Options.DB to the app's own *sql.DB")
+		return fault.Invalid("this program has a second SQLite library, whose locks the outbox would not see; set Options.DB to the app's own *sql.DB")
 	}
-	slashed := filepath.ToSlash(path)
+	slashed := filepath.ToSlash(f.path)
 	if !strings.HasPrefix(slashed, "/") {
 		slashed = "/" + slashed
 	}
-	// With synchronous=NORMAL, no sync lengthens the write lock. A deletion that a power cut undoes is simply repeated.
-	pragmas := url.Values{"_pragma": {"busy_timeout(2000)", "synchronous(NORMAL)", "fullfsync(ON)"}}
-	connector, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: slashed, RawQuery: pragmas.Encode()}).String())
+	connector, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: slashed}).String())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	db := sql.OpenDB(connector)
-	db.SetMaxOpenConns(1)
-	return db, nil
+	f.db = sql.OpenDB(connector)
+	f.db.SetMaxOpenConns(1)
+	if f.guard, err = guardLocks(f.db); err != nil {
+		return err
+	}
+	// With synchronous=NORMAL, no sync lengthens the write lock. A deletion that a power cut undoes is simply repeated.
+	_, err = f.db.Exec(`PRAGMA busy_timeout = 2000; PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON`)
+	return err
+}
+
+// bound returns the context for a statement. Only a wait for the app's pool can be cut short. An interrupt would make
+// the outbox's own pool replace its one connection, and close the old one in the background.
+func (f *appFile) bound(ctx context.Context) context.Context {
+	if f.isShared {
+		return ctx
+	}
+	return context.WithoutCancel(ctx)
 }
 
 // checkPool refuses an app's pool that is on another file.
@@ -138,7 +152,7 @@ func (f *appFile) checkPool(ctx context.Context) error {
 	has, _ := os.Stat(path)
 	wanted, _ := os.Stat(f.path)
 	if has == nil || wanted == nil || !os.SameFile(has, wanted) {
-		return fault.Invalid("Options.DB is open on %q, and not on %s", path, f.path)
+		return fault.Invalid("Options.DB is open on another file, %q", path)
 	}
 	return nil
 }
@@ -272,8 +286,11 @@ func (f *appFile) close() (err error) {
 			err = errors.Join(err, statement.Close())
 		}
 	}
-	if f.isShared {
-		return err
+	if f.db != nil && !f.isShared {
+		err = errors.Join(err, f.db.Close())
 	}
-	return errors.Join(err, f.db.Close())
+	if f.guard != nil {
+		f.guard.release()
+	}
+	return err
 }

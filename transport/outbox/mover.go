@@ -50,7 +50,9 @@ func (m *mover) start(ctx context.Context) error {
 	if err := m.connect(ctx); err != nil {
 		return err
 	}
-	m.pruneIfQuiet(ctx, time.Now().Add(choreTime))
+	ctx, cancel := context.WithTimeout(ctx, choreTime)
+	defer cancel()
+	m.pruneIfQuiet(ctx)
 	return nil
 }
 
@@ -59,8 +61,7 @@ func (m *mover) finish() error {
 	ctx, cancel := context.WithTimeout(context.Background(), choreTime)
 	defer cancel()
 	if m.file != nil && m.catchUp(ctx) == nil {
-		deadline, _ := ctx.Deadline()
-		m.pruneIfQuiet(ctx, deadline)
+		m.pruneIfQuiet(ctx)
 	}
 	return m.disconnect()
 }
@@ -217,6 +218,9 @@ func (m *mover) flush(ctx context.Context) error {
 func (m *mover) catchUp(ctx context.Context) error {
 	goal, moved, err := m.moveNew(ctx)
 	for moved && err == nil && m.last.ID < goal {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		_, moved, err = m.moveNew(ctx)
 	}
 	return err

@@ -37,18 +37,23 @@ func deletion(rows []core.OutboxMark) string {
 	return fmt.Sprintf(`DELETE FROM coney_outbox WHERE id IN (%s) AND token IN (%s)`, strings.Join(ids, ","), strings.Join(tokens, ","))
 }
 
+func (f *appFile) delete(ctx context.Context, rows []core.OutboxMark) error {
+	_, err := f.db.ExecContext(f.bound(ctx), deletion(rows))
+	return err
+}
+
 // pruneIfQuiet deletes the published rows, but only for as long as the app does not write. It is for a start and a stop,
 // when most apps are waiting for the outbox. What it leaves is deleted another time.
-func (m *mover) pruneIfQuiet(ctx context.Context, deadline time.Time) {
+func (m *mover) pruneIfQuiet(ctx context.Context) {
 	var afterID int64
 	var ownWrite time.Time
-	for time.Now().Before(deadline) {
+	for ctx.Err() == nil {
 		rows, lastID, err := m.prunable(ctx, afterID, m.last.ID)
 		if err == nil && len(rows) > 0 {
 			if !lastWrite(m.path).Equal(ownWrite) && (!ownWrite.IsZero() || !awaitQuiet(m.path)) {
 				return
 			}
-			_, err = m.file.db.ExecContext(ctx, deletion(rows))
+			err = m.file.delete(ctx, rows)
 			ownWrite = lastWrite(m.path)
 		}
 		if err != nil && ctx.Err() == nil {
@@ -67,7 +72,7 @@ func (m *mover) pruneOnSchedule(ctx context.Context) {
 	p := &m.pruning
 	rows, lastID, err := m.prunable(ctx, p.afterID, m.last.ID-1)
 	if err == nil && len(rows) > 0 {
-		_, err = m.file.db.ExecContext(ctx, deletion(rows))
+		err = m.file.delete(ctx, rows)
 	}
 	if err != nil && ctx.Err() == nil {
 		m.log.Warn("cannot delete the published rows now", "cause", err)
@@ -85,7 +90,7 @@ const whereRead = ` WHERE id > ? AND id <= ? AND EXISTS (SELECT 1 FROM coney_out
 // prunable looks at one page of the rows in a range of ids, and returns those that are published. lastID is the page's
 // last id, or 0 if the range has no more rows.
 func (m *mover) prunable(ctx context.Context, afterID, throughID int64) (published []core.OutboxMark, lastID int64, err error) {
-	rows, err := m.file.db.QueryContext(ctx, m.file.queries.marks+whereRead, afterID, throughID, m.last.ID, m.last.Token)
+	rows, err := m.file.db.QueryContext(m.file.bound(ctx), m.file.queries.marks+whereRead, afterID, throughID, m.last.ID, m.last.Token)
 	if err != nil {
 		return nil, 0, err
 	}

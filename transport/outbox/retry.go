@@ -91,6 +91,9 @@ func (m *mover) retryAll(ctx context.Context) (err error) {
 	}
 	m.retries.begin(true)
 	for more := true; more && err == nil; {
+		if ctx.Err() != nil {
+			return errClosed
+		}
 		more, err = m.retrySome(ctx)
 	}
 	return err

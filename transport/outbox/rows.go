@@ -68,7 +68,7 @@ const selectState = `SELECT (SELECT identity FROM coney_outbox_identity), coales
 // state is a cheap look at the table. It returns the highest id, and whether the table still has the row last.
 func (f *appFile) state(ctx context.Context, last core.OutboxMark) (highestID int64, hasLast bool, err error) {
 	var identity string
-	if err := f.selectState.QueryRowContext(ctx, last.ID, last.Token).Scan(&identity, &highestID, &hasLast); err != nil {
+	if err := f.selectState.QueryRowContext(f.bound(ctx), last.ID, last.Token).Scan(&identity, &highestID, &hasLast); err != nil {
 		return 0, false, err
 	}
 	if identity != f.identity {
@@ -83,7 +83,7 @@ const whereNext = ` WHERE id > ?1 AND (?1 = 0 OR EXISTS (SELECT 1 FROM coney_out
 
 // rowsAfter reads the page that follows the row last, or the first page if last is zero.
 func (f *appFile) rowsAfter(ctx context.Context, last core.OutboxMark) ([]core.OutboxRow, error) {
-	rows, err := f.selectNext.QueryContext(ctx, last.ID, last.Token)
+	rows, err := f.selectNext.QueryContext(f.bound(ctx), last.ID, last.Token)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +103,7 @@ const whereHeld = ` WHERE id = ? AND CAST(token AS INTEGER) = ?`
 
 // heldRow reads one row. The error is [sql.ErrNoRows] if the row is gone.
 func (f *appFile) heldRow(ctx context.Context, held core.HeldRow) (row core.OutboxRow, size int, err error) {
-	return f.scan(f.selectHeld.QueryRowContext(ctx, held.ID, held.Token).Scan)
+	return f.scan(f.selectHeld.QueryRowContext(f.bound(ctx), held.ID, held.Token).Scan)
 }
 
 // scan reads one result of queries.rows. size is how much memory the row takes.
