@@ -124,8 +124,8 @@ func newJobProgram(c *cli.Context) (_ *jobProgram, err error) {
 // worker runs a command for each job. It outlives its links.
 //
 // When the file changes its holder, the jobs return to the queue but their commands go on. The next link delivers the
-// jobs again, and the worker recognises them, so that they do not run twice. A job that is not delivered again soon has
-// gone to another worker or was cancelled, and its command is ended.
+// jobs again, and the worker recognises them, so that it does not run them twice. A job that is not delivered again soon
+// has gone to another worker or was cancelled, and its command is ended.
 type worker struct {
 	program     *jobProgram
 	concurrency int

@@ -16,6 +16,9 @@ import (
 const (
 	// redeliveryTimeout is how long a new link has to deliver the jobs that the last link left unsettled.
 	redeliveryTimeout = time.Second
+	// shutdownWait is how long commands may finish before their jobs are given back to a broker that is shutting down.
+	// The broker waits for a second.
+	shutdownWait = 500 * time.Millisecond
 	// failedCommitPause is how long a worker waits before it connects again after a failed commit.
 	failedCommitPause = time.Second
 )
@@ -40,6 +43,7 @@ type workLink struct {
 	drained      bool
 	shuttingDown bool
 	redeliveries <-chan time.Time // ends the wait for the last link's jobs
+	shutdownDue  <-chan time.Time // ends the shutdownWait
 }
 
 // workOn works until the worker is done or the link is lost.
@@ -99,7 +103,7 @@ func (k *workLink) run(commands context.Context, frames <-chan workFrame) error 
 			silence = time.After(replyTimeout)
 		case isIdle && (isStopping || k.drained):
 			return nil
-		case k.shuttingDown:
+		case k.shuttingDown && !slices.ContainsFunc(k.jobs, isDelivered):
 			return proto.ErrShuttingDown
 		}
 
@@ -113,6 +117,8 @@ func (k *workLink) run(commands context.Context, frames <-chan workFrame) error 
 			k.running--
 		case <-k.redeliveries:
 			k.abandon(isUndelivered)
+		case <-k.shutdownDue:
+			k.giveBackRunning()
 		case <-interrupted:
 			interrupted = nil
 		case <-silence:
@@ -121,6 +127,7 @@ func (k *workLink) run(commands context.Context, frames <-chan workFrame) error 
 	}
 }
 
+func isDelivered(j *workJob) bool   { return j.tag != "" }
 func isUndelivered(j *workJob) bool { return j.tag == "" }
 
 // adjustConsumer starts or cancels the consumer. A worker that is stopping consumes only to get its own jobs again.
@@ -148,14 +155,21 @@ func (k *workLink) advanceJobs(commands context.Context, isStopping bool) {
 		case j.tag == "" || j.isSettling:
 		case j.isFinished:
 			k.settle(j, j.result)
-		case j.isStarted() && k.shuttingDown:
-			k.send(request("NACK", j.tag).With("uncharged", "true"), func(workFrame) error { return nil }) // if it fails, the attempt counts
-			j.tag = ""
 		case j.isStarted():
 		case k.shuttingDown || isStopping && !k.isConsuming:
 			k.settle(j, jobResult{outcome: core.Unseen})
 		case !isStopping && k.running < k.concurrency:
 			k.start(commands, j, k.link.MaxMessageBytes)
+		}
+	}
+}
+
+// giveBackRunning returns the unsettled jobs to the queue, and lets their commands go on.
+func (k *workLink) giveBackRunning() {
+	for _, j := range k.jobs {
+		if j.tag != "" && !j.isSettling {
+			k.send(request("NACK", j.tag).With("uncharged", "true"), func(workFrame) error { return nil }) // if it fails, the attempt counts
+			j.tag = ""
 		}
 	}
 }
@@ -244,7 +258,7 @@ func (k *workLink) handleNotice(f workFrame) error {
 		k.isConsuming, k.drained = false, true
 		k.abandon(isUndelivered)
 	case "shutdown":
-		k.shuttingDown, k.redeliveries = true, nil
+		k.shuttingDown, k.redeliveries, k.shutdownDue = true, nil, time.After(shutdownWait)
 	case "job-cancelled":
 		k.cancelJob(f.tag)
 	case "cancelled":

@@ -19,6 +19,7 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/server/build"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/forward"
@@ -101,7 +102,7 @@ func runFork(c *cli.Context, fork func(*cli.Context, string) error) (err error) 
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
+	defer func() { err = errors.Join(err, portable.RemoveAll(scratch)) }()
 	path := filepath.Join(scratch, "fork.db")
 	if err := cmp.Or(fork(c, path), c.Set("db", path)); err != nil {
 		return err
