@@ -173,9 +173,6 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 		}
 	}
 	rows := len(into.destinations) + len(into.delays) + len(v.recorders) + countLatestCopies(into.destinations...)
-	if _, isUnique := queue.UniqueKey(tx, m); isUnique {
-		rows += len(into.destinations)
-	}
 	if into.retain && len(m.Body) > 0 {
 		rows++
 	}
@@ -209,7 +206,9 @@ func (p *plan) drop() {
 // storedSize is about how many bytes m takes in a row.
 func storedSize(m *message.Message) int {
 	headers, _ := codec.Measure(m.Headers) // the headers have been checked
-	return len(m.Body) + len(m.Key) + len(m.DedupID) + headers
+	unique, _ := m.Headers.Get(message.UniqueHeader)
+	key, _ := unique.Text() // it is also in a row of its own, and in an index
+	return len(m.Body) + len(m.Key) + len(m.DedupID) + headers + 2*len(key)
 }
 
 // publishExchange finds an exchange that the client may publish to. It returns a nil Exchange for the default one.
