@@ -18,7 +18,7 @@ const module = "github.com/coney/coney/"
 // packages on later lines. A new package must be given a line here.
 var layers = [][]string{
 	// Nothing but tests may import these.
-	{"internal/test/access", "internal/test/e2e", "internal/test/endure", "internal/test/hub", "internal/test/roundtrip", "internal/test/stall"},
+	{"internal/test/access", "internal/test/e2e", "internal/test/endure", "internal/test/hub", "internal/test/roundtrip", "internal/test/stall", "internal/test/windows"},
 	{"internal/test/brokertest", "internal/test/mqtttest"},
 
 	{".", "examples/desktop"},
@@ -57,7 +57,7 @@ var layers = [][]string{
 	{"internal/format"},
 	{"internal/format/codec"},
 
-	{"internal/certs", "internal/jsonx", "internal/proto/mqttwire", "internal/route", "internal/sendqueue", "internal/textfile"},
+	{"internal/certs", "internal/jsonx", "internal/portable", "internal/proto/mqttwire", "internal/route", "internal/sendqueue", "internal/textfile"},
 	{"internal/fault"},
 	{"message"},
 }

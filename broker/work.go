@@ -23,7 +23,7 @@ type WorkOptions struct {
 	// Grace is how long running jobs may go on after Work's context has ended. The default is 10 seconds, and a negative
 	// value gives them no time.
 	Grace time.Duration
-	// Drain makes Work return once no job is ready and its own jobs have ended. It does not wait for delayed jobs or retries.
+	// Drain makes Work return once no job is ready and none of its own runs. It does not wait for delayed jobs or retries.
 	Drain bool
 }
 
@@ -63,6 +63,7 @@ func (v *Vhost) Work(ctx context.Context, name string, options WorkOptions, hand
 		w := &worker{WorkOptions: options, vhost: v, queue: name, handler: handler, slots: make(chan struct{}, options.Concurrency)}
 		switch err := w.run(ctx); {
 		case errors.Is(err, core.ErrAckTimeout):
+		case err == nil && ctx.Err() == nil && w.inbox.LastStarted() > 0: // it has drained, but its last jobs may have added more
 		case errors.Is(err, message.ErrOutcomeUnknown) || errors.Is(err, message.ErrNoSpace):
 			// If the broker has stopped for good, the next try returns why.
 			select {

@@ -143,6 +143,23 @@ func TestConcurrencyHoldsEvenIfHandlersSettleEarly(t *testing.T) {
 	})
 }
 
+func TestDrainingIncludesTheJobsThatJobsPublish(t *testing.T) {
+	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+		app.add(message.Message{})
+		runs := 0
+		must(t, app.Work(background, "jobs", broker.WorkOptions{Drain: true}, func(ctx context.Context, _ broker.Delivery) (err error) {
+			runs++
+			if runs < 3 {
+				_, err = app.Publish(ctx, "jobs", message.Message{})
+			}
+			return err
+		}))
+		if runs != 3 {
+			t.Errorf("%d jobs ran", runs)
+		}
+	})
+}
+
 type brokenError struct{ text string }
 
 func (e *brokenError) Error() string { return e.text }

@@ -196,7 +196,7 @@ export class Message {
   reject(options?: { requeue?: boolean; error?: string }): Promise<boolean>;
   /** Makes the queue's `ack-timeout` for this delivery end no sooner than this long from now. */
   extend(duration: Duration): Promise<boolean>;
-  /** Answers a request. Rejects with "not-found" if the requester has gone. */
+  /** Answers a request. If the requester has gone, the reply is dropped. */
   reply(body: Body, options?: Omit<Properties, "correlation-id"> & { headers?: Headers }): Promise<void>;
 }
 

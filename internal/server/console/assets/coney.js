@@ -205,7 +205,12 @@ export class Message {
   async reply(body, options) {
     if (!this["reply-to"]) throw new ConeyError("invalid", "the message has no reply-to, so it is not a request");
     if (!this.#client) throw new ConeyError("invalid", "only a message from consume, subscribe or work can be replied to");
-    await this.#client.publish(this["reply-to"], body, { ...options, "correlation-id": this["correlation-id"] });
+    try {
+      await this.#client.publish(this["reply-to"], body, { ...options, "correlation-id": this["correlation-id"] });
+    } catch (error) {
+      const requesterHasGone = error.code === "not-found" && this["reply-to"].startsWith("amq.rabbitmq.reply-to");
+      if (!requesterHasGone) throw error;
+    }
   }
 }
 

@@ -365,6 +365,8 @@ const cases = {
     await take(reader);
     await cut();
     equal(await lost, "outcome-unknown");
+    await c.publish("q", "of a requester that has gone", { "reply-to": "amq.rabbitmq.reply-to.gone" });
+    await (await take(reader)).reply("dropped");
     await c.publish("q", "no request");
     equal(await codeOf((await take(reader)).reply("x")), "invalid");
   },
