@@ -71,7 +71,7 @@ func (h *horizon) extend(row OutboxMark) {
 var (
 	findOutbox   = store.SQL("outbox.find", `SELECT id, file, last_row, last_token FROM outbox WHERE identity = ?`)
 	insertOutbox = store.SQL("outbox.add", `INSERT INTO outbox VALUES (?, ?, '', 0, 0, 0, 0, 0, 0, 0, 0, 0)`)
-	vacateOutbox  = store.SQL("outbox.vacate", `UPDATE outbox SET file = '' WHERE file = ?`)
+	vacateOutbox = store.SQL("outbox.vacate", `UPDATE outbox SET file = '' WHERE file = ?`)
 	renameOutbox = store.SQL("outbox.rename", `UPDATE outbox SET file = ? WHERE id = ?`)
 )
 

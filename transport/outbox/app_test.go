@@ -18,14 +18,14 @@ import (
 )
 
 // publish enqueues in a deferred transaction that reads before it writes. between runs after the read.
-func (r *rig) publish(name string, m message.Message, between func()) {
+func (r *rig) publish(m message.Message, between func()) {
 	r.Helper()
 	tx, err := r.db.Begin()
 	must(r, err)
 	var tables int
 	must(r, tx.QueryRow(`SELECT count(*) FROM sqlite_master`).Scan(&tables))
 	between()
-	must(r, errors.Join(r.box.Publish(r.Context(), tx, name, m), tx.Commit()))
+	must(r, errors.Join(r.box.Publish(r.Context(), tx, "jobs", m), tx.Commit()))
 }
 
 // Any commit of the outbox between the app's read and its write would fail that write, whatever its busy timeout.
@@ -36,7 +36,7 @@ func TestTheOutboxWritesNothingWhileItRuns(t *testing.T) {
 	version := r.column(r.db, `PRAGMA data_version`)
 	r.insert("missing", "held")
 	for _, body := range numbers(1, rows) {
-		r.publish("jobs", message.Message{Body: []byte(body)}, func() {
+		r.publish(message.Message{Body: []byte(body)}, func() {
 			if strings.HasSuffix(body, "0") {
 				r.flush()
 			}
@@ -46,7 +46,7 @@ func TestTheOutboxWritesNothingWhileItRuns(t *testing.T) {
 	if now := r.column(r.db, `PRAGMA data_version`); !slices.Equal(now, version) {
 		t.Error("another connection has written to the app's file")
 	}
-	r.publish("jobs", message.Message{Body: []byte("last")}, func() {})
+	r.publish(message.Message{Body: []byte("last")}, func() {})
 	r.expectRows("held", fmt.Sprint(rows), "last")
 }
 
@@ -77,7 +77,7 @@ func TestTheAppsOwnPoolCanBeUsed(t *testing.T) {
 	r.options.DB = r.connect("app.db")
 	r.start()
 	r.db = r.options.DB
-	r.publish("jobs", message.Message{Body: []byte("a")}, func() {})
+	r.publish(message.Message{Body: []byte("a")}, func() {})
 	r.receive("jobs", "a")
 	must(t, r.box.Close())
 	r.expectRows() // and the pool is still open
@@ -101,7 +101,7 @@ func TestTheHelperKeepsAllOfAMessage(t *testing.T) {
 			},
 		},
 	} {
-		r.publish("jobs", m, func() {})
+		r.publish(m, func() {})
 		_, err := r.broker.Publish(t.Context(), "direct", m)
 		must(t, err)
 	}

@@ -123,14 +123,16 @@ func TestTheDesktopExampleInGoSurvivesKills(t *testing.T) {
 	addFolder("final", "last.jpg")
 	s.write("final/last.jpg", "")
 	p := app.start("final")
-	for !strings.Contains(s.readLine(p.out), "backed up final") {
+	for line := ""; !strings.Contains(line, "backed up final"); {
+		line = s.readLine(p.out)
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		left := s.column("photos.db", `SELECT path FROM photos WHERE backup IS NULL AND path != 'final/last.jpg'`)
-		if len(left) == 0 && len(s.column("jobs.db", `SELECT body FROM queue_messages WHERE queue = 'backups'`)) == 0 {
+		queues := s.column("jobs.db", `SELECT queue FROM queue_messages WHERE queue != 'upkeep'`)
+		if len(left) == 0 && slices.Equal(queues, []string{"failed"}) {
 			break
 		} else if time.Now().After(deadline) {
-			t.Fatalf("these photos were never backed up: %q", left)
+			t.Fatalf("the photos %q were never backed up, and messages are left in %q", left, queues)
 		}
 	}
 	s.stop(p, os.Interrupt)
