@@ -15,15 +15,20 @@ import (
 
 type coney struct{ broker *broker.Broker }
 
-func newConey(folder string) (*coney, error) {
+func newConey(folder string, options queue.Options) (*coney, error) {
 	b, err := broker.Open(filepath.Join(folder, "jobs.db"))
 	if err != nil {
 		return nil, err
 	}
-	return &coney{b}, b.DeclareQueue(context.Background(), "jobs", queue.Options{})
+	return &coney{b}, b.DeclareQueue(context.Background(), "jobs", options)
 }
 
-func openConey(folder string) (system, error) { return newConey(folder) }
+func openConey(folder string) (system, error) { return newConey(folder, queue.Options{}) }
+
+// openConeyWithLimit allows three attempts, as goqite does.
+func openConeyWithLimit(folder string) (system, error) {
+	return newConey(folder, queue.Options{DeliveryLimit: new(int64(2))})
+}
 
 func (c *coney) enqueue(ctx context.Context) error {
 	_, err := c.broker.Publish(ctx, "jobs", message.Message{Body: body})
@@ -60,7 +65,7 @@ type throughOutbox struct {
 }
 
 func openOutbox(folder string) (system, error) {
-	c, err := newConey(folder)
+	c, err := newConey(folder, queue.Options{})
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,10 @@
 // second, and how long a job takes from being enqueued to its start. It is a module of its own, so that coney does not
 // depend on goqite.
 //
-// Both use the same SQLite driver with the same settings: WAL mode, and a sync at each commit.
+// Both use the same SQLite driver with the same settings: WAL mode, and a sync at each commit. With both, a job is on
+// disk when the call that enqueues it returns, and runs at least once. goqite commits each job's start and each job's end.
+// coney lets many ends share a commit, so a crash can repeat the jobs of the last 20 ms. With a delivery limit, it also
+// has each attempt on disk before the job starts, as goqite has.
 package main
 
 import (
@@ -45,6 +48,7 @@ var contenders = []struct {
 	open func(folder string) (system, error)
 }{
 	{"coney", openConey},
+	{"coney, with a delivery limit", openConeyWithLimit},
 	{"coney, through the outbox", openOutbox},
 	{"goqite, polling at 100 ms (default)", goqiteOpener(0)},
 	{"goqite, polling at 10 ms", goqiteOpener(10 * time.Millisecond)},
