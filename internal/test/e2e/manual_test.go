@@ -19,7 +19,7 @@ var consoleBlock = regexp.MustCompile("(?s)```console\n(.*?)```")
 func TestTheManualsTranscripts(t *testing.T) {
 	for _, page := range []string{
 		"README.md", "docs/routing.md", "docs/streams.md", "docs/embedding.md", "docs/file-format.md",
-		"docs/access.md", "docs/policies.md", "docs/configuration.md", "docs/jobs.md",
+		"docs/access.md", "docs/policies.md", "docs/configuration.md", "docs/jobs.md", "docs/outbox.md",
 	} {
 		t.Run(page, func(t *testing.T) {
 			s := newShell(t)
