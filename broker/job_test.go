@@ -129,7 +129,8 @@ func TestAKeyIsTakenExactlyWhileItsJobWaitsOrRuns(t *testing.T) {
 }
 
 func TestAJobThatWillNeverRunFreesItsKey(t *testing.T) {
-	withJobs(t, queue.Options{DeadLetterStrategy: queue.AtLeastOnce}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{DeadLetterStrategy: queue.AtLeastOnce}, func(app *jobsApp) {
+		t := app.t
 		must(t, app.DeleteQueue(background, "failed", broker.DeleteOptions{}))
 		app.add(message.Message{Unique: "waiting dead letter"})
 		d, _, err := app.Get(background, "jobs")
@@ -148,7 +149,8 @@ func TestAJobThatWillNeverRunFreesItsKey(t *testing.T) {
 }
 
 func TestCancellingARunningJobEndsItsContext(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		app.add(message.Message{Unique: "a", Body: []byte("old")})
 		app.add(message.Message{Unique: "b", Body: []byte("other")})
 		ended := make(chan string, 3)
@@ -161,7 +163,7 @@ func TestCancellingARunningJobEndsItsContext(t *testing.T) {
 			t.Errorf("cancelled %+v: %v", job, err)
 		}
 		app.add(message.Message{Unique: "a", Body: []byte("new")})
-		app.wantCounts(0, 2, 0)
+		app.wantCounts(0, 2)
 		app.wantFailures()
 		must(t, stop())
 		if rest := <-ended + <-ended; strings.Contains(rest, "true") {
@@ -171,7 +173,8 @@ func TestCancellingARunningJobEndsItsContext(t *testing.T) {
 }
 
 func TestAJobCanPublishItsSuccessorUnderItsOwnKey(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		app.add(message.Message{Unique: "sync"})
 		succeed := func(cancel bool) ([]broker.Receipt, error) {
 			d, _, err := app.Get(background, "jobs")
@@ -180,7 +183,7 @@ func TestAJobCanPublishItsSuccessorUnderItsOwnKey(t *testing.T) {
 			}
 			must(t, err)
 			tx := app.Begin()
-			tx.Publish("jobs", d.Message)
+			tx.Publish("jobs", message.Message{Unique: "sync"})
 			tx.Publish("jobs", d.Message)
 			tx.Ack(d)
 			return tx.Commit(background)
@@ -191,12 +194,30 @@ func TestAJobCanPublishItsSuccessorUnderItsOwnKey(t *testing.T) {
 		if _, err := succeed(true); !errors.Is(err, message.ErrConflict) {
 			t.Errorf("a cancelled job published its successor: %v", err)
 		}
-		app.wantCounts(0, 0, 0)
+		app.wantCounts(0, 0)
+	})
+}
+
+func TestARetryByPublishingAgainIsNoDuplicate(t *testing.T) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
+		app.add(message.Message{Unique: "k"})
+		d, _, err := app.Get(background, "jobs")
+		must(t, err)
+		if app.add(message.Message{Unique: "k"}) || !app.add(d.Message) || app.add(d.Message) {
+			t.Error("want only the first copy of the running job to be stored")
+		}
+		must(t, d.Ack())
+		app.wantCounts(1, 0)
+		if app.add(message.Message{Unique: "k"}) {
+			t.Error("the copy does not hold the key")
+		}
 	})
 }
 
 func TestUniqueKeysBesideOtherFeatures(t *testing.T) {
-	withJobs(t, queue.Options{MaxLength: new(int64(2)), Overflow: queue.RejectPublish}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{MaxLength: new(int64(2)), Overflow: queue.RejectPublish}, func(app *jobsApp) {
+		t := app.t
 		for range 2 {
 			app.add(message.Message{Unique: "k"})
 			d, _, err := app.Get(background, "jobs")
@@ -219,7 +240,7 @@ func TestUniqueKeysBesideOtherFeatures(t *testing.T) {
 		_, err := app.PublishToExchange(background, "later", "", message.Message{Unique: "k", At: time.Now().Add(time.Second)})
 		must(t, err)
 		time.Sleep(time.Second)
-		app.wantCounts(2, 0, 0)
+		app.wantCounts(2, 0)
 		if copies := app.stored("log"); len(copies) != 1 {
 			t.Errorf("the stream has %d copies", len(copies))
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// ErrGiveBack is a handler's result for a job that it does not want to do now. The job returns to its place in the queue
-// at once, and the attempt does not count.
+// ErrGiveBack is a handler's result for a job that this worker cannot finish, as when it is about to quit. The job returns
+// to its place at the front of the queue, and the attempt does not count. To let other jobs go first, use [RetryAfter].
 var ErrGiveBack = errors.New("the job was given back")
 
 // Permanent marks a handler's error as final. The job is not tried again, and becomes a dead letter. Permanent(nil) is nil.

@@ -23,14 +23,14 @@ type laptop struct {
 
 var newYear = time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func withLaptop(t *testing.T, test func(*testing.T, *laptop)) {
+func withLaptop(t *testing.T, test func(*laptop)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		l := &laptop{jobsApp: jobsApp{t: t, path: brokertest.Path(t)}}
 		l.ahead.Store(int64(time.Until(newYear)))
 		l.open()
 		must(t, l.DeclareQueue(background, "jobs", queue.Options{}))
-		test(t, l)
+		test(l)
 	})
 }
 
@@ -75,7 +75,8 @@ func TestMissedRuns(t *testing.T) {
 	for rule, madeUp := range map[broker.Missed][]int64{"": {2}, broker.MissedSkip: nil, broker.MissedAll: {2, 3, 4}} {
 		for name, away := range map[string]func(*laptop, time.Duration){"closed": (*laptop).killFor, "asleep": (*laptop).jump} {
 			t.Run(string(rule)+" "+name, func(t *testing.T) {
-				withLaptop(t, func(t *testing.T, l *laptop) {
+				withLaptop(t, func(l *laptop) {
+					t := l.t
 					schedule := hourly
 					schedule.Missed = rule
 					must(t, l.SetSchedule(background, "s", schedule))
@@ -95,7 +96,8 @@ func TestMissedRuns(t *testing.T) {
 }
 
 func TestAScheduleAndAWrongClock(t *testing.T) {
-	withLaptop(t, func(t *testing.T, l *laptop) {
+	withLaptop(t, func(l *laptop) {
+		t := l.t
 		const year = 365 * 24 * time.Hour
 		must(t, l.SetSchedule(background, "s", hourly))
 		time.Sleep(time.Hour)
@@ -115,16 +117,29 @@ func TestAScheduleAndAWrongClock(t *testing.T) {
 	})
 }
 
+func TestAScheduleThatIsSetBeforeTheClockMissesNothing(t *testing.T) {
+	withLaptop(t, func(l *laptop) {
+		t := l.t
+		l.jump(-time.Duration(newYear.UnixNano()))
+		must(t, l.SetSchedule(background, "s", broker.Schedule{Cron: "@hourly", Zone: "UTC", Missed: broker.MissedAll, Target: "jobs"}))
+		l.jump(time.Duration(newYear.UnixNano()))
+		time.Sleep(time.Hour)
+		l.wantRuns(1)
+	})
+}
+
 func TestNoMoreThanAThousandRunsAreMadeUp(t *testing.T) {
-	withLaptop(t, func(t *testing.T, l *laptop) {
+	withLaptop(t, func(l *laptop) {
+		t := l.t
 		must(t, l.SetSchedule(background, "s", broker.Schedule{Cron: "* * * * *", Missed: broker.MissedAll, Target: "jobs"}))
 		l.jump(30 * 24 * time.Hour)
-		l.wantCounts(1000, 0, 0)
+		l.wantCounts(1000, 0)
 	})
 }
 
 func TestAScheduleWaitsForItsTarget(t *testing.T) {
-	withLaptop(t, func(t *testing.T, l *laptop) {
+	withLaptop(t, func(l *laptop) {
+		t := l.t
 		schedule := hourly
 		schedule.Message.Unique = "tidy"
 		must(t, errors.Join(l.SetSchedule(background, "s", schedule), l.DeleteQueue(background, "jobs", broker.DeleteOptions{})))
@@ -146,7 +161,8 @@ func TestAScheduleWaitsForItsTarget(t *testing.T) {
 }
 
 func TestADeletedVhostTakesItsSchedules(t *testing.T) {
-	withLaptop(t, func(t *testing.T, l *laptop) {
+	withLaptop(t, func(l *laptop) {
+		t := l.t
 		create := func() {
 			must(t, errors.Join(l.DeclareVhost(background, "v"), l.In("v").DeclareQueue(background, "jobs", queue.Options{})))
 		}
@@ -163,7 +179,8 @@ func TestADeletedVhostTakesItsSchedules(t *testing.T) {
 }
 
 func TestATimeFollowsTheWallClockAndADelayDoesNot(t *testing.T) {
-	withLaptop(t, func(t *testing.T, l *laptop) {
+	withLaptop(t, func(l *laptop) {
+		t := l.t
 		nine := newYear.Add(9 * time.Hour)
 		l.add(message.Message{Timestamp: nine.Unix(), At: nine, Unique: "nine"})
 		l.add(message.Message{Timestamp: newYear.Unix(), Delay: 9 * time.Hour})

@@ -12,19 +12,20 @@ import (
 )
 
 func TestNewOptionsApplyToTheMessagesThatAQueueHas(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		fill(t, app.Broker, "jobs", 5, 1)
 		must(t, app.SetPolicy(background, "p", "^jobs$", broker.PolicyOptions{MessageTTL: new(time.Hour)}))
 		version2 := queue.Options{MaxLength: new(int64(3)), DeadLetterKey: new("failed")}
 		must(t, app.UpdateQueue(background, "jobs", version2))
-		app.wantCounts(3, 0, 0)
+		app.wantCounts(3, 0)
 		app.crash()
 		must(t, app.DeclareQueue(background, "jobs", version2))
 		must(t, app.UpdateQueue(background, "jobs", queue.Options{}))
 		fill(t, app.Broker, "jobs", 5, 1)
-		app.wantCounts(8, 0, 0)
+		app.wantCounts(8, 0)
 		time.Sleep(time.Hour) // the policy still applies
-		app.wantCounts(0, 0, 0)
+		app.wantCounts(0, 0)
 		if dead := app.stored("failed"); len(dead) != 2 {
 			t.Errorf("%d dead letters", len(dead))
 		}
@@ -37,7 +38,8 @@ func TestNewOptionsApplyToTheMessagesThatAQueueHas(t *testing.T) {
 }
 
 func TestAQueueCanGainAndLosePriorities(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		app.add(message.Message{Body: []byte("old"), Priority: 5, Unique: "old"})
 		app.add(message.Message{Body: []byte("stays"), Priority: 5})
 		must(t, app.UpdateQueue(background, "jobs", queue.Options{MaxPriority: 9}))
@@ -59,19 +61,21 @@ func TestAQueueCanGainAndLosePriorities(t *testing.T) {
 }
 
 func TestSingleActiveCanBeSwitchedUnderConsumers(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		app.work(broker.WorkOptions{}, untilEnded)
 		app.work(broker.WorkOptions{}, untilEnded)
 		must(t, app.UpdateQueue(background, "jobs", queue.Options{SingleActive: true}))
 		fill(t, app.Broker, "jobs", 3, 1)
-		app.wantCounts(2, 1, 0)
+		app.wantCounts(2, 1)
 		must(t, app.UpdateQueue(background, "jobs", queue.Options{}))
-		app.wantCounts(1, 2, 0)
+		app.wantCounts(1, 2)
 	})
 }
 
 func TestAStreamCanBeUpdated(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		must(t, app.UpdateStream(background, "log", stream.Options{}))
 		fill(t, app.Broker, "log", 5, 1)
 		time.Sleep(time.Hour)

@@ -33,6 +33,7 @@ const (
 	returnTimeout = time.Second
 	// defaultRetryDelay applies in a queue that has no retry delay, so that a job which always fails cannot keep a worker busy.
 	defaultRetryDelay = 100 * time.Millisecond
+	giveBackDelay     = 100 * time.Millisecond
 	// resumeDelay is how long Work waits before it consumes again after a failed commit.
 	resumeDelay = time.Second
 )
@@ -51,7 +52,7 @@ const (
 // When ctx ends, Work starts no more jobs, and gives the running ones the grace period. Then it ends their contexts. A
 // job that fails from then on, or that is running when the broker closes, returns to the queue, and its attempt does
 // not count. Work returns nil once the results are on disk. It returns an error if the queue is deleted, if the broker
-// closes, or if a handler is still running a second after the grace period.
+// closes, or if a handler ignores the end of its context and is still running a second after the grace period.
 //
 // A job can run twice, if the app is killed after the job's work and before its acknowledgement.
 func (v *Vhost) Work(ctx context.Context, name string, options WorkOptions, handler func(context.Context, Delivery) error) error {
@@ -69,6 +70,7 @@ func (v *Vhost) Work(ctx context.Context, name string, options WorkOptions, hand
 			select {
 			case <-time.After(resumeDelay):
 			case <-ctx.Done():
+				return err
 			}
 		default:
 			return err
@@ -125,6 +127,8 @@ func (w *worker) startJobs(ctx context.Context) error {
 		case w.slots <- struct{}{}:
 		case <-ctx.Done():
 			return nil
+		case <-w.jobs.parent.Done():
+			return context.Cause(w.jobs.parent)
 		}
 		d, ok, err := w.inbox.next(ctx)
 		if !ok {
@@ -144,7 +148,8 @@ func (w *worker) stopDeliveries() {
 	})
 }
 
-// awaitJobs waits for the running jobs. After ctx has ended, it waits for the grace period, and ends their contexts.
+// awaitJobs waits for the running jobs. Once ctx has ended, or the broker has taken the jobs back, it waits for the
+// grace period, and ends their contexts.
 func (w *worker) awaitJobs(ctx context.Context) error {
 	running := w.Concurrency
 	awaitUntil := func(deadline context.Context, release context.CancelFunc) {
@@ -157,7 +162,9 @@ func (w *worker) awaitJobs(ctx context.Context) error {
 			}
 		}
 	}
-	awaitUntil(context.WithCancel(ctx))
+	stopping, stop := context.WithCancel(ctx)
+	defer context.AfterFunc(w.jobs.parent, stop)()
+	awaitUntil(stopping, stop)
 	awaitUntil(context.WithTimeout(context.Background(), w.Grace))
 	w.jobs.stopAll(errQuit)
 	awaitUntil(context.WithTimeout(context.Background(), returnTimeout))
@@ -186,6 +193,12 @@ func (w *worker) runJob(job *runningJob, d Delivery) {
 	result = w.handler(job, d)
 	if result != nil {
 		_ = result.Error() // an error that is a nil pointer panics here, and not where nothing recovers
+	}
+	if errors.Is(result, ErrGiveBack) { // this worker may get the job straight back, and must not spin
+		select {
+		case <-time.After(giveBackDelay):
+		case <-job.Done():
+		}
 	}
 }
 

@@ -27,14 +27,14 @@ type jobsApp struct {
 	path string
 }
 
-func withJobs(t *testing.T, options queue.Options, test func(*testing.T, *jobsApp)) {
+func withJobs(t *testing.T, options queue.Options, test func(*jobsApp)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		app := &jobsApp{t: t, path: brokertest.Path(t)}
 		app.Broker = brokertest.OpenAt(t, app.path, broker.Options{})
 		options.DeadLetterKey = new("failed")
 		must(t, errors.Join(app.DeclareQueue(background, "failed", queue.Options{}), app.DeclareQueue(background, "jobs", options)))
-		test(t, app)
+		test(app)
 	})
 }
 
@@ -93,12 +93,12 @@ func (a *jobsApp) wantFailures(want ...string) {
 	}
 }
 
-func (a *jobsApp) wantCounts(ready, unacked, delayed int64) {
+func (a *jobsApp) wantCounts(ready, unacked int64) {
 	a.t.Helper()
 	synctest.Wait()
 	info, err := a.Queue(background, "jobs")
-	if err != nil || info.Ready != ready || info.Unacked != unacked || info.Delayed != delayed {
-		a.t.Errorf("%d jobs are ready, %d unacked and %d delayed (%v), want %d, %d and %d", info.Ready, info.Unacked, info.Delayed, err, ready, unacked, delayed)
+	if err != nil || info.Ready != ready || info.Unacked != unacked || info.Delayed != 0 {
+		a.t.Errorf("%d jobs are ready, %d unacked and %d delayed (%v), want %d, %d and 0", info.Ready, info.Unacked, info.Delayed, err, ready, unacked)
 	}
 }
 
@@ -108,7 +108,8 @@ func untilEnded(ctx context.Context, _ broker.Delivery) error {
 }
 
 func TestWorkersShareJobsEvenly(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		fill(t, app.Broker, "jobs", 100, 1)
 		var done [4]atomic.Int64
 		for i := range done {
@@ -119,7 +120,7 @@ func TestWorkersShareJobsEvenly(t *testing.T) {
 			})
 		}
 		time.Sleep(25 * time.Second)
-		app.wantCounts(0, 0, 0)
+		app.wantCounts(0, 0)
 		for i := range done {
 			if got := done[i].Load(); got != 25 {
 				t.Errorf("worker %d did %d jobs", i, got)
@@ -129,14 +130,15 @@ func TestWorkersShareJobsEvenly(t *testing.T) {
 }
 
 func TestConcurrencyHoldsEvenIfHandlersSettleEarly(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		fill(t, app.Broker, "jobs", 12, 1)
 		start := time.Now()
 		must(t, app.Work(background, "jobs", broker.WorkOptions{Concurrency: 4, Drain: true}, func(_ context.Context, d broker.Delivery) error {
 			defer time.Sleep(time.Second)
 			return d.Ack()
 		}))
-		app.wantCounts(0, 0, 0)
+		app.wantCounts(0, 0)
 		if took := time.Since(start); took != 3*time.Second {
 			t.Errorf("12 jobs of a second took %v", took)
 		}
@@ -144,7 +146,8 @@ func TestConcurrencyHoldsEvenIfHandlersSettleEarly(t *testing.T) {
 }
 
 func TestDrainingIncludesTheJobsThatJobsPublish(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		app.add(message.Message{})
 		runs := 0
 		must(t, app.Work(background, "jobs", broker.WorkOptions{Drain: true}, func(ctx context.Context, _ broker.Delivery) (err error) {
@@ -196,10 +199,11 @@ func TestEachWayToFail(t *testing.T) {
 				return broker.ErrGiveBack
 			}
 			return errors.New("no")
-		}, []time.Duration{0, 0, 0, 0, 0, 100 * ms, 300 * ms}, "no"},
+		}, []time.Duration{0, 100 * ms, 200 * ms, 300 * ms, 400 * ms, 500 * ms, 700 * ms}, "no"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withJobs(t, queue.Options{DeliveryLimit: new(int64(2)), RetryDelay: c.retryDelay}, func(t *testing.T, app *jobsApp) {
+			withJobs(t, queue.Options{DeliveryLimit: new(int64(2)), RetryDelay: c.retryDelay}, func(app *jobsApp) {
+				t := app.t
 				app.add(message.Message{})
 				var starts []time.Duration
 				began := time.Now()
@@ -216,7 +220,9 @@ func TestEachWayToFail(t *testing.T) {
 				if result, err := app.Redrive(background, "failed", broker.RedriveOptions{}); err != nil || result.Moved != 1 {
 					t.Errorf("a redrive gave %+v and %v", result, err)
 				}
-				app.wantCounts(1, 0, 0)
+				if text, has := app.stored("jobs")[0].Headers.Get(message.ErrorHeader); has {
+					t.Errorf("the job starts afresh with the error %v", text)
+				}
 			})
 		})
 	}
@@ -224,7 +230,8 @@ func TestEachWayToFail(t *testing.T) {
 
 func TestTheLastErrorSurvivesACrash(t *testing.T) {
 	t.Run("while its dead letter waits", func(t *testing.T) {
-		withJobs(t, queue.Options{DeadLetterStrategy: queue.AtLeastOnce}, func(t *testing.T, app *jobsApp) {
+		withJobs(t, queue.Options{DeadLetterStrategy: queue.AtLeastOnce}, func(app *jobsApp) {
+			t := app.t
 			must(t, app.DeleteQueue(background, "failed", broker.DeleteOptions{}))
 			app.add(message.Message{Body: []byte("one")})
 			app.add(message.Message{Body: []byte("two")})
@@ -238,7 +245,7 @@ func TestTheLastErrorSurvivesACrash(t *testing.T) {
 	})
 	for _, delay := range []time.Duration{0, time.Second} {
 		t.Run(fmt.Sprint("that ends the last attempt, after ", delay), func(t *testing.T) {
-			withJobs(t, queue.Options{DeliveryLimit: new(int64(1))}, func(_ *testing.T, app *jobsApp) {
+			withJobs(t, queue.Options{DeliveryLimit: new(int64(1))}, func(app *jobsApp) {
 				app.add(message.Message{})
 				app.work(broker.WorkOptions{}, func(ctx context.Context, d broker.Delivery) error {
 					if d.Redelivered() {
@@ -256,7 +263,8 @@ func TestTheLastErrorSurvivesACrash(t *testing.T) {
 
 func TestAJobCanExtendItsTime(t *testing.T) {
 	for _, c := range []struct{ timeout, ackTimeout time.Duration }{{timeout: time.Second}, {ackTimeout: time.Second}} {
-		withJobs(t, queue.Options{AckTimeout: c.ackTimeout, DeliveryLimit: new(int64(0))}, func(t *testing.T, app *jobsApp) {
+		withJobs(t, queue.Options{AckTimeout: c.ackTimeout, DeliveryLimit: new(int64(0))}, func(app *jobsApp) {
+			t := app.t
 			app.add(message.Message{})
 			start := time.Now()
 			must(t, app.Work(background, "jobs", broker.WorkOptions{Timeout: c.timeout, Drain: true}, func(ctx context.Context, d broker.Delivery) error {
@@ -280,7 +288,8 @@ func TestAJobCanExtendItsTime(t *testing.T) {
 }
 
 func TestAWorkerGoesOnAfterAnAckTimeout(t *testing.T) {
-	withJobs(t, queue.Options{AckTimeout: time.Second, DeliveryLimit: new(int64(1))}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{AckTimeout: time.Second, DeliveryLimit: new(int64(1))}, func(app *jobsApp) {
+		t := app.t
 		app.add(message.Message{})
 		stop := app.work(broker.WorkOptions{}, untilEnded)
 		time.Sleep(time.Minute)
@@ -289,6 +298,23 @@ func TestAWorkerGoesOnAfterAnAckTimeout(t *testing.T) {
 			t.Errorf("%d jobs were given up", len(dead))
 		}
 	})
+}
+
+func TestWorkEndsIfAHandlerOutlastsItsAckTimeout(t *testing.T) {
+	for _, concurrency := range []int{1, 4} {
+		withJobs(t, queue.Options{AckTimeout: time.Second}, func(app *jobsApp) {
+			t := app.t
+			app.add(message.Message{})
+			release := make(chan struct{})
+			defer close(release)
+			err := app.Work(background, "jobs", broker.WorkOptions{Concurrency: concurrency}, func(context.Context, broker.Delivery) error {
+				<-release
+				return nil
+			})
+			wantError(t, err, context.DeadlineExceeded)
+			app.wantCounts(1, 0)
+		})
+	}
 }
 
 func TestACleanQuitChargesNoAttempt(t *testing.T) {
@@ -309,7 +335,8 @@ func TestACleanQuitChargesNoAttempt(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withJobs(t, queue.Options{DeliveryLimit: new(int64(0))}, func(t *testing.T, app *jobsApp) {
+			withJobs(t, queue.Options{DeliveryLimit: new(int64(0))}, func(app *jobsApp) {
+				t := app.t
 				fill(t, app.Broker, "jobs", 3, 1)
 				for range 3 {
 					quit(t, app, app.work(broker.WorkOptions{Concurrency: 2}, untilEnded))
@@ -324,7 +351,8 @@ func TestACleanQuitChargesNoAttempt(t *testing.T) {
 }
 
 func TestTheGracePeriod(t *testing.T) {
-	withJobs(t, queue.Options{DeliveryLimit: new(int64(0))}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{DeliveryLimit: new(int64(0))}, func(app *jobsApp) {
+		t := app.t
 		for _, body := range []string{"quick", "deaf", "never started"} {
 			app.add(message.Message{Body: []byte(body)})
 		}
@@ -347,7 +375,8 @@ func TestTheGracePeriod(t *testing.T) {
 }
 
 func TestWhatWorkRefuses(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		must(t, app.DeclareStream(background, "log", stream.Options{}))
 		wantError(t, app.Work(background, "log", broker.WorkOptions{}, untilEnded), message.ErrWrongType)
 		wantError(t, app.Work(background, "missing", broker.WorkOptions{}, untilEnded), message.ErrNotFound)
@@ -362,7 +391,8 @@ func TestWhatWorkRefuses(t *testing.T) {
 }
 
 func TestARequestExpiresAtItsDeadline(t *testing.T) {
-	withJobs(t, queue.Options{}, func(t *testing.T, app *jobsApp) {
+	withJobs(t, queue.Options{}, func(app *jobsApp) {
+		t := app.t
 		ask := func(body string) (message.Message, error) {
 			ctx, cancel := context.WithTimeout(background, time.Second)
 			defer cancel()
@@ -370,7 +400,7 @@ func TestARequestExpiresAtItsDeadline(t *testing.T) {
 		}
 		_, err := ask("nobody is there")
 		wantError(t, err, context.DeadlineExceeded)
-		app.wantCounts(0, 0, 0)
+		app.wantCounts(0, 0)
 
 		app.work(broker.WorkOptions{}, func(ctx context.Context, d broker.Delivery) error {
 			delay, _ := time.ParseDuration(string(d.Body))

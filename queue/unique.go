@@ -39,8 +39,8 @@ func (l *lane) addUniqueKey(tx *store.Tx, rowID int64, key string) {
 // Job is a message that was found by its unique key. It is valid until the queue changes.
 type Job struct {
 	store.MessageRow
-	// Running says that a consumer holds the message.
-	Running bool
+	// Holder is the consumer that holds the message, or nil if the message waits.
+	Holder *Consumer
 	// RetryAt is the steady time of the message's retry, if it waits for that in its own row. Otherwise it is 0.
 	RetryAt int64
 }
@@ -65,12 +65,12 @@ func (q *Queue) FindJob(tx *store.Tx, key string) *Job {
 	if len(rows) == 0 || rows[0].Message == nil || l.isStale(&rows[0]) || uniqueKey(rows[0].Message) != key {
 		return nil
 	}
-	job := &Job{MessageRow: rows[0], Running: s != nil && s.consumer != nil}
+	job := &Job{MessageRow: rows[0]}
 	if s != nil {
-		job.Deliveries = s.deliveries
+		job.Deliveries, job.Holder = s.deliveries, s.consumer
 	}
 	isDead := !tx.Frozen && (q.deadline(&job.MessageRow) < tx.Now() || q.overLimit(job.Deliveries))
-	if isDead && !job.Running {
+	if isDead && job.Holder == nil {
 		return nil
 	}
 	if s != nil && s.waiting == forRetry {
@@ -83,10 +83,9 @@ func (q *Queue) FindJob(tx *store.Tx, key string) *Job {
 func (q *Queue) CancelJob(tx *store.Tx, job *Job) {
 	l, position := q.laneOf(job.RowID), format.Position(job.RowID)
 	switch {
-	case job.Running:
-		holder := l.statusAt(position).consumer
+	case job.Holder != nil:
 		q.Ack(tx, PendingID(job.RowID))
-		holder.Sink.Withdraw(tx, PendingID(job.RowID))
+		job.Holder.Sink.Withdraw(tx, PendingID(job.RowID))
 	case job.RetryAt != 0:
 		l.removeTracked(tx, l.takeRetryAt(position))
 	default:

@@ -13,7 +13,7 @@ import (
 func (q *Queue) Update(tx *store.Tx, options Options) error {
 	options, err := options.normalized()
 	if err == nil {
-		err = q.checkUpdate(&options)
+		err = q.checkUpdate(tx, &options)
 	}
 	if err != nil {
 		return err
@@ -31,19 +31,22 @@ func (q *Queue) Update(tx *store.Tx, options Options) error {
 	return nil
 }
 
-func (q *Queue) checkUpdate(asked *Options) error {
+func (q *Queue) checkUpdate(tx *store.Tx, asked *Options) error {
 	refuse := func(why string) error {
 		return fault.New(message.ErrConflict, "queue %q cannot be updated: %s", q.name, why)
 	}
 	current := &q.declared
 	isInUseAboveTop := func(l *lane) bool { return l.priority > asked.topPriority() && l.holdsMessages() }
+	// The places of the messages depend on max-priority, and another broker drops a message whose place it has seen.
+	// Forwarded is not set until that broker has connected, but the eras are in the file.
+	mayBeForwarded := func(l *lane) bool { return l.holdsMessages() && tx.HasEras(l.owner) }
 	switch {
 	case asked.Type != current.Type || asked.Transient != current.Transient || asked.Exclusive != current.Exclusive:
 		return refuse("type, transient and exclusive stay as they were declared")
 	case asked.SingleActive && q.consumers.first != nil && q.consumers.first.Exclusive:
 		return refuse("single-active cannot be set while it has an exclusive consumer")
-	case asked.MaxPriority != current.MaxPriority && q.Forwarded: // the places of its messages would change
-		return refuse("max-priority cannot change while it is forwarded")
+	case asked.MaxPriority != current.MaxPriority && (q.Forwarded || slices.ContainsFunc(q.lanes, mayBeForwarded)):
+		return refuse("max-priority cannot change while it is forwarded, or has messages and was forwarded before")
 	case slices.ContainsFunc(q.lanes, isInUseAboveTop):
 		return refuse("it still has messages above the new max-priority")
 	}

@@ -41,10 +41,7 @@ func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string
 	if err := s.checkFromClient(m); err != nil {
 		return nil, nil, err
 	}
-	if m, keys, err = applyHeaders(m); err != nil {
-		return nil, nil, err
-	}
-	if m, err = applyUniqueKey(m); err != nil {
+	if m, keys, err = applyOptions(m); err != nil {
 		return nil, nil, err
 	}
 	if m.Exchange == "" {
@@ -55,13 +52,31 @@ func (s *Session) prepare(m *message.Message) (_ *message.Message, keys []string
 	if err != nil {
 		return nil, nil, err
 	}
+	return m, keys, nil
+}
+
+// applyOptions is the part of prepare that is the same for every session.
+func applyOptions(m *message.Message) (_ *message.Message, keys []string, err error) {
+	if m, keys, err = applyHeaders(m); err != nil {
+		return nil, nil, err
+	}
 	if m.Delay < 0 || m.Delay > LongestWait {
 		return nil, nil, errLongWait
 	}
 	if m.Delay > 0 && !m.At.IsZero() {
 		return nil, nil, fault.Invalid("a message can wait for a delay or until a time, but not both")
 	}
-	return m, keys, nil
+	m, err = applyUniqueKey(m)
+	return m, keys, err
+}
+
+// CheckPublishable says why no broker would accept m from a publisher, or returns nil. It needs no loop.
+func CheckPublishable(m *message.Message) error {
+	if err := cmp.Or(checkPublished(m), CheckStorable(m), checkShort("deduplication id", m.DedupID)); err != nil {
+		return err
+	}
+	_, _, err := applyOptions(m)
+	return err
 }
 
 // checkFromClient checks that a message can be stored, and that the session's user may send it.

@@ -59,7 +59,7 @@ func (b *Broker) release(tx *store.Tx, due *queue.Delayed) bool {
 		var keys []string
 		m, keys, _ = takeCopyKeys(m) // they were checked when it was published
 		x.vhost.route(&to, x, m, keys)
-		to.destinations = slices.DeleteFunc(to.destinations, func(d *Destination) bool { return d.hasJobLike(tx, m) })
+		to.destinations = slices.DeleteFunc(to.destinations, func(d *Destination) bool { return d.jobLike(tx, m) != nil })
 	}
 	purpose := store.ForMoving
 	if len(to.destinations) > 1 {

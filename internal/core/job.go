@@ -51,6 +51,7 @@ type Job struct {
 	// Due is set if the job waits for a delay, a time or a retry.
 	Due time.Time
 
+	holder *Session // nil unless the job is running
 	cancel func()
 }
 
@@ -58,8 +59,8 @@ type Job struct {
 func (d *Destination) findJob(tx *store.Tx, key string) *Job {
 	if found := d.Queue.FindJob(tx, key); found != nil {
 		job := &Job{MessageRow: found.MessageRow, State: JobReady, cancel: func() { d.Queue.CancelJob(tx, found) }}
-		if found.Running {
-			job.State = JobRunning
+		if found.Holder != nil {
+			job.State, job.holder = JobRunning, found.Holder.Sink.(sink).channel.session
 		} else if found.RetryAt != 0 {
 			job.State, job.Due = JobDelayed, time.UnixMilli(found.RetryAt-tx.Skew())
 		}
@@ -72,11 +73,48 @@ func (d *Destination) findJob(tx *store.Tx, key string) *Job {
 	return nil
 }
 
-// hasJobLike reports whether m has a unique key, and d is a queue in which a job with that key waits or runs. The
-// queues of MQTT sessions get every message.
-func (d *Destination) hasJobLike(tx *store.Tx, m *message.Message) bool {
-	key, isUnique := queue.UniqueKey(tx, m)
-	return isUnique && d.Queue != nil && d.usedBy == nil && d.findJob(tx, key) != nil
+// jobLike returns the job that waits or runs in d with m's unique key, or nil. A stream, and the queue of an MQTT session,
+// have no such job.
+func (d *Destination) jobLike(tx *store.Tx, m *message.Message) *Job {
+	if key, isUnique := queue.UniqueKey(tx, m); isUnique && d.Queue != nil && d.usedBy == nil {
+		return d.findJob(tx, key)
+	}
+	return nil
+}
+
+// isDuplicateJob reports whether d drops the planned message for its unique key.
+//
+// Workers often retry by publishing the message that they got again, with its headers, and acknowledging the original.
+// That copy is not a duplicate, since the job would be lost.
+func (p *plan) isDuplicateJob(tx *store.Tx, d *Destination) bool {
+	if p.keyFrom == keyNotChecked || d == nil {
+		return false
+	}
+	job := d.jobLike(tx, p.message)
+	if job == nil {
+		return false
+	}
+	isOwnJob := job.holder != nil && job.holder.exclusiveSession() == p.session.exclusiveSession()
+	return !isOwnJob || p.keyFrom == keyFromOption
+}
+
+// keySource says how a publication has given its unique key, if it has one.
+type keySource uint8
+
+const (
+	keyNotChecked keySource = iota // the message is put, so it was published before and is never dropped
+	keyFromHeader
+	keyFromOption
+)
+
+func keySourceOf(p Publication) keySource {
+	switch {
+	case p.Put != nil:
+		return keyNotChecked
+	case p.Message.Unique == "":
+		return keyFromHeader
+	}
+	return keyFromOption
 }
 
 // Job finds the job with a unique key that waits or runs in a queue.

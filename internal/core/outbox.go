@@ -2,6 +2,10 @@ package core
 
 import (
 	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
@@ -69,10 +73,12 @@ func (h *horizon) extend(row OutboxMark) {
 }
 
 var (
-	findOutbox   = store.SQL("outbox.find", `SELECT id, file, last_row, last_token FROM outbox WHERE identity = ?`)
-	insertOutbox = store.SQL("outbox.add", `INSERT INTO outbox VALUES (?, ?, '', 0, 0, 0, 0, 0, 0, 0, 0, 0)`)
-	vacateOutbox = store.SQL("outbox.vacate", `UPDATE outbox SET file = '' WHERE file = ?`)
-	renameOutbox = store.SQL("outbox.rename", `UPDATE outbox SET file = ? WHERE id = ?`)
+	findOutboxes      = store.SQL("outbox.find", `SELECT id, file, last_row, last_token FROM outbox WHERE identity = ? ORDER BY id`)
+	inheritMoved      = store.SQL("outbox_moved.inherit", `INSERT INTO outbox_moved SELECT ?, created, app_row, token FROM outbox_moved WHERE outbox_id = ?`)
+	inheritMovedCount = store.SQL("outbox.inherit", `UPDATE outbox SET moved = (SELECT moved FROM outbox WHERE id = ?) WHERE id = ?`)
+	insertOutbox      = store.SQL("outbox.add", `INSERT INTO outbox VALUES (?, ?, '', 0, 0, 0, 0, 0, 0, 0, 0, 0)`)
+	vacateOutbox      = store.SQL("outbox.vacate", `UPDATE outbox SET file = '' WHERE file = ?`)
+	renameOutbox      = store.SQL("outbox.rename", `UPDATE outbox SET file = ? WHERE id = ?`)
 )
 
 // CheckOutbox says why the broker can have no outbox, or returns nil.
@@ -85,22 +91,65 @@ func (b *Broker) CheckOutbox(ctx context.Context) error {
 	})
 }
 
+// knownOutbox is a part of a row of the table outbox.
+type knownOutbox struct {
+	ID        int64
+	File      string
+	LastRow   int64 `db:"last_row"`
+	LastToken int64 `db:"last_token"`
+}
+
 // OpenOutbox finds or adds the outbox with this identity. It also returns the id and the token of the last row that
 // [Outbox.Move] has dealt with.
+//
+// If the identity is known from another path, the file has been moved, or copied if that path still exists. A copy is
+// an outbox of its own. It inherits the tokens but not the horizon, which could cover rows that only the copy has.
 func (b *Broker) OpenOutbox(identity, file string) (o *Outbox, last OutboxMark, err error) {
 	o = &Outbox{broker: b}
-	err = o.do(func(tx *store.Tx) {
-		var knownFile string
-		if !tx.Get(findOutbox, []any{&o.id, &knownFile, &last.ID, &last.Token}, identity) {
-			o.id = tx.NewID()
-			tx.Exec(insertOutbox, o.id, identity)
+	var known []knownOutbox
+	if err := o.do(func(tx *store.Tx) { known = store.Select[knownOutbox](tx, findOutboxes, identity) }); err != nil {
+		return nil, last, err
+	}
+	i := slices.IndexFunc(known, func(k knownOutbox) bool { return k.File == file })
+	isAtItsPath := i >= 0
+	if !isAtItsPath {
+		i = slices.IndexFunc(known, func(k knownOutbox) bool { return hasMoved(k.File, file) })
+	}
+	if i >= 0 {
+		o.id, last = known[i].ID, OutboxMark{ID: known[i].LastRow, Token: known[i].LastToken}
+	}
+	if isAtItsPath {
+		return o, last, nil
+	}
+	return o, last, o.do(func(tx *store.Tx) {
+		if o.id == 0 {
+			o.add(tx, identity, known)
 		}
-		if knownFile != file {
-			tx.Exec(vacateOutbox, file)
-			tx.Exec(renameOutbox, file, o.id)
-		}
+		tx.Exec(vacateOutbox, file)
+		tx.Exec(renameOutbox, file, o.id)
 	})
-	return o, last, err
+}
+
+func hasMoved(from, to string) bool {
+	old, err := os.Stat(from)
+	now, _ := os.Stat(to)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && now != nil && os.SameFile(old, now)
+}
+
+// add stores a new outbox. If it is a copy of others, it knows the rows that the first of them has published lately.
+func (o *Outbox) add(tx *store.Tx, identity string, others []knownOutbox) {
+	o.id = tx.NewID()
+	tx.Exec(insertOutbox, o.id, identity)
+	if len(others) == 0 {
+		return
+	}
+	const noteBytes = 32
+	if err := tx.RoomFor(store.ForMoving, 1, rememberedRows*noteBytes); err != nil {
+		tx.Log.Warn("a copied outbox may publish the rows of its original again", "cause", err)
+		return
+	}
+	tx.Exec(inheritMoved, o.id, others[0].ID)
+	tx.Exec(inheritMovedCount, others[0].ID, o.id)
 }
 
 // do runs work on the loop, and waits for the sync even if the broker has a time between syncs. The caller may then

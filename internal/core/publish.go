@@ -68,7 +68,7 @@ type plan struct {
 	gaps         privateGaps
 	arrival      arrival
 	copied       bool // the message is merged or imported
-	published    bool // the message is new, and not put
+	keyFrom      keySource
 }
 
 // Publish routes and stores one message.
@@ -109,7 +109,7 @@ func (s *Session) Refuse(tx *store.Tx, producer string, seq int64) {
 // plan checks and routes p, and writes nothing. In a transaction, admitted counts what the earlier plans will add to
 // each destination. Otherwise it is nil.
 func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*Destination]queue.Admitted) (err error) {
-	into.session, into.tied, into.published = s, s.TiedOrigin(), p.Put == nil
+	into.session, into.tied, into.keyFrom = s, s.TiedOrigin(), keySourceOf(p)
 	if p.Put != nil {
 		return s.planPut(tx, into, p, admitted)
 	}
@@ -185,8 +185,8 @@ func (s *Session) planRoutes(tx *store.Tx, into *plan, v *vhost, x *Exchange, p 
 		if err := s.broker.admit(tx, d, m, admitted); err != nil {
 			if !errors.Is(err, message.ErrQueueFull) {
 				return err
-			} else if into.published && d.hasJobLike(tx, m) {
-				continue // a duplicate is not stored, so it needs no room
+			} else if admitted == nil && into.isDuplicateJob(tx, d) {
+				continue // a duplicate needs no room; but a transaction may free the key before it stores the message
 			}
 			into.refused, into.receipt.Refused = append(into.refused, d), err
 		}
@@ -278,7 +278,7 @@ func (p *plan) carryOut(tx *store.Tx, b *Broker) Receipt {
 				at, repeat = place{offset, id}, true
 			}
 		}
-		if repeat || p.published && d != nil && d.hasJobLike(tx, m) {
+		if repeat || p.isDuplicateJob(tx, d) {
 			repeats++
 		} else {
 			fresh++

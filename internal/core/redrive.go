@@ -116,12 +116,12 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error
 		return nil
 	}
 	m := *letter.Message
-	m.Exchange, m.Key = death.Exchange, death.Key
+	m.Exchange, m.Key, m.Headers = death.Exchange, death.Key, m.Headers.Without(message.ErrorHeader)
 	origin, err := s.look(auth.MayWrite, QueueKind, death.Queue)
 	err = cmp.Or(err, s.permitMQTTQueue(QueueKind, death.Queue))
 	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
 	isStuck := err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil ||
-		origin.hasJobLike(tx, &m)
+		origin.jobLike(tx, &m) != nil
 	if isStuck {
 		r.Result.Stuck++
 		return nil

@@ -40,7 +40,8 @@ func (c *schedule) start(tx *store.Tx) {
 func (c *schedule) runIfDue(tx *store.Tx) {
 	now := tx.Wall()
 	isMissed := now-c.Next > missedAfter
-	switch clockWasWrong := now < c.Planned-longestSetback && now >= earliestSetClock; {
+	clockWasWrong := now >= earliestSetClock && (c.Planned < earliestSetClock || c.Planned > now+longestSetback)
+	switch {
 	case clockWasWrong:
 		c.planAfter(tx, now)
 	case now < c.Next:

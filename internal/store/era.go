@@ -74,5 +74,12 @@ func (tx *Tx) HasEra(owner int64, name string) bool {
 	return tx.Get(findEraByName, []any{&key}, format.Key(owner, 0), format.Key(owner, format.MaxPosition), name)
 }
 
+// HasEras reports whether any era has been noted for an owner.
+func (tx *Tx) HasEras(owner int64) bool {
+	var key int64
+	var name string
+	return tx.Get(selectEra, []any{&key, &name}, format.Key(owner, 0), format.Key(owner, format.MaxPosition))
+}
+
 // DiscardEras forgets the eras of an owner that is being deleted.
 func (tx *Tx) DiscardEras(owner int64) { tx.DiscardOwner(eraRows, owner) }

@@ -1,6 +1,7 @@
 package forward_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -45,6 +46,24 @@ func TestPullingThroughAProxyThatStallsAndCuts(t *testing.T) {
 				t.Errorf("%d messages arrived of %d, or out of order", len(got), len(sent))
 			}
 		})
+	}
+}
+
+// Other priorities would give the waiting messages places that the puller has seen, and it would drop them.
+func TestAPulledQueueKeepsItsPrioritiesAfterARestart(t *testing.T) {
+	t.Parallel()
+	path, near := brokertest.Path(t), brokertest.Open(t)
+	far := brokertest.OpenAt(t, path, broker.Options{})
+	must(t, near.DeclareQueue(t.Context(), "x", queue.Options{MaxLength: new(int64(1)), Overflow: queue.RejectPublish}))
+	must(t, far.DeclareQueue(t.Context(), "x", queue.Options{MaxPriority: 2}))
+	publish(t, far, numbers(0, 3))
+	must(t, near.DeclareForward(t.Context(), "x", "coney://"+listen(t, far, "coney"), broker.ForwardOptions{Pull: true}))
+	run(t, near)
+	awaitLength(t, near, "x", 1)
+	must(t, far.Close())
+	far = brokertest.OpenAt(t, path, broker.Options{})
+	if err := far.UpdateQueue(t.Context(), "x", queue.Options{MaxPriority: 1}); !errors.Is(err, message.ErrConflict) {
+		t.Errorf("got %v, want a conflict", err)
 	}
 }
 

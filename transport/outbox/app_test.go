@@ -118,7 +118,9 @@ func TestTheHelperKeepsAllOfAMessage(t *testing.T) {
 
 	tx, err := r.db.Begin()
 	must(t, err)
-	for name, m := range map[string]message.Message{"": {}, "ttl": {TTL: -1}, "both": {Delay: time.Hour, At: time.Now()}} {
+	for name, m := range map[string]message.Message{
+		"": {}, "ttl": {TTL: -1}, "both": {Delay: time.Hour, At: time.Now()}, "key": {Unique: strings.Repeat("k", 256)},
+	} {
 		if err := outbox.Publish(t.Context(), tx, name, m); !errors.Is(err, message.ErrInvalid) {
 			t.Errorf("%q gave %v", name, err)
 		}

@@ -1,11 +1,14 @@
 package outbox_test
 
 import (
+	"errors"
 	"os"
 	"testing"
 	"time"
 
 	"modernc.org/sqlite"
+
+	"github.com/coney/coney/transport/outbox"
 )
 
 func TestCommittedRowsArriveInOrderWithoutAFlush(t *testing.T) {
@@ -142,6 +145,29 @@ func TestAFileThatIsMovedRepeatsNothing(t *testing.T) {
 	elsewhere.options.SwitchToWAL = true
 	elsewhere.start().insert("jobs", "b")
 	elsewhere.expect("jobs", "a", "b")
+}
+
+// The original has forgotten the tokens of its oldest rows, and the copy's own row lies among them.
+func TestACopyOfTheFileKeepsItsOwnRows(t *testing.T) {
+	r := newRig(t).start()
+	r.backUp("copy.db")
+	r.insert("jobs", "original")
+	other := r.connect("copy.db")
+	_, err := other.Exec(`INSERT INTO coney_outbox (name, body, created) VALUES ('jobs', 'copy', ?)`, r.column(r.db, `SELECT created FROM coney_outbox`)[0])
+	must(t, err)
+	r.exec(`WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 21000)
+		INSERT INTO coney_outbox (name, exchange) SELECT 'nowhere', 'amq.direct' FROM c`)
+	r.insert("jobs", "recent")
+	r.flush()
+	r.backUp("recent.db")
+	_, err = r.connect("recent.db").Exec(`DELETE FROM coney_outbox WHERE body IS NOT 'recent'`)
+	must(t, err)
+	for _, name := range []string{"copy.db", "recent.db", "copy.db"} {
+		box, err := outbox.OpenWith(r.broker, r.path(name), outbox.Options{SwitchToWAL: true})
+		must(t, err)
+		must(t, errors.Join(box.Flush(t.Context()), box.Close()))
+	}
+	r.expect("jobs", "original", "recent", "copy")
 }
 
 // With a time between syncs, a message that is not on disk could be lost together with its row.

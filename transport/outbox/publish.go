@@ -47,11 +47,8 @@ func Publish(ctx context.Context, tx *sql.Tx, name string, m message.Message) er
 	if m.Exchange == "" && m.Key == "" {
 		return fault.Invalid("the message needs the name of a queue or a stream, or an exchange")
 	}
-	if err := core.CheckStorable(&m); err != nil {
+	if err := core.CheckPublishable(&m); err != nil {
 		return err
-	}
-	if m.Delay < 0 || m.Delay > 0 && !m.At.IsZero() {
-		return fault.Invalid("a message can wait for a positive delay or until a time, but not both")
 	}
 	var at string
 	if !m.At.IsZero() {

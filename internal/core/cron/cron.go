@@ -35,6 +35,11 @@ func Parse(expression, zone string) (*Rule, error) {
 	if err != nil {
 		return nil, fault.Invalid(`%q is not a cron expression such as "30 2 * * mon-fri" or @daily: %v`, expression, err)
 	}
+	if _, interval, isEvery := strings.Cut(expression, "@every "); isEvery {
+		if d, _ := time.ParseDuration(strings.TrimSpace(interval)); d%time.Second != 0 { // the parser would round it
+			return nil, fault.Invalid("the interval of %q is not a whole number of seconds", expression)
+		}
+	}
 	r := &Rule{spec: spec, zone: time.Local, everyHour: true}
 	if fields, hasFields := spec.(*crontab.SpecSchedule); hasFields {
 		const allHours = 1<<24 - 1

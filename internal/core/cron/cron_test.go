@@ -68,7 +68,7 @@ func TestADailyRuleRunsOnceOnEachDay(t *testing.T) {
 
 func TestWhatIsRefused(t *testing.T) {
 	for _, c := range [][2]string{
-		{"", ""}, {"* * * *", ""}, {"60 * * * *", ""}, {"*/0 * * * *", ""}, {"@reboot", ""}, {"@every 1ms", ""}, {"@every -1h", ""},
+		{"", ""}, {"* * * *", ""}, {"60 * * * *", ""}, {"*/0 * * * *", ""}, {"@reboot", ""}, {"@every 1500ms", ""}, {"@every -1h", ""},
 		{"TZ=UTC * * * * *", ""}, {"CRON_TZ=UTC @daily", ""}, {strings.Repeat("1,", 200) + "1 * * * *", ""},
 		{"@daily", "Mars/Olympus"}, {"@daily", "../../etc/passwd"},
 	} {

@@ -56,19 +56,23 @@ type extendOptions struct {
 	By time.Duration `opt:"by" help:"how long from now the delivery may be held"`
 }
 
-func (o *nackOptions) settlement(requeueByDefault bool) core.Settlement {
+// nack runs a NACK or a REJECT.
+func (c *connection) nack(tx *store.Tx, tag string, o *nackOptions, requeueByDefault bool) error {
 	s := core.Settlement{Multiple: o.Multiple, Outcome: o.outcome(requeueByDefault)}
+	if o.Uncharged && s.Outcome != core.Requeue {
+		return fault.Invalid("option uncharged is for a message that is requeued, and that was seen")
+	} else if o.Uncharged {
+		s.Outcome = core.GiveBack
+	}
 	if o.Error != "" || o.Delay != nil {
 		s.Failure = &queue.Failure{Error: o.Error, Delay: o.Delay}
 	}
-	return s
+	return c.settle(tx, tag, s)
 }
 
 func (o *nackOptions) outcome(requeueByDefault bool) core.Outcome {
 	if o.Unseen {
 		return core.Unseen
-	} else if o.Uncharged {
-		return core.GiveBack
 	}
 	requeue := requeueByDefault
 	if o.Requeue != nil {
@@ -109,10 +113,10 @@ func consumeVerbs() []*Verb {
 			return c.settle(tx, args[0], core.Settlement{Multiple: o.Multiple})
 		}),
 		defineOnConnection("NACK tag", "return a delivery, to be delivered again", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
-			return c.settle(tx, args[0], o.settlement(true))
+			return c.nack(tx, args[0], o, true)
 		}),
 		defineOnConnection("REJECT tag", "reject a delivery, so that it is dead-lettered or dropped", func(c *connection, tx *store.Tx, args []string, o *nackOptions) error {
-			return c.settle(tx, args[0], o.settlement(false))
+			return c.nack(tx, args[0], o, false)
 		}),
 		defineOnConnection("EXTEND tag", "ask for more time than the queue's ack-timeout", func(c *connection, tx *store.Tx, args []string, o *extendOptions) error {
 			tag, err := parseTag(args[0])

@@ -40,6 +40,9 @@ func updateVerb[O any](usage, help string, kind core.Kind, optionsOf func(*core.
 		if len(given)+len(how.Reset) == 0 && !how.Replace {
 			return nil, fault.Invalid("no change is given: name a setting and its new value, or use reset")
 		}
+		if i := slices.IndexFunc(given, func(p option.Pair) bool { return slices.Contains(how.Reset, p.Name) }); i >= 0 {
+			return nil, fault.Invalid("%.64q is both set and reset", given[i].Name)
+		}
 		change := func(options *O) error {
 			if err := option.Reset(options, how.Reset...); err != nil {
 				return err

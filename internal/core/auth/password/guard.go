@@ -21,9 +21,9 @@ const (
 	firstDelay    = 100 * time.Millisecond
 	longestDelay  = 3200 * time.Millisecond
 	failureMemory = time.Minute
-	// An attempt is refused at once if it could wait longer than LongestWait, or if its address has attempts in
+	// An attempt is refused at once if it could wait longer than longestWait, or if its address has attempts in
 	// progress for maxNames users.
-	LongestWait = 10 * time.Second
+	longestWait = 10 * time.Second
 	maxNames    = 256
 )
 
@@ -117,7 +117,7 @@ func (g *Guard) Try(from, user string, h *Hash, password string) (finish func(co
 	switch {
 	case r == nil && g.knows(h, password): // after other attempts, a quick answer would let a guesser skip the delay
 		return nil, nil
-	case r != nil && time.Since(r.failed) < r.delay && time.Duration(r.waiting)*r.delay >= LongestWait,
+	case r != nil && time.Since(r.failed) < r.delay && time.Duration(r.waiting)*r.delay >= longestWait,
 		s != nil && s.names >= maxNames:
 		return nil, errTooMany
 	case r == nil:

@@ -11,6 +11,8 @@ const defaultRequestTimeout = 30_000;
 const defaultGrace = 10_000;
 // Nothing can stop a handler that ignores its signal, so a stopping worker waits only this long after it has aborted one.
 const abortTimeout = 1000;
+// A worker may get a job straight back that it has given back, so it pauses in between.
+const giveBackDelay = 100;
 const maxErrorLength = 4096;
 // In Node, Buffer converts a large body to and from base64 many times faster than btoa and atob.
 const NodeBuffer = globalThis.Buffer;
@@ -468,6 +470,7 @@ class Attempt {
       const error = thrown?.name === "AbortError" ? this.job.signal.reason ?? thrown : thrown;
       command = this.#commandFor(error);
       if (!command.uncharged) queueMicrotask(() => onError?.(error, this.job));
+      else if (!this.job.signal.aborted) await new Promise((resolve) => setTimeout(resolve, giveBackDelay));
     }
     await this.#settle(command);
   }
