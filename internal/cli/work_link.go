@@ -41,6 +41,7 @@ type workLink struct {
 	isConsuming  bool                    // CONSUME has been sent, and the consumer has not ended
 	consumer     string                  // the reply to that CONSUME
 	drained      bool
+	hadJobs      bool // a job has come since the last time that the queue was drained
 	shuttingDown bool
 	redeliveries <-chan time.Time // ends the wait for the last link's jobs
 	shutdownDue  <-chan time.Time // ends the shutdownWait
@@ -101,6 +102,9 @@ func (k *workLink) run(commands context.Context, frames <-chan workFrame) error 
 		switch {
 		case len(k.awaited) > 0:
 			silence = time.After(replyTimeout)
+		case isIdle && k.drained && k.hadJobs && !isStopping: // the last jobs may have published more
+			k.drained, k.hadJobs = false, false
+			continue
 		case isIdle && (isStopping || k.drained):
 			return nil
 		case k.shuttingDown && !slices.ContainsFunc(k.jobs, isDelivered):
@@ -243,6 +247,7 @@ func (k *workLink) handle(f workFrame) error {
 
 // receive adds a job, unless it is one that the last link left unsettled.
 func (k *workLink) receive(delivered *workJob) {
+	k.hadJobs = true
 	for _, j := range k.jobs {
 		if j.tag == "" && j.id == delivered.id && bytes.Equal(j.body, delivered.body) {
 			j.tag = delivered.tag

@@ -52,6 +52,12 @@ func (s shell) expectNoJobs() {
 	s.expect("consume dead", "")
 }
 
+func TestADrainingWorkerRunsTheJobsThatItsJobsPublish(t *testing.T) {
+	s := newWorkShell(t, "", `n=$(cat); echo $n; [ $n = 3 ] || coney publish jobs $((n + 1))`)
+	s.run("publish jobs 1")
+	s.expect("work jobs --drain"+runJob, "1\n2\n3\n")
+}
+
 func TestAWorkersExitStatusSettlesTheJob(t *testing.T) {
 	s := newWorkShell(t, "--delivery-limit 1 --retry-delay 1ms", `body=$(cat)
 		case $body in

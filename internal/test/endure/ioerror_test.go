@@ -122,6 +122,7 @@ func TestAWriteThatFindsTheDiskFullCostsOnlyItsBatch(t *testing.T) {
 	countdown, _ := d.failOnce("write", vfs.ErrFull)
 	s := serve(t, brokertest.Path(t), d.config(t))
 	c := s.dial(s.line).ask("QUEUE q", "OK").ask("PUBLISH q :kept", "OK")
+	c.ask("PING", "OK") // a checkpoint may follow the last reply, and must not get the failure
 	countdown.Store(1)
 	c.ask("PUBLISH q :dropped", "ERR outcome-unknown")
 	s.dial(s.line).ask("PUBLISH q :next", "OK").ask("GET q", ":kept").ask("GET q", ":next")

@@ -145,6 +145,7 @@ func TestADroppedBatchPublishesTheWills(t *testing.T) {
 	s := serve(t, brokertest.Path(t), d.config(t))
 	s.dial(s.line).ask("QUEUE q", "OK").ask("BIND amq.topic q key=#", "OK")
 	c := mqtttest.Dial(t, s.mqtt, mqttwire.Connect{Will: &mqttwire.Will{Topic: "will", Payload: []byte("gone"), QoS: 1}})
+	s.dial(s.line).ask("PING", "OK") // a checkpoint may follow the last reply, and must not get the failure
 	countdown.Store(1)
 	c.Send(&mqttwire.Publish{Topic: "t", Payload: []byte("dropped"), QoS: 1, PacketID: 1})
 	if last := mqtttest.Expect[*mqttwire.Disconnect](c); !strings.Contains(last.Properties.ReasonString, "may or may not") {
