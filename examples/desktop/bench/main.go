@@ -4,8 +4,8 @@
 //
 // Both use the same SQLite driver with the same settings: WAL mode, and a sync at each commit. With both, a job is on
 // disk when the call that enqueues it returns, and runs at least once. goqite commits each job's start and each job's end.
-// coney lets many ends share a commit, so a crash can repeat the jobs of the last 20 ms. With a delivery limit, it also
-// has each attempt on disk before the job starts, as goqite has.
+// coney lets many ends share a commit, so a crash can repeat the jobs of the last 20 ms. With a low delivery limit, it
+// also has each attempt on disk before the job starts, as goqite has.
 package main
 
 import (
