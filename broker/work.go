@@ -31,9 +31,8 @@ const (
 	defaultGrace = 10 * time.Second
 	// returnTimeout is how long Work waits for a handler to return after the grace period.
 	returnTimeout = time.Second
-	// defaultRetryDelay applies in a queue that has no retry delay, so that a job which always fails cannot keep a worker busy.
-	defaultRetryDelay = 100 * time.Millisecond
-	giveBackDelay     = 100 * time.Millisecond
+	// giveBackDelay keeps a worker from spinning on a job that it gives back and gets again.
+	giveBackDelay = 100 * time.Millisecond
 	// resumeDelay is how long Work waits before it consumes again after a failed commit.
 	resumeDelay = time.Second
 )
@@ -100,7 +99,7 @@ func (w *worker) run(ctx context.Context) (err error) {
 		}
 		// Every delivery is started at once. So the commit that delivers a job also counts its attempt.
 		in.jobs = w.jobs
-		w.consumer, err = in.channel.Consume(tx, "go", w.queue, core.ConsumeOptions{Prefetch: w.Concurrency, Drain: w.Drain, RetryDelay: defaultRetryDelay})
+		w.consumer, err = in.channel.Consume(tx, "go", w.queue, core.ConsumeOptions{Prefetch: w.Concurrency, Drain: w.Drain, RetryDelay: core.WorkerRetryDelay})
 		return err
 	})
 	if err != nil {
@@ -194,7 +193,7 @@ func (w *worker) runJob(job *runningJob, d Delivery) {
 	if result != nil {
 		_ = result.Error() // an error that is a nil pointer panics here, and not where nothing recovers
 	}
-	if errors.Is(result, ErrGiveBack) { // this worker may get the job straight back, and must not spin
+	if errors.Is(result, ErrGiveBack) {
 		select {
 		case <-time.After(giveBackDelay):
 		case <-job.Done():

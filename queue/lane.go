@@ -2,6 +2,7 @@ package queue
 
 import (
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -100,7 +101,7 @@ func (l *lane) append(tx *store.Tx, m *message.Message, past Past) {
 		tx.Insert(insertFull, r.RowID, r.Time, c.Checksum, r.Skew, r.Deliveries, int64(r.Flags),
 			store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body)
 	}
-	if key := uniqueKey(m); key != "" {
+	if key := codec.UniqueKey(m); key != "" {
 		l.addUniqueKey(tx, r.RowID, key)
 	}
 	wasEmpty := l.waiting.Count == 0

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -82,9 +83,7 @@ func (s *timeline) now(tx *store.Tx) int64 {
 var (
 	insertDelayed = store.NewInsert("delayed.add", `INSERT INTO delayed
 		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body)`)
-	insertRetry = store.NewInsert("delayed.add-retry", `INSERT INTO delayed
-		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body, joined)`)
-	insertUniqueDelayed = store.NewInsert("delayed.add-unique", `INSERT INTO delayed
+	insertDelayedFull = store.NewInsert("delayed.add-full", `INSERT INTO delayed
 		(key, target_id, due, time, checksum, deliveries, flags, exchange, routing_key, properties, headers, body, joined, unique_key)`)
 	selectUniqueDelayed = store.SQL("delayed.find",
 		`SELECT key, due, target_id FROM delayed INDEXED BY delayed_by_unique_key WHERE target_id = ?+0 AND unique_key = ? LIMIT 1`)
@@ -127,17 +126,14 @@ func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past
 	c := tx.Encode(&row)
 	values := []any{
 		row.RowID, target, due, row.Time, c.Checksum, past.Deliveries, int64(row.Flags),
-		store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body, past.Joined,
+		store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body,
 	}
-	switch key := uniqueKey(m); {
-	case key != "" && past.Joined == 0:
-		tx.Insert(insertUniqueDelayed, append(values[:len(values)-1], nil, key)...)
-	case key != "":
-		tx.Insert(insertUniqueDelayed, append(values, key)...)
-	case past.Joined == 0:
-		tx.Insert(insertDelayed, values[:len(values)-1]...)
-	default:
-		tx.Insert(insertRetry, values...)
+	if key := codec.UniqueKey(m); key == "" && past.Joined == 0 {
+		tx.Insert(insertDelayed, values...)
+	} else if past.Joined == 0 {
+		tx.Insert(insertDelayedFull, append(values, nil, key)...)
+	} else {
+		tx.Insert(insertDelayedFull, append(values, past.Joined, store.Null(key))...)
 	}
 	s.counts.add(tx, target, 1)
 	s.wakeAt(tx, due)

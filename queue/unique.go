@@ -4,7 +4,6 @@ import (
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
 
 // The table unique_key leads from a key to the newest message that joined the queue with it. Its rows are deleted with
@@ -13,23 +12,6 @@ var (
 	insertUniqueKey = store.SQL("unique_key.add", `INSERT OR REPLACE INTO unique_key (key, queue_id, name) VALUES (?, ?, ?)`)
 	selectUniqueKey = store.SQL("unique_key.find", `SELECT key FROM unique_key WHERE queue_id = ?+0 AND name = ?`)
 )
-
-// UniqueKey returns the key in m's header [message.UniqueHeader], and whether m has a valid one.
-func UniqueKey(_ *store.Tx, m *message.Message) (string, bool) {
-	key := uniqueKey(m)
-	return key, key != ""
-}
-
-func uniqueKey(m *message.Message) string {
-	if len(m.Headers) == 0 {
-		return ""
-	}
-	header, _ := m.Headers.Get(message.UniqueHeader)
-	if key, isText := header.Text(); isText && len(key) <= codec.MaxShortText {
-		return key
-	}
-	return ""
-}
 
 func (l *lane) addUniqueKey(tx *store.Tx, rowID int64, key string) {
 	l.hasUniqueKeys = true
@@ -62,7 +44,7 @@ func (q *Queue) FindJob(tx *store.Tx, key string) *Job {
 		return nil
 	}
 	rows := l.read(tx, position, position, 1)
-	if len(rows) == 0 || rows[0].Message == nil || l.isStale(&rows[0]) || uniqueKey(rows[0].Message) != key {
+	if len(rows) == 0 || rows[0].Message == nil || l.isStale(&rows[0]) || codec.UniqueKey(rows[0].Message) != key {
 		return nil
 	}
 	job := &Job{MessageRow: rows[0]}

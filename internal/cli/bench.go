@@ -34,8 +34,8 @@ func benchSettings(c *cli.Context) (s bench.Settings, err error) {
 		return s, shell.Usagef("--size: %q is not a size of up to 16MiB", c.String("size"))
 	}
 	s.Folder, s.BodyBytes = filepath.Dir(c.String("db")), int(size)
-	if s.Duration, err = option.ParseDuration(c.String("duration")); err != nil {
-		return s, shell.Usagef("--duration: %w", err)
+	if s.Duration, err = durationFlag(c, "duration"); err != nil {
+		return s, err
 	}
 	if s.MaxBytes, err = option.ParseSize(c.String("max-bytes")); err != nil {
 		return s, shell.Usagef("--max-bytes: %w", err)

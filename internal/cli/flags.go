@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -64,4 +65,16 @@ func newRequest(c *cli.Context, verb string, args ...string) (proto.Request, err
 		return r, shell.Usagef("%s", strings.Replace(err.Error(), "option ", "--", 1))
 	}
 	return r, nil
+}
+
+// durationFlag returns the value of a flag that takes a duration. It is 0 if the flag has no value.
+func durationFlag(c *cli.Context, name string) (time.Duration, error) {
+	if !c.IsSet(name) && c.String(name) == "" {
+		return 0, nil
+	}
+	d, err := option.ParseDuration(c.String(name))
+	if err != nil {
+		return 0, shell.Usagef("--%s: %w", name, err)
+	}
+	return d, nil
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/ship/jsonl"
 	"github.com/coney/coney/internal/ship/remote"
 	"github.com/coney/coney/internal/ship/replay"
@@ -257,8 +256,8 @@ func replayOptions(c *cli.Context) (options replay.Options, address replay.Addre
 		}
 	}
 	if c.IsSet("max-pause") {
-		if options.MaxPause, err = option.ParseDuration(c.String("max-pause")); err != nil {
-			return options, address, shell.Usagef("--max-pause: %w", err)
+		if options.MaxPause, err = durationFlag(c, "max-pause"); err != nil {
+			return options, address, err
 		}
 	}
 	return options, address, nil

@@ -38,18 +38,6 @@ func workCommand() *cli.Command {
 	}
 }
 
-// durationFlag returns the value of a flag that takes a duration. It is 0 if the flag has no value.
-func durationFlag(c *cli.Context, name string) (time.Duration, error) {
-	if !c.IsSet(name) && c.String(name) == "" {
-		return 0, nil
-	}
-	d, err := option.ParseDuration(c.String(name))
-	if err != nil {
-		return 0, shell.Usagef("--%s: %w", name, err)
-	}
-	return d, nil
-}
-
 func runWork(c *cli.Context) error {
 	concurrency, err := strconv.Atoi(c.String("concurrency"))
 	if err != nil || concurrency < 1 || concurrency > maxConcurrency {
@@ -70,8 +58,9 @@ func runWork(c *cli.Context) error {
 
 	w := &worker{
 		program: program, concurrency: concurrency, interrupted: c.Done(), finished: make(chan *workJob, concurrency),
-		log:     slog.New(slog.NewTextHandler(program.stderr, nil)),
-		consume: request("CONSUME", c.Args().First()).WithNumber("prefetch", int64(concurrency)).With("retry-delay", "100ms").With("details", "true"),
+		log: slog.New(slog.NewTextHandler(program.stderr, nil)),
+		consume: request("CONSUME", c.Args().First()).WithNumber("prefetch", int64(concurrency)).
+			With("retry-delay", option.FormatDuration(core.WorkerRetryDelay)).With("details", "true"),
 	}
 	if c.Bool("json") {
 		w.log = slog.New(slog.NewJSONHandler(program.stderr, nil))

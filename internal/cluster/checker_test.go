@@ -12,6 +12,7 @@ import (
 	"github.com/anishathalye/porcupine"
 
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/store"
 )
 
 // kept is a message that a file holds at the end. Entry is its id in a stream.
@@ -19,7 +20,7 @@ type kept struct{ Destination, ID, Entry string }
 
 func (s *site) contents(name string) (all []kept) {
 	s.Helper()
-	conn, err := reader.Connect(s.Context(), reader.URI(s.file(name), "mode=ro"))
+	conn, err := reader.Connect(s.Context(), store.URI(s.file(name), "mode=ro"))
 	s.must(err)
 	defer func() { s.must(conn.Close()) }()
 	for _, query := range []string{

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/store"
 )
 
 // try runs a command on a node's file.
@@ -103,7 +104,7 @@ func (s *site) awaitStuck(through string) {
 // digest returns a hash of each of a file's tables, except the table that names the file's node.
 func (s *site) digest(name string) map[string]string {
 	s.Helper()
-	conn, err := reader.Connect(s.Context(), reader.URI(s.file(name), "mode=ro"))
+	conn, err := reader.Connect(s.Context(), store.URI(s.file(name), "mode=ro"))
 	s.must(err)
 	defer func() { s.must(conn.Close()) }()
 	var tables []string

@@ -11,7 +11,7 @@ import (
 	"github.com/coney/coney/queue"
 )
 
-// resolveTime returns m with the Delay that its At stands for now. A time that has passed is dropped.
+// resolveTime returns m with the Delay that its At stands for now. A time that has passed gives no delay.
 func resolveTime(tx *store.Tx, m *message.Message) (*message.Message, error) {
 	if m.At.IsZero() {
 		return m, nil

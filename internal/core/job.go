@@ -20,10 +20,8 @@ func applyUniqueKey(m *message.Message) (*message.Message, error) {
 			return nil, err
 		}
 	}
-	if header, has := m.Headers.Get(message.UniqueHeader); has {
-		if key, isText := header.Text(); !isText || key == "" || len(key) > codec.MaxShortText {
-			return nil, fault.Invalid("a unique key is a text of 1 to %d bytes", codec.MaxShortText)
-		}
+	if _, has := m.Headers.Get(message.UniqueHeader); has && codec.UniqueKey(m) == "" {
+		return nil, fault.Invalid("a unique key is a text of 1 to %d bytes", codec.MaxShortText)
 	}
 	return m, nil
 }
@@ -36,6 +34,9 @@ func (d *Destination) checkUnique(m *message.Message) error {
 	}
 	return nil
 }
+
+// WorkerRetryDelay is the retry delay that a worker asks for, so that a job which always fails cannot keep it busy.
+const WorkerRetryDelay = 100 * time.Millisecond
 
 // The states of a job.
 const (
@@ -76,7 +77,7 @@ func (d *Destination) findJob(tx *store.Tx, key string) *Job {
 // jobLike returns the job that waits or runs in d with m's unique key, or nil. A stream, and the queue of an MQTT session,
 // have no such job.
 func (d *Destination) jobLike(tx *store.Tx, m *message.Message) *Job {
-	if key, isUnique := queue.UniqueKey(tx, m); isUnique && d.Queue != nil && d.usedBy == nil {
+	if key := codec.UniqueKey(m); key != "" && d.Queue != nil && d.usedBy == nil {
 		return d.findJob(tx, key)
 	}
 	return nil

@@ -206,9 +206,8 @@ func (p *plan) drop() {
 // storedSize is about how many bytes m takes in a row.
 func storedSize(m *message.Message) int {
 	headers, _ := codec.Measure(m.Headers) // the headers have been checked
-	unique, _ := m.Headers.Get(message.UniqueHeader)
-	key, _ := unique.Text() // it is also in a row of its own, and in an index
-	return len(m.Body) + len(m.Key) + len(m.DedupID) + headers + 2*len(key)
+	// A unique key is also in a row of its own, and in an index.
+	return len(m.Body) + len(m.Key) + len(m.DedupID) + headers + 2*len(codec.UniqueKey(m))
 }
 
 // publishExchange finds an exchange that the client may publish to. It returns a nil Exchange for the default one.

@@ -3,7 +3,6 @@ package core
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -116,7 +115,7 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 		}
 	}
 	plans, all := make([]plan, len(t.publications)), make([]routes, len(t.publications))
-	admitted := map[*Destination]queue.Admitted{}
+	admitted, hasUniqueKeys := map[*Destination]queue.Admitted{}, false
 	for i, p := range t.publications {
 		plans[i].routes = &all[i]
 		if err := s.plan(tx, &plans[i], p, admitted); err != nil {
@@ -125,13 +124,10 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 			}
 			return nil, err
 		}
+		hasUniqueKeys = hasUniqueKeys || codec.UniqueKey(plans[i].message) != ""
 	}
 	// A job that is settled here frees its key first, so that the transaction can publish its successor under that key.
-	settlesFirst := slices.ContainsFunc(plans, func(p plan) bool {
-		_, isUnique := queue.UniqueKey(tx, p.message)
-		return isUnique
-	})
-	if settlesFirst {
+	if hasUniqueKeys {
 		t.settle(tx)
 	}
 	receipts := make([]Receipt, len(plans))
@@ -139,7 +135,7 @@ func (s *Session) Commit(tx *store.Tx, t *Transaction) (_ []Receipt, err error) 
 		s.countPublished(tx, plans[i].receipt.Routed)
 		receipts[i] = plans[i].carryOut(tx, s.broker)
 	}
-	if !settlesFirst {
+	if !hasUniqueKeys {
 		t.settle(tx)
 	}
 	return receipts, nil

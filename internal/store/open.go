@@ -21,8 +21,8 @@ import (
 
 const setBusyTimeout = "PRAGMA busy_timeout = 2000"
 
-// uri returns SQLite's name for a path, with any ?, # or % in the path escaped.
-func uri(path, query string) string {
+// URI returns SQLite's name for an absolute path, with any ?, # or % in the path escaped.
+func URI(path, query string) string {
 	slashed := filepath.ToSlash(path)
 	if !strings.HasPrefix(slashed, "/") {
 		slashed = "/" + slashed
@@ -31,7 +31,7 @@ func uri(path, query string) string {
 }
 
 func connect(path, query string) (*file, error) {
-	connector, err := sqlite.NewConnector(uri(path, query))
+	connector, err := sqlite.NewConnector(URI(path, query))
 	if err != nil {
 		return nil, err
 	}

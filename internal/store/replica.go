@@ -138,7 +138,7 @@ func (r *Replica) Shrink(busy bool) (more bool, err error) {
 // reader sees either the old contents or the new.
 func (r *Replica) Replace(other string) error {
 	f := r.file
-	err := f.copyPages(context.Background(), func(c pageCopier) (*sqlite.Backup, error) { return c.NewRestore(uri(other, "mode=ro&immutable=1")) })
+	err := f.copyPages(context.Background(), func(c pageCopier) (*sqlite.Backup, error) { return c.NewRestore(URI(other, "mode=ro&immutable=1")) })
 	if err == nil {
 		f.commits++
 		err = SyncFile(f.path)
@@ -200,7 +200,7 @@ func CopyFile(ctx context.Context, path, target string) (position LogPosition, e
 	}
 	if err == nil {
 		err = f.copyPages(ctx, func(c pageCopier) (*sqlite.Backup, error) {
-			return c.NewBackup(uri(target, "_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)"))
+			return c.NewBackup(URI(target, "_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)"))
 		})
 	}
 	if err != nil {

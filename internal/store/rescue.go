@@ -137,7 +137,7 @@ func (f *file) copyInto(folder string) (name string, err error) {
 	}
 	defer os.Remove(partial.Name()) //nolint:errcheck // It is gone if it was renamed.
 	err = f.copyPages(context.Background(), func(c pageCopier) (*sqlite.Backup, error) {
-		return c.NewBackup(uri(partial.Name(), "_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)"))
+		return c.NewBackup(URI(partial.Name(), "_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)"))
 	})
 	if err == nil {
 		err = partial.Sync()

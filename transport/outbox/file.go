@@ -7,11 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"modernc.org/sqlite"
@@ -19,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
@@ -116,11 +114,7 @@ func (f *appFile) connect() error {
 	if slices.Contains(sql.Drivers(), "sqlite3") {
 		return fault.Invalid("this program has a second SQLite library, whose locks the outbox would not see; set Options.DB to the app's own *sql.DB")
 	}
-	slashed := filepath.ToSlash(f.path)
-	if !strings.HasPrefix(slashed, "/") {
-		slashed = "/" + slashed
-	}
-	connector, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: slashed}).String())
+	connector, err := sqlite.NewConnector(store.URI(f.path, ""))
 	if err != nil {
 		return err
 	}

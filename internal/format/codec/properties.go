@@ -151,3 +151,12 @@ func setNumber(m *message.Message, name, text string) error {
 
 // HasTTL reports whether m has a TTL of its own, which may be zero.
 func HasTTL(m *message.Message) bool { return m.TTL != 0 || m.Explicit&message.TTL != 0 }
+
+// UniqueKey returns the key in m's header [message.UniqueHeader], or "" if m has no valid one.
+func UniqueKey(m *message.Message) string {
+	header, _ := m.Headers.Get(message.UniqueHeader)
+	if key, isText := header.Text(); isText && len(key) <= MaxShortText {
+		return key
+	}
+	return ""
+}

@@ -14,10 +14,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -215,7 +213,7 @@ func (f *File) connect(ctx context.Context) (err error) {
 	default:
 		f.shared = false
 	}
-	f.seen, f.uri = info, URI(f.path, query)
+	f.seen, f.uri = info, store.URI(f.path, query)
 	if f.conn, err = Connect(ctx, f.uri+"&_defensive=1"); err != nil {
 		return err
 	}
@@ -290,7 +288,7 @@ func (f *File) brokerLeft() bool {
 // open. It opens and closes a connection that may write. As the last connection, that makes SQLite checkpoint and
 // remove the side files.
 func (f *File) removeSideFiles() {
-	if c, err := Connect(context.Background(), URI(f.path, "mode=rw")); err == nil {
+	if c, err := Connect(context.Background(), store.URI(f.path, "mode=rw")); err == nil {
 		_, _ = c.ExecContext(context.Background(), "PRAGMA fullfsync = ON; PRAGMA user_version") // at worst they stay, as after a crash
 		_ = c.Close()
 	}
@@ -306,15 +304,6 @@ func (f *File) Close() error {
 		err = errors.Join(err, portable.RemoveAll(f.scratch))
 	}
 	return err
-}
-
-// URI returns SQLite's name for an absolute path, with any ?, # or % in the path escaped.
-func URI(path, query string) string {
-	slashed := filepath.ToSlash(path)
-	if !strings.HasPrefix(slashed, "/") {
-		slashed = "/" + slashed
-	}
-	return (&url.URL{Scheme: "file", Path: slashed, RawQuery: query}).String()
 }
 
 // Conn is a connection that is set up for a file that is not trusted.

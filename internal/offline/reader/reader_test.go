@@ -15,6 +15,7 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -180,7 +181,7 @@ func TestRetentionAndDeletionDuringARead(t *testing.T) {
 
 func alter(t *testing.T, path, sql string) {
 	t.Helper()
-	c, err := reader.Connect(t.Context(), reader.URI(path, ""))
+	c, err := reader.Connect(t.Context(), store.URI(path, ""))
 	must(t, err)
 	_, err = c.ExecContext(t.Context(), sql)
 	must(t, errors.Join(err, c.Close()))

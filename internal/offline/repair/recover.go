@@ -63,7 +63,7 @@ func Recover(ctx context.Context, name, path string) (report Report, err error) 
 }
 
 func fill(ctx context.Context, s *scanner, path string) (err error) {
-	target, err := reader.Connect(ctx, reader.URI(path, ""))
+	target, err := reader.Connect(ctx, store.URI(path, ""))
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/repair"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/stream"
 )
@@ -23,7 +24,7 @@ func damaged(t *testing.T, script string) string {
 	must(t, b.DeclareStream(t.Context(), "log", stream.Options{}))
 	must(t, b.DeclareForward(t.Context(), "log", "coney://pump:hush@127.0.0.1:1", broker.ForwardOptions{}))
 	must(t, b.Close())
-	c, err := reader.Connect(t.Context(), reader.URI(path, ""))
+	c, err := reader.Connect(t.Context(), store.URI(path, ""))
 	must(t, err)
 	_, err = c.ExecContext(t.Context(), script)
 	must(t, errors.Join(err, c.Close()))
@@ -46,7 +47,7 @@ func recovered(t *testing.T, path, query string) (n int64) {
 	if found := findings(t, copied); found != "[]" {
 		t.Errorf("the copy has: %s", found)
 	}
-	c, err := reader.Connect(t.Context(), reader.URI(copied, ""))
+	c, err := reader.Connect(t.Context(), store.URI(copied, ""))
 	must(t, err)
 	must(t, errors.Join(c.GetContext(t.Context(), &n, query), c.Close()))
 	return n

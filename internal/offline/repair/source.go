@@ -11,6 +11,7 @@ import (
 
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
 
@@ -32,7 +33,7 @@ func read(ctx context.Context, name string, work func(c *reader.Conn, flaw error
 		query = "mode=ro"
 	}
 	// With writable_schema, SQLite reads a file that is shorter than its header says.
-	c, err := reader.Connect(ctx, reader.URI(path, query+"&_pragma=writable_schema(ON)"))
+	c, err := reader.Connect(ctx, store.URI(path, query+"&_pragma=writable_schema(ON)"))
 	if err != nil {
 		return flaw
 	}

@@ -26,7 +26,7 @@ type copier struct {
 }
 
 func build(ctx context.Context, source *reader.File, partial, name string, options Options) (err error) {
-	conn, err := reader.Connect(ctx, reader.URI(partial, ""))
+	conn, err := reader.Connect(ctx, store.URI(partial, ""))
 	if err != nil {
 		return err
 	}

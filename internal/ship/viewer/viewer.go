@@ -93,7 +93,7 @@ func (v *View) start(ctx context.Context, path string, additions []string) (err 
 // drops the indexes that a user has added, since the broker's writes would run their expressions.
 func freeze(ctx context.Context, path, vfsName string, additions []string) error {
 	query := url.Values{"vfs": {vfsName}, "_pragma": {"locking_mode(EXCLUSIVE)"}, "_defensive": {"1"}}
-	c, err := reader.Connect(ctx, reader.URI(path, query.Encode()))
+	c, err := reader.Connect(ctx, store.URI(path, query.Encode()))
 	if err != nil {
 		return err
 	}

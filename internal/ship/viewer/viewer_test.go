@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/ship/viewer"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -91,7 +92,7 @@ func TestAFileIsShownAsItWasAndLeftSo(t *testing.T) {
 func TestAFileWithAUsersTableAndIndexIsShown(t *testing.T) {
 	path := filepath.Join(received(t, false), "coney.db")
 	brokertest.Must(t, os.Chmod(path, 0o600))
-	c, err := reader.Connect(t.Context(), reader.URI(path, ""))
+	c, err := reader.Connect(t.Context(), store.URI(path, ""))
 	brokertest.Must(t, err)
 	// The viewer writes a row of frozen, for which this index would fail with an integer overflow.
 	_, err = c.ExecContext(t.Context(), `CREATE TABLE notes (text); CREATE INDEX "an ""index""" ON frozen (abs(-9223372036854775807 - id))`)

@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/line"
 )
@@ -419,7 +420,7 @@ func TestRedisClientsAreRecordedAndTheirKeysFreeze(t *testing.T) {
 	s.expectRows("part.db", "SELECT count(*) FROM list_item", "0")
 
 	s.run("snapshot field.db")
-	old, err := reader.Connect(t.Context(), reader.URI(s.path("field.db"), ""))
+	old, err := reader.Connect(t.Context(), store.URI(s.path("field.db"), ""))
 	brokertest.Must(t, err)
 	_, err = old.ExecContext(t.Context(), "UPDATE destination SET expires = 1 WHERE name = 'l'") // as if years had passed
 	brokertest.Must(t, errors.Join(err, old.Close()))

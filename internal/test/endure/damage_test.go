@@ -13,6 +13,7 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/repair"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/stream"
@@ -227,7 +228,7 @@ func TestCheckKnowsTheRulesOfTheFormat(t *testing.T) {
 		"DROP TABLE binding":                       "table binding: it is missing",
 	} {
 		path := image{"coney.db": file}.save(t)
-		c, err := reader.Connect(t.Context(), reader.URI(path, ""))
+		c, err := reader.Connect(t.Context(), store.URI(path, ""))
 		must(t, err)
 		_, err = c.ExecContext(t.Context(), change)
 		must(t, err)

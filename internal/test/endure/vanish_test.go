@@ -19,6 +19,7 @@ import (
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/repair"
 	"github.com/coney/coney/internal/offline/snapshot"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -172,7 +173,7 @@ func TestAWALThatIsEmptiedStopsTheBroker(t *testing.T) {
 func TestAReaderDoesNotKeepAMovedFileFromBeingSaved(t *testing.T) {
 	path := brokertest.Path(t)
 	s := withMessages(t, path, core.Config{})
-	reader, err := reader.Connect(t.Context(), reader.URI(path, "mode=ro"))
+	reader, err := reader.Connect(t.Context(), store.URI(path, "mode=ro"))
 	must(t, err)
 	defer reader.Close() //nolint:errcheck // It only reads.
 	_, err = reader.ExecContext(t.Context(), "BEGIN; SELECT count(*) FROM meta")
