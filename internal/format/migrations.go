@@ -27,6 +27,13 @@ CREATE TABLE unique_key ( -- finds a queue's message by its header x-coney-uniqu
 ) STRICT;
 CREATE UNIQUE INDEX unique_key_by_name ON unique_key (queue_id, name /* finds a job */);
 
+CREATE TABLE stream_publisher ( -- a named publisher of RabbitMQ's stream protocol; it is kept for as long as its stream
+  stream_id INTEGER NOT NULL,
+  name      TEXT NOT NULL,
+  last_id   INTEGER NOT NULL, -- the highest publishing id that was stored; unsigned
+  PRIMARY KEY (stream_id, name)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE schedule ( -- publishes a message again and again; the columns from time on are those of message
   key         INTEGER PRIMARY KEY, -- an id
   vhost_id    INTEGER NOT NULL,

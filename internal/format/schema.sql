@@ -97,10 +97,12 @@ CREATE TABLE message ( -- a message in a queue; an acknowledgement deletes it
   checksum    INTEGER NOT NULL,    -- CRC-32C of the time and the columns from flags to the end
   skew        INTEGER NOT NULL DEFAULT 0, -- time + skew is the steady time from which its TTL runs, also after a retry
   deliveries  INTEGER NOT NULL DEFAULT 0, -- how many it had before it got this position; a retry can move it
-  flags       INTEGER NOT NULL,    -- 1: transient; 2: the body is a field list; 4: the routing key is the queue's name
+  flags       INTEGER NOT NULL,    -- 1: transient; 2: the body is a field list; 4: the routing key is the queue's name;
+                                   -- 8, 16: a stream client sent the body as a lone AMQP 1.0 data section, with a length of 1 or 4 bytes
   exchange    TEXT,                -- NULL: the default exchange
   routing_key TEXT,                -- NULL: empty, or see flag 4
-  properties  TEXT,                -- JSON or NULL; "header-types" has an AMQP type letter for each header value, depth first
+  properties  TEXT,                -- JSON or NULL; "header-types" has an AMQP type letter for each header value, depth first;
+                                   -- "amqp-1.0" has, in base64, the other sections that a stream client sent
   headers     TEXT,                -- JSON or NULL
   body        BLOB NOT NULL
 ) STRICT;
@@ -256,6 +258,13 @@ CREATE TABLE consumer_offset ( -- where a named consumer of a stream resumes
   stream_id   INTEGER NOT NULL,
   name        TEXT NOT NULL,
   next_offset INTEGER NOT NULL, -- it has acknowledged everything below
+  PRIMARY KEY (stream_id, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE stream_publisher ( -- a named publisher of RabbitMQ's stream protocol; it is kept for as long as its stream
+  stream_id INTEGER NOT NULL,
+  name      TEXT NOT NULL,
+  last_id   INTEGER NOT NULL, -- the highest publishing id that was stored; unsigned
   PRIMARY KEY (stream_id, name)
 ) STRICT, WITHOUT ROWID;
 
@@ -665,6 +674,10 @@ SELECT s.vhost, s.name AS stream, o.name AS consumer, o.next_offset AS offset,
   s.next_offset - max(o.next_offset, s.first_offset) AS lag
 FROM consumer_offset o JOIN live_destination d ON d.id = o.stream_id JOIN vhost v ON v.id = d.vhost_id
 JOIN streams s ON s.vhost = v.name AND s.name = d.name;
+
+CREATE VIEW stream_publishers AS -- a message with last_id or a lower publishing id is dropped as a duplicate
+SELECT v.name AS vhost, d.name AS stream, p.name AS publisher, p.last_id
+FROM stream_publisher p JOIN live_destination d ON d.id = p.stream_id JOIN vhost v ON v.id = d.vhost_id;
 
 CREATE VIEW consumer_groups AS
 SELECT v.name AS vhost, d.name AS stream, g.name, g.last_id,

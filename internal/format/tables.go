@@ -36,6 +36,7 @@ var Tables = []Table{
 	{Name: "entry", Access: Public, KeyedBy: []string{"stream"}, Holds: Messages, FirstStored: "$ENTRY_FIRST_STORED", Sweep: Sweep{Size: "length(body)"}},
 	{Name: "era", Access: Public, KeyedBy: []string{"stream", "lane"}, Sweep: Sweep{Size: "0"}},
 	{Name: "consumer_offset", Access: Public, Parents: []Parent{ofStream}},
+	{Name: "stream_publisher", Access: Public, Parents: []Parent{ofStream}, Sweep: Sweep{Order: "stream_id, name", Row: "stream_id, name", Size: "length(name)"}},
 	{Name: "consumer_group", Access: Public, ID: "id", Parents: []Parent{ofStream}},
 	{Name: "group_member", Access: Public, ID: "id", Parents: []Parent{ofGroup}, Sweep: Sweep{Order: "id", Row: "id", Size: "length(name)"}},
 	{Name: "group_pending", Access: Public, Parents: []Parent{ofGroup}, Sweep: Sweep{Order: "group_id, last_id", Row: "rowid", Size: "length(entries) * 8"}},

@@ -37,6 +37,7 @@ var (
 	Entries      = sweptTables["entry"]
 	Segments     = sweptTables["segment"]
 	EntryTokens  = sweptTables["entry_token"]
+	Publishers   = sweptTables["stream_publisher"]
 	GroupMembers = sweptTables["group_member"]
 	GroupPending = sweptTables["group_pending"]
 	ListItems    = sweptTables["list_item"]
