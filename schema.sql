@@ -264,7 +264,7 @@ CREATE TABLE consumer_offset ( -- where a named consumer of a stream resumes
 CREATE TABLE stream_publisher ( -- a named publisher of RabbitMQ's stream protocol; it is kept for as long as its stream
   stream_id INTEGER NOT NULL,
   name      TEXT NOT NULL,
-  last_id   INTEGER NOT NULL, -- the highest publishing id that was stored; unsigned
+  sequence  INTEGER NOT NULL, -- the highest publishing id that was stored; unsigned
   PRIMARY KEY (stream_id, name)
 ) STRICT, WITHOUT ROWID;
 
@@ -675,8 +675,8 @@ SELECT s.vhost, s.name AS stream, o.name AS consumer, o.next_offset AS offset,
 FROM consumer_offset o JOIN live_destination d ON d.id = o.stream_id JOIN vhost v ON v.id = d.vhost_id
 JOIN streams s ON s.vhost = v.name AND s.name = d.name;
 
-CREATE VIEW stream_publishers AS -- a message with last_id or a lower publishing id is dropped as a duplicate
-SELECT v.name AS vhost, d.name AS stream, p.name AS publisher, p.last_id
+CREATE VIEW stream_publishers AS -- a message whose publishing id is not above sequence is dropped as a duplicate
+SELECT v.name AS vhost, d.name AS stream, p.name AS publisher, p.sequence
 FROM stream_publisher p JOIN live_destination d ON d.id = p.stream_id JOIN vhost v ON v.id = d.vhost_id;
 
 CREATE VIEW consumer_groups AS

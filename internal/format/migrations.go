@@ -30,7 +30,7 @@ CREATE UNIQUE INDEX unique_key_by_name ON unique_key (queue_id, name /* finds a 
 CREATE TABLE stream_publisher ( -- a named publisher of RabbitMQ's stream protocol; it is kept for as long as its stream
   stream_id INTEGER NOT NULL,
   name      TEXT NOT NULL,
-  last_id   INTEGER NOT NULL, -- the highest publishing id that was stored; unsigned
+  sequence  INTEGER NOT NULL, -- the highest publishing id that was stored; unsigned
   PRIMARY KEY (stream_id, name)
 ) STRICT, WITHOUT ROWID;
 
