@@ -193,7 +193,7 @@ func (p *plannedVhost) addPolicy(given Policy, compiled patterns) error {
 	if current[given.Name] == nil {
 		p.policies[given.Name] = true
 	}
-	_, err := newPolicy(given, compiled)
+	_, err := newPolicy(given, compiled.compile)
 	return cmp.Or(err, checkPolicyCount(p.current.name, len(current)+len(p.policies)))
 }
 

@@ -114,13 +114,13 @@ func (p *Policy) check() error {
 	return nil
 }
 
-func newPolicy(given Policy, compiled patterns) (_ *policy, err error) {
+func newPolicy(given Policy, compile func(string) (*route.Pattern, error)) (_ *policy, err error) {
 	given.ApplyTo = cmp.Or(given.ApplyTo, ApplyToAll)
 	if err := given.check(); err != nil {
 		return nil, err
 	}
 	p := &policy{prefix: route.AnchoredPrefix(given.Pattern)}
-	if p.matcher, err = compiled.compile(given.Pattern); err != nil {
+	if p.matcher, err = compile(given.Pattern); err != nil {
 		return nil, err
 	}
 	if p.Policy, err = given.copied(); err != nil {
@@ -152,7 +152,7 @@ func (b *Broker) loadPolicies(tx *store.Tx, vhosts map[int64]*vhost) {
 		var p *policy
 		options, err := option.FromJSON[PolicyOptions](row.Options)
 		if err == nil {
-			p, err = newPolicy(Policy{row.Name, row.Pattern, options}, nil)
+			p, err = newPolicy(Policy{row.Name, row.Pattern, options}, route.CompileStoredPattern)
 		}
 		if err != nil || vhosts[row.VhostID] == nil {
 			tx.Fail(store.Damaged("policy %q cannot be read", row.Name))
@@ -211,7 +211,7 @@ func (s *Session) setPolicy(tx *store.Tx, given Policy, compiled patterns) error
 	if err != nil {
 		return err
 	}
-	p, err := newPolicy(given, compiled)
+	p, err := newPolicy(given, compiled.compile)
 	if err == nil {
 		err = s.permitPolicyRoutes(&p.PolicyOptions)
 	}

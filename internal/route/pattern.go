@@ -4,7 +4,6 @@ import (
 	"errors"
 	"regexp"
 	"regexp/syntax"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -12,132 +11,103 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// MaxPatternBytes limits the length of a Pattern's text, and with it the time that a match takes.
-const MaxPatternBytes = 4096
+// These limit a Pattern, and with it the time that a match takes.
+const (
+	// MaxPatternBytes limits the length of a Pattern's text.
+	MaxPatternBytes = 4096
+	// maxPatternParts limits the characters, classes and operators of a pattern whose counted repetitions are written out.
+	maxPatternParts = 10_000
+)
 
-// Pattern is a regular expression that may match anywhere in a name. Matching takes linear time, so look-around is not
-// supported in general. The exceptions are the forms with which RabbitMQ's users exclude names: ^(?!amq\.).*, the same
-// after a literal prefix, and ^((?!tmp).)*$.
+// Pattern is a regular expression, in PCRE's syntax, that may match anywhere in a name. Matching takes time linear in
+// the length of the name, also with look-ahead and look-behind. What only backtracking can match, such as a
+// back-reference, is refused.
 type Pattern struct {
-	alternatives []alternative
-	everything   bool
-}
-
-// alternative is one branch of a Pattern. It matches a name that matches wanted and none of excluded.
-type alternative struct {
-	wanted   expression
-	excluded []expression
-}
-
-// expression is a regular expression without look-ahead. It has a program in a pattern with variables.
-type expression struct {
+	everything bool
+	// A pattern without look-around or variables is plain. Any other has a program.
 	plain   *regexp.Regexp
 	program *program
+	looks   []look
 }
 
-func compilePlain(text string) (expression, error) {
-	plain, err := regexp.Compile(text)
-	return expression{plain: plain}, err
-}
+// Values has the value of each variable of a key pattern. The values are compared while the pattern runs. So a value is
+// never read as a regular expression, and any number of connections share one compiled pattern.
+//
+// An empty value matches nothing. A dot in a value matches a slash in a key, and not a dot, so that a value is never
+// more than one word.
+type Values struct{ Username, Vhost, ClientID string }
 
-func (e expression) matches(name string, values *Values) bool {
-	if e.program != nil {
-		return e.program.matches(name, values)
-	}
-	return e.plain.MatchString(name)
-}
-
-const lookahead = "(?!"
+// variableNames is in the order of the fields of Values.
+var variableNames = [...]string{"username", "vhost", "client_id"}
 
 // CompilePattern returns a Pattern, or says what is wrong with its text.
-func CompilePattern(text string) (*Pattern, error) {
+func CompilePattern(text string) (*Pattern, error) { return compile(text, dialect{}) }
+
+// CompileKeyPattern is CompilePattern for a text that may have the variables {username}, {vhost} and {client_id}.
+func CompileKeyPattern(text string) (*Pattern, error) { return compile(text, dialect{variables: true}) }
+
+// CompileStoredPattern is CompilePattern for a text from the file, which an earlier release may have accepted without
+// a limit on its repetitions.
+func CompileStoredPattern(text string) (*Pattern, error) {
+	return compile(text, dialect{anySize: true})
+}
+
+type dialect struct{ variables, anySize bool }
+
+func compile(text string, d dialect) (*Pattern, error) {
 	if len(text) > MaxPatternBytes {
 		return nil, fault.New(message.ErrTooLarge, "pattern %.32q… is longer than %d bytes", text, MaxPatternBytes)
 	}
-	return compileBranches(text, compilePlain)
-}
-
-func compileBranches(text string, compile func(string) (expression, error)) (*Pattern, error) {
-	whole, err := compile(text)
-	if err == nil {
-		return &Pattern{[]alternative{{wanted: whole}}, text == ".*"}, nil
+	translated, marks, err := translate(text, d.variables)
+	if err != nil {
+		return nil, err
 	}
-	if !strings.Contains(text, lookahead) {
-		if wrong, ok := errors.AsType[*syntax.Error](err); ok {
-			return nil, fault.Invalid("pattern %.64q is not a regular expression: %s at %.32q", text, wrong.Code, wrong.Expr)
-		}
-		return nil, fault.Invalid("pattern %.64q is not a regular expression", text)
+	parsed, err := syntax.Parse(translated, syntax.Perl)
+	if err != nil {
+		return nil, explain(text, err)
 	}
-	p := &Pattern{}
-	for rest, more := text, true; more; {
-		var branch string
-		branch, rest, more = cutOutside(rest, '|')
-		a, ok := compileExclusion(branch, compile)
-		if !ok {
-			return nil, fault.Invalid(`pattern %.64q is not a regular expression, or has (?! elsewhere than in ^(?!x), ^prefix(?!x) or ^((?!x).)*$`, text)
-		}
-		p.alternatives = append(p.alternatives, a)
+	if !d.anySize && countParts(parsed) > maxPatternParts {
+		return nil, fault.New(message.ErrTooLarge, "pattern %.64q has more than %d parts when its repetitions are written out", text, maxPatternParts)
+	}
+	p := &Pattern{everything: text == ".*"}
+	if len(marks) == 0 {
+		p.plain, err = regexp.Compile(translated)
+	} else {
+		p.program, err = p.compileMarked(parsed, marks)
+	}
+	if err != nil {
+		return nil, explain(text, err)
 	}
 	return p, nil
 }
 
-// compileExclusion compiles one branch of a pattern, which may use the supported forms of (?!.
-func compileExclusion(text string, compileOne func(string) (expression, error)) (a alternative, ok bool) {
-	ok = true
-	compile := func(part string) expression {
-		compiled, err := compileOne(part)
-		ok = ok && err == nil
-		return compiled
+func explain(text string, err error) error {
+	wrong, ok := errors.AsType[*syntax.Error](err)
+	switch {
+	case !ok:
+		return fault.Invalid("pattern %.64q is not a regular expression", text)
+	case wrong.Code == syntax.ErrInvalidRepeatOp && strings.HasSuffix(wrong.Expr, "+"):
+		return unsupported(text, "the possessive quantifier "+wrong.Expr)
+	case wrong.Code == syntax.ErrInvalidRepeatSize:
+		return fault.Invalid("pattern %.64q repeats by %.32s: a count is at most 1000, nested counts multiplied, and the smaller comes first", text, wrong.Expr)
+	case !strings.Contains(text, wrong.Expr): // it quotes the translation
+		return fault.Invalid("pattern %.64q is not a regular expression: %s", text, wrong.Code)
 	}
-	prefix, rest, excludes := strings.Cut(text, lookahead)
-	word, after, _ := cutOutside(rest, ')')
-	excludesAnywhere := (prefix == "^(" || prefix == "^(?:") && after == ".)*$"
-	if excludesAnywhere {
-		a = alternative{compile(""), []expression{compile(word)}}
-		return a, ok
-	}
-	if excludes && !isAnchoredLiteral(withoutVariables(prefix)) {
-		return a, false
-	}
-	for excludes {
-		word, after, closed := cutOutside(rest, ')')
-		if !closed {
-			return a, false
-		}
-		a.excluded = append(a.excluded, compile(prefix+"(?:"+word+")"))
-		rest, excludes = strings.CutPrefix(after, lookahead)
-	}
-	compile(rest) // rest must be valid alone, or a leading * would apply to the prefix
-	a.wanted = compile(prefix + rest)
-	return a, ok
+	return fault.Invalid("pattern %.64q is not a regular expression: %s at %.32q", text, wrong.Code, wrong.Expr)
 }
 
-func isAnchoredLiteral(text string) bool {
-	literal, anchored := strings.CutPrefix(text, "^")
-	parsed, err := syntax.Parse(literal, syntax.Perl)
-	return anchored && err == nil && (parsed.Op == syntax.OpLiteral || parsed.Op == syntax.OpEmptyMatch)
-}
-
-// cutOutside cuts an expression at the first mark that is not escaped, and is outside any character class or group.
-func cutOutside(text string, mark byte) (before, after string, found bool) {
-	depth, inClass := 0, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case inClass:
-			inClass = c != ']'
-		case c == mark && depth == 0:
-			return text[:i], text[i+1:], true
-		case c == '[':
-			inClass = true
-		case c == '(':
-			depth++
-		case c == ')':
-			depth--
-		}
+func countParts(re *syntax.Regexp) int {
+	count := 1
+	if re.Op == syntax.OpLiteral {
+		count = len(re.Rune)
 	}
-	return text, "", false
+	for _, sub := range re.Sub {
+		count += countParts(sub)
+	}
+	if re.Op == syntax.OpRepeat {
+		count *= max(re.Min, re.Max, 1)
+	}
+	return count
 }
 
 // Matches reports whether the pattern matches a name.
@@ -145,15 +115,24 @@ func (p *Pattern) Matches(name string) bool { return p.MatchesWith(name, &Values
 
 // MatchesWith is Matches for a pattern from CompileKeyPattern.
 func (p *Pattern) MatchesWith(name string, values *Values) bool {
-	return p.everything || slices.ContainsFunc(p.alternatives, func(a alternative) bool {
-		return a.wanted.matches(name, values) && !slices.ContainsFunc(a.excluded, func(x expression) bool { return x.matches(name, values) })
-	})
+	switch {
+	case p.everything:
+		return true
+	case p.plain != nil:
+		return p.plain.MatchString(name)
+	}
+	s := search{key: name, values: values, looks: p.looks}
+	return s.matches(p.program, 0, p.program.anchored)
 }
 
 // AnchoredPrefix returns a prefix of every name that a pattern matches, such as "jobs." for ^jobs\.\d+. It returns ""
 // unless the pattern starts with ^ and a literal.
 func AnchoredPrefix(pattern string) string {
-	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	translated, _, err := translate(pattern, false)
+	if err != nil {
+		return ""
+	}
+	parsed, err := syntax.Parse(translated, syntax.Perl)
 	if err != nil || parsed.Op != syntax.OpConcat || len(parsed.Sub) < 2 || parsed.Sub[0].Op != syntax.OpBeginText {
 		return ""
 	}

@@ -42,6 +42,8 @@ func TestAVariableMatchesItsValueAsText(t *testing.T) {
 		{own + `(?!secret)`, "a", "devices.a.secret", false},
 		{`^((?!{username}).)*$`, "a", "xyz", true},
 		{`^((?!{username}).)*$`, "a", "xaz", false},
+		{`(?<!{username})\.in$`, "ab", "ab.in", false},
+		{`(?<!{username})\.in$`, "ab", "ba.in", true},
 	} {
 		if got := mustCompileKeyPattern(t, c.pattern).MatchesWith(c.key, &Values{Username: c.user, Vhost: "v"}); got != c.want {
 			t.Errorf("%s for user %q and key %q: got %t", c.pattern, c.user, c.key, got)

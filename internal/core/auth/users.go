@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/core/auth/password"
+	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -71,8 +72,10 @@ func (all *Users) loadGrants(tx *store.Tx, vhostName func(id int64) string) {
 		User, Vhost int64
 		Rights
 	}
+	cache := patternCache{}
+	compile := func(text string) (*route.Pattern, error) { return cache.get(text, route.CompileStoredPattern) }
 	for _, r := range store.Select[row](tx, selectGrants) {
-		g, err := r.Compile(all.CompilePattern)
+		g, err := r.Compile(compile)
 		u, vhost := all.byID[r.User], vhostName(r.Vhost)
 		if err == nil && u != nil && vhost != "" { // else the row is damaged
 			u.grants[vhost] = g
