@@ -57,7 +57,8 @@ func (ch *channel) declareExchange(tx *store.Tx, cmd *command) error {
 		return ch.ok(cmd)
 	}
 	x, err := rabbit.Exchange{
-		Name: name, Type: cmd.texts[1], Durable: new(cmd.bits.has(1)), AutoDelete: cmd.bits.has(2), Internal: cmd.bits.has(3), Arguments: rabbit.Table(cmd.table),
+		Name: name, Type: cmd.texts[1], Durable: new(rabbit.Bool(cmd.bits.has(1))), AutoDelete: rabbit.Bool(cmd.bits.has(2)),
+		Internal: rabbit.Bool(cmd.bits.has(3)), Arguments: rabbit.Table(cmd.table),
 	}.Definition()
 	if err != nil {
 		return err
@@ -138,7 +139,7 @@ func (ch *channel) declareQueue(tx *store.Tx, cmd *command) (err error) {
 
 func (ch *channel) create(tx *store.Tx, cmd *command) (*core.Destination, error) {
 	q, err := rabbit.Queue{
-		Name: cmd.texts[0], Vhost: ch.conn.Session.Vhost(), Durable: new(cmd.bits.has(1)), Exclusive: cmd.bits.has(2), AutoDelete: cmd.bits.has(3),
+		Name: cmd.texts[0], Vhost: ch.conn.Session.Vhost(), Durable: new(rabbit.Bool(cmd.bits.has(1))), Exclusive: cmd.bits.has(2), AutoDelete: rabbit.Bool(cmd.bits.has(3)),
 		Arguments: rabbit.Table(cmd.table),
 	}.Definition()
 	if err != nil {

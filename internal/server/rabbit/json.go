@@ -16,6 +16,26 @@ var jsonTypes = map[reflect.Kind]string{
 	reflect.Int: "a whole number", reflect.Int64: "a whole number", reflect.Uint8: "a number from 0 to 255",
 }
 
+// Bool is a boolean that may also be written as the string "true" or "false", as rabbitmqadmin writes it.
+type Bool bool
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (b *Bool) UnmarshalJSON(text []byte) error {
+	switch string(text) {
+	case `true`, `"true"`:
+		*b = true
+	case `false`, `"false"`:
+		*b = false
+	case `null`:
+	default:
+		return &json.UnmarshalTypeError{Type: reflect.TypeFor[Bool]()} // the decoder adds the field's name
+	}
+	return nil
+}
+
+// isFalse reports whether an optional boolean is given, and is false.
+func (b *Bool) isFalse() bool { return b != nil && !bool(*b) }
+
 // Decode reads one JSON value. Its errors give a line or a field, and never a value, which may be a password.
 func Decode[T any](text []byte) (value T, err error) {
 	text = textfile.Decode(text)
@@ -29,6 +49,8 @@ func Decode[T any](text []byte) (value T, err error) {
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field == "" {
 		return value, fault.Invalid("the JSON must be %s", jsonTypes[wrong.Type.Kind()])
+	} else if ok && wrong.Offset == 0 {
+		return value, fault.Invalid("%s must be %s", wrong.Field, jsonTypes[wrong.Type.Kind()])
 	} else if ok {
 		return value, fault.Invalid("line %d: %s must be %s", line(wrong.Offset), wrong.Field, jsonTypes[wrong.Type.Kind()])
 	}

@@ -105,8 +105,8 @@ type Queue struct {
 	Name       string `json:"name"`
 	Vhost      string `json:"vhost,omitempty"`
 	Type       string `json:"type"`
-	Durable    *bool  `json:"durable"`
-	AutoDelete bool   `json:"auto_delete"`
+	Durable    *Bool  `json:"durable"`
+	AutoDelete Bool   `json:"auto_delete"`
 	Exclusive  bool   `json:"-"`
 	Arguments  Table  `json:"arguments"`
 }
@@ -118,12 +118,12 @@ func (q Queue) Definition() (core.QueueDefinition, error) {
 	}
 	d := core.QueueDefinition{Vhost: q.Vhost, Name: q.Name, Kind: core.QueueKind, Arguments: message.Table(q.Arguments)}
 	a := arguments{table: d.Arguments, of: Describe(q.Name, q.Vhost)}
-	kind, transient := a.queueType(), q.Durable != nil && !*q.Durable
+	kind, transient := a.queueType(), q.Durable.isFalse()
 	switch {
 	case kind == classicType || a.err != nil:
 	case q.Name == "":
 		return d, fault.Invalid("a %s queue cannot be named by the server", kind)
-	case q.AutoDelete:
+	case bool(q.AutoDelete):
 		return d, fault.Invalid("invalid property 'auto-delete' for %s", a.of)
 	case q.Exclusive:
 		return d, fault.Invalid("invalid property 'exclusive-owner' for %s", a.of)
@@ -134,7 +134,7 @@ func (q Queue) Definition() (core.QueueDefinition, error) {
 		d.Kind, d.Stream = core.StreamKind, a.streamOptions()
 	} else {
 		d.Queue = a.queueOptions(kind)
-		d.Queue.Transient, d.Queue.Exclusive, d.Queue.AutoDelete = transient || q.Exclusive, q.Exclusive, q.AutoDelete
+		d.Queue.Transient, d.Queue.Exclusive, d.Queue.AutoDelete = transient || q.Exclusive, q.Exclusive, bool(q.AutoDelete)
 	}
 	return d, a.err
 }
@@ -143,8 +143,8 @@ func (q Queue) Definition() (core.QueueDefinition, error) {
 func QueueOf(d core.QueueDefinition) Queue {
 	o, s := d.Queue, d.Stream
 	q := Queue{
-		Name: d.Name, Vhost: d.Vhost, Type: cmp.Or(string(o.Type), classicType), Durable: new(!o.Transient),
-		AutoDelete: o.AutoDelete, Exclusive: o.Exclusive, Arguments: Table(d.Arguments),
+		Name: d.Name, Vhost: d.Vhost, Type: cmp.Or(string(o.Type), classicType), Durable: new(Bool(!o.Transient)),
+		AutoDelete: Bool(o.AutoDelete), Exclusive: o.Exclusive, Arguments: Table(d.Arguments),
 	}
 	if d.Kind == core.StreamKind {
 		q.Type = streamType
@@ -176,9 +176,9 @@ type Exchange struct {
 	Name       string `json:"name"`
 	Vhost      string `json:"vhost,omitempty"`
 	Type       string `json:"type"`
-	Durable    *bool  `json:"durable"`
-	AutoDelete bool   `json:"auto_delete"`
-	Internal   bool   `json:"internal"`
+	Durable    *Bool  `json:"durable"`
+	AutoDelete Bool   `json:"auto_delete"`
+	Internal   Bool   `json:"internal"`
 	Arguments  Table  `json:"arguments"`
 }
 
@@ -186,14 +186,14 @@ type Exchange struct {
 func (x Exchange) Definition() (core.ExchangeDefinition, error) {
 	a := arguments{table: message.Table(x.Arguments), of: "exchange '" + x.Name + "'"}
 	o := a.exchangeOptions(x.Type)
-	o.Transient, o.AutoDelete, o.Internal = x.Durable != nil && !*x.Durable, x.AutoDelete, x.Internal
+	o.Transient, o.AutoDelete, o.Internal = x.Durable.isFalse(), bool(x.AutoDelete), bool(x.Internal)
 	return core.ExchangeDefinition{Vhost: x.Vhost, Name: x.Name, Options: o, Arguments: a.table}, a.err
 }
 
 // ExchangeOf is the reverse of Definition.
 func ExchangeOf(d core.ExchangeDefinition) Exchange {
 	o := d.Options
-	x := Exchange{d.Name, d.Vhost, o.Type, new(!o.Transient), o.AutoDelete, o.Internal, Table(d.Arguments)}
+	x := Exchange{d.Name, d.Vhost, o.Type, new(Bool(!o.Transient)), Bool(o.AutoDelete), Bool(o.Internal), Table(d.Arguments)}
 	x.Arguments.addText("alternate-exchange", o.Alternate)
 	if o.Delayed {
 		x.Type = "x-delayed-message"
