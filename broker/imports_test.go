@@ -39,6 +39,7 @@ var layers = [][]string{
 	{"internal/server/httpd", "internal/server/rabbit"},
 	{"internal/server/conn"},
 	{"internal/server/build"},
+	{"internal/proto/amqp10"},
 	{"internal/proto", "internal/proto/linkwire", "internal/proto/mqttmsg"},
 
 	{"internal/core"},

@@ -40,6 +40,11 @@ type Message struct {
 	Fields bool
 	// Explicit marks properties that are present although their value is zero, such as a TTL of 0.
 	Explicit Property
+	// Envelope is set on a message that a client of RabbitMQ's stream protocol published. It is opaque binary data that
+	// lets such clients receive the message's AMQP 1.0 sections exactly as they were sent. Copy it with the message, or
+	// leave it empty. It is ignored once the body, a property or a header has changed, and those clients then get
+	// sections that are converted from the other fields.
+	Envelope string
 
 	// DedupID makes a queue or stream drop later messages with the same id, for as long as the
 	// broker's deduplication window. It is not delivered.

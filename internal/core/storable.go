@@ -21,7 +21,7 @@ import (
 
 const (
 	// MaxHeaderBytes limits the headers that a publisher gives, which AMQP must fit in one frame.
-	MaxHeaderBytes = 128 << 10
+	MaxHeaderBytes = codec.MaxHeaderBytes
 	// maxKeyAndHeaderBytes limits a stored message's key and headers together, including the headers that
 	// dead-lettering adds. Escaping turns one byte into at most seven, so the key and headers always fit in the 1 MiB
 	// head of a PUT command.

@@ -23,6 +23,9 @@ const (
 	FieldList
 	// KeyIsName says that the routing key is the name of the queue or stream, and is not stored.
 	KeyIsName
+	// ShortData and LongData stand for the envelopes [codec.ShortData] and [codec.LongData].
+	ShortData
+	LongData
 )
 
 // FlagsOf returns the flags of m as a row of the queue or stream called name.
@@ -35,6 +38,12 @@ func FlagsOf(m *message.Message, name string) (flags Flags) {
 	}
 	if m.Key == name && name != "" {
 		flags |= KeyIsName
+	}
+	switch m.Envelope {
+	case codec.ShortData:
+		flags |= ShortData
+	case codec.LongData:
+		flags |= LongData
 	}
 	return flags
 }
@@ -71,7 +80,7 @@ type Coder struct {
 func (c *Coder) Encode(m *message.Message, stamp Stamp) Columns {
 	if c.last != m {
 		c.last = m
-		c.properties, c.headers = codec.Encode(m)
+		c.properties, c.headers = codec.EncodeBesideFlags(m)
 	}
 	columns := Columns{Exchange: m.Exchange, Properties: c.properties, Headers: c.headers, Body: m.Body}
 	if stamp.Flags&KeyIsName == 0 {
@@ -92,6 +101,12 @@ func (c *Coder) Decode(columns *Columns, stamp Stamp, name string) *message.Mess
 	}
 	if stamp.Flags&KeyIsName != 0 {
 		m.Key = name
+	}
+	switch {
+	case stamp.Flags&ShortData != 0:
+		m.Envelope = codec.ShortData
+	case stamp.Flags&LongData != 0:
+		m.Envelope = codec.LongData
 	}
 	if c.checksum(stamp, columns) != columns.Checksum || codec.Decode(m, columns.Properties, columns.Headers) != nil {
 		return nil

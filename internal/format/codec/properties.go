@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"encoding/base64"
 	"math"
 	"strconv"
 	"time"
@@ -57,16 +58,26 @@ func Present(m *message.Message) message.Property {
 }
 
 // Encode returns m's properties and headers as JSON objects; each is empty if m has none.
-func Encode(m *message.Message) (properties, headers string) {
+func Encode(m *message.Message) (properties, headers string) { return encode(m, m.Envelope) }
+
+// EncodeBesideFlags is Encode for a caller that keeps the envelopes [ShortData] and [LongData] as flags.
+func EncodeBesideFlags(m *message.Message) (properties, headers string) {
+	if m.Envelope == ShortData || m.Envelope == LongData {
+		return encode(m, "")
+	}
+	return Encode(m)
+}
+
+func encode(m *message.Message, envelope string) (properties, headers string) {
 	var kinds string
 	if m.Headers != nil {
 		headers, kinds = EncodeTable(m.Headers)
 	}
 	present := Present(m)
-	if present == 0 && kinds == "" {
+	if present == 0 && kinds == "" && envelope == "" {
 		return "", headers
 	}
-	b := append(make([]byte, 0, 128), '{')
+	b := append(make([]byte, 0, 128+2*len(envelope)), '{')
 	for _, p := range TextProperties {
 		if present&p.Bit != 0 {
 			b = jsonx.AppendString(jsonx.AppendName(b, p.Name), *p.Field(m))
@@ -87,6 +98,10 @@ func Encode(m *message.Message) (properties, headers string) {
 	if kinds != "" {
 		b = jsonx.AppendString(jsonx.AppendName(b, "header-types"), kinds)
 	}
+	if envelope != "" {
+		b = append(jsonx.AppendName(b, EnvelopeName), '"')
+		b = append(base64.StdEncoding.AppendEncode(b, []byte(envelope)), '"')
+	}
 	return string(append(b, '}')), headers
 }
 
@@ -99,6 +114,10 @@ func Decode(m *message.Message, properties, headers string) (err error) {
 			kinds = text
 		case name == "transient":
 			m.Explicit |= message.Transient
+		case name == EnvelopeName:
+			if err := SetEnvelope(m, text); err != nil {
+				return err
+			}
 		case SetText(m, name, text):
 		default:
 			if err := setNumber(m, name, text); err != nil {

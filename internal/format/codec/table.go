@@ -17,6 +17,9 @@ import (
 // MaxDepth is how deep tables and arrays may nest.
 const MaxDepth = 32
 
+// MaxHeaderBytes limits the headers that a publisher gives, as [Measure] counts them. AMQP must fit them in one frame.
+const MaxHeaderBytes = 128 << 10
+
 // ErrTooDeep refuses a table that nests beyond MaxDepth.
 var ErrTooDeep = fault.Invalid("headers nest more than %d deep", MaxDepth)
 
