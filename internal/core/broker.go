@@ -86,6 +86,7 @@ type Broker struct {
 	forwards     forwards
 	routing      router
 	interests    map[keyName]*interest
+	keyFigures   KeyFigures
 	heldKeys     int
 	pubSub       pubSub
 	mqtt         mqttCounts

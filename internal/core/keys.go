@@ -63,7 +63,7 @@ func (d *Destination) saveKey(tx *store.Tx) { tx.Exec(updateKey, d.name, d.impli
 // startKey adds a new or loaded stream or list to its vhost's keys, and starts its expiry timer.
 func (d *Destination) startKey(tx *store.Tx) {
 	d.vhost.keys.ReplaceOrInsert(d)
-	d.expiry.Do = d.delete
+	d.expiry.Do = d.expireKey
 	d.armExpiry(tx)
 }
 
@@ -75,6 +75,11 @@ func (d *Destination) armExpiry(tx *store.Tx) {
 		tx.At(&d.expiry, d.expires)
 		d.vhost.expiring[d] = struct{}{}
 	}
+}
+
+func (d *Destination) expireKey(tx *store.Tx) {
+	d.vhost.broker.keyFigures.Expired++
+	d.delete(tx)
 }
 
 func (d *Destination) stopKey(tx *store.Tx) {
@@ -133,6 +138,7 @@ func (s *Session) Key(tx *store.Tx, name string, kind Kind, access Access) (*Des
 		}
 	}
 	d := s.broker.key(tx, keyName{s.vhostName, name})
+	s.lookups.count(d != nil)
 	switch {
 	case d == nil:
 		return nil, nil
@@ -158,7 +164,7 @@ func (b *Broker) key(tx *store.Tx, name keyName) *Destination {
 	}
 	d := v.destinations[name.key]
 	if d != nil && d.expired(tx) { // the key's timer may not have run yet
-		d.delete(tx)
+		d.expireKey(tx)
 		return nil
 	}
 	return d

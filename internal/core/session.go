@@ -68,6 +68,7 @@ type Session struct {
 	pins      int
 	topics    int // how many pub/sub topics the session listens to
 	waiter    *Waiter
+	lookups   Lookups
 	mqtt      *MQTTClient // nil unless the connection is attached to an MQTT session
 	links     originLinks
 	deadline  store.Task

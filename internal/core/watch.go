@@ -73,6 +73,9 @@ func (s *Session) Watch(tx *store.Tx, w *Watch, name string) error {
 	if _, watching := w.versions[i]; !watching {
 		w.versions[i] = i.version
 		i.watches++
+		if i.watches == 1 {
+			s.broker.keyFigures.Watched++
+		}
 	}
 	return nil
 }
@@ -83,6 +86,9 @@ func (s *Session) Unwatch(tx *store.Tx, w *Watch) (changed bool) {
 		s.broker.key(tx, i.name)
 		changed = changed || i.version != version
 		i.watches--
+		if i.watches == 0 {
+			s.broker.keyFigures.Watched--
+		}
 		s.broker.dropIfUnused(i)
 	}
 	w.versions = nil
@@ -110,10 +116,7 @@ func (s *Session) Wait(w *Waiter, names []string) {
 	w.places = make(map[*interest]*list.Element, len(names))
 	for _, name := range names {
 		if i := s.broker.interestIn(keyName{s.vhostName, name}); w.places[i] == nil {
-			w.places[i] = i.waiters.PushBack(w)
-			if w.Kind == AnyKind {
-				i.anyKinds++
-			}
+			w.places[i] = s.broker.addWaiter(i, w)
 		}
 	}
 	s.waiter = w
@@ -123,14 +126,37 @@ func (s *Session) Wait(w *Waiter, names []string) {
 // StopWaiting undoes Wait.
 func (s *Session) StopWaiting(w *Waiter) {
 	for i, place := range w.places {
-		i.waiters.Remove(place)
-		if w.Kind == AnyKind {
-			i.anyKinds--
-		}
-		s.broker.dropIfUnused(i)
+		s.broker.removeWaiter(i, w, place)
 	}
 	w.places, s.waiter = nil, nil
 	s.Unpin()
+}
+
+func (b *Broker) addWaiter(i *interest, w *Waiter) *list.Element {
+	if i.waiters.Len() == 0 {
+		b.keyFigures.Blocking++
+	}
+	if w.Kind == AnyKind {
+		if i.anyKinds == 0 {
+			b.keyFigures.BlockingOnDelete++
+		}
+		i.anyKinds++
+	}
+	return i.waiters.PushBack(w)
+}
+
+func (b *Broker) removeWaiter(i *interest, w *Waiter, place *list.Element) {
+	i.waiters.Remove(place)
+	if i.waiters.Len() == 0 {
+		b.keyFigures.Blocking--
+	}
+	if w.Kind == AnyKind {
+		i.anyKinds--
+		if i.anyKinds == 0 {
+			b.keyFigures.BlockingOnDelete--
+		}
+	}
+	b.dropIfUnused(i)
 }
 
 // servedAtOnce is how many clients that are blocked on a list are served in one batch, even if the batch is full.

@@ -1,5 +1,6 @@
-// Package portable hides the ways in which Windows differs for files and system errors. Package syscall has names such
-// as EPIPE on Windows too, but no call there ever returns them. Go's rename there may be undone by a power cut.
+// Package portable hides the ways in which Windows differs for files, system errors and processor time. Package syscall
+// has names such as EPIPE on Windows too, but no call there ever returns them. Go's rename there may be undone by a power
+// cut.
 package portable
 
 import (

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+	"time"
 )
 
 var (
@@ -43,3 +44,10 @@ func SyncFolder(path string) error {
 
 // RemoveAll is [os.RemoveAll].
 func RemoveAll(path string) error { return os.RemoveAll(path) }
+
+// ProcessorTime returns how long this process has run in its own code, and in the system's.
+func ProcessorTime() (user, system time.Duration, err error) {
+	var usage syscall.Rusage
+	err = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano()), time.Duration(usage.Stime.Nano()), err
+}

@@ -1,12 +1,14 @@
 package portable_test
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/coney/coney/internal/portable"
 )
@@ -48,4 +50,19 @@ func TestTheErrorsOfRealPipesAndSockets(t *testing.T) {
 	if _, err := net.Dial("tcp", listener.Addr().String()); !portable.IsRefused(err) || portable.IsHangUp(err) {
 		t.Errorf("a closed port gave %v", err)
 	}
+}
+
+func TestProcessorTimeGrows(t *testing.T) {
+	var first time.Duration
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); {
+		user, system, err := portable.ProcessorTime()
+		if err != nil {
+			t.Fatal(err)
+		}
+		first = cmp.Or(first, user+system)
+		if user+system > first {
+			return
+		}
+	}
+	t.Fatalf("the processor time stayed at %v", first)
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/windows"
 )
@@ -55,4 +56,14 @@ func RemoveAll(path string) error {
 		}
 	}
 	return os.Remove(path)
+}
+
+// ProcessorTime returns how long this process has run in its own code, and in the system's.
+func ProcessorTime() (user, system time.Duration, err error) {
+	var started, exited, inSystem, inUser windows.Filetime
+	err = windows.GetProcessTimes(windows.CurrentProcess(), &started, &exited, &inSystem, &inUser)
+	duration := func(t windows.Filetime) time.Duration {
+		return time.Duration(int64(t.HighDateTime)<<32|int64(t.LowDateTime)) * 100 * time.Nanosecond
+	}
+	return duration(inUser), duration(inSystem), err
 }

@@ -78,14 +78,17 @@ func addClamped(time, by int64) int64 { return time + min(by, math.MaxInt64-max(
 // unblock answers the blocked command with err. If err is nil, it answers as if the timeout had passed.
 func (c *connection) unblock(tx *store.Tx, err error) {
 	c.JoinBatch(tx)
+	c.countCall(c.blocked.command.spec, err)
 	c.stopBlocking(tx)
-	switch {
-	case c.muted || c.skipNext:
-		c.skipNext = false
-	case err != nil:
+	start := c.mark()
+	if err != nil {
 		c.error(err)
-	default:
+	} else {
 		c.nullArray()
+	}
+	if c.muted || c.skipNext {
+		c.skipNext = false
+		start.undo()
 	}
 	c.resumeAfterReply()
 }

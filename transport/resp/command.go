@@ -27,6 +27,7 @@ const (
 	neverMuted      // answers even if CLIENT REPLY has turned replies off
 	beforeLogin     // needs no login
 	stepped         // may become a long command, so its reply goes to a draft
+	countsHits      // although it writes, its keys count as keyspace hits and misses
 
 	grows = writes | adds
 )
@@ -37,6 +38,7 @@ type keyRange struct{ first, last int }
 // spec is a row of the command table, with its group and subcommands.
 type spec struct {
 	row
+	index       int // in allSpecs
 	group       string
 	words       int // in the command's name: 1, or 2 for a subcommand
 	subcommands map[string]*spec
@@ -44,6 +46,7 @@ type spec struct {
 
 var (
 	specs           = map[string]*spec{}
+	allSpecs        []*spec               // the commands, each followed by its subcommands, in the order of their names
 	outOfScopeKinds = map[string]string{} // maps each command that is out of scope to its kind of data
 )
 
@@ -58,6 +61,12 @@ func init() {
 				specs[r.name] = s
 			}
 		}
+	}
+	for _, parent := range sortedSpecs(specs) {
+		allSpecs = append(append(allSpecs, parent), sortedSpecs(parent.subcommands)...)
+	}
+	for i, s := range allSpecs {
+		s.index = i
 	}
 	for kind, names := range outOfScope {
 		for name := range strings.FieldsSeq(names) {
@@ -119,8 +128,6 @@ func newCommand(args []string, size int) command {
 	}
 	return cmd
 }
-
-func (cmd *command) run(c *connection) error { return cmd.spec.run(c, cmd.args[cmd.spec.words:]) }
 
 func errUnknown(args []string) error {
 	if kind := lookUp(outOfScopeKinds, args[0]); kind != "" {
@@ -284,11 +291,9 @@ func (c *connection) commandList(args []string) error {
 		return errSyntax
 	}
 	var names []string
-	for _, parent := range sortedSpecs(specs) {
-		for _, s := range append([]*spec{parent}, sortedSpecs(parent.subcommands)...) {
-			if chosen(s) {
-				names = append(names, s.name)
-			}
+	for _, s := range allSpecs {
+		if chosen(s) {
+			names = append(names, s.name)
 		}
 	}
 	c.bulks(names)

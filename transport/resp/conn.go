@@ -52,7 +52,7 @@ type connection struct {
 	long          *longCommand
 	awaited       *store.Task // set while a long command holds a key that the next command names
 	draft         draft
-	counted       bool // the first waiting command has been counted in the statistics
+	counted       bool // the first waiting command has been counted in ran
 	answered      bool // the first waiting command has its reply, which may still be going out in pages
 	pages         []*pagedReply
 	topics        [core.TopicKinds]map[string]struct{}
@@ -87,7 +87,6 @@ func (c *connection) Parse(r *conn.Reader) {
 func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	if !c.counted {
 		c.counted = true
-		c.server.commands++
 		c.ran++
 	}
 	waits := c.long != nil || c.awaited != nil || c.blocked != nil && !c.blocked.due
@@ -105,7 +104,12 @@ func (c *connection) Execute(tx *store.Tx, cmd *command) *core.NotYet {
 	case c.long != nil || c.awaited != nil:
 		return core.ErrInSteps
 	}
-	c.answered = len(c.pages) > 0 && c.sendPages(tx)
+	c.answered = false
+	if len(c.pages) > 0 {
+		began := c.server.uptime()
+		c.answered = c.sendPages(tx)
+		c.countWork(cmd.spec, began)
+	}
 	if c.answered {
 		return core.ErrNotYet
 	}
@@ -187,7 +191,7 @@ func (c *connection) dispatch(cmd *command) error {
 	if cmd.spec.flags&stepped != 0 {
 		c.openDraft()
 	}
-	return cmd.run(c)
+	return c.run(cmd)
 }
 
 // Closing implements [conn.Handler]. A long command gets a moment to finish.
@@ -204,12 +208,17 @@ func (c *connection) Farewell(cause error, lost int) {
 	case errors.Is(cause, core.ErrNotLoggedIn):
 		c.error(cause)
 	case c.Session == nil && errors.Is(cause, message.ErrDenied):
-		c.error(replyError("DENIED " + cause.Error()))
+		c.refuseConnection("DENIED " + cause.Error())
 	case c.Session == nil && errors.Is(cause, message.ErrLimit):
-		c.error(replyError("ERR max number of clients reached"))
+		c.refuseConnection("ERR max number of clients reached")
 	case lost > 0 && (len(c.pages) == 0 || c.draft.open) && !c.answered:
 		c.error(cause)
 	}
+}
+
+func (c *connection) refuseConnection(text string) {
+	c.server.stats.rejectedConnections++
+	c.errorLine(text)
 }
 
 // Release implements [conn.Handler].

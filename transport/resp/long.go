@@ -29,6 +29,7 @@ const largeReplyBytes = 1 << 20
 
 // longCommand is the state of a long command between batches.
 type longCommand struct {
+	spec     *spec
 	step     step
 	hold     *core.Hold
 	task     store.Task
@@ -42,7 +43,7 @@ func (c *connection) inSteps(next step, keys ...*core.Destination) error {
 	if !errors.Is(err, errMore) {
 		return err
 	}
-	c.long = &longCommand{step: next, hold: c.Session.Hold(keys), task: store.Task{Do: c.continueLong}}
+	c.long = &longCommand{spec: c.current.spec, step: next, hold: c.Session.Hold(keys), task: store.Task{Do: c.continueLong}}
 	if c.blocked != nil {
 		c.long.deadline = c.blocked.deadline
 	}
@@ -136,7 +137,10 @@ func (c *connection) continueLong(tx *store.Tx) {
 	long, err := c.long, errMore
 	if c.mayGrowReply() {
 		c.sealReply()
+		began := c.server.uptime()
 		err = c.runSteps(long.step, tx.BatchFull)
+		c.countWork(long.spec, began)
+		c.countCall(long.spec, err)
 	}
 	if errors.Is(err, errMore) {
 		tx.NextBatch(&long.task)

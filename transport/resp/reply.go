@@ -47,8 +47,8 @@ func (w *writer) choose(resp2, resp3 string) string {
 
 var oneLine = strings.NewReplacer("\r", " ", "\n", " ")
 
-func (w *writer) simple(text string) { w.raw("+" + text + "\r\n") }
-func (w *writer) error(err error)    { w.raw("-" + oneLine.Replace(errorText(err)) + "\r\n") }
+func (w *writer) simple(text string)    { w.raw("+" + text + "\r\n") }
+func (w *writer) errorLine(text string) { w.raw("-" + oneLine.Replace(text) + "\r\n") }
 
 func (w *writer) bool(b bool) {
 	if b {

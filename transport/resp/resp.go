@@ -12,10 +12,12 @@ package resp
 
 import (
 	"cmp"
+	"crypto/rand"
 	"maps"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coney/coney/broker"
@@ -43,12 +45,14 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 	largest := coreBroker.Config().MaxMessageBytes
 	s := &server{
 		broker: coreBroker, address: listener.Addr(), started: time.Now(), conns: map[*connection]struct{}{},
+		stats: newStatistics(),
 		limits: limits{
 			// A key name must fit even if the limit on messages is tiny.
 			argument: max(largest, core.MaxKeyBytes),
 			command:  cmp.Or(options.MaxCommandBytes, max(coreBroker.Config().Limits.MaxTransactionBytes, 2*largest)),
 		},
 	}
+	_, _ = rand.Read(s.runID[:]) // it never fails
 	return conn.Accept(coreBroker, listener, s.serve)
 }
 
@@ -57,26 +61,29 @@ type server struct {
 	broker  *core.Broker
 	address net.Addr
 	started time.Time
+	runID   [20]byte
 	limits  limits
 
+	accepted atomic.Int64
+	meter    conn.Meter
+
 	// Only the loop uses these fields.
-	commands     int64
+	stats        statistics
 	pagingBudget paged.Budget
 	spare        []byte      // a buffer for the next draft
 	largeReplier *connection // the connection whose long command may build a large reply
 
-	mu       sync.Mutex
-	conns    map[*connection]struct{}
-	accepted int64
+	mu    sync.Mutex
+	conns map[*connection]struct{}
 }
 
 func (s *server) serve(socket net.Conn) {
 	c := &connection{server: s, local: socket.LocalAddr(), opened: time.Now()}
 	c.Conn = conn.NewConn[command](s.broker, conn.PeerOf("resp", socket), socket)
-	c.out = &c.Staged
+	c.out, c.Meter = &c.Staged, &s.meter
+	s.accepted.Add(1)
 	s.mu.Lock()
 	s.conns[c] = struct{}{}
-	s.accepted++
 	s.mu.Unlock()
 	defer s.forget(c)
 	c.Serve(c)

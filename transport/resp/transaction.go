@@ -15,6 +15,9 @@ func (c *connection) executing() bool { return c.transaction != nil && c.transac
 
 // refuse rejects a command before it runs. If a transaction is open, its EXEC will then fail.
 func (c *connection) refuse(cmd *command, cause error) error {
+	if cmd.spec != nil {
+		c.server.stats.commands[cmd.spec.index].rejected++
+	}
 	if cmd.spec != nil && cmd.spec.name == "exec" {
 		c.endTransaction()
 		return replyError("EXECABORT Transaction discarded because of: " + errorText(cause))
@@ -84,7 +87,7 @@ func (c *connection) exec([]string) error {
 	exec := c.current
 	for i := range t.commands {
 		c.current = &t.commands[i]
-		if err := c.current.run(c); err != nil {
+		if err := c.run(c.current); err != nil {
 			c.error(err)
 		}
 	}

@@ -76,11 +76,17 @@ func (s source[C]) Read(b []byte) (int, error) {
 	}
 	untimed := c.reader.unfinished == 0 || c.peer.Privileged && c.claimed == 0
 	if untimed {
-		return c.socket.Read(b)
+		return c.readSocket(b)
 	}
 	c.startWaiting()
-	n, err := c.socket.Read(b)
+	n, err := c.readSocket(b)
 	c.pace.stopWaiting(n)
+	return n, err
+}
+
+func (c *Conn[C]) readSocket(b []byte) (int, error) {
+	n, err := c.socket.Read(b)
+	c.Meter.countReceived(n)
 	return n, err
 }
 

@@ -28,6 +28,8 @@ const sharedBytes = 16 << 10
 // Outbox is a connection's output. The loop stages it, and the commit releases it to a goroutine that writes it to the
 // socket. That goroutine runs only while there is something to write.
 type Outbox struct {
+	// Meter, if it is set before Serve, counts the connection's input and output.
+	Meter *Meter
 	// Staged is the latest part of what this batch has produced. Append to it, on the loop.
 	Staged      []byte
 	staged      []chunk // the earlier parts
@@ -263,6 +265,9 @@ func (o *Outbox) writeChunks(chunks []chunk) {
 		chunks[i].wrap = nil
 		o.writeChunks(chunks[:i+1])
 		o.destination, chunks = wrap(o.destination), chunks[i+1:]
+	}
+	if !o.writeFailed.Load() {
+		o.Meter.countSent(chunks)
 	}
 	if !o.tryWrite(chunks) {
 		o.writeFailed.Store(true)

@@ -71,7 +71,7 @@ func (c *Conn[C]) takeBufferedInput() bool {
 		return true
 	}
 	first := make([]byte, 1)
-	n, err := socket.Read(first)
+	n, err := c.readSocket(first)
 	c.reader.reset(first[:n])
 	return socket.SetReadDeadline(time.Time{}) != nil || !errors.Is(err, os.ErrDeadlineExceeded)
 }

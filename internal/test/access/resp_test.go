@@ -1,14 +1,18 @@
 package access
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/coney/coney/broker"
 )
 
 var commands = operations(map[need]string{
 	nothing: `QUIT; RESET; AUTH`,
 	login: `HELLO 3; PING; ECHO x; TIME; ROLE; INFO; CONFIG GET *; CONFIG SET a b; MULTI; EXEC; DISCARD; UNWATCH
+		INFO ALL; SLOWLOG GET; SLOWLOG LEN; LATENCY LATEST; LATENCY HISTOGRAM
 		COMMAND; COMMAND INFO; COMMAND DOCS; COMMAND COUNT; COMMAND LIST; COMMAND GETKEYS llen k
 		CLIENT ID; CLIENT SETNAME n; CLIENT GETNAME; CLIENT SETINFO lib-name n; CLIENT INFO; CLIENT LIST; CLIENT REPLY ON
 		CLIENT KILL ID 999; CLIENT UNBLOCK 999; UNSUBSCRIBE; PUNSUBSCRIBE; SUNSUBSCRIBE
@@ -26,7 +30,7 @@ var commands = operations(map[need]string{
 		XADD vault-s * f v; XADD vault-new * f v; XDEL vault-s 1-1; XDELEX vault-s IDS 1 1-1; XACKDEL vault-s g IDS 1 1-1; XTRIM vault-s MAXLEN 0
 		XSETID vault-s 9999999999999-0; XCFGSET vault-s IDMP-DURATION 5; XIDMPRECORD vault-s p i 1-1; XGROUP CREATE vault-made g 0 MKSTREAM
 		PUBLISH c x; SPUBLISH c x; PERSIST vault-l; EXPIRE vault-l 99; PEXPIRE vault-l 99999; EXPIREAT vault-l 1; PEXPIREAT vault-l 1
-		RENAME vault-s mine-s; RENAMENX vault-s mine-s; DEL vault-l; UNLINK vault-s`,
+		RENAME vault-s mine-s; RENAMENX vault-s mine-s; DEL vault-l; UNLINK vault-s; CONFIG RESETSTAT`,
 })
 
 func (s *site) askRedis(actor, text string) (string, bool) {
@@ -68,5 +72,37 @@ func TestAFlushSkipsWhatTheUserCannotSee(t *testing.T) {
 		if s.contents() == before {
 			t.Errorf("%s as an administrator did nothing", op.text)
 		}
+	}
+}
+
+func TestRedisStatisticsAreForMonitors(t *testing.T) {
+	s := newSite(t)
+	s.must(s.AddUser(t.Context(), "monitor", "", broker.Role{Tags: []string{"monitoring"}}))
+	s.tokens["monitor"] = s.token("monitor", broker.TokenOptions{Name: "t"})
+	for _, actor := range []string{"vault-user", "monitor"} {
+		if answer, denied := s.askRedis(actor, "CONFIG RESETSTAT"); !denied {
+			t.Errorf("CONFIG RESETSTAT as %s: %s", actor, answer)
+		}
+	}
+	fields := []string{"cmdstat_config|resetstat:calls=0,", "rejected_calls=2,", "errorstat_NOPERM:count=2", "keyspace_hits", "total_blocking_keys", "used_cpu"}
+	for actor, sees := range map[string]bool{"outsider": false, "vault-user": false, "monitor": true, "admin": true} {
+		answer, _ := s.askRedis(actor, "INFO ALL")
+		for _, field := range fields {
+			if strings.Contains(answer, field) != sees {
+				t.Errorf("%s in INFO as %s: want %t in %s", field, actor, sees, answer)
+			}
+		}
+	}
+}
+
+func TestResettingRedisStatisticsLeavesTheBrokersCounters(t *testing.T) {
+	s := newSite(t)
+	stored := func() string {
+		return regexp.MustCompile(` stored=[1-9]\d*`).FindString(s.talk(s.line, "AUTH admin "+s.tokens["admin"]+"\nSTATUS\nQUIT"))
+	}
+	before := stored()
+	answer, denied := s.askRedis("admin", "CONFIG RESETSTAT")
+	if after := stored(); denied || before == "" || after != before {
+		t.Errorf("%q became %q after %s", before, after, answer)
 	}
 }
