@@ -21,6 +21,7 @@ func (q *Queue) newLetter(m *message.Message, reason waitReason, wall int64) Let
 	dead := *m
 	dead.Exchange = *q.options.DeadLetterExchange
 	dead.TTL, dead.Explicit = 0, m.Explicit&^message.TTL
+	dead.Envelope = "" // the new headers outdate it
 	dead.Headers = q.headersWithDeath(m, reason.String(), wall/1000)
 	copies := route.CopyKeys(m, "CC")
 	if key := q.options.DeadLetterKey; key != nil {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/message"
 )
@@ -17,7 +18,7 @@ import (
 //
 // Both drop only copies. Two rules that would move a message between the same two queues are refused instead.
 
-const viaHeader = "x-coney-via"
+const viaHeader = codec.ViaHeader
 
 // mark returns the rule's word in viaHeader, or "" if the rule has never had a link.
 func (f *forward) mark() string {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -16,7 +17,7 @@ import (
 // A broker that finds its own queue or stream in the path does not store the message there again.
 
 // pathHeader holds the path. A message has that header only in the queues and streams that are sent on, and between them.
-const pathHeader = "x-coney-path"
+const pathHeader = codec.PathHeader
 
 // longestPath is how many origins a path keeps. Older ones are forgotten.
 const longestPath = 32

@@ -207,7 +207,7 @@ func (p *plan) drop() {
 func storedSize(m *message.Message) int {
 	headers, _ := codec.Measure(m.Headers) // the headers have been checked
 	// A unique key is also in a row of its own, and in an index.
-	return len(m.Body) + len(m.Key) + len(m.DedupID) + headers + 2*len(codec.UniqueKey(m))
+	return len(m.Body) + len(m.Key) + len(m.DedupID) + headers + len(m.Envelope)*4/3 + 2*len(codec.UniqueKey(m))
 }
 
 // publishExchange finds an exchange that the client may publish to. It returns a nil Exchange for the default one.

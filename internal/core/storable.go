@@ -26,6 +26,8 @@ const (
 	// dead-lettering adds. Escaping turns one byte into at most seven, so the key and headers always fit in the 1 MiB
 	// head of a PUT command.
 	maxKeyAndHeaderBytes = 140 << 10
+	// envelopeShare is how many bytes of an envelope count as one byte of headers. In base64, five take less than seven.
+	envelopeShare = 5
 	// LongestWait bounds a delay or a TTL, as RabbitMQ does.
 	LongestWait = 10 * 365 * 24 * time.Hour
 )
@@ -54,6 +56,9 @@ func CheckStorable(m *message.Message) error {
 		return err
 	}
 	if err := checkStoredHeaders(m); err != nil {
+		return err
+	}
+	if err := codec.CheckEnvelope(m.Envelope); err != nil {
 		return err
 	}
 	if codec.Present(m) != 0 {
@@ -98,7 +103,7 @@ func checkHeaders(headers message.Table) error {
 	return err
 }
 
-// checkStoredHeaders is checkHeaders with room for the headers that dead-lettering adds.
+// checkStoredHeaders is checkHeaders with room for the headers that dead-lettering adds. It also bounds the envelope.
 func checkStoredHeaders(m *message.Message) error {
 	size, err := codec.Measure(m.Headers)
 	if err == nil && size > MaxHeaderBytes {
@@ -106,6 +111,10 @@ func checkStoredHeaders(m *message.Message) error {
 	}
 	if err == nil && len(m.Key)+size > maxKeyAndHeaderBytes {
 		err = fault.New(message.ErrTooLarge, "a key and headers of %d bytes together are larger than the limit of %d", len(m.Key)+size, maxKeyAndHeaderBytes)
+	}
+	if err == nil && len(m.Key)+size+len(m.Envelope)/envelopeShare > maxKeyAndHeaderBytes {
+		err = fault.New(message.ErrTooLarge, "AMQP 1.0 sections of %d bytes besides the body are too large for a message with %d bytes of key and headers",
+			len(m.Envelope), len(m.Key)+size)
 	}
 	return err
 }

@@ -17,7 +17,7 @@ import (
 func (p Publication) Weight() int {
 	const overhead = 400
 	headers, _ := codec.Measure(p.Message.Headers) // headers that cannot be measured are refused later
-	return overhead + headers + len(p.Message.Body)
+	return overhead + headers + len(p.Message.Envelope) + len(p.Message.Body)
 }
 
 // Transaction collects publishes and settlements that happen together or not at all. The zero value is empty. Commit
@@ -45,7 +45,7 @@ func (t *Transaction) Publish(b *Broker, p Publication) error {
 	if err != nil {
 		return err
 	}
-	size, limits := len(p.Message.Body)+headers, &b.config.Limits
+	size, limits := len(p.Message.Body)+headers+len(p.Message.Envelope), &b.config.Limits
 	if len(t.publications) >= limits.MaxTransactionMessages || len(t.publications) > 0 && t.bytes+size > limits.MaxTransactionBytes {
 		return fault.New(message.ErrLimit, "a transaction holds at most %d messages and %s", limits.MaxTransactionMessages, humanize.IBytes(uint64(limits.MaxTransactionBytes)))
 	}

@@ -80,7 +80,11 @@ type Coder struct {
 func (c *Coder) Encode(m *message.Message, stamp Stamp) Columns {
 	if c.last != m {
 		c.last = m
-		c.properties, c.headers = codec.EncodeBesideFlags(m)
+		if stamp.Flags&(ShortData|LongData) != 0 {
+			c.properties, c.headers = codec.EncodeWithoutEnvelope(m)
+		} else {
+			c.properties, c.headers = codec.Encode(m)
+		}
 	}
 	columns := Columns{Exchange: m.Exchange, Properties: c.properties, Headers: c.headers, Body: m.Body}
 	if stamp.Flags&KeyIsName == 0 {

@@ -1,9 +1,11 @@
 package proto
 
 import (
+	"encoding/base64"
 	"slices"
 	"strconv"
 
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -72,6 +74,9 @@ func AppendPutOptions(b []byte, route bool, origin *store.Origin, m *message.Mes
 	e.Properties(m)
 	if m.Transient && m.Explicit&message.Transient != 0 {
 		e.Raw(" transient-stated=true")
+	}
+	if m.Envelope != "" {
+		e.Text(codec.EnvelopeName, base64.StdEncoding.EncodeToString([]byte(m.Envelope)))
 	}
 	switch {
 	case len(m.Headers) > MaxOptions/2:

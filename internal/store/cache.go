@@ -60,7 +60,7 @@ func (r *MessageRow) footprint() int {
 	if r.Message == nil {
 		return row
 	}
-	size := row + r.Size
+	size := row + r.Size + len(r.Envelope)
 	for _, f := range r.Headers {
 		text, isText := f.Value.Text()
 		size += field + len(text)

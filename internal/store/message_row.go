@@ -83,7 +83,7 @@ func (tx *Tx) ReadMessages(into []MessageRow, how MessageQuery, name string, arg
 			tx.Log.Error("a damaged message was skipped", "name", name, "position", format.Position(r.RowID))
 			tx.ReportDamage()
 		}
-		size := r.Size + len(c.Headers)
+		size := r.Size + len(c.Properties) + len(c.Headers)
 		tx.Charge(1, size)
 		bytes += size
 		return bytes < PageBytes

@@ -91,6 +91,13 @@ func AppendSent(b []byte, m *message.Message) (_ []byte, ok bool) {
 	return b, true
 }
 
+// KeepEnvelope makes the envelope of changed, which is a changed copy of original, stay in use.
+func KeepEnvelope(changed, original *message.Message) {
+	if _, ok := measurePieces(original.Envelope); ok && uint32At(original.Envelope, 1) == checksumOf(original) {
+		changed.Envelope = string(binary.BigEndian.AppendUint32([]byte{spliced}, checksumOf(changed))) + original.Envelope[piecesStart:]
+	}
+}
+
 // measurePieces returns the length of the body that an envelope has room for, and whether it is a well-formed envelope
 // of pieces.
 func measurePieces(envelope string) (bodyBytes int64, ok bool) {
@@ -142,10 +149,13 @@ func isOnlyBody(m *message.Message) bool {
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // checksumOf returns a checksum of m's body, properties and headers. Files hold its results, so it must never change.
-// It leaves out whether m is transient, because forwarding changes that.
 func checksumOf(m *message.Message) uint32 {
 	sum := checksum(crc32.Checksum(m.Body, castagnoli))
-	sum.addNumber(int64(Present(m) &^ message.Transient))
+	present := Present(m) &^ message.Transient
+	if m.Transient {
+		present |= message.Transient
+	}
+	sum.addNumber(int64(present))
 	for _, text := range [...]string{
 		m.ContentType, m.ContentEncoding, m.CorrelationID, m.ReplyTo, m.MessageID, m.Type, m.UserID, m.AppID, m.ClusterID,
 	} {

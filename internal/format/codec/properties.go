@@ -60,13 +60,8 @@ func Present(m *message.Message) message.Property {
 // Encode returns m's properties and headers as JSON objects; each is empty if m has none.
 func Encode(m *message.Message) (properties, headers string) { return encode(m, m.Envelope) }
 
-// EncodeBesideFlags is Encode for a caller that keeps the envelopes [ShortData] and [LongData] as flags.
-func EncodeBesideFlags(m *message.Message) (properties, headers string) {
-	if m.Envelope == ShortData || m.Envelope == LongData {
-		return encode(m, "")
-	}
-	return Encode(m)
-}
+// EncodeWithoutEnvelope is Encode that leaves out m's envelope.
+func EncodeWithoutEnvelope(m *message.Message) (properties, headers string) { return encode(m, "") }
 
 func encode(m *message.Message, envelope string) (properties, headers string) {
 	var kinds string

@@ -264,7 +264,7 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 			Offset: run.offset(format.Position(key)), ID: stamp.ID, Time: stamp.Time,
 		})
 		hasOrigins = hasOrigins || bool(origin)
-		bytes += entryBytes + len(columns.Body) + len(columns.Headers)
+		bytes += entryBytes + len(columns.Body) + len(columns.Properties) + len(columns.Headers)
 		if bytes >= c.PageBytes || len(c.page) == pageRows {
 			next = key + 1
 		}

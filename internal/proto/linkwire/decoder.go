@@ -27,7 +27,7 @@ type Decoder struct {
 
 	// These are the parts of the last message.
 	origin              store.Origin
-	envelope            message.Message
+	head                message.Message
 	flags               byte
 	properties, headers string
 	waiting             int64
@@ -72,10 +72,10 @@ func (d *Decoder) readMessage(r *Record) {
 	parts := byte(r.Kind)
 	d.readOrigin(parts)
 	if parts&newExchange != 0 {
-		d.envelope.Exchange = d.shortText()
+		d.head.Exchange = d.shortText()
 	}
 	if parts&newKey != 0 {
-		d.envelope.Key = d.text()
+		d.head.Key = d.text()
 	}
 	if parts&newProperties != 0 {
 		d.flags = d.byte()
@@ -85,7 +85,7 @@ func (d *Decoder) readMessage(r *Record) {
 		d.headers = d.text()
 	}
 	if parts&(newProperties|newHeaders) != 0 {
-		d.decodeEnvelope()
+		d.decodeHead()
 	}
 	if parts&hasAge != 0 {
 		r.Age = d.milliseconds()
@@ -94,7 +94,7 @@ func (d *Decoder) readMessage(r *Record) {
 	if size > int64(d.maxBody) {
 		d.fail(fault.New(message.ErrTooLarge, "a message of %d bytes is larger than the limit of %d", size, d.maxBody))
 	}
-	m := new(d.envelope)
+	m := new(d.head)
 	m.Body = d.bytes(size)
 	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
 		d.fail(fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object"))
@@ -124,14 +124,14 @@ func (d *Decoder) readOrigin(parts byte) {
 	o.Time += d.difference()
 }
 
-func (d *Decoder) decodeEnvelope() {
-	d.envelope = message.Message{
-		Exchange: d.envelope.Exchange, Key: d.envelope.Key, Transient: d.flags&isTransient != 0, Fields: d.flags&isFieldList != 0,
+func (d *Decoder) decodeHead() {
+	d.head = message.Message{
+		Exchange: d.head.Exchange, Key: d.head.Key, Transient: d.flags&isTransient != 0, Fields: d.flags&isFieldList != 0,
 	}
 	isSound := func(json string) bool { return json == "" || jsonx.IsValidObject(json) }
 	if !isSound(d.properties) || !isSound(d.headers) {
 		d.fail(malformed("properties or headers that are not a JSON object"))
-	} else if err := codec.Decode(&d.envelope, d.properties, d.headers); err != nil {
+	} else if err := codec.Decode(&d.head, d.properties, d.headers); err != nil {
 		d.fail(malformed("properties or headers that cannot be read (%v)", err))
 	}
 }

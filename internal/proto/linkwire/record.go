@@ -5,7 +5,7 @@
 //
 //   - A message is read back as it was written, apart from its deduplication id and its delay.
 //   - What a message has in common with the one before it is not sent again.
-//   - Between messages, a link keeps only the last few kilobytes of records and the last message's envelope.
+//   - Between messages, a link keeps only the last few kilobytes of records and the last message without its body.
 //   - [Decoder] allocates memory for the bytes that have arrived, not for a length that was only announced.
 package linkwire
 

@@ -42,6 +42,7 @@ type publishOptions struct {
 func publishFields() []option.Field {
 	fields := slices.Clone(option.Fields[publishOptions]())
 	fields = append(fields, option.Field{Name: "key", Help: "store the message with this key, instead of the name of its queue or stream"})
+	fields = append(fields, option.Field{Name: codec.EnvelopeName}) // it has no help, since only copying sets it
 	for _, p := range codec.TextProperties {
 		fields = append(fields, option.Field{Name: p.Name, Help: "the message's " + p.Name + " property"})
 	}
@@ -110,6 +111,10 @@ func applyPublishOptions(p *core.Publication, pairs []option.Pair) error {
 		case name == "seq":
 			if p.Seq, err = strconv.ParseInt(pair.Text, 10, 64); err != nil {
 				return fault.Invalid("option seq: %.64q is not a whole number", pair.Text)
+			}
+		case name == codec.EnvelopeName:
+			if err := codec.SetEnvelope(m, pair.Text); err != nil {
+				return err
 			}
 		case !codec.SetText(m, name, pair.Text):
 			rest = append(rest, pair)

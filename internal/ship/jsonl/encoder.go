@@ -83,7 +83,7 @@ func (w *Encoder) AppendRow(b []byte, e *reader.Entry) []byte {
 	if !IsText(body) {
 		body = ""
 	}
-	properties, headers := codec.Encode(e.Message)
+	properties, headers := codec.EncodeWithoutEnvelope(e.Message)
 	for _, cell := range [...]string{origin, e.Exchange, e.Key, properties, headers, body} {
 		b = AppendCell(append(b, ','), cell)
 	}

@@ -102,7 +102,8 @@ func (p *Publication) setProperties(object jsonx.Raw) error {
 }
 
 func (p *Publication) setOption(name string, value jsonx.Raw) error {
-	isProperty := slices.ContainsFunc(codec.TextProperties, func(t codec.TextProperty) bool { return t.Name == name })
+	isProperty := name == codec.EnvelopeName ||
+		slices.ContainsFunc(codec.TextProperties, func(t codec.TextProperty) bool { return t.Name == name })
 	switch {
 	case !isProperty && !slices.Contains(publishMembers, name):
 		return fault.Invalid("%.64q is not part of a message, which has body or body_base64, key, headers, and options of publish "+

@@ -113,6 +113,12 @@ func (c *Coney) asAccepted(item *Item) *message.Message {
 		m = new(*m)
 		m.Transient = false
 	}
+	if m.Envelope != "" && !c.HasLink() { // a broker from before the link knows no envelopes
+		m = new(*m)
+		m.Envelope = ""
+	} else if m != item.Message {
+		codec.KeepEnvelope(m, item.Message)
+	}
 	return m
 }
 

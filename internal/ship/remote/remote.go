@@ -33,7 +33,7 @@ type Item struct {
 // Size returns about how many bytes the item takes.
 func (i *Item) Size() int {
 	const overhead, header = 64, 48
-	size := overhead + len(i.Body)
+	size := overhead + len(i.Body) + len(i.Envelope)
 	for _, f := range i.Headers {
 		text, _ := f.Value.Text()
 		size += header + len(text)

@@ -104,7 +104,7 @@ func (p *Player) gather(ctx context.Context) error {
 			}
 		}
 		const headerBytes = 256
-		p.batch, bytes = append(p.batch, *e), bytes+len(e.Body)+headerBytes*len(e.Headers)
+		p.batch, bytes = append(p.batch, *e), bytes+len(e.Body)+len(e.Envelope)+headerBytes*len(e.Headers)
 		if err := p.feed.advance(ctx); err != nil {
 			return err
 		}

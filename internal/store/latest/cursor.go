@@ -152,7 +152,7 @@ func (t *Table) Read(tx *store.Tx, c *Cursor, page *Page) {
 			e.Origin = &message.Origin{Name: row.origin, Offset: row.originOffset, Time: time.UnixMilli(row.originTime)}
 		}
 		headers, _ := codec.Measure(e.Headers) // they have been stored
-		page.Entries, page.bytes = append(page.Entries, e), page.bytes+e.Size+len(e.Key)+headers
+		page.Entries, page.bytes = append(page.Entries, e), page.bytes+e.Size+len(e.Key)+headers+len(e.Envelope)
 		return true
 	})
 }
