@@ -28,7 +28,7 @@ var layers = [][]string{
 
 	{"transport/web"},
 	{"transport/ws"},
-	{"transport/amqp", "transport/forward", "transport/line", "transport/mqtt", "transport/outbox", "transport/resp"},
+	{"transport/amqp", "transport/forward", "transport/line", "transport/mqtt", "transport/outbox", "transport/rabbitstream", "transport/resp"},
 
 	{"internal/ship/jsonl", "internal/ship/replay", "internal/ship/viewer"},
 	{"internal/ship/remote"},

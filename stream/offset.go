@@ -84,16 +84,32 @@ func (s *Stream) CheckIdle(name string) error {
 
 // SetOffset makes a named consumer resume from a position.
 func (s *Stream) SetOffset(tx *store.Tx, name string, from Position) (OffsetInfo, error) {
-	if err := s.CheckIdle(name); err != nil {
+	if err := s.StoreOffset(tx, name, s.Resolve(tx, from)); err != nil {
 		return OffsetInfo{}, err
+	}
+	return s.offsetInfo(name), nil
+}
+
+// StoreOffset makes a named consumer resume at exactly this offset, even if the stream has not reached it.
+func (s *Stream) StoreOffset(tx *store.Tx, name string, next int64) error {
+	if err := s.CheckIdle(name); err != nil {
+		return err
 	}
 	o := s.offsets[name]
 	if o == nil {
 		o = s.addOffset(name, 0)
 	}
-	o.next, o.reader = s.Resolve(tx, from), nil
+	o.next, o.reader = next, nil
 	tx.BeforeCommit(&o.flush)
-	return s.offsetInfo(name), nil
+	return nil
+}
+
+// FindOffset returns the offset at which a named consumer resumes, if one is stored.
+func (s *Stream) FindOffset(name string) (next int64, found bool) {
+	if o := s.offsets[name]; o != nil {
+		return o.next, true
+	}
+	return 0, false
 }
 
 // DeleteOffset deletes a named consumer's stored offset.
@@ -122,7 +138,7 @@ func (s *Stream) Offsets() (all []OffsetInfo) {
 
 func (s *Stream) offsetInfo(name string) OffsetInfo {
 	next := s.offsets[name].next
-	return OffsetInfo{Consumer: name, Offset: next, Lag: s.next - max(next, s.first)}
+	return OffsetInfo{Consumer: name, Offset: next, Lag: max(s.next-max(next, s.first), 0)}
 }
 
 // Lag returns how many offsets a named consumer has yet to acknowledge. For an unknown name it returns the stream's length.
@@ -136,8 +152,8 @@ func (s *Stream) Lag(name string) int64 {
 // StoredOffset returns a named consumer's stored offset, even if that entry has been dropped. For an unknown name it
 // returns the stream's first offset.
 func (s *Stream) StoredOffset(name string) int64 {
-	if o := s.offsets[name]; o != nil {
-		return o.next
+	if next, found := s.FindOffset(name); found {
+		return next
 	}
 	return s.first
 }

@@ -81,6 +81,8 @@ type Info struct {
 	Groups    int `opt:"groups,always"`
 	// Delayed is the number of messages that are not due yet. They are not counted as entries.
 	Delayed int64 `opt:"delayed"`
+	// SuperStream names the super stream of which the stream is a partition, if any.
+	SuperStream string `opt:"super-stream"`
 	// Policy names the policy that applies, if any. Options are the settings in force, which combine the policy's
 	// settings with the Declared ones.
 	Policy string `opt:"policy"`

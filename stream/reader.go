@@ -30,7 +30,10 @@ type Reader struct {
 	// Claim takes over a group's entries that have been pending for this many milliseconds.
 	Claim int64
 	// Filter skips the entries for which it returns false. A member of a group cannot have a filter.
-	Filter  func(*message.Message) bool
+	Filter func(*message.Message) bool
+	// Accepts, unless it is nil, is asked before each entry of an anonymous reader. If it returns false, the sink must stop
+	// being ready, and the reader stays at that entry.
+	Accepts func(*store.MessageRow) bool
 	AutoAck bool
 	Drain   bool
 	// Lazy lets a named reader's offset reach the file a few seconds late, so that it seldom needs a commit of its own.
@@ -90,6 +93,12 @@ func (r *Reader) NextOffset(tx *store.Tx) int64 {
 	return max(r.cursor.next, r.stream.first)
 }
 
+// MoveTo makes an anonymous reader continue from another position.
+func (r *Reader) MoveTo(tx *store.Tx, from Position) {
+	r.cursor.ahead.Clear(tx)
+	r.cursor.next = r.stream.Resolve(tx, from)
+}
+
 // Unsubscribe stops the deliveries. Entries that were already delivered can still be settled.
 func (r *Reader) Unsubscribe(tx *store.Tx) {
 	r.subscribed = false
@@ -137,6 +146,10 @@ func (r *Reader) take(tx *store.Tx) (entry store.MessageRow, more bool) {
 	}
 	r.cursor.next = Offset(next) + 1
 	if r.Filter != nil && !r.Filter(next.Message) {
+		return store.MessageRow{}, true
+	}
+	if r.Accepts != nil && !r.Accepts(next) {
+		r.cursor.next = Offset(next)
 		return store.MessageRow{}, true
 	}
 	if r.stored != nil && !r.AutoAck {

@@ -53,8 +53,9 @@ type Stream struct {
 	atEnd, behind list.List // of *waiter; see serve.go
 	offsets       map[string]*storedOffset
 	groups        map[string]*Group
-	tokens        *tokens       // nil until a producer uses one
-	latest        *latest.Table // nil unless the option Latest is set
+	sequences     map[string]uint64 // those of named publishers that this batch has changed
+	tokens        *tokens           // nil until a producer uses one
+	latest        *latest.Table     // nil unless the option Latest is set
 
 	deleted                         bool
 	work, catchUp, retain, saveTask store.Task
@@ -236,6 +237,8 @@ func (s *Stream) Delete(tx *store.Tx) {
 	s.Snapshots.Edit(tx, paged.Range{From: s.first, To: s.next}, 0)
 	s.deleted = true
 	s.deleteTokens(tx)
+	s.sequences = nil
+	tx.Discard(store.Publishers, s.id, s.id)
 	if s.latest != nil {
 		s.latest.Drop(tx)
 	}

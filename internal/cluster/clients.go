@@ -31,6 +31,9 @@ type client struct {
 	Protocol, Network, Address string
 	Secure                     bool
 	Certificate                string
+	// Host and Port are what the client's node advertises to it.
+	Host string
+	Port int
 }
 
 // routeClient gives a client to the leader, or tells the client why there is no leader. The client takes one of the
@@ -79,7 +82,8 @@ func (n *Node) giveToLeader(protocol string, socket net.Conn) (why string) {
 			return ""
 		case v.leaderTerm != nil && v.leaderTerm.leader.ID != n.id:
 			ownHello, peer := n.hello(proxiedClient), conn.PeerOf(protocol, socket)
-			ownHello.Client = &client{protocol, socket.RemoteAddr().Network(), peer.Address, peer.Secure, peer.Certificate}
+			host, port := n.config.Advertised.Address(socket)
+			ownHello.Client = &client{protocol, socket.RemoteAddr().Network(), peer.Address, peer.Secure, peer.Certificate, host, port}
 			l, _, err := n.dial(v.leaderTerm.ctx, v.leaderTerm.leader, ownHello)
 			if err == nil {
 				proxy(v.leaderTerm.ctx, socket, l)
@@ -192,6 +196,9 @@ type proxiedConn struct {
 func (c *proxiedConn) Certified() (name string, secure bool) {
 	return c.client.Certificate, c.client.Secure
 }
+
+// Advertised is for [conn.Advertised.Address].
+func (c *proxiedConn) Advertised() (host string, port int) { return c.client.Host, c.client.Port }
 
 func (c *proxiedConn) RemoteAddr() net.Addr {
 	if at, err := netip.ParseAddrPort(c.client.Address); err == nil && c.client.Network == "tcp" {

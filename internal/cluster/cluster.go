@@ -29,6 +29,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/coney/coney/internal/certs"
+	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
 )
@@ -54,6 +55,8 @@ type Config struct {
 	// Lead runs a broker on the file until ctx ends or the broker fails, and returns once the broker is closed. It must
 	// open the broker first, and on the calling goroutine, which is watched for a hung disk.
 	Lead func(ctx context.Context, ls *Leadership) error
+	// Advertised is where this node's clients are told to find the broker, whichever node leads.
+	Advertised conn.Advertised
 	// Refuse tells a client why it cannot be served, in the protocol of its Endpoint.
 	Refuse func(protocol string, conn net.Conn, why error)
 }

@@ -98,7 +98,7 @@ func (b *binding) add() error {
 			return err
 		}
 	}
-	b.source.bindings[b.key] = b
+	b.source.bindings[b.key], b.source.sortedPartitions = b, nil
 	b.source.vhost.ordered.bindings.add(b)
 	b.source.outbound.add(outbound, b)
 	b.key.target.inbound.add(inbound, b)
@@ -117,6 +117,7 @@ func (b *binding) remove(tx *store.Tx) {
 		m.bindingRemoved(tx, b)
 	}
 	delete(x.bindings, b.key)
+	x.sortedPartitions = nil
 	x.vhost.ordered.bindings.remove(b)
 	x.outbound.remove(outbound, b)
 	b.key.target.inbound.remove(inbound, b)

@@ -114,7 +114,7 @@ type ConsumerInfo struct {
 	AutoAck   bool   `opt:"auto-ack"`
 	Exclusive bool   `opt:"exclusive"`
 	Priority  int64  `opt:"priority"`
-	// Standby says that the consumer waits for its turn in a single-active queue.
+	// Standby says that the consumer waits for its turn as a single active consumer.
 	Standby bool `opt:"standby"`
 
 	Vhost string
@@ -166,7 +166,7 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 	}
 	info.Source, info.Kind = c.from.name, c.from.Kind
 	if c.reader != nil {
-		info.Lag = new(c.reader.Lag(tx))
+		info.Lag, info.Standby = new(c.reader.Lag(tx)), c.standsBy()
 	} else {
 		info.Standby = c.from.Queue.StandsBy(c.queueConsumer)
 	}

@@ -52,6 +52,9 @@ type Consumer struct {
 	delivered      int64
 	cancelled      bool
 
+	// streamSubscription is nil unless the consumer speaks RabbitMQ's stream protocol.
+	streamSubscription *StreamSubscription
+
 	queueConsumer *queue.Consumer
 	reader        *stream.Reader
 	subscription  []*binding
@@ -149,6 +152,9 @@ func (c *Consumer) Cancel(tx *store.Tx) {
 	c.cancelled = true
 	c.removeFromListings()
 	c.channel.consumers = without(c.channel.consumers, c)
+	if c.streamSubscription != nil {
+		c.streamSubscription.release(tx)
+	}
 	switch {
 	case c.takesReplies:
 		c.channel.dropReplyAddress()
@@ -238,7 +244,7 @@ func (s sink) Ready() bool {
 	if s.tracksAcks() && (s.options.Prefetch > 0 && s.unsettledCount >= s.options.Prefetch || ch.isFull()) {
 		return false
 	}
-	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut() && !s.revoked()
+	return !ch.session.broker.draining && !ch.receiver.Congested() && !s.crowdedOut() && !s.revoked() && !s.standsBy()
 }
 
 func (s sink) TakeMessage(tx *store.Tx, r store.MessageRow) { s.deliver(tx, &r) }

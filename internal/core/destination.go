@@ -38,6 +38,9 @@ type Destination struct {
 	consumers   []*Consumer // in no order
 	usedBy      queueUser   // nil unless MQTT uses the queue
 	senders     []sender    // empty unless a rule pushes it, or another broker has pulled it since it was loaded
+	// These are nil until a client of RabbitMQ's stream protocol uses the stream.
+	publishers   map[*StreamPublisher]struct{}
+	singleActive map[string]*singleActiveGroup
 	// nextWarning is the steady time before which no further warning about this queue's dead letters is logged.
 	nextWarning int64
 }
@@ -190,18 +193,24 @@ func (s *Session) Delete(tx *store.Tx, kind Kind, name string, options DeleteOpt
 	if err != nil {
 		return 0, err
 	}
-	counts := d.engine.counts()
-	if options.IfUnused && len(d.consumers) > 0 {
-		return 0, fault.New(message.ErrConflict, "%s %q has consumers", d.Kind, name)
+	if err := d.checkDeletion(options); err != nil {
+		return 0, err
 	}
-	if options.IfEmpty && counts.Ready > 0 {
-		return 0, fault.New(message.ErrConflict, "%s %q is not empty", d.Kind, name)
-	}
-	if options.IfEmpty && counts.Delayed+counts.DeadLetters > 0 {
-		return 0, fault.New(message.ErrConflict, "%s %q is not empty: it has delayed messages, retries or dead letters that wait", d.Kind, name)
-	}
+	ready := d.Ready()
 	d.delete(tx)
-	return counts.Ready, nil
+	return ready, nil
+}
+
+func (d *Destination) checkDeletion(options DeleteOptions) error {
+	switch counts := d.engine.counts(); {
+	case options.IfUnused && len(d.consumers) > 0:
+		return fault.New(message.ErrConflict, "%s %q has consumers", d.Kind, d.name)
+	case options.IfEmpty && counts.Ready > 0:
+		return fault.New(message.ErrConflict, "%s %q is not empty", d.Kind, d.name)
+	case options.IfEmpty && counts.Delayed+counts.DeadLetters > 0:
+		return fault.New(message.ErrConflict, "%s %q is not empty: it has delayed messages, retries or dead letters that wait", d.Kind, d.name)
+	}
+	return nil
 }
 
 // Ready returns how many messages a new consumer could get.
@@ -227,7 +236,7 @@ func (d *Destination) unlink(tx *store.Tx) removal {
 	if d.usedBy != nil {
 		d.usedBy.queueDeleted(tx)
 	}
-	d.endConsumers(tx, "deleted")
+	d.endClients(tx, "deleted")
 	if d.exclusiveTo != nil {
 		delete(d.exclusiveTo.exclusive, d)
 	}
@@ -235,7 +244,11 @@ func (d *Destination) unlink(tx *store.Tx) removal {
 	return removal{id: d.id, destination: d}
 }
 
-func (d *Destination) endConsumers(tx *store.Tx, event string) {
+// endClients ends the destination's consumers and stream publishers.
+func (d *Destination) endClients(tx *store.Tx, event string) {
+	for p := range d.publishers {
+		p.end(tx)
+	}
 	for len(d.consumers) > 0 {
 		d.consumers[len(d.consumers)-1].end(tx, fault.New(message.ErrNotFound, "%s %q was %s", d.Kind, d.name, event))
 	}
@@ -290,5 +303,6 @@ func (d *Destination) ListInfo() queue.ListInfo {
 func (d *Destination) StreamInfo() stream.Info {
 	info := d.Stream.Info()
 	info.Delayed = d.vhost.broker.schedule.Count(d.id)
+	info.SuperStream = d.superStreamName()
 	return info
 }

@@ -25,7 +25,8 @@ func (e streamEngine) add(tx *store.Tx, m *message.Message, _ queue.Past, origin
 	return place{e.d.Stream.AppendWithOrigin(tx, m, id, origin), id}
 }
 
-const filterHeader = "x-stream-filter-value"
+// FilterHeader holds the value by which a stream's consumers can filter its entries.
+const FilterHeader = "x-stream-filter-value"
 
 func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 	o := &c.options
@@ -37,9 +38,14 @@ func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 		AutoAck: !c.tracksAcks(), Drain: o.Drain,
 	}
 	if len(o.Filter) > 0 {
+		wanted := slices.Sorted(slices.Values(o.Filter))
 		c.reader.Filter = func(m *message.Message) bool {
-			v, has := m.Headers.Get(filterHeader)
-			return has && slices.Contains(o.Filter, v.String()) || !has && o.Unfiltered
+			v, has := m.Headers.Get(FilterHeader)
+			if !has {
+				return o.Unfiltered
+			}
+			_, isWanted := slices.BinarySearch(wanted, v.String())
+			return isWanted
 		}
 	}
 	if err := e.d.Stream.Subscribe(tx, c.reader); err != nil {

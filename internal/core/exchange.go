@@ -40,6 +40,8 @@ type Exchange struct {
 	bindings    map[bindingKey]*binding
 	outbound    bindingList // the same bindings, newest first
 	subscribers []*Consumer
+
+	sortedPartitions []*binding // the cache of the method partitions; nil after a change of the bindings
 }
 
 var (

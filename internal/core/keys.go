@@ -242,7 +242,7 @@ func (s *Session) RenameKey(tx *store.Tx, d *Destination, name string) error {
 	if old != nil {
 		old.delete(tx)
 	}
-	d.endConsumers(tx, "renamed")
+	d.endClients(tx, "renamed")
 	s.broker.forwards.keepFarNames(tx, d)
 	d.changed(tx)
 	delete(d.vhost.destinations, d.name)

@@ -28,7 +28,7 @@ type Publication struct {
 	// Put is nil unless the message has been published before.
 	Put *Put
 	// StoredKey, unless it is nil, is the key with which a message for the default exchange is stored. The message's own
-	// key still names the queue or stream, and decides the rights.
+	// key still names the queue or stream, and decides the rights. In a super stream, StoredKey chooses the partition.
 	StoredKey *string
 
 	from     *mqttSession // nil unless an MQTT client publishes
@@ -119,6 +119,11 @@ func (s *Session) plan(tx *store.Tx, into *plan, p Publication, admitted map[*De
 	}
 	if err := checkPublished(p.Message); err != nil {
 		return err
+	}
+	if x == nil && !p.Lenient {
+		if p.Message, err = s.choosePartition(v, p.Message, p.StoredKey); err != nil {
+			return err
+		}
 	}
 	if p.StoredKey == nil {
 		return s.planRoutes(tx, into, v, x, p, admitted)

@@ -76,8 +76,8 @@ func (s *Session) listeningRevoked() bool {
 	return s.awaitsReview && (s.endCause != nil || !s.mayIn(DefaultVhost, auth.MayRead, topicExchange))
 }
 
-// review cancels the consumers that the session's user may no longer have. It ends a session that listens to pub/sub
-// without the right.
+// review ends the consumers and stream publishers that the session's user may no longer have. It ends a session that
+// listens to pub/sub without the right.
 func (s *Session) review(tx *store.Tx) {
 	if s.closed {
 		return
@@ -91,6 +91,11 @@ func (s *Session) review(tx *store.Tx) {
 			if err := c.permitted(); err != nil {
 				c.end(tx, err)
 			}
+		}
+	}
+	for _, p := range slices.Clone(s.streamPublishers) {
+		if p.permitted() != nil {
+			p.end(tx)
 		}
 	}
 	if s.waiter != nil {

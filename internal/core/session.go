@@ -76,6 +76,8 @@ type Session struct {
 	closed    bool
 	importing bool
 	purged    int64 // how many messages the purge in progress has dropped so far
+
+	streamPublishers []*StreamPublisher
 }
 
 // DefaultVhost is where a session starts.
@@ -120,7 +122,7 @@ func (s *Session) UseVhost(name string) error {
 }
 
 func (s *Session) holdsAnything() bool {
-	return len(s.exclusive) > 0 || slices.ContainsFunc(s.channels, (*Channel).holdsAnything)
+	return len(s.exclusive)+len(s.streamPublishers) > 0 || slices.ContainsFunc(s.channels, (*Channel).holdsAnything)
 }
 
 // Wake resumes the deliveries that stopped because the session's client was congested.
@@ -144,6 +146,9 @@ func (s *Session) Close(tx *store.Tx) {
 	}
 	for len(s.channels) > 0 {
 		s.channels[len(s.channels)-1].Close(tx)
+	}
+	for len(s.streamPublishers) > 0 {
+		s.streamPublishers[len(s.streamPublishers)-1].Close()
 	}
 	s.deleteExclusive(tx)
 }
@@ -225,7 +230,7 @@ func (b *Broker) drop(cause error, final bool) {
 			for _, ch := range s.channels {
 				ch.abandon()
 			}
-			s.channels, s.exclusive = nil, nil
+			s.channels, s.exclusive, s.streamPublishers = nil, nil, nil
 			s.forget()
 			s.closeOriginLinks(nil, cause)
 			s.client.Ended(nil, cause)

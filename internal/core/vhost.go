@@ -161,9 +161,12 @@ func byName[T any](named map[string]*T) []*T {
 
 const reservedPrefix = "amq."
 
+// ErrReservedName is wrapped by the error for a new name that starts with amq. It wraps [message.ErrDenied].
+var ErrReservedName = fault.New(message.ErrDenied, "the name is reserved")
+
 func checkUnreservedName(what, name string) error {
 	if strings.HasPrefix(name, reservedPrefix) {
-		return fault.New(message.ErrDenied, "%s name %.255q starts with the reserved %q", what, name, reservedPrefix)
+		return fault.New(ErrReservedName, "%s name %.255q starts with the reserved %q", what, name, reservedPrefix)
 	}
 	return codec.CheckName(what, name)
 }

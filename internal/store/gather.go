@@ -25,7 +25,7 @@ const (
 // user, can show in any reply.
 var messageTables = []string{
 	"message", "lane", "delivery", "entry", "stream", "segment", "consumer_offset", "era", "origin_run",
-	"producer", "dedup", "mqtt_retained", "mqtt_retained_count", "latest_entry", "garbage", "meta",
+	"producer", "stream_publisher", "dedup", "mqtt_retained", "mqtt_retained_count", "latest_entry", "garbage", "meta",
 }
 
 // gatherer spaces the commits. It outlasts a dropped batch.

@@ -71,7 +71,7 @@ func Serve(b *broker.Broker, listener net.Listener, options Options) error {
 func serve(b *core.Broker, socket net.Conn, options *Options) {
 	shared := conn.NewConn[command](b, conn.PeerOf("amqp", socket), socket)
 	timers := &heartbeats{socket: socket, send: shared.Send}
-	defer timers.stop()
+	defer timers.sender.Stop()
 	shared.Serve(&connection{
 		Conn: shared, options: options, log: b.Config().Log, channels: map[uint16]*channel{},
 		parser: parser{

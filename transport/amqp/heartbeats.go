@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/coney/coney/internal/server/conn"
@@ -31,9 +30,7 @@ type heartbeats struct {
 
 	interval time.Duration // zero during the handshake, and without heartbeats
 	heard    bool          // something has arrived in this interval
-
-	mu     sync.Mutex
-	sender *time.Timer
+	sender   conn.Repeater
 }
 
 // setReadTimeout sets the read deadline to d from now; zero is no deadline. If that fails, the next read fails too.
@@ -49,27 +46,8 @@ func (h *heartbeats) setReadTimeout(d time.Duration) {
 func (h *heartbeats) start(interval time.Duration) {
 	h.setReadTimeout(interval)
 	h.interval = interval
-	if interval == 0 {
-		return
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.sender = time.AfterFunc(interval/2, func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.sender != nil {
-			h.send(heartbeatFrame)
-			h.sender.Reset(interval / 2)
-		}
-	})
-}
-
-func (h *heartbeats) stop() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.sender != nil {
-		h.sender.Stop()
-		h.sender = nil
+	if interval > 0 {
+		h.sender.Start(interval/2, func() { h.send(heartbeatFrame) })
 	}
 }
 

@@ -67,6 +67,7 @@ func (s *settings) readCluster() (m *membership, err error) {
 		return nil, shell.Usagef("--definitions cannot be used in a cluster, whose nodes could have different files; run 'coney definitions import' once")
 	}
 	m = &membership{Config: cluster.Config{Path: c.String("db"), Name: c.String("node"), Version: build.Version(), Log: s.log, Refuse: refuseClient}}
+	m.Advertised = conn.Advertised{Plain: s.rabbitStream.Advertise, Secure: s.rabbitStream.AdvertiseTLS}
 	if err := cluster.CheckName(m.Name); err != nil {
 		return nil, shell.Usagef("--node: %w", err)
 	}

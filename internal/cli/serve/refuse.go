@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/proto/mqttwire"
@@ -30,6 +31,8 @@ func refuseClient(protocol string, conn net.Conn, why error) {
 		if connect := readMQTTConnect(conn); connect != nil {
 			_, _ = conn.Write(mqttUnavailable(connect, text))
 		}
+	case core.StreamProtocol:
+		_, _ = conn.Write(streamClose(text))
 	case "resp":
 		code := "ERR"
 		if errors.Is(why, fault.ErrUnavailable) {
@@ -77,6 +80,14 @@ func amqpClose(text string) []byte {
 	method := binary.BigEndian.AppendUint16([]byte{0, connectionClass, 0, closeMethod}, forced)
 	method = append(append(append(method, byte(len(text))), text...), 0, 0, 0, 0)
 	return append(append(binary.BigEndian.AppendUint32([]byte{methodFrame, 0, 0}, uint32(len(method))), method...), frameEnd)
+}
+
+// streamClose returns a Close frame of RabbitMQ's stream protocol, with the code "stream not available".
+func streamClose(text string) []byte {
+	const closeKey, version, correlation, notAvailable = 0x16, 1, 1, 6
+	text = strings.ToValidUTF8(text[:min(len(text), 255)], "")
+	frame := append([]byte{0, closeKey, 0, version, 0, 0, 0, correlation, 0, notAvailable, 0, byte(len(text))}, text...)
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)
 }
 
 // readMQTTConnect returns as much of a client's CONNECT as its first 64 KiB hold, or nil if the client sends none.

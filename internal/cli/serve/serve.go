@@ -25,6 +25,7 @@ import (
 	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"
 	"github.com/coney/coney/transport/mqtt"
+	"github.com/coney/coney/transport/rabbitstream"
 	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/web"
 )
@@ -61,6 +62,12 @@ var protocols = []protocol{
 		name: "mqtt", usage: "MQTT clients", port: 1883, tlsPort: 8883,
 		serve: func(s *settings, b *broker.Broker, l net.Listener) error { return mqtt.Serve(b, l, s.mqtt) },
 	},
+	{
+		name: core.StreamProtocol, usage: "RabbitMQ's stream clients", port: 5552, tlsPort: 5551,
+		serve: func(s *settings, b *broker.Broker, l net.Listener) error {
+			return rabbitstream.Serve(b, l, s.rabbitStream)
+		},
+	},
 }
 
 // Command returns the command. fork writes a copy of the file for --fork.
@@ -70,7 +77,7 @@ func Command(fork func(c *cli.Context, path string) error) *cli.Command {
 		Description: "ADDR is host:port, unix:PATH, off, or on for the protocol's usual port on 127.0.0.1.\n" +
 			"A default port that is taken is a warning, and one that was asked for is an error.\n" +
 			"A flag that is left out comes from a variable, such as CONEY_MAX_SIZE,\nor else from the key of the same name in the file of --config.",
-		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), mqttFlags(), clusterFlags(), outboxFlags(), limitFlags(), []cli.Flag{
+		Flags: slices.Concat(listenFlags(), tlsFlags(), amqpFlags(), mqttFlags(), rabbitStreamFlags(), clusterFlags(), outboxFlags(), limitFlags(), []cli.Flag{
 			shell.Switch("stdio", "speak the line protocol on standard input and output, open no port unless asked, and exit when the input closes"),
 			shell.Repeated(cli.StringSliceFlag{Name: "allow-origin", Usage: "let web pages from this `ORIGIN` connect, such as https://app.example"}),
 			shell.Repeated(cli.StringSliceFlag{Name: "allow-host", Usage: "answer HTTP requests for this host `NAME`, besides localhost and IP addresses"}),

@@ -18,21 +18,23 @@ import (
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/mqtt"
 	"github.com/coney/coney/transport/outbox"
+	"github.com/coney/coney/transport/rabbitstream"
 	"github.com/coney/coney/transport/web"
 )
 
 // settings are what serve was asked to do, checked before anything is opened.
 type settings struct {
-	flags     *cli.Context
-	log       *slog.Logger
-	options   core.Config
-	addresses []address
-	tls       *tls.Config
-	amqp      amqp.Options
-	mqtt      mqtt.Options
-	web       web.Options
-	idle      *idleWatch  // nil without --idle-exit
-	cluster   *membership // nil without --cluster
+	flags        *cli.Context
+	log          *slog.Logger
+	options      core.Config
+	addresses    []address
+	tls          *tls.Config
+	amqp         amqp.Options
+	mqtt         mqtt.Options
+	rabbitStream rabbitstream.Options
+	web          web.Options
+	idle         *idleWatch  // nil without --idle-exit
+	cluster      *membership // nil without --cluster
 
 	definitions *definitions // nil without --definitions
 	outbox      outbox.Options
@@ -51,6 +53,9 @@ func readSettings(c *cli.Context) (s *settings, err error) {
 		return nil, err
 	}
 	if s.mqtt, err = mqttOptions(c); err != nil {
+		return nil, err
+	}
+	if s.rabbitStream, err = rabbitStreamOptions(c); err != nil {
 		return nil, err
 	}
 	s.web.MQTT = s.mqtt

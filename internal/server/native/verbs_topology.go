@@ -19,6 +19,24 @@ func (o *bindOptions) binding(args []string) core.Binding {
 	return core.Binding{Exchange: args[0], Destination: args[1], ToExchange: o.ToExchange, Key: o.Key, Headers: o.Headers}
 }
 
+type streamOptions struct {
+	stream.Options
+	Partitions  *int     `opt:"partitions" help:"make a super stream of this many streams, over which messages are spread by the hash of their keys"`
+	BindingKeys []string `opt:"binding-key" help:"make a super stream that has a stream for this key; repeat it for each key"`
+}
+
+func (o *streamOptions) declare(tx *store.Tx, s *core.Session, name string) error {
+	if o.Partitions == nil && o.BindingKeys == nil {
+		_, err := s.DeclareStream(tx, name, o.Options)
+		return err
+	}
+	partitions, err := core.PartitionsOf(name, o.Partitions, o.BindingKeys)
+	if err != nil {
+		return err
+	}
+	return s.DeclareSuperStream(tx, core.SuperStreamDefinition{QueueDefinition: core.QueueDefinition{Name: name, Stream: o.Options}, Partitions: partitions})
+}
+
 type deleteExchangeOptions struct {
 	IfUnused bool `opt:"if-unused" help:"refuse if it has bindings"`
 }
@@ -41,9 +59,8 @@ func topologyVerbs() []*Verb {
 			}
 			return c.done(err)
 		}),
-		define("STREAM name", "declare a stream", func(r *responder, tx *store.Tx, args []string, o *stream.Options) error {
-			_, err := r.session.DeclareStream(tx, args[0], *o)
-			return r.done(err)
+		define("STREAM name", "declare a stream, or a super stream with its partitions", func(r *responder, tx *store.Tx, args []string, o *streamOptions) error {
+			return r.done(o.declare(tx, r.session, args[0]))
 		}),
 		define("EXCHANGE name", "declare an exchange", func(r *responder, tx *store.Tx, args []string, o *core.ExchangeOptions) error {
 			return r.done(r.session.DeclareExchange(tx, args[0], *o))
@@ -82,7 +99,10 @@ func topologyVerbs() []*Verb {
 		define("DELETE-QUEUE name", "delete a queue and its messages", func(r *responder, tx *store.Tx, args []string, o *core.DeleteOptions) error {
 			return r.count(r.session.Delete(tx, core.QueueKind, args[0], *o))
 		}),
-		define("DELETE-STREAM name", "delete a stream and its entries", func(r *responder, tx *store.Tx, args []string, o *core.DeleteOptions) error {
+		define("DELETE-STREAM name", "delete a stream and its entries, or a super stream and its partitions", func(r *responder, tx *store.Tx, args []string, o *core.DeleteOptions) error {
+			if r.session.NamesSuperStream(args[0]) {
+				return r.count(r.session.DeleteSuperStream(tx, args[0], *o))
+			}
 			return r.count(r.session.Delete(tx, core.StreamKind, args[0], *o))
 		}),
 		define("DELETE-LIST name", "delete a list and its items", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
