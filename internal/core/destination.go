@@ -150,7 +150,9 @@ func (s *Session) look(right auth.Right, kind Kind, name string) (*Destination, 
 		return nil, err
 	}
 	d := v.destinations[name]
-	if d == nil {
+	if d == nil && v.namesSuperStream(name) {
+		return nil, fault.New(message.ErrNotFound, "%v; it is a super stream, so name one of its partitions", noDestination(kind, name))
+	} else if d == nil {
 		return nil, noDestination(kind, name)
 	}
 	return d, d.checkKind(kind)

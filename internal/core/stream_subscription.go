@@ -64,7 +64,7 @@ func (s *Session) SubscribeToStream(tx *store.Tx, name, tag string, receiver Str
 	if options.SingleActive && options.Name == "" {
 		return nil, fault.Invalid("a single active consumer needs a name")
 	}
-	if err := codec.CheckName("consumer", cmp.Or(options.Name, "unnamed")); err != nil {
+	if err := cmp.Or(codec.CheckName("consumer", cmp.Or(options.Name, "unnamed")), checkHeaders(options.Properties)); err != nil {
 		return nil, err
 	}
 	sub := &StreamSubscription{receiver: receiver, options: options}

@@ -78,6 +78,8 @@ func presentConnection(c core.ConnectionInfo) connectionInfo {
 	}
 	if c.Protocol == "amqp" {
 		info.Protocol = "AMQP 0-9-1"
+	} else if c.Protocol == core.StreamProtocol {
+		info.Protocol = "stream"
 	}
 	if c.Name != "" {
 		info.Properties["connection_name"] = c.Name

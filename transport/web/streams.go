@@ -41,12 +41,27 @@ var streamConnections = resource[core.ConnectionInfo, connectionInfo]{
 
 // streamClientInfo is what publishers and consumers have in common.
 type streamClientInfo struct {
-	Connection connectionDetails `json:"connection_details"`
-	Queue      queueName         `json:"queue"`
+	Connection streamPeer `json:"connection_details"`
+	Queue      queueName  `json:"queue"`
+}
+
+type streamPeer struct {
+	named
+	peerInfo
+}
+
+func activityStatus(singleActive, standby bool) string {
+	switch {
+	case standby:
+		return "waiting"
+	case singleActive:
+		return "single_active"
+	}
+	return "up"
 }
 
 func presentStreamClient(c core.StreamClient) streamClientInfo {
-	return streamClientInfo{connectionDetails{named{connectionName(c.Address, c.Connection)}, peerAt(c.Address, c.User)}, queueName{named{c.Stream}, c.Vhost}}
+	return streamClientInfo{streamPeer{named{connectionName(c.Address, c.Connection)}, peerAt(c.Address, c.User)}, queueName{named{c.Stream}, c.Vhost}}
 }
 
 // namesConnectionOf reports whether the path names the client's connection, or no connection.
@@ -139,7 +154,8 @@ func (r *request) tracking() error {
 	return r.stream("application/json", func(a *answer) (err error) {
 		a.unsent = append(a.unsent, '{')
 		if kind != "writer" {
-			err = appendMembers(a, "offsets", core.Offsets(name), func(o stream.OffsetInfo) (string, uint64, bool) {
+			offsets := core.ListOf(func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(name) })
+			err = appendMembers(a, "offsets", offsets, func(o stream.OffsetInfo) (string, uint64, bool) {
 				return o.Consumer, uint64(o.Offset - 1), o.Offset > 0
 			})
 		}

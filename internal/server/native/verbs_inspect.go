@@ -70,6 +70,9 @@ func inspectVerbs() []*Verb {
 		defineLong("OFFSETS name", "list a stream's named consumers", func(args []string, _ *noOptions) statelessAction {
 			return listAll(core.ListOf(func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(args[0]) }))
 		}),
+		defineLong("PARTITIONS name", "list a super stream's partitions", func(args []string, _ *noOptions) statelessAction {
+			return listAll(core.ListOf(func(_ *store.Tx, s *core.Session) ([]core.PartitionInfo, error) { return s.DescribePartitions(args[0]) }))
+		}),
 		defineLong("GROUPS name", "list a stream's consumer groups", func(args []string, _ *noOptions) statelessAction {
 			return listAll(core.Groups(args[0]))
 		}),
