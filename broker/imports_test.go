@@ -19,7 +19,7 @@ const module = "github.com/coney/coney/"
 var layers = [][]string{
 	// Nothing but tests may import these.
 	{"internal/test/access", "internal/test/e2e", "internal/test/endure", "internal/test/hub", "internal/test/roundtrip", "internal/test/stall", "internal/test/windows"},
-	{"internal/test/brokertest", "internal/test/mqtttest"},
+	{"internal/test/brokertest", "internal/test/mqtttest", "internal/test/streamtest"},
 
 	{".", "examples/desktop", "examples/desktop/bench"},
 	{"internal/cli"},
