@@ -70,6 +70,8 @@ type Broker struct {
 	store  *store.Store
 	budget *budget.Budget
 
+	listeners []ListenAddress
+
 	// Only the loop uses these fields.
 	vhosts       map[string]*vhost
 	exchanges    map[int64]*Exchange

@@ -49,6 +49,7 @@ type Channel struct {
 	AckTimeout time.Duration
 
 	session    *Session
+	serial     int64 // counts the channels that the session has opened, from 1
 	receiver   Receiver
 	consumers  []*Consumer
 	getter     *Consumer // the consumer that the latest Get delivered to; it is never subscribed
@@ -66,7 +67,8 @@ type Channel struct {
 
 // OpenChannel adds a channel to the session.
 func (s *Session) OpenChannel(receiver Receiver) *Channel {
-	ch := &Channel{session: s, receiver: receiver}
+	s.lastChannel++
+	ch := &Channel{session: s, serial: s.lastChannel, receiver: receiver}
 	ch.timeout.Do = ch.cancelOverdue
 	s.channels = append(s.channels, ch)
 	return ch

@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/coney/coney/internal/core/auth"
@@ -18,6 +17,7 @@ type activity struct {
 
 	since                time.Time
 	published, delivered int64
+	lastChannel          int64 // the serial of the newest channel
 }
 
 // ConnectionInfo describes a connection at one moment.
@@ -34,6 +34,9 @@ type ConnectionInfo struct {
 	Unacked   int       `opt:"unacked,always"`
 	Published int64     `opt:"published,always"`
 	Delivered int64     `opt:"delivered,always"`
+
+	// Secure says that the client came over TLS.
+	Secure bool
 }
 
 // Connections describes the connections that the session may see, oldest first.
@@ -47,17 +50,21 @@ func Connections() Listing[ConnectionInfo] {
 func (w *walk) eachConnection(visit func(*Session)) {
 	s := w.session
 	walkIndex(w, &s.broker.sessionIndex, "", func(other *Session) {
-		if s.hasTag(auth.MonitoringTag) || s.Oversees(other) {
+		if s.seesConnection(other) {
 			w.work += len(other.channels)
 			visit(other)
 		}
 	})
 }
 
+func (s *Session) seesConnection(other *Session) bool {
+	return s.hasTag(auth.MonitoringTag) || s.Oversees(other)
+}
+
 func (s *Session) describe() ConnectionInfo {
 	info := ConnectionInfo{
 		ID: s.ID, Protocol: s.Protocol, Address: s.Address, Name: s.Label, User: s.User(), Vhost: s.vhostName,
-		Since: s.since, Channels: len(s.channels), Published: s.published, Delivered: s.delivered,
+		Since: s.since, Channels: len(s.channels), Published: s.published, Delivered: s.delivered, Secure: s.Secure,
 	}
 	for _, ch := range s.channels {
 		info.Consumers += len(ch.consumers)
@@ -118,8 +125,12 @@ type ConsumerInfo struct {
 	Standby bool `opt:"standby"`
 
 	Vhost string
-	// Channel is the place of the consumer's channel among the connection's open channels, from 1.
+	// Channel is the number of the consumer's channel.
 	Channel int
+	// AckTimeout is how long the consumer may hold a delivery. Zero is no limit.
+	AckTimeout time.Duration
+	// SingleActive says that the consumer's queue delivers to one consumer at a time.
+	SingleActive bool
 }
 
 // exchangeKind is the Kind in the ConsumerInfo of a live subscription.
@@ -158,7 +169,7 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 		ID: c.id, Tag: c.Tag, Connection: s.ID, Protocol: s.Protocol, Address: s.Address, User: s.User(),
 		Prefetch: cmp.Or(o.Prefetch, c.channel.prefetch), Unacked: c.unsettledCount, Delivered: c.delivered,
 		Consumer: o.Consumer, Group: o.Group, AutoAck: o.AutoAck, Exclusive: o.Exclusive, Priority: o.Priority,
-		Vhost: s.vhostName, Channel: slices.Index(s.channels, c.channel) + 1,
+		Vhost: s.vhostName, Channel: c.channel.mode().Number, AckTimeout: time.Duration(c.ackTimeout) * time.Millisecond,
 	}
 	if c.from == nil {
 		info.Source, info.Kind = c.subscription[0].source.name, exchangeKind
@@ -168,7 +179,7 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 	if c.reader != nil {
 		info.Lag, info.Standby = new(c.reader.Lag(tx)), c.standsBy()
 	} else {
-		info.Standby = c.from.Queue.StandsBy(c.queueConsumer)
+		info.Standby, info.SingleActive = c.from.Queue.StandsBy(c.queueConsumer), c.from.Queue.Options().SingleActive
 	}
 	return info
 }

@@ -71,6 +71,8 @@ type Status struct {
 	Alarms message.Table `opt:"alarms,always"`
 
 	Meters store.Meters
+	// DiskReserve is the free space on the disk below which publishing is refused.
+	DiskReserve int64
 }
 
 // AlarmNames are the alarms that a Status can have.
@@ -102,6 +104,7 @@ func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 	status.MQTTSessions, status.MQTTConnected, status.MQTTSubscriptions = b.mqtt.sessions, b.mqtt.connected, b.mqtt.subscriptions
 	status.MQTTRetained, status.MQTTDropped = b.retained.counts.total, b.mqtt.dropped
 	status.Alarms, status.Meters, status.DroppedWhenFull = b.Alarms(tx), meters, meters.Evicted
+	status.DiskReserve = tx.DiskReserve()
 	if space.DiskFree != math.MaxInt64 {
 		status.DiskFree = &space.DiskFree
 	}

@@ -26,20 +26,36 @@ const (
 	forDelivering
 )
 
-// check returns why the rows do not fit, or nil if they do.
-func (s *space) check(purpose Purpose, d demand) error {
+// sizesAfter returns the room that the database and the WAL need once the rows are written.
+func (s *space) sizesAfter(purpose Purpose, d demand) (data, wal int64) {
 	// data is the size of the database after the write. New rows fill its unused pages first, and it does not shrink.
-	data := max(s.FileBytes, s.written, s.FileBytes-s.UnusedBytes+s.taken+d.rows-d.freed)
+	data = max(s.FileBytes, s.written, s.FileBytes-s.UnusedBytes+s.taken+d.rows-d.freed)
 	// wal is the space to keep for the WAL: three parts, less a quarter part for each step of the purpose, and whatever
 	// the batch writes beyond one part.
-	wal := max(3*s.walPart-int64(purpose)*s.walPart/4, s.WALBytes) + max(0, s.inBatch+d.rows+d.rewritten-s.walPart)
+	wal = max(3*s.walPart-int64(purpose)*s.walPart/4, s.WALBytes) + max(0, s.inBatch+d.rows+d.rewritten-s.walPart)
+	return data, wal
+}
+
+// diskNeeded returns how much of the disk must be free for the database and the WAL to grow to these sizes.
+func (s *space) diskNeeded(data, wal int64) int64 {
+	return data - s.written + wal - s.WALBytes + s.walPart
+}
+
+// DiskReserve returns the free space on the disk below which publishing is refused.
+func (tx *Tx) DiskReserve() int64 {
+	return tx.space.diskNeeded(tx.space.sizesAfter(forPublishing, demand{}))
+}
+
+// check returns why the rows do not fit, or nil if they do.
+func (s *space) check(purpose Purpose, d demand) error {
+	data, wal := s.sizesAfter(purpose, d)
 	if err := s.system.check(data + wal); err != nil {
 		return err
 	}
 	if s.MaxBytes > 0 && data+wal > s.MaxBytes {
 		return fault.New(message.ErrNoSpace, "the file is at its size limit of %s; consume, purge or trim to make room", humanize.IBytes(uint64(s.MaxBytes)))
 	}
-	if s.DiskFree != math.MaxInt64 && data-s.written+wal-s.WALBytes+s.walPart > s.DiskFree {
+	if s.DiskFree != math.MaxInt64 && s.diskNeeded(data, wal) > s.DiskFree {
 		return fault.New(message.ErrNoSpace, "the disk is nearly full, with %s free; consume, purge or trim to make room", humanize.IBytes(uint64(s.DiskFree)))
 	}
 	return nil

@@ -22,7 +22,8 @@ type endpoint struct {
 	serve   func(*request) error
 }
 
-var routes = slices.Concat(overviewRoutes, topologyRoutes, queueRoutes, bindingRoutes, clientRoutes, accessRoutes, topicPermissionRoutes, messageRoutes, mqttRoutes, streamRoutes, metricsRoutes)
+var routes = slices.Concat(overviewRoutes, topologyRoutes, queueRoutes, bindingRoutes, clientRoutes, accessRoutes, topicPermissionRoutes, messageRoutes, mqttRoutes, streamRoutes, metricsRoutes,
+	channelRoutes, nodeRoutes, healthRoutes, absentRoutes)
 
 // api serves the routes. It does not use http.ServeMux, which mistakes the vhost %2F for a trailing slash and redirects
 // names such as "..".

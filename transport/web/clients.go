@@ -2,7 +2,6 @@ package web
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"slices"
 	"strconv"
@@ -38,8 +37,11 @@ func peerAt(address, user string) peerInfo {
 	return peerInfo{user, node(), host, number}
 }
 
+// connectionArrow stands between the client's address and the id in a connection's name.
+const connectionArrow = " -> coney:"
+
 func connectionName(address string, id int64) string {
-	return fmt.Sprintf("%s -> coney:%d", address, id)
+	return address + connectionArrow + strconv.FormatInt(id, 10)
 }
 
 type connectionInfo struct {
@@ -53,6 +55,7 @@ type connectionInfo struct {
 	ConnectedAt int64             `json:"connected_at"`
 	Label       string            `json:"user_provided_name,omitempty"`
 	Properties  map[string]string `json:"client_properties"`
+	Secure      bool              `json:"ssl"`
 }
 
 var connections = resource[core.ConnectionInfo, connectionInfo]{(*request).findConnections, withoutRequest(presentConnection)}
@@ -74,7 +77,7 @@ func (r *request) findConnections() core.Listing[core.ConnectionInfo] {
 func presentConnection(c core.ConnectionInfo) connectionInfo {
 	info := connectionInfo{
 		named{connectionName(c.Address, c.ID)}, peerAt(c.Address, c.User), c.Vhost, c.Protocol, "running", "network",
-		c.Channels, c.Since.UnixMilli(), c.Name, map[string]string{},
+		c.Channels, c.Since.UnixMilli(), c.Name, map[string]string{}, c.Secure,
 	}
 	if c.Protocol == "amqp" {
 		info.Protocol = "AMQP 0-9-1"
@@ -136,6 +139,7 @@ type consumerInfo struct {
 	AckRequired bool           `json:"ack_required"`
 	Exclusive   bool           `json:"exclusive"`
 	Prefetch    int            `json:"prefetch_count"`
+	AckTimeout  int64          `json:"consumer_timeout"`
 	Active      bool           `json:"active"`
 	Activity    string         `json:"activity_status"`
 	Arguments   rabbit.Table   `json:"arguments"`
@@ -155,11 +159,8 @@ func presentConsumer(c core.ConsumerInfo) consumerInfo {
 	connection := connectionName(c.Address, c.Connection)
 	info := consumerInfo{
 		Tag: c.Tag, Queue: queueName{named{c.Source}, c.Vhost}, AckRequired: !c.AutoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch,
-		Channel: channelDetails{named{fmt.Sprintf("%s (%d)", connection, c.Channel)}, peerAt(c.Address, c.User), connection, c.Channel},
-		Active:  !c.Standby, Activity: "up", Unacked: c.Unacked, Lag: c.Lag,
-	}
-	if c.Standby {
-		info.Activity = "waiting"
+		Channel: channelDetails{named{channelName(connection, c.Channel)}, peerAt(c.Address, c.User), connection, c.Channel},
+		Active:  !c.Standby, Activity: activityStatus(c.SingleActive, c.Standby), Unacked: c.Unacked, Lag: c.Lag, AckTimeout: c.AckTimeout.Milliseconds(),
 	}
 	if c.Priority != 0 {
 		info.Arguments = rabbit.Table{{Name: "x-priority", Value: message.Int(c.Priority)}}

@@ -12,6 +12,7 @@ import (
 
 var queueRoutes = []endpoint{
 	{"GET /api/queues", queues.list},
+	{"GET /api/queues/detailed", (*request).listDetailedQueues},
 	{"GET /api/queues/{vhost}", queues.list},
 	{"GET /api/queues/{vhost}/{name}", (*request).queueWithConsumers},
 	{"PUT /api/queues/{vhost}/{name}", (*request).declareQueue},
@@ -74,7 +75,7 @@ var queues = resource[queueState, queueInfo]{
 	},
 	func(r *request, d queueState) queueInfo {
 		q := queueInfo{
-			Queue: rabbit.QueueOf(d.Definition), Exclusive: d.Definition.Queue.Exclusive, Node: node(), State: "running", Consumers: d.Consumers, Bytes: d.Bytes,
+			Queue: rabbit.ListedQueue(d.Definition), Exclusive: d.Definition.Queue.Exclusive, Node: node(), State: "running", Consumers: d.Consumers, Bytes: d.Bytes,
 			Delayed: d.Delayed, DeadLetters: d.DeadLetters,
 			Policy: d.Policy.Name, Effective: rabbit.PolicyOf(core.PolicyDefinition{Policy: d.Policy}).Settings,
 		}
@@ -83,10 +84,24 @@ var queues = resource[queueState, queueInfo]{
 	},
 }
 
-// queueWithConsumers shows a queue and adds consumer_details, which is streamed because it may be a long list.
+// listDetailedQueues lists all queues, unless a vhost has the name that RabbitMQ has taken for this route.
+func (r *request) listDetailedQueues() error {
+	r.path["vhost"] = "detailed"
+	if r.do(r.checkOwners) != nil {
+		delete(r.path, "vhost")
+	}
+	return queues.list(r)
+}
+
 func (r *request) queueWithConsumers() error {
+	return r.showWithConsumers(queues.start(r), consumers.start(r))
+}
+
+// showWithConsumers shows a queue or a channel and adds consumer_details, which is streamed because it may be a long
+// list.
+func (r *request) showWithConsumers(owner, itsConsumers core.Listing[description]) error {
 	const details = "consumer_details"
-	text, err := r.encodeFirst(queues.start(r))
+	text, err := r.encodeFirst(owner)
 	if err != nil {
 		return err
 	}
@@ -95,7 +110,7 @@ func (r *request) queueWithConsumers() error {
 		a.unsent = columns.appendTrimmed(nil, text)
 		if columns == nil || columns[details] {
 			a.unsent = append(jsonx.AppendName(a.unsent[:len(a.unsent)-len("}")], details), '[')
-			_, _, err = r.choose(consumers.start(r), wholeList(), a.itemWriter(nil))
+			_, _, err = r.choose(itsConsumers, wholeList(), a.itemWriter(nil))
 			a.unsent = append(a.unsent, "]}"...)
 		}
 		a.unsent = append(a.unsent, '\n')

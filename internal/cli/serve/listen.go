@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store/lock"
 )
@@ -166,6 +167,9 @@ func (s *settings) listen() (all []endpoint, err error) {
 			continue
 		}
 		s.log.Info("listening", "protocol", a.flag(), "address", listener.Addr().String())
+		if tcp, ok := listener.Addr().(*net.TCPAddr); ok {
+			s.listeners = append(s.listeners, core.ListenAddress{Protocol: a.flag(), Address: tcp.AddrPort()})
+		}
 		listener = s.idle.watch(listener)
 		if a.secure {
 			listener = tls.NewListener(listener, s.tls)

@@ -152,6 +152,7 @@ func run(c *cli.Context) error {
 	if err != nil {
 		return errors.Join(err, b.Close())
 	}
+	core.Of(b).SetListeners(s.listeners)
 	return s.serve(c.Context, b, endpoints, func() { s.ready(core.Of(b).Config().Path) })
 }
 

@@ -38,6 +38,8 @@ type settings struct {
 
 	definitions *definitions // nil without --definitions
 	outbox      outbox.Options
+
+	listeners []core.ListenAddress // the TCP listeners that have been opened
 }
 
 func readSettings(c *cli.Context) (s *settings, err error) {

@@ -7,6 +7,7 @@ package rabbit
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -167,6 +168,16 @@ func QueueOf(d core.QueueDefinition) Queue {
 	}
 	if s.Record {
 		t.addIfMissing("x-coney-record", message.Bool(true))
+	}
+	return q
+}
+
+// ListedQueue is QueueOf, but a classic queue has the argument x-queue-type only if it was declared with it. Terraform
+// would take the argument for a change, and replace the queue on every run.
+func ListedQueue(d core.QueueDefinition) Queue {
+	q := QueueOf(d)
+	if _, declared := d.Arguments.Get("x-queue-type"); !declared && q.Type == classicType {
+		q.Arguments = slices.DeleteFunc(q.Arguments, func(f message.Field) bool { return f.Name == "x-queue-type" })
 	}
 	return q
 }

@@ -20,8 +20,19 @@ var calls = operations(map[need]string{
 		GET /api/topic-permissions; GET /api/users/vault-user/topic-permissions; GET /api/vhosts/~/topic-permissions
 		GET /api/topic-permissions/~/vault-user; GET /api/topic-permissions/~/vault-user/vault-x
 		GET /api/health/checks/alarms; GET /api/health/checks/local-alarms; GET /api/health/checks/virtual-hosts
-		GET /api/health/checks/is-in-service; GET /api/health/checks/ready-to-serve-clients`,
-	entry: `GET /api/vhosts/~; GET /api/aliveness-test/~; GET /api/queues/~; GET /api/exchanges/~; GET /api/bindings/~; GET /api/consumers/~; GET /api/lists/~`,
+		GET /api/health/checks/is-in-service; GET /api/health/checks/ready-to-serve-clients
+		GET /api/health/checks/below-node-connection-limit; GET /api/health/checks/port-listener/1; GET /api/health/checks/protocol-listener/amqp
+		GET /api/channels; GET /api/channels/x; GET /api/connections/x/channels; GET /api/queues/detailed
+		GET /api/vhost-limits; PUT /api/vhost-limits/~/max-queues {"value":1}
+		GET /api/user-limits; GET /api/user-limits/vault-user; PUT /api/user-limits/limited/max-channels {"value":1}
+		GET /api/operator-policies; GET /api/operator-policies/~/p; PUT /api/operator-policies/~/p {"pattern":"x"}; DELETE /api/operator-policies/~/p
+		GET /api/parameters; GET /api/parameters/shovel; GET /api/parameters/shovel/~/p; PUT /api/parameters/shovel/~/p; DELETE /api/parameters/shovel/~/p
+		GET /api/global-parameters; GET /api/global-parameters/p; PUT /api/global-parameters/p; DELETE /api/global-parameters/p; PUT /api/cluster-name
+		GET /api/shovels; GET /api/federation-links; GET /api/feature-flags; PUT /api/feature-flags/f/enable
+		GET /api/deprecated-features; GET /api/deprecated-features/used
+		POST /api/vhosts/~/deletion/protection; POST /api/rebalance/queues; GET /api/auth/attempts/x`,
+	entry: `GET /api/vhosts/~; GET /api/aliveness-test/~; GET /api/queues/~; GET /api/exchanges/~; GET /api/bindings/~; GET /api/consumers/~; GET /api/lists/~
+		GET /api/vhosts/~/channels; GET /api/vhost-limits/~; GET /api/operator-policies/~; GET /api/parameters/shovel/~; GET /api/shovels/~; GET /api/federation-links/~`,
 	reading: `GET /api/queues/~/vault-q; GET /api/exchanges/~/vault-x; GET /api/queues/~/vault-q/bindings
 		GET /api/exchanges/~/vault-x/bindings/source; GET /api/exchanges/~/vault-x/bindings/destination
 		GET /api/bindings/~/e/vault-x/q/vault-q; GET /api/bindings/~/e/vault-x/q/vault-q/k
@@ -31,6 +42,8 @@ var calls = operations(map[need]string{
 		GET /api/queues/~/vault-s/origins; GET /api/queues/~/vault-s/latest
 		GET /api/mqtt/retained/~; POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
 	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
+		GET /api/nodes/x/memory; GET /api/health/checks/node-is-quorum-critical
+		DELETE /api/vhost-limits/~/max-queues; DELETE /api/user-limits/limited/max-channels; DELETE /api/vhosts/~/deletion/protection
 		POST /api/definitions {"vhosts":[{"name":"n"}]}; POST /api/definitions/~ {"queues":[{"name":"mine-4"}]}
 		POST /api/publish/vault-q x; POST /api/publish/~/vault-q x; POST /api/exchanges/~/vault-x/publish {"routing_key":"k","payload":"x"}
 		PUT /api/queues/~/vault-new; PUT /api/exchanges/~/vault-y; PUT /api/vhosts/new

@@ -103,6 +103,7 @@ func BenchmarkListings(b *testing.B) {
 		{name: "api-bindings", n: bindings, prepare: bindQueues, run: httpGet("/api/bindings")},
 		{name: "api-definitions", n: bindings, prepare: bindQueues, run: httpGet("/api/definitions")},
 		{name: "api-consumers", n: 10_000, prepare: startConsumers, run: httpGet("/api/consumers")},
+		{name: "api-channels", n: 1600, prepare: openConnections, run: httpGet("/api/channels")},
 		{name: "api-connections", n: 1600, prepare: openConnections, run: httpGet("/api/connections")},
 		{name: "QUEUES", n: queues, prepare: declareQueues, run: lineCommand("QUEUES")},
 		{name: "QUEUES-sorted", n: queues, prepare: declareQueues, run: lineCommand("QUEUES sort=ready")},
