@@ -129,11 +129,12 @@ func (s *Session) StoreOffset(tx *store.Tx, name, consumer string, offset int64)
 }
 
 // StoredOffset is the reverse of StoreOffset. It returns -1 for an unknown consumer too.
-func (s *Session) StoredOffset(name, consumer string) (int64, error) {
+func (s *Session) StoredOffset(tx *store.Tx, name, consumer string) (int64, error) {
 	d, err := s.find(auth.MayRead, StreamKind, name)
 	if err != nil {
 		return 0, err
 	}
+	tx.AwaitCommit() // reading an offset back is how a client learns that the offset is kept
 	next, _ := d.Stream.FindOffset(consumer)
 	return next - 1, nil
 }

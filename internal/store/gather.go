@@ -59,6 +59,9 @@ func (tx *Tx) StopGathering() {
 // left uncommitted.
 func (tx *Tx) AwaitLateWrites() { tx.sync.dependent = tx.sync.dependent || tx.gather.hasLateWrites }
 
+// AwaitCommit says that the running job's reply shows something in memory that the open transaction may have changed.
+func (tx *Tx) AwaitCommit() { tx.sync.dependent = true }
+
 // gatherBatch ends a batch that leaves a transaction open. It holds the jobs that must wait for the commit, and returns
 // the steady time at which the commit is due.
 func (tx *Tx) gatherBatch() (due int64) {

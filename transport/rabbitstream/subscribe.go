@@ -174,7 +174,7 @@ func parseStoreOffset(d *decoder) command {
 func parseQueryOffset(d *decoder) command {
 	r, name, stream := d.request(keyQueryOffset), d.text(), d.text()
 	return func(c *connection, tx *store.Tx) error {
-		offset, err := c.Session.StoredOffset(stream, name)
+		offset, err := c.Session.StoredOffset(tx, stream, name)
 		if err == nil && offset < 0 {
 			offset, err = 0, noOffset.because("no offset is stored")
 		}
