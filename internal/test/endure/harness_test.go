@@ -3,9 +3,11 @@ package endure
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -14,9 +16,12 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/internal/test/mqtttest"
+	"github.com/coney/coney/internal/test/streamtest"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
 	"github.com/coney/coney/transport/mqtt"
+	"github.com/coney/coney/transport/rabbitstream"
 	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/ws"
 )
@@ -32,6 +37,7 @@ type server struct {
 	t                          *testing.T
 	log                        *logBuffer
 	line, ws, amqp, resp, mqtt string
+	rabbitStream               string
 	clients                    []net.Conn
 }
 
@@ -57,7 +63,12 @@ func serve(t *testing.T, path string, options core.Config) *server {
 	s.amqp = brokertest.Serve(t, func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) })
 	s.resp = brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(s.Broker, l, resp.Options{}) })
 	s.mqtt = brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) })
+	s.serveRabbitStream()
 	return s
+}
+
+func (s *server) serveRabbitStream() {
+	s.rabbitStream = brokertest.Serve(s.t, func(l net.Listener) error { return rabbitstream.Serve(s.Broker, l, rabbitstream.Options{}) })
 }
 
 func (s *server) amqpURL() string { return "amqp://guest:guest@" + s.amqp + "/" }
@@ -108,6 +119,26 @@ func (s *server) dial(address string) *client {
 	s.t.Cleanup(func() { _ = conn.Close() })
 	s.clients = append(s.clients, conn)
 	return &client{conn, s.t, bufio.NewReader(conn)}
+}
+
+// persist connects as often as it takes to bring one end of a flow to a count.
+func (s *server) persist(address string, connect func(net.Conn) error, work func(count int) error, count int) {
+	for !s.t.Failed() {
+		socket, err := net.Dial("tcp", address)
+		if err != nil {
+			s.t.Error(err)
+			return
+		}
+		if err = connect(socket); err == nil {
+			err = work(count)
+		}
+		_ = socket.Close()
+		if err == nil {
+			return
+		} else if errors.Is(err, mqtttest.ErrBrokenPromise) || errors.Is(err, streamtest.ErrBrokenPromise) || errors.Is(err, os.ErrDeadlineExceeded) {
+			s.t.Error(err)
+		}
+	}
 }
 
 // hangUp closes the clients' connections, so that closing the broker need not wait for them.

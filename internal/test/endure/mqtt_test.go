@@ -1,11 +1,8 @@
 package endure
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
-	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -99,33 +96,14 @@ func TestQoS2IsExactlyOnceAcrossDroppedBatches(t *testing.T) {
 	for _, subscriber := range subscribers {
 		must(t, subscriber.Connect(s.dial(s.mqtt).Conn))
 	}
-	// persist connects as often as it takes to finish some work.
-	persist := func(connect func(net.Conn) error, work func(count int) error, count int) {
-		for !t.Failed() {
-			socket, err := net.Dial("tcp", s.mqtt)
-			if err != nil {
-				t.Error(err)
-				return
-			}
-			if err = connect(socket); err == nil {
-				err = work(count)
-			}
-			_ = socket.Close()
-			if err == nil {
-				return
-			} else if errors.Is(err, mqtttest.ErrBrokenPromise) || errors.Is(err, os.ErrDeadlineExceeded) {
-				t.Error(err)
-			}
-		}
-	}
 	const perRound = 9
 	rounds := 30 / sampling()
 	for round := 1; round <= rounds && !t.Failed(); round++ {
 		var clients sync.WaitGroup
 		writesLeft.Store(1 + random.Int64N(150))
-		clients.Go(func() { persist(publisher.Connect, publisher.PublishUntil, round*perRound) })
+		clients.Go(func() { s.persist(s.mqtt, publisher.Connect, publisher.PublishUntil, round*perRound) })
 		for _, subscriber := range subscribers {
-			clients.Go(func() { persist(subscriber.Connect, subscriber.ReceiveUntil, round*perRound) })
+			clients.Go(func() { s.persist(s.mqtt, subscriber.Connect, subscriber.ReceiveUntil, round*perRound) })
 		}
 		if round%3 == 0 {
 			eventually(t, "a message arrives", func() bool { return t.Failed() || subscribers[1].Received() > (round-1)*perRound })

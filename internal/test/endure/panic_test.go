@@ -10,9 +10,11 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/internal/test/streamtest"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
 	"github.com/coney/coney/transport/mqtt"
+	"github.com/coney/coney/transport/rabbitstream"
 	"github.com/coney/coney/transport/resp"
 )
 
@@ -54,11 +56,13 @@ func TestAPanicEndsOnlyItsOwnConnection(t *testing.T) {
 	s := serve(t, brokertest.Path(t), core.Config{})
 	bystander := s.dial(s.line).ask("QUEUE q", "OK").ask("PUBLISH q :held", "OK").ask("GET q", "tag=1")
 	mqttConnect := string((&mqttwire.Connect{Version: mqttwire.V311, CleanStart: true}).Append(nil, mqttwire.V311))
+	streamClose := string(streamtest.Encode(streamtest.Close, 1, streamtest.Fields{}.Uint32(1).Uint16(1).Text("")))
 	for greeting, serve := range map[string]func(net.Listener) error{
 		"HELLO\n":              func(l net.Listener) error { return line.Serve(s.Broker, l) },
 		"PING\r\n":             func(l net.Listener) error { return resp.Serve(s.Broker, l, resp.Options{}) },
 		"AMQP\x00\x00\x09\x01": func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) },
 		mqttConnect:            func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) },
+		streamClose:            func(l net.Listener) error { return rabbitstream.Serve(s.Broker, l, rabbitstream.Options{}) },
 	} {
 		for _, in := range []string{"read", "write"} {
 			victim := s.dial(brokertest.Serve(t, func(l net.Listener) error { return serve(panicListener{l, in}) }))
@@ -67,7 +71,7 @@ func TestAPanicEndsOnlyItsOwnConnection(t *testing.T) {
 		}
 	}
 	bystander.ask("ACK 1", "OK")
-	if n := strings.Count(s.log.String(), "panic in a connection"); n != 8 {
+	if n := strings.Count(s.log.String(), "panic in a connection"); n != 10 {
 		t.Errorf("the log has %d panics", n)
 	}
 }

@@ -94,6 +94,7 @@ type workload struct {
 
 	mqtt    mqttClients
 	devices *writer
+	flow    streamFlow
 }
 
 func (w *workload) add(places string, step func(n int) error) *writer {
@@ -160,6 +161,7 @@ func newWorkload(s *server) *workload {
 		return err
 	})
 	w.addMQTT(s, setup)
+	w.addStreamFlow(s, setup)
 	return w
 }
 
@@ -196,13 +198,14 @@ type ledger struct {
 	confirmed               map[string]int
 	delivered, acknowledged int
 	mqtt                    mqttClients
+	flow                    streamFlow
 }
 
 func (w *workload) ledger() ledger {
 	if w == nil {
 		return ledger{}
 	}
-	l := ledger{map[string]int{}, int(w.delivered.Load()), int(w.acknowledged.Load()), w.mqtt.clone()}
+	l := ledger{map[string]int{}, int(w.delivered.Load()), int(w.acknowledged.Load()), w.mqtt.clone(), w.flow.clone()}
 	l.mqtt.devices = int(w.devices.confirmed.Load())
 	for _, one := range w.writers {
 		l.confirmed[one.places] = int(one.confirmed.Load())
@@ -263,5 +266,5 @@ func (l ledger) audit(t *testing.T, path string) error {
 			return fmt.Errorf("%.20q is back with %d deliveries, after %d were delivered and %d acknowledged", m.Body, m.Deliveries, l.delivered, l.acknowledged)
 		}
 	}
-	return errors.Join(err, l.mqtt.audit(t, b), b.DeclareStream(t.Context(), "afterwards", stream.Options{}), b.Close())
+	return errors.Join(err, l.mqtt.audit(t, b), l.flow.audit(t, b), b.DeclareStream(t.Context(), "afterwards", stream.Options{}), b.Close())
 }
