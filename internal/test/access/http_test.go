@@ -22,6 +22,8 @@ var calls = operations(map[need]string{
 		GET /api/health/checks/alarms; GET /api/health/checks/local-alarms; GET /api/health/checks/virtual-hosts
 		GET /api/health/checks/is-in-service; GET /api/health/checks/ready-to-serve-clients
 		GET /api/health/checks/below-node-connection-limit; GET /api/health/checks/port-listener/1; GET /api/health/checks/protocol-listener/amqp
+		GET /api/stream/connections; GET /api/stream/publishers; GET /api/stream/consumers
+		GET /api/stream/connections/~; GET /api/stream/connections/~/x
 		GET /api/channels; GET /api/channels/x; GET /api/connections/x/channels; GET /api/queues/detailed
 		GET /api/vhost-limits; PUT /api/vhost-limits/~/max-queues {"value":1}
 		GET /api/user-limits; GET /api/user-limits/vault-user; PUT /api/user-limits/limited/max-channels {"value":1}
@@ -32,6 +34,7 @@ var calls = operations(map[need]string{
 		GET /api/deprecated-features; GET /api/deprecated-features/used
 		POST /api/vhosts/~/deletion/protection; POST /api/rebalance/queues; GET /api/auth/attempts/x`,
 	entry: `GET /api/vhosts/~; GET /api/aliveness-test/~; GET /api/queues/~; GET /api/exchanges/~; GET /api/bindings/~; GET /api/consumers/~; GET /api/lists/~
+		GET /api/stream/publishers/~; GET /api/stream/consumers/~; GET /api/stream/connections/~/x/publishers; GET /api/stream/connections/~/x/consumers
 		GET /api/vhosts/~/channels; GET /api/vhost-limits/~; GET /api/operator-policies/~; GET /api/parameters/shovel/~; GET /api/shovels/~; GET /api/federation-links/~`,
 	reading: `GET /api/queues/~/vault-q; GET /api/exchanges/~/vault-x; GET /api/queues/~/vault-q/bindings
 		GET /api/exchanges/~/vault-x/bindings/source; GET /api/exchanges/~/vault-x/bindings/destination
@@ -39,9 +42,10 @@ var calls = operations(map[need]string{
 		GET /api/bindings/~/e/vault-x/e/vault-x; GET /api/bindings/~/e/vault-x/e/vault-x/k
 		GET /api/queues/~/vault-s/offsets; GET /api/queues/~/vault-s/groups; GET /api/queues/~/vault-s/groups/g/pending
 		GET /api/queues/~/vault-s/messages; POST /api/queues/~/vault-q/get {"count":1,"ackmode":"ack_requeue_false"}
-		GET /api/queues/~/vault-s/origins; GET /api/queues/~/vault-s/latest
+		GET /api/queues/~/vault-s/origins; GET /api/queues/~/vault-s/latest; GET /api/stream/publishers/~/vault-s; GET /api/stream/~/vault-s/tracking
 		GET /api/mqtt/retained/~; POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
 	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
+		PUT /api/stream/super-streams/~/vault-parts {"partitions":2}; DELETE /api/stream/connections/~/x
 		GET /api/nodes/x/memory; GET /api/health/checks/node-is-quorum-critical
 		DELETE /api/vhost-limits/~/max-queues; DELETE /api/user-limits/limited/max-channels; DELETE /api/vhosts/~/deletion/protection
 		POST /api/definitions {"vhosts":[{"name":"n"}]}; POST /api/definitions/~ {"queues":[{"name":"mine-4"}]}
