@@ -290,6 +290,15 @@ func (s *Stream) Resolve(tx *store.Tx, p Position) int64 {
 	return s.next
 }
 
+// LastBatch returns the offset of the first entry that was appended in the same millisecond as the newest entry.
+func (s *Stream) LastBatch(tx *store.Tx) int64 {
+	for _, newest := range s.readMeta(tx, selectLastMeta, s.first, s.next, 1) {
+		from := min(max(s.active.first, s.first), newest.Offset) // times rise only within a segment
+		return s.search(tx, from, newest.Offset, func(b entryMeta) bool { return b.Time >= newest.Time })
+	}
+	return s.next
+}
+
 // Times returns when the oldest and the newest entry were appended, and whether there are any.
 func (s *Stream) Times(tx *store.Tx) (oldest, newest time.Time, found bool) {
 	first, last := s.readMeta(tx, selectMeta, s.first, s.next, 1), s.readMeta(tx, selectLastMeta, s.first, s.next, 1)

@@ -101,7 +101,7 @@ func (sub *StreamSubscription) Switched(tx *store.Tx, from stream.Position) {
 	switch sub.state {
 	case turnStarting:
 		sub.state = turnReading
-		sub.consumer.reader.MoveTo(tx, cmp.Or(from, sub.options.From))
+		sub.moveTo(tx, cmp.Or(from, sub.options.From))
 	case turnEnding:
 		sub.state, sub.group.current = turnWaiting, nil
 	default:

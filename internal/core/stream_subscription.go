@@ -44,7 +44,7 @@ type StreamSubscriptionOptions struct {
 	ID         int
 	Properties message.Table
 
-	// These are as in [ConsumeOptions].
+	// These are as in [ConsumeOptions], except that the last position is the start of the last chunk, as in RabbitMQ.
 	From       stream.Position
 	Filter     []string
 	Unfiltered bool
@@ -74,7 +74,7 @@ func (s *Session) SubscribeToStream(tx *store.Tx, name, tag string, receiver Str
 		}
 	}
 	ch := s.OpenChannel(receiver)
-	sub.consumer, err = ch.Consume(tx, tag, name, ConsumeOptions{AutoAck: true, From: options.From, Filter: options.Filter, Unfiltered: options.Unfiltered})
+	sub.consumer, err = ch.Consume(tx, tag, name, ConsumeOptions{AutoAck: true, Filter: options.Filter, Unfiltered: options.Unfiltered})
 	if err != nil {
 		ch.Close(tx)
 		return nil, err
@@ -82,8 +82,17 @@ func (s *Session) SubscribeToStream(tx *store.Tx, name, tag string, receiver Str
 	sub.consumer.streamSubscription, sub.consumer.reader.Accepts = sub, receiver.Accepts
 	if sub.group != nil {
 		sub.group.join(tx, sub)
+	} else {
+		sub.moveTo(tx, options.From)
 	}
 	return sub, nil
+}
+
+func (sub *StreamSubscription) moveTo(tx *store.Tx, from stream.Position) {
+	if from == stream.Last() {
+		from = stream.AtOffset(sub.consumer.from.Stream.LastBatch(tx))
+	}
+	sub.consumer.reader.MoveTo(tx, from)
 }
 
 // Wake resumes the deliveries that stopped because the receiver was congested.

@@ -34,7 +34,7 @@ type chunk struct {
 
 // Congested implements [core.Receiver].
 func (s *subscription) Congested() bool {
-	return s.credit == 0 && s.conn.chunk.of != s || s.conn.Congested()
+	return !s.started || s.credit == 0 && s.conn.chunk.of != s || s.conn.Congested()
 }
 
 // Overrun implements [core.Receiver].

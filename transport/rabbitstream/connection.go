@@ -1,16 +1,15 @@
 package rabbitstream
 
 import (
-	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
 
-// connection is one client. Apart from heartbeats, which the parser starts, it belongs to the loop.
+// connection is one client. The parser sets heartbeats and firstRequest. All the fields after those belong to the loop.
 type connection struct {
 	*conn.Conn[command]
 	options    *Options
@@ -18,6 +17,8 @@ type connection struct {
 	host       string // the advertised address
 	port       int
 	heartbeats conn.Repeater
+	// firstRequest is the client's PeerProperties, once the parser has read it.
+	firstRequest atomic.Pointer[request]
 
 	step      step
 	mechanism string // with which the client has logged in
@@ -40,7 +41,8 @@ func (c *connection) Execute(tx *store.Tx, run *command) *core.NotYet {
 		return notYet
 	}
 	c.config.Log.Warn("closed a stream connection", "peer", c.Session.Address, "cause", err)
-	c.stageClose(err)
+	c.lastRequest++
+	c.stage(c.begin(keyClose).uint32(c.lastRequest).code(codeOf(err)).text(fmt.Sprintf("%.1024s", err)))
 	c.End(tx)
 	return nil
 }
@@ -90,11 +92,6 @@ func (c *connection) warn(tx *store.Tx, text string, cause error) {
 	}
 }
 
-func (c *connection) stageClose(cause error) {
-	c.lastRequest++
-	c.stage(c.begin(keyClose).uint32(c.lastRequest).code(codeOf(cause)).text(fmt.Sprintf("%.1024s", cause)))
-}
-
 // streamGone closes the connection's publishers and subscriptions on a stream, and tells the client. The protocol has one
 // notice for all of them, after which the client looks the stream up again.
 func (c *connection) streamGone(tx *store.Tx, stream string) {
@@ -116,15 +113,15 @@ func (c *connection) streamGone(tx *store.Tx, stream string) {
 // Closing implements [conn.Handler].
 func (c *connection) Closing(*store.Tx) bool { return false }
 
-// Farewell implements [conn.Handler]. Once a connection is open, the broker hangs up without a Close frame, as RabbitMQ
-// does. Clients take a Close frame to mean that they should not reconnect.
+// Farewell implements [conn.Handler]. A client that is not let in gets a code in answer to its first request. Otherwise
+// the broker just hangs up, as RabbitMQ does: after a Close frame, some clients do not reconnect, and some crash.
 func (c *connection) Farewell(cause error, _ int) {
 	if len(c.Staged) == 0 { // a dropped batch has discarded the output
 		c.chunk = chunk{}
 	}
 	c.closeChunk()
-	if c.step != opened && !errors.Is(cause, message.ErrOutcomeUnknown) {
-		c.stageClose(cause)
+	if first := c.firstRequest.Load(); c.Session == nil && first != nil {
+		c.stage(c.begin(first.key|responseBit).uint32(first.correlation).code(codeOf(cause)).properties("reason", cause.Error()))
 	}
 }
 
@@ -132,4 +129,7 @@ func (c *connection) Farewell(cause error, _ int) {
 func (c *connection) Release(tx *store.Tx) {
 	c.closeChunk()
 	tx.Cancel(&c.finishChunk)
+	for _, s := range c.subscriptions {
+		tx.Cancel(&s.start)
+	}
 }

@@ -145,18 +145,29 @@ func TestSilenceEndsOnlyAnUnfinishedHandshake(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startInBubble(t)
 		stalled, idle := s.dial(), s.connect()
-		stalled.isClosedWith(streamtest.PreconditionFailed)
+		stalled.isDisconnected()
 		time.Sleep(24 * time.Hour)
 		idle.isQuiet()
 	})
 }
 
-// RabbitMQ's Java client does not reconnect after a Close frame.
+func TestAClientThatIsNotLetInIsToldWhy(t *testing.T) {
+	s := newServer(t, brokertest.OpenAt(t, brokertest.Path(t), broker.Options{Limits: broker.Limits{MaxConnections: 1}}), Options{}).listen()
+	s.connect()
+	c := s.dial()
+	response, err := c.Call(streamtest.PeerProperties, fields{}.Properties())
+	hasCode(t, err, streamtest.PreconditionFailed)
+	equal(t, response.Properties()["reason"], "the broker has 1 connections, which is its limit")
+	c.isDisconnected()
+}
+
 func TestAShutdownSendsNoCloseFrame(t *testing.T) {
 	s := start(t)
-	c := s.connect()
+	open, opening := s.connect(), s.dial()
+	must(t, opening.Login("guest", "guest"))
 	must(t, s.Close())
-	c.isDisconnected()
+	open.isDisconnected()
+	opening.isDisconnected()
 }
 
 func TestBadFramesEndOnlyTheirConnection(t *testing.T) {

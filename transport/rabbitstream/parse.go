@@ -28,6 +28,7 @@ func (c *connection) Parse(r *conn.Reader) {
 		if err != nil {
 			return
 		}
+		c.Open()
 	}
 }
 
@@ -59,7 +60,10 @@ func (c *connection) readFrame(r *conn.Reader) error {
 	if err := d.finish(); err != nil {
 		return fmt.Errorf("command %#x: %w", uint16(k), err)
 	}
-	if k&^responseBit == keyTune {
+	switch k {
+	case keyPeerProperties:
+		c.firstRequest.CompareAndSwap(nil, new(fields.request(k)))
+	case keyTune, keyTune | responseBit:
 		c.startHeartbeats(readTuning(&fields).heartbeat)
 	}
 	if run != nil {

@@ -74,6 +74,7 @@ func serve(b *core.Broker, socket net.Conn, options *Options) {
 		publishers: map[uint8]*publisher{}, subscriptions: map[uint8]*subscription{},
 	}
 	c.host, c.port = options.advertised().Address(socket)
+	c.OpensLate = true
 	c.finishChunk.Do = func(*store.Tx) { c.closeChunk() }
 	defer c.heartbeats.Stop()
 	c.Serve(c)

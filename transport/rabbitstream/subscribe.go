@@ -21,7 +21,14 @@ type subscription struct {
 	credit int // how many more chunks may be started
 	// asked is the correlation id of the ConsumerUpdate that the client has not answered, or 0.
 	asked uint32
+	// start ends the wait of startDelay, after which started is true.
+	start   store.Task
+	started bool
 }
+
+// startDelay is how many milliseconds pass between the response to Subscribe and the first chunk. If both came in one
+// packet, RabbitMQ's JavaScript client would call the app's handler before the app has got its consumer.
+const startDelay = 5
 
 // position reads an offset specification. The type "none" gives the unset position.
 func (d *decoder) position() stream.Position {
@@ -81,14 +88,21 @@ func (c *connection) subscribe(tx *store.Tx, s *subscription, options core.Strea
 	}
 	s.conn = c
 	tag := "stream.subid-" + strconv.Itoa(int(s.id)) // as RabbitMQ lists it
-	if s.core, err = c.Session.SubscribeToStream(tx, s.stream, tag, s, options); err == nil {
-		c.subscriptions[s.id] = s
+	if s.core, err = c.Session.SubscribeToStream(tx, s.stream, tag, s, options); err != nil {
+		return err
 	}
-	return err
+	c.subscriptions[s.id] = s
+	s.start.Do = func(tx *store.Tx) {
+		s.started = true
+		s.core.Wake(tx)
+	}
+	tx.At(&s.start, tx.Now()+startDelay)
+	return nil
 }
 
 func (s *subscription) cancel(tx *store.Tx) {
 	s.core.Cancel(tx)
+	tx.Cancel(&s.start)
 	delete(s.conn.subscriptions, s.id)
 }
 

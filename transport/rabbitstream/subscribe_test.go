@@ -60,6 +60,7 @@ func TestEachChunkTakesACreditAndHasItsEntriesTime(t *testing.T) {
 		first, c := s.fillInBubble(), s.connect()
 		c.call(streamtest.CommandVersions, fields{}.Uint32(1).Uint16(uint16(streamtest.Deliver)).Uint16(1).Uint16(2))
 		must(t, c.Subscribe(7, "s", streamtest.FromFirst, 0))
+		time.Sleep(time.Second)
 		for i := range 3 {
 			c.isQuiet()
 			must(t, c.Credit(7, 1))
@@ -67,6 +68,17 @@ func TestEachChunkTakesACreditAndHasItsEntriesTime(t *testing.T) {
 			equal(t, []uint64{uint64(chunk.Subscription), chunk.FirstOffset, chunk.Newest}, []uint64{7, uint64(2 * i), 5})
 			equal(t, chunk.Time.Sub(first), time.Duration(i)*time.Second)
 		}
+	})
+}
+
+func TestTheFirstChunkComesApartFromTheResponse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startInBubble(t)
+		s.fillInBubble()
+		c := s.connect()
+		must(t, c.Subscribe(0, "s", streamtest.FromFirst, 1))
+		c.isQuiet()
+		equal(t, c.span(), "0+2")
 	})
 }
 

@@ -32,7 +32,7 @@ func refuseClient(protocol string, conn net.Conn, why error) {
 			_, _ = conn.Write(mqttUnavailable(connect, text))
 		}
 	case core.StreamProtocol:
-		_, _ = conn.Write(streamClose(text))
+		refuseStreamClient(conn, text)
 	case "resp":
 		code := "ERR"
 		if errors.Is(why, fault.ErrUnavailable) {
@@ -82,12 +82,24 @@ func amqpClose(text string) []byte {
 	return append(append(binary.BigEndian.AppendUint32([]byte{methodFrame, 0, 0}, uint32(len(method))), method...), frameEnd)
 }
 
-// streamClose returns a Close frame of RabbitMQ's stream protocol, with the code "stream not available".
-func streamClose(text string) []byte {
-	const closeKey, version, correlation, notAvailable = 0x16, 1, 1, 6
-	text = strings.ToValidUTF8(text[:min(len(text), 255)], "")
-	frame := append([]byte{0, closeKey, 0, version, 0, 0, 0, correlation, 0, notAvailable, 0, byte(len(text))}, text...)
-	return append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)
+// refuseStreamClient answers the first request of RabbitMQ's stream protocol, PeerProperties, with the code "stream not
+// available" and the text as a property.
+func refuseStreamClient(conn net.Conn, text string) {
+	const peerProperties, response, version, notAvailable = 0x11, 0x80, 1, 6
+	var head struct {
+		Size         uint32
+		Key, Version uint16
+		Correlation  uint32
+	}
+	if err := binary.Read(conn, binary.BigEndian, &head); err != nil || head.Key != peerProperties {
+		return
+	}
+	frame := binary.BigEndian.AppendUint32([]byte{response, peerProperties, 0, version}, head.Correlation)
+	frame = append(frame, 0, notAvailable, 0, 0, 0, 1) // one property follows
+	for _, field := range []string{"reason", fmt.Sprintf("%.1024s", text)} {
+		frame = append(binary.BigEndian.AppendUint16(frame, uint16(len(field))), field...)
+	}
+	_, _ = conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
 }
 
 // readMQTTConnect returns as much of a client's CONNECT as its first 64 KiB hold, or nil if the client sends none.

@@ -1,11 +1,13 @@
 package rabbit
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/message"
 )
 
@@ -32,8 +34,8 @@ func StreamDefinition(name, vhost string, given message.Table) (core.QueueDefini
 	if locator, given := a.text("x-queue-leader-locator"); given && !slices.Contains(locators, locator) {
 		a.refuse("x-queue-leader-locator", "it must be client-local or balanced")
 	}
-	if a.err != nil {
-		return core.QueueDefinition{}, a.err
+	if err := cmp.Or(codec.CheckName("stream", name), a.err); err != nil {
+		return core.QueueDefinition{}, err
 	}
 	return q.Definition()
 }
