@@ -192,7 +192,7 @@ func (r *ruleSettings) checkTopics(source string) error {
 
 // keyMatcher returns a test of routing keys against a topic pattern.
 func keyMatcher(pattern string) func(key string) bool {
-	table := route.New[struct{}]("topic")
-	_ = table.Add(struct{}{}, pattern, nil) // a topic table takes any pattern
+	table := route.New[bool]("topic")
+	_ = table.Add(true, pattern, nil) // a topic table takes any pattern
 	return func(key string) bool { return len(table.Match(nil, key, nil)) > 0 }
 }

@@ -39,11 +39,16 @@ const (
 // connection's goroutine, and the other methods on the loop. The one exception is Farewell, which runs on the
 // goroutine that calls [Conn.Open] if the store has stopped before the connection starts.
 type Handler[C any] interface {
-	// Parse reads commands and gives each to [Conn.Push], until the input ends or cannot be read further.
-	Parse(r *Reader)
+	lifecycle
 	// Execute runs one command, stages its reply, and returns nil. If the command cannot finish now, it
 	// returns what the command waits for, and is called again then. Later commands wait behind it.
 	Execute(tx *store.Tx, command *C) *core.NotYet
+}
+
+// lifecycle is the part of [Handler] that does not depend on the type of a command.
+type lifecycle interface {
+	// Parse reads commands and gives each to [Conn.Push], until the input ends or cannot be read further.
+	Parse(r *Reader)
 	// Closing says that the broker is shutting down, and returns whether the broker should wait a moment for
 	// the client to leave by itself.
 	Closing(tx *store.Tx) (wait bool)
@@ -55,8 +60,8 @@ type Handler[C any] interface {
 	Release(tx *store.Tx)
 }
 
-// Conn is one client's connection.
-type Conn[C any] struct {
+// base is all of a [Conn] that does not depend on the type of a command.
+type base struct {
 	Outbox
 	// Session is set before the first command runs.
 	Session *core.Session
@@ -72,20 +77,20 @@ type Conn[C any] struct {
 	budget    *budget.Budget
 	peer      core.Peer
 	socket    io.ReadWriteCloser
-	handler   Handler[C]
+	handler   lifecycle
 	leave     func() // undoes Broker.Enter
 	isCounted bool   // the connection counts toward the limit on connections
 
 	// These belong to the parsing goroutine.
-	parsed      []C // not handed over yet
+	takeParsed  func() commandBatch // returns the commands that are not handed over yet, without their load
 	parsedBytes int
 	parserState
 
 	// These are shared between the goroutines, under mu.
 	mu          sync.Mutex
-	progress    sync.Cond         // wakes the parser when uncommitted, login or input.stopped changes
-	inbox       []commandBatch[C] // handed over, and not yet taken by the loop
-	uncommitted load              // the memory of all commands that are handed over and not committed
+	progress    sync.Cond      // wakes the parser when uncommitted, login or input.stopped changes
+	inbox       []commandBatch // handed over, and not yet taken by the loop
+	uncommitted load           // the memory of all commands that are handed over and not committed
 	input       inputState
 	login       loginState
 	submitted   bool // the connection is waiting for a turn on the loop
@@ -95,8 +100,8 @@ type Conn[C any] struct {
 	phase       phase
 	noReply     bool // the running command has called NoReply
 	batch       batchState
-	queue       []commandBatch[C] // taken from the inbox, and not yet run
-	retained    int               // see Retain
+	queue       []commandBatch // taken from the inbox, and not yet run
+	retained    int            // see Retain
 	retry       store.Task
 	awaitedWork *core.NotYet // the background work whose end will resume the connection
 
@@ -110,17 +115,15 @@ type Conn[C any] struct {
 
 // commandBatch is the commands that the parser hands to the loop at one time. They may run in several of the
 // store's batches.
-type commandBatch[C any] struct {
-	commands []C
+type commandBatch struct {
+	execute     func(tx *store.Tx, index int) *core.NotYet
+	done, count int
 	load
 }
 
-// NewConn returns a connection that is not served yet.
-func NewConn[C any](b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) *Conn[C] {
-	c := &Conn[C]{
-		broker: b, limits: &b.Config().Limits, budget: b.Budget(), peer: peer, socket: socket,
-		inputStopped: make(chan struct{}), outputDone: make(chan struct{}),
-	}
+func (c *base) init(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
+	c.broker, c.limits, c.budget, c.peer, c.socket = b, &b.Config().Limits, b.Budget(), peer, socket
+	c.inputStopped, c.outputDone = make(chan struct{}), make(chan struct{})
 	c.progress.L = &c.mu
 	c.retry.Do = func(*store.Tx) { c.Resume() }
 	c.destination, c.pool, c.overrunBytes = socket, &c.budget.Output, c.limits.MaxOutputBytes
@@ -130,11 +133,9 @@ func NewConn[C any](b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) *
 		c.drained.Store(true)
 		c.Resume()
 	}
-	return c
 }
 
-// Serve runs the connection to its end, and closes the socket. The calling goroutine becomes the parsing goroutine.
-func (c *Conn[C]) Serve(handler Handler[C]) {
+func (c *base) serve(handler lifecycle) {
 	c.handler = handler
 	leave, err := c.broker.Enter()
 	if err != nil {
@@ -159,7 +160,7 @@ func (c *Conn[C]) Serve(handler Handler[C]) {
 }
 
 // run parses until the connection rests or its input ends.
-func (c *Conn[C]) run() {
+func (c *base) run() {
 	for {
 		c.parse()
 		c.Open()
@@ -175,7 +176,7 @@ func (c *Conn[C]) run() {
 }
 
 // finish waits for the end of a connection whose input has ended, and closes the socket.
-func (c *Conn[C]) finish() {
+func (c *base) finish() {
 	defer c.leave()
 	defer c.pool.Leave(&c.share)
 	if c.isCounted {
@@ -200,11 +201,11 @@ func (c *Conn[C]) finish() {
 
 // Open gives the connection its first turn on the loop. That turn opens the session or refuses the client, so the
 // broker knows even of a client that sends nothing. Later calls do nothing. See OpensLate.
-func (c *Conn[C]) Open() {
+func (c *base) Open() {
 	if c.opened.Swap(true) {
 		return
 	}
-	if err := c.broker.Submit(job[C]{c}); err != nil {
+	if err := c.broker.Submit(job{c}); err != nil {
 		c.handler.Farewell(err, 0)
 		c.release(true)
 		c.stopInput()
@@ -216,7 +217,7 @@ func tooManyConnections(limits *core.Limits) error {
 }
 
 // Resume gives the connection another turn on the loop. Any goroutine may call it.
-func (c *Conn[C]) Resume() {
+func (c *base) Resume() {
 	c.mu.Lock()
 	submitted, submit := c.submitted, c.broker.Submit
 	if c.heavy.Load() || c.uncommitted.bytes > lightBytes {
@@ -227,7 +228,7 @@ func (c *Conn[C]) Resume() {
 	if submitted {
 		return
 	}
-	if err := submit(job[C]{c}); err != nil {
+	if err := submit(job{c}); err != nil {
 		// The store has stopped. Its loop has ended the session, or there never was a session.
 		c.stopInput()
 		c.send(true)
@@ -235,13 +236,13 @@ func (c *Conn[C]) Resume() {
 }
 
 // ResumeBulk is Resume for a turn that is known to be long. Other connections' short turns may overtake it.
-func (c *Conn[C]) ResumeBulk() {
+func (c *base) ResumeBulk() {
 	c.heavy.Store(true)
 	c.Resume()
 }
 
 // Disconnect has the loop end the connection and tell the client the cause. Any goroutine may call it.
-func (c *Conn[C]) Disconnect(cause error) {
+func (c *base) Disconnect(cause error) {
 	c.mu.Lock()
 	first := c.input.disconnectCause == nil
 	if first {
@@ -257,21 +258,21 @@ func (c *Conn[C]) Disconnect(cause error) {
 // errPanic ends a connection that has met a fault in coney's own code.
 var errPanic = fault.New(message.ErrClosed, "the broker failed on this connection; its log says why")
 
-func (c *Conn[C]) panicked(value any) {
+func (c *base) panicked(value any) {
 	c.broker.Config().Log.Error("panic in a connection", "peer", c.peer.Address, "panic", value, "stack", string(debug.Stack()))
 	c.Disconnect(errPanic)
 }
 
 // evict disconnects a client that does not read its output. The socket is closed at once, since such a client
 // would not read the reason either.
-func (c *Conn[C]) evict() {
+func (c *base) evict() {
 	c.Disconnect(fault.New(message.ErrLimit, "the client did not read while others waited for the memory of its output"))
 	c.writeFailed.Store(true)
 	_ = Go(c.broker, func() { _ = c.socket.Close() }) // fails only if the broker is closing, which closes the socket too
 }
 
 // stopInput wakes and stops the parser, and starts the linger timer, which closes the socket if the client does not.
-func (c *Conn[C]) stopInput() {
+func (c *base) stopInput() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.input.stopped {
@@ -299,7 +300,7 @@ func (c *Conn[C]) stopInput() {
 
 // closeOutput runs on the writing goroutine when the last output is written, or cannot be. Where it can, it closes
 // the socket only for writing.
-func (c *Conn[C]) closeOutput() {
+func (c *base) closeOutput() {
 	defer close(c.outputDone)
 	if c.clientCloses.Load() {
 		return

@@ -42,7 +42,7 @@ type parserState struct {
 }
 
 // parse runs the handler's parser until it returns.
-func (c *Conn[C]) parse() {
+func (c *base) parse() {
 	defer func() {
 		if p := recover(); p != nil {
 			c.panicked(p)
@@ -52,16 +52,16 @@ func (c *Conn[C]) parse() {
 		c.budget.Buffers.Add(-c.buffered)
 		c.buffered = 0
 	}()
-	c.reader = &Reader{source: source[C]{c}, mayGrow: c.mayGrow, onMark: func() { c.pace.restart = true }}
+	c.reader = &Reader{source: source{c}, mayGrow: c.mayGrow, onMark: func() { c.pace.restart = true }}
 	c.handler.Parse(c.reader)
 }
 
 // source is the socket as the parser reads it.
-type source[C any] struct{ *Conn[C] }
+type source struct{ *base }
 
 // Read first hands the parsed commands to the loop and waits for memory, and then reads from the socket.
-func (s source[C]) Read(b []byte) (int, error) {
-	c := s.Conn
+func (s source) Read(b []byte) (int, error) {
+	c := s.base
 	c.handOver()
 	if !c.awaitCommits(inboxBytes) || !c.claimFor(c.reader.unfinished) {
 		return 0, io.EOF
@@ -84,7 +84,7 @@ func (s source[C]) Read(b []byte) (int, error) {
 	return n, err
 }
 
-func (c *Conn[C]) readSocket(b []byte) (int, error) {
+func (c *base) readSocket(b []byte) (int, error) {
 	n, err := c.socket.Read(b)
 	c.Meter.countReceived(n)
 	return n, err
@@ -92,14 +92,14 @@ func (c *Conn[C]) readSocket(b []byte) (int, error) {
 
 // LimitSilence disconnects the client, with this cause, if it ever sends nothing for this long. The time for which the
 // broker holds the client back does not count. Only [Handler.Parse] may call it.
-func (c *Conn[C]) LimitSilence(longest time.Duration, cause error) {
+func (c *base) LimitSilence(longest time.Duration, cause error) {
 	c.silence, c.longestSilence = time.AfterFunc(longest, func() { c.Disconnect(cause) }), longest
 	c.silence.Stop()
 }
 
 // AllowSlowInput is LimitSilence for a client on a slow or metered network. Its commands may take any time while their bytes keep
 // coming, in place of the frame timeout.
-func (c *Conn[C]) AllowSlowInput(longestSilence time.Duration, cause error) {
+func (c *base) AllowSlowInput(longestSilence time.Duration, cause error) {
 	c.LimitSilence(longestSilence, cause)
 	StopKeepAlive(c.socket)
 	c.pace.mu.Lock()
@@ -109,7 +109,7 @@ func (c *Conn[C]) AllowSlowInput(longestSilence time.Duration, cause error) {
 
 // AwaitMemory is for a parser that can make much of a little input, as by decompressing it, and so cannot rely on its
 // next read to wait for memory. It returns false if the connection is ending. Only [Handler.Parse] may call it.
-func (c *Conn[C]) AwaitMemory() bool {
+func (c *base) AwaitMemory() bool {
 	if c.parsedBytes < tightInboxBytes && c.reader.unfinished <= max(c.claimed, freeBytes) {
 		return true
 	}
@@ -122,7 +122,7 @@ func (c *Conn[C]) AwaitMemory() bool {
 }
 
 // mayGrow lets the reader's buffer grow to size for the sake of speed, if the budget has that much.
-func (c *Conn[C]) mayGrow(size int) bool {
+func (c *base) mayGrow(size int) bool {
 	if size > c.buffered && !c.budget.Buffers.Take(size-c.buffered) {
 		return false
 	}
@@ -132,7 +132,7 @@ func (c *Conn[C]) mayGrow(size int) bool {
 
 // claimFor takes enough of the input budget for an unfinished command of this many bytes, waiting if it must.
 // It returns false if the connection is ending.
-func (c *Conn[C]) claimFor(bytes int) bool {
+func (c *base) claimFor(bytes int) bool {
 	if bytes <= freeBytes {
 		c.dropClaim()
 		return true
@@ -155,7 +155,7 @@ func (c *Conn[C]) claimFor(bytes int) bool {
 	return true
 }
 
-func (c *Conn[C]) dropClaim() {
+func (c *base) dropClaim() {
 	if c.claimed > 0 {
 		c.budget.Input.Give(&c.claim, c.claimed)
 		c.claimed = 0
@@ -164,7 +164,7 @@ func (c *Conn[C]) dropClaim() {
 
 // awaitLogin waits until the commands sent so far have run, and reports whether the client has logged in.
 // If not, it disconnects the client: an unauthenticated client gets none of the memory for large commands.
-func (c *Conn[C]) awaitLogin() bool {
+func (c *base) awaitLogin() bool {
 	c.mu.Lock()
 	for !c.input.stopped && (c.login == loginUnknown || c.login == unauthenticated && c.uncommitted.bytes > 0) {
 		c.progress.Wait()
@@ -177,9 +177,8 @@ func (c *Conn[C]) awaitLogin() bool {
 	return login == loggedIn
 }
 
-// Push adds a parsed command that holds about this many bytes. Only [Handler.Parse] may call it.
-func (c *Conn[C]) Push(command C, bytes int) {
-	c.parsed = append(c.parsed, command)
+// countParsed accounts for a command that Push has added.
+func (c *base) countParsed(bytes int) {
 	c.parsedBytes += bytes + commandOverhead
 	if c.claimed > 0 && bytes > freeBytes {
 		// The command keeps its part of the claim until it is committed. The rest stays with the parser, for any
@@ -192,24 +191,21 @@ func (c *Conn[C]) Push(command C, bytes int) {
 	c.pace.restart = true
 }
 
-func (c *Conn[C]) handOver() { c.handOverWith(0) }
+func (c *base) handOver() { c.handOverWith(0) }
 
 // handOverWith gives the parsed commands to the loop, together with this many claimed bytes of the input budget.
-func (c *Conn[C]) handOverWith(claimed int) {
-	count := len(c.parsed)
-	if count == 0 {
+func (c *base) handOverWith(claimed int) {
+	batch := c.takeParsed()
+	if batch.count == 0 {
 		return
 	}
-	held := load{c.parsedBytes, claimed}
+	batch.load = load{c.parsedBytes, claimed}
 	c.mu.Lock()
-	c.inbox = append(c.inbox, commandBatch[C]{c.parsed, held})
-	c.uncommitted.add(held)
+	c.inbox = append(c.inbox, batch)
+	c.uncommitted.add(batch.load)
 	c.budget.Parsed.Add(c.parsedBytes)
 	c.mu.Unlock()
-	c.parsed, c.parsedBytes = nil, 0
-	if count > 1 {
-		c.parsed = make([]C, 0, count)
-	}
+	c.parsedBytes = 0
 	c.Resume()
 }
 
@@ -222,7 +218,7 @@ type load struct {
 func (l *load) add(other load) { l.bytes, l.claimed = l.bytes+other.bytes, l.claimed+other.claimed }
 
 // unload returns the memory of committed commands to the budget, and wakes the parser. The caller holds mu.
-func (c *Conn[C]) unload(l load) {
+func (c *base) unload(l load) {
 	l = load{min(l.bytes, c.uncommitted.bytes), min(l.claimed, c.uncommitted.claimed)} // finish may have returned it all
 	c.uncommitted.add(load{-l.bytes, -l.claimed})
 	c.budget.Parsed.Add(-l.bytes)
@@ -233,7 +229,7 @@ func (c *Conn[C]) unload(l load) {
 }
 
 // awaitCommits waits until at most limit bytes are uncommitted. It returns false if the connection is ending.
-func (c *Conn[C]) awaitCommits(limit int) bool {
+func (c *base) awaitCommits(limit int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for !c.input.stopped {
@@ -249,7 +245,7 @@ func (c *Conn[C]) awaitCommits(limit int) bool {
 
 // HungUp reports whether the client has closed its side, even if the parser is paused and has not seen that.
 // Call it before giving a message to a command that has been blocked.
-func (c *Conn[C]) HungUp() bool {
+func (c *base) HungUp() bool {
 	c.mu.Lock()
 	exhausted := c.input.exhausted
 	c.mu.Unlock()

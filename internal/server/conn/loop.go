@@ -16,11 +16,11 @@ import (
 const timedEvery = 4
 
 // job is a connection as the loop sees it. It implements [store.Job].
-type job[C any] struct{ *Conn[C] }
+type job struct{ *base }
 
 // Run is one turn of the connection on the loop.
-func (j job[C]) Run(tx *store.Tx) {
-	c := j.Conn
+func (j job) Run(tx *store.Tx) {
+	c := j.base
 	c.batch.joined = true // the loop has added this job to the batch, as it does with every job that it runs
 	c.prepare()
 	c.mu.Lock()
@@ -52,8 +52,8 @@ func (j job[C]) Run(tx *store.Tx) {
 	}
 }
 
-func (c *Conn[C]) connect(tx *store.Tx) {
-	session, err := c.broker.Connect(tx, c.peer, client[C]{c})
+func (c *base) connect(tx *store.Tx) {
+	session, err := c.broker.Connect(tx, c.peer, client{c})
 	if err != nil {
 		c.handler.Farewell(err, 0)
 		c.phase.moveTo(phaseEnding)
@@ -65,7 +65,7 @@ func (c *Conn[C]) connect(tx *store.Tx) {
 
 // shouldEnd reports whether the connection is over after a turn. A client that has closed only its own side still
 // gets the replies to what it sent, up to the first command that blocks.
-func (c *Conn[C]) shouldEnd(inputExhausted bool) bool {
+func (c *base) shouldEnd(inputExhausted bool) bool {
 	switch c.phase {
 	case phaseRunning:
 		return inputExhausted && len(c.queue) == 0 && (!c.Unfinished || c.writeFailed.Load())
@@ -77,7 +77,7 @@ func (c *Conn[C]) shouldEnd(inputExhausted bool) bool {
 }
 
 // runCommands runs queued commands until none is left, one must wait, or the batch is full.
-func (c *Conn[C]) runCommands(tx *store.Tx) {
+func (c *base) runCommands(tx *store.Tx) {
 	c.JoinBatch(tx)
 	c.phase.moveTo(phaseRunning)
 	defer func() {
@@ -98,17 +98,17 @@ func (c *Conn[C]) runCommands(tx *store.Tx) {
 		c.batch.commands++
 		c.prepare()
 		c.noReply = false
-		notYet := c.handler.Execute(tx, &head.commands[0])
+		notYet := head.execute(tx, head.done)
 		c.batch.hasReply = c.batch.hasReply || !c.noReply
 		if notYet != nil {
 			c.retryLater(tx, notYet, head)
 			tx.FinishCommand()
 			return
 		}
-		head.commands = head.commands[1:]
-		if len(head.commands) == 0 {
+		head.done++
+		if head.done == head.count {
 			c.batch.finished.add(head.load)
-			c.queue[0] = commandBatch[C]{}
+			c.queue[0] = commandBatch{}
 			c.queue = c.queue[1:]
 		}
 		tx.FinishCommand()
@@ -119,7 +119,7 @@ func (c *Conn[C]) runCommands(tx *store.Tx) {
 }
 
 // retryLater arranges for the first command of head to run again when what it waits for has happened.
-func (c *Conn[C]) retryLater(tx *store.Tx, notYet *core.NotYet, head *commandBatch[C]) {
+func (c *base) retryLater(tx *store.Tx, notYet *core.NotYet, head *commandBatch) {
 	blocked := notYet.Until == core.Unblocked || c.writeFailed.Load()
 	if blocked {
 		c.phase.moveTo(phaseBlocked)
@@ -137,15 +137,15 @@ func (c *Conn[C]) retryLater(tx *store.Tx, notYet *core.NotYet, head *commandBat
 	case core.Unblocked:
 		if tx.RefusedRoom() {
 			tx.WhenRoom(&c.retry)
-		} else if head.claimed > blockedBytes && len(head.commands) == 1 {
+		} else if head.claimed > blockedBytes && head.count-head.done == 1 {
 			c.Disconnect(fault.New(message.ErrLimit, "a command that blocks may have at most %d bytes", blockedBytes))
 		}
 	}
 }
 
 // Done releases the staged output after a commit, or ends the connection after a dropped batch.
-func (j job[C]) Done(err error) {
-	c := j.Conn
+func (j job) Done(err error) {
+	c := j.base
 	if !c.batch.joined && err == nil {
 		return // the connection joined this batch twice, and Done has run already
 	}
@@ -168,7 +168,7 @@ func (j job[C]) Done(err error) {
 }
 
 // updateLogin tells the parser whether the client has logged in.
-func (c *Conn[C]) updateLogin() {
+func (c *base) updateLogin() {
 	if c.login == loggedIn {
 		return
 	}
@@ -182,22 +182,22 @@ func (c *Conn[C]) updateLogin() {
 }
 
 // JoinBatch must be called before anything is staged outside Execute, so that the commit releases it.
-func (c *Conn[C]) JoinBatch(tx *store.Tx) {
+func (c *base) JoinBatch(tx *store.Tx) {
 	if !c.batch.joined {
 		c.batch.joined = true
-		tx.Join(job[C]{c})
+		tx.Join(job{c})
 	}
 	c.prepare()
 }
 
 // Ran returns how many commands have run in this batch, including the one that is running.
-func (c *Conn[C]) Ran() int { return c.batch.commands }
+func (c *base) Ran() int { return c.batch.commands }
 
 // NoReply says that the running command has no reply, so that its writes may wait for a later sync.
-func (c *Conn[C]) NoReply() { c.noReply = true }
+func (c *base) NoReply() { c.noReply = true }
 
 // End closes the session now, and the connection once what is staged has been written.
-func (c *Conn[C]) End(tx *store.Tx) {
+func (c *base) End(tx *store.Tx) {
 	c.JoinBatch(tx)
 	c.phase.moveTo(phaseEnding)
 	c.Unretain(c.retained)
@@ -212,13 +212,13 @@ func (c *Conn[C]) End(tx *store.Tx) {
 
 // EndAndAwaitHangUp is End for a protocol in which the client closes the socket. The broker closes the socket
 // only if the client has not done so within 30 seconds.
-func (c *Conn[C]) EndAndAwaitHangUp(tx *store.Tx) {
+func (c *base) EndAndAwaitHangUp(tx *store.Tx) {
 	c.clientCloses.Store(true)
 	c.End(tx)
 }
 
 // abort ends the connection outside a batch. The session is closed in the next batch.
-func (c *Conn[C]) abort(cause error, lost int) {
+func (c *base) abort(cause error, lost int) {
 	c.mu.Lock()
 	stopped := c.input.stopped
 	c.mu.Unlock()
@@ -234,7 +234,7 @@ func (c *Conn[C]) abort(cause error, lost int) {
 
 // Retain counts bytes that an open transaction holds in memory, or refuses them because other connections'
 // transactions hold too much. A small transaction is never refused, nor is the only one.
-func (c *Conn[C]) Retain(bytes int) error {
+func (c *base) Retain(bytes int) error {
 	pool := &c.budget.Transactions
 	alone, small := pool.Used() == c.retained, c.retained+bytes <= 2*freeBytes
 	if alone || small {
@@ -247,24 +247,24 @@ func (c *Conn[C]) Retain(bytes int) error {
 }
 
 // Unretain undoes Retain. The end of the connection undoes every Retain that is left.
-func (c *Conn[C]) Unretain(bytes int) {
+func (c *base) Unretain(bytes int) {
 	bytes = min(bytes, c.retained)
 	c.retained -= bytes
 	c.budget.Transactions.Add(-bytes)
 }
 
 // Retained returns the bytes that Retain has counted.
-func (c *Conn[C]) Retained() int { return c.retained }
+func (c *base) Retained() int { return c.retained }
 
 // client is a connection as its session sees it. It implements [core.Client].
-type client[C any] struct{ *Conn[C] }
+type client struct{ *base }
 
-func (c client[C]) Closing(tx *store.Tx) bool {
+func (c client) Closing(tx *store.Tx) bool {
 	c.JoinBatch(tx)
 	return c.handler.Closing(tx)
 }
 
-func (c client[C]) Ended(tx *store.Tx, cause error) {
+func (c client) Ended(tx *store.Tx, cause error) {
 	if tx == nil {
 		c.abort(cause, 0)
 		return

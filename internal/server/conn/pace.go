@@ -30,7 +30,7 @@ type pace struct {
 	total         time.Duration // waited for this command
 }
 
-func (c *Conn[C]) startWaiting() {
+func (c *base) startWaiting() {
 	p, tick := &c.pace, c.limits.StallTimeout()/4
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -64,7 +64,7 @@ func (p *pace) stopWaiting(bytes int) {
 }
 
 // checkPace runs on the timer's goroutine.
-func (c *Conn[C]) checkPace() {
+func (c *base) checkPace() {
 	p := &c.pace
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -79,7 +79,7 @@ func (c *Conn[C]) checkPace() {
 }
 
 // tooSlow returns why the client must be disconnected, or nil. waiting is how long the current read has taken.
-func (c *Conn[C]) tooSlow(waiting time.Duration) error {
+func (c *base) tooSlow(waiting time.Duration) error {
 	p, limit := &c.pace, c.limits.FrameTimeout
 	if p.sinceProgress+waiting >= limit && !c.peer.Privileged && !p.maySlow {
 		return fault.New(message.ErrLimit, "a command was not finished within %v", limit)

@@ -27,15 +27,14 @@ type restState struct {
 	watch     *inputWatch // not nil while the connection rests; Conn.mu guards it
 }
 
-// Start is Serve for a handler whose parser calls [Conn.Rest]. It may return before the connection has ended.
-func (c *Conn[C]) Start(handler Handler[C]) {
+// allowResting lets Rest succeed, if the socket is of a kind that the system can watch.
+func (c *base) allowResting() {
 	switch c.socket.(type) {
 	case *net.TCPConn, *net.UnixConn, *tls.Conn: // another kind may have input that the system knows nothing of
 		if canWatchInput {
 			c.rest.raw = rawConnOf(c.socket)
 		}
 	}
-	c.Serve(handler)
 }
 
 // rawConnOf returns the system's socket, which may be under TLS, or nil.
@@ -51,7 +50,7 @@ func rawConnOf(socket io.Reader) (raw syscall.RawConn) {
 
 // Rest reports whether [Handler.Parse] should return now, between two commands. Parse is then called again, on another
 // goroutine, and must read at least one command before it calls Rest.
-func (c *Conn[C]) Rest() bool {
+func (c *base) Rest() bool {
 	r := &c.rest
 	if r.raw == nil || c.reader.Buffered() > 0 {
 		return false
@@ -65,7 +64,7 @@ func (c *Conn[C]) Rest() bool {
 
 // takeBufferedInput reports whether TLS has input that it has read from the socket already, and passes its first byte
 // to the reader. A read whose deadline has passed returns only such input.
-func (c *Conn[C]) takeBufferedInput() bool {
+func (c *base) takeBufferedInput() bool {
 	socket, ok := c.socket.(net.Conn)
 	if !ok || socket.SetReadDeadline(time.Unix(1, 0)) != nil {
 		return true
@@ -77,7 +76,7 @@ func (c *Conn[C]) takeBufferedInput() bool {
 }
 
 // startResting reports whether the connection now rests. If so, the calling goroutine must return.
-func (c *Conn[C]) startResting() bool {
+func (c *base) startResting() bool {
 	c.rest.requested = false
 	c.rest.count++
 
@@ -93,14 +92,14 @@ func (c *Conn[C]) startResting() bool {
 	return c.rest.watch != nil
 }
 
-func (c *Conn[C]) inputArrived() {
+func (c *base) inputArrived() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.wake()
 }
 
 // wake ends a rest, if there is one. The caller holds mu.
-func (c *Conn[C]) wake() {
+func (c *base) wake() {
 	watch := c.rest.watch
 	if watch == nil {
 		return

@@ -16,29 +16,23 @@ const maxStagedBytes = 256 << 10
 
 // listReply replies with the items of a listing, filtered, sorted and paged by its options. It handles one slice of the
 // listing in each batch.
-type listReply[T any] struct {
-	listing core.Listing[T]
+type listReply struct {
+	listing func(*store.Tx, *core.Session) (items []listItem, more bool, err error)
 	listingOptions
-	// text returns the text that Match searches. If text is nil, Match searches the item's name.
-	text func(T) string
-	// counter returns the number to sort by. It is nil for the listing's own order.
-	counter func(T) int64
+	byCounter bool // the items are sorted by their counters, and not in the listing's own order
 
 	listed   bool  // the listing has ended
 	matched  int64 // how many items have matched so far
 	ranked   *btree.BTreeG[*rankedItem]
 	emitted  int64 // how many items have been emitted, including those outside the page
-	unstaged []core.Item[T]
+	unstaged []listItem
 	staged   int
-	// These are reused for every item, since an allocation can make the loop wait for the garbage collector.
-	description T
-	pairs       []option.Pair
+	pairs    []option.Pair // reused for every item, since an allocation can make the loop wait for the garbage collector
 }
 
-// rankedItem has no type parameter, since the tree's code would be in the binary once for each type.
 type rankedItem struct {
 	counter, serial int64
-	emit            func()
+	item            listItem
 }
 
 // before puts the largest counter first. Items with equal counters keep the listing's order.
@@ -48,10 +42,10 @@ func (a *rankedItem) before(b *rankedItem) bool {
 
 // listAll is the action that answers with a whole listing.
 func listAll[T any](listing core.Listing[T]) statelessAction {
-	return (&listReply[T]{listing: listing}).run
+	return (&listReply{listing: (&itemSource[T]{listing: listing}).next}).run
 }
 
-func (l *listReply[T]) run(r *responder, tx *store.Tx) error {
+func (l *listReply) run(r *responder, tx *store.Tx) error {
 	if len(l.unstaged) == 0 && !l.listed {
 		items, more, err := l.listing(tx, r.session)
 		if err != nil {
@@ -83,63 +77,56 @@ func (l *listReply[T]) run(r *responder, tx *store.Tx) error {
 }
 
 // choose filters a slice of the listing, and emits or ranks the items that match.
-func (l *listReply[T]) choose(items []core.Item[T]) {
+func (l *listReply) choose(items []listItem) {
 	match := strings.ToLower(l.Match)
 	l.unstaged = items[:0]
 	for _, item := range items {
-		if match != "" && !strings.Contains(strings.ToLower(l.textOf(item)), match) {
+		if match != "" && !strings.Contains(strings.ToLower(item.text()), match) {
 			continue
 		}
 		l.matched++
-		if l.counter == nil {
-			l.emit(item)
-		} else {
+		if l.byCounter {
 			l.rank(item)
+		} else {
+			l.emit(item)
 		}
 	}
 }
 
-func (l *listReply[T]) textOf(item core.Item[T]) string {
-	if l.text == nil {
-		return item.Name
-	}
-	return l.text(item.Describe())
-}
-
 // emit takes the next item in the final order, and queues it for staging if it is on the page.
-func (l *listReply[T]) emit(item core.Item[T]) {
+func (l *listReply) emit(item listItem) {
 	l.emitted++
 	if l.emitted > int64(l.Skip) && !l.isAfterPage(l.emitted) {
 		l.unstaged = append(l.unstaged, item)
 	}
 }
 
-func (l *listReply[T]) isAfterPage(items int64) bool {
+func (l *listReply) isAfterPage(items int64) bool {
 	return l.Count > 0 && items > int64(l.Skip)+int64(l.Count)
 }
 
 // rank inserts an item in sorted order, and drops the last item if that one falls after the page.
-func (l *listReply[T]) rank(item core.Item[T]) {
+func (l *listReply) rank(item listItem) {
 	if l.ranked == nil {
 		l.ranked = btree.NewG(16, (*rankedItem).before)
 	}
-	l.ranked.ReplaceOrInsert(&rankedItem{l.counter(item.Describe()), l.matched, func() { l.emit(item) }})
+	l.ranked.ReplaceOrInsert(&rankedItem{item.counter(), l.matched, item})
 	if l.isAfterPage(int64(l.ranked.Len())) {
 		l.ranked.DeleteMax()
 	}
 }
 
-func (l *listReply[T]) hasRanked() bool { return l.ranked != nil && l.ranked.Len() > 0 }
+func (l *listReply) hasRanked() bool { return l.ranked != nil && l.ranked.Len() > 0 }
 
-func (l *listReply[T]) takeRanked(tx *store.Tx) {
+func (l *listReply) takeRanked(tx *store.Tx) {
 	for taken := 0; taken < core.DescribedAtOnce && l.hasRanked(); taken++ {
 		first, _ := l.ranked.DeleteMin()
-		first.emit()
+		l.emit(first.item)
 		tx.Charge(1, 0)
 	}
 }
 
-func (l *listReply[T]) stage(r *responder, tx *store.Tx) {
+func (l *listReply) stage(r *responder, tx *store.Tx) {
 	count, bytes := 0, 0
 	for ; count < min(len(l.unstaged), core.DescribedAtOnce) && bytes < maxStagedBytes; count++ {
 		e := r.parts.partEncoder(tx)
@@ -147,8 +134,7 @@ func (l *listReply[T]) stage(r *responder, tx *store.Tx) {
 		if l.staged == 0 {
 			e.StartItems(r.ref)
 		}
-		l.description = l.unstaged[count].Describe()
-		l.pairs = option.AppendPairs(l.pairs[:0], &l.description)
+		l.pairs = l.unstaged[count].appendPairs(l.pairs[:0])
 		e.Item(l.staged, func(int) { e.Pairs(l.pairs) })
 		l.staged++
 		bytes += len(*e.Out) - before

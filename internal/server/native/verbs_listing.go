@@ -99,5 +99,6 @@ func (l listing[T]) answer(_ []string, o *listingOptions) statelessAction {
 			return fault.Invalid("option sort: %.64q is not one of %s", o.Sort, strings.Join(choices, ", "))
 		}
 	}
-	return (&listReply[T]{listing: l.start(), listingOptions: *o, text: l.text, counter: counter}).run
+	source := &itemSource[T]{listing: l.start(), text: l.text, counter: counter}
+	return (&listReply{listing: source.next, listingOptions: *o, byCounter: counter != nil}).run
 }
