@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	_ "time/tzdata" // for the zones of schedules, on a device that has no database of time zones
 
 	"modernc.org/sqlite"
 
