@@ -125,9 +125,10 @@ func adminCommands() []*cli.Command {
 			admin{name: "delete", verb: "DELETE-POLICY", kind: changes}),
 		definitionsCommand(),
 		benchCommand(),
-		commandGroup("vhost", "create, list and delete vhosts",
+		commandGroup("vhost", "create, list, update and delete vhosts",
 			admin{name: "create", verb: "CREATE-VHOST"},
-			admin{name: "list", verb: "VHOSTS", kind: lists, result: "name"},
+			admin{name: "list", verb: "VHOSTS", kind: lists, result: "name default-queue-type! description! tag!"},
+			admin{name: "update", verb: "UPDATE-VHOST", kind: changes},
 			admin{name: "delete", verb: "DELETE-VHOST", kind: changes}),
 	}
 }

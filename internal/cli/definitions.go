@@ -28,7 +28,8 @@ func definitionsCommand() *cli.Command {
 		},
 		{
 			Name: "export", Usage: "write the definitions, password hashes included, to standard output or a private file", ArgsUsage: "[FILE]",
-			Action: runDefinitionsExport,
+			Description: "RabbitMQ cannot check a password that was set in coney, so importing the result into RabbitMQ locks out those users.",
+			Action:      runDefinitionsExport,
 		},
 	}}
 }
@@ -94,6 +95,9 @@ func runDefinitionsExport(c *cli.Context) error {
 	})
 	if err != nil {
 		return err
+	}
+	if warning := jsonx.Raw(text.String()).Get(rabbit.WarningMember); warning != "" {
+		warn(c, "%s", warning.Text())
 	}
 	if path := c.Args().First(); path != "" && path != "-" {
 		return writeDefinitions(path, text.Bytes())

@@ -23,6 +23,7 @@ type topology interface {
 	findExchange(name string) (ExchangeOptions, bool)
 	// findQueue finds a queue, a stream or a list. The definition has no arguments.
 	findQueue(name string) (q QueueDefinition, exclusiveTo *Session, found bool)
+	defaultQueueType() string
 }
 
 func (v *vhost) findExchange(name string) (ExchangeOptions, bool) {
@@ -60,6 +61,9 @@ type QueueDefinition struct {
 	Stream stream.Options
 	// Arguments are as in [ExchangeDefinition].
 	Arguments message.Table
+	// WithType is set if the queue is declared in RabbitMQ's words and names no type. It reads the arguments as those of
+	// a type, and its result takes the place of this definition.
+	WithType func(queueType string) (QueueDefinition, error)
 }
 
 // checkExchange says why an exchange cannot be declared. It fills in x's defaults.
@@ -89,9 +93,12 @@ func conflict(kind Kind, name, difference string) error {
 	return fault.New(message.ErrConflict, "%s %q exists with %s", kind, name, difference)
 }
 
-// checkQueue says why a queue or a stream cannot be declared. nameIsGenerated allows a reserved name.
+// checkQueue says why a queue or a stream cannot be declared, and fills in q's type. nameIsGenerated allows a reserved name.
 func (s *Session) checkQueue(in topology, q *QueueDefinition, nameIsGenerated bool) (isNew bool, err error) {
 	if err := checkHeaders(q.Arguments); err != nil {
+		return false, err
+	}
+	if err := q.applyDefaultType(in); err != nil {
 		return false, err
 	}
 	current, exclusiveTo, found := in.findQueue(q.Name)

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
@@ -21,7 +22,7 @@ const (
 // Definitions are a broker's vhosts, users, policies, topology and forwarding rules, without its messages. In an import, an empty Vhost
 // means the session's vhost.
 type Definitions struct {
-	Vhosts           []string
+	Vhosts           []VhostDefinition
 	Users            []UserDefinition
 	Permissions      []auth.Permission
 	TopicPermissions []auth.TopicPermission
@@ -30,6 +31,8 @@ type Definitions struct {
 	Queues           []QueueDefinition
 	Bindings         []BindingDefinition
 	Forwards         []ForwardDefinition
+	// Skipped has a phrase for each thing that the import leaves out. Import may add to it.
+	Skipped []string
 
 	compiling       *NotYet
 	compiled        patterns
@@ -54,8 +57,9 @@ type BindingDefinition struct {
 	Binding
 }
 
-// Import adds all the definitions, or none. A user, a permission or a policy replaces one of the same name. A queue or
-// an exchange that exists already must have the same options. Import may return a [NotYet].
+// Import adds all the definitions, or none. A user, a permission or a policy replaces one of the same name, and a
+// vhost's options replace its old ones if any is given. A queue or an exchange that exists already must have the same
+// options. Import may return a [NotYet].
 func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error) {
 	if err := s.RequireAdmin(); err != nil {
 		return err
@@ -83,6 +87,7 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 	if err := all.compileAhead(s.broker); err != nil {
 		return err
 	}
+	all.skipAbsentGuest(s.broker)
 	if err := s.checkImport(all); err != nil || dryRun {
 		return err
 	}
@@ -99,6 +104,26 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 	})
 }
 
+// skipAbsentGuest leaves out the rights of a guest who does not exist. A new RabbitMQ has that user, so a file may give
+// it rights without listing it.
+func (all *Definitions) skipAbsentGuest(b *Broker) {
+	if b.users.ByName(auth.Guest) != nil || slices.ContainsFunc(all.Users, func(u UserDefinition) bool { return u.Name == auth.Guest }) {
+		return
+	}
+	why := "there is no such user here"
+	if !b.users.LoginRequired() && len(all.Users) == 0 {
+		why += ", and until there is a user, anyone on this machine has all rights"
+	}
+	skips := func(what, user, vhost string) bool {
+		if user == auth.Guest {
+			all.Skipped = append(all.Skipped, fmt.Sprintf("%s of %q in vhost %.255q: %s", what, user, vhost, why))
+		}
+		return user == auth.Guest
+	}
+	all.Permissions = slices.DeleteFunc(all.Permissions, func(p auth.Permission) bool { return skips("the permissions", p.User, p.Vhost) })
+	all.TopicPermissions = slices.DeleteFunc(all.TopicPermissions, func(p auth.TopicPermission) bool { return skips("a topic permission", p.User, p.Vhost) })
+}
+
 func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
 	s.importing = true
 	home := s.vhostName
@@ -106,8 +131,12 @@ func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
 		s.vhostName = cmp.Or(vhost, home)
 		return s
 	}
-	for _, name := range all.Vhosts {
-		err = cmp.Or(err, s.DeclareVhost(tx, name))
+	for _, v := range all.Vhosts {
+		if v.IsZero() {
+			err = cmp.Or(err, s.DeclareVhost(tx, v.Name))
+		} else {
+			err = cmp.Or(err, s.SetVhost(tx, v.Name, v.VhostOptions))
+		}
 	}
 	for _, u := range all.Users {
 		err = cmp.Or(err, s.SetAccount(tx, u.Account))
@@ -145,10 +174,11 @@ type plannedVhost struct {
 	exchanges map[string]ExchangeOptions
 	queues    map[string]*QueueDefinition
 	policies  map[string]bool // the policies that the import adds
+	queueType string          // the default type, if the import sets it
 }
 
 func newPlannedVhost(name string, current *vhost) *plannedVhost {
-	p := &plannedVhost{current, map[string]ExchangeOptions{}, map[string]*QueueDefinition{}, map[string]bool{}}
+	p := &plannedVhost{current, map[string]ExchangeOptions{}, map[string]*QueueDefinition{}, map[string]bool{}, ""}
 	if current == nil {
 		p.current = &vhost{name: name}
 		for _, x := range standardExchanges {
@@ -170,6 +200,10 @@ func (p *plannedVhost) findQueue(name string) (q QueueDefinition, exclusiveTo *S
 		return *planned, nil, true
 	}
 	return p.current.findQueue(name)
+}
+
+func (p *plannedVhost) defaultQueueType() string {
+	return cmp.Or(p.queueType, p.current.defaultQueueType())
 }
 
 func (p *plannedVhost) addExchange(s *Session, x ExchangeDefinition) error {
@@ -201,8 +235,16 @@ func (p *plannedVhost) addPolicy(given Policy, compiled patterns) error {
 func (s *Session) checkImport(all *Definitions) (err error) {
 	b, privileged := s.broker, s.privileged()
 	vhosts, newUsers := map[string]*plannedVhost{}, map[string]bool{}
-	for _, name := range all.Vhosts {
-		vhosts[name], err = newPlannedVhost(name, b.vhosts[name]), cmp.Or(err, codec.CheckName("vhost", name))
+	for _, v := range all.Vhosts {
+		if vhosts[v.Name] == nil {
+			vhosts[v.Name] = newPlannedVhost(v.Name, b.vhosts[v.Name])
+		}
+		if !v.IsZero() {
+			vhosts[v.Name].queueType = v.normalized().DefaultQueueType
+		}
+		if refusal := cmp.Or(codec.CheckName("vhost", v.Name), v.Check()); err == nil && refusal != nil {
+			err = fmt.Errorf("vhost %.255q: %w", v.Name, refusal)
+		}
 	}
 	for _, u := range all.Users {
 		newUsers[u.Name] = true

@@ -13,7 +13,7 @@ import (
 // meanwhile.
 type Export struct {
 	Users            Listing[auth.Account]
-	Vhosts           Listing[string]
+	Vhosts           Listing[VhostDefinition]
 	Permissions      Listing[auth.Permission]
 	TopicPermissions Listing[auth.TopicPermission]
 	Policies         Listing[PolicyDefinition]
@@ -32,7 +32,7 @@ func (s *Session) Export(tx *store.Tx, vhostName string) (*Export, error) {
 	}
 	return &Export{
 		Users:            listAccounts(Scope{before: sc.before}),
-		Vhosts:           forAdmin(Vhosts(sc)),
+		Vhosts:           forAdmin(VhostDefinitions(sc)),
 		Permissions:      forAdmin(listPermissions(sc)),
 		TopicPermissions: forAdmin(listTopicPermissions(sc, "")),
 		Policies:         forAdmin(PolicyDefinitions(sc, "")),

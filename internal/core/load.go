@@ -30,7 +30,7 @@ type bindingRow struct {
 }
 
 var (
-	selectVhosts       = store.SQL("vhost.load", `SELECT id, name FROM vhost`)
+	selectVhosts       = store.SQL("vhost.load", `SELECT id, name, options FROM vhost`)
 	selectExchanges    = store.SQL("exchange.load", `SELECT id, vhost_id, name, options, arguments FROM exchange`)
 	selectDestinations = store.SQL("destination.load", `SELECT id, vhost_id, name, kind, options, arguments, implicit, expires FROM destination`)
 	selectBindings     = store.SQL("binding.load",
@@ -54,6 +54,7 @@ func (b *Broker) load(tx *store.Tx, restart bool) {
 	vhosts := map[int64]*vhost{}
 	for _, row := range store.Select[namedRow](tx, selectVhosts) {
 		vhosts[row.ID] = b.addVhost(row.ID, row.Name)
+		vhosts[row.ID].loadOptions(tx, row.Options)
 	}
 	b.loadUsers(tx, vhosts)
 	b.loadRemovals(tx, vhosts)

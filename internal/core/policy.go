@@ -30,6 +30,8 @@ const (
 // maxPolicies limits the policies of one vhost, since a new name may have to be matched against them all.
 const maxPolicies = 10_000
 
+const maxWrittenBytes = 8 << 10
+
 // PolicyOptions say which policy wins, and what it sets; broker.PolicyOptions explains them.
 type PolicyOptions struct {
 	ApplyTo  string `opt:"apply-to" help:"all (the default), queues (and streams), classic_queues, quorum_queues, streams or exchanges"`
@@ -55,6 +57,13 @@ type Policy struct {
 	Name    string `opt:"name,always"`
 	Pattern string `opt:"pattern,always"`
 	PolicyOptions
+	// Written is the JSON object of the settings, if they were given in RabbitMQ's words. It is kept so that tools read
+	// back what they wrote. The options were made from it.
+	Written string
+}
+
+func (p *Policy) equal(other *Policy) bool {
+	return p.Written == other.Written && option.JSON(*p) == option.JSON(*other)
 }
 
 // PolicyInfo describes a policy, and counts what it applies to.
@@ -73,10 +82,11 @@ type PolicyReach struct {
 // policy is a Policy with its compiled pattern. Its settings never change: setting a policy again makes a new value.
 type policy struct {
 	Policy
-	matcher *route.Pattern
-	prefix  string // every name that matches starts with this
-	serial  int64  // numbers the vhost's policies in the order in which they were set
-	removed bool
+	matcher  *route.Pattern
+	prefix   string   // every name that matches starts with this
+	unsuited []string // the values of apply-to whose queues lack one of the written settings
+	serial   int64    // numbers the vhost's policies in the order in which they were set
+	removed  bool
 }
 
 // ForQueue returns the settings that a queue can take.
@@ -94,7 +104,11 @@ func (o *PolicyOptions) forStream() stream.Options {
 }
 
 // copied returns a deep copy of p, with its durations rounded as the file stores them.
-func (p Policy) copied() (Policy, error) { return option.FromJSON[Policy](option.JSON(p)) }
+func (p Policy) copied() (Policy, error) {
+	own, err := option.FromJSON[Policy](option.JSON(p))
+	own.Written = p.Written
+	return own, err
+}
 
 // check accepts a policy that sets nothing. Such a policy exempts the names that it matches from lower policies.
 func (p *Policy) check() error {
@@ -108,6 +122,8 @@ func (p *Policy) check() error {
 		return fault.Invalid("a policy's max-age is a whole number of seconds")
 	case max(p.Expires, p.AckTimeout, *cmp.Or(p.MessageTTL, new(time.Duration))) > LongestWait:
 		return fault.Invalid("a policy's message-ttl, expires and ack-timeout are at most 10 years")
+	case len(p.Written) > maxWrittenBytes:
+		return fault.New(message.ErrTooLarge, "a policy's definition has at most %d bytes", maxWrittenBytes)
 	case p.Alternate != "":
 		return codec.CheckName("alternate exchange", p.Alternate)
 	}
@@ -119,7 +135,7 @@ func newPolicy(given Policy, compile func(string) (*route.Pattern, error)) (_ *p
 	if err := given.check(); err != nil {
 		return nil, err
 	}
-	p := &policy{prefix: route.AnchoredPrefix(given.Pattern)}
+	p := &policy{prefix: route.AnchoredPrefix(given.Pattern), unsuited: unsuitedTypes(given.Written)}
 	if p.matcher, err = compile(given.Pattern); err != nil {
 		return nil, err
 	}
@@ -135,14 +151,14 @@ func comparePolicies(a, b *policy) int {
 }
 
 var (
-	savePolicy     = store.SQL("policy.save", `INSERT OR REPLACE INTO policy (vhost_id, name, pattern, options) VALUES (?, ?, ?, ?)`)
+	savePolicy     = store.SQL("policy.save", `INSERT OR REPLACE INTO policy (vhost_id, name, pattern, options, written) VALUES (?, ?, ?, ?, ?)`)
 	deletePolicy   = store.SQL("policy.delete", `DELETE FROM policy WHERE vhost_id = ? AND name = ?`)
-	selectPolicies = store.SQL("policy.load", `SELECT vhost_id, name, pattern, options FROM policy`)
+	selectPolicies = store.SQL("policy.load", `SELECT vhost_id, name, pattern, options, written FROM policy`)
 )
 
 type policyRow struct {
 	namedRow
-	Pattern string
+	Pattern, Written string
 }
 
 // loadPolicies loads the policies and applies them at once. Otherwise a stream whose own retention is shorter than its
@@ -152,7 +168,7 @@ func (b *Broker) loadPolicies(tx *store.Tx, vhosts map[int64]*vhost) {
 		var p *policy
 		options, err := option.FromJSON[PolicyOptions](row.Options)
 		if err == nil {
-			p, err = newPolicy(Policy{row.Name, row.Pattern, options}, route.CompileStoredPattern)
+			p, err = newPolicy(Policy{row.Name, row.Pattern, options, row.Written}, route.CompileStoredPattern)
 		}
 		if err != nil || vhosts[row.VhostID] == nil {
 			tx.Fail(store.Damaged("policy %q cannot be read", row.Name))
@@ -171,13 +187,13 @@ func (b *Broker) loadPolicies(tx *store.Tx, vhosts map[int64]*vhost) {
 
 func (v *vhost) setPolicy(tx *store.Tx, p *policy) {
 	if old := v.policies.named[p.Name]; old != nil {
-		if option.JSON(old.Policy) == option.JSON(p.Policy) {
+		if old.equal(&p.Policy) {
 			return
 		}
 		v.policies.remove(old)
 	}
 	v.policies.add(p)
-	tx.Exec(savePolicy, v.id, p.Name, p.Pattern, option.JSON(p.PolicyOptions))
+	tx.Exec(savePolicy, v.id, p.Name, p.Pattern, option.JSON(p.PolicyOptions), p.Written)
 	v.spreadPolicies(tx)
 }
 

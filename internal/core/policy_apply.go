@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/queue"
 )
@@ -157,6 +158,25 @@ func (t *target) choose(tx *store.Tx, kind string) (changed bool) {
 	return t.policy != old
 }
 
+// TuningKeys are the keys of RabbitMQ's policies that tune a part which coney does not have, each with the types of queue
+// that lack it in RabbitMQ. They set nothing here, but keep their policy from those types.
+var TuningKeys = map[string][]string{
+	"queue-version": nil, "queue-leader-locator": nil, "stream-filter-size-bytes": nil,
+	"queue-mode":           {ApplyToQuorum, ApplyToStreams},
+	"queue-master-locator": {ApplyToQuorum, ApplyToStreams},
+	"max-in-memory-length": {ApplyToClassic, ApplyToStreams},
+	"max-in-memory-bytes":  {ApplyToClassic, ApplyToStreams},
+	"target-group-size":    {ApplyToClassic, ApplyToStreams},
+	"initial-cluster-size": {ApplyToClassic, ApplyToQuorum},
+}
+
+func unsuitedTypes(written string) (kinds []string) {
+	for key := range jsonx.Raw(written).Members() {
+		kinds = append(kinds, TuningKeys[key]...)
+	}
+	return kinds
+}
+
 // suits reports whether the policy can apply to a kind of target. As in RabbitMQ, a policy skips a type of queue that
 // lacks one of its settings. Coney also has delivery-limit on classic queues and max-length on streams, which RabbitMQ
 // lacks. Those apply only if apply-to names the type, so that an imported policy drops no message that RabbitMQ would
@@ -164,6 +184,9 @@ func (t *target) choose(tx *store.Tx, kind string) (changed bool) {
 func (p *policy) suits(kind string) bool {
 	named := p.ApplyTo == kind
 	if !named && p.ApplyTo != ApplyToAll && (p.ApplyTo != ApplyToQueues || kind == ApplyToExchanges) {
+		return false
+	}
+	if slices.Contains(p.unsuited, kind) {
 		return false
 	}
 	forStreams := p.MaxAge != 0 || p.SegmentBytes != 0

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/core/auth"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -16,7 +15,7 @@ var provisioner = Peer{Protocol: "definitions", Address: "file", Local: true, Pr
 // applied again and again, so it does not rewrite what the file has already.
 func (b *Broker) Provision(ctx context.Context, given *Definitions) error {
 	all := *given
-	all.Users = slices.Clone(all.Users)
+	all.Users, all.Skipped = slices.Clone(all.Users), nil
 	for i := range all.Users {
 		if err := b.keepHash(ctx, &all.Users[i]); err != nil {
 			return err
@@ -33,6 +32,9 @@ func (b *Broker) Provision(ctx context.Context, given *Definitions) error {
 				return err
 			}
 			imported = true
+			for _, what := range all.Skipped {
+				tx.Log.Warn("skipped a definition", "what", what)
+			}
 		}
 		return s.AwaitPolicies()
 	})
@@ -95,7 +97,7 @@ func (b *Broker) leaveOutUnchanged(all *Definitions) {
 	all.Policies = changed(all.Policies, func(p PolicyDefinition) [3]string { return [3]string{p.Name, orHome(p.Vhost)} }, func(p PolicyDefinition) bool {
 		v := b.vhosts[orHome(p.Vhost)]
 		p.ApplyTo = cmp.Or(p.ApplyTo, ApplyToAll)
-		return v != nil && v.policies.named[p.Name] != nil && option.JSON(v.policies.named[p.Name].Policy) == option.JSON(p.Policy)
+		return v != nil && v.policies.named[p.Name] != nil && v.policies.named[p.Name].equal(&p.Policy)
 	})
 }
 

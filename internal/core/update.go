@@ -43,7 +43,7 @@ func (s *Session) Update(tx *store.Tx, q QueueDefinition) error {
 		return err
 	}
 	d, err := s.find(auth.MayConfigure, q.Kind, q.Name)
-	if err := cmp.Or(err, q.Queue.Check(), q.Stream.Check()); err != nil {
+	if err := cmp.Or(err, q.applyDefaultType(v), q.Queue.Check(), q.Stream.Check()); err != nil {
 		return err
 	}
 	if d.Kind == StreamKind {

@@ -20,6 +20,7 @@ type vhost struct {
 	broker       *Broker
 	id           int64
 	name         string
+	options      VhostOptions
 	exchanges    map[string]*Exchange
 	destinations map[string]*Destination
 	recorders    []*Destination
@@ -49,6 +50,14 @@ type standardExchange struct{ name, kind string }
 // standardExchanges are in every vhost.
 var standardExchanges = []standardExchange{
 	{"amq.direct", "direct"}, {"amq.fanout", "fanout"}, {"amq.topic", "topic"}, {"amq.headers", "headers"}, {"amq.match", "headers"},
+}
+
+// StandardExchangeType returns the type of an exchange that is in every vhost, and "" for any other name.
+func StandardExchangeType(name string) string {
+	if i := slices.IndexFunc(standardExchanges, func(x standardExchange) bool { return x.name == name }); i >= 0 {
+		return standardExchanges[i].kind
+	}
+	return ""
 }
 
 func (b *Broker) newVhost(id int64, name string) *vhost {
@@ -98,21 +107,6 @@ func (s *Session) vhostFor(right auth.Right, name string) (*vhost, error) {
 		return nil, err
 	}
 	return s.vhost()
-}
-
-// DeclareVhost creates a vhost unless it exists.
-func (s *Session) DeclareVhost(tx *store.Tx, name string) error {
-	if err := s.RequireAdmin(); err != nil || s.broker.vhosts[name] != nil {
-		return err
-	}
-	if err := codec.CheckName("vhost", name); err != nil {
-		return err
-	}
-	if err := s.roomToDeclare(tx, len(name)); err != nil {
-		return err
-	}
-	s.broker.createVhost(tx, name)
-	return nil
 }
 
 // DeleteVhost deletes a vhost with all that is in it, and ends the other sessions there.

@@ -144,7 +144,7 @@ func TestSQLPacksKeysAsGoDoes(t *testing.T) {
 func TestTheViewAndTheMacroCountTheSameMessages(t *testing.T) {
 	db := emptyFile(t)
 	// The head is at 4, positions 1 and 2 are pending, and a restart has dropped the transient messages below 6.
-	_, err := db.Exec(Expand(`INSERT INTO vhost VALUES (1, '/');
+	_, err := db.Exec(Expand(`INSERT INTO vhost (id, name) VALUES (1, '/');
 		INSERT INTO destination (id, vhost_id, name, kind, options) VALUES (2, 1, 'q', 'queue', '{}');
 		INSERT INTO lane VALUES (3, 2, 0, 4, 8, 6, 0, 0, 0, 0, 0);
 		INSERT INTO delivery (key, last_key, consumer, time, deliveries, state) VALUES ($KEY(3, 1), $KEY(3, 2), 'c', 0, 1, NULL);

@@ -12,6 +12,8 @@ CREATE TABLE deleted_vhost ( -- the same for all the destinations and exchanges 
   id INTEGER PRIMARY KEY
 ) STRICT;
 
+ALTER TABLE vhost ADD COLUMN options /* JSON, named as in the line protocol */ TEXT NOT NULL DEFAULT '{}';
+ALTER TABLE policy ADD COLUMN written /* JSON: the settings in RabbitMQ's words, if they were given so */ TEXT NOT NULL DEFAULT '';
 ALTER TABLE delivery ADD COLUMN state /* 'doubted', 'retry', or why they died if they wait to leave as dead letters */ TEXT;
 ALTER TABLE delivery ADD COLUMN error /* why their last attempt failed, if the consumer said so */ TEXT;
 ALTER TABLE delayed ADD COLUMN joined /* for a retry, the steady time from which its TTL runs */ INTEGER;

@@ -37,8 +37,9 @@ CREATE TABLE deleted_vhost ( -- a deleted vhost whose destinations and exchanges
 ) STRICT;
 
 CREATE TABLE vhost ( -- a namespace that shares nothing with the others
-  id   INTEGER PRIMARY KEY,
-  name TEXT NOT NULL
+  id      INTEGER PRIMARY KEY,
+  name    TEXT NOT NULL,
+  options TEXT NOT NULL DEFAULT '{}' -- JSON, named as in the line protocol
 ) STRICT;
 
 CREATE TABLE exchange ( -- the default exchange, whose name is empty, has no row
@@ -74,6 +75,7 @@ CREATE TABLE policy ( -- settings for the queues, streams and exchanges whose na
   name     TEXT NOT NULL,
   pattern  TEXT NOT NULL, -- a regular expression
   options  TEXT NOT NULL, -- JSON, named as in the line protocol
+  written  TEXT NOT NULL DEFAULT '', -- JSON: the settings in RabbitMQ's words, if they were given so
   PRIMARY KEY (vhost_id, name)
 ) STRICT, WITHOUT ROWID;
 

@@ -2,8 +2,10 @@ package route
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -54,20 +56,34 @@ func CompileStoredPattern(text string) (*Pattern, error) {
 
 type dialect struct{ variables, anySize bool }
 
-func compile(text string, d dialect) (*Pattern, error) {
+// ErrMalformed is the kind of error for a text that is not a regular expression in PCRE's syntax either.
+var ErrMalformed = fmt.Errorf("%w: not a regular expression", message.ErrInvalid)
+
+// CheckPattern returns the error of CompilePattern, or with variables that of CompileKeyPattern, at a part of their cost.
+func CheckPattern(text string, variables bool) error {
+	_, _, _, err := parse(text, dialect{variables: variables})
+	return err
+}
+
+func parse(text string, d dialect) (translated string, parsed *syntax.Regexp, marks []mark, err error) {
 	if len(text) > MaxPatternBytes {
-		return nil, fault.New(message.ErrTooLarge, "pattern %.32q… is longer than %d bytes", text, MaxPatternBytes)
+		return "", nil, nil, fault.New(message.ErrTooLarge, "pattern %.32q… is longer than %d bytes", text, MaxPatternBytes)
 	}
-	translated, marks, err := translate(text, d.variables)
+	if translated, marks, err = translate(text, d.variables); err != nil {
+		return "", nil, nil, err
+	}
+	if parsed, err = syntax.Parse(translated, syntax.Perl); err != nil {
+		err = explain(text, err)
+	} else if !d.anySize && countParts(parsed) > maxPatternParts {
+		err = fault.New(message.ErrTooLarge, "pattern %.64q has more than %d parts when its repetitions are written out", text, maxPatternParts)
+	}
+	return translated, parsed, marks, err
+}
+
+func compile(text string, d dialect) (*Pattern, error) {
+	translated, parsed, marks, err := parse(text, d)
 	if err != nil {
 		return nil, err
-	}
-	parsed, err := syntax.Parse(translated, syntax.Perl)
-	if err != nil {
-		return nil, explain(text, err)
-	}
-	if !d.anySize && countParts(parsed) > maxPatternParts {
-		return nil, fault.New(message.ErrTooLarge, "pattern %.64q has more than %d parts when its repetitions are written out", text, maxPatternParts)
 	}
 	p := &Pattern{everything: text == ".*"}
 	if len(marks) == 0 {
@@ -90,10 +106,17 @@ func explain(text string, err error) error {
 		return unsupported(text, "the possessive quantifier "+wrong.Expr)
 	case wrong.Code == syntax.ErrInvalidRepeatSize:
 		return fault.Invalid("pattern %.64q repeats by %.32s: a count is at most 1000, nested counts multiplied, and the smaller comes first", text, wrong.Expr)
+	case !slices.Contains(malformations, wrong.Code):
+		return unsupported(text, fmt.Sprintf("%.32q (%s)", wrong.Expr, wrong.Code))
 	case !strings.Contains(text, wrong.Expr): // it quotes the translation
-		return fault.Invalid("pattern %.64q is not a regular expression: %s", text, wrong.Code)
+		return fault.New(ErrMalformed, "pattern %.64q is not a regular expression: %s", text, wrong.Code)
 	}
-	return fault.Invalid("pattern %.64q is not a regular expression: %s at %.32q", text, wrong.Code, wrong.Expr)
+	return fault.New(ErrMalformed, "pattern %.64q is not a regular expression: %s at %.32q", text, wrong.Code, wrong.Expr)
+}
+
+// malformations are the errors of Go's parser that PCRE has too.
+var malformations = []syntax.ErrorCode{
+	syntax.ErrMissingBracket, syntax.ErrMissingParen, syntax.ErrUnexpectedParen, syntax.ErrMissingRepeatArgument, syntax.ErrTrailingBackslash,
 }
 
 func countParts(re *syntax.Regexp) int {

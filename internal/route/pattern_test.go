@@ -43,7 +43,7 @@ func TestPatternsExcludeNamesAsInRabbitMQ(t *testing.T) {
 func TestABadPatternIsRefusedWithItsCause(t *testing.T) {
 	for text, cause := range map[string]string{
 		`*`: "missing argument", `(`: "missing closing )", `^(?!a`: "missing closing )", `a)`: "unexpected )", `[a`: "missing closing ]", `a\`: "trailing backslash",
-		`(?`: "not a regular expression", `(*)`: "missing argument",
+		`(?`: "not supported", `(*)`: "missing argument",
 		`(a)\1`: "a back-reference", `(?<n>a)\k<n>`: "a back-reference", `(?P<n>a)(?P=n)`: "a back-reference", `(?>a+)b`: "an atomic group",
 		`a++`: "possessive quantifier ++", `(a(?1)?)`: "recursion", `a(?R)?`: "recursion", `(a)?(?(1)b|c)`: "a conditional group",
 		`(*UTF8)a`: "a verb", `(?x) a`: "a flag other than", `\R`: `the escape \R`, `a{1001}`: "at most 1000",

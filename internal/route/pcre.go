@@ -45,7 +45,10 @@ func translate(text string, variables bool) (string, []mark, error) {
 		if t.inClass {
 			next = inside
 		}
-		token := next.FindString(rest)
+		token := rest[:1]
+		if strings.ContainsAny(token, `\{([`) {
+			token = next.FindString(rest)
+		}
 		rest = rest[len(token):]
 		translated, err := t.token(token)
 		if err != nil {

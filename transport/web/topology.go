@@ -3,10 +3,8 @@ package web
 import (
 	"cmp"
 	"net/http"
-	"slices"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 )
@@ -15,14 +13,9 @@ import (
 const defaultExchange = "amq.default"
 
 var topologyRoutes = []endpoint{
-	{"GET /api/vhosts", vhostRoute(resource[string, vhostInfo].list)},
-	{"GET /api/vhosts/{vhost}", vhostRoute(resource[string, vhostInfo].showOne)},
-	{"PUT /api/vhosts/{vhost}", func(r *request) error {
-		return r.change(func(tx *store.Tx, s *core.Session) (bool, error) {
-			_, existed, _ := lookUp(tx, s, core.Vhosts(core.Scope{Vhost: r.vhost()})) // if the look-up is denied, DeclareVhost is denied too
-			return !existed, s.DeclareVhost(tx, r.vhost())
-		})
-	}},
+	{"GET /api/vhosts", vhostRoute(resource[core.VhostDefinition, vhostInfo].list)},
+	{"GET /api/vhosts/{vhost}", vhostRoute(resource[core.VhostDefinition, vhostInfo].showOne)},
+	{"PUT /api/vhosts/{vhost}", (*request).setVhost},
 	{"DELETE /api/vhosts/{vhost}", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error { return s.DeleteVhost(tx, r.vhost()) })
 	}},
@@ -52,18 +45,16 @@ var topologyRoutes = []endpoint{
 }
 
 type vhostInfo struct {
-	named
-	Description string            `json:"description"`
-	Tags        []string          `json:"tags"`
-	QueueType   string            `json:"default_queue_type"`
-	Tracing     bool              `json:"tracing"`
-	State       map[string]string `json:"cluster_state"`
+	rabbit.Vhost
+	Protected bool              `json:"protected_from_deletion"`
+	Tracing   bool              `json:"tracing"`
+	State     map[string]string `json:"cluster_state"`
 	depth
 	Stats messageStats `json:"message_stats"`
 }
 
 // vhostRoute adds up the queues and streams of each vhost, and then lists the vhosts or shows one.
-func vhostRoute(serve func(resource[string, vhostInfo], *request) error) func(*request) error {
+func vhostRoute(serve func(resource[core.VhostDefinition, vhostInfo], *request) error) func(*request) error {
 	return func(r *request) error {
 		totals := map[string]core.DestinationCounts{}
 		scan := core.ScanCounts(r.path["vhost"], func(kind core.Kind, d core.DestinationCounts) {
@@ -83,16 +74,32 @@ func vhostRoute(serve func(resource[string, vhostInfo], *request) error) func(*r
 		if err != nil {
 			return err
 		}
-		return serve(resource[string, vhostInfo]{
-			func(r *request) core.Listing[string] { return core.Vhosts(r.scope("")) },
-			func(r *request, name string) vhostInfo {
+		return serve(resource[core.VhostDefinition, vhostInfo]{
+			func(r *request) core.Listing[core.VhostDefinition] { return core.VhostDefinitions(r.scope("")) },
+			func(r *request, defined core.VhostDefinition) vhostInfo {
+				name := defined.Name
 				sum := totals[name]
-				v := vhostInfo{named: named{name}, Tags: []string{}, QueueType: "classic", State: map[string]string{node(): "running"}}
+				v := vhostInfo{Vhost: rabbit.VhostOf(defined), State: map[string]string{node(): "running"}}
 				v.Stats, v.depth = r.rates.measure(sampleKey{name, "\x00" + who}, sum.Stored, sum.Traffic, sum.Ready, sum.Unacked)
 				return v
 			},
 		}, r)
 	}
+}
+
+// setVhost creates or updates a vhost. As in RabbitMQ, an option that the body leaves out is reset.
+func (r *request) setVhost() error {
+	body, err := decode[rabbit.VhostRequest](r)
+	if err != nil {
+		return err
+	}
+	options, err := body.Options()
+	if err != nil {
+		return err
+	}
+	return r.change(func(tx *store.Tx, s *core.Session) (bool, error) {
+		return isMissing(s.DescribeVhost(r.vhost())), s.SetVhost(tx, r.vhost(), options)
+	})
 }
 
 type exchangeInfo struct {
@@ -147,12 +154,9 @@ func (r *request) setPolicy() error {
 		return err
 	}
 	p.Name = r.path["name"]
-	defined, unknown, err := p.Definition()
-	unknown = slices.DeleteFunc(unknown, rabbit.IsMoot)
+	defined, err := p.Definition()
 	if err != nil {
 		return err
-	} else if len(unknown) > 0 {
-		return fault.Invalid("a policy here cannot set %.64q", unknown[0])
 	}
 	created, err := fetch(r, func(tx *store.Tx, s *core.Session) (bool, error) {
 		_, existed, _ := lookUp(tx, s, core.PolicyDefinitions(core.Scope{Vhost: r.vhost()}, p.Name)) // if the look-up is denied, SetPolicy is denied too

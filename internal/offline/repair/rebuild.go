@@ -43,10 +43,10 @@ UPDATE meta SET next_id = next_id + $OWNER_COUNT + 1;`
 // restoreNames makes a row named recovered-N for each vhost and destination that has lost its row. A queue that has
 // lost its options keeps its priorities.
 const restoreNames = `
-INSERT INTO vhost SELECT DISTINCT vhost_id, 'recovered-' || vhost_id FROM (SELECT vhost_id FROM live_destination UNION SELECT vhost_id FROM live_exchange)
+INSERT INTO vhost (id, name) SELECT DISTINCT vhost_id, 'recovered-' || vhost_id FROM (SELECT vhost_id FROM live_destination UNION SELECT vhost_id FROM live_exchange)
 WHERE vhost_id NOT IN (SELECT id FROM vhost);
 UPDATE vhost SET name = '/' WHERE id = (SELECT min(id) FROM vhost) AND name LIKE 'recovered-%' AND '/' NOT IN (SELECT name FROM vhost);
-INSERT INTO vhost SELECT next_id - 1, '/' FROM meta WHERE '/' NOT IN (SELECT name FROM vhost);
+INSERT INTO vhost (id, name) SELECT next_id - 1, '/' FROM meta WHERE '/' NOT IN (SELECT name FROM vhost);
 
 UPDATE destination SET options = coalesce((SELECT json_object('max-priority', max(priority)) FROM lane WHERE queue_id = id HAVING max(priority) > 0), '{}')
 WHERE NOT json_valid(options);

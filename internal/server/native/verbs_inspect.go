@@ -6,7 +6,6 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/stream"
 )
@@ -39,10 +38,6 @@ type timeline struct {
 	progress *core.Timeline
 }
 
-type vhostInfo struct {
-	Name string `opt:"name"`
-}
-
 // listVerb makes a verb that replies with a whole listing.
 func listVerb[T any](usage, help string, start func() core.Listing[T]) *Verb {
 	return defineLong(usage, help, func([]string, *noOptions) statelessAction { return listAll(start()) })
@@ -58,11 +53,7 @@ func showVerb[T any](usage, help string, one func(*core.Session, string) (T, err
 
 func inspectVerbs() []*Verb {
 	return []*Verb{
-		listVerb("VHOSTS", "list the vhosts", func() core.Listing[vhostInfo] {
-			return core.ListOf(func(_ *store.Tx, s *core.Session) ([]vhostInfo, error) {
-				return rabbit.Each(s.Vhosts(), func(name string) vhostInfo { return vhostInfo{name} }), nil
-			})
-		}),
+		listVerb("VHOSTS", "list the vhosts", listVhosts),
 		showVerb("SHOW-QUEUE name", "describe a queue", (*core.Session).Queue),
 		showVerb("SHOW-STREAM name", "describe a stream", (*core.Session).Stream),
 		showVerb("SHOW-LIST name", "describe a list", (*core.Session).DescribeList),

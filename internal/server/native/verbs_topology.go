@@ -82,10 +82,11 @@ func topologyVerbs() []*Verb {
 			info, err := r.session.SetOffset(tx, args[0], args[1], o.From)
 			return show(r, info, err)
 		}),
-		define("CREATE-VHOST name", "declare a vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
+		define("CREATE-VHOST name", "declare a vhost", func(r *responder, tx *store.Tx, args []string, o *core.VhostOptions) error {
 			r.session.SendsCopies() // coney merge starts with this verb, in every release, and a forwarding rule never sends it
-			return r.done(r.session.DeclareVhost(tx, args[0]))
+			return r.done(r.session.DeclareVhostWith(tx, args[0], *o))
 		}),
+		define("UPDATE-VHOST name", "change a vhost's default queue type, description or tags", (*responder).updateVhost),
 		define("PURGE name", "drop a queue's messages, apart from those that are pending or were published with a delay", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.count(r.session.Purge(tx, args[0]))
 		}),

@@ -1,23 +1,31 @@
 package rabbit
 
 import (
+	"errors"
 	"math"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
 )
 
+const typeArgument = "x-queue-type"
+
 // The values of x-queue-type.
 const (
-	classicType = "classic"
-	quorumType  = "quorum"
-	streamType  = "stream"
+	classicType = core.ClassicType
+	quorumType  = core.QuorumType
+	streamType  = core.StreamType
 )
+
+var queueTypes = []string{classicType, quorumType, streamType}
 
 const (
 	day = 24 * time.Hour
@@ -33,9 +41,31 @@ type arguments struct {
 	err   error
 }
 
+// argumentError refuses one argument.
+type argumentError struct {
+	error
+	name, why string
+	// passesInRabbitMQ says that RabbitMQ does not check the argument, or has no such limit on it.
+	passesInRabbitMQ bool
+}
+
+func (e *argumentError) Unwrap() error { return e.error }
+
+func passesInRabbitMQ(err error) bool {
+	wrong, ok := errors.AsType[*argumentError](err)
+	return ok && wrong.passesInRabbitMQ
+}
+
+// uncheckedArguments may have any value in RabbitMQ, as may those that start with x-coney-.
+var uncheckedArguments = []string{"alternate-exchange", "x-consumer-timeout", "x-delivery-limit", "x-retry-delay", "x-retry-max-delay"}
+
 func (a *arguments) refuse(name, why string) {
+	a.refuseAs(slices.Contains(uncheckedArguments, name) || strings.HasPrefix(name, "x-coney-"), name, why)
+}
+
+func (a *arguments) refuseAs(passes bool, name, why string) {
 	if a.err == nil {
-		a.err = fault.Invalid("invalid arg '%s' for %s: %s", name, a.of, why)
+		a.err = &argumentError{fault.Invalid("invalid arg '%s' for %s: %s", name, a.of, why), name, why, passes}
 	}
 }
 
@@ -43,7 +73,7 @@ func (a *arguments) refuse(name, why string) {
 func (a *arguments) forbid(kind string, names ...string) {
 	for _, name := range names {
 		if _, given := a.table.Get(name); given {
-			a.refuse(name, "a "+kind+" queue does not take it")
+			a.refuseAs(false, name, "a "+kind+" queue does not take it")
 		}
 	}
 }
@@ -63,8 +93,33 @@ func (a *arguments) text(name string) (string, bool) {
 	return typed(a, name, "a string", message.Value.Text)
 }
 
+// shortText reads the name of an exchange, or a routing key.
+func (a *arguments) shortText(name string) (string, bool) {
+	text, ok := a.text(name)
+	if len(text) > codec.MaxShortText {
+		a.refuseAs(true, name, "it is longer than 255 bytes")
+	}
+	return text, ok
+}
+
+// integer also takes a whole number as a double, if RabbitMQ does not check the argument, or if the number is too large
+// for an integer. JSON's readers turn such a number into a double.
 func (a *arguments) integer(name string) (int64, bool) {
-	return typed(a, name, "an integer", message.Value.Int)
+	return typed(a, name, "an integer", func(v message.Value) (int64, bool) {
+		f, isFloat := v.Float()
+		if isFloat && f == math.Trunc(f) && (f >= math.MaxInt64 || slices.Contains(uncheckedArguments, name)) {
+			return saturated(f), true
+		}
+		return v.Int()
+	})
+}
+
+// saturated converts a whole number to the nearest integer.
+func saturated(f float64) int64 {
+	if f >= math.MaxInt64 {
+		return math.MaxInt64
+	}
+	return int64(max(f, math.MinInt64))
 }
 
 func (a *arguments) flag(name string) bool {
@@ -83,6 +138,9 @@ func (a *arguments) between(name string, least, most int64) (int64, bool) {
 func (a *arguments) amount(name string) (int64, bool) { return a.between(name, 0, math.MaxInt64) }
 
 func (a *arguments) millis(name string, least int64) (time.Duration, bool) {
+	if n, _ := a.integer(name); n > longestMillis && !strings.HasPrefix(name, "x-") { // RabbitMQ has no limit in a policy
+		a.refuseAs(true, name, "it is longer than 10 years")
+	}
 	n, ok := a.between(name, least, longestMillis)
 	return time.Duration(n) * time.Millisecond, ok
 }
@@ -112,7 +170,7 @@ func interval(v message.Value) (time.Duration, bool) {
 
 func (a *arguments) exchangeOptions(kind string) (o core.ExchangeOptions) {
 	o.Type = kind
-	o.Alternate, _ = a.text("alternate-exchange")
+	o.Alternate, _ = a.shortText("alternate-exchange")
 	o.Delayed = kind == "x-delayed-message"
 	if o.Delayed {
 		o.Type, _ = a.text("x-delayed-type")
@@ -126,32 +184,30 @@ func (a *arguments) exchangeOptions(kind string) (o core.ExchangeOptions) {
 }
 
 func (a *arguments) queueType() string {
-	kind, given := a.text("x-queue-type")
+	kind, given := a.text(typeArgument)
 	if !given {
 		return classicType
 	}
-	if kind != classicType && kind != quorumType && kind != streamType {
-		a.refuse("x-queue-type", "it must be classic, quorum or stream")
+	if !slices.Contains(queueTypes, kind) {
+		a.refuse(typeArgument, "it must be classic, quorum or stream")
 	}
 	return kind
 }
 
 func (a *arguments) queueOptions(kind string) queue.Options {
-	a.forbid(kind, "x-max-age", "x-stream-max-segment-size-bytes", "x-stream-filter-size-bytes")
+	a.forbid(kind, "x-max-age", "x-stream-max-segment-size-bytes")
 	if kind == quorumType {
 		a.forbid(kind, "x-max-priority", "x-queue-mode")
 	}
 	o := queue.Options{
+		Type:               queue.Type(kind),
 		MessageTTL:         optional(a.millis("x-message-ttl", 0)),
 		MaxLength:          optional(a.amount("x-max-length")),
 		MaxBytes:           optional(a.amount("x-max-length-bytes")),
-		DeadLetterExchange: optional(a.text("x-dead-letter-exchange")),
-		DeadLetterKey:      optional(a.text("x-dead-letter-routing-key")),
+		DeadLetterExchange: optional(a.shortText("x-dead-letter-exchange")),
+		DeadLetterKey:      optional(a.shortText("x-dead-letter-routing-key")),
 		DeliveryLimit:      optional(a.integer("x-delivery-limit")),
 		SingleActive:       a.flag("x-single-active-consumer"),
-	}
-	if kind == quorumType { // a classic queue's options name no type
-		o.Type = queue.Quorum
 	}
 	o.Expires, _ = a.millis("x-expires", 1)
 	o.AckTimeout, _ = a.millis("x-consumer-timeout", 0)
@@ -182,7 +238,12 @@ func (a *arguments) deadLetterStrategy(name string) queue.DeadLetterStrategy {
 func (a *arguments) streamOptions() (o stream.Options) {
 	a.forbid(streamType, "x-message-ttl", "x-expires", "x-max-length", "x-overflow", "x-max-priority", "x-queue-mode",
 		"x-dead-letter-exchange", "x-dead-letter-routing-key", "x-dead-letter-strategy", "x-delivery-limit",
-		"x-single-active-consumer", "x-retry-delay", "x-retry-max-delay")
+		"x-single-active-consumer")
+	for _, name := range []string{"x-retry-delay", "x-retry-max-delay"} {
+		if _, given := a.table.Get(name); given {
+			a.refuse(name, "a stream queue does not take it")
+		}
+	}
 	o.MaxAge, _ = typed(a, "x-max-age", "a number and one of the units Y, M, D, h, m and s", interval)
 	o.MaxBytes, _ = a.amount("x-max-length-bytes")
 	o.SegmentBytes, _ = a.amount("x-stream-max-segment-size-bytes")

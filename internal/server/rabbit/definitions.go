@@ -1,10 +1,10 @@
 package rabbit
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -14,185 +14,192 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Document is a definitions.json.
-type Document struct {
-	Version          string            `json:"rabbitmq_version"`
-	Users            []User            `json:"users,omitzero"`
-	Vhosts           []Vhost           `json:"vhosts,omitzero"`
-	Permissions      []Permission      `json:"permissions,omitzero"`
-	TopicPermissions []TopicPermission `json:"topic_permissions,omitzero"`
-	Policies         []Policy          `json:"policies"`
-	Queues           []Queue           `json:"queues"`
-	Exchanges        []Exchange        `json:"exchanges"`
-	Bindings         []Binding         `json:"bindings"`
-	Forwards         []Forward         `json:"forwards,omitzero"`
-}
-
-// Vhost is a vhost in a document. Besides its name, only the default type of its queues has an effect in RabbitMQ.
-type Vhost struct {
-	Name string `json:"name"`
-	queueDefault
-	Metadata queueDefault `json:"metadata,omitzero"`
-	Limits   Table        `json:"limits,omitempty"`
-}
-
-type queueDefault struct {
-	QueueType string `json:"default_queue_type,omitempty"`
-}
-
-// Import is a document in coney's terms, and a sentence for each thing in it that was skipped.
+// Import is a definitions.json in coney's terms. What RabbitMQ would import and coney cannot is skipped, in a way that
+// gives no one a right, and is named in Skipped. Only what is wrong in RabbitMQ too refuses the document.
 type Import struct {
 	core.Definitions
-	Skipped []string
 
 	into string
-	// missing has the exchanges and queues that were skipped, so that their bindings are skipped too.
-	missing map[end]bool
+	// missing has the vhosts, users, exchanges and queues that were skipped, so that what refers to them is skipped too.
+	missing map[named]bool
+	// declared has the exchanges and queues so far, each with a text that is the same for an equal declaration.
+	declared map[named]string
+	// patterns has the result of checking each pattern.
+	patterns map[patternUse]error
+	// looseTypes has the default queue types that the document gives where RabbitMQ does not read them.
+	looseTypes map[string]string
 }
 
-type end struct{ vhost, kind, name string }
+type named struct{ vhost, kind, name string }
 
-var sections = []string{"users", "vhosts", "permissions", "topic_permissions", "policies", "queues", "exchanges", "bindings", "forwards"}
+// importer reads the items of one section.
+type importer struct {
+	section string
+	add     func(*Import, *item)
+	// isGlobal says that the section is skipped in an import into one vhost.
+	isGlobal bool
+}
+
+// importers are in an order in which an item comes after those that it refers to.
+var importers = []importer{
+	{"vhosts", (*Import).addVhost, true},
+	{"users", (*Import).addUser, true},
+	{"permissions", (*Import).addPermission, true},
+	{"topic_permissions", (*Import).addTopicPermission, true},
+	{"policies", (*Import).addPolicy, false},
+	{"exchanges", (*Import).addExchange, false},
+	{"queues", (*Import).addQueue, false},
+	{"bindings", (*Import).addBinding, false},
+}
+
+const (
+	forwardsSection = "forwards"
+	maxSkipped      = 100_000
+)
 
 // Parse reads a document. If into names a vhost, everything is imported into that vhost, and the document's users and
 // vhosts are skipped.
 func Parse(text []byte, into string) (*Import, error) {
-	parts, err := Decode[map[string]json.RawMessage](text)
+	whole, err := Decode[json.RawMessage](text)
 	if err != nil {
 		return nil, err
+	} else if !bytes.HasPrefix(whole, []byte("{")) {
+		return nil, fault.Invalid("the JSON must be an object")
 	}
-	if !slices.ContainsFunc(sections, func(name string) bool { return parts[name] != nil }) {
-		return nil, fault.Invalid("these are not definitions: the JSON has none of %s", strings.Join(sections, ", "))
-	}
-	d, err := Decode[Document](text)
-	if err != nil {
+	document := newItem(jsonx.Raw(whole))
+	if err := checkIsDefinitions(document); err != nil {
 		return nil, err
 	}
-	in := &Import{into: into, missing: map[end]bool{}}
-	for _, name := range slices.Sorted(maps.Keys(parts)) {
-		if !slices.Contains(sections, strings.ToLower(name)) || into != "" && slices.Contains(sections[:4], name) {
-			in.skipSection(name, jsonx.Raw(parts[name]))
+	in := &Import{into: into, missing: map[named]bool{}, declared: map[named]string{}, patterns: map[patternUse]error{}, looseTypes: map[string]string{}}
+	in.skipUnread(document)
+	for _, each := range importers {
+		if items := document.get(each.section); each.isGlobal && into != "" {
+			in.skipSection(each.section, items)
+		} else if err := in.addSection(each, items); err != nil {
+			return nil, err
 		}
 	}
-	if into == "" {
-		err = in.addAccess(&d)
+	in.noteAdministrators(document.get("rabbit_version") != "")
+	if len(in.Skipped) > maxSkipped {
+		return nil, fault.New(message.ErrTooLarge, "an import skips at most %d things", maxSkipped)
 	}
-	return in, cmp.Or(err, in.addPolicies(d.Policies), in.addExchanges(d.Exchanges), in.addQueues(d.Queues), in.addBindings(d.Bindings),
-		in.addForwards(d.Forwards))
+	return in, in.addForwards(document.get(forwardsSection))
+}
+
+func sectionNames() []string {
+	return append(Each(importers, func(i importer) string { return i.section }), forwardsSection)
+}
+
+// checkIsDefinitions refuses the JSON of something else, which would otherwise be imported as nothing.
+func checkIsDefinitions(document *item) error {
+	known := append(sectionNames(), "parameters", "global_parameters", "rabbit_version", "rabbitmq_version")
+	if len(document.members) > 0 && !slices.ContainsFunc(known, func(name string) bool { return document.get(name) != "" }) {
+		return fault.Invalid("these are not definitions: the JSON has none of %s", strings.Join(sectionNames(), ", "))
+	}
+	return nil
+}
+
+func (in *Import) addSection(each importer, items jsonx.Raw) error {
+	if items != "" && !items.IsArray() {
+		return fault.Invalid("%s must be a list", each.section)
+	}
+	number := 0
+	for object := range items.Elements() {
+		number++
+		if !object.IsObject() {
+			in.skip("item %d of %s, which is not an object", number, each.section)
+			continue
+		}
+		it := newItem(object)
+		each.add(in, it)
+		if it.err != nil {
+			return fmt.Errorf("item %d of %s, %s: %w", number, each.section, it.label, it.err)
+		}
+	}
+	return nil
 }
 
 func (in *Import) skip(format string, args ...any) {
-	in.Skipped = append(in.Skipped, fmt.Sprintf(format, args...))
+	if len(in.Skipped) <= maxSkipped {
+		in.Skipped = append(in.Skipped, fmt.Sprintf(format, args...))
+	}
+}
+
+// skipUnread reports the parts of a document that no importer reads.
+func (in *Import) skipUnread(document *item) {
+	read := map[string]jsonx.Raw{"limits": document.get("limits")}
+	for _, name := range sectionNames() {
+		read[name] = document.get(name)
+	}
+	for _, m := range document.members {
+		if read[strings.ToLower(m.name)] != m.value {
+			in.skipSection(m.name, m.value)
+		}
+	}
+	// The export of a single vhost describes it with these members, which RabbitMQ does not import either.
+	if limits := document.get("limits"); !isEmpty(limits) {
+		in.skip("the limits of the exported vhost: %s", describeLimits(limits))
+	}
+	metadata := document.get("metadata")
+	if kind := shortType(metadata.Get("default_queue_type").Text()); kind == quorumType || kind == streamType {
+		in.skip("the default queue type of the exported vhost, %s: set it on the vhost that you import into", kind)
+	}
+	if description := metadata.Get("description"); description.IsString() && description != `""` || !isEmpty(metadata.Get("tags")) {
+		in.skip("the description and the tags of the exported vhost")
+	}
 }
 
 // skipSection reports a section as skipped. It names the items but not their values, which may hold the passwords of
-// shovels.
+// shovels. A member that is not a list, such as a version, has no items.
 func (in *Import) skipSection(name string, items jsonx.Raw) {
-	if !items.IsArray() {
-		return // such as a version
-	}
-	for item := range items.Elements() {
-		if what := strings.TrimSpace(item.Get("component").Text() + " " + cmp.Or(item.Get("name"), item.Get("user")).Text()); what != "" {
-			in.skip("%.255q in %.64q", what, name)
-		} else {
-			in.skip("an item in %.64q", name)
+	for object := range items.Elements() {
+		component := object.Get("component").Text()
+		what := "an item"
+		if words := strings.TrimSpace(component + " " + cmp.Or(object.Get("name"), object.Get("user")).Text()); words != "" {
+			what = fmt.Sprintf("%.255q", words)
 		}
+		what += fmt.Sprintf(" in %.64q", name) + ofVhost(object.Get("vhost").Text())
+		switch value := object.Get("value"); component {
+		case "vhost-limits":
+			what += ": " + describeLimits(value)
+		case "operator_policy":
+			what += ": " + describeLimits(value.Get("definition"))
+		}
+		in.skip("%s", what)
 	}
 }
 
-func (in *Import) addAccess(d *Document) error {
-	for _, v := range d.Vhosts {
-		if kind := cmp.Or(v.QueueType, v.Metadata.QueueType); kind == quorumType || kind == streamType {
-			in.skip("the default queue type of vhost %.255q: a queue that is declared without a type is classic", v.Name)
-		}
-		in.Vhosts = append(in.Vhosts, v.Name)
-		if len(v.Limits) > 0 {
-			in.skip("the limits of vhost %.255q", v.Name)
-		}
+func ofVhost(vhost string) string {
+	if vhost == "" {
+		return ""
 	}
-	for _, u := range d.Users {
-		defined, err := u.Definition()
-		if err != nil {
-			return err
-		}
-		in.Users = append(in.Users, defined)
-	}
-	in.Permissions = Each(d.Permissions, Permission.Definition)
-	for _, p := range d.TopicPermissions {
-		if defined := p.Definition(); defined.IsOnDefaultExchange() {
-			in.skip("the topic permission of %.255q on the default exchange, which has no effect in RabbitMQ either", p.User)
-		} else {
-			in.TopicPermissions = append(in.TopicPermissions, defined)
-		}
-	}
-	return nil
+	return fmt.Sprintf(" in vhost %.255q", vhost)
 }
 
-func (in *Import) addPolicies(all []Policy) error {
-	for _, p := range all {
-		p.Vhost = cmp.Or(in.into, p.Vhost)
-		defined, unknown, err := p.Definition()
-		if err != nil {
-			return err
-		}
-		for _, key := range unknown {
-			in.skip("the key %.64q of policy %.255q", key, p.Name)
-		}
-		in.Policies = append(in.Policies, defined)
+// describeLimits says which limits will not be enforced. RabbitMQ writes them as an object, or as a list of pairs.
+func describeLimits(limits jsonx.Raw) string {
+	var names []string
+	for name := range limits.Members() {
+		names = append(names, name)
 	}
-	return nil
+	for pair := range limits.Elements() {
+		for first := range pair.Elements() {
+			names = append(names, first.Text())
+			break
+		}
+	}
+	return fmt.Sprintf("nothing here enforces %.255q", cmp.Or(strings.Join(names, ", "), "limits"))
 }
 
-func (in *Import) addExchanges(all []Exchange) error {
-	for _, x := range all {
-		x.Vhost = cmp.Or(in.into, x.Vhost)
-		defined, err := x.Definition()
-		switch kind := defined.Options.Type; {
-		case err != nil:
-			return err
-		case x.Name == "":
-		case strings.HasPrefix(x.Name, "amq.rabbitmq.") || strings.HasPrefix(kind, "x-") && !core.KnowsExchangeType(kind):
-			in.missing[end{x.Vhost, "exchange", x.Name}] = true
-			in.skip("exchange %.255q, of type %.64q, which only RabbitMQ has", x.Name, kind)
-		default:
-			in.Exchanges = append(in.Exchanges, defined)
-		}
+// place labels an item and returns its vhost. It skips an item whose vhost was skipped.
+func (in *Import) place(it *item, label string) (vhost string, ok bool) {
+	vhost = cmp.Or(in.into, it.text("vhost"))
+	it.label = label + ofVhost(vhost)
+	if in.missing[named{kind: "vhost", name: vhost}] && it.get("vhost") != "" {
+		in.skip("%s, whose vhost was skipped", it.label)
+		return vhost, false
 	}
-	return nil
-}
-
-func (in *Import) addQueues(all []Queue) error {
-	for _, q := range all {
-		q.Vhost = cmp.Or(in.into, q.Vhost)
-		kind, _ := message.Table(q.Arguments).Get("x-queue-type")
-		if strings.HasPrefix(q.Name, "amq.") || strings.Contains(q.Type+kind.String(), "mqtt") {
-			in.missing[end{q.Vhost, "queue", q.Name}] = true
-			in.skip("queue %.255q, which the server made for a client", q.Name)
-			continue
-		}
-		defined, err := q.Definition()
-		if err != nil {
-			return err
-		}
-		in.Queues = append(in.Queues, defined)
-	}
-	return nil
-}
-
-func (in *Import) addBindings(all []Binding) error {
-	for _, b := range all {
-		b.Vhost = cmp.Or(in.into, b.Vhost)
-		switch {
-		case b.DestinationType != "queue" && b.DestinationType != "exchange":
-			return fault.Invalid("a binding to %.255q: destination_type must be queue or exchange", b.Destination)
-		case b.Source == "": // every queue has a binding from the default exchange already
-		case strings.HasPrefix(b.Source, "amq.rabbitmq.") || in.missing[end{b.Vhost, "exchange", b.Source}] || in.missing[end{b.Vhost, b.DestinationType, b.Destination}]:
-			in.skip("a binding from %.255q to %.255q, one of which is missing here", b.Source, b.Destination)
-		default:
-			in.Bindings = append(in.Bindings, b.Definition())
-		}
-	}
-	return nil
+	return vhost, it.err == nil
 }
 
 // Summary counts what an import holds.

@@ -3,10 +3,14 @@ package rabbit
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/core/auth"
+	"github.com/coney/coney/internal/core/auth/password"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 // Export writes the definitions as RabbitMQ's definitions.json, one piece in each batch.
@@ -17,9 +21,10 @@ type Export struct {
 	// Wants, if it is set, chooses the members of the document by their names.
 	Wants func(member string) bool
 
-	started  bool
-	sections []section // the sections that are left to write
-	open     bool      // the first of those sections has been started
+	started   bool
+	lockedOut int       // the users whose passwords RabbitMQ cannot check
+	sections  []section // the sections that are left to write
+	open      bool      // the first of those sections has been started
 	// These are the separators to write before the next member and the next item.
 	beforeMember, beforeItem string
 	piece                    bytes.Buffer
@@ -50,14 +55,14 @@ func sectionOf[From, To any](e *Export, name string, listing core.Listing[From],
 func (e *Export) start(tx *store.Tx, s *core.Session, all *core.Export) {
 	if e.Vhost == "" {
 		e.sections = []section{
-			sectionOf(e, "users", all.Users, UserOf),
-			sectionOf(e, "vhosts", all.Vhosts, func(name string) Vhost { return Vhost{Name: name} }),
+			sectionOf(e, "users", all.Users, e.user),
+			sectionOf(e, "vhosts", all.Vhosts, VhostOf),
 			sectionOf(e, "permissions", all.Permissions, PermissionOf),
 			sectionOf(e, "topic_permissions", all.TopicPermissions, TopicPermissionOf),
 		}
 	}
 	e.sections = append(e.sections,
-		sectionOf(e, "policies", all.Policies, func(p core.PolicyDefinition) Policy { p.Vhost = e.written(p.Vhost); return PolicyOf(p) }),
+		sectionOf(e, "policies", all.Policies, e.policy),
 		sectionOf(e, "queues", all.Queues, func(q core.QueueDefinition) Queue { q.Vhost = e.written(q.Vhost); return QueueOf(q) }),
 		sectionOf(e, "exchanges", all.Exchanges, func(x core.ExchangeDefinition) Exchange { x.Vhost = e.written(x.Vhost); return ExchangeOf(x) }),
 		sectionOf(e, "bindings", all.Bindings, func(b core.BindingDefinition) Binding { b.Vhost = e.written(b.Vhost); return BindingOf(b) }),
@@ -69,6 +74,24 @@ func (e *Export) start(tx *store.Tx, s *core.Session, all *core.Export) {
 	e.sections = slices.DeleteFunc(e.sections, func(s section) bool { return !e.wants(s.name) })
 	e.started = true
 }
+
+func (e *Export) user(a auth.Account) User {
+	if password.IsOwn(a.Hash) {
+		e.lockedOut++
+	}
+	return UserOf(a)
+}
+
+// policy leaves out the keys for which RabbitMQ 4 would refuse the whole document.
+func (e *Export) policy(d core.PolicyDefinition) Policy {
+	d.Vhost = e.written(d.Vhost)
+	p := PolicyOf(d)
+	p.Settings = slices.DeleteFunc(p.Settings, func(f message.Field) bool { return isMirroringKey(f.Name) })
+	return p
+}
+
+// WarningMember is the member of an exported document that has a warning for its reader, if there is one.
+const WarningMember = "coney_warning"
 
 // written returns a vhost's name as it is written in the document.
 func (e *Export) written(vhost string) string {
@@ -104,6 +127,10 @@ func (e *Export) Next(tx *store.Tx, s *core.Session) (piece []byte, more bool, e
 		}
 		e.piece.WriteByte(']')
 		e.open = false
+	}
+	if e.lockedOut > 0 && e.wants(WarningMember) {
+		fmt.Fprintf(&e.piece, `,"%s":"RabbitMQ cannot check a password that was set in coney, so importing this into RabbitMQ `+
+			`locks out each user whose hashing_algorithm is coney_argon2id (%d here) until it is given a new password"`, WarningMember, e.lockedOut)
 	}
 	e.piece.WriteByte('}')
 	return e.piece.Bytes(), false, nil

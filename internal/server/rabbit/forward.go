@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/coney/coney/internal/core"
@@ -28,11 +29,14 @@ func ForwardOf(f core.ForwardDefinition) Forward {
 	return Forward{json.RawMessage(option.JSON(forwardFields(f)))}
 }
 
-func (in *Import) addForwards(all []Forward) error {
-	for i, f := range all {
+func (in *Import) addForwards(all jsonx.Raw) error {
+	if all != "" && !all.IsArray() {
+		in.skip("the member %s, which is not a list", forwardsSection)
+	}
+	for i, rule := range slices.Collect(all.Elements()) {
 		var fields forwardFields
 		var err error
-		for name, raw := range jsonx.Raw(f.RawMessage).Members() {
+		for name, raw := range jsonx.Raw(strings.Clone(string(rule))).Members() {
 			if raw != "null" { // the document's other members have _ where options have -
 				err = cmp.Or(err, option.Set(&fields, option.PairOf(strings.ReplaceAll(name, "_", "-"), raw)))
 			}

@@ -112,11 +112,8 @@ type Queue struct {
 	Arguments  Table  `json:"arguments"`
 }
 
-// Definition returns the queue in coney's terms, or what is wrong with it.
-func (q Queue) Definition() (core.QueueDefinition, error) {
-	if q.Type != classicType {
-		q.Arguments.addText("x-queue-type", q.Type)
-	}
+// typedDefinition is Definition for a queue that is classic unless its arguments name a type.
+func (q Queue) typedDefinition() (core.QueueDefinition, error) {
 	d := core.QueueDefinition{Vhost: q.Vhost, Name: q.Name, Kind: core.QueueKind, Arguments: message.Table(q.Arguments)}
 	a := arguments{table: d.Arguments, of: Describe(q.Name, q.Vhost)}
 	kind, transient := a.queueType(), q.Durable.isFalse()

@@ -2,29 +2,46 @@ package rabbit
 
 import (
 	"cmp"
-	"encoding/json"
 	"strings"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/core/auth/password"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/jsonx"
 )
 
-// Tags are a user's tags.
+// Tags are the tags of a user or a vhost.
 type Tags []string
 
-// UnmarshalJSON accepts a list, or one string with commas as old releases of RabbitMQ wrote it.
+// UnmarshalJSON accepts a list, or one string with commas.
 func (t *Tags) UnmarshalJSON(text []byte) error {
-	var all []string
-	if json.Unmarshal(text, &all) != nil {
-		all = []string{""}
-		if json.Unmarshal(text, &all[0]) != nil {
-			return fault.Invalid("tags must be a list of texts")
+	var ok bool
+	if *t, ok = readTags(jsonx.Raw(text)); !ok {
+		return fault.Invalid("tags must be a list of texts")
+	}
+	return nil
+}
+
+// readTags splits only a string, and only at commas, as RabbitMQ does. So "monitoring administrator" is one tag, which
+// gives no right.
+func readTags(raw jsonx.Raw) (_ Tags, ok bool) {
+	var given []string
+	if raw.IsString() {
+		given = strings.Split(raw.Text(), ",")
+	} else if !raw.IsArray() && raw != "null" {
+		return nil, false
+	}
+	for element := range raw.Elements() {
+		given = append(given, element.Text())
+	}
+	tags := Tags{}
+	for _, tag := range given {
+		if tag = strings.Trim(tag, " "); tag != "" {
+			tags = append(tags, tag)
 		}
 	}
-	*t = strings.FieldsFunc(strings.Join(all, ","), func(r rune) bool { return r == ',' || r == ' ' })
-	return nil
+	return tags, true
 }
 
 // User is a user in RabbitMQ's JSON, with a plain or a hashed password.
@@ -38,14 +55,16 @@ type User struct {
 	Origin *string `json:"origin,omitempty"`
 }
 
+var errTwoPasswords = fault.Invalid("it has both password and password_hash")
+
 // Definition returns the user in coney's terms.
 func (u User) Definition() (d core.UserDefinition, err error) {
 	d.Name, d.Tags, d.Origin = u.Name, u.Tags, *cmp.Or(u.Origin, new(""))
 	switch hashed := u.PasswordHash != nil && *u.PasswordHash != ""; {
 	case hashed && u.Password != "":
-		err = fault.Invalid("it has both password and password_hash")
+		err = errTwoPasswords
 	case hashed:
-		d.Hash, err = password.FromRabbitMQ(cmp.Or(u.Algorithm, "sha256"), *u.PasswordHash)
+		d.Hash, err = password.FromRabbitMQ(u.Algorithm, *u.PasswordHash)
 	case u.Password != "":
 		d.Password = core.NewSecret(u.Password)
 	}

@@ -28,7 +28,7 @@ var verbs = operations(map[need]string{
 		UPDATE-QUEUE vault-q max-length=0; UPDATE-STREAM vault-s max-length=1; UPDATE-QUEUE mine dead-letter-key=vault-q; UPDATE-STREAM mine-4 record=true replace=true
 		SCHEDULE vault-nightly @daily mine :x; SCHEDULE mine-nightly @daily vault-q :x; SCHEDULE mine-nightly @daily k exchange=vault-x :x; DELETE-SCHEDULE vault-nightly
 		POLICIES; POLICY p . max-length=0; DELETE-POLICY vault-p; DEFINITIONS; IMPORT-DEFINITIONS :{"queues":[]}
-		STATUS; QUERY :SELECT * FROM queue_messages; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; DELETE-VHOST other
+		STATUS; QUERY :SELECT * FROM queue_messages; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; UPDATE-VHOST other description=d; DELETE-VHOST other
 		SESSIONS; SHOW-SESSION vault-device; SUBSCRIPTIONS vault-device; DELETE-SESSION vault-device; DELETE-RETAINED vault/#
 		CLUSTER; ADD-NODE name address; REMOVE-NODE name; TRANSFER-LEADER name
 		FORWARDS; FORWARD vault-q coney://127.0.0.1:1; DELETE-FORWARD vault-s

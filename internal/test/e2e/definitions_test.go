@@ -29,7 +29,7 @@ func TestDefinitionsAreImportedAndWhatIsSkippedIsNamed(t *testing.T) {
 		if want := "imported 1 vhost, 2 users, 1 permission, 1 policy, 1 exchange, 2 queues, 2 bindings, 1 topic permission\n"; r.out != want {
 			t.Fatalf("got %+v", r)
 		}
-		for _, name := range []string{"default queue type", "shovel to-hub", "ha-mode", "amq.gen-a", "x-consistent-hash", `from "spread"`} {
+		for _, name := range []string{"shovel to-hub", "ha-mode", "amq.gen-a", "x-consistent-hash", `from "spread"`} {
 			if !strings.Contains(r.err, name) || strings.Contains(r.err, "hush") {
 				t.Errorf("the skipped things lack %s: %s", name, r.err)
 			}
@@ -58,10 +58,16 @@ func TestAnExportCanBeImportedAndIsThenTheSame(t *testing.T) {
 	} {
 		s.run(line)
 	}
-	exported := s.run("definitions export")
+	r := s.try("", "definitions", "export")
+	if !strings.Contains(r.err, "locks out") {
+		t.Errorf("the export of a password that was set here gave no warning: %s", r.err)
+	}
+	exported := r.out
 	for _, db := range []string{"coney.db", "other.db"} {
 		s.feed(exported, "definitions", "import", "--db", db)
-		s.expect("definitions export --db "+db, exported)
+		if again := s.try("", "definitions", "export", "--db", db).out; again != exported {
+			t.Errorf("%s exports\n%s\nwant\n%s", db, again, exported)
+		}
 		s.expect("queue list --db "+db, s.run("queue list"))
 	}
 	s.refuses("definitions export other.db", 1, "does not hold definitions")
@@ -74,18 +80,17 @@ func TestABadImportChangesNothing(t *testing.T) {
 	before := s.run("definitions export")
 	for _, c := range [][3]string{
 		{`"name": "audit"`, `"name": "taken"`, "is a queue, not a stream"},
-		{`"name": "amq.gen-a"`, `"name": "orders"`, "exists with type"},
 		{`"destination": "audit"`, `"destination": "none"`, `no queue or stream named "none"`},
 		{`"x-match": "any"`, `"x-match": "some"`, "x-match"},
 		{`"type": "topic"`, `"type": "tropic"`, "tropic"},
 		{`"pattern": "^orders"`, `"pattern": "*"`, "regular expression"},
 		{`[{"user": "till"`, `[{"user": "nobody"`, "no user named"},
 		{`"events", "vhost": "shop", "type"`, `"events", "vhost": "mall", "type"`, `no vhost named "mall"`},
-		{`"write": "^eu"`, `"write": "^{user}"`, "{user}, which is not {username}"},
+		{`"write": "^eu"`, `"write": "^(eu"`, "missing closing )"},
 		{`"topic_permissions": [{"user": "till"`, `"topic_permissions": [{"user": "nobody"`, "no user named"},
-		{`"kI3G`, `"`, "malformed"},
+		{`"kI3G`, `"!`, "malformed"},
 		{`"x-max-length": 100`, `"x-max-length": "100"`, "must be an integer"},
-		{`"priority": 1`, `"priority": "1"`, "line 11: policies.priority must be a whole number"},
+		{`"priority": 1`, `"priority": "1"`, `policy "short" in vhost "shop": priority must be a number`},
 		{`"ops",`, `"ops"`, "line 5"},
 	} {
 		r := s.try(strings.Replace(s.sampleDefinitions(), c[0], c[1], 1), "definitions", "import")
@@ -106,5 +111,20 @@ func TestAnImportComparesOptionsAsADeclarationDoes(t *testing.T) {
 	r := s.try(`{"queues": [{"vhost": "/", "name": "jobs", "durable": true, "arguments": {"x-queue-type": "quorum"}}]}`, "definitions", "import")
 	if !strings.Contains(r.err, `queue "jobs" exists with`) {
 		t.Errorf("got %+v, want a conflict", r)
+	}
+}
+
+func TestAVhostsOptionsAreSetAndListed(t *testing.T) {
+	s := newShell(t)
+	s.run("vhost create shop --default-queue-type quorum --description Tills --tag eu")
+	s.run("vhost create shop")
+	s.refuses("vhost create shop --description Other", 1, "exists with")
+	s.refuses("vhost update shop --default-queue-type fast", 1, "is not classic, quorum or stream")
+	s.refuses("vhost update mall --description Other", 1, "no vhost named")
+	s.run("vhost update shop --description Other --tag=")
+	s.expect("vhost list --json", `[{"name":"/"},{"name":"shop","default-queue-type":"quorum","description":"Other"}]`+"\n")
+	s.run("queue create jobs --vhost shop")
+	if got := s.run("queue list --vhost shop"); !strings.Contains(got, "type=quorum") {
+		t.Errorf("the queue is %s", got)
 	}
 }

@@ -97,6 +97,7 @@ func (s shell) checkFormat(version int) {
 		s.converse(line, admin+"SHOW-QUEUE kept\nQUEUE missing", "delayed=1 dead-letters=1")
 		s.converse(line, "AUTH till test12\nVHOST shop\nPUBLISH us.order exchange=events :x", "ERR denied", "topic")
 		s.converse(line, admin+"PUBLISH chores unique=u1 :again\nJOB chores u2\nSCHEDULES", "duplicate=true", ":dated", "yearly")
+		s.converse(line, admin+"VHOSTS\nDEFINITIONS", "name=shop default-queue-type=quorum", `"definition":{"message-ttl":60000}`)
 		s.expectMQTT(server, "ada", "first")
 		s.converse(line, admin+"LATEST log\nUSERS", "origin=pump-7", ":three", ":next", "origin=pump-7")
 	}
@@ -221,7 +222,7 @@ func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 	}
 
 	s.write("stuck.db", s.read(formatFile(format.Version, ".db")))
-	s.alter("stuck.db", `INSERT INTO vhost VALUES (0, 'shop')`) // so that the second migration fails
+	s.alter("stuck.db", `INSERT INTO vhost (id, name) VALUES (0, 'shop')`) // so that the second migration fails
 	later.refuses("queue list --db stuck.db", 1, "stays as it was")
 	s.alter("stuck.db", `DELETE FROM vhost WHERE id = 0`)
 	s.checkViews(format.Version, "stuck.db")

@@ -81,8 +81,12 @@ func Parse(text string) (*Hash, error) {
 	return nil, fault.Invalid("the password hash is malformed, or does not fit its algorithm")
 }
 
-// FromRabbitMQ returns a hash of RabbitMQ's definitions in the form that the file keeps.
+// FromRabbitMQ returns a hash of RabbitMQ's definitions in the form that the file keeps. If no algorithm is named,
+// as in exports before RabbitMQ 3.6, the hash's length tells which one made it.
 func FromRabbitMQ(algorithm, encoded string) (text string, err error) {
+	if algorithm == "" {
+		algorithm = algorithmOf(encoded)
+	}
 	switch name := strings.ToLower(strings.TrimPrefix(algorithm, rabbitPrefix)); {
 	case encoded == "":
 	case algorithm == argonName:
@@ -96,6 +100,19 @@ func FromRabbitMQ(algorithm, encoded string) (text string, err error) {
 	_, err = Parse(text)
 	return text, err
 }
+
+func algorithmOf(encoded string) string {
+	both, _ := base64.StdEncoding.DecodeString(encoded) // Parse refuses what does not decode
+	for name, newSum := range rabbitHashes {
+		if len(both) == rabbitSaltBytes+newSum().Size() {
+			return name
+		}
+	}
+	return "sha256"
+}
+
+// IsOwn reports whether a hash, in the form that the file keeps, was made by coney.
+func IsOwn(text string) bool { return strings.HasPrefix(text, "$argon2id$") }
 
 // ToRabbitMQ is the reverse of FromRabbitMQ. RabbitMQ cannot check a hash that was made here.
 func ToRabbitMQ(text string) (algorithm, encoded string) {
