@@ -129,7 +129,7 @@ type ConsumerInfo struct {
 	Channel int
 	// AckTimeout is how long the consumer may hold a delivery. Zero is no limit.
 	AckTimeout time.Duration
-	// SingleActive says that the consumer's queue delivers to one consumer at a time.
+	// SingleActive says that the consumer takes turns with others.
 	SingleActive bool
 }
 
@@ -178,6 +178,7 @@ func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 	info.Source, info.Kind = c.from.name, c.from.Kind
 	if c.reader != nil {
 		info.Lag, info.Standby = new(c.reader.Lag(tx)), c.standsBy()
+		info.SingleActive = c.streamSubscription != nil && c.streamSubscription.options.SingleActive
 	} else {
 		info.Standby, info.SingleActive = c.from.Queue.StandsBy(c.queueConsumer), c.from.Queue.Options().SingleActive
 	}

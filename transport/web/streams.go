@@ -41,13 +41,8 @@ var streamConnections = resource[core.ConnectionInfo, connectionInfo]{
 
 // streamClientInfo is what publishers and consumers have in common.
 type streamClientInfo struct {
-	Connection streamPeer `json:"connection_details"`
-	Queue      queueName  `json:"queue"`
-}
-
-type streamPeer struct {
-	named
-	peerInfo
+	Connection connectionDetails `json:"connection_details"`
+	Queue      queueName         `json:"queue"`
 }
 
 func activityStatus(singleActive, standby bool) string {
@@ -61,7 +56,7 @@ func activityStatus(singleActive, standby bool) string {
 }
 
 func presentStreamClient(c core.StreamClient) streamClientInfo {
-	return streamClientInfo{streamPeer{named{connectionName(c.Address, c.Connection)}, peerAt(c.Address, c.User)}, queueName{named{c.Stream}, c.Vhost}}
+	return streamClientInfo{connectionDetails{named{connectionName(c.Address, c.Connection)}, peerAt(c.Address, c.User)}, queueName{named{c.Stream}, c.Vhost}}
 }
 
 // namesConnectionOf reports whether the path names the client's connection, or no connection.
