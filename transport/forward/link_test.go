@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -200,6 +201,21 @@ func withoutLink(t *testing.T, target string) string {
 		}
 		return nil
 	})
+}
+
+// Such a hub would refuse a PUT that has an envelope.
+func TestAHubWithoutLinkGetsNoEnvelopes(t *testing.T) {
+	t.Parallel()
+	near, far := brokertest.Open(t), brokertest.Open(t)
+	declare(t, near, "stream")
+	_, err := near.Publish(t.Context(), "x", message.Message{Body: []byte("a"), Envelope: codec.ShortData})
+	must(t, err)
+	must(t, near.DeclareForward(t.Context(), "x", "coney://"+withoutLink(t, listen(t, far, "coney")), broker.ForwardOptions{}))
+	run(t, near)
+	await(t, near, caughtUp)
+	if got, _ := drain(t, far, "x"); len(got) != 1 || got[0].Envelope != "" {
+		t.Errorf("got %+v", got)
+	}
 }
 
 func TestAHubWithoutLinkGetsPutsAndSaysWhyItCannotBePulled(t *testing.T) {

@@ -64,6 +64,7 @@ func appendAnnotations(b []byte, m *message.Message, headers message.Table, appe
 			f.Name == ccAnnotation && hasCC || f.Name == deathsAnnotation && deaths != nil
 		switch {
 		case isReplaced:
+		case f.Name == codec.PathHeader: // it is only for brokers, and some clients cannot read a list
 		case f.Name == "CC" && hasCC:
 			b = appendValue(entries.key(b, codeSymbol, ccAnnotation), f.Value)
 		case f.Name == deathHeader && deaths != nil:
@@ -72,8 +73,8 @@ func appendAnnotations(b []byte, m *message.Message, headers message.Table, appe
 			b = appendValue(entries.key(b, codeSymbol, f.Name), f.Value)
 		}
 	}
-	b = appendStringOrBinary(entries.key(b, codeSymbol, keyAnnotation), m.Key)
 	b = appendStringOrBinary(entries.key(b, codeSymbol, exchangeAnnotation), m.Exchange)
+	b = appendStringOrBinary(entries.key(b, codeSymbol, keyAnnotation), m.Key)
 	return entries.end(b)
 }
 

@@ -12,8 +12,8 @@ import (
 
 const deathHeader = "x-death"
 
-// appendDeaths appends the header for an annotation that is a list or an array of maps.
-func (d *decoder) appendDeaths(headers message.Table, annotation item) message.Table {
+// addDeaths appends the header for an annotation that is a list or an array of maps.
+func (d *decoder) addDeaths(headers message.Table, annotation item) message.Table {
 	var deaths []message.Value
 	for _, it := range d.elements(annotation) {
 		if it.code != codeMap {

@@ -88,7 +88,7 @@ func (d *decoder) convert(found *sections) {
 	headers = d.takeProperties(headers, copied(found.properties))
 	for key, it := range d.entries(copied(found.applicationProperties)) {
 		if key.code == codeString {
-			headers = d.appendField(headers, key.content, it, 1)
+			headers = d.addHeader(headers, key.content, it)
 		}
 	}
 	if len(headers) > 0 {
@@ -101,6 +101,18 @@ func (d *decoder) convert(found *sections) {
 	}
 }
 
+// addHeader appends a header, unless a table cannot hold its name or its value.
+func (d *decoder) addHeader(headers message.Table, name string, it item) message.Table {
+	if len(name) > codec.MaxShortText {
+		return headers
+	}
+	v, ok := d.value(it, 1)
+	if !ok {
+		return headers
+	}
+	return append(headers, message.Field{Name: name, Value: v})
+}
+
 func (d *decoder) takeAnnotations(headers message.Table, annotations item) message.Table {
 	for key, it := range d.entries(annotations) {
 		name := key.content
@@ -110,13 +122,13 @@ func (d *decoder) takeAnnotations(headers message.Table, annotations item) messa
 		case strings.HasPrefix(name, basicPrefix):
 			d.takeBasicAnnotation(name, it)
 		case name == ccAnnotation:
-			headers = d.appendField(headers, "CC", it, 1)
+			headers = d.addHeader(headers, "CC", it)
 		case name == deathsAnnotation:
-			headers = d.appendDeaths(headers, it)
+			headers = d.addDeaths(headers, it)
 		case name == receivedTimeAnnotation && isTime:
 			headers = append(headers, message.Field{Name: "timestamp_in_ms", Value: message.Int(ms)})
 		default:
-			headers = d.appendField(headers, name, it, 1)
+			headers = d.addHeader(headers, name, it)
 		}
 	}
 	return headers

@@ -19,7 +19,7 @@ func isFromMQTT(m *message.Message) bool {
 	}
 	isForeign := func(f message.Field) bool {
 		isText := f.Value.Kind() == message.KindString && route.IsMQTTText(f.Name) && route.IsMQTTText(f.Value.String())
-		return !isText && !strings.HasPrefix(f.Name, codec.MQTTPrefix)
+		return !isText && !strings.HasPrefix(f.Name, codec.MQTTPrefix) && f.Name != codec.PathHeader
 	}
 	return !slices.ContainsFunc(m.Headers, isForeign) &&
 		route.IsMQTTText(m.ContentType) && (m.ReplyTo == "" || route.IsTopic(route.TopicOf(m.ReplyTo)))

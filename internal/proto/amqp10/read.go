@@ -32,7 +32,7 @@ type item struct {
 
 // reader reads values. After its first error, it reads nothing more.
 type reader struct {
-	values int
+	values uint64
 	err    error
 }
 
@@ -116,53 +116,64 @@ func (r *reader) next(s string) (it item, rest string) {
 	return it, rest
 }
 
-// elements yields the values in a list, a map or an array, with their positions. Any other item has none.
+// elements yields the values in a list or an array, with their positions. Any other item has none.
 func (r *reader) elements(of item) iter.Seq2[int, item] {
 	return func(yield func(int, item) bool) {
-		if of.code != codeList && of.code != codeMap && of.code != codeArray {
-			return
-		}
-		count, s := r.length(of.content, of.isWide)
-		var code byte
-		var isDescribed bool
-		switch {
-		case of.code == codeArray && count == 0:
-			return
-		case of.code == codeArray:
-			code, isDescribed, s = r.constructor(s)
-		case of.code == codeMap && count%2 != 0:
-			r.fail(errMalformed)
-		}
-		if isEmptyCode := code>>4 == codeNull>>4; count > uint64(len(s)) && !isEmptyCode {
-			r.fail(errMalformed)
-		}
-		if count > uint64(maxValues-r.values) {
-			r.fail(errTooMany)
-			return
-		}
-		r.values += int(count)
-		for i := 0; i < int(count) && r.err == nil; i++ {
-			var it item
-			if of.code == codeArray {
-				it, s = r.content(code, s)
-			} else {
-				it, s = r.next(s)
-			}
-			if r.err == nil && !isDescribed && !yield(i, it) {
-				return
-			}
+		switch of.code {
+		case codeList:
+			r.yieldList(of, yield)
+		case codeArray:
+			r.yieldArray(of, yield)
 		}
 	}
 }
 
-// entries yields the keys and values of a map.
+// yieldList goes by the list's length. Like RabbitMQ, it ignores the count.
+func (r *reader) yieldList(of item, yield func(int, item) bool) {
+	_, s := r.length(of.content, of.isWide)
+	for i := 0; s != "" && r.count(1); i++ {
+		var it item
+		if it, s = r.next(s); r.err != nil || !yield(i, it) {
+			return
+		}
+	}
+}
+
+func (r *reader) yieldArray(of item, yield func(int, item) bool) {
+	n, s := r.length(of.content, of.isWide)
+	if n == 0 {
+		return
+	}
+	code, isDescribed, s := r.constructor(s)
+	if isDescribed || !r.count(n) {
+		return
+	}
+	for i := range int(n) {
+		var it item
+		if it, s = r.content(code, s); r.err != nil || !yield(i, it) {
+			return
+		}
+	}
+}
+
+// count notes that n more values are about to be read, and reports whether they may be.
+func (r *reader) count(n uint64) bool {
+	if r.values += n; r.values > maxValues {
+		r.fail(errTooMany)
+	}
+	return r.err == nil
+}
+
+// entries yields the keys and values of a map, and also ignores the count. Any other item has none.
 func (r *reader) entries(of item) iter.Seq2[item, item] {
 	return func(yield func(item, item) bool) {
-		var key item
-		for i, it := range r.elements(of) {
-			if i%2 == 0 {
-				key = it
-			} else if !yield(key, it) {
+		if of.code != codeMap {
+			return
+		}
+		for _, s := r.length(of.content, of.isWide); s != "" && r.count(2); {
+			var key, it item
+			key, s = r.next(s)
+			if it, s = r.next(s); r.err != nil || !yield(key, it) {
 				return
 			}
 		}
@@ -204,25 +215,17 @@ func (r *reader) value(it item, depth int) (_ message.Value, ok bool) {
 	return message.Array(values...), true
 }
 
+// table leaves out the entries whose key or value a table cannot hold.
 func (r *reader) table(of item, depth int) (t message.Table) {
 	for key, it := range r.entries(of) {
-		if key.isText() {
-			t = r.appendField(t, key.content, it, depth)
+		if !key.isText() || len(key.content) > codec.MaxShortText {
+			continue
+		}
+		if v, ok := r.value(it, depth); ok {
+			t = append(t, message.Field{Name: key.content, Value: v})
 		}
 	}
 	return t
-}
-
-// appendField appends a field, unless a table cannot hold its name or its value.
-func (r *reader) appendField(t message.Table, name string, it item, depth int) message.Table {
-	if len(name) > codec.MaxShortText {
-		return t
-	}
-	v, ok := r.value(it, depth)
-	if !ok {
-		return t
-	}
-	return append(t, message.Field{Name: name, Value: v})
 }
 
 func (it item) scalar() (_ message.Value, ok bool) {

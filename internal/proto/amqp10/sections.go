@@ -72,15 +72,13 @@ func (r *reader) split(data []byte) (found sections) {
 		case sectionApplicationProperties:
 			found.applicationProperties = it
 		case sectionData:
+			r.count(1)
 			end := len(data) - len(rest)
 			found.body = append(found.body, codec.Span{Start: end - len(it.content), End: end})
 			bodyStart = min(bodyStart, start)
 		case sectionSequence, sectionValue:
 			found.isEncoded = true
 			bodyStart = min(bodyStart, start)
-		}
-		if len(found.body) > maxValues {
-			r.fail(errTooMany)
 		}
 	}
 	if found.isEncoded {

@@ -136,7 +136,8 @@ func appendDouble(b []byte, f float64) []byte {
 }
 
 func appendInteger(b []byte, kind message.Kind, n int64) []byte {
-	switch isSmall := n == int64(int8(n)); {
+	// RabbitMQ's Go client misreads a negative number in the 1-byte form of an int or a long.
+	switch isSmall := 0 <= n && n <= math.MaxInt8; {
 	case kind == message.KindInt8:
 		return append(b, codeByte, byte(n))
 	case kind == message.KindUint8:

@@ -113,7 +113,7 @@ func (f *filler) fill(steps int) {
 	must(f, f.redis.RPush(f.Context(), strings.Repeat("\xfd", 64<<10), f.body()).Err())
 	f.publishLongestTopic()
 	for range steps {
-		pick(f.random, f.publishInGo, f.publishInGo, f.publishInGo, f.publishLine, f.publishAMQP, f.publishMQTT, f.addEntry, f.pushItem, f.settle)()
+		pick(f.random, f.publishInGo, f.publishInGo, f.publishInGo, f.publishLine, f.publishAMQP, f.publishMQTT, f.publishSections, f.addEntry, f.pushItem, f.settle)()
 	}
 	await(f.T, "the short delays have passed", func() bool {
 		isDueSoon := func(d broker.Delayed) bool { return time.Until(d.Due) < time.Minute }

@@ -128,7 +128,7 @@ func asSent(_ string, m *message.Stored) string {
 	if m.Headers != nil {
 		text += " headers=" + describe(message.Nested(m.Headers))
 	}
-	return text + " body=" + string(m.Body)
+	return text + fmt.Sprintf(" envelope=%q", m.Envelope) + " body=" + string(m.Body)
 }
 
 func describe(v message.Value) string {
