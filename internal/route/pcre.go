@@ -136,7 +136,7 @@ func (t *translation) escape(token string) (string, error) {
 		return strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSuffix(quoted, `\E`)), "-", `\-`), nil
 	}
 	switch letter := token[1:]; {
-	case letter[0] >= utf8.RuneSelf || len(letter) == 1 && strings.Contains("FIJMOTYijmqy", letter): // these stand for themselves
+	case letter[0] >= utf8.RuneSelf || len(letter) == 1 && strings.ContainsAny(letter, "FIJMOTYijmqy"): // these stand for themselves
 		return letter, nil
 	case letter == "E" || letter == "K":
 		return "", nil
@@ -154,9 +154,9 @@ func (t *translation) escape(token string) (string, error) {
 		return `[^\n]`, nil
 	case letter == "Z":
 		return t.marked(mark{}, `(\n?\z)`)
-	case strings.Contains("123456789gk", letter):
+	case strings.ContainsAny(letter, "123456789gk"):
 		return "", unsupported(t.text, "a back-reference")
-	case strings.Contains("GRVXco", letter):
+	case strings.ContainsAny(letter, "GRVXco"):
 		return "", unsupported(t.text, "the escape "+token)
 	}
 	return token, nil

@@ -28,9 +28,13 @@ type site struct {
 	user, password string
 }
 
-func newSite(t *testing.T) *site { return siteAt(t, brokertest.Path(t)) }
+func newSite(t *testing.T) *site {
+	t.Helper()
+	return siteAt(t, brokertest.Path(t))
+}
 
 func siteAt(t *testing.T, path string) *site {
+	t.Helper()
 	b := brokertest.OpenAt(t, path, broker.Options{})
 	return &site{t, b, brokertest.Serve(t, func(l net.Listener) error { return web.Serve(b, l, web.Options{}) }), "guest", "guest"}
 }

@@ -25,10 +25,10 @@ const (
 )
 
 // withUsableArguments calls define until it succeeds, and each time skips the argument that RabbitMQ would have taken
-// and coney cannot.
-func withUsableArguments[T any](in *Import, it *item, table *Table, noun string, define func() (T, error)) T {
+// and coney cannot. table is the field of given that has the arguments.
+func withUsableArguments[Given, Defined any](in *Import, it *item, noun string, given *Given, table *Table, define func(Given) (Defined, error)) Defined {
 	for {
-		defined, err := define()
+		defined, err := define(*given)
 		wrong, _ := errors.AsType[*argumentError](err)
 		if wrong == nil || !wrong.passesInRabbitMQ {
 			it.fail(err)
@@ -81,7 +81,7 @@ func (in *Import) addPolicy(it *item) {
 		}
 		return false
 	})
-	defined := withUsableArguments(in, it, &p.Settings, "key", func() (core.PolicyDefinition, error) { return p.Definition() })
+	defined := withUsableArguments(in, it, "key", &p, &p.Settings, Policy.Definition)
 	in.noteZeros(it, p.Settings, "", defined.ApplyTo == core.ApplyToStreams)
 	in.Policies = append(in.Policies, defined)
 }
@@ -146,7 +146,7 @@ func (in *Import) addExchange(it *item) {
 	}
 	x.Durable, x.AutoDelete, x.Internal = new(in.flag(it, "durable", true)), in.flag(it, "auto_delete", false), in.flag(it, "internal", false)
 	x.Arguments = in.arguments(it)
-	defined := withUsableArguments(in, it, &x.Arguments, "argument", func() (core.ExchangeDefinition, error) { return x.Definition() })
+	defined := withUsableArguments(in, it, "argument", &x, &x.Arguments, Exchange.Definition)
 	switch kind := defined.Options.Type; {
 	case standardType != "" && defined.Options != core.ExchangeOptions{Type: standardType}:
 		in.skip("the options of %s: a standard exchange cannot be changed", it.label)
@@ -177,7 +177,7 @@ func (in *Import) addQueue(it *item) {
 	if q.Type == "" && (isExclusive || loose != "" && !q.isValidAs(loose)) {
 		q.Arguments.addText(typeArgument, classicType)
 	}
-	defined := withUsableArguments(in, it, &q.Arguments, "argument", func() (core.QueueDefinition, error) { return q.Definition() })
+	defined := withUsableArguments(in, it, "argument", &q, &q.Arguments, Queue.Definition)
 	in.noteZeros(it, q.Arguments, "x-", defined.Kind == core.StreamKind)
 	if in.isFirst(it, key, option.JSON(defined.Queue)+option.JSON(defined.Stream)) {
 		in.Queues = append(in.Queues, defined)
