@@ -2,7 +2,8 @@ package repair
 
 import "github.com/coney/coney/internal/format"
 
-// rebuildScript returns SQL that makes any set of sound rows satisfy the rules.
+// rebuildScript returns SQL that makes any set of sound rows satisfy the rules. It needs the table that
+// [scanner.findIncompleteStreams] makes.
 func rebuildScript() string {
 	var dropGarbage, dropOrphans string
 	for i := range format.Tables {
@@ -75,9 +76,11 @@ INSERT INTO delivery (key, last_key, time, deliveries)
 SELECT m.key, m.key, m.time, m.deliveries + 1 FROM lane l CROSS JOIN message m ON m.key BETWEEN $KEY(l.owner, 0) AND $KEY(l.owner, l.head) - 1
 WHERE m.key > coalesce((SELECT last_key FROM delivery WHERE key <= m.key ORDER BY key DESC LIMIT 1), 0);`
 
-// recountGroups brings the named consumers and the groups of each stream into line with the rows that are left.
+// recountGroups brings the named consumers, named publishers and groups of each stream into line with the rows that are
+// left. Only in an incomplete stream is an offset beyond the end a sign of damage, since a client may store any offset.
 const recountGroups = `
-UPDATE consumer_offset SET next_offset = min(next_offset, (SELECT next_offset FROM stream WHERE id = stream_id));
+UPDATE consumer_offset SET next_offset = min(next_offset, (SELECT next_offset FROM stream WHERE id = stream_id)) WHERE stream_id IN incomplete;
+DELETE FROM stream_publisher WHERE stream_id IN incomplete;
 DELETE FROM group_pending WHERE NOT json_valid(entries);
 UPDATE group_pending SET member_id = 0 WHERE member_id NOT IN (SELECT id FROM group_member);
 UPDATE group_member AS m SET pending = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = m.group_id AND p.member_id = m.id);

@@ -94,6 +94,9 @@ func fill(ctx context.Context, s *scanner, path string) (err error) {
 			return err
 		}
 	}
+	if err := s.findIncompleteStreams(ctx, target); err != nil {
+		return err
+	}
 	script := rebuildScript()
 	// A file that may have had users must not let unauthenticated clients in because it was damaged.
 	if slices.Contains(s.torn, "door") {

@@ -27,6 +27,8 @@ type scanner struct {
 	owners, targets map[int64]string
 	// torn lists the tables that could be read only in part.
 	torn []string
+	// lostEntries has the ranges of owners whose entries may not all have been read.
+	lostEntries map[ownerRange]struct{}
 }
 
 // row is the values of a table's columns, as the driver gives them.
@@ -48,7 +50,7 @@ func ownersQuery() string {
 }
 
 func newScanner(ctx context.Context, c *reader.Conn, report *Report, readNames bool) *scanner {
-	s := &scanner{conn: c, report: report, owners: map[int64]string{}, targets: map[int64]string{}}
+	s := &scanner{conn: c, report: report, owners: map[int64]string{}, targets: map[int64]string{}, lostEntries: map[ownerRange]struct{}{}}
 	_ = c.GetContext(ctx, &s.version, "PRAGMA user_version") // opening the file has read this once already, so it does not fail
 	var names []struct {
 		ID, Owner         int64
@@ -123,6 +125,7 @@ func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) erro
 		s.missing++
 		if !format.AddedAfter(s.version, t.Name, "") {
 			s.tear(t, "table "+t.Name, "it is missing")
+			s.noteLoss(t, 0, math.MaxInt64)
 		}
 		return nil
 	}
@@ -130,9 +133,11 @@ func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) erro
 		if t.holdsMessages() && !s.isSound(t, values) {
 			subject, position := s.place(t, key, values)
 			s.report.add(subject, "the checksum fails", position)
+			s.noteLoss(t, key, key)
 		} else if err := keep(values); isDamage(err) {
 			subject, position := s.place(t, key, values)
 			s.report.add(subject, "a row is malformed", position)
+			s.noteLoss(t, key, key)
 		} else if err != nil {
 			return err
 		} else if t.holdsMessages() && !t.HoldsCopies {
@@ -217,8 +222,10 @@ func (s *scanner) scanByRowid(ctx context.Context, t *table, visit func(int64, r
 		resume, found, err := s.nextReadable(ctx, t, next)
 		s.reportGap(t, next, resume, found)
 		if err != nil || !found {
+			s.noteLoss(t, next, math.MaxInt64)
 			return err
 		}
+		s.noteLoss(t, next, resume-1)
 		next = resume
 	}
 }

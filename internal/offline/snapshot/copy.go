@@ -42,6 +42,8 @@ func build(ctx context.Context, source *reader.File, partial, name string, optio
 		c.copyTable(ctx, &format.Tables[i])
 	}
 	if options.Span != (reader.Span{}) {
+		_, until := options.Span.Bounds()
+		c.exec(ctx, format.Expand(forgetLaterSequences), until)
 		c.exec(ctx, format.AdvanceScript("source"))
 		c.exec(ctx, format.Expand(trimToSpan))
 		c.exec(ctx, format.RecountScript())
@@ -128,6 +130,12 @@ func (c *copier) copyTable(ctx context.Context, t *format.Table) {
 		c.exec(ctx, insert+` AND key BETWEEN ? AND ?`, format.Key(owner, 0), format.Key(owner, format.MaxPosition))
 	}
 }
+
+// forgetLaterSequences deletes the publishers' sequences of each stream that has entries after the span. A broker on the
+// snapshot would otherwise confirm those messages as duplicates if they were sent again, and would not store them.
+const forgetLaterSequences = `
+DELETE FROM main.stream_publisher WHERE stream_id IN (SELECT id FROM main.stream s WHERE id IN (SELECT stream_id FROM main.stream_publisher)
+  AND EXISTS (SELECT 1 FROM source.entry WHERE key $FROM_POSITION(s.owner, s.first_offset) AND $ENTRY_FIRST_STORED > ?))`
 
 // trimToSpan makes each stream start at its first entry in the span, and deletes the deliveries and unique keys of
 // messages that were left out. Offsets and positions keep their numbers.
