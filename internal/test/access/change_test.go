@@ -19,13 +19,16 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
+// waysToLoseRights each leave vault-user without a right to vault-s.
+var waysToLoseRights = map[string]func(*site) error{
+	"narrower grant": func(s *site) error { return s.Grant(s.Context(), "vault-user", broker.Rights{Read: "^mine"}) },
+	"revoked":        func(s *site) error { return s.Revoke(s.Context(), "vault-user") },
+	"token deleted":  func(s *site) error { return s.DeleteToken(s.Context(), "vault-user", "t") },
+	"user deleted":   func(s *site) error { return s.DeleteUser(s.Context(), "vault-user") },
+}
+
 func TestLosingARightAffectsOpenConnections(t *testing.T) {
-	for name, takeAway := range map[string]func(*site) error{
-		"narrower grant": func(s *site) error { return s.Grant(s.Context(), "vault-user", broker.Rights{Read: "^mine"}) },
-		"revoked":        func(s *site) error { return s.Revoke(s.Context(), "vault-user") },
-		"token deleted":  func(s *site) error { return s.DeleteToken(s.Context(), "vault-user", "t") },
-		"user deleted":   func(s *site) error { return s.DeleteUser(s.Context(), "vault-user") },
-	} {
+	for name, takeAway := range waysToLoseRights {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
 			login := "AUTH vault-user " + s.tokens["vault-user"]

@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/line"
 	"github.com/coney/coney/transport/mqtt"
+	"github.com/coney/coney/transport/rabbitstream"
 	"github.com/coney/coney/transport/resp"
 	"github.com/coney/coney/transport/web"
 )
@@ -50,6 +51,7 @@ type site struct {
 	*broker.Broker
 	path                         string
 	line, http, amqp, resp, mqtt string
+	rabbitStream                 string
 	tokens                       map[string]string
 }
 
@@ -61,6 +63,7 @@ func openSite(t *testing.T, path string) *site {
 	s.amqp = brokertest.Serve(t, func(l net.Listener) error { return amqp.Serve(s.Broker, l, amqp.Options{}) })
 	s.resp = brokertest.Serve(t, func(l net.Listener) error { return resp.Serve(s.Broker, l, resp.Options{}) })
 	s.mqtt = brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) })
+	s.rabbitStream = brokertest.Serve(t, func(l net.Listener) error { return rabbitstream.Serve(s.Broker, l, rabbitstream.Options{}) })
 	return s
 }
 
@@ -71,6 +74,7 @@ func newSite(t *testing.T) *site {
 		QUEUE vault-q
 		QUEUE mine
 		STREAM vault-s latest=true
+		STREAM vault-super partitions=2
 		EXCHANGE vault-x type=topic
 		BIND vault-x vault-q key=k
 		POLICY vault-p ^vault-q max-length=1000

@@ -16,6 +16,7 @@ var calls = operations(map[need]string{
 	nothing: `GET /healthz; GET /readyz`,
 	login: `GET /api/overview; GET /api/whoami; GET /api/cluster-name; GET /api/vhosts; GET /api/queues; GET /api/exchanges; GET /api/bindings
 		GET /api/consumers; GET /api/connections; GET /api/connections/x; GET /api/connections/username/x; GET /api/vhosts/~/connections
+		GET /api/stream/connections; GET /api/stream/connections/~; GET /api/stream/connections/~/x; GET /api/stream/publishers; GET /api/stream/consumers
 		GET /api/permissions; GET /api/permissions/~/vault-user; GET /api/users/admin/permissions; GET /api/vhosts/~/permissions
 		GET /api/topic-permissions; GET /api/users/vault-user/topic-permissions; GET /api/vhosts/~/topic-permissions
 		GET /api/topic-permissions/~/vault-user; GET /api/topic-permissions/~/vault-user/vault-x
@@ -53,6 +54,7 @@ var calls = operations(map[need]string{
 		PUT /api/queues/~/vault-new; PUT /api/exchanges/~/vault-y; PUT /api/vhosts/new
 		POST /api/bindings/~/e/vault-x/q/mine; POST /api/bindings/~/e/vault-x/e/amq.topic
 		DELETE /api/bindings/~/e/vault-x/q/vault-q/k; DELETE /api/bindings/~/e/vault-x/e/amq.topic/k
+		PUT /api/stream/super-streams/~/vault-wide {"partitions":2}; DELETE /api/stream/connections/~/x
 		GET /api/policies; GET /api/policies/~; GET /api/policies/~/vault-p; PUT /api/policies/~/p {"pattern":"x"}; DELETE /api/policies/~/vault-p
 		GET /api/mqtt/sessions/~; GET /api/mqtt/sessions/~/vault-device; GET /api/mqtt/sessions/~/vault-device/subscriptions
 		DELETE /api/mqtt/sessions/~/vault-device; DELETE /api/mqtt/retained/~/vault%2F%23

@@ -21,10 +21,11 @@ var verbs = operations(map[need]string{
 		RETAINED; RETAINED filter=vault/#; DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; ORIGINS vault-s; LATEST vault-s; SUBSCRIBE vault-x
 		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q
 		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q
-		JOB vault-q k; CANCEL-JOB vault-q k`,
+		JOB vault-q k; CANCEL-JOB vault-q k; PARTITIONS vault-super`,
 	more: `PUBLISH vault-q :x; PUBLISH vault-s :x; PUBLISH k exchange=vault-x :x; PUBLISH k exchange=amq.topic :x; PUT vault-s :x; PUSH vault-l :x
 		QUEUE vault-new; STREAM vault-log; MKSTREAM vault-key; EXCHANGE vault-y; BIND vault-x mine; BIND amq.topic vault-q; UNBIND vault-x vault-q key=k
 		QUEUE mine-2 dead-letter-exchange=vault-x; QUEUE mine-3 dead-letter-key=vault-q; EXCHANGE mine-x alternate=vault-x; STREAM mine-all record=true
+		STREAM vault-wide partitions=2; STREAM vault-keyed binding-key=k; STREAM vault-super partitions=2; PUBLISH vault-super key=k :x; DELETE-STREAM vault-super
 		UPDATE-QUEUE vault-q max-length=0; UPDATE-STREAM vault-s max-length=1; UPDATE-QUEUE mine dead-letter-key=vault-q; UPDATE-STREAM mine-4 record=true replace=true
 		SCHEDULE vault-nightly @daily mine :x; SCHEDULE mine-nightly @daily vault-q :x; SCHEDULE mine-nightly @daily k exchange=vault-x :x; DELETE-SCHEDULE vault-nightly
 		POLICIES; POLICY p . max-length=0; DELETE-POLICY vault-p; DEFINITIONS; IMPORT-DEFINITIONS :{"queues":[]}
