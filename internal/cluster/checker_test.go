@@ -26,7 +26,7 @@ func (s *site) contents(name string) (all []kept) {
 	for _, query := range []string{
 		`SELECT queue AS destination, rtrim(CAST(body AS TEXT), '.') AS id, '' AS entry FROM queue_messages WHERE queue NOT LIKE 'amq.mqtt.%'`,
 		`SELECT 'retained' AS destination, CAST(body AS TEXT) AS id, '' AS entry FROM mqtt_retained_messages`,
-		`SELECT stream AS destination, CAST(body AS TEXT) AS id, id AS entry FROM stream_entries ORDER BY stream, "offset"`,
+		`SELECT stream AS destination, CAST(body AS TEXT) AS id, id AS entry FROM stream_entries WHERE stream <> 'flow' ORDER BY stream, "offset"`,
 	} {
 		var some []kept
 		s.must(conn.SelectContext(s.Context(), &some, query))

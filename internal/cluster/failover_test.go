@@ -23,6 +23,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/coney/coney/internal/test/streamtest"
 )
 
 func (s *site) get(name, path string) (status int, body string) {
@@ -105,6 +107,13 @@ func TestACutOffNodeServesNothingAndSaysWhy(t *testing.T) {
 	}
 	if _, _, err := s.nodes[old].channel(t.Context()); !strings.Contains(fmt.Sprint(err), why) {
 		t.Errorf("AMQP: %v", err)
+	}
+	socket, err := s.nodes[old].dial(rabbitStream)
+	s.must(err)
+	defer socket.Close()
+	refusal, err := streamtest.NewConn(socket).Call(streamtest.PeerProperties, streamtest.Fields{}.Properties())
+	if !errors.Is(err, streamtest.StreamNotAvailable) || !strings.Contains(refusal.Properties()["reason"], why) {
+		t.Errorf("the stream protocol: %v", err)
 	}
 	client := redis.NewClient(&redis.Options{Addr: s.nodes[old].address("resp"), MaxRetries: -1, Protocol: 2})
 	if err := client.XLen(t.Context(), "s").Err(); !strings.Contains(fmt.Sprint(err), "CLUSTERDOWN "+why) {

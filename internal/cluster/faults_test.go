@@ -278,6 +278,7 @@ func TestFaults(t *testing.T) {
 	s.awaitVoters(founders...)
 	stopClients()
 	s.finishMQTT(h.flow)
+	s.finishStreamFlow(h.streamFlow)
 	s.run("a", "stream delete probe")
 	s.converge(founders...)
 	s.stop(founders...)

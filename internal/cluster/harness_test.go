@@ -140,7 +140,7 @@ func (s *site) serveArgs(name string) []string {
 	}
 	const anyPort = "127.0.0.1:0"
 	return append([]string{"serve", "--node", name, "--peers", strings.Join(peers, ","),
-		"--cluster", anyPort, "--line", anyPort, "--amqp", anyPort, "--resp", anyPort, "--http", anyPort, "--mqtt", anyPort}, s.flags...)
+		"--cluster", anyPort, "--line", anyPort, "--amqp", anyPort, "--resp", anyPort, "--http", anyPort, "--mqtt", anyPort, "--rabbit-stream", anyPort}, s.flags...)
 }
 
 func (s *site) command(ctx context.Context, name string, args ...string) *exec.Cmd {

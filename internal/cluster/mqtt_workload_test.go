@@ -4,14 +4,12 @@ package cluster_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"net"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/test/mqtttest"
@@ -23,38 +21,16 @@ type mqttFlow struct {
 	subscribers []*mqtttest.Subscriber
 }
 
-// throughAnyNode connects to a founder, and hangs up when the work or the context ends.
-func (s *site) throughAnyNode(ctx context.Context, work func(net.Conn) error) error {
-	socket, err := s.nodes[founders[rand.N(len(founders))]].dial("mqtt")
-	if err != nil {
-		return err
-	}
-	defer socket.Close()
-	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
-	err = work(socket)
-	if errors.Is(err, mqtttest.ErrBrokenPromise) {
-		s.Error(err)
-		return nil
-	}
-	return err
-}
-
 // startMQTT starts the flow and the devices, which run until the context ends.
 func (s *site) startMQTT(ctx context.Context, h *history, clients *sync.WaitGroup) {
 	s.run("a", "stream create wills")
 	s.hear(s.talk("a"), "BIND amq.topic wills key=will", "OK")
 	keepConnected := func(work func(context.Context, net.Conn) error) {
-		clients.Go(func() {
-			for ; ctx.Err() == nil && !s.Failed(); time.Sleep(50 * time.Millisecond) {
-				visit, leave := context.WithTimeout(ctx, rand.N(clientTimeout))
-				_ = s.throughAnyNode(visit, func(socket net.Conn) error { return work(visit, socket) })
-				leave()
-			}
-		})
+		clients.Go(func() { s.keepVisiting(ctx, "mqtt", work) })
 	}
 	for qos, version := range map[byte]mqttwire.Version{1: mqttwire.V311, 2: mqttwire.V5} {
 		subscriber := mqtttest.NewSubscriber(fmt.Sprint("qos", qos), "flow", version, qos)
-		s.eventually("a subscription", func() error { return s.throughAnyNode(ctx, subscriber.Connect) })
+		s.eventually("a subscription", func() error { return s.throughAnyNode(ctx, "mqtt", subscriber.Connect) })
 		h.flow.subscribers = append(h.flow.subscribers, subscriber)
 		keepConnected(func(_ context.Context, socket net.Conn) error {
 			if err := subscriber.Connect(socket); err != nil {
@@ -103,19 +79,9 @@ func (h *history) visitAsDevice(_ context.Context, socket net.Conn) error {
 // message, so that the subscribers also notice if the last one is repeated.
 func (s *site) finishMQTT(flow mqttFlow) {
 	total := flow.publisher.Sent() + 1
-	finish := func(connect func(net.Conn) error, work func(count int) error) {
-		s.eventually("the MQTT flow to end", func() error {
-			return s.throughAnyNode(s.Context(), func(socket net.Conn) error {
-				if err := connect(socket); err != nil {
-					return err
-				}
-				return work(total)
-			})
-		})
-	}
-	finish(flow.publisher.Connect, flow.publisher.PublishUntil)
+	s.finishFlow("mqtt", flow.publisher.Connect, flow.publisher.PublishUntil, total)
 	for _, subscriber := range flow.subscribers {
-		finish(subscriber.Connect, subscriber.ReceiveUntil)
+		s.finishFlow("mqtt", subscriber.Connect, subscriber.ReceiveUntil, total)
 	}
 	s.eventually("the wills to be published", func() error {
 		out, err := s.try("a", "", "sql", "SELECT 'will of ' || client_id AS waiting FROM mqtt_wills")

@@ -40,7 +40,8 @@ type history struct {
 	settled    map[string]time.Duration // when an acknowledgement was answered
 	operations []operation
 
-	flow mqttFlow
+	flow       mqttFlow
+	streamFlow streamFlow
 }
 
 type delivery struct {
@@ -112,6 +113,7 @@ func (s *site) startClients() (h *history, stop func()) {
 	}
 	s.Cleanup(stop)
 	s.startMQTT(ctx, h, &clients)
+	h.streamFlow = s.startStreamFlow(ctx, &clients)
 	return h, stop
 }
 
