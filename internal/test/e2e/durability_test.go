@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -12,11 +13,12 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/internal/test/streamtest"
 )
 
 func TestSIGTERMSettlesWhatIsInFlightAndTellsEveryClient(t *testing.T) {
 	s := newShell(t)
-	server := s.serve("--line 127.0.0.1:0 --amqp 127.0.0.1:0 --resp 127.0.0.1:0")
+	server := s.serve("--line 127.0.0.1:0 --amqp 127.0.0.1:0 --resp 127.0.0.1:0 " + withRabbitStream)
 	worker, replies := s.dial("tcp", server.addresses["line"])
 	s.send(worker, "QUEUE q\nPUBLISH q :done\nPUBLISH q :undone\nCONSUME q\n")
 	for _, want := range []string{"OK", "OK", "OK", "OK c1", "MSG c1 1 key=q :done", "MSG c1 2 key=q :undone"} {
@@ -28,6 +30,7 @@ func TestSIGTERMSettlesWhatIsInFlightAndTellsEveryClient(t *testing.T) {
 	blocked, redisReplies := s.dial("tcp", server.addresses["resp"])
 	s.send(blocked, "PING\r\nBLPOP l 0\r\n")
 	s.expectLine(redisReplies, "+PONG\r")
+	streamClient := s.dialStream(server)
 
 	brokertest.Must(t, server.Process.Signal(syscall.SIGTERM))
 	s.expectLine(replies, "NOTICE shutdown")
@@ -46,11 +49,35 @@ func TestSIGTERMSettlesWhatIsInFlightAndTellsEveryClient(t *testing.T) {
 	if said, err := io.ReadAll(redisReplies); err != nil || len(said) > 0 {
 		t.Errorf("the Redis client got %q: %v", said, err)
 	}
+	if f, err := streamClient.Next(); !errors.Is(err, io.EOF) { // a Close frame would keep it from reconnecting
+		t.Errorf("the stream client got %+v: %v", f, err)
+	}
 	s.wait(server)
 	if s.files() != "coney.db coney.db.lock" {
 		t.Errorf("it left %s", s.files())
 	}
 	s.expect("consume q", "undone\n")
+}
+
+func TestStreamClientsResumeAfterAKill(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create flow")
+	publisher, consumer := streamtest.NewPublisher("flow"), streamtest.NewConsumer("flow")
+	for range 3 {
+		server := s.serve(withRabbitStream)
+		for _, connect := range []func(net.Conn) error{publisher.Connect, consumer.Connect} {
+			socket, _ := s.dial("tcp", server.addresses["rabbit-stream"])
+			brokertest.Must(t, connect(socket))
+		}
+		brokertest.Must(t, publisher.CheckSequence())
+		before, published := publisher.Sent(), make(chan error)
+		go func() { published <- publisher.PublishUntil(before + 500) }()
+		brokertest.Must(t, consumer.ReceiveUntil(streamtest.MessagesIn(before+1)))
+		s.kill(server)
+		if err := <-published; errors.Is(err, streamtest.ErrBrokenPromise) {
+			t.Fatal(err)
+		}
+	}
 }
 
 func TestCheckAndRecover(t *testing.T) {

@@ -78,7 +78,7 @@ func (s shell) checkFormat(version int) {
 	s.run("queue list")
 	s.checkViews(version, "coney.db", "queue_messages", "pending") // a start returns what was held
 
-	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0")
+	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0 " + withRabbitStream)
 	line, redis := server.addresses["line"], server.addresses["resp"]
 	const admin = "AUTH ada first\n"
 	s.converse(line, "QUEUES", "ERR denied")
@@ -99,6 +99,7 @@ func (s shell) checkFormat(version int) {
 		s.converse(line, admin+"PUBLISH chores unique=u1 :again\nJOB chores u2\nSCHEDULES", "duplicate=true", ":dated", "yearly")
 		s.converse(line, admin+"VHOSTS\nDEFINITIONS", "name=shop default-queue-type=quorum", `"definition":{"message-ttl":60000}`)
 		s.expectMQTT(server, "ada", "first")
+		s.expectSections(server, "ada", "first")
 		s.converse(line, admin+"LATEST log\nUSERS", "origin=pump-7", ":three", ":next", "origin=pump-7")
 	}
 	s.converse(line, admin+"ORIGINS log", "origin=pump-7", "last-offset=3", "gaps=1 missing=3")
@@ -246,8 +247,9 @@ func (s shell) alter(name, script string) {
 // freezeFormat makes the files of the present format, from a server that is killed while it works.
 func (s shell) freezeFormat() {
 	s.storeOutbox()
-	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0 --dedup-window 36500d")
+	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0 --dedup-window 36500d " + withRabbitStream)
 	s.storeMQTT(server)
+	s.storeSections(server)
 	line, redis := server.addresses["line"], server.addresses["resp"]
 	s.converse(redis, `RPUSH l right
 		LPUSH l left

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -15,6 +16,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/internal/test/streamtest"
 )
 
 // status reads a number, such as VmHWM in KiB, from what Linux says of a process.
@@ -35,12 +37,27 @@ func TestAFloodOfLargestMessagesFitsASmallDevice(t *testing.T) {
 	if n, err := strconv.Atoi(os.Getenv("CONEY_FLOOD_CLIENTS")); err == nil {
 		clients = n
 	}
-	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --amqp 127.0.0.1:0")
+	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --amqp 127.0.0.1:0 " + withRabbitStream)
 	s.status(server, "VmHWM")
 	s.run("queue create q --max-length 1")
 	body := []byte(strings.Repeat("x", 16<<20-100))
+	s.run("stream create expanded --max-length 1")
+	subBatch := streamtest.SubBatch(true, streamtest.Data(string(body))) // a small frame that expands to the limit
+	var streamClients []*streamtest.Conn
+	for range clients / 5 {
+		c := s.dialStream(server)
+		brokertest.Must(t, c.DeclarePublisher(0, "", "expanded"))
+		streamClients = append(streamClients, c)
+	}
 	var senders sync.WaitGroup
-	for n := range clients {
+	for _, c := range streamClients {
+		senders.Go(func() {
+			if err := publishSubBatch(c, subBatch); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	for n := range clients - len(streamClients) {
 		if n%4 == 3 {
 			senders.Go(func() {
 				if err := publishByAMQP(t.Context(), server.addresses["amqp"], body); err != nil {
@@ -70,6 +87,16 @@ func TestAFloodOfLargestMessagesFitsASmallDevice(t *testing.T) {
 	if peak > 384 {
 		t.Fail()
 	}
+}
+
+// publishSubBatch waits for the confirm for as long as it takes.
+func publishSubBatch(c *streamtest.Conn, subBatch streamtest.Fields) error {
+	err := errors.Join(c.SetDeadline(time.Time{}), c.PublishSubBatch(0, 1, subBatch))
+	if err == nil {
+		c.Conn = patientConn{c.Conn}
+		_, err = c.Confirmed()
+	}
+	return err
 }
 
 // patientConn has no read deadline. The client library stops renewing that while its write waits for its

@@ -32,6 +32,36 @@ func (s shell) publishNamed(c *streamtest.Conn, stream string, id uint64, encode
 	brokertest.Must(s, err)
 }
 
+// withSections is an AMQP 1.0 message with a header, an annotation, a numeric id, a property, a value and a footer.
+const withSections = "\x00\x53\x70\xc0\x02\x01\x41" + "\x00\x53\x72\xc1\x07\x02\xa3\x03x-a\x41" + "\x00\x53\x73\xc0\x03\x01\x53\x07" +
+	"\x00\x53\x74\xc1\x06\x02\xa1\x01n\x54\x05" + "\x00\x53\x77\xa1\x04sold" + "\x00\x53\x78\xc1\x01\x00"
+
+// storeSections gives a server a super stream, and a message with sections from a named publisher.
+func (s shell) storeSections(server *process) {
+	s.Helper()
+	s.run("stream create invoices --partitions 2")
+	s.publishNamed(s.dialStream(server), "invoices-1", 1<<63+7, []byte(withSections))
+}
+
+// expectSections checks that a server has what storeSections stored.
+func (s shell) expectSections(server *process, user, password string) {
+	s.Helper()
+	socket, _ := s.dial("tcp", server.addresses["rabbit-stream"])
+	defer socket.Close()
+	c := streamtest.NewConn(socket)
+	brokertest.Must(s, c.Handshake(user, password, "/"))
+	if f, err := c.Call(streamtest.Route, streamtest.Fields{}.Text("1").Text("invoices")); err != nil || fmt.Sprint(f.Texts()) != "[invoices-1]" {
+		s.Errorf("the super stream does not route its key: %v", err)
+	}
+	if sequence, err := c.Query(streamtest.QuerySequence, "meter", "invoices-1"); sequence != 1<<63+7 {
+		s.Errorf("the sequence is %d: %v", sequence, err)
+	}
+	brokertest.Must(s, c.Subscribe(0, "invoices-1", streamtest.FromFirst, 1))
+	if chunk, err := c.Chunk(); err != nil || string(chunk.Messages[0]) != withSections {
+		s.Errorf("the stream has %q: %v", chunk.Messages, err)
+	}
+}
+
 // storeStreams leaves coney.db as a killed broker does. It has the super stream "orders". The partition orders-0 has the
 // entry "early-0", and orders-1 has "early-1" and "late-1". It returns a time between the early entries and the late one.
 func (s shell) storeStreams() (between string) {

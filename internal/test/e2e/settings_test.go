@@ -79,6 +79,7 @@ func TestNoListenerFacesTheNetworkWithoutAUser(t *testing.T) {
 	s.feed("guest\n", "user", "add", "guest", "--admin")
 	s.refuses("serve --stdio --amqp :0", 1, "coney user add")
 	s.refuses("serve --stdio --mqtt :0", 1, "coney user add")
+	s.refuses("serve --stdio --rabbit-stream :0", 1, "coney user add")
 }
 
 func TestFilesAndSecretsArePrivate(t *testing.T) {

@@ -31,7 +31,7 @@ func (s shell) certifyUntil(file, name string, authority *tls.Certificate, expir
 	brokertest.Must(s, err)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: expiry,
-		IPAddresses: []net.IP{{127, 0, 0, 1}}, IsCA: authority == nil, BasicConstraintsValid: true,
+		IPAddresses: []net.IP{{127, 0, 0, 1}}, DNSNames: []string{"localhost"}, IsCA: authority == nil, BasicConstraintsValid: true,
 	}
 	if authority == nil {
 		authority = &tls.Certificate{Leaf: template, PrivateKey: key}
