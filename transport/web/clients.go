@@ -79,9 +79,10 @@ func presentConnection(c core.ConnectionInfo) connectionInfo {
 		named{connectionName(c.Address, c.ID)}, peerAt(c.Address, c.User), c.Vhost, c.Protocol, "running", "network",
 		c.Channels, c.Since.UnixMilli(), c.Name, map[string]string{}, c.Secure,
 	}
-	if c.Protocol == "amqp" {
+	switch c.Protocol {
+	case "amqp":
 		info.Protocol = "AMQP 0-9-1"
-	} else if c.Protocol == core.StreamProtocol {
+	case core.StreamProtocol:
 		info.Protocol = "stream"
 	}
 	if c.Name != "" {

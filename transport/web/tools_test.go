@@ -181,6 +181,8 @@ func TestWhatConeyLacksIsEmptyAndCannotBeSet(t *testing.T) {
 		parameters/shovel parameters/shovel/%2F global-parameters feature-flags deprecated-features/used shovels federation-links/%2F`) {
 		s.expect("GET /api/"+path, "200 []")
 	}
+	s.expect("GET /api/definitions", `"parameters":[]`)
+	s.expect("GET /api/definitions/%2F", `"parameters":[]`)
 	s.expect("GET /api/parameters?page=1", `"items":[]`)
 	for path := range strings.FieldsSeq(`vhost-limits/none user-limits/none parameters/shovel/none operator-policies/%2F/p global-parameters/g`) {
 		s.expect("GET /api/"+path, "404 ")

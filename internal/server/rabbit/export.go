@@ -62,6 +62,8 @@ func (e *Export) start(tx *store.Tx, s *core.Session, all *core.Export) {
 		}
 	}
 	e.sections = append(e.sections,
+		// coney has no parameters, but rabbitmqadmin refuses a document without the list.
+		section{"parameters", func(*store.Tx, *core.Session) (bool, error) { return false, nil }},
 		sectionOf(e, "policies", all.Policies, e.policy),
 		sectionOf(e, "queues", all.Queues, func(q core.QueueDefinition) Queue { q.Vhost = e.written(q.Vhost); return QueueOf(q) }),
 		sectionOf(e, "exchanges", all.Exchanges, func(x core.ExchangeDefinition) Exchange { x.Vhost = e.written(x.Vhost); return ExchangeOf(x) }),
