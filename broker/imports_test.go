@@ -77,7 +77,7 @@ var forbidden = []struct {
 // brokerLibraries are the only libraries that package broker may use, itself or through other packages of the module.
 var brokerLibraries = []string{
 	"github.com/dustin/go-humanize", "github.com/google/btree", "github.com/jmoiron/sqlx", "github.com/netresearch/go-cron",
-	"golang.org/x/crypto", "golang.org/x/sys", "modernc.org/libc", "modernc.org/sqlite",
+	"github.com/twmb/murmur3", "golang.org/x/crypto", "golang.org/x/sys", "modernc.org/libc", "modernc.org/sqlite",
 }
 
 // moduleImports returns what each package imports outside its tests, on any operating system. The module's own

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
@@ -26,7 +27,7 @@ func (e streamEngine) add(tx *store.Tx, m *message.Message, _ queue.Past, origin
 }
 
 // FilterHeader holds the value by which a stream's consumers can filter its entries.
-const FilterHeader = "x-stream-filter-value"
+const FilterHeader = codec.FilterHeader
 
 func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 	o := &c.options

@@ -41,7 +41,7 @@ func parseAll(input []byte, push func(command, int)) {
 	socket, _ := net.Pipe()
 	defer socket.Close()
 	p := parser{options: &options, heartbeats: &heartbeats{socket: socket, send: func([]byte) {}}, push: push, checkSize: func(int64) error { return nil }}
-	defer p.heartbeats.stop()
+	defer p.heartbeats.sender.Stop()
 	p.run(conn.NewReader(bytes.NewReader(input)))
 }
 
