@@ -73,6 +73,8 @@ func (s *Stream) Subscribe(tx *store.Tx, r *Reader) error {
 		if r.stored == nil {
 			r.stored = s.addOffset(r.Name, s.Resolve(tx, r.From))
 			tx.BeforeCommit(&r.stored.flush)
+		} else if r.stored.next > s.next { // a client of the stream protocol may store any offset
+			r.stored.moveTo(tx, s.next, false)
 		}
 		r.stored.reader, r.cursor.next, r.unacked = r, r.stored.next, btree.NewOrderedG[int64](16)
 	default:

@@ -106,6 +106,11 @@ func (s *Session) UseDatabase(n int) { s.vhostName = databaseName(n) }
 // roomInKey reserves room on the disk for rows that are about to be added to a key, and for the recorders' copies of
 // them. bytes is the size of all the rows together.
 func (s *Session) roomInKey(tx *store.Tx, name string, rows, bytes int) error {
+	return tx.Room(s.rowsInKey(name, rows, bytes))
+}
+
+// rowsInKey returns how many rows are written for some new rows of a key, with their copies, and the size of each.
+func (s *Session) rowsInKey(name string, rows, bytes int) (written, bytesEach int) {
 	copies, bytesEach := 1, bytes/max(rows, 1)
 	v := s.broker.vhosts[s.vhostName]
 	if v != nil && len(v.recorders) > 0 {
@@ -115,7 +120,7 @@ func (s *Session) roomInKey(tx *store.Tx, name string, rows, bytes int) error {
 	if v != nil && v.destinations[name] != nil {
 		copies += countLatestCopies(v.destinations[name])
 	}
-	return tx.Room(copies*rows, bytesEach)
+	return copies * rows, bytesEach
 }
 
 // CheckKeyName refuses a name that is too long for something new.

@@ -41,6 +41,8 @@ type StreamBatch struct {
 	Messages []message.Message
 	// Refused is why the batch is not stored. It may be set before the call of Append, which then only counts the batch.
 	Refused error
+
+	bytes int // of the stored messages
 }
 
 // OpenStreamPublisher adds a publisher to the session.
@@ -81,14 +83,15 @@ func (p *StreamPublisher) permitted() error { return p.session.Permit(auth.MayWr
 
 // Append stores batches in order, and sets Refused in those that it cannot store. A duplicate counts as stored. If the
 // file is full, Append stops, and returns the batches that are left with an error that wraps [message.ErrNoSpace].
-// The caller must then wait and try those again: if a later id were stored first, they would be taken for duplicates.
+// The caller must then wait for room, and append the remaining batches before any others. Once a later id is stored,
+// the remaining batches would count as duplicates.
 func (p *StreamPublisher) Append(tx *store.Tx, batches []StreamBatch) (left []StreamBatch, err error) {
 	denied := p.permitted()
 	for i := range batches {
 		b := &batches[i]
 		// The checks come before the test for a duplicate, so that a batch which was refused is never confirmed later.
 		if b.Refused = cmp.Or(denied, b.Refused); b.Refused == nil {
-			b.Refused = p.check(b)
+			b.Refused = p.check(tx, b)
 		}
 		if b.Refused != nil {
 			p.refused++
@@ -102,14 +105,18 @@ func (p *StreamPublisher) Append(tx *store.Tx, batches []StreamBatch) (left []St
 	return nil, nil
 }
 
-func (p *StreamPublisher) check(b *StreamBatch) error {
+// check says why a batch can never be stored, and otherwise notes its size.
+func (p *StreamPublisher) check(tx *store.Tx, b *StreamBatch) error {
+	b.bytes = 0
 	for i := range b.Messages {
-		b.Messages[i].Key = p.to.name
-		if err := p.session.broker.checkStorable(&b.Messages[i]); err != nil {
+		m := &b.Messages[i]
+		m.Key = p.to.name
+		if err := p.session.broker.checkStorable(m); err != nil {
 			return err
 		}
+		b.bytes += storedSize(m)
 	}
-	return p.to.Stream.Admit(int64(len(b.Messages)))
+	return cmp.Or(tx.CheckFitsEmptyFile(p.session.rowsInKey(p.to.name, len(b.Messages), b.bytes)), p.to.Stream.Admit(int64(len(b.Messages))))
 }
 
 // store appends a batch that has been checked, unless it is a duplicate.
@@ -120,11 +127,7 @@ func (p *StreamPublisher) store(tx *store.Tx, b *StreamBatch) error {
 			return nil
 		}
 	}
-	bytes := 0
-	for i := range b.Messages {
-		bytes += storedSize(&b.Messages[i])
-	}
-	if err := s.roomInKey(tx, d.name, len(b.Messages), bytes); err != nil {
+	if err := s.roomInKey(tx, d.name, len(b.Messages), b.bytes); err != nil {
 		return err
 	}
 	for i := range b.Messages {

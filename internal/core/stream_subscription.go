@@ -137,7 +137,7 @@ func (s *Session) StoreOffset(tx *store.Tx, name, consumer string, offset int64)
 	return d.Stream.StoreOffset(tx, consumer, offset+1)
 }
 
-// StoredOffset is the reverse of StoreOffset. It returns -1 for an unknown consumer too.
+// StoredOffset returns the last offset that a named consumer has processed, or -1 if there is none.
 func (s *Session) StoredOffset(tx *store.Tx, name, consumer string) (int64, error) {
 	d, err := s.find(auth.MayRead, StreamKind, name)
 	if err != nil {

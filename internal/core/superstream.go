@@ -181,7 +181,7 @@ func (s *Session) DeclareSuperStream(tx *store.Tx, def SuperStreamDefinition) er
 	return nil
 }
 
-// DeleteSuperStream deletes an exchange and the streams that are bound to it, and returns how many entries they had.
+// DeleteSuperStream deletes an exchange and its partitions, and returns how many entries they had.
 func (s *Session) DeleteSuperStream(tx *store.Tx, name string, options DeleteOptions) (entries int64, err error) {
 	if strings.HasPrefix(name, reservedPrefix) {
 		return 0, fault.New(message.ErrDenied, "the standard exchange %.255q cannot be deleted", name)
@@ -274,8 +274,8 @@ func (x *Exchange) isSuperStream() bool {
 	return mark.String() == "true"
 }
 
-// partitions returns the exchange's bindings to streams, in the order of their numbers. The caller must not change the
-// slice.
+// partitions returns the exchange's bindings to streams, in the order of their numbers. If any binding has a number,
+// then a stream that is bound without one only gets copies, and is no partition. The caller must not change the slice.
 func (x *Exchange) partitions() ([]*binding, error) {
 	const mostBindings = 4 * MaxPartitions // a partition may be bound more than once
 	if len(x.bindings) > mostBindings {
@@ -289,6 +289,9 @@ func (x *Exchange) partitions() ([]*binding, error) {
 		slices.SortFunc(x.sortedPartitions, func(a, b *binding) int {
 			return cmp.Or(cmp.Compare(a.partitionOrder(), b.partitionOrder()), cmp.Compare(a.id, b.id))
 		})
+		if numbered := slices.IndexFunc(x.sortedPartitions, (*binding).lacksPartitionOrder); numbered > 0 {
+			x.sortedPartitions = x.sortedPartitions[:numbered]
+		}
 	}
 	return x.sortedPartitions, nil
 }
@@ -301,6 +304,8 @@ func (b *binding) partitionOrder() int64 {
 	}
 	return math.MaxInt64
 }
+
+func (b *binding) lacksPartitionOrder() bool { return b.partitionOrder() == math.MaxInt64 }
 
 // partitionIn returns the stream's place among the partitions of a super stream, or -1.
 func (d *Destination) partitionIn(superStream string) int {
@@ -319,7 +324,7 @@ func (d *Destination) superStreamName() string {
 		return ""
 	}
 	for b := range d.inbound.all(inbound) {
-		if !b.source.deleted && b.source.isSuperStream() {
+		if !b.source.deleted && b.source.isSuperStream() && !b.lacksPartitionOrder() {
 			return b.source.name
 		}
 	}

@@ -74,6 +74,8 @@ func parse(text string, d dialect) (translated string, parsed *syntax.Regexp, ma
 	}
 	if parsed, err = syntax.Parse(translated, syntax.Perl); err != nil {
 		err = explain(text, err)
+	} else if parsed.MaxCap() != len(marks) { // the pieces on both sides of a dropped \E have joined into other syntax
+		err = unsupported(text, `\E, \K or a comment in the middle of other syntax`)
 	} else if !d.anySize && countParts(parsed) > maxPatternParts {
 		err = fault.New(message.ErrTooLarge, "pattern %.64q has more than %d parts when its repetitions are written out", text, maxPatternParts)
 	}

@@ -47,6 +47,7 @@ func TestABadPatternIsRefusedWithItsCause(t *testing.T) {
 		`(a)\1`: "a back-reference", `(?<n>a)\k<n>`: "a back-reference", `(?P<n>a)(?P=n)`: "a back-reference", `(?>a+)b`: "an atomic group",
 		`a++`: "possessive quantifier ++", `(a(?1)?)`: "recursion", `a(?R)?`: "recursion", `(a)?(?(1)b|c)`: "a conditional group",
 		`(*UTF8)a`: "a verb", `(?x) a`: "a flag other than", `\R`: `the escape \R`, `a{1001}`: "at most 1000",
+		`(?<\Ea>x)(?=y)`: "in the middle of other syntax", `[\E](?=a)]`: "in the middle of other syntax",
 		strings.Repeat("(a?){1000}", 6): "more than 10000 parts", strings.Repeat("a", 4097): "longer than 4096 bytes",
 	} {
 		if _, err := route.CompilePattern(text); err == nil || !strings.Contains(err.Error(), cause) {

@@ -1,6 +1,11 @@
 package store
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/message"
+)
 
 // cacheBytes bounds the memory that all caches together hold between batches.
 const cacheBytes = 6 << 20
@@ -62,10 +67,12 @@ func (r *MessageRow) footprint() int {
 	}
 	size := row + r.Size + len(r.Envelope)
 	for _, f := range r.Headers {
-		text, isText := f.Value.Text()
+		text, _ := f.Value.Text()
 		size += field + len(text)
-		if !isText {
-			size += 4 * field // a guess that covers small nested values
+		if kind := f.Value.Kind(); kind == message.KindTable || kind == message.KindArray {
+			const smallestValue = 6 // as Measure counts it
+			nested, _ := codec.Measure(message.Table{f})
+			size += field * nested / smallestValue
 		}
 	}
 	return size

@@ -82,6 +82,22 @@ func (tx *Tx) Room(rows, bytesEach int) error {
 	return tx.takeRoom(forPublishing, neighbouringRows(rows, bytesEach))
 }
 
+// CheckFitsEmptyFile returns an error that wraps [message.ErrTooLarge] if Room would refuse these rows even in an empty
+// file, because of its size limit. Waiting for room is then pointless.
+func (tx *Tx) CheckFitsEmptyFile(rows, bytesEach int) error {
+	const emptyFileBytes = 1 << 20 // more than the tables take when they hold only definitions
+	limit := tx.space.MaxBytes
+	if limit == 0 {
+		return nil
+	}
+	empty := space{Space: Space{FileBytes: emptyFileBytes}, walPart: tx.space.walPart}
+	if data, wal := empty.sizesAfter(forPublishing, neighbouringRows(rows, bytesEach)); data+wal > limit {
+		return fault.New(message.ErrTooLarge, "%s of messages can never fit the file's size limit of %s",
+			humanize.IBytes(uint64(rows*bytesEach)), humanize.IBytes(uint64(limit)))
+	}
+	return nil
+}
+
 // RoomForCopies is Room for a message that a client publishes to several queues and streams.
 func (tx *Tx) RoomForCopies(copies, bytesEach int) error {
 	return tx.RoomFor(forPublishing, copies, bytesEach)

@@ -3,7 +3,6 @@ package rabbitstream
 import (
 	"encoding/binary"
 	"fmt"
-	"io"
 	"math"
 	"time"
 
@@ -80,14 +79,6 @@ func after(needs step, run command) command {
 		}
 		return run(c, tx)
 	}
-}
-
-// awaitMemory waits until the parser may hold this many bytes besides its buffer.
-func (c *connection) awaitMemory(r *conn.Reader, bytes int) error {
-	if r.Mark(bytes); !c.AwaitMemory() {
-		return io.EOF
-	}
-	return nil
 }
 
 var heartbeatFrame = encoder(nil).open(keyHeartbeat, 1).close(0)

@@ -171,6 +171,39 @@ func TestBadSubBatchesAreRefusedWhole(t *testing.T) {
 	equal(t, s.bodies("s"), []string{"a", "b"})
 }
 
+// nulls returns a message of about 30 bytes, whose annotation is an array of many nulls.
+func nulls(count uint32) []byte {
+	return slices.Concat(fields("\x00\x53\x72\xc1\x10\x02\xa3\x03x-a\xf0").Uint32(5).Uint32(count).Uint8(0x40), streamtest.Data("x"))
+}
+
+func TestValuesThatTakeNoBytesStillCount(t *testing.T) {
+	s := start(t)
+	c := s.publisher("")
+	many := slices.Repeat([][]byte{nulls(20_000)}, 14)
+	hasCode(t, c.outcome(subBatch(t, 1, uncompressed, many...)), streamtest.PreconditionFailed)
+	must(t, c.outcome(subBatch(t, 1, uncompressed, many[:2]...)))
+
+	must(t, c.Publish(0, 2, many[:2]...))
+	for id := range uint64(2) { // each message is too large to share a command, and so a confirm
+		ids, err := c.Confirmed()
+		must(t, err)
+		equal(t, ids, []uint64{2 + id})
+	}
+
+	unauthenticated := s.dial()
+	must(t, unauthenticated.Publish(0, 1, many...))
+	unauthenticated.isClosedWith(streamtest.AccessRefused)
+	equal(t, len(s.bodies("s")), 4)
+}
+
+func TestABatchThatCanNeverFitTheFileIsRefused(t *testing.T) {
+	s := newServer(t, brokertest.OpenAt(t, brokertest.Path(t), broker.Options{MaxSize: 8 << 20}), Options{}).listen()
+	c := s.publisher("p")
+	large := slices.Repeat([][]byte{streamtest.Data(strings.Repeat("x", 1<<20))}, 10)
+	hasCode(t, c.outcome(subBatch(t, 1, gzipCompression, large...)), streamtest.PreconditionFailed)
+	must(t, c.outcome(subBatch(t, 2, gzipCompression, large[:2]...)))
+}
+
 func TestAnyBytesComeBackAsTheyWereSent(t *testing.T) {
 	sent := [][]byte{
 		streamtest.Data("wide"), []byte("\x00\x53\x75\xa0\x06narrow"), {}, []byte("not AMQP 1.0"),

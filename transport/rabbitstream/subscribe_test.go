@@ -200,6 +200,23 @@ func TestStoredOffsetsAreNamedConsumers(t *testing.T) {
 	equal(t, stored(), 1)
 }
 
+func TestAnOffsetBeyondTheEndHidesNoNewEntryFromAnotherProtocol(t *testing.T) {
+	s := start(t)
+	c := s.publisher("")
+	c.store("app", 1<<40)
+	c.isQuiet()
+	for range s.Consume(t.Context(), "s", broker.ConsumeOptions{Consumer: "app", Drain: true}) {
+		t.Fatal("the stream is empty")
+	}
+	c.publish(0, "new")
+	var bodies []string
+	for d, err := range s.Consume(t.Context(), "s", broker.ConsumeOptions{Consumer: "app", Drain: true}) {
+		must(t, err)
+		bodies = append(bodies, string(d.Body))
+	}
+	equal(t, bodies, []string{"new"})
+}
+
 func TestDeletingAStreamIsAnnouncedOnceToEachConnectionThatUsesIt(t *testing.T) {
 	s := start(t)
 	must(t, s.DeclareStream(t.Context(), "other", stream.Options{}))

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/test/streamtest"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
@@ -109,4 +110,17 @@ func TestSuperStreams(t *testing.T) {
 	c.answers(streamtest.NoSuchStream, streamtest.Partitions, fields{}.Text("x"))
 	c.answers(streamtest.NoSuchStream, streamtest.Route, fields{}.Text("eu").Text("x"))
 	c.answers(streamtest.AccessRefused, streamtest.DeleteSuperStream, fields{}.Text("amq.topic"))
+}
+
+func TestAStreamThatIsBoundToASuperStreamLaterIsNoPartition(t *testing.T) {
+	s := start(t)
+	c := s.connect()
+	c.call(streamtest.CreateSuperStream, fields{}.Text("x").Texts("x-0", "x-1").Texts("0", "1").Properties())
+	must(t, s.Bind(t.Context(), broker.Binding{Exchange: "x", Destination: "s", Key: "0"}))
+	equal(t, c.call(streamtest.Partitions, fields{}.Text("x")).Texts(), []string{"x-0", "x-1"})
+	c.call(streamtest.DeleteSuperStream, fields{}.Text("x"))
+	all, err := s.Streams(t.Context())
+	must(t, err)
+	equal(t, len(all), 1)
+	equal(t, all[0].Name, "s")
 }

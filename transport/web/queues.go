@@ -75,7 +75,7 @@ var queues = resource[queueState, queueInfo]{
 	},
 	func(r *request, d queueState) queueInfo {
 		q := queueInfo{
-			Queue: rabbit.ListedQueue(d.Definition), Exclusive: d.Definition.Queue.Exclusive, Node: node(), State: "running", Consumers: d.Consumers, Bytes: d.Bytes,
+			Queue: rabbit.QueueOf(d.Definition), Exclusive: d.Definition.Queue.Exclusive, Node: node(), State: "running", Consumers: d.Consumers, Bytes: d.Bytes,
 			Delayed: d.Delayed, DeadLetters: d.DeadLetters,
 			Policy: d.Policy.Name, Effective: rabbit.PolicyOf(core.PolicyDefinition{Policy: d.Policy}).Settings,
 		}

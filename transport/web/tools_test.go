@@ -45,13 +45,22 @@ func TestTheNameFilterOfKEDA(t *testing.T) {
 	s.expect(list+"absent", `200 `, `"items":[]`, `"page_count":0,`)
 }
 
-func TestAQueuesArgumentsReadBackAsTheyWereDeclared(t *testing.T) {
+func TestAQueuesArgumentsReadBackAsTheyWereDeclaredWithItsType(t *testing.T) {
 	s := serve(t, broker.Options{})
-	for i, arguments := range []string{`{}`, `{"x-message-ttl":5000,"team":"a"}`, `{"x-queue-type":"classic"}`, `{"x-queue-type":"quorum"}`} {
-		s.expect(fmt.Sprintf(`PUT /api/queues/%%2F/q%d {"arguments":%s}`, i, arguments), "201 ")
-		s.expect(fmt.Sprintf(`GET /api/queues/%%2F/q%d`, i), `"arguments":`+arguments)
+	for i, c := range []struct{ declared, shown string }{
+		{`{}`, `{"x-queue-type":"classic"}`},
+		{`{"x-message-ttl":5000,"team":"a"}`, `{"x-message-ttl":5000,"team":"a","x-queue-type":"classic"}`},
+		{`{"x-queue-type":"quorum"}`, `{"x-queue-type":"quorum"}`},
+	} {
+		s.expect(fmt.Sprintf(`PUT /api/queues/%%2F/q%d {"arguments":%s}`, i, c.declared), "201 ")
+		s.expect(fmt.Sprintf(`GET /api/queues/%%2F/q%d`, i), `"arguments":`+c.shown)
 	}
-	s.expect(`GET /api/definitions`, `"name":"q0"`, `"arguments":{"x-queue-type":"classic"}`, `"name":"q1"`)
+}
+
+func TestARequestMaySeparateAUsersTagsBySpaces(t *testing.T) {
+	s := serve(t, broker.Options{})
+	s.expect(`PUT /api/users/ada {"password":"secret","tags":"administrator policymaker,monitoring"}`, "201 ")
+	same(s, got(s.manager("ada", "secret").GetUser("ada")).Tags, rabbithole.UserTags{"administrator", "monitoring", "policymaker"})
 }
 
 // dialAMQP connects as the user and to the vhost of a URL in which HOST stands for the address.

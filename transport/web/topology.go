@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bytes"
 	"cmp"
 	"net/http"
 
@@ -88,17 +89,31 @@ func vhostRoute(serve func(resource[core.VhostDefinition, vhostInfo], *request) 
 }
 
 // setVhost creates or updates a vhost. As in RabbitMQ, an option that the body leaves out is reset.
+// setVhost refuses neither tracing nor a body that is no JSON object, because programs rely on that. It warns instead.
 func (r *request) setVhost() error {
-	body, err := decode[rabbit.VhostRequest](r)
+	var given rabbit.VhostRequest
+	var ignored string
+	err := r.withBody(maxSettingsBytes, func(body []byte) (err error) {
+		if bytes.ContainsRune(body, '{') {
+			given, err = rabbit.Decode[rabbit.VhostRequest](body)
+		} else if len(bytes.TrimSpace(body)) > 0 {
+			ignored = "the body, which is not a JSON object"
+		}
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	options, err := body.Options()
-	if err != nil {
-		return err
+	if given.Tracing {
+		ignored = "tracing; a stream with the option record gets every message of its vhost"
 	}
 	return r.change(func(tx *store.Tx, s *core.Session) (bool, error) {
-		return isMissing(s.DescribeVhost(r.vhost())), s.SetVhost(tx, r.vhost(), options)
+		created := isMissing(s.DescribeVhost(r.vhost()))
+		err := s.SetVhost(tx, r.vhost(), given.Options())
+		if err == nil && ignored != "" {
+			tx.Log.Warn("ignored a part of a request for a vhost", "vhost", r.vhost(), "part", ignored)
+		}
+		return created, err
 	})
 }
 

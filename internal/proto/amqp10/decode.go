@@ -17,15 +17,18 @@ import (
 // Decode fills an empty m from the bytes that a stream client published. m.Body may alias data; nothing else does.
 // It leaves m.Exchange and m.Key alone. Bytes that are not AMQP 1.0 become the body as they are. An error wraps
 // [message.ErrTooLarge], and means that the message cannot be stored. The broker still checks the message's size.
-func Decode(m *message.Message, data []byte) error {
+//
+// values is how many values Decode has read in the sections. Its time and memory grow with that number, which can be far
+// larger than len(data), since an array of nulls takes no bytes for its elements.
+func Decode(m *message.Message, data []byte) (values int, err error) {
 	m.Transient = true // unless a header section says that it is durable
 	if body, ok := loneData(data, codec.ShortDataStart, 1); ok {
 		m.Body, m.Envelope = body, codec.ShortData
-		return nil
+		return 0, nil
 	}
 	if body, ok := loneData(data, codec.LongDataStart, 4); ok {
 		m.Body, m.Envelope = body, codec.LongData
-		return nil
+		return 0, nil
 	}
 
 	d := decoder{m: m}
@@ -33,15 +36,16 @@ func Decode(m *message.Message, data []byte) error {
 	if d.err == nil {
 		d.convert(&found)
 	}
+	values = int(min(d.values, maxValues))
 	if errors.Is(d.err, errMalformed) {
 		*m = message.Message{Exchange: m.Exchange, Key: m.Key, Transient: true}
 		found.body = []codec.Span{{End: len(data)}}
 	} else if d.err != nil {
-		return d.err
+		return values, d.err
 	}
 	m.Body = join(data, found.body)
 	m.Envelope = codec.NewEnvelope(m, data, found.body)
-	return nil
+	return values, nil
 }
 
 // loneData returns the body of a message that is one data section, with this start and a length of this width.

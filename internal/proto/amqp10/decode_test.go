@@ -169,7 +169,7 @@ var malformed = []string{
 func decode(tb testing.TB, sent string) *message.Message {
 	tb.Helper()
 	m := new(message.Message)
-	if err := Decode(m, []byte(sent)); err != nil {
+	if _, err := Decode(m, []byte(sent)); err != nil {
 		tb.Fatal(err)
 	}
 	return m
@@ -178,7 +178,7 @@ func decode(tb testing.TB, sent string) *message.Message {
 func expectDecoding(t *testing.T, sent string, want message.Message) {
 	t.Helper()
 	data, got := []byte(sent), new(message.Message)
-	if err := Decode(got, data); err != nil {
+	if _, err := Decode(got, data); err != nil {
 		t.Fatal(err)
 	}
 	got.Body = bytes.Clone(got.Body)
@@ -219,7 +219,7 @@ func TestDecodeRefusesTooManyValuesAndTooDeepNesting(t *testing.T) {
 		"a list":                  annotated(listOf(slices.Repeat([]string{null}, maxValues)...)),
 		"data sections":           strings.Repeat(hello, maxValues+1),
 	} {
-		if err := Decode(new(message.Message), []byte(sent)); !errors.Is(err, message.ErrTooLarge) {
+		if _, err := Decode(new(message.Message), []byte(sent)); !errors.Is(err, message.ErrTooLarge) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -230,7 +230,7 @@ func TestALoneDataSectionCostsNothing(t *testing.T) {
 		data, out, m := []byte(sent), make([]byte, 0, 64), new(message.Message)
 		allocations := testing.AllocsPerRun(10, func() {
 			*m = message.Message{}
-			_ = Decode(m, data) // a failure shows in out
+			_, _ = Decode(m, data) // a failure shows in out
 			out = Append(out[:0], m)
 		})
 		columns := new(format.Coder).Encode(m, format.Stamp{Flags: format.FlagsOf(m, "")})
@@ -256,7 +256,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		m := new(message.Message)
-		err := Decode(m, data)
+		_, err := Decode(m, data)
 		if err == nil {
 			err = core.CheckStorable(m)
 		}
@@ -282,7 +282,7 @@ func Benchmark(b *testing.B) {
 		b.Run("decode/"+c.name, func(b *testing.B) {
 			for b.ReportAllocs(); b.Loop(); {
 				*m = message.Message{}
-				if err := Decode(m, data); err != nil {
+				if _, err := Decode(m, data); err != nil {
 					b.Fatal(err)
 				}
 			}

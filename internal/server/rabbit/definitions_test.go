@@ -119,6 +119,13 @@ var oddDefinitions = []struct{ sections, skipped, path, want string }{
 	{`'vhosts':[{'name':'V','limits':[['max-queues',5]],'metadata':{'tags':'a, b','default_queue_type':'rabbit_quorum_queue'}}]`, "max-queues", "vhosts/V", "'tags':['a','b'],'default_queue_type':'quorum'"},
 	{`'vhosts':[{'name':'V','description':null,'metadata':{'default_queue_type':'undefined','protected_from_deletion':true}}]`, "from deletion", "vhosts/V", "'default_queue_type':'classic'"},
 	{`'vhosts':[{'name':'V','default_queue_type':'quorum'}],'queues':[{'vhost':'V','name':'a'},{'vhost':'V','name':'b','arguments':{'x-max-priority':3}}]`, "", "queues/V?columns=type", "[{'type':'quorum'},{'type':'classic'}]"},
+	{`'vhosts':[{'name':'V','default_queue_type':'stream'}],'queues':[{'vhost':'V','name':'q','type':'classic'}]`, "", "queues/V/q", "'type':'classic'"},
+	{`'vhosts':[{'name':'V','metadata':{'default_queue_type':'quorum'}}],'queues':[{'vhost':'V','name':'q','type':'classic','arguments':{'x-max-priority':3}}]`, "", "queues/V/q", "'type':'classic'"},
+	{`'queues':[{'vhost':'V','name':'q','type':'qourum'}]`, "the type", "queues/V/q", "'type':'classic'"},
+	{`'queues':[{'vhost':'V','name':'q','type':'quorum','arguments':{'x-max-priority':3}}]`, "the type", "queues/V/q", "'type':'classic'"},
+	{`'policies':[{'vhost':'V','name':'p','pattern':'','definition':{'queue-mode':'lazy','max-length':5}}]`, "from matching quorum_queues and streams", "policies/V/p", "lazy"},
+	{`'policies':[{'vhost':'V','name':'p','pattern':'','definition':{'dead-letter-strategy':'at-least-once'}}]`, "classic queues", "policies/V/p", "at-least-once"},
+	{`'vhosts':[{'name':'V'},{'name':'V2'}],'users':[{'name':'V','tags':'administrator'}],'permissions':[{'user':'V','vhost':'V','configure':'.*','write':'.*','read':'.*'}]`, "all rights in every vhost", "users/V", "administrator"},
 	{`'vhosts':[{'name':'V','metadata':{'default_queue_type':'stream'}}],'queues':[{'vhost':'V','name':'q','arguments':{'x-max-age':'1D'}}]`, "", "queues/V/q", "'type':'stream'"},
 }
 
@@ -178,7 +185,9 @@ func TestAVhostGivesItsDefaultTypeToNewQueues(t *testing.T) {
 	s.expect(201, "PUT", "vhosts/shop", "")
 	s.expect(201, "PUT", "queues/shop/old", "")
 	s.expect(400, "PUT", "vhosts/shop", `{'default_queue_type':'fast'}`, "is not classic, quorum or stream")
-	s.expect(400, "PUT", "vhosts/shop", `{'tracing':true}`, "tracing")
+	for _, ignored := range []string{`{'tracing':true}`, "name=a", "\n"} {
+		s.expect(204, "PUT", "vhosts/shop", ignored)
+	}
 	s.expect(204, "PUT", "vhosts/shop", `{'description':'Tills','tags':'eu, live','default_queue_type':'quorum','tracing':false}`)
 	brokertest.Must(t, s.broker.Close())
 
@@ -205,6 +214,7 @@ func TestAVhostGivesItsDefaultTypeToNewQueues(t *testing.T) {
 		t.Errorf("a quorum queue with priorities gave %v", err)
 	}
 	brokertest.Must(t, s.broker.SetVhost(t.Context(), "shop", broker.VhostOptions{DefaultQueueType: "stream"}))
+	s.expect(204, "PUT", "queues/shop/typed", `{'type':'classic'}`)
 	s.expect(201, "PUT", "queues/shop/log", `{'arguments':{'x-max-age':'1D'}}`)
 
 	var queues []struct{ Name, Type string }

@@ -196,8 +196,8 @@ func (in *Import) addTopicPermission(it *item) {
 	}
 }
 
-// noteAdministrators reports each administrator whom the permissions limit in RabbitMQ, since they do not here. In
-// RabbitMQ's own export, having no permissions in a vhost is such a limit too.
+// noteAdministrators reports each administrator whom the permissions limit in RabbitMQ, since they do not here.
+// Having no permissions in a vhost is such a limit too, unless a file that was written by hand gives the user none at all.
 func (in *Import) noteAdministrators(isFromRabbitMQ bool) {
 	allowsAll := func(pattern string) bool { return pattern == ".*" || pattern == "^.*" || pattern == "^.*$" }
 	limited, entered := map[string]bool{}, map[string]int{}
@@ -208,7 +208,7 @@ func (in *Import) noteAdministrators(isFromRabbitMQ bool) {
 		}
 	}
 	for _, u := range in.Users {
-		isKeptOut := isFromRabbitMQ && entered[u.Name] < len(in.Vhosts)
+		isKeptOut := (isFromRabbitMQ || entered[u.Name] > 0) && entered[u.Name] < len(in.Vhosts)
 		if slices.Contains(u.Tags, auth.AdminTag) && (limited[u.Name] || isKeptOut) {
 			in.skip("the limits that permissions put on %.255q: here an administrator has all rights in every vhost", u.Name)
 		}

@@ -72,16 +72,23 @@ func (in *Import) addPolicy(it *item) {
 	}
 	p.Priority = in.priority(it)
 	p.Settings = slices.DeleteFunc(p.Settings, func(f message.Field) bool {
-		_, isTuning := core.TuningKeys[f.Name]
-		if isTuning {
+		switch unsuited, isTuning := core.TuningKeys[f.Name]; {
+		case len(unsuited) > 0:
+			in.skip("the key %q of %s, which sets nothing here; as in RabbitMQ, it keeps the policy from matching %s",
+				f.Name, it.label, strings.Join(unsuited, " and "))
+		case isTuning:
 			in.skip("the key %q of %s, which has no effect here", f.Name, it.label)
-		} else if !slices.Contains(policyKeys, f.Name) {
+		case !slices.Contains(policyKeys, f.Name):
 			in.skip("the key %.64q of %s", f.Name, it.label)
 			return true
 		}
 		return false
 	})
 	defined := withUsableArguments(in, it, "key", &p, &p.Settings, Policy.Definition)
+	isForAnyQueue := slices.Contains([]string{"", core.ApplyToAll, core.ApplyToQueues}, defined.ApplyTo)
+	if defined.DeadLetterStrategy != "" && defined.DeliveryLimit == nil && isForAnyQueue {
+		in.skip("that dead-letter-strategy keeps %s from classic queues: here it matches them too", it.label)
+	}
 	in.noteZeros(it, p.Settings, "", defined.ApplyTo == core.ApplyToStreams)
 	in.Policies = append(in.Policies, defined)
 }
@@ -170,8 +177,12 @@ func (in *Import) addQueue(it *item) {
 		return
 	}
 	// RabbitMQ reads neither the member type nor a default type outside a vhost's metadata. So those count only if they fit.
-	if (described == quorumType || described == streamType) && q.isValidAs(described) {
-		q.Type = described
+	if _, hasArgument := message.Table(q.Arguments).Get(typeArgument); described != "" && !hasArgument {
+		if slices.Contains(queueTypes, described) && q.isValidAs(described) {
+			q.Type = described
+		} else {
+			in.skip("the type %.64q of %s, which the queue cannot have", described, it.label)
+		}
 	}
 	loose, isExclusive := in.looseTypes[q.Vhost], bool(in.flag(it, "exclusive", false))
 	if q.Type == "" && (isExclusive || loose != "" && !q.isValidAs(loose)) {

@@ -7,7 +7,6 @@ package rabbit
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -148,7 +147,7 @@ func QueueOf(d core.QueueDefinition) Queue {
 		q.Type = streamType
 	}
 	t := &q.Arguments
-	t.addText("x-queue-type", q.Type)
+	t.addText(typeArgument, q.Type)
 	t.addLimits("x-", o)
 	t.addNumber("x-retry-delay", o.RetryDelay.Milliseconds())
 	t.addNumber("x-retry-max-delay", o.RetryMaxDelay.Milliseconds())
@@ -165,16 +164,6 @@ func QueueOf(d core.QueueDefinition) Queue {
 	}
 	if s.Record {
 		t.addIfMissing("x-coney-record", message.Bool(true))
-	}
-	return q
-}
-
-// ListedQueue is QueueOf, but a classic queue has the argument x-queue-type only if it was declared with it. Terraform
-// would take the argument for a change, and replace the queue on every run.
-func ListedQueue(d core.QueueDefinition) Queue {
-	q := QueueOf(d)
-	if _, declared := d.Arguments.Get("x-queue-type"); !declared && q.Type == classicType {
-		q.Arguments = slices.DeleteFunc(q.Arguments, func(f message.Field) bool { return f.Name == "x-queue-type" })
 	}
 	return q
 }

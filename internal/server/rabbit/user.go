@@ -59,7 +59,9 @@ var errTwoPasswords = fault.Invalid("it has both password and password_hash")
 
 // Definition returns the user in coney's terms.
 func (u User) Definition() (d core.UserDefinition, err error) {
-	d.Name, d.Tags, d.Origin = u.Name, u.Tags, *cmp.Or(u.Origin, new(""))
+	d.Name, d.Origin = u.Name, *cmp.Or(u.Origin, new(""))
+	// A request may also separate tags by spaces. An import may not, since that would give rights which RabbitMQ does not.
+	d.Tags = strings.FieldsFunc(strings.Join(u.Tags, ","), func(r rune) bool { return r == ',' || r == ' ' })
 	switch hashed := u.PasswordHash != nil && *u.PasswordHash != ""; {
 	case hashed && u.Password != "":
 		err = errTwoPasswords

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/message"
 )
 
@@ -37,11 +36,8 @@ type VhostRequest struct {
 }
 
 // Options returns what the request sets, in coney's terms.
-func (r VhostRequest) Options() (core.VhostOptions, error) {
-	if r.Tracing {
-		return core.VhostOptions{}, fault.Invalid("tracing is not supported; a stream with the option record gets every message of its vhost")
-	}
-	return core.VhostOptions{DefaultQueueType: shortType(cmp.Or(r.QueueType, r.OldQueueType)), Description: r.Description, Tags: r.Tags}, nil
+func (r VhostRequest) Options() core.VhostOptions {
+	return core.VhostOptions{DefaultQueueType: shortType(cmp.Or(r.QueueType, r.OldQueueType)), Description: r.Description, Tags: r.Tags}
 }
 
 // noType is what some releases of RabbitMQ export where no type was chosen.
@@ -66,9 +62,7 @@ func (q Queue) Definition() (core.QueueDefinition, error) {
 	if kind, _ := message.Table(q.Arguments).Get(typeArgument); kind.String() == noType {
 		q.Arguments = Table(message.Table(q.Arguments).Without(typeArgument))
 	}
-	if q.Type != classicType { // RabbitMQ ignores this member, and its exports may call a queue without a type classic
-		q.Arguments.addText(typeArgument, q.Type)
-	}
+	q.Arguments.addText(typeArgument, q.Type)
 	d, err := q.withType(classicType)
 	_, isTyped := message.Table(q.Arguments).Get(typeArgument)
 	if isTyped || q.Exclusive || bool(q.AutoDelete) || q.Durable.isFalse() {

@@ -41,7 +41,8 @@ func (r random) sections(tb testing.TB) []byte {
 
 func decoded(tb testing.TB, sent []byte) (m message.Message) {
 	tb.Helper()
-	must(tb, amqp10.Decode(&m, sent))
+	_, err := amqp10.Decode(&m, sent)
+	must(tb, err)
 	return m
 }
 
