@@ -56,7 +56,9 @@ func (s *Stream) Read(tx *store.Tx, from, to int64, limit int) (found []store.Me
 			bytes += found[len(found)-1].Size
 		}
 	} else {
-		found = tx.ReadMessages(nil, readForward, s.name, s.key(from), s.key(end-1), limit)
+		const mostReserved = 256
+		found = make([]store.MessageRow, 0, min(int64(limit), end-from, mostReserved))
+		found = tx.ReadMessages(found, readForward, s.name, s.key(from), s.key(end-1), limit)
 	}
 	if len(found) == 0 {
 		return nil, to

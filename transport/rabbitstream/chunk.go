@@ -2,7 +2,6 @@ package rabbitstream
 
 import (
 	"hash/crc32"
-	"math"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/proto/amqp10"
@@ -17,6 +16,8 @@ import (
 const (
 	// largestChunk is the size at which a chunk ends. A larger entry is a chunk of its own.
 	largestChunk = 256 << 10
+	// mostInChunk keeps one credit a small amount of work, since clients limit their backlog by credits alone.
+	mostInChunk = 256
 
 	chunkHeaderBytes = 48
 	chunkMagic       = 0x50 // with the version of the chunk's format
@@ -45,7 +46,7 @@ func (s *subscription) Accepts(entry *store.MessageRow) bool {
 	c := s.conn
 	if k := &c.chunk; k.of == s {
 		follows := stream.Offset(entry) == k.firstOffset+int64(k.count) && entry.Time == k.time
-		if follows && k.count < math.MaxUint16 && len(c.Staged)-k.frame+entry.Size < c.chunkBytes {
+		if follows && k.count < mostInChunk && len(c.Staged)-k.frame+entry.Size < c.chunkBytes {
 			return true
 		}
 		c.closeChunk()

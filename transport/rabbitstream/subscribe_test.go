@@ -71,6 +71,14 @@ func TestEachChunkTakesACreditAndHasItsEntriesTime(t *testing.T) {
 	})
 }
 
+func TestAChunkHasFewEntries(t *testing.T) {
+	s := start(t)
+	c := s.publisher("")
+	must(t, c.outcome(subBatch(t, 1, uncompressed, slices.Repeat([][]byte{streamtest.Data("x")}, 500)...)))
+	must(t, c.Subscribe(0, "s", streamtest.FromFirst, 2))
+	equal(t, []string{c.span(), c.span()}, []string{"0+256", "256+244"})
+}
+
 func TestTheFirstChunkComesApartFromTheResponse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startInBubble(t)
