@@ -79,7 +79,8 @@ func (c *connection) openChunk(tx *store.Tx, s *subscription, first *core.Delive
 		of: s, frame: len(c.Staged), header: len(frame), data: len(frame) + chunkHeaderBytes,
 		firstOffset: stream.Offset(&first.MessageRow), time: first.Time,
 	}
-	c.Staged = append(frame, make([]byte, chunkHeaderBytes)...)
+	frame = append(frame, make([]byte, chunkHeaderBytes)...)
+	c.Staged = frame
 	tx.BeforeCommit(&c.finishChunk)
 }
 

@@ -106,6 +106,7 @@ func TestANamedPublishersIDsAreRememberedForItsStream(t *testing.T) {
 	s = newServer(t, brokertest.OpenAt(t, path, broker.Options{}), Options{}).listen()
 	c = s.publisher("p")
 	equal(t, c.sequence("p"), 12)
+	equal(t, c.sequence("unknown"), 0)
 	c.publish(12, "repeat")
 	c.publish(math.MaxUint64-1, "huge")
 	c.publish(13, "late")

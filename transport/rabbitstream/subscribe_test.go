@@ -213,16 +213,16 @@ func TestAnOffsetBeyondTheEndHidesNoNewEntryFromAnotherProtocol(t *testing.T) {
 	c := s.publisher("")
 	c.store("app", 1<<40)
 	c.isQuiet()
-	for range s.Consume(t.Context(), "s", broker.ConsumeOptions{Consumer: "app", Drain: true}) {
-		t.Fatal("the stream is empty")
+	drain := func() (bodies []string) {
+		for d, err := range s.Consume(t.Context(), "s", broker.ConsumeOptions{Consumer: "app", Drain: true}) {
+			must(t, err)
+			bodies = append(bodies, string(d.Body))
+		}
+		return bodies
 	}
+	equal(t, drain(), nil)
 	c.publish(0, "new")
-	var bodies []string
-	for d, err := range s.Consume(t.Context(), "s", broker.ConsumeOptions{Consumer: "app", Drain: true}) {
-		must(t, err)
-		bodies = append(bodies, string(d.Body))
-	}
-	equal(t, bodies, []string{"new"})
+	equal(t, drain(), []string{"new"})
 }
 
 func TestDeletingAStreamIsAnnouncedOnceToEachConnectionThatUsesIt(t *testing.T) {
