@@ -79,7 +79,10 @@ func (b *Broker) leaveOutUnchanged(all *Definitions) {
 	orHome := func(vhost string) string { return cmp.Or(vhost, DefaultVhost) }
 	all.Users = changed(all.Users, func(u UserDefinition) [3]string { return [3]string{u.Name} }, func(u UserDefinition) bool {
 		old := b.users.ByName(u.Name)
-		return old != nil && u.Password == nil && old.Hash == u.Hash && slices.Equal(old.Tags, slices.Compact(slices.Sorted(slices.Values(u.Tags))))
+		if old == nil || u.Password != nil {
+			return false
+		}
+		return old.Hash == u.Hash && slices.Equal(old.Tags, u.DistinctTags()) && (u.Origin == "" || u.Origin == old.Origin)
 	})
 	all.Permissions = changed(all.Permissions, func(p auth.Permission) [3]string { return [3]string{p.User, orHome(p.Vhost)} }, func(p auth.Permission) bool {
 		u := b.users.ByName(p.User)

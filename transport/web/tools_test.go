@@ -57,10 +57,19 @@ func TestAQueuesArgumentsReadBackAsTheyWereDeclaredWithItsType(t *testing.T) {
 	}
 }
 
-func TestARequestMaySeparateAUsersTagsBySpaces(t *testing.T) {
+func TestAUsersTagsKeepTheirOrderAndMayBeSeparatedBySpaces(t *testing.T) {
 	s := serve(t, broker.Options{})
 	s.expect(`PUT /api/users/ada {"password":"secret","tags":"administrator policymaker,monitoring"}`, "201 ")
-	same(s, got(s.manager("ada", "secret").GetUser("ada")).Tags, rabbithole.UserTags{"administrator", "monitoring", "policymaker"})
+	same(s, got(s.manager("ada", "secret").GetUser("ada")).Tags, rabbithole.UserTags{"administrator", "policymaker", "monitoring"})
+}
+
+func TestAnExportThatHasLostItsHashingAlgorithmsKeepsThePasswords(t *testing.T) {
+	s := serve(t, broker.Options{})
+	s.expect(`PUT /api/users/ada {"password":"secret","tags":"administrator"}`, "201 ")
+	c := s.manager("ada", "secret")
+	hash := got(c.GetUser("ada")).PasswordHash
+	got(c.UploadDefinitions(&rabbithole.ExportedDefinitions{Users: &[]rabbithole.UserInfo{{Name: "copy", PasswordHash: hash}}}))
+	same(s, got(s.manager("copy", "secret").Whoami()).Name, "copy")
 }
 
 // dialAMQP connects as the user and to the vhost of a URL in which HOST stands for the address.

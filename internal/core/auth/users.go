@@ -127,11 +127,21 @@ func (all *Users) Save(tx *store.Tx, a Account) *User {
 		u.Hash = a.Hash
 		u.Password, _ = password.Parse(a.Hash) // it has been checked
 	}
-	u.Tags = slices.Compact(slices.Sorted(slices.Values(a.Tags)))
+	u.Tags = a.DistinctTags()
 	u.Origin = strings.Clone(a.Origin)
 	tx.Exec(saveUser, u.ID, u.Name, u.Hash, strings.Join(u.Tags, " "), u.Origin)
 	all.requireLogin(tx)
 	return u
+}
+
+// DistinctTags returns the tags without repeats. They keep their order, since Terraform takes another order for a change.
+func (a Account) DistinctTags() (tags []string) {
+	for _, tag := range a.Tags {
+		if !slices.Contains(tags, tag) {
+			tags = append(tags, tag)
+		}
+	}
+	return tags
 }
 
 // Delete deletes a user with the user's permissions and tokens.

@@ -37,6 +37,17 @@ func TestDefinitionsAreAppliedAtEveryStart(t *testing.T) {
 	s.refuses("queue show orders"+strings.Replace(url, "%s", "plain%20words", 1), 1, "password")
 }
 
+func TestATieThatIsAddedToTheDefinitionsAppliesAtTheNextStart(t *testing.T) {
+	s := newShell(t)
+	for _, origin := range []string{"", "gw-7"} {
+		s.write("device.json", `{"users":[{"name":"pump","password":"secret","tags":[],"origin":"`+origin+`"}]}`)
+		s.commitsAtStart("--definitions device.json")
+	}
+	if got := s.run("user list --json"); !strings.Contains(got, `"origin":"gw-7"`) {
+		t.Errorf("the users are %s", got)
+	}
+}
+
 func TestBadSettingsForADeviceStopTheStart(t *testing.T) {
 	s := newShell(t)
 	s.write("cut.json", "{\n\"queues\": [")
