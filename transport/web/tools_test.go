@@ -68,7 +68,9 @@ func TestAnExportThatHasLostItsHashingAlgorithmsKeepsThePasswords(t *testing.T) 
 	s.expect(`PUT /api/users/ada {"password":"secret","tags":"administrator"}`, "201 ")
 	c := s.manager("ada", "secret")
 	hash := got(c.GetUser("ada")).PasswordHash
-	got(c.UploadDefinitions(&rabbithole.ExportedDefinitions{Users: &[]rabbithole.UserInfo{{Name: "copy", PasswordHash: hash}}}))
+	response, err := c.UploadDefinitions(&rabbithole.ExportedDefinitions{Users: &[]rabbithole.UserInfo{{Name: "copy", PasswordHash: hash}}})
+	s.must(err)
+	s.must(response.Body.Close())
 	same(s, got(s.manager("copy", "secret").Whoami()).Name, "copy")
 }
 

@@ -103,7 +103,7 @@ func FromRabbitMQ(algorithm, encoded string) (text string, err error) {
 
 func algorithmOf(encoded string) string {
 	both, _ := base64.StdEncoding.DecodeString(encoded) // Parse refuses what does not decode
-	if IsOwn(string(both)) { // rabbitmqadmin drops the algorithm when it transforms an export
+	if IsOwn(string(both)) {                            // rabbitmqadmin drops the algorithm when it transforms an export
 		return argonName
 	}
 	for name, newSum := range rabbitHashes {
