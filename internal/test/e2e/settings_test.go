@@ -92,7 +92,9 @@ func TestFilesAndSecretsArePrivate(t *testing.T) {
 	s.run("publish s one")
 	server := s.serve("--line 127.0.0.1:0 --resp unix:resp.sock")
 	s.run("snapshot copy.db")
-	s.run("definitions export d.json")
+	if r := s.try("", "definitions", "export", "d.json"); r.code != 0 { // it warns of the password
+		t.Fatalf("the export gave %+v", r)
+	}
 	for _, name := range strings.Fields(s.files()) {
 		if info, err := os.Stat(s.path(name)); err != nil || info.Mode().Perm() != 0o600 {
 			t.Errorf("%s has the mode %v, %v", name, info.Mode(), err)
