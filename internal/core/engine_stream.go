@@ -26,9 +26,6 @@ func (e streamEngine) add(tx *store.Tx, m *message.Message, _ queue.Past, origin
 	return place{e.d.Stream.AppendWithOrigin(tx, m, id, origin), id}
 }
 
-// FilterHeader holds the value by which a stream's consumers can filter its entries.
-const FilterHeader = codec.FilterHeader
-
 func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 	o := &c.options
 	if o.Exclusive || o.Priority != 0 || o.RetryDelay != 0 {
@@ -41,7 +38,7 @@ func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 	if len(o.Filter) > 0 {
 		wanted := slices.Sorted(slices.Values(o.Filter))
 		c.reader.Filter = func(m *message.Message) bool {
-			v, has := m.Headers.Get(FilterHeader)
+			v, has := m.Headers.Get(codec.FilterHeader)
 			if !has {
 				return o.Unfiltered
 			}

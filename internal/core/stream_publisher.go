@@ -42,7 +42,7 @@ type StreamBatch struct {
 	// Refused is why the batch is not stored. It may be set before the call of Append, which then only counts the batch.
 	Refused error
 
-	bytes int // of the stored messages
+	rows, bytesEach int // what storing the batch writes
 }
 
 // OpenStreamPublisher adds a publisher to the session.
@@ -107,16 +107,17 @@ func (p *StreamPublisher) Append(tx *store.Tx, batches []StreamBatch) (left []St
 
 // check says why a batch can never be stored, and otherwise notes its size.
 func (p *StreamPublisher) check(tx *store.Tx, b *StreamBatch) error {
-	b.bytes = 0
+	bytes := 0
 	for i := range b.Messages {
 		m := &b.Messages[i]
 		m.Key = p.to.name
 		if err := p.session.broker.checkStorable(m); err != nil {
 			return err
 		}
-		b.bytes += storedSize(m)
+		bytes += storedSize(m)
 	}
-	return cmp.Or(tx.CheckFitsEmptyFile(p.session.rowsInKey(p.to.name, len(b.Messages), b.bytes)), p.to.Stream.Admit(int64(len(b.Messages))))
+	b.rows, b.bytesEach = p.session.rowsInKey(p.to.name, len(b.Messages), bytes)
+	return cmp.Or(tx.CheckFitsEmptyFile(b.rows, b.bytesEach), p.to.Stream.Admit(int64(len(b.Messages))))
 }
 
 // store appends a batch that has been checked, unless it is a duplicate.
@@ -127,7 +128,7 @@ func (p *StreamPublisher) store(tx *store.Tx, b *StreamBatch) error {
 			return nil
 		}
 	}
-	if err := s.roomInKey(tx, d.name, len(b.Messages), b.bytes); err != nil {
+	if err := tx.Room(b.rows, b.bytesEach); err != nil {
 		return err
 	}
 	for i := range b.Messages {

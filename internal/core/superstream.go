@@ -131,14 +131,19 @@ func (s *Session) checkSuperStream(def SuperStreamDefinition) (*vhost, error) {
 			return nil, fault.Invalid("partition %.255q is named twice", p.Stream)
 		}
 		seen[p.Stream] = true
-		partition := def.QueueDefinition
-		partition.Name, partition.Kind = p.Stream, StreamKind
-		_, err := s.checkQueue(v, &partition, false)
-		if err := cmp.Or(err, checkRouting(p.Key, nil)); err != nil {
+		if err := cmp.Or(s.checkPartition(v, def, p), checkRouting(p.Key, nil)); err != nil {
 			return nil, err
 		}
 	}
 	return v, nil
+}
+
+// checkPartition says why a partition's stream cannot be declared with the super stream's options.
+func (s *Session) checkPartition(v *vhost, def SuperStreamDefinition, p Partition) error {
+	stream := def.QueueDefinition
+	stream.Name, stream.Kind = p.Stream, StreamKind
+	_, err := s.checkQueue(v, &stream, false)
+	return err
 }
 
 // permitSuperStream checks the rights to create or delete a super stream, which are those for doing it by hand.
@@ -171,10 +176,7 @@ func (s *Session) DeclareSuperStream(tx *store.Tx, def SuperStreamDefinition) er
 		return fault.New(message.ErrConflict, "super stream %q exists with %d other partitions", def.Name, len(current))
 	}
 	for _, p := range current {
-		partition := def.QueueDefinition
-		partition.Name, partition.Kind = p.Stream, StreamKind
-		_, err := s.checkQueue(v, &partition, false)
-		if err := cmp.Or(s.Permit(auth.MayConfigure, p.Stream), err); err != nil {
+		if err := cmp.Or(s.Permit(auth.MayConfigure, p.Stream), s.checkPartition(v, def, p)); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/proto/amqp10"
 	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/message"
@@ -161,7 +162,7 @@ func (c *connection) decodeSubBatch(e *entry, memory *commandMemory) ([]message.
 func (e *entry) decode(m *message.Message, data []byte) (values int, err error) {
 	values, err = amqp10.Decode(m, data)
 	if err == nil && len(e.filter) > 0 {
-		m.Headers = m.Headers.With(core.FilterHeader, message.String(string(e.filter)))
+		m.Headers = m.Headers.With(codec.FilterHeader, message.String(string(e.filter)))
 	}
 	return values, err
 }

@@ -89,7 +89,7 @@ func vhostRoute(serve func(resource[core.VhostDefinition, vhostInfo], *request) 
 }
 
 // setVhost creates or updates a vhost. As in RabbitMQ, an option that the body leaves out is reset.
-// setVhost refuses neither tracing nor a body that is no JSON object, because programs rely on that. It warns instead.
+// Tracing, and a body that is not a JSON object, get only a warning in the log, because programs rely on their being accepted.
 func (r *request) setVhost() error {
 	var given rabbit.VhostRequest
 	var ignored string

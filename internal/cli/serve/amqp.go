@@ -31,17 +31,33 @@ func amqpOptions(c *cli.Context) (options amqp.Options, err error) {
 	if err != nil {
 		return options, err
 	}
-	heartbeat, err := durationOrOff(c, "amqp-heartbeat")
-	if err != nil {
+	options.AckTimeout = cmp.Or(ackTimeout, turnedOff)
+	if options.Heartbeat, err = heartbeatFlag(c, "amqp-heartbeat"); err != nil {
 		return options, err
-	} else if heartbeat%time.Second != 0 || heartbeat > math.MaxUint16*time.Second {
-		return options, shell.Usagef("--amqp-heartbeat must be whole seconds, at most 65535")
 	}
-	size, err := option.ParseSize(c.String("amqp-max-frame-bytes"))
-	if err != nil || size < 4<<10 || size > 1<<20 {
-		return options, shell.Usagef("--amqp-max-frame-bytes: %q is not a size from 4KiB to 1MiB", c.String("amqp-max-frame-bytes"))
+	options.MaxFrameBytes, err = frameBytesFlag(c, "amqp-max-frame-bytes", 1)
+	return options, err
+}
+
+// turnedOff is the duration that means off in a transport's options, where zero means the default.
+const turnedOff = -1
+
+// heartbeatFlag reads the interval that clients of AMQP or of the stream protocol are offered.
+func heartbeatFlag(c *cli.Context, name string) (time.Duration, error) {
+	interval, err := durationOrOff(c, name)
+	if err != nil {
+		return 0, err
+	} else if interval%time.Second != 0 || interval > math.MaxUint16*time.Second {
+		return 0, shell.Usagef("--%s must be whole seconds, at most 65535", name)
 	}
-	const none = -1
-	options.AckTimeout, options.Heartbeat, options.MaxFrameBytes = cmp.Or(ackTimeout, none), cmp.Or(heartbeat, none), int(size)
-	return options, nil
+	return cmp.Or(interval, turnedOff), nil
+}
+
+// frameBytesFlag reads the size of the largest frame, which is at least 4 KiB.
+func frameBytesFlag(c *cli.Context, name string, mostMiB int64) (int, error) {
+	size, err := option.ParseSize(c.String(name))
+	if err != nil || size < 4<<10 || size > mostMiB<<20 {
+		return 0, shell.Usagef("--%s: %q is not a size from 4KiB to %dMiB", name, c.String(name), mostMiB)
+	}
+	return int(size), nil
 }

@@ -1,14 +1,9 @@
 package serve
 
 import (
-	"cmp"
-	"math"
-	"time"
-
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/server/conn"
 	"github.com/coney/coney/transport/rabbitstream"
 )
@@ -30,19 +25,10 @@ func rabbitStreamOptions(c *cli.Context) (options rabbitstream.Options, err erro
 			return options, shell.Usagef("--%s: %w", flag, err)
 		}
 	}
-	heartbeat, err := durationOrOff(c, "rabbit-stream-heartbeat")
-	if err != nil {
+	options.Advertise, options.AdvertiseTLS = c.String("rabbit-stream-advertise"), c.String("rabbit-stream-tls-advertise")
+	if options.Heartbeat, err = heartbeatFlag(c, "rabbit-stream-heartbeat"); err != nil {
 		return options, err
-	} else if heartbeat%time.Second != 0 || heartbeat > math.MaxUint16*time.Second {
-		return options, shell.Usagef("--rabbit-stream-heartbeat must be whole seconds, at most 65535")
 	}
-	size, err := option.ParseSize(c.String("rabbit-stream-max-frame-bytes"))
-	if err != nil || size < 4<<10 || size > 64<<20 {
-		return options, shell.Usagef("--rabbit-stream-max-frame-bytes: %q is not a size from 4KiB to 64MiB", c.String("rabbit-stream-max-frame-bytes"))
-	}
-	const none = -1
-	return rabbitstream.Options{
-		Advertise: c.String("rabbit-stream-advertise"), AdvertiseTLS: c.String("rabbit-stream-tls-advertise"),
-		Heartbeat: cmp.Or(heartbeat, none), MaxFrameBytes: int(size),
-	}, nil
+	options.MaxFrameBytes, err = frameBytesFlag(c, "rabbit-stream-max-frame-bytes", 64)
+	return options, err
 }

@@ -79,17 +79,23 @@ func TestAPowerCutWhileASubscriberDrainsItsBacklog(t *testing.T) {
 	t.Logf("%d cuts", len(outages))
 }
 
-// The clients connect again after each dropped batch, while the broker goes on.
-func TestQoS2IsExactlyOnceAcrossDroppedBatches(t *testing.T) {
-	t.Parallel()
-	d, random := newDisk(nil), rand.New(rand.NewPCG(1, 8))
-	var writesLeft atomic.Int64
+// failOneWrite makes the disk full for the write that counts writesLeft down to zero.
+func (d *disk) failOneWrite() (writesLeft *atomic.Int64) {
+	writesLeft = new(atomic.Int64)
 	d.before = func(operation string) error {
 		if operation == "write" && writesLeft.Add(-1) == 0 {
 			return vfs.ErrFull
 		}
 		return nil
 	}
+	return writesLeft
+}
+
+// The clients connect again after each dropped batch, while the broker goes on.
+func TestQoS2IsExactlyOnceAcrossDroppedBatches(t *testing.T) {
+	t.Parallel()
+	d, random := newDisk(nil), rand.New(rand.NewPCG(1, 8))
+	writesLeft := d.failOneWrite()
 	s := serve(t, brokertest.Path(t), d.config(t))
 	publisher := mqtttest.NewPublisher("publisher", "flow", mqttwire.V5)
 	subscribers := []*mqtttest.Subscriber{mqtttest.NewSubscriber("qos1", "flow", mqttwire.V311, 1), mqtttest.NewSubscriber("qos2", "flow", mqttwire.V311, 2)}

@@ -7,12 +7,9 @@ import (
 	"net"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"modernc.org/sqlite/vfs"
 
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/internal/test/streamtest"
@@ -53,13 +50,7 @@ func TestStreamClientsNoticeALossWhenSyncingIsOff(t *testing.T) {
 func TestANamedPublisherLosesNothingToDroppedBatches(t *testing.T) {
 	t.Parallel()
 	d, random := newDisk(nil), rand.New(rand.NewPCG(1, 10))
-	var writesLeft atomic.Int64
-	d.before = func(operation string) error {
-		if operation == "write" && writesLeft.Add(-1) == 0 {
-			return vfs.ErrFull
-		}
-		return nil
-	}
+	writesLeft := d.failOneWrite()
 	s := serve(t, brokertest.Path(t), d.config(t))
 	s.dial(s.line).ask("STREAM flow", "OK")
 	publisher, consumer := streamtest.NewPublisher("flow"), streamtest.NewConsumer("flow")
