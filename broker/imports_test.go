@@ -48,6 +48,7 @@ var layers = [][]string{
 	{"queue", "stream"},
 
 	{"internal/offline/repair", "internal/offline/snapshot"},
+	{"internal/offline/selection"},
 	{"internal/offline/reader"},
 
 	{"internal/store/latest", "internal/store/paged"},
@@ -58,6 +59,7 @@ var layers = [][]string{
 	{"internal/format"},
 	{"internal/format/codec"},
 
+	{"internal/search"},
 	{"internal/certs", "internal/jsonx", "internal/portable", "internal/proto/mqttwire", "internal/route", "internal/sendqueue", "internal/textfile"},
 	{"internal/fault"},
 	{"message"},

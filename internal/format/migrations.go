@@ -29,6 +29,14 @@ CREATE TABLE unique_key ( -- finds a queue's message by its header x-coney-uniqu
 ) STRICT;
 CREATE UNIQUE INDEX unique_key_by_name ON unique_key (queue_id, name /* finds a job */);
 
+CREATE TABLE omission ( -- what a snapshot has left out; a thaw and later snapshots keep these rows
+  kind   TEXT NOT NULL,    -- 'path' or 'header': it was redacted from this number of messages; 'unparsed': this number were left out instead;
+                           -- 'filter': messages were chosen by their content; 'offset' or 'time': messages from this one on were left out
+  name   TEXT NOT NULL,    -- the JSON path or the header; for 'offset', the stream's identity; else empty
+  number INTEGER NOT NULL,
+  PRIMARY KEY (kind, name)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE stream_publisher ( -- a named publisher of RabbitMQ's stream protocol; it is kept for as long as its stream
   stream_id INTEGER NOT NULL,
   name      TEXT NOT NULL,

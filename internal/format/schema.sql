@@ -526,6 +526,14 @@ CREATE TABLE frozen ( -- a snapshot has one row until it is thawed; meanwhile no
   next_id INTEGER NOT NULL  -- delayed messages with lower ids stay delayed
 ) STRICT;
 
+CREATE TABLE omission ( -- what a snapshot has left out; a thaw and later snapshots keep these rows
+  kind   TEXT NOT NULL,    -- 'path' or 'header': it was redacted from this number of messages; 'unparsed': this number were left out instead;
+                           -- 'filter': messages were chosen by their content; 'offset' or 'time': messages from this one on were left out
+  name   TEXT NOT NULL,    -- the JSON path or the header; for 'offset', the stream's identity; else empty
+  number INTEGER NOT NULL,
+  PRIMARY KEY (kind, name)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE replica ( -- the file of a cluster's member has one row, and then only its node may write to it
   id        INTEGER PRIMARY KEY CHECK (id = 1),
   node      INTEGER NOT NULL, -- random; differs between two nodes of the same name
@@ -537,6 +545,10 @@ CREATE TABLE replica ( -- the file of a cluster's member has one row, and then o
 -- The views. In each, time is UTC text that compares with datetime(), and time_ms is the same as a
 -- number. json is the body if that is JSON, else NULL. CROSS JOIN fixes the order of a join, so
 -- that selecting one queue or stream reads only its rows.
+--
+-- text is the body if that is text, else NULL, since many drivers fail on text that is not UTF-8.
+-- SQL has no test for UTF-8, so text looks for three faults: a NUL; a stray continuation byte, which
+-- length counts and instr does not; and a broken sequence, which GLOB reads as U+FFFD.
 
 CREATE VIEW live_destination AS -- this view and the next serve the other views, and are internal like the tables
 SELECT * FROM destination d WHERE d.vhost_id NOT IN (SELECT id FROM deleted_vhost)
@@ -571,7 +583,9 @@ SELECT v.name AS vhost, d.name AS queue, l.priority, m.key - (l.owner << 45) AS 
   coalesce(m.exchange, '') AS exchange,
   CASE WHEN m.flags & 4 THEN d.name ELSE coalesce(m.routing_key, '') END AS routing_key,
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
-  CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json
+  CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
+  CASE WHEN NOT instr(m.body, x'00') AND instr(' ' || m.body || char(0), char(0)) = length(' ' || m.body) + 1
+    AND replace(' ' || m.body, char(65533), '') NOT GLOB char(42, 65533, 42) THEN '' || m.body END AS text
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN lane l ON l.queue_id = d.id
 CROSS JOIN message m ON m.key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff
 LEFT JOIN delivery r ON r.key = (SELECT max(key) FROM delivery WHERE key <= m.key) AND r.last_key >= m.key
@@ -592,7 +606,9 @@ SELECT v.name AS vhost, coalesce(d.name, x.name) AS destination, coalesce(d.kind
   strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
   coalesce(m.exchange, '') AS exchange, coalesce(m.routing_key, '') AS routing_key,
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
-  CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json
+  CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
+  CASE WHEN NOT instr(m.body, x'00') AND instr(' ' || m.body || char(0), char(0)) = length(' ' || m.body) + 1
+    AND replace(' ' || m.body, char(65533), '') NOT GLOB char(42, 65533, 42) THEN '' || m.body END AS text
 FROM delayed m LEFT JOIN live_destination d ON d.id = m.target_id LEFT JOIN live_exchange x ON x.id = m.target_id
 JOIN vhost v ON v.id = coalesce(d.vhost_id, x.vhost_id);
 
@@ -602,7 +618,9 @@ SELECT v.name AS vhost, s.name, s.cron, s.options ->> 'zone' AS zone, coalesce(s
   strftime('%Y-%m-%d %H:%M:%f', nullif(s.last_run, 0) / 1000.0, 'unixepoch') AS last_run, nullif(s.error, '') AS error,
   coalesce(s.exchange, '') AS exchange, coalesce(s.routing_key, '') AS target,
   coalesce(s.properties, '{}') AS properties, coalesce(s.headers, '{}') AS headers, s.body,
-  CASE WHEN json_valid(CAST(s.body AS TEXT)) AND NOT instr(s.body, x'00') THEN CAST(s.body AS TEXT) END AS json
+  CASE WHEN json_valid(CAST(s.body AS TEXT)) AND NOT instr(s.body, x'00') THEN CAST(s.body AS TEXT) END AS json,
+  CASE WHEN NOT instr(s.body, x'00') AND instr(' ' || s.body || char(0), char(0)) = length(' ' || s.body) + 1
+    AND replace(' ' || s.body, char(65533), '') NOT GLOB char(42, 65533, 42) THEN '' || s.body END AS text
 FROM schedule s JOIN vhost v ON v.id = s.vhost_id;
 
 CREATE VIEW outbox_failures AS -- id is that of the row in the app's table coney_outbox; waits_for is NULL if the row must be corrected
@@ -628,7 +646,9 @@ SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
   coalesce(e.properties, '{}') AS properties, coalesce(e.headers, '{}') AS headers, e.body,
   CASE WHEN json_valid(CAST(e.body AS TEXT)) AND NOT instr(e.body, x'00') THEN CAST(e.body AS TEXT) END AS json,
   e.key AS seek, e.origin, e.origin_offset,
-  strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms
+  strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms,
+  CASE WHEN NOT instr(e.body, x'00') AND instr(' ' || e.body || char(0), char(0)) = length(' ' || e.body) + 1
+    AND replace(' ' || e.body, char(65533), '') NOT GLOB char(42, 65533, 42) THEN '' || e.body END AS text
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN stream s ON s.id = d.id
 CROSS JOIN entry e ON likelihood(e.key >= (s.owner << 45) + s.first_offset, 0.9) AND likelihood(e.key <= (s.owner << 45) + 0x1fffffffffff, 0.9);
 
@@ -637,7 +657,9 @@ SELECT v.name AS vhost, d.name AS stream, e.routing_key, nullif(e.origin, '') AS
   strftime('%Y-%m-%d %H:%M:%f', e.time / 1000.0, 'unixepoch') AS time, e.time AS time_ms, coalesce(e.exchange, '') AS exchange,
   coalesce(e.properties, '{}') AS properties, coalesce(e.headers, '{}') AS headers, e.body,
   CASE WHEN json_valid(CAST(e.body AS TEXT)) AND NOT instr(e.body, x'00') THEN CAST(e.body AS TEXT) END AS json, e.origin_offset,
-  strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms
+  strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms,
+  CASE WHEN NOT instr(e.body, x'00') AND instr(' ' || e.body || char(0), char(0)) = length(' ' || e.body) + 1
+    AND replace(' ' || e.body, char(65533), '') NOT GLOB char(42, 65533, 42) THEN '' || e.body END AS text
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN latest_entry e ON e.stream_id = d.id;
 
 CREATE VIEW stream_origins AS -- last_heard and lag may be 5 minutes old; after a crash, connected stays 1 until a start, or for up to 6 minutes
@@ -667,7 +689,9 @@ FROM live_destination d JOIN vhost v ON v.id = d.vhost_id JOIN list l ON l.id = 
 CREATE VIEW list_items AS -- position is the index from the left, as in LINDEX
 SELECT v.name AS vhost, d.name AS list, (r.value ->> 0) + abs(i.key - (r.value ->> 1)) AS position,
   strftime('%Y-%m-%d %H:%M:%f', i.time / 1000.0, 'unixepoch') AS time, i.time AS time_ms, i.body,
-  CASE WHEN json_valid(CAST(i.body AS TEXT)) AND NOT instr(i.body, x'00') THEN CAST(i.body AS TEXT) END AS json
+  CASE WHEN json_valid(CAST(i.body AS TEXT)) AND NOT instr(i.body, x'00') THEN CAST(i.body AS TEXT) END AS json,
+  CASE WHEN NOT instr(i.body, x'00') AND instr(' ' || i.body || char(0), char(0)) = length(' ' || i.body) + 1
+    AND replace(' ' || i.body, char(65533), '') NOT GLOB char(42, 65533, 42) THEN '' || i.body END AS text
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN list l ON l.id = d.id CROSS JOIN json_each(l.runs) r
 CROSS JOIN list_item i ON i.key BETWEEN min(r.value ->> 1, r.value ->> 2) AND max(r.value ->> 1, r.value ->> 2);
 
@@ -701,6 +725,9 @@ FROM consumer_group g CROSS JOIN live_destination d ON d.id = g.stream_id CROSS 
 CROSS JOIN meta CROSS JOIN group_pending p ON p.group_id = g.id LEFT JOIN group_member c ON c.id = p.member_id
 CROSS JOIN json_each(p.entries) e;
 
+CREATE VIEW redactions AS -- kind is 'path' or 'header', or 'unparsed' for the messages that were left out since they were not JSON
+SELECT kind, name, number AS messages FROM omission WHERE kind IN ('path', 'header', 'unparsed');
+
 CREATE VIEW mqtt_sessions AS -- those that have a queue; queue_messages has their backlogs
 SELECT v.name AS vhost, s.client_id, s.user, s.expires = 0 AS connected, d.name AS queue, s.expiry,
   strftime('%Y-%m-%d %H:%M:%f', (iif(s.expiry < 4294967295, nullif(s.expires, 0), NULL) - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS expires,
@@ -724,7 +751,9 @@ SELECT v.name AS vhost, replace(replace(replace(m.routing_key, '.', char(1)), '/
   strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
-  strftime('%Y-%m-%d %H:%M:%f', (m.expires - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS expires
+  strftime('%Y-%m-%d %H:%M:%f', (m.expires - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS expires,
+  CASE WHEN NOT instr(m.body, x'00') AND instr(' ' || m.body || char(0), char(0)) = length(' ' || m.body) + 1
+    AND replace(' ' || m.body, char(65533), '') NOT GLOB char(42, 65533, 42) THEN '' || m.body END AS text
 FROM mqtt_retained m JOIN vhost v ON v.id = m.vhost_id;
 
 CREATE VIEW mqtt_wills AS -- due is NULL while the client is connected
@@ -734,5 +763,7 @@ SELECT v.name AS vhost, m.client_id, replace(replace(replace(m.routing_key, '.',
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
   coalesce(m.headers ->> 'x-mqtt-retain', 0) AS retain, m.delay,
-  strftime('%Y-%m-%d %H:%M:%f', (nullif(m.due, 0) - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS due
+  strftime('%Y-%m-%d %H:%M:%f', (nullif(m.due, 0) - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS due,
+  CASE WHEN NOT instr(m.body, x'00') AND instr(' ' || m.body || char(0), char(0)) = length(' ' || m.body) + 1
+    AND replace(' ' || m.body, char(65533), '') NOT GLOB char(42, 65533, 42) THEN '' || m.body END AS text
 FROM mqtt_will m JOIN vhost v ON v.id = m.vhost_id;

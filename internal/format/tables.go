@@ -9,6 +9,7 @@ var Tables = []Table{
 	{Name: "deleted_vhost", Access: Public, ID: "id", ListsDeletions: true},
 	{Name: "paused"},
 	{Name: "frozen", Access: Public},
+	{Name: "omission", Access: Public},
 	{Name: "replica", PerNode: true},
 
 	{Name: "vhost", Access: Public, ID: "id"},
