@@ -59,7 +59,7 @@ var layers = [][]string{
 	{"internal/format"},
 	{"internal/format/codec"},
 
-	{"internal/search"},
+	{"internal/jsonpath", "internal/search"},
 	{"internal/certs", "internal/jsonx", "internal/portable", "internal/proto/mqttwire", "internal/route", "internal/sendqueue", "internal/textfile"},
 	{"internal/fault"},
 	{"message"},
