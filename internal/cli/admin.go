@@ -230,6 +230,9 @@ func (a admin) print(out *output, reply jsonx.Raw) {
 	}
 }
 
+// searchFlags are the flags of browse that choose messages by their content or origin.
+var searchFlags = []string{"key", "origin", "text", "origin-since", "origin-until"}
+
 // runPages requests one page after another, and writes each as it arrives. With --json it writes one object on each
 // line.
 func (a admin) runPages(c *cli.Context, r proto.Request) error {
@@ -240,6 +243,11 @@ func (a admin) runPages(c *cli.Context, r proto.Request) error {
 	} else if left <= 0 {
 		left = defaultCount
 	}
+	asked, resume := left, "from"
+	if c.Bool("reverse") {
+		resume = "until"
+	}
+	isSearch := a.verb == "BROWSE" && slices.ContainsFunc(searchFlags, c.IsSet)
 	out := newOutput(c)
 	return throughHolder(c, access{json: true}, func(l *link) error {
 		for left > 0 {
@@ -255,12 +263,20 @@ func (a admin) runPages(c *cli.Context, r proto.Request) error {
 			for i := 0; out.json && i < len(items); i++ {
 				out.line(string(items[i]))
 			}
-			if err := out.flush(); err != nil || reply.Get("next") == "" {
+			next := reply.Get("next")
+			if isSearch && next == "" && left == asked {
+				warn(c, "no message in %q matches", r.Args[0])
+			}
+			if err := out.flush(); err != nil || next == "" {
 				return err
 			}
-			r = r.With("from", reply.Get("next").Text())
+			r = r.With(resume, next.Text())
 		}
-		hint(c, "there are more; --count shows more of them")
+		if isSearch {
+			hint(c, "there may be more matches; --count shows more of them")
+		} else {
+			hint(c, "there are more; --count shows more of them")
+		}
 		return nil
 	})
 }

@@ -57,3 +57,19 @@ func (d *Destination) Stored(r *store.MessageRow) message.Stored {
 	}
 	return stored
 }
+
+// Whereabouts are the details of a message that its row does not hold.
+type Whereabouts struct {
+	// Place is the message's place in a queue.
+	Place int64
+	// Origin is nil unless the message is a stream's entry that was first stored elsewhere.
+	Origin *message.Origin
+}
+
+// Whereabouts looks up the details of a row that was read in this batch. d may be nil.
+func (d *Destination) Whereabouts(tx *store.Tx, r *store.MessageRow) Whereabouts {
+	if d != nil && d.Queue != nil {
+		return Whereabouts{Place: d.Queue.Place(r)}
+	}
+	return Whereabouts{Origin: d.Origin(tx, r)}
+}

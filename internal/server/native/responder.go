@@ -90,15 +90,24 @@ func (r *responder) endPage(next int64) {
 
 // storedMessage stages the fields of a message. details adds its time, origin, position and count of deliveries.
 func (r *responder) storedMessage(tx *store.Tx, from *core.Destination, row *store.MessageRow, details bool) {
+	var where core.Whereabouts
+	if details {
+		where = from.Whereabouts(tx, row)
+	}
+	r.messageAt(from, row, where, details)
+}
+
+// messageAt is storedMessage for a caller that has the message's whereabouts already.
+func (r *responder) messageAt(from *core.Destination, row *store.MessageRow, where core.Whereabouts, details bool) {
 	r.Routing(row.Message)
 	if from != nil && from.Stream != nil {
 		r.OffsetAndID(stream.Offset(row), row.ID)
 	} else if from != nil && from.Queue != nil && details {
-		r.Number("position", from.Queue.Place(row))
+		r.Number("position", where.Place)
 	}
 	if details {
 		r.time("time", time.UnixMilli(row.Time))
-		if o := from.Origin(tx, row); o != nil {
+		if o := where.Origin; o != nil {
 			r.Text("origin", o.Name)
 			r.Number("origin-offset", o.Offset)
 			r.time("origin-time", o.Time)

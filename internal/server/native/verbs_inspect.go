@@ -10,12 +10,6 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-type browseOptions struct {
-	From  stream.Position `opt:"from" help:"in a stream, where to start: first (the default), last, an offset, an id, a time or an age"`
-	Until stream.Position `opt:"until" help:"in a stream, stop before this offset, id, time or age"`
-	Count int             `opt:"count" help:"how many messages to show (default 100)"`
-}
-
 type delayedTargetOption struct {
 	OfExchange bool `opt:"of-exchange" help:"the name is that of a delayed exchange"`
 }
@@ -90,7 +84,7 @@ func inspectVerbs() []*Verb {
 			}
 			return err
 		}),
-		define("BROWSE name", "read messages without consuming them", (*responder).browse),
+		define("BROWSE name", "read or search messages without consuming them", (*responder).browse),
 		define("DELAYED name", "list the delayed messages that are not due yet", (*responder).delayed),
 		define("CANCEL-DELAYED name id", "drop a delayed message", func(r *responder, tx *store.Tx, args []string, o *delayedTargetOption) error {
 			id, err := strconv.ParseInt(args[1], 10, 64)
@@ -109,11 +103,23 @@ func inspectVerbs() []*Verb {
 	}
 }
 
-func (r *responder) browse(tx *store.Tx, args []string, o *browseOptions) error {
+func (r *responder) browse(tx *store.Tx, args []string, o *core.Search) error {
+	if o.IsSearch() {
+		return r.search(tx, args[0], o)
+	}
 	page, err := r.session.BrowseRange(tx, args[0], o.From, o.Until, o.Count)
 	if err == nil {
 		r.OpenList(r.ref, len(page.Rows), func(i int) { r.storedMessage(tx, page.From, &page.Rows[i], true) })
 		r.endPage(page.Next)
+	}
+	return err
+}
+
+func (r *responder) search(tx *store.Tx, name string, q *core.Search) error {
+	err := r.session.Search(tx, name, q)
+	if err == nil {
+		r.OpenList(r.ref, len(q.Matches), func(i int) { r.messageAt(q.In, &q.Matches[i].MessageRow, q.Matches[i].Whereabouts, true) })
+		r.endPage(q.Next)
 	}
 	return err
 }

@@ -17,6 +17,16 @@ func putEach(describe func(i int) (key, device, offset int)) func(*server, int) 
 	}
 }
 
+func BenchmarkSearch(b *testing.B) {
+	devices := putEach(func(i int) (int, int, int) { return i % 100, i % 10, i / 10 })
+	measureAll(b, []operation{
+		{name: "text", n: 20_000, prepare: fillStream, run: lineCommand("BROWSE s text=fault")},
+		{name: "origin", n: 12_000, prepare: devices, run: lineCommand("BROWSE s origin=gw-3 key=site.13.* count=1000")},
+		{name: "reverse", n: 12_000, prepare: devices, run: lineCommand("BROWSE s reverse=true count=1000")},
+		{name: "queue", n: 20_000, prepare: fillQueue(""), run: lineCommand("BROWSE q text=fault")},
+	})
+}
+
 func BenchmarkHub(b *testing.B) {
 	keys := putEach(func(i int) (int, int, int) { return i, 0, i })
 	devices := putEach(func(i int) (int, int, int) { return 0, i, 0 })

@@ -50,8 +50,11 @@ export interface Client extends EventTarget {
 
   /** Resolves once the message is on disk. With `exchange`, the name is the routing key. */
   publish(name: string, body: Body, options?: PublishOptions): Promise<Receipt>;
-  /** Reads a page without consuming it. Pass `next` as `from` for the page after. */
-  browse(name: string, options?: { from?: Position; count?: number }): Promise<{ messages: Message[]; next: number | undefined }>;
+  /**
+   * Reads a page without consuming it. Pass `next` as `from` for the page after, or as `until` with `reverse`.
+   * A page of a search may be empty before the end.
+   */
+  browse(name: string, options?: BrowseOptions): Promise<{ messages: Message[]; next: number | undefined }>;
   consume(name: string, options?: ConsumeOptions): Promise<Reader>;
   /** Receives what an exchange routes while the client is connected. Nothing is stored. */
   subscribe(exchange: string, options?: { key?: string | string[]; headers?: Headers; count?: number }): Promise<Reader>;
@@ -220,6 +223,21 @@ export interface Receipt {
   id?: string;
   duplicate?: true;
   routed?: false;
+}
+
+export interface BrowseOptions {
+  from?: Position;
+  count?: number;
+  /** Topic patterns for the routing key. */
+  key?: string | string[];
+  /** Text that the body contains, in upper or lower case. */
+  text?: string;
+  /** This option and those below are for streams. */
+  until?: Position;
+  origin?: string | string[];
+  "origin-since"?: Date | string;
+  "origin-until"?: Date | string;
+  reverse?: boolean;
 }
 
 export interface ConsumeOptions {
