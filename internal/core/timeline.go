@@ -25,6 +25,9 @@ type TimelineOptions struct {
 	Count int       `opt:"count" help:"the most spans to divide that into (default 60, at most 1000)"`
 }
 
+// MostSpans returns Count with its default and its limit applied.
+func (o TimelineOptions) MostSpans() int { return pageSize(cmp.Or(o.Count, defaultSpans)) }
+
 // Span counts the entries that were appended from Since up to Until. The first of them is at Offset or later.
 type Span struct {
 	Since  time.Time `opt:"since,always"`
@@ -87,7 +90,7 @@ func (t *Timeline) begin(tx *store.Tx, d *Destination) error {
 		oldest, newest = newest, oldest
 	}
 	t.at, t.until = cmp.Or(o.Since, oldest).UnixMilli(), cmp.Or(o.Until, newest.Add(time.Millisecond)).UnixMilli()
-	spans := int64(pageSize(cmp.Or(o.Count, defaultSpans)))
+	spans := int64(o.MostSpans())
 	t.step = (t.until - t.at + spans - 1) / spans
 	t.offset = d.Stream.Resolve(tx, stream.First())
 	if !o.Since.IsZero() {

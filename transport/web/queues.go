@@ -36,6 +36,7 @@ var queueRoutes = []endpoint{
 	{"DELETE /api/queues/{vhost}/{name}/origins/{origin}", verb("DELETE-ORIGIN")},
 	{"GET /api/queues/{vhost}/{name}/latest", verb("LATEST")},
 	{"DELETE /api/queues/{vhost}/{name}/latest", verb("DELETE-LATEST")},
+	{"GET /api/queues/{vhost}/{name}/plot", verb("PLOT")},
 	{"POST /api/queues/{vhost}/{name}/trim", verb("TRIM")},
 }
 

@@ -26,12 +26,6 @@ type redrive struct {
 	progress *core.Redrive
 }
 
-// timeline keeps a timeline's progress beside its options, since it takes many batches.
-type timeline struct {
-	core.TimelineOptions
-	progress *core.Timeline
-}
-
 // listVerb makes a verb that replies with a whole listing.
 func listVerb[T any](usage, help string, start func() core.Listing[T]) *Verb {
 	return defineLong(usage, help, func([]string, *noOptions) statelessAction { return listAll(start()) })
@@ -68,13 +62,6 @@ func inspectVerbs() []*Verb {
 		define("CLAIM name group consumer", "give a group's longest idle entries to a consumer", func(r *responder, tx *store.Tx, args []string, o *core.ClaimOptions) error {
 			items, err := r.session.Claim(tx, args[0], args[1], args[2], *o)
 			return list(r, items, err)
-		}),
-		define("TIMELINE name", "count a stream's entries in spans of equal time", func(r *responder, tx *store.Tx, args []string, t *timeline) error {
-			if t.progress == nil {
-				t.progress = &core.Timeline{Name: args[0], Options: t.TimelineOptions}
-			}
-			err := r.session.Timeline(tx, t.progress)
-			return list(r, t.progress.Spans, err)
 		}),
 		define("SEGMENTS name", "list a stream's segments, and when retention drops them", func(r *responder, tx *store.Tx, args []string, o *core.SegmentsOptions) error {
 			items, next, err := r.session.Segments(tx, args[0], *o)

@@ -60,9 +60,10 @@ func queryVerb() *Verb {
 }
 
 // execute is the action of QUERY. It is run several times: to wait for a commit, to start the query, and to reply.
-func (q *query) execute(c *connection, _ *store.Tx) (err error) {
+func (q *query) execute(c *connection, tx *store.Tx) (err error) {
 	if !q.waited { // the query must see the commands before it, so wait for their commit
 		q.waited = true
+		tx.ForceSync()
 		return core.ErrNotYet
 	}
 	if q.running == nil {

@@ -42,7 +42,7 @@ var calls = operations(map[need]string{
 		GET /api/bindings/~/e/vault-x/q/vault-q; GET /api/bindings/~/e/vault-x/q/vault-q/k
 		GET /api/bindings/~/e/vault-x/e/vault-x; GET /api/bindings/~/e/vault-x/e/vault-x/k
 		GET /api/queues/~/vault-s/offsets; GET /api/queues/~/vault-s/groups; GET /api/queues/~/vault-s/groups/g/pending
-		GET /api/queues/~/vault-s/messages; POST /api/queues/~/vault-q/get {"count":1,"ackmode":"ack_requeue_false"}
+		GET /api/queues/~/vault-s/messages; GET /api/queues/~/vault-s/plot; POST /api/queues/~/vault-q/get {"count":1,"ackmode":"ack_requeue_false"}
 		GET /api/queues/~/vault-s/origins; GET /api/queues/~/vault-s/latest; GET /api/stream/publishers/~/vault-s; GET /api/stream/~/vault-s/tracking
 		GET /api/mqtt/retained/~; POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
 	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
