@@ -59,23 +59,26 @@ func TestReadsTextAsPeopleSaveIt(t *testing.T) {
 
 func TestAnErrorNamesTheLineAndTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"{\"body\":\"20 \xb0C\"}":                  "not UTF-8",
-		`{"body":"a"`:                              "not JSON: unexpected end",
-		`{"body":1}{"body":2}`:                     "at byte 11",
-		`[`:                                        "part of a longer JSON document",
-		`[{"body":1}]`:                             "not a JSON object",
-		`{"body":-Infinity}`:                       "no NaN or Infinity",
-		`// notes`:                                 "no comments",
-		`{"temp":21}`:                              "--bodies",
-		`{"key":"k"}`:                              `no "body"`,
-		`{"body":1,"body":2}`:                      "twice",
-		`{"body_base64":"!"}`:                      "must be base64",
-		`{"body":1,"time":17000}`:                  "must be a time",
-		`{"body":1,"key":7}`:                       "must be a string",
-		`{"body":1,"fields":true}`:                 "not a JSON object",
-		`{"body":1,"headers":"a"}`:                 "must be an object",
-		`{"body":1,"transient":"y"}`:               "true or false",
-		`{"body":1,"properties":{"priority":300}}`: "cannot be",
+		"{\"body\":\"20 \xb0C\"}":                      "not UTF-8",
+		`{"body":"a"`:                                  "not JSON: unexpected end",
+		`{"body":1}{"body":2}`:                         "at byte 11",
+		`[`:                                            "part of a longer JSON document",
+		`[{"body":1}]`:                                 "not a JSON object",
+		`{"body":-Infinity}`:                           "no NaN or Infinity",
+		`// notes`:                                     "no comments",
+		`{"temp":21}`:                                  "--bodies",
+		`{"key":"k"}`:                                  `no "body"`,
+		`{"body":1,"body":2}`:                          "twice",
+		`{"body_base64":"!"}`:                          "must be base64",
+		`{"body":1,"time":"noon"}`:                     "must be a time",
+		`{"body":1,"time":"NaN"}`:                      "must be a time",
+		`{"body":1,"time":1798156800000000}`:           "looks like Unix microseconds",
+		`{"body":1,"time":"1798156800000000000"}`:      "looks like Unix nanoseconds",
+		`{"body":1,"key":7}`:                           "must be a string",
+		`{"body":1,"fields":true}`:                     "not a JSON object",
+		`{"body":1,"headers":"a"}`:                     "must be an object",
+		`{"body":1,"transient":"y"}`:                   "true or false",
+		`{"body":1,"properties":{"priority":300}}`:     "cannot be",
 		`{"body":"` + strings.Repeat("x", 1001) + `"}`: "larger than the limit",
 	} {
 		if _, err := readAll("{\"body\":0}\r\r\n\r\n" + text); err == nil || !strings.HasPrefix(err.Error(), "line 3: ") || !strings.Contains(err.Error(), want) {
@@ -93,6 +96,26 @@ func TestTimesWithAnyZone(t *testing.T) {
 	} {
 		if lines, err := readAll(`{"body":0,"time":"` + text + `"}`); err != nil || *lines[0].Time != 1500 {
 			t.Errorf("%s: %+v, %v", text, lines, err)
+		}
+	}
+}
+
+func TestUnixTimes(t *testing.T) {
+	for text, want := range map[string]int64{
+		`1798156800`: 1798156800000, `1798156800.123`: 1798156800123, `"1798156800.5"`: 1798156800500, `1.7981568e9`: 1798156800000,
+		`1798156800123`: 1798156800123, `"1798156800123"`: 1798156800123, `0`: 0, `-1.5`: -1500,
+		`99999999999`: 99999999999000, `100000000000`: 100000000000,
+	} {
+		if lines, err := readAll(`{"body":0,"time":` + text + `}`); err != nil || *lines[0].Time != want {
+			t.Errorf("%s: %+v, %v", text, lines, err)
+		}
+	}
+}
+
+func TestAnotherProgramsLinesPointToBodies(t *testing.T) {
+	for _, text := range []string{`{"ts":1,"temp":21}`, `{"time":"noon","temp":21}`, `{"key":7}`, `{"origin":{"x":1}}`, `{"id":3}`, `{"a":1,"a":2}`, `21.5`} {
+		if _, err := readAll(text); !strings.HasPrefix(fmt.Sprint(err), "line 1: use --bodies ") {
+			t.Errorf("%s: %v", text, err)
 		}
 	}
 }

@@ -10,13 +10,11 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/jsonx"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/textfile"
 	"github.com/coney/coney/message"
 )
@@ -143,7 +141,7 @@ func (r *Reader) parse(text []byte) (line Line, err error) {
 	if r.options.Bodies {
 		line.Body = bytes.Clone(text)
 	} else if hasKey, err = line.setMembers(jsonx.Raw(text)); err != nil {
-		return line, err
+		return line, preferNoBody(jsonx.Raw(text), err)
 	}
 	if r.options.Into.Kind != "" {
 		line.Place = r.options.Into
@@ -160,9 +158,22 @@ func (r *Reader) parse(text []byte) (line Line, err error) {
 	return line, r.checkSize(line.Body)
 }
 
+// useBodies starts the error for a line that another program wrote.
+const useBodies = "use --bodies to import each line as a message's body: "
+
+var errNoBody = fault.Invalid(useBodies + `this line has no "body" or "body_base64", so it does not describe a message`)
+
+// preferNoBody replaces the error of an object that has no body, since its other members then have other meanings.
+func preferNoBody(object jsonx.Raw, err error) error {
+	if object.IsObject() && object.Get("body") == "" && object.Get("body_base64") == "" {
+		return errNoBody
+	}
+	return err
+}
+
 func (l *Line) setMembers(object jsonx.Raw) (hasKey bool, err error) {
 	if !object.IsObject() {
-		return false, fault.Invalid("it is not a JSON object; jq -c '.[]' converts an array, and --bodies takes each line for a body")
+		return false, fault.Invalid(useBodies + "this line is not a JSON object; jq -c '.[]' converts an array of messages")
 	}
 	var properties, headers jsonx.Raw
 	seen := make([]string, 0, 16)
@@ -187,7 +198,7 @@ func (l *Line) setMembers(object jsonx.Raw) (hasKey bool, err error) {
 		}
 	}
 	if l.Body == nil {
-		return false, fault.Invalid(`it has no "body" or "body_base64"; --bodies takes each line for a body`)
+		return false, errNoBody
 	}
 	l.Transient = l.Transient || properties.Get("transient") == "true"
 	return slices.Contains(seen, "key"), codec.Decode(l.Message, string(properties), string(headers))
@@ -198,18 +209,6 @@ func expect(ok bool, name string, value jsonx.Raw, what string) error {
 		return nil
 	}
 	return fault.Invalid("%q is %.64s, and must be %s", name, string(value), what)
-}
-
-// parseTime is option.ParseTime that also accepts the zones that strftime, PostgreSQL and people write: +0100, +01 and
-// UTC.
-func parseTime(text string) (time.Time, error) {
-	t, err := option.ParseTime(strings.TrimSuffix(text, " UTC"))
-	for _, zone := range []string{"Z0700", "Z07", " Z0700", " Z07:00"} {
-		if err != nil && len(text) > len(time.DateOnly) {
-			t, err = time.Parse(time.DateOnly+text[len(time.DateOnly):][:1]+time.TimeOnly+zone, text)
-		}
-	}
-	return t, err
 }
 
 func (l *Line) set(name string, value jsonx.Raw) (err error) {
@@ -228,9 +227,9 @@ func (l *Line) set(name string, value jsonx.Raw) (err error) {
 		l.Fields = value == "true"
 		return expect(l.Fields || value == "false", name, value, "true or false")
 	case "time":
-		t, err := parseTime(strings.TrimSpace(text))
-		l.Time = new(t.UnixMilli())
-		return expect(err == nil, name, value, `a time such as "2026-12-25T08:30:00Z"`)
+		ms, err := decodeTime(value)
+		l.Time = &ms
+		return err
 	case "stream", "queue":
 		if l.Kind != "" {
 			return fault.Invalid(`it has both "stream" and "queue"`)
