@@ -1,25 +1,26 @@
 package cli
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
-	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/ship/jsonl"
+)
+
+// A summary has at most this many rows for the empty destinations of a kind, and for the origins of a stream.
+const (
+	mostEmptyRows  = 5
+	mostOriginRows = 10
 )
 
 func inspectCommand() *cli.Command {
@@ -50,6 +51,7 @@ func printSummary(out *output, s *reader.Summary) {
 		head += ", a snapshot frozen at " + s.Frozen.Format(time.DateTime) + " UTC"
 	}
 	out.line(head)
+	printOmissions(out, s.Omissions)
 	if m := s.MQTT; m != (reader.MQTTContent{}) {
 		out.line(fmt.Sprintf("MQTT: %s with %s, %s and %s.", plural(m.Sessions, "session"), plural(m.Subscriptions, "subscription"),
 			plural(m.Retained, "retained message"), plural(m.Wills, "will")))
@@ -61,6 +63,7 @@ func printSummary(out *output, s *reader.Summary) {
 	count := func(n int64) string { return strings.TrimPrefix(humanize.Comma(n), "0") }
 	contents := [][]string{{"VHOST", "NAME", "KIND", "MESSAGES", "BYTES", "UNACKED", "DELAYED", "FIRST (UTC)", "LAST (UTC)", "OVER TIME"}}
 	consumers := [][]string{{"VHOST", "STREAM", "READER", "KIND", "LAG", "PENDING"}}
+	folded := foldEmpty(s.Destinations)
 	for _, d := range s.Destinations {
 		vhost, name, bytes, first, last := shell.Printable(d.Vhost), shell.Printable(d.Name), "", "", ""
 		if !d.First.IsZero() {
@@ -70,16 +73,99 @@ func printSummary(out *output, s *reader.Summary) {
 		if vhost == core.DefaultVhost && isOnlyVhost {
 			vhost = ""
 		}
-		contents = append(contents, []string{vhost, name, d.Kind, humanize.Comma(d.Messages), bytes, count(d.Unacked), count(d.Delayed), first, last, bars(d.Histogram)})
+		if !isEmpty(&d) || folded[d.Kind] == nil {
+			contents = append(contents, []string{vhost, name, d.Kind, humanize.Comma(d.Messages), bytes, count(d.Unacked), count(d.Delayed), first, last, bars(d.Histogram)})
+		}
 		for _, r := range d.Consumers {
 			consumers = append(consumers, []string{vhost, name, shell.Printable(r.Name), r.Kind, humanize.Comma(r.Lag), count(r.Pending)})
 		}
 	}
-	for _, rows := range [][][]string{contents, consumers} {
-		if len(rows) > 1 {
-			out.line("")
-			out.columns(withoutEmptyColumns(rows))
+	printTable(out, contents)
+	if len(folded) > 0 {
+		out.line("")
+	}
+	for _, kind := range slices.Sorted(maps.Keys(folded)) {
+		names := folded[kind]
+		out.line(plural(int64(len(names)), "empty "+shell.Printable(kind)) + ": " + strings.Join(names[:mostEmptyRows], ", ") + ", …")
+	}
+	printTable(out, consumers)
+	for i := range s.Destinations {
+		printOrigins(out, &s.Destinations[i])
+	}
+}
+
+// printTable prints rows after a blank line, unless there is only the heading.
+func printTable(out *output, rows [][]string) {
+	if len(rows) > 1 {
+		out.line("")
+		out.columns(withoutEmptyColumns(rows))
+	}
+}
+
+func printOmissions(out *output, o reader.Omissions) {
+	if o.Selection {
+		out.line("It holds only a selection: its messages were chosen by key, origin or content.")
+	}
+	if len(o.Redactions) > 0 {
+		out.line("It was redacted:")
+	}
+	for _, r := range o.Redactions {
+		messages, name := plural(r.Messages, "message"), shell.Printable(r.Name)
+		switch r.Kind {
+		case reader.RedactedPath:
+			out.line("  " + name + " was removed from " + messages)
+		case reader.RedactedHeader:
+			out.line("  the header " + name + " was removed from " + messages)
+		case reader.RedactedUnparsed:
+			out.line("  it leaves out " + messages + " that could not be parsed")
 		}
+	}
+}
+
+func isEmpty(d *reader.Content) bool { return d.Messages == 0 && d.Unacked == 0 && d.Delayed == 0 }
+
+// foldEmpty returns the labels of the empty destinations of each kind that has too many of them to give each a row.
+func foldEmpty(all []reader.Content) map[string][]string {
+	labels := map[string][]string{}
+	for i := range all {
+		if d := &all[i]; isEmpty(d) {
+			labels[d.Kind] = append(labels[d.Kind], label(d))
+		}
+	}
+	maps.DeleteFunc(labels, func(_ string, of []string) bool { return len(of) <= mostEmptyRows })
+	return labels
+}
+
+// label names a destination in a sentence.
+func label(d *reader.Content) string {
+	if d.Vhost == core.DefaultVhost {
+		return shell.Printable(d.Name)
+	}
+	return shell.Printable(d.Name + " (vhost " + d.Vhost + ")")
+}
+
+// printOrigins prints nothing if all entries have one origin, since the stream's own row then has the same figures.
+func printOrigins(out *output, d *reader.Content) {
+	o := d.Origins
+	if o.Count == 0 || o.Items[0].Entries == d.Messages {
+		return
+	}
+	count := plural(o.Count, "origin")
+	if o.Incomplete {
+		count = "more than " + count
+	}
+	out.line("")
+	out.line(label(d) + " has entries from " + count + ", the longest silent first:")
+	rows := [][]string{{"ORIGIN", "ENTRIES", "FIRST (UTC)", "LAST (UTC)"}}
+	shown := o.Items[:min(len(o.Items), mostOriginRows)]
+	for _, item := range shown {
+		rows = append(rows, []string{shell.Printable(item.Origin), humanize.Comma(item.Entries), item.First.Format(time.DateTime), item.Last.Format(time.DateTime)})
+	}
+	out.columns(rows)
+	if more := o.Count - int64(len(shown)); o.Incomplete {
+		out.line("and over " + humanize.Comma(more) + " more")
+	} else if more > 0 {
+		out.line("and " + humanize.Comma(more) + " more")
 	}
 }
 
@@ -102,130 +188,4 @@ func bars(counts []int64) string {
 		drawn[i] = heights[int(math.Ceil(float64(n)*8/float64(max(slices.Max(counts), 1))))]
 	}
 	return string(drawn)
-}
-
-func sqlCommand() *cli.Command {
-	return &cli.Command{
-		Name: "sql", Usage: "run a read-only query on a file's views", ArgsUsage: "[FILE] QUERY",
-		Description: "The main views are streams, stream_entries, queues, queue_messages, consumer_offsets and pending.\n\n" +
-			`   coney sql coney.db "SELECT time, json ->> 'temp' FROM stream_entries WHERE stream = 'temps'"`,
-		Flags: []cli.Flag{
-			shell.Switch("csv", "write CSV, for spreadsheets"), shell.Switch("json", "write a JSON object for each row"),
-			&cli.StringFlag{Name: "vhost", Hidden: true},
-		},
-		Action: func(c *cli.Context) error {
-			if c.Bool("csv") && c.Bool("json") {
-				return shell.Usagef("choose one of --csv and --json")
-			}
-			path := c.String("db")
-			if c.NArg() == 2 {
-				path = c.Args().First()
-			} else if _, err := os.Stat(c.Args().First()); err == nil {
-				return shell.Usagef("QUERY is missing: coney sql [FILE] QUERY")
-			}
-			return withReader(c, path, func(f *reader.File) error {
-				r := &resultWriter{out: newOutput(c), csv: c.Bool("csv")}
-				if err := f.Query(c.Context, c.Args().Get(c.NArg()-1), r.head, r.row); err != nil {
-					return err
-				}
-				return r.flush()
-			})
-		},
-	}
-}
-
-// resultWriter writes a query's rows. It aligns a table one page at a time, so that its memory does not grow with the
-// number of rows.
-type resultWriter struct {
-	out     *output
-	csv     bool
-	columns []string
-	page    [][]string
-	bytes   int
-}
-
-func (r *resultWriter) head(columns []string) {
-	r.columns = columns
-	if !r.out.json && len(columns) > 0 {
-		values := make([]any, len(columns))
-		for i, name := range columns {
-			values[i] = name
-		}
-		_ = r.row(values) // after a failure, the next flush fails too
-	}
-}
-
-func (r *resultWriter) row(values []any) error {
-	const pageBytes, cellBytes = 256 << 10, 16
-	var b []byte
-	var cells []string
-	for i, value := range values {
-		text := cellText(value)
-		r.bytes += cellBytes + len(text)
-		switch {
-		case r.out.json && i == 0:
-			b = appendJSONCell([]byte{'{'}, r.columns[i], value)
-		case r.out.json:
-			b = appendJSONCell(b, r.columns[i], value)
-		case r.csv && i == 0:
-			b = jsonl.AppendCell(b, text)
-		case r.csv:
-			b = jsonl.AppendCell(append(b, ','), text)
-		default:
-			cells = append(cells, shell.Printable(text))
-		}
-	}
-	switch {
-	case r.out.json:
-		r.out.line(string(b) + "}")
-	case r.csv && r.out.terminal:
-		r.out.line(shell.Escape(string(b), "\t\n"))
-	case r.csv:
-		r.out.line(string(b))
-	default:
-		r.page = append(r.page, cells)
-	}
-	if r.bytes >= pageBytes {
-		return r.flush()
-	}
-	return nil
-}
-
-func (r *resultWriter) flush() error {
-	r.out.columns(r.page)
-	r.page, r.bytes = nil, 0
-	return r.out.flush()
-}
-
-func cellText(value any) string {
-	switch v := value.(type) {
-	case nil:
-		return ""
-	case []byte:
-		if !jsonl.IsText(string(v)) {
-			return "base64:" + base64.StdEncoding.EncodeToString(v)
-		}
-		return string(v)
-	case float64:
-		if size := math.Abs(v); size == 0 || size >= 1e-6 && size < 1e21 {
-			return strconv.FormatFloat(v, 'f', -1, 64)
-		}
-	}
-	return fmt.Sprint(value)
-}
-
-func appendJSONCell(b []byte, name string, value any) []byte {
-	if v, ok := value.([]byte); ok && !utf8.Valid(v) {
-		return jsonx.AppendString(jsonx.AppendName(b, name+"_base64"), base64.StdEncoding.EncodeToString(v))
-	}
-	b = jsonx.AppendName(b, name)
-	switch v := value.(type) {
-	case nil:
-		return append(b, "null"...)
-	case []byte:
-		return jsonx.AppendString(b, v)
-	case int64, float64:
-		return append(b, strings.Replace(strings.TrimPrefix(cellText(v), "+"), "Inf", "9e999", 1)...) // SQLite writes infinity as 9e999
-	}
-	return jsonx.AppendString(b, cellText(value))
 }

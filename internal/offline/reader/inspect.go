@@ -20,6 +20,7 @@ type Summary struct {
 	Frozen       time.Time   `json:"frozen,omitzero"`
 	Destinations []Content   `json:"destinations"`
 	MQTT         MQTTContent `json:"mqtt,omitzero"`
+	Omissions
 }
 
 // MQTTContent counts MQTT's rows in all vhosts. The sessions' backlogs are among the destinations.
@@ -43,8 +44,9 @@ type Content struct {
 	First    time.Time       `json:"first,omitzero"`
 	Last     time.Time       `json:"last,omitzero"`
 	// Histogram counts the messages in equal parts of the time from First to Last.
-	Histogram []int64    `json:"histogram,omitempty"`
-	Consumers []Consumer `json:"consumers,omitempty"`
+	Histogram []int64       `json:"histogram,omitempty"`
+	Consumers []Consumer    `json:"consumers,omitempty"`
+	Origins   OriginSummary `json:"origins,omitzero"`
 }
 
 // Consumer is a stream's named consumer or group.
@@ -63,9 +65,9 @@ const (
 )
 
 var (
-	// Each of these two queries gives the key, time and size of the next rows that count, up to a limit.
-	surveyEntries  = format.Expand(`SELECT key, $ENTRY_FIRST_STORED AS time, length(body) AS size FROM entry WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3`)
-	surveyMessages = format.Expand(`SELECT key, time, length(body) AS size FROM lane l CROSS JOIN message m
+	// Each of these two queries gives the key, time, size and origin of the next rows that count, up to a limit.
+	surveyEntries  = format.Expand(`SELECT key, $ENTRY_FIRST_STORED AS time, length(body) AS size, origin FROM entry WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3`)
+	surveyMessages = format.Expand(`SELECT key, time, length(body) AS size, NULL AS origin FROM lane l CROSS JOIN message m
 		WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND $MESSAGE_COUNTS ORDER BY key LIMIT ?3`)
 
 	selectBacklog = format.Expand(`SELECT coalesce((SELECT count FROM delayed_count WHERE target_id = ?1), 0),
@@ -93,6 +95,9 @@ func (f *File) Inspect(ctx context.Context) (Summary, error) {
 			s.Frozen = Time(frozen.Int64)
 		}
 		if err != nil {
+			return err
+		}
+		if s.Omissions, err = c.omissions(ctx); err != nil {
 			return err
 		}
 		return c.GetContext(ctx, &s.MQTT, selectMQTTContent)
@@ -183,11 +188,13 @@ func (c *Conn) keyAfter(ctx context.Context, low, high int64, idText string) (in
 // rowSummary describes some consecutive rows.
 type rowSummary struct {
 	Count, Bytes, Earliest, Latest int64
+	// Foreign counts the rows that have an origin.
+	Foreign int64
 	keyRange
 }
 
-// survey fills in the counts, times and histogram of content. It reads all rows once. It reads a run of rows again only
-// if the run spans several bars of the histogram.
+// survey fills in the counts, times, histogram and origins of content. It reads all rows once. It reads a run of rows
+// again only if the run has origins, or spans several bars of the histogram.
 func (f *File) survey(ctx context.Context, d *Destination, runs []keyRange, content *Content) error {
 	rows := surveyEntries
 	if d.Kind == Queue {
@@ -200,7 +207,7 @@ func (f *File) survey(ctx context.Context, d *Destination, runs []keyRange, cont
 			s := rowSummary{keyRange: run}
 			err := f.Read(ctx, func(c *Conn) error {
 				return c.GetContext(ctx, &s, `SELECT count(*) AS count, coalesce(sum(size), 0) AS bytes, coalesce(min(time), 0) AS earliest,
-					coalesce(max(time), 0) AS latest, coalesce(max(key), ?2) AS last FROM (`+rows+`)`, run.First, run.Last, surveyRows)
+					coalesce(max(time), 0) AS latest, count(origin) AS "foreign", coalesce(max(key), ?2) AS last FROM (`+rows+`)`, run.First, run.Last, surveyRows)
 			})
 			if err != nil {
 				return err
@@ -233,5 +240,7 @@ func (f *File) survey(ctx context.Context, d *Destination, runs []keyRange, cont
 			content.Histogram[bar(c.Time)] += c.Count
 		}
 	}
-	return nil
+	var err error
+	content.Origins, err = f.surveyOrigins(ctx, summaries)
+	return err
 }
