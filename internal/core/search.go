@@ -35,7 +35,8 @@ type BrowseOptions struct {
 func (o *BrowseOptions) IsSearch() bool { return o.filters() || o.Reverse }
 
 func (o *BrowseOptions) filters() bool {
-	return !o.Filter.IsZero() || !o.OriginSince.IsZero() || !o.OriginUntil.IsZero()
+	filter := o.Filter
+	return !filter.IsZero() || !o.OriginSince.IsZero() || !o.OriginUntil.IsZero()
 }
 
 // streamOption returns the name of an option that is set and that only a stream accepts, or "".

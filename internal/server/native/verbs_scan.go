@@ -40,7 +40,7 @@ type timeline struct {
 }
 
 func (r *responder) timeline(tx *store.Tx, args []string, t *timeline) error {
-	if !t.Original && t.Filter.IsZero() {
+	if filter := t.Filter; filter.IsZero() && !t.Original {
 		if t.indexed == nil {
 			t.indexed = &core.Timeline{Name: args[0], Options: t.TimelineOptions}
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
+	"github.com/coney/coney/stream"
 	"github.com/coney/coney/transport/line"
 )
 
@@ -43,6 +44,8 @@ func received(t *testing.T, crashed bool) string {
 	b := brokertest.OpenConfig(t, path, options)
 	brokertest.Must(t, b.DeclareQueue(t.Context(), "jobs", queue.Options{MessageTTL: new(time.Hour), Transient: true}))
 	brokertest.Must(t, b.AddUser(t.Context(), "root", "a password", broker.Role{Admin: true}))
+	brokertest.Must(t, b.DeclareStream(t.Context(), "temps", stream.Options{}))
+	brokertest.PutFrom(t, b, "temps", "gw-1", 0, message.Message{Body: []byte("21.5")})
 	_, err := b.Publish(t.Context(), "jobs", message.Message{Body: []byte("long expired")})
 	if brokertest.Must(t, err); !crashed {
 		brokertest.Must(t, b.Close())
@@ -72,6 +75,7 @@ func TestAFileIsShownAsItWasAndLeftSo(t *testing.T) {
 				{`"publish","name":"jobs","body":"x"`, refusal},
 				{`"thaw"`, refusal},
 				{`"browse","name":"jobs"`, `"body":"long expired"}],"count":1`},
+				{`"plot","name":"temps","field":"$","by":"origin","original":true`, `{"name":"gw-1","length":1,"points":[[1000,21.5]]}`},
 				{`"status"`, `coney.db"`},
 				{`"query","body":"SELECT queue FROM queue_messages"`, `"values":["jobs"]`},
 				{`"query","body":"SELECT * FROM user"`, `"code":"denied"`},
