@@ -61,7 +61,7 @@ func NewList(tx *store.Tx, id int64) (*List, error) {
 	}
 	l := &List{id: id, owner: tx.NewOwner()}
 	l.save.Do, l.compaction.Do = l.write, l.compact
-	l.next = firstKeys(l.owner)
+	l.next = format.FirstListKeys(l.owner)
 	return l, nil
 }
 
@@ -71,7 +71,7 @@ func (l *List) Len() int64 { return l.length }
 // Admit returns an error if the list has no room for n more items.
 func (l *List) Admit(n int) error {
 	for _, next := range l.next {
-		if next&(1<<regionBits-1)+int64(n) > 1<<(regionBits-1) {
+		if next&(1<<format.ListRegionBits-1)+int64(n) > 1<<(format.ListRegionBits-1) {
 			return fault.New(message.ErrLimit, "the list has used all its positions; it gets new ones once it has been empty")
 		}
 	}

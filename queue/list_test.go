@@ -488,7 +488,7 @@ func TestDeletingAListLeavesNoRows(t *testing.T) {
 
 func TestLoadingRefusesImpossibleRuns(t *testing.T) {
 	const owner = 7
-	first := firstKeys(owner)
+	first := format.FirstListKeys(owner)
 	run := func(from, to int64) string { return fmt.Sprintf("[[0,%d,%d]]", from, to) }
 	for name, c := range map[string]struct {
 		runs  string
@@ -500,7 +500,7 @@ func TestLoadingRefusesImpossibleRuns(t *testing.T) {
 		"another owner's keys": {run(format.Key(owner-1, 0), format.Key(owner-1, 9)), false},
 		"a key not yet used":   {run(first[Right], first[Right]+10), false},
 		"across two regions":   {run(first[Right], first[Left]), false},
-		"no such region":       {run(first[middle]+1<<regionBits, first[middle]+1<<regionBits), false},
+		"no such region":       {run(first[middle]+1<<format.ListRegionBits, first[middle]+1<<format.ListRegionBits), false},
 	} {
 		l := &List{owner: owner, next: [regions]int64{first[Right] + 10, first[Left] + 10, first[middle]}}
 		if valid := l.loadRuns(c.runs); valid != c.valid || valid && l.Len() != 10 {

@@ -28,7 +28,7 @@ func NewBulkPush(tx *store.Tx, l *List, end End, n int) (*BulkPush, error) {
 	case tx.HasOwners(1):
 		owner := tx.NewOwner()
 		defer tx.FreeOwner(owner) // the provisional rows keep the owner id from being reused
-		first = firstKeys(owner)[end]
+		first = format.FirstListKeys(owner)[end]
 	default:
 		return nil, store.ErrNoOwner
 	}
@@ -53,7 +53,7 @@ func (p *BulkPush) Finish(tx *store.Tx, l *List) {
 		tx.FreeOwner(l.owner)
 		l.owner = format.Owner(p.run.first)
 		tx.KeepOwner(l.owner)
-		l.next = firstKeys(l.owner)
+		l.next = format.FirstListKeys(l.owner)
 		l.next[regionOf(p.run.first)] = p.run.last + 1
 	}
 	p.rows.Keep(tx)

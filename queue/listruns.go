@@ -20,20 +20,9 @@ type region uint8
 
 const middle region = 2
 
-const (
-	regions    = 3
-	regionBits = 43
-)
+const regions = 3
 
-func regionOf(key int64) region { return region(format.Position(key) >> regionBits) }
-
-// firstKeys returns the first key of each of an owner's regions.
-func firstKeys(owner int64) (keys [regions]int64) {
-	for i := range keys {
-		keys[i] = format.Key(owner, int64(i)<<regionBits)
-	}
-	return keys
-}
+func regionOf(key int64) region { return region(format.Position(key) >> format.ListRegionBits) }
 
 // itemRun is a run of a list: the items with keys from first to last.
 type itemRun struct {

@@ -1,18 +1,26 @@
 #!/bin/sh
-# Finds a fault in a file that someone has sent, and replays the ten minutes before it.
+# Fetches a private slice of a device's recording, finds the fault in it, and replays the fault with what led up to it.
 # Run it in an empty folder, with coney on your PATH.
 set -eu
 
-# The sender's side: import an hour of a shop's sensor readings, and make a snapshot to send.
-coney import "$(dirname "$0")/../../testdata/sensors.jsonl" --stream blackbox --origin shop-12 --db shop.db >/dev/null
-coney snapshot received.db --db shop.db >/dev/null
+# A stand-in for the device: a server that holds twenty minutes of two pumps' readings.
+coney import "$(dirname "$0")/../../testdata/pump.jsonl" --stream blackbox --origin gw-7 --db device.db >/dev/null
+: >device.log
+coney serve --db device.db --line 127.0.0.1:0 --http off --amqp off --resp off 2>device.log &
+server=$!
+trap 'kill $server; wait $server' EXIT
+until grep -q msg=ready device.log; do kill -0 $server; sleep 0.1; done
+device=coney://$(sed -n 's/.*protocol=line address=\([^ ]*\).*/\1/p' device.log)
 
-# The fault: the freezer's door was left open. These commands never change the file.
-fault="FROM stream_entries WHERE routing_key = 'freezer.door' AND json ->> 'open' ORDER BY offset LIMIT 1"
-until=$(coney sql received.db --csv "SELECT datetime(origin_time) $fault" | tail -n 1 | tr -d '\r')
-echo "the fault was at $until"
+# Fetch the pumps' last ten minutes, without the driver's name. On a live device, --since 10m alone does that.
+coney snapshot fault.db.zst --url "$device" --since 10m --until 2026-03-14T08:20:00Z --key 'pump.#' --redact '$.driver.name' >/dev/null
 
-# Replay to standard output, and then into another file at 600 times the original speed.
-# --to can also name a running broker.
-coney replay received.db --stream blackbox --since 10m --until "$until" --key 'freezer.*'
-coney replay received.db --stream blackbox --since 10m --until "$until" --speed 600 --to bench.db
+# Find the fault. 'coney open fault.db.zst' plots it in a browser. These commands never change the file.
+value() { coney sql fault.db.zst --csv "SELECT $1 FROM stream_entries WHERE text LIKE '%FAULT%'" | tail -n 1 | tr -d '\r'; }
+echo "the fault was at $(value "datetime(origin_time)")"
+
+# Replay the half minute that ends just after the fault: to standard output, and then into another file at 60 times the
+# original speed. --to can also name a running broker, such as mqtt://localhost.
+until=$(value "datetime(origin_time, '+1 second')")
+coney replay fault.db.zst --stream blackbox --since 30s --until "$until" --key pump.2
+coney replay fault.db.zst --stream blackbox --since 30s --until "$until" --speed 60 --to bench.db

@@ -110,7 +110,7 @@ func addCommonParts(parent string, commands []*cli.Command) {
 }
 
 // localCommands act on a file of this machine, so they have no --url.
-var localCommands = []string{"serve", "open", "snapshot", "inspect", "sql", "replay", "export", "thaw", "check", "recover", "bench", "cluster detach", "completion", "version"}
+var localCommands = []string{"serve", "open", "inspect", "sql", "replay", "export", "thaw", "check", "recover", "bench", "cluster detach", "completion", "version"}
 
 func commonFlags() []cli.Flag {
 	return []cli.Flag{

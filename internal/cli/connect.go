@@ -16,7 +16,9 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/proto"
+	"github.com/coney/coney/internal/ship/viewer"
 	"github.com/coney/coney/internal/store/lock"
+	"github.com/coney/coney/message"
 	"github.com/coney/coney/transport/line"
 )
 
@@ -40,6 +42,8 @@ type access struct {
 	create bool // create the file if it is missing
 	// source is a file that the command is reading, or nil. It may be the same file as the one that is written.
 	source *reader.File
+	// reconnect is how long to wait for a remote broker after losing the link. Zero means replyTimeout.
+	reconnect time.Duration
 }
 
 // throughHolder runs work on a link to the process that holds the file. If no other process holds it, this process
@@ -61,6 +65,9 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	}
 	if err != nil && how.create {
 		hint(c, "creating "+path+"; --db names another file")
+	}
+	if hasZstdName(path) && reader.IsCompressed(c.Context, path) {
+		return throughViewer(c, path, how, work)
 	}
 	var last lock.Info
 	reached := false // once the file has been reached, it must not be created again if it disappears
@@ -105,6 +112,27 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 		time.Sleep(pause)
 	}
 	return errInterrupted
+}
+
+// throughViewer runs work on a link to a broker that only shows a file, and refuses every change.
+func throughViewer(c *cli.Context, path string, how access, work func(*link) error) error {
+	v, err := viewer.Open(c.Context, path)
+	if err != nil {
+		return asInterrupted(err)
+	}
+	near, far := net.Pipe()
+	var server sync.WaitGroup
+	server.Go(func() { line.ServeConn(v.Broker, far) })
+	defer server.Wait()
+	l := newLink(near, how.json)
+	if err = l.greet(c.Context, nil, c.String("vhost")); err == nil {
+		err = work(l)
+	}
+	_ = l.Close()
+	if errors.Is(err, message.ErrDenied) {
+		err = fmt.Errorf("%s is compressed, so it can only be looked at; 'coney snapshot OUT.db --db %[1]s' expands it", path)
+	}
+	return errors.Join(err, v.Close())
 }
 
 // holderTimeout returns how long a command keeps trying to reach a holder that does not answer.

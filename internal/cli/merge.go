@@ -14,6 +14,7 @@ import (
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/offline/selection"
 	"github.com/coney/coney/internal/ship/remote"
 	"github.com/coney/coney/internal/ship/replay"
 )
@@ -23,16 +24,18 @@ func mergeCommand() *cli.Command {
 		Name: "merge", Usage: "add the streams of other files to the file that --db names", ArgsUsage: "FILE...",
 		Description: "Each entry joins the stream of the same vhost and name, and keeps its origin and original time.\n" +
 			"Merging the same or an overlapping snapshot again adds nothing twice.",
-		Flags: []cli.Flag{
+		Flags: append([]cli.Flag{
 			listFlag("stream", "only the stream of this `NAME`; may be repeated"),
-			&cli.StringFlag{Name: "origin", Usage: "the `NAME` that the entries show as their origin (default: each file's name)"},
+			&cli.StringFlag{Name: "origin", Usage: "the `NAME` to give as origin to the entries that have none; --only-origin selects (default: each file's name)"},
 			&cli.StringFlag{Name: "vhost", Value: core.DefaultVhost, Usage: "only the streams of the vhost of this `NAME`", DefaultText: "all"},
+		}, filterFlags("only-origin")...),
+		Action: func(c *cli.Context) error {
+			return withSelection(c, "only-origin", func(chosen *selection.Selection) error { return runMerge(c, chosen) })
 		},
-		Action: runMerge,
 	}
 }
 
-func runMerge(c *cli.Context) (err error) {
+func runMerge(c *cli.Context, chosen *selection.Selection) (err error) {
 	var sources []replay.Source
 	defer func() {
 		for _, source := range sources {
@@ -49,12 +52,12 @@ func runMerge(c *cli.Context) (err error) {
 			return asInterrupted(err)
 		}
 		sources = append(sources, replay.Source{File: f, Origin: cmp.Or(c.String("origin"), stem(path))})
-		if err := f.Release(); err != nil {
+		if err := errors.Join(warnIfOriginSelects(c, f), f.Release()); err != nil {
 			return err
 		}
 	}
 	names := shell.List(c, "stream")
-	m, err := replay.NewMerger(c.Context, sources, func(d *reader.Destination) bool {
+	m, err := replay.NewMerger(c.Context, sources, chosen, func(d *reader.Destination) bool {
 		return (names == nil || slices.Contains(names, d.Name)) && (!c.IsSet("vhost") || d.Vhost == c.String("vhost"))
 	})
 	if err != nil {
@@ -76,7 +79,22 @@ func runMerge(c *cli.Context) (err error) {
 	} else if err != nil {
 		return err
 	}
+	if m.Entries() == 0 && chosen.Filters() {
+		warn(c, "%s", chosen.WhyNoneMatched())
+	}
 	return reportMerge(newOutput(c), m.Results)
+}
+
+// warnIfOriginSelects warns a user who seems to expect --origin to select, as it does in the other commands.
+func warnIfOriginSelects(c *cli.Context, f *reader.File) error {
+	if !c.IsSet("origin") || c.IsSet("only-origin") {
+		return nil
+	}
+	isKnown, err := f.HasOriginAmongOthers(c.Context, c.String("origin"))
+	if isKnown {
+		warn(c, "merging every origin of %s: here --origin names the entries that have no origin, and --only-origin selects", f.Name())
+	}
+	return err
 }
 
 func reportMerge(out *output, results []*replay.Merged) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/server/console"
 	"github.com/coney/coney/internal/server/httpd"
 	"github.com/coney/coney/internal/ship/viewer"
+	"github.com/coney/coney/transport/web"
 	"github.com/coney/coney/transport/ws"
 )
 
@@ -47,8 +48,10 @@ func runOpen(c *cli.Context) (err error) {
 	if err != nil {
 		return errors.Join(fmt.Errorf("--http: %w", err), v.Close())
 	}
-	// The HTTP API is not served, since its routes could change the data.
-	mux := http.NewServeMux()
+	// Of the HTTP API only the downloads are served, since other routes could change the data.
+	mux, api := http.NewServeMux(), web.Handler(v.Broker, web.Options{})
+	mux.Handle("GET /api/snapshot", api)
+	mux.Handle("GET /api/export", api)
 	mux.Handle("/ws", ws.Handler(v.Broker, ws.Options{}))
 	console.Mount(mux, httpd.Guard{})
 	served := make(chan error, 1)

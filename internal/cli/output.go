@@ -149,10 +149,23 @@ func newProgress(c *cli.Context, verb string) *progress {
 	return p
 }
 
-func (p *progress) update(messages int64) {
+// isDue reports whether it is time to draw the line again.
+func (p *progress) isDue() bool {
 	const quiet, interval = 500 * time.Millisecond, 100 * time.Millisecond
-	if p.terminal != nil && time.Since(p.began) > quiet && time.Since(p.shown) > interval {
+	return p.terminal != nil && time.Since(p.began) > quiet && time.Since(p.shown) > interval
+}
+
+func (p *progress) update(messages int64) {
+	if p.isDue() {
 		p.show(messages)
+	}
+}
+
+// showText is update for work that is not counted in messages.
+func (p *progress) showText(text string) {
+	if p.isDue() {
+		p.shown = time.Now()
+		_, _ = fmt.Fprint(p.terminal, "\r\x1b[K", text)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"os"
 	"regexp"
 	"slices"
@@ -15,8 +14,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
-	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/offline/selection"
 	"github.com/coney/coney/internal/ship/jsonl"
 	"github.com/coney/coney/internal/ship/remote"
 	"github.com/coney/coney/internal/ship/replay"
@@ -29,7 +28,6 @@ func rangeFlags(more ...cli.Flag) []cli.Flag {
 	return selectionFlags(append([]cli.Flag{
 		listFlag("from", "start at this `OFFSET`; with several streams, NAME=OFFSET for each"),
 		listFlag("through", "stop after this `OFFSET`, or NAME=OFFSET"),
-		listFlag("key", "only messages whose routing key matches this topic `PATTERN`, such as eu.*.temp; may be repeated"),
 	}, more...)...)
 }
 
@@ -47,6 +45,7 @@ func replayCommand() *cli.Command {
 			shell.Switch("original", "publish each message to the exchange, and with the key, that it first had"),
 			&cli.StringFlag{Name: "speed", Usage: "1 keeps the original timing, and 10 is ten times as fast (default: as fast as possible)"},
 			&cli.StringFlag{Name: "max-pause", Usage: "with --speed, wait at most this `DURATION` between two messages"},
+			shell.Switch("loop", "start again after the last message, until interrupted"),
 		),
 		Action: runReplay,
 	}
@@ -55,15 +54,16 @@ func replayCommand() *cli.Command {
 func exportCommand() *cli.Command {
 	return &cli.Command{
 		Name: "export", Usage: "write a file's messages as JSON Lines or CSV", ArgsUsage: "[FILE]",
-		Description: "Without --stream or --queue it writes all those of the vhost, merged by time, apart from MQTT's queues.",
-		Flags:       rangeFlags(shell.Switch("csv", "write CSV, for spreadsheets; it cannot be imported"), &cli.BoolFlag{Name: "json", Hidden: true}),
+		Description: "Without --stream or --queue it writes all those of the vhost, merged by time, apart from MQTT's queues,\n" +
+			"and then the delayed messages and the lists.",
+		Flags: rangeFlags(shell.Switch("csv", "write CSV, for spreadsheets; it cannot be imported"), &cli.BoolFlag{Name: "json", Hidden: true}),
 		Action: func(c *cli.Context) error {
 			return withPlayback(c, replay.Options{}, func(p *playback) error {
-				var encoder jsonl.Encoder
+				encoder := jsonl.Encoder{ShowsKinds: replay.HasListsOrDelayed(p.parts)}
 				if !c.Bool("csv") {
 					return p.write(encoder.AppendLine, "")
 				}
-				return p.write(encoder.AppendRow, jsonl.CSVHead)
+				return p.write(encoder.AppendRow, encoder.CSVHead())
 			})
 		},
 	}
@@ -72,74 +72,94 @@ func exportCommand() *cli.Command {
 // playback is a running replay or export.
 type playback struct {
 	*replay.Player
-	c        *cli.Context
-	parts    []replay.Part
-	progress *progress
-	unrouted int64
+	c      *cli.Context
+	parts  []replay.Part
+	chosen *selection.Selection
+	// longestPause is the longest pause that the user has been told of.
+	longestPause time.Duration
+	progress     *progress
+	unrouted     int64
 }
 
 func withPlayback(c *cli.Context, options replay.Options, work func(*playback) error) error {
-	span, err := chosenSpan(c)
-	if err != nil {
-		return err
-	}
-	return withReader(c, fileArgument(c), func(f *reader.File) (err error) {
-		p := &playback{c: c, progress: newProgress(c, c.Command.Name+"ed")}
-		if p.parts, err = chosenParts(c, f, span); err != nil {
-			return err
-		}
-		options.Keys, options.Progress = shell.List(c, "key"), p.progress.update
-		if p.Player, err = replay.NewPlayer(c.Context, p.parts, options); err != nil {
-			return err
-		}
-		err = work(p)
-		p.progress.finish(p.Played)
-		return p.summarize(asInterrupted(err))
+	return withSelection(c, "origin", func(chosen *selection.Selection) error {
+		return withReader(c, fileArgument(c), func(f *reader.File) (err error) {
+			p := &playback{c: c, chosen: chosen, progress: newProgress(c, c.Command.Name+"ed")}
+			if err := p.chooseParts(f); err != nil {
+				return err
+			}
+			options.Selection, options.Progress, options.Pausing, options.ClockSet = chosen, p.progress.update, p.reportPause, p.reportClock
+			if p.Player, err = replay.NewPlayer(c.Context, p.parts, options); err != nil {
+				return err
+			}
+			err = work(p)
+			p.progress.finish(p.Played)
+			if err == nil {
+				err = p.reportSelection(f)
+			}
+			return p.summarize(asInterrupted(err))
+		})
 	})
 }
 
-func chosenParts(c *cli.Context, f *reader.File, span reader.Span) ([]replay.Part, error) {
-	chosen, err := chosenDestinations(c, f)
-	if err == nil && chosen == nil {
-		chosen, err = wholeVhost(c, f)
-	}
+func (p *playback) chooseParts(f *reader.File) error {
+	parts, notes, err := replay.Parts(p.c.Context, f, p.c.String("vhost"), p.chosen)
+	warnOfAll(p.c, notes)
 	if err != nil {
-		return nil, err
-	} else if len(chosen) == 0 {
-		return nil, fmt.Errorf("%s has no queue or stream in vhost %q", f.Name(), c.String("vhost"))
+		return err
 	}
-	parts := make([]replay.Part, len(chosen))
-	for i := range chosen {
-		parts[i] = replay.Part{File: f, From: &chosen[i], Range: reader.Range{Last: math.MaxInt64, Span: span}}
-	}
-	return parts, cmp.Or(
-		setOffsets(c, "from", parts, func(p *replay.Part) *int64 { return &p.First }),
-		setOffsets(c, "through", parts, func(p *replay.Part) *int64 { return &p.Last }))
+	p.parts = parts
+	return cmp.Or(
+		setOffsets(p.c, "from", p.partsWithOffsets(), func(p *replay.Part) *int64 { return &p.First }),
+		setOffsets(p.c, "through", p.partsWithOffsets(), func(p *replay.Part) *int64 { return &p.Last }))
 }
 
-// wholeVhost returns the queues and streams of the vhost. It leaves out MQTT's queues, which no import could create.
-func wholeVhost(c *cli.Context, f *reader.File) (chosen []reader.Destination, _ error) {
-	all, err := f.Destinations(c.Context)
-	var leftOut int64
-	for _, d := range all {
-		switch {
-		case d.Vhost != c.String("vhost"):
-		case format.IsMQTTQueue(d.Kind, d.Name):
-			leftOut++
-		case d.Kind == reader.Stream || d.Kind == reader.Queue:
-			chosen = append(chosen, d)
+func (p *playback) partsWithOffsets() (parts []*replay.Part) {
+	for i := range p.parts {
+		if p.parts[i].HasOffsets() {
+			parts = append(parts, &p.parts[i])
 		}
 	}
-	if leftOut > 0 {
-		warn(c, "left out %s of MQTT clients; --queue %s.CLIENT-ID exports one, and 'coney snapshot' copies all", plural(leftOut, "queue"), format.MQTTQueuePrefix)
-	}
-	return chosen, err
+	return parts
 }
 
-func setOffsets(c *cli.Context, flag string, parts []replay.Part, field func(*replay.Part) *int64) error {
+// reportPause explains a long silence, unless a pause of about that length has been explained.
+func (p *playback) reportPause(pause time.Duration) {
+	const long = 10 * time.Second
+	if pause > max(long, 2*p.longestPause) && !p.c.IsSet("max-pause") {
+		p.longestPause = pause
+		p.progress.clear()
+		warn(p.c, "waiting %s for the next message; --max-pause cuts such pauses short", pause.Round(time.Second))
+	}
+}
+
+func (p *playback) reportClock(before, after int64) {
+	p.progress.clear()
+	warn(p.c, "the time jumps from %s to %s, as when a clock is set, so the replay goes on without a pause",
+		reader.Time(before).Format(time.DateTime), reader.Time(after).Format(time.DateTime))
+}
+
+// reportSelection says what the redaction has left out, and why nothing was played if the flags are the cause.
+func (p *playback) reportSelection(f *reader.File) error {
+	warnOfAll(p.c, p.chosen.RedactionNotes())
+	if p.Played > 0 || p.chosen.Damaged > 0 || !p.chosen.IsNarrow() && !p.c.IsSet("from") && !p.c.IsSet("through") {
+		return nil
+	}
+	var from []reader.Destination
+	for _, part := range p.partsWithOffsets() {
+		from = append(from, *part.From)
+	}
+	why, err := p.chosen.WhyEmpty(p.c.Context, f, from)
+	if err == nil {
+		warn(p.c, "%s", why)
+	}
+	return err
+}
+
+func setOffsets(c *cli.Context, flag string, parts []*replay.Part, field func(*replay.Part) *int64) error {
 	for _, text := range shell.List(c, flag) {
 		cut := strings.LastIndexByte(text, '=')
-		i := slices.IndexFunc(parts, func(p replay.Part) bool { return cut < 0 || p.From.Name == text[:cut] })
+		i := slices.IndexFunc(parts, func(p *replay.Part) bool { return cut < 0 || p.From.Name == text[:cut] })
 		offset, err := strconv.ParseUint(text[cut+1:], 10, 63)
 		switch {
 		case text == "first" && flag == "from":
@@ -150,7 +170,7 @@ func setOffsets(c *cli.Context, flag string, parts []replay.Part, field func(*re
 		case cut < 0 && len(parts) > 1:
 			return shell.Usagef("--%s: each queue and stream has its own offsets, so choose one with --stream, or write NAME=%s", flag, text)
 		default:
-			*field(&parts[i]) = int64(offset)
+			*field(parts[i]) = int64(offset)
 		}
 	}
 	return nil
@@ -167,11 +187,14 @@ func (p *playback) summarize(err error) error {
 	} else if p.unrouted > 0 {
 		warn(p.c, "the target dropped %s that matched no binding", plural(p.unrouted, "message"))
 	}
-	if n := p.Damaged(); err == nil && n > 0 {
+	if n := p.chosen.Damaged; err == nil && n > 0 {
 		return fmt.Errorf("passed over %s that failed the checksum; the other %d are done", plural(n, "message"), p.Played)
 	}
 	if err == nil || p.Played == 0 {
 		return err
+	}
+	if p.c.Bool("loop") || replay.HasListsOrDelayed(p.parts) { // offsets cannot say where those stopped
+		return fmt.Errorf("%w after %s", err, plural(p.Played, "message"))
 	}
 	var flags string
 	for _, part := range p.parts {
@@ -249,6 +272,7 @@ func replayOptions(c *cli.Context) (options replay.Options, address replay.Addre
 	case len(ways) == 0 && isSameFile(to, fileArgument(c)):
 		return options, address, shell.Usagef("--to names the file that is replayed, which would get its messages twice; --as names another stream in it")
 	}
+	options.Loop = c.Bool("loop")
 	if c.IsSet("speed") {
 		options.Speed, err = strconv.ParseFloat(strings.TrimSuffix(c.String("speed"), "x"), 64)
 		if err != nil || !(options.Speed > 0) {

@@ -3,22 +3,14 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
-	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/offline/snapshot"
-	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/ship/remote"
 )
 
@@ -31,66 +23,6 @@ func shipCommands() []*cli.Command {
 			admin{name: "list", verb: "FORWARDS", kind: lists, result: "name source url state lag lag-unknown! direction bytes-sent bytes-received error-time error"},
 			admin{name: "delete", verb: "DELETE-FORWARD", kind: changes}),
 	}
-}
-
-func listFlag(name, usage string) cli.Flag {
-	return shell.Repeated(cli.StringSliceFlag{Name: name, Usage: usage, KeepSpace: true})
-}
-
-// selectionFlags returns the flags that select queues, streams and a span of time, followed by more.
-func selectionFlags(more ...cli.Flag) []cli.Flag {
-	return append([]cli.Flag{
-		listFlag("stream", "the `NAME` of a stream; may be repeated"),
-		listFlag("queue", "the `NAME` of a queue; may be repeated"),
-		&cli.StringFlag{Name: "since", Usage: "only messages from this `TIME` on, such as 2026-12-25T08:30:00Z, or 2h for that long ago or before --until"},
-		&cli.StringFlag{Name: "until", Usage: "only messages before this `TIME`"},
-	}, more...)
-}
-
-func chosenSpan(c *cli.Context) (span reader.Span, err error) {
-	now := time.Now()
-	for _, end := range []struct {
-		name string
-		time *time.Time
-	}{{"until", &span.Until}, {"since", &span.Since}} {
-		if !c.IsSet(end.name) {
-			continue
-		}
-		if age, err := option.ParseDuration(c.String(end.name)); err == nil {
-			*end.time = now.Add(-age)
-			continue
-		}
-		if *end.time, err = option.ParseTime(c.String(end.name)); err != nil {
-			return span, shell.Usagef("--%s: %w, or an age such as 2h", end.name, err)
-		}
-		now = *end.time // an age in --since counts back from --until, as in --since 10m --until TIME
-	}
-	if !span.Since.IsZero() && !span.Until.IsZero() && !span.Since.Before(span.Until) {
-		return span, shell.Usagef("--since must be before --until")
-	}
-	return span, nil
-}
-
-// chosenDestinations returns the streams and queues that --stream and --queue name, or nil if neither flag is set.
-func chosenDestinations(c *cli.Context, f *reader.File) (chosen []reader.Destination, _ error) {
-	all, err := f.Destinations(c.Context)
-	if err != nil {
-		return nil, err
-	}
-	for _, kind := range []string{reader.Stream, reader.Queue} {
-		for _, name := range shell.List(c, kind) {
-			i := slices.IndexFunc(all, func(d reader.Destination) bool { return d.Name == name && d.Vhost == c.String("vhost") })
-			switch {
-			case i < 0:
-				return nil, fmt.Errorf("%s has no %s named %q in vhost %q; 'coney inspect' lists what it has", f.Name(), kind, name, c.String("vhost"))
-			case all[i].Kind != kind:
-				return nil, fmt.Errorf("%q is a %s, not a %s", name, all[i].Kind, kind)
-			case !slices.Contains(chosen, all[i]):
-				chosen = append(chosen, all[i])
-			}
-		}
-	}
-	return chosen, nil
 }
 
 // fileArgument returns a command's FILE argument, or else the value of --db.
@@ -140,52 +72,12 @@ func withWriter(c *cli.Context, source *reader.File, work func(*remote.Coney) er
 	})
 }
 
-// stem returns a file's name without its folder and extension.
+// stem returns a file's name without its folder and extension. In gw-7.db.zst, the extension is .db.zst.
 func stem(path string) string {
+	if hasZstdName(path) {
+		path = strings.TrimSuffix(path, filepath.Ext(path))
+	}
 	return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
-}
-
-func snapshotCommand() *cli.Command {
-	return &cli.Command{
-		Name: "snapshot", Usage: "write a compact copy of the file as it is now, to send to someone", ArgsUsage: "OUT",
-		Description: "The broker goes on serving meanwhile. The copy has no credentials, and is frozen: nothing in it\n" +
-			"expires or is forwarded until 'coney thaw'.",
-		Flags: selectionFlags(
-			shell.Switch("credentials", "keep the credentials too, which makes it a backup"),
-			shell.Switch("force", "replace OUT if it exists")),
-		Action: runSnapshot,
-	}
-}
-
-func runSnapshot(c *cli.Context) (err error) {
-	path, options := c.Args().First(), snapshot.Options{Credentials: c.Bool("credentials"), Replace: c.Bool("force")}
-	if options.Span, err = chosenSpan(c); err != nil {
-		return err
-	} else if path == "-" {
-		return shell.Usagef("a snapshot is a file, and cannot go to standard output; 'coney export' can")
-	}
-	err = withReader(c, c.String("db"), func(f *reader.File) (err error) {
-		if options.Only, err = chosenDestinations(c, f); err != nil {
-			return err
-		}
-		warnLeftOut(c, f.Additions())
-		return snapshot.Write(c.Context, f, path, options)
-	})
-	if err != nil {
-		return err
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return err
-	}
-	out := newOutput(c)
-	if out.json {
-		out.line(string(option.AppendMembers([]byte{'{'}, option.Pair{Name: "file", Text: path},
-			option.Pair{Name: "bytes", Text: strconv.FormatInt(info.Size(), 10), Literal: true})) + "}")
-	} else {
-		out.line("wrote " + shell.Printable(path) + ", " + humanize.IBytes(uint64(info.Size())))
-	}
-	return out.flush()
 }
 
 func thawCommand() *cli.Command {
@@ -212,12 +104,4 @@ func thawCommand() *cli.Command {
 			return errors.Join(err, out.flush())
 		},
 	}
-}
-
-// fork writes the frozen scratch copy that serve --fork runs on.
-func fork(c *cli.Context, path string) error {
-	return withReader(c, c.String("db"), func(f *reader.File) error {
-		warnLeftOut(c, f.Additions())
-		return snapshot.Write(c.Context, f, path, snapshot.Options{})
-	})
 }

@@ -76,8 +76,8 @@ func completeTarget(args []string) {
 	args[1] = u.String()
 }
 
-// throughNetwork runs work on a link to a remote broker. If the link is lost and the broker is back within
-// replyTimeout, work runs again on a new link.
+// throughNetwork runs work on a link to a remote broker. If the link is lost and the broker is back in
+// time, work runs again on a new link.
 func throughNetwork(c *cli.Context, u *url.URL, how access, work func(*link) error) error {
 	vhost := c.String("vhost")
 	if !c.IsSet("vhost") {
@@ -93,7 +93,7 @@ func throughNetwork(c *cli.Context, u *url.URL, how access, work func(*link) err
 				return explainLoginRequired(err)
 			}
 			lost = time.Now()
-		} else if c.Err() == nil && (time.Since(lost) > replyTimeout || errors.Is(err, message.ErrDenied)) {
+		} else if c.Err() == nil && (time.Since(lost) > cmp.Or(how.reconnect, replyTimeout) || errors.Is(err, message.ErrDenied)) {
 			return fmt.Errorf("%s://%s: %w", u.Scheme, u.Host, explainLoginRequired(err))
 		}
 		time.Sleep(yieldPause)

@@ -37,6 +37,8 @@ type Config struct {
 	Lock    *lock.Lock
 	// View, if set, is the file that VFS shows in place of Path. Clients can read that file, but not change it.
 	View string
+	// ViewName is what the user calls that file. View may be an expanded or migrated copy of it.
+	ViewName string
 	// Fork says that the file is a scratch copy, which is meant to stay frozen.
 	Fork bool
 

@@ -49,6 +49,12 @@ func (s *Session) BrowseRange(tx *store.Tx, name string, from, until stream.Posi
 	return d.engine.browse(tx, cmp.Or(from, stream.First()), until, pageSize(count))
 }
 
+// PermitReading refuses a session that may not read the queue or stream of this name, or if there is none.
+func (s *Session) PermitReading(name string) error {
+	_, err := s.find(auth.MayRead, AnyKind, name)
+	return err
+}
+
 // Stored returns a row of this destination as users see it. d is nil for a message of a live subscription.
 func (d *Destination) Stored(r *store.MessageRow) message.Stored {
 	stored := r.Stored()

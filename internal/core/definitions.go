@@ -73,7 +73,7 @@ func (s *Session) Import(tx *store.Tx, all *Definitions, dryRun bool) (err error
 	if len(all.Forwards) > maxImportedRules {
 		return fault.New(message.ErrTooLarge, "an import has at most %d forwarding rules", maxImportedRules)
 	}
-	if err := s.requireFileAccess("import forwarding rules"); err != nil && len(all.Forwards) > 0 {
+	if err := s.RequireFileAccess("import forwarding rules"); err != nil && len(all.Forwards) > 0 {
 		return err
 	}
 	for i := range all.Users {

@@ -157,7 +157,7 @@ func (s *Session) DeclareForward(tx *store.Tx, source, target string, options Fo
 
 // setForward is DeclareForward, but clears an origin or a timeout that is not set.
 func (s *Session) setForward(tx *store.Tx, source, target string, options ForwardOptions) error {
-	if err := s.requireFileAccess("forward its messages"); err != nil {
+	if err := s.RequireFileAccess("forward its messages"); err != nil {
 		return err
 	}
 	u, err := parseForwardURL(target)
@@ -278,7 +278,7 @@ func (f *forwards) keepFarNames(tx *store.Tx, source *Destination) {
 
 // DeleteForward deletes a rule and its position.
 func (s *Session) DeleteForward(tx *store.Tx, name string) error {
-	if err := s.requireFileAccess("stop forwarding"); err != nil {
+	if err := s.RequireFileAccess("stop forwarding"); err != nil {
 		return err
 	}
 	f := s.broker.forwards.find(s.vhostName, name)

@@ -127,7 +127,7 @@ func (s *Session) ForwardDefinitions(tx *store.Tx, vhost string) Listing[Forward
 		}
 	}
 	tx.Charge(len(all), 0)
-	if len(all) == 0 || s.requireFileAccess("export them") != nil {
+	if len(all) == 0 || s.RequireFileAccess("export them") != nil {
 		return nil
 	}
 	return forAdmin(ListOf(func(*store.Tx, *Session) ([]ForwardDefinition, error) { return all, nil }))

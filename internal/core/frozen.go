@@ -33,9 +33,9 @@ func (b *Broker) awaitsThaw(tx *store.Tx) bool {
 	return tx.Frozen && !b.config.Fork && b.config.View == ""
 }
 
-// requireFileAccess refuses everyone except a user with the administrator tag and someone who could open the file
+// RequireFileAccess refuses everyone except a user with the administrator tag and someone who could open the file
 // directly. It also refuses a client that has all rights only because there are no users.
-func (s *Session) requireFileAccess(what string) error {
+func (s *Session) RequireFileAccess(what string) error {
 	if !s.Privileged && !s.hasTag(auth.AdminTag) {
 		return fault.New(message.ErrDenied, "only an administrator or the file's owner may %s: log in, or use the coney command", what)
 	}
@@ -44,7 +44,7 @@ func (s *Session) requireFileAccess(what string) error {
 
 // Thaw makes a snapshot an ordinary file, and reports whether it was frozen.
 func (s *Session) Thaw(tx *store.Tx) (wasFrozen bool, err error) {
-	if err := s.requireFileAccess("thaw it"); err != nil || !tx.Frozen {
+	if err := s.RequireFileAccess("thaw it"); err != nil || !tx.Frozen {
 		return false, err
 	}
 	b := s.broker

@@ -96,11 +96,25 @@ func isLargePush(values [][]byte) bool {
 	return len(values) > pushedAtOnce || len(values) > 1 && bytes > pushedBytesAtOnce
 }
 
-// Push adds an item at the right of a list that exists, and returns the list's length.
-func (s *Session) Push(tx *store.Tx, name string, value []byte) (int64, error) {
-	length, _, err := s.PushItems(tx, name, [][]byte{value}, PushOptions{End: queue.Right, OnlyIfExists: true})
+// SinglePush has the options of Push.
+type SinglePush struct {
+	Create bool `opt:"create" help:"create the list if it is missing"`
+	// Producer and Seq are as in a [Publication].
+	Producer string `opt:"producer"`
+	Seq      int64  `opt:"seq"`
+}
+
+// Push adds an item at the right of a list, and returns the list's length. The length is 0 if the item is a repeat.
+func (s *Session) Push(tx *store.Tx, name string, value []byte, o SinglePush) (int64, error) {
+	from, isRepeat, err := s.checkSeq(tx, o.Producer, o.Seq)
+	if isRepeat || err != nil {
+		return 0, err
+	}
+	length, _, err := s.PushItems(tx, name, [][]byte{value}, PushOptions{End: queue.Right, OnlyIfExists: !o.Create})
 	if err == nil && length == 0 {
 		err = noDestination(ListKind, name)
+	} else if err == nil && from != nil {
+		from.Advance()
 	}
 	return length, err
 }

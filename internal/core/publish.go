@@ -73,17 +73,9 @@ type plan struct {
 
 // Publish routes and stores one message.
 func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
-	v, err := s.vhost()
-	if err != nil {
-		return Receipt{}, err
-	}
-	var from *dedup.Producer
-	if p.Producer != "" {
-		var repeat bool
-		from, repeat, err = s.broker.dedup.CheckSeq(tx, v.id, p.Producer, p.Seq)
-		if repeat || err != nil {
-			return Receipt{Routed: repeat, Duplicate: repeat}, err
-		}
+	from, isRepeat, err := s.checkSeq(tx, p.Producer, p.Seq)
+	if isRepeat || err != nil {
+		return Receipt{Routed: isRepeat, Duplicate: isRepeat}, err
 	}
 	planned := plan{routes: &s.broker.routing.scratch}
 	defer planned.reset()
@@ -98,12 +90,19 @@ func (s *Session) Publish(tx *store.Tx, p Publication) (Receipt, error) {
 	return planned.carryOut(tx, s.broker), nil
 }
 
+// checkSeq checks the number of a publication. from is nil if the publication has no producer.
+func (s *Session) checkSeq(tx *store.Tx, producer string, seq int64) (from *dedup.Producer, isRepeat bool, err error) {
+	v, err := s.vhost()
+	if err != nil || producer == "" {
+		return nil, false, err
+	}
+	return s.broker.dedup.CheckSeq(tx, v.id, producer, seq)
+}
+
 // Refuse notes that a transport has refused a numbered publication before it could call Publish. Without the note, a
 // new producer's next message would be accepted as its first, and overtake the refused one.
 func (s *Session) Refuse(tx *store.Tx, producer string, seq int64) {
-	if v, err := s.vhost(); err == nil {
-		_, _, _ = s.broker.dedup.CheckSeq(tx, v.id, producer, seq) // the message is refused whatever this says
-	}
+	_, _, _ = s.checkSeq(tx, producer, seq) // the message is refused whatever this says
 }
 
 // plan checks and routes p, and writes nothing. In a transaction, admitted counts what the earlier plans will add to

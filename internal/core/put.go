@@ -60,7 +60,10 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 	if err := s.checkPut(m, put); err != nil {
 		return err
 	}
-	into.receipt.Routed = true
+	if m, err = resolveTime(tx, m); err != nil {
+		return err
+	}
+	into.message, into.receipt.Routed = m, true
 	if d.Queue != nil {
 		into.vhost = d.vhost // a stream keeps the message itself, so only a put to a queue is recorded
 	}
@@ -88,8 +91,8 @@ func (s *Session) planPut(tx *store.Tx, into *plan, p Publication, admitted map[
 }
 
 func (s *Session) checkPut(m *message.Message, put *Put) error {
-	if m.Delay != 0 || !m.At.IsZero() || m.DedupID != "" || m.Unique != "" {
-		return fault.Invalid("a message that is put takes no delay, time, deduplication id or unique key")
+	if m.Delay != 0 || m.DedupID != "" || m.Unique != "" {
+		return fault.Invalid("a message that is put takes no delay, deduplication id or unique key")
 	}
 	if err := s.checkFromClient(m); err != nil || put.Origin == nil {
 		return err

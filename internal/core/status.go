@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
@@ -95,7 +96,7 @@ func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 		return Status{}, err
 	}
 	b, space, meters, status := s.broker, tx.Space(), tx.Meters(), t.sums
-	status.File, status.View, status.Frozen = b.File(), b.config.View != "", tx.Frozen
+	status.File, status.View, status.Frozen = cmp.Or(b.config.ViewName, b.config.Path), b.config.View != "", tx.Frozen
 	status.Started, status.Time = meters.Opened, time.UnixMilli(tx.Wall())
 	status.Published, status.Unroutable = meters.Traffic[store.Published], meters.Traffic[store.Unroutable]
 	status.Traffic = describeTraffic(&meters.Traffic)

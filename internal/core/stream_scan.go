@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/coney/coney/internal/core/auth"
-	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -16,9 +15,16 @@ type StreamScan struct {
 	err     error
 }
 
+// StreamInFile says where a scan finds a stream.
+type StreamInFile struct {
+	Path string
+	ID   int64
+	Name string
+}
+
 // ScanStream calls scan once, on a goroutine that Close interrupts and waits for. The scan sees what the session's
 // earlier commands wrote. ScanStream returns a [NotYet] until the scan has ended, and then the scan's error.
-func (s *Session) ScanStream(tx *store.Tx, name string, state *StreamScan, scan func(context.Context, reader.LiveStream) error) error {
+func (s *Session) ScanStream(tx *store.Tx, name string, state *StreamScan, scan func(context.Context, StreamInFile) error) error {
 	d, err := s.find(auth.MayRead, StreamKind, name)
 	switch {
 	case err != nil:
@@ -30,7 +36,7 @@ func (s *Session) ScanStream(tx *store.Tx, name string, state *StreamScan, scan 
 	case state.of != d:
 		return noDestination(StreamKind, name)
 	case state.running == nil:
-		source := reader.LiveStream{Path: s.broker.File(), ID: d.id, Name: d.name}
+		source := StreamInFile{Path: s.broker.File(), ID: d.id, Name: d.name}
 		state.running, err = s.broker.InBackground(func(closing context.Context) { state.err = scan(closing, source) })
 		if err != nil {
 			return err

@@ -26,3 +26,15 @@ const QuorumHighPriority = 5
 // LaneRank numbers a queue's lanes in the order of delivery, from 0 for the highest priority that the queue has.
 // Key(rank, position) is a message's place in its queue, which users see as its offset.
 func LaneRank(topPriority, priority int64) int64 { return topPriority - priority }
+
+// ListRegionBits is how many bits of a position lie within one region of a list's keys.
+const ListRegionBits = 43
+
+// FirstListKeys returns the first keys of a list's three regions: for pushes on the right, for pushes on the left, and
+// for items in the middle.
+func FirstListKeys(owner int64) (keys [3]int64) {
+	for i := range keys {
+		keys[i] = Key(owner, int64(i)<<ListRegionBits)
+	}
+	return keys
+}

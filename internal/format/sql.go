@@ -85,3 +85,19 @@ func closingBracket(text string) int {
 		}
 	}
 }
+
+// DueTime returns SQL for the wall time at which a row of delayed is due. database names the schema that holds the row.
+func DueTime(database string) string {
+	return `due - iif(due >= 1 << 62, 1 << 62, (SELECT skew FROM ` + database + `.meta))`
+}
+
+// MessageStates are the values of the column state in the view queue_messages.
+var MessageStates = [...]string{"ready", "unacked", "retry", "dead"}
+
+// StateAndDeliveries returns SQL for two columns about a row m of message: an index into [MessageStates], and its count
+// of deliveries. database names the schema that holds the row.
+func StateAndDeliveries(database string) string {
+	covering := ` FROM ` + database + `.delivery r WHERE r.key = (SELECT max(key) FROM ` + database + `.delivery WHERE key <= m.key) AND r.last_key >= m.key)`
+	return `coalesce((SELECT CASE WHEN consumer NOT NULL THEN 1 WHEN coalesce(state, 'doubted') = 'doubted' THEN 0 WHEN state = 'retry' THEN 2 ELSE 3 END` +
+		covering + `, 0), coalesce((SELECT r.deliveries` + covering + `, m.deliveries)`
+}

@@ -33,6 +33,11 @@ type Table struct {
 	// OutsideDestinations says that the rows hold or count messages of no queue, stream or list. A snapshot of chosen
 	// destinations leaves them out.
 	OutsideDestinations bool
+	// RemembersMessages says that the rows hold ids or checksums of messages, which the broker needs only to drop
+	// duplicates. A snapshot that filters or redacts messages leaves them out.
+	RemembersMessages bool
+	// ErrorText is a column with the text of an error, which may quote a message. A redacted snapshot hides it.
+	ErrorText string
 	// ListsDeletions says that the rows list other rows that are being deleted. A snapshot has neither kind.
 	ListsDeletions bool
 	// PerNode says that the rows are about the node or the process that holds the file, so no copy of the file keeps them.

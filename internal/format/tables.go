@@ -20,7 +20,7 @@ var Tables = []Table{
 
 	{Name: "lane", Access: Public, Owner: "owner", Parents: []Parent{{"queue_id", destination}}},
 	{Name: "message", Access: Public, KeyedBy: []string{"lane"}, Holds: Messages, FirstStored: "time", Sweep: Sweep{Size: "length(body)"}},
-	{Name: "delivery", Access: Public, KeyedBy: []string{"lane"}, Sweep: Sweep{Size: "0"}},
+	{Name: "delivery", Access: Public, KeyedBy: []string{"lane"}, ErrorText: "error", Sweep: Sweep{Size: "0"}},
 	{Name: "unique_key", KeyedBy: []string{"lane"}, Parents: []Parent{{"queue_id", destination}}, Sweep: Sweep{Size: "length(name)"}},
 	{
 		Name: "delayed", Access: Public, ID: "key", Parents: []Parent{ofTarget}, Holds: Messages, FirstStored: "time",
@@ -29,7 +29,7 @@ var Tables = []Table{
 	{Name: "delayed_count", Access: Public, Parents: []Parent{ofTarget}},
 	{
 		Name: "schedule", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages, HoldsCopies: true, OutsideDestinations: true,
-		Sweep: Sweep{Order: "key", Row: "key", Size: "length(body)"},
+		ErrorText: "error", Sweep: Sweep{Order: "key", Row: "key", Size: "length(body)"},
 	},
 
 	{Name: "stream", Access: Public, ID: "id", Owner: "owner", Parents: []Parent{{"id", destination}}},
@@ -37,21 +37,24 @@ var Tables = []Table{
 	{Name: "entry", Access: Public, KeyedBy: []string{"stream"}, Holds: Messages, FirstStored: "$ENTRY_FIRST_STORED", Sweep: Sweep{Size: "length(body)"}},
 	{Name: "era", Access: Public, KeyedBy: []string{"stream", "lane"}, Sweep: Sweep{Size: "0"}},
 	{Name: "consumer_offset", Access: Public, Parents: []Parent{ofStream}},
-	{Name: "stream_publisher", Access: Public, Parents: []Parent{ofStream}, Sweep: Sweep{Order: "stream_id, name", Row: "stream_id, name", Size: "length(name)"}},
+	{
+		Name: "stream_publisher", Access: Public, Parents: []Parent{ofStream}, RemembersMessages: true,
+		Sweep: Sweep{Order: "stream_id, name", Row: "stream_id, name", Size: "length(name)"},
+	},
 	{Name: "consumer_group", Access: Public, ID: "id", Parents: []Parent{ofStream}},
 	{Name: "group_member", Access: Public, ID: "id", Parents: []Parent{ofGroup}, Sweep: Sweep{Order: "id", Row: "id", Size: "length(name)"}},
 	{Name: "group_pending", Access: Public, Parents: []Parent{ofGroup}, Sweep: Sweep{Order: "group_id, last_id", Row: "rowid", Size: "length(entries) * 8"}},
 	{Name: "idempotence", ID: "scope", Parents: []Parent{ofStream}},
 	{
-		Name: "entry_token", Parents: []Parent{{"scope", []string{"idempotence"}}},
+		Name: "entry_token", Parents: []Parent{{"scope", []string{"idempotence"}}}, RemembersMessages: true,
 		Sweep: Sweep{Order: "scope, producer, name", Row: "scope, producer, name", Size: "length(producer) + length(name)"},
 	},
 
 	{Name: "list", Access: Public, ID: "id", Owner: "$OWNER(next_right)", Parents: []Parent{{"id", destination}}},
 	{Name: "list_item", Access: Public, KeyedBy: []string{"list"}, Holds: ListItems, Sweep: Sweep{Size: "length(body)"}},
 
-	{Name: "dedup", Parents: []Parent{{"destination_id", destination}}, OutlivesParents: true},
-	{Name: "producer", Parents: []Parent{inVhost}, OutlivesParents: true},
+	{Name: "dedup", Parents: []Parent{{"destination_id", destination}}, OutlivesParents: true, RemembersMessages: true},
+	{Name: "producer", Parents: []Parent{inVhost}, OutlivesParents: true, RemembersMessages: true},
 	{
 		Name: "origin_run", Access: Public, Parents: []Parent{ofTarget},
 		Sweep: Sweep{Order: "target_id, stream, first", Row: "target_id, stream, first", Size: "0"},
@@ -64,13 +67,13 @@ var Tables = []Table{
 	},
 	{Name: "outbox", Access: Public, ID: "id", OutsideDestinations: true},
 	{Name: "outbox_moved", Parents: []Parent{ofOutbox}, OutsideDestinations: true},
-	{Name: "outbox_held", Access: Public, Parents: []Parent{ofOutbox}, OutsideDestinations: true},
-	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", []string{"destination", "exchange"}}}},
+	{Name: "outbox_held", Access: Public, Parents: []Parent{ofOutbox}, ErrorText: "reason", OutsideDestinations: true},
+	{Name: "forward", ID: "id", Parents: []Parent{{"source_id", []string{"destination", "exchange"}}}, ErrorText: "error"},
 	{Name: "forward_login", Access: Secret, Parents: []Parent{{"forward_id", []string{"forward"}}}},
 
 	{Name: "mqtt_session", Access: Public, ID: "id", Parents: []Parent{{"id", destination}}},
 	{
-		Name: "mqtt_packet", Access: Public, Parents: []Parent{{"session_id", []string{"mqtt_session"}}},
+		Name: "mqtt_packet", Access: Public, Parents: []Parent{{"session_id", []string{"mqtt_session"}}}, RemembersMessages: true,
 		Sweep: Sweep{Order: "session_id, outbound, packet_id", Row: "session_id, outbound, packet_id", Size: "0"},
 	},
 	{Name: "mqtt_will", Access: Public, ID: "key", Parents: []Parent{inVhost}, Holds: Messages, FirstStored: "time", OutsideDestinations: true},

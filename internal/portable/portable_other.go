@@ -51,3 +51,6 @@ func ProcessorTime() (user, system time.Duration, err error) {
 	err = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
 	return time.Duration(usage.Utime.Nano()), time.Duration(usage.Stime.Nano()), err
 }
+
+// SQLiteVFS is SQLite's name for the system's own file system.
+const SQLiteVFS = "unix"

@@ -67,3 +67,6 @@ func ProcessorTime() (user, system time.Duration, err error) {
 	}
 	return duration(inUser), duration(inSystem), err
 }
+
+// SQLiteVFS is SQLite's name for the system's own file system.
+const SQLiteVFS = "win32"

@@ -130,3 +130,9 @@ func (tx *Tx) Space() Space {
 	tx.Fail(tx.measure())
 	return tx.space.Space
 }
+
+// FreeSpace returns the bytes that this user may still write to a folder, or [math.MaxInt64] if that is not known.
+func FreeSpace(folder string) int64 {
+	free, _ := diskSpace(folder)
+	return free
+}

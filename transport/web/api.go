@@ -31,8 +31,8 @@ type api struct {
 	coreBroker *core.Broker
 	guard      httpd.Guard
 	rates      rates
-	// snapshots is a semaphore that allows one snapshot download at a time.
-	snapshots chan struct{}
+	// exports is a semaphore that bounds the exports that run at once.
+	exports chan struct{}
 	// turn is a semaphore that lets one request at a time build a slice of its answer.
 	turn chan struct{}
 	// largeSort is a semaphore that lets one request at a time hold more than smallSort items.

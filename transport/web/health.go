@@ -157,6 +157,10 @@ func (r *request) checkProtocols() error {
 // they reveal only the alarm's name.
 func probe(coreBroker *core.Broker, fatal ...string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.RawQuery != "" {
+			http.Error(w, "this route takes no options", http.StatusBadRequest)
+			return
+		}
 		raised := make(chan message.Table, 1)
 		err := coreBroker.Do(r.Context(), func(tx *store.Tx) error {
 			raised <- coreBroker.Alarms(tx)

@@ -24,6 +24,7 @@ var messageRoutes = []endpoint{
 	{"GET /api/queues/{vhost}/{name}/messages", verb("BROWSE")},
 	{"POST /api/queues/{vhost}/{name}/redrive", verb("REDRIVE")},
 	{"GET /api/snapshot", (*request).snapshot},
+	{"GET /api/export", (*request).export},
 }
 
 // envelope is a message in the JSON format of RabbitMQ's management API.

@@ -29,6 +29,12 @@ type scrape struct {
 }
 
 func (r *request) metrics() error {
+	var options struct {
+		Totals bool `opt:"totals"`
+	}
+	if err := setOptionsOfBroker(r, &options); err != nil {
+		return err
+	}
 	tally := new(core.Tally)
 	found, err := fetch(r, func(tx *store.Tx, s *core.Session) (*scrape, error) {
 		status, err := s.Status(tx, tally)
@@ -43,7 +49,7 @@ func (r *request) metrics() error {
 		return err
 	}
 	var families []*family
-	if !r.flag("totals") {
+	if !options.Totals {
 		origins, truncated, err := r.readOrigins()
 		if err != nil {
 			return err

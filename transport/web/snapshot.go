@@ -1,63 +1,88 @@
 package web
 
 import (
-	"errors"
 	"io"
-	"os"
-	"path/filepath"
+	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/snapshot"
-	"github.com/coney/coney/internal/portable"
+	"github.com/coney/coney/internal/server/native"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 )
 
-// snapshot sends a copy of the file without credentials. It first writes the copy to the temporary folder.
-func (r *request) snapshot() error {
-	if err := r.do(func(_ *store.Tx, s *core.Session) error { return s.RequireAdmin() }); err != nil {
-		return err
-	}
-	select {
-	case r.snapshots <- struct{}{}:
-		defer func() { <-r.snapshots }()
-	default:
-		return fault.New(message.ErrLimit, "another snapshot is being downloaded")
-	}
-	folder, err := os.MkdirTemp("", "coney-snapshot-")
-	if err != nil {
-		return err
-	}
-	defer portable.RemoveAll(folder) //nolint:errcheck // The response has been sent, so an error cannot be reported.
-	source, err := reader.Open(r.Context(), r.coreBroker.Config().Path)
-	if err != nil {
-		return err
-	}
-	path := filepath.Join(folder, "snapshot.db")
-	if err := errors.Join(snapshot.Write(r.Context(), source, path, snapshot.Options{}), source.Close()); err != nil {
-		return err
-	}
-	return r.sendFile(path, "coney-"+time.Now().UTC().Format("2006-01-02T150405Z")+".db")
-}
+// longestMarkHeader is the longest mark that is sent as a header, since clients limit the size of headers.
+const longestMarkHeader = 4 << 10
 
-func (r *request) sendFile(path, name string) error {
-	file, err := os.Open(path)
+// snapshot sends a snapshot. A request for a range continues the last download of the same user and query.
+func (r *request) snapshot() error {
+	options := snapshot.Options{Vhost: r.vhost()}
+	err := r.do(func(_ *store.Tx, s *core.Session) error { return s.RequireAdmin() })
+	if err == nil {
+		err = setOptions(r, &options)
+	}
+	if err != nil {
+		return err
+	} else if r.URL.Query().Has("vhost") && len(options.Streams)+len(options.Queues) == 0 {
+		return fault.Invalid("option vhost only says where stream and queue are; without those, a snapshot has every vhost")
+	}
+	user, err := fetch(r, func(_ *store.Tx, s *core.Session) (string, error) {
+		return s.User(), native.PermitSnapshot(s, &options)
+	})
 	if err != nil {
 		return err
 	}
-	defer file.Close() //nolint:errcheck // It was only read.
-	info, err := file.Stat()
+	d, err := r.awaitSnapshot("HTTP "+strconv.Quote(user)+r.URL.RawQuery, options)
 	if err != nil {
 		return err
+	}
+	name, contentType := "coney-"+time.Now().UTC().Format("2006-01-02T150405Z")+".db", "application/vnd.sqlite3"
+	if options.Zstd {
+		name, contentType = name+".zst", "application/zstd"
 	}
 	h := r.w.Header()
-	h.Set("Content-Type", "application/vnd.sqlite3")
+	h.Set("Content-Type", contentType)
 	h.Set("Content-Disposition", `attachment; filename="`+name+`"`)
-	h.Set("Content-Length", strconv.FormatInt(info.Size(), 10))
-	_, _ = io.Copy(r, file) // the client detects a failure by Content-Length
+	h.Set("ETag", `"`+d.Checksum+`"`)
+	if len(d.Mark) <= longestMarkHeader {
+		h.Set("Coney-Mark", d.Mark)
+	}
+	r.addNotes(d.Notes)
+	http.ServeContent(pacedWriter{r.w, r}, r.Request, "", time.Time{}, io.NewSectionReader(d, 0, d.Bytes))
 	return nil
 }
+
+func (r *request) addNotes(notes []string) {
+	for _, note := range notes {
+		r.w.Header().Add("Coney-Note", strconv.QuoteToASCII(note))
+	}
+}
+
+func (r *request) awaitSnapshot(name string, options snapshot.Options) (*snapshot.Download, error) {
+	all := native.DownloadsOf(r.coreBroker)
+	resumes := r.Header.Get("Range") != "" && r.Header.Get("Range") != "bytes=0-"
+	switch kept := all.Find(name); {
+	case kept != nil && !resumes:
+		all.Delete(kept)
+	case kept == nil && resumes && r.Header.Get("If-Range") == "":
+		// A part of a new snapshot would spoil the client's file.
+		return nil, &httpError{http.StatusPreconditionFailed, "gone", "that snapshot is no longer kept: download it again from its start"}
+	}
+	d, err := all.Start(name, options)
+	for isReady := false; !isReady && err == nil; {
+		if isReady, err = d.Await(r.Context()); err != nil {
+			all.Delete(d)
+		}
+	}
+	return d, err
+}
+
+// pacedWriter is a response that gives up on a client that does not read.
+type pacedWriter struct {
+	http.ResponseWriter
+	request *request
+}
+
+func (w pacedWriter) Write(b []byte) (int, error) { return w.request.Write(b) }

@@ -211,10 +211,16 @@ func (r *request) importDefinitions() error {
 	if err := r.do(func(_ *store.Tx, s *core.Session) error { return s.RequireAdmin() }); err != nil {
 		return err
 	}
+	var options struct {
+		DryRun bool `opt:"dry-run"`
+	}
+	if err := setOptionsOfBroker(r, &options); err != nil {
+		return err
+	}
 	return r.withBody(r.coreBroker.Config().MaxMessageBytes, func(body []byte) error {
 		in, err := rabbit.Parse(formFile(r.Request, body), r.path["vhost"])
 		if err == nil {
-			err = r.awaitPolicies(r.do(func(tx *store.Tx, s *core.Session) error { return s.Import(tx, &in.Definitions, r.flag("dry-run")) }))
+			err = r.awaitPolicies(r.do(func(tx *store.Tx, s *core.Session) error { return s.Import(tx, &in.Definitions, options.DryRun) }))
 		}
 		if err != nil || len(in.Skipped) == 0 {
 			return r.done(false, err)

@@ -18,11 +18,13 @@ import (
 )
 
 // options returns the query's parameters as the options of a native verb.
-
 func (r *request) options() (all []option.Pair, _ error) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
 		return nil, fault.Invalid("the query is malformed: %v", err)
+	}
+	if inPath, given := r.path["vhost"]; len(query["vhost"]) > 1 || given && query.Has("vhost") && query.Get("vhost") != inPath {
+		return nil, fault.Invalid("the request names more than one vhost")
 	}
 	delete(query, "vhost")
 	for _, name := range slices.Sorted(maps.Keys(query)) {
@@ -31,6 +33,31 @@ func (r *request) options() (all []option.Pair, _ error) {
 		}
 	}
 	return all, nil
+}
+
+// setOptions stores the query's parameters in the fields of options. It refuses one that is unknown or empty.
+func setOptions[T any](r *request, options *T) error {
+	pairs, err := r.options()
+	if err != nil {
+		return err
+	}
+	if err := option.Set(options, pairs...); err != nil {
+		return err
+	}
+	for _, pair := range pairs {
+		if pair.Text == "" && pair.Name != "origin" && pair.Name != "key" && pair.Name != "stream" { // those may be empty
+			return fault.Invalid("option %s is empty", pair.Name)
+		}
+	}
+	return nil
+}
+
+// setOptionsOfBroker is setOptions for a route that takes no vhost in its query.
+func setOptionsOfBroker[T any](r *request, options *T) error {
+	if r.URL.Query().Has("vhost") {
+		return fault.Invalid(`unknown option "vhost"`)
+	}
+	return setOptions(r, options)
 }
 
 // verb makes a route that runs a verb of the native protocol. The routes that RabbitMQ lacks work this way. The path's

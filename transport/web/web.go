@@ -51,7 +51,7 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 	mux.Handle("GET /readyz", probe(coreBroker, "disk", "connections"))
 	calls := &api{
 		coreBroker: coreBroker, guard: httpd.Guard{Origins: options.AllowOrigins, Hosts: options.AllowHosts},
-		snapshots: make(chan struct{}, 1), turn: make(chan struct{}, 1), largeSort: make(chan struct{}, 1),
+		exports: make(chan struct{}, 2), turn: make(chan struct{}, 1), largeSort: make(chan struct{}, 1),
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, "/api/") || r.URL.Path == "/metrics" {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -19,8 +20,10 @@ import (
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/cli/shell"
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/server/build"
+	"github.com/coney/coney/message"
 	"github.com/coney/coney/transport/amqp"
 	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"
@@ -131,7 +134,9 @@ func run(c *cli.Context) error {
 	}
 	s.options.Path = c.String("db")
 	b, err := broker.OpenConfig(s.options)
-	if err != nil {
+	if errors.Is(err, message.ErrBadFile) && reader.IsCompressed(c.Context, s.options.Path) {
+		return fmt.Errorf("%s is compressed: --fork serves a copy of it, and 'coney snapshot OUT.db --db %[1]s' expands it", s.options.Path)
+	} else if err != nil {
 		return err
 	}
 	var hasUsers bool

@@ -13,10 +13,12 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// The kinds of destination that a Cursor reads.
+// The kinds of destination. An exchange is one only for its delayed messages.
 const (
-	Queue  = "queue"
-	Stream = "stream"
+	Queue    = "queue"
+	Stream   = "stream"
+	List     = "list"
+	Exchange = "exchange"
 )
 
 // Destination is a queue, a stream or a list in a file.
@@ -26,6 +28,8 @@ type Destination struct {
 	Options           string
 	// Identity is empty unless the destination is a stream.
 	Identity string
+	// Delayed is 0 unless the value comes from [File.Delayed]. It then counts the delayed messages that it stands for.
+	Delayed int64
 }
 
 // Destinations lists the file's queues, streams and lists, ordered by vhost and name.
@@ -36,6 +40,22 @@ func (f *File) Destinations(ctx context.Context) (all []Destination, err error) 
 			FROM live_destination d JOIN vhost v ON v.id = d.vhost_id LEFT JOIN stream s ON s.id = d.id ORDER BY v.name, d.name`)
 	})
 	return all, err
+}
+
+// IsFiltered reports whether the file is a snapshot that has left out messages for their content.
+func (f *File) IsFiltered(ctx context.Context) (isFiltered bool, err error) {
+	err = f.Read(ctx, func(c *Conn) error {
+		return c.GetContext(ctx, &isFiltered, `SELECT EXISTS (SELECT 1 FROM omission WHERE kind IN ('filter', 'unparsed'))`)
+	})
+	return isFiltered, err
+}
+
+// HasOriginAmongOthers reports whether the file has had messages from the origin of this name, and from another.
+func (f *File) HasOriginAmongOthers(ctx context.Context, name string) (has bool, err error) {
+	err = f.Read(ctx, func(c *Conn) error {
+		return c.GetContext(ctx, &has, `SELECT EXISTS (SELECT 1 FROM origin WHERE name = ?) AND EXISTS (SELECT 1 FROM origin WHERE name != ?1)`, name)
+	})
+	return has, err
 }
 
 // Span is the times from Since up to but not including Until. A zero time is no limit.
@@ -58,11 +78,19 @@ type Entry struct {
 	// Message is nil if the row is damaged.
 	*message.Message
 	From *Destination
-	// Offset is an offset in a stream. In a queue it is a number that rises in the order of delivery.
+	// Offset is an offset in a stream. In a queue it is a number that rises in the order of delivery. In a list it is
+	// the index from the left.
 	Offset int64
 	ID     message.ID
 	// Time is when the message was first stored: its original time, if it came from elsewhere.
 	Time int64
+	// Arrived is when this file stored the message, and Due is when a delayed message is due.
+	Arrived, Due int64
+	RowID        int64
+	// Lane is the priority that a queue gives the message. State and Deliveries are as in the view queue_messages, and
+	// are set only on request.
+	Lane, Deliveries int64
+	State            string
 	// Origin is nil unless the entry was merged, imported or forwarded.
 	Origin *store.Origin
 	// Era is the era in which the stream added the entry.
@@ -78,17 +106,20 @@ type Range struct {
 // All is the Range of every message.
 var All = Range{Last: math.MaxInt64}
 
-// Cursor reads a queue or a stream a page at a time. It does not read messages that were added after it was made.
+// Cursor reads a destination's messages a page at a time. It does not read messages that were added after it was made.
 type Cursor struct {
 	// PageBytes is the size at which a page ends. A page has at least one message.
 	PageBytes int
 	// Overtaken counts the offsets that a live stream's retention dropped before they were read.
 	Overtaken int64
+	// ReadsState makes the cursor set the State and Deliveries of a queue's messages.
+	ReadsState bool
 
 	file  *File
 	from  *Destination
 	span  Span
 	runs  []keyRange
+	items []ItemRun // a list has these instead of runs
 	coder format.Coder
 	page  []Entry
 }
@@ -116,38 +147,67 @@ var (
 	// span.
 	selectSegmentsInSpan = format.Expand(`WITH g AS (SELECT * FROM segment WHERE key BETWEEN $KEY($OWNER(?1), 0) AND ?2)
 		SELECT coalesce((SELECT min(key) FROM g WHERE last_time >= ?3), (SELECT max(key) FROM g), ?1),
-		coalesce((SELECT min(key) - 1 FROM g WHERE key > (SELECT coalesce(max(key), -1) FROM g WHERE first_time <= ?4)), ?2)
-		WHERE NOT EXISTS (SELECT 1 FROM origin_run WHERE target_id = ?5)`)
+		coalesce((SELECT min(key) - 1 FROM g WHERE key > (SELECT coalesce(max(key), -1) FROM g WHERE first_time <= ?4)), ?2)`)
+	// A stream may have entries from elsewhere if it, or any exchange that may have routed to it, has had an origin.
+	selectMayHaveOrigins = `SELECT EXISTS (SELECT 1 FROM origin WHERE target_id = ?1)
+		OR EXISTS (SELECT 1 FROM origin_run WHERE target_id IN (SELECT ?1 UNION ALL SELECT id FROM exchange))`
 )
 
 // keyRanges returns the ranges of keys in which a queue or a stream may have messages of a span.
 func (c *Conn) keyRanges(ctx context.Context, d *Destination, span Span) (runs []keyRange, err error) {
-	if d.Kind == Queue {
+	if d.Delayed > 0 {
+		err = c.SelectContext(ctx, &runs, selectDelayedKeys, d.ID)
+		return runs, err
+	} else if d.Kind == Queue {
 		err = c.SelectContext(ctx, &runs, selectLanes, d.ID)
 		return runs, err
 	}
 	if err := c.SelectContext(ctx, &runs, selectStream, d.ID); err != nil || len(runs) == 0 || span == (Span{}) {
 		return runs, err
 	}
-	r, first, last := &runs[0], int64(0), int64(0)
-	since, until := span.Bounds()
-	err = c.QueryRowContext(ctx, selectSegmentsInSpan, r.First, r.Last, since, until, d.ID).Scan(&first, &last)
-	if errors.Is(err, sql.ErrNoRows) { // the stream has entries from elsewhere, and segments do not index their original times
-		return runs, nil
+	var mayHaveOrigins bool // segments do not index original times
+	if err := c.GetContext(ctx, &mayHaveOrigins, selectMayHaveOrigins, d.ID); err != nil || mayHaveOrigins {
+		return runs, err
 	}
-	r.First, r.Last = max(r.First, first), min(r.Last, last)
-	return runs, err
+	return runs, c.narrowToSpan(ctx, &runs[0], span)
 }
 
-// NewCursor returns a cursor on some of a queue's or a stream's messages. In a queue, it also reads the pending
-// messages.
+// narrowToSpan narrows a stream's keys to the segments in which entries were appended during a span.
+func (c *Conn) narrowToSpan(ctx context.Context, r *keyRange, span Span) error {
+	var first, last int64
+	since, until := span.Bounds()
+	if err := c.QueryRowContext(ctx, selectSegmentsInSpan, r.First, r.Last, since, until).Scan(&first, &last); err != nil {
+		return err
+	}
+	r.First, r.Last = max(r.First, first), min(r.Last, last)
+	return nil
+}
+
+// FirstOffset returns an offset below which a stream has no entry of a span. It reads no entries.
+func (c *Conn) FirstOffset(ctx context.Context, stream *Destination, span Span) (int64, error) {
+	runs, err := c.keyRanges(ctx, stream, span)
+	if len(runs) == 0 {
+		return 0, err
+	}
+	return format.Position(runs[0].First), err
+}
+
+// NewCursor returns a cursor on some of a destination's messages. In a queue, it also reads the pending messages. In a
+// list, it ignores the range's offsets.
 func (f *File) NewCursor(ctx context.Context, d *Destination, r Range) (*Cursor, error) {
 	var runs []keyRange
+	cursor := &Cursor{PageBytes: store.PageBytes, file: f, from: d, span: r.Span}
 	err := f.Read(ctx, func(c *Conn) (err error) {
-		runs, err = c.keyRanges(ctx, d, r.Span)
+		if d.Kind != List {
+			runs, err = c.keyRanges(ctx, d, r.Span)
+			return err
+		}
+		var order string
+		if err = c.GetContext(ctx, &order, `SELECT coalesce(max(runs), '[]') FROM list WHERE id = ?`, d.ID); err == nil {
+			cursor.items, err = ParseRuns(d.Name, order)
+		}
 		return err
 	})
-	cursor := &Cursor{PageBytes: store.PageBytes, file: f, from: d, span: r.Span}
 	for _, run := range runs {
 		base, start := format.Key(format.Owner(run.First), 0), run.offset(0)
 		run.First = max(run.First, base+min(max(r.First-start, 0), format.MaxPosition))
@@ -171,14 +231,22 @@ var (
 		FROM entry WHERE key BETWEEN ? AND ? AND origin_offset IS NOT NULL ORDER BY key`)
 	selectEras = format.Expand(`SELECT key, name FROM era
 		WHERE key BETWEEN coalesce((SELECT max(key) FROM era WHERE key BETWEEN $KEY($OWNER(?1), 0) AND ?1), ?1) AND ?2 ORDER BY key DESC`)
-	selectMessages = format.Expand(`SELECT ` + format.MessageColumns + `, 0, 0, NULL FROM lane l CROSS JOIN message m
-		WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND $MESSAGE_COUNTS ORDER BY key`)
-	selectFirstKey = format.Expand(`SELECT coalesce((SELECT $KEY(owner, first_offset) FROM stream WHERE id = d.id), 0) FROM live_destination d WHERE id = ?`)
+	selectMessages          = messagesWith("0, 0")
+	selectMessagesWithState = messagesWith(format.StateAndDeliveries("main"))
+	selectFirstKey          = format.Expand(`SELECT coalesce((SELECT $KEY(owner, first_offset) FROM stream WHERE id = d.id), 0) FROM live_destination d WHERE id = ?`)
 )
+
+func messagesWith(twoColumns string) string {
+	return format.Expand(`SELECT ` + format.MessageColumns + `, ` + twoColumns + `, NULL FROM lane l CROSS JOIN message m
+		WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND $MESSAGE_COUNTS ORDER BY key`)
+}
 
 // Next returns the next page, or an empty page at the end. The slice is valid until the next call, but the messages
 // that it points to stay valid.
 func (c *Cursor) Next(ctx context.Context) ([]Entry, error) {
+	if c.from.Kind == List {
+		return c.nextItems(ctx)
+	}
 	for len(c.runs) > 0 {
 		var first, next int64
 		err := c.file.Read(ctx, func(conn *Conn) (err error) {
@@ -207,6 +275,9 @@ func (c *Cursor) Next(ctx context.Context) ([]Entry, error) {
 // firstKey returns the key at which the next page starts. It reads the destination's row again, since a live broker may
 // have trimmed or deleted it.
 func (c *Cursor) firstKey(ctx context.Context, conn *Conn) (int64, error) {
+	if c.from.Delayed > 0 {
+		return c.runs[0].First, nil
+	}
 	var first int64
 	err := conn.GetContext(ctx, &first, selectFirstKey, c.from.ID)
 	if errors.Is(err, sql.ErrNoRows) {
@@ -228,28 +299,34 @@ func (c *Cursor) inSpan() []Entry {
 
 func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next int64, err error) {
 	run, query := c.runs[0], selectEntries
-	if c.from.Kind == Queue {
+	switch {
+	case c.from.Delayed > 0:
+		query = selectDelayed
+	case c.from.Kind == Queue && c.ReadsState:
+		query = selectMessagesWithState
+	case c.from.Kind == Queue:
 		query = selectMessages
 	}
+	isStream := query == selectEntries
 	clear(c.page)
 	c.page = c.page[:0]
-	rows, err := conn.QueryContext(ctx, query, first, run.Last)
+	rows, err := conn.QueryContext(ctx, query, first, run.Last, c.from.ID) // only delayed messages need the id
 	if err != nil {
 		return 0, err
 	}
 	defer rows.Close()
 	var (
-		key            int64
-		stamp          format.Stamp
-		columns        format.Columns
-		flags, ms, seq int64
-		origin         present
-		hasOrigins     bool
+		key         int64
+		stamp       format.Stamp
+		columns     format.Columns
+		flags, a, b int64 // a and b are the two columns that differ from table to table
+		origin      present
+		hasOrigins  bool
 	)
 	dest := []any{
 		(*integer)(&key), (*integer)(&stamp.Time), (*integer)(&columns.Checksum), (*integer)(&flags),
 		(*text)(&columns.Exchange), (*text)(&columns.Key), (*text)(&columns.Properties), (*text)(&columns.Headers), (*blob)(&columns.Body),
-		(*integer)(&ms), (*integer)(&seq), &origin,
+		(*integer)(&a), (*integer)(&b), &origin,
 	}
 	for bytes := 0; next == 0 && rows.Next(); {
 		if err := rows.Scan(dest...); err != nil {
@@ -258,11 +335,18 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 		if key < first || key > run.Last {
 			return 0, store.Damaged("the rows of %s %q are out of order", c.from.Kind, c.from.Name)
 		}
-		stamp.Flags, stamp.ID = format.Flags(flags), message.ID{Ms: uint64(ms), Seq: uint64(seq)}
-		c.page = append(c.page, Entry{
-			Message: c.coder.Decode(&columns, stamp, c.from.Name), From: c.from,
-			Offset: run.offset(format.Position(key)), ID: stamp.ID, Time: stamp.Time,
-		})
+		e := Entry{From: c.from, Offset: run.offset(format.Position(key)), Time: stamp.Time, Arrived: stamp.Time, RowID: key, Lane: run.Priority}
+		switch {
+		case isStream:
+			e.ID = message.ID{Ms: uint64(a), Seq: uint64(b)}
+		case c.from.Delayed > 0:
+			e.Due = a
+		case c.ReadsState:
+			e.State, e.Deliveries = format.MessageStates[a], b
+		}
+		stamp.Flags, stamp.ID = format.Flags(flags), e.ID
+		e.Message = c.coder.Decode(&columns, stamp, c.from.Name)
+		c.page = append(c.page, e)
 		hasOrigins = hasOrigins || bool(origin)
 		bytes += entryBytes + len(columns.Body) + len(columns.Properties) + len(columns.Headers)
 		if bytes >= c.PageBytes || len(c.page) == pageRows {
@@ -272,7 +356,7 @@ func (c *Cursor) readPage(ctx context.Context, conn *Conn, first int64) (next in
 	if next == 0 {
 		next = run.Last + 1
 	}
-	if err := errors.Join(rows.Err(), rows.Close()); err != nil || c.from.Kind == Queue {
+	if err := errors.Join(rows.Err(), rows.Close()); err != nil || !isStream {
 		return next, err
 	}
 	if err := c.readEras(ctx, conn, first, next-1); err != nil || !hasOrigins {
@@ -350,3 +434,6 @@ func (p *present) Scan(value any) error {
 	*p = value != nil
 	return nil
 }
+
+// Survey counts a queue's or a stream's messages, and finds their first and last time. It reads all of their rows.
+func (f *File) Survey(ctx context.Context, d *Destination) (Content, error) { return f.inspect(ctx, d) }

@@ -1,7 +1,7 @@
 // Package reader reads a coney file without taking its lock.
 //
 //   - It changes neither the file nor its -wal, and leaves nothing beside them.
-//   - The file may be live, crashed or on read-only media. A broker may open or close it during a read.
+//   - The file may be live, crashed, compressed or on read-only media. A broker may open or close it during a read.
 //   - The file is not trusted: none of coney's queries runs until the schema has been checked.
 //   - No transaction outlasts a call, so a slow reader does not make a live -wal grow.
 package reader
@@ -43,6 +43,8 @@ type File struct {
 	name    string // as the user gave it
 	path    string // of the file that is read, which may be a copy in the folder scratch
 	scratch string
+	// removeUnpacked deletes the expanded copy of a compressed file.
+	removeUnpacked func() error
 	// originalSize is the size of the user's file, if path names a migrated copy of it.
 	originalSize int64
 	added        []string // see Additions
@@ -90,11 +92,21 @@ func OpenDamaged(ctx context.Context, name string) (*File, error) {
 		return nil, err
 	}
 	f := &File{name: name, path: path}
-	if err := f.Read(ctx, func(*Conn) error { return nil }); err != nil {
+	err = f.Read(ctx, func(*Conn) error { return nil })
+	if errors.Is(err, message.ErrBadFile) && IsCompressed(ctx, path) {
+		if f.path, f.removeUnpacked, err = Unpacked(ctx, name); err == nil {
+			err = f.Read(ctx, func(*Conn) error { return nil })
+		}
+	}
+	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
 }
+
+// Path returns the database that is read. That is a temporary copy, which lasts until Close, if the file is compressed, is
+// of an earlier format, or has a -wal and no -shm.
+func (f *File) Path() string { return f.path }
 
 // Name returns the name that the file was opened by.
 func (f *File) Name() string { return f.name }
@@ -302,6 +314,9 @@ func (f *File) Close() error {
 	err := f.disconnect()
 	if f.scratch != "" {
 		err = errors.Join(err, portable.RemoveAll(f.scratch))
+	}
+	if f.removeUnpacked != nil {
+		err = errors.Join(err, f.removeUnpacked())
 	}
 	return err
 }

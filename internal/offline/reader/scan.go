@@ -99,14 +99,7 @@ func (s *scan) findKeys(ctx context.Context, c *Conn) error {
 	if err := c.GetContext(ctx, &s.keys, selectStream, s.stream.ID); err != nil || s.Original || s.Span == (Span{}) {
 		return s.explainMissing(err)
 	}
-	const ignoringOrigins = -1 // the id of no stream
-	var first, last int64
-	since, until := s.Bounds()
-	if err := c.QueryRowContext(ctx, selectSegmentsInSpan, s.keys.First, s.keys.Last, since, until, ignoringOrigins).Scan(&first, &last); err != nil {
-		return err
-	}
-	s.keys.First, s.keys.Last = max(s.keys.First, first), min(s.keys.Last, last)
-	return nil
+	return c.narrowToSpan(ctx, &s.keys, s.Span)
 }
 
 func (s *scan) explainMissing(err error) error {

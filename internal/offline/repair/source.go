@@ -24,8 +24,12 @@ func read(ctx context.Context, name string, work func(c *reader.Conn, flaw error
 	} else if !errors.Is(flaw, message.ErrBadFile) {
 		return flaw
 	}
-	path, err := filepath.Abs(name)
+	path, remove, err := reader.Unpacked(ctx, name)
 	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, remove()) }()
+	if path, err = filepath.Abs(path); err != nil {
 		return err
 	}
 	query := "mode=ro&immutable=1"

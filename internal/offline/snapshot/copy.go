@@ -4,60 +4,77 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
-
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/internal/offline/selection"
+	"github.com/coney/coney/internal/portable"
+	"github.com/coney/coney/message"
 )
 
 // copier fills the database main from the attached database source, table by table as [format.Tables] lists them.
 // It keeps its first error, and does nothing after that.
+//
+// What is left out or redacted is never inserted. SQLite may keep the bytes of a deleted row in the unused part of a page.
 type copier struct {
-	conn    *reader.Conn
-	options Options
+	conn        *reader.Conn
+	selection   *selection.Selection
+	credentials bool
 	// dropsAny says that the temporary table dropped has a row. That table holds the id of everything that is left out.
 	// A row whose parent is left out is left out too. One table is enough, since no id is used twice in a file.
 	dropsAny bool
+	messages int64 // how many have been copied
 	err      error
 }
 
-func build(ctx context.Context, source *reader.File, partial, name string, options Options) (err error) {
-	conn, err := reader.Connect(ctx, store.URI(partial, ""))
+// fill makes the blank database at a URI a snapshot. It is called within a Read of the source.
+func fill(ctx context.Context, source *reader.File, uri string, s *selection.Selection, credentials bool) (r Result, err error) {
+	began := time.Now()
+	conn, err := reader.Connect(ctx, uri)
 	if err != nil {
-		return err
+		return r, err
 	}
 	defer func() { err = errors.Join(err, conn.Close()) }()
-	c := &copier{conn: conn, options: options}
+	s.Restart()
+	c := &copier{conn: conn, selection: s, credentials: credentials}
 	// The file is used only once it is finished, so it needs no journal.
 	c.exec(ctx, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY")
 	c.exec(ctx, format.CreationScript())
-	c.exec(ctx, "ATTACH ? AS source", source.URI())
+	c.exec(ctx, "ATTACH ? AS source", source.URI()+"&vfs="+portable.SQLiteVFS) // main may be in another file system
 	c.exec(ctx, "BEGIN; CREATE TEMP TABLE dropped (id INTEGER PRIMARY KEY)")
 	c.findDropped(ctx)
 	for i := range format.Tables {
 		c.copyTable(ctx, &format.Tables[i])
 	}
-	if options.Span != (reader.Span{}) {
-		_, until := options.Span.Bounds()
-		c.exec(ctx, format.Expand(forgetLaterSequences), until)
+	c.recordOmissions(ctx)
+	if !s.Span.Until.IsZero() {
+		c.exec(ctx, forgetLaterSequences)
+	}
+	if c.losesMessages() {
 		c.exec(ctx, format.AdvanceScript("source"))
-		c.exec(ctx, format.Expand(trimToSpan))
+		c.exec(ctx, format.Expand(startAtFirstEntries))
 		c.exec(ctx, format.RecountScript())
 	}
-	c.exec(ctx, `INSERT OR IGNORE INTO main.frozen (id, time, next_id) SELECT 1, ?, next_id FROM main.meta`, time.Now().UnixMilli())
+	c.exec(ctx, `INSERT OR IGNORE INTO main.frozen (id, time, next_id) SELECT 1, ?, next_id FROM main.meta`, began.UnixMilli())
 	c.exec(ctx, "COMMIT")
-	// A failed write is named after the snapshot. Any other failure comes from the source.
-	if e, ok := errors.AsType[*sqlite.Error](c.err); ok && e.Code() == sqlite3.SQLITE_FULL {
-		return store.Describe(name, e)
-	} else if ok && e.Code() == sqlite3.SQLITE_IOERR_WRITE {
-		return fmt.Errorf("cannot write %s", store.Describe(name, e).Error())
+	if c.err == nil {
+		r.Mark, c.err = selection.ReadMark(ctx, conn, source.Name())
 	}
-	return c.err
+	r.Messages = c.messages
+	return r, c.err
 }
+
+// losesMessages reports whether a chosen destination may end up with other messages than it has in the source.
+func (c *copier) losesMessages() bool { return c.selection.IsNarrow() || c.selection.Redacts() }
+
+// readsMessages reports whether the selection must see each message.
+func (c *copier) readsMessages() bool { return c.selection.Filters() || c.selection.Redacts() }
+
+// readsItems is readsMessages for the items of lists.
+func (c *copier) readsItems() bool { return c.readsMessages() || c.selection.After != "" }
 
 func (c *copier) exec(ctx context.Context, sql string, args ...any) {
 	if c.err == nil {
@@ -65,7 +82,7 @@ func (c *copier) exec(ctx context.Context, sql string, args ...any) {
 	}
 }
 
-func (c *copier) selectNumbers(ctx context.Context, sql string, args ...any) (all []int64) {
+func selectAll[T any](ctx context.Context, c *copier, sql string, args ...any) (all []T) {
 	if c.err == nil {
 		c.err = c.conn.SelectContext(ctx, &all, sql, args...)
 	}
@@ -84,9 +101,9 @@ func hasDroppedParent(t *format.Table) string {
 // findDropped fills the table dropped with the ids of what was not chosen, of what is being deleted, and of all that
 // belongs to either.
 func (c *copier) findDropped(ctx context.Context) {
-	if c.options.Only != nil {
+	if c.selection.Only != nil {
 		c.exec(ctx, `INSERT INTO dropped SELECT id FROM source.destination`)
-		for _, d := range c.options.Only {
+		for _, d := range c.selection.Only {
 			c.exec(ctx, `DELETE FROM dropped WHERE id = ?`, d.ID)
 		}
 	}
@@ -101,46 +118,146 @@ func (c *copier) findDropped(ctx context.Context) {
 			c.exec(ctx, drop+` WHERE `+hasDroppedParent(t))
 		}
 	}
-	c.dropsAny = len(c.selectNumbers(ctx, `SELECT id FROM dropped LIMIT 1`)) > 0
+	if c.readsItems() {
+		c.rewriteLists(ctx)
+	}
+	c.dropsAny = len(selectAll[int64](ctx, c, `SELECT id FROM dropped LIMIT 1`)) > 0
+}
+
+func (c *copier) skips(t *format.Table) bool {
+	isUnwantedSecret := t.Access == format.Secret && !c.credentials
+	isNotChosen := t.OutsideDestinations && c.selection.Only != nil
+	isRewritten := (t.Name == "list" || t.Name == "list_item") && c.readsItems()
+	holdsDroppedHeader := t.Name == "unique_key" && c.selection.DropsHeader(message.UniqueHeader)
+	return t.ListsDeletions || t.PerNode || isUnwantedSecret || isNotChosen || isRewritten || holdsDroppedHeader ||
+		t.RemembersMessages && c.readsMessages()
+}
+
+func quote(text string) string { return fmt.Sprintf("CAST(x'%x' AS TEXT)", text) }
+
+// condition returns SQL that is true of the rows t to copy, as far as SQL can tell.
+func (c *copier) condition(ctx context.Context, t *format.Table) string {
+	s, terms := c.selection, []string{"NOT " + hasDroppedParent(t)}
+	if t.LiveView != "" {
+		terms = append(terms, t.ID+` NOT IN temp.dropped`)
+	}
+	if s.Span != (reader.Span{}) && t.FirstStored != "" {
+		since, until := s.Span.Bounds()
+		terms = append(terms, fmt.Sprintf("%s BETWEEN %d AND %d", format.Expand(t.FirstStored), since, until))
+	}
+	if since, ok := s.ArrivedSince(); ok && t.FirstStored != "" && t.Name != "entry" {
+		terms = append(terms, fmt.Sprintf("time >= %d", since))
+	}
+	if len(selectAll[int64](ctx, c, `SELECT id FROM source.garbage WHERE heap = ? LIMIT 1`, t.Name)) > 0 {
+		terms = append(terms, `NOT `+t.IsGarbage("source"))
+	}
+	switch {
+	case t.Name == "delivery" && c.losesMessages():
+		terms = append(terms, `EXISTS (SELECT 1 FROM main.message WHERE key BETWEEN t.key AND t.last_key)`)
+	case t.Name == "unique_key" && c.losesMessages():
+		terms = append(terms, `EXISTS (SELECT 1 FROM main.message WHERE key = t.key)`)
+	case t.Name == "binding": // that of a headers exchange holds values of headers
+		for _, name := range s.DropHeaders {
+			terms = append(terms, `NOT EXISTS (SELECT 1 FROM json_each(t.arguments) WHERE lower(key) = lower(`+quote(name)+`) AND key NOT LIKE 'x-mqtt-%')`)
+		}
+	case (t.Name == "origin" || t.Name == "origin_run") && len(s.Origins) > 0:
+		names := make([]string, len(s.Origins))
+		for i, name := range s.Origins {
+			names[i] = quote(name)
+		}
+		terms = append(terms, `name IN (`+strings.Join(names, ", ")+`)`)
+	}
+	return strings.Join(terms, " AND ")
 }
 
 func (c *copier) copyTable(ctx context.Context, t *format.Table) {
-	isUnwantedSecret := t.Access == format.Secret && !c.options.Credentials
-	isNotChosen := t.OutsideDestinations && c.options.Only != nil
-	if t.ListsDeletions || t.PerNode || isUnwantedSecret || isNotChosen {
+	if c.skips(t) {
 		return
 	}
-	insert := `INSERT INTO main.` + t.Name + ` SELECT * FROM source.` + t.Name + ` t WHERE NOT ` + hasDroppedParent(t)
-	if t.LiveView != "" {
-		insert += ` AND ` + t.ID + ` NOT IN temp.dropped`
+	names := selectAll[string](ctx, c, `SELECT name FROM pragma_table_info(?, 'main') ORDER BY cid`, t.Name)
+	values := slices.Clone(names)
+	if i := slices.Index(names, t.ErrorText); i >= 0 && c.selection.Redacts() {
+		values[i] = fmt.Sprintf(`iif(%s != '', '(redacted)', %[1]s)`, t.ErrorText)
 	}
-	if span := c.options.Span; span != (reader.Span{}) && t.FirstStored != "" {
-		since, until := span.Bounds()
-		insert += fmt.Sprintf(" AND %s BETWEEN %d AND %d", format.Expand(t.FirstStored), since, until)
+	columns, rest := strings.Join(values, ", "), `FROM source.`+t.Name+` t WHERE `+c.condition(ctx, t)
+	copyRows := func(rest string, _ *holder) (int64, error) {
+		result, err := c.conn.ExecContext(ctx, `INSERT INTO main.`+t.Name+` SELECT `+columns+` `+rest)
+		if err != nil {
+			return 0, err
+		}
+		return result.RowsAffected()
 	}
-	if len(c.selectNumbers(ctx, `SELECT id FROM source.garbage WHERE heap = ? LIMIT 1`, t.Name)) > 0 {
-		insert += ` AND NOT ` + t.IsGarbage("source")
+	isRewritten := t.Holds == format.Messages && c.readsMessages()
+	if isRewritten {
+		r := c.newRewriter(ctx, t, names)
+		copyRows = func(rest string, from *holder) (int64, error) { return r.copyRows(ctx, columns, rest, from) }
 	}
-	if !t.IsKeyed() || !c.dropsAny {
-		c.exec(ctx, insert)
-		return
+	copyAndCount := func(rest string, from *holder) {
+		var copied int64
+		if c.err == nil {
+			copied, c.err = copyRows(rest, from)
+		}
+		if t.Holds != format.Bookkeeping && !t.HoldsCopies && (t.Holds != format.ListItems || !c.selection.IsNarrow()) {
+			c.messages += copied
+		}
 	}
-	// The owners' tables are copied already, and a name without a database is looked up in main first.
-	for _, owner := range c.selectNumbers(ctx, t.Owners()+` ORDER BY 1`) {
-		c.exec(ctx, insert+` AND key BETWEEN ? AND ?`, format.Key(owner, 0), format.Key(owner, format.MaxPosition))
+	ofOwner := func(owner, first int64) string {
+		return fmt.Sprintf("%s AND key BETWEEN %d AND %d", rest, format.Key(owner, first), format.Key(owner, format.MaxPosition))
+	}
+	switch {
+	case t.IsKeyed() && t.Holds == format.Messages && c.losesMessages():
+		for _, h := range selectAll[holder](ctx, c, selectOwners) {
+			if (h.Kind == reader.Stream) == (t.Name == "entry") {
+				copyAndCount(ofOwner(h.Owner, c.selection.FirstOffset(h.ID)), &h)
+			}
+		}
+	case t.IsKeyed() && c.dropsAny:
+		// The owners' tables are copied already, and a name without a database is looked up in main first.
+		for _, owner := range selectAll[int64](ctx, c, t.Owners()+` ORDER BY 1`) {
+			copyAndCount(ofOwner(owner, 0), nil)
+		}
+	default:
+		copyAndCount(rest, nil)
 	}
 }
+
+// recordOmissions adds to the table omission, which has the source's rows already.
+func (c *copier) recordOmissions(ctx context.Context) {
+	const (
+		add   = `INSERT INTO main.omission VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET number = number + excluded.number`
+		lower = ` ON CONFLICT DO UPDATE SET number = min(number, excluded.number)`
+	)
+	s := c.selection
+	for i, path := range s.Redact {
+		c.exec(ctx, add, "path", path, s.FromPaths[i])
+	}
+	for i, name := range s.DropHeaders {
+		c.exec(ctx, add, "header", name, s.FromHeaders[i])
+	}
+	if s.Unparsed > 0 {
+		c.exec(ctx, add, "unparsed", "", s.Unparsed)
+	}
+	if s.Filters() { // the filter itself is not recorded, since it may name what is redacted
+		c.exec(ctx, add, "filter", "", 0)
+	}
+	if until := s.Span.Until; !until.IsZero() {
+		c.exec(ctx, `INSERT INTO main.omission VALUES ('time', '', ?)`+lower, until.UnixMilli())
+		for _, h := range selectAll[holder](ctx, c, selectOwners) {
+			c.exec(ctx, recordFirstLaterOffset+lower, h.ID, s.FirstOffset(h.ID), until.UnixMilli())
+		}
+	}
+}
+
+var recordFirstLaterOffset = format.Expand(`INSERT INTO main.omission SELECT 'offset', identity, $POSITION(later) FROM (
+	SELECT identity, (SELECT min(key) FROM source.entry WHERE key $FROM_POSITION(s.owner, ?2) AND $ENTRY_FIRST_STORED >= ?3) AS later
+	FROM main.stream s WHERE id = ?1) WHERE later NOT NULL`)
 
 // forgetLaterSequences deletes the publishers' sequences of each stream that has entries after the span. A broker on the
 // snapshot would otherwise confirm those messages as duplicates if they were sent again, and would not store them.
 const forgetLaterSequences = `
-DELETE FROM main.stream_publisher WHERE stream_id IN (SELECT id FROM main.stream s WHERE id IN (SELECT stream_id FROM main.stream_publisher)
-  AND EXISTS (SELECT 1 FROM source.entry WHERE key $FROM_POSITION(s.owner, s.first_offset) AND $ENTRY_FIRST_STORED > ?))`
+DELETE FROM main.stream_publisher WHERE stream_id IN (SELECT id FROM main.stream WHERE identity IN (SELECT name FROM main.omission WHERE kind = 'offset'))`
 
-// trimToSpan makes each stream start at its first entry in the span, and deletes the deliveries and unique keys of
-// messages that were left out. Offsets and positions keep their numbers.
-const trimToSpan = `
+// startAtFirstEntries makes each stream start at its first entry in the snapshot. Offsets keep their numbers.
+const startAtFirstEntries = `
 UPDATE main.stream AS s SET first_offset =
-  coalesce((SELECT $POSITION(min(key)) FROM main.entry WHERE key $FROM_POSITION(s.owner, s.first_offset)), next_offset);
-DELETE FROM main.delivery AS r WHERE NOT EXISTS (SELECT 1 FROM main.message WHERE key BETWEEN r.key AND r.last_key);
-DELETE FROM main.unique_key WHERE key NOT IN (SELECT key FROM main.message)`
+  coalesce((SELECT $POSITION(min(key)) FROM main.entry WHERE key $FROM_POSITION(s.owner, s.first_offset)), next_offset)`

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/offline/selection"
 	"github.com/coney/coney/internal/offline/snapshot"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/message"
@@ -26,22 +26,20 @@ import (
 
 var must = brokertest.Must
 
-func write(ctx context.Context, source, path string, options snapshot.Options, only ...string) error {
+func write(ctx context.Context, source string, target snapshot.Target, options snapshot.Options) error {
 	f, err := reader.Open(ctx, source)
 	if err != nil {
 		return err
 	}
-	all, err := f.Destinations(ctx)
-	if len(only) > 0 {
-		options.Only = slices.DeleteFunc(all, func(d reader.Destination) bool { return !slices.Contains(only, d.Name) })
-	}
-	return errors.Join(err, snapshot.Write(ctx, f, path, options), f.Close())
+	options.Vhost = "/"
+	_, err = snapshot.Write(ctx, f, target, options)
+	return errors.Join(err, f.Close())
 }
 
-func mustWrite(t *testing.T, source string, options snapshot.Options, only ...string) string {
+func mustWrite(t *testing.T, source string, options snapshot.Options) string {
 	t.Helper()
 	path := brokertest.Path(t)
-	must(t, write(t.Context(), source, path, options, only...))
+	must(t, write(t.Context(), source, snapshot.Target{Path: path}, options))
 	return path
 }
 
@@ -115,7 +113,7 @@ func TestWhatIsLeftOutIsInNoPage(t *testing.T) {
 		return bytes.Contains(data, []byte(text))
 	}
 	whole, backup := mustWrite(t, source, snapshot.Options{}), mustWrite(t, source, snapshot.Options{Credentials: true})
-	part := mustWrite(t, source, snapshot.Options{}, "kept", "kept-queue")
+	part := mustWrite(t, source, snapshot.Options{Options: selection.Options{Streams: []string{"kept"}, Queues: []string{"kept-queue"}}})
 	if has(whole, "hunter2") || !has(backup, "hunter2") || !has(whole, "private") || has(part, "private") {
 		t.Error("a snapshot has too much or too little")
 	}
@@ -143,11 +141,12 @@ func TestASpanLeavesAWorkingFile(t *testing.T) {
 			_, _, err := b.Get(ctx, "q")
 			must(t, err)
 		}
-		for _, span := range [][2]int{{0, 8}, {1, 5}, {4, 8}, {7, 8}, {0, 1}, {8, 8}} {
-			path := mustWrite(t, source, snapshot.Options{Span: reader.Span{
-				Since: start.Add(time.Duration(span[0]) * time.Minute), Until: start.Add(time.Duration(span[1]) * time.Minute),
-			}})
-			opened, want := brokertest.OpenAt(t, path, broker.Options{}), "01234567"[span[0]:span[1]]+"x"
+		for _, span := range [][2]int{{0, 8}, {1, 5}, {4, 8}, {7, 8}, {0, 1}, {8, 9}} {
+			at := func(minute int) string {
+				return start.Add(time.Duration(minute) * time.Minute).Format(time.RFC3339Nano)
+			}
+			path := mustWrite(t, source, snapshot.Options{Options: selection.Options{Since: at(span[0]), Until: at(span[1])}})
+			opened, want := brokertest.OpenAt(t, path, broker.Options{}), "01234567"[span[0]:min(span[1], 8)]+"x"
 			publish(t, opened, "q", message.Message{Body: []byte("x")})
 			offset := publish(t, opened, "s", message.Message{Body: []byte("x")}).Offset
 			s, streamErr := opened.Stream(ctx, "s")
@@ -215,22 +214,23 @@ func TestNeverOverwritesSilentlyOrLeavesHalfAFile(t *testing.T) {
 	must(t, err)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := errors.Join(snapshot.Write(ended, f, path, snapshot.Options{}), f.Close()); !errors.Is(err, context.Canceled) {
+	_, err = snapshot.Write(ended, f, snapshot.Target{Path: path}, snapshot.Options{})
+	if err := errors.Join(err, f.Close()); !errors.Is(err, context.Canceled) {
 		t.Errorf("interrupted: %v", err)
 	}
 	if left, err := os.ReadDir(filepath.Dir(path)); err != nil || len(left) > 0 {
 		t.Errorf("%v is left: %v", left, err)
 	}
 	must(t, os.WriteFile(path, []byte("notes"), 0o600))
-	if err := write(t.Context(), source, path, snapshot.Options{}); !errors.Is(err, message.ErrConflict) {
+	if err := write(t.Context(), source, snapshot.Target{Path: path}, snapshot.Options{}); !errors.Is(err, message.ErrConflict) {
 		t.Errorf("onto another file: %v", err)
 	}
-	if err := write(t.Context(), source, source, snapshot.Options{Replace: true}); !errors.Is(err, message.ErrConflict) {
+	if err := write(t.Context(), source, snapshot.Target{Path: source, Replace: true}, snapshot.Options{}); !errors.Is(err, message.ErrConflict) {
 		t.Errorf("onto itself: %v", err)
 	}
-	must(t, write(t.Context(), source, path, snapshot.Options{Replace: true}))
+	must(t, write(t.Context(), source, snapshot.Target{Path: path, Replace: true}, snapshot.Options{}))
 	brokertest.OpenAt(t, path, broker.Options{})
-	if err := write(t.Context(), source, path, snapshot.Options{Replace: true}); !errors.Is(err, message.ErrLocked) {
+	if err := write(t.Context(), source, snapshot.Target{Path: path, Replace: true}, snapshot.Options{}); !errors.Is(err, message.ErrLocked) {
 		t.Errorf("onto a live file: %v", err)
 	}
 }

@@ -122,6 +122,7 @@ func init() {
 		listingVerbs(),
 		[]*Verb{queryVerb()},
 		shipVerbs(),
+		snapshotVerbs(),
 		hubVerbs(),
 		statusVerbs(),
 		mqttVerbs(),
@@ -220,7 +221,7 @@ func (v *Verb) Check(args []string, options []option.Pair) error {
 var readOnlyVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOSTS STATUS TRAFFIC CONNECTIONS CONSUMERS FORWARDS POLICIES
 	CLUSTER QUEUES STREAMS LISTS EXCHANGES BINDINGS SHOW-QUEUE SHOW-STREAM SHOW-LIST SHOW-EXCHANGE
 	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS ORIGINS LATEST TIMELINE SEGMENTS TRACE QUERY SESSIONS SHOW-SESSION SUBSCRIPTIONS RETAINED
-	JOB SCHEDULES PARTITIONS PLOT`)
+	JOB SCHEDULES PARTITIONS PLOT SNAPSHOT SNAPSHOT-PART DELETE-SNAPSHOT`)
 
 // checkReadOnly refuses a verb that could change anything, if the broker is only a viewer of a file (coney open).
 func checkReadOnly(b *core.Broker, verb string) error {

@@ -55,7 +55,7 @@ func publishVerbs() []*Verb {
 			Name: "PUBLISH", Args: []string{"name"}, HasBody: true, Help: "send a message to a queue, a stream or an exchange",
 			Options: publishFields(), parse: parsePublish,
 		},
-		{Name: "PUSH", Args: []string{"name"}, HasBody: true, Help: "add an item at the right of a list", parse: parsePush},
+		{Name: "PUSH", Args: []string{"name"}, HasBody: true, Help: "add an item at the right of a list", Options: option.Fields[core.SinglePush](), parse: parsePush},
 		defineOnConnection("BEGIN", "start a transaction of publishes and acknowledgements", (*connection).begin),
 		defineOnConnection("COMMIT", "carry out the whole transaction, or none of it", (*connection).commit),
 		defineOnConnection("ROLLBACK", "discard the transaction", (*connection).rollback),
@@ -71,9 +71,9 @@ func parsePublish(args []string, f *proto.Frame) (action, error) {
 }
 
 func parsePush(args []string, f *proto.Frame) (action, error) {
-	name, value := args[0], f.Body
-	push := func(c *connection, tx *store.Tx) error { return c.count(c.Session.Push(tx, name, value)) }
-	return push, option.Set(&noOptions{}, f.Options...)
+	name, value, options := args[0], f.Body, new(core.SinglePush)
+	push := func(c *connection, tx *store.Tx) error { return c.count(c.Session.Push(tx, name, value, *options)) }
+	return push, option.Set(options, f.Options...)
 }
 
 // Publication builds the publication of a PUBLISH command with this name, these options and this body.

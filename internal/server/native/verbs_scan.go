@@ -47,8 +47,8 @@ func (r *responder) timeline(tx *store.Tx, args []string, t *timeline) error {
 		err := r.session.Timeline(tx, t.indexed)
 		return list(r, t.indexed.Spans, err)
 	}
-	err := r.session.ScanStream(tx, args[0], &t.scan, func(ctx context.Context, s reader.LiveStream) (err error) {
-		t.scanned, err = s.Timeline(ctx, t.between(t.Since, t.Until), t.MostSpans())
+	err := r.session.ScanStream(tx, args[0], &t.scan, func(ctx context.Context, s core.StreamInFile) (err error) {
+		t.scanned, err = reader.LiveStream(s).Timeline(ctx, t.between(t.Since, t.Until), t.MostSpans())
 		return err
 	})
 	if err != nil { // the scan may still be writing its result
@@ -95,8 +95,8 @@ func (r *responder) plot(tx *store.Tx, args []string, p *plot) error {
 }
 
 // run is called off the loop.
-func (p *plot) run(ctx context.Context, s reader.LiveStream) (err error) {
-	p.result, err = s.Plot(ctx, reader.PlotOptions{ScanOptions: p.between(p.Since, p.Until), Field: p.Field, By: reader.Grouping(p.By), Buckets: p.Count})
+func (p *plot) run(ctx context.Context, s core.StreamInFile) (err error) {
+	p.result, err = reader.LiveStream(s).Plot(ctx, reader.PlotOptions{ScanOptions: p.between(p.Since, p.Until), Field: p.Field, By: reader.Grouping(p.By), Buckets: p.Count})
 	for _, line := range p.result.Lines {
 		p.points = append(p.points, string(appendArray(line.Points, appendPoint)))
 	}

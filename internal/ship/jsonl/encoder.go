@@ -16,6 +16,9 @@ import (
 // Encoder writes entries as JSON Lines or CSV. It caches the text of the last entry's second, since the next entry
 // often has the same one.
 type Encoder struct {
+	// ShowsKinds adds the columns kind and due to CSV, which tell list items and delayed messages from the others.
+	ShowsKinds bool
+
 	second int64
 	text   []byte
 }
@@ -30,11 +33,28 @@ func (w *Encoder) appendTime(b []byte, ms int64) []byte {
 	return append(append(b, w.text...), byte('0'+n/100), byte('0'+n/10%10), byte('0'+n%10), 'Z')
 }
 
+// delayedExchange is the member that names the exchange in which a message waits.
+const delayedExchange = "delayed_exchange"
+
+// memberFor returns the member that names a line's destination.
+func memberFor(kind string) string {
+	if kind == reader.Exchange {
+		return delayedExchange
+	}
+	return kind
+}
+
+func hasID(e *reader.Entry) bool { return e.From.Kind == reader.Stream && e.From.Delayed == 0 }
+
 // AppendLine appends an entry as a JSON object and a line end.
 func (w *Encoder) AppendLine(b []byte, e *reader.Entry) []byte {
-	b = jsonx.AppendString(jsonx.AppendName(append(b, '{'), e.From.Kind), e.From.Name)
-	b = strconv.AppendInt(append(b, `,"offset":`...), e.Offset, 10)
-	if e.From.Kind == reader.Stream {
+	b = jsonx.AppendString(jsonx.AppendName(append(b, '{'), memberFor(e.From.Kind)), e.From.Name)
+	if e.From.Delayed > 0 {
+		b = append(w.appendTime(append(b, `,"due":"`...), e.Due), '"')
+	} else {
+		b = strconv.AppendInt(append(b, `,"offset":`...), e.Offset, 10)
+	}
+	if hasID(e) {
 		b, _ = e.ID.AppendText(append(b, `,"id":"`...))
 		b = append(b, '"')
 	}
@@ -45,7 +65,9 @@ func (w *Encoder) AppendLine(b []byte, e *reader.Entry) []byte {
 	if e.Exchange != "" {
 		b = jsonx.AppendString(append(b, `,"exchange":`...), e.Exchange)
 	}
-	b = jsonx.AppendString(append(b, `,"key":`...), e.Key)
+	if e.From.Kind != reader.List {
+		b = jsonx.AppendString(append(b, `,"key":`...), e.Key)
+	}
 	if e.Transient {
 		b = append(b, `,"transient":true`...)
 	}
@@ -65,31 +87,43 @@ func (w *Encoder) AppendLine(b []byte, e *reader.Entry) []byte {
 	return append(base64.StdEncoding.AppendEncode(append(b, `,"body_base64":"`...), e.Body), "\"}\n"...)
 }
 
-// CSVHead starts a CSV file. Its byte order mark tells spreadsheets that the text is UTF-8.
-const CSVHead = "\ufeffname,offset,id,time,origin,exchange,key,properties,headers,body,body_base64\r\n"
+// CSVHead returns the start of a CSV file. Its byte order mark tells spreadsheets that the text is UTF-8.
+func (w *Encoder) CSVHead() string {
+	const head = "\ufeffname,offset,id,time,origin,exchange,key,properties,headers,body,body_base64"
+	if w.ShowsKinds {
+		return head + ",kind,due\r\n"
+	}
+	return head + "\r\n"
+}
 
 // AppendRow appends an entry as a row of CSV.
 func (w *Encoder) AppendRow(b []byte, e *reader.Entry) []byte {
-	b = append(strconv.AppendInt(append(AppendCell(b, e.From.Name), ','), e.Offset, 10), ',')
-	if e.From.Kind == reader.Stream {
+	b = append(AppendCell(b, e.From.Name), ',')
+	if e.From.Delayed == 0 {
+		b = strconv.AppendInt(b, e.Offset, 10)
+	}
+	b = append(b, ',')
+	if hasID(e) {
 		b, _ = e.ID.AppendText(b)
 	}
 	b = w.appendTime(append(b, ','), e.Time)
-	var origin, body string
-	if e.Origin != nil {
-		origin = e.Origin.Name
-	}
-	body = string(e.Body)
+	body := string(e.Body)
 	if !IsText(body) {
 		body = ""
 	}
 	properties, headers := codec.EncodeWithoutEnvelope(e.Message)
-	for _, cell := range [...]string{origin, e.Exchange, e.Key, properties, headers, body} {
+	for _, cell := range [...]string{e.OriginName(), e.Exchange, e.Key, properties, headers, body} {
 		b = AppendCell(append(b, ','), cell)
 	}
 	b = append(b, ',')
 	if len(body) < len(e.Body) {
 		b = AppendCell(b, base64.StdEncoding.EncodeToString(e.Body))
+	}
+	if w.ShowsKinds {
+		b = append(append(append(b, ','), e.From.Kind...), ',')
+		if e.From.Delayed > 0 {
+			b = w.appendTime(b, e.Due)
+		}
 	}
 	return append(b, "\r\n"...)
 }

@@ -11,8 +11,10 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/ship/remote"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 // An input of up to wholeBytes is stored in one transaction. A larger input is stored in transactions of pieceBytes, so
@@ -73,7 +75,7 @@ func (im *Importer) Check(ctx context.Context) error {
 		err = core.CheckPut(line.Message, line.Origin)
 		if err == nil && !known[line.Place] {
 			known[line.Place], im.places = true, append(im.places, line.Place)
-			if line.Kind == "stream" { // a Redis client may have named it
+			if line.Kind == reader.Stream || line.Kind == reader.List { // a Redis client may have named it
 				err = core.CheckKeyName(line.Kind, line.Name)
 			} else {
 				err = codec.CheckName(line.Kind, line.Name)
@@ -89,7 +91,7 @@ func (im *Importer) Check(ctx context.Context) error {
 // Run stores the input, after Check has succeeded. If the link is lost, Run can be called again to continue.
 func (im *Importer) Run(ctx context.Context, link *remote.Coney, progress func(imported int64)) error {
 	for _, place := range im.places {
-		if err := link.Ensure(place.Name, place.Kind); err != nil {
+		if err := ensure(link, place); err != nil {
 			return err
 		}
 	}
@@ -99,14 +101,47 @@ func (im *Importer) Run(ctx context.Context, link *remote.Coney, progress func(i
 				return err
 			}
 		}
-		if err := link.SendAtomically(im.batch); err != nil {
+		stored, err := send(link, im.batch)
+		if stored > 0 {
+			im.Imported, im.Line = im.Imported+int64(stored), im.batch[stored-1].Origin.Offset
+			im.batch = slices.Delete(im.batch, 0, stored)
+		}
+		if err != nil {
 			return err
 		}
-		im.Imported, im.Line = im.Imported+int64(len(im.batch)), im.batch[len(im.batch)-1].Origin.Offset
-		im.batch = slices.Delete(im.batch, 0, len(im.batch))
 		progress(im.Imported)
 	}
 	return ctx.Err()
+}
+
+func ensure(link *remote.Coney, place Place) error {
+	switch place.Kind {
+	case reader.List: // its first item creates it
+		if err := link.Call(nil, "SHOW-LIST", place.Name); !errors.Is(err, message.ErrNotFound) {
+			return err
+		}
+		return nil
+	case reader.Exchange:
+		if err := link.Call(nil, "SHOW-EXCHANGE", place.Name); err != nil {
+			return fmt.Errorf("%w, and delayed messages wait in it: create it first, with its bindings", err)
+		}
+		return nil
+	}
+	return link.Ensure(place.Name, place.Kind)
+}
+
+// send stores the batch up to where it changes between list items and other messages. A transaction cannot hold list
+// items.
+func send(link *remote.Coney, batch []remote.Item) (stored int, err error) {
+	if end := slices.IndexFunc(batch, func(item remote.Item) bool { return item.ToList != batch[0].ToList }); end > 0 {
+		batch = batch[:end]
+	}
+	if batch[0].ToList {
+		return link.Send(batch)
+	} else if err := link.SendAtomically(batch); err != nil {
+		return 0, err
+	}
+	return len(batch), nil
 }
 
 func (im *Importer) gather() error {
@@ -120,7 +155,7 @@ func (im *Importer) gather() error {
 		if line.Number <= im.Skip {
 			continue
 		}
-		item := remote.Item{Message: line.Message, To: line.Name, Origin: &store.Origin{
+		item := remote.Item{Message: line.Message, To: line.Name, Route: line.Kind == reader.Exchange, ToList: line.Kind == reader.List, Origin: &store.Origin{
 			Name: cmp.Or(line.Origin, im.Origin), Stream: im.identity, Offset: line.Number, Time: *cmp.Or(line.Time, &im.began),
 		}}
 		im.batch, bytes = append(im.batch, item), bytes+lineBytes+item.Size()

@@ -141,7 +141,7 @@ func TestNoCellRunsAsAFormula(t *testing.T) {
 		"=1+1": "'=1+1", "+A1": "'+A1", "-2+3": "'-2+3", "@SUM(A1)": "'@SUM(A1)", "  =1": "'  =1", "＝1": "'＝1", "-Inf": "'-Inf",
 		"\t=1": "\t'=1", "a;=1": "a;'=1", "a\n=1": "a\n'=1", `";"=1`: `";'"=1`, "-18.5": "-18.5", "a=1": "a=1", `{"a":1,"b":2}`: `{"a":1,"b":2}`,
 	} {
-		row := new(Encoder).AppendRow([]byte(CSVHead), &reader.Entry{Message: &message.Message{Key: body, Body: []byte(body)}, From: source})
+		row := new(Encoder).AppendRow([]byte(new(Encoder).CSVHead()), &reader.Entry{Message: &message.Message{Key: body, Body: []byte(body)}, From: source})
 		rows, err := csv.NewReader(strings.NewReader(string(row))).ReadAll()
 		if err != nil || rows[1][6] != want || rows[1][9] != want {
 			t.Errorf("%q: got %q, %v", body, rows, err)

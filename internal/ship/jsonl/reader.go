@@ -10,16 +10,18 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/textfile"
 	"github.com/coney/coney/message"
 )
 
-// Place is a queue or a stream.
+// Place is a queue, a stream, a list, or the exchange in which a delayed message waits.
 type Place struct{ Kind, Name string }
 
 // Line is one message of the input.
@@ -146,12 +148,16 @@ func (r *Reader) parse(text []byte) (line Line, err error) {
 	if r.options.Into.Kind != "" {
 		line.Place = r.options.Into
 	}
-	if !hasKey && line.Exchange == "" {
+	if !hasKey && line.Exchange == "" && line.Kind != "exchange" {
 		line.Key = line.Name
 	}
 	switch {
 	case line.Kind == "":
 		return line, fault.Invalid(`it has no "stream" or "queue": say where it goes with --stream NAME or --queue NAME`)
+	case line.Kind == "list" && !isOnlyABody(line.Message, line.Name):
+		return line, fault.Invalid(`a list's item has only a body, and no key, headers, properties or due time`)
+	case line.Kind == "exchange" && line.At.IsZero():
+		return line, fault.Invalid(`it has %q, and no "due"`, delayedExchange)
 	case line.Fields && !jsonx.IsValidObject(string(line.Body)):
 		return line, fault.Invalid(`"fields" is true, and the body is not a JSON object`)
 	}
@@ -169,6 +175,10 @@ func preferNoBody(object jsonx.Raw, err error) error {
 		return errNoBody
 	}
 	return err
+}
+
+func isOnlyABody(m *message.Message, list string) bool {
+	return m.At.IsZero() && format.SameMessage(m, &message.Message{Key: list, Body: m.Body})
 }
 
 func (l *Line) setMembers(object jsonx.Raw) (hasKey bool, err error) {
@@ -227,14 +237,18 @@ func (l *Line) set(name string, value jsonx.Raw) (err error) {
 		l.Fields = value == "true"
 		return expect(l.Fields || value == "false", name, value, "true or false")
 	case "time":
-		ms, err := decodeTime(value)
+		ms, err := decodeTime(name, value)
 		l.Time = &ms
 		return err
-	case "stream", "queue":
+	case "due":
+		ms, err := decodeTime(name, value)
+		l.At = time.UnixMilli(ms)
+		return err
+	case "stream", "queue", "list", delayedExchange:
 		if l.Kind != "" {
-			return fault.Invalid(`it has both "stream" and "queue"`)
+			return fault.Invalid(`it has both %q and %q`, memberFor(l.Kind), name)
 		}
-		l.Place = Place{name, text}
+		l.Place = Place{strings.TrimPrefix(name, "delayed_"), text}
 	case "exchange":
 		l.Exchange = text
 	case "key":
@@ -242,7 +256,7 @@ func (l *Line) set(name string, value jsonx.Raw) (err error) {
 	case "origin":
 		l.Origin = text
 	default:
-		return fault.Invalid("%.64q is not part of a message, which has body or body_base64, stream or queue, time, origin, exchange, key, "+
+		return fault.Invalid("%.64q is not part of a message, which has body or body_base64, stream, queue or list, time, due, origin, exchange, key, "+
 			"headers, properties, transient and fields; --bodies takes each line for a body", name)
 	}
 	return expect(value.IsString(), name, value, "a string")

@@ -19,21 +19,21 @@ const (
 	fewestNanoseconds  = 1e17
 )
 
-// decodeTime returns the member "time" in Unix milliseconds.
-func decodeTime(value jsonx.Raw) (int64, error) {
+// decodeTime returns a member that holds a time, in Unix milliseconds.
+func decodeTime(name string, value jsonx.Raw) (int64, error) {
 	text := strings.TrimSpace(value.Text())
 	number, err := strconv.ParseFloat(text, 64)
 	isNumber := err == nil && (!value.IsString() || strings.Trim(text, "0123456789.") == "")
 	if !isNumber {
 		t, err := parseTime(text)
-		return t.UnixMilli(), expect(err == nil, "time", value, `a time such as "2026-12-25T08:30:00Z", or Unix seconds or milliseconds`)
+		return t.UnixMilli(), expect(err == nil, name, value, `a time such as "2026-12-25T08:30:00Z", or Unix seconds or milliseconds`)
 	}
-	const tooFine = `"time" is %.64s, which looks like Unix %s: divide it by %s to get milliseconds`
+	const tooFine = `%q is %.64s, which looks like Unix %s: divide it by %s to get milliseconds`
 	switch size := math.Abs(number); {
 	case size >= fewestNanoseconds:
-		return 0, fault.Invalid(tooFine, text, "nanoseconds", "1,000,000")
+		return 0, fault.Invalid(tooFine, name, text, "nanoseconds", "1,000,000")
 	case size >= fewestMicroseconds:
-		return 0, fault.Invalid(tooFine, text, "microseconds", "1,000")
+		return 0, fault.Invalid(tooFine, name, text, "microseconds", "1,000")
 	case size < fewestMilliseconds:
 		number *= 1000
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/message"
 )
@@ -123,10 +124,17 @@ func (c *Coney) asAccepted(item *Item) *message.Message {
 }
 
 func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
+	if item.ToList {
+		b = proto.Request{Verb: "PUSH", Args: []string{item.To}}.With("create", "true").AppendHead(b)
+		return proto.AppendBody(proto.AppendSequence(b, c.producer, seq), item.Body)
+	}
 	m := c.asAccepted(item)
 	b = proto.AppendPutStart(b, item.To)
 	if seq > 0 {
 		b = proto.AppendSequence(b, c.producer, seq)
+	}
+	if !m.At.IsZero() {
+		b = m.At.UTC().AppendFormat(append(b, " at="...), option.TimeLayout)
 	}
 	return proto.AppendBody(proto.AppendPutOptions(b, item.Route, item.Origin, m), m.Body)
 }

@@ -24,6 +24,8 @@ type Item struct {
 	// To names a queue or a stream. If Route is true, To names an exchange, which routes the message by its key.
 	To    string
 	Route bool
+	// ToList says that To names a list, which gets only the body. Only [Coney.Send] takes such an item.
+	ToList bool
 	// Origin lets a coney drop duplicates and keep the original time. It may be nil.
 	Origin *store.Origin
 	// Age is how much of its TTL the message has used. MQTT deducts it from the expiry, and AMQP ignores it.

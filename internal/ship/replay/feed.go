@@ -7,25 +7,19 @@ import (
 	"context"
 
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/route"
+	"github.com/coney/coney/internal/offline/selection"
 	"github.com/coney/coney/internal/store"
 )
-
-// Part is some of the messages of one queue or stream.
-type Part struct {
-	File *reader.File
-	From *reader.Destination
-	reader.Range
-}
 
 // track is a part that is being read.
 type track struct {
 	cursor *reader.Cursor
 	page   []reader.Entry
 	index  int
+	stage  int
 }
 
-// tracks is a heap of the tracks that have an entry left, ordered by the time of that entry.
+// tracks is a heap of the tracks that have an entry left, ordered by their stages and the time of that entry.
 type tracks []*track
 
 func (t *tracks) Len() int      { return len(*t) }
@@ -39,6 +33,11 @@ func (t *tracks) Pop() any {
 
 func (t *tracks) Less(i, j int) bool {
 	a, b := (*t)[i], (*t)[j]
+	if a.stage != b.stage {
+		return a.stage < b.stage
+	} else if a.stage != queuesAndStreams {
+		return a.index < b.index
+	}
 	return a.page[0].Time < b.page[0].Time || a.page[0].Time == b.page[0].Time && a.index < b.index
 }
 
@@ -46,31 +45,24 @@ func (t *tracks) Less(i, j int) bool {
 type feed struct {
 	cursors []*reader.Cursor
 	tracks  tracks
-	keys    route.Table[int] // nil accepts every routing key
-	matched []int
-	damaged int64
+	chosen  *selection.Selection
 }
 
 // feedBytes is about how much a feed reads ahead, however many parts it has.
 const feedBytes = 4 << 20
 
-func newFeed(ctx context.Context, parts []Part, patterns []string) (*feed, error) {
-	f := &feed{}
-	if len(patterns) > 0 {
-		f.keys = route.New[int]("topic")
-	}
-	for i, pattern := range patterns {
-		if err := f.keys.Add(i, pattern, nil); err != nil {
-			return nil, err
-		}
-	}
+func newFeed(ctx context.Context, parts []Part, chosen *selection.Selection) (*feed, error) {
+	f := &feed{chosen: chosen}
 	for i, part := range parts {
+		if part.HasOffsets() {
+			part.First = max(part.First, chosen.FirstOffset(part.From.ID))
+		}
 		cursor, err := part.File.NewCursor(ctx, part.From, part.Range)
 		if err != nil {
 			return nil, err
 		}
-		cursor.PageBytes = min(feedBytes/len(parts), store.PageBytes)
-		t := &track{cursor: cursor, index: i}
+		cursor.PageBytes, cursor.ReadsState = min(feedBytes/len(parts), store.PageBytes), chosen.NeedsState()
+		t := &track{cursor: cursor, index: i, stage: part.stage()}
 		if err := f.refill(ctx, t); err != nil {
 			return nil, err
 		}
@@ -83,7 +75,7 @@ func newFeed(ctx context.Context, parts []Part, patterns []string) (*feed, error
 	return f, nil
 }
 
-// refill reads pages until it finds entries whose routing keys match, or reaches the end.
+// refill reads pages until it finds entries that are selected, or reaches the end.
 func (f *feed) refill(ctx context.Context, t *track) error {
 	for len(t.page) == 0 {
 		page, err := t.cursor.Next(ctx)
@@ -91,23 +83,15 @@ func (f *feed) refill(ctx context.Context, t *track) error {
 			return err
 		}
 		t.page = page[:0]
-		for _, e := range page {
-			if e.Message == nil {
-				f.damaged++
-			} else if f.matches(e.Key) {
-				t.page = append(t.page, e)
+		for i := range page {
+			if keep, err := f.chosen.Keep(ctx, &page[i]); err != nil {
+				return err
+			} else if keep {
+				t.page = append(t.page, page[i])
 			}
 		}
 	}
 	return nil
-}
-
-func (f *feed) matches(key string) bool {
-	if f.keys == nil {
-		return true
-	}
-	f.matched = f.keys.Match(f.matched[:0], key, nil)
-	return len(f.matched) > 0
 }
 
 // peek returns the next entry, or nil at the end.

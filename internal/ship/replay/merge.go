@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/offline/selection"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/ship/remote"
 )
@@ -32,7 +33,8 @@ type Merged struct {
 	// Repeats counts the entries that the stream had already, and Damaged those that failed their checksums.
 	Repeats int64 `json:"repeats"`
 	Damaged int64 `json:"damaged"`
-	// Gaps lists the offsets of each origin that the stream lacks, below the last one that it has.
+	// Gaps lists the offsets of each origin that the stream lacks, below the last one that it has. It is empty after a
+	// merge of filtered entries.
 	Gaps []Gap `json:"gaps"`
 }
 
@@ -47,15 +49,22 @@ type mergeGroup struct {
 	*Merged
 	parts   []Part
 	origins map[*reader.Destination]string
+	chosen  *selection.Selection
 	player  *Player
+	// damagedBefore is chosen.Damaged as it was when player was made.
+	damagedBefore int64
+	// isFiltered says that entries are left out on purpose, so that gaps mean nothing.
+	isFiltered bool
 }
 
-// NewMerger plans a merge of those streams of the sources for which wanted returns true.
-func NewMerger(ctx context.Context, sources []Source, wanted func(*reader.Destination) bool) (*Merger, error) {
+// NewMerger plans a merge of those streams of the sources for which wanted returns true. chosen selects
+// among their entries.
+func NewMerger(ctx context.Context, sources []Source, chosen *selection.Selection, wanted func(*reader.Destination) bool) (*Merger, error) {
 	m, groups := &Merger{}, map[[2]string]*mergeGroup{}
 	for _, source := range sources {
 		all, err := source.File.Destinations(ctx)
-		if err := errors.Join(err, source.File.Release()); err != nil {
+		isFiltered, filterErr := source.File.IsFiltered(ctx)
+		if err := errors.Join(err, filterErr, source.File.Release()); err != nil {
 			return nil, err
 		}
 		for i := range all {
@@ -65,9 +74,10 @@ func NewMerger(ctx context.Context, sources []Source, wanted func(*reader.Destin
 			}
 			g := groups[[2]string{d.Vhost, d.Name}]
 			if g == nil {
-				g = &mergeGroup{Merged: &Merged{Vhost: d.Vhost, Stream: d.Name}, origins: map[*reader.Destination]string{}}
+				g = &mergeGroup{Merged: &Merged{Vhost: d.Vhost, Stream: d.Name}, chosen: chosen, origins: map[*reader.Destination]string{}}
 				groups[[2]string{d.Vhost, d.Name}], m.groups, m.Results = g, append(m.groups, g), append(m.Results, g.Merged)
 			}
+			g.isFiltered = g.isFiltered || isFiltered || chosen.Filters()
 			g.parts, g.origins[d] = append(g.parts, Part{source.File, d, reader.All}), source.Origin
 		}
 	}
@@ -116,14 +126,15 @@ func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(
 	for len(g.parts) > 0 {
 		parts := g.parts[:min(len(g.parts), filesAtOnce)]
 		if g.player == nil {
-			if g.player, err = NewPlayer(ctx, parts, Options{Progress: progress}); err != nil {
+			g.damagedBefore = g.chosen.Damaged
+			if g.player, err = NewPlayer(ctx, parts, Options{Selection: g.chosen, Progress: progress}); err != nil {
 				return err
 			}
 		}
 		if err := g.player.Play(ctx, count); err != nil {
 			return err
 		}
-		g.Damaged, g.player, g.parts = g.Damaged+g.player.Damaged(), nil, g.parts[len(parts):]
+		g.Damaged, g.player, g.parts = g.Damaged+g.chosen.Damaged-g.damagedBefore, nil, g.parts[len(parts):]
 		for _, part := range parts {
 			if err := part.File.Release(); err != nil {
 				return err
@@ -131,6 +142,9 @@ func (g *mergeGroup) run(ctx context.Context, link *remote.Coney, progress func(
 		}
 	}
 	g.Gaps = []Gap{}
+	if g.isFiltered {
+		return nil
+	}
 	return link.Call(func(item *proto.Frame) {
 		first, firstErr := strconv.ParseInt(item.Option("first"), 10, 64)
 		last, lastErr := strconv.ParseInt(item.Option("last"), 10, 64)

@@ -2,11 +2,11 @@ package replay
 
 import (
 	"context"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/coney/coney/internal/offline/reader"
+	"github.com/coney/coney/internal/offline/selection"
 )
 
 // A batch ends at this many entries or bytes of bodies.
@@ -17,40 +17,55 @@ const (
 
 // Options say which messages to play, and how fast.
 type Options struct {
-	// Keys are topic patterns. A message is played if its routing key matches any of them, or if there are none.
-	Keys []string
+	// Selection judges and redacts each message, and counts the damaged ones. nil selects all.
+	Selection *selection.Selection
 	// Speed is 1 for the original timing, and 0 for as fast as possible.
 	Speed float64
 	// MaxPause shortens a longer pause between two messages. Zero is no limit.
 	MaxPause time.Duration
-	// Progress is called after each batch with the count of confirmed messages. It may be nil.
+	// Loop starts again after the last message, for ever.
+	Loop bool
+
+	// Each of these functions may be nil.
+
+	// Progress is called after each batch with the count of confirmed messages.
 	Progress func(played int64)
+	// Pausing is called before the player waits for a message.
+	Pausing func(pause time.Duration)
+	// ClockSet is called with two times, in Unix milliseconds, that are too far apart for the player to wait between them.
+	ClockSet func(before, after int64)
 }
 
 // Sink takes entries in order, and returns how many of them, counted from the first, are confirmed.
 type Sink func(entries []reader.Entry) (confirmed int, err error)
 
-// Player plays each message of some parts once.
+// Player plays the messages of some parts.
 type Player struct {
 	// Played counts the confirmed messages.
 	Played int64
 
 	options Options
+	parts   []Part
 	feed    *feed
 	batch   []reader.Entry // taken from the feed, and not confirmed
 	next    map[*reader.Destination]int64
 
-	due    time.Time // when the entry that untilDue saw last is due
-	latest int64     // the highest time of any entry that untilDue has seen
+	pacer pacer
+	due   time.Time // when the feed's next entry is due; zero until the pacer has seen that entry
 }
 
 // NewPlayer returns a player of the messages that the parts have now. It does not play those that are added later.
-func NewPlayer(ctx context.Context, parts []Part, options Options) (*Player, error) {
-	f, err := newFeed(ctx, parts, options.Keys)
-	if err != nil {
+func NewPlayer(ctx context.Context, parts []Part, options Options) (_ *Player, err error) {
+	if options.Selection == nil {
+		if options.Selection, err = selection.New(ctx, selection.Options{}); err != nil { // without a condition it needs no Close
+			return nil, err
+		}
+	}
+	p := &Player{options: options, parts: parts, next: map[*reader.Destination]int64{}}
+	p.pacer.Options = &p.options
+	if p.feed, err = newFeed(ctx, parts, options.Selection); err != nil {
 		return nil, err
 	}
-	p := &Player{options: options, feed: f, next: map[*reader.Destination]int64{}}
 	for _, part := range parts {
 		p.next[part.From] = part.First
 	}
@@ -83,6 +98,24 @@ func (p *Player) Play(ctx context.Context, sink Sink) error {
 		if err != nil {
 			return err
 		}
+		if p.options.Loop && len(p.batch) == 0 && p.feed.peek() == nil {
+			if err := p.rewind(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *Player) rewind(ctx context.Context) error {
+	next, err := newFeed(ctx, p.parts, p.options.Selection)
+	if err != nil {
+		return err
+	}
+	p.feed = next
+	if p.options.Speed > 0 {
+		p.pacer.nextRound()
+		p.options.ClockSet = nil // the first round has reported those
 	}
 	return nil
 }
@@ -97,6 +130,9 @@ func (p *Player) gather(ctx context.Context) error {
 		if wait := p.untilDue(e); wait > 0 && len(p.batch) > 0 {
 			break
 		} else if wait > 0 {
+			if p.options.Pausing != nil {
+				p.options.Pausing(wait)
+			}
 			select {
 			case <-time.After(wait):
 			case <-ctx.Done():
@@ -105,6 +141,7 @@ func (p *Player) gather(ctx context.Context) error {
 		}
 		const headerBytes = 256
 		p.batch, bytes = append(p.batch, *e), bytes+len(e.Body)+len(e.Envelope)+headerBytes*len(e.Headers)
+		p.due = time.Time{}
 		if err := p.feed.advance(ctx); err != nil {
 			return err
 		}
@@ -112,30 +149,19 @@ func (p *Player) gather(ctx context.Context) error {
 	return nil
 }
 
-// untilDue returns how long to wait before playing an entry. It counts from the start of the replay, so that delays do
-// not add up. An entry that is older than an earlier entry is due at once.
+// untilDue returns how long to wait before playing the feed's next entry.
 func (p *Player) untilDue(e *reader.Entry) time.Duration {
 	if p.options.Speed == 0 {
 		return 0
 	}
 	if p.due.IsZero() {
-		p.due, p.latest = time.Now(), e.Time
-	}
-	if e.Time > p.latest {
-		pause := time.Duration(min((float64(e.Time)-float64(p.latest))*float64(time.Millisecond)/p.options.Speed, math.MaxInt64/2))
-		if p.options.MaxPause > 0 {
-			pause = min(pause, p.options.MaxPause)
-		}
-		p.due, p.latest = p.due.Add(pause), e.Time
+		p.due = p.pacer.dueAt(e.Time)
 	}
 	return time.Until(p.due)
 }
 
 // Next returns the offset at which to resume a part: its messages from there on are not confirmed.
 func (p *Player) Next(from *reader.Destination) int64 { return p.next[from] }
-
-// Damaged counts the messages that were skipped because their checksums fail.
-func (p *Player) Damaged() int64 { return p.feed.damaged }
 
 // Overtaken counts the offsets that a live stream's retention dropped before they were read.
 func (p *Player) Overtaken() (offsets int64) {

@@ -1,6 +1,6 @@
 // Package viewer runs a broker on a received file, for looking at it.
 //
-//   - The file is only read, and nothing is made beside it. It is not copied, so its size does not matter.
+//   - The file is only read, and nothing is made beside it. It is copied only where package reader needs a copy.
 //   - It is not trusted: it passes the checks of package reader first.
 //   - Nothing in it expires or is forwarded, and its users and tokens do not count.
 package viewer
@@ -36,6 +36,7 @@ type View struct {
 	Broker *broker.Broker
 
 	name       string
+	checked    *reader.File // it keeps the copy that is shown in place of a compressed or older file
 	overlay    overlay
 	registered *vfs.FS
 }
@@ -43,45 +44,44 @@ type View struct {
 // Open opens a file that no broker holds.
 func Open(ctx context.Context, name string) (*View, error) {
 	checked, err := reader.Open(ctx, name)
-	if err == nil {
-		err = checked.Close()
-	}
 	if err != nil {
 		return nil, err
 	}
-	path, err := lock.Resolve(name)
-	if err != nil {
-		return nil, err
-	}
-	if lock.IsHeld(path) {
-		return nil, fault.New(message.ErrLocked, "a broker has %s: use its console, or open a copy that coney snapshot makes", name)
-	}
-	v := &View{name: name, overlay: overlay{files: map[string]*layered{}}}
-	if err := v.start(ctx, path, checked.Additions()); err != nil {
+	v := &View{name: name, checked: checked, overlay: overlay{files: map[string]*layered{}}}
+	if err := v.start(ctx); err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
 	return v, nil
 }
 
-func (v *View) start(ctx context.Context, path string, additions []string) (err error) {
+func (v *View) start(ctx context.Context) error {
+	if err := v.checked.Release(); err != nil {
+		return err
+	}
+	path, err := lock.Resolve(v.name)
+	if err != nil {
+		return err
+	}
+	if lock.IsHeld(path) {
+		return fault.New(message.ErrLocked, "a broker has %s: use its console, or open a copy that coney snapshot makes", v.name)
+	}
+	config := core.Config{View: v.checked.Path(), ViewName: path}
 	if v.overlay.scratch, err = os.MkdirTemp("", "coney-open-"); err != nil {
 		return err
 	}
-	if _, err := v.overlay.add("", path); err != nil {
+	if _, err := v.overlay.add("", config.View); err != nil {
 		return err
 	}
-	if info, err := os.Stat(path + "-wal"); err == nil && info.Size() > 0 {
-		if _, err := v.overlay.add("-wal", path+"-wal"); err != nil {
+	if info, err := os.Stat(config.View + "-wal"); err == nil && info.Size() > 0 {
+		if _, err := v.overlay.add("-wal", config.View+"-wal"); err != nil {
 			return err
 		}
 	}
-	var config core.Config
 	if config.VFS, v.registered, err = vfs.Register(&v.overlay); err != nil {
 		return err
 	}
-	config.View = path
 	stand := filepath.Join(v.overlay.scratch, standIn)
-	if err := freeze(ctx, stand, config.VFS, additions); err != nil {
+	if err := freeze(ctx, stand, config.VFS, v.checked.Additions()); err != nil {
 		return store.Describe(v.name, err)
 	}
 	config.Path = stand
@@ -124,5 +124,5 @@ func (v *View) Close() (err error) {
 	if v.registered != nil {
 		err = errors.Join(err, v.registered.Close())
 	}
-	return errors.Join(err, v.overlay.close(), portable.RemoveAll(v.overlay.scratch))
+	return errors.Join(err, v.overlay.close(), portable.RemoveAll(v.overlay.scratch), v.checked.Close())
 }

@@ -44,8 +44,8 @@ var calls = operations(map[need]string{
 		GET /api/queues/~/vault-s/offsets; GET /api/queues/~/vault-s/groups; GET /api/queues/~/vault-s/groups/g/pending
 		GET /api/queues/~/vault-s/messages; GET /api/queues/~/vault-s/plot; POST /api/queues/~/vault-q/get {"count":1,"ackmode":"ack_requeue_false"}
 		GET /api/queues/~/vault-s/origins; GET /api/queues/~/vault-s/latest; GET /api/stream/publishers/~/vault-s; GET /api/stream/~/vault-s/tracking
-		GET /api/mqtt/retained/~; POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
-	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/definitions; GET /api/definitions/~
+		GET /api/export?stream=vault-s; GET /api/mqtt/retained/~; POST /api/queues/~/vault-q/redrive; DELETE /api/queues/~/vault-q/contents`,
+	more: `GET /metrics; GET /api/status; GET /api/cluster; GET /api/nodes; GET /api/nodes/x; GET /api/snapshot; GET /api/export; GET /api/definitions; GET /api/definitions/~
 		PUT /api/stream/super-streams/~/vault-parts {"partitions":2}; DELETE /api/stream/connections/~/x
 		GET /api/nodes/x/memory; GET /api/health/checks/node-is-quorum-critical
 		DELETE /api/vhost-limits/~/max-queues; DELETE /api/user-limits/limited/max-channels; DELETE /api/vhosts/~/deletion/protection

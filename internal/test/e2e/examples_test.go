@@ -54,19 +54,7 @@ cmd/gw-1/valve close
 
 func TestTheReplayExample(t *testing.T) {
 	s := newShell(t)
-	s.expectProgram(`the fault was at 2026-03-14 08:27:41
-{"temp":-17.7}
-{"temp":-17.6}
-{"temp":-18.0}
-{"temp":-17.9}
-{"temp":-17.8}
-{"temp":-17.7}
-{"temp":-17.6}
-{"temp":-18.0}
-{"temp":-17.9}
-{"temp":-17.8}
-replayed 20 messages
-`, "sh", s.inRepository("examples/replay/run.sh"))
+	s.expectProgram(`X`, "sh", s.inRepository("examples/replay/run.sh"))
 }
 
 // buildGoPhotoApp builds the example as a module of its own, so that it cannot lean on anything internal.

@@ -326,6 +326,7 @@ func (s shell) freezeFormat() {
 	s.alter("coney.db", `INSERT INTO destination (id, vhost_id, name, kind, options) SELECT next_id, 1, 'jobs', 'queue', '{}' FROM meta;
 		INSERT INTO deleted SELECT next_id, next_id FROM meta; INSERT INTO deleted_vhost SELECT next_id + 1 FROM meta; UPDATE meta SET next_id = next_id + 2`)
 	s.alter("coney.db", `INSERT INTO origin_lease SELECT next_id, 1 FROM meta; UPDATE meta SET next_id = next_id + 1`)
+	s.alter("coney.db", `INSERT INTO omission VALUES ('header', 'badge', 3)`)
 	s.write("member.db", s.read(s.path("coney.db")))
 	s.alter("member.db", `INSERT INTO replica VALUES (1, 7, 'a', 12, 2)`)
 	for suffix, text := range map[string]string{".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db"))} {
@@ -365,7 +366,8 @@ func (s shell) describeViews(name string) (text string) {
 		if brokertest.Must(s, db.Get(&rows, `SELECT count(*) FROM `+o.Name)); rows == 0 {
 			s.Fatalf("%s has no row", o.Name)
 		}
-		if query := "SELECT " + strings.Replace(o.Columns, `"body"`, "hex(body)", 1) + " FROM " + o.Name + " ORDER BY 1, 2, 3, 4"; o.Type == "view" && !strings.HasPrefix(o.Name, "live_") {
+		order := strings.Join([]string{"1", "2", "3", "4"}[:min(strings.Count(o.Columns, ",")+1, 4)], ", ")
+		if query := "SELECT " + strings.Replace(o.Columns, `"body"`, "hex(body)", 1) + " FROM " + o.Name + " ORDER BY " + order; o.Type == "view" && !strings.HasPrefix(o.Name, "live_") {
 			query = strings.ReplaceAll(query, `"`, "")
 			text += "> " + query + "\n" + strings.ReplaceAll(s.feed("", "sql", name, query, "--csv"), "\r", "")
 		}

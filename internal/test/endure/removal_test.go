@@ -78,7 +78,8 @@ func TestALargeDeletionTakesFullEffectAtItsFirstCommit(t *testing.T) {
 	must(t, err)
 	source, err := reader.Open(t.Context(), path)
 	must(t, err)
-	must(t, errors.Join(snapshot.Write(t.Context(), source, copied, snapshot.Options{}), source.Close()))
+	_, err = snapshot.Write(t.Context(), source, snapshot.Target{Path: copied}, snapshot.Options{})
+	must(t, errors.Join(err, source.Close()))
 	if bytes, err := os.ReadFile(copied); err != nil || strings.Contains(string(bytes), "secret") {
 		t.Errorf("the snapshot has what was deleted (%v)", err)
 	}

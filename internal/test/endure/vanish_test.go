@@ -134,7 +134,8 @@ func TestAFileThatIsCopiedOverTheOpenOneIsLeftAlone(t *testing.T) {
 		source, err := reader.Open(t.Context(), path)
 		must(t, err)
 		target := brokertest.Path(t)
-		must(t, errors.Join(snapshot.Write(t.Context(), source, target, snapshot.Options{}), source.Close()))
+		_, err = snapshot.Write(t.Context(), source, snapshot.Target{Path: target}, snapshot.Options{})
+		must(t, errors.Join(err, source.Close()))
 		return read(t, target)
 	}
 	for _, kind := range []string{"its own snapshot", "another file"} {

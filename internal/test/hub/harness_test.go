@@ -80,7 +80,8 @@ func (h *hub) snapshot() string {
 	source, err := reader.Open(h.Context(), h.path)
 	h.must(err)
 	path := brokertest.Path(h.TB)
-	h.must(snapshot.Write(h.Context(), source, path, snapshot.Options{}))
+	_, err = snapshot.Write(h.Context(), source, snapshot.Target{Path: path}, snapshot.Options{})
+	h.must(err)
 	h.must(source.Close())
 	return path
 }
