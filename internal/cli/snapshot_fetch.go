@@ -148,10 +148,10 @@ func (d *download) describe(l *link) error {
 	for _, pair := range d.options {
 		if values := jsonx.Raw(pair.Text); pair.Literal && values.IsArray() {
 			for value := range values.Elements() {
-				ask = ask.With(pair.Name, value.Text())
+				ask.Options = append(ask.Options, option.Pair{Name: pair.Name, Text: value.Text()})
 			}
 		} else {
-			ask = ask.With(pair.Name, pair.Text)
+			ask.Options = append(ask.Options, pair)
 		}
 	}
 	for isReady := false; !isReady; isReady = l.Option("ready") == "true" {

@@ -54,7 +54,15 @@ cmd/gw-1/valve close
 
 func TestTheReplayExample(t *testing.T) {
 	s := newShell(t)
-	s.expectProgram(`X`, "sh", s.inRepository("examples/replay/run.sh"))
+	s.expectProgram(`the fault was at 2026-03-14 08:14:27
+{"bar":2.23,"state":"ok","driver":{"id":17}}
+{"bar":2.57,"state":"ok","driver":{"id":17}}
+{"bar":3.13,"state":"ok","driver":{"id":17}}
+{"bar":3.61,"state":"ok","driver":{"id":17}}
+{"bar":4.25,"state":"ok","driver":{"id":17}}
+{"bar":5.19,"state":"FAULT overpressure","driver":{"id":17}}
+replayed 12 messages
+`, "sh", s.inRepository("examples/replay/run.sh"))
 }
 
 // buildGoPhotoApp builds the example as a module of its own, so that it cannot lean on anything internal.

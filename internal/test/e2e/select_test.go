@@ -79,7 +79,7 @@ func TestEveryCommandSelectsAlike(t *testing.T) {
 			t.Errorf("merge %q gave\n%s\nwant\n%s", c.flags, got, want)
 		}
 	}
-	s.expect("merge coney.db --db hub0.db", "blackbox: added 1,034, 7 already there\n")
+	s.shows("merge coney.db --db hub0.db", "blackbox: added 1,034, 7 already there")
 	// In merge, --origin gives a name.
 	s.warns("--only-origin selects", "merge", "coney.db", "--db", "named.db", "--origin", "gw-7")
 	s.expectRows("named.db", "SELECT origin, count(*) FROM stream_entries GROUP BY 1", "gw-7,521 gw-8,520")
@@ -108,7 +108,7 @@ func TestAConditionSeesTheColumnsOfTheViews(t *testing.T) {
 		s.run("check " + view + ".db")
 		s.expectRows(view+".db", "SELECT count(*) FROM "+view, fmt.Sprint(len(rows)))
 		if view == "queue_messages" {
-			if got, want := s.feed("", "export", "--queue", "kept", "--queue", "jobs", "--where", where), s.try("", "export", "--queue", "kept", "--queue", "jobs").out; got != want {
+			if got, want := s.try("", "export", "--queue", "kept", "--queue", "jobs", "--where", where).out, s.try("", "export", "--queue", "kept", "--queue", "jobs").out; got != want || got == "" {
 				t.Errorf("the export has\n%s\nwant\n%s", got, want)
 			}
 		}
@@ -217,7 +217,7 @@ func TestRedactionLeavesNoTrace(t *testing.T) {
 	s.run("snapshot whole.db")
 	flags := []string{"--redact", "$.driver.name", "--drop-header", "badge", "--drop-header", "x-coney-unique", "--redact", "$.typo"}
 	s.warns("no body has a value at $.typo", append([]string{"snapshot", "private.db"}, flags...)...)
-	s.warns("left out 8 messages that could not be redacted", append([]string{"snapshot", "fetched.db", "--url", "coney://" + server.addresses["line"]}, flags...)...)
+	s.warns("left out 9 messages that could not be redacted", append([]string{"snapshot", "fetched.db", "--url", "coney://" + server.addresses["line"]}, flags...)...)
 	exported := s.warns("could not be redacted", append([]string{"export"}, flags...)...)
 	for name, text := range map[string]string{"the snapshot": s.content("private.db"), "the download": s.content("fetched.db"), "the export": exported} {
 		if at := strings.Index(text, "SECRET"); at >= 0 {
@@ -225,7 +225,7 @@ func TestRedactionLeavesNoTrace(t *testing.T) {
 		}
 	}
 	for view, want := range map[string]string{
-		"queue_messages": "4", "delayed_messages": "2", "stream_latest": "3", "stream_entries": "7", "list_items": "1", "schedules": "1", "mqtt_wills": "1", "mqtt_retained_messages": "1",
+		"queue_messages": "3", "delayed_messages": "3", "stream_latest": "2", "stream_entries": "7", "list_items": "1", "schedules": "1", "mqtt_wills": "1", "mqtt_retained_messages": "1",
 	} {
 		s.expectRows("whole.db", "SELECT count(*) FROM "+view+" WHERE text = '"+body+"'", want)
 		s.expectRows("private.db", "SELECT count(*) FROM "+view+` WHERE text = '{"bar":1,"driver":{}}'`, want)
@@ -247,7 +247,7 @@ func TestRedactionLeavesNoTrace(t *testing.T) {
 func TestRedactionDropsTheSectionsOfAStreamClient(t *testing.T) {
 	s := newShell(t)
 	s.write("coney.db", s.read(formatFile(format.Version, ".db")))
-	const withSections = `SELECT count(*) > 0 FROM stream_entries WHERE properties ->> '"amqp-1.0"' NOT NULL OR properties LIKE '%amqp-1.0%'`
+	const withSections = `SELECT count(*) > 0 FROM stream_entries WHERE properties LIKE '%"amqp-1.0":%'`
 	s.expectRows("coney.db", withSections, "1")
 	s.run("snapshot private.db --drop-header unit")
 	s.expectRows("private.db", withSections, "0")

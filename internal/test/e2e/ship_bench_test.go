@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"bufio"
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -41,6 +43,8 @@ func BenchmarkShip(b *testing.B) {
 	for _, c := range [][2]string{
 		{"replay", "replay source.db --stream s"}, {"export", "export source.db"}, {"export-csv", "export source.db --csv"},
 		{"inspect", "inspect source.db"}, {"sql", "sql source.db SELECT*FROM`stream_entries` --csv"}, {"snapshot", "snapshot out.db --db source.db"},
+		{"snapshot-zst", "snapshot out.zst --force --db source.db"}, {"snapshot-redact", "snapshot out.db --db source.db --redact note --key s"},
+		{"snapshot-url", "snapshot out.zst --force --url"}, {"inspect-zst", "inspect out.zst"}, {"export-where", "export source.db --where json->>'temp'<0"},
 		{"replay-to-file", "replay source.db --stream s --to out.db"}, {"merge", "merge source.db --db out.db"}, {"import", "import lines --db out.db"},
 	} {
 		b.Run(c[0], func(b *testing.B) {
@@ -55,7 +59,11 @@ func BenchmarkShip(b *testing.B) {
 			for b.Loop() {
 				brokertest.Must(b, os.RemoveAll(filepath.Join(folder, "out.db")))
 				cmd := command(c[1])
-				brokertest.Must(b, cmd.Run())
+				if c[0] == "snapshot-url" {
+					cmd = fetchFromServer(b, command("serve --stdio --db source.db --line 127.0.0.1:0"), cmd)
+				} else {
+					brokertest.Must(b, cmd.Run())
+				}
 				if usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage); ok {
 					b.ReportMetric(float64(usage.Maxrss)/1024, "MiB")
 				}
@@ -64,4 +72,26 @@ func BenchmarkShip(b *testing.B) {
 			b.ReportMetric(float64(*shipEntries*b.N)/b.Elapsed().Seconds(), "entries/s")
 		})
 	}
+}
+
+// fetchFromServer starts a server, and runs a command with the server's URL as its last argument. It reports the command's
+// peak memory, and returns the server, which has exited, since the server does the work.
+func fetchFromServer(b *testing.B, server, client *exec.Cmd) *exec.Cmd {
+	b.Helper()
+	server.Stderr = nil
+	input, err := server.StdinPipe()
+	brokertest.Must(b, err)
+	log, err := server.StderrPipe()
+	brokertest.Must(b, err)
+	brokertest.Must(b, server.Start())
+	for lines := bufio.NewScanner(log); lines.Scan() && !strings.Contains(lines.Text(), "msg=ready"); {
+		if found := listening.FindStringSubmatch(lines.Text()); found != nil && found[1] == "line" {
+			client.Args = append(client.Args, "coney://"+found[2])
+		}
+	}
+	brokertest.Must(b, errors.Join(client.Run(), input.Close(), server.Wait()))
+	if usage, ok := client.ProcessState.SysUsage().(*syscall.Rusage); ok {
+		b.ReportMetric(float64(usage.Maxrss)/1024, "client-MiB")
+	}
+	return server
 }
