@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -64,7 +66,11 @@ func runImport(c *cli.Context) (err error) {
 	} else if err != nil {
 		return fmt.Errorf("%s: %w; nothing was imported", name, asInterrupted(err))
 	}
-	if im.Imported == 0 && im.Skip == 0 {
+	for _, exchange := range slices.Sorted(maps.Keys(im.LeftOut)) {
+		warn(c, "left out %s for the exchange %q, which does not exist; create it, and import the lines that have \"delayed_exchange\"",
+			plural(im.LeftOut[exchange], "delayed message"), exchange)
+	}
+	if im.Imported == 0 && im.Skip == 0 && len(im.LeftOut) == 0 {
 		warn(c, "%s is empty", name)
 	}
 	out := newOutput(c)

@@ -36,13 +36,16 @@ type Importer struct {
 	Skip int64
 	// Imported counts the messages that are stored. Line is the line number of the last one.
 	Imported, Line int64
+	// LeftOut counts, for each exchange that the broker lacks, the delayed messages that would wait in it.
+	LeftOut map[string]int64
 
-	places   []Place
-	reader   *Reader
-	batch    []remote.Item
-	identity string // identifies this import; the broker drops a resent message by this and its line number
-	began    int64
-	limit    int // the size of one transaction, in bytes
+	places    []Place
+	isMissing map[Place]bool
+	reader    *Reader
+	batch     []remote.Item
+	identity  string // identifies this import; the broker drops a resent message by this and its line number
+	began     int64
+	limit     int // the size of one transaction, in bytes
 }
 
 func (im *Importer) rewind() (err error) {
@@ -59,7 +62,7 @@ func (im *Importer) Check(ctx context.Context) error {
 		return err
 	}
 	known, room := map[Place]bool{}, wholeBytes
-	im.limit = wholeBytes
+	im.limit, im.isMissing, im.LeftOut = wholeBytes, map[Place]bool{}, map[string]int64{}
 	for im.places = nil; ctx.Err() == nil; {
 		line, err := im.reader.Next()
 		if errors.Is(err, io.EOF) {
@@ -91,7 +94,7 @@ func (im *Importer) Check(ctx context.Context) error {
 // Run stores the input, after Check has succeeded. If the link is lost, Run can be called again to continue.
 func (im *Importer) Run(ctx context.Context, link *remote.Coney, progress func(imported int64)) error {
 	for _, place := range im.places {
-		if err := ensure(link, place); err != nil {
+		if err := im.ensure(link, place); err != nil {
 			return err
 		}
 	}
@@ -114,18 +117,20 @@ func (im *Importer) Run(ctx context.Context, link *remote.Coney, progress func(i
 	return ctx.Err()
 }
 
-func ensure(link *remote.Coney, place Place) error {
+func (im *Importer) ensure(link *remote.Coney, place Place) error {
 	switch place.Kind {
 	case reader.List: // its first item creates it
 		if err := link.Call(nil, "SHOW-LIST", place.Name); !errors.Is(err, message.ErrNotFound) {
 			return err
 		}
 		return nil
-	case reader.Exchange:
-		if err := link.Call(nil, "SHOW-EXCHANGE", place.Name); err != nil {
-			return fmt.Errorf("%w, and delayed messages wait in it: create it first, with its bindings", err)
+	case reader.Exchange: // a line does not say what type and bindings it had
+		err := link.Call(nil, "SHOW-EXCHANGE", place.Name)
+		if errors.Is(err, message.ErrNotFound) {
+			im.isMissing[place] = true
+			return nil
 		}
-		return nil
+		return err
 	}
 	return link.Ensure(place.Name, place.Kind)
 }
@@ -153,6 +158,9 @@ func (im *Importer) gather() error {
 			return err
 		}
 		if line.Number <= im.Skip {
+			continue
+		} else if im.isMissing[line.Place] {
+			im.LeftOut[line.Name]++
 			continue
 		}
 		item := remote.Item{Message: line.Message, To: line.Name, Route: line.Kind == reader.Exchange, ToList: line.Kind == reader.List, Origin: &store.Origin{

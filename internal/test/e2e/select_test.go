@@ -264,7 +264,7 @@ func TestAnExportOfTheWholeVhostHasDelayedMessagesAndLists(t *testing.T) {
 	lines := s.run("export")
 	s.warns(`left out 1 delayed message of "mail"`, "export", "--queue", "mail")
 	s.shows("export --csv", "body_base64,kind,due", "later,,queue,2035-01-01T00:00:00.000Z", "chores,4,", "d,,list,")
-	if r := s.try(lines, "import", "--db", "copy.db"); r.code != 1 || !strings.Contains(r.err, "create it first") || !strings.Contains(r.err, "nothing was imported") {
+	if r := s.try(lines, "import", "--db", "other.db"); r.out != "imported 7 messages\n" || !strings.Contains(r.err, `left out 1 delayed message for the exchange "slow"`) {
 		t.Errorf("an import without the exchange gave %+v", r)
 	}
 	s.run("exchange create slow --type fanout --delayed --db copy.db")

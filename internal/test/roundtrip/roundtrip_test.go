@@ -219,8 +219,19 @@ func TestWhateverIsStoredIsCopiedUnchanged(t *testing.T) {
 			})
 			t.Run("export and import", func(t *testing.T) {
 				target := start(t, brokertest.Path(t))
+				for _, waits := range delayTargets() {
+					if waits.OfExchange {
+						coney(t, "", "exchange", "create", waits.Name, "--delayed", "--url", target.url())
+					}
+				}
 				coney(t, coney(t, "", "export", source.path), "import", "--url", target.url())
-				expectSame(t, target.contents(t), all.only("queue", "stream"), withOriginalTime)
+				expectSame(t, target.contents(t), all.only("queue", "stream", "list", "delayed"), withOriginalTime)
+			})
+			t.Run("snapshot with a filter that selects all", func(t *testing.T) {
+				path := brokertest.Path(t)
+				coney(t, "", "snapshot", path, "--url", source.url(), "--where", "1", "--key", "#")
+				coney(t, "", "check", "--db", path)
+				expectSame(t, snapshot(t, path), all, asStored)
 			})
 			t.Run("merge twice", func(t *testing.T) {
 				target := start(t, brokertest.Path(t))
