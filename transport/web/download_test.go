@@ -84,3 +84,13 @@ func TestOurRoutesRefuseAnOptionThatTheyWouldIgnore(t *testing.T) {
 	}
 	s.expect("GET /api/vhosts/new", "404 ")
 }
+
+func TestAnExportCanGoByArrival(t *testing.T) {
+	s := serveReadings(t)
+	for query, want := range map[string]int{"since=2001-01-01": 2, "until=2001-01-01": 0, "since=2999-01-01": 0} {
+		got, _ := s.call("GET /api/export?stream=public&arrival=true&" + query)
+		if !strings.HasPrefix(got, "200 ") || strings.Count(got, `"offset"`) != want {
+			t.Errorf("%s gave %q, want %d entries", query, got, want)
+		}
+	}
+}

@@ -18,6 +18,8 @@ import (
 type exportOptions struct {
 	selection.Options
 	CSV bool `opt:"csv"`
+	// Arrival makes since and until go by the times of arrival.
+	Arrival bool `opt:"arrival"`
 }
 
 // permit refuses a session that may not read what the options select. A condition is SQL, which only an administrator
@@ -53,6 +55,9 @@ func (r *request) export() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, chosen.Close()) }()
+	if options.Arrival {
+		chosen.GoByArrival()
+	}
 	f, err := reader.OpenDamaged(r.Context(), r.coreBroker.File())
 	if err != nil {
 		return err

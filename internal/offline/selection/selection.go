@@ -51,6 +51,8 @@ type Selection struct {
 	where    *reader.Condition // nil if there is none
 	redactor redactor
 	after    *Mark // nil if there is none
+	// arrivals limits the times at which the selected messages were stored in this file.
+	arrivals reader.Span
 	// usesClock says that an end of Span is an age, which was counted from the present.
 	usesClock bool
 	// firstOffsets has, by a stream's id, an offset below which none of its entries is selected.
@@ -133,6 +135,10 @@ func (s *Selection) parseSpan() (err error) {
 	}
 	return nil
 }
+
+// GoByArrival makes since and until mean when a message was stored in this file, and not its original time. Call it
+// before Resolve.
+func (s *Selection) GoByArrival() { s.arrivals, s.Span = s.Span, reader.Span{} }
 
 // Resolve finds the chosen destinations in a file, and where to start in each stream. Their names are looked up in vhost.
 func (s *Selection) Resolve(ctx context.Context, f *reader.File, vhost string) error {
@@ -217,6 +223,9 @@ func (s *Selection) Keep(ctx context.Context, e *reader.Entry) (bool, error) {
 	}
 	isEntry := e.From.Kind == reader.Stream && e.From.Delayed == 0
 	if s.after != nil && !isEntry && e.Arrived < s.after.Time {
+		return false, nil
+	}
+	if first, last := s.arrivals.Bounds(); e.Arrived < first || e.Arrived > last {
 		return false, nil
 	}
 	s.Seen++
