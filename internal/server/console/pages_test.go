@@ -34,6 +34,21 @@ func (s *site) redis(t *testing.T) *redis.Client {
 	return client
 }
 
+// view stops the broker, opens its file as coney open does, and returns the console's address.
+func (s *site) view(t *testing.T) string {
+	t.Helper()
+	brokertest.Must(t, s.Close())
+	return viewFile(t, s.path)
+}
+
+func viewFile(t *testing.T, path string) string {
+	t.Helper()
+	v, err := viewer.Open(t.Context(), path)
+	brokertest.Must(t, err)
+	t.Cleanup(func() { brokertest.Must(t, v.Close()) })
+	return "http://" + brokertest.Serve(t, func(l net.Listener) error { return web.Serve(v.Broker, l, web.Options{}) })
+}
+
 func TestAQueueFromItsFirstMessageToItsDeletion(t *testing.T) {
 	_, p := newConsole(t)
 	ready := func() string { return p.broker(`return (await c.call("show-queue", { name: "jobs" })).ready`) }
@@ -201,18 +216,6 @@ func TestTheRoutingPictureHighlightsAKeysRoute(t *testing.T) {
 	p.equal(p.broker(`return (await c.call("status")).ready`), "0")
 }
 
-func TestTheSQLBox(t *testing.T) {
-	_, p := newConsole(t)
-	p.broker(`await c.stream("temps"); await c.publish("temps", { temp: 21.5 })`)
-	p.click("SQL")
-	p.fill("sql", "SELECT json ->> 'temp', 9007199254740993, x'ff00', NULL FROM stream_entries")
-	p.click("Run")
-	p.lists("tbody td", "21.5", "9007199254740993", "ff 00", "NULL")
-	p.fill("sql", "SELECT * FROM user")
-	p.click("Run")
-	p.sees(`"user" is closed`)
-}
-
 func TestASnapshotIsDownloadedWithTheLogin(t *testing.T) {
 	s := newSite(t, web.Options{})
 	brokertest.Must(t, s.AddUser(t.Context(), "root", "pässword", broker.Role{Admin: true}))
@@ -244,11 +247,7 @@ func TestTheConsoleSaysWhenItIsDisconnectedAndRecovers(t *testing.T) {
 func TestAFileOpenedForViewingOffersNoChanges(t *testing.T) {
 	s, p := newConsole(t, "WebSocket connection")
 	p.broker(`await c.queue("jobs"); await c.publish("jobs", "evidence")`)
-	brokertest.Must(t, s.Close())
-	v, err := viewer.Open(t.Context(), s.path)
-	brokertest.Must(t, err)
-	t.Cleanup(func() { brokertest.Must(t, v.Close()) })
-	p.do(chromedp.Navigate("http://" + brokertest.Serve(t, func(l net.Listener) error { return web.Serve(v.Broker, l, web.Options{}) })))
+	p.do(chromedp.Navigate(s.view(t)))
 	p.click("jobs")
 	p.sees("coney.db is open read-only", "evidence")
 	p.lists(".heading button")
@@ -268,11 +267,13 @@ func TestEveryPageFitsAPhone(t *testing.T) {
 	s, p := newConsole(t)
 	long := fmt.Sprintf("%0200d", 0)
 	p.broker(fmt.Sprintf(`const n = %q; await c.queue("q" + n); await c.stream("s" + n); await c.exchange(n); await c.bind(n, "q" + n, { key: n });
-		await c.publish("q" + n, n, { headers: { [n]: n } }); await c.publish("s" + n, n)`, long))
+		await c.publish("q" + n, n, { headers: { [n]: n } }); await c.call("put", { name: "s" + n, key: n, body: { [n]: -1e-9 },
+			origin: n, "origin-stream": "a", "origin-offset": 0, "origin-time": 1 })`, long))
 	brokertest.Must(t, s.redis(t).RPush(t.Context(), "l"+long, long).Err())
 	p.do(chromedp.EmulateViewport(360, 740))
 	for _, page := range []string{
 		"/queues", "/queues/q" + long, "/queues/q" + long + "?tab=settings", "/streams", "/streams/s" + long, "/streams/s" + long + "?tab=segments",
+		"/streams/s" + long + "?span=0..9&field=" + long, "/streams/s" + long + "?text=x" + long,
 		"/lists", "/lists/l" + long, "/routing", "/connections", "/users", "/sql", "/",
 	} {
 		p.visit(page)

@@ -3,6 +3,8 @@ const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 
 export const number = (n) => whole.format(n);
 export const compact = (n) => short.format(n);
+// measure writes a plotted value in full, without the noise that arithmetic leaves in its last digits.
+export const measure = (n) => String(Number(n.toPrecision(15)));
 export const rate = (n) => (n === undefined ? "–" : n < 10 ? String(Math.round(n * 10) / 10) : number(Math.round(n)));
 export const count = (n, one, many = one + "s") => `${number(n)} ${n === 1 ? one : many}`;
 

@@ -2,12 +2,14 @@
 import { Message } from "../coney.js";
 import { body, formatsOf, hex, shownBytes } from "./body.js";
 import { h } from "./dom.js";
+import { download } from "./download.js";
 import { bytes, count, exactTime, number, plain, printable } from "./format.js";
 import { icon } from "./icons.js";
 import { call } from "./session.js";
-import { badge, button, card, download, empty, facts, loaded, muted, name, pager, step } from "./widgets.js";
+import { badge, button, card, empty, facts, loaded, muted, name, pager, segmented, step } from "./widgets.js";
 
 export const pageSize = 25;
+const widestSource = 32; // the most characters that a row shows of its origin and key
 
 // Each message's display state: its bytes, its preview and format, and whether its row is expanded.
 const displays = new WeakMap();
@@ -23,39 +25,43 @@ function displayOf(message) {
 
 const shownElsewhere = new Set(["body", "body_base64", "headers", "header-types", "position"]);
 
-function details(page, message, display, tools) {
-  const change = (format) => () => {
+function details(page, message, display, { tools, onField }) {
+  const change = (format) => {
     display.format = format;
     page.redraw();
   };
   const properties = Object.entries(message).filter(([key, value]) => !shownElsewhere.has(key) && value !== "");
   const headers = Object.entries(message.headers);
   const list = (all) => facts(all.map(([key, value]) => [name(key), name(plain(value))]));
-  if (display.drawn?.format !== display.format) display.drawn = { format: display.format, body: body(message, display.raw, display.format) };
+  if (display.drawn?.format !== display.format) display.drawn = { format: display.format, body: body(message, display.raw, display.format, onField) };
   return h("div.details",
     h("div", h("h3", "Properties"), list(properties), headers.length > 0 && [h("h3", "Headers"), list(headers)]),
     h("div",
       h("div.actions.spread",
-        h("div.segmented", display.formats.map((format) => button(format, change(format), null, { "aria-pressed": format === display.format }))),
+        segmented("Format", display.formats.map((format) => [format, format]), display.format, change),
         h("div.actions", tools?.(message), button("Download", () => download(new Blob([display.raw], { type: "application/octet-stream" }), "body"), "quiet"))),
       display.raw.length ? display.drawn.body : h("p.muted", "The body is empty."),
+      onField && h("p.muted.small.hint", "Click an underlined value to plot it over time."),
       display.raw.length > shownBytes[display.format] && h("p.muted.small", `This is the first ${bytes(shownBytes[display.format])}. The download has it all.`)));
 }
 
-// label returns the number to show for a message. tools returns extra buttons for it.
-export function messageList(page, messages, { label, when = "time", onOpen, tools }) {
-  return h("ol.messages", messages.map((message, i) => {
+// label returns the number to show for a message. when names the time to show, if the message has it.
+// tools returns extra buttons for a message, and onField is called with the path of a number that is clicked in a body.
+export function messageList(page, messages, { label, when = "time", onOpen, ...extras }) {
+  const sourceWidth = Math.max(0, ...messages.map(({ origin, key }) => (origin ? origin.length + 1 : 0) + key.length));
+  return h("ol.messages", { style: { "--source": `${Math.min(sourceWidth + 1, widestSource)}ch` } }, messages.map((message, i) => {
     const display = displayOf(message);
+    const at = message[when] ?? message.time;
     const toggle = () => {
       if ((display.open = !display.open)) onOpen?.();
       page.redraw();
     };
     return h("li", h("button.row", { type: "button", "aria-expanded": display.open, onclick: toggle },
-      icon("chevron"), h("span.place", label(message, i)), h("span.when", message[when] ? exactTime(message[when]) : ""),
-      h("bdi.key", message.key && printable(message.key)),
+      icon("chevron"), h("span.place", label(message, i)), h("span.when", at ? exactTime(at) : ""),
+      h("span.source", message.origin && h("bdi.origin", printable(message.origin)), message.key && h("bdi.key", printable(message.key))),
       h("span.preview", message.redelivered && badge("redelivered", "warn"), display.formats[0] === "Hex" && badge("binary"),
         display.preview ? h("bdi", printable(display.preview)) : muted("empty")),
-      h("span.size", bytes(display.raw.length))), display.open && details(page, message, display, tools));
+      h("span.size", bytes(display.raw.length))), display.open && details(page, message, display, extras));
   }));
 }
 

@@ -18,36 +18,50 @@ export class Page {
     this.redraw();
   }
 
-  // ask returns a verb's latest { value, error, stale }, and polls every `every` ms. With every: 0, only refresh reloads it.
+  // ask returns a verb's latest { value, error, stale, loading }, and polls every `every` ms. With every: 0, only refresh
+  // reloads it. run gets a signal, which aborts when its reply is no longer wanted.
   ask(verb, fields = {}, { every = 2000, slot: name = verb, run = () => call(verb, fields), then } = {}) {
-    const slot = this.#slots.get(name) ?? { turn: 0 };
+    const slot = this.#slots.get(name) ?? {};
     const key = JSON.stringify(fields);
+    const pollingResumes = every > 0 && slot.every === 0;
     this.#slots.set(name, Object.assign(slot, { run, every, then }));
     this.#asked.add(name);
     if (slot.key !== key) {
       Object.assign(slot, { key, stale: true });
+      this.#load(slot);
+    } else if (pollingResumes) {
       this.#load(slot);
     }
     return slot;
   }
 
   async #load(slot) {
-    const turn = ++slot.turn;
-    clearTimeout(slot.timer);
+    this.#cancel(slot);
     if (session.client?.state !== "open" || (document.hidden && !slot.stale)) return; // a reconnection or a visible tab causes a refresh
-    const result = await slot.run().then((value) => ({ value, error: null }), (error) => ({ error }));
-    if (turn !== slot.turn || session.client?.state !== "open") return;
+    const { signal } = (slot.controller = new AbortController());
+    slot.loading = true;
+    const result = await slot.run(signal).then((value) => ({ value, error: null }), (error) => ({ error }));
+    if (signal.aborted) return;
+    slot.loading = false;
+    if (session.client?.state !== "open") return;
     Object.assign(slot, result, { stale: false });
     if (slot.every) slot.timer = setTimeout(() => this.#load(slot), slot.every);
     if (!result.error) slot.then?.(result.value);
     this.redraw();
   }
 
-  // refresh reloads the replies. With "live", it skips those that are not polled, unless they are stale.
+  #cancel(slot) {
+    slot.controller?.abort();
+    slot.loading = false;
+    clearTimeout(slot.timer);
+  }
+
+  // refresh reloads the replies. With "live", it skips those that are not polled, unless they are stale and not on their way.
   refresh(which = "all") {
     for (const slot of this.#slots.values()) {
-      if (which === "all" || slot.every || slot.stale) this.#load(slot);
+      if (which === "all" || slot.every || (slot.stale && !slot.loading)) this.#load(slot);
     }
+    this.redraw();
   }
 
   // draw runs a view, and stops polling for the replies that the view did not ask for.
@@ -56,8 +70,7 @@ export class Page {
     const drawn = view();
     for (const [name, slot] of this.#slots) {
       if (this.#asked.has(name)) continue;
-      slot.turn++;
-      clearTimeout(slot.timer);
+      this.#cancel(slot);
       this.#slots.delete(name);
     }
     return drawn;

@@ -1,4 +1,4 @@
-// The console's one connection, and the user that it is logged in as.
+// The console's connection, and the user that it is logged in as.
 import { connect } from "../coney.js";
 
 const storageKey = "coney.token " + location.pathname;
@@ -10,6 +10,12 @@ export const mayChange = () => !session.status?.view;
 export const mayMonitor = () => session.who.admin || session.who.tag?.includes("monitoring");
 
 const savedToken = () => JSON.parse(sessionStorage.getItem(storageKey));
+
+// connectAgain opens a further connection with the same login and vhost. A token is quicker to check than a password.
+export function connectAgain() {
+  const token = savedToken()?.token;
+  return connect({ ...(token ? { token } : session.login), vhost: session.vhostError ? undefined : session.vhost, reconnect: false });
+}
 
 // open connects to a vhost. If none is given, it picks / or else the first vhost that the user may enter.
 export async function open(vhost, login) {

@@ -55,6 +55,10 @@ export const counter = (title, field, more) => ({ title, numeric: true, sort: fi
 export const search = (label, value, oninput) => h("label.search", icon("search"),
   h("input", { type: "search", placeholder: label, "aria-label": label, value, spellcheck: "false", oninput: (event) => oninput(event.target.value) }));
 
+// segmented is a row of buttons of which one is chosen. choices is a list of [value, text].
+export const segmented = (label, choices, chosen, choose) => h("div.segmented", { role: "group", "aria-label": label },
+  choices.map(([value, text]) => button(text, () => value === chosen || choose(value), null, { "aria-pressed": value === chosen })));
+
 export const pager = (text, ...buttons) => h("footer.pager", muted(text), h("div.actions", buttons));
 
 // A disabled paging button stays focusable. Otherwise the keyboard's focus would be lost on the last page.
@@ -69,10 +73,4 @@ export function tabs(page, ...given) {
       button([title, count > 0 && badge(number(count))], () => page.set({ tab: id }), null, { "aria-current": id === chosen[0] }))),
     h("div.stack", { key: chosen[0] }, chosen[2]()),
   ];
-}
-
-export function download(blob, filename) {
-  const url = URL.createObjectURL(blob);
-  Object.assign(document.createElement("a"), { href: url, download: filename }).click();
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }

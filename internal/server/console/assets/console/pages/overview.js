@@ -2,10 +2,11 @@ import { create } from "../actions.js";
 import { chart } from "../chart.js";
 import { toast } from "../dialog.js";
 import { h } from "../dom.js";
+import { downloadFrom } from "../download.js";
 import { bytes, count, duration, number, rate } from "../format.js";
 import { href } from "../route.js";
-import { authorization, mayChange, mayMonitor, session } from "../session.js";
-import { badge, button, card, counter, download, empty, facts, failure, heading, link, loaded, muted, name, stats, table } from "../widgets.js";
+import { mayChange, mayMonitor, session } from "../session.js";
+import { badge, button, card, counter, empty, facts, failure, heading, link, loaded, muted, name, stats, table } from "../widgets.js";
 
 const shellWord = (text) => (/^[\w./:%-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
@@ -56,9 +57,7 @@ export function overviewPage(page, totals) {
     downloading = true;
     page.redraw();
     try {
-      const response = await fetch("api/snapshot", { headers: authorization() });
-      if (!response.ok) throw new Error((await response.json().catch(() => ({}))).reason ?? response.statusText);
-      download(await response.blob(), "coney-snapshot.db");
+      await downloadFrom("snapshot", {}, "coney-snapshot.db");
     } catch (error) {
       toast(`No snapshot was made: ${error.message}`, "bad");
     }
