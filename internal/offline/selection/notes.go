@@ -117,5 +117,5 @@ func (s *Selection) whyNoneSeen(count int64, first, last time.Time) string {
 	case s.after != nil:
 		return held + ", and none in the span is newer than the earlier snapshot"
 	}
-	return held + ", and none of those chosen is in the span"
+	return held + ", and the span has none"
 }

@@ -157,7 +157,7 @@ func TestWhatAUserAddsToAFileIsToleratedAndLeftOutOfCopies(t *testing.T) {
 		t.Run(fmt.Sprint(version), func(t *testing.T) {
 			s := newShell(t)
 			s.write("coney.db", s.read(formatFile(version, ".db")))
-			commands := []string{"check", "export --queue jobs --stream log --stream keyed", "replay --queue jobs", "sql SELECT(count(*))FROM(stream_entries)", "merge coney.db --db hub.db"}
+			commands := []string{"check", "export --queue dead --stream log --stream keyed", "replay --queue dead", "sql SELECT(count(*))FROM(stream_entries)", "merge coney.db --db hub.db"}
 			s.run("merge coney.db --db hub.db")
 			s.run("snapshot plain.db")
 			plain := s.run("check --db plain.db")

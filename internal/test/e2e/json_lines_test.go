@@ -47,7 +47,7 @@ func TestJSONLinesKeepEachMessagesKeyAndHeaders(t *testing.T) {
 	s.expectMessages("a", want)
 	s.publishLines("b", s.run("consume a --from first --json"))
 	s.publishLines("c", s.run("consume b --json"))
-	s.publishLines("c", s.run("export --stream a"))
+	s.publishLines("c", s.warns("left out 1 delayed message", "export", "--stream", "a"))
 	s.expectMessages("c", want+want)
 
 	s.publishLines("eu.default --exchange amq.topic", `{"key":"eu.fr","body":1}`+"\n"+`{"body":2}`)

@@ -15,15 +15,25 @@ import (
 
 var consoleBlock = regexp.MustCompile("(?s)```console\n(.*?)```")
 
+// varyingParts are the times of the present, and the sizes of snapshots.
+var varyingParts = regexp.MustCompile(`frozen at [\d :-]+|"id":"\d+-|\.zst[:,] \d+ KiB`)
+
+func withoutVaryingParts(text string) string {
+	return varyingParts.ReplaceAllString(strings.TrimSpace(text), "")
+}
+
 // The console blocks of each page, run in order in an empty folder, must give the output that they show.
 func TestTheManualsTranscripts(t *testing.T) {
 	for _, page := range []string{
 		"README.md", "docs/routing.md", "docs/streams.md", "docs/embedding.md", "docs/file-format.md",
-		"docs/access.md", "docs/policies.md", "docs/configuration.md", "docs/jobs.md", "docs/outbox.md",
+		"docs/access.md", "docs/policies.md", "docs/configuration.md", "docs/jobs.md", "docs/outbox.md", "docs/shipping.md",
 	} {
 		t.Run(page, func(t *testing.T) {
 			s := newShell(t)
 			sh := brokertest.Program(t, "sh")
+			if page == "docs/shipping.md" {
+				s.write("pump.jsonl", s.read("../../../testdata/pump.jsonl"))
+			}
 			text, err := os.ReadFile(filepath.Join("../../..", page))
 			brokertest.Must(t, err)
 			for _, block := range consoleBlock.FindAllStringSubmatch(string(text), -1) {
@@ -34,7 +44,7 @@ func TestTheManualsTranscripts(t *testing.T) {
 					}
 					cmd := exec.Command(sh, "-c", `coney() { "$0" "$@"; }; `+line, binary)
 					cmd.Dir, cmd.Env = s.folder, s.command().Env
-					if got, err := cmd.CombinedOutput(); err != nil || strings.TrimSpace(string(got)) != strings.TrimSpace(want) {
+					if got, err := cmd.CombinedOutput(); err != nil || withoutVaryingParts(string(got)) != withoutVaryingParts(want) {
 						t.Fatalf("%s: %v: gave %q, want %q", line, err, got, want)
 					}
 				}

@@ -113,7 +113,7 @@ func TestASnapshotHasMQTTsStateAndPublishesNoWillUntilItIsThawed(t *testing.T) {
 	s.run("snapshot whole.db")
 	s.run("snapshot stream.db --stream log")
 	s.run("snapshot queue.db --queue amq.mqtt.pump --queue amq.mqtt-share.crew/jobs/#")
-	s.run("snapshot past.db --until 1h")
+	s.warns("nothing was selected", "snapshot", "past.db", "--until", "1h")
 	s.stop(live, os.Interrupt)
 
 	s.shows("inspect whole.db", countMQTT)

@@ -149,7 +149,7 @@ func TestCompletion(t *testing.T) {
 func TestASlipNeverActsOnAnotherFile(t *testing.T) {
 	s := newShell(t)
 	s.importSensors()
-	for _, line := range []string{"snapshot s.db", "check", "export", "sql SELECT(1)"} {
+	for _, line := range []string{"recover s.db", "check", "export", "sql SELECT(1)"} {
 		s.with("CONEY_URL=coney://127.0.0.1:1").refuses(line, 2, "CONEY_URL is set") // before any call
 	}
 	s.refuses("inspect coney.db --db other.db", 2, "two files")
