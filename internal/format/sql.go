@@ -101,3 +101,17 @@ func StateAndDeliveries(database string) string {
 	return `coalesce((SELECT CASE WHEN consumer NOT NULL THEN 1 WHEN coalesce(state, 'doubted') = 'doubted' THEN 0 WHEN state = 'retry' THEN 2 ELSE 3 END` +
 		covering + `, 0), coalesce((SELECT r.deliveries` + covering + `, m.deliveries)`
 }
+
+// BodyAsJSON returns the SQL by which the views derive their column json from a body.
+func BodyAsJSON(body string) string {
+	return strings.ReplaceAll(`CASE WHEN json_valid(CAST(@ AS TEXT)) AND NOT instr(@, x'00') THEN CAST(@ AS TEXT) END`, "@", body)
+}
+
+// BodyAsText is BodyAsJSON for the column text. schema.sql explains it.
+func BodyAsText(body string) string {
+	return strings.ReplaceAll(`CASE WHEN instr(@, x'00') THEN NULL WHEN '' || @ NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || @
+    WHEN instr(' ' || @ || char(0), char(0)) = length(' ' || @) + 1
+    AND replace(' ' || @, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
+    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
+      WHERE substr(' ' || @, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || @, -n.value, 1))))) THEN '' || @ END`, "@", body)
+}

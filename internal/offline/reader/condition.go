@@ -1,7 +1,6 @@
 package reader
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
@@ -12,7 +11,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
 	"modernc.org/libc"
 	"modernc.org/sqlite"
@@ -61,9 +59,7 @@ var viewColumns = []viewColumn{
 	{"headers", func(e *Entry) any { _, headers := codec.Encode(e.Message); return cmp.Or(headers, "{}") }},
 	{"body", bodyValue},
 	{"json", bodyValue},
-	{"text", func(e *Entry) any {
-		return nullUnless(utf8.Valid(e.Body) && bytes.IndexByte(e.Body, 0) < 0, string(e.Body))
-	}},
+	{"text", bodyValue},
 	{"origin", func(e *Entry) any { return nullUnless(e.Origin != nil, e.OriginName()) }},
 	{"origin_offset", func(e *Entry) any { return nullUnless(e.Origin != nil, cmp.Or(e.Origin, &store.Origin{}).Offset) }},
 	{"origin_time", func(e *Entry) any { return nullUnless(e.Origin != nil, timeText(e.Time)) }},
@@ -123,8 +119,11 @@ func NewCondition(ctx context.Context, expression string) (_ *Condition, err err
 		}
 		c.columns = append(c.columns, column)
 		value := fmt.Sprintf("?%d", len(c.columns))
-		if column.name == "json" {
-			value = fmt.Sprintf(`CASE WHEN json_valid(CAST(%s AS TEXT)) AND NOT instr(%[1]s, x'00') THEN CAST(%[1]s AS TEXT) END`, value)
+		switch column.name {
+		case "json":
+			value = format.BodyAsJSON(value)
+		case "text":
+			value = format.BodyAsText(value)
 		}
 		row += ", " + value + ` AS "` + column.name + `"`
 	}
