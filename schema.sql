@@ -526,9 +526,9 @@ CREATE TABLE frozen ( -- a snapshot has one row until it is thawed; meanwhile no
   next_id INTEGER NOT NULL  -- delayed messages with lower ids stay delayed
 ) STRICT;
 
-CREATE TABLE omission ( -- what a snapshot has left out; a thaw and later snapshots keep these rows
+CREATE TABLE omission ( -- what a snapshot has left out; a thaw keeps these rows
   kind   TEXT NOT NULL,    -- 'path' or 'header': it was redacted from this number of messages; 'unparsed': this number were left out instead;
-                           -- 'filter': messages were chosen by their content; 'offset' or 'time': messages from this one on were left out
+                           -- 'filter', 'span': messages were chosen by content, or by age; 'offset', 'time': a later snapshot goes on from this number
   name   TEXT NOT NULL,    -- the JSON path or the header; for 'offset', the stream's identity; else empty
   number INTEGER NOT NULL,
   PRIMARY KEY (kind, name)

@@ -44,6 +44,9 @@ func runCheck(c *cli.Context) error {
 
 func runRecover(c *cli.Context) error {
 	path := c.Args().First()
+	if hasZstdName(path) {
+		return errNotCompressed(path)
+	}
 	report, err := repair.Recover(c.Context, c.String("db"), path)
 	if err != nil {
 		return err

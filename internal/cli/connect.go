@@ -63,7 +63,9 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 	} else if errors.Is(err, fs.ErrNotExist) && !how.create {
 		return fmt.Errorf("%s does not exist; 'coney queue create NAME' or 'coney stream create NAME' makes it, and --db names another", path)
 	}
-	if err != nil && how.create {
+	if err != nil && hasZstdName(path) {
+		return errNotCompressed(path)
+	} else if err != nil && how.create {
 		hint(c, "creating "+path+"; --db names another file")
 	}
 	if hasZstdName(path) && reader.IsCompressed(c.Context, path) {

@@ -82,7 +82,25 @@ func runMerge(c *cli.Context, chosen *selection.Selection) (err error) {
 	if m.Entries() == 0 && chosen.Filters() {
 		warn(c, "%s", chosen.WhyNoneMatched())
 	}
+	if slices.ContainsFunc(m.Results, func(r *replay.Merged) bool { return r.Repeats > 0 }) {
+		warnIfTargetIsPartial(c)
+	}
 	return reportMerge(newOutput(c), m.Results)
+}
+
+// warnIfTargetIsPartial explains why entries that a snapshot has left out cannot be merged back into it.
+func warnIfTargetIsPartial(c *cli.Context) {
+	if c.IsSet("url") || os.Getenv("CONEY_URL") != "" && !c.IsSet("db") {
+		return
+	}
+	f, err := reader.OpenDamaged(c.Context, c.String("db"))
+	if err != nil {
+		return // the merge itself has succeeded
+	}
+	defer f.Close() //nolint:errcheck // It is only read.
+	if isPartial, _ := f.IsPartial(c.Context); isPartial {
+		warn(c, "%s is a part of another file, and counts the entries that it has left out as already there; merge into a new file to get them", f.Name())
+	}
 }
 
 // warnIfOriginSelects warns a user who seems to expect --origin to select, as it does in the other commands.

@@ -95,7 +95,9 @@ func withPlayback(c *cli.Context, options replay.Options, work func(*playback) e
 			err = work(p)
 			p.progress.finish(p.Played)
 			if err == nil {
-				err = p.reportSelection(f)
+				var notes []string
+				notes, err = p.Notes(c.Context)
+				warnOfAll(c, notes)
 			}
 			return p.summarize(asInterrupted(err))
 		})
@@ -137,23 +139,6 @@ func (p *playback) reportClock(before, after int64) {
 	p.progress.clear()
 	warn(p.c, "the time jumps from %s to %s, as when a clock is set, so the replay goes on without a pause",
 		reader.Time(before).Format(time.DateTime), reader.Time(after).Format(time.DateTime))
-}
-
-// reportSelection says what the redaction has left out, and why nothing was played if the flags are the cause.
-func (p *playback) reportSelection(f *reader.File) error {
-	warnOfAll(p.c, p.chosen.RedactionNotes())
-	if p.Played > 0 || p.chosen.Damaged > 0 || !p.chosen.IsNarrow() && !p.c.IsSet("from") && !p.c.IsSet("through") {
-		return nil
-	}
-	var from []reader.Destination
-	for _, part := range p.partsWithOffsets() {
-		from = append(from, *part.From)
-	}
-	why, err := p.chosen.WhyEmpty(p.c.Context, f, from)
-	if err == nil {
-		warn(p.c, "%s", why)
-	}
-	return err
 }
 
 func setOffsets(c *cli.Context, flag string, parts []*replay.Part, field func(*replay.Part) *int64) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -21,8 +22,8 @@ func filterFlags(originFlag string) []cli.Flag {
 	return []cli.Flag{
 		listFlag("key", "only messages whose routing key matches this topic `PATTERN`, such as eu.*.temp; may be repeated"),
 		listFlag(originFlag, "only entries that came from the device or file of this `NAME`; may be repeated"),
-		&cli.StringFlag{Name: "text", Usage: "only messages whose body contains this `TEXT`, in upper or lower case"},
-		&cli.StringFlag{Name: "where", Usage: "only messages that meet this `SQL` condition on the views' columns, such as \"json ->> 'bar' > 4\""},
+		listFlag("text", "only messages whose body contains this `TEXT`, in upper or lower case"),
+		listFlag("where", "only messages that meet this `SQL` condition on the views' columns, such as \"json ->> 'bar' > 4\""),
 	}
 }
 
@@ -44,11 +45,18 @@ func selectionFlags(more ...cli.Flag) []cli.Flag {
 func selectionOptions(c *cli.Context, originFlag string) (o selection.Options, err error) {
 	o = selection.Options{
 		Streams: shell.List(c, "stream"), Queues: shell.List(c, "queue"), Since: c.String("since"), Until: c.String("until"),
-		Where: c.String("where"), Redact: shell.List(c, "redact"), DropHeaders: shell.List(c, "drop-header"),
+		Redact: shell.List(c, "redact"), DropHeaders: shell.List(c, "drop-header"),
 	}
-	o.Keys, o.Origins, o.Text = shell.List(c, "key"), shell.List(c, originFlag), c.String("text")
-	for _, name := range []string{"since", "until", "after", "text", "where"} {
-		if c.IsSet(name) && c.String(name) == "" { // as when a shell variable is not set
+	o.Keys, o.Origins = shell.List(c, "key"), shell.List(c, originFlag)
+	for name, field := range map[string]*string{"text": &o.Text, "where": &o.Where} {
+		values := shell.List(c, name)
+		if len(values) > 1 {
+			return o, shell.Usagef("--%s is given twice; write one --where with AND or OR", name)
+		}
+		*field = strings.Join(values, "")
+	}
+	for name, value := range map[string]string{"since": o.Since, "until": o.Until, "after": c.String("after"), "text": o.Text, "where": o.Where} {
+		if c.IsSet(name) && value == "" { // as when a shell variable is not set
 			return o, shell.Usagef("--%s is empty", name)
 		}
 	}

@@ -35,6 +35,10 @@ func snapshotCommand() *cli.Command {
 
 func hasZstdName(path string) bool { return strings.HasSuffix(strings.ToLower(path), ".zst") }
 
+func errNotCompressed(path string) error {
+	return shell.Usagef("%s would not be compressed, since only 'coney snapshot' writes such a file: choose a name without .zst", path)
+}
+
 func runSnapshot(c *cli.Context) (err error) {
 	target := snapshot.Target{Path: c.Args().First(), Replace: c.Bool("force")}
 	options := snapshot.Options{Credentials: c.Bool("credentials"), Zstd: c.Bool("zstd") || hasZstdName(target.Path), Vhost: c.String("vhost")}

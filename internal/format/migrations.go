@@ -29,9 +29,9 @@ CREATE TABLE unique_key ( -- finds a queue's message by its header x-coney-uniqu
 ) STRICT;
 CREATE UNIQUE INDEX unique_key_by_name ON unique_key (queue_id, name /* finds a job */);
 
-CREATE TABLE omission ( -- what a snapshot has left out; a thaw and later snapshots keep these rows
+CREATE TABLE omission ( -- what a snapshot has left out; a thaw keeps these rows
   kind   TEXT NOT NULL,    -- 'path' or 'header': it was redacted from this number of messages; 'unparsed': this number were left out instead;
-                           -- 'filter': messages were chosen by their content; 'offset' or 'time': messages from this one on were left out
+                           -- 'filter', 'span': messages were chosen by content, or by age; 'offset', 'time': a later snapshot goes on from this number
   name   TEXT NOT NULL,    -- the JSON path or the header; for 'offset', the stream's identity; else empty
   number INTEGER NOT NULL,
   PRIMARY KEY (kind, name)

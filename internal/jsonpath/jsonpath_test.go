@@ -48,6 +48,8 @@ func TestRemove(t *testing.T) {
 		{"$.driver.name", `[{"driver":[{"name":"x"}]},7]`, `[{"driver":[{}]},7]`},
 		{"$.data.name", `{"data":"{\"name\":\"x\",\"a\":1}"}`, `{"data":"{\"a\":1}"}`},
 		{"$.name", `"{\"name\":\"x\"}"`, `"{}"`},
+		{"$.name", `"\"{\\\"name\\\":1}\""`, `"\"{}\""`},
+		{"$..name", `{"log":"[INFO] no name"}`, `{"log":"[INFO] no name"}`},
 		{"$..name", `{"a":[{"b":{"name":"x"}}],"name":{"first":"x"}}`, `{"a":[{"b":{}}]}`},
 		{"$.a[1]", `{"a":[1,"x",3]}`, `{"a":[1,null,3]}`},
 		{"$.a[*].b", `{"a":[{"b":"x"},{"c":1}]}`, `{"a":[{},{"c":1}]}`},
@@ -59,9 +61,13 @@ func TestRemove(t *testing.T) {
 			t.Errorf("%s without %s is %s, %v, %v; want %s", c[1], c[0], got, removed, ok, c[2])
 		}
 	}
-	deep := strings.Repeat("[", 100) + `{"name":"x"}` + strings.Repeat("]", 100)
-	if _, _, ok := mustParse(t, "$.name").Remove(jsonx.Raw(deep)); ok {
-		t.Error("a value that was too deep to search passed as redacted")
+	for _, text := range []string{
+		strings.Repeat("[", 100) + `{"driver":{"name":"x"}}` + strings.Repeat("]", 100),
+		`{"driver":"{\"name\":\"x\""}`, `{"driver":{"base64":"eyJuYW1lIjoi/yJ9"}}`,
+	} {
+		if _, _, ok := mustParse(t, "$.driver.name").Remove(jsonx.Raw(text)); ok {
+			t.Errorf("%s passed as redacted", text)
+		}
 	}
 }
 

@@ -1,8 +1,10 @@
 package jsonpath
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/coney/coney/internal/jsonx"
 )
@@ -11,18 +13,19 @@ import (
 const deepest = 64
 
 // Remove returns valid JSON text without the values at a path that is not empty. A member of an object is deleted, and
-// an element of an array becomes null, so that the others keep their indexes. ok is false if the path leads too deep.
+// an element of an array becomes null, so that the others keep their indexes. ok is false if the path leads too deep, or
+// into JSON within a string that cannot be parsed.
 //
 // Remove is for redaction, so it rather takes too much than too little:
 //
 //   - It removes every member that has the name, if the name is repeated.
 //   - A name also applies to each element of an array, so $.driver.name works on a batch of readings.
-//   - The path goes on inside a string that holds a JSON object or array.
+//   - The path goes on inside a string that holds JSON.
 func (p Path) Remove(text jsonx.Raw) (result jsonx.Raw, removed, ok bool) {
 	r := remover{path: p}
 	edited := r.appendValue(nil, trimSpace(text), []int{0}, 0)
-	if r.removed == 0 || r.isTooDeep {
-		return text, false, !r.isTooDeep
+	if r.removed == 0 || r.hasFailed {
+		return text, false, !r.hasFailed
 	}
 	return jsonx.Raw(edited), true, true
 }
@@ -30,7 +33,7 @@ func (p Path) Remove(text jsonx.Raw) (result jsonx.Raw, removed, ok bool) {
 type remover struct {
 	path      Path
 	removed   int
-	isTooDeep bool
+	hasFailed bool
 }
 
 // appendValue appends a value without what the path names in it. steps are the indexes of the path's steps that apply to
@@ -39,21 +42,30 @@ func (r *remover) appendValue(b []byte, value jsonx.Raw, steps []int, depth int)
 	switch {
 	case len(steps) == 0:
 	case depth > deepest:
-		r.isTooDeep = true
+		r.hasFailed = true
 	case value.IsObject():
 		return r.appendObject(b, value, steps, depth)
 	case value.IsArray():
 		return r.appendArray(b, value, steps, depth)
 	case value.IsString():
 		inner := trimSpace(jsonx.Raw(value.Text()))
-		if (inner.IsObject() || inner.IsArray()) && json.Valid([]byte(inner)) {
-			before := r.removed
-			if edited := r.appendValue(nil, inner, steps, depth+1); r.removed > before {
-				return jsonx.AppendString(b, edited)
-			}
+		if !inner.IsObject() && !inner.IsArray() && !inner.IsString() || !json.Valid([]byte(inner)) {
+			r.failIfNamedIn(string(inner))
+			break
+		}
+		before := r.removed
+		if edited := r.appendValue(nil, inner, steps, depth+1); r.removed > before {
+			return jsonx.AppendString(b, edited)
 		}
 	}
 	return append(b, value...)
+}
+
+// failIfNamedIn fails if text that cannot be parsed has what looks like the member at the end of the path.
+func (r *remover) failIfNamedIn(text string) {
+	if last := r.path[len(r.path)-1]; last.kind == member {
+		r.hasFailed = r.hasFailed || strings.Contains(text, `"`+last.name+`"`) || strings.Contains(text, `"`+last.name+`\"`)
+	}
 }
 
 func (r *remover) appendObject(b []byte, object jsonx.Raw, steps []int, depth int) []byte {
@@ -62,9 +74,13 @@ func (r *remover) appendObject(b []byte, object jsonx.Raw, steps []int, depth in
 		next := r.advance(steps, false, func(s step) bool { return s.kind == member && s.name == name })
 		if slices.Contains(next, len(r.path)) {
 			r.removed++
-		} else {
-			b = r.appendValue(jsonx.AppendName(b, name), value, next, depth+1)
+			continue
 		}
+		if name == "base64" { // a field of XADD that is not UTF-8
+			decoded, _ := base64.StdEncoding.DecodeString(value.Text())
+			r.failIfNamedIn(string(decoded))
+		}
+		b = r.appendValue(jsonx.AppendName(b, name), value, next, depth+1)
 	}
 	return append(b, '}')
 }

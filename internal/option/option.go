@@ -85,6 +85,25 @@ func Set[T any](target *T, pairs ...Pair) error {
 	return setPairs(reflect.ValueOf(target).Elem(), pairs)
 }
 
+// SetStrictly is Set, but refuses a value that would have no effect: one that is empty, or that a later one would replace.
+// A list may have any values.
+func SetStrictly[T any](target *T, pairs ...Pair) error {
+	if err := Set(target, pairs...); err != nil {
+		return err
+	}
+	for _, f := range Fields[T]() {
+		given := slices.DeleteFunc(slices.Clone(pairs), func(p Pair) bool { return p.Name != f.Name })
+		switch {
+		case f.List || len(given) == 0:
+		case len(given) > 1:
+			return fault.Invalid("option %s is given twice", f.Name)
+		case given[0].Text == "":
+			return fault.Invalid("option %s is empty", f.Name)
+		}
+	}
+	return nil
+}
+
 func setPairs(v reflect.Value, pairs []Pair) error {
 	fields := fieldsOf(v.Type())
 	for _, p := range pairs {

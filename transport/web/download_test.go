@@ -51,8 +51,15 @@ func TestASnapshotTakesTheOptionsOfTheCommandAndResumes(t *testing.T) {
 	}
 	newer, _ := s.call("GET /api/snapshot?after=" + header.Get("Coney-Mark") + "&stream=public")
 	same(s, s.entriesOf(newer), `public 2 {"bar":6}`)
-	if _, header := s.call("GET /api/snapshot?key=none"); !strings.Contains(header.Get("Coney-Note"), "nothing was selected") {
-		t.Errorf("an empty snapshot has the headers %v", header)
+	first, _ := s.call("GET /api/snapshot", "Range", "bytes=0-5")
+	same(s, first, "206 SQLite")
+	s.expect(`POST /api/publish/public not JSON`, "200 ")
+	for _, route := range []string{"snapshot", "export"} {
+		for query, note := range map[string]string{"key=none": "nothing was selected", "redact=name": "left out 1 message"} {
+			if _, header := s.call("GET /api/" + route + "?" + query); !strings.Contains(header.Get("Coney-Note"), note) {
+				t.Errorf("%s?%s has the headers %v", route, query, header)
+			}
+		}
 	}
 }
 
@@ -77,7 +84,7 @@ func TestOurRoutesRefuseAnOptionThatTheyWouldIgnore(t *testing.T) {
 	s := serveReadings(t)
 	for _, request := range []string{
 		"GET /api/snapshot?streams=public", "GET /api/snapshot?where=", "GET /api/snapshot?vhost=%2F", "GET /api/snapshot?since=yesterday", "GET /api/snapshot?key=%zz",
-		"GET /api/export?format=csv", "GET /api/status?full=true", "GET /api/lists/%2F?vhost=other", "GET /metrics?total=true", "GET /metrics?totals=maybe",
+		"GET /api/export?format=csv", "GET /api/export?where=1&where=0", "GET /api/snapshot?after=1", "GET /api/status?full=true", "GET /api/lists/%2F?vhost=other", "GET /metrics?total=true", "GET /metrics?totals=maybe",
 		"GET /healthz?verbose", "GET /readyz?exclude=disk", `POST /api/definitions?dryrun=true {"vhosts":[{"name":"new"}]}`,
 	} {
 		s.expect(request, "400 ")

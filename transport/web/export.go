@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"errors"
+	"net/http"
 	"slices"
 
 	"github.com/coney/coney/internal/core"
@@ -71,7 +72,7 @@ func (r *request) export() (err error) {
 	if err != nil {
 		return err
 	}
-	r.addNotes(notes)
+	r.addNotes(noteHeader, notes)
 	encoder := jsonl.Encoder{ShowsKinds: replay.HasListsOrDelayed(parts)}
 	contentType, head, encode := "application/jsonl", "", encoder.AppendLine
 	if options.CSV {
@@ -85,9 +86,15 @@ func (r *request) export() (err error) {
 			}
 			return len(entries), a.send()
 		})
-		if err == nil && chosen.Damaged > 0 {
-			r.coreBroker.Config().Log.Error("an export left out damaged messages", "count", chosen.Damaged)
+		if err != nil {
+			return err
 		}
+		header := noteHeader
+		if a.started {
+			header = http.TrailerPrefix + noteHeader
+		}
+		notes, err := player.Notes(r.Context())
+		r.addNotes(header, append(notes, chosen.DamageNotes()...))
 		return err
 	})
 }

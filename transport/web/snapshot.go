@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/coney/coney/internal/core"
@@ -11,6 +12,7 @@ import (
 	"github.com/coney/coney/internal/offline/snapshot"
 	"github.com/coney/coney/internal/server/native"
 	"github.com/coney/coney/internal/store"
+	"github.com/coney/coney/message"
 )
 
 // longestMarkHeader is the longest mark that is sent as a header, since clients limit the size of headers.
@@ -34,9 +36,17 @@ func (r *request) snapshot() error {
 	if err != nil {
 		return err
 	}
-	d, err := r.awaitSnapshot("HTTP "+strconv.Quote(user)+r.URL.RawQuery, options)
+	all := native.DownloadsOf(r.coreBroker)
+	d, err := r.startSnapshot(all, "HTTP "+strconv.Quote(user)+r.URL.RawQuery, options)
 	if err != nil {
 		return err
+	}
+	defer d.Send()()
+	for isReady := false; !isReady; {
+		if isReady, err = d.Await(r.Context()); err != nil {
+			all.Delete(d)
+			return err
+		}
 	}
 	name, contentType := "coney-"+time.Now().UTC().Format("2006-01-02T150405Z")+".db", "application/vnd.sqlite3"
 	if options.Zstd {
@@ -49,34 +59,32 @@ func (r *request) snapshot() error {
 	if len(d.Mark) <= longestMarkHeader {
 		h.Set("Coney-Mark", d.Mark)
 	}
-	r.addNotes(d.Notes)
+	r.addNotes(noteHeader, d.Notes)
 	http.ServeContent(pacedWriter{r.w, r}, r.Request, "", time.Time{}, io.NewSectionReader(d, 0, d.Bytes))
 	return nil
 }
 
-func (r *request) addNotes(notes []string) {
+const noteHeader = "Coney-Note"
+
+func (r *request) addNotes(header string, notes []string) {
 	for _, note := range notes {
-		r.w.Header().Add("Coney-Note", strconv.QuoteToASCII(note))
+		r.w.Header().Add(header, strconv.QuoteToASCII(note))
 	}
 }
 
-func (r *request) awaitSnapshot(name string, options snapshot.Options) (*snapshot.Download, error) {
-	all := native.DownloadsOf(r.coreBroker)
-	resumes := r.Header.Get("Range") != "" && r.Header.Get("Range") != "bytes=0-"
+// startSnapshot returns the snapshot that the request continues, or else begins a new one.
+func (r *request) startSnapshot(all *snapshot.Downloads, name string, options snapshot.Options) (*snapshot.Download, error) {
+	resumes := r.Header.Get("Range") != "" && !strings.HasPrefix(r.Header.Get("Range"), "bytes=0-")
 	switch kept := all.Find(name); {
+	case kept != nil && !resumes && kept.IsBeingSent():
+		return nil, fault.New(message.ErrLimit, "the same snapshot is being downloaded already")
 	case kept != nil && !resumes:
 		all.Delete(kept)
 	case kept == nil && resumes && r.Header.Get("If-Range") == "":
 		// A part of a new snapshot would spoil the client's file.
 		return nil, &httpError{http.StatusPreconditionFailed, "gone", "that snapshot is no longer kept: download it again from its start"}
 	}
-	d, err := all.Start(name, options)
-	for isReady := false; !isReady && err == nil; {
-		if isReady, err = d.Await(r.Context()); err != nil {
-			all.Delete(d)
-		}
-	}
-	return d, err
+	return all.Start(name, options)
 }
 
 // pacedWriter is a response that gives up on a client that does not read.

@@ -35,21 +35,13 @@ func (r *request) options() (all []option.Pair, _ error) {
 	return all, nil
 }
 
-// setOptions stores the query's parameters in the fields of options. It refuses one that is unknown or empty.
+// setOptions stores the query's parameters in the fields of options. It refuses one that is unknown, empty or repeated.
 func setOptions[T any](r *request, options *T) error {
 	pairs, err := r.options()
 	if err != nil {
 		return err
 	}
-	if err := option.Set(options, pairs...); err != nil {
-		return err
-	}
-	for _, pair := range pairs {
-		if pair.Text == "" && pair.Name != "origin" && pair.Name != "key" && pair.Name != "stream" { // those may be empty
-			return fault.Invalid("option %s is empty", pair.Name)
-		}
-	}
-	return nil
+	return option.SetStrictly(options, pairs...)
 }
 
 // setOptionsOfBroker is setOptions for a route that takes no vhost in its query.

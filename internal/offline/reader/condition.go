@@ -124,6 +124,10 @@ func NewCondition(ctx context.Context, expression string) (_ *Condition, err err
 			value = format.BodyAsJSON(value)
 		case "text":
 			value = format.BodyAsText(value)
+		case "time_ms", "origin_time_ms", "origin_offset", "seek", "priority": // in the views these have an affinity, which converts what they are compared with
+			value = "CAST(" + value + " AS INTEGER)"
+		case "vhost", "stream", "queue", "list", "origin":
+			value = "CAST(" + value + " AS TEXT)"
 		}
 		row += ", " + value + ` AS "` + column.name + `"`
 	}

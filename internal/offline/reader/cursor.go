@@ -42,22 +42,6 @@ func (f *File) Destinations(ctx context.Context) (all []Destination, err error) 
 	return all, err
 }
 
-// IsFiltered reports whether the file is a snapshot that has left out messages for their content.
-func (f *File) IsFiltered(ctx context.Context) (isFiltered bool, err error) {
-	err = f.Read(ctx, func(c *Conn) error {
-		return c.GetContext(ctx, &isFiltered, `SELECT EXISTS (SELECT 1 FROM omission WHERE kind IN ('filter', 'unparsed'))`)
-	})
-	return isFiltered, err
-}
-
-// HasOriginAmongOthers reports whether the file has had messages from the origin of this name, and from another.
-func (f *File) HasOriginAmongOthers(ctx context.Context, name string) (has bool, err error) {
-	err = f.Read(ctx, func(c *Conn) error {
-		return c.GetContext(ctx, &has, `SELECT EXISTS (SELECT 1 FROM origin WHERE name = ?) AND EXISTS (SELECT 1 FROM origin WHERE name != ?1)`, name)
-	})
-	return has, err
-}
-
 // Span is the times from Since up to but not including Until. A zero time is no limit.
 type Span struct{ Since, Until time.Time }
 
@@ -434,6 +418,3 @@ func (p *present) Scan(value any) error {
 	*p = value != nil
 	return nil
 }
-
-// Survey counts a queue's or a stream's messages, and finds their first and last time. It reads all of their rows.
-func (f *File) Survey(ctx context.Context, d *Destination) (Content, error) { return f.inspect(ctx, d) }

@@ -108,7 +108,7 @@ func (f *File) Inspect(ctx context.Context) (Summary, error) {
 	all, err := f.Destinations(ctx)
 	for i := 0; i < len(all) && err == nil; i++ {
 		var content Content
-		content, err = f.inspect(ctx, &all[i])
+		content, err = f.Survey(ctx, &all[i])
 		s.Destinations = append(s.Destinations, content)
 	}
 	return s, err
@@ -120,7 +120,8 @@ func Time(ms int64) time.Time {
 	return time.UnixMilli(min(max(ms, year1), year9999)).UTC()
 }
 
-func (f *File) inspect(ctx context.Context, d *Destination) (Content, error) {
+// Survey summarises one destination. It reads all rows of a queue or a stream.
+func (f *File) Survey(ctx context.Context, d *Destination) (Content, error) {
 	content := Content{Vhost: d.Vhost, Name: d.Name, Kind: d.Kind}
 	if json.Valid([]byte(d.Options)) {
 		content.Options = json.RawMessage(d.Options)

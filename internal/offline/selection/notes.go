@@ -20,7 +20,7 @@ func messages(n int64) string {
 // RedactionNotes returns what a user should hear about the redaction, once every message has been through Keep.
 func (s *Selection) RedactionNotes() (notes []string) {
 	if s.Unparsed > 0 {
-		notes = append(notes, fmt.Sprintf("left out %s that could not be redacted, since the body is not JSON or is nested too deeply", messages(s.Unparsed)))
+		notes = append(notes, fmt.Sprintf("left out %s that could not be redacted, since the body cannot be parsed as JSON", messages(s.Unparsed)))
 	}
 	if s.OfCondition == s.Unparsed {
 		return notes
@@ -36,6 +36,14 @@ func (s *Selection) RedactionNotes() (notes []string) {
 		}
 	}
 	return notes
+}
+
+// DamageNotes says how many messages were left out as damaged, if any were.
+func (s *Selection) DamageNotes() []string {
+	if s.Damaged == 0 {
+		return nil
+	}
+	return []string{"left out " + messages(s.Damaged) + " that failed the checksum"}
 }
 
 // IsNarrow reports whether the options select among the messages of the chosen destinations.

@@ -50,7 +50,7 @@ type Selection struct {
 	matcher  *search.Matcher
 	where    *reader.Condition // nil if there is none
 	redactor redactor
-	after    *Mark // nil if there is none
+	after    *mark // nil if there is none
 	// arrivals limits the times at which the selected messages were stored in this file.
 	arrivals reader.Span
 	// usesClock says that an end of Span is an age, which was counted from the present.
@@ -201,11 +201,11 @@ func (s *Selection) ArrivedSince() (ms int64, ok bool) {
 	if s.after == nil {
 		return 0, false
 	}
-	return s.after.Time, true
+	return s.after.time, true
 }
 
 // Filters reports whether messages are selected by their content.
-func (s *Selection) Filters() bool { return !s.Filter.IsZero() || s.where != nil }
+func (s *Selection) Filters() bool { return !s.IsZero() || s.where != nil }
 
 // Redacts reports whether Keep may change a message.
 func (s *Selection) Redacts() bool { return len(s.Redact)+len(s.DropHeaders) > 0 }
@@ -222,7 +222,7 @@ func (s *Selection) Keep(ctx context.Context, e *reader.Entry) (bool, error) {
 		return false, nil
 	}
 	isEntry := e.From.Kind == reader.Stream && e.From.Delayed == 0
-	if s.after != nil && !isEntry && e.Arrived < s.after.Time {
+	if s.after != nil && !isEntry && e.Arrived < s.after.time {
 		return false, nil
 	}
 	if first, last := s.arrivals.Bounds(); e.Arrived < first || e.Arrived > last {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/selection"
@@ -49,7 +51,7 @@ func fill(ctx context.Context, source *reader.File, uri string, s *selection.Sel
 	for i := range format.Tables {
 		c.copyTable(ctx, &format.Tables[i])
 	}
-	c.recordOmissions(ctx)
+	c.recordOmissions(ctx, began)
 	if !s.Span.Until.IsZero() {
 		c.exec(ctx, forgetLaterSequences)
 	}
@@ -59,6 +61,7 @@ func fill(ctx context.Context, source *reader.File, uri string, s *selection.Sel
 		c.exec(ctx, format.RecountScript())
 	}
 	c.exec(ctx, `INSERT OR IGNORE INTO main.frozen (id, time, next_id) SELECT 1, ?, next_id FROM main.meta`, began.UnixMilli())
+	r.Notes = c.notes(ctx)
 	c.exec(ctx, "COMMIT")
 	if c.err == nil {
 		r.Mark, c.err = selection.ReadMark(ctx, conn, source.Name())
@@ -135,6 +138,29 @@ func (c *copier) skips(t *format.Table) bool {
 
 func quote(text string) string { return fmt.Sprintf("CAST(x'%x' AS TEXT)", text) }
 
+// matchesOnDroppedHeader returns an SQL condition on a row t of binding. Such a binding holds a value of that header.
+func (c *copier) matchesOnDroppedHeader() string {
+	condition := "(0"
+	for _, name := range c.selection.DropHeaders {
+		condition += ` OR EXISTS (SELECT 1 FROM json_each(t.arguments) WHERE lower(key) = lower(` + quote(name) + `) AND key NOT LIKE 'x-mqtt-%')`
+	}
+	return condition + ")"
+}
+
+// notes returns what a user would not expect of the snapshot.
+func (c *copier) notes(ctx context.Context) (notes []string) {
+	droppedBindings := `SELECT count(*) FROM source.binding t WHERE NOT ` + hasDroppedParent(format.TableNamed("binding")) + ` AND ` + c.matchesOnDroppedHeader()
+	for _, n := range selectAll[int](ctx, c, droppedBindings+` HAVING count(*)`) {
+		notes = append(notes, fmt.Sprintf("left out %s with a dropped header in the arguments, so the snapshot routes differently", english.Plural(n, "binding", "")))
+	}
+	if c.losesMessages() && !c.readsItems() {
+		for _, n := range selectAll[int](ctx, c, `SELECT count(*) FROM main.list HAVING count(*)`) {
+			notes = append(notes, fmt.Sprintf("kept %s whole, since a span of time alone does not cut lists; --stream or --queue leaves lists out", english.Plural(n, "list", "")))
+		}
+	}
+	return notes
+}
+
 // condition returns SQL that is true of the rows t to copy, as far as SQL can tell.
 func (c *copier) condition(ctx context.Context, t *format.Table) string {
 	s, terms := c.selection, []string{"NOT " + hasDroppedParent(t)}
@@ -152,14 +178,14 @@ func (c *copier) condition(ctx context.Context, t *format.Table) string {
 		terms = append(terms, `NOT `+t.IsGarbage("source"))
 	}
 	switch {
+	case t.Name == "omission":
+		terms = append(terms, inheritedOmissions)
 	case t.Name == "delivery" && c.losesMessages():
 		terms = append(terms, `EXISTS (SELECT 1 FROM main.message WHERE key BETWEEN t.key AND t.last_key)`)
 	case t.Name == "unique_key" && c.losesMessages():
 		terms = append(terms, `EXISTS (SELECT 1 FROM main.message WHERE key = t.key)`)
-	case t.Name == "binding": // that of a headers exchange holds values of headers
-		for _, name := range s.DropHeaders {
-			terms = append(terms, `NOT EXISTS (SELECT 1 FROM json_each(t.arguments) WHERE lower(key) = lower(`+quote(name)+`) AND key NOT LIKE 'x-mqtt-%')`)
-		}
+	case t.Name == "binding":
+		terms = append(terms, `NOT `+c.matchesOnDroppedHeader())
 	case (t.Name == "origin" || t.Name == "origin_run") && len(s.Origins) > 0:
 		names := make([]string, len(s.Origins))
 		for i, name := range s.Origins {
@@ -220,37 +246,6 @@ func (c *copier) copyTable(ctx context.Context, t *format.Table) {
 		copyAndCount(rest, nil)
 	}
 }
-
-// recordOmissions adds to the table omission, which has the source's rows already.
-func (c *copier) recordOmissions(ctx context.Context) {
-	const (
-		add   = `INSERT INTO main.omission VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET number = number + excluded.number`
-		lower = ` ON CONFLICT DO UPDATE SET number = min(number, excluded.number)`
-	)
-	s := c.selection
-	for i, path := range s.Redact {
-		c.exec(ctx, add, "path", path, s.FromPaths[i])
-	}
-	for i, name := range s.DropHeaders {
-		c.exec(ctx, add, "header", name, s.FromHeaders[i])
-	}
-	if s.Unparsed > 0 {
-		c.exec(ctx, add, "unparsed", "", s.Unparsed)
-	}
-	if s.Filters() { // the filter itself is not recorded, since it may name what is redacted
-		c.exec(ctx, add, "filter", "", 0)
-	}
-	if until := s.Span.Until; !until.IsZero() {
-		c.exec(ctx, `INSERT INTO main.omission VALUES ('time', '', ?)`+lower, until.UnixMilli())
-		for _, h := range selectAll[holder](ctx, c, selectOwners) {
-			c.exec(ctx, recordFirstLaterOffset+lower, h.ID, s.FirstOffset(h.ID), until.UnixMilli())
-		}
-	}
-}
-
-var recordFirstLaterOffset = format.Expand(`INSERT INTO main.omission SELECT 'offset', identity, $POSITION(later) FROM (
-	SELECT identity, (SELECT min(key) FROM source.entry WHERE key $FROM_POSITION(s.owner, ?2) AND $ENTRY_FIRST_STORED >= ?3) AS later
-	FROM main.stream s WHERE id = ?1) WHERE later NOT NULL`)
 
 // forgetLaterSequences deletes the publishers' sequences of each stream that has entries after the span. A broker on the
 // snapshot would otherwise confirm those messages as duplicates if they were sent again, and would not store them.

@@ -55,6 +55,7 @@ type Download struct {
 	// lastUsed is in nanoseconds since began, and negative once a client has read the last byte.
 	began    time.Time
 	lastUsed atomic.Int64
+	senders  atomic.Int64 // see Send
 }
 
 // Find returns the download that has a name, or nil.
@@ -87,7 +88,7 @@ func (all *Downloads) Start(name string, o Options) (*Download, error) {
 	if len(all.kept) == mostDownloads {
 		i := slices.IndexFunc(all.kept, (*Download).isFinished)
 		if i < 0 {
-			i = slices.IndexFunc(all.kept, func(d *Download) bool { return d.unusedFor() > busyFor })
+			i = slices.IndexFunc(all.kept, func(d *Download) bool { return !d.IsBeingSent() && d.unusedFor() > busyFor })
 		}
 		if i < 0 {
 			return nil, fault.New(message.ErrLimit, "%d other snapshots are being downloaded", mostDownloads)
@@ -192,7 +193,18 @@ func (d *Download) isReady() bool {
 }
 
 // isFinished reports whether the snapshot has been sent to its end, or could not be made.
-func (d *Download) isFinished() bool { return d.lastUsed.Load() < 0 || d.isReady() && d.err != nil }
+func (d *Download) isFinished() bool {
+	return d.lastUsed.Load() < 0 && !d.IsBeingSent() || d.isReady() && d.err != nil
+}
+
+// Send marks the download as being sent until done is called.
+func (d *Download) Send() (done func()) {
+	d.senders.Add(1)
+	return func() { d.senders.Add(-1) }
+}
+
+// IsBeingSent reports whether any call of Send is not done.
+func (d *Download) IsBeingSent() bool { return d.senders.Load() > 0 }
 
 func (d *Download) unusedFor() time.Duration {
 	last := d.lastUsed.Load()

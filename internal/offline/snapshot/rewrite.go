@@ -209,7 +209,11 @@ func (c *copier) rewriteItems(ctx context.Context, list *reader.Destination, ord
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, insert.Close()) }()
+	since, until := c.selection.Span.Bounds()
 	copyItem := func(e *reader.Entry) bool {
+		if e.Time < since || e.Time > until {
+			return true
+		}
 		var keep bool
 		if keep, err = c.selection.Keep(ctx, e); keep {
 			_, err = insert.ExecContext(quick, firstKey+length, e.Time, format.ItemChecksum(e.Body), append([]byte{}, e.Body...)) // nil would bind as NULL

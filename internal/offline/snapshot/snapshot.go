@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -66,9 +67,11 @@ func build(ctx context.Context, source *reader.File, uri string, reset func() er
 		}
 		return err
 	})
-	if err == nil {
-		r.Notes, err = notes(ctx, source, s, r.Messages)
+	if err != nil {
+		return r, err
 	}
+	more, err := notes(ctx, source, s, r.Messages)
+	r.Notes = append(more, r.Notes...)
 	return r, err
 }
 
@@ -82,10 +85,7 @@ func notes(ctx context.Context, source *reader.File, s *selection.Selection, mes
 	if added := source.Additions(); len(added) > 0 {
 		all = append(all, "not coney's, and left out of the copy: "+strings.Join(added, ", "))
 	}
-	if s.Damaged > 0 {
-		all = append(all, fmt.Sprintf("left out the messages that failed the checksum: %s", humanize.Comma(s.Damaged)))
-	}
-	all = append(all, s.RedactionNotes()...)
+	all = slices.Concat(all, s.DamageNotes(), s.RedactionNotes())
 	if messages > 0 || !s.IsNarrow() {
 		return all, nil
 	}

@@ -78,7 +78,7 @@ type snapshotRequest struct {
 
 func parseSnapshot(args []string, f *proto.Frame) (action, error) {
 	r := &snapshotRequest{name: args[0]}
-	return r.execute, option.Set(&r.options, f.Options...)
+	return r.execute, option.SetStrictly(&r.options, f.Options...)
 }
 
 // downloadName keeps the names that one user chooses apart from those of others.
@@ -109,7 +109,11 @@ func (r *snapshotRequest) execute(c *connection, tx *store.Tx) (err error) {
 		return c.ok(option.Pair{Name: "ready", Text: "false", Literal: true})
 	}
 	ready := []option.Pair{{Name: "ready", Text: "true", Literal: true}, {Name: "sha256", Text: r.download.Checksum}}
-	return c.ok(append(ready, option.Pairs(r.download.Result)...)...)
+	result := r.download.Result
+	if len(result.Mark) > proto.MaxHeadBytes/2 { // a client could not read the reply
+		result.Mark = ""
+	}
+	return c.ok(append(ready, option.Pairs(result)...)...)
 }
 
 // await is called off the loop.

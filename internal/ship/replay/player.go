@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -169,4 +170,26 @@ func (p *Player) Overtaken() (offsets int64) {
 		offsets += cursor.Overtaken
 	}
 	return offsets
+}
+
+// Notes says, after Play has succeeded, what the redaction has left out. If nothing was played although the parts, which
+// must be of one file, were narrowed, it says why.
+func (p *Player) Notes(ctx context.Context) ([]string, error) {
+	chosen := p.options.Selection
+	notes, isNarrow := chosen.RedactionNotes(), chosen.IsNarrow()
+	var from []reader.Destination
+	for _, part := range p.parts {
+		if part.HasOffsets() {
+			from = append(from, *part.From)
+		}
+		isNarrow = isNarrow || part.First > 0 || part.Last < math.MaxInt64
+	}
+	if p.Played > 0 || chosen.Damaged > 0 || !isNarrow {
+		return notes, nil
+	}
+	why, err := chosen.WhyEmpty(ctx, p.parts[0].File, from)
+	if err != nil {
+		return nil, err
+	}
+	return append(notes, why), nil
 }

@@ -53,7 +53,7 @@ func TestEveryCommandSelectsAlike(t *testing.T) {
 	}{
 		{[]string{"--where", "json ->> 'bar' > 4"}, "374 376 378 894 896 898 1040"},
 		{[]string{"--where", "json ->> 'bar' > 4 -- high", "--key", "*.2", "--origin", "gw-8"}, "894 896 898"},
-		{[]string{"--text", "fault"}, "376 896"},
+		{[]string{"--text", "fault", "--where", "time_ms > '1000'"}, "376 896"},
 		{[]string{"--origin", ""}, "1040"},
 		{[]string{"--key", "cab.#", "--key", "pump.3", "--where", "origin IS NULL OR origin_time < '2026-03-14 08:00:10'"}, "2 522 1040"},
 	} {
@@ -80,6 +80,10 @@ func TestEveryCommandSelectsAlike(t *testing.T) {
 		}
 	}
 	s.shows("merge coney.db --db hub0.db", "blackbox: added 1,034, 7 already there")
+	s.refuses("export --where 1 --where 0", 2, "--where is given twice")
+	s.refuses("merge coney.db --db new.db.zst", 2, "would not be compressed")
+	s.run("snapshot part.db --key cab.door")
+	s.warns("merge into a new file", "merge", "coney.db", "--db", "part.db")
 	// In merge, --origin gives a name.
 	s.warns("--only-origin selects", "merge", "coney.db", "--db", "named.db", "--origin", "gw-7")
 	s.expectRows("named.db", "SELECT origin, count(*) FROM stream_entries GROUP BY 1", "gw-7,521 gw-8,520")
@@ -179,8 +183,36 @@ func TestASeriesOfSnapshotsMergesToTheWhole(t *testing.T) {
 	s.expectRows("4.db", counts, "blackbox,520,1 late,0,2 jobs,new,1")
 	s.expect("replay --stream blackbox --queue jobs --after 3.db", "before the clock was set\nnew\n")
 	s.expect("merge 4.db 2.db.zst 3.db 1.db.zst --db whole.db", "blackbox: added 521, 0 already there\nlate: added 2, 0 already there\n")
+	s.run("snapshot streams.db --stream late")
+	s.expect("replay --queue jobs --after streams.db", "old\nnew\n")
+	s.run("snapshot thawed.db --db 1.db.zst")
+	s.run("thaw thawed.db")
+	s.run("publish blackbox more --db thawed.db")
+	s.run("snapshot a.db --db thawed.db")
+	s.warns("nothing is newer", "snapshot", "b.db", "--db", "thawed.db", "--after", "a.db")
 	s.refuses("snapshot 5.db --after coney.db", 1, "coney.db is not a snapshot")
 	s.refuses("snapshot 5.db --after 4.db --db whole.db", 1, "taken of another file")
+}
+
+// A message gets its time before it is committed, so a snapshot can begin after that time and still lack the message.
+func TestAfterTakesAMessageThatWasCommittedLate(t *testing.T) {
+	s := newShell(t)
+	s.run("queue create jobs")
+	s.run("publish jobs one")
+	s.run("publish jobs two")
+	s.write("before.db", s.content("coney.db"))
+	s.alter("before.db", `DELETE FROM message WHERE body = CAST('two' AS BLOB)`)
+	s.run("snapshot 1.db --db before.db")
+	s.expect("replay --queue jobs --after 1.db", "two\n")
+}
+
+func TestASpanCutsListsOnlyTogetherWithAFilter(t *testing.T) {
+	s := newShell(t)
+	s.feed(`{"list":"chores","body":"old"}`, "import")
+	s.warns("kept 1 list whole", "snapshot", "span.db", "--since", "2999-01-01")
+	s.warns("nothing was selected", "snapshot", "filtered.db", "--since", "2999-01-01", "--text", "old")
+	s.expectRows("span.db", "SELECT text FROM list_items", "old")
+	s.expectRows("filtered.db", "SELECT count(*) FROM lists", "0")
 }
 
 // A device that is restored from a backup gives old offsets to new entries.
@@ -218,6 +250,7 @@ func TestRedactionLeavesNoTrace(t *testing.T) {
 	flags := []string{"--redact", "$.driver.name", "--drop-header", "badge", "--drop-header", "x-coney-unique", "--redact", "$.typo"}
 	s.warns("no body has a value at $.typo", append([]string{"snapshot", "private.db"}, flags...)...)
 	s.warns("left out 9 messages that could not be redacted", append([]string{"snapshot", "fetched.db", "--url", "coney://" + server.addresses["line"]}, flags...)...)
+	s.warns("left out 1 binding", "snapshot", "headers.db", "--drop-header", "badge")
 	exported := s.warns("could not be redacted", append([]string{"export"}, flags...)...)
 	for name, text := range map[string]string{"the snapshot": s.content("private.db"), "the download": s.content("fetched.db"), "the export": exported} {
 		if at := strings.Index(text, "SECRET"); at >= 0 {
