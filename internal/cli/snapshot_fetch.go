@@ -156,11 +156,12 @@ func (d *download) describe(l *link) error {
 	}
 	for isReady := false; !isReady; isReady = l.Option("ready") == "true" {
 		err := l.withTimeout(d.c.Context, partTimeout, func() error { return l.Call(ask, nil) })
-		if errors.Is(err, message.ErrInvalid) && strings.HasPrefix(err.Error(), "unknown verb") {
+		switch {
+		case errors.Is(err, message.ErrInvalid) && strings.HasPrefix(err.Error(), "unknown verb"):
 			return errors.New("that broker is too old to send a snapshot this way; its route /api/snapshot sends the whole file")
-		} else if errors.Is(err, message.ErrClosed) {
+		case errors.Is(err, message.ErrClosed):
 			return proto.ErrShuttingDown
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
 		d.progress.showText("waiting for the broker to make the snapshot")
@@ -204,11 +205,12 @@ func (d *download) receive(l *link) error {
 			}
 			return l.AwaitReply(nil)
 		})
-		if errors.Is(err, message.ErrNotFound) || errors.Is(err, message.ErrClosed) {
+		switch {
+		case errors.Is(err, message.ErrNotFound) || errors.Is(err, message.ErrClosed):
 			return fmt.Errorf("%w: %w", proto.ErrLost, err) // the next link asks for a new snapshot
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else if int64(len(l.Frame.Body)) != min(partBytes, d.result.Bytes-d.have) {
+		case int64(len(l.Frame.Body)) != min(partBytes, d.result.Bytes-d.have):
 			return errors.New("the broker sent a part of the wrong size")
 		}
 		n, err := d.partial.Write(l.Frame.Body)

@@ -71,11 +71,6 @@ var (
 		WHERE target_id = ?+0 AND stream = ? AND first <= ?+0 ORDER BY first DESC LIMIT 1`)
 	selectNextRun = store.SQL("origin_run.next", `SELECT first FROM origin_run WHERE target_id = ?+0 AND stream = ? AND first > ?+0 ORDER BY first LIMIT 1`)
 	saveRun       = store.SQL("origin_run.save", `INSERT OR REPLACE INTO origin_run (target_id, stream, first, last, time, name) VALUES (?, ?, ?, ?, ?, ?)`)
-	selectGaps    = store.SQL("origin_run.gaps", `SELECT name AS origin, reached + 1 AS first, first - 1 AS last FROM (
-		SELECT name, first, coalesce(max(last) OVER (PARTITION BY stream ORDER BY first ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), -1) AS reached
-		FROM (SELECT name, stream, first, last FROM origin_run WHERE target_id = ?1+0 AND stream < '~'
-			UNION ALL SELECT name, stream, first, last FROM origin_run WHERE target_id = ?1+0 AND stream >= char(unicode('~') + 1)
-			UNION ALL SELECT '', ?2, 0, ?3)) WHERE first > reached + 1 LIMIT 1000`)
 )
 
 // selectTargets declares a query that lists the targets of a table's rows, and reads only one row of each.
@@ -86,7 +81,7 @@ func selectTargets(table string) *store.Statement {
 }
 
 // SparseOrigin is the prefix of an origin's identity if its offsets need not be consecutive: a queue's positions, the
-// lines of an import, or one era of a stream. [Session.Gaps] skips such origins.
+// lines of an import, or one era of a stream. [Session.FindGaps] skips such origins.
 const SparseOrigin = "~"
 
 // filterMark stands between the stream and the filter in the name of a set of runs.
@@ -204,33 +199,4 @@ func (o *origins) drop(tx *store.Tx, target int64) {
 		tx.Discard(store.OriginRuns, target, target)
 		tx.Discard(store.Origins, target, target)
 	}
-}
-
-// Gap is a run of an origin's offsets that a queue or a stream has not received, although it has received a later
-// offset of that origin.
-type Gap struct {
-	Origin string `opt:"origin,always"`
-	First  int64  `opt:"first,always"`
-	Last   int64  `opt:"last,always"`
-}
-
-// Gaps lists up to a thousand of a destination's gaps.
-func (s *Session) Gaps(tx *store.Tx, name string) ([]Gap, error) {
-	d, err := s.Destination(name)
-	if err != nil {
-		return nil, err
-	}
-	s.broker.origins.save(tx)
-	own, last := d.ownOffsets(tx)
-	return store.Select[Gap](tx, selectGaps, d.id, own, last), nil
-}
-
-// ownOffsets returns a stream's identity and last offset. Its own entries are no gap when a copy of it is merged in.
-func (d *Destination) ownOffsets(tx *store.Tx) (identity string, last int64) {
-	if d.Stream == nil {
-		return "", -1
-	}
-	last = d.Stream.Info().LastOffset
-	identity, _ = format.CutEra(d.Stream.IdentityAt(tx, last+1)) // the newest era is the one that is likely to be cached
-	return identity, last
 }

@@ -33,9 +33,9 @@ func shipVerbs() []*Verb {
 			Name: "PUT", Args: []string{"name"}, HasBody: true, Options: option.Fields[putOptions](), parse: parsePut,
 			Help: "store a message that was published before, with its own exchange, key and origin",
 		},
-		define("GAPS name", "list the offsets of each origin that are missing from a queue or a stream", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
-			items, err := r.session.Gaps(tx, args[0])
-			return list(r, items, err)
+		define("GAPS name", "list the offsets of each origin that are missing from a queue or a stream", func(r *responder, tx *store.Tx, args []string, search *core.GapSearch) error {
+			err := r.session.FindGaps(tx, args[0], search)
+			return list(r, search.Gaps, err)
 		}),
 		define("MKSTREAM name", "create a stream whose name may be any Redis key", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.EnsureStreamKey(tx, args[0]))

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -145,10 +146,8 @@ func (c *connection) snapshotPart(_ *store.Tx, args []string, o *partOptions) er
 		return err
 	} else if o.From < 0 || o.Count > largestPart {
 		return fault.Invalid("from cannot be negative, and count may be at most %d", largestPart)
-	} else if o.Count == 0 {
-		o.Count = largestPart
 	}
-	part := make([]byte, o.Count)
+	part := make([]byte, cmp.Or(o.Count, largestPart))
 	n, err := d.ReadAt(part, o.From)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err

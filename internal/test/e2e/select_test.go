@@ -349,3 +349,17 @@ func TestASpanFindsEntriesThatWereForwardedThroughAnExchange(t *testing.T) {
 	s.run("snapshot part.db" + span)
 	s.expect("replay part.db --stream log", "1\n2\n")
 }
+
+// Each entry of a filtered merge is a run of its own, and the search for gaps reads the runs over many batches.
+func TestGapsAreFoundAmongManyRuns(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create log")
+	s.feed(numbers(0, 5000), "publish", "log")
+	s.run("snapshot start.db")
+	s.feed(numbers(5000, 5003), "publish", "log")
+	s.run("snapshot missed.db")
+	s.run("publish log last")
+	s.run("snapshot end.db --after missed.db")
+	s.run("merge start.db --db hub.db --origin gw --where offset%2=0")
+	s.expect("merge start.db end.db --db hub.db --origin gw", "log: added 2,501, 2,500 already there\nlog: gap in gw: offsets 5000 to 5002 are missing\n")
+}
