@@ -547,9 +547,10 @@ CREATE TABLE replica ( -- the file of a cluster's member has one row, and then o
 -- that selecting one queue or stream reads only its rows.
 --
 -- text is the body if that is text, else NULL, since many drivers fail on text that is not UTF-8.
--- SQL has no test for UTF-8. So a body that is not ASCII is text unless it has a stray continuation byte,
--- which length counts and instr does not; a control character or a broken sequence, which GLOB reads
--- as U+FFFD; or, among its last 12 characters, one whose bytes differ from those that char gives.
+-- SQL has no test for UTF-8, so text looks for faults: a NUL; a stray continuation byte, which length
+-- counts and instr does not; and a broken sequence, which GLOB reads as U+FFFD. A body that is not ASCII
+-- must also have no control character. If it is short or may be cut off, each of its last characters
+-- must have the bytes that char gives.
 
 CREATE VIEW live_destination AS -- this view and the next serve the other views, and are internal like the tables
 SELECT * FROM destination d WHERE d.vhost_id NOT IN (SELECT id FROM deleted_vhost)
@@ -585,11 +586,11 @@ SELECT v.name AS vhost, d.name AS queue, l.priority, m.key - (l.owner << 45) AS 
   CASE WHEN m.flags & 4 THEN d.name ELSE coalesce(m.routing_key, '') END AS routing_key,
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
-  CASE WHEN instr(m.body, x'00') THEN NULL WHEN '' || m.body NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || m.body
-    WHEN instr(' ' || m.body || char(0), char(0)) = length(' ' || m.body) + 1
-    AND replace(' ' || m.body, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1))))) THEN '' || m.body END AS text
+  CASE WHEN instr(m.body, x'00') OR instr(' ' || m.body || char(0), char(0)) != length(' ' || m.body) + 1
+    OR replace(' ' || m.body, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(m.body) = length('' || m.body)
+    OR '' || m.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(m.body) > 16 AND substr(m.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1)))))) THEN '' || m.body END AS text
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN lane l ON l.queue_id = d.id
 CROSS JOIN message m ON m.key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff
 LEFT JOIN delivery r ON r.key = (SELECT max(key) FROM delivery WHERE key <= m.key) AND r.last_key >= m.key
@@ -611,11 +612,11 @@ SELECT v.name AS vhost, coalesce(d.name, x.name) AS destination, coalesce(d.kind
   coalesce(m.exchange, '') AS exchange, coalesce(m.routing_key, '') AS routing_key,
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
-  CASE WHEN instr(m.body, x'00') THEN NULL WHEN '' || m.body NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || m.body
-    WHEN instr(' ' || m.body || char(0), char(0)) = length(' ' || m.body) + 1
-    AND replace(' ' || m.body, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1))))) THEN '' || m.body END AS text
+  CASE WHEN instr(m.body, x'00') OR instr(' ' || m.body || char(0), char(0)) != length(' ' || m.body) + 1
+    OR replace(' ' || m.body, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(m.body) = length('' || m.body)
+    OR '' || m.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(m.body) > 16 AND substr(m.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1)))))) THEN '' || m.body END AS text
 FROM delayed m LEFT JOIN live_destination d ON d.id = m.target_id LEFT JOIN live_exchange x ON x.id = m.target_id
 JOIN vhost v ON v.id = coalesce(d.vhost_id, x.vhost_id);
 
@@ -626,11 +627,11 @@ SELECT v.name AS vhost, s.name, s.cron, s.options ->> 'zone' AS zone, coalesce(s
   coalesce(s.exchange, '') AS exchange, coalesce(s.routing_key, '') AS target,
   coalesce(s.properties, '{}') AS properties, coalesce(s.headers, '{}') AS headers, s.body,
   CASE WHEN json_valid(CAST(s.body AS TEXT)) AND NOT instr(s.body, x'00') THEN CAST(s.body AS TEXT) END AS json,
-  CASE WHEN instr(s.body, x'00') THEN NULL WHEN '' || s.body NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || s.body
-    WHEN instr(' ' || s.body || char(0), char(0)) = length(' ' || s.body) + 1
-    AND replace(' ' || s.body, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || s.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || s.body, -n.value, 1))))) THEN '' || s.body END AS text
+  CASE WHEN instr(s.body, x'00') OR instr(' ' || s.body || char(0), char(0)) != length(' ' || s.body) + 1
+    OR replace(' ' || s.body, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(s.body) = length('' || s.body)
+    OR '' || s.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(s.body) > 16 AND substr(s.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || s.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || s.body, -n.value, 1)))))) THEN '' || s.body END AS text
 FROM schedule s JOIN vhost v ON v.id = s.vhost_id;
 
 CREATE VIEW outbox_failures AS -- id is that of the row in the app's table coney_outbox; waits_for is NULL if the row must be corrected
@@ -657,11 +658,11 @@ SELECT v.name AS vhost, d.name AS stream, e.key - (s.owner << 45) AS offset,
   CASE WHEN json_valid(CAST(e.body AS TEXT)) AND NOT instr(e.body, x'00') THEN CAST(e.body AS TEXT) END AS json,
   e.key AS seek, e.origin, e.origin_offset,
   strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms,
-  CASE WHEN instr(e.body, x'00') THEN NULL WHEN '' || e.body NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || e.body
-    WHEN instr(' ' || e.body || char(0), char(0)) = length(' ' || e.body) + 1
-    AND replace(' ' || e.body, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || e.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || e.body, -n.value, 1))))) THEN '' || e.body END AS text
+  CASE WHEN instr(e.body, x'00') OR instr(' ' || e.body || char(0), char(0)) != length(' ' || e.body) + 1
+    OR replace(' ' || e.body, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(e.body) = length('' || e.body)
+    OR '' || e.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(e.body) > 16 AND substr(e.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || e.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || e.body, -n.value, 1)))))) THEN '' || e.body END AS text
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN stream s ON s.id = d.id
 CROSS JOIN entry e ON likelihood(e.key >= (s.owner << 45) + s.first_offset, 0.9) AND likelihood(e.key <= (s.owner << 45) + 0x1fffffffffff, 0.9);
 
@@ -671,11 +672,11 @@ SELECT v.name AS vhost, d.name AS stream, e.routing_key, nullif(e.origin, '') AS
   coalesce(e.properties, '{}') AS properties, coalesce(e.headers, '{}') AS headers, e.body,
   CASE WHEN json_valid(CAST(e.body AS TEXT)) AND NOT instr(e.body, x'00') THEN CAST(e.body AS TEXT) END AS json, e.origin_offset,
   strftime('%Y-%m-%d %H:%M:%f', e.origin_time / 1000.0, 'unixepoch') AS origin_time, e.origin_time AS origin_time_ms,
-  CASE WHEN instr(e.body, x'00') THEN NULL WHEN '' || e.body NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || e.body
-    WHEN instr(' ' || e.body || char(0), char(0)) = length(' ' || e.body) + 1
-    AND replace(' ' || e.body, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || e.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || e.body, -n.value, 1))))) THEN '' || e.body END AS text
+  CASE WHEN instr(e.body, x'00') OR instr(' ' || e.body || char(0), char(0)) != length(' ' || e.body) + 1
+    OR replace(' ' || e.body, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(e.body) = length('' || e.body)
+    OR '' || e.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(e.body) > 16 AND substr(e.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || e.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || e.body, -n.value, 1)))))) THEN '' || e.body END AS text
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN latest_entry e ON e.stream_id = d.id;
 
 CREATE VIEW stream_origins AS -- last_heard and lag may be 5 minutes old; after a crash, connected stays 1 until a start, or for up to 6 minutes
@@ -706,11 +707,11 @@ CREATE VIEW list_items AS -- position is the index from the left, as in LINDEX
 SELECT v.name AS vhost, d.name AS list, (r.value ->> 0) + abs(i.key - (r.value ->> 1)) AS position,
   strftime('%Y-%m-%d %H:%M:%f', i.time / 1000.0, 'unixepoch') AS time, i.time AS time_ms, i.body,
   CASE WHEN json_valid(CAST(i.body AS TEXT)) AND NOT instr(i.body, x'00') THEN CAST(i.body AS TEXT) END AS json,
-  CASE WHEN instr(i.body, x'00') THEN NULL WHEN '' || i.body NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || i.body
-    WHEN instr(' ' || i.body || char(0), char(0)) = length(' ' || i.body) + 1
-    AND replace(' ' || i.body, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || i.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || i.body, -n.value, 1))))) THEN '' || i.body END AS text
+  CASE WHEN instr(i.body, x'00') OR instr(' ' || i.body || char(0), char(0)) != length(' ' || i.body) + 1
+    OR replace(' ' || i.body, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(i.body) = length('' || i.body)
+    OR '' || i.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(i.body) > 16 AND substr(i.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || i.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || i.body, -n.value, 1)))))) THEN '' || i.body END AS text
 FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN list l ON l.id = d.id CROSS JOIN json_each(l.runs) r
 CROSS JOIN list_item i ON i.key BETWEEN min(r.value ->> 1, r.value ->> 2) AND max(r.value ->> 1, r.value ->> 2);
 
@@ -771,11 +772,11 @@ SELECT v.name AS vhost, replace(replace(replace(m.routing_key, '.', char(1)), '/
   coalesce(m.properties, '{}') AS properties, coalesce(m.headers, '{}') AS headers, m.body,
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
   strftime('%Y-%m-%d %H:%M:%f', (m.expires - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS expires,
-  CASE WHEN instr(m.body, x'00') THEN NULL WHEN '' || m.body NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || m.body
-    WHEN instr(' ' || m.body || char(0), char(0)) = length(' ' || m.body) + 1
-    AND replace(' ' || m.body, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1))))) THEN '' || m.body END AS text
+  CASE WHEN instr(m.body, x'00') OR instr(' ' || m.body || char(0), char(0)) != length(' ' || m.body) + 1
+    OR replace(' ' || m.body, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(m.body) = length('' || m.body)
+    OR '' || m.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(m.body) > 16 AND substr(m.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1)))))) THEN '' || m.body END AS text
 FROM mqtt_retained m JOIN vhost v ON v.id = m.vhost_id;
 
 CREATE VIEW mqtt_wills AS -- due is NULL while the client is connected
@@ -786,9 +787,9 @@ SELECT v.name AS vhost, m.client_id, replace(replace(replace(m.routing_key, '.',
   CASE WHEN json_valid(CAST(m.body AS TEXT)) AND NOT instr(m.body, x'00') THEN CAST(m.body AS TEXT) END AS json,
   coalesce(m.headers ->> 'x-mqtt-retain', 0) AS retain, m.delay,
   strftime('%Y-%m-%d %H:%M:%f', (nullif(m.due, 0) - (SELECT skew FROM meta)) / 1000.0, 'unixepoch') AS due,
-  CASE WHEN instr(m.body, x'00') THEN NULL WHEN '' || m.body NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || m.body
-    WHEN instr(' ' || m.body || char(0), char(0)) = length(' ' || m.body) + 1
-    AND replace(' ' || m.body, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1))))) THEN '' || m.body END AS text
+  CASE WHEN instr(m.body, x'00') OR instr(' ' || m.body || char(0), char(0)) != length(' ' || m.body) + 1
+    OR replace(' ' || m.body, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(m.body) = length('' || m.body)
+    OR '' || m.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(m.body) > 16 AND substr(m.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1)))))) THEN '' || m.body END AS text
 FROM mqtt_will m JOIN vhost v ON v.id = m.vhost_id;

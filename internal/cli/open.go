@@ -59,6 +59,9 @@ func runOpen(c *cli.Context) (err error) {
 
 	url := "http://" + listener.Addr().String() + "/"
 	_, _ = fmt.Fprintf(c.App.Writer, "%s is at %s until you press Ctrl-C\n", shell.Printable(fileArgument(c)), url)
+	if v.IsPartial {
+		warn(c, "this snapshot has only some of its source's messages; 'coney inspect' says more")
+	}
 	if !c.Bool("no-browser") {
 		startBrowser(url)
 	}

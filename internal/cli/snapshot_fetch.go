@@ -35,6 +35,8 @@ const (
 	partTimeout = 2 * time.Minute
 	// reconnectTimeout is how long a download tries to reach the broker again.
 	reconnectTimeout = 30 * time.Second
+	// mostBusySeconds is how long a download waits for a broker that is busy with other snapshots.
+	mostBusySeconds = 60
 	// mostFruitlessLinks is how many links in a row may break before they bring a new byte.
 	mostFruitlessLinks = 10
 	// checksumInName is how many digits of the checksum a partial file's name has.
@@ -114,6 +116,14 @@ func (d *download) findPartial() error {
 	return err
 }
 
+// explain names the place that the user can act on in an error about the partial file.
+func (d *download) explain(err error) error {
+	if err != nil && d.target.Path == toStandardOutput {
+		return fmt.Errorf("a download to standard output needs room in the temporary folder: %w", err)
+	}
+	return d.target.Explain(err)
+}
+
 func (d *download) removePartial() error {
 	if d.partial == nil {
 		return nil
@@ -142,7 +152,7 @@ func (d *download) run(l *link) error {
 	return err
 }
 
-// describe waits until the broker has made the snapshot, and prepares the partial file for it.
+// describe waits until the broker has made the snapshot.
 func (d *download) describe(l *link) error {
 	ask := request("SNAPSHOT", d.name)
 	for _, pair := range d.options {
@@ -154,11 +164,14 @@ func (d *download) describe(l *link) error {
 			ask.Options = append(ask.Options, pair)
 		}
 	}
-	for isReady := false; !isReady; isReady = l.Option("ready") == "true" {
+	for isReady, busySeconds := false, 0; !isReady; isReady = l.Option("ready") == "true" {
 		err := l.withTimeout(d.c.Context, partTimeout, func() error { return l.Call(ask, nil) })
 		switch {
 		case errors.Is(err, message.ErrInvalid) && strings.HasPrefix(err.Error(), "unknown verb"):
 			return errors.New("that broker is too old to send a snapshot this way; its route /api/snapshot sends the whole file")
+		case errors.Is(err, message.ErrLimit) && strings.HasSuffix(err.Error(), snapshot.TryLater) && busySeconds < mostBusySeconds:
+			busySeconds++
+			time.Sleep(time.Second)
 		case errors.Is(err, message.ErrClosed):
 			return proto.ErrShuttingDown
 		case err != nil:
@@ -166,6 +179,11 @@ func (d *download) describe(l *link) error {
 		}
 		d.progress.showText("waiting for the broker to make the snapshot")
 	}
+	return d.preparePartial(l)
+}
+
+// preparePartial reads the broker's description of the snapshot, and starts a new partial file unless the old one fits it.
+func (d *download) preparePartial(l *link) error {
 	checksum, isFirstLink := l.Option("sha256"), d.result.Bytes == 0
 	size, sizeErr := strconv.ParseInt(l.Option("bytes"), 10, 64)
 	if sum, err := hex.DecodeString(checksum); err != nil || sizeErr != nil || len(sum) != sha256.Size {
@@ -186,13 +204,17 @@ func (d *download) describe(l *link) error {
 	}
 	if d.have > 0 {
 		d.progress.clear()
-		warn(d.c, "starting again, since the broker no longer has the snapshot that was partly downloaded, or the flags differ")
+		why := "the broker no longer has the snapshot that was partly downloaded"
+		if isFirstLink {
+			why += ", or the flags differ"
+		}
+		warn(d.c, "starting again, since %s", why)
 	}
 	err := d.removePartial()
 	if err == nil {
 		d.partial, err = os.OpenFile(d.prefix+d.name+"."+checksum[:checksumInName]+".partial", os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	}
-	return d.target.Explain(err)
+	return d.explain(err)
 }
 
 func (d *download) receive(l *link) error {
@@ -216,7 +238,7 @@ func (d *download) receive(l *link) error {
 		n, err := d.partial.Write(l.Frame.Body)
 		d.have += int64(n)
 		if err != nil {
-			return d.target.Explain(err)
+			return d.explain(err)
 		}
 		d.progress.showText("fetched " + humanize.IBytes(uint64(d.have)) + " of " + humanize.IBytes(uint64(d.result.Bytes)))
 	}

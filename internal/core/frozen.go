@@ -37,7 +37,7 @@ func (b *Broker) awaitsThaw(tx *store.Tx) bool {
 // directly. It also refuses a client that has all rights only because there are no users.
 func (s *Session) RequireFileAccess(what string) error {
 	if !s.Privileged && !s.hasTag(auth.AdminTag) {
-		return fault.New(message.ErrDenied, "only an administrator or the file's owner may %s: log in, or use the coney command", what)
+		return fault.New(message.ErrDenied, "only an administrator or the file's owner may %s: log in, or use the coney command with --db", what)
 	}
 	return nil
 }

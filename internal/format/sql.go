@@ -109,9 +109,9 @@ func BodyAsJSON(body string) string {
 
 // BodyAsText is BodyAsJSON for the column text. schema.sql explains it.
 func BodyAsText(body string) string {
-	return strings.ReplaceAll(`CASE WHEN instr(@, x'00') THEN NULL WHEN '' || @ NOT GLOB printf('*[^%s-%s]*', char(1), char(127)) THEN '' || @
-    WHEN instr(' ' || @ || char(0), char(0)) = length(' ' || @) + 1
-    AND replace(' ' || @, char(65533), '') NOT GLOB printf('*[^%s -%s-%s]*', char(9, 10, 13, 27), char(65532, 65536), char(1114111))
-    AND NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12]') n
-      WHERE substr(' ' || @, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || @, -n.value, 1))))) THEN '' || @ END`, "@", body)
+	return strings.ReplaceAll(`CASE WHEN instr(@, x'00') OR instr(' ' || @ || char(0), char(0)) != length(' ' || @) + 1
+    OR replace(' ' || @, char(65533), '') GLOB char(42, 65533, 42) THEN NULL WHEN length(@) = length('' || @)
+    OR '' || @ NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
+    AND (length(@) > 16 AND substr(@, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
+      WHERE substr(' ' || @, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || @, -n.value, 1)))))) THEN '' || @ END`, "@", body)
 }

@@ -16,7 +16,7 @@ const deepest = 64
 // an element of an array becomes null, so that the others keep their indexes. ok is false if the path leads too deep, or
 // into JSON within a string that cannot be parsed.
 //
-// Remove is for redaction, so it rather takes too much than too little:
+// Remove is for redaction, so in doubt it removes more:
 //
 //   - It removes every member that has the name, if the name is repeated.
 //   - A name also applies to each element of an array, so $.driver.name works on a batch of readings.

@@ -53,6 +53,10 @@ func TestASnapshotTakesTheOptionsOfTheCommandAndResumes(t *testing.T) {
 	same(s, s.entriesOf(newer), `public 2 {"bar":6}`)
 	first, _ := s.call("GET /api/snapshot", "Range", "bytes=0-5")
 	same(s, first, "206 SQLite")
+	s.expect("GET /api/snapshot", "200 SQLite")
+	if rest, _ := s.call("GET /api/snapshot", "Range", "bytes=6-"); !strings.HasPrefix(rest, "412 ") {
+		t.Errorf("the rest of a snapshot that was replaced gave %.100q", rest)
+	}
 	s.expect(`POST /api/publish/public not JSON`, "200 ")
 	for _, route := range []string{"snapshot", "export"} {
 		for query, note := range map[string]string{"key=none": "nothing was selected", "redact=name": "left out 1 message"} {

@@ -75,16 +75,22 @@ func (r *request) addNotes(header string, notes []string) {
 // startSnapshot returns the snapshot that the request continues, or else begins a new one.
 func (r *request) startSnapshot(all *snapshot.Downloads, name string, options snapshot.Options) (*snapshot.Download, error) {
 	resumes := r.Header.Get("Range") != "" && !strings.HasPrefix(r.Header.Get("Range"), "bytes=0-")
-	switch kept := all.Find(name); {
+	kept, replacesUnfinished := all.Find(name), false
+	switch {
 	case kept != nil && !resumes && kept.IsBeingSent():
 		return nil, fault.New(message.ErrLimit, "the same snapshot is being downloaded already")
 	case kept != nil && !resumes:
+		replacesUnfinished = !kept.IsFinished()
 		all.Delete(kept)
-	case kept == nil && resumes && r.Header.Get("If-Range") == "":
+	case (kept == nil || kept.IsAmbiguous.Load()) && resumes && r.Header.Get("If-Range") == "":
 		// A part of a new snapshot would spoil the client's file.
 		return nil, &httpError{http.StatusPreconditionFailed, "gone", "that snapshot is no longer kept: download it again from its start"}
 	}
-	return all.Start(name, options)
+	d, err := all.Start(name, options)
+	if err == nil && replacesUnfinished {
+		d.IsAmbiguous.Store(true)
+	}
+	return d, err
 }
 
 // pacedWriter is a response that gives up on a client that does not read.

@@ -122,6 +122,9 @@ func Time(ms int64) time.Time {
 
 // Survey summarises one destination. It reads all rows of a queue or a stream.
 func (f *File) Survey(ctx context.Context, d *Destination) (Content, error) {
+	if err := f.sortInMemory(); err != nil { // each query sorts at most surveyRows rows, and the disk may be full
+		return Content{}, err
+	}
 	content := Content{Vhost: d.Vhost, Name: d.Name, Kind: d.Kind}
 	if json.Valid([]byte(d.Options)) {
 		content.Options = json.RawMessage(d.Options)

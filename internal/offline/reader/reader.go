@@ -51,6 +51,8 @@ type File struct {
 
 	conn *Conn
 	uri  string
+	// sortsInMemory says that conn makes no temporary files.
+	sortsInMemory bool
 	// shared says that SQLite's locks guard the reads. Otherwise no broker had the file when it was opened, and a read
 	// is valid only if the file's size and time still match seen.
 	shared bool
@@ -229,7 +231,21 @@ func (f *File) connect(ctx context.Context) (err error) {
 	if f.conn, err = Connect(ctx, f.uri+"&_defensive=1"); err != nil {
 		return err
 	}
+	if f.sortsInMemory {
+		if _, err := f.conn.ExecContext(ctx, "PRAGMA temp_store = MEMORY"); err != nil {
+			return err
+		}
+	}
 	return f.checkFormat(ctx)
+}
+
+// sortInMemory makes later reads use no temporary files.
+func (f *File) sortInMemory() error {
+	if f.sortsInMemory {
+		return nil
+	}
+	f.sortsInMemory = true
+	return f.disconnect()
 }
 
 var errCopyOutdated = fault.New(message.ErrConflict, "a broker opened or closed the file while it was being copied: try again")

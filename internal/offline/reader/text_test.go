@@ -38,7 +38,7 @@ func TestTheColumnTextIsUTF8OrNull(t *testing.T) {
 	}
 	random := rand.NewChaCha8([32]byte{})
 	for n := range 10_000 {
-		body := make([]byte, 2+n%7)
+		body := make([]byte, 2+n%14)
 		if _, _ = random.Read(body); isText(string(body)) && !utf8.Valid(body) {
 			t.Fatalf("%q passed as text", body)
 		}

@@ -76,8 +76,8 @@ func (c *copier) losesMessages() bool { return c.selection.IsNarrow() || c.selec
 // readsMessages reports whether the selection must see each message.
 func (c *copier) readsMessages() bool { return c.selection.Filters() || c.selection.Redacts() }
 
-// readsItems is readsMessages for the items of lists.
-func (c *copier) readsItems() bool { return c.readsMessages() || c.selection.After != "" }
+// isExcerpt reports whether the snapshot is meant for study only. Its lists are cut, and it has no forwarding rules.
+func (c *copier) isExcerpt() bool { return c.readsMessages() || c.selection.After != "" }
 
 func (c *copier) exec(ctx context.Context, sql string, args ...any) {
 	if c.err == nil {
@@ -111,6 +111,9 @@ func (c *copier) findDropped(ctx context.Context) {
 		}
 	}
 	c.exec(ctx, `INSERT OR IGNORE INTO dropped SELECT id FROM source.deleted_vhost`)
+	if c.isExcerpt() { // once thawed, the snapshot would forward as the device, and the hub would drop the device's own messages
+		c.exec(ctx, `INSERT INTO dropped SELECT id FROM source.forward`)
+	}
 	for i := range format.Tables {
 		t := &format.Tables[i]
 		drop := `INSERT OR IGNORE INTO dropped SELECT ` + t.ID + ` FROM source.` + t.Name
@@ -121,7 +124,7 @@ func (c *copier) findDropped(ctx context.Context) {
 			c.exec(ctx, drop+` WHERE `+hasDroppedParent(t))
 		}
 	}
-	if c.readsItems() {
+	if c.isExcerpt() {
 		c.rewriteLists(ctx)
 	}
 	c.dropsAny = len(selectAll[int64](ctx, c, `SELECT id FROM dropped LIMIT 1`)) > 0
@@ -130,7 +133,7 @@ func (c *copier) findDropped(ctx context.Context) {
 func (c *copier) skips(t *format.Table) bool {
 	isUnwantedSecret := t.Access == format.Secret && !c.credentials
 	isNotChosen := t.OutsideDestinations && c.selection.Only != nil
-	isRewritten := (t.Name == "list" || t.Name == "list_item") && c.readsItems()
+	isRewritten := (t.Name == "list" || t.Name == "list_item") && c.isExcerpt()
 	holdsDroppedHeader := t.Name == "unique_key" && c.selection.DropsHeader(message.UniqueHeader)
 	return t.ListsDeletions || t.PerNode || isUnwantedSecret || isNotChosen || isRewritten || holdsDroppedHeader ||
 		t.RemembersMessages && c.readsMessages()
@@ -153,7 +156,7 @@ func (c *copier) notes(ctx context.Context) (notes []string) {
 	for _, n := range selectAll[int](ctx, c, droppedBindings+` HAVING count(*)`) {
 		notes = append(notes, fmt.Sprintf("left out %s with a dropped header in the arguments, so the snapshot routes differently", english.Plural(n, "binding", "")))
 	}
-	if c.losesMessages() && !c.readsItems() {
+	if c.losesMessages() && !c.isExcerpt() {
 		for _, n := range selectAll[int](ctx, c, `SELECT count(*) FROM main.list HAVING count(*)`) {
 			notes = append(notes, fmt.Sprintf("kept %s whole, since a span of time alone does not cut lists; --stream or --queue leaves lists out", english.Plural(n, "list", "")))
 		}
@@ -164,7 +167,7 @@ func (c *copier) notes(ctx context.Context) (notes []string) {
 // condition returns SQL that is true of the rows t to copy, as far as SQL can tell.
 func (c *copier) condition(ctx context.Context, t *format.Table) string {
 	s, terms := c.selection, []string{"NOT " + hasDroppedParent(t)}
-	if t.LiveView != "" {
+	if t.LiveView != "" || t.Name == "forward" {
 		terms = append(terms, t.ID+` NOT IN temp.dropped`)
 	}
 	if s.Span != (reader.Span{}) && t.FirstStored != "" {

@@ -29,6 +29,9 @@ const (
 	busyFor = 10 * time.Second
 )
 
+// TryLater ends the error of a broker that is busy with other snapshots.
+const TryLater = "try again later"
+
 // Downloads makes snapshots of one file, and keeps them while clients download them. A snapshot is made at once and
 // whole, so a slow download keeps no transaction open on the file.
 type Downloads struct {
@@ -46,6 +49,8 @@ type Download struct {
 	// Result and Checksum are valid once Await has returned true. Checksum is the SHA-256 of the bytes, in hex.
 	Result
 	Checksum string
+	// IsAmbiguous is for the caller. It says that a client may hold a part of an earlier snapshot of the same name.
+	IsAmbiguous atomic.Bool
 
 	name, request string
 	ready         chan struct{}
@@ -83,15 +88,15 @@ func (all *Downloads) Start(name string, o Options) (*Download, error) {
 		all.drop(d)
 	}
 	if slices.ContainsFunc(all.kept, func(d *Download) bool { return !d.isReady() }) {
-		return nil, fault.New(message.ErrLimit, "another snapshot is being made")
+		return nil, fault.New(message.ErrLimit, "another snapshot is being made: %s", TryLater)
 	}
 	if len(all.kept) == mostDownloads {
-		i := slices.IndexFunc(all.kept, (*Download).isFinished)
+		i := slices.IndexFunc(all.kept, (*Download).IsFinished)
 		if i < 0 {
 			i = slices.IndexFunc(all.kept, func(d *Download) bool { return !d.IsBeingSent() && d.unusedFor() > busyFor })
 		}
 		if i < 0 {
-			return nil, fault.New(message.ErrLimit, "%d other snapshots are being downloaded", mostDownloads)
+			return nil, fault.New(message.ErrLimit, "%d other snapshots are being downloaded: %s", mostDownloads, TryLater)
 		}
 		all.drop(all.kept[i])
 	}
@@ -192,8 +197,8 @@ func (d *Download) isReady() bool {
 	}
 }
 
-// isFinished reports whether the snapshot has been sent to its end, or could not be made.
-func (d *Download) isFinished() bool {
+// IsFinished reports whether the snapshot has been sent to its end, or could not be made.
+func (d *Download) IsFinished() bool {
 	return d.lastUsed.Load() < 0 && !d.IsBeingSent() || d.isReady() && d.err != nil
 }
 

@@ -38,7 +38,8 @@ func between(from, to int64) float64 {
 // dueAt returns when the next message is due, given its time. A message that is older than an earlier one is due at once.
 func (p *pacer) dueAt(stored int64) time.Time {
 	if p.start.IsZero() {
-		p.start, p.due = time.Now(), time.Now()
+		p.start = time.Now()
+		p.due = p.start
 	}
 	p.messages++
 	i := slices.IndexFunc(p.clocks, func(c clock) bool { return math.Abs(between(c.latest, stored)) < float64(clockStep) })

@@ -34,6 +34,8 @@ const standIn = "view.db"
 // View is an open file.
 type View struct {
 	Broker *broker.Broker
+	// IsPartial says that the file is a snapshot that has left out some messages.
+	IsPartial bool
 
 	name       string
 	checked    *reader.File // it keeps the copy that is shown in place of a compressed or older file
@@ -55,7 +57,9 @@ func Open(ctx context.Context, name string) (*View, error) {
 }
 
 func (v *View) start(ctx context.Context) error {
-	if err := v.checked.Release(); err != nil {
+	isPartial, err := v.checked.IsPartial(ctx)
+	v.IsPartial = isPartial
+	if err := errors.Join(err, v.checked.Release()); err != nil {
 		return err
 	}
 	path, err := lock.Resolve(v.name)

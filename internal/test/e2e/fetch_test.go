@@ -216,7 +216,7 @@ func TestADeviceWhoseCardIsFullSendsASnapshot(t *testing.T) {
 	card := brokertest.SmallDisk(t)
 	device := s
 	device.variables = []string{"TMPDIR=" + card, "CONEY_DB=" + filepath.Join(card, "coney.db")}
-	device.publishReadings(30_000)
+	device.publishReadings(70_000)
 	server := device.serve("--line 127.0.0.1:0")
 	brokertest.FillDisk(t, card)
 	s.run("snapshot fetched.db.zst --url coney://" + server.addresses["line"])
@@ -224,8 +224,10 @@ func TestADeviceWhoseCardIsFullSendsASnapshot(t *testing.T) {
 	s.kill(server)
 	s.write("crashed.db", device.run("snapshot -"))
 	for _, name := range []string{"fetched.db.zst", "live.db", "crashed.db"} {
-		s.expect("check "+name, name+" is sound, with 30,000 messages\n")
+		s.expect("check "+name, name+" is sound, with 70,000 messages\n")
 	}
+	device.warns("nothing is newer", "snapshot", "-", "--after", "live.db")
+	device.run("inspect")
 	for _, name := range []string{"out.db", "out.db.zst"} {
 		if r := device.try("", "snapshot", filepath.Join(card, name)); r.code != 1 || !strings.Contains(r.err, "full") && !strings.Contains(r.err, "no space") {
 			t.Errorf("a snapshot onto the full card gave %+v", r)

@@ -332,6 +332,10 @@ func TestReplayLoopsAndExplainsItsPauses(t *testing.T) {
 		s.expectLine(looped.out, "clock set")
 		s.expectLine(looped.out, "late")
 	}
+	alone := s.start("replay --stream log --loop --from 2 --speed 1000")
+	for range 3 {
+		s.expectLine(alone.out, "late")
+	}
 	s.warns("nothing was selected", "replay", "--stream", "log", "--loop", "--key", "none")
 }
 
@@ -362,4 +366,15 @@ func TestGapsAreFoundAmongManyRuns(t *testing.T) {
 	s.run("snapshot end.db --after missed.db")
 	s.run("merge start.db --db hub.db --origin gw --where offset%2=0")
 	s.expect("merge start.db end.db --db hub.db --origin gw", "log: added 2,501, 2,500 already there\nlog: gap in gw: offsets 5000 to 5002 are missing\n")
+}
+
+func TestAFilteredOrRedactedSnapshotCannotForwardAsItsDevice(t *testing.T) {
+	s := newShell(t)
+	s.importPumps("gw-7")
+	s.run("forward add blackbox coney://gw:hush@hub.example:5680")
+	for flags, rules := range map[string]string{"--since 2020-01-01": "1,1", "--key pump.1": "0,0", "--redact driver": "0,0"} {
+		s.run("snapshot part.db --force --credentials " + flags)
+		s.run("check part.db")
+		s.expectRows("part.db", "SELECT count(*), (SELECT count(*) FROM forward_login) FROM forward", rules)
+	}
 }
