@@ -199,6 +199,7 @@ func TestReplaySaysWhereToResume(t *testing.T) {
 
 	slow := s.start("replay --stream blackbox --speed 0.01")
 	first := s.readLine(slow.out)
+	s.readLine(slow.log) // it announces the pause
 	brokertest.Must(t, slow.Process.Signal(os.Interrupt))
 	s.expectLine(slow.log, "coney: interrupted after 1 message; to resume, add --from 1")
 	s.expect("replay --stream blackbox --from 1", strings.TrimPrefix(all, first+"\n"))

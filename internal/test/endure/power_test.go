@@ -112,23 +112,27 @@ func TestWhatIsSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
 	d := newDisk(nil)
 	s := open(t, brokertest.Path(t), d.config(t))
 	must(t, s.DeclareStream(t.Context(), "s", stream.Options{}))
-	var killed *disk
+	var kills []*disk // one of these syncs is the publish's, and the others belong to checkpoints
 	d.before = func(operation string) error {
-		if isSync(operation) && killed == nil {
-			killed = d.afterKill()
+		if isSync(operation) {
+			kills = append(kills, d.afterKill())
 		}
 		return nil
 	}
 	m := message.Message{Body: []byte(body(0)), DedupID: "once"}
 	_, err := s.Publish(t.Context(), "s", m)
 	must(t, errors.Join(err, s.Close()))
-	s = open(t, brokertest.Path(t), killed.config(t))
-	if receipt, err := s.Publish(t.Context(), "s", m); err != nil || !receipt.Duplicate {
-		t.Fatalf("got %+v: %v", receipt, err)
+	for _, killed := range kills {
+		receipt, err := open(t, brokertest.Path(t), killed.config(t)).Publish(t.Context(), "s", m)
+		if must(t, err); !receipt.Duplicate {
+			continue
+		}
+		for seed := range uint64(10) {
+			must(t, ledger{confirmed: map[string]int{"s": 1}}.audit(t, killed.cut(rand.New(rand.NewPCG(seed, 7))).save(t)))
+		}
+		return
 	}
-	for seed := range uint64(10) {
-		must(t, ledger{confirmed: map[string]int{"s": 1}}.audit(t, killed.cut(rand.New(rand.NewPCG(seed, 7))).save(t)))
-	}
+	t.Fatalf("none of %d kills kept the commit", len(kills))
 }
 
 func TestPowerCutsFindALossWhenSyncingIsOff(t *testing.T) {
