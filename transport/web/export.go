@@ -42,7 +42,14 @@ func (o *exportOptions) permit(s *core.Session) error {
 func (r *request) export() (err error) {
 	var options exportOptions
 	invalid := setOptions(r, &options)
-	if err := r.do(func(_ *store.Tx, s *core.Session) error { return cmp.Or(invalid, options.permit(s)) }); err != nil {
+	err = r.do(func(tx *store.Tx, s *core.Session) error {
+		if err := cmp.Or(invalid, options.permit(s)); err != nil {
+			return err
+		}
+		tx.ForceSync() // or the transaction may stay open, and hide its rows from the export
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	select {

@@ -49,7 +49,8 @@ type Download struct {
 	// Result and Checksum are valid once Await has returned true. Checksum is the SHA-256 of the bytes, in hex.
 	Result
 	Checksum string
-	// IsAmbiguous is for the caller. It says that a client may hold a part of an earlier snapshot of the same name.
+	// IsAmbiguous is set by a caller that has replaced an unfinished download of the same name, of which a client may
+	// hold a part.
 	IsAmbiguous atomic.Bool
 
 	name, request string

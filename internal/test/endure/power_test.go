@@ -110,15 +110,17 @@ func TestSeededPowerCuts(t *testing.T) {
 func TestWhatIsSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
 	t.Parallel()
 	d := newDisk(nil)
-	s := open(t, brokertest.Path(t), d.config(t))
-	must(t, s.DeclareStream(t.Context(), "s", stream.Options{}))
+	var watching atomic.Bool
 	var kills []*disk // one of these syncs is the publish's, and the others belong to checkpoints
 	d.before = func(operation string) error {
-		if isSync(operation) {
+		if isSync(operation) && watching.Load() {
 			kills = append(kills, d.afterKill())
 		}
 		return nil
 	}
+	s := open(t, brokertest.Path(t), d.config(t))
+	must(t, s.DeclareStream(t.Context(), "s", stream.Options{}))
+	watching.Store(true)
 	m := message.Message{Body: []byte(body(0)), DedupID: "once"}
 	_, err := s.Publish(t.Context(), "s", m)
 	must(t, errors.Join(err, s.Close()))
