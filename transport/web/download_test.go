@@ -13,7 +13,7 @@ import (
 
 func serveReadings(t *testing.T) server {
 	t.Helper()
-	s := serve(t, broker.Options{SyncInterval: time.Hour}) // a download must have the writes that are not synced yet
+	s := serve(t, broker.Options{Sync: time.Hour}) // a download must have the writes that are not synced yet
 	for _, name := range []string{"public", "private"} {
 		s.expect(`PUT /api/queues/%2F/`+name+` {"type":"stream"}`, "201 ")
 		s.expect(`POST /api/publish/`+name+`?key=pump.1 {"bar":1,"name":"secret"}`, "200 ")

@@ -30,7 +30,8 @@ func (r *request) snapshot() error {
 	} else if r.URL.Query().Has("vhost") && len(options.Streams)+len(options.Queues) == 0 {
 		return fault.Invalid("option vhost only says where stream and queue are; without those, a snapshot has every vhost")
 	}
-	user, err := fetch(r, func(_ *store.Tx, s *core.Session) (string, error) {
+	user, err := fetch(r, func(tx *store.Tx, s *core.Session) (string, error) {
+		tx.ForceSync() // or the transaction may stay open, and hide its rows from the snapshot
 		return s.User(), native.PermitSnapshot(s, &options)
 	})
 	if err != nil {
