@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/repair"
 )
 
@@ -51,15 +52,8 @@ func runRecover(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	warnLeftOut(c, report.Additions)
+	warnOfAll(c, reader.LeftOutNotes(report.Additions))
 	return printReport(c, report, fmt.Sprintf("wrote %s, with %s", path, plural(report.Messages, "message")))
-}
-
-// warnLeftOut names what a user has added to a file's schema, since a copy of the file lacks it.
-func warnLeftOut(c *cli.Context, additions []string) {
-	if len(additions) > 0 {
-		warn(c, "not coney's, and left out of the copy: %s", strings.Join(additions, ", "))
-	}
 }
 
 func printReport(c *cli.Context, report repair.Report, summary string) error {

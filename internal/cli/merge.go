@@ -90,7 +90,7 @@ func runMerge(c *cli.Context, chosen *selection.Selection) (err error) {
 
 // warnIfTargetIsPartial explains why entries that a snapshot has left out cannot be merged back into it.
 func warnIfTargetIsPartial(c *cli.Context) {
-	if c.IsSet("url") || os.Getenv("CONEY_URL") != "" && !c.IsSet("db") {
+	if remoteURL(c) != "" {
 		return
 	}
 	f, err := reader.OpenDamaged(c.Context, c.String("db"))

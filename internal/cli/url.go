@@ -21,15 +21,22 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// remoteBroker returns the URL of the broker that a command uses, or nil if the command acts on a file. A flag
+// remoteURL returns the URL that a command acts on, as it was given, or "" if the command acts on a file. A flag
 // overrides an environment variable, and CONEY_URL overrides CONEY_DB.
+func remoteURL(c *cli.Context) string {
+	if c.IsSet("db") {
+		return ""
+	}
+	return cmp.Or(c.String("url"), os.Getenv("CONEY_URL"))
+}
+
+// remoteBroker returns remoteURL parsed and with its password, or nil if the command acts on a file.
 func remoteBroker(c *cli.Context) (*url.URL, error) {
-	text, namesFile := c.String("url"), c.IsSet("db")
-	if text != "" && namesFile {
+	if c.String("url") != "" && c.IsSet("db") {
 		return nil, shell.Usagef("--url and --db each name a broker; give one")
 	}
-	text = cmp.Or(text, os.Getenv("CONEY_URL"))
-	if text == "" || namesFile {
+	text := remoteURL(c)
+	if text == "" {
 		return nil, nil
 	}
 	u, err := remote.Parse(text)

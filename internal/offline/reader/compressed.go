@@ -64,6 +64,10 @@ func Unpacked(ctx context.Context, name string) (path string, remove func() erro
 	if !IsCompressed(ctx, name) {
 		return name, func() error { return nil }, nil
 	}
+	return unpackToTemporary(ctx, name)
+}
+
+func unpackToTemporary(ctx context.Context, name string) (path string, remove func() error, err error) {
 	source, err := os.Open(name)
 	if err != nil {
 		return "", nil, err

@@ -43,13 +43,13 @@ var viewColumns = []viewColumn{
 	{"stream", func(e *Entry) any { return nullUnless(e.From.Kind == Stream, e.From.Name) }},
 	{"queue", func(e *Entry) any { return nullUnless(e.From.Kind == Queue, e.From.Name) }},
 	{"list", func(e *Entry) any { return nullUnless(e.From.Kind == List, e.From.Name) }},
-	{"offset", func(e *Entry) any { return nullUnless(e.isIn(Stream), e.Offset) }},
-	{"id", func(e *Entry) any { return nullUnless(e.isIn(Stream), e.ID.String()) }},
-	{"seek", func(e *Entry) any { return nullUnless(e.isIn(Stream), e.RowID) }},
-	{"position", func(e *Entry) any { return nullUnless(e.isIn(Queue) || e.isIn(List), format.Position(e.Offset)) }},
-	{"priority", func(e *Entry) any { return nullUnless(e.isIn(Queue), e.Lane) }},
-	{"state", func(e *Entry) any { return nullUnless(e.isIn(Queue), e.State) }},
-	{"deliveries", func(e *Entry) any { return nullUnless(e.isIn(Queue), e.Deliveries) }},
+	{"offset", func(e *Entry) any { return nullUnless(e.IsIn(Stream), e.Offset) }},
+	{"id", func(e *Entry) any { return nullUnless(e.IsIn(Stream), e.ID.String()) }},
+	{"seek", func(e *Entry) any { return nullUnless(e.IsIn(Stream), e.RowID) }},
+	{"position", func(e *Entry) any { return nullUnless(e.IsIn(Queue) || e.IsIn(List), format.Position(e.Offset)) }},
+	{"priority", func(e *Entry) any { return nullUnless(e.IsIn(Queue), e.Lane) }},
+	{"state", func(e *Entry) any { return nullUnless(e.IsIn(Queue), e.State) }},
+	{"deliveries", func(e *Entry) any { return nullUnless(e.IsIn(Queue), e.Deliveries) }},
 	{"due", func(e *Entry) any { return nullUnless(e.From.Delayed > 0, timeText(e.Due)) }},
 	{"time", func(e *Entry) any { return timeText(e.Arrived) }},
 	{"time_ms", func(e *Entry) any { return e.Arrived }},
@@ -81,17 +81,6 @@ func bodyValue(e *Entry) any {
 }
 
 func timeText(ms int64) string { return Time(ms).Format("2006-01-02 15:04:05.000") }
-
-// isIn reports whether the message is in a destination of this kind, and does not wait to join one.
-func (e *Entry) isIn(kind string) bool { return e.From.Kind == kind && e.From.Delayed == 0 }
-
-// OriginName returns the name of the entry's origin, or "" if it has none.
-func (e *Entry) OriginName() string {
-	if e.Origin == nil {
-		return ""
-	}
-	return e.Origin.Name
-}
 
 // Condition is a user's SQL expression about one message. It runs in an empty database of its own, so it can neither read
 // nor change a file. It is for one goroutine.

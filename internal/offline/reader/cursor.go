@@ -81,6 +81,17 @@ type Entry struct {
 	Era string
 }
 
+// IsIn reports whether the message is in a destination of this kind, and does not wait to join one.
+func (e *Entry) IsIn(kind string) bool { return e.From.Kind == kind && e.From.Delayed == 0 }
+
+// OriginName returns the name of the entry's origin, or "" if it has none.
+func (e *Entry) OriginName() string {
+	if e.Origin == nil {
+		return ""
+	}
+	return e.Origin.Name
+}
+
 // Range chooses the messages with offsets from First to Last, and times in a span.
 type Range struct {
 	First, Last int64

@@ -96,7 +96,7 @@ func OpenDamaged(ctx context.Context, name string) (*File, error) {
 	f := &File{name: name, path: path}
 	err = f.Read(ctx, func(*Conn) error { return nil })
 	if errors.Is(err, message.ErrBadFile) && IsCompressed(ctx, path) {
-		if f.path, f.removeUnpacked, err = Unpacked(ctx, name); err == nil {
+		if f.path, f.removeUnpacked, err = unpackToTemporary(ctx, name); err == nil {
 			err = f.Read(ctx, func(*Conn) error { return nil })
 		}
 	}

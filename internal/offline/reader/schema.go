@@ -133,6 +133,14 @@ func additions(theirs, ours map[string]string) (added []string) {
 // Additions lists the tables, indexes and views that a user has added to the file, each as in "table notes".
 func (f *File) Additions() []string { return f.added }
 
+// LeftOutNotes tells a user of the additions, if there are any, that a copy of the file lacks them.
+func LeftOutNotes(additions []string) []string {
+	if len(additions) == 0 {
+		return nil
+	}
+	return []string{"not coney's, and left out of the copy: " + strings.Join(additions, ", ")}
+}
+
 // Additions is [File.Additions] for a file that is too damaged to be opened.
 func (c *Conn) Additions(ctx context.Context) ([]string, error) {
 	ours, err := ourSchema()

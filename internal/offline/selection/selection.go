@@ -221,8 +221,7 @@ func (s *Selection) Keep(ctx context.Context, e *reader.Entry) (bool, error) {
 		s.Damaged++
 		return false, nil
 	}
-	isEntry := e.From.Kind == reader.Stream && e.From.Delayed == 0
-	if s.after != nil && !isEntry && e.Arrived < s.after.time {
+	if s.after != nil && !e.IsIn(reader.Stream) && e.Arrived < s.after.time {
 		return false, nil
 	}
 	if first, last := s.arrivals.Bounds(); e.Arrived < first || e.Arrived > last {

@@ -58,10 +58,10 @@ type Download struct {
 	err           error
 	content       *spool
 	cancel        context.CancelFunc
-	// lastUsed is in nanoseconds since began, and negative once a client has read the last byte.
-	began    time.Time
-	lastUsed atomic.Int64
-	senders  atomic.Int64 // see Send
+	began         time.Time
+	lastUsed      atomic.Int64 // in nanoseconds since began
+	isAtEnd       atomic.Bool  // the last use was a read of the last byte
+	senders       atomic.Int64 // see Send
 }
 
 // Find returns the download that has a name, or nil.
@@ -200,7 +200,7 @@ func (d *Download) isReady() bool {
 
 // IsFinished reports whether the snapshot has been sent to its end, or could not be made.
 func (d *Download) IsFinished() bool {
-	return d.lastUsed.Load() < 0 && !d.IsBeingSent() || d.isReady() && d.err != nil
+	return d.isAtEnd.Load() && !d.IsBeingSent() || d.isReady() && d.err != nil
 }
 
 // Send marks the download as being sent until done is called.
@@ -213,16 +213,12 @@ func (d *Download) Send() (done func()) {
 func (d *Download) IsBeingSent() bool { return d.senders.Load() > 0 }
 
 func (d *Download) unusedFor() time.Duration {
-	last := d.lastUsed.Load()
-	return time.Since(d.began) - time.Duration(max(last, -last))
+	return time.Since(d.began) - time.Duration(d.lastUsed.Load())
 }
 
-func (d *Download) use(isFinished bool) {
-	now := int64(time.Since(d.began)) + 1
-	if isFinished {
-		now = -now
-	}
-	d.lastUsed.Store(now)
+func (d *Download) use(isAtEnd bool) {
+	d.lastUsed.Store(int64(time.Since(d.began)))
+	d.isAtEnd.Store(isAtEnd)
 }
 
 // Await waits until the snapshot is made, for at most a few seconds, and reports whether it is. A client that goes on

@@ -14,7 +14,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/klauspost/compress/zstd"
@@ -82,10 +81,7 @@ type writeError struct{ cause *sqlite.Error }
 func (e writeError) Error() string { return e.cause.Error() }
 
 func notes(ctx context.Context, source *reader.File, s *selection.Selection, messages int64) (all []string, err error) {
-	if added := source.Additions(); len(added) > 0 {
-		all = append(all, "not coney's, and left out of the copy: "+strings.Join(added, ", "))
-	}
-	all = slices.Concat(all, s.DamageNotes(), s.RedactionNotes())
+	all = slices.Concat(reader.LeftOutNotes(source.Additions()), s.DamageNotes(), s.RedactionNotes())
 	if messages > 0 || !s.IsNarrow() {
 		return all, nil
 	}

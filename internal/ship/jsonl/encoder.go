@@ -44,8 +44,6 @@ func memberFor(kind string) string {
 	return kind
 }
 
-func hasID(e *reader.Entry) bool { return e.From.Kind == reader.Stream && e.From.Delayed == 0 }
-
 // AppendLine appends an entry as a JSON object and a line end.
 func (w *Encoder) AppendLine(b []byte, e *reader.Entry) []byte {
 	b = jsonx.AppendString(jsonx.AppendName(append(b, '{'), memberFor(e.From.Kind)), e.From.Name)
@@ -54,7 +52,7 @@ func (w *Encoder) AppendLine(b []byte, e *reader.Entry) []byte {
 	} else {
 		b = strconv.AppendInt(append(b, `,"offset":`...), e.Offset, 10)
 	}
-	if hasID(e) {
+	if e.IsIn(reader.Stream) {
 		b, _ = e.ID.AppendText(append(b, `,"id":"`...))
 		b = append(b, '"')
 	}
@@ -103,7 +101,7 @@ func (w *Encoder) AppendRow(b []byte, e *reader.Entry) []byte {
 		b = strconv.AppendInt(b, e.Offset, 10)
 	}
 	b = append(b, ',')
-	if hasID(e) {
+	if e.IsIn(reader.Stream) {
 		b, _ = e.ID.AppendText(b)
 	}
 	b = w.appendTime(append(b, ','), e.Time)
