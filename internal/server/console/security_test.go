@@ -159,7 +159,7 @@ func TestLoginAndPermissions(t *testing.T) {
 	}
 
 	p.logIn("reader", "the reader's password")
-	p.lists("nav[aria-label=Main] a", "Overview", "Queues", "Streams", "Lists", "Routing", "Connections")
+	p.lists("nav[aria-label=Main] a", "Overview", "Queues", "Streams", "Lists", "Routing", "Schedules", "Devices", "MQTT", "Connections")
 	p.click("Queues")
 	p.lists("tbody a", "mine")
 	p.click("mine")

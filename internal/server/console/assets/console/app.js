@@ -1,37 +1,14 @@
 // The frame around the pages: navigation, login, and the state of the connection.
-import { History } from "./chart.js";
 import { h, render } from "./dom.js";
-import { printable } from "./format.js";
+import { fitTables } from "./fit.js";
+import { printable, setBrokerTime } from "./format.js";
 import { icon } from "./icons.js";
 import { Page } from "./page.js";
-import { clusterPage } from "./pages/cluster.js";
-import { listPage } from "./pages/list.js";
-import { connectionsPage, listsPage, queuesPage, streamsPage } from "./pages/listings.js";
 import { loginView } from "./pages/login.js";
-import { overviewPage } from "./pages/overview.js";
-import { queuePage } from "./pages/queue.js";
-import { routingPage } from "./pages/routing.js";
-import { sqlPage } from "./pages/sql.js";
-import { streamPage } from "./pages/stream.js";
-import { usersPage } from "./pages/users.js";
 import { current, go, href } from "./route.js";
+import { sections } from "./sections.js";
 import { forget, mayChange, mayMonitor, open, revokeToken, session } from "./session.js";
 import { button, empty, failure, heading, name, notice, sentence } from "./widgets.js";
-
-let totals = new History();
-let clustered = false;
-
-const sections = {
-  "": { title: "Overview", icon: "overview", all: (page) => overviewPage(page, totals), anyVhost: true },
-  queues: { title: "Queues", icon: "queue", all: queuesPage, one: queuePage },
-  streams: { title: "Streams", icon: "stream", all: streamsPage, one: streamPage },
-  lists: { title: "Lists", icon: "list", all: listsPage, one: listPage },
-  routing: { title: "Routing", icon: "exchange", all: routingPage },
-  connections: { title: "Connections", icon: "connection", all: connectionsPage, anyVhost: true, shown: mayChange },
-  users: { title: "Users", icon: "user", all: usersPage, anyVhost: true, shown: () => session.who.admin && mayChange() },
-  sql: { title: "SQL", icon: "sql", all: sqlPage, anyVhost: true, shown: () => session.who.admin },
-  cluster: { title: "Cluster", icon: "cluster", all: clusterPage, anyVhost: true, shown: () => clustered },
-};
 
 const root = document.getElementById("app");
 const frame = new Page(redraw);
@@ -46,6 +23,7 @@ function redraw() {
   queueMicrotask(() => {
     scheduled = false;
     render(root, frame.draw(() => (gate ? gateView() : consoleView())));
+    fitTables();
   });
 }
 
@@ -72,7 +50,6 @@ async function enter(login) {
 function askForLogin(error) {
   const hadLogin = session.who && !session.who.open;
   forget();
-  totals = new History();
   leave({ login: true, error: hadLogin && error ? new Error("your login has ended") : /^only clients/.test(error?.message) && error });
 }
 
@@ -100,7 +77,7 @@ function navigate() {
     shown?.page.close();
     shown = { key, page };
     if (!make) shown.view = () => [heading("No such page"), empty("The console has nothing at this address")];
-    else if (session.vhostError && !found.anyVhost) shown.view = () => [heading(found.title), failure(session.vhostError)];
+    else if (session.vhostError && !found.wholeBroker) shown.view = () => [heading(found.title), failure(session.vhostError)];
     else shown.view = make(page, name);
     document.title = [name !== undefined && printable(name), found.title, "coney"].filter(Boolean).join(" · ");
     if (moved) requestAnimationFrame(() => document.activeElement.closest("main, dialog") || focusHeading());
@@ -128,10 +105,11 @@ function watch() {
     every: 1000,
     then(status) {
       const { ready, unacked, published, delivered, acked } = (session.status = status);
-      totals.add(Date.parse(status.time), { ready, unacked }, { published, delivered, acked });
+      setBrokerTime(status.time);
+      session.totals.add(Date.parse(status.time), { ready, unacked }, { published, delivered, acked });
     },
   });
-  if (mayChange()) frame.ask("cluster", {}, { every: 0, then: ({ items }) => (clustered = items.length > 0) });
+  if (mayChange()) frame.ask("cluster", {}, { every: 0, then: ({ items }) => (session.clustered = items.length > 0) });
 }
 
 function setTheme(theme) {
@@ -148,8 +126,8 @@ function sidebar(live) {
   return h("aside.sidebar",
     h("a.brand", { href: href("") }, brand()),
     h("div.vhost", vhosts.length > 1 && choice("Vhost", session.vhost, vhosts, (vhost) => go(section, undefined, { vhost }))),
-    h("nav", { "aria-label": "Main" }, Object.entries(sections).map(([id, s]) => (s.shown?.() ?? true) &&
-      h("a", { href: href(id), "aria-current": id === section ? "page" : null }, icon(s.icon), s.title))),
+    h("nav", { "aria-label": "Main" }, Object.entries(sections).map(([id, s]) => !s.under && (s.shown?.() ?? true) &&
+      h("a", { href: href(id), "aria-current": id === (sections[section]?.under ?? section) ? "page" : null }, icon(s.icon), s.title))),
     h("div.foot",
       h("p.state", { class: live ? "good" : "bad" }, live ? "Connected" : "Disconnected"),
       !session.who.open && h("div.choice", name(session.who.user), button("Log out", () => revokeToken().then(() => askForLogin()), "quiet")),
@@ -173,6 +151,7 @@ function consoleView() {
 
 document.documentElement.dataset.theme = localStorage.getItem("coney.theme") ?? "system";
 addEventListener("hashchange", navigate);
+addEventListener("resize", fitTables);
 document.addEventListener("visibilitychange", () => {
   frame.refresh();
   shown?.page.refresh("live");

@@ -1,19 +1,17 @@
 import { h, render } from "./dom.js";
+import { drawFields, inputValues, readFields } from "./field.js";
 import { button, failure } from "./widgets.js";
+
+export { field } from "./field.js";
 
 export function toast(text, tone) {
   const node = Object.assign(document.createElement("div"), { className: `toast ${tone ?? ""}`, textContent: text });
   document.getElementById("toasts").append(node);
-  setTimeout(() => node.remove(), 6000);
+  setTimeout(() => node.remove(), tone ? 12_000 : 6000);
 }
 
-// A field is { name, label, hint, type, choices, value, required, ... }.
-export function field({ label, hint, choices, type = "text", ...props }) {
-  if (type === "checkbox") return h("label.check", h("input", { type, ...props }), label);
-  const input = choices ? h("select", props, choices.map((choice) => h("option", { value: choice }, choice))) :
-    h(type === "textarea" ? "textarea" : "input", { type, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...props });
-  return h("label.field", h("span", label), input, hint && h("small.muted", hint));
-}
+// A dialog's submit returns a warning when it did less than the user may expect.
+export const warning = (text) => ({ text, tone: "warn" });
 
 // filled returns the values without the fields that were left empty.
 export const filled = (values) => Object.fromEntries(Object.entries(values).filter(([, value]) => value !== ""));
@@ -28,31 +26,32 @@ export function headersOf(text = "") {
   }));
 }
 
-// dialog calls submit with the fields' values. If submit fails, the dialog stays open and shows the error.
-// Otherwise the text that submit returns is announced.
+// dialog calls submit with the values of the fields, which field.js describes. If submit fails, the dialog stays open and
+// shows the error. Otherwise the text or the warning that submit returns is announced.
 export function dialog(page, { title, text, fields = [], action, danger, submit }) {
   const node = document.body.appendChild(document.createElement("dialog"));
   let error, busy;
   const onsubmit = async (event) => {
     event.preventDefault();
     if (busy) return;
-    const inputs = [...event.target.querySelectorAll("[name]")];
     [error, busy] = [null, true];
     draw();
     try {
-      const outcome = await submit(Object.fromEntries(inputs.map((input) => [input.name, input.type === "checkbox" ? input.checked : input.value])));
+      const outcome = await submit(readFields(fields, event.target));
       node.close();
-      if (outcome) toast(outcome);
-      page.refresh();
+      if (outcome) toast(outcome.text ?? outcome, outcome.tone);
     } catch (cause) {
       [error, busy] = [cause, false];
-      if (node.open) draw();
-      else toast(cause.message, "bad");
+      if (!node.open) return toast(cause.message, "bad");
+      draw();
+      node.querySelector("[role=alert]:last-of-type")?.scrollIntoView({ block: "nearest" });
     }
+    page.refresh(); // a submit that failed may have done a part of its work
   };
-  const draw = () => render(node, h("form", { onsubmit },
-    h("h2", { id: "dialog-title" }, title), text && h("p", text), h("div.stack", fields.filter(Boolean).map(field)), error && failure(error),
-    h("div.actions",
+  const draw = () => render(node, h("form", { onsubmit, oninput: draw },
+    h("h2", { id: "dialog-title" }, title), text && h("div.text", text),
+    drawFields(fields, inputValues(fields, node.firstChild), draw), error && failure(error),
+    h("footer.actions",
       button(submit ? "Cancel" : "Close", () => node.close(), null, { autofocus: danger && !fields.length }),
       submit && h("button", { class: danger ? "destructive" : "primary", "aria-disabled": Boolean(busy) }, action))));
   node.setAttribute("aria-labelledby", "dialog-title");

@@ -19,13 +19,23 @@ export function duration(ms) {
   return `${Math.round(ms / size)} ${unit}`;
 }
 
+// The browser's clock may differ from the broker's, so ages go by the broker's time when that is known.
+let clockOffset = 0;
+export const setBrokerTime = (at) => (clockOffset = new Date(at) - Date.now());
+export const brokerTime = () => Date.now() + clockOffset;
+
+export function ago(at) {
+  const age = brokerTime() - new Date(at);
+  return Math.abs(age) < 2000 ? "just now" : age > 0 ? `${duration(age)} ago` : `in ${duration(-age)}`;
+}
+
 // Times are in UTC, as in the file's views and on the command line.
 export const exactTime = (time) => new Date(time).toISOString().replace("T", " ").slice(0, -1);
 export const time = (at) => exactTime(at).slice(0, -4);
 
-// Control characters, direction overrides and bytes that are not UTF-8 could make one name look like another.
-export const printable = (name) => name === "" ? '""' :
-  name.replace(/[\p{Cc}\p{Cs}\u202a-\u202e\u2066-\u2069]/gu, (c) => "\\u" + c.charCodeAt(0).toString(16).padStart(4, "0"));
+// Control characters, invisible ones, bytes that are not UTF-8 and spaces at either end could make one name look like another.
+const misleading = /[\p{Cc}\p{Cs}\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff]|^\s|\s$/gu;
+export const printable = (name) => name === "" ? '""' : name.replace(misleading, (c) => "\\u" + c.charCodeAt(0).toString(16).padStart(4, "0"));
 
 export const quoted = (name) => `“${printable(name)}”`;
 

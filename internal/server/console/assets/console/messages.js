@@ -17,7 +17,7 @@ const displays = new WeakMap();
 function displayOf(message) {
   if (!displays.has(message)) {
     const [raw, formats] = [message.bytes(), formatsOf(message)];
-    const preview = formats[0] === "Hex" ? hex(raw.subarray(0, 48)) : message.body.slice(0, 200).replace(/\s+/g, " ").toWellFormed();
+    const preview = formats[0] === "Hex" ? hex(raw.subarray(0, 48)) : message.body.slice(0, 200).replace(/\s+/g, " ").trim().toWellFormed();
     displays.set(message, { raw, formats, format: formats[0], preview, open: false });
   }
   return displays.get(message);

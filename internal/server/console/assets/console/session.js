@@ -1,13 +1,26 @@
 // The console's connection, and the user that it is logged in as.
 import { connect } from "../coney.js";
+import { History } from "./chart.js";
 
 const storageKey = "coney.token " + location.pathname;
 
-export const session = { client: null, who: null, vhost: null, vhosts: [], status: null, login: {} };
+export const session = { client: null, who: null, vhost: null, vhosts: [], status: null, login: {}, totals: new History() };
 
 export const call = (verb, fields) => session.client.call(verb, fields);
 export const mayChange = () => !session.status?.view;
-export const mayMonitor = () => session.who.admin || session.who.tag?.includes("monitoring");
+export const hasTag = (tag) => Boolean(session.who.tag?.includes(tag));
+export const mayMonitor = () => session.who.admin || hasTag("monitoring");
+export const mayAdminister = () => session.who.admin && mayChange();
+
+// callIn runs a verb in a given vhost.
+export async function callIn(vhost, verb, fields) {
+  const client = await connect({ ...session.login, vhost, reconnect: false });
+  try {
+    return await client.call(verb, fields);
+  } finally {
+    client.close();
+  }
+}
 
 const savedToken = () => JSON.parse(sessionStorage.getItem(storageKey));
 
@@ -51,7 +64,7 @@ async function remember() {
 export function forget() {
   sessionStorage.removeItem(storageKey);
   session.client?.close();
-  Object.assign(session, { client: null, who: null, status: null, login: {} });
+  Object.assign(session, { client: null, who: null, status: null, login: {}, totals: new History() });
 }
 
 export async function revokeToken() {

@@ -37,17 +37,18 @@ export function loaded({ value, error }, show) {
   return value ? show(value) : h("div.loading", { role: "status" }, "Loading…");
 }
 
-// A column is { title, cell, numeric, sort, wide }. A wide column is hidden on a phone.
+// A column is { title, cell, numeric, sort }. The column of buttons has the title "". fit.js stacks a table that is too wide.
 export function table(columns, rows, sorting) {
   const shown = columns.filter(Boolean);
-  const classOf = (column) => [column.numeric && "numeric", column.wide && "wide", column.title === "" && "tools"].filter(Boolean).join(" ");
+  const classOf = (column) => (column.numeric ? "numeric" : column.title === "" && "tools");
   const head = (column) => h("th", {
     scope: "col", class: classOf(column), "aria-label": column.title === "" ? "Actions" : null,
     "aria-sort": sorting && column.sort === sorting.by ? (column.numeric ? "descending" : "ascending") : null,
   }, sorting && column.sort ? button(column.title, () => sorting.choose(column.sort), "sort") : column.title);
+  const cell = (column, row) => h("td", { class: classOf(column), "data-label": column.title }, column.cell(row));
   return h("div.scroll", h("table",
     h("thead", h("tr", shown.map(head))),
-    h("tbody", rows.map((row) => h("tr", shown.map((column) => h("td", { class: classOf(column) }, column.cell(row))))))));
+    h("tbody", rows.map((row) => h("tr", shown.map((column) => cell(column, row)))))));
 }
 
 export const counter = (title, field, more) => ({ title, numeric: true, sort: field, cell: (row) => figure(row[field]), ...more });

@@ -50,7 +50,8 @@ const forwards = (items) => card("Forwarding", null, table([
   { title: "Last error", wide: true, cell: (f) => muted(f.error) },
 ], items));
 
-export function overviewPage(page, totals) {
+export function overviewPage(page) {
+  const { totals } = session;
   let downloading = false;
   async function snapshot() {
     if (downloading) return;

@@ -1,19 +1,8 @@
 import { confirm, dialog, filled } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, printable, quoted, time } from "../format.js";
-import { connect } from "../../coney.js";
-import { call, session } from "../session.js";
+import { call, callIn, session } from "../session.js";
 import { badge, button, card, empty, heading, loaded, muted, name, table } from "../widgets.js";
-
-// callIn runs a verb in a given vhost, since GRANT and REVOKE act in their connection's vhost.
-async function callIn(vhost, verb, fields) {
-  const client = await connect({ ...session.login, vhost, reconnect: false });
-  try {
-    return await client.call(verb, fields);
-  } finally {
-    client.close();
-  }
-}
 
 const password = { name: "password", label: "Password", type: "password", autocomplete: "new-password" };
 const roleFields = (user) => [

@@ -1,0 +1,3 @@
+import { heading } from "../widgets.js";
+
+export const superStreamPage = () => () => heading("Super stream");
