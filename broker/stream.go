@@ -43,7 +43,7 @@ func (v *Vhost) Streams(ctx context.Context) ([]stream.Info, error) {
 
 // Offsets describes a stream's named consumers.
 func (v *Vhost) Offsets(ctx context.Context, name string) ([]stream.OffsetInfo, error) {
-	return ask(ctx, v, func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(name) })
+	return collect(ctx, v, core.Offsets(name))
 }
 
 // SetOffset sets the position from which a stream's named consumer resumes. The consumer must not be reading.

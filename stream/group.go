@@ -132,6 +132,9 @@ func (s *Stream) Group(name string) *Group { return s.groups[name] }
 // Groups returns the stream's groups, sorted by name.
 func (s *Stream) Groups() []*Group { return byName(s.groups) }
 
+// GroupNames returns the names of the stream's groups, sorted.
+func (s *Stream) GroupNames() []string { return slices.Sorted(maps.Keys(s.groups)) }
+
 func byName[T any](named map[string]*T) []*T {
 	all := make([]*T, 0, len(named))
 	for _, name := range slices.Sorted(maps.Keys(named)) {
@@ -164,7 +167,7 @@ func (g *Group) Deleted() bool { return g.deleted }
 
 // Info describes the group.
 func (g *Group) Info(tx *store.Tx) GroupInfo {
-	return GroupInfo{Name: g.name, Consumers: len(g.members), Pending: g.pending, LastID: g.lastID, Lag: g.stream.next - g.position(tx)}
+	return GroupInfo{Name: g.name, Consumers: len(g.members), Pending: g.pending, LastID: g.lastID, Lag: g.stream.entriesFrom(tx, g.position(tx))}
 }
 
 // PendingCount returns how many entries are not acknowledged.

@@ -45,7 +45,8 @@ func (s *Stream) addedUpTo(tx *store.Tx, id message.ID) int64 {
 	return s.added - s.length
 }
 
-// Lag returns how many entries the group has yet to deliver, and whether that number is known.
+// Lag returns how many entries the group has yet to deliver as Redis works it out, and whether Redis would know that
+// number. [Group.Info] always has the exact number.
 func (g *Group) Lag(tx *store.Tx) (lag int64, known bool) {
 	s := g.stream
 	switch first := s.FirstID(tx); {
@@ -58,15 +59,4 @@ func (g *Group) Lag(tx *store.Tx) (lag int64, known bool) {
 	}
 	read := s.addedUpTo(tx, g.lastID)
 	return s.added - read, read != UnknownCount
-}
-
-// GreatestLag returns the largest lag, in offsets, among the stream's groups and named consumers.
-func (s *Stream) GreatestLag(tx *store.Tx) (lag int64) {
-	for _, g := range s.groups {
-		lag = max(lag, g.Info(tx).Lag)
-	}
-	for name := range s.offsets {
-		lag = max(lag, s.offsetInfo(name).Lag)
-	}
-	return lag
 }

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -67,6 +68,9 @@ func (g *Group) Member(name string) *Member { return g.members[name] }
 // Members returns the group's members, sorted by name.
 func (g *Group) Members() []*Member { return byName(g.members) }
 
+// MemberNames returns the names of the group's members, sorted.
+func (g *Group) MemberNames() []string { return slices.Sorted(maps.Keys(g.members)) }
+
 func (g *Group) forgetMember(tx *store.Tx, m *Member) {
 	if m.deleted {
 		return
@@ -94,6 +98,9 @@ func (m *Member) Name() string { return m.name }
 
 // PendingCount returns how many entries the member holds.
 func (m *Member) PendingCount() int64 { return m.pending }
+
+// IsReading reports whether a member is subscribed now. A Redis client never is, since it asks for entries each time.
+func (g *Group) IsReading(m *Member) bool { return g.readers[m.name] != nil }
 
 // MembersWithPending returns the members that hold pending entries, sorted by name.
 func (g *Group) MembersWithPending() (holders []*Member) {

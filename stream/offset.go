@@ -87,7 +87,8 @@ func (s *Stream) SetOffset(tx *store.Tx, name string, from Position) (OffsetInfo
 	if err := s.StoreOffset(tx, name, s.Resolve(tx, from)); err != nil {
 		return OffsetInfo{}, err
 	}
-	return s.offsetInfo(name), nil
+	info, _ := s.DescribeOffset(tx, name)
+	return info, nil
 }
 
 // StoreOffset makes a named consumer resume at exactly this offset, even if the stream has not reached it.
@@ -128,26 +129,17 @@ func (s *Stream) DeleteOffset(tx *store.Tx, name string) error {
 	return nil
 }
 
-// Offsets describes the named consumers, sorted by name.
-func (s *Stream) Offsets() (all []OffsetInfo) {
-	for _, name := range slices.Sorted(maps.Keys(s.offsets)) {
-		all = append(all, s.offsetInfo(name))
-	}
-	return all
+// ConsumerNames returns the names of the named consumers, sorted.
+func (s *Stream) ConsumerNames() []string { return slices.Sorted(maps.Keys(s.offsets)) }
+
+// DescribeOffset describes a named consumer, if there is one.
+func (s *Stream) DescribeOffset(tx *store.Tx, name string) (info OffsetInfo, found bool) {
+	next, found := s.FindOffset(name)
+	return OffsetInfo{Consumer: name, Offset: next, Lag: s.entriesFrom(tx, next)}, found
 }
 
-func (s *Stream) offsetInfo(name string) OffsetInfo {
-	next := s.offsets[name].next
-	return OffsetInfo{Consumer: name, Offset: next, Lag: max(s.next-max(next, s.first), 0)}
-}
-
-// Lag returns how many offsets a named consumer has yet to acknowledge. For an unknown name it returns the stream's length.
-func (s *Stream) Lag(name string) int64 {
-	if s.offsets[name] == nil {
-		return s.length
-	}
-	return s.offsetInfo(name).Lag
-}
+// Lag returns how many entries a named consumer has yet to acknowledge. For an unknown name it returns the stream's length.
+func (s *Stream) Lag(tx *store.Tx, name string) int64 { return s.entriesFrom(tx, s.StoredOffset(name)) }
 
 // StoredOffset returns a named consumer's stored offset, even if that entry has been dropped. For an unknown name it
 // returns the stream's first offset.

@@ -93,7 +93,7 @@ type Info struct {
 // OffsetInfo describes a named consumer.
 type OffsetInfo struct {
 	Consumer string `opt:"consumer,always"`
-	// Offset is where the consumer resumes. Lag is the number of offsets from there to the end of the stream.
+	// Offset is where the consumer resumes. Lag is the number of entries from there to the end of the stream.
 	Offset int64 `opt:"offset,always"`
 	Lag    int64 `opt:"lag,always"`
 }
@@ -103,7 +103,7 @@ type GroupInfo struct {
 	Name      string `opt:"name,always"`
 	Consumers int    `opt:"consumers,always"`
 	Pending   int64  `opt:"pending,always"`
-	// LastID is the id of the last entry that the group has delivered. Lag is the number of offsets after that entry.
+	// LastID is the id of the last entry that the group has delivered. Lag is the number of entries after that one.
 	LastID message.ID `opt:"last-id,always"`
 	Lag    int64      `opt:"lag,always"`
 }

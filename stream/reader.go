@@ -210,5 +210,5 @@ func (r *Reader) Abandon(tx *store.Tx) {
 	r.leaveIfDone(tx)
 }
 
-// Lag returns how many offsets the reader, or its group, is behind the end of the stream.
-func (r *Reader) Lag(tx *store.Tx) int64 { return max(r.stream.next-r.NextOffset(tx), 0) }
+// Lag returns how many entries the reader, or its group, has yet to get.
+func (r *Reader) Lag(tx *store.Tx) int64 { return r.stream.entriesFrom(tx, r.NextOffset(tx)) }

@@ -42,7 +42,9 @@ type Stream struct {
 	oldest         *segment    // nil until it is needed
 	oldestEntries  []entryMeta // the oldest entries, read ahead for trimming
 	skips          trimSkips
-	discardedBelow int64 // rows below this offset have been discarded
+	discardedBelow int64      // rows below this offset have been discarded
+	marks          []holeMark // by offset; see holes.go
+	counted        int64
 
 	recent       store.Cache // consecutive entries up to next
 	recentUntil  int64       // until this time, recent is filled even if no reader is subscribed

@@ -99,7 +99,7 @@ func (s *Stream) Purge(tx *store.Tx) (removed int64) {
 
 func (s *Stream) forgetEntries() {
 	s.first, s.length, s.bytes, s.segments = s.next, 0, 0, 0
-	s.active, s.oldest, s.oldestEntries = nil, nil, nil
+	s.active, s.oldest, s.oldestEntries, s.marks = nil, nil, nil, nil
 }
 
 func (s *Stream) shrink(tx *store.Tx, g *segment, gone entryMeta) {
@@ -152,6 +152,7 @@ func (s *Stream) remove(tx *store.Tx, gone entryMeta) {
 	tx.Delete(store.Entries, s.key(gone.Offset), s.key(gone.Offset))
 	tx.Charge(0, int(gone.Size))
 	s.shrink(tx, g, gone)
+	s.noteHole(gone.Offset)
 	if g != s.active && g != s.oldest {
 		s.saveSegment(tx, g)
 	}

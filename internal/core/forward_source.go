@@ -17,7 +17,7 @@ type forwardSource interface {
 	startRule(tx *store.Tx, f *forward, from stream.Position) error
 	ruleDeleted(tx *store.Tx, f *forward)
 	// ruleLag returns how many messages the remote broker has yet to confirm.
-	ruleLag(f *forward) int64
+	ruleLag(tx *store.Tx, f *forward) int64
 	// undelivered returns how many messages a consumer has not been given yet.
 	undelivered(tx *store.Tx, c *Consumer) int64
 	// outgoing gives a delivered row the origin by which the remote broker recognises a duplicate.
@@ -133,7 +133,7 @@ func (queueEngine) startRule(*store.Tx, *forward, stream.Position) error { retur
 func (queueEngine) ruleDeleted(*store.Tx, *forward)                      {}
 func (e queueEngine) undelivered(*store.Tx, *Consumer) int64             { return e.d.Queue.Ready() }
 
-func (e queueEngine) ruleLag(f *forward) int64 {
+func (e queueEngine) ruleLag(_ *store.Tx, f *forward) int64 {
 	lag := e.d.Queue.Ready() + e.d.Queue.Unacked()
 	if f.outflow != nil {
 		lag -= int64(len(f.outflow.tagsToAck))
@@ -158,7 +158,9 @@ func (e streamEngine) ruleDeleted(tx *store.Tx, f *forward) {
 	_ = e.d.Stream.DeleteOffset(tx, f.consumer()) // a client may have deleted the offset, or be reading under its name
 }
 
-func (e streamEngine) ruleLag(f *forward) int64                  { return e.d.Stream.Lag(f.consumer()) }
+func (e streamEngine) ruleLag(tx *store.Tx, f *forward) int64 {
+	return e.d.Stream.Lag(tx, f.consumer())
+}
 func (streamEngine) undelivered(tx *store.Tx, c *Consumer) int64 { return c.reader.Lag(tx) }
 
 func (e streamEngine) outgoing(tx *store.Tx, from *sourceReader, r *store.MessageRow) Outgoing {

@@ -87,7 +87,7 @@ func (f *forward) describe(tx *store.Tx) ForwardInfo {
 		}
 		info.Direction, info.LagUnknown = "pull", !known
 	} else {
-		info.Lag = f.pushed().ruleLag(f)
+		info.Lag = f.pushed().ruleLag(tx, f)
 	}
 	switch {
 	case tx.Frozen:

@@ -13,13 +13,15 @@ import (
 	"github.com/coney/coney/stream"
 )
 
-// Offsets describes a stream's named consumers.
-func (s *Session) Offsets(name string) ([]stream.OffsetInfo, error) {
-	d, err := s.find(auth.MaySee, StreamKind, name)
-	if err != nil {
-		return nil, err
-	}
-	return d.Stream.Offsets(), nil
+// Offsets describes a stream's named consumers, by name.
+func Offsets(name string) Listing[stream.OffsetInfo] {
+	return newListing(func(w *walk, add func(Item[stream.OffsetInfo])) error {
+		d, err := w.session.find(auth.MaySee, StreamKind, name)
+		if err == nil {
+			w.offsetsIn(d, func(o stream.OffsetInfo) { add(described(w, o.Consumer, o)) })
+		}
+		return err
+	})
 }
 
 // SetOffset makes a named consumer resume from a position.
@@ -80,6 +82,34 @@ func (s *Session) group(name, group string) (*Destination, *stream.Group, error)
 		return nil, nil, fault.New(message.ErrNotFound, "stream %q has no group named %.255q", name, group)
 	}
 	return d, g, nil
+}
+
+// GroupConsumerInfo describes a consumer of a group.
+type GroupConsumerInfo struct {
+	Consumer string `opt:"consumer,always"`
+	Pending  int64  `opt:"pending,always"`
+	// Idle is the time since the consumer last got an entry or asked for one.
+	Idle time.Duration `opt:"idle,always"`
+	// Reading says that the consumer is subscribed now.
+	Reading bool `opt:"reading"`
+}
+
+// GroupConsumers describes a group's consumers, by name.
+func GroupConsumers(name, group string) Listing[GroupConsumerInfo] {
+	var left readersLeft
+	return newListing(func(w *walk, add func(Item[GroupConsumerInfo])) error {
+		d, g, err := w.session.group(name, group)
+		if err != nil {
+			return err
+		}
+		w.readersIn(d, &left, g.MemberNames, func(consumer string) {
+			if m := g.Member(consumer); m != nil {
+				idle := time.Duration(max(w.tx.Now()-m.Seen, 0)) * time.Millisecond
+				add(described(w, consumer, GroupConsumerInfo{consumer, m.PendingCount(), idle, g.IsReading(m)}))
+			}
+		})
+		return nil
+	})
 }
 
 // DeleteGroup deletes a group with its pending entries, and ends its consumers.

@@ -44,7 +44,7 @@ func (b *Broker) workAhead(tx *store.Tx) string {
 	for _, f := range b.forwards.rules {
 		if !tx.Frozen && f.options.Pull {
 			return fmt.Sprintf("the forwarding rule %q, which pulls", f.options.Name)
-		} else if !tx.Frozen && f.pushed().ruleLag(f) > 0 {
+		} else if !tx.Frozen && f.pushed().ruleLag(tx, f) > 0 {
 			return fmt.Sprintf("the backlog of the forwarding rule %q", f.options.Name)
 		}
 	}

@@ -57,12 +57,8 @@ func ScanGroups(visit func(ReaderLag)) Scan {
 // ScanOffsets visits the lag of every named consumer, by vhost, stream and name.
 func ScanOffsets(visit func(ReaderLag)) Scan {
 	return scanDestinations(Scope{}, func(w *walk, d *Destination) {
-		if d.Stream == nil {
-			return
-		}
-		for _, o := range d.Stream.Offsets() {
-			w.work += 1 + (len(d.name)+len(o.Consumer))/bytesPerWork
+		w.offsetsIn(d, func(o stream.OffsetInfo) {
 			visit(ReaderLag{Vhost: d.vhost.name, Stream: d.name, Reader: o.Consumer, Lag: o.Lag})
-		}
+		})
 	})
 }

@@ -154,11 +154,12 @@ func (t *Tally) addVhost(v *vhost) {
 	isMonitor := w.session.RequireMonitor() == nil
 	w.inTurn(func() {
 		w.destinationsIn(v, Scope{}, func(d *Destination) {
-			w.groupsIn(d, func(stream.GroupInfo) {}) // this caches the groups' lags, so that add need not search the file
+			w.groupsIn(d, func(g stream.GroupInfo) { sums.Lag = max(sums.Lag, g.Lag) })
+			w.offsetsIn(d, func(o stream.OffsetInfo) { sums.Lag = max(sums.Lag, o.Lag) })
 			if w.paused {
 				return
 			}
-			sums.add(w.tx, d)
+			sums.add(d)
 			sums.Add(describeTraffic(d.traffic()))
 			if !isMonitor { // a monitor's count comes from the connections, and has live subscriptions too
 				sums.Consumers += len(d.consumers)
@@ -178,7 +179,7 @@ func (t *Tally) addConnection(other *Session) {
 	}
 }
 
-func (s *Status) add(tx *store.Tx, d *Destination) {
+func (s *Status) add(d *Destination) {
 	counts := d.engine.counts()
 	s.Delayed += counts.Delayed
 	s.DeadLetters += counts.DeadLetters
@@ -193,7 +194,6 @@ func (s *Status) add(tx *store.Tx, d *Destination) {
 	default:
 		s.Streams++
 		s.Entries += counts.Ready
-		s.Lag = max(s.Lag, d.Stream.GreatestLag(tx))
 	}
 }
 

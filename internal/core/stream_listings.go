@@ -126,3 +126,61 @@ func (s *Session) DescribePartitions(superStream string) (all []PartitionInfo, e
 	}
 	return all, err
 }
+
+// SuperStreamInfo describes a super stream.
+type SuperStreamInfo struct {
+	Name       string `opt:"name,always"`
+	Partitions int    `opt:"partitions,always"`
+	// The counters add up the partitions on which the session has any right.
+	Length    int64 `opt:"length,always"`
+	Bytes     int64 `opt:"bytes,always"`
+	Consumers int   `opt:"consumers,always"`
+	Groups    int   `opt:"groups,always"`
+	Delayed   int64 `opt:"delayed"`
+	// Hashed says that the hash of a key chooses the partition. Otherwise the key must be a partition's binding key.
+	Hashed bool `opt:"hashed"`
+	// Shadowed says that a queue, a stream or a list has the same name. PUBLISH and DELETE-STREAM then mean that one.
+	Shadowed bool `opt:"shadowed"`
+}
+
+// SuperStream describes one super stream.
+func (s *Session) SuperStream(name string) (SuperStreamInfo, error) {
+	x, bound, err := s.superStream(name)
+	if err != nil {
+		return SuperStreamInfo{}, err
+	}
+	if !x.isSuperStream() {
+		return SuperStreamInfo{}, noSuperStream(name)
+	}
+	info := SuperStreamInfo{Name: name, Partitions: len(bound), Hashed: areNumbered(bound), Shadowed: !x.vhost.namesSuperStream(name)}
+	for _, b := range bound {
+		if s.May(auth.MaySee, b.destination.name) {
+			p := b.destination.StreamInfo()
+			info.Length += p.Length
+			info.Bytes += p.Bytes
+			info.Consumers += p.Consumers
+			info.Groups += p.Groups
+			info.Delayed += p.Delayed
+		}
+	}
+	return info, nil
+}
+
+// SuperStreams lists the super streams of the session's vhost, by name. As for [Session.Partitions], a right on any
+// partition is enough.
+func SuperStreams() Listing[SuperStreamInfo] {
+	return newListing(func(w *walk, add func(Item[SuperStreamInfo])) error {
+		return w.eachVhost(OwnVhost, func(v *vhost) {
+			walkIndex(w, &v.ordered.exchanges, "", func(x *Exchange) {
+				w.work += len(x.arguments) / bytesPerWork
+				if !x.isSuperStream() {
+					return
+				}
+				w.work += len(x.bindings)
+				if info, err := w.session.SuperStream(x.name); err == nil {
+					add(described(w, x.name, info))
+				}
+			})
+		})
+	})
+}

@@ -245,7 +245,7 @@ func (s *Session) superStream(name string) (x *Exchange, bound []*binding, err e
 		return nil, nil, err
 	}
 	if x = v.exchanges[name]; x == nil {
-		err = fault.New(message.ErrNotFound, "no super stream named %.255q", name)
+		err = noSuperStream(name)
 	} else {
 		bound, err = x.partitions()
 	}
@@ -254,6 +254,10 @@ func (s *Session) superStream(name string) (x *Exchange, bound []*binding, err e
 		return nil, nil, denied
 	}
 	return x, bound, err
+}
+
+func noSuperStream(name string) error {
+	return fault.New(message.ErrNotFound, "no super stream named %.255q", name)
 }
 
 // NamesSuperStream reports whether a name is that of a super stream, and not also that of a queue, a stream or a list.

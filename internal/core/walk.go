@@ -15,18 +15,18 @@ const (
 	bytesPerWork = 64
 	// groupWork is how many items a stream's group counts as, since finding its lag may search the file.
 	groupWork = 16
+	// countedPerWork is how many rows count as one item, when they are counted to leave deleted entries out of a lag.
+	countedPerWork = 16
 )
 
 // walk iterates over indexes, one slice in each batch. Between slices it keeps only keys, so anything may change
 // meanwhile.
 type walk struct {
 	// These say where the next slice starts.
-	vhost string
-	part  int
-	from  indexKey
-	// groupsLeft are the names of the groups that are yet to be visited in the stream whose id is groupsOf.
-	groupsLeft []string
-	groupsOf   int64
+	vhost           string
+	part            int
+	from            indexKey
+	groups, offsets readersLeft
 
 	// These fields are valid only while a slice runs.
 	tx      *store.Tx
@@ -178,23 +178,44 @@ func (w *walk) exchangesIn(v *vhost, sc Scope, visit func(*Exchange)) {
 	})
 }
 
-// groupsIn visits the groups of a stream, by name. The walk may pause among them.
-func (w *walk) groupsIn(d *Destination, visit func(stream.GroupInfo)) {
-	if d.Stream == nil || d.Stream.Info().Groups == 0 {
+// readersLeft are the names of the groups, or of the named consumers, that are yet to be visited in one stream.
+type readersLeft struct {
+	stream int64
+	names  []string
+}
+
+// readersIn visits the readers of a stream that names returns. The walk may pause among them.
+func (w *walk) readersIn(d *Destination, left *readersLeft, names func() []string, visit func(name string)) {
+	if d.Stream == nil {
 		return
 	}
-	if w.groupsOf != d.id {
-		w.groupsOf, w.groupsLeft = d.id, nil
-		for _, g := range d.Stream.Groups() {
-			w.groupsLeft = append(w.groupsLeft, g.Name())
-		}
+	if left.stream != d.id {
+		*left = readersLeft{d.id, names()}
 	}
-	for ; len(w.groupsLeft) > 0 && w.proceed(); w.groupsLeft = w.groupsLeft[1:] {
-		if g := d.Stream.Group(w.groupsLeft[0]); g != nil {
-			w.work += groupWork + (len(d.name)+len(g.Name()))/bytesPerWork
+	for ; len(left.names) > 0 && w.proceed(); left.names = left.names[1:] {
+		counted := d.Stream.RowsCounted()
+		visit(left.names[0])
+		w.work += int(d.Stream.RowsCounted()-counted)/countedPerWork + (len(d.name)+len(left.names[0]))/bytesPerWork
+	}
+}
+
+// groupsIn visits the groups of a stream, by name.
+func (w *walk) groupsIn(d *Destination, visit func(stream.GroupInfo)) {
+	w.readersIn(d, &w.groups, d.Stream.GroupNames, func(name string) {
+		if g := d.Stream.Group(name); g != nil {
+			w.work += groupWork
 			visit(g.Info(w.tx))
 		}
-	}
+	})
+}
+
+// offsetsIn visits the named consumers of a stream, by name.
+func (w *walk) offsetsIn(d *Destination, visit func(stream.OffsetInfo)) {
+	w.readersIn(d, &w.offsets, d.Stream.ConsumerNames, func(name string) {
+		if info, found := d.Stream.DescribeOffset(w.tx, name); found {
+			visit(info)
+		}
+	})
 }
 
 // maxSortedPerSlice is the most bindings or consumers of one name that are sorted again for each slice. If a name has

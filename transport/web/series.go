@@ -54,9 +54,9 @@ var destinationFamilies = func() []*family {
 		destinationFamily(core.QueueKind, "unacked", "Messages that are with consumers.", func(c core.DestinationCounts) int64 { return c.Unacked }),
 		destinationFamily(core.QueueKind, "dead_letters_waiting", "Dead letters that wait to leave it.", func(c core.DestinationCounts) int64 { return c.DeadLetters }),
 		destinationFamily(core.QueueKind, "dead_letters_dropped_total", droppedHelp, func(c core.DestinationCounts) int64 { return c.Dropped }),
-		readerFamily("group", "lag", "Offsets that the group has yet to hand out.", core.ScanGroups, lag),
+		readerFamily("group", "lag", "Entries that the group has yet to hand out.", core.ScanGroups, lag),
 		readerFamily("group", "pending", "Entries that are handed out and not acknowledged.", core.ScanGroups, func(r core.ReaderLag) int64 { return r.Pending }),
-		readerFamily("consumer", "lag", "Offsets that the named consumer has yet to get.", core.ScanOffsets, lag),
+		readerFamily("consumer", "lag", "Entries that the named consumer has yet to get.", core.ScanOffsets, lag),
 	}
 	for _, kind := range []core.Kind{core.StreamKind, core.ListKind} {
 		all = append(all, destinationFamily(kind, "length", "The entries or items that it holds.", ready))

@@ -149,8 +149,7 @@ func (r *request) tracking() error {
 	return r.stream("application/json", func(a *answer) (err error) {
 		a.unsent = append(a.unsent, '{')
 		if kind != "writer" {
-			offsets := core.ListOf(func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(name) })
-			err = appendMembers(a, "offsets", offsets, func(o stream.OffsetInfo) (string, uint64, bool) {
+			err = appendMembers(a, "offsets", core.Offsets(name), func(o stream.OffsetInfo) (string, uint64, bool) {
 				return o.Consumer, uint64(o.Offset - 1), o.Offset > 0
 			})
 		}

@@ -53,7 +53,7 @@ type Content struct {
 type Consumer struct {
 	Name string `json:"name"`
 	Kind string `json:"kind"`
-	// Lag counts the offsets that have not been delivered to this consumer yet.
+	// Lag counts the entries that have not been delivered to this consumer yet.
 	Lag     int64 `json:"lag"`
 	Pending int64 `json:"pending"`
 }
@@ -170,7 +170,18 @@ func (c *Conn) consumers(ctx context.Context, d *Destination, run keyRange) (all
 		}
 		all = append(all, Consumer{Name: g.Name, Kind: "group", Lag: end - next, Pending: g.Pending})
 	}
-	return all, nil
+	return all, c.leaveOutHoles(ctx, d, end, all)
+}
+
+// leaveOutHoles turns lags that count the keys before end into lags that count entries. They differ only in a stream
+// from which single entries were deleted.
+func (c *Conn) leaveOutHoles(ctx context.Context, d *Destination, end int64, all []Consumer) error {
+	var hasHoles bool
+	err := c.GetContext(ctx, &hasHoles, `SELECT length < next_offset - first_offset FROM stream WHERE id = ?`, d.ID)
+	for i := 0; hasHoles && err == nil && i < len(all); i++ {
+		err = c.GetContext(ctx, &all[i].Lag, `SELECT count(*) FROM entry WHERE key >= ? AND key < ?`, end-all[i].Lag, end)
+	}
+	return err
 }
 
 // keyAfter returns the first key from low up to high whose entry has a later id than idText. It is a binary search.

@@ -7,7 +7,6 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/stream"
 )
 
 type delayedTargetOption struct {
@@ -46,15 +45,12 @@ func inspectVerbs() []*Verb {
 		showVerb("SHOW-STREAM name", "describe a stream", (*core.Session).Stream),
 		showVerb("SHOW-LIST name", "describe a list", (*core.Session).DescribeList),
 		showVerb("SHOW-EXCHANGE name", "describe an exchange", (*core.Session).Exchange),
-		defineLong("OFFSETS name", "list a stream's named consumers", func(args []string, _ *noOptions) statelessAction {
-			return listAll(core.ListOf(func(_ *store.Tx, s *core.Session) ([]stream.OffsetInfo, error) { return s.Offsets(args[0]) }))
-		}),
-		defineLong("PARTITIONS name", "list a super stream's partitions", func(args []string, _ *noOptions) statelessAction {
-			return listAll(core.ListOf(func(_ *store.Tx, s *core.Session) ([]core.PartitionInfo, error) { return s.DescribePartitions(args[0]) }))
-		}),
-		defineLong("GROUPS name", "list a stream's consumer groups", func(args []string, _ *noOptions) statelessAction {
-			return listAll(core.Groups(args[0]))
-		}),
+		showVerb("SHOW-SUPER-STREAM name", "describe a super stream", (*core.Session).SuperStream),
+		defineLong("SUPER-STREAMS", "list the super streams", listSuperStreams),
+		defineLong("PARTITIONS name", "list a super stream's partitions", listPartitions),
+		defineLong("OFFSETS name", "list a stream's named consumers", listOffsets),
+		defineLong("GROUPS name", "list a stream's consumer groups", listGroups),
+		defineLong("GROUP-CONSUMERS name group", "list a group's consumers, and how many entries each has pending", listGroupConsumers),
 		define("PENDING name group", "list the entries that a group has delivered and that are not acknowledged", func(r *responder, tx *store.Tx, args []string, o *core.PendingOptions) error {
 			items, err := r.session.Pending(tx, args[0], args[1], *o)
 			return list(r, items, err)

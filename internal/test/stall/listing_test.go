@@ -44,6 +44,17 @@ func createGroups(s *server, n int) {
 	s.restart()
 }
 
+// createLaggingReaders makes n groups and n named consumers, each at its own place in a stream that has deleted entries.
+func createLaggingReaders(s *server, n int) {
+	const entries = 100_000
+	c := s.dial("resp")
+	c.redisEach(entries, func(i int) []string { return words("XADD s %d-1 f v", i) })
+	c.redisEach(entries/50, func(i int) []string { return words("XDEL s %d-1", i*50) })
+	c.redisEach(n, func(i int) []string { return words("XGROUP CREATE s g%d %d-1", i, i*7919%entries) })
+	s.dial("line").lines(n, func(i int) string { return fmt.Sprintf("OFFSET s c%d from=%d", i, i*6007%entries) })
+	s.restart()
+}
+
 func openConnections(s *server, n int) {
 	for range n {
 		s.dial("line").line("PING")
@@ -95,6 +106,7 @@ func BenchmarkListings(b *testing.B) {
 		{name: "metrics-8-at-once", n: 10_000, prepare: declareQueues, run: atOnce(8, httpGet("/metrics"))},
 		{name: "metrics-unread", n: 10_000, prepare: declareQueues, run: unread("http", "GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n")},
 		{name: "metrics-of-groups", n: 1000, prepare: createGroups, run: httpGet("/metrics")},
+		{name: "metrics-of-lags-with-holes", n: 1000, prepare: createLaggingReaders, run: httpGet("/metrics")},
 		{name: "api-overview", n: queues, prepare: declareQueues, run: httpGet("/api/overview")},
 		{name: "api-queues", n: queues, prepare: declareQueues, run: httpGet("/api/queues")},
 		{name: "api-queues-sorted", n: queues, prepare: declareQueues, run: httpGet("/api/queues?sort=messages")},
