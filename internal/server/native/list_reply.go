@@ -20,6 +20,8 @@ type listReply struct {
 	listing func(*store.Tx, *core.Session) (items []listItem, more bool, err error)
 	listingOptions
 	byCounter bool // the items are sorted by their counters, and not in the listing's own order
+	// summary, if set, returns more options for the reply. It is called after the listing has ended.
+	summary func() []option.Pair
 
 	listed   bool  // the listing has ended
 	matched  int64 // how many items have matched so far
@@ -71,6 +73,9 @@ func (l *listReply) run(r *responder, tx *store.Tx) error {
 	e.EndItems(r.ref, l.staged)
 	if l.Skip > 0 || l.Count > 0 {
 		e.Number("total", l.matched)
+	}
+	if l.summary != nil {
+		e.Pairs(l.summary())
 	}
 	e.EndFrame()
 	return r.parts.finishReply(tx)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
@@ -25,6 +26,8 @@ type listing[T any] struct {
 	counters map[string]func(T) int64
 	// text returns the text that the match option searches. If text is nil, the name is searched.
 	text func(T) string
+	// summary, if set, returns more options for the reply.
+	summary func() []option.Pair
 }
 
 func listingVerbs() []*Verb {
@@ -100,5 +103,5 @@ func (l listing[T]) answer(_ []string, o *listingOptions) statelessAction {
 		}
 	}
 	source := &itemSource[T]{listing: l.start(), text: l.text, counter: counter}
-	return (&listReply{listing: source.next, listingOptions: *o, byCounter: counter != nil}).run
+	return (&listReply{listing: source.next, listingOptions: *o, byCounter: counter != nil, summary: l.summary}).run
 }
