@@ -114,7 +114,7 @@ type ConsumerInfo struct {
 	Prefetch   int    `opt:"prefetch,always"`
 	Unacked    int    `opt:"unacked,always"`
 	Delivered  int64  `opt:"delivered,always"`
-	// Lag is how many offsets of a stream the consumer, or its group, has not received yet.
+	// Lag is how many entries of a stream the consumer, or its group, has not received yet.
 	Lag       *int64 `opt:"lag"`
 	Consumer  string `opt:"consumer"`
 	Group     string `opt:"group"`

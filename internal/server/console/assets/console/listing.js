@@ -27,9 +27,9 @@ function onePage({ match, sort, skip, set }, { items, total }, { noun, columns, 
 
 // brokerList is a card for a verb that takes match, sort, skip and count, so the list's length does not matter here.
 // above(reply) draws something between the search box and the table.
-export function brokerList(page, { verb, fields, title, tools, prefix, sort, every, above, noun = verb, ...look }) {
+export function brokerList(page, { verb, fields, title, tools, prefix, sort, every, then, above, noun = verb, ...look }) {
   const place = placeOf(page, prefix, sort);
-  const result = page.ask(verb, { ...fields, match: place.match.trim(), sort: place.sort, skip: place.skip, count: rows }, { every });
+  const result = page.ask(verb, { ...fields, match: place.match.trim(), sort: place.sort, skip: place.skip, count: rows }, { every, then });
   return card(title, [tools, search(`Search ${noun}`, place.match, (match) => place.set({ match }))],
     loaded(result, (reply) => [above && h("div", above(reply)), onePage(place, reply, { noun, ...look }, true)]));
 }
