@@ -180,6 +180,6 @@ func (v *Vhost) Redrive(ctx context.Context, name string, options RedriveOptions
 	r := &core.Redrive{Name: name, Options: core.RedriveOptions(options)}
 	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (RedriveResult, error) {
 		err := s.Redrive(tx, r)
-		return RedriveResult(r.Result), err
+		return RedriveResult{r.Result.Moved, r.Result.Stuck}, err
 	})
 }

@@ -87,6 +87,39 @@ func (l *lane) browse(tx *store.Tx, from int64, limit int) (found []store.Messag
 	return found, next
 }
 
+// Pending is a message that a consumer holds. Its Deliveries do not count the present delivery.
+type Pending struct {
+	store.MessageRow
+	Holder *Consumer
+	// Since is the wall time of the delivery.
+	Since int64
+}
+
+// BrowsePending is Browse for the messages that consumers hold.
+func (q *Queue) BrowsePending(tx *store.Tx, from int64, limit int) (found []Pending, next int64) {
+	examined, bytes := 0, 0
+	for _, l := range q.lanes {
+		rank := format.LaneRank(int64(q.options.topPriority()), int64(l.priority))
+		if rank < format.Owner(from) {
+			continue
+		}
+		for it := range l.pending.Between(format.Position(max(from, format.Key(rank, 0))), l.head) {
+			if examined == limit || bytes >= store.PageBytes {
+				return found, format.Key(rank, it.Key)
+			}
+			examined++
+			if r := l.readTracked(tx, it); r.Message != nil {
+				if !it.Value.uncounted {
+					it.Value.deliveries--
+				}
+				r.Deliveries = it.Value.shownDeliveries()
+				found, bytes = append(found, Pending{r, it.Value.consumer, it.Value.time}), bytes+r.Size
+			}
+		}
+	}
+	return found, -1
+}
+
 // JoinedAfterNow returns a function that reports whether a message joined the queue after this call.
 func (q *Queue) JoinedAfterNow() func(*store.MessageRow) bool {
 	tails := map[int64]int64{}

@@ -138,7 +138,14 @@ func (v *vhost) resolveBinding(named Binding) *binding {
 }
 
 // Bind adds a binding unless it exists.
-func (s *Session) Bind(tx *store.Tx, named Binding) error {
+func (s *Session) Bind(tx *store.Tx, named Binding) error { return s.bind(tx, named, nil) }
+
+// BindNew adds a binding, and refuses one that exists.
+func (s *Session) BindNew(tx *store.Tx, named Binding) error {
+	return s.bind(tx, named, fault.New(message.ErrConflict, "this binding from %q to %q exists already", named.Exchange, named.Destination))
+}
+
+func (s *Session) bind(tx *store.Tx, named Binding, ifExists error) error {
 	v, err := s.vhost()
 	if err == nil {
 		err = s.checkBinding(v, named)
@@ -148,7 +155,7 @@ func (s *Session) Bind(tx *store.Tx, named Binding) error {
 	}
 	b := v.resolveBinding(named)
 	if b.source.bindings[b.key] != nil {
-		return nil
+		return ifExists
 	}
 	if err := s.roomToDeclare(tx, len(b.key.key)+len(b.key.argumentID)); err != nil {
 		return err
@@ -186,6 +193,18 @@ func (s *Session) Unbind(tx *store.Tx, named Binding) error {
 	}
 	b.remove(tx)
 	return nil
+}
+
+// DestinationKind says whether a listed binding leads to a queue, a stream or an exchange. It returns AnyKind if the
+// destination has been deleted since.
+func (s *Session) DestinationKind(b Binding) Kind {
+	if b.ToExchange {
+		return exchangeKind
+	}
+	if v := s.broker.vhosts[s.vhostName]; v != nil && v.destinations[b.Destination] != nil {
+		return v.destinations[b.Destination].Kind
+	}
+	return AnyKind
 }
 
 func (b *binding) describe() Binding {

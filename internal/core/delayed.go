@@ -87,15 +87,16 @@ type DelayedTarget struct {
 	OfExchange bool
 }
 
-func (s *Session) delayedTarget(named DelayedTarget) (*target, error) {
-	if named.OfExchange {
-		x, err := s.exchange(auth.MayRead, named.Name)
+// namedTarget finds a queue or a stream, or else an exchange.
+func (s *Session) namedTarget(right auth.Right, name string, isExchange bool) (*target, error) {
+	if isExchange {
+		x, err := s.exchange(right, name)
 		if err != nil {
 			return nil, err
 		}
 		return &x.target, nil
 	}
-	d, err := s.destination(auth.MayRead, named.Name)
+	d, err := s.destination(right, name)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +106,7 @@ func (s *Session) delayedTarget(named DelayedTarget) (*target, error) {
 // Delayed lists a page of a target's delayed messages, starting at the id from. next is where the following page
 // starts, or -1 at the end.
 func (s *Session) Delayed(tx *store.Tx, named DelayedTarget, from int64, limit int) (found []queue.Delayed, next int64, err error) {
-	t, err := s.delayedTarget(named)
+	t, err := s.namedTarget(auth.MayRead, named.Name, named.OfExchange)
 	if err != nil {
 		return nil, 0, err
 	}

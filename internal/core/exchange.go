@@ -29,6 +29,8 @@ type ExchangeInfo struct {
 	Bindings int    `opt:"bindings,always"`
 	Policy   string `opt:"policy"`
 	ExchangeOptions
+	// Waiting is how many messages a delayed exchange holds until they are due.
+	Waiting int64 `opt:"waiting"`
 }
 
 // Exchange routes messages by its bindings.
@@ -139,7 +141,7 @@ func (x *Exchange) unlink(tx *store.Tx) removal {
 func (x *Exchange) Info() ExchangeInfo {
 	options := x.options
 	options.Alternate = x.alternate
-	return ExchangeInfo{x.name, len(x.bindings), cmp.Or(x.policy, noSettings).Name, options}
+	return ExchangeInfo{x.name, len(x.bindings), cmp.Or(x.policy, noSettings).Name, options, x.vhost.broker.schedule.Count(x.id)}
 }
 
 // Exchange describes one exchange.

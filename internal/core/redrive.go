@@ -19,16 +19,21 @@ type RedriveOptions struct {
 	Reason  string        `opt:"reason" help:"only messages that died for this reason: rejected, expired, maxlen or delivery_limit"`
 	Key     string        `opt:"key" help:"only messages whose original routing key matches this topic pattern"`
 	Headers message.Table `opt:"headers" help:"only messages with this header, as NAME=VALUE"`
-	Count   int64         `opt:"count" help:"send back at most this many"`
+	Count   int64         `opt:"count" help:"send back at most this many; 0, the default, sends all"`
 	DryRun  bool          `opt:"dry-run" help:"count the messages, and change nothing"`
 }
 
 // RedriveResult counts what a redrive did, or would do.
 type RedriveResult struct {
 	Moved int64 `opt:"moved,always"`
-	// Stuck counts the messages that matched but stay where they are: their queue is gone or full, it has a job with
-	// their unique key, or the user may not write to it.
-	Stuck int64 `opt:"stuck,always"`
+	// Stuck counts the dead letters that matched but stay where they are. The next four divide it by cause.
+	Stuck     int64 `opt:"stuck,always"`
+	NoQueue   int64 `opt:"no-queue"`
+	Denied    int64 `opt:"denied"`
+	Full      int64 `opt:"full"`
+	Duplicate int64 `opt:"duplicate"`
+	// Home counts the messages that matched but last died in this very queue, so they have nowhere to go back to.
+	Home int64 `opt:"home"`
 }
 
 // Redrive is the state of a redrive in progress. Each message is moved atomically.
@@ -115,14 +120,15 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error
 		len(r.keys.Match(nil, death.Key, nil)) == 0 || len(r.headers.Match(nil, "", letter.Headers)) == 0 {
 		return nil
 	}
+	if death.Queue == r.Name {
+		r.Result.Home++
+		return nil
+	}
 	m := *letter.Message
 	m.Exchange, m.Key, m.Headers = death.Exchange, death.Key, m.Headers.Without(message.ErrorHeader)
-	origin, err := s.look(auth.MayWrite, QueueKind, death.Queue)
-	err = cmp.Or(err, s.permitMQTTQueue(QueueKind, death.Queue))
-	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
-	isStuck := err != nil || origin == r.from || !origin.Queue.HasRoom(&m) || s.broker.admit(tx, origin, &m, nil) != nil ||
-		origin.jobLike(tx, &m) != nil
-	if isStuck {
+	origin, cause := r.findOrigin(tx, s, death.Queue, &m)
+	if cause != nil {
+		*cause++
 		r.Result.Stuck++
 		return nil
 	}
@@ -136,4 +142,22 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error
 	}
 	r.Result.Moved++
 	return nil
+}
+
+// findOrigin returns the queue that a dead letter goes back to, or else the counter of the cause that keeps it here.
+func (r *Redrive) findOrigin(tx *store.Tx, s *Session, name string, m *message.Message) (origin *Destination, cause *int64) {
+	origin, err := s.look(auth.MayWrite, QueueKind, name)
+	err = cmp.Or(err, s.permitMQTTQueue(QueueKind, name))
+	switch {
+	case errors.Is(err, message.ErrDenied):
+		return nil, &r.Result.Denied
+	case err != nil:
+		return nil, &r.Result.NoQueue
+	case origin.jobLike(tx, m) != nil:
+		return nil, &r.Result.Duplicate
+	// Making room by dropping the origin's oldest message would only trade one dead letter for another.
+	case !origin.Queue.HasRoom(m) || s.broker.admit(tx, origin, m, nil) != nil:
+		return nil, &r.Result.Full
+	}
+	return origin, nil
 }

@@ -1,23 +1,14 @@
 package native
 
 import (
+	"slices"
+
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/message"
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/stream"
 )
-
-type bindOptions struct {
-	Key        string        `opt:"key" help:"routing key, or for a topic exchange a pattern such as eu.*.sensor.#"`
-	Headers    message.Table `opt:"headers" help:"for a headers exchange, a header to match, as NAME=VALUE; x-match=any asks for one of them"`
-	ToExchange bool          `opt:"to-exchange" help:"the destination is another exchange"`
-}
-
-func (o *bindOptions) binding(args []string) core.Binding {
-	return core.Binding{Exchange: args[0], Destination: args[1], ToExchange: o.ToExchange, Key: o.Key, Headers: o.Headers}
-}
 
 type streamOptions struct {
 	stream.Options
@@ -45,13 +36,8 @@ type fromOption struct {
 	From stream.Position `opt:"from" help:"first, last, next (the default), an offset, an id, a time or an age"`
 }
 
-type traceOptions struct {
-	Exchange string        `opt:"exchange" help:"the exchange that it would be published to (default: the one that routes by name)"`
-	Headers  message.Table `opt:"headers" help:"a header of the message, as NAME=VALUE"`
-}
-
 func topologyVerbs() []*Verb {
-	return []*Verb{
+	return slices.Concat(bindingVerbs(), queueVerbs(), []*Verb{
 		defineOnConnection("QUEUE name", "declare a queue", func(c *connection, tx *store.Tx, args []string, o *queue.Options) error {
 			d, err := c.Session.DeclareQueue(tx, args[0], *o)
 			if err == nil && args[0] == "" {
@@ -64,16 +50,6 @@ func topologyVerbs() []*Verb {
 		}),
 		define("EXCHANGE name", "declare an exchange", func(r *responder, tx *store.Tx, args []string, o *core.ExchangeOptions) error {
 			return r.done(r.session.DeclareExchange(tx, args[0], *o))
-		}),
-		define("BIND exchange destination", "route an exchange's messages to a queue, stream or exchange", func(r *responder, tx *store.Tx, args []string, o *bindOptions) error {
-			return r.done(r.session.Bind(tx, o.binding(args)))
-		}),
-		define("UNBIND exchange destination", "remove a binding", func(r *responder, tx *store.Tx, args []string, o *bindOptions) error {
-			return r.done(r.session.Unbind(tx, o.binding(args)))
-		}),
-		define("TRACE key", "show where a message with a routing key would go, and publish nothing", func(r *responder, _ *store.Tx, args []string, o *traceOptions) error {
-			hops, err := r.session.Trace(o.Exchange, args[0], o.Headers)
-			return list(r, hops, err)
 		}),
 		define("GROUP name group", "declare a stream's consumer group", func(r *responder, tx *store.Tx, args []string, o *fromOption) error {
 			return r.done(r.session.DeclareGroup(tx, args[0], args[1], o.From))
@@ -97,9 +73,6 @@ func topologyVerbs() []*Verb {
 			err := r.session.TrimStream(tx, args[0], t)
 			return r.count(t.Dropped, err)
 		}),
-		define("DELETE-QUEUE name", "delete a queue and its messages", func(r *responder, tx *store.Tx, args []string, o *core.DeleteOptions) error {
-			return r.count(r.session.Delete(tx, core.QueueKind, args[0], *o))
-		}),
 		define("DELETE-STREAM name", "delete a stream and its entries, or a super stream and its partitions", func(r *responder, tx *store.Tx, args []string, o *core.DeleteOptions) error {
 			if r.session.NamesSuperStream(args[0]) {
 				return r.count(r.session.DeleteSuperStream(tx, args[0], *o))
@@ -121,5 +94,5 @@ func topologyVerbs() []*Verb {
 		define("DELETE-VHOST name", "delete a vhost and all that is in it", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeleteVhost(tx, args[0]))
 		}),
-	}
+	})
 }

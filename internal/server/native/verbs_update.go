@@ -23,7 +23,16 @@ func updateVerbs() []*Verb {
 			func(q *core.QueueDefinition) *queue.Options { return &q.Queue }),
 		updateVerb("UPDATE-STREAM name", "change a stream's options, and keep its entries", core.StreamKind,
 			func(q *core.QueueDefinition) *stream.Options { return &q.Stream }),
+		define("DECLARED name", "show the options that a queue or a stream has of its own, without those of its policy", (*responder).declared),
 	}
+}
+
+func (r *responder) declared(_ *store.Tx, args []string, _ *noOptions) error {
+	q, err := r.session.Declared(core.AnyKind, args[0])
+	if q.Kind == core.StreamKind {
+		return show(r, q.Stream, err)
+	}
+	return show(r, q.Queue, err)
 }
 
 // updateVerb makes a verb that changes some of the options O of a queue or a stream.
