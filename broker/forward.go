@@ -89,8 +89,8 @@ func (v *Vhost) DeleteForward(ctx context.Context, name string) error {
 
 // Forwards describes the forwarding rules, oldest first.
 func (v *Vhost) Forwards(ctx context.Context) ([]ForwardInfo, error) {
-	all, err := ask(ctx, v, func(tx *store.Tx, s *core.Session) ([]core.ForwardInfo, error) { return s.Forwards(tx) })
-	return convert(all, func(info core.ForwardInfo) ForwardInfo { return ForwardInfo(info) }), err
+	all, err := ask(ctx, v, func(tx *store.Tx, s *core.Session) ([]core.ForwardDetails, error) { return s.Forwards(tx) })
+	return convert(all, func(rule core.ForwardDetails) ForwardInfo { return ForwardInfo(rule.ForwardInfo) }), err
 }
 
 // Thaw turns a snapshot into an ordinary file. Until then a snapshot is frozen: its messages do not expire and are not

@@ -61,6 +61,7 @@ func adminCommands() []*cli.Command {
 	return []*cli.Command{
 		admin{name: "browse", verb: "BROWSE", kind: pages, result: "offset id " + messageColumns}.command(),
 		admin{name: "latest", verb: "LATEST", kind: pages, allPages: true, result: "key origin origin-time time offset headers body"}.command(),
+		admin{name: "devices", verb: "DEVICES", kind: lists, result: "origin source state last-heard last-offset lag gaps missing"}.command(),
 		commandGroup("queue", "create, list, show, update, purge and delete queues",
 			admin{name: "create", verb: "QUEUE"},
 			admin{name: "list", verb: "QUEUES", kind: lists, result: "name ready unacked bytes consumers delayed? dead-letters? ..."},
@@ -127,9 +128,10 @@ func adminCommands() []*cli.Command {
 			admin{name: "delete", verb: "DELETE-POLICY", kind: changes}),
 		definitionsCommand(),
 		benchCommand(),
-		commandGroup("vhost", "create, list, update and delete vhosts",
+		commandGroup("vhost", "create, list, show, update and delete vhosts",
 			admin{name: "create", verb: "CREATE-VHOST"},
 			admin{name: "list", verb: "VHOSTS", kind: lists, result: "name default-queue-type! description! tag!"},
+			admin{name: "show", verb: "SHOW-VHOST", kind: describes},
 			admin{name: "update", verb: "UPDATE-VHOST", kind: changes},
 			admin{name: "delete", verb: "DELETE-VHOST", kind: changes}),
 	}
@@ -199,6 +201,9 @@ func (a admin) run(c *cli.Context) error {
 	})
 	if err != nil {
 		return err
+	}
+	if a.verb == "DELETE-RETAINED" && c.Bool("dry-run") {
+		a.result = "would delete"
 	}
 	out := newOutput(c)
 	a.print(out, reply)

@@ -33,6 +33,17 @@ type ForwardInfo struct {
 	LagUnknown    bool          `opt:"lag-unknown"`
 }
 
+// ForwardDetails adds to ForwardInfo the rest of what a rule was declared with, apart from its password.
+type ForwardDetails struct {
+	ForwardInfo
+	// Kind is that of the source: queue, stream or exchange.
+	Kind        string        `opt:"kind,always"`
+	Origin      string        `opt:"origin"`
+	Timeout     time.Duration `opt:"timeout"`
+	ClientID    string        `opt:"client-id"`
+	HasPassword bool          `opt:"has-password"`
+}
+
 // LinkState is what is known of a rule's link. It is kept only in memory.
 type LinkState struct {
 	// Sent and Received count the bytes on the rule's sockets. Any goroutine may add to them.
@@ -47,14 +58,16 @@ type LinkState struct {
 }
 
 // Forwards describes the vhost's rules, oldest first.
-func (s *Session) Forwards(tx *store.Tx) (all []ForwardInfo, err error) {
+func (s *Session) Forwards(tx *store.Tx) (all []ForwardDetails, err error) {
 	if err := s.RequireAdmin(); err != nil {
 		return nil, err
 	}
 	v, err := s.vhost()
 	for _, f := range s.broker.forwards.rules {
 		if f.source.vhost == v {
-			all = append(all, f.describe(tx))
+			password, _ := f.url.User.Password()
+			o := &f.options
+			all = append(all, ForwardDetails{f.describe(tx), string(f.kind()), o.Origin, o.Timeout, o.ClientID, password != ""})
 		}
 	}
 	return all, err

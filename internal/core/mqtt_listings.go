@@ -236,8 +236,9 @@ func (s *Session) ReadRetained(tx *store.Tx, p *RetainedPage) error {
 	})
 }
 
-// RetainedDeletion is the progress of one call of DeleteRetained. The zero value is ready to use.
+// RetainedDeletion is the option and the progress of one call of DeleteRetained. The zero value is ready to use.
 type RetainedDeletion struct {
+	DryRun  bool `opt:"dry-run" help:"count the messages, and delete none"`
 	Deleted int64
 	search  retainedSearch
 }
@@ -251,11 +252,14 @@ func (s *Session) DeleteRetained(tx *store.Tx, filter string, d *RetainedDeletio
 		return cmp.Or(s.Permit(auth.MayWrite, topicExchange), route.CheckFilter(filter))
 	}
 	return d.search.resume(tx, s, auth.MayWrite, filter, "", func(topic retainedTopic) bool {
+		d.Deleted++
+		if d.DryRun {
+			return true
+		}
 		var size int
 		tx.Get(measureRetained, []any{&size}, topic.id)
 		tx.Charge(1, size)
 		s.broker.retained.delete(tx, d.search.vhost.id, topic.id)
-		d.Deleted++
 		return true
 	})
 }

@@ -26,9 +26,10 @@ const (
 var selectLaterRuns = store.SQL("origin_run.later", `SELECT name, stream, first, last FROM origin_run
 	WHERE target_id = ?+0 AND (stream, first) > (?, ?+0) ORDER BY stream, first LIMIT ?+0`)
 
-// GapSearch is the state of a search for gaps, and its result.
+// GapSearch is the option and the state of a search for gaps, and its result.
 type GapSearch struct {
-	Gaps []Gap
+	Origin *string `opt:"origin" help:"only the gaps of this origin, including those of the exchange that it forwards to"`
+	Gaps   []Gap
 	// The search has read the runs up to the one of this stream and first offset. reached is that stream's highest offset
 	// so far.
 	stream         string
@@ -42,11 +43,17 @@ func (s *Session) FindGaps(tx *store.Tx, name string, g *GapSearch) error {
 		return err
 	}
 	s.broker.origins.save(tx)
+	target := d.id
 	own, lastOwn := d.ownOffsets(tx)
+	if g.Origin != nil {
+		if via := s.broker.origins.devices.get(tx, deviceKey{d.id, *g.Origin}).via; via != forgotten && via != d.id {
+			target, own, lastOwn = via, "", -1
+		}
+	}
 	runs := store.Select[struct {
 		Name, Stream string
 		First, Last  int64
-	}](tx, selectLaterRuns, d.id, g.stream, g.first, int64(runsPerBatch))
+	}](tx, selectLaterRuns, target, g.stream, g.first, int64(runsPerBatch))
 	for _, r := range runs {
 		if strings.HasPrefix(r.Stream, SparseOrigin) {
 			g.stream, g.first = afterSparseOrigins, -1
@@ -58,7 +65,7 @@ func (s *Session) FindGaps(tx *store.Tx, name string, g *GapSearch) error {
 		if r.Stream == own {
 			g.reached = max(g.reached, lastOwn)
 		}
-		if r.First > g.reached+1 {
+		if isAsked := g.Origin == nil || *g.Origin == r.Name; isAsked && r.First > g.reached+1 {
 			g.Gaps = append(g.Gaps, Gap{r.Name, g.reached + 1, r.First - 1})
 		}
 		if len(g.Gaps) == mostGaps {

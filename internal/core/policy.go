@@ -9,6 +9,7 @@ import (
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
+	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
@@ -66,10 +67,28 @@ func (p *Policy) equal(other *Policy) bool {
 	return p.Written == other.Written && option.JSON(*p) == option.JSON(*other)
 }
 
+// RabbitKeys returns the written keys that no option stands for.
+func (p *Policy) RabbitKeys() (keys []string) {
+	for key := range jsonx.Raw(p.Written).Members() {
+		if IsRabbitKey(key) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// IsRabbitKey reports whether a policy's key tunes or mirrors a queue in RabbitMQ, and sets nothing here.
+func IsRabbitKey(key string) bool {
+	_, isTuning := TuningKeys[key]
+	return isTuning || strings.HasPrefix(key, "ha-")
+}
+
 // PolicyInfo describes a policy, and counts what it applies to.
 type PolicyInfo struct {
 	Policy
 	PolicyReach
+	// RabbitKeys are the written keys that no option stands for, such as queue-mode.
+	RabbitKeys []string `opt:"rabbitmq-keys"`
 }
 
 // PolicyReach counts what a policy applies to.
@@ -243,6 +262,14 @@ func (s *Session) setPolicy(tx *store.Tx, given Policy, compiled patterns) error
 	return nil
 }
 
+// WrittenPolicy returns the Written of a policy, or "" if the session has no such policy to set.
+func (s *Session) WrittenPolicy(name string) string {
+	if v, err := s.policyVhost(); err == nil && v.policies.named[name] != nil {
+		return v.policies.named[name].Written
+	}
+	return ""
+}
+
 func noPolicy(name string) error {
 	return fault.New(message.ErrNotFound, "no policy named %.255q", name)
 }
@@ -306,7 +333,7 @@ func Policies(name string) Listing[PolicyInfo] {
 		}, func() {
 			for ; len(rest) > 0 && w.proceed(); rest = rest[1:] {
 				own, _ := rest[0].copied() // copying succeeded when the policy was set
-				add(described(w, own.Name, PolicyInfo{own, reach[rest[0]]}))
+				add(described(w, own.Name, PolicyInfo{own, reach[rest[0]], own.RabbitKeys()}))
 			}
 		})
 		return nil

@@ -196,18 +196,46 @@ func (c *schedule) replace(tx *store.Tx, old *schedule, m *message.Message) {
 
 // DeleteSchedule deletes a schedule. The messages that it has published stay.
 func (s *Session) DeleteSchedule(tx *store.Tx, name string) error {
-	v, err := s.vhostFor(auth.MayConfigure, name)
+	c, err := s.findSchedule(name)
 	if err != nil {
 		return err
 	}
-	c := v.schedules[name]
-	if c == nil {
-		return fault.New(message.ErrNotFound, "no schedule named %.255q", name)
-	}
 	tx.Cancel(&c.timer)
 	tx.Exec(deleteSchedule, c.Key)
-	delete(v.schedules, name)
+	delete(c.vhost.schedules, name)
 	return nil
+}
+
+// findSchedule finds a schedule that the session may configure.
+func (s *Session) findSchedule(name string) (*schedule, error) {
+	v, err := s.vhostFor(auth.MayConfigure, name)
+	if err != nil {
+		return nil, err
+	}
+	if c := v.schedules[name]; c != nil {
+		return c, nil
+	}
+	return nil, fault.New(message.ErrNotFound, "no schedule named %.255q", name)
+}
+
+// Schedule describes a schedule, and returns its message. The session needs the rights to configure the schedule, and to
+// read from where the message is published.
+func (s *Session) Schedule(tx *store.Tx, name string) (ScheduleInfo, *message.Message, error) {
+	c, err := s.findSchedule(name)
+	if err == nil {
+		err = s.Permit(auth.MayRead, cmp.Or(c.Exchange, c.Target))
+	}
+	if err == nil && c.Exchange != "" {
+		err = s.permitTopic(auth.MayRead, c.Exchange, c.Target)
+	}
+	if err != nil {
+		return ScheduleInfo{}, nil, err
+	}
+	m := c.message(tx)
+	if m == nil {
+		return ScheduleInfo{}, nil, fault.New(message.ErrNotFound, "the message of schedule %q is damaged", name)
+	}
+	return c.info(), m, nil
 }
 
 func (v *vhost) dropSchedules(tx *store.Tx) {

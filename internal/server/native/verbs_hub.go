@@ -11,6 +11,7 @@ import (
 func hubVerbs() []*Verb {
 	return []*Verb{
 		defineLong("ORIGINS name", "list the devices and files that a stream or a queue has messages from", listOrigins),
+		defineLong("DEVICES", "list the devices of every stream and queue, with the silent and lagging ones first", listDevices),
 		define("DELETE-ORIGIN name origin", "take a retired device off the list of origins, and keep its entries",
 			func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 				return r.done(r.session.DeleteOrigin(tx, args[0], args[1]))

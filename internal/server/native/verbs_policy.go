@@ -2,6 +2,7 @@ package native
 
 import (
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -21,6 +22,7 @@ func (p *policyChange) apply(s *core.Session, change func() error) error {
 
 type setPolicy struct {
 	core.PolicyOptions
+	KeepRabbitKeys bool `opt:"keep-rabbitmq-keys" help:"keep the keys of an imported policy that have no option here, such as queue-mode"`
 	policyChange
 	counting core.Listing[core.PolicyInfo]
 }
@@ -29,7 +31,10 @@ func policyVerbs() []*Verb {
 	return []*Verb{
 		define("POLICY name pattern", "give settings to the queues, streams and exchanges whose names match a regular expression, and count them",
 			(*responder).setPolicy),
-		listVerb("POLICIES", "list the policies, in the order in which they are tried", func() core.Listing[core.PolicyInfo] { return core.Policies("") }),
+		listing[core.PolicyInfo]{
+			start: func() core.Listing[core.PolicyInfo] { return core.Policies("") },
+			text:  func(p core.PolicyInfo) string { return p.Name + "\x00" + p.Pattern },
+		}.verb("POLICIES", "list the policies, in the order in which they are tried"),
 		define("DELETE-POLICY name", "delete a policy", func(r *responder, tx *store.Tx, args []string, o *policyChange) error {
 			return r.done(o.apply(r.session, func() error { return r.session.DeletePolicy(tx, args[0]) }))
 		}),
@@ -39,7 +44,11 @@ func policyVerbs() []*Verb {
 func (r *responder) setPolicy(tx *store.Tx, args []string, o *setPolicy) error {
 	if o.counting == nil {
 		err := o.apply(r.session, func() error {
-			return r.session.SetPolicy(tx, core.Policy{Name: args[0], Pattern: args[1], PolicyOptions: o.PolicyOptions})
+			p := core.Policy{Name: args[0], Pattern: args[1], PolicyOptions: o.PolicyOptions}
+			if o.KeepRabbitKeys {
+				p = rabbit.WithKeysOf(r.session.WrittenPolicy(p.Name), p)
+			}
+			return r.session.SetPolicy(tx, p)
 		})
 		if err != nil {
 			return err

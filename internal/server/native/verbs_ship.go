@@ -46,10 +46,13 @@ func shipVerbs() []*Verb {
 		}),
 		forwardVerb(),
 		linkVerb(),
-		define("FORWARDS", "list the forwarding rules, with their lag and last error", func(r *responder, tx *store.Tx, _ []string, _ *noOptions) error {
-			items, err := r.session.Forwards(tx)
-			return list(r, items, err)
-		}),
+		listing[core.ForwardDetails]{
+			start: func() core.Listing[core.ForwardDetails] {
+				return core.ListOf(func(tx *store.Tx, s *core.Session) ([]core.ForwardDetails, error) { return s.Forwards(tx) })
+			},
+			counters: map[string]func(core.ForwardDetails) int64{"lag": func(f core.ForwardDetails) int64 { return f.Lag }},
+			text:     func(f core.ForwardDetails) string { return f.Name + "\x00" + f.Source + "\x00" + f.URL },
+		}.verb("FORWARDS", "list the forwarding rules, with their lag and last error"),
 		define("DELETE-FORWARD name", "delete a forwarding rule", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeleteForward(tx, args[0]))
 		}),

@@ -38,6 +38,16 @@ func (r *responder) updateVhost(tx *store.Tx, args []string, change *vhostChange
 	return r.done(r.session.SetVhost(tx, v.Name, v.VhostOptions))
 }
 
+func showVhostVerb() *Verb {
+	return defineLong("SHOW-VHOST name", "describe a vhost, and count what is in it", func(args []string, _ *noOptions) statelessAction {
+		var contents core.VhostContents
+		return func(r *responder, tx *store.Tx) error {
+			err := r.session.CountVhost(tx, args[0], &contents)
+			return show(r, contents, err)
+		}
+	})
+}
+
 // listVhosts leaves out a default type that is classic, as a queue's description leaves out that type.
 func listVhosts() core.Listing[core.VhostDefinition] {
 	return core.ListOf(func(_ *store.Tx, s *core.Session) (all []core.VhostDefinition, _ error) {

@@ -34,7 +34,7 @@ func (p Policy) Definition() (core.PolicyDefinition, error) {
 		return core.PolicyDefinition{}, fault.Invalid("policy %.255q has no pattern", p.Name)
 	}
 	for _, f := range p.Settings {
-		if _, isTuning := core.TuningKeys[f.Name]; !isTuning && !isMirroringKey(f.Name) && !slices.Contains(policyKeys, f.Name) {
+		if !core.IsRabbitKey(f.Name) && !slices.Contains(policyKeys, f.Name) {
 			return core.PolicyDefinition{}, fault.Invalid("a policy here cannot set %.64q", f.Name)
 		}
 	}
@@ -70,5 +70,16 @@ func PolicyOf(d core.PolicyDefinition) Policy {
 	p.Settings.addText("max-age", formatInterval(d.MaxAge))
 	p.Settings.addNumber("stream-max-segment-size-bytes", d.SegmentBytes)
 	p.Settings.addText("alternate-exchange", d.Alternate)
+	return p
+}
+
+// WithKeysOf returns a policy that also has those keys of an earlier definition for which coney has no option.
+func WithKeysOf(written string, p core.Policy) core.Policy {
+	earlier, _ := codec.DecodeTable(written, "") // a policy that was set with options has no definition
+	kept := slices.DeleteFunc(earlier, func(f message.Field) bool { return !core.IsRabbitKey(f.Name) })
+	if len(kept) > 0 {
+		settings := PolicyOf(core.PolicyDefinition{Policy: p}).Settings
+		p.Written, _ = codec.EncodeTable(append(message.Table(settings), kept...))
+	}
 	return p
 }

@@ -34,6 +34,7 @@ func BenchmarkHub(b *testing.B) {
 	measureAll(b, []operation{
 		{name: "ORIGINS", n: 1000, prepare: devices, run: lineCommand("ORIGINS s")},
 		{name: "ORIGINS-gaps", n: 10_000, prepare: gaps, run: lineCommand("ORIGINS s")},
+		{name: "DEVICES", n: 1000, prepare: devices, run: lineCommand("DEVICES count=50")},
 		{name: "LATEST", n: 10_000, prepare: keys, run: lineCommand("LATEST s")},
 		{name: "LATEST-without-a-match", n: 10_000, prepare: keys, run: lineCommand("LATEST s key=#.humidity")},
 		{name: "DELETE-LATEST", n: 10_000, prepare: keys, run: lineCommand("DELETE-LATEST s key=#")},

@@ -118,6 +118,7 @@ func BenchmarkListings(b *testing.B) {
 		{name: "api-channels", n: 1600, prepare: openConnections, run: httpGet("/api/channels")},
 		{name: "api-connections", n: 1600, prepare: openConnections, run: httpGet("/api/connections")},
 		{name: "QUEUES", n: queues, prepare: declareQueues, run: lineCommand("QUEUES")},
+		{name: "SHOW-VHOST", n: queues, prepare: declareQueues, run: lineCommand("SHOW-VHOST /")},
 		{name: "QUEUES-sorted", n: queues, prepare: declareQueues, run: lineCommand("QUEUES sort=ready")},
 		{name: "QUEUES-unread", n: 2600, prepare: declareQueues, run: unread("line", "QUEUES\n")},
 		{name: "BINDINGS", n: bindings, prepare: bindQueues, run: lineCommand("BINDINGS")},
