@@ -63,6 +63,8 @@ type TokenOptions struct {
 	Name string
 	// Expires is how long the token is valid. If it is zero, the token is valid until it is deleted.
 	Expires time.Duration
+	// EndsWithPassword revokes the token when the user's password is changed or removed.
+	EndsWithPassword bool
 }
 
 // TokenInfo describes a token.
@@ -71,6 +73,8 @@ type TokenInfo struct {
 	Created, Expires time.Time
 	// Token is the secret. Only CreateToken returns it.
 	Token string
+	// EndsWithPassword is the option of that name.
+	EndsWithPassword bool
 }
 
 func secretOf(password string) *core.Secret {

@@ -109,7 +109,13 @@ func (s *Session) permitVhost(vhost string) error {
 }
 
 func (s *Session) mayIn(vhost string, right auth.Right, name string) bool {
-	return s.isAdmin() || s.account().GrantIn(vhost).Allows(right, name)
+	return s.isAdmin() || s.account().GrantIn(vhost).Allows(right, name) || s.monitors(right)
+}
+
+// monitors reports whether the tag monitoring gives the session a right. It gives the right to see the names and the
+// counters in every vhost.
+func (s *Session) monitors(right auth.Right) bool {
+	return right == auth.MaySee && s.hasTag(auth.MonitoringTag)
 }
 
 // May reports whether the session has a right on a name in its vhost.

@@ -2,6 +2,8 @@ package core
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/coney/coney/internal/core/auth"
@@ -17,7 +19,46 @@ type activity struct {
 
 	since                time.Time
 	published, delivered int64
-	lastChannel          int64 // the serial of the newest channel
+	lastChannel          int64           // the serial of the newest channel
+	readsAs              []groupConsumer // the consumers of groups that the client has read or claimed as, oldest first
+}
+
+// maxReadsAs is how many consumers of groups a session remembers.
+const maxReadsAs = 64
+
+// groupConsumer has names and no pointer, since a dropped batch reloads the streams.
+type groupConsumer struct {
+	vhost string
+	GroupMember
+}
+
+// noteReadsAs remembers a consumer of a group, whose pending entries then count as the connection's.
+func (s *Session) noteReadsAs(who GroupMember) {
+	if slices.Contains(s.readsAs, groupConsumer{s.vhostName, who}) {
+		return
+	}
+	if len(s.readsAs) == maxReadsAs {
+		s.readsAs = slices.Delete(s.readsAs, 0, 1)
+	}
+	who = GroupMember{strings.Clone(who.Stream), strings.Clone(who.Group), strings.Clone(who.Consumer)}
+	s.readsAs = append(s.readsAs, groupConsumer{s.vhostName, who})
+}
+
+// pendingEntries is 0 for a consumer that no longer exists.
+func (c groupConsumer) pendingEntries(b *Broker) int {
+	v := b.vhosts[c.vhost]
+	if v == nil {
+		return 0
+	}
+	d := v.destinations[c.Stream]
+	if d == nil || d.Stream == nil {
+		return 0
+	}
+	g := d.Stream.Group(c.Group)
+	if g == nil || g.Member(c.Consumer) == nil {
+		return 0
+	}
+	return int(g.Member(c.Consumer).PendingCount())
 }
 
 // ConnectionInfo describes a connection at one moment.
@@ -34,6 +75,11 @@ type ConnectionInfo struct {
 	Unacked   int       `opt:"unacked,always"`
 	Published int64     `opt:"published,always"`
 	Delivered int64     `opt:"delivered,always"`
+	// Pending is the part of Unacked that a Redis client has read in groups. Those entries belong to a consumer's name,
+	// so they stay pending when the connection closes.
+	Pending int `opt:"pending"`
+	// ExclusiveQueues counts the queues that are deleted when the connection closes.
+	ExclusiveQueues int `opt:"exclusive-queues"`
 
 	// Secure says that the client came over TLS.
 	Secure bool
@@ -51,7 +97,7 @@ func (w *walk) eachConnection(visit func(*Session)) {
 	s := w.session
 	walkIndex(w, &s.broker.sessionIndex, "", func(other *Session) {
 		if s.seesConnection(other) {
-			w.work += len(other.channels)
+			w.work += len(other.channels) + len(other.readsAs)
 			visit(other)
 		}
 	})
@@ -65,7 +111,12 @@ func (s *Session) describe() ConnectionInfo {
 	info := ConnectionInfo{
 		ID: s.ID, Protocol: s.Protocol, Address: s.Address, Name: s.Label, User: s.User(), Vhost: s.vhostName,
 		Since: s.since, Channels: len(s.channels), Published: s.published, Delivered: s.delivered, Secure: s.Secure,
+		ExclusiveQueues: len(s.exclusive),
 	}
+	for _, c := range s.readsAs {
+		info.Pending += c.pendingEntries(s.broker)
+	}
+	info.Unacked = info.Pending
 	for _, ch := range s.channels {
 		info.Consumers += len(ch.consumers)
 		info.Unacked += ch.unsettled.len()
@@ -76,9 +127,18 @@ func (s *Session) describe() ConnectionInfo {
 // NewestConnection returns the id of the most recent connection. It runs on the loop.
 func (b *Broker) NewestConnection() int64 { return b.lastSession }
 
-// CloseOptions say why a connection or a consumer is closed.
+// CloseOptions say why a connection or a consumer is closed, and make sure that it is the one that was listed. Ids start
+// from 1 again after a restart or a change of leader.
 type CloseOptions struct {
-	Reason string `opt:"reason" help:"what its client is told"`
+	Reason string    `opt:"reason" help:"what its client is told"`
+	Since  time.Time `opt:"since" help:"refuse unless it started at this time, as the list gives it; a restart or a new leader uses the ids again"`
+}
+
+func (o CloseOptions) checkStart(kind string, id, startedMs int64) error {
+	if o.Since.IsZero() || o.Since.UnixMilli() == startedMs {
+		return nil
+	}
+	return fault.New(message.ErrNotFound, "that %s has ended, and another one now has the id %d", kind, id)
 }
 
 func (o CloseOptions) cause() error {
@@ -90,14 +150,18 @@ func (s *Session) CloseConnection(tx *store.Tx, id int64, options CloseOptions) 
 	if err := s.RequireAdmin(); err != nil {
 		return err
 	}
-	if s.client != nil && id == s.ID {
+	other, found := s.broker.sessionIndex.get(indexKey{id: id})
+	if !found {
+		return fault.New(message.ErrNotFound, "no connection has the id %d", id)
+	}
+	if err := options.checkStart("connection", id, other.since.UnixMilli()); err != nil {
+		return err
+	}
+	if other == s {
 		return fault.New(message.ErrConflict, "connection %d is the one that asks", id)
 	}
-	if other, found := s.broker.sessionIndex.get(indexKey{id: id}); found {
-		other.End(tx, options.cause())
-		return nil
-	}
-	return fault.New(message.ErrNotFound, "no connection has the id %d", id)
+	other.End(tx, options.cause())
+	return nil
 }
 
 // ConsumerInfo describes a consumer at one moment.
@@ -122,7 +186,8 @@ type ConsumerInfo struct {
 	Exclusive bool   `opt:"exclusive"`
 	Priority  int64  `opt:"priority"`
 	// Standby says that the consumer waits for its turn as a single active consumer.
-	Standby bool `opt:"standby"`
+	Standby bool      `opt:"standby"`
+	Since   time.Time `opt:"since,always"`
 
 	Vhost string
 	// Channel is the number of the consumer's channel.
@@ -145,7 +210,7 @@ type ConsumerOptions struct {
 func (c *Consumer) addToListings() {
 	b := c.channel.session.broker
 	b.lastConsumer++
-	c.id = b.lastConsumer
+	c.id, c.sinceMs = b.lastConsumer, time.Now().UnixMilli()
 	c.source().vhost.ordered.consumers.add(c)
 }
 
@@ -166,7 +231,7 @@ func (c *Consumer) source() *target {
 func (c *Consumer) describe(tx *store.Tx) ConsumerInfo {
 	s, o := c.channel.session, &c.options
 	info := ConsumerInfo{
-		ID: c.id, Tag: c.Tag, Connection: s.ID, Protocol: s.Protocol, Address: s.Address, User: s.User(),
+		ID: c.id, Since: time.UnixMilli(c.sinceMs), Tag: c.Tag, Connection: s.ID, Protocol: s.Protocol, Address: s.Address, User: s.User(),
 		Prefetch: cmp.Or(o.Prefetch, c.channel.prefetch), Unacked: c.unsettledCount, Delivered: c.delivered,
 		Consumer: o.Consumer, Group: o.Group, AutoAck: o.AutoAck, Exclusive: o.Exclusive, Priority: o.Priority,
 		Vhost: s.vhostName, Channel: c.channel.mode().Number, AckTimeout: time.Duration(c.ackTimeout) * time.Millisecond,
@@ -191,11 +256,15 @@ func (s *Session) CloseConsumer(tx *store.Tx, id int64, options CloseOptions) er
 	if err := cmp.Or(s.RequireAdmin(), err); err != nil {
 		return err
 	}
-	if c, found := v.ordered.consumers.get(indexKey{id: id}); found {
-		c.end(tx, options.cause())
-		return nil
+	c, found := v.ordered.consumers.get(indexKey{id: id})
+	if !found {
+		return fault.New(message.ErrNotFound, "no consumer in vhost %q has the id %d", v.name, id)
 	}
-	return fault.New(message.ErrNotFound, "no consumer in vhost %q has the id %d", v.name, id)
+	if err := options.checkStart("consumer", id, c.sinceMs); err != nil {
+		return err
+	}
+	c.end(tx, options.cause())
+	return nil
 }
 
 // OwnConsumers lists the consumers in the session's vhost, oldest first.

@@ -44,6 +44,7 @@ type Consumer struct {
 	Start int64
 
 	id             int64
+	sinceMs        int64 // when it started, in Unix time
 	channel        *Channel
 	from           *Destination
 	options        ConsumeOptions

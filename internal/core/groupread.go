@@ -35,6 +35,15 @@ func (s *Session) findGroupOf(tx *store.Tx, who GroupMember) (*Destination, *str
 	return d, g, CheckKeyName("consumer", who.Consumer)
 }
 
+// findGroupToRead is findGroupOf for an operation that gives entries to the consumer.
+func (s *Session) findGroupToRead(tx *store.Tx, who GroupMember) (*Destination, *stream.Group, error) {
+	d, g, err := s.findGroupOf(tx, who)
+	if err == nil {
+		s.noteReadsAs(who)
+	}
+	return d, g, err
+}
+
 // GroupReadOptions say what [Session.ReadGroup] reads.
 type GroupReadOptions struct {
 	// History reads the consumer's own pending entries again, from the first whose id is above After.
@@ -76,7 +85,7 @@ type GroupEntry struct {
 // ReadGroup checks a read, and changes nothing before the first step. So a client can ask for several streams, and
 // take from none if one is refused.
 func (s *Session) ReadGroup(tx *store.Tx, who GroupMember, o GroupReadOptions) (GroupRead, error) {
-	d, g, err := s.findGroupOf(tx, who)
+	d, g, err := s.findGroupToRead(tx, who)
 	if err == nil && !o.History && !o.NoAck {
 		err = g.CheckRoom(tx, who.Consumer)
 	}
@@ -162,7 +171,7 @@ type ClaimByID struct {
 // ClaimEntries starts to give entries to a consumer. It first moves the group forward to lastID, if the group is
 // behind that id.
 func (s *Session) ClaimEntries(tx *store.Tx, who GroupMember, ids []message.ID, t stream.Takeover, lastID message.ID) (*ClaimByID, error) {
-	d, g, err := s.findGroupOf(tx, who)
+	d, g, err := s.findGroupToRead(tx, who)
 	if err != nil {
 		return nil, err
 	}
@@ -201,7 +210,7 @@ type AutoClaim struct {
 
 // ClaimIdle starts to give up to count idle entries to a consumer, from an id on.
 func (s *Session) ClaimIdle(tx *store.Tx, who GroupMember, from message.ID, count int64, t stream.Takeover) (*AutoClaim, error) {
-	d, g, err := s.findGroupOf(tx, who)
+	d, g, err := s.findGroupToRead(tx, who)
 	if err != nil {
 		return nil, err
 	}

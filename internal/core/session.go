@@ -111,6 +111,18 @@ func (s *Session) UseVhost(name string) error {
 	if err := s.permitVhost(name); err != nil {
 		return err
 	}
+	return s.moveTo(name)
+}
+
+// UseOrWatchVhost is UseVhost, but also lets a monitoring user move to a vhost in which the user has no permissions.
+func (s *Session) UseOrWatchVhost(name string) error {
+	if !s.mayEnterOrMonitor(name) {
+		return s.permitVhost(name)
+	}
+	return s.moveTo(name)
+}
+
+func (s *Session) moveTo(name string) error {
 	if s.broker.vhosts[name] == nil {
 		return noVhost(name)
 	}

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/core/auth/password"
@@ -68,7 +69,12 @@ func (s *Session) SetAccount(tx *store.Tx, a auth.Account) error {
 func (s *Session) setAccount(tx *store.Tx, a auth.Account) {
 	all := &s.broker.users
 	isFirstUser, wasAdmin := !all.LoginRequired(), all.ByName(a.Name).HasTag(auth.AdminTag)
-	isRetied := all.ByName(a.Name) != nil && all.ByName(a.Name).Origin != a.Origin
+	old := all.ByName(a.Name)
+	isRetied := old != nil && old.Origin != a.Origin
+	if old != nil && old.Hash != a.Hash {
+		ending := slices.DeleteFunc(old.Tokens(), func(t *auth.Token) bool { return !t.EndsWithPassword })
+		s.revokeTokens(tx, "the user's password was changed", ending...)
+	}
 	u := all.Save(tx, a)
 	all.ordered.add((*listedUser)(u))
 	if isFirstUser {
@@ -89,6 +95,8 @@ type Identity struct {
 	User string `opt:"user,always"`
 	auth.Role
 	Origin string `opt:"origin"`
+	// Token is the name of the token that the session logged in with.
+	Token string `opt:"token"`
 	// Open says that there has never been a user, so that anyone on this machine has all rights.
 	Open bool `opt:"open"`
 }
@@ -98,6 +106,9 @@ func (s *Session) WhoAmI() (Identity, error) {
 	who := Identity{User: s.User(), Origin: s.TiedOrigin(), Open: !s.broker.users.LoginRequired()}
 	if u := s.account(); u != nil {
 		who.Role = u.Info().Role
+	}
+	if s.token != nil {
+		who.Token = s.broker.users.TokenByDigest(*s.token).Name()
 	}
 	who.Admin = s.isAdmin()
 	return who, s.RequireLogin()
@@ -151,8 +162,8 @@ func (s *Session) findSelfOrAsAdmin(name string, addsLogin bool) (*auth.User, er
 	return u, nil
 }
 
-// SetPassword changes a user's password or, if secret is nil, removes it. Open connections stay open. It may return a
-// [NotYet].
+// SetPassword changes a user's password or, if secret is nil, removes it. Open connections stay open, unless they
+// logged in with a token that ends with the password. It may return a [NotYet].
 func (s *Session) SetPassword(tx *store.Tx, name string, secret *Secret) error {
 	u, err := s.findSelfOrAsAdmin(name, true)
 	if err != nil {
@@ -246,13 +257,24 @@ func (s *Session) DeleteToken(tx *store.Tx, userName, name string) error {
 	if !s.isAdmin() && s.token != nil && *s.token != t.Digest {
 		return s.refusal("logged in with a token, which can revoke only itself")
 	}
-	s.broker.users.DeleteToken(tx, t)
-	s.endSessions(tx, "the token was revoked", func(other *Session) bool {
-		usedToken := other.token != nil && *other.token == t.Digest
+	s.revokeTokens(tx, "the token was revoked", t)
+	return nil
+}
+
+func (s *Session) revokeTokens(tx *store.Tx, cause string, tokens ...*auth.Token) {
+	if len(tokens) == 0 {
+		return
+	}
+	revoked := map[auth.TokenDigest]bool{}
+	for _, t := range tokens {
+		s.broker.users.DeleteToken(tx, t)
+		revoked[t.Digest] = true
+	}
+	s.endSessions(tx, cause, func(other *Session) bool {
+		usedToken := other.token != nil && revoked[*other.token]
 		if usedToken {
 			other.identity = identity{}
 		}
 		return usedToken
 	})
-	return nil
 }

@@ -95,6 +95,10 @@ func (s *Session) vhost() (*vhost, error) {
 	if err := s.permitVhost(s.vhostName); err != nil {
 		return nil, err
 	}
+	return s.existingVhost()
+}
+
+func (s *Session) existingVhost() (*vhost, error) {
 	if v := s.broker.vhosts[s.vhostName]; v != nil {
 		return v, nil
 	}
@@ -106,7 +110,7 @@ func (s *Session) vhostFor(right auth.Right, name string) (*vhost, error) {
 	if err := s.Permit(right, name); err != nil {
 		return nil, err
 	}
-	return s.vhost()
+	return s.existingVhost()
 }
 
 // DeleteVhost deletes a vhost with all that is in it, and ends the other sessions there.

@@ -93,8 +93,7 @@ type Scope struct {
 	before   int64 // unless 0, leave out whatever has this id or a later one
 }
 
-// OwnVhost is the scope of the session's vhost. In this scope even a monitoring user sees only what the user has rights
-// on.
+// OwnVhost is the scope of the session's vhost.
 var OwnVhost = Scope{own: true}
 
 func (sc Scope) showsDefaultExchange(asked string) bool {
@@ -105,15 +104,15 @@ func (sc Scope) covers(id int64) bool { return sc.before == 0 || id < sc.before 
 
 // shows reports whether the session may see a queue, a stream, a list or an exchange.
 func (sc Scope) shows(s *Session, t *target) bool {
-	return !t.deleted && sc.covers(t.id) && (!sc.own && s.hasTag(auth.MonitoringTag) || s.mayIn(t.vhost.name, auth.MaySee, t.name))
+	return !t.deleted && sc.covers(t.id) && s.mayIn(t.vhost.name, auth.MaySee, t.name)
 }
 
 // permit checks that the session may list the scope. It returns the one vhost that the scope covers, or "" for all.
 func (sc Scope) permit(s *Session) (vhostName string, err error) {
 	switch {
 	case sc.own:
-		_, err = s.vhost()
-		return s.vhostName, err
+		sc.Vhost = s.vhostName
+		err = s.permitVhost(sc.Vhost)
 	case sc.Vhost == "":
 		return "", s.RequireLogin()
 	case sc.Name != "":

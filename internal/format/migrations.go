@@ -170,6 +170,7 @@ CREATE TABLE mqtt_retained_count ( -- how many retained messages a vhost has; no
   count    INTEGER NOT NULL
 ) STRICT;
 
+ALTER TABLE token ADD COLUMN ends_with_password /* 1: it is revoked when the user's password changes */ INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE user ADD COLUMN origin /* the only origin that it may write as; empty: any */ TEXT NOT NULL DEFAULT '';
 
 CREATE TABLE origin ( -- a device or a file, by its name, that a target has had a link or a message from

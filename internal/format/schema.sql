@@ -512,7 +512,8 @@ CREATE TABLE token ( -- another way to log in as a user
   name    TEXT NOT NULL,
   hash    BLOB NOT NULL,    -- SHA-256 of the token
   created INTEGER NOT NULL,
-  expires INTEGER NOT NULL  -- steady time; 0: never
+  expires INTEGER NOT NULL, -- steady time; 0: never
+  ends_with_password INTEGER NOT NULL DEFAULT 0 -- 1: it is revoked when the user's password changes
 ) STRICT;
 
 CREATE TABLE paused ( -- has a row after an idle server has exited; the next start then keeps what is transient

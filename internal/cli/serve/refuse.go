@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"html"
 	"io"
 	"net"
 	"net/http"
@@ -44,14 +45,36 @@ func refuseClient(protocol string, conn net.Conn, why error) {
 			_, _ = fmt.Fprintf(conn, "-%s %s\r\n", code, text)
 		}
 	case "http":
-		if _, err := http.ReadRequest(bufio.NewReader(io.LimitReader(conn, 64<<10))); err == nil {
-			body := fmt.Sprintf(`{"error":%q,"reason":%s}`+"\n", fault.Code(why), jsonx.AppendString(nil, text))
-			_, _ = fmt.Fprintf(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nContent-Length: %d\r\n"+
-				"Retry-After: 1\r\nConnection: close\r\n\r\n%s", len(body), body)
+		if request, err := http.ReadRequest(bufio.NewReader(io.LimitReader(conn, 64<<10))); err == nil {
+			_, _ = io.WriteString(conn, httpUnavailable(request, fault.Code(why), text))
 		}
 	default:
 		_, _ = fmt.Fprintf(conn, "ERR %s %s\n", fault.Code(why), text)
 	}
+}
+
+// unavailablePage is what a browser shows. It loads itself again, so that the console returns with the cluster.
+const unavailablePage = `<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>Unavailable · coney</title>
+<body style="max-width: 30rem; margin: 16vh auto; padding: 0 1rem; font: 1rem/1.5 system-ui, sans-serif">
+<h1>coney is unavailable here</h1>
+<p role="alert">The %s.</p>
+<p>This page tries again every few seconds. Another node may work.</p>
+<script>setTimeout(() => location.reload(), 3000)</script>
+`
+
+// httpUnavailable returns a response with the status 503: a page for a browser, and the HTTP API's error for others.
+func httpUnavailable(request *http.Request, code, text string) string {
+	kind, body := "application/json", fmt.Sprintf(`{"error":%q,"reason":%s}`+"\n", code, jsonx.AppendString(nil, text))
+	if strings.HasPrefix(request.Header.Get("Accept"), "text/html") && !strings.HasPrefix(request.URL.Path, "/api/") {
+		kind, body = "text/html; charset=utf-8", fmt.Sprintf(unavailablePage, html.EscapeString(text))
+	}
+	return fmt.Sprintf("HTTP/1.1 503 Service Unavailable\r\nContent-Type: %s\r\nContent-Length: %d\r\n"+
+		"Retry-After: 1\r\nConnection: close\r\n\r\n%s", kind, len(body), body)
 }
 
 func skipRedisCommand(input *bufio.Reader) error {

@@ -35,12 +35,16 @@ type Token struct {
 	created int64
 	// Expires is in the store's steady time. It is 0 for a token that does not expire.
 	Expires int64
+	// EndsWithPassword says that the token is revoked when its user's password changes.
+	EndsWithPassword bool
 }
 
 // TokenOptions are a new token's settings; broker.TokenOptions explains them.
 type TokenOptions struct {
 	Name    string        `opt:"name" help:"what it is listed and revoked by (default: a number)"`
 	Expires time.Duration `opt:"expires" help:"how long it lasts (default: until it is revoked)"`
+
+	EndsWithPassword bool `opt:"ends-with-password" help:"revoke it when the user's password is changed or removed"`
 }
 
 // TokenInfo describes a token.
@@ -51,12 +55,15 @@ type TokenInfo struct {
 	Expires time.Time `opt:"expires"`
 	// Token is the text to log in with. It is given only once, when the token is created.
 	Token string `opt:"token"`
+
+	EndsWithPassword bool `opt:"ends-with-password"`
 }
 
 var (
-	selectTokens = store.SQL("token.load", `SELECT id, user_id AS user, name, hash, created, expires FROM token`)
-	insertToken  = store.SQL("token.add", `INSERT INTO token (id, user_id, name, hash, created, expires) VALUES (?, ?, ?, ?, ?, ?)`)
-	deleteToken  = store.SQL("token.delete", `DELETE FROM token WHERE id = ?`)
+	selectTokens    = store.SQL("token.load", `SELECT id, user_id AS user, name, hash, created, expires, ends_with_password AS endswithpassword FROM token`)
+	insertToken     = store.SQL("token.add", `INSERT INTO token (id, user_id, name, hash, created, expires) VALUES (?, ?, ?, ?, ?, ?)`)
+	endWithPassword = store.SQL("token.end-with-password", `UPDATE token SET ends_with_password = 1 WHERE id = ?`)
+	deleteToken     = store.SQL("token.delete", `DELETE FROM token WHERE id = ?`)
 )
 
 func (all *Users) loadTokens(tx *store.Tx) {
@@ -64,22 +71,31 @@ func (all *Users) loadTokens(tx *store.Tx) {
 		ID, User, Created, Expires int64
 		Name                       string
 		Hash                       []byte
+		EndsWithPassword           bool
 	}
 	for _, r := range store.Select[row](tx, selectTokens) {
 		if u := all.byID[r.User]; u != nil && len(r.Hash) == sha256.Size {
-			all.addToken(&Token{r.ID, u, r.Name, TokenDigest(r.Hash), r.Created, r.Expires})
+			all.addToken(&Token{r.ID, u, r.Name, TokenDigest(r.Hash), r.Created, r.Expires, r.EndsWithPassword})
 		}
 	}
 }
 
 func (all *Users) addToken(t *Token) { all.tokens[t.Digest], t.User.tokens[t.name] = t, t }
 
+// Name returns the name by which the token is listed, or "" if t is nil.
+func (t *Token) Name() string {
+	if t == nil {
+		return ""
+	}
+	return t.name
+}
+
 // HasExpired reports whether the token's time is up.
 func (t *Token) HasExpired(tx *store.Tx) bool { return t.Expires != 0 && t.Expires <= tx.Now() }
 
 // Info describes the token, without its text.
 func (t *Token) Info(tx *store.Tx) TokenInfo {
-	info := TokenInfo{User: t.User.Name, Name: t.name, Created: time.UnixMilli(t.created)}
+	info := TokenInfo{User: t.User.Name, Name: t.name, Created: time.UnixMilli(t.created), EndsWithPassword: t.EndsWithPassword}
 	if t.Expires != 0 {
 		info.Expires = time.UnixMilli(t.Expires - tx.Skew())
 	}
@@ -141,6 +157,10 @@ func (all *Users) CreateToken(tx *store.Tx, u *User, options TokenOptions) (Toke
 	}
 	all.addToken(t)
 	tx.Exec(insertToken, t.id, u.ID, t.name, t.Digest[:], t.created, t.Expires)
+	if options.EndsWithPassword {
+		t.EndsWithPassword = true
+		tx.Exec(endWithPassword, t.id)
+	}
 	info := t.Info(tx)
 	info.Token = text
 	return info, nil

@@ -98,6 +98,7 @@ func newTab(t *testing.T, url string, expectedErrors ...string) tab {
 				return
 			}
 			expected := slices.ContainsFunc(expectedErrors, func(part string) bool { return strings.Contains(m.Text, part) })
+			expected = expected || strings.HasSuffix(m.URL, "/healthz") // the console asks there why it is disconnected
 			if (m.Type == chromedp.ConsoleException || m.Type == "error") && !expected {
 				t.Errorf("the page logged: %s (%s:%d)", m.Text, m.URL, m.Line+1)
 			}

@@ -141,7 +141,7 @@ func TestLoginAndPermissions(t *testing.T) {
 	p.logIn("root", "a guess")
 	p.sees("Wrong user, password or token.")
 	p.logIn("root", "the root's password")
-	p.sees("administrator", "console-")
+	p.sees("administrator", "1 token")
 	if stored := p.eval(`return JSON.stringify([sessionStorage, localStorage, document.cookie, location.href])`); strings.Contains(stored, "root's") {
 		t.Errorf("the browser keeps %s", stored)
 	}
@@ -151,7 +151,9 @@ func TestLoginAndPermissions(t *testing.T) {
 	p.fill("configure", "^$")
 	p.fill("write", "^$")
 	p.fill("read", "^mine$\r")
-	p.sees("Saved.", "^mine$")
+	p.sees("Saved the rights of “reader” in “/”.")
+	p.click("Permissions")
+	p.sees("^mine$")
 	p.click("Log out")
 	p.sees("Password or token")
 	if tokens, err := s.Tokens(t.Context()); err != nil || len(tokens) > 0 {

@@ -120,7 +120,7 @@ func init() {
 		inspectVerbs(),
 		scanVerbs(),
 		listingVerbs(),
-		[]*Verb{queryVerb()},
+		[]*Verb{queryVerb(), showVhostVerb(), showScheduleVerb()},
 		shipVerbs(),
 		snapshotVerbs(),
 		hubVerbs(),
@@ -222,7 +222,7 @@ var readOnlyVerbs = strings.Fields(`HELLO HELP PING QUIT AUTH WHOAMI VHOST VHOST
 	CLUSTER QUEUES STREAMS LISTS EXCHANGES BINDINGS SHOW-QUEUE SHOW-STREAM SHOW-LIST SHOW-EXCHANGE
 	BROWSE DELAYED OFFSETS GROUPS PENDING GAPS ORIGINS LATEST TIMELINE SEGMENTS TRACE QUERY SESSIONS SHOW-SESSION SUBSCRIPTIONS RETAINED
 	JOB SCHEDULES PARTITIONS PLOT SNAPSHOT SNAPSHOT-PART DELETE-SNAPSHOT UNACKED DEAD-LETTER-SOURCES GROUP-CONSUMERS SUPER-STREAMS DEVICES
-	SHOW-SUPER-STREAM SHOW-VHOST SHOW-SCHEDULE`)
+	SHOW-SUPER-STREAM SHOW-VHOST SHOW-SCHEDULE DECLARED`)
 
 // checkReadOnly refuses a verb that could change anything, if the broker is only a viewer of a file (coney open).
 func checkReadOnly(b *core.Broker, verb string) error {

@@ -50,7 +50,9 @@ func accessVerbs() []*Verb {
 			who, err := r.session.WhoAmI()
 			return show(r, who, err)
 		}),
-		listVerb("USERS", "list the users", core.Users),
+		listing[auth.UserInfo]{
+			start: core.Users, text: func(u auth.UserInfo) string { return searchable(u.Name, u.Origin, searchable(u.AllTags()...)) },
+		}.verb("USERS", "list the users"),
 		withSecret(define("USER name", "create a user", func(r *responder, tx *store.Tx, args []string, o *userOptions) error {
 			return r.done(r.session.AddTiedUser(tx, args[0], o.Password, o.Role, o.Origin))
 		})),
@@ -75,21 +77,29 @@ func accessVerbs() []*Verb {
 		define("DELETE-USER name", "delete a user, and close its connections", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeleteUser(tx, args[0]))
 		}),
-		listVerb("PERMISSIONS", "list what each user may do in each vhost", func() core.Listing[auth.Permission] { return core.Permissions("", "") }),
+		listing[auth.Permission]{
+			start: func() core.Listing[auth.Permission] { return core.Permissions("", "") },
+			text:  func(p auth.Permission) string { return searchable(p.User, p.Vhost) },
+		}.verb("PERMISSIONS", "list what each user may do in each vhost"),
 		define("GRANT user", "replace what a user may do in the vhost", func(r *responder, tx *store.Tx, args []string, o *auth.Rights) error {
 			return r.done(r.session.Grant(tx, auth.Permission{User: args[0], Vhost: r.session.Vhost(), Rights: *o}))
 		}),
 		define("REVOKE user", "take away a user's access to the vhost", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.Revoke(tx, args[0], r.session.Vhost()))
 		}),
-		listVerb("TOPIC-PERMISSIONS", "list the routing keys that users are limited to", func() core.Listing[auth.TopicPermission] { return core.TopicPermissions("", "", "") }),
+		listing[auth.TopicPermission]{
+			start: func() core.Listing[auth.TopicPermission] { return core.TopicPermissions("", "", "") },
+			text:  func(p auth.TopicPermission) string { return searchable(p.User, p.Vhost, p.Exchange) },
+		}.verb("TOPIC-PERMISSIONS", "list the routing keys that users are limited to"),
 		define("TOPIC-PERMISSION user exchange", "limit the routing keys that a user may use on an exchange", func(r *responder, tx *store.Tx, args []string, o *auth.TopicRights) error {
 			return r.done(r.session.SetTopicPermission(tx, auth.TopicPermission{User: args[0], Vhost: r.session.Vhost(), Exchange: args[1], TopicRights: *o}))
 		}),
 		define("DELETE-TOPIC-PERMISSION user exchange", "let a user use every routing key of an exchange again", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeleteTopicPermission(tx, args[0], r.session.Vhost(), args[1]))
 		}),
-		listVerb("TOKENS", "list the tokens, without their secrets", core.Tokens),
+		listing[auth.TokenInfo]{
+			start: core.Tokens, text: func(t auth.TokenInfo) string { return searchable(t.User, t.Name) },
+		}.verb("TOKENS", "list the tokens, without their secrets"),
 		define("TOKEN user", "make a token that logs in as a user", func(r *responder, tx *store.Tx, args []string, o *auth.TokenOptions) error {
 			info, err := r.session.CreateToken(tx, args[0], *o)
 			return show(r, info, err)

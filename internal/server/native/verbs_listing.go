@@ -30,6 +30,12 @@ type listing[T any] struct {
 	summary func() []option.Pair
 }
 
+// searchable joins the texts of an item, so that a search cannot match across two of them.
+func searchable(texts ...string) string { return strings.Join(texts, "\x00") }
+
+// protocolNames has the names that people search for, where a connection's protocol is an abbreviation.
+var protocolNames = map[string]string{"resp": "redis", "ws": "websocket", core.StreamProtocol: "rabbitmq streams"}
+
 func listingVerbs() []*Verb {
 	return []*Verb{
 		listing[queue.Info]{start: func() core.Listing[queue.Info] {
@@ -66,30 +72,9 @@ func listingVerbs() []*Verb {
 			"published": func(c core.ConnectionInfo) int64 { return c.Published },
 			"delivered": func(c core.ConnectionInfo) int64 { return c.Delivered },
 		}, text: func(c core.ConnectionInfo) string {
-			return strings.Join([]string{c.Name, c.Address, c.User, c.Protocol}, "\x00")
+			return searchable(c.Name, c.Address, c.User, c.Vhost, c.Protocol, protocolNames[c.Protocol])
 		}}.verb("CONNECTIONS", "list the connections"),
-		defineLong("BINDINGS", "list the bindings", listBindings),
 	}
-}
-
-type bindingsOptions struct {
-	listingOptions
-	Destination *string `opt:"destination" help:"only those that lead to this name"`
-}
-
-func listBindings(_ []string, o *bindingsOptions) statelessAction {
-	return listing[core.BindingDefinition]{
-		start: func() core.Listing[core.BindingDefinition] {
-			if o.Destination == nil {
-				return core.Bindings(core.OwnVhost, core.BindingFilter{})
-			}
-			// The filter treats an empty name as "any", so the name is compared again here.
-			return core.Bindings(core.OwnVhost, core.BindingFilter{Destination: *o.Destination}).Where(func(b core.BindingDefinition) bool {
-				return b.Destination == *o.Destination
-			})
-		},
-		text: func(b core.BindingDefinition) string { return b.Exchange + "\x00" + b.Destination + "\x00" + b.Key },
-	}.answer(nil, &o.listingOptions)
 }
 
 func (l listing[T]) verb(usage, help string) *Verb { return defineLong(usage, help, l.answer) }

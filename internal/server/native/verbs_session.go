@@ -34,7 +34,7 @@ func sessionVerbs() []*Verb {
 			if c.txn != nil {
 				return errInTransaction
 			}
-			return c.done(c.Session.UseVhost(args[0]))
+			return c.done(c.Session.UseOrWatchVhost(args[0]))
 		}),
 		withoutLogin(defineOnConnection("PING", "answer OK", func(c *connection, _ *store.Tx, _ []string, _ *noOptions) error { return c.ok() })),
 		withoutLogin(defineOnConnection("QUIT", "answer OK and close the connection", func(c *connection, tx *store.Tx, _ []string, _ *noOptions) error {

@@ -15,14 +15,15 @@ import (
 var verbs = operations(map[need]string{
 	nothing: `HELLO; HELP; PING; QUIT; AUTH a`,
 	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOPIC-PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; START 1; ACK 1; NACK 1; REJECT 1; EXTEND 1 by=1s; CANCEL c1`,
-	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine; SCHEDULES; REPLIES; SUPER-STREAMS`,
+	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine; SCHEDULES; REPLIES; SUPER-STREAMS; DEVICES`,
 	reading: `SHOW-QUEUE vault-q; SHOW-STREAM vault-s; SHOW-EXCHANGE vault-x; TRAFFIC vault-q; BROWSE vault-q; BROWSE vault-s; BROWSE vault-l
 		BROWSE vault-s text=x reverse=true; BROWSE vault-q key=#; PLOT vault-s field=$; TIMELINE vault-s original=true
 		SHOW-LIST vault-l; TIMELINE vault-s; SEGMENTS vault-s; TRACE k exchange=vault-x
 		RETAINED; RETAINED filter=vault/#; DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; ORIGINS vault-s; LATEST vault-s; SUBSCRIBE vault-x
 		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q
 		GROUP vault-s new; OFFSET vault-s new; DELETE-GROUP vault-s g; DELETE-OFFSET vault-s c; CANCEL-DELAYED vault-q 1; PURGE vault-q
-		JOB vault-q k; CANCEL-JOB vault-q k; PARTITIONS vault-super; GROUP-CONSUMERS vault-s g; SHOW-SUPER-STREAM vault-super`,
+		JOB vault-q k; CANCEL-JOB vault-q k; PARTITIONS vault-super; GROUP-CONSUMERS vault-s g; SHOW-SUPER-STREAM vault-super
+		DEVICES source=vault-s; GAPS vault-s origin=vault-device; UNACKED vault-q; DEAD-LETTER-SOURCES vault-q; DEAD-LETTER-SOURCES vault-x of-exchange=true`,
 	more: `PUBLISH vault-q :x; PUBLISH vault-s :x; PUBLISH k exchange=vault-x :x; PUBLISH k exchange=amq.topic :x; PUT vault-s :x; PUSH vault-l :x
 		QUEUE vault-new; STREAM vault-log; MKSTREAM vault-key; EXCHANGE vault-y; BIND vault-x mine; BIND amq.topic vault-q; UNBIND vault-x vault-q key=k
 		QUEUE mine-2 dead-letter-exchange=vault-x; QUEUE mine-3 dead-letter-key=vault-q; EXCHANGE mine-x alternate=vault-x; STREAM mine-all record=true
@@ -33,6 +34,7 @@ var verbs = operations(map[need]string{
 		STATUS; QUERY :SELECT * FROM queue_messages; THAW; CLOSE-CONNECTION 999; CLOSE-CONSUMER 999; CREATE-VHOST new; UPDATE-VHOST other description=d; DELETE-VHOST other
 		SESSIONS; SHOW-SESSION vault-device; SUBSCRIPTIONS vault-device; DELETE-SESSION vault-device; DELETE-RETAINED vault/#
 		SNAPSHOT a; SNAPSHOT-PART a; DELETE-SNAPSHOT a; PUSH vault-new create=true :x
+		SHOW-VHOST other; SHOW-SCHEDULE vault-nightly; DELETE-RETAINED vault/# dry-run=true; DECLARED vault-q; DECLARED vault-s
 		CLUSTER; ADD-NODE name address; REMOVE-NODE name; TRANSFER-LEADER name
 		FORWARDS; FORWARD vault-q coney://127.0.0.1:1; DELETE-FORWARD vault-s
 		USERS; USER new admin=true; PASSWORD vault-user no-password=true; ROLE limited admin=true; GRANT limited read=.*; TOKEN admin

@@ -314,7 +314,7 @@ func (s shell) freezeFormat() {
 	s.try(s.sampleDefinitions(), "definitions", "import")
 	s.feed("first\n", "user", "add", "ada", "--admin")
 	s.run("user add pump --no-password --origin pump-7 --write ^log$")
-	s.run("publish token " + strings.TrimSpace(s.run("token create till --name field")))
+	s.run("publish token " + strings.TrimSpace(s.run("token create till --name field --ends-with-password")))
 	s.run("publish eu.order sold --exchange events --vhost shop --header unit=°C")
 	s.run("forward add log coney://pump:hush@hub.example:5680")
 	for _, d := range unacked {

@@ -1,20 +1,25 @@
-// The frame around the pages: navigation, login, and the state of the connection.
+// Starts the console, and chooses what it shows: a page in its frame, the login, or that it is connecting.
+import { banners } from "./banners.js";
+import { toast } from "./dialog.js";
 import { h, render } from "./dom.js";
 import { fitTables } from "./fit.js";
-import { printable, setBrokerTime } from "./format.js";
-import { icon } from "./icons.js";
+import { printable } from "./format.js";
 import { Page } from "./page.js";
 import { loginView } from "./pages/login.js";
-import { current, go, href } from "./route.js";
+import { current } from "./route.js";
 import { sections } from "./sections.js";
-import { forget, mayChange, mayMonitor, open, revokeToken, session } from "./session.js";
-import { button, empty, failure, heading, name, notice, sentence } from "./widgets.js";
+import { forget, hasLogin, isCurrent, logIn, open, revokeToken, session } from "./session.js";
+import { sidebar } from "./sidebar.js";
+import { askWhyUnavailable, watch } from "./watch.js";
+import { brand, button, empty, failure, heading, notice, sentence } from "./widgets.js";
 
+const lastUserKey = "coney.user " + location.pathname;
 const root = document.getElementById("app");
 const frame = new Page(redraw);
 let shown = null; // { key, page, view }
-let gate = { connecting: true }; // the screen shown instead of the console: { connecting }, { unreachable }, { login } or null
+let gate = { connecting: true }; // the screen shown instead of the console: { connecting }, { unreachable }, { login, error } or null
 let openedFor; // the vhost in the address when the console last connected
+let starting = false;
 let scheduled = false;
 
 function redraw() {
@@ -29,39 +34,69 @@ function redraw() {
 
 function leave(instead) {
   shown?.page.close();
+  frame.close();
   [shown, gate] = [null, instead];
   redraw();
 }
 
-async function enter(login) {
-  openedFor = current().query.vhost;
-  await open(openedFor, login);
-  const { client } = session;
-  client.addEventListener("state", () => {
-    if (client.state === "closed" && client.error) return client.error.code === "denied" ? askForLogin(client.error) : start();
-    frame.refresh();
-    shown?.page.refresh("live");
-    redraw();
-  });
-  gate = null;
-  navigate();
+async function onConnectionChange({ target: client }) {
+  if (client !== session.client) return;
+  if (client.state === "closed" && client.error) return start();
+  if (client.state === "open") session.whyUnavailable = null;
+  frame.refresh();
+  shown?.page.refresh("live");
+  if (client.state !== "reconnecting") return;
+  session.whyUnavailable = await askWhyUnavailable();
+  redraw();
 }
 
-function askForLogin(error) {
-  const hadLogin = session.who && !session.who.open;
-  forget();
-  leave({ login: true, error: hadLogin && error ? new Error("your login has ended") : /^only clients/.test(error?.message) && error });
-}
-
-async function start() {
+// start connects with the login that the tab has. loginError is shown if the user must log in.
+async function start(loginError) {
+  if (starting) return;
+  starting = true;
   leave(gate?.unreachable ? gate : { connecting: true });
-  try {
-    await enter();
-  } catch (error) {
-    if (error.code === "denied") return askForLogin(error);
-    leave({ unreachable: error });
-    setTimeout(start, 2000);
+  openedFor = current().query.vhost;
+  const error = await open(openedFor).then(() => null, (error) => error);
+  starting = false;
+  if (!error) {
+    session.client.addEventListener("state", onConnectionChange);
+    gate = null;
+    return navigate();
   }
+  if (error.code !== "denied") {
+    leave({ unreachable: (await askWhyUnavailable()) ?? error.message });
+    return setTimeout(start, 2000, loginError);
+  }
+  const hadLogin = hasLogin();
+  forget();
+  if (hadLogin) return start(new Error("your login has ended")); // the broker may let the tab in without one
+  leave({ login: true, error: /^only clients/.test(error.message) ? error : loginError });
+}
+
+// The address has the vhost, the page and the searches of the tab's last user.
+const dropAddress = () => history.replaceState(null, "", "#/");
+
+async function submitLogin(typed) {
+  try {
+    const user = await logIn(typed);
+    if (user !== (sessionStorage.getItem(lastUserKey) ?? user)) dropAddress();
+    sessionStorage.setItem(lastUserKey, user);
+    document.getElementById("toasts").replaceChildren();
+    start();
+  } catch (error) {
+    leave({ login: true, error });
+  }
+}
+
+async function logOut() {
+  leave({ connecting: true });
+  const revoked = await revokeToken();
+  forget();
+  dropAddress();
+  sessionStorage.removeItem(lastUserKey);
+  document.title = "coney";
+  if (!revoked) toast("This tab is logged out, but the broker did not revoke its token. The token expires within 12 hours.", "warn");
+  start();
 }
 
 function navigate() {
@@ -73,7 +108,7 @@ function navigate() {
     const moved = Boolean(shown);
     const found = Object.hasOwn(sections, section) ? sections[section] : {};
     const make = name === undefined ? found.all : found.one;
-    const page = new Page(redraw);
+    const page = new Page(redraw, frame);
     shown?.page.close();
     shown = { key, page };
     if (!make) shown.view = () => [heading("No such page"), empty("The console has nothing at this address")];
@@ -87,73 +122,27 @@ function navigate() {
 }
 
 const focusHeading = () => root.querySelector("h1")?.focus({ preventScroll: true });
-const brand = () => [h("img", { src: "console/icon.svg", alt: "", width: 26, height: 26 }), "coney"];
 
 function gateView() {
-  const submit = (login) => enter(login).catch((error) => leave({ login: true, error }));
   return h("main.gate", { key: "gate" }, h("div.brand", brand()),
-    gate.login ? loginView(submit, gate.error) :
-    gate.unreachable ? notice("warn", sentence(gate.unreachable.message), " Trying again…") : h("div.loading", { role: "status" }, "Connecting…"));
-}
-
-function watch() {
-  const who = frame.ask("whoami", {}, { every: 5000, then: (value) => (session.who = value) });
-  if (who.error?.code === "denied") queueMicrotask(() => askForLogin(who.error));
-  frame.ask("vhosts", {}, { every: 10_000, then: ({ items }) => (session.vhosts = items.map((item) => item.name)) });
-  if (!mayMonitor()) return;
-  frame.ask("status", {}, {
-    every: 1000,
-    then(status) {
-      const { ready, unacked, published, delivered, acked } = (session.status = status);
-      setBrokerTime(status.time);
-      session.totals.add(Date.parse(status.time), { ready, unacked }, { published, delivered, acked });
-    },
-  });
-  if (mayChange()) frame.ask("cluster", {}, { every: 0, then: ({ items }) => (session.clustered = items.length > 0) });
-}
-
-function setTheme(theme) {
-  document.documentElement.dataset.theme = theme;
-  localStorage.setItem("coney.theme", theme);
-}
-
-const choice = (label, value, choices, onchange) => h("label.choice", h("span", label),
-  h("select", { value, "aria-label": label, onchange: (event) => onchange(event.target.value) }, choices.map((text) => h("option", { value: text }, printable(text)))));
-
-function sidebar(live) {
-  const vhosts = [...new Set([session.vhost, ...session.vhosts])].sort();
-  const { section } = current();
-  return h("aside.sidebar",
-    h("a.brand", { href: href("") }, brand()),
-    h("div.vhost", vhosts.length > 1 && choice("Vhost", session.vhost, vhosts, (vhost) => go(section, undefined, { vhost }))),
-    h("nav", { "aria-label": "Main" }, Object.entries(sections).map(([id, s]) => !s.under && (s.shown?.() ?? true) &&
-      h("a", { href: href(id), "aria-current": id === (sections[section]?.under ?? section) ? "page" : null }, icon(s.icon), s.title))),
-    h("div.foot",
-      h("p.state", { class: live ? "good" : "bad" }, live ? "Connected" : "Disconnected"),
-      !session.who.open && h("div.choice", name(session.who.user), button("Log out", () => revokeToken().then(() => askForLogin()), "quiet")),
-      choice("Theme", document.documentElement.dataset.theme, ["system", "light", "dark"], setTheme)));
+    gate.login ? loginView(submitLogin, gate.error) :
+    gate.unreachable ? notice("warn", sentence(gate.unreachable), " Trying again…") : h("div.loading", { role: "status" }, "Connecting…"));
 }
 
 function consoleView() {
-  const live = session.client?.state === "open";
-  const { alarms = {}, view, frozen, file } = session.status ?? {};
-  watch();
+  const isLoggedIn = watch(frame);
+  const vhostHasAppeared = session.vhostError && session.vhosts.includes(session.vhost);
+  if (!isLoggedIn || vhostHasAppeared) queueMicrotask(start);
   return h("div.frame",
-    button("Skip to the content", focusHeading, "skip"), sidebar(live),
-    h("main", { class: !live && "offline" },
-      h("div.banners",
-        !live && notice("warn", h("b", "Disconnected from the broker. "), "What you see may be out of date. Reconnecting…"),
-        Object.entries(alarms).map(([alarm, cause]) => notice("bad", h("b", `Alarm: ${alarm}. `), sentence(cause))),
-        view ? notice("info", h("b", name(file.split(/[\\/]/).at(-1))), " is open read-only, and nothing in it expires.") :
-          frozen && !alarms.frozen && notice("info", "This file is a frozen snapshot: nothing expires or is forwarded until ", h("code", "coney thaw"), ".")),
-      h("div.stack.content", { key: shown?.key }, shown?.page.draw(shown.view))));
+    button("Skip to the content", focusHeading, "skip"), sidebar(frame, logOut),
+    h("main", { class: !isCurrent() && "offline" }, banners(frame), h("div.stack.content", { key: shown?.key }, shown?.page.draw(shown.view))));
 }
 
 document.documentElement.dataset.theme = localStorage.getItem("coney.theme") ?? "system";
 addEventListener("hashchange", navigate);
 addEventListener("resize", fitTables);
 document.addEventListener("visibilitychange", () => {
-  frame.refresh();
+  frame.refresh("live");
   shown?.page.refresh("live");
 });
 addEventListener("keydown", (event) => {

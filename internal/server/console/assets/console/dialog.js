@@ -52,7 +52,7 @@ export function dialog(page, { title, text, fields = [], action, danger, submit 
     h("h2", { id: "dialog-title" }, title), text && h("div.text", text),
     drawFields(fields, inputValues(fields, node.firstChild), draw), error && failure(error),
     h("footer.actions",
-      button(submit ? "Cancel" : "Close", () => node.close(), null, { autofocus: danger && !fields.length }),
+      button(submit ? "Cancel" : "Close", () => node.close(), null, { autofocus: danger && fields.every((one) => one.when) }),
       submit && h("button", { class: danger ? "destructive" : "primary", "aria-disabled": Boolean(busy) }, action))));
   node.setAttribute("aria-labelledby", "dialog-title");
   node.onclose = () => node.remove();

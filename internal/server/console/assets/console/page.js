@@ -2,12 +2,18 @@
 import { current, href } from "./route.js";
 import { call, session } from "./session.js";
 
+// A reply that takes long is asked for less often, so that an open console does not keep a large broker busy.
+const restFactor = 10;
+const longestRest = 4000;
+
 export class Page {
   #slots = new Map();
   #asked = new Set();
   #closers = [];
+  #frame;
 
-  constructor(redraw) { this.redraw = redraw; }
+  // A change that is made on a page may show in the frame around it, so the frame is refreshed with the page.
+  constructor(redraw, frame) { [this.redraw, this.#frame] = [redraw, frame]; }
 
   get query() { return current().query; }
 
@@ -39,13 +45,15 @@ export class Page {
     this.#cancel(slot);
     if (session.client?.state !== "open" || (document.hidden && !slot.stale)) return; // a reconnection or a visible tab causes a refresh
     const { signal } = (slot.controller = new AbortController());
+    const began = performance.now();
     slot.loading = true;
     const result = await slot.run(signal).then((value) => ({ value, error: null }), (error) => ({ error }));
     if (signal.aborted) return;
     slot.loading = false;
     if (session.client?.state !== "open") return;
     Object.assign(slot, result, { stale: false });
-    if (slot.every) slot.timer = setTimeout(() => this.#load(slot), slot.every);
+    const pause = Math.min(restFactor * (performance.now() - began), longestRest);
+    if (slot.every) slot.timer = setTimeout(() => this.#load(slot), Math.max(slot.every, pause));
     if (!result.error) slot.then?.(result.value);
     this.redraw();
   }
@@ -61,6 +69,7 @@ export class Page {
     for (const slot of this.#slots.values()) {
       if (which === "all" || slot.every || (slot.stale && !slot.loading)) this.#load(slot);
     }
+    if (which === "all") this.#frame?.refresh("live");
     this.redraw();
   }
 
@@ -80,6 +89,6 @@ export class Page {
 
   close() {
     this.draw(() => null);
-    for (const closer of this.#closers) closer();
+    for (const closer of this.#closers.splice(0)) closer();
   }
 }

@@ -39,5 +39,5 @@ export const sections = {
   users: { title: "Users", icon: "user", manual: "access.md", all: usersPage, wholeBroker: true, shown: mayAdminister },
   vhosts: { title: "Vhosts", icon: "vhost", manual: "amqp.md#vhosts", all: vhostsPage, wholeBroker: true, shown: mayAdminister },
   sql: { title: "SQL", icon: "sql", manual: "file-format.md", all: sqlPage, wholeBroker: true, shown: isAdmin },
-  cluster: { title: "Cluster", icon: "cluster", manual: "cluster.md", all: clusterPage, wholeBroker: true, shown: () => session.clustered },
+  cluster: { title: "Cluster", icon: "cluster", manual: "cluster.md", all: clusterPage, wholeBroker: true, shown: () => session.nodes.length > 0 },
 };

@@ -10,6 +10,13 @@ export const muted = (...text) => h("span.muted", text);
 export const figure = (n) => (n ? number(n) : muted("0"));
 export const button = (text, onclick, tone, more) => h("button", { type: "button", class: tone, onclick, ...more }, text);
 
+export const brand = () => [h("img", { src: "console/icon.svg", alt: "", width: 26, height: 26 }), "coney"];
+
+// The manual is the only thing outside the broker that the console links to.
+export const manualLink = (page) => h("a.manual", {
+  href: "https://github.com/coney/coney/blob/main/docs/" + page, target: "_blank", rel: "noreferrer", title: `docs/${page}, in a new tab`,
+}, icon("manual"), "Manual");
+
 export const heading = (title, { above, below, actions } = {}) => h("header.heading",
   h("div", above && h("div.crumb", above), h("h1", { tabindex: -1 }, title), below && h("div.below", below)),
   h("div.actions", actions));
@@ -71,7 +78,7 @@ export function tabs(page, ...given) {
   const chosen = all.find(([id]) => id === page.query.tab) ?? all[0];
   return [
     h("nav.tabs", { "aria-label": "Sections" }, all.map(([id, title, , count]) =>
-      button([title, count > 0 && badge(number(count))], () => page.set({ tab: id }), null, { "aria-current": id === chosen[0] }))),
+      button([title, count > 0 && badge(number(count))], () => page.set({ tab: id, skip: null }), null, { "aria-current": id === chosen[0] }))),
     h("div.stack", { key: chosen[0] }, chosen[2]()),
   ];
 }

@@ -1,8 +1,16 @@
 import { confirm, dialog } from "../dialog.js";
 import { h } from "../dom.js";
 import { quoted } from "../format.js";
-import { call, session } from "../session.js";
-import { badge, button, card, empty, figure, heading, loaded, muted, name, stats, table } from "../widgets.js";
+import { call, isCurrent, mayMonitor, session } from "../session.js";
+import { badge, button, card, empty, figure, heading, muted, name, stats, table } from "../widgets.js";
+
+const nodeColumns = [{ title: "Node", cell: (n) => name(n.name) }, { title: "Address", cell: (n) => muted(n.address) }];
+
+// While the broker does not answer, the last roles that it gave are the ones least likely to be true.
+const unknown = (items) => [
+  stats(["Leader", "unknown"], ["Voters reachable", "unknown"]),
+  card("Nodes", null, table([...nodeColumns, { title: "Role", cell: () => badge("unknown", "warn") }], items)),
+];
 
 export function clusterPage(page) {
   const add = () => dialog(page, {
@@ -15,16 +23,17 @@ export function clusterPage(page) {
   const remove = (node) => confirm(page, `Remove ${quoted(node)} from the cluster?`, "It is out for good, and its file cannot rejoin.", "Remove",
     () => call("remove-node", { name: node }).then(() => `Removed ${quoted(node)}.`));
 
-  function nodes({ items }) {
+  function nodes(items) {
+    if (!mayMonitor()) return card(null, null, empty("The cluster is shown to administrators, and to users with the tag monitoring"));
     if (items.length === 0) return card(null, null, empty("This broker is not in a cluster"));
+    if (!isCurrent()) return unknown(items);
     const voters = items.filter((n) => n.role === "leader" || n.role === "follower");
     const reachable = voters.filter((n) => n.reachable).length;
     return [
       stats(["Leader", name(items.find((n) => n.role === "leader")?.name ?? "none")], ["Voters reachable", `${reachable} of ${voters.length}`],
         ["More that may fail", Math.max(0, reachable - Math.floor(voters.length / 2) - 1)]),
       card("Nodes", null, table([
-        { title: "Node", cell: (n) => name(n.name) },
-        { title: "Address", wide: true, cell: (n) => muted(n.address) },
+        ...nodeColumns,
         { title: "Role", cell: (n) => [badge(n.role, n.role === "leader" && "good"), " ", !n.reachable && badge("unreachable", "bad"),
           n.trouble && h("div.muted.small", n.trouble)] },
         { title: "Lag", numeric: true, cell: (n) => (n.lag === undefined ? muted("–") : figure(n.lag)) },
@@ -34,5 +43,5 @@ export function clusterPage(page) {
     ];
   }
 
-  return () => [heading("Cluster", { actions: session.who.admin && button("Add a node", add, "primary") }), loaded(page.ask("cluster", {}, { every: 1000 }), nodes)];
+  return () => [heading("Cluster", { actions: session.who.admin && isCurrent() && button("Add a node", add, "primary") }), nodes(session.nodes)];
 }

@@ -3,6 +3,7 @@ import { hex } from "../body.js";
 import { h } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { Lane } from "../lane.js";
+import { session } from "../session.js";
 import { resultChart } from "../sql/chart.js";
 import { starters, subjectQuery } from "../sql/starters.js";
 import { button, card, empty, heading, loaded, muted, pager, segmented, table } from "../widgets.js";
@@ -12,9 +13,7 @@ const views = ["queues", "queue_messages", "delayed_messages", "streams", "strea
   "mqtt_sessions", "mqtt_subscriptions", "mqtt_packets", "mqtt_retained_messages", "mqtt_wills"];
 const maxCellLength = 2000;
 const lane = new Lane();
-
-// The query is kept outside the page, so that it is still there after a visit to another page.
-let sql = "SELECT vhost, name, length, bytes\nFROM streams\nORDER BY bytes DESC";
+const firstQuery = "SELECT vhost, name, length, bytes\nFROM streams\nORDER BY bytes DESC";
 
 const cut = (text, size) => [h("bdi", text.slice(0, maxCellLength)), (size || text.length > maxCellLength) && muted(` … ${bytes(size ?? text.length)}`)];
 
@@ -44,6 +43,8 @@ async function query(body) {
 }
 
 export function sqlPage(page) {
+  const { drafts } = session;
+  drafts.sql ??= firstQuery;
   let result;
   let shownAs = "table";
 
@@ -52,9 +53,9 @@ export function sqlPage(page) {
     if (result && !result.value && !result.error) return;
     result = {};
     page.redraw();
-    if (write) sql = await write();
+    if (write) drafts.sql = await write();
     page.redraw();
-    result = await query(sql).then((value) => ({ value }), (error) => ({ error }));
+    result = await query(drafts.sql).then((value) => ({ value }), (error) => ({ error }));
     page.redraw();
   }
   const submit = (event) => {
@@ -86,9 +87,9 @@ export function sqlPage(page) {
     card(null, null, h("form.padded.stack", { onsubmit: submit },
       h("div.badges", muted("Start with"), starters.map((starter) => button(starter.title, start(starter), "chip starter"))),
       h("textarea.code", {
-        name: "sql", "aria-label": "Query", rows: 6, spellcheck: "false", autocapitalize: "off", value: sql,
+        name: "sql", "aria-label": "Query", rows: 6, spellcheck: "false", autocapitalize: "off", value: drafts.sql,
         oninput: (event) => {
-          sql = event.target.value;
+          drafts.sql = event.target.value;
           page.redraw();
         },
         onkeydown: (event) => {

@@ -1,0 +1,74 @@
+// The dialogs for permissions and topic permissions.
+import { confirm, dialog, toast } from "../dialog.js";
+import { h } from "../dom.js";
+import { field } from "../field.js";
+import { quoted } from "../format.js";
+import { call, callIn, session } from "../session.js";
+
+const patternHint = "Each right is a regular expression. .* allows every name, and an empty one allows none.";
+const rightLabels = { configure: "Create and delete", write: "Write to", read: "Read from" };
+
+const patternField = (name, label, value = "") => ({ name, label, value, placeholder: "nothing", exact: true });
+
+// rightsOf returns a user's permissions or topic permissions as they are now.
+const rightsOf = async (verb, user) => (await call(verb, { match: user })).items.filter((one) => one.user === user);
+
+// rightsField has a choice of vhost, and three boxes that start with the rights which the user has there.
+function rightsField(permissions, firstVhost, vhostIsFixed) {
+  let chosen;
+  const choose = (vhost) => (chosen = { configure: "", write: "", read: "", ...permissions.find((p) => p.vhost === vhost), user: undefined, vhost });
+  choose(firstVhost);
+  const hint = () => (permissions.some((p) => p.vhost === chosen.vhost) ? "These are its rights there now." : "It has no rights there yet.");
+  return {
+    name: "rights", read: () => chosen,
+    view: () => h("div.stack",
+      !vhostIsFixed && field({ name: "vhost", label: "Vhost", choices: session.vhosts, value: chosen.vhost, hint: hint(), oninput: (event) => choose(event.target.value) }),
+      Object.entries(rightLabels).map(([name, label]) =>
+        field({ ...patternField(name, label, chosen[name]), oninput: (event) => (chosen[name] = event.target.value) }))),
+  };
+}
+
+// grant edits a user's rights in a vhost. Without a vhost, the dialog offers a choice.
+export async function grant(page, user, vhost) {
+  const permissions = await rightsOf("permissions", user).catch((error) => toast(error.message, "bad"));
+  if (!permissions) return;
+  const likely = permissions.find((p) => p.vhost === session.vhost) ?? permissions[0];
+  const first = vhost ?? likely?.vhost ?? (session.vhosts.includes(session.vhost) ? session.vhost : session.vhosts[0]);
+  dialog(page, {
+    title: `What ${quoted(user)} may do${vhost === undefined ? "" : ` in ${quoted(vhost)}`}`, action: "Save", text: patternHint,
+    fields: [rightsField(permissions, first, vhost !== undefined)],
+    async submit({ rights: { vhost, ...rights } }) {
+      await callIn(vhost, "grant", { ...rights, user });
+      return `Saved the rights of ${quoted(user)} in ${quoted(vhost)}.`;
+    },
+  });
+}
+
+export const revoke = (page, { user, vhost }) => confirm(page, `Take away the rights of ${quoted(user)} in ${quoted(vhost)}?`,
+  "Unless the user is an administrator, its connections there are closed.", "Revoke",
+  () => callIn(vhost, "revoke", { user }).then(() => `Took away the rights of ${quoted(user)} in ${quoted(vhost)}.`));
+
+// limitTopics makes a topic permission, or edits the given one.
+export const limitTopics = (page, old) => dialog(page, {
+  title: old ? `Keys that ${quoted(old.user)} may use on ${quoted(old.exchange)} in ${quoted(old.vhost)}` : "New topic permission", action: "Save",
+  text: "Each right is a regular expression over routing keys, and an empty one allows none. " +
+    "It may use {username}, {client_id} and {vhost}. In the key of an MQTT topic, / and . are swapped.",
+  fields: [
+    !old && { name: "user", label: "User", required: true },
+    !old && { name: "vhost", label: "Vhost", choices: session.vhosts, value: session.vhost },
+    !old && { name: "exchange", label: "Exchange", value: "amq.topic", required: true },
+    { ...patternField("write", "Publish with", old?.write), hint: "Such as ^devices\\.{username}\\." },
+    patternField("read", "Bind and subscribe to", old?.read),
+  ],
+  async submit(values) {
+    const { user, vhost, exchange, write, read } = { ...old, ...values };
+    const exists = !old && (await rightsOf("topic-permissions", user)).some((p) => p.vhost === vhost && p.exchange === exchange);
+    if (exists) throw new Error(`${quoted(user)} has a topic permission on that exchange already: edit it in the list`);
+    await callIn(vhost, "topic-permission", { user, exchange, write, read });
+    return `Limited the keys of ${quoted(user)} on ${quoted(exchange)}.`;
+  },
+});
+
+export const unlimitTopics = (page, { user, vhost, exchange }) => confirm(page, `Let ${quoted(user)} use every key on ${quoted(exchange)}?`,
+  "Deleting a topic permission widens the user’s rights: only its permissions then limit it.", "Delete",
+  () => callIn(vhost, "delete-topic-permission", { user, exchange }).then(() => `${quoted(user)} may use every key on ${quoted(exchange)}.`));
