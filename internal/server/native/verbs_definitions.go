@@ -16,8 +16,6 @@ type importOptions struct {
 
 func definitionVerbs() []*Verb {
 	return []*Verb{
-		showVhostVerb(),
-		showScheduleVerb(),
 		define("DEFINITIONS", "give the vhosts, users, permissions, policies, exchanges, queues and bindings, as RabbitMQ's definitions.json", (*responder).definitions),
 		{
 			Name: "IMPORT-DEFINITIONS", HasBody: true, Help: "add what a definitions.json holds, all or nothing",
