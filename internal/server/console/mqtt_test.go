@@ -1,6 +1,7 @@
 package console_test
 
 import (
+	"fmt"
 	"net"
 	"testing"
 
@@ -44,4 +45,51 @@ func TestAnMQTTSessionShowsAsAQueueWithBindings(t *testing.T) {
 	p.fill("sql", "SELECT client_id, topic, (SELECT count(*) FROM mqtt_subscriptions, mqtt_packets, mqtt_wills) FROM mqtt_sessions, mqtt_retained_messages")
 	p.click("Run")
 	p.lists("tbody td", "pump/7", "farm/7/speed", "0")
+}
+
+func TestMQTTSessionsAndRetainedMessagesCanBeDeleted(t *testing.T) {
+	s, p := newConsole(t)
+	address := brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) })
+	c := mqtttest.Dial(t, address, mqttwire.Connect{ClientID: "pump/7", Properties: mqtttest.Expiry(60)})
+	c.Subscribe("farm/+", 1)
+	c.Leave()
+	c = mqtttest.Dial(t, address, mqttwire.Connect{ClientID: "sender"})
+	topics := []string{"farm/*", "farm/7", "farm/7/speed", "$own/state"}
+	for i := range 60 {
+		topics = append(topics, fmt.Sprintf("shop/%02d", i))
+	}
+	for _, topic := range topics {
+		c.PublishWith(mqttwire.Publish{Topic: topic, Payload: []byte("of " + topic), QoS: 1, Retain: true})
+	}
+
+	p.visit("/mqtt")
+	p.click("pump/7")
+	p.sees("farm/+", "amq.mqtt.pump/7", "not connected")
+	p.click("Delete")
+	p.sees("1 subscription and its backlog, 2 messages just now")
+	p.savesWith()
+	p.sees("Deleted the session “pump/7” with 2 messages.")
+	p.equal(p.membersOf("sessions", "client-id"), `[{"client-id":"sender"}]`)
+
+	p.click("Retained messages")
+	p.sees("50 messages shown")
+	p.click("Next")
+	p.sees("14 messages shown")
+	p.eval(`document.querySelector("[type=search]").focus()`)
+	p.do(chromedp.KeyEvent("farm/#"))
+	p.lists("tbody td:first-child", "farm/*", "farm/7", "farm/7/speed")
+	p.clicksInRow("View farm/7")
+	p.lists("dialog pre", "of farm/7")
+	p.click("Close")
+	p.clicksInRow("Delete farm/*")
+	p.savesWith()
+	p.lists("tbody td:first-child", "farm/7", "farm/7/speed")
+
+	p.visit("/mqtt?tab=retained")
+	p.sees("50 messages shown")
+	p.click("Delete all")
+	p.sees("Delete 62 retained messages?", "leaves out the topics that start with $")
+	p.savesWith()
+	p.sees("Deleted 62 retained messages.")
+	p.equal(p.membersOf("retained", "topic"), `[{"topic":"$own/state"}]`)
 }

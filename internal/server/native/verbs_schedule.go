@@ -1,6 +1,7 @@
 package native
 
 import (
+	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/store"
 )
@@ -13,6 +14,10 @@ func showScheduleVerb() *Verb {
 		}
 		r.OpenReply(r.ref, true)
 		r.Pairs(option.Pairs(info))
+		if len(m.Headers) > 0 {
+			text, _ := codec.EncodeTable(m.Headers)
+			r.Text("headers-text", text) // a client that parses the object may change its numbers, or the order of its names
+		}
 		r.content(m)
 		r.EndFrame()
 		return nil
