@@ -1,12 +1,13 @@
 // Lists of messages. A row expands to show the message's properties, headers and body.
 import { Message } from "../coney.js";
 import { body, formatsOf, hex, shownBytes } from "./body.js";
+import { deathOf } from "./deadletters.js";
 import { h } from "./dom.js";
 import { download } from "./download.js";
-import { bytes, count, exactTime, number, plain, printable } from "./format.js";
+import { bytes, exactTime, plain, printable } from "./format.js";
 import { icon } from "./icons.js";
 import { call } from "./session.js";
-import { badge, button, card, empty, facts, loaded, muted, name, pager, segmented, step } from "./widgets.js";
+import { badge, button, facts, muted, name, segmented } from "./widgets.js";
 
 export const pageSize = 25;
 const widestSource = 32; // the most characters that a row shows of its origin and key
@@ -22,6 +23,8 @@ function displayOf(message) {
   }
   return displays.get(message);
 }
+
+export const isOpen = (message) => displayOf(message).open;
 
 const shownElsewhere = new Set(["body", "body_base64", "headers", "header-types", "position"]);
 
@@ -47,7 +50,8 @@ function details(page, message, display, { tools, onField }) {
 
 // label returns the number to show for a message. when names the time to show, if the message has it.
 // tools returns extra buttons for a message, and onField is called with the path of a number that is clicked in a body.
-export function messageList(page, messages, { label, when = "time", onOpen, ...extras }) {
+// note returns a further line for a row, and hasLeft says whether to dim it. here names the queue that has the messages.
+export function messageList(page, messages, { label, when = "time", onOpen, note, hasLeft, here, ...extras }) {
   const sourceWidth = Math.max(0, ...messages.map(({ origin, key }) => (origin ? origin.length + 1 : 0) + key.length));
   return h("ol.messages", { style: { "--source": `${Math.min(sourceWidth + 1, widestSource)}ch` } }, messages.map((message, i) => {
     const display = displayOf(message);
@@ -56,39 +60,17 @@ export function messageList(page, messages, { label, when = "time", onOpen, ...e
       if ((display.open = !display.open)) onOpen?.();
       page.redraw();
     };
-    return h("li", h("button.row", { type: "button", "aria-expanded": display.open, onclick: toggle },
+    return h("li", { class: hasLeft?.(message) && "left" }, h("button.row", { type: "button", "aria-expanded": display.open, onclick: toggle },
       icon("chevron"), h("span.place", label(message, i)), h("span.when", at ? exactTime(at) : ""),
       h("span.source", message.origin && h("bdi.origin", printable(message.origin)), message.key && h("bdi.key", printable(message.key))),
       h("span.preview", message.redelivered && badge("redelivered", "warn"), display.formats[0] === "Hex" && badge("binary"),
         display.preview ? h("bdi", printable(display.preview)) : muted("empty")),
-      h("span.size", bytes(display.raw.length))), display.open && details(page, message, display, extras));
+      h("span.size", bytes(display.raw.length)), note && h("span.note", note(message)), deathOf(message, here)),
+    display.open && details(page, message, display, extras));
   }));
 }
 
 export async function readPage(verb, fields) {
   const { items, next } = await call(verb, fields);
   return { messages: items.map((item) => new Message(item)), next };
-}
-
-// browser pages through a queue, a list or delayed messages. It remembers the earlier pages for the Previous button.
-export function browser(page, { verb, name, title, nothing, firstNumber = 1, ...listing }) {
-  let trail = [{ from: undefined, before: 0 }];
-  const move = (to) => () => {
-    trail = to;
-    page.redraw();
-  };
-  return () => {
-    const { from, before } = trail.at(-1);
-    const fields = { name, from, count: pageSize };
-    const result = page.ask(verb, fields, { every: 0, run: () => readPage(verb, fields) });
-    return card(title, button("Refresh", () => page.refresh(), "quiet"), loaded(result, ({ messages, next }) => {
-      if (!messages.length && next === undefined && trail.length === 1) return empty(...nothing);
-      return [
-        messages.length ? messageList(page, messages, { label: (_, i) => number(before + i + firstNumber), ...listing }) : empty("Nothing is on this page"),
-        pager(`${count(messages.length, "message")} shown. Looking consumes nothing.`,
-          step("Previous", trail.length > 1 && move(trail.slice(0, -1))),
-          step("Next", next !== undefined && !result.stale && move([...trail, { from: next, before: before + messages.length }]))),
-      ];
-    }));
-  };
 }

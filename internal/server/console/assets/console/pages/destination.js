@@ -1,11 +1,14 @@
 // What the pages of a queue, a stream and a list share.
+import { bind, labelOf, unbind } from "../actions/bind.js";
 import { History, chart } from "../chart.js";
+import { deadLetterSources } from "../deadletters.js";
 import { confirm } from "../dialog.js";
 import { h } from "../dom.js";
-import { bytes, compact, number, pairs, plain, printable, quoted, rate } from "../format.js";
+import { bytes, compact, number, plain, printable, quoted, rate } from "../format.js";
+import { actualKind } from "../lookup.js";
 import { href } from "../route.js";
 import { call, mayChange, session } from "../session.js";
-import { badge, button, card, counter, empty, facts, heading, loaded, muted, name, pager, table } from "../widgets.js";
+import { badge, button, card, counter, empty, facts, heading, link, loaded, muted, name, pager, table } from "../widgets.js";
 
 const traitTexts = {
   type: (type) => type,
@@ -30,12 +33,13 @@ export const traits = (info) => Object.entries(traitTexts).map(([key, text]) => 
 export function destination(page, kind, title, { actions, content, then }) {
   const result = page.ask("show-" + kind, { name: title }, { every: 1000, then });
   const { value, error } = result;
-  const actual = error?.code === "wrong-type" && error.message.match(/ is a (queue|stream|list), not a \w+$/)?.[1];
-  if (actual) location.replace(href(actual + "s", title));
+  const actual = actualKind(error);
+  if (actual) location.replace(href(actual.replace(" ", "-") + "s", title));
   const above = h("a", { href: href(kind + "s") }, kind[0].toUpperCase() + kind.slice(1) + "s");
   const known = value && !error;
+  const sources = known && kind !== "list" && deadLetterSources(page, title);
   return [
-    heading(name(title), { above, below: known && h("div.badges", traits(value)), actions: known && mayChange() && actions(value) }),
+    heading(name(title), { above, below: known && [h("div.badges", traits(value)), sources], actions: known && mayChange() && actions(value) }),
     error?.code === "not-found" ? card(null, null, empty(`There is no ${kind} named ${quoted(title)}`, "It may have been deleted, or be in another vhost.")) :
       loaded(result, content),
   ];
@@ -64,9 +68,9 @@ export function consumers(page, source, isStream) {
     const own = items.filter((c) => c.kind !== "exchange");
     return own.length === 0 ? empty("No consumer is connected") : [table([
       { title: "Consumer", cell: (c) => [name(c.consumer ?? c.tag), " ", c.group && badge(["group ", name(c.group)]), c.standby && badge("standby"), c.exclusive && badge("exclusive")] },
-      { title: "Client", wide: true, cell: (c) => [badge(c.protocol), " ", muted(c.user && name(c.user + "@"), c.address)] },
-      { title: "Prefetch", numeric: true, wide: true, cell: (c) => (c.prefetch ? number(c.prefetch) : muted("none")) },
-      counter("Unacked", "unacked"), counter("Delivered", "delivered", { wide: true }), isStream && counter("Lag", "lag"),
+      { title: "Client", cell: (c) => [badge(c.protocol), " ", muted(c.user && name(c.user + "@"), c.address)] },
+      { title: "Prefetch", numeric: true, cell: (c) => (c.prefetch ? number(c.prefetch) : muted("none")) },
+      counter("Unacked", "unacked"), counter("Delivered", "delivered"), isStream && counter("Lag", "lag"),
       session.who.admin && { title: "", cell: (c) => button("Stop", () => stop(c), "quiet danger") },
     ], own.slice(0, maxConsumers)), own.length > maxConsumers && pager(`The first ${maxConsumers} of ${number(own.length)}`)];
   }));
@@ -74,17 +78,23 @@ export function consumers(page, source, isStream) {
 
 const settingText = (key, value) => (key.endsWith("bytes") ? bytes(value) : typeof value === "number" ? number(value) : name(plain(value)));
 
-// settings lists the options that are set. Every member of info that is not one of the counters is an option.
+function inboundBindings(page, title) {
+  const result = page.ask("bindings", { destination: title, count: 200, details: true }, { every: 5000 });
+  return card("Bindings", mayChange() && button("Bind", () => bind(page, { destination: title }), "quiet"), loaded(result, ({ items, total }) => {
+    const own = items.filter((b) => !b["to-exchange"]);
+    return own.length === 0 ? empty("No exchange leads here", "It gets what is published to its name.") : [table([
+      { title: "Exchange", cell: (b) => link("routing", b.exchange) },
+      { title: "Matches", cell: (b) => (labelOf(b) ? h("code", name(labelOf(b))) : muted("no key")) },
+      mayChange() && { title: "", cell: (b) => button("Remove", () => unbind(page, b), "quiet danger") },
+    ], own), total > items.length && pager(`The first ${items.length} of ${number(total)}. The routing page has them all.`)];
+  }));
+}
+
+// settings lists the options in force. Every member of info that is not one of the counters is an option.
 export function settings(page, info, counters) {
   const options = Object.entries(info).filter(([key]) => key !== "name" && !counters.includes(key));
-  const bindings = page.ask("bindings", { destination: info.name, count: 200 }, { every: 5000 });
   return h("div.columns",
-    card("Options", null, options.length ? h("div.padded", facts(options.map(([key, value]) => [key, settingText(key, value)]))) : empty("All options have their defaults")),
-    card("Bindings", null, loaded(bindings, ({ items, total }) => {
-      const own = items.filter((b) => !b["to-exchange"]);
-      return own.length === 0 ? empty("No exchange leads here", "It gets what is published to its name.") : [table([
-        { title: "Exchange", cell: (b) => h("a", { href: href("routing", undefined, { match: b.exchange }) }, name(b.exchange)) },
-        { title: "Key", cell: (b) => h("code", b.key || b.headers ? name([b.key, pairs(b.headers)].join(" ").trim()) : muted("none")) },
-      ], own), total > items.length && pager(`The first ${items.length} of ${number(total)}`)];
-    })));
+    card("Options in force", null,
+      options.length ? h("div.padded", facts(options.map(([key, value]) => [key, settingText(key, value)]))) : empty("All options have their defaults")),
+    inboundBindings(page, info.name));
 }

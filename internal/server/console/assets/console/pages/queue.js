@@ -1,45 +1,57 @@
-import { publish, purge, redrive, remove } from "../actions.js";
-import { confirm } from "../dialog.js";
-import { bytes, count, number } from "../format.js";
-import { browser } from "../messages.js";
-import { call, mayChange } from "../session.js";
-import { button, stats, tabs } from "../widgets.js";
+import { changeQueue } from "../actions/create.js";
+import { publish } from "../actions/publish.js";
+import { redrive } from "../actions/redrive.js";
+import { purgeQueue, removeQueue } from "../actions/remove.js";
+import { browser, delayedMessages } from "../browser.js";
+import { deadLetterTargets } from "../deadletters.js";
+import { ago, bytes, number } from "../format.js";
+import { mayChange } from "../session.js";
+import { badge, button, name, stats, tabs } from "../widgets.js";
 import { activity, consumers, destination, settings } from "./destination.js";
+import { jobFinder } from "./job.js";
 
-export function queuePage(page, name) {
-  const traffic = activity(page, name);
-  const ready = browser(page, {
-    verb: "browse", name, title: "Ready messages",
-    nothing: ["No message is ready", "Those that consumers hold, and delayed ones, are not shown here."],
-  });
-  const cancel = ({ id }) => confirm(page, "Drop this delayed message?", "This cannot be undone.", "Drop it",
-    () => call("cancel-delayed", { name, id }).then(() => "Dropped the message."));
-  const delayed = browser(page, {
-    verb: "delayed", name, title: "Delayed messages, with the times they are due", when: "due",
-    nothing: ["No message is waiting for its time"], tools: (message) => mayChange() && button("Drop", () => cancel(message), "quiet danger"),
-  });
+const counters = ["ready", "unacked", "bytes", "consumers", "delayed", "dead-letters"];
 
-  const actions = (info) => [
-    button("Publish", () => publish(page, { name }), "primary"),
-    button("Redrive", () => redrive(page, name)),
-    button("Purge", () => purge(page, name, info.ready), "danger"),
-    button("Delete", () => remove(page, "queue", name, count(info.ready + info.unacked + (info.delayed ?? 0) + (info["dead-letters"] ?? 0), "message")), "danger"),
+const holderOf = ({ holder, protocol, user, address, connection, since }) => [
+  holder && [badge(protocol), "held by ", name(holder), " of ", user && name(user + "@"), address, connection && ` (#${connection})`, ", "],
+  `delivered ${ago(since)}`,
+];
+
+export function queuePage(page, title) {
+  const traffic = activity(page, title);
+  const messages = (verb, look) => browser(page, { verb, fields: { name: title }, here: title, ...look });
+  const ready = messages("browse", { title: "Ready messages", nothing: ["No message is ready", "Unacknowledged and delayed messages have their own tabs."] });
+  const unacked = messages("unacked", {
+    title: "Unacknowledged messages, with the times they were delivered", when: "since", note: holderOf, nothing: ["No consumer holds a message"],
+  });
+  const delayed = delayedMessages(page, title);
+  const job = jobFinder(page, title);
+
+  const actions = () => [
+    button("Publish", () => publish(page, { name: title }), "primary"),
+    button("Change options", () => changeQueue(page, title)),
+    button("Redrive", () => redrive(page, title)),
+    button("Purge", () => purgeQueue(page, title), "danger"),
+    button("Delete", () => removeQueue(page, title), "danger"),
   ];
 
   function content(info) {
     traffic.sample({ ready: info.ready, unacked: info.unacked });
     return [
-      stats(["Ready", number(info.ready)], ["Unacknowledged", number(info.unacked)], ["Size", bytes(info.bytes)],
-        info.delayed && ["Delayed", number(info.delayed)], info["dead-letters"] && ["Dead letters waiting", number(info["dead-letters"])],
+      stats(["Ready", number(info.ready)], ["Unacknowledged", number(info.unacked)], ["Delayed", number(info.delayed ?? 0)], ["Size", bytes(info.bytes)],
+        info["dead-letters"] && ["Dead letters waiting", number(info["dead-letters"])],
         mayChange() && traffic.rate("In", "stored"), mayChange() && traffic.rate("Out", "delivered")),
+      deadLetterTargets(page, info),
       tabs(page,
-        ["messages", "Messages", ready],
-        ["delayed", "Delayed", delayed, info.delayed],
-        mayChange() && ["consumers", "Consumers", () => consumers(page, name), info.consumers],
+        ["messages", "Messages", () => ready(info.ready)],
+        mayChange() && ["unacked", "Unacknowledged", () => unacked(info.unacked), info.unacked],
+        ["delayed", "Delayed", () => delayed(info.delayed ?? 0), info.delayed],
+        ["job", "Find a job", job],
+        mayChange() && ["consumers", "Consumers", () => consumers(page, title), info.consumers],
         mayChange() && ["activity", "Activity", () => traffic.view("Depth", [["ready", "Ready"], ["unacked", "Unacknowledged"]])],
-        ["settings", "Settings", () => settings(page, info, ["ready", "unacked", "bytes", "consumers", "delayed", "dead-letters"])]),
+        ["settings", "Settings", () => settings(page, info, counters)]),
     ];
   }
 
-  return () => destination(page, "queue", name, { actions, content });
+  return () => destination(page, "queue", title, { actions, content });
 }

@@ -1,116 +1,75 @@
-// The routing picture: a tree for each exchange, in which the route of a given key is highlighted.
-import { create, headersField, publish, remove } from "../actions.js";
-import { confirm, dialog, headersOf } from "../dialog.js";
+// The pages of all exchanges, and of one.
+import { bind, labelOf, unbind } from "../actions/bind.js";
+import { create } from "../actions/create.js";
+import { publish } from "../actions/publish.js";
+import { removeExchange } from "../actions/remove.js";
+import { delayedMessages } from "../browser.js";
+import { deadLetterSources, destinationLink } from "../deadletters.js";
 import { h } from "../dom.js";
-import { count, number, pairs, printable, quoted } from "../format.js";
-import { icon } from "../icons.js";
-import { href } from "../route.js";
-import { call, mayChange } from "../session.js";
-import { badge, button, card, empty, failure, heading, link, loaded, muted, name, pager, search } from "../widgets.js";
+import { number, printable, quoted } from "../format.js";
+import { brokerList } from "../listing.js";
+import { go, href } from "../route.js";
+import { picture } from "../routing/picture.js";
+import { tracer } from "../routing/tracer.js";
+import { mayChange } from "../session.js";
+import { badge, button, card, counter, empty, heading, link, loaded, muted, name, stats, tabs } from "../widgets.js";
 
-const maxBindings = 300;
-const maxExchanges = 1000;
+const traits = (x) => h("div.badges", badge(x.type), ["delayed", "internal", "auto-delete", "transient"].map((flag) => x[flag] && badge(flag)),
+  x.alternate && badge(["otherwise ", link("routing", x.alternate)]), x.policy && badge(`policy ${printable(x.policy)}`));
 
-const identity = (b) => JSON.stringify([b.exchange, b.destination, b["to-exchange"], b.key, pairs(b.headers), b.via ?? "binding"]);
+const exchangeList = (page) => brokerList(page, {
+  verb: "exchanges", prefix: "x-", every: 5000,
+  columns: [
+    { title: "Name", sort: "name", cell: (x) => link("routing", x.name) }, { title: "Settings", cell: traits },
+    counter("Bindings", "bindings"), counter("Delayed", "waiting", { sort: null }),
+    mayChange() && {
+      title: "", cell: (x) => button("Bind", () => bind(page, { exchange: x.name }), "quiet", { "aria-label": `Bind ${printable(x.name)}` }),
+    },
+  ],
+});
 
-export function routingPage(page) {
-  const bind = (exchange) => dialog(page, {
-    title: `Bind to ${quoted(exchange)}`, action: "Bind",
-    fields: [
-      { name: "destination", label: "Queue, stream or exchange", required: true },
-      { name: "to-exchange", label: "It is an exchange", type: "checkbox" },
-      { name: "key", label: "Key", placeholder: "such as eu.*.paid or orders.#" }, headersField,
-    ],
-    submit: (values) => call("bind", { ...values, exchange, headers: headersOf(values.headers) }).then(() => "Bound."),
-  });
-  const unbind = ({ via, ...binding }) => confirm(page, "Remove this binding?",
-    `${quoted(binding.destination)} will no longer get from ${quoted(binding.exchange)} what matches it.`, "Remove",
-    () => call("unbind", binding).then(() => "Removed the binding."));
+function routes(page) {
+  const { box, hops } = tracer(page);
+  return [box, picture(page, hops)];
+}
 
-  function tester(exchanges, trace) {
-    const { exchange = "", key = "", headers = "" } = page.query;
-    const input = (name, value, more) => ({ name, value, autocomplete: "off", spellcheck: "false", oninput: (event) => page.set({ [name]: event.target.value }), ...more });
-    const matchesHeaders = exchanges.some((x) => x.type === "headers" && x.bindings > 0);
-    return card("Where would a message go?", mayChange() && exchange && button("Publish it", () => publish(page, { exchange, key }), "quiet"),
-      h("div.padded.stack",
-        h("div.tester",
-          h("label.field", h("span", "Exchange"), h("select", input("exchange", exchange, { key: exchanges.length }),
-            h("option", { value: "" }, "default, by name"), exchanges.map((x) => h("option", { value: x.name }, printable(x.name))))),
-          h("label.field", h("span", "Routing key"), h("input", input("key", key, { placeholder: "such as eu.fr.paid" }))),
-          (matchesHeaders || headers) && h("label.field", h("span", "Headers"), h("input", input("headers", headers, { placeholder: "NAME=VALUE, NAME=VALUE" })))),
-        h("div.verdict", { role: "status" }, trace ? verdict(trace) : muted("Pick an exchange and type a key. Nothing is published."))));
-  }
+export const routingPage = (page) => () => [
+  heading("Routing", { actions: mayChange() && [button("New exchange", () => create(page, "exchange"), "primary"), button("New binding", () => bind(page))] }),
+  tabs(page, ["routes", "Routes", () => routes(page)], ["exchanges", "Exchanges", () => exchangeList(page)]),
+];
 
-  function verdict({ value, error }) {
-    if (error || !value) return error && failure(error);
-    const reached = [...new Set(value.items.filter((hop) => !hop["to-exchange"]).map((hop) => hop.destination))];
-    if (reached.length === 0) return [badge("dropped", "warn"), " It would reach no queue or stream."];
-    return [badge("routed", "good"), " It would reach ", reached.slice(0, 20).map((to, i) => [i > 0 && ", ", link("queues", to)]),
-      reached.length > 20 && ` and ${number(reached.length - 20)} more`, "."];
-  }
+const bindingList = (page, x) => brokerList(page, {
+  verb: "bindings", fields: { exchange: x.name, details: true }, every: 5000,
+  columns: [
+    { title: "Destination", cell: (b) => [destinationLink(b), " ", b.kind && badge(b.kind)] },
+    { title: "Matches", cell: (b) => (labelOf(b) ? h("code", name(labelOf(b))) : muted(x.type === "fanout" ? "all" : "no key")) },
+    mayChange() && {
+      title: "",
+      cell: (b) => button("Remove", () => unbind(page, b, x), "quiet danger", { "aria-label": `Remove the binding to ${printable(b.destination)}` }),
+    },
+  ],
+});
 
-  function picture(exchanges, bindings, hops, streams, match) {
-    const byName = new Map(exchanges.map((x) => [x.name, x]));
-    const taken = new Set(hops.map(identity));
-    const alternates = exchanges.filter((x) => x.alternate && (!match || x.name.toLowerCase().includes(match.toLowerCase())))
-      .map((x) => ({ exchange: x.name, destination: x.alternate, "to-exchange": true, key: "", via: "alternate" }));
-    const traced = hops.filter((hop) => hop.via === "binding" || hop.via === "alternate").slice(0, maxBindings);
-    const edges = [...new Map([...bindings, ...alternates, ...traced].map((b) => [identity(b), b])).values()];
-    const from = Map.groupBy(edges, (b) => b.exchange);
-    const origin = page.query.exchange;
-    const drawn = new Set();
-
-    function exchangeTree(title, on) {
-      const x = byName.get(title);
-      const again = drawn.has(title);
-      drawn.add(title);
-      const tool = (text, run, tone = "") => button(text, run, "link " + tone, { "aria-label": `${text} ${printable(title)}` });
-      return h("div.tree",
-        h("div.node.exchange", { class: (on || title === origin) && "on" }, icon("exchange"), h("div", name(title),
-          h("div.muted.small", again ? "shown above" : x?.type ?? "missing",
-            !again && x && mayChange() && [" · ", tool("Bind", () => bind(title)),
-              !title.startsWith("amq.") && [" · ", tool("Delete", () => remove(page, "exchange", title, count(x.bindings, "binding")), "danger")]]))),
-        !again && from.has(title) && h("ul", from.get(title).map(branch)));
-    }
-
-    function branch(b) {
-      const on = taken.has(identity(b));
-      const text = [b.key, pairs(b.headers)].join(" ").trim();
-      const isAlternate = b.via === "alternate";
-      const kind = streams.has(b.destination) ? "stream" : "queue";
-      return h("li", { class: on && "on" },
-        h("div.edge", h("span.label", isAlternate ? muted("otherwise") : text ? name(text) : muted(byName.get(b.exchange)?.type === "fanout" ? "all" : "no key"),
-          mayChange() && !isAlternate && button("×", () => unbind(b), "link danger", { "aria-label": `Remove the binding to ${printable(b.destination)}` }))),
-        b["to-exchange"] ? exchangeTree(b.destination, on) :
-          h("a.node", { class: on && "on", href: href(kind + "s", b.destination), title: kind }, icon(kind), name(b.destination), on && h("span.unseen", " (reached)")));
-    }
-
-    const fed = new Set(edges.filter((b) => b["to-exchange"]).map((b) => b.destination));
-    const unbound = exchanges.filter((x) => !x.name.startsWith("amq.") && !x.bindings && x.name.toLowerCase().includes(match.toLowerCase())).slice(0, 50);
-    // Exchanges that no other exchange is bound to come first. The rest become roots only if they are in a cycle.
-    const roots = [...from.keys(), ...unbound.map((x) => x.name)].sort((a, b) => fed.has(a) - fed.has(b));
-    const trees = roots.map((title) => !drawn.has(title) && exchangeTree(title));
-    if (trees.some(Boolean)) return h("div.scroll", h("div.forest", trees));
-    return match ? empty(`Nothing matches ${quoted(match)}`) :
-      empty("No bindings", "An exchange copies each message to the queues and streams whose bindings match its key.");
-  }
-
+export function exchangePage(page, title) {
+  const delayed = delayedMessages(page, title, { ofExchange: true });
+  const actions = (x) => [
+    mayChange() && !x.internal && button("Publish", () => publish(page, { exchange: title }), "primary"),
+    mayChange() && button("Bind", () => bind(page, { exchange: title })),
+    button("Trace a route", () => go("routing", undefined, { exchange: title })),
+    mayChange() && !title.startsWith("amq.") && button("Delete", () => removeExchange(page, title, () => go("routing")), "danger"),
+  ];
+  const content = (x) => [
+    stats(["Bindings", number(x.bindings)], x.delayed && ["Delayed", number(x.waiting ?? 0)]),
+    deadLetterSources(page, title, { ofExchange: true }),
+    tabs(page, ["bindings", "Bindings", () => bindingList(page, x)], x.delayed && ["delayed", "Delayed", () => delayed(x.waiting ?? 0), x.waiting]),
+  ];
   return () => {
-    const { match = "", exchange = "", key = "", headers = "" } = page.query;
-    const exchanges = page.ask("exchanges", { count: maxExchanges }, { every: 5000 });
-    const bindings = page.ask("bindings", { match, count: maxBindings }, { every: 5000 });
-    const streams = page.ask("streams", { count: 1000 }, { every: 0 });
-    const run = async () => call("trace", { exchange, key, headers: headersOf(headers.replaceAll(",", "\n")) });
-    const trace = (exchange || key) && page.ask("trace", { exchange, key, headers }, { every: 5000, run });
+    const result = page.ask("show-exchange", { name: title }, { every: 1000 });
+    const x = !result.error && result.value;
     return [
-      heading("Routing", { actions: mayChange() && button("New exchange", () => create(page, "exchange"), "primary") }),
-      loaded(exchanges, (all) => [
-        tester(all.items, trace),
-        card("Exchanges and bindings", search("Search bindings", match, (match) => page.set({ match })), loaded(bindings, ({ items, total }) => [
-          picture(all.items, items, (trace && !trace.error && trace.value?.items) || [], new Set(streams.value?.items.map((s) => s.name)), match),
-          total > items.length && pager(`The first ${items.length} of ${number(total)} bindings. Search to see others.`),
-        ])),
-      ]),
+      heading(name(title), { above: h("a", { href: href("routing") }, "Routing"), below: x && traits(x), actions: x && actions(x) }),
+      result.error?.code === "not-found" ?
+        card(null, null, empty(`There is no exchange named ${quoted(title)}`, "It may have been deleted, or be in another vhost.")) : loaded(result, content),
     ];
   };
 }
