@@ -28,6 +28,14 @@ func bindQueues(s *server, n int) {
 	s.dial("line").lines(n, func(i int) string { return fmt.Sprintf("BIND amq.direct q%d key=k%d", i%100, i) })
 }
 
+// deadLetterByKeys makes n bindings, and for each a queue that dead-letters with its key.
+func deadLetterByKeys(s *server, n int) {
+	bindQueues(s, n)
+	s.dial("line").lines(n, func(i int) string {
+		return fmt.Sprintf("QUEUE source%d dead-letter-exchange=amq.direct dead-letter-key=k%[1]d", i)
+	})
+}
+
 // startConsumers starts n consumers of 100 queues, 1,000 on each connection.
 func startConsumers(s *server, n int) {
 	declareQueues(s, 100)
@@ -122,6 +130,7 @@ func BenchmarkListings(b *testing.B) {
 		{name: "QUEUES-sorted", n: queues, prepare: declareQueues, run: lineCommand("QUEUES sort=ready")},
 		{name: "QUEUES-unread", n: 2600, prepare: declareQueues, run: unread("line", "QUEUES\n")},
 		{name: "BINDINGS", n: bindings, prepare: bindQueues, run: lineCommand("BINDINGS")},
+		{name: "DEAD-LETTER-SOURCES", n: bindings, prepare: deadLetterByKeys, run: lineCommand("DEAD-LETTER-SOURCES q0")},
 		{name: "DEFINITIONS", n: bindings, prepare: bindQueues, run: lineCommand("DEFINITIONS")},
 		{name: "STATUS-pipelined", n: queues, prepare: declareQueues, run: func(s *server, _ int) {
 			s.dial("line").lines(20, func(int) string { return "STATUS" })
