@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp"
+
 	"github.com/coney/coney/internal/cli"
 	"github.com/coney/coney/internal/test/brokertest"
 )
@@ -27,33 +29,66 @@ func freeAddresses(t *testing.T, count int) (addresses []string) {
 	return addresses
 }
 
-func TestTheClusterPageAddsTransfersAndRemoves(t *testing.T) {
+// pair is a cluster of two nodes. The node a leads at first, and b has the console.
+type pair struct {
+	*testing.T
+	folder string
+	at     []string // the cluster addresses of a and b, and b's HTTP address
+	stopA  func()
+}
+
+func newPair(t *testing.T) *pair {
+	t.Helper()
 	brokertest.Program(t, "chromium")
-	folder, at := t.TempDir(), freeAddresses(t, 3)
-	secret := filepath.Join(folder, "secret")
-	brokertest.Must(t, os.WriteFile(secret, []byte("a secret for the test"), 0o600))
-	ctx, stop := context.WithCancel(t.Context())
-	var nodes sync.WaitGroup
-	t.Cleanup(func() {
-		stop()
-		nodes.Wait()
-	})
-	serve := func(name, flags string) {
-		args := append(strings.Fields("serve --line off --amqp off --resp off --node "+name+" "+flags),
-			"--db", filepath.Join(folder, name+".db"), "--cluster-secret-file", secret)
-		nodes.Go(func() { cli.Run(ctx, args, nil, io.Discard, t.Output()) })
-	}
-	serve("a", fmt.Sprintf("--cluster %s --peers a=%[1]s --http off", at[0]))
-	serve("b", fmt.Sprintf("--cluster %s --http %s", at[1], at[2]))
+	c := &pair{T: t, folder: t.TempDir(), at: freeAddresses(t, 3)}
+	brokertest.Must(t, os.WriteFile(filepath.Join(c.folder, "secret"), []byte("a secret for the test"), 0o600))
+	c.startA()
+	c.serve("b", fmt.Sprintf("--cluster %s --http %s", c.at[1], c.at[2]))
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		if _, err := os.Stat(filepath.Join(folder, "a.db.raft")); err == nil || time.Since(began) > time.Minute {
+		if _, err := os.Stat(filepath.Join(c.folder, "a.db.raft")); err == nil || time.Since(began) > time.Minute {
 			break
 		}
 	}
-	if code := cli.Run(ctx, []string{"cluster", "add", "b", at[1], "--db", filepath.Join(folder, "a.db")}, nil, io.Discard, t.Output()); code != 0 {
+	add := []string{"cluster", "add", "b", c.at[1], "--db", filepath.Join(c.folder, "a.db")}
+	if code := cli.Run(t.Context(), add, nil, io.Discard, t.Output()); code != 0 {
 		t.Fatal("b was not added")
 	}
+	return c
+}
 
+func (c *pair) startA() {
+	c.stopA = c.serve("a", fmt.Sprintf("--cluster %s --peers a=%[1]s --http off", c.at[0]))
+}
+
+func (c *pair) serve(name, flags string) (stop func()) {
+	args := append(strings.Fields("serve --line off --amqp off --resp off --node "+name+" "+flags),
+		"--db", filepath.Join(c.folder, name+".db"), "--cluster-secret-file", filepath.Join(c.folder, "secret"))
+	ctx, cancel := context.WithCancel(c.Context())
+	var node sync.WaitGroup
+	node.Go(func() { cli.Run(ctx, args, nil, io.Discard, c.Output()) })
+	stop = func() {
+		cancel()
+		node.Wait()
+	}
+	c.Cleanup(stop)
+	return stop
+}
+
+func TestALostMajorityIsShownBeforeAndAfterAReload(t *testing.T) {
+	c := newPair(t)
+	p := newTab(t, "http://"+c.at[2]+"/#/cluster", "WebSocket", "503")
+	p.lists("td .badge", "leader", "follower")
+	c.stopA()
+	p.lists("td .badge", "unknown", "unknown")
+	p.sees("Node b cannot serve")
+	p.do(chromedp.Reload())
+	p.sees("coney is unavailable here", "The node b cannot serve")
+	c.startA()
+	p.sees("2 of 2")
+}
+
+func TestTheClusterPageAddsTransfersAndRemoves(t *testing.T) {
+	at := newPair(t).at
 	p := newTab(t, "http://"+at[2], "WebSocket") // through the follower
 	p.click("Cluster")
 	p.lists("td .badge", "leader", "follower")

@@ -2,15 +2,18 @@ package console_test
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/chromedp/chromedp"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/coney/coney/broker"
+	"github.com/coney/coney/internal/cli"
 	"github.com/coney/coney/internal/ship/viewer"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/transport/resp"
@@ -105,24 +108,71 @@ func TestAFullFileRaisesAnAlarm(t *testing.T) {
 	p.sees("Alarm: disk.")
 }
 
-func TestEveryPageFitsAPhone(t *testing.T) {
+// hiddenContent lists what a user cannot see: parts of a table or of a message's row that are hidden or lie outside the window.
+const hiddenContent = `[...document.querySelectorAll("main :is(td, td button, .row .key)")].filter((e) => e.textContent && !e.closest(".result") &&
+	(!e.checkVisibility() || e.getBoundingClientRect().width < 1 || e.getBoundingClientRect().right > innerWidth)).map((e) => e.textContent.slice(0, 20))`
+
+func TestEveryPageFitsAPhoneAndASmallWindow(t *testing.T) {
 	s, p := newConsole(t)
 	long := fmt.Sprintf("%0200d", 0)
 	p.broker(fmt.Sprintf(`const n = %q; await c.queue("q" + n); await c.stream("s" + n); await c.exchange(n); await c.bind(n, "q" + n, { key: n });
 		await c.publish("q" + n, n, { headers: { [n]: n } }); await c.call("put", { name: "s" + n, key: n, body: { [n]: -1e-9 },
-			origin: n, "origin-stream": "a", "origin-offset": 0, "origin-time": 1 })`, long))
+			origin: n, "origin-stream": "a", "origin-offset": 0, "origin-time": 1 });
+		await c.call("policy", { name: n, pattern: n, "max-age": "1d" }); await c.schedule(n, "@yearly", "q" + n, n); await c.call("create-vhost", { name: n })`, long))
 	brokertest.Must(t, s.redis(t).RPush(t.Context(), "l"+long, long).Err())
-	p.do(chromedp.EmulateViewport(360, 740))
-	for _, page := range []string{
-		"/queues", "/queues/q" + long, "/queues/q" + long + "?tab=settings", "/streams", "/streams/s" + long, "/streams/s" + long + "?tab=segments",
-		"/streams/s" + long + "?span=0..9&field=" + long, "/streams/s" + long + "?text=x" + long,
-		"/lists", "/lists/l" + long, "/routing", "/connections", "/users", "/sql", "/",
-	} {
-		p.visit(page)
-		p.until(`!document.querySelector(".loading")`)
-		p.eval(`document.querySelector(".row")?.click()`)
-		if over := p.eval(`return document.documentElement.scrollWidth - 360`); over != "0" {
-			t.Errorf("%.20s is %s pixels too wide", page, over)
+	brokertest.Must(t, s.AddUser(t.Context(), "root", "root's", broker.Role{Admin: true}))
+	p.logIn("root", "root's")
+	p.asRoot(fmt.Sprintf(`const n = %q; await c.call("user", { name: n }); await c.call("grant", { user: n, configure: n, write: n, read: n });
+		await c.call("topic-permission", { user: n, exchange: n, write: n, read: n })`, long))
+	for _, width := range []int64{360, 1024} {
+		p.do(chromedp.EmulateViewport(width, 740))
+		for _, page := range []string{
+			"/queues", "/queues/q" + long, "/queues/q" + long + "?tab=settings", "/streams", "/streams/s" + long, "/streams/s" + long + "?tab=segments",
+			"/streams/s" + long + "?span=0..9&field=" + long, "/streams/s" + long + "?text=x" + long,
+			"/lists", "/lists/l" + long, "/routing", "/policies", "/schedules", "/devices", "/forwarding", "/mqtt", "/connections", "/vhosts",
+			"/users", "/users?tab=permissions", "/users?tab=topics", "/users?tab=tokens", "/sql", "/",
+		} {
+			p.visit(page)
+			p.until(`!document.querySelector(".loading")`)
+			p.eval(`document.querySelector(".row")?.click()`)
+			if over := p.eval(`return document.documentElement.scrollWidth - document.documentElement.clientWidth`); over != "0" {
+				t.Errorf("at %d pixels, %.20s is %s too wide", width, page, over)
+			}
+			if hidden := p.eval("return " + hiddenContent); hidden != "" {
+				t.Errorf("at %d pixels, %.20s hides %s", width, page, hidden)
+			}
 		}
 	}
+}
+
+func TestEverySectionLinksToAPageOfTheManual(t *testing.T) {
+	_, p := newConsole(t)
+	p.click("Queues")
+	p.until(`document.querySelector("a.manual").href.endsWith("/docs/queues.md")`)
+	for link := range strings.SplitSeq(p.eval(`return Object.values((await import("/console/sections.js")).sections).map((s) => s.manual)`), ",") {
+		page, anchor, _ := strings.Cut(link, "#")
+		text, err := os.ReadFile("../../../docs/" + page)
+		if err != nil || !strings.Contains(strings.ToLower(string(text)), "# "+strings.ReplaceAll(anchor, "-", " ")) {
+			t.Errorf("the manual lacks %s: %v", link, err)
+		}
+	}
+}
+
+func TestARedactedSnapshotSaysSoAndCanBeThawed(t *testing.T) {
+	s, p := newConsole(t, "WebSocket connection")
+	p.broker(`await c.stream("log"); await c.publish("log", { pin: 1234 })`)
+	brokertest.Must(t, s.Close())
+	shipped := &site{path: brokertest.Path(t), url: "http://127.0.0.1:0"}
+	if code := cli.Run(t.Context(), []string{"snapshot", shipped.path, "--redact", "$.pin", "--db", s.path}, nil, io.Discard, t.Output()); code != 0 {
+		t.Fatal("no snapshot was made")
+	}
+	shipped.start(t)
+	brokertest.Must(t, shipped.AddUser(t.Context(), "root", "root's", broker.Role{Admin: true}))
+	p.do(chromedp.Navigate(shipped.url))
+	p.logIn("root", "root's")
+	p.sees("This file is not complete. The field $.pin is redacted in 1 message.")
+	p.click("Thaw")
+	p.click("Thaw")
+	p.sees("Thawed the file.")
+	p.losesSightOf("frozen")
 }

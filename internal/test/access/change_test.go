@@ -27,6 +27,20 @@ var waysToLoseRights = map[string]func(*site) error{
 	"user deleted":   func(s *site) error { return s.DeleteUser(s.Context(), "vault-user") },
 }
 
+func TestOnlyATokenThatEndsWithThePasswordDoesSo(t *testing.T) {
+	s := newSite(t)
+	ending := s.token("vault-user", broker.TokenOptions{Name: "tab", EndsWithPassword: true})
+	s.must(s.Close())
+	tokens := s.tokens
+	s = openSite(t, s.path)
+	open := s.dial(s.line)
+	s.must(s.SetRole(t.Context(), "vault-user", broker.Role{Tags: []string{"other"}}))
+	open.say("AUTH - "+ending, "OK")
+	s.must(s.SetPassword(t.Context(), "vault-user", "a new one"))
+	open.say("", `NOTICE closed code=closed message="the user's password was changed"`)
+	s.dial(s.line).say("AUTH - "+ending+"\nAUTH - "+tokens["vault-user"], "ERR denied wrong user, password or token", "OK")
+}
+
 func TestLosingARightAffectsOpenConnections(t *testing.T) {
 	for name, takeAway := range waysToLoseRights {
 		t.Run(name, func(t *testing.T) {

@@ -40,13 +40,14 @@ const thaw = (frame) => confirm(frame, "Thaw this file?",
 
 export function banners(frame) {
   const { alarms = {}, view, frozen, file } = session.status ?? {};
-  const thawButton = mayAdminister() && [" ", button("Thaw", () => thaw(frame), "link")];
+  // A thaw needs an administrator who has logged in.
+  const thawButton = mayAdminister() && !session.who.open && [" ", button("Thaw", () => thaw(frame), "link")];
   return h("div.banners",
     connection(),
     isCurrent() && unreachableNodes(),
     Object.entries(alarms).map(([alarm, cause]) => notice("bad", h("b", `Alarm: ${alarm}. `), sentence(cause), alarm === "frozen" && thawButton)),
     view && notice("info", h("b", name(file.split(/[\\/]/).at(-1))), " is open read-only, and nothing in it expires."),
-    frozen && !view && !alarms.frozen && notice("info", "This file is a frozen snapshot: nothing expires or is forwarded.", thawButton),
+    frozen && !view && !alarms.frozen && notice("info", "This file is a frozen snapshot: nothing expires or is forwarded until ", h("code", "coney thaw"), ".", thawButton),
     (view || frozen) && session.who.admin && omissions(frame),
     session.login.whyNoToken && notice("info", `This login will not survive a reload, since no token could be made: ${session.login.whyNoToken}.`));
 }

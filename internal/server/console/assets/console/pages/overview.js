@@ -7,6 +7,7 @@ import { bytes, count, duration, number, rate } from "../format.js";
 import { href } from "../route.js";
 import { mayChange, mayMonitor, session } from "../session.js";
 import { badge, button, card, counter, empty, facts, failure, heading, link, loaded, muted, name, stats, table } from "../widgets.js";
+import { forwardColumns } from "./forwarding.js";
 
 const shellWord = (text) => (/^[\w./:%-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
@@ -17,7 +18,7 @@ function firstSteps(page) {
   const api = (path) => shellWord(new URL("api/" + path, location.href).href);
   const way = (title, code) => h("div", h("h3", title), h("pre.body", { tabindex: 0 }, code));
   return card("Send a first message", button("New queue", () => create(page, "queue"), "primary"),
-    h("p.caption", "Nothing is here yet. Make a queue and publish to it on this page, or in one of these ways. It shows up at once."),
+    h("p.caption", "Nothing is in this vhost yet. Make a queue and publish to it on this page, or in one of these ways. It shows up at once."),
     h("div.columns.padded",
       way("From a terminal", `${file}${vhost}coney queue create jobs\nconey publish jobs hello\nconey consume jobs`),
       way("Over HTTP", `${curl} -X PUT ${api(`queues/${inPath}/jobs`)}\n${curl} -d hello ${api(`publish/jobs${vhost && "?vhost=" + inPath}`)}`)));
@@ -36,19 +37,12 @@ function storage(status) {
     ])));
 }
 
+const named = (section) => ({ title: "Name", cell: (row) => link(section, row.name) });
+
 function largest(title, section, result, columns) {
   return card(title, result.value?.total > 0 && h("a.small", { href: href(section) }, `All ${number(result.value.total)}`),
-    loaded(result, ({ items }) => items.length ?
-      table([{ title: "Name", cell: (row) => link(section, row.name) }, ...columns], items) : empty(`No ${section}`)));
+    loaded(result, ({ items }) => (items.length ? table(columns, items) : empty(`No ${section}`))));
 }
-
-const forwards = (items) => card("Forwarding", null, table([
-  { title: "Source", cell: (f) => name(f.source) },
-  { title: "To", cell: (f) => name(f.url) },
-  { title: "State", cell: (f) => badge(f.state, { up: "good", down: "bad" }[f.state]) },
-  counter("Lag", "lag"),
-  { title: "Last error", wide: true, cell: (f) => muted(f.error) },
-], items));
 
 export function overviewPage(page) {
   const { totals } = session;
@@ -66,24 +60,31 @@ export function overviewPage(page) {
     page.redraw();
   }
 
+  const wholeBroker = (status) => [
+    h("h2.section", status.vhosts > 1 ? `All ${number(status.vhosts)} vhosts together` : "The whole broker"),
+    figures(status),
+    mayChange() && h("div.columns.narrow",
+      chart(page, "Message rates", "per second", totals, [["published", "Published"], ["delivered", "Delivered"], ["acked", "Acknowledged"]]),
+      chart(page, "Queue depth", "messages", totals, [["ready", "Ready"], ["unacked", "Unacknowledged"]]),
+      storage(status)),
+  ];
+
   function contents(status) {
-    if (session.vhostError) return failure(session.vhostError);
+    const vhostHeading = h("h2.section", "In the vhost ", name(session.vhost));
+    if (session.vhostError) return [status && wholeBroker(status), vhostHeading, failure(session.vhostError)];
     const queues = page.ask("queues", { sort: "ready", count: 5 });
     const streams = page.ask("streams", { sort: "length", count: 5 });
     const lists = page.ask("lists", { count: 1 }, { every: 5000 });
-    const rules = page.ask("forwards", {}, { every: 5000 }).value?.items;
-    const bare = mayChange() && [queues, streams, lists].every((result) => result.value?.total === 0);
+    const rules = session.who.admin && page.ask("forwards", { sort: "lag", count: 5 }, { every: 5000 });
+    const bare = mayChange() && (session.who.admin || !mayMonitor()) && [queues, streams, lists].every((result) => result.value?.total === 0);
     return [
       bare && firstSteps(page),
-      status && figures(status),
-      h("div.stack", status && mayChange() && h("div.columns",
-        chart(page, "Message rates", "per second", totals, [["published", "Published"], ["delivered", "Delivered"], ["acked", "Acknowledged"]]),
-        chart(page, "Queue depth", "messages", totals, [["ready", "Ready"], ["unacked", "Unacknowledged"]])),
-      h("div.columns.narrow",
-        largest("Deepest queues", "queues", queues, [counter("Ready", "ready")]),
-        largest("Longest streams", "streams", streams, [counter("Entries", "length")]),
-        status && mayChange() && storage(status))),
-      rules?.length > 0 && forwards(rules),
+      h("div.stack", status && wholeBroker(status)),
+      vhostHeading,
+      h("div.columns",
+        largest("Deepest queues", "queues", queues, [named("queues"), counter("Ready", "ready")]),
+        largest("Longest streams", "streams", streams, [named("streams"), counter("Entries", "length")])),
+      rules?.value?.total > 0 && largest("Forwarding rules with the most lag", "forwarding", rules, forwardColumns),
     ];
   }
 

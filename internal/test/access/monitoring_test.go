@@ -1,0 +1,28 @@
+package access
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/coney/coney/broker"
+)
+
+func TestAMonitoringUserSeesNamesButNoMessageAndChangesNothing(t *testing.T) {
+	s := newSite(t)
+	s.must(s.AddUser(t.Context(), "watcher", "", broker.Role{Tags: []string{"monitoring"}}))
+	login := "AUTH watcher " + s.token("watcher", broker.TokenOptions{}) + "\n"
+	for _, text := range []string{"QUEUES", "STREAMS", "LISTS", "EXCHANGES", "BINDINGS", "SHOW-QUEUE vault-q", "SHOW-STREAM vault-s", "VHOST other\nVHOST /\nQUEUES"} {
+		if answer := s.talk(s.line, login+text+"\nQUIT"); !strings.Contains(answer, secretName) || strings.Contains(answer, "ERR") {
+			t.Errorf("%s gave %s", text, answer)
+		}
+	}
+	before := s.contents()
+	for _, op := range verbs {
+		if answer := s.talk(s.line, login+op.text+"\nQUIT"); strings.Contains(answer, secretBody) {
+			t.Errorf("%s gave %s", op.text, answer)
+		}
+	}
+	if after := s.contents(); after != before {
+		t.Errorf("the file had %s, and now has %s", before, after)
+	}
+}
