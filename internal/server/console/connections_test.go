@@ -50,11 +50,10 @@ func TestASilentBrokerIsNotShownAsConnected(t *testing.T) {
 	relay := brokertest.NewRelay(t, strings.TrimPrefix(s.url, "http://"))
 	p := newTab(t, "http://"+relay.Address, "WebSocket connection")
 	p.lists(".state", "Connected")
-	relay.Rate.Store(20)
+	relay.Rate.Store(100) // a status alone takes several seconds
 	p.sees("The broker has not answered since")
 	p.lists(".state", "No answer")
 	relay.Rate.Store(0)
-	relay.Cut()
 	p.lists(".state", "Connected")
 	p.losesSightOf("may be out of date")
 }
