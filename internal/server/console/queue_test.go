@@ -179,7 +179,7 @@ func TestListsOfMessagesFollowTheBrokerWithoutMovingRowsInUse(t *testing.T) {
 	p.eval(`for (let i = 5; i <= 27; i++) await worker.publish("jobs", "job " + i);
 		for (let i = 4; i <= 27; i++) await worker.call("get", { name: "jobs" })`)
 	p.click("Unacknowledged")
-	p.sees("held by get of 127.0.0.1:", "job 25")
+	p.sees("fetched by 127.0.0.1:", "job 25")
 	p.click("Next")
 	p.lists(".row .preview", "job 26", "job 27")
 	p.eval(`worker.close()`)

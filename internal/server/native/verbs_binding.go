@@ -127,6 +127,6 @@ func answerBindings(_ []string, o *bindingListOptions) statelessAction {
 	}
 	return listing[bindingItem]{
 		start: func() core.Listing[bindingItem] { return items },
-		text:  func(b bindingItem) string { return b.Exchange + "\x00" + b.Destination + "\x00" + b.Key },
+		text:  func(b bindingItem) string { return searchable(b.Exchange, b.Destination, b.Key) },
 	}.answer(nil, &o.listingOptions)
 }

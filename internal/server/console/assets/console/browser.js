@@ -5,7 +5,7 @@ import { count, number } from "./format.js";
 import { cursor } from "./listing.js";
 import { isOpen, messageList, pageSize, readPage } from "./messages.js";
 import { call, mayChange } from "./session.js";
-import { badge, button, card, empty, loaded } from "./widgets.js";
+import { badge, button, card, empty, loaded, sentence } from "./widgets.js";
 
 const heavyPage = 256 << 10; // a page with more characters of bodies is read again less often
 
@@ -89,7 +89,9 @@ export function browser(page, { verb, fields: given, title, nothing, firstNumber
       run: async () => ({ ...(await readPage(verb, fields)), from: fields.from }),
       then: ({ messages }) => (isHeavy = messages.reduce((sum, message) => sum + bodyOf(message).length, 0) > heavyPage),
     });
-    return card(title, button("Refresh", refresh, "quiet"), loaded(result, () => content(result, total)));
+    return card(title, button("Refresh", refresh, "quiet"),
+      result.error?.code === "denied" ? empty("You may not read these messages", sentence(result.error.message)) :
+        loaded(result, () => content(result, total)));
   };
 }
 
@@ -103,6 +105,7 @@ export function delayedMessages(page, name, { ofExchange } = {}) {
   });
   return browser(page, {
     verb: "delayed", fields, title: "Delayed messages, with the times they are due", when: "due", here: name,
-    nothing: ["No message is waiting for its time"], tools: (message, forget) => mayChange() && button("Drop", () => drop(message, forget), "quiet danger"),
+    nothing: ["No message is waiting for its time"],
+    tools: (message, forget) => mayChange() && button("Drop", () => drop(message, forget), "quiet danger"),
   });
 }

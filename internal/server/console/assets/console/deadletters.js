@@ -77,7 +77,7 @@ export function deadLetterTargets(page, { "dead-letter-exchange": exchange, "dea
   if (error || !value) return exchange !== "" && h("p.letters", "Dead letters go to ", through, ".");
   if (value.total === 0) {
     return notice("warn", "Its dead letters have nowhere to go: ",
-      exchange === "" ? ["there is no queue or stream named ", name(key)] : ["nothing that you can see is bound to ", through], ".");
+      exchange === "" ? ["there is no queue or stream named ", name(key)] : ["nothing that you may see is bound to ", through], ".");
   }
   const targets = [...new Map(value.items.map((one) => [one.kind + one.destination, one])).values()];
   const links = series(targets.slice(0, mostNamed).map(destinationLink), value.total > value.items.length ? value.total : targets.length);

@@ -16,16 +16,6 @@ export const warning = (text) => ({ text, tone: "warn" });
 // filled returns the values without the fields that were left empty.
 export const filled = (values) => Object.fromEntries(Object.entries(values).filter(([, value]) => value !== ""));
 
-// headersOf parses NAME=VALUE headers, one on each line.
-export function headersOf(text = "") {
-  const lines = text.split("\n").filter((line) => line.trim());
-  return lines.length === 0 ? undefined : Object.fromEntries(lines.map((line) => {
-    const at = line.indexOf("=");
-    if (at < 1) throw new Error(`the header “${line}” is not NAME=VALUE`);
-    return [line.slice(0, at).trim(), line.slice(at + 1)];
-  }));
-}
-
 // dialog calls submit with the values of the fields, which field.js describes. If submit fails, the dialog stays open and
 // shows the error. Otherwise the text or the warning that submit returns is announced.
 export function dialog(page, { title, text, fields = [], action, danger, submit }) {

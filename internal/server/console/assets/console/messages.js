@@ -10,7 +10,8 @@ import { call } from "./session.js";
 import { badge, button, facts, muted, name, segmented } from "./widgets.js";
 
 export const pageSize = 25;
-const widestSource = 32; // the most characters that a row shows of its origin and key
+const widestSource = 36; // a longer origin and key wrap
+const longestKey = 255; // an MQTT topic can be far longer
 
 // Each message's display state: its bytes, its preview and format, and whether its row is expanded.
 const displays = new WeakMap();
@@ -24,6 +25,8 @@ function displayOf(message) {
   return displays.get(message);
 }
 
+const keyText = (key) => printable(key.slice(0, longestKey)) + (key.length > longestKey ? "…" : "");
+
 export const isOpen = (message) => displayOf(message).open;
 
 const shownElsewhere = new Set(["body", "body_base64", "headers", "header-types", "position"]);
@@ -33,6 +36,7 @@ function details(page, message, display, { tools, onField }) {
     display.format = format;
     page.redraw();
   };
+  const save = () => download(new Blob([display.raw], { type: "application/octet-stream" }), "body");
   const properties = Object.entries(message).filter(([key, value]) => !shownElsewhere.has(key) && value !== "");
   const headers = Object.entries(message.headers);
   const list = (all) => facts(all.map(([key, value]) => [name(key), name(plain(value))]));
@@ -42,7 +46,7 @@ function details(page, message, display, { tools, onField }) {
     h("div",
       h("div.actions.spread",
         segmented("Format", display.formats.map((format) => [format, format]), display.format, change),
-        h("div.actions", tools?.(message), button("Download", () => download(new Blob([display.raw], { type: "application/octet-stream" }), "body"), "quiet"))),
+        h("div.actions", tools?.(message), button("Download", save, "quiet"))),
       display.raw.length ? display.drawn.body : h("p.muted", "The body is empty."),
       onField && h("p.muted.small.hint", "Click an underlined value to plot it over time."),
       display.raw.length > shownBytes[display.format] && h("p.muted.small", `This is the first ${bytes(shownBytes[display.format])}. The download has it all.`)));
@@ -62,7 +66,7 @@ export function messageList(page, messages, { label, when = "time", onOpen, note
     };
     return h("li", { class: hasLeft?.(message) && "left" }, h("button.row", { type: "button", "aria-expanded": display.open, onclick: toggle },
       icon("chevron"), h("span.place", label(message, i)), h("span.when", at ? exactTime(at) : ""),
-      h("span.source", message.origin && h("bdi.origin", printable(message.origin)), message.key && h("bdi.key", printable(message.key))),
+      h("span.source", message.origin && h("bdi.origin", printable(message.origin)), message.key && h("bdi.key", keyText(message.key))),
       h("span.preview", message.redelivered && badge("redelivered", "warn"), display.formats[0] === "Hex" && badge("binary"),
         display.preview ? h("bdi", printable(display.preview)) : muted("empty")),
       h("span.size", bytes(display.raw.length)), note && h("span.note", note(message)), deathOf(message, here)),

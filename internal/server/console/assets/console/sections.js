@@ -9,7 +9,7 @@ import { overviewPage } from "./pages/overview.js";
 import { policiesPage } from "./pages/policies.js";
 import { queuePage } from "./pages/queue.js";
 import { listsPage, queuesPage } from "./pages/queues.js";
-import { routingPage } from "./pages/routing.js";
+import { exchangePage, routingPage } from "./pages/routing.js";
 import { schedulesPage } from "./pages/schedules.js";
 import { sqlPage } from "./pages/sql.js";
 import { streamPage } from "./pages/stream.js";
@@ -29,7 +29,7 @@ export const sections = {
   streams: { title: "Streams", icon: "stream", manual: "streams.md", all: streamsPage, one: streamPage },
   "super-streams": { title: "Streams", under: "streams", manual: "streams.md#super-streams", one: superStreamPage },
   lists: { title: "Lists", icon: "list", manual: "redis.md", all: listsPage, one: listPage },
-  routing: { title: "Routing", icon: "exchange", manual: "routing.md", all: routingPage },
+  routing: { title: "Routing", icon: "exchange", manual: "routing.md", all: routingPage, one: exchangePage },
   policies: { title: "Policies", icon: "policy", manual: "policies.md", all: policiesPage, shown: () => isAdmin() || hasTag("policymaker") },
   schedules: { title: "Schedules", icon: "schedule", manual: "jobs.md#schedules", all: schedulesPage },
   devices: { title: "Devices", icon: "device", manual: "hub.md", all: devicesPage },

@@ -68,7 +68,8 @@ async function updateQueue(name, values, before) {
   const [declared, info] = await describeQueue(name);
   const overridden = changed.filter((option) => byPolicy(option, declared, info) !== undefined);
   if (overridden.length === 0) return `Changed the options of ${quoted(name)}.`;
-  return warning(`Saved, but the policy ${quoted(info.policy)} puts ${overridden.map((option) => `${option} at ${plain(info[option])}`).join(" and ")}.`);
+  const inForce = overridden.map((option) => `${option} at ${plain(info[option])}`);
+  return warning(`Saved, but the policy ${quoted(info.policy)} puts ${inForce.join(" and ")}.`);
 }
 
 function queueOptionsDialog(page, name, declared, info) {

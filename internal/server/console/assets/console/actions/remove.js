@@ -74,8 +74,8 @@ export function removeList(page, name) {
 const partsOf = ({ bindings, waiting }) => count(bindings, "binding") + (waiting ? ` and ${count(waiting, "delayed message")}` : "");
 
 async function exchangeWarning(name) {
-  const [{ items }, letters] = await Promise.all([call("bindings", { destination: name, count: 100 }), deadLetterWarning(name, { ofExchange: true })])
-    .catch(() => [{ items: [] }, ""]);
+  const { items } = await call("bindings", { destination: name, count: 100 }).catch(() => ({ items: [] }));
+  const letters = await deadLetterWarning(name, { ofExchange: true });
   const feeders = [...new Set(items.filter((b) => b["to-exchange"]).map((b) => quoted(b.exchange)))];
   const named = feeders.length > 3 ? [...feeders.slice(0, 3), "others"] : feeders;
   return [named.length > 0 && `The bindings that lead to it from ${inWords.format(named)} are removed too.`, letters].filter(Boolean).join(" ");
@@ -93,7 +93,8 @@ export function removeExchange(page, name, then) {
 export function purgeQueue(page, name) {
   const describe = (queue) => [
     `This cannot be undone. It drops ${messages([readyIn(queue), lettersIn(queue)], "no ready messages")}.`,
-    queue.delayed > 0 && `Of the ${count(queue.delayed, "delayed message")}, it also drops those that wait for a retry. Those published with a delay stay.`,
+    queue.delayed > 0 &&
+      `Of the ${count(queue.delayed, "delayed message")}, it also drops those that wait for a retry. Those published with a delay stay.`,
     queue.unacked > 0 && `It leaves the ${count(queue.unacked, "unacknowledged message")}.`,
   ];
   dialog(page, {

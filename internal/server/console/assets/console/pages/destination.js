@@ -40,8 +40,8 @@ export function destination(page, kind, title, { actions, content, then }) {
   const sources = known && kind !== "list" && deadLetterSources(page, title);
   return [
     heading(name(title), { above, below: known && [h("div.badges", traits(value)), sources], actions: known && mayChange() && actions(value) }),
-    error?.code === "not-found" ? card(null, null, empty(`There is no ${kind} named ${quoted(title)}`, "It may have been deleted, or be in another vhost.")) :
-      loaded(result, content),
+    error?.code === "not-found" ?
+      card(null, null, empty(`There is no ${kind} named ${quoted(title)}`, "It may have been deleted, or be in another vhost.")) : loaded(result, content),
   ];
 }
 
@@ -60,14 +60,16 @@ export function activity(page, title) {
 }
 
 const maxConsumers = 200;
+const consumerTraits = (c) => [c.group && badge(["group ", name(c.group)]), c.standby && badge("standby"), c.exclusive && badge("exclusive")];
 
 export function consumers(page, source, isStream) {
-  const stop = (c) => confirm(page, `Stop the consumer ${quoted(c.tag)}?`, "It gets no more messages. Its client can still settle those that it holds.", "Stop it",
-    () => call("close-consumer", { id: c.id }).then(() => "Stopped the consumer."));
+  const stop = (c) => confirm(page, `Stop the consumer ${quoted(c.tag)}?`,
+    "It gets no more messages. Its client can still settle those that it holds.", "Stop it",
+    () => call("close-consumer", { id: c.id, since: c.since }).then(() => "Stopped the consumer."));
   return card("Connected consumers", null, loaded(page.ask("consumers", { source }), ({ items }) => {
     const own = items.filter((c) => c.kind !== "exchange");
     return own.length === 0 ? empty("No consumer is connected") : [table([
-      { title: "Consumer", cell: (c) => [name(c.consumer ?? c.tag), " ", c.group && badge(["group ", name(c.group)]), c.standby && badge("standby"), c.exclusive && badge("exclusive")] },
+      { title: "Consumer", cell: (c) => [name(c.consumer ?? c.tag), " ", consumerTraits(c)] },
       { title: "Client", cell: (c) => [badge(c.protocol), " ", muted(c.user && name(c.user + "@"), c.address)] },
       { title: "Prefetch", numeric: true, cell: (c) => (c.prefetch ? number(c.prefetch) : muted("none")) },
       counter("Unacked", "unacked"), counter("Delivered", "delivered"), isStream && counter("Lag", "lag"),
@@ -84,7 +86,7 @@ function inboundBindings(page, title) {
     const own = items.filter((b) => !b["to-exchange"]);
     return own.length === 0 ? empty("No exchange leads here", "It gets what is published to its name.") : [table([
       { title: "Exchange", cell: (b) => link("routing", b.exchange) },
-      { title: "Matches", cell: (b) => (labelOf(b) ? h("code", name(labelOf(b))) : muted("no key")) },
+      { title: "Matches", cell: (b) => (labelOf(b) ? h("code.matches", name(labelOf(b))) : muted("no key")) },
       mayChange() && { title: "", cell: (b) => button("Remove", () => unbind(page, b), "quiet danger") },
     ], own), total > items.length && pager(`The first ${items.length} of ${number(total)}. The routing page has them all.`)];
   }));
@@ -92,9 +94,9 @@ function inboundBindings(page, title) {
 
 // settings lists the options in force. Every member of info that is not one of the counters is an option.
 export function settings(page, info, counters) {
-  const options = Object.entries(info).filter(([key]) => key !== "name" && !counters.includes(key));
+  const options = Object.entries(info).filter(([key]) => key !== "name" && !counters.includes(key))
+    .map(([key, value]) => [key, settingText(key, value)]);
   return h("div.columns",
-    card("Options in force", null,
-      options.length ? h("div.padded", facts(options.map(([key, value]) => [key, settingText(key, value)]))) : empty("All options have their defaults")),
+    card("Options in force", null, options.length ? h("div.padded", facts(options)) : empty("All options have their defaults")),
     inboundBindings(page, info.name));
 }

@@ -19,7 +19,9 @@ export function listPage(page, name) {
       traffic.sample({ length });
       return [
         stats(["Items", number(length)], mayChange() && traffic.rate("In", "stored"), mayChange() && traffic.rate("Out", "delivered")),
-        tabs(page, ["items", "Items", () => items(length)], mayChange() && ["activity", "Activity", () => traffic.view("Length", [["length", "Items"]])]),
+        tabs(page,
+          ["items", "Items", () => items(length)],
+          mayChange() && ["activity", "Activity", () => traffic.view("Length", [["length", "Items"]])]),
       ];
     },
   });

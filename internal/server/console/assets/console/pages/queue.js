@@ -13,14 +13,17 @@ import { jobFinder } from "./job.js";
 const counters = ["ready", "unacked", "bytes", "consumers", "delayed", "dead-letters"];
 
 const holderOf = ({ holder, protocol, user, address, connection, since }) => [
-  holder && [badge(protocol), "held by ", name(holder), " of ", user && name(user + "@"), address, connection && ` (#${connection})`, ", "],
+  holder && [badge(protocol), holder === "get" ? "fetched by " : ["held by the consumer ", name(holder), " of "],
+    user && name(user + "@"), address, connection && ` (#${connection})`, ", "],
   `delivered ${ago(since)}`,
 ];
 
 export function queuePage(page, title) {
   const traffic = activity(page, title);
   const messages = (verb, look) => browser(page, { verb, fields: { name: title }, here: title, ...look });
-  const ready = messages("browse", { title: "Ready messages", nothing: ["No message is ready", "Unacknowledged and delayed messages have their own tabs."] });
+  const ready = messages("browse", {
+    title: "Ready messages", nothing: ["No message is ready", "Delayed messages, and those that consumers hold, are not shown here."],
+  });
   const unacked = messages("unacked", {
     title: "Unacknowledged messages, with the times they were delivered", when: "since", note: holderOf, nothing: ["No consumer holds a message"],
   });
@@ -38,7 +41,7 @@ export function queuePage(page, title) {
   function content(info) {
     traffic.sample({ ready: info.ready, unacked: info.unacked });
     return [
-      stats(["Ready", number(info.ready)], ["Unacknowledged", number(info.unacked)], ["Delayed", number(info.delayed ?? 0)], ["Size", bytes(info.bytes)],
+      stats(["Ready", number(info.ready), bytes(info.bytes)], ["Unacknowledged", number(info.unacked)], ["Delayed", number(info.delayed ?? 0)],
         info["dead-letters"] && ["Dead letters waiting", number(info["dead-letters"])],
         mayChange() && traffic.rate("In", "stored"), mayChange() && traffic.rate("Out", "delivered")),
       deadLetterTargets(page, info),

@@ -34,15 +34,17 @@ function routes(page) {
 }
 
 export const routingPage = (page) => () => [
-  heading("Routing", { actions: mayChange() && [button("New exchange", () => create(page, "exchange"), "primary"), button("New binding", () => bind(page))] }),
+  heading("Routing", {
+    actions: mayChange() && [button("New exchange", () => create(page, "exchange"), "primary"), button("New binding", () => bind(page))],
+  }),
   tabs(page, ["routes", "Routes", () => routes(page)], ["exchanges", "Exchanges", () => exchangeList(page)]),
 ];
 
 const bindingList = (page, x) => brokerList(page, {
   verb: "bindings", fields: { exchange: x.name, details: true }, every: 5000,
   columns: [
-    { title: "Destination", cell: (b) => [destinationLink(b), " ", b.kind && badge(b.kind)] },
-    { title: "Matches", cell: (b) => (labelOf(b) ? h("code", name(labelOf(b))) : muted(x.type === "fanout" ? "all" : "no key")) },
+    { title: "Destination", cell: destinationLink }, { title: "Kind", cell: (b) => muted(b.kind) },
+    { title: "Matches", cell: (b) => (labelOf(b) ? h("code.matches", name(labelOf(b))) : muted(x.type === "fanout" ? "all" : "no key")) },
     mayChange() && {
       title: "",
       cell: (b) => button("Remove", () => unbind(page, b, x), "quiet danger", { "aria-label": `Remove the binding to ${printable(b.destination)}` }),
@@ -69,7 +71,8 @@ export function exchangePage(page, title) {
     return [
       heading(name(title), { above: h("a", { href: href("routing") }, "Routing"), below: x && traits(x), actions: x && actions(x) }),
       result.error?.code === "not-found" ?
-        card(null, null, empty(`There is no exchange named ${quoted(title)}`, "It may have been deleted, or be in another vhost.")) : loaded(result, content),
+        card(null, null, empty(`There is no exchange named ${quoted(title)}`, "It may have been deleted, or be in another vhost.")) :
+        loaded(result, content),
     ];
   };
 }
