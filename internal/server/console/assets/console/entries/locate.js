@@ -1,6 +1,7 @@
 // Turns times into offsets, for the list of entries.
+import { brokerTime } from "../format.js";
 import { Lane } from "../lane.js";
-import { call, session } from "../session.js";
+import { call } from "../session.js";
 import { iso, timesOf } from "./scope.js";
 
 const lane = new Lane();
@@ -9,12 +10,8 @@ const units = { ms: 1, s: 1e3, m: 6e4, h: 36e5, d: 864e5 };
 export const isAge = (position) => /^(\d+(\.\d+)?(ms|s|m|h|d))+$/.test(position);
 export const isTime = (position) => isAge(position) || /^\d{4}-\d\d-\d\d/.test(position);
 
-function timeOf(position) {
-  if (!isAge(position)) return position;
-  const age = [...position.matchAll(/([\d.]+)([a-z]+)/g)].reduce((sum, [, n, unit]) => sum + n * units[unit], 0);
-  const now = session.status ? Date.parse(session.status.time) : Date.now();
-  return iso(Math.max(0, now - age));
-}
+export const millisecondsOf = (age) => [...age.matchAll(/([\d.]+)([a-z]+)/g)].reduce((sum, [, n, unit]) => sum + n * units[unit], 0);
+const timeOf = (position) => (isAge(position) ? iso(Math.max(0, brokerTime() - millisecondsOf(position))) : position);
 
 // offsetAt returns the offset of the first entry from a time or an age on, or undefined if there is none. A merged
 // stream is not in order of time, so the lowest offset might be that of a much later entry. Fine spans find the earliest.

@@ -22,6 +22,7 @@ function parseSpan(text) {
 export class Scope {
   info; // the stream's description
   sample = []; // some of the oldest and the newest entries
+  turnovers = 0; // how often all the entries that a chart was made from have gone
   #page;
   #imported = false;
 

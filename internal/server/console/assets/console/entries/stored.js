@@ -1,129 +1,120 @@
-// A page of the stored entries in a scope. The address gives its place: it starts at `from`, or ends at `before`.
-// With neither, it is the first page of the span, or the last page of the stream.
+// The list of the stored entries in a scope. The address gives its place: it starts at `from`, or ends at `before`.
 import { h } from "../dom.js";
 import { number } from "../format.js";
-import { messageList, pageSize } from "../messages.js";
+import { messageList } from "../messages.js";
 import { button, empty, failure, pager, step } from "../widgets.js";
-import { isAge, isTime, offsetAt } from "./locate.js";
+import { reuse, withoutDropped } from "./changes.js";
+import { Excerpt } from "./excerpt.js";
+import { isAge } from "./locate.js";
 import { noEntries } from "./scanned.js";
-import { iso } from "./scope.js";
-import { Search } from "./search.js";
-
-const offsetOf = (position) => (/^\d+$/.test(position) ? Number(position) : undefined);
 
 // extent finds the extent of a span, and listing returns the options for messageList.
 export function storedEntries(page, scope, { extent, listing }) {
   let known; // the extent of a span, which is kept while the user pages through that span
-  // current is the latest load of a page: { search, bounds, start, end, running, error, … }. bounds is the span's extent,
-  // start is the offset that the search began at, if that is known, and end is where the stream ended then.
-  let current;
+  let current; // { excerpt, place, deadEnd }, where deadEnd is the direction of a step that found nothing
+  let stepping; // { direction, origin }, from a click on Earlier or Later until that page starts to load
+  let returning; // the page to show again, since a step from it found nothing
   let drawn = []; // the entries on the screen
   let reloads = 0;
 
   const spanKey = () => JSON.stringify([scope.fields, scope.span, reloads]);
+  const placeNow = () => ({ from: page.query.from, before: page.query.before });
 
-  async function boundsOf(span, { place, previousPlace, signal }) {
-    if (!span) return {};
+  async function boundsOf(span, hasMoved, signal) {
     const key = spanKey();
-    if (key === known?.key && place !== previousPlace) return known;
+    if (key === known?.key && hasMoved) return known;
     const found = await extent(span, signal);
     signal.throwIfAborted();
     return (known = { key, ...found });
   }
 
-  // begin finds where the search starts and ends.
-  async function begin(load) {
-    const { span, original, filter, name } = scope;
-    const { signal } = load;
-    let { from, before } = page.query;
-    load.bounds = await boundsOf(span, load);
-    if (original && isTime(from)) from = (await offsetAt(scope, from, signal)) ?? load.end;
-    if (load.bounds.length === 0) return;
-    const { floor, ceiling } = load.bounds;
-    const reverse = from === undefined && (before !== undefined || !span);
-    const times = span && original && { "origin-since": iso(span.since), "origin-until": iso(span.until) };
-    load.start = reverse ? offsetOf(before) : offsetOf(from ?? floor);
-    load.search = new Search({
-      name, ...filter, ...times, reverse, count: pageSize,
-      from: from === "first" ? floor : from ?? floor, until: (reverse ? before : undefined) ?? ceiling,
-    });
-  }
-
-  async function advance(load, work) {
-    [load.running, load.error] = [true, null];
-    page.redraw();
-    try {
-      await work?.();
-      await load.search?.run(load.signal, page.redraw);
-    } catch (error) {
-      load.error = error;
+  async function open(signal) {
+    if (returning) {
+      [current, returning] = [returning, null];
+      current.excerpt.signal = signal;
+      return;
     }
-    load.running = false;
-    page.redraw();
+    const [place, excerpt, step] = [placeNow(), new Excerpt(scope, signal, page.redraw), stepping];
+    const hasMoved = JSON.stringify(place) !== JSON.stringify(current?.place);
+    [current, stepping] = [{ excerpt, place }, null];
+    await excerpt.load(place, () => boundsOf(scope.span, hasMoved, signal));
+    if (step && excerpt.foundNothing && step.origin.excerpt.messages.length > 0 && !signal.aborted) stepBack(step, excerpt);
   }
 
-  function open(signal, place) {
-    const load = (current = { signal, place, previousPlace: current?.place, end: scope.info["last-offset"] + 1 });
-    return advance(load, () => begin(load));
+  // Only a search can tell whether anything lies beyond a page. If nothing does, the user stays on that page.
+  function stepBack({ direction, origin }, searched) {
+    origin.excerpt.low = Math.min(origin.excerpt.low, searched.low);
+    origin.excerpt.high = Math.max(origin.excerpt.high, searched.high);
+    returning = { ...origin, deadEnd: direction };
+    scope.change(origin.place);
   }
 
-  // neighbours returns the offset before which the earlier page ends, and the one at which the later page starts.
-  // Either is undefined if there is no such page.
-  function neighbours({ search, bounds, start, end }, messages) {
-    const { info } = scope;
-    const floor = Math.max(bounds.floor ?? 0, info["first-offset"]);
-    const ceiling = bounds.ceiling ?? info["last-offset"] + 1;
-    const past = Math.max(bounds.ceiling ?? end, (messages.at(-1)?.offset ?? -1) + 1);
-    const first = page.query.from === "first" ? floor : start ?? messages[0]?.offset;
-    const [low, high] = search.reverse ? [search.next ?? floor, start ?? past] : [Math.min(first ?? search.next ?? past, ceiling), search.next ?? past];
-    return [low > floor ? low : undefined, high < ceiling ? high : undefined];
+  const stepTo = (direction, place) => () => {
+    stepping = { direction, origin: current };
+    scope.change(place);
+  };
+
+  function showNewest() {
+    if (!scope.span) reloads++;
+    scope.change({ before: current.excerpt.bounds.ceiling });
   }
 
   function whyEmpty({ search, bounds }) {
     const { from, before } = page.query;
     if (scope.info.length === 0) return empty("The stream is empty");
     if (search?.stopped) return empty("Nothing found so far");
-    const searchedAll = bounds.length === 0 || ((from ?? "first") === "first" && before === undefined);
+    const searchedAll = !search || bounds.length === 0 || ((from ?? "first") === "first" && before === undefined);
     if (searchedAll) return noEntries(scope, scope.span);
     const where = search.reverse ? "before here" : "here or later";
-    return empty(`No entry ${scope.filtered ? `${where} matches the filter` : `is ${where}`}`, ...(isAge(from) ? ["An age counts back from now, and not from the newest entry."] : []));
+    return empty(`No entry ${scope.filtered ? `${where} matches the filter` : `is ${where}`}`,
+      ...(isAge(from) ? ["An age counts back from now, and not from the newest entry."] : []));
   }
 
-  function progress(load) {
-    const { search, running } = load;
+  function progress(excerpt) {
+    const { search, running, error } = excerpt;
     if (search?.next === undefined) return running && h("span.loading.brief", "Searching…");
-    if (!running && !search.stopped && !load.error) return null;
+    const failedMidway = error && excerpt.low === undefined;
+    if (!running && !search.stopped && !failedMidway) return null;
     const reached = `${search.reverse ? "back" : "up"} to offset ${number(search.next)}`;
     return running ? [`Searching, ${reached} so far… `, button("Stop", () => (search.stopped = true), "link")] :
-      [`Searched only ${reached}. `, button("Go on", () => advance(load), "link")];
+      [`Searched only ${reached}. `, button("Go on", () => excerpt.goOn(), "link")];
   }
 
-  function showNewest() {
-    if (!scope.span) reloads++;
-    scope.change({ before: current.bounds?.ceiling });
+  function footer({ excerpt, place, deadEnd }) {
+    const { messages, hasEarlier, hasLater, low, high } = excerpt;
+    const any = scope.info.length > 0;
+    const wasNewest = place.from === undefined && place.before === undefined && !scope.span;
+    const isOvertaken = wasNewest && hasLater && !excerpt.updating;
+    const offsets = messages.length ? `Offsets ${number(messages[0].offset)}–${number(messages.at(-1).offset)}` : "";
+    const isAtDeadEnd = deadEnd && !(deadEnd === "earlier" ? hasEarlier : hasLater);
+    const remark = isOvertaken ? "Newer entries have arrived." :
+      isAtDeadEnd && (scope.filtered ? `No ${deadEnd} entry matches the filter.` : `There is no ${deadEnd} entry.`);
+    return pager([offsets, remark].filter(Boolean).join(". "),
+      step("Oldest", any && (() => scope.change({ from: "first" }))),
+      step("Earlier", hasEarlier && stepTo("earlier", { before: low })),
+      step("Later", hasLater && stepTo("later", { from: high })),
+      step("Newest", any && showNewest));
   }
 
   function view() {
-    const { from, before } = page.query;
-    const place = JSON.stringify([from, before]);
-    page.ask("browse", [spanKey(), place], { every: 0, run: (signal) => open(signal, place) });
+    const ask = () => page.ask("browse", [spanKey(), placeNow()], { every: 0, run: open });
+    ask();
     if (!current) return h("div.loading", { role: "status" }, "Loading…");
-    const { search, running, error } = current;
-    const messages = (search?.reverse ? search.found.toReversed() : search?.found) ?? [];
+    current.excerpt.keepUp();
+    if (current.excerpt.obsolete && !current.excerpt.signal.aborted) {
+      reloads++;
+      ask();
+    }
+    const { excerpt } = current;
+    const { messages, running, updating, error } = excerpt;
     const waiting = running && messages.length === 0;
-    if (!waiting) drawn = messages;
-    const [earlier, later] = search && !running && !error ? neighbours(current, messages) : [];
-    const move = (changes) => () => scope.change(changes);
-    const any = scope.info.length > 0;
+    drawn = waiting ? withoutDropped(drawn, scope.info) : reuse(drawn, messages);
     return [
-      h("div.progress", { role: "status" }, progress(current)),
+      h("div.progress", { role: "status" }, progress(excerpt)),
       error && failure(error),
-      h("div", { class: waiting && "stale", "aria-busy": running }, drawn.length ? messageList(page, drawn, listing()) : !running && !error && whyEmpty(current)),
-      pager(messages.length ? `Offsets ${number(messages[0].offset)}–${number(messages.at(-1).offset)}` : "",
-        step("Oldest", any && move({ from: "first" })),
-        step("Earlier", earlier !== undefined && move({ before: earlier })),
-        step("Later", later !== undefined && move({ from: later })),
-        step("Newest", any && showNewest)),
+      h("div", { class: waiting && "stale", "aria-busy": running },
+        drawn.length ? messageList(page, drawn, listing()) : !running && !error && !(updating && !scope.filtered) && whyEmpty(excerpt)),
+      footer(current),
     ];
   }
 

@@ -1,4 +1,5 @@
-// The live tail of a stream. Both kinds of tail have the newest entries first in `messages`.
+// The live tail of a stream. Both kinds of tail have the newest entries first in `messages`, and have ended for good
+// once they have an `error`.
 import { session } from "../session.js";
 import { Search } from "./search.js";
 
@@ -35,10 +36,16 @@ export class Tail {
         this.#due ??= { left: tailLength, drawn: new Promise((resolve) => setTimeout(resolve, 100)).then(() => this.#draw()) };
         if (--this.#due.left <= 0) await this.#due.drawn;
       }
+      throw new Error("the broker has stopped the live tail's consumer");
     } catch (error) {
-      this.error = error;
-      this.#draw();
+      if (turn === this.#turn) this.fail(error);
     }
+  }
+
+  fail(error) {
+    this.error = error;
+    this.stop();
+    this.#draw();
   }
 
   #draw() {
@@ -47,7 +54,7 @@ export class Tail {
   }
 
   keepUp(info) {
-    if (this.error || info["last-offset"] - this.at <= maxLag) return;
+    if (info["last-offset"] - this.at <= maxLag) return;
     this.skipped = true;
     this.#follow(info);
   }
@@ -58,7 +65,8 @@ export class Tail {
   }
 }
 
-// A FilteredTail has the broker search what has arrived, each time that the page learns of new entries.
+// A FilteredTail has the broker search what has arrived, each time that the page reads the stream's counters.
+// It asks even if nothing has arrived, to learn whether the user may still read the stream.
 export class FilteredTail {
   messages = [];
   skipped = false;
@@ -76,18 +84,23 @@ export class FilteredTail {
 
   async keepUp(info) {
     const until = info["last-offset"] + 1;
-    if (this.#searching || until <= this.#from) return;
+    if (this.#searching) return;
     const search = new Search({ ...this.#fields, from: this.#from ?? Math.max(0, until - maxLag), until });
     const { signal } = this.#stopped;
     this.#searching = true;
-    this.error = await search.run(signal).catch((error) => error);
+    const error = await search.run(signal).catch((error) => error);
     this.#searching = false;
-    if (signal.aborted) return;
-    if (!this.error) {
-      this.skipped ||= this.#from !== undefined && search.next !== undefined;
-      this.messages = [...search.found, ...this.messages].slice(0, tailLength);
-      this.#from = until;
-    }
+    if (signal.aborted || session.client?.state !== "open") return; // it goes on after a reconnection
+    if (error) return this.fail(error);
+    this.skipped ||= this.#from !== undefined && search.next !== undefined;
+    this.messages = [...search.found, ...this.messages].slice(0, tailLength);
+    this.#from = until;
+    this.#page.redraw();
+  }
+
+  fail(error) {
+    this.error = error;
+    this.stop();
     this.#page.redraw();
   }
 
