@@ -10,6 +10,7 @@ import (
 	"github.com/coney/coney/queue"
 	"github.com/coney/coney/transport/forward"
 	"github.com/coney/coney/transport/line"
+	"github.com/coney/coney/transport/mqtt"
 	"github.com/coney/coney/transport/web"
 )
 
@@ -18,6 +19,7 @@ func TestARuleKeepsItsPasswordAndIsUpOnlyWhenItWorks(t *testing.T) {
 	hub := brokertest.Open(t)
 	brokertest.Must(t, hub.AddUser(t.Context(), "gw", password, broker.Role{Admin: true}))
 	address := brokertest.Serve(t, func(l net.Listener) error { return line.Serve(hub, l) })
+	mqttAddress := brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(hub, l, mqtt.Options{}) })
 	url := "coney://gw@" + address
 
 	s := newSite(t, web.Options{})
@@ -78,4 +80,12 @@ func TestARuleKeepsItsPasswordAndIsUpOnlyWhenItWorks(t *testing.T) {
 	p.savesWith("timeout", "9s")
 	p.equal(rules(), `[{"has-password":true,"timeout":"9s"}]`)
 	p.sees("pulls into jobs")
+
+	p.click("New rule")
+	p.savesWith("direction", "pull", "source", "amq.topic", "url", "mqtt://gw@"+mqttAddress, "password", password, "as", "cmd/#", "client-id", "gw-1")
+	p.lists("tbody td:first-child > .name", "amq.topic", "back")
+	p.clicksInRow("Edit amq.topic")
+	p.savesWith("as", "cmd/gw-1/#")
+	p.sees("as cmd/gw-1/#")
+	p.lists("tbody .badge", "up", "up")
 }

@@ -3,6 +3,7 @@ package native
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
@@ -46,17 +47,27 @@ func shipVerbs() []*Verb {
 		}),
 		forwardVerb(),
 		linkVerb(),
-		listing[core.ForwardDetails]{
-			start: func() core.Listing[core.ForwardDetails] {
-				return core.ListOf(func(tx *store.Tx, s *core.Session) ([]core.ForwardDetails, error) { return s.Forwards(tx) })
-			},
-			counters: map[string]func(core.ForwardDetails) int64{"lag": func(f core.ForwardDetails) int64 { return f.Lag }},
-			text:     func(f core.ForwardDetails) string { return f.Name + "\x00" + f.Source + "\x00" + f.URL },
-		}.verb("FORWARDS", "list the forwarding rules, with their lag and last error"),
+		defineLong("FORWARDS", "list the forwarding rules, with their lag and last error", listForwards),
 		define("DELETE-FORWARD name", "delete a forwarding rule", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.done(r.session.DeleteForward(tx, args[0]))
 		}),
 	}
+}
+
+// listForwards lists the oldest rule first, unless another order is asked for.
+func listForwards(_ []string, o *listingOptions) statelessAction {
+	rules := core.ListOf(func(tx *store.Tx, s *core.Session) ([]core.ForwardDetails, error) {
+		all, err := s.Forwards(tx)
+		if o.Sort == "name" {
+			slices.SortFunc(all, func(a, b core.ForwardDetails) int { return strings.Compare(a.Name, b.Name) })
+		}
+		return all, err
+	})
+	return listing[core.ForwardDetails]{
+		start:    func() core.Listing[core.ForwardDetails] { return rules },
+		counters: map[string]func(core.ForwardDetails) int64{"lag": func(f core.ForwardDetails) int64 { return f.Lag }},
+		text:     func(f core.ForwardDetails) string { return f.Name + "\x00" + f.Source + "\x00" + f.URL },
+	}.answer(nil, o)
 }
 
 func forwardVerb() *Verb {

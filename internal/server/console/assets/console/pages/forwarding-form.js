@@ -85,7 +85,7 @@ export function editRule(page, rule) {
     title: `Edit the rule ${quoted(name)}`, action: "Save",
     text: `It ${pull ? "pulls into" : "pushes"} the ${rule.kind} ${quoted(source)}. ` +
       (pull ? "" : "It keeps its position, so another remote broker gets only what has not been sent yet. ") +
-      `To change ${hasFilter ? "that" : "what it connects, here or there"}, delete the rule and add another.`,
+      `To use another ${hasFilter ? "one" : "queue, stream or exchange, here or on the remote broker"}, delete the rule and add a new one.`,
     fields: [
       { ...urlField, value: rule.url },
       { ...passwordField, placeholder: hasPassword ? "the stored one is kept" : "none", when: (values) => !values["drop-password"] },

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { number, printable, quoted } from "../format.js";
 import { brokerList } from "../listing.js";
 import { optionFields } from "../options.js";
-import { call, mayChange } from "../session.js";
+import { call, hasTag, mayChange, session } from "../session.js";
 import { badge, button, heading, muted, name, notice } from "../widgets.js";
 import { amended, counted, editAndDelete, fold, inWords, lookUp, note } from "./manage.js";
 
@@ -81,7 +81,7 @@ function settingsOf(policy) {
 export const policiesPage = (page) => () => [
   heading("Policies", {
     below: "They are tried from the top, and only the first that matches applies.",
-    actions: mayChange() && button("New policy", () => setPolicy(page), "primary"),
+    actions: mayChange() && (session.who.admin || hasTag("policymaker")) && button("New policy", () => setPolicy(page), "primary"),
   }),
   brokerList(page, {
     verb: "policies", every: 5000,
@@ -90,7 +90,7 @@ export const policiesPage = (page) => () => [
       { title: "Priority", numeric: true, cell: (policy) => number(policy.priority) },
       { title: "Matches", cell: (policy) => [h("code", name(policy.pattern)), note(kinds[policy["apply-to"]])] },
       { title: "Settings", cell: settingsOf },
-      { title: "Applies to", cell: (policy) => reach(policy) || muted("nothing") },
+      { title: "Applies to", cell: (policy) => reach(policy).replace(/(?<=\d) /g, "\u00a0") || muted("nothing") },
       mayChange() && editAndDelete((policy) => setPolicy(page, policy), (policy) => deletePolicy(page, policy)),
     ],
     nothing: "A policy gives settings to the queues, streams and exchanges whose names match a pattern.",

@@ -71,7 +71,7 @@ const deleteSchedule = (page, { name }) => confirm(page, `Delete the schedule ${
     return `Deleted the schedule ${quoted(name)}.`;
   });
 
-const run = (at) => [h("time", { datetime: at }, time(at)), note(ago(at))];
+const run = (at) => [time(at), note(ago(at))];
 
 function nextRun({ next }) {
   if (!mayChange() || session.status?.frozen) return muted("not running");
