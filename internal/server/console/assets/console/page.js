@@ -3,7 +3,7 @@ import { current, href } from "./route.js";
 import { call, session } from "./session.js";
 
 // A reply that takes long is asked for less often, so that an open console does not keep a large broker busy.
-const restFactor = 10;
+const restFactor = 4;
 const longestRest = 4000;
 
 export class Page {

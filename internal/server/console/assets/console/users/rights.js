@@ -5,8 +5,8 @@ import { field } from "../field.js";
 import { quoted } from "../format.js";
 import { call, callIn, session } from "../session.js";
 
-const patternHint = "Each right is a regular expression. .* allows every name, and an empty one allows none.";
-const rightLabels = { configure: "Create and delete", write: "Write to", read: "Read from" };
+const patternHint = "Each right is a regular expression over names. Write .* to allow every name, or nothing to allow none.";
+const rightLabels = { configure: "Configure: create and delete", write: "Write to", read: "Read from" };
 
 const patternField = (name, label, value = "") => ({ name, label, value, placeholder: "nothing", exact: true });
 
