@@ -143,6 +143,11 @@ func TestEveryPageFitsAPhoneAndASmallWindow(t *testing.T) {
 			}
 		}
 	}
+	p.visit("/connections")
+	for _, width := range []int64{360, 1900, 360} {
+		p.do(chromedp.EmulateViewport(width, 740))
+		p.until(fmt.Sprintf(`document.querySelector("table")?.classList.contains("stacked") === %t`, width == 360))
+	}
 }
 
 func TestEverySectionLinksToAPageOfTheManual(t *testing.T) {

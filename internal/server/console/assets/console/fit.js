@@ -7,7 +7,7 @@ const needed = new WeakMap();
 export function fitTables() {
   for (const table of document.querySelectorAll(".scroll > table:not(.result *)")) {
     const room = table.parentElement.clientWidth;
-    if (room < needed.get(table)) continue;
+    if (table.classList.contains("stacked") && room < needed.get(table)) continue;
     table.classList.remove("stacked");
     if (table.offsetWidth <= room + 1) continue;
     needed.set(table, table.offsetWidth);
