@@ -15,7 +15,7 @@ type routes struct {
 	delays       []*Exchange // the delayed exchanges, which hold the message and route it when it is due
 	mqtt         mqttRoutes
 	cycles       bool   // a queue was left out, since a dead letter would cycle through it
-	hops         *[]Hop // if not nil, each step is appended for a trace
+	hops         *Trace // if not nil, it notes each step
 }
 
 func (r *routes) isEmpty() bool {

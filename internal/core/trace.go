@@ -1,8 +1,6 @@
 package core
 
 import (
-	"slices"
-
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/message"
 )
@@ -11,13 +9,23 @@ import (
 type Hop struct {
 	Binding
 	// Via is "binding", "alternate", "name" for the default exchange, or "record" for a recorder's copy.
-	Via string `opt:"via,always"`
+	Via string
 }
 
-// Trace returns the steps that a message would take if it were published to an exchange now, nearest first. It uses the
-// same router as a publish. Trace leaves out live subscriptions, and the steps from or to anything that the session may
-// not see.
-func (s *Session) Trace(exchangeName, key string, headers message.Table) (hops []Hop, err error) {
+// Trace is the route that a message would take, without the steps from or to anything that the session may not see.
+type Trace struct {
+	// Hops are the first steps, nearest first.
+	Hops []Hop
+	// Reached has the names of the queues and streams at which any step ends.
+	Reached map[string]struct{}
+
+	session  *Session
+	mostHops int
+}
+
+// Trace follows a message as if it were published to an exchange now, with the same router. It leaves out live
+// subscriptions. Unless mostHops is 0, it keeps only that many steps.
+func (s *Session) Trace(exchangeName, key string, headers message.Table, mostHops int) (*Trace, error) {
 	v, err := s.vhost()
 	if err == nil {
 		err = checkPublished(&message.Message{Exchange: exchangeName, Key: key, Headers: headers})
@@ -34,18 +42,27 @@ func (s *Session) Trace(exchangeName, key string, headers message.Table) (hops [
 		return nil, err
 	}
 	m.Delay = 0 // so that the trace goes on to where a delayed exchange sends the message when it is due
-	reached := routes{hops: &hops}
+	reached := routes{hops: &Trace{Reached: map[string]struct{}{}, session: s, mostHops: mostHops}}
 	v.route(&reached, from, m, keys)
 	for recorder := range v.recordersBesides(reached.destinations) {
 		reached.noteHop(Binding{Exchange: exchangeName, Destination: recorder.name}, "record")
 	}
-	return slices.DeleteFunc(hops, func(h Hop) bool {
-		return h.Exchange != "" && !s.May(auth.MaySee, h.Exchange) || !s.May(auth.MaySee, h.Destination)
-	}), nil
+	return reached.hops, nil
 }
 
 func (r *routes) noteHop(step Binding, via string) {
-	if r.hops != nil {
-		*r.hops = append(*r.hops, Hop{step, via})
+	t := r.hops
+	if t == nil || !t.shows(step) {
+		return
 	}
+	if t.mostHops == 0 || len(t.Hops) < t.mostHops {
+		t.Hops = append(t.Hops, Hop{step, via})
+	}
+	if !step.ToExchange {
+		t.Reached[step.Destination] = struct{}{}
+	}
+}
+
+func (t *Trace) shows(step Binding) bool {
+	return (step.Exchange == "" || t.session.May(auth.MaySee, step.Exchange)) && t.session.May(auth.MaySee, step.Destination)
 }

@@ -87,28 +87,17 @@ func (o bindingDetails) describe(s *core.Session, b core.Binding, via string) bi
 }
 
 func (r *responder) trace(_ *store.Tx, args []string, o *traceOptions, headers message.Table) error {
-	hops, err := r.session.Trace(o.Exchange, args[0], headers)
+	trace, err := r.session.Trace(o.Exchange, args[0], headers, int(o.Count))
 	if err != nil {
 		return err
 	}
-	shown := min(len(hops), cmp.Or(int(o.Count), len(hops)))
-	r.OpenList(r.ref, shown, func(i int) { r.Pairs(option.Pairs(o.describe(r.session, hops[i].Binding, hops[i].Via))) })
+	hops := trace.Hops
+	r.OpenList(r.ref, len(hops), func(i int) { r.Pairs(option.Pairs(o.describe(r.session, hops[i].Binding, hops[i].Via))) })
 	if o.Count > 0 {
-		r.Number("total", int64(len(hops)))
-		r.Number("reached", countReached(hops))
+		r.Number("reached", int64(len(trace.Reached)))
 	}
 	r.EndFrame()
 	return nil
-}
-
-func countReached(hops []core.Hop) int64 {
-	reached := map[string]bool{}
-	for _, hop := range hops {
-		if !hop.ToExchange {
-			reached[hop.Destination] = true
-		}
-	}
-	return int64(len(reached))
 }
 
 func answerBindings(_ []string, o *bindingListOptions) statelessAction {

@@ -42,7 +42,8 @@ function verdict({ value, error }) {
 export function tracer(page) {
   const { exchange = "", key = "", headers } = page.query;
   const rows = rowsIn(headers);
-  const result = (exchange || key) && page.ask("trace", { exchange, key, headers }, { every: 5000, run: () => trace(exchange, key, rows) });
+  // A trace costs the broker as much as routing a message, which is a lot if it reaches many queues. So it is repeated rarely.
+  const result = (exchange || key) && page.ask("trace", { exchange, key, headers }, { every: 15_000, run: () => trace(exchange, key, rows) });
   const traced = result && !result.error && result.value;
   const known = page.ask("exchanges", { match: exchange, count: 50 }, { every: 0, slot: "suggestions" }).value?.items ?? [];
   const input = (name, value, more) => field({ name, value, oninput: (event) => page.set({ [name]: event.target.value }), ...more });
