@@ -1,6 +1,6 @@
 // Deleting and purging. Each dialog says what would be lost, from figures that it keeps fresh.
 import { deadLetterWarning } from "../deadletters.js";
-import { confirm, dialog } from "../dialog.js";
+import { dialog } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, number, quoted } from "../format.js";
 import { go } from "../route.js";
@@ -102,10 +102,3 @@ export function purgeQueue(page, name) {
     submit: async () => `Dropped ${count((await call("purge", { name })).count, "message")}.`,
   });
 }
-
-export const remove = (page, kind, name, holds) => confirm(page, `Delete the ${kind} ${quoted(name)}?`,
-  `This cannot be undone. It holds ${holds}.`, "Delete", async () => {
-    await call("delete-" + kind, { name });
-    go(kind + "s");
-    return `Deleted ${quoted(name)}.`;
-  });
