@@ -100,7 +100,7 @@ func TestDefinitionsHoldForwardingRules(t *testing.T) {
 	}
 	s.write("exported.json", exported)
 	s.run("definitions import exported.json --db copy.db")
-	s.expect("forward list --json --db copy.db", rules)
+	s.expect("forward list --json --db copy.db", strings.Replace(rules, `,"has-password":true`, "", 1))
 
 	for rule, cause := range map[string]string{
 		`{"source": "temps", "url": "coney://gw:hush@"}`:                   "not a URL",

@@ -22,7 +22,7 @@ func TestServeForwards(t *testing.T) {
 	s.run("stream create temps")
 	s.feed(numbers(0, 3), "publish", "temps")
 	s.run("forward add temps " + url + " --origin pump-7")
-	s.expect("forward list --json", `[{"name":"temps","source":"temps","url":"`+url+`","state":"stopped","lag":3,"direction":"push","bytes-sent":0,"bytes-received":0}]`+"\n")
+	s.expect("forward list --json", `[{"name":"temps","source":"temps","url":"`+url+`","state":"stopped","lag":3,"direction":"push","bytes-sent":0,"bytes-received":0,"kind":"stream","origin":"pump-7"}]`+"\n")
 	s.run("snapshot field.db")
 	s.serve("--db field.db")
 	if got := s.run("forward list --db field.db"); !strings.Contains(got, "frozen  3") {

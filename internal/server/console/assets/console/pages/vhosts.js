@@ -69,7 +69,7 @@ const deleteVhost = (page, { name }) => askThen("show-vhost", { name }, (vhost) 
 const columns = (page) => [
   { title: "Name", cell: (v) => h("a", { href: href("queues", undefined, { vhost: v.name }) }, name(v.name)) },
   { title: "Description", cell: (v) => v.description && h("bdi.description", v.description) },
-  { title: "Tags", cell: (v) => h("div.badges.settings", v.tag?.map((tag) => badge(printable(tag)))) },
+  { title: "Tags", cell: (v) => v.tag && h("div.badges.settings", v.tag.map((tag) => badge(printable(tag)))) },
   { title: "Default type of queue", cell: (v) => v["default-queue-type"] ?? "classic" },
   mayAdminister() && {
     title: "",
