@@ -43,7 +43,7 @@ const retire = (page, d) => confirm(page, `Retire ${quoted(d.origin)} from ${quo
 function links(d) {
   const to = (text, query) => h("a", { href: href("streams", d.source, query), "aria-label": `${text} of ${d.origin}` }, text);
   return d.kind === "stream" && d.origin !== "" &&
-    h("div.small.links", to("Entries", { origin: d.origin }), d.latest && [" · ", to("Latest values", { tab: "latest", origin: d.origin })]);
+    h("div.small.links", to("Entries", { origin: d.origin }), d.latest && [" · ", to("Latest values", { tab: "latest", "latest-origin": d.origin })]);
 }
 
 const lag = (d) => (d.lag === undefined ? muted("unknown") : d.lag > 0 ? badge(number(d.lag), "warn") : figure(0));
