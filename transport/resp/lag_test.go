@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/stream"
 )
@@ -44,4 +45,19 @@ func TestALagCountsOnlyTheEntriesThatAreLeft(t *testing.T) {
 		want := int64(len(kept) - before)
 		equal(t, []int64{groups[0].Lag, offsets[0].Lag}, []int64{want, want})
 	}
+}
+
+func TestInspectLeavesDeletedEntriesOutOfALag(t *testing.T) {
+	s := start(t)
+	c := s.dial()
+	c.fill(6, func(i int) string { return fmt.Sprint("XADD s ", i, " body x") })
+	c.check("XGROUP CREATE s g 2", "+OK", "XDEL s 1 4 6", ":3")
+	brokertest.Must(t, s.SetOffset(t.Context(), "s", "named", stream.AtOffset(3)))
+	brokertest.Must(t, s.Close())
+	file, err := reader.Open(t.Context(), s.path)
+	brokertest.Must(t, err)
+	defer file.Close()
+	summary, err := file.Inspect(t.Context())
+	brokertest.Must(t, err)
+	equal(t, summary.Destinations[0].Consumers, []reader.Consumer{{Name: "named", Kind: "consumer", Lag: 1}, {Name: "g", Kind: "group", Lag: 2}})
 }

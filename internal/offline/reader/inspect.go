@@ -77,8 +77,9 @@ var (
 )
 
 const (
-	selectOffsets = `SELECT o.name, 'consumer' AS kind, max(max(?2, s.next_offset) - max(o.next_offset, s.first_offset), 0) AS lag
+	selectOffsets = `SELECT o.name, 'consumer' AS kind, max(?2 - max(o.next_offset, s.first_offset), 0) AS lag
 		FROM consumer_offset o JOIN stream s ON s.id = o.stream_id WHERE s.id = ?1 ORDER BY o.name`
+	selectStreamEnd   = `SELECT next_offset, length < next_offset - first_offset FROM stream WHERE id = ?`
 	selectMQTTContent = `SELECT (SELECT count(*) FROM mqtt_sessions) AS sessions, (SELECT count(*) FROM mqtt_subscriptions) AS subscriptions,
 		(SELECT coalesce(sum(count), 0) FROM mqtt_retained_count) AS retained, (SELECT count(*) FROM mqtt_will) AS wills`
 	selectGroups = `SELECT name, last_id, released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id) AS pending
@@ -159,7 +160,13 @@ func (c *Conn) consumers(ctx context.Context, d *Destination, run keyRange) (all
 		LastID  string `db:"last_id"`
 		Pending int64
 	}
+	var savedEnd int64
+	var hasHoles bool
+	if err := c.QueryRowContext(ctx, selectStreamEnd, d.ID).Scan(&savedEnd, &hasHoles); err != nil {
+		return nil, err
+	}
 	end := max(run.Last+1, run.First)
+	end += max(savedEnd-format.Position(end), 0) // the newest entries may have been deleted
 	if err := errors.Join(c.SelectContext(ctx, &all, selectOffsets, d.ID, format.Position(end)), c.SelectContext(ctx, &groups, selectGroups, d.ID)); err != nil {
 		return nil, err
 	}
@@ -170,15 +177,15 @@ func (c *Conn) consumers(ctx context.Context, d *Destination, run keyRange) (all
 		}
 		all = append(all, Consumer{Name: g.Name, Kind: "group", Lag: end - next, Pending: g.Pending})
 	}
-	return all, c.leaveOutHoles(ctx, d, end, all)
+	if hasHoles {
+		err = c.leaveOutHoles(ctx, end, all)
+	}
+	return all, err
 }
 
-// leaveOutHoles turns lags that count the keys before end into lags that count entries. They differ only in a stream
-// from which single entries were deleted.
-func (c *Conn) leaveOutHoles(ctx context.Context, d *Destination, end int64, all []Consumer) error {
-	var hasHoles bool
-	err := c.GetContext(ctx, &hasHoles, `SELECT length < next_offset - first_offset FROM stream WHERE id = ?`, d.ID)
-	for i := 0; hasHoles && err == nil && i < len(all); i++ {
+// leaveOutHoles turns lags that count the keys before end into lags that count entries.
+func (c *Conn) leaveOutHoles(ctx context.Context, end int64, all []Consumer) (err error) {
+	for i := 0; i < len(all) && err == nil; i++ {
 		err = c.GetContext(ctx, &all[i].Lag, `SELECT count(*) FROM entry WHERE key >= ? AND key < ?`, end-all[i].Lag, end)
 	}
 	return err

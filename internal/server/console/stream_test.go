@@ -2,6 +2,7 @@ package console_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
@@ -98,11 +100,13 @@ func TestAGroupsPendingEntriesArePagedFilteredAndClaimed(t *testing.T) {
 	p.click("Move")
 	p.fill("from", "60\r")
 	p.sees("archive\t60\t7")
+	p.eval(`await (await (await import("/coney.js")).connect()).consume("log", { consumer: "slow", from: 59, prefetch: 1 })`)
+	p.sees("\t1\t1\t1\t7") // its prefetch, unacknowledged and delivered entries, and lag
 	p.equal(p.broker(`return (await c.call("offsets", { name: "log" })).items[0].offset`), "60")
 }
 
 func TestAStreamIsCreatedChangedTrimmedAndDeleted(t *testing.T) {
-	_, p := newConsole(t)
+	s, p := newConsole(t)
 	for _, outcome := range []string{"Created the stream “log”.", "exists already"} {
 		p.visit("/streams")
 		p.click("New stream")
@@ -133,11 +137,14 @@ func TestAStreamIsCreatedChangedTrimmedAndDeleted(t *testing.T) {
 	p.sees("The stream has 5 entries.", "keeps 1 delayed entry, 1 group, the copies of the latest values and 1 named consumer.")
 	p.fill("max-length", "2\r")
 	p.sees("Dropped 3 entries.")
+	p.broker(`await c.bind("amq.fanout", "log"); await c.queue("jobs", { "dead-letter-key": "log" })`)
+	brokertest.Must(t, s.DeclareForward(t.Context(), "log", strings.Replace(s.url, "http", "coney", 1), broker.ForwardOptions{Name: "up", As: "copy"}))
 	p.click("Delete")
-	p.sees("This destroys 2 entries, 1 delayed entry, 1 group, the copies of the latest values and 1 named consumer.")
+	p.sees("This destroys 2 entries, 1 delayed entry, 1 group, the copies of the latest values, 2 named consumers, 1 binding and the forwarding rule “up”.",
+		"dead letters here: “jobs”")
 	p.click("Delete")
 	p.sees("Deleted “log” with 2 entries.")
-	p.equal(p.broker(`return (await c.call("streams")).items.length`), "0")
+	p.equal(p.broker(`return [(await c.call("streams")).items.length, (await c.call("forwards")).items.length]`), "0,0")
 }
 
 func TestLatestValuesAreFilteredPagedAndDeleted(t *testing.T) {

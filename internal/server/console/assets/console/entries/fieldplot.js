@@ -76,7 +76,7 @@ export function fieldPlot(page, scope) {
     const [by, { zoom }] = [grouping(), scope];
     const result = askOnce(page, scope, "plot", { ...scope.fields, ...timesOf(zoom), field, by }, (reply) => dataOf(reply, by, field, zoom));
     return h("div.fieldplot", { tabindex: -1 }, card([muted("Plot of "), name(field)], [
-      refreshButton(page, scope, result), zoomButtons(scope, "quiet wide"),
+      refreshButton(page, scope, result), zoomButtons(scope),
       segmented("Lines", groupings, by, (chosen) => page.set({ by: chosen })), button("Close", close, "quiet"),
     ], h("div.plot", scanned(result, (data) => chart(data, result.stale)))));
   }

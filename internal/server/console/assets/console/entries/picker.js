@@ -11,12 +11,12 @@ export function spanWords({ since, until }) {
 }
 
 // The buttons disappear when they have done their work, so they hand the focus to their card's chart.
-export function zoomButtons(scope, tone = "quiet") {
+export function zoomButtons(scope) {
   const run = (action) => (event) => {
     event.target.closest(".card").querySelector("[role=slider]")?.focus();
     action();
   };
-  return [scope.picked && button("Zoom in", run(() => scope.zoomIn()), tone), scope.span && button("Show all", run(() => scope.showAll()), tone)];
+  return [scope.picked && button("Zoom in", run(() => scope.zoomIn()), "quiet"), scope.span && button("Show all", run(() => scope.showAll()), "quiet")];
 }
 
 export class Picker {

@@ -19,7 +19,7 @@ function related(page, { name, "super-stream": superStream }) {
   const origins = page.ask("origins", { name, count: 1 }, { every: 10_000 }).value?.total;
   return Boolean(superStream || origins) && h("p.muted",
     superStream && ["This is a partition of the super stream ", link("super-streams", superStream), ". "],
-    origins > 0 && ["It has entries from ", h("a", { href: href("devices", undefined, { source: name }) }, count(origins, "origin")), "."]);
+    origins > 0 && ["Entries have come from ", h("a", { href: href("devices", undefined, { source: name }) }, count(origins, "origin")), "."]);
 }
 
 export function streamPage(page, stream) {

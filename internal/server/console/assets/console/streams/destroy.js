@@ -63,7 +63,7 @@ export const trim = (page, name) => dialog(page, {
     { name: "max-length", label: "Keep at most this many entries", inputmode: "numeric" },
     { name: "max-bytes", label: "Keep at most this many bytes of bodies", placeholder: "such as 20MB" },
     { name: "max-age", label: "Drop the entries that arrived longer ago than", placeholder: "such as 7d" },
-    { name: "before", label: "Drop the entries before", placeholder: "an offset, an id, or a time of arrival in UTC" },
+    { name: "before", label: "Drop the entries before", hint: "An offset, an id, or a time of arrival in UTC." },
   ],
   async submit({ shown, ...limits }) {
     const dropped = await call("trim", { ...filled(limits), name });
