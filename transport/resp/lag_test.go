@@ -56,7 +56,7 @@ func TestInspectLeavesDeletedEntriesOutOfALag(t *testing.T) {
 	brokertest.Must(t, s.Close())
 	file, err := reader.Open(t.Context(), s.path)
 	brokertest.Must(t, err)
-	defer file.Close()
+	defer func() { brokertest.Must(t, file.Close()) }()
 	summary, err := file.Inspect(t.Context())
 	brokertest.Must(t, err)
 	equal(t, summary.Destinations[0].Consumers, []reader.Consumer{{Name: "named", Kind: "consumer", Lag: 1}, {Name: "g", Kind: "group", Lag: 2}})

@@ -80,7 +80,10 @@ export function entries(page, name) {
     return [filterBar(scope), charts, card("Entries", [
       plot.form(),
       h("form.jump", { onsubmit: jump },
-        h("input", { name: "from", "aria-label": "Jump to an offset, an id, a time in UTC or an age", placeholder: "Offset, time, or age: 10m", autocomplete: "off" }),
+        h("input", {
+          name: "from", "aria-label": "Jump to an offset, an id, a time in UTC or an age",
+          placeholder: "Offset, time, or age: 10m", autocomplete: "off",
+        }),
         h("button", "Jump")),
       mayChange() && button("Live tail", following ? pause : follow, "toggle", { "aria-pressed": following }),
     ],

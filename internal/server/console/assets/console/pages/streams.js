@@ -8,7 +8,8 @@ import { nameColumn, sizeColumn, traitsColumn } from "./queues.js";
 
 const streamName = {
   ...nameColumn("streams"),
-  cell: ({ name, "super-stream": superStream }) => [link("streams", name), superStream && h("div.muted.small", "partition of ", link("super-streams", superStream))],
+  cell: ({ name, "super-stream": superStream }) =>
+    [link("streams", name), superStream && h("div.muted.small", "partition of ", link("super-streams", superStream))],
 };
 
 const streams = (page) => brokerList(page, {

@@ -46,12 +46,14 @@ async function update(name, changes) {
   const { policy, byPolicy } = await describe(name);
   const overridden = [...Object.keys(changes), ...(changes.reset ?? [])].filter(byPolicy);
   if (overridden.length === 0) return `Changed the options of ${quoted(name)}.`;
-  return warning(`Saved, but the policy ${quoted(policy)} puts ${overridden.map((option) => `${option} at ${plain(byPolicy(option))}`).join(" and ")}.`);
+  const settings = overridden.map((option) => `${option} at ${plain(byPolicy(option))}`);
+  return warning(`Saved, but the policy ${quoted(policy)} puts ${settings.join(" and ")}.`);
 }
 
 function optionsDialog(page, name, { declared, policy, byPolicy }) {
   const changeable = others.filter((option) => option !== "latest" || !declared.latest); // latest cannot be turned off
-  const withPolicy = (field) => (byPolicy(field.name) ? { ...field, hint: `The policy ${quoted(policy)} puts this at ${plain(byPolicy(field.name))}.` } : field);
+  const withPolicy = (field) =>
+    (byPolicy(field.name) ? { ...field, hint: `The policy ${quoted(policy)} puts this at ${plain(byPolicy(field.name))}.` } : field);
   dialog(page, {
     title: `Options of ${quoted(name)}`, action: "Save", text: "A lower limit drops the oldest entries at once, which cannot be undone.",
     fields: optionFields([...retention, ...changeable], declared).map(withPolicy),

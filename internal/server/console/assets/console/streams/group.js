@@ -41,10 +41,14 @@ export function groupView(page, stream, entryLink) {
   const place = cursor(page);
   let paged; // the group and the consumer whose entries place goes through
 
+  const consumerCell = ({ consumer, reading }) =>
+    [nameButton(consumer, () => page.set({ consumer })), " ", reading && badge("connected", "good")];
+
   const members = (group) => brokerList(page, {
-    verb: "group-consumers", fields: { name: stream, group }, title: ["Consumers of ", name(group)], noun: "consumers", prefix: "members-", sort: "pending",
+    verb: "group-consumers", fields: { name: stream, group }, title: ["Consumers of ", name(group)],
+    noun: "consumers", prefix: "members-", sort: "pending",
     columns: [
-      { title: "Consumer", sort: "name", cell: (row) => [nameButton(row.consumer, () => page.set({ consumer: row.consumer })), " ", row.reading && badge("connected", "good")] },
+      { title: "Consumer", sort: "name", cell: consumerCell },
       counter("Pending", "pending"), { ...idleColumn, sort: "idle" },
       mayChange() && { title: "", cell: (row) => button("Claim for it", () => claim(page, stream, group, row.consumer), "quiet") },
     ],
@@ -68,7 +72,8 @@ export function groupView(page, stream, entryLink) {
       mayChange() && button("Claim", () => claim(page, stream, group)),
     ], loaded(result.stale && result.value?.key !== key ? {} : result, ({ items }) => (items.length === 0 && place.atStart ? empty("Nothing is pending") : [
       items.length ? pendingTable(items, info) : empty("Nothing further is pending"),
-      place.pager(items.length ? `${number(place.before + 1)}–${number(place.before + items.length)}, oldest first` : "", result, items.length),
+      place.pager(items.length ? `${number(place.before + 1)}–${number(place.before + items.length)}, oldest first` : "",
+        result, items.length),
     ])));
   }
 

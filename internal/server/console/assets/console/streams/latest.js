@@ -8,6 +8,8 @@ import { isOpen, messageList, pageSize, readPage } from "../messages.js";
 import { call, mayChange } from "../session.js";
 import { button, card, empty, loaded } from "../widgets.js";
 
+const look = { label: (message) => number(message.offset), when: "origin-time" };
+
 const forget = (page, name, { key, origin }, then) => dialog(page, {
   title: `Delete latest values of ${quoted(name)}?`, action: "Delete", danger: true,
   text: "This deletes every copy that matches, and cannot be undone. The stream's entries stay. A key gets a copy again with its next entry.",
@@ -40,7 +42,7 @@ export function latestValues(page, name) {
     if (shown.length === 0 && place.atStart) return empty(nothing);
     const range = `${number(place.before + 1)}–${number(place.before + shown.length)}, by key.${paused ? " Paused while a row is open." : ""}`;
     return [
-      shown.length ? messageList(page, shown, { label: (message) => number(message.offset), when: "origin-time" }) : empty("There are no further values"),
+      shown.length ? messageList(page, shown, look) : empty("There are no further values"),
       place.pager(shown.length ? range : "", result, shown.length),
     ];
   }

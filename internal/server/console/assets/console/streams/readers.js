@@ -29,8 +29,8 @@ const createGroup = (page, stream) => dialog(page, {
 });
 
 const deleteGroup = (page, stream, group) => confirm(page, `Delete the group ${quoted(group.name)}?`,
-  `This forgets its place in the stream, its ${count(group.consumers, "consumer")} and its ${count(group.pending, "pending entry", "pending entries")}, ` +
-  "and stops the consumers that are connected. The entries stay in the stream.", "Delete",
+  `This forgets its place in the stream, its ${count(group.consumers, "consumer")} and its ` +
+  `${count(group.pending, "pending entry", "pending entries")}, and stops the consumers that are connected. The entries stay in the stream.`, "Delete",
   () => call("delete-group", { name: stream, group: group.name }).then(() => `Deleted ${quoted(group.name)}.`));
 
 async function setOffset(stream, consumer, from) {
@@ -39,7 +39,8 @@ async function setOffset(stream, consumer, from) {
 }
 
 const createConsumer = (page, stream) => dialog(page, {
-  title: "New named consumer", action: "Create", text: "A client that consumes under this name starts at this place, and the broker stores its progress.",
+  title: "New named consumer", action: "Create",
+  text: "A client that consumes under this name starts at this place, and the broker stores its progress.",
   fields: [{ name: "consumer", label: "Name", required: true }, positionField("Start at", "next")],
   async submit({ consumer, from }) {
     await refuseTakenName("consumer", "offsets", stream, consumer);
