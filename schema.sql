@@ -718,7 +718,8 @@ CROSS JOIN list_item i ON i.key BETWEEN min(r.value ->> 1, r.value ->> 2) AND ma
 
 CREATE VIEW consumer_offsets AS -- offset is that of the next entry that the consumer will get
 SELECT s.vhost, s.name AS stream, o.name AS consumer, o.next_offset AS offset,
-  max(s.next_offset - max(o.next_offset, s.first_offset), 0) AS lag
+  iif(s.length = s.next_offset - s.first_offset, max(s.next_offset - max(o.next_offset, s.first_offset), 0), -- no entry was deleted
+    (SELECT count(*) FROM entry WHERE key >= s.seek_base + max(o.next_offset, s.first_offset) AND key < s.seek_base + s.next_offset)) AS lag
 FROM consumer_offset o JOIN live_destination d ON d.id = o.stream_id JOIN vhost v ON v.id = d.vhost_id
 JOIN streams s ON s.vhost = v.name AND s.name = d.name;
 

@@ -109,13 +109,13 @@ func (s *Session) permitVhost(vhost string) error {
 }
 
 func (s *Session) mayIn(vhost string, right auth.Right, name string) bool {
-	return s.isAdmin() || s.account().GrantIn(vhost).Allows(right, name) || s.monitors(right)
+	return s.isAdmin() || s.account().GrantIn(vhost).Allows(right, name)
 }
 
-// monitors reports whether the tag monitoring gives the session a right. It gives the right to see the names and the
-// counters in every vhost.
-func (s *Session) monitors(right auth.Right) bool {
-	return right == auth.MaySee && s.hasTag(auth.MonitoringTag)
+// sees reports whether a listing or a description may show a name and its counters. That takes any right on the name, or
+// the tag monitoring. Redis's commands go by the rights alone, so that KEYS lists only what a client can use.
+func (s *Session) sees(vhost, name string) bool {
+	return s.mayIn(vhost, auth.MaySee, name) || s.hasTag(auth.MonitoringTag)
 }
 
 // May reports whether the session has a right on a name in its vhost.

@@ -2,14 +2,13 @@ package core
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/coney/coney/internal/core/auth"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
+	"github.com/coney/coney/stream"
 )
 
 // activity is the part of a session that only the listings use.
@@ -19,46 +18,33 @@ type activity struct {
 
 	since                time.Time
 	published, delivered int64
-	lastChannel          int64           // the serial of the newest channel
-	readsAs              []groupConsumer // the consumers of groups that the client has read or claimed as, oldest first
+	lastChannel          int64 // the serial of the newest channel
+	// readsAs has the consumers of groups that the client has read or claimed as. Their pending entries count as its own.
+	readsAs map[*stream.Member]*stream.Group
 }
 
 // maxReadsAs is how many consumers of groups a session remembers.
-const maxReadsAs = 64
+const maxReadsAs = 1024
 
-// groupConsumer has names and no pointer, since a dropped batch reloads the streams.
-type groupConsumer struct {
-	vhost string
-	GroupMember
+func (a *activity) noteReadsAs(g *stream.Group, m *stream.Member) {
+	if a.readsAs == nil {
+		a.readsAs = map[*stream.Member]*stream.Group{}
+	}
+	if len(a.readsAs) < maxReadsAs {
+		a.readsAs[m] = g
+	}
 }
 
-// noteReadsAs remembers a consumer of a group, whose pending entries then count as the connection's.
-func (s *Session) noteReadsAs(who GroupMember) {
-	if slices.Contains(s.readsAs, groupConsumer{s.vhostName, who}) {
-		return
+// pendingEntries also forgets the consumers that have been deleted.
+func (a *activity) pendingEntries() (count int) {
+	for m, g := range a.readsAs {
+		if g.Deleted() || g.Member(m.Name()) != m {
+			delete(a.readsAs, m)
+		} else {
+			count += int(m.PendingCount())
+		}
 	}
-	if len(s.readsAs) == maxReadsAs {
-		s.readsAs = slices.Delete(s.readsAs, 0, 1)
-	}
-	who = GroupMember{strings.Clone(who.Stream), strings.Clone(who.Group), strings.Clone(who.Consumer)}
-	s.readsAs = append(s.readsAs, groupConsumer{s.vhostName, who})
-}
-
-// pendingEntries is 0 for a consumer that no longer exists.
-func (c groupConsumer) pendingEntries(b *Broker) int {
-	v := b.vhosts[c.vhost]
-	if v == nil {
-		return 0
-	}
-	d := v.destinations[c.Stream]
-	if d == nil || d.Stream == nil {
-		return 0
-	}
-	g := d.Stream.Group(c.Group)
-	if g == nil || g.Member(c.Consumer) == nil {
-		return 0
-	}
-	return int(g.Member(c.Consumer).PendingCount())
+	return count
 }
 
 // ConnectionInfo describes a connection at one moment.
@@ -111,10 +97,7 @@ func (s *Session) describe() ConnectionInfo {
 	info := ConnectionInfo{
 		ID: s.ID, Protocol: s.Protocol, Address: s.Address, Name: s.Label, User: s.User(), Vhost: s.vhostName,
 		Since: s.since, Channels: len(s.channels), Published: s.published, Delivered: s.delivered, Secure: s.Secure,
-		ExclusiveQueues: len(s.exclusive),
-	}
-	for _, c := range s.readsAs {
-		info.Pending += c.pendingEntries(s.broker)
+		ExclusiveQueues: len(s.exclusive), Pending: s.pendingEntries(),
 	}
 	info.Unacked = info.Pending
 	for _, ch := range s.channels {

@@ -35,15 +35,6 @@ func (s *Session) findGroupOf(tx *store.Tx, who GroupMember) (*Destination, *str
 	return d, g, CheckKeyName("consumer", who.Consumer)
 }
 
-// findGroupToRead is findGroupOf for an operation that gives entries to the consumer.
-func (s *Session) findGroupToRead(tx *store.Tx, who GroupMember) (*Destination, *stream.Group, error) {
-	d, g, err := s.findGroupOf(tx, who)
-	if err == nil {
-		s.noteReadsAs(who)
-	}
-	return d, g, err
-}
-
 // GroupReadOptions say what [Session.ReadGroup] reads.
 type GroupReadOptions struct {
 	// History reads the consumer's own pending entries again, from the first whose id is above After.
@@ -64,6 +55,7 @@ type GroupRead struct {
 	// Taken counts the entries that the steps have returned.
 	Taken int64
 
+	session     *Session
 	options     GroupReadOptions
 	group       *stream.Group
 	consumer    string
@@ -85,11 +77,11 @@ type GroupEntry struct {
 // ReadGroup checks a read, and changes nothing before the first step. So a client can ask for several streams, and
 // take from none if one is refused.
 func (s *Session) ReadGroup(tx *store.Tx, who GroupMember, o GroupReadOptions) (GroupRead, error) {
-	d, g, err := s.findGroupToRead(tx, who)
+	d, g, err := s.findGroupOf(tx, who)
 	if err == nil && !o.History && !o.NoAck {
 		err = g.CheckRoom(tx, who.Consumer)
 	}
-	return GroupRead{From: d, options: o, group: g, consumer: who.Consumer, deliveredBy: tx.Now() - o.MinIdle}, err
+	return GroupRead{From: d, session: s, options: o, group: g, consumer: who.Consumer, deliveredBy: tx.Now() - o.MinIdle}, err
 }
 
 // Begin notes that the consumer has been seen. It reports false if another protocol has deleted the group since
@@ -100,6 +92,7 @@ func (r *GroupRead) Begin(tx *store.Tx) bool {
 	}
 	if r.member == nil {
 		r.member = r.group.EnsureMember(tx, r.consumer)
+		r.session.noteReadsAs(r.group, r.member)
 		if r.options.Claim && !r.options.History {
 			r.search = r.group.Claimable(r.deliveredBy, int(r.options.Count))
 		}
@@ -171,7 +164,7 @@ type ClaimByID struct {
 // ClaimEntries starts to give entries to a consumer. It first moves the group forward to lastID, if the group is
 // behind that id.
 func (s *Session) ClaimEntries(tx *store.Tx, who GroupMember, ids []message.ID, t stream.Takeover, lastID message.ID) (*ClaimByID, error) {
-	d, g, err := s.findGroupToRead(tx, who)
+	d, g, err := s.findGroupOf(tx, who)
 	if err != nil {
 		return nil, err
 	}
@@ -179,6 +172,7 @@ func (s *Session) ClaimEntries(tx *store.Tx, who GroupMember, ids []message.ID, 
 		g.SetProgress(tx, lastID, entriesRead)
 	}
 	t.By = g.EnsureMember(tx, who.Consumer)
+	s.noteReadsAs(g, t.By)
 	return &ClaimByID{d, g, t, ids}, nil
 }
 
@@ -210,11 +204,12 @@ type AutoClaim struct {
 
 // ClaimIdle starts to give up to count idle entries to a consumer, from an id on.
 func (s *Session) ClaimIdle(tx *store.Tx, who GroupMember, from message.ID, count int64, t stream.Takeover) (*AutoClaim, error) {
-	d, g, err := s.findGroupToRead(tx, who)
+	d, g, err := s.findGroupOf(tx, who)
 	if err != nil {
 		return nil, err
 	}
 	t.By, t.Delivered = g.EnsureMember(tx, who.Consumer), tx.Now()
+	s.noteReadsAs(g, t.By)
 	return &AutoClaim{From: d, group: g, takeover: t, wanted: count, attempts: attemptsPerClaim * count, next: from, hasNext: true}, nil
 }
 

@@ -82,7 +82,7 @@ func (r *router) addSubscription(into *routes, sub *mqttSubscription, published 
 
 func (r *routes) addShared(g *shareGroup, key string, published codec.MQTTFlags) {
 	sub, index := g.choose(key)
-	if r.hops == nil { // a trace changes nothing
+	if r.trace == nil { // a trace changes nothing
 		g.turn = index
 	}
 	r.noteSubscription(sub)
@@ -95,7 +95,7 @@ func (r *routes) addShared(g *shareGroup, key string, published codec.MQTTFlags)
 }
 
 func (r *routes) noteSubscription(sub *mqttSubscription) {
-	if r.hops != nil && sub.binding != nil {
+	if r.trace != nil && sub.binding != nil {
 		r.noteHop(sub.binding.describe(), "binding")
 	}
 }

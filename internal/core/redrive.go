@@ -26,14 +26,14 @@ type RedriveOptions struct {
 // RedriveResult counts what a redrive did, or would do.
 type RedriveResult struct {
 	Moved int64 `opt:"moved,always"`
-	// Stuck counts the dead letters that matched but stay where they are. The next four divide it by cause.
+	// Stuck counts the dead letters that matched but stay where they are. The other fields divide it by cause.
 	Stuck     int64 `opt:"stuck,always"`
 	NoQueue   int64 `opt:"no-queue"`
 	Denied    int64 `opt:"denied"`
 	Full      int64 `opt:"full"`
 	Duplicate int64 `opt:"duplicate"`
-	// Home counts the messages that matched but last died in this very queue, so they have nowhere to go back to.
-	Home int64 `opt:"home"`
+	// AlreadyBack counts the messages that last died in this very queue, so they have nowhere to go back to.
+	AlreadyBack int64 `opt:"already-back"`
 }
 
 // Redrive is the state of a redrive in progress. Each message is moved atomically.
@@ -121,7 +121,8 @@ func (r *Redrive) move(tx *store.Tx, s *Session, letter *store.MessageRow) error
 		return nil
 	}
 	if death.Queue == r.Name {
-		r.Result.Home++
+		r.Result.AlreadyBack++
+		r.Result.Stuck++
 		return nil
 	}
 	m := *letter.Message

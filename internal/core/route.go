@@ -15,7 +15,7 @@ type routes struct {
 	delays       []*Exchange // the delayed exchanges, which hold the message and route it when it is due
 	mqtt         mqttRoutes
 	cycles       bool   // a queue was left out, since a dead letter would cycle through it
-	hops         *Trace // if not nil, it notes each step
+	trace        *Trace // if not nil, it notes each step
 }
 
 func (r *routes) isEmpty() bool {
@@ -96,7 +96,7 @@ func (x *Exchange) routedPart(key string) string {
 // follow adds the targets of the matched bindings, and reports whether any is a stored binding. A live subscriber does
 // not count, so that watching an exchange cannot keep messages from its alternate.
 func (r *router) follow(into *routes) (stored bool) {
-	if into.hops != nil { // a trace shows each binding once, oldest first
+	if into.trace != nil { // a trace shows each binding once, oldest first
 		slices.SortFunc(r.matched, func(a, b *binding) int { return cmp.Compare(a.id, b.id) })
 		r.matched = slices.Compact(r.matched)
 	}
@@ -108,7 +108,7 @@ func (r *router) follow(into *routes) (stored bool) {
 			}
 		case !b.key.target.deleted: // else the binding is about to be removed
 			stored = true
-			if into.hops != nil {
+			if into.trace != nil {
 				into.noteHop(b.describe(), "binding")
 			}
 			r.addDestination(into, b.destination)
@@ -121,7 +121,7 @@ func (r *router) follow(into *routes) (stored bool) {
 // addNamed routes as the default exchange does: to the queue, stream or reply address that the key names.
 func (r *router) addNamed(into *routes, v *vhost, name string) {
 	if d := v.destinations[name]; d != nil && d.usedBy == nil { // only subscriptions lead to MQTT's queues
-		if into.hops != nil && d.visited != r.stamp && d.IsQueueOrStream() {
+		if into.trace != nil && d.visited != r.stamp && d.IsQueueOrStream() {
 			into.noteHop(Binding{Destination: name, Key: name}, "name")
 		}
 		r.addDestination(into, d)

@@ -247,14 +247,14 @@ func (v *vhost) dropSchedules(tx *store.Tx) {
 	}
 }
 
-// Schedules describes the schedules on whose names the session has any right, sorted by name.
+// Schedules describes the schedules whose names the session may see, sorted by name.
 func (s *Session) Schedules() (all []ScheduleInfo, _ error) {
-	v, err := s.vhost()
-	if err := cmp.Or(s.permitVhost(s.vhostName), err); err != nil {
+	v, err := s.vhostToDescribe()
+	if err != nil {
 		return nil, err
 	}
 	for _, c := range byName(v.schedules) {
-		if s.May(auth.MaySee, c.Name) {
+		if s.sees(v.name, c.Name) {
 			all = append(all, c.info())
 		}
 	}

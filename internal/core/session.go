@@ -238,6 +238,7 @@ func (s *Session) HoldsDeliveries() bool {
 // stopping.
 func (b *Broker) drop(cause error, final bool) {
 	for _, s := range b.sessionsInOrder() {
+		s.readsAs = nil // the reload makes new groups
 		if final || s.holdsAnything() || s.pins > 0 {
 			for _, ch := range s.channels {
 				ch.abandon()

@@ -120,7 +120,7 @@ type PartitionInfo struct {
 func (s *Session) DescribePartitions(superStream string) (all []PartitionInfo, err error) {
 	_, bound, err := s.superStream(superStream)
 	for _, b := range bound {
-		if s.May(auth.MaySee, b.destination.name) {
+		if s.sees(s.vhostName, b.destination.name) {
 			all = append(all, PartitionInfo{b.key.key, b.destination.StreamInfo()})
 		}
 	}
@@ -154,7 +154,7 @@ func (s *Session) SuperStream(name string) (SuperStreamInfo, error) {
 	}
 	info := SuperStreamInfo{Name: name, Partitions: len(bound), Hashed: areNumbered(bound), Shadowed: !x.vhost.namesSuperStream(name)}
 	for _, b := range bound {
-		if s.May(auth.MaySee, b.destination.name) {
+		if s.sees(s.vhostName, b.destination.name) {
 			p := b.destination.StreamInfo()
 			info.Length += p.Length
 			info.Bytes += p.Bytes

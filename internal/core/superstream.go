@@ -240,7 +240,7 @@ func describePartitions(bound []*binding) (all []Partition) {
 // superStream finds an exchange and the bindings of its partitions. A right on any partition is enough, since clients
 // publish to the partitions and read from them directly.
 func (s *Session) superStream(name string) (x *Exchange, bound []*binding, err error) {
-	v, err := s.vhost()
+	v, err := s.vhostToDescribe()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -249,9 +249,9 @@ func (s *Session) superStream(name string) (x *Exchange, bound []*binding, err e
 	} else {
 		bound, err = x.partitions()
 	}
-	seesPartition := func(b *binding) bool { return s.May(auth.MaySee, b.destination.name) }
-	if denied := s.Permit(auth.MaySee, name); denied != nil && !slices.ContainsFunc(bound, seesPartition) {
-		return nil, nil, denied
+	seesPartition := func(b *binding) bool { return s.sees(v.name, b.destination.name) }
+	if !s.sees(v.name, name) && !slices.ContainsFunc(bound, seesPartition) {
+		return nil, nil, s.Permit(auth.MaySee, name)
 	}
 	return x, bound, err
 }

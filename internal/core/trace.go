@@ -26,7 +26,7 @@ type Trace struct {
 // Trace follows a message as if it were published to an exchange now, with the same router. It leaves out live
 // subscriptions. Unless mostHops is 0, it keeps only that many steps.
 func (s *Session) Trace(exchangeName, key string, headers message.Table, mostHops int) (*Trace, error) {
-	v, err := s.vhost()
+	v, err := s.vhostToDescribe()
 	if err == nil {
 		err = checkPublished(&message.Message{Exchange: exchangeName, Key: key, Headers: headers})
 	}
@@ -42,16 +42,16 @@ func (s *Session) Trace(exchangeName, key string, headers message.Table, mostHop
 		return nil, err
 	}
 	m.Delay = 0 // so that the trace goes on to where a delayed exchange sends the message when it is due
-	reached := routes{hops: &Trace{Reached: map[string]struct{}{}, session: s, mostHops: mostHops}}
+	reached := routes{trace: &Trace{Reached: map[string]struct{}{}, session: s, mostHops: mostHops}}
 	v.route(&reached, from, m, keys)
 	for recorder := range v.recordersBesides(reached.destinations) {
 		reached.noteHop(Binding{Exchange: exchangeName, Destination: recorder.name}, "record")
 	}
-	return reached.hops, nil
+	return reached.trace, nil
 }
 
 func (r *routes) noteHop(step Binding, via string) {
-	t := r.hops
+	t := r.trace
 	if t == nil || !t.shows(step) {
 		return
 	}
@@ -64,5 +64,6 @@ func (r *routes) noteHop(step Binding, via string) {
 }
 
 func (t *Trace) shows(step Binding) bool {
-	return (step.Exchange == "" || t.session.May(auth.MaySee, step.Exchange)) && t.session.May(auth.MaySee, step.Destination)
+	s := t.session
+	return (step.Exchange == "" || s.sees(s.vhostName, step.Exchange)) && s.sees(s.vhostName, step.Destination)
 }

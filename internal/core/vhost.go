@@ -107,10 +107,21 @@ func (s *Session) existingVhost() (*vhost, error) {
 
 // vhostFor is vhost for an operation that needs a right on a name.
 func (s *Session) vhostFor(right auth.Right, name string) (*vhost, error) {
+	if right == auth.MaySee && s.sees(s.vhostName, name) {
+		return s.existingVhost()
+	}
 	if err := s.Permit(right, name); err != nil {
 		return nil, err
 	}
 	return s.existingVhost()
+}
+
+// vhostToDescribe is vhost for an operation that shows only what [Session.sees] allows.
+func (s *Session) vhostToDescribe() (*vhost, error) {
+	if s.hasTag(auth.MonitoringTag) {
+		return s.existingVhost()
+	}
+	return s.vhost()
 }
 
 // DeleteVhost deletes a vhost with all that is in it, and ends the other sessions there.

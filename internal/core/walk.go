@@ -104,7 +104,7 @@ func (sc Scope) covers(id int64) bool { return sc.before == 0 || id < sc.before 
 
 // shows reports whether the session may see a queue, a stream, a list or an exchange.
 func (sc Scope) shows(s *Session, t *target) bool {
-	return !t.deleted && sc.covers(t.id) && s.mayIn(t.vhost.name, auth.MaySee, t.name)
+	return !t.deleted && sc.covers(t.id) && s.sees(t.vhost.name, t.name)
 }
 
 // permit checks that the session may list the scope. It returns the one vhost that the scope covers, or "" for all.

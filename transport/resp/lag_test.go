@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/jmoiron/sqlx"
+
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/test/brokertest"
 	"github.com/coney/coney/stream"
@@ -47,7 +49,7 @@ func TestALagCountsOnlyTheEntriesThatAreLeft(t *testing.T) {
 	}
 }
 
-func TestInspectLeavesDeletedEntriesOutOfALag(t *testing.T) {
+func TestInspectAndTheViewLeaveDeletedEntriesOutOfALag(t *testing.T) {
 	s := start(t)
 	c := s.dial()
 	c.fill(6, func(i int) string { return fmt.Sprint("XADD s ", i, " body x") })
@@ -60,4 +62,10 @@ func TestInspectLeavesDeletedEntriesOutOfALag(t *testing.T) {
 	summary, err := file.Inspect(t.Context())
 	brokertest.Must(t, err)
 	equal(t, summary.Destinations[0].Consumers, []reader.Consumer{{Name: "named", Kind: "consumer", Lag: 1}, {Name: "g", Kind: "group", Lag: 2}})
+	db, err := sqlx.Open("sqlite", s.path)
+	brokertest.Must(t, err)
+	defer db.Close()
+	var lag int
+	brokertest.Must(t, db.Get(&lag, "SELECT lag FROM consumer_offsets"))
+	equal(t, lag, 1)
 }

@@ -220,3 +220,23 @@ func TestAMonitoringUserSeesEveryVhostButNoMessage(t *testing.T) {
 	p.sees("Ready\n1", `has no access to vhost "shop"`)
 	p.losesSightOf("private")
 }
+
+func TestAnEditKeepsWhatSomeoneElseHasChangedMeanwhile(t *testing.T) {
+	s := newSiteWithRoot(t)
+	p := newTab(t, s.url+"/#/users")
+	p.logIn("root", "root's")
+	p.clickInRow("ada", "Grant")
+	p.fill("write", "^out")
+	brokertest.Must(t, s.Grant(t.Context(), "ada", broker.Rights{Read: "^less"}))
+	p.click("Save")
+	p.sees("Saved the rights")
+	p.equal(p.asRoot(`const [p] = (await c.call("permissions")).items; return [p.write, p.read]`), "^out,^less")
+
+	brokertest.Must(t, s.SetRole(t.Context(), "ada", broker.Role{Admin: true}))
+	p.lists("td .badge", "administrator", "administrator")
+	p.clickInRow("ada", "Edit")
+	p.tick("monitoring")
+	brokertest.Must(t, s.SetRole(t.Context(), "ada", broker.Role{}))
+	p.click("Save")
+	p.lists("td .badge", "monitoring", "administrator")
+}

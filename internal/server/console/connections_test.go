@@ -27,6 +27,10 @@ func TestARedisClientsPendingEntriesAreShownAndStay(t *testing.T) {
 	if pending := client.XPending(t.Context(), "log", "team").Val(); pending.Count != 25 {
 		t.Errorf("%d entries are pending", pending.Count)
 	}
+	brokertest.Must(t, client.XAutoClaim(t.Context(), &redis.XAutoClaimArgs{Stream: "log", Group: "team", Consumer: "v", Start: "0", Count: 5}).Err())
+	p.sees("5 in groups")
+	brokertest.Must(t, client.Del(t.Context(), "log").Err())
+	p.losesSightOf("in groups")
 }
 
 func TestACloseDialogDoesNotHitAClientThatReusesTheID(t *testing.T) {

@@ -6,7 +6,7 @@ func TestEditingAScheduleKeepsItsMessage(t *testing.T) {
 	_, p := newConsole(t)
 	p.broker(`await c.queue("jobs"); await c.call("schedule", { name: "nightly", cron: "@daily", target: "jobs", body_base64: "AP8NCg==", unique: "one",
 		headers: '{"n":7,"price":950e-2,"ratio":2.0,"nested":{"big":9007199254740993}}', "header-types": "bDfFl",
-		"content-type": "", "app-id": " app ", priority: 0, ttl: "1h", transient: true })`)
+		"content-type": "", "app-id": " app ", "message-id": "a\nb", priority: 0, ttl: "1h", transient: true })`)
 	stored := func(name string) string {
 		return p.broker(`const { cron, next, last, headers, ...rest } = await c.call("show-schedule", { name: ` + quote(name) + ` }); return JSON.stringify(rest)`)
 	}

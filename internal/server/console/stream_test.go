@@ -70,7 +70,7 @@ func TestAGroupsPendingEntriesArePagedFilteredAndClaimed(t *testing.T) {
 	s, p := newConsole(t)
 	ids := p.appends(70, `i`)
 	p.visit("/streams/log?tab=consumers")
-	for _, outcome := range []string{"Created the group “team”.", "exists already, so nothing was made"} {
+	for _, outcome := range []string{"Created the group “team”.", "exists already, and was not changed"} {
 		p.click("New group")
 		p.fill("group", "team")
 		p.fill("from", "first\r")

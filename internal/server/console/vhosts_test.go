@@ -74,3 +74,21 @@ func TestDefinitionsAreCheckedBeforeTheyAreImported(t *testing.T) {
 		t.Errorf("the export %s has %s", name, exported)
 	}
 }
+
+func TestAnActionDoesNotFollowTheUserToAnotherVhost(t *testing.T) {
+	_, p := newConsole(t)
+	p.broker(`await c.queue("jobs"); await c.call("create-vhost", { name: "shop" }); await c.call("vhost", { name: "shop" }); await c.queue("jobs")`)
+	// The next command with this verb gets no reply, as on a slow link.
+	hold := func(verb string) {
+		p.eval(`const { send } = WebSocket.prototype; window.held = false;
+			WebSocket.prototype.send = function (text) { if (held || !text.includes(` + quote(`"op":"`+verb+`"`) + `)) send.call(this, text); else held = true }`)
+	}
+	p.visit("/queues")
+	p.click("New queue")
+	hold("show-queue")
+	p.fill("name", "new\r")
+	p.until("held")
+	p.visit("/queues?vhost=shop")
+	p.sees("the connection ended before the broker answered", "1–1 of 1")
+	p.equal(p.broker(`return (await c.call("status")).queues`), "2")
+}

@@ -31,7 +31,7 @@ func listDevices(_ []string, o *devicesOptions) statelessAction {
 			"gaps":      func(d core.DeviceInfo) int64 { return d.Gaps },
 			"missing":   func(d core.DeviceInfo) int64 { return d.Missing },
 		},
-		text:    func(d core.DeviceInfo) string { return d.Origin + "\x00" + d.Source },
+		text:    func(d core.DeviceInfo) string { return searchable(d.Origin, d.Source) },
 		summary: func() []option.Pair { return option.Pairs(totals) },
 	}.answer(nil, &o.listingOptions)
 }

@@ -33,7 +33,7 @@ func policyVerbs() []*Verb {
 			(*responder).setPolicy),
 		listing[core.PolicyInfo]{
 			start: func() core.Listing[core.PolicyInfo] { return core.Policies("") },
-			text:  func(p core.PolicyInfo) string { return p.Name + "\x00" + p.Pattern },
+			text:  func(p core.PolicyInfo) string { return searchable(p.Name, p.Pattern) },
 		}.verb("POLICIES", "list the policies, in the order in which they are tried"),
 		define("DELETE-POLICY name", "delete a policy", func(r *responder, tx *store.Tx, args []string, o *policyChange) error {
 			return r.done(o.apply(r.session, func() error { return r.session.DeletePolicy(tx, args[0]) }))

@@ -66,7 +66,7 @@ func listForwards(_ []string, o *listingOptions) statelessAction {
 	return listing[core.ForwardDetails]{
 		start:    func() core.Listing[core.ForwardDetails] { return rules },
 		counters: map[string]func(core.ForwardDetails) int64{"lag": func(f core.ForwardDetails) int64 { return f.Lag }},
-		text:     func(f core.ForwardDetails) string { return f.Name + "\x00" + f.Source + "\x00" + f.URL },
+		text:     func(f core.ForwardDetails) string { return searchable(f.Name, f.Source, f.URL) },
 	}.answer(nil, o)
 }
 

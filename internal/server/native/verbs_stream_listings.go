@@ -27,7 +27,7 @@ func listPartitions(args []string, o *listingOptions) statelessAction {
 			"bytes":     func(p core.PartitionInfo) int64 { return p.Bytes },
 			"consumers": func(p core.PartitionInfo) int64 { return int64(p.Consumers) },
 		},
-		text: func(p core.PartitionInfo) string { return p.Name + "\x00" + p.Key },
+		text: func(p core.PartitionInfo) string { return searchable(p.Name, p.Key) },
 	}.answer(args, o)
 }
 

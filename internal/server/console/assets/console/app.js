@@ -15,7 +15,7 @@ import { brand, button, empty, failure, heading, notice, sentence } from "./widg
 
 const lastUserKey = "coney.user " + location.pathname;
 const root = document.getElementById("app");
-const frame = new Page(redraw);
+let frame = new Page(redraw);
 let shown = null; // { key, page, view }
 let gate = { connecting: true }; // the screen shown instead of the console: { connecting }, { unreachable }, { login, error } or null
 let openedFor; // the vhost in the address when the console last connected
@@ -35,7 +35,7 @@ function redraw() {
 function leave(instead) {
   shown?.page.close();
   frame.close();
-  [shown, gate] = [null, instead];
+  [frame, shown, gate] = [new Page(redraw), null, instead];
   redraw();
 }
 

@@ -1,8 +1,6 @@
 import { h, render } from "./dom.js";
 import { drawFields, inputValues, readFields } from "./field.js";
-import { button, failure } from "./widgets.js";
-
-export { field } from "./field.js";
+import { button, failure, sentence } from "./widgets.js";
 
 export function toast(text, tone) {
   const node = Object.assign(document.createElement("div"), { className: `toast ${tone ?? ""}`, textContent: text });
@@ -49,6 +47,16 @@ export function dialog(page, { title, text, fields = [], action, danger, submit 
   page.onClose(() => node.close());
   draw();
   node.showModal();
+}
+
+// openAfter opens a dialog that needs a reply first. It opens none if the user has moved on meanwhile.
+export async function openAfter(page, asking, open) {
+  try {
+    const reply = await asking;
+    if (!page.closed && !document.querySelector("dialog[open]")) open(reply);
+  } catch (error) {
+    if (!page.closed) toast(sentence(error.message), "bad");
+  }
 }
 
 export const confirm = (page, title, text, action, submit) => dialog(page, { title, text, action, submit, danger: true });

@@ -26,13 +26,16 @@ export const drawFields = (fields, values, redraw) => h("div.stack", fields.filt
     one.fields ? h("details", { open: one.open }, h("summary", one.more), drawFields(one.fields, values, redraw)) : one.view ? one.view(redraw) : field(one));
 }));
 
+// An input drops the line ends of its value, and a textarea writes them all as \n.
+const asShown = ({ type, value }) => String(value).replace(/\r\n?|\n/g, type === "textarea" ? "\n" : "");
+
 // A space at either end of a line is almost always a slip, so it is dropped. An exact field and an unchanged value keep it.
 function valueOf(one, form) {
   const input = form?.querySelector(`[name="${one.name}"]`);
   if (one.type === "checkbox") return Boolean(input ? input.checked : one.checked);
   if (!input) return String(one.value ?? [one.choices?.[0]].flat()[0] ?? "");
   if (one.type === "file") return input.files[0];
-  if (one.value != null && input.value === String(one.value).replaceAll("\r\n", "\n")) return String(one.value);
+  if (one.value != null && input.value === asShown(one)) return String(one.value);
   const isExact = one.exact || one.choices || ["password", "textarea"].includes(one.type);
   return isExact ? input.value : input.value.trim();
 }
@@ -50,3 +53,6 @@ export function readFields(fields, form) {
   if (blank) throw new Error(`the field “${blank.label}” is empty`);
   return Object.fromEntries(shown.map((one) => [one.name, one.view ? one.read?.() : values[one.name]]));
 }
+
+// fold folds fields away, unless one of them is set.
+export const fold = (more, fields) => ({ more, fields, open: fields.some((field) => field?.value || field?.checked) });

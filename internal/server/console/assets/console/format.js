@@ -8,6 +8,12 @@ export const measure = (n) => String(Number(n.toPrecision(15)));
 export const rate = (n) => (n === undefined ? "–" : n < 10 ? String(Math.round(n * 10) / 10) : number(Math.round(n)));
 export const count = (n, one, many = one + "s") => `${number(n)} ${n === 1 ? one : many}`;
 
+const andList = new Intl.ListFormat("en-GB");
+export const inWords = (parts) => andList.format(parts.filter(Boolean));
+
+// counted takes [n, one, many] for each kind of thing, and names those of which there are any.
+export const counted = (...kinds) => inWords(kinds.filter(([n]) => n > 0).map((kind) => count(...kind)));
+
 export function bytes(n) {
   const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), 5);
   const scaled = n / 1024 ** power;
@@ -41,4 +47,3 @@ export const quoted = (name) => `“${printable(name)}”`;
 
 export const json = (value) => JSON.stringify(value, (_, v) => (typeof v === "bigint" ? JSON.rawJSON(String(v)) : v));
 export const plain = (value) => (typeof value === "string" ? value : json(value));
-export const pairs = (table) => Object.entries(table ?? {}).map(([name, value]) => `${name}=${plain(value)}`).join(" ");

@@ -39,7 +39,7 @@ function members(text) {
 }
 
 // rowsOf reads the headers of a message, a binding or a command.
-export function rowsOf({ headers, "headers-text": exact, "header-types": types = "" } = {}) {
+function rowsOf({ headers, "headers-text": exact, "header-types": types = "" } = {}) {
   let used = 0;
   return members(exact ?? json(headers ?? {})).map(([name, value]) => {
     const letter = types[used] ?? naturalLetter(value);

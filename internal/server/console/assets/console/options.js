@@ -44,10 +44,18 @@ export const optionFields = (names, current = {}) => names.map((one) => {
   return field.type === "checkbox" ? { ...field, checked: Boolean(value) } : { ...field, value: value === undefined ? field.value : String(value) };
 });
 
+const isSame = (value, shown) => value === (typeof value === "boolean" ? Boolean(shown) : String(shown ?? ""));
+
 // optionChanges returns the values that differ from current, and in `reset` the options that were emptied.
 // It returns null if nothing differs.
 export function optionChanges(values, current) {
-  const changed = Object.entries(values).filter(([name, value]) => value !== (typeof value === "boolean" ? Boolean(current[name]) : String(current[name] ?? "")));
+  const changed = Object.entries(values).filter(([name, value]) => !isSame(value, current[name]));
   const reset = changed.filter(([, value]) => value === "").map(([name]) => name);
   return changed.length ? { ...Object.fromEntries(changed.filter(([, value]) => value !== "")), reset: reset.length ? reset : undefined } : null;
+}
+
+// amended returns the settings that a form has fields for. Those that differ from what it showed come from its values, and
+// the others from latest. So a setting that is present and empty stays, and so does another client's change.
+export function amended(values, shown = {}, latest = shown) {
+  return Object.fromEntries(Object.entries(values).map(([key, value]) => [key, isSame(value, shown[key]) ? latest[key] : value || undefined]));
 }

@@ -7,6 +7,7 @@ const restFactor = 4;
 const longestRest = 4000;
 
 export class Page {
+  closed = false;
   #slots = new Map();
   #asked = new Set();
   #closers = [];
@@ -88,7 +89,8 @@ export class Page {
   onClose(closer) { this.#closers.push(closer); }
 
   close() {
+    this.closed = true;
     this.draw(() => null);
-    for (const closer of this.#closers.splice(0)) closer();
+    for (const closer of this.#closers) closer();
   }
 }

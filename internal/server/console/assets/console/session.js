@@ -79,8 +79,10 @@ function keep(login) {
 // firstVhost picks / if the user may see it, and otherwise the first vhost.
 const firstVhost = (vhosts) => (vhosts.includes("/") ? "/" : vhosts[0] ?? "/");
 
-// open connects to a vhost, which may be undefined.
+// open connects to a vhost, which may be undefined. It first closes the old connection, so that an action of several
+// steps that has begun in the old vhost fails, and does not go on in the new one.
 export async function open(vhost) {
+  session.client?.close();
   let client = await connectWith(session.login);
   try {
     const [who, { items }] = await Promise.all([client.call("whoami"), client.call("vhosts")]);
@@ -93,7 +95,6 @@ export async function open(vhost) {
       client = await connectWith(session.login, { vhost });
     }
     const status = await client.call("status").catch(() => null);
-    session.client?.close();
     Object.assign(session, { client, who, vhost, vhosts, vhostError, status });
   } catch (error) {
     client.close();

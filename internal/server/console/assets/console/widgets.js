@@ -1,5 +1,5 @@
 import { h } from "./dom.js";
-import { number, printable } from "./format.js";
+import { ago, number, printable, time } from "./format.js";
 import { icon } from "./icons.js";
 import { href } from "./route.js";
 
@@ -9,6 +9,17 @@ export const badge = (text, tone) => h("span.badge", { class: tone }, text);
 export const muted = (...text) => h("span.muted", text);
 export const figure = (n) => (n ? number(n) : muted("0"));
 export const button = (text, onclick, tone, more) => h("button", { type: "button", class: tone, onclick, ...more }, text);
+
+// rowButton names its row for a screen reader, since every row has the same buttons.
+export const rowButton = (text, subject, onclick, tone = "") => button(text, onclick, `quiet ${tone}`, { "aria-label": `${text} ${subject}` });
+
+export const editAndDelete = (edit, remove) => ({
+  title: "",
+  cell: (row) => [rowButton("Edit", row.name, () => edit(row)), rowButton("Delete", row.name, () => remove(row), "danger")],
+});
+
+export const note = (...text) => h("div.muted.small", text);
+export const moment = (at) => h("time", { datetime: at, title: `${time(at)} UTC` }, ago(at));
 
 export const brand = () => [h("img", { src: "console/icon.svg", alt: "", width: 26, height: 26 }), "coney"];
 

@@ -9,7 +9,7 @@ const causes = {
   denied: "you may not write to their queue",
   full: "their queue is full",
   duplicate: "their queue has a job with the same unique key",
-  home: "they are in the queue that they died in already",
+  "already-back": "they are in the queue that they died in already",
 };
 
 function outcome(result, isDryRun) {

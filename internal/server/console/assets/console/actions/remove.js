@@ -2,12 +2,11 @@
 import { deadLetterWarning } from "../deadletters.js";
 import { dialog } from "../dialog.js";
 import { h } from "../dom.js";
-import { count, number, quoted } from "../format.js";
+import { count, inWords, number, quoted } from "../format.js";
 import { go } from "../route.js";
 import { call } from "../session.js";
 import { loaded, notice } from "../widgets.js";
 
-const inWords = new Intl.ListFormat("en-GB");
 let lastId = 0;
 
 // figures is a field that draws a verb's reply, and asks again each second while its dialog is open. Its value is the
@@ -38,7 +37,7 @@ const total = (parts) => parts.reduce((sum, [n = 0]) => sum + n, 0);
 function messages(parts, none = "no messages") {
   const present = parts.filter(([n]) => n > 0);
   if (present.length === 0) return none;
-  return `${count(total(parts), "message")}: ${inWords.format(present.map(([n, state]) => `${number(n)} ${state}`))}`;
+  return `${count(total(parts), "message")}: ${inWords(present.map(([n, state]) => `${number(n)} ${state}`))}`;
 }
 
 const readyIn = (queue) => [queue.ready, "ready"];
@@ -78,7 +77,7 @@ async function exchangeWarning(name) {
   const letters = await deadLetterWarning(name, { ofExchange: true });
   const feeders = [...new Set(items.filter((b) => b["to-exchange"]).map((b) => quoted(b.exchange)))];
   const named = feeders.length > 3 ? [...feeders.slice(0, 3), "others"] : feeders;
-  return [named.length > 0 && `The bindings that lead to it from ${inWords.format(named)} are removed too.`, letters].filter(Boolean).join(" ");
+  return [named.length > 0 && `The bindings that lead to it from ${inWords(named)} are removed too.`, letters].filter(Boolean).join(" ");
 }
 
 export function removeExchange(page, name, then) {

@@ -1,6 +1,6 @@
 // A Scope is what the user is looking at in a stream: the filter, the clock and the span of time. The page's address
 // holds all three, and the list, the timeline, the plot and the downloads share them.
-import { quoted } from "../format.js";
+import { inWords, quoted } from "../format.js";
 import { pageSize, readPage } from "../messages.js";
 
 const filterNames = ["key", "origin", "text"];
@@ -62,7 +62,7 @@ export class Scope {
   get conditions() {
     const { key, origin, text } = this.filter;
     const all = [key && `a key that matches ${quoted(key)}`, origin && `the origin ${quoted(origin)}`, text && `${quoted(text)} in its body`];
-    return new Intl.ListFormat("en").format(all.filter(Boolean));
+    return inWords(all);
   }
 
   // change alters the address, and sends the list back to its start unless changes give it a place.

@@ -2,11 +2,10 @@
 import { dialog, toast, warning } from "../dialog.js";
 import { h } from "../dom.js";
 import { download } from "../download.js";
-import { count, number, printable, quoted } from "../format.js";
+import { count, counted, number, printable, quoted } from "../format.js";
 import { call, session } from "../session.js";
 import { base64Of } from "../upload.js";
 import { button, card, notice, sentence } from "../widgets.js";
-import { counted } from "./manage.js";
 
 const mostSkippedShown = 1000;
 

@@ -1,12 +1,11 @@
 // The devices that send to the vhost's streams and queues. A device has a row for each of them.
-import { confirm, dialog } from "../dialog.js";
+import { confirm, dialog, openAfter } from "../dialog.js";
 import { h } from "../dom.js";
 import { brokerTime, count, duration, number, quoted, time } from "../format.js";
 import { brokerList } from "../listing.js";
 import { href } from "../route.js";
 import { call, mayChange } from "../session.js";
-import { badge, figure, heading, link, muted, name, stats, table } from "../widgets.js";
-import { askThen, moment, note, rowButton } from "./manage.js";
+import { badge, figure, heading, link, moment, muted, name, note, rowButton, stats, table } from "../widgets.js";
 
 const mostGaps = 1000; // GAPS lists no more
 
@@ -20,7 +19,7 @@ const states = {
   unknown: (d) => [badge("device"), note(`last heard ${time(d["last-heard"])} UTC`)],
 };
 
-const showGaps = (page, d) => askThen("gaps", { name: d.source, origin: d.origin }, ({ items }) => dialog(page, {
+const showGaps = (page, d) => openAfter(page, call("gaps", { name: d.source, origin: d.origin }), ({ items }) => dialog(page, {
   title: `Gaps of ${quoted(d.origin)} in ${quoted(d.source)}`,
   text: items.length === 0 ? "Nothing is missing any more." : [
     h("p", "These offsets of the device have not arrived, although a later one has.",

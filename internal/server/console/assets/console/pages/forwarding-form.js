@@ -1,11 +1,12 @@
 // The dialogs that add and change a forwarding rule.
 import { dialog, filled } from "../dialog.js";
+import { fold } from "../field.js";
 import { quoted } from "../format.js";
+import { nameChecks } from "../lookup.js";
 import { optionChanges, optionFields } from "../options.js";
 import { call } from "../session.js";
-import { fold, lookUp } from "./manage.js";
 
-const rules = lookUp("rule", "forwards");
+const rules = nameChecks("rule", "forwards");
 
 export const isMQTT = (url) => /^mqtts?:/i.test(url);
 

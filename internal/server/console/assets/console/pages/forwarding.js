@@ -5,9 +5,8 @@ import { bytes, count, printable, quoted } from "../format.js";
 import { brokerList } from "../listing.js";
 import { href } from "../route.js";
 import { call, mayChange, session } from "../session.js";
-import { badge, button, figure, heading, link, muted, name, notice } from "../widgets.js";
+import { badge, button, editAndDelete, figure, heading, link, moment, muted, name, note, notice } from "../widgets.js";
 import { addRule, editRule, isMQTT } from "./forwarding-form.js";
-import { editAndDelete, moment, note } from "./manage.js";
 
 const tones = { up: "good", down: "bad", stopped: "warn" };
 const causes = { stopped: "no server runs the rules", frozen: "the file is a snapshot" };

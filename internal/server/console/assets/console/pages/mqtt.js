@@ -1,15 +1,14 @@
 // MQTT's sessions, and the tab of its retained messages.
-import { confirm } from "../dialog.js";
+import { confirm, openAfter } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, number, quoted, time } from "../format.js";
 import { brokerList, localList } from "../listing.js";
 import { current, go, href } from "../route.js";
 import { call, mayAdminister, mayChange, mayMonitor } from "../session.js";
-import { badge, button, card, counter, empty, facts, heading, link, loaded, muted, name, stats, tabs } from "../widgets.js";
-import { askThen, moment, note, rowButton } from "./manage.js";
+import { badge, button, card, counter, empty, facts, heading, link, loaded, moment, muted, name, note, rowButton, stats, tabs } from "../widgets.js";
 import { retainedMessages } from "./retained.js";
 
-const deleteSession = (page, id) => askThen("show-session", { "client-id": id }, (s) => confirm(page, `Delete the session ${quoted(id)}?`,
+const deleteSession = (page, id) => openAfter(page, call("show-session", { "client-id": id }), (s) => confirm(page, `Delete the session ${quoted(id)}?`,
   `This drops its ${count(s.subscriptions, "subscription")} and its backlog, ${count(s.ready + s.unacked, "message")} just now. ` +
     `${s.connected ? "Its client is disconnected. " : ""}${s.will ? "Its will is published. " : ""}It cannot be undone.`,
   "Delete", async () => {

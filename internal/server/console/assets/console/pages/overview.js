@@ -1,4 +1,4 @@
-import { create } from "../actions.js";
+import { create } from "../actions/declare.js";
 import { chart } from "../chart.js";
 import { toast } from "../dialog.js";
 import { h } from "../dom.js";

@@ -1,14 +1,15 @@
 // The policies, in the order in which they are tried.
 import { confirm, dialog, warning } from "../dialog.js";
 import { h } from "../dom.js";
-import { number, printable, quoted } from "../format.js";
+import { fold } from "../field.js";
+import { counted, inWords, number, printable, quoted } from "../format.js";
 import { brokerList } from "../listing.js";
-import { optionFields } from "../options.js";
+import { nameChecks } from "../lookup.js";
+import { amended, optionFields } from "../options.js";
 import { call, hasTag, mayChange, session } from "../session.js";
-import { badge, button, heading, muted, name, notice } from "../widgets.js";
-import { amended, counted, editAndDelete, fold, inWords, lookUp, note } from "./manage.js";
+import { badge, button, editAndDelete, heading, muted, name, note, notice } from "../widgets.js";
 
-const policies = lookUp("policy", "policies");
+const policies = nameChecks("policy", "policies");
 
 const kinds = {
   all: "queues, streams and exchanges", queues: "queues and streams", classic_queues: "classic queues", quorum_queues: "quorum queues",

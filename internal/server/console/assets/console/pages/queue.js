@@ -1,4 +1,4 @@
-import { changeQueue } from "../actions/create.js";
+import { changeQueue } from "../actions/declare.js";
 import { publish } from "../actions/publish.js";
 import { redrive } from "../actions/redrive.js";
 import { purgeQueue, removeQueue } from "../actions/remove.js";

@@ -1,5 +1,5 @@
 // The lists of queues and of Redis's lists.
-import { create } from "../actions.js";
+import { create } from "../actions/declare.js";
 import { h } from "../dom.js";
 import { bytes } from "../format.js";
 import { brokerList } from "../listing.js";

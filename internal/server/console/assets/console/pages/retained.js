@@ -1,11 +1,11 @@
 // MQTT's retained messages.
-import { confirm, dialog, warning } from "../dialog.js";
+import { showMessage } from "../actions/show.js";
+import { confirm, dialog, openAfter, warning } from "../dialog.js";
 import { h } from "../dom.js";
 import { bytes, count, printable, quoted, time } from "../format.js";
 import { cursor } from "../listing.js";
 import { call, mayChange } from "../session.js";
-import { badge, button, card, empty, loaded, muted, name, search, table } from "../widgets.js";
-import { askThen, moment, note, rowButton, showMessage } from "./manage.js";
+import { badge, button, card, empty, loaded, moment, muted, name, note, rowButton, search, table } from "../widgets.js";
 
 const rows = 50;
 const unannounced = "Subscribers are not told, and it cannot be undone.";
@@ -18,7 +18,7 @@ async function deleteRetained(filter) {
 // A topic has neither + nor #, so as a filter it matches only itself.
 const deleteOne = (page, { topic }) => confirm(page, `Delete the retained message of ${quoted(topic)}?`, unannounced, "Delete", () => deleteRetained(topic));
 
-const deleteMatching = (page, filter) => askThen("delete-retained", { filter, "dry-run": true }, (found) => {
+const deleteMatching = (page, filter) => openAfter(page, call("delete-retained", { filter, "dry-run": true }), (found) => {
   const leftOut = /^[#+]/.test(filter) ? " As in MQTT, this filter leaves out the topics that start with $." : "";
   if (found.count === 0) return dialog(page, { title: "Nothing to delete", text: `No topic that you may write to matches ${quoted(filter)}.${leftOut}` });
   confirm(page, `Delete ${count(found.count, "retained message")}?`,

@@ -1,6 +1,6 @@
 // The pages of all exchanges, and of one.
 import { bind, labelOf, unbind } from "../actions/bind.js";
-import { create } from "../actions/create.js";
+import { create } from "../actions/declare.js";
 import { publish } from "../actions/publish.js";
 import { removeExchange } from "../actions/remove.js";
 import { delayedMessages } from "../browser.js";

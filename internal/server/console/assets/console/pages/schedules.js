@@ -1,17 +1,19 @@
 // The schedules, which publish a message at the times of a cron expression.
 import { Message } from "../../coney.js";
-import { confirm, dialog } from "../dialog.js";
+import { showMessage } from "../actions/show.js";
+import { confirm, dialog, openAfter } from "../dialog.js";
 import { h } from "../dom.js";
+import { fold } from "../field.js";
 import { ago, bytes, printable, quoted, time } from "../format.js";
 import { headersField } from "../headers.js";
 import { localList } from "../listing.js";
-import { optionFields } from "../options.js";
+import { nameChecks } from "../lookup.js";
+import { amended, optionFields } from "../options.js";
 import { call, mayChange, session } from "../session.js";
 import { base64Of } from "../upload.js";
-import { button, heading, loaded, muted, name } from "../widgets.js";
-import { amended, askThen, fold, lookUp, note, rowButton, showMessage } from "./manage.js";
+import { button, heading, loaded, muted, name, note, rowButton } from "../widgets.js";
 
-const schedules = lookUp("schedule", "schedules", { searchable: false });
+const schedules = nameChecks("schedule", "schedules", { searchable: false });
 const longestEdited = 256 << 10;
 
 const timing = [
@@ -79,7 +81,7 @@ function nextRun({ next }) {
 }
 
 function tools(page, schedule) {
-  const withMessage = (open) => () => askThen("show-schedule", { name: schedule.name }, open);
+  const withMessage = (open) => () => openAfter(page, call("show-schedule", { name: schedule.name }), open);
   if (!mayChange()) return rowButton("View", schedule.name, withMessage((whole) => showMessage(page, printable(schedule.name), whole)));
   return [
     rowButton("Edit", schedule.name, withMessage((whole) => setSchedule(page, whole))),

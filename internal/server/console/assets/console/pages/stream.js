@@ -1,9 +1,10 @@
-import { delayedMessages, publish } from "../actions.js";
+import { publish } from "../actions/publish.js";
+import { delayedMessages } from "../browser.js";
 import { h } from "../dom.js";
 import { bytes, count, number } from "../format.js";
 import { href } from "../route.js";
 import { mayChange } from "../session.js";
-import { changeOptions } from "../streams/declare.js";
+import { changeStream } from "../streams/declare.js";
 import { deleteStream, purge, trim } from "../streams/destroy.js";
 import { latestValues } from "../streams/latest.js";
 import { readers } from "../streams/readers.js";
@@ -53,7 +54,7 @@ export function streamPage(page, stream) {
 
   const actions = () => [
     button("Publish", () => publish(page, { name: stream, withKey: true }, browser.showPublished), "primary"),
-    button("Change options", () => changeOptions(page, stream)),
+    button("Change options", () => changeStream(page, stream)),
     button("Trim", () => trim(page, stream), "danger"),
     button("Purge", () => purge(page, stream, browser.reset), "danger"),
     button("Delete", () => deleteStream(page, stream), "danger"),

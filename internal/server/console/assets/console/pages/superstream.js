@@ -1,4 +1,4 @@
-import { publish } from "../actions.js";
+import { publish } from "../actions/publish.js";
 import { h } from "../dom.js";
 import { bytes, number, quoted } from "../format.js";
 import { brokerList } from "../listing.js";

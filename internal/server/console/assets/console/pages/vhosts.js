@@ -1,16 +1,16 @@
 // The vhosts, and the definitions of the whole broker.
-import { dialog, filled } from "../dialog.js";
+import { dialog, filled, openAfter } from "../dialog.js";
 import { h } from "../dom.js";
-import { printable, quoted } from "../format.js";
+import { counted, printable, quoted } from "../format.js";
 import { localList } from "../listing.js";
+import { nameChecks } from "../lookup.js";
 import { optionChanges, optionFields } from "../options.js";
 import { go, href } from "../route.js";
 import { call, mayAdminister, session } from "../session.js";
-import { badge, button, heading, loaded, name } from "../widgets.js";
+import { badge, button, heading, loaded, name, rowButton } from "../widgets.js";
 import { definitionsCard } from "./definitions.js";
-import { askThen, counted, lookUp, rowButton } from "./manage.js";
 
-const vhosts = lookUp("vhost", "vhosts", { searchable: false });
+const vhosts = nameChecks("vhost", "vhosts", { searchable: false });
 
 const options = [
   { name: "description", label: "Description", type: "textarea", rows: 2 },
@@ -53,7 +53,7 @@ const contents = (v) => counted(
   [v.policies, "policy", "policies"], [v.forwards, "forwarding rule"], [v.schedules, "schedule"],
   [v["mqtt-sessions"], "MQTT session"], [v["mqtt-retained"], "retained message"]);
 
-const deleteVhost = (page, { name }) => askThen("show-vhost", { name }, (vhost) => dialog(page, {
+const deleteVhost = (page, { name }) => openAfter(page, call("show-vhost", { name }), (vhost) => dialog(page, {
   title: `Delete the vhost ${quoted(name)}?`, action: "Delete", danger: true,
   text: `${contents(vhost) ? `It holds ${contents(vhost)}, which are deleted with it.` : "It is empty."} ` +
     "Its clients are disconnected, and the users’ permissions in it are removed. This cannot be undone.",
@@ -77,12 +77,9 @@ const columns = (page) => [
   },
 ];
 
-// updateSwitcher lets the navigation offer a new vhost at once.
-const updateSwitcher = ({ items }) => (session.vhosts = items.map((vhost) => vhost.name));
-
 export const vhostsPage = (page) => () => [
   heading("Vhosts", { actions: mayAdminister() && button("New vhost", () => createVhost(page), "primary") }),
-  loaded(page.ask("vhosts", {}, { every: 5000, then: updateSwitcher }), ({ items }) => localList(page, items, {
+  loaded(page.ask("vhosts", {}, { every: 5000 }), ({ items }) => localList(page, items, {
     noun: "vhosts", columns: columns(page), text: (v) => [v.name, v.description, v.tag].join("\n"),
   })),
   mayAdminister() && definitionsCard(page),

@@ -2,14 +2,13 @@
 import { figures } from "../actions/remove.js";
 import { deadLetterWarning } from "../deadletters.js";
 import { dialog, filled, warning } from "../dialog.js";
-import { count, quoted } from "../format.js";
+import { count, inWords, quoted } from "../format.js";
 import { go } from "../route.js";
 import { call } from "../session.js";
 
 const mostNamed = 5;
 const entries = (n) => count(n, "entry", "entries");
 const some = (n, ...nouns) => n > 0 && count(n, ...nouns);
-const andList = (parts) => new Intl.ListFormat("en-GB").format(parts.filter(Boolean));
 
 // Each of these resolves to a phrase, or to false if there are none. A user who may not list them is told of "any".
 const namedConsumersOf = (name) => call("offsets", { name, count: 1 }).then(({ total }) => some(total, "named consumer"), () => "any named consumers");
@@ -20,7 +19,7 @@ const bindingsOf = (name) => call("bindings", { destination: name, count: 1000 }
 const rulesOf = (names) => call("forwards").then(({ items }) => {
   const rules = items.filter((rule) => names.includes(rule.source)).map((rule) => quoted(rule.name));
   return rules.length > mostNamed ? count(rules.length, "forwarding rule") :
-    rules.length > 0 && `the forwarding ${rules.length === 1 ? "rule" : "rules"} ${andList(rules)}`;
+    rules.length > 0 && `the forwarding ${rules.length === 1 ? "rule" : "rules"} ${inWords(rules)}`;
 }, () => "any forwarding rules");
 
 const latestCopies = "the copies of the latest values";
@@ -41,7 +40,7 @@ const dropping = (name, what) => contents("show-stream", name, {
   survey: () => Promise.all([namedConsumersOf(name), rulesOf([name])]),
   describe: (info, parts) => [
     `${what(info)} Entries are dropped even if no one has read or forwarded them. This cannot be undone.`,
-    parts.length > 0 && `The stream keeps ${andList(parts)}.`,
+    parts.length > 0 && `The stream keeps ${inWords(parts)}.`,
     info.groups > 0 && "A dropped entry that is pending stays in its group's list for now, and is not delivered again.",
   ],
 });
@@ -88,7 +87,7 @@ const consumersEnd = ({ consumers }) => consumers > 0 && `${count(consumers, "co
 export const deleteStream = (page, name) => deletion(page, "stream", "show-stream", name, {
   survey: () => Promise.all([namedConsumersOf(name), bindingsOf(name), rulesOf([name])]),
   describe: (info, parts) => [
-    `This destroys ${andList([entries(info.length), ...parts])}. It cannot be undone.`, consumersEnd(info),
+    `This destroys ${inWords([entries(info.length), ...parts])}. It cannot be undone.`, consumersEnd(info),
     info["super-stream"] && `It is a partition of ${quoted(info["super-stream"])}. Without it, keys go to other partitions or are refused.`,
   ],
   warn: () => deadLetterWarning(name),
@@ -101,7 +100,7 @@ export const deleteSuperStream = (page, name) => deletion(page, "super stream", 
     return [items.some((partition) => partition.latest) && latestCopies, "any named consumers", rules];
   },
   describe: (info, parts) => [
-    `This destroys ${count(info.partitions, "partition")} with ${andList([entries(info.length), ...parts])}. It cannot be undone.`, consumersEnd(info),
+    `This destroys ${count(info.partitions, "partition")} with ${inWords([entries(info.length), ...parts])}. It cannot be undone.`, consumersEnd(info),
   ],
   warn: () => deadLetterWarning(name, { ofExchange: true }),
 });

@@ -2,6 +2,7 @@
 import { confirm, dialog, filled } from "../dialog.js";
 import { count, number, quoted } from "../format.js";
 import { brokerList } from "../listing.js";
+import { nameChecks } from "../lookup.js";
 import { consumers } from "../pages/destination.js";
 import { call, mayChange } from "../session.js";
 import { button, counter, muted, name } from "../widgets.js";
@@ -11,18 +12,11 @@ const positionField = (label, value) => ({
   name: "from", label, value, required: true, hint: "first, last, next, an offset, an id, a time of arrival in UTC, or an age such as 10m",
 });
 
-// The broker accepts a declaration of a group that exists, and moves a named consumer that exists.
-async function refuseTakenName(what, verb, stream, wanted) {
-  const { items } = await call(verb, { name: stream, match: wanted });
-  const exists = items.some((item) => (item.consumer ?? item.name) === wanted);
-  if (exists) throw new Error(`a ${what} named ${quoted(wanted)} exists already, so nothing was made`);
-}
-
 const createGroup = (page, stream) => dialog(page, {
   title: "New group", action: "Create", text: "A group gives each entry to one of its consumers.",
   fields: [{ name: "group", label: "Name", required: true }, positionField("Start at", "next")],
   async submit(values) {
-    await refuseTakenName("group", "groups", stream, values.group);
+    await nameChecks("group", "groups", { fields: { name: stream } }).refuseExisting(values.group);
     await call("group", { ...filled(values), name: stream });
     return `Created the group ${quoted(values.group)}.`;
   },
@@ -43,7 +37,7 @@ const createConsumer = (page, stream) => dialog(page, {
   text: "A client that consumes under this name starts at this place, and the broker stores its progress.",
   fields: [{ name: "consumer", label: "Name", required: true }, positionField("Start at", "next")],
   async submit({ consumer, from }) {
-    await refuseTakenName("consumer", "offsets", stream, consumer);
+    await nameChecks("consumer", "offsets", { fields: { name: stream }, key: "consumer" }).refuseExisting(consumer);
     return setOffset(stream, consumer, from);
   },
 });

@@ -1,7 +1,10 @@
 // The dialogs that create, change and delete users and their tokens.
 import { confirm, dialog, filled, warning } from "../dialog.js";
 import { h } from "../dom.js";
+import { fold } from "../field.js";
 import { quoted } from "../format.js";
+import { nameChecks } from "../lookup.js";
+import { amended, optionFields } from "../options.js";
 import { call, session } from "../session.js";
 import { notice } from "../widgets.js";
 
@@ -10,22 +13,32 @@ const tagLabels = {
   policymaker: "May set policies",
   impersonator: "May publish with any user-id",
 };
-const isOwnTag = (tag) => !Object.hasOwn(tagLabels, tag) && tag !== "administrator";
+const hasNoBox = (tag) => !Object.hasOwn(tagLabels, tag) && tag !== "administrator";
+
+const users = nameChecks("user", "users");
 
 const passwordField = { name: "password", type: "password", autocomplete: "new-password", when: (values) => !values["no-password"] };
 
+// settingsOf returns a user as the values of accountFields.
+const settingsOf = (user) => ({
+  "no-password": user.password === false, admin: user.admin, origin: user.origin, tags: user.tag?.filter(hasNoBox).join(" "),
+  ...Object.fromEntries(Object.keys(tagLabels).map((tag) => [tag, user.tag?.includes(tag)])),
+});
+
 const accountFields = (user) => [
-  { name: "no-password", label: "No password: it logs in by token or certificate", type: "checkbox", checked: user.password === false },
-  { name: "admin", label: "Administrator, who may do everything", type: "checkbox", checked: user.admin },
-  ...Object.entries(tagLabels).map(([name, label]) => ({ name, label, type: "checkbox", checked: user.tag?.includes(name) })),
-  { more: "More", open: Boolean(user.origin), fields: [
-    { name: "origin", label: "Device that it writes as", placeholder: "any", value: user.origin, hint: "A user that is tied to a device cannot write as another." },
-    { name: "tags", label: "Other tags", placeholder: "none; separate them with spaces", value: user.tag?.filter(isOwnTag).join(" ") },
-  ] },
+  ...optionFields([
+    { name: "no-password", label: "No password: it logs in by token or certificate", type: "checkbox" },
+    { name: "admin", label: "Administrator, who may do everything", type: "checkbox" },
+    ...Object.entries(tagLabels).map(([name, label]) => ({ name, label, type: "checkbox" })),
+  ], settingsOf(user)),
+  fold("More", optionFields([
+    { name: "origin", label: "Device that it writes as", placeholder: "any", hint: "A user that is tied to a device cannot write as another." },
+    { name: "tags", label: "Other tags", placeholder: "none; separate them with spaces" },
+  ], settingsOf(user))),
 ];
 
-const tagsOf = (values) => [...Object.keys(tagLabels).filter((tag) => values[tag]), ...values.tags.split(/\s+/).filter(Boolean)];
-const roleOf = (values) => ({ admin: values.admin, tag: tagsOf(values).length ? tagsOf(values) : undefined });
+const tagsOf = (values) => [...Object.keys(tagLabels).filter((tag) => values[tag]), ...(values.tags ?? "").split(/\s+/).filter(Boolean)];
+const roleOf = (values) => ({ admin: Boolean(values.admin), tag: tagsOf(values).length ? tagsOf(values) : undefined });
 
 export const addUser = (page) => dialog(page, {
   title: "New user", action: "Create",
@@ -71,22 +84,24 @@ function changesOf(user, values) {
   const { name } = user;
   const sameTags = tagsOf(values).sort().join(" ") === (user.tag ?? []).filter((tag) => tag !== "administrator").sort().join(" ");
   return [
-    values.origin !== (user.origin ?? "") && ["device", values.origin ? "tie" : "untie", { user: name, ...filled({ origin: values.origin }) }],
-    (values.admin !== Boolean(user.admin) || !sameTags) && ["role", "role", { name, ...roleOf(values) }],
+    values.origin !== user.origin && ["device", values.origin ? "tie" : "untie", { user: name, origin: values.origin }],
+    (Boolean(values.admin) !== user.admin || !sameTags) && ["role", "role", { name, ...roleOf(values) }],
     values.password && ["password", "password", { name, password: values.password }],
     values["no-password"] && user.password && ["password", "password", { name, "no-password": true }],
   ].filter(Boolean);
 }
 
-export const editUser = (page, user) => guarded(page, {
-  title: `Edit ${quoted(user.name)}`, action: "Save",
+export const editUser = (page, shown) => guarded(page, {
+  title: `Edit ${quoted(shown.name)}`, action: "Save",
   fields: [
-    { ...passwordField, label: "New password", placeholder: "unchanged", required: !user.password,
+    { ...passwordField, label: "New password", placeholder: "unchanged", required: !shown.password,
       hint: "A new password ends the user’s logins to the console. Its other connections and its tokens stay." },
-    ...accountFields({ ...user, password: Boolean(user.password) }),
-    { name: "self", view: () => notice("warn", "This is you. You will lose the pages for administrators at once."), when: (values) => isSelf(user) && !values.admin },
+    ...accountFields(shown),
+    { name: "self", view: () => notice("warn", "This is you. You will lose the pages for administrators at once."), when: (values) => isSelf(shown) && !values.admin },
   ],
-  async submit(values) {
+  async submit(typed) {
+    const user = await users.existing(shown.name);
+    const values = amended(typed, settingsOf(shown), settingsOf(user));
     const changes = changesOf(user, values);
     if (changes.length === 0) return warning("Nothing was changed.");
     if (user.admin && (!values.admin || (values["no-password"] && user.password))) await requireOtherAdmin(user, values);

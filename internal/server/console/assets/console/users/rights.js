@@ -1,8 +1,9 @@
 // The dialogs for permissions and topic permissions.
-import { confirm, dialog, toast } from "../dialog.js";
+import { confirm, dialog, openAfter } from "../dialog.js";
 import { h } from "../dom.js";
 import { field } from "../field.js";
 import { quoted } from "../format.js";
+import { amended } from "../options.js";
 import { call, callIn, session } from "../session.js";
 
 const patternHint = "Each right is a regular expression over names. Write .* to allow every name, or nothing to allow none.";
@@ -13,12 +14,17 @@ const patternField = (name, label, value = "") => ({ name, label, value, placeho
 // rightsOf returns a user's permissions or topic permissions as they are now.
 const rightsOf = async (verb, user) => (await call(verb, { match: user })).items.filter((one) => one.user === user);
 
+const rightsIn = (permissions, vhost) => permissions.find((p) => p.vhost === vhost);
+
 // rightsField has a choice of vhost, and three boxes that start with the rights which the user has there.
 function rightsField(permissions, firstVhost, vhostIsFixed) {
   let chosen;
-  const choose = (vhost) => (chosen = { configure: "", write: "", read: "", ...permissions.find((p) => p.vhost === vhost), user: undefined, vhost });
+  function choose(vhost) {
+    const { configure = "", write = "", read = "" } = rightsIn(permissions, vhost) ?? {};
+    chosen = { vhost, configure, write, read };
+  }
   choose(firstVhost);
-  const hint = () => (permissions.some((p) => p.vhost === chosen.vhost) ? "These are its rights there now." : "It has no rights there yet.");
+  const hint = () => (rightsIn(permissions, chosen.vhost) ? "These are its rights there now." : "It has no rights there yet.");
   return {
     name: "rights", read: () => chosen,
     view: () => h("div.stack",
@@ -29,20 +35,19 @@ function rightsField(permissions, firstVhost, vhostIsFixed) {
 }
 
 // grant edits a user's rights in a vhost. Without a vhost, the dialog offers a choice.
-export async function grant(page, user, vhost) {
-  const permissions = await rightsOf("permissions", user).catch((error) => toast(error.message, "bad"));
-  if (!permissions) return;
-  const likely = permissions.find((p) => p.vhost === session.vhost) ?? permissions[0];
+export const grant = (page, user, vhost) => openAfter(page, rightsOf("permissions", user), (permissions) => {
+  const likely = rightsIn(permissions, session.vhost) ?? permissions[0];
   const first = vhost ?? likely?.vhost ?? (session.vhosts.includes(session.vhost) ? session.vhost : session.vhosts[0]);
   dialog(page, {
     title: `What ${quoted(user)} may do${vhost === undefined ? "" : ` in ${quoted(vhost)}`}`, action: "Save", text: patternHint,
     fields: [rightsField(permissions, first, vhost !== undefined)],
     async submit({ rights: { vhost, ...rights } }) {
-      await callIn(vhost, "grant", { ...rights, user });
+      const latest = rightsIn(await rightsOf("permissions", user), vhost) ?? {};
+      await callIn(vhost, "grant", { ...amended(rights, rightsIn(permissions, vhost), latest), user });
       return `Saved the rights of ${quoted(user)} in ${quoted(vhost)}.`;
     },
   });
-}
+});
 
 export const revoke = (page, { user, vhost }) => confirm(page, `Take away the rights of ${quoted(user)} in ${quoted(vhost)}?`,
   "Unless the user is an administrator, its connections there are closed.", "Revoke",
@@ -61,10 +66,10 @@ export const limitTopics = (page, old) => dialog(page, {
     patternField("read", "Bind and subscribe to", old?.read),
   ],
   async submit(values) {
-    const { user, vhost, exchange, write, read } = { ...old, ...values };
-    const exists = !old && (await rightsOf("topic-permissions", user)).some((p) => p.vhost === vhost && p.exchange === exchange);
-    if (exists) throw new Error(`${quoted(user)} has a topic permission on that exchange already: edit it in the list`);
-    await callIn(vhost, "topic-permission", { user, exchange, write, read });
+    const { user, vhost, exchange } = old ?? values;
+    const latest = rightsIn((await rightsOf("topic-permissions", user)).filter((p) => p.exchange === exchange), vhost);
+    if (latest && !old) throw new Error(`${quoted(user)} has a topic permission on that exchange already: edit it in the list`);
+    await callIn(vhost, "topic-permission", { ...amended({ write: values.write, read: values.read }, old, latest ?? {}), user, exchange });
     return `Limited the keys of ${quoted(user)} on ${quoted(exchange)}.`;
   },
 });

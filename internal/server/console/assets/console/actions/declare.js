@@ -1,11 +1,11 @@
-// Creating queues, streams and exchanges, and changing a queue's options.
-import { dialog, filled, toast, warning } from "../dialog.js";
-import { plain, quoted } from "../format.js";
+// The dialogs that declare queues and exchanges. streams/declare.js gives them a stream's fields.
+import { dialog, filled } from "../dialog.js";
+import { quoted } from "../format.js";
 import { kindOf, showExchange } from "../lookup.js";
-import { optionChanges, optionFields } from "../options.js";
+import { optionFields } from "../options.js";
 import { go } from "../route.js";
 import { call } from "../session.js";
-import { sentence } from "../widgets.js";
+import { changeOptions } from "./options.js";
 
 const usualOptions = ["message-ttl", "max-length", "dead-letter-key"];
 const otherOptions = [
@@ -18,7 +18,6 @@ const fieldsOf = {
     { name: "type", label: "Type", choices: [["", "the vhost's default"], "classic", "quorum"] },
     ...optionFields(usualOptions), { more: "More options", fields: optionFields([...otherOptions, "transient"]) },
   ],
-  stream: optionFields(["max-age", "max-bytes"]),
   exchange: [
     { name: "type", label: "Type", choices: ["topic", "direct", "fanout", "headers"] },
     ...optionFields(["alternate", "delayed", "internal", { name: "auto-delete", label: "Delete it when its last binding is removed" }, "transient"]),
@@ -54,37 +53,8 @@ export const create = (page, kind, { fields = fieldsOf[kind], declare = (values)
   },
 });
 
-const describeQueue = (name) => Promise.all([call("declared", { name }), call("show-queue", { name })]);
-
-// byPolicy returns the value that a policy gives an option in place of the declared one, or undefined.
-const byPolicy = (option, declared, info) => (info.policy && (info[option] ?? "") !== (declared[option] ?? "") ? info[option] : undefined);
-
-async function updateQueue(name, values, before) {
-  const changes = optionChanges(values, before);
-  if (!changes) return "Nothing was changed.";
-  const changed = [...Object.keys(changes), ...(changes.reset ?? [])];
-  if (changed.includes("dead-letter-key") || changed.includes("dead-letter-exchange")) await checkTargets({ ...values, name });
-  await call("update-queue", { ...changes, name });
-  const [declared, info] = await describeQueue(name);
-  const overridden = changed.filter((option) => byPolicy(option, declared, info) !== undefined);
-  if (overridden.length === 0) return `Changed the options of ${quoted(name)}.`;
-  const inForce = overridden.map((option) => `${option} at ${plain(info[option])}`);
-  return warning(`Saved, but the policy ${quoted(info.policy)} puts ${inForce.join(" and ")}.`);
-}
-
-function queueOptionsDialog(page, name, declared, info) {
-  const withPolicy = (field) => {
-    const value = byPolicy(field.name, declared, info);
-    return value === undefined ? field : { ...field, hint: `The policy ${quoted(info.policy)} puts this at ${plain(value)}.` };
-  };
-  dialog(page, {
-    title: `Options of ${quoted(name)}`, action: "Save",
-    text: "A lower limit or a shorter expiry applies at once, and can drop messages. A client that declares the queue must then use the new options.",
-    fields: optionFields([...usualOptions, ...otherOptions], declared).map(withPolicy),
-    submit: (values) => updateQueue(name, values, declared),
-  });
-}
-
-// changeQueue edits the queue's own options, and not those in force, which may come from a policy.
-export const changeQueue = (page, name) => describeQueue(name).then(
-  ([declared, info]) => queueOptionsDialog(page, name, declared, info), (error) => toast(sentence(error.message), "bad"));
+export const changeQueue = (page, name) => changeOptions(page, "queue", name, {
+  text: "A lower limit or a shorter expiry applies at once, and can drop messages. A client that declares the queue must then use the new options.",
+  names: () => [...usualOptions, ...otherOptions],
+  check: (values, changed) => (changed.includes("dead-letter-key") || changed.includes("dead-letter-exchange")) && checkTargets({ ...values, name }),
+});
