@@ -72,7 +72,7 @@ func TestAStreamIsFilteredByKeyOriginAndText(t *testing.T) {
 	p.fill("from", "41\r")
 	p.sees("No entry here or later matches the filter")
 	p.fill("key", "pump.*\r")
-	p.sees("No entry has a key that matches “pump.*”, the origin “north”, and “fault” in its body.")
+	p.sees("No entry has a key that matches “pump.*”, the origin “north” and “fault” in its body.")
 	p.click("Clear")
 	p.sees("180 entries.", "Offsets 155–179")
 	p.equal(p.eval(`return location.hash`), "#/streams/fleet")

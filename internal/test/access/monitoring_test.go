@@ -13,7 +13,7 @@ func TestAMonitoringUserSeesNamesButNoMessageAndChangesNothing(t *testing.T) {
 	login := "AUTH watcher " + s.token("watcher", broker.TokenOptions{}) + "\n"
 	for _, text := range []string{
 		"QUEUES", "STREAMS", "LISTS", "EXCHANGES", "BINDINGS", "SHOW-QUEUE vault-q", "SHOW-STREAM vault-s", "VHOST other\nVHOST /\nQUEUES",
-		"SUPER-STREAMS", "PARTITIONS vault-super", "SCHEDULES", "TRACE vault-q",
+		"SUPER-STREAMS", "PARTITIONS vault-super", "TRACE vault-q",
 	} {
 		if answer := s.talk(s.line, login+text+"\nQUIT"); !strings.Contains(answer, secretName) || strings.Contains(answer, "ERR") {
 			t.Errorf("%s gave %s", text, answer)

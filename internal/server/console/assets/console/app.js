@@ -41,7 +41,7 @@ function leave(instead) {
 
 async function onConnectionChange({ target: client }) {
   if (client !== session.client) return;
-  if (client.state === "closed" && client.error) return start();
+  if (client.state === "closed" && client.error) return client.error.code === "denied" ? endLogin() : start();
   if (client.state === "open") session.whyUnavailable = null;
   frame.refresh();
   shown?.page.refresh("live");
@@ -67,10 +67,17 @@ async function start(loginError) {
     leave({ unreachable: (await askWhyUnavailable()) ?? error.message });
     return setTimeout(start, 2000, loginError);
   }
-  const hadLogin = hasLogin();
+  if (hasLogin()) return endLogin();
   forget();
-  if (hadLogin) return start(new Error("your login has ended")); // the broker may let the tab in without one
   leave({ login: true, error: /^only clients/.test(error.message) ? error : loginError });
+}
+
+// endLogin connects without the login, since the broker may have no users, or may know the browser's certificate.
+function endLogin() {
+  const error = hasLogin() && new Error("your login has ended");
+  leave({ connecting: true });
+  forget();
+  start(error);
 }
 
 // The address has the vhost, the page and the searches of the tab's last user.
@@ -132,7 +139,7 @@ function gateView() {
 function consoleView() {
   const isLoggedIn = watch(frame);
   const vhostHasAppeared = session.vhostError && session.vhosts.includes(session.vhost);
-  if (!isLoggedIn || vhostHasAppeared) queueMicrotask(start);
+  if (!isLoggedIn || vhostHasAppeared) queueMicrotask(isLoggedIn ? start : endLogin);
   return h("div.frame",
     button("Skip to the content", focusHeading, "skip"), sidebar(frame, logOut),
     h("main", { class: !isCurrent() && "offline" }, banners(frame), h("div.stack.content", { key: shown?.key }, shown?.page.draw(shown.view))));
