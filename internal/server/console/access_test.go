@@ -153,6 +153,11 @@ func TestGrantShowsTheRightsThatAUserHas(t *testing.T) {
 	p.equal(rights("permissions"), "ada shop   ^till")
 
 	p.click("Topic permissions")
+	p.click("New topic permission")
+	p.fill("user", "ada")
+	p.fill("exchange", "amq.topix\r")
+	p.sees(`No exchange named "amq.topix"`)
+	p.click("Cancel")
 	for _, outcome := range []string{"Limited the keys", "already: edit it"} {
 		p.click("New topic permission")
 		p.fill("user", "ada ")
@@ -167,6 +172,7 @@ func TestGrantShowsTheRightsThatAUserHas(t *testing.T) {
 	p.clickInRow("ada", "Delete")
 	p.click("Delete")
 	p.sees("No topic permissions")
+	p.until(`document.activeElement.closest("main")`)
 }
 
 func TestTheOnlyAdministratorIsWarned(t *testing.T) {
@@ -231,6 +237,12 @@ func TestAnEditKeepsWhatSomeoneElseHasChangedMeanwhile(t *testing.T) {
 	p.click("Save")
 	p.sees("Saved the rights")
 	p.equal(p.asRoot(`const [p] = (await c.call("permissions")).items; return [p.write, p.read]`), "^out,^less")
+	p.clickInRow("ada", "Grant")
+	p.sees("These are its rights")
+	brokertest.Must(t, s.Revoke(t.Context(), "ada"))
+	p.click("Save")
+	p.sees("have been revoked meanwhile")
+	p.click("Cancel")
 
 	brokertest.Must(t, s.SetRole(t.Context(), "ada", broker.Role{Admin: true}))
 	p.lists("td .badge", "administrator", "administrator")

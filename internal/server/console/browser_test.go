@@ -85,6 +85,9 @@ type tab struct {
 
 func newTab(t *testing.T, url string, expectedErrors ...string) tab {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("a test in the browser takes seconds")
+	}
 	program := brokertest.Program(t, "chromium")
 	browser.once.Do(func() { startBrowser(program) })
 	brokertest.Must(t, browser.err)

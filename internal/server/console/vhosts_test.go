@@ -89,6 +89,6 @@ func TestAnActionDoesNotFollowTheUserToAnotherVhost(t *testing.T) {
 	p.fill("name", "new\r")
 	p.until("held")
 	p.visit("/queues?vhost=shop")
-	p.sees("the connection ended before the broker answered", "1–1 of 1")
+	p.sees("may or may not have been done", "1–1 of 1")
 	p.equal(p.broker(`return (await c.call("status")).queues`), "2")
 }

@@ -8,7 +8,7 @@ import { Page } from "./page.js";
 import { loginView } from "./pages/login.js";
 import { current } from "./route.js";
 import { sections } from "./sections.js";
-import { forget, hasLogin, isCurrent, logIn, open, revokeToken, session } from "./session.js";
+import { forget, hasLogin, isCurrent, logIn, mayChange, open, revokeToken, session } from "./session.js";
 import { sidebar } from "./sidebar.js";
 import { askWhyUnavailable, watch } from "./watch.js";
 import { brand, button, empty, failure, heading, notice, sentence } from "./widgets.js";
@@ -27,7 +27,9 @@ function redraw() {
   scheduled = true;
   queueMicrotask(() => {
     scheduled = false;
+    const focused = document.activeElement;
     render(root, frame.draw(() => (gate ? gateView() : consoleView())));
+    if (!focused.isConnected && !gate) focusHeading(); // the keyboard would otherwise start again at the top of the navigation
     fitTables();
   });
 }
@@ -119,6 +121,7 @@ function navigate() {
     shown?.page.close();
     shown = { key, page };
     if (!make) shown.view = () => [heading("No such page"), empty("The console has nothing at this address")];
+    else if (!mayChange() && found.shown?.() === false) shown.view = () => [heading(found.title), empty("A file that is only viewed has no such page")];
     else if (session.vhostError && !found.wholeBroker) shown.view = () => [heading(found.title), failure(session.vhostError)];
     else shown.view = make(page, name);
     document.title = [name !== undefined && printable(name), found.title, "coney"].filter(Boolean).join(" · ");

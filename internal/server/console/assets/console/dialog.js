@@ -29,8 +29,8 @@ export function dialog(page, { title, text, fields = [], action, danger, submit 
       node.close();
       if (outcome) toast(outcome.text ?? outcome, outcome.tone);
     } catch (cause) {
-      [error, busy] = [cause, false];
-      if (!node.open) return toast(cause.message, "bad");
+      [error, busy] = [cause.code === "outcome-unknown" ? new Error(`${cause.message}, so this may or may not have been done`) : cause, false];
+      if (!node.open) return toast(sentence(error.message), "bad");
       draw();
       node.querySelector("[role=alert]:last-of-type")?.scrollIntoView({ block: "nearest" });
     }
@@ -39,7 +39,7 @@ export function dialog(page, { title, text, fields = [], action, danger, submit 
   const draw = () => render(node, h("form", { onsubmit, oninput: draw },
     h("h2", { id: "dialog-title" }, title), text && h("div.text", text),
     drawFields(fields, inputValues(fields, node.firstChild), draw), error && failure(error),
-    h("footer.actions",
+    h("footer.actions", busy && h("span.waiting", { role: "status" }, "Waiting for the broker…"),
       button(submit ? "Cancel" : "Close", () => node.close(), null, { autofocus: danger && fields.every((one) => one.when) }),
       submit && h("button", { class: danger ? "destructive" : "primary", "aria-disabled": Boolean(busy) }, action))));
   node.setAttribute("aria-labelledby", "dialog-title");

@@ -1,7 +1,7 @@
 // Changing the options of a queue or a stream. The form has the declared options, and not those in force, which may come
 // from a policy.
 import { dialog, openAfter, warning } from "../dialog.js";
-import { inWords, plain, quoted } from "../format.js";
+import { inWords, number, plain, quoted } from "../format.js";
 import { optionChanges, optionFields } from "../options.js";
 import { call } from "../session.js";
 
@@ -9,14 +9,18 @@ import { call } from "../session.js";
 async function describe(kind, name) {
   const [declared, info] = await Promise.all([call("declared", { name }), call("show-" + kind, { name })]);
   const byPolicy = (option) => (info.policy && (info[option] ?? "") !== (declared[option] ?? "") ? info[option] : undefined);
-  return { declared, policy: info.policy, byPolicy };
+  return { declared, policy: info.policy, byPolicy, held: info.ready ?? info.length };
 }
 
+// update also says if there are fewer messages afterwards. It names no cause, since consumers may have taken some.
 async function update(kind, name, changes, changed) {
+  const before = await describe(kind, name);
   await call("update-" + kind, { ...changes, name });
-  const { policy, byPolicy } = await describe(kind, name);
+  const { policy, byPolicy, held } = await describe(kind, name);
   const inForce = changed.filter((option) => byPolicy(option) !== undefined).map((option) => `${option} at ${plain(byPolicy(option))}`);
-  return inForce.length ? warning(`Saved, but the policy ${quoted(policy)} puts ${inWords(inForce)}.`) : `Changed the options of ${quoted(name)}.`;
+  const saved = inForce.length ? `Saved, but the policy ${quoted(policy)} puts ${inWords(inForce)}.` : `Changed the options of ${quoted(name)}.`;
+  if (held >= before.held) return inForce.length ? warning(saved) : saved;
+  return warning(`${saved} Its ${kind === "queue" ? "ready messages" : "entries"} went from ${number(before.held)} to ${number(held)}.`);
 }
 
 // changeOptions offers the options that names(declared) returns. check(values, changed) may refuse them.

@@ -1,5 +1,5 @@
 // Deleting and purging. Each dialog says what would be lost, from figures that it keeps fresh.
-import { deadLetterWarning } from "../deadletters.js";
+import { bindingsOf, rulesOf, sendersWarning } from "../dependants.js";
 import { dialog } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, inWords, number, quoted } from "../format.js";
@@ -48,12 +48,21 @@ const deletion = (page, kind, name, field, submit) => dialog(page, {
   title: `Delete the ${kind} ${quoted(name)}?`, action: "Delete", danger: true, fields: [field], submit,
 });
 
+// The queue of an MQTT session is named after its client.
+const sessionOf = (name) => name.startsWith("amq.mqtt.") && `the MQTT session ${quoted(name.slice("amq.mqtt.".length))}`;
+
+async function dependantsWarning(name, options, ...others) {
+  const [senders, ...parts] = await Promise.all([sendersWarning(name, options), ...others, rulesOf([name], options)]);
+  return [inWords(parts) && `This also deletes ${inWords(parts)}.`, senders].filter(Boolean).join(" ");
+}
+
 export function removeQueue(page, name) {
   const describe = (queue) => [
     `This cannot be undone. It holds ${messages(contentsOf(queue))}.`,
     queue.consumers > 0 && `Its ${count(queue.consumers, "consumer")} will be cancelled.`,
   ];
-  deletion(page, "queue", name, figures("show-queue", name, describe, () => deadLetterWarning(name)), async ({ shown }) => {
+  const warn = () => dependantsWarning(name, {}, sessionOf(name), bindingsOf(name));
+  deletion(page, "queue", name, figures("show-queue", name, describe, warn), async ({ shown }) => {
     const lookedEmpty = shown !== undefined && total(contentsOf(shown)) === 0;
     const deleted = await call("delete-queue", { name, "if-empty": lookedEmpty });
     go("queues");
@@ -72,17 +81,9 @@ export function removeList(page, name) {
 
 const partsOf = ({ bindings, waiting }) => count(bindings, "binding") + (waiting ? ` and ${count(waiting, "delayed message")}` : "");
 
-async function exchangeWarning(name) {
-  const { items } = await call("bindings", { destination: name, count: 100 }).catch(() => ({ items: [] }));
-  const letters = await deadLetterWarning(name, { ofExchange: true });
-  const feeders = [...new Set(items.filter((b) => b["to-exchange"]).map((b) => quoted(b.exchange)))];
-  const named = feeders.length > 3 ? [...feeders.slice(0, 3), "others"] : feeders;
-  return [named.length > 0 && `The bindings that lead to it from ${inWords(named)} are removed too.`, letters].filter(Boolean).join(" ");
-}
-
 export function removeExchange(page, name, then) {
   const describe = (exchange) => [`This cannot be undone. It has ${partsOf(exchange)}.`];
-  deletion(page, "exchange", name, figures("show-exchange", name, describe, () => exchangeWarning(name)), async () => {
+  deletion(page, "exchange", name, figures("show-exchange", name, describe, () => dependantsWarning(name, { ofExchange: true })), async () => {
     const [last] = await Promise.all([call("show-exchange", { name }), call("delete-exchange", { name })]);
     then?.();
     return `Deleted ${quoted(name)} with ${partsOf(last)}.`;

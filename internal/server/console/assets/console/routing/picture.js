@@ -69,7 +69,8 @@ function forest(page, { items, exchanges, extra }, hops) {
     return h("li", { class: on && "on" },
       h("div.edge", h("span.label", isAlternate ? muted("otherwise") : text ? name(text) : muted(source?.type === "fanout" ? "all" : "no key"),
         mayChange() && !isAlternate &&
-          button("×", () => unbind(page, b, source), "link danger", { "aria-label": `Remove the binding to ${printable(b.destination)}` }))),
+          button("×", () => unbind(page, b, source), "link danger",
+            { "aria-label": `Remove the binding to ${printable(b.destination)}`, "aria-description": `from ${printable(b.exchange)} ${text}` }))),
       b["to-exchange"] ? exchangeTree(b.destination, on) : h("a.node", { class: on && "on", href: href(kind + "s", b.destination), title: kind },
         icon(kind), name(b.destination), on && h("span.unseen", " (reached)")));
   }

@@ -1,26 +1,16 @@
 // The dialogs that destroy entries. Each says what goes and what stays, from figures that it keeps fresh.
 import { figures } from "../actions/remove.js";
-import { deadLetterWarning } from "../deadletters.js";
+import { bindingsOf, rulesOf, sendersWarning } from "../dependants.js";
 import { dialog, filled, warning } from "../dialog.js";
 import { count, inWords, quoted } from "../format.js";
 import { go } from "../route.js";
 import { call } from "../session.js";
 
-const mostNamed = 5;
 const entries = (n) => count(n, "entry", "entries");
 const some = (n, ...nouns) => n > 0 && count(n, ...nouns);
 
-// Each of these resolves to a phrase, or to false if there are none. A user who may not list them is told of "any".
+// namedConsumersOf resolves to a phrase, or to false if there are none.
 const namedConsumersOf = (name) => call("offsets", { name, count: 1 }).then(({ total }) => some(total, "named consumer"), () => "any named consumers");
-
-const bindingsOf = (name) => call("bindings", { destination: name, count: 1000 }).then(
-  ({ items, total }) => some(total - items.filter((binding) => binding["to-exchange"]).length, "binding"), () => "any bindings");
-
-const rulesOf = (names) => call("forwards").then(({ items }) => {
-  const rules = items.filter((rule) => names.includes(rule.source)).map((rule) => quoted(rule.name));
-  return rules.length > mostNamed ? count(rules.length, "forwarding rule") :
-    rules.length > 0 && `the forwarding ${rules.length === 1 ? "rule" : "rules"} ${inWords(rules)}`;
-}, () => "any forwarding rules");
 
 const latestCopies = "the copies of the latest values";
 const countedParts = (info) => [some(info.delayed, "delayed entry", "delayed entries"), some(info.groups, "group"), info.latest && latestCopies];
@@ -90,17 +80,17 @@ export const deleteStream = (page, name) => deletion(page, "stream", "show-strea
     `This destroys ${inWords([entries(info.length), ...parts])}. It cannot be undone.`, consumersEnd(info),
     info["super-stream"] && `It is a partition of ${quoted(info["super-stream"])}. Without it, keys go to other partitions or are refused.`,
   ],
-  warn: () => deadLetterWarning(name),
+  warn: () => sendersWarning(name),
 });
 
 export const deleteSuperStream = (page, name) => deletion(page, "super stream", "show-super-stream", name, {
   async survey() {
     const { items } = await call("partitions", { name }).catch(() => ({ items: [] }));
-    const rules = await rulesOf([name, ...items.map((partition) => partition.name)]);
-    return [items.some((partition) => partition.latest) && latestCopies, "any named consumers", rules];
+    const rules = await Promise.all([rulesOf([name], { ofExchange: true }), rulesOf(items.map((partition) => partition.name))]);
+    return [items.some((partition) => partition.latest) && latestCopies, "any named consumers", ...new Set(rules)];
   },
   describe: (info, parts) => [
     `This destroys ${count(info.partitions, "partition")} with ${inWords([entries(info.length), ...parts])}. It cannot be undone.`, consumersEnd(info),
   ],
-  warn: () => deadLetterWarning(name, { ofExchange: true }),
+  warn: () => sendersWarning(name, { ofExchange: true }),
 });

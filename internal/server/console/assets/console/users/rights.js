@@ -42,8 +42,9 @@ export const grant = (page, user, vhost) => openAfter(page, rightsOf("permission
     title: `What ${quoted(user)} may do${vhost === undefined ? "" : ` in ${quoted(vhost)}`}`, action: "Save", text: patternHint,
     fields: [rightsField(permissions, first, vhost !== undefined)],
     async submit({ rights: { vhost, ...rights } }) {
-      const latest = rightsIn(await rightsOf("permissions", user), vhost) ?? {};
-      await callIn(vhost, "grant", { ...amended(rights, rightsIn(permissions, vhost), latest), user });
+      const [shown, latest] = [rightsIn(permissions, vhost), rightsIn(await rightsOf("permissions", user), vhost)];
+      if (shown && !latest) throw new Error("these rights have been revoked meanwhile, so nothing was saved");
+      await callIn(vhost, "grant", { ...amended(rights, shown, latest), user });
       return `Saved the rights of ${quoted(user)} in ${quoted(vhost)}.`;
     },
   });
@@ -69,7 +70,9 @@ export const limitTopics = (page, old) => dialog(page, {
     const { user, vhost, exchange } = old ?? values;
     const latest = rightsIn((await rightsOf("topic-permissions", user)).filter((p) => p.exchange === exchange), vhost);
     if (latest && !old) throw new Error(`${quoted(user)} has a topic permission on that exchange already: edit it in the list`);
-    await callIn(vhost, "topic-permission", { ...amended({ write: values.write, read: values.read }, old, latest ?? {}), user, exchange });
+    if (old && !latest) throw new Error("this topic permission has been deleted meanwhile, so nothing was saved");
+    if (!old) await callIn(vhost, "show-exchange", { name: exchange }); // the broker would accept a misspelt one, which limits nothing
+    await callIn(vhost, "topic-permission", { ...amended({ write: values.write, read: values.read }, old, latest), user, exchange });
     return `Limited the keys of ${quoted(user)} on ${quoted(exchange)}.`;
   },
 });
