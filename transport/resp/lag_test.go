@@ -64,7 +64,7 @@ func TestInspectAndTheViewLeaveDeletedEntriesOutOfALag(t *testing.T) {
 	equal(t, summary.Destinations[0].Consumers, []reader.Consumer{{Name: "named", Kind: "consumer", Lag: 1}, {Name: "g", Kind: "group", Lag: 2}})
 	db, err := sqlx.Open("sqlite", s.path)
 	brokertest.Must(t, err)
-	defer db.Close()
+	defer func() { brokertest.Must(t, db.Close()) }()
 	var lag int
 	brokertest.Must(t, db.Get(&lag, "SELECT lag FROM consumer_offsets"))
 	equal(t, lag, 1)
