@@ -53,7 +53,7 @@ var layers = [][]string{
 
 	{"internal/store/latest", "internal/store/paged"},
 	{"internal/store"},
-	{"internal/store/lock", "internal/store/packed"},
+	{"internal/store/direct", "internal/store/lock", "internal/store/packed"},
 
 	{"internal/option"}, // above format, because it reads and writes header tables with the codec
 	{"internal/format"},

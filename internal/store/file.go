@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"reflect"
@@ -14,6 +13,8 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store/direct"
 	"github.com/coney/coney/message"
 )
 
@@ -28,12 +29,14 @@ type file struct {
 	conn     *sqlx.Conn
 	handle   uintptr // SQLite's own pointer to conn
 	prepared map[*Statement]*sqlx.Stmt
-	open     bool // a transaction is open
-	commits  int64
-	walBytes int64 // written since the last checkpoint
+	// direct is the same connection, for writes and for the reads of messages.
+	direct         *direct.Conn
+	preparedDirect map[*Statement]*direct.Statement
+	open           bool // a transaction is open
+	commits        int64
+	walBytes       int64 // written since the last checkpoint
 	// distrusted is set after an I/O error or corruption, and keeps close from writing.
 	distrusted bool
-	direct     map[*Statement]directStatement
 	meters     Meters
 	opened     openedFiles
 	// overQuotaUntil is the time until which the disk quota counts as used up; see quotaPause.
@@ -58,6 +61,26 @@ func (f *file) prepare(statement *Statement) (*sqlx.Stmt, error) {
 	return prepared, err
 }
 
+func (f *file) prepareDirect(statement *Statement) (*direct.Statement, error) {
+	prepared := f.preparedDirect[statement]
+	if prepared != nil {
+		return prepared, nil
+	}
+	prepared, err := f.direct.Prepare(statement.sql)
+	if err == nil {
+		f.preparedDirect[statement] = prepared
+	}
+	return prepared, err
+}
+
+func (f *file) exec(statement *Statement, args []direct.Value) error {
+	prepared, err := f.prepareDirect(statement)
+	if err != nil {
+		return err
+	}
+	return prepared.Exec(args)
+}
+
 // get runs a statement that has no arguments, and reads its first row.
 func (f *file) get(statement *Statement, dest ...any) error {
 	prepared, err := f.prepare(statement)
@@ -68,7 +91,7 @@ func (f *file) get(statement *Statement, dest ...any) error {
 }
 
 // write begins a transaction if none is open. So a batch that only reads costs no commit.
-func (f *file) write(statement *Statement, args []driver.NamedValue) error {
+func (f *file) write(statement *Statement, args []direct.Value) error {
 	if !f.open {
 		if err := f.exec(beginStatement, nil); err != nil {
 			return err
@@ -87,7 +110,11 @@ func (f *file) commit() error {
 		}
 		return f.checkPaths()
 	}
-	if err := f.exec(commitStatement, nil); err != nil {
+	prepared, err := f.prepareDirect(commitStatement)
+	if err == nil {
+		err = prepared.Commit()
+	}
+	if err != nil {
 		return fmt.Errorf("commit: %w", f.nameLimit(err))
 	}
 	f.open = false
@@ -96,6 +123,18 @@ func (f *file) commit() error {
 		return err
 	}
 	return f.countWritten()
+}
+
+// countWritten adds the pages that SQLite has written to the WAL since the last call.
+func (f *file) countWritten() error {
+	return f.conn.Raw(func(raw any) (err error) {
+		if status, ok := raw.(sqlite.DBStatus); ok {
+			var pages int
+			pages, _, err = status.Status(sqlite.DBStatusCacheWrite, true)
+			f.walBytes += int64(pages) * format.PageSize
+		}
+		return err
+	})
 }
 
 func (f *file) rollback() {
@@ -160,11 +199,20 @@ func (f *file) close() error {
 	for _, prepared := range f.prepared {
 		errs = append(errs, prepared.Close())
 	}
-	return errors.Join(append(errs, f.closeDirect(), f.conn.Close(), f.db.Close())...)
+	if f.direct != nil {
+		f.direct.Close()
+	}
+	return errors.Join(append(errs, f.conn.Close(), f.db.Close())...)
+}
+
+// sqliteError is an error from the driver or from package direct.
+type sqliteError interface {
+	error
+	Code() int
 }
 
 func resultCode(err error) int {
-	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+	if e, ok := errors.AsType[sqliteError](err); ok {
 		return e.Code() & 0xff
 	}
 	return sqlite3.SQLITE_OK
@@ -175,7 +223,7 @@ func isFull(err error) bool {
 	if _, limited := errors.AsType[limitError](err); limited {
 		return true
 	}
-	e, ok := errors.AsType[*sqlite.Error](err)
+	e, ok := errors.AsType[sqliteError](err)
 	return ok && (e.Code() == sqlite3.SQLITE_FULL || e.Code() == sqlite3.SQLITE_IOERR_SHMSIZE)
 }
 

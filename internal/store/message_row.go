@@ -1,10 +1,10 @@
 package store
 
 import (
-	"database/sql/driver"
 	"time"
 
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store/direct"
 	"github.com/coney/coney/message"
 )
 
@@ -67,17 +67,16 @@ const PageBytes = 512 << 10
 // ReadMessages appends the rows that a statement selects, up to PageBytes, from the queue or stream called name. A row
 // whose checksum fails has no Message.
 func (tx *Tx) ReadMessages(into []MessageRow, how MessageQuery, name string, args ...any) []MessageRow {
-	var row [11]driver.Value
 	bytes := 0
-	tx.scan(how.Statement, args, row[:], func() bool {
+	tx.scan(how.Statement, args, func(row direct.Row) bool {
 		// A value of the wrong type reads as zero, and then fails the checksum.
-		into = append(into, MessageRow{RowID: as[int64](row[0]), Time: as[int64](row[1]), Flags: format.Flags(as[int64](row[3]))})
+		into = append(into, MessageRow{RowID: row.Integer(0), Time: row.Integer(1), Flags: format.Flags(row.Integer(3))})
 		r, c := &into[len(into)-1], format.Columns{
-			Checksum: as[int64](row[2]), Exchange: as[string](row[4]), Key: as[string](row[5]),
-			Properties: as[string](row[6]), Headers: as[string](row[7]), Body: as[[]byte](row[8]),
+			Checksum: row.Integer(2), Exchange: row.Text(4), Key: row.Text(5),
+			Properties: row.Text(6), Headers: row.Text(7), Body: row.Blob(8),
 		}
 		r.Size = len(c.Body)
-		how.Finish(r, as[int64](row[9]), as[int64](row[10]))
+		how.Finish(r, row.Integer(9), row.Integer(10))
 		r.Message = tx.coder.Decode(&c, r.stamp(), name)
 		if r.Message == nil {
 			tx.Log.Error("a damaged message was skipped", "name", name, "position", format.Position(r.RowID))
@@ -89,11 +88,6 @@ func (tx *Tx) ReadMessages(into []MessageRow, how MessageQuery, name string, arg
 		return bytes < PageBytes
 	})
 	return into
-}
-
-func as[T any](value driver.Value) T {
-	typed, _ := value.(T)
-	return typed
 }
 
 // Origin says where a message was first stored, if that was in another file.

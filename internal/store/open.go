@@ -16,6 +16,7 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store/direct"
 	"github.com/coney/coney/message"
 )
 
@@ -35,13 +36,17 @@ func connect(path, query string) (*file, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &file{path: path, direct: map[*Statement]directStatement{}, db: sqlx.NewDb(sql.OpenDB(connector), "sqlite3"), prepared: map[*Statement]*sqlx.Stmt{}}
+	f := &file{
+		path: path, db: sqlx.NewDb(sql.OpenDB(connector), "sqlite3"),
+		prepared: map[*Statement]*sqlx.Stmt{}, preparedDirect: map[*Statement]*direct.Statement{},
+	}
 	if f.conn, err = f.db.Connx(context.Background()); err != nil {
 		return nil, errors.Join(err, f.db.Close())
 	}
 	if f.handle, err = Handle(f.conn.Conn); err != nil {
 		return nil, errors.Join(err, f.close())
 	}
+	f.direct = direct.New(f.handle)
 	if err := f.script(setBusyTimeout + "; PRAGMA trusted_schema = OFF"); err != nil {
 		return nil, errors.Join(err, f.close())
 	}

@@ -2,13 +2,15 @@ package store
 
 import (
 	"bytes"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"math"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"testing"
+
+	"github.com/coney/coney/internal/store/direct"
 )
 
 var anyValues = SQL("test.values", `SELECT ?`)
@@ -16,7 +18,7 @@ var anyValues = SQL("test.values", `SELECT ?`)
 func TestWritesComeBackAsTheyWereRecorded(t *testing.T) {
 	large := bytes.Repeat([]byte{1}, 10*sharedBytes)
 	var r writeEncoder
-	var want, got [][]driver.Value
+	var want, got [][]direct.Value
 	record := func(values ...any) {
 		r.add(anyValues, appendArgs(nil, values))
 		want = append(want, nil)
@@ -24,7 +26,7 @@ func TestWritesComeBackAsTheyWereRecorded(t *testing.T) {
 			if blob, ok := v.([]byte); ok {
 				v = bytes.Clone(blob)
 			}
-			want[len(want)-1] = append(want[len(want)-1], v)
+			want[len(want)-1] = appendArgs(want[len(want)-1], []any{v})
 		}
 	}
 	record(nil, int64(math.MinInt64), int64(-1), 0.5, "", "a\x00\xff", []byte{}, large)
@@ -33,17 +35,14 @@ func TestWritesComeBackAsTheyWereRecorded(t *testing.T) {
 	}
 	large[0] = 2 // as when a buffer is used again
 	record(large, large)
-	err := decodeWrites(r.bytes, func(_ *Statement, args []driver.NamedValue) error {
-		got = append(got, nil)
-		for _, arg := range args {
-			got[len(got)-1] = append(got[len(got)-1], arg.Value)
-		}
+	err := decodeWrites(r.bytes, func(_ *Statement, args []direct.Value) error {
+		got = append(got, slices.Clone(args))
 		return nil
 	})
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %.300s (%v)", fmt.Sprint(got), err)
 	}
-	ignore := func(*Statement, []driver.NamedValue) error { return nil }
+	ignore := func(*Statement, []direct.Value) error { return nil }
 	if decodeWrites(r.bytes[:len(r.bytes)-1], ignore) == nil {
 		t.Error("writes that are cut short were played")
 	}

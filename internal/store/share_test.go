@@ -68,8 +68,9 @@ func TestLargeRowsAreNotMergedIntoOneStatement(t *testing.T) {
 		for id := range 8 {
 			tx.Insert(addVhost, id, name)
 		}
-		if got := len(tx.log(addVhost.sizes[0].table).writes); got != 4 {
-			t.Errorf("8 rows of half the bound went into %d statements, want 4", got)
+		log := tx.log(addVhost.sizes[0].table)
+		if got := log.countMergeable(log.writes); got != 2 {
+			t.Errorf("a statement would take %d rows of half the bound, want 2", got)
 		}
 	})
 	if n := s.vhosts(); n != 8 {

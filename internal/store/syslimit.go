@@ -8,7 +8,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"modernc.org/libc"
-	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
@@ -92,7 +91,7 @@ func (f *file) nameErrno(err error, errno syscall.Errno) error {
 
 // isFailedWrite does not include a failed sync. After a failed sync the file's state is unknown, whatever the cause.
 func isFailedWrite(err error) bool {
-	e, ok := errors.AsType[*sqlite.Error](err)
+	e, ok := errors.AsType[sqliteError](err)
 	return ok && (e.Code() == sqlite3.SQLITE_IOERR_WRITE || e.Code() == sqlite3.SQLITE_IOERR_TRUNCATE || e.Code() == sqlite3.SQLITE_IOERR_SHMSIZE)
 }
 

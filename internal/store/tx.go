@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store/direct"
 )
 
 // Tx is the batch in progress, and a job's only way to the file. It is valid only on the loop.
@@ -25,6 +26,7 @@ type Tx struct {
 
 	tables        []tableLog
 	changedTables []*tableLog
+	mergedArgs    []direct.Value // of the INSERT that is running
 	coder         format.Coder
 	caches        caches
 

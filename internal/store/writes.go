@@ -1,9 +1,7 @@
 package store
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"database/sql/driver"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,8 +11,10 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"unsafe"
 
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store/direct"
 )
 
 // In a cluster's log, a transaction is a sequence of statements. Each statement is its key, the number of its
@@ -78,46 +78,36 @@ func (r *writeEncoder) reset() {
 	}
 }
 
-func appendCounted[T string | []byte](b []byte, content T) []byte {
+func appendCounted(b []byte, content string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(content))), content...)
 }
 
-func (r *writeEncoder) add(statement *Statement, args []driver.NamedValue) {
+func (r *writeEncoder) add(statement *Statement, args []direct.Value) {
 	b := binary.AppendUvarint(appendCounted(r.bytes, statement.key), uint64(len(args)))
 	for i := range args {
-		switch value := args[i].Value.(type) {
-		case nil:
+		switch arg := &args[i]; arg.Kind {
+		case direct.KindNull:
 			b = append(b, tagNull)
-		case int64:
-			b = binary.AppendUvarint(append(b, tagInteger), uint64(value))
-		case bool:
-			b = append(b, tagInteger, 0)
-			if value {
-				b[len(b)-1] = 1
-			}
-		case float64:
-			b = binary.AppendUvarint(append(b, tagReal), math.Float64bits(value))
-		case string:
-			b = appendCounted(append(b, tagText), value)
-		case []byte:
-			b = r.appendBlob(b, value)
-		default:
-			panic(fmt.Sprintf("%s binds a %T, which cannot be replicated", statement.name, value))
+		case direct.KindInteger:
+			b = binary.AppendUvarint(append(b, tagInteger), uint64(arg.Number))
+		case direct.KindReal:
+			b = binary.AppendUvarint(append(b, tagReal), uint64(arg.Number))
+		case direct.KindText:
+			b = appendCounted(append(b, tagText), arg.Content)
+		case direct.KindBlob:
+			b = r.appendBlob(b, arg.Content)
 		}
 	}
 	r.bytes = b
 }
 
-func (r *writeEncoder) appendBlob(b, blob []byte) []byte {
-	if blob == nil {
-		return append(b, tagNull)
-	}
+func (r *writeEncoder) appendBlob(b []byte, blob string) []byte {
 	if len(blob) < sharedBytes {
 		return appendCounted(append(b, tagBlob), blob)
 	}
 	// The bytes are compared too, because a transaction can outlast a batch, and the memory may have been reused since.
-	identity := blobIdentity{&blob[0], len(blob)}
-	if earlier, seen := r.shared[identity]; seen && bytes.Equal(b[earlier.end-len(blob):earlier.end], blob) {
+	identity := blobIdentity{unsafe.StringData(blob), len(blob)}
+	if earlier, seen := r.shared[identity]; seen && string(b[earlier.end-len(blob):earlier.end]) == blob {
 		return binary.AppendUvarint(append(b, tagSameBlob), uint64(earlier.number))
 	}
 	if r.shared == nil {
@@ -159,40 +149,40 @@ func (p *writeDecoder) counted() (content []byte) {
 	return content
 }
 
-func (p *writeDecoder) value() driver.Value {
+func (p *writeDecoder) value() direct.Value {
 	switch p.number() {
 	case tagNull:
-		return nil
+		return direct.Value{}
 	case tagInteger:
-		return int64(p.number())
+		return direct.Integer(int64(p.number()))
 	case tagReal:
-		return math.Float64frombits(p.number())
+		return direct.Real(math.Float64frombits(p.number()))
 	case tagText:
-		return string(p.counted())
+		return direct.Text(string(p.counted()))
 	case tagBlob:
 		blob := p.counted()
 		if len(blob) >= sharedBytes {
 			p.shared = append(p.shared, blob)
 		}
-		return blob
+		return direct.Blob(blob)
 	case tagSameBlob:
 		if n := p.number(); n < uint64(len(p.shared)) {
-			return p.shared[n]
+			return direct.Blob(p.shared[n])
 		}
 	}
 	p.fail()
-	return nil
+	return direct.Value{}
 }
 
 // decodeWrites calls write with each encoded statement, and stops at the first error.
-func decodeWrites(writes []byte, write func(*Statement, []driver.NamedValue) error) error {
+func decodeWrites(writes []byte, write func(*Statement, []direct.Value) error) error {
 	p := writeDecoder{rest: writes}
-	var args []driver.NamedValue
+	var args []direct.Value
 	for len(p.rest) > 0 {
 		name := p.counted()
 		args = args[:0]
 		for n := p.number(); n > 0 && p.err == nil; n-- {
-			args = append(args, driver.NamedValue{Value: p.value()})
+			args = append(args, p.value())
 		}
 		statement := statements[string(name)]
 		if p.err != nil {
