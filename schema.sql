@@ -109,6 +109,21 @@ CREATE TABLE message ( -- a message in a queue; an acknowledgement deletes it
   body        BLOB NOT NULL
 ) STRICT;
 
+CREATE TABLE unsorted ( -- the newest messages of queues that are written together, until they are copied to message; its columns are the same
+  key         INTEGER NOT NULL, -- a row counts only at or above its lane's tail; one below has been copied or dropped
+  time        INTEGER NOT NULL,
+  checksum    INTEGER NOT NULL,
+  skew        INTEGER NOT NULL DEFAULT 0,
+  deliveries  INTEGER NOT NULL DEFAULT 0,
+  flags       INTEGER NOT NULL,
+  exchange    TEXT,
+  routing_key TEXT,
+  properties  TEXT,
+  headers     TEXT,
+  body        BLOB NOT NULL
+) STRICT;
+CREATE INDEX unsorted_by_key ON unsorted (key /* finds the messages of one lane */);
+
 CREATE TABLE delivery ( -- a run of a queue's messages that were delivered or are held back; acknowledged ones are deleted from message
   key        INTEGER PRIMARY KEY, -- of the first message
   last_key   INTEGER NOT NULL,
@@ -553,13 +568,28 @@ CREATE TABLE replica ( -- the file of a cluster's member has one row, and then o
 -- must also have no control character. If it is short or may be cut off, each of its last characters
 -- must have the bytes that char gives.
 
-CREATE VIEW live_destination AS -- this view and the next serve the other views, and are internal like the tables
+CREATE VIEW live_destination AS -- this view and the next two serve the other views, and are internal like the tables
 SELECT * FROM destination d WHERE d.vhost_id NOT IN (SELECT id FROM deleted_vhost)
   AND d.id > coalesce((SELECT last FROM deleted WHERE first <= d.id ORDER BY first DESC LIMIT 1), 0);
 
 CREATE VIEW live_exchange AS
 SELECT * FROM exchange x WHERE x.vhost_id NOT IN (SELECT id FROM deleted_vhost)
   AND x.id > coalesce((SELECT last FROM deleted WHERE first <= x.id ORDER BY first DESC LIMIT 1), 0);
+
+CREATE VIEW live_message AS -- part 0 of a lane is in message, and part 1 in unsorted; with a UNION, some queries would read every lane
+SELECT l.queue_id, l.priority, coalesce(m.key, u.key) - (l.owner << 45) AS position,
+  CASE WHEN r.consumer IS NOT NULL THEN 'unacked' WHEN coalesce(r.state, 'doubted') = 'doubted' THEN 'ready'
+    WHEN r.state = 'retry' THEN 'retry' ELSE 'dead' END AS state,
+  coalesce(r.deliveries, m.deliveries, u.deliveries) AS deliveries, coalesce(m.time, u.time) AS time, coalesce(m.flags, u.flags) AS flags,
+  coalesce(m.exchange, u.exchange) AS exchange, coalesce(m.routing_key, u.routing_key) AS routing_key,
+  coalesce(m.properties, u.properties) AS properties, coalesce(m.headers, u.headers) AS headers,
+  coalesce(m.body, u.body) AS body, coalesce(length(m.body), length(u.body)) AS size
+FROM lane l CROSS JOIN (SELECT 0 AS number UNION ALL SELECT 1 LIMIT 2) part
+LEFT JOIN unsorted u ON u.key BETWEEN iif(part.number = 1, (l.owner << 45) + l.tail, NULL) AND (l.owner << 45) + 0x1fffffffffff
+LEFT JOIN message m ON m.key BETWEEN iif(part.number = 0, l.owner << 45, NULL) AND (l.owner << 45) + 0x1fffffffffff
+LEFT JOIN delivery r ON r.key = (SELECT max(key) FROM delivery WHERE key <= m.key) AND r.last_key >= m.key
+WHERE (r.key IS NOT NULL OR coalesce(m.key, u.key) >= (l.owner << 45) + l.head)
+  AND NOT (coalesce(m.flags, u.flags) & 1 AND coalesce(m.key, u.key) < (l.owner << 45) + l.stale_below);
 
 CREATE VIEW exchanges AS
 SELECT v.name AS vhost, x.name, x.options ->> 'type' AS type, x.options
@@ -578,10 +608,7 @@ SELECT v.name AS vhost, p.name, p.pattern, p.options ->> 'apply-to' AS apply_to,
 FROM policy p JOIN vhost v ON v.id = p.vhost_id;
 
 CREATE VIEW queue_messages AS -- in order of delivery with: ORDER BY priority DESC, position
-SELECT v.name AS vhost, d.name AS queue, l.priority, m.key - (l.owner << 45) AS position,
-  CASE WHEN r.consumer IS NOT NULL THEN 'unacked' WHEN coalesce(r.state, 'doubted') = 'doubted' THEN 'ready'
-    WHEN r.state = 'retry' THEN 'retry' ELSE 'dead' END AS state,
-  coalesce(r.deliveries, m.deliveries) AS deliveries,
+SELECT v.name AS vhost, d.name AS queue, m.priority, m.position, m.state, m.deliveries,
   strftime('%Y-%m-%d %H:%M:%f', m.time / 1000.0, 'unixepoch') AS time, m.time AS time_ms,
   coalesce(m.exchange, '') AS exchange,
   CASE WHEN m.flags & 4 THEN d.name ELSE coalesce(m.routing_key, '') END AS routing_key,
@@ -592,16 +619,12 @@ SELECT v.name AS vhost, d.name AS queue, l.priority, m.key - (l.owner << 45) AS 
     OR '' || m.body NOT GLOB printf('*[^%s -%s]*', char(9, 10, 13, 27), char(1114111))
     AND (length(m.body) > 16 AND substr(m.body, -1) < x'80' OR NOT EXISTS (SELECT 1 FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]') n
       WHERE substr(' ' || m.body, -n.value, 1) NOT IN ('', char(unicode(substr(' ' || m.body, -n.value, 1)))))) THEN '' || m.body END AS text
-FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN lane l ON l.queue_id = d.id
-CROSS JOIN message m ON m.key BETWEEN l.owner << 45 AND (l.owner << 45) + 0x1fffffffffff
-LEFT JOIN delivery r ON r.key = (SELECT max(key) FROM delivery WHERE key <= m.key) AND r.last_key >= m.key
-WHERE (r.key IS NOT NULL OR m.key >= (l.owner << 45) + l.head)
-  AND NOT (m.flags & 1 AND m.key < (l.owner << 45) + l.stale_below);
+FROM live_destination d CROSS JOIN vhost v ON v.id = d.vhost_id CROSS JOIN live_message m ON m.queue_id = d.id;
 
 CREATE VIEW queues AS -- messages and bytes count all of queue_messages, by reading them; delayed counts delayed_messages
 SELECT v.name AS vhost, d.name, coalesce(d.options ->> 'type', 'classic') AS type,
-  (SELECT count(*) FROM queue_messages m WHERE m.vhost = v.name AND m.queue = d.name) AS messages,
-  (SELECT coalesce(sum(length(m.body)), 0) FROM queue_messages m WHERE m.vhost = v.name AND m.queue = d.name) AS bytes,
+  (SELECT count(*) FROM live_message WHERE queue_id = d.id) AS messages,
+  (SELECT coalesce(sum(size), 0) FROM live_message WHERE queue_id = d.id) AS bytes,
   d.options, coalesce((SELECT count FROM delayed_count WHERE target_id = d.id), 0) AS delayed
 FROM live_destination d JOIN vhost v ON v.id = d.vhost_id WHERE d.kind = 'queue';
 

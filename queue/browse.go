@@ -136,6 +136,7 @@ func (q *Queue) Remove(tx *store.Tx, r *store.MessageRow) {
 		l.removeTracked(tx, l.takeReturned(tx, position))
 	} else {
 		// Delete the row now and not at the commit, because the next read from the head must not find it.
+		l.sortUpTo(tx, position)
 		l.deleteRows(tx, position, position)
 		l.count(r, -1)
 		l.cache.Clear(tx)

@@ -28,6 +28,9 @@ type lane struct {
 	cache      store.Cache // the first waiting messages
 	reread     store.Cache // the first of the returned messages
 
+	unsorted *unsortedMessages // nil if all the messages are in the table message
+	appends  store.Appends
+
 	hasUniqueKeys bool // the table unique_key may have rows of this lane
 
 	tracked
@@ -59,6 +62,19 @@ func (c *counters) add(r *store.MessageRow, n int64) {
 	}
 }
 
+func (c counters) plus(other counters) counters {
+	return counters{c.Count + other.Count, c.Bytes + other.Bytes, c.TransientCount + other.TransientCount, c.TransientBytes + other.TransientBytes}
+}
+
+func (c counters) minus(other counters) counters {
+	return c.plus(counters{-other.Count, -other.Bytes, -other.TransientCount, -other.TransientBytes})
+}
+
+// transient returns the part of the counters that a restart drops.
+func (c counters) transient() counters {
+	return counters{c.TransientCount, c.TransientBytes, c.TransientCount, c.TransientBytes}
+}
+
 func newLane(q *Queue, owner int64, priority uint8) *lane {
 	l := &lane{queue: q, owner: owner, priority: priority}
 	l.flush.Do, l.saveCounters.Do, l.extension.Do, l.tidying.Do = l.writeChanges, l.save, l.extendMark, l.tidy
@@ -74,10 +90,15 @@ func (l *lane) count(r *store.MessageRow, n int64) {
 	l.queue.readyBytes += n * int64(r.Size)
 }
 
+// messageInserts add rows to a table of messages. bare is for a row whose other columns have their defaults.
+type messageInserts struct{ bare, full *store.Insert }
+
 var (
-	insertBare = store.NewInsert("message.add-bare", `INSERT INTO message (key, time, checksum, flags, body)`)
-	insertFull = store.NewInsert("message.add",
-		`INSERT INTO message (key, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body)`)
+	intoMessage = messageInserts{
+		bare: store.NewInsert("message.add-bare", `INSERT INTO message (key, time, checksum, flags, body)`),
+		full: store.NewInsert("message.add",
+			`INSERT INTO message (key, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body)`),
+	}
 	readMessages = store.MessageQuery{
 		Statement: store.SQL("message.read",
 			`SELECT `+format.MessageColumns+`, skew, deliveries FROM message WHERE key BETWEEN ? AND ? ORDER BY key LIMIT ?+0`),
@@ -95,10 +116,12 @@ func (l *lane) append(tx *store.Tx, m *message.Message, past Past) {
 	if past.Joined != 0 {
 		r.Skew = past.Joined - r.Time
 	}
-	if c := tx.Encode(&r); c.Bare() && r.Skew == 0 && r.Deliveries == 0 {
-		tx.Insert(insertBare, r.RowID, r.Time, c.Checksum, int64(r.Flags), c.Body)
+	c := tx.Encode(&r)
+	into := l.chooseTable(tx, &r, &c)
+	if c.Bare() && r.Skew == 0 && r.Deliveries == 0 {
+		tx.Insert(into.bare, r.RowID, r.Time, c.Checksum, int64(r.Flags), c.Body)
 	} else {
-		tx.Insert(insertFull, r.RowID, r.Time, c.Checksum, r.Skew, r.Deliveries, int64(r.Flags),
+		tx.Insert(into.full, r.RowID, r.Time, c.Checksum, r.Skew, r.Deliveries, int64(r.Flags),
 			store.Null(c.Exchange), store.Null(c.Key), store.Null(c.Properties), store.Null(c.Headers), c.Body)
 	}
 	if key := codec.UniqueKey(m); key != "" {
@@ -112,12 +135,18 @@ func (l *lane) append(tx *store.Tx, m *message.Message, past Past) {
 	q.headChecked = q.headChecked && !wasEmpty
 	l.tail++
 	l.count(&r, 1)
-	tx.AtCounterSave(&l.saveCounters, r.Size)
 }
 
-// read returns up to limit messages with positions from first to last.
+// read returns the first of the messages with positions from first to last, and at most limit of them.
 func (l *lane) read(tx *store.Tx, first, last int64, limit int) []store.MessageRow {
-	return tx.ReadMessages(make([]store.MessageRow, 0, limit), readMessages, l.queue.name, l.key(first), l.key(last), limit)
+	rows := make([]store.MessageRow, 0, limit)
+	if first < l.sortedTail() {
+		rows = tx.ReadMessages(rows, readMessages, l.queue.name, l.key(first), l.key(last), limit)
+	}
+	if len(rows) == 0 && l.unsorted != nil {
+		rows = tx.ReadMessages(rows, readUnsorted, l.queue.name, max(l.key(first), l.unsorted.First), l.key(last), limit)
+	}
+	return rows
 }
 
 // ReadAfter implements [store.Source].
@@ -185,6 +214,7 @@ func (l *lane) front(tx *store.Tx) *store.MessageRow {
 // advanceHead moves head past the first cached message.
 func (l *lane) advanceHead(tx *store.Tx) {
 	position := format.Position(l.cache.Rows()[0].RowID)
+	l.sortUpTo(tx, position)
 	l.cache.Pop(tx)
 	l.head = position + 1
 	// For positions beyond the saved tail, LoadAll works out head and the counters from the rows, so the lane need not
@@ -238,6 +268,7 @@ func (l *lane) statusOf(r *store.MessageRow) status {
 // dropWaiting discards all the waiting messages. The store deletes their rows later.
 func (l *lane) dropWaiting(tx *store.Tx) {
 	l.discardRows(tx, l.head, l.tail-1)
+	l.dropUnsorted(tx)
 	l.queue.ready -= l.waiting.Count
 	l.queue.readyBytes -= l.waiting.Bytes
 	l.head, l.waiting = l.tail, counters{}
@@ -258,10 +289,13 @@ var (
 )
 
 func (l *lane) save(tx *store.Tx) {
-	w := l.waiting
-	tx.Exec(saveLane, l.owner, l.queue.id, int64(l.priority), l.head, l.tail, l.staleBelow, max(l.doubtBelow, l.mark.below),
+	w, tail := l.waiting, l.sortedTail()
+	if l.unsorted != nil {
+		w = w.minus(l.unsorted.counters)
+	}
+	tx.Exec(saveLane, l.owner, l.queue.id, int64(l.priority), l.head, tail, l.staleBelow, max(l.doubtBelow, l.mark.below),
 		w.Count, w.Bytes, w.TransientCount, w.TransientBytes)
-	l.savedTail, l.mustSave = l.tail, false
+	l.savedTail, l.mustSave = tail, false
 }
 
 func (l *lane) delete(tx *store.Tx) {
@@ -273,6 +307,8 @@ func (l *lane) delete(tx *store.Tx) {
 	l.cache.Clear(tx)
 	l.reread.Clear(tx)
 	tx.Exec(deleteLane, l.owner)
+	l.dropUnsorted(tx)
+	tx.DiscardUnsorted(l.owner)
 	tx.DiscardOwner(store.Messages, l.owner)
 	tx.DiscardOwner(store.Deliveries, l.owner)
 	if l.hasUniqueKeys {

@@ -49,10 +49,17 @@ func LoadAll(tx *store.Tx, find func(id int64) *Queue, restart bool) {
 		l.doubtBelow, l.hasUniqueKeys, lanes[row.Owner] = row.DoubtBelow, row.HasUniqueKeys, l
 	}
 	loadDeliveries(tx, lanes, restart)
+	unsorted := map[int64]*unsortedRow{}
+	for _, row := range store.Select[unsortedRow](tx, countUnsorted) {
+		unsorted[row.Owner] = &row
+	}
 	for _, row := range rows {
 		l := lanes[row.Owner]
 		if row.Lags {
 			l.countUnsaved(tx)
+		}
+		if found := unsorted[row.Owner]; found != nil {
+			l.loadUnsorted(tx, found)
 		}
 		l.queue.ready += l.waiting.Count
 		l.queue.readyBytes += l.waiting.Bytes
@@ -154,8 +161,7 @@ func (l *lane) countUnsaved(tx *store.Tx) {
 	if c.Count > 0 {
 		l.tail = format.Position(last) + 1
 	}
-	w := l.waiting
-	l.waiting = counters{w.Count + c.Count, w.Bytes + c.Bytes, w.TransientCount + c.TransientCount, w.TransientBytes + c.TransientBytes}
+	l.waiting = l.waiting.plus(c)
 	tx.NextBatch(&l.saveCounters)
 }
 
@@ -163,7 +169,10 @@ func (l *lane) countUnsaved(tx *store.Tx) {
 // deleted when head passes them.
 func (l *lane) dropTransient(tx *store.Tx) {
 	w := l.waiting
-	l.waiting = counters{Count: w.Count - w.TransientCount, Bytes: w.Bytes - w.TransientBytes}
+	l.waiting = w.minus(w.transient())
+	if u := l.unsorted; u != nil {
+		u.counters = u.counters.minus(u.counters.transient())
+	}
 	l.queue.ready -= w.TransientCount
 	l.queue.readyBytes -= w.TransientBytes
 	l.staleBelow = l.tail

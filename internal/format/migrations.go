@@ -22,6 +22,21 @@ ALTER TABLE forward ADD COLUMN position /* for a rule that pulls a stream, where
 CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;
 CREATE INDEX delayed_by_unique_key ON delayed (target_id, unique_key /* finds a job */) WHERE unique_key IS NOT NULL;
 
+CREATE TABLE unsorted ( -- the newest messages of queues that are written together, until they are copied to message; its columns are the same
+  key         INTEGER NOT NULL, -- a row counts only at or above its lane's tail; one below has been copied or dropped
+  time        INTEGER NOT NULL,
+  checksum    INTEGER NOT NULL,
+  skew        INTEGER NOT NULL DEFAULT 0,
+  deliveries  INTEGER NOT NULL DEFAULT 0,
+  flags       INTEGER NOT NULL,
+  exchange    TEXT,
+  routing_key TEXT,
+  properties  TEXT,
+  headers     TEXT,
+  body        BLOB NOT NULL
+) STRICT;
+CREATE INDEX unsorted_by_key ON unsorted (key /* finds the messages of one lane */);
+
 CREATE TABLE unique_key ( -- finds a queue's message by its header x-coney-unique; a row counts only while that message waits or runs
   key      INTEGER PRIMARY KEY, -- of the message
   queue_id INTEGER NOT NULL,

@@ -8,7 +8,8 @@ UPDATE main.lane AS l SET head = max(head,
   coalesce((SELECT $POSITION(max(last_key)) + 1 FROM ` + source + `.delivery WHERE key $OF_OWNER(l.owner)), 0));
 
 UPDATE main.lane AS l SET tail = max(tail, head,
-  coalesce((SELECT $POSITION(max(key)) + 1 FROM ` + source + `.message WHERE key $OF_OWNER(l.owner)), 0));
+  coalesce((SELECT $POSITION(max(key)) + 1 FROM ` + source + `.message WHERE key $OF_OWNER(l.owner)), 0),
+  coalesce((SELECT $POSITION(max(key)) + 1 FROM ` + source + `.unsorted WHERE key $OF_OWNER(l.owner)), 0));
 
 UPDATE main.stream AS s
 SET next_offset = $POSITION(e.key) + 1, entries_added = entries_added + $POSITION(e.key) + 1 - next_offset, last_id = $ENTRY_ID

@@ -60,6 +60,11 @@ func (c *Columns) Bare() bool {
 	return len(c.Exchange)|len(c.Key)|len(c.Properties)|len(c.Headers) == 0
 }
 
+// Size returns the bytes of the texts and the body.
+func (c *Columns) Size() int {
+	return len(c.Exchange) + len(c.Key) + len(c.Properties) + len(c.Headers) + len(c.Body)
+}
+
 // Stamp is what a message row's checksum covers besides its [Columns].
 type Stamp struct {
 	Time  int64

@@ -30,6 +30,9 @@ var macros = [...]struct{ name, sql string }{
 	{"COUNTED_MESSAGES", `message m WHERE m.key BETWEEN $KEY(l.owner, l.head) AND $KEY(l.owner, l.tail) - 1 AND NOT $IS_STALE`},
 	{"LANE_COUNTERS", `count(*), coalesce(sum(length(body)), 0),
 		coalesce(sum(flags & 1), 0), coalesce(sum(length(body) * (flags & 1)), 0)`},
+	// The same for rows that may be stale.
+	{"FRESH_COUNTERS", `sum(NOT $IS_STALE) AS count, sum(length(body) * (NOT $IS_STALE)) AS bytes,
+		sum(flags & 1 AND NOT $IS_STALE) AS transient_count, sum(length(body) * (flags & 1 AND NOT $IS_STALE)) AS transient_bytes`},
 	// The top priority for [LaneRank].
 	{"TOP_PRIORITY", `iif(d.options ->> 'type' = 'quorum', 5, coalesce(d.options ->> 'max-priority', 0))`},
 	// The argument is a row of delivery.
@@ -89,6 +92,21 @@ func closingBracket(text string) int {
 // DueTime returns SQL for the wall time at which a row of delayed is due. database names the schema that holds the row.
 func DueTime(database string) string {
 	return `due - iif(due >= 1 << 62, 1 << 62, (SELECT skew FROM ` + database + `.meta))`
+}
+
+// SelectQueued returns a query of the messages that count in one lane, with keys from ?1 to ?2, in the order of their
+// keys. The columns must include key, and may refer to a message as m.
+func SelectQueued(columns string) string {
+	from := func(table, condition string) string {
+		return `SELECT ` + columns + ` FROM lane l CROSS JOIN ` + table + ` m WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND ` + condition
+	}
+	return Expand(from("message", `$MESSAGE_COUNTS`) + ` UNION ALL ` + from("unsorted", `m.key >= $KEY(l.owner, l.tail) AND NOT $IS_STALE`) + ` ORDER BY key`)
+}
+
+// UnsortedCounts returns an SQL condition that is true of a row t of unsorted unless it has been copied or dropped.
+// database names the schema that holds the row.
+func UnsortedCounts(database string) string {
+	return Expand(`t.key >= coalesce((SELECT $KEY(owner, tail) FROM ` + database + `.lane WHERE owner = $OWNER(t.key)), 0)`)
 }
 
 // MessageStates are the values of the column state in the view queue_messages.

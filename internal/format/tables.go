@@ -20,6 +20,7 @@ var Tables = []Table{
 
 	{Name: "lane", Access: Public, Owner: "owner", Parents: []Parent{{"queue_id", destination}}},
 	{Name: "message", Access: Public, KeyedBy: []string{"lane"}, Holds: Messages, FirstStored: "time", Sweep: Sweep{Size: "length(body)"}},
+	{Name: "unsorted", Access: Public, KeyedBy: []string{"lane"}, Holds: Messages, FirstStored: "time", Sweep: Sweep{Size: "length(body)"}},
 	{Name: "delivery", Access: Public, KeyedBy: []string{"lane"}, ErrorText: "error", Sweep: Sweep{Size: "0"}},
 	{Name: "unique_key", KeyedBy: []string{"lane"}, Parents: []Parent{{"queue_id", destination}}, Sweep: Sweep{Size: "length(name)"}},
 	{

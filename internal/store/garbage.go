@@ -44,6 +44,7 @@ var (
 	OriginRuns   = sweptTables["origin_run"]
 	MQTTPackets  = sweptTables["mqtt_packet"]
 	MQTTRetained = sweptTables["mqtt_retained"]
+	unsortedRows = sweptTables["unsorted"]
 	eraRows      = sweptTables["era"]
 )
 

@@ -24,7 +24,7 @@ const (
 // from a count, only by reading rows or caches, or by writing. A change to any other table, such as a new queue or
 // user, can show in any reply.
 var messageTables = []string{
-	"message", "lane", "delivery", "entry", "stream", "segment", "consumer_offset", "era", "origin_run",
+	"message", "unsorted", "lane", "delivery", "entry", "stream", "segment", "consumer_offset", "era", "origin_run",
 	"producer", "stream_publisher", "dedup", "mqtt_retained", "mqtt_retained_count", "latest_entry", "garbage", "meta",
 }
 

@@ -24,6 +24,7 @@ func (s *Store) loop() {
 			s.runBatch(s.runWaiting)
 			continue
 		}
+		s.sortAll()
 		s.cleanUp()
 		if s.Err() != nil {
 			return
@@ -240,6 +241,7 @@ func (s *Store) load(start bool) error {
 		tx.loadSyncer(s.config.SyncInterval)
 		tx.loadSpace(&s.config)
 		tx.loadGarbage()
+		tx.loadUnsorted()
 		if tx.err == nil {
 			s.config.Load(tx, start)
 		}

@@ -47,6 +47,7 @@ type space struct {
 	// Deletions go through the WAL too, so a batch may change only as many rows as fit there.
 	rowsThatFit int
 	almostFull  bool // see AlmostOutOfRoom
+	roomy       bool // there is room to use the table unsorted
 	ballast     Ballast
 	system      systemLimits
 	hasBallast  bool
@@ -107,6 +108,7 @@ func (tx *Tx) measure() error {
 	s.applySystemLimits(f)
 	s.measuredAt, s.fresh, s.taken = tx.Now(), true, s.inBatch
 	s.rowsThatFit, s.almostFull = s.countRowsThatFit(), s.check(forDelivering, demand{}) != nil
+	s.roomy = s.check(forPublishing, demand{rows: roomForUnsorted}) == nil
 	if s.hasBallast && s.DiskFree < s.walPart/2 {
 		s.dropBallast()
 	} else if !s.hasBallast && s.ballast != nil && s.DiskFree > 8*s.walPart {

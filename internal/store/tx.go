@@ -37,12 +37,13 @@ type Tx struct {
 	meta  meta
 	era   string
 	tasks
-	owners  owners
-	garbage garbageList
-	reclaim reclaimer
-	space   space
-	sync    syncer
-	gather  *gatherer
+	owners   owners
+	garbage  garbageList
+	unsorted unsortedTable
+	reclaim  reclaimer
+	space    space
+	sync     syncer
+	gather   *gatherer
 	// busy says that jobs are waiting, so upkeep should take small steps.
 	busy   *atomic.Bool
 	upkeep bool // what is running was left by a timer or an earlier batch
@@ -59,6 +60,7 @@ func (tx *Tx) begin() {
 }
 
 func (tx *Tx) commit() {
+	tx.sortSome()
 	tx.saveCounters()
 	tx.runBeforeCommit()
 	if tx.wrote && len(tx.piggybacks) > 0 {

@@ -134,7 +134,8 @@ func (r *keyRange) offset(position int64) int64 {
 var (
 	// A lane is above its queue's top priority only if the queue's options were lost.
 	selectLanes = format.Expand(`SELECT $KEY(l.owner, 0) AS first, l.priority, max($TOP_PRIORITY, max(l.priority) OVER ()) AS top,
-		coalesce((SELECT max(key) FROM message WHERE key $OF_OWNER(l.owner)), -1) AS last
+		max(coalesce((SELECT max(key) FROM message WHERE key $OF_OWNER(l.owner)), -1),
+			coalesce((SELECT max(key) FROM unsorted WHERE key $OF_OWNER(l.owner)), -1)) AS last
 		FROM lane l JOIN destination d ON d.id = l.queue_id WHERE l.queue_id = ? ORDER BY l.priority DESC`)
 	selectStream = format.Expand(`SELECT $KEY(owner, first_offset) AS first, coalesce((SELECT max(key) FROM entry WHERE key $OF_OWNER(owner)), -1) AS last
 		FROM stream WHERE id = ?`)
@@ -232,8 +233,7 @@ var (
 )
 
 func messagesWith(twoColumns string) string {
-	return format.Expand(`SELECT ` + format.MessageColumns + `, ` + twoColumns + `, NULL FROM lane l CROSS JOIN message m
-		WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND $MESSAGE_COUNTS ORDER BY key`)
+	return format.SelectQueued(format.MessageColumns + `, ` + twoColumns + `, NULL`)
 }
 
 // Next returns the next page, or an empty page at the end. The slice is valid until the next call, but the messages

@@ -67,8 +67,7 @@ const (
 var (
 	// Each of these two queries gives the key, time, size and origin of the next rows that count, up to a limit.
 	surveyEntries  = format.Expand(`SELECT key, $ENTRY_FIRST_STORED AS time, length(body) AS size, origin FROM entry WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3`)
-	surveyMessages = format.Expand(`SELECT key, time, length(body) AS size, NULL AS origin FROM lane l CROSS JOIN message m
-		WHERE l.owner = $OWNER(?1) AND m.key BETWEEN ?1 AND ?2 AND $MESSAGE_COUNTS ORDER BY key LIMIT ?3`)
+	surveyMessages = format.SelectQueued(`key, time, length(body) AS size, NULL AS origin`) + ` LIMIT ?3`
 
 	selectBacklog = format.Expand(`SELECT coalesce((SELECT count FROM delayed_count WHERE target_id = ?1), 0),
 		(SELECT count(*) FROM lane l CROSS JOIN delivery r ON r.key $OF_OWNER(l.owner)

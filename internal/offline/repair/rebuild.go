@@ -19,8 +19,13 @@ func rebuildScript() string {
 		dropOrphans += `DELETE FROM ` + t.Name + ` AS t WHERE ` + t.IsOrphan() + `;`
 	}
 	// Garbage is deleted first, or it would be mistaken for messages that have lost their queue.
-	return format.Expand(dropGarbage + `DELETE FROM garbage;` + restoreOwners() + restoreNames + restoreSessions + splitLists + dropOrphans +
+	return format.Expand(dropGarbage + `DELETE FROM garbage;` + sortMessages() + restoreOwners() + restoreNames + restoreSessions + splitLists + dropOrphans +
 		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + restoreDeliveries + recountGroups + restoreOrigins)
+}
+
+// sortMessages returns SQL that moves the unsorted messages to the table message.
+func sortMessages() string {
+	return `INSERT OR IGNORE INTO message SELECT * FROM unsorted t WHERE ` + format.UnsortedCounts("main") + ` ORDER BY key; DELETE FROM unsorted;`
 }
 
 // restoreOwners returns SQL that gives a new lane or stream to the messages that have lost theirs. The new

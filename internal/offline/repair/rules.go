@@ -48,7 +48,7 @@ func orphanProblem(table string) string {
 		return "a queue, stream or list has lost its name"
 	case "binding":
 		return "a binding has lost one of its ends"
-	case "message":
+	case "message", "unsorted":
 		return "messages belong to no queue"
 	case "entry":
 		return "entries belong to no stream"
@@ -66,6 +66,8 @@ var contentRules = []rule{
 	{"its kind does not match its rows", `SELECT id FROM destination WHERE ` + wrongKind},
 	{"its counters do not match its messages", `SELECT queue_id FROM lane l
 		WHERE (count, bytes) != (SELECT count(*), coalesce(sum(length(body)), 0) FROM $COUNTED_MESSAGES)`},
+	{"its unsorted messages are not its newest", `SELECT queue_id FROM lane l
+		WHERE (SELECT min(key) FROM unsorted WHERE key $FROM_POSITION(l.owner, l.tail)) <= (SELECT max(key) FROM message WHERE key $OF_OWNER(l.owner))`},
 	{"its counters do not match its entries", `SELECT id FROM stream s
 		WHERE (length, bytes) != (SELECT count(*), coalesce(sum(length(body)), 0) FROM $COUNTED_ENTRIES)`},
 	{"its segments do not match its entries", `SELECT id FROM stream s

@@ -25,6 +25,8 @@ type scanner struct {
 	coder   format.Coder
 	// owners names the queue, stream or list of each owner id. targets does the same for each destination id.
 	owners, targets map[int64]string
+	// tails has the key at each lane's tail, below which a row of unsorted does not count.
+	tails map[int64]int64
 	// torn lists the tables that could be read only in part.
 	torn []string
 	// lostEntries has the ranges of owners whose entries may not all have been read.
@@ -56,9 +58,15 @@ func newScanner(ctx context.Context, c *reader.Conn, report *Report, readNames b
 		ID, Owner         int64
 		Kind, Name, Vhost string
 	}
+	var tails []int64
 	report.Additions, _ = c.Additions(ctx) // if the schema cannot be read, the scan reports that
 	if readNames {
-		_ = c.SelectContext(ctx, &names, fmt.Sprintf(selectNames, ownersQuery())) // without the names, findings name tables
+		_ = c.SelectContext(ctx, &names, fmt.Sprintf(selectNames, ownersQuery()))             // without the names, findings name tables
+		_ = c.SelectContext(ctx, &tails, format.Expand(`SELECT $KEY(owner, tail) FROM lane`)) // without these, all rows count
+	}
+	s.tails = map[int64]int64{}
+	for _, key := range tails {
+		s.tails[format.Owner(key)] = key
 	}
 	for _, n := range names {
 		name := fmt.Sprintf("%s %.100q", n.Kind, n.Name)
@@ -76,6 +84,7 @@ func (t *table) holdsMessages() bool { return t.Holds != format.Bookkeeping }
 func (s *scanner) place(t *table, key int64, values row) (subject string, position int64) {
 	subject, position = "", key
 	switch {
+	case t.Name == "unsorted" && values == nil: // key is only its rowid
 	case t.holdsMessages() && t.IsKeyed():
 		subject, position = s.owners[format.Owner(key)], format.Position(key)
 	case t.holdsMessages() && values != nil:
@@ -130,6 +139,11 @@ func (s *scanner) scan(ctx context.Context, t *table, keep func(row) error) erro
 		return nil
 	}
 	visit := func(key int64, values row) error {
+		if t.Name == "unsorted" {
+			if key = column[int64](t, values, "key"); key < s.tails[format.Owner(key)] {
+				return nil
+			}
+		}
 		if t.holdsMessages() && !s.isSound(t, values) {
 			subject, position := s.place(t, key, values)
 			s.report.add(subject, "the checksum fails", position)

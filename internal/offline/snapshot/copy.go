@@ -181,6 +181,8 @@ func (c *copier) condition(ctx context.Context, t *format.Table) string {
 		terms = append(terms, `NOT `+t.IsGarbage("source"))
 	}
 	switch {
+	case t.Name == "unsorted":
+		terms = append(terms, format.UnsortedCounts("source"))
 	case t.Name == "omission":
 		terms = append(terms, inheritedOmissions)
 	case t.Name == "delivery" && c.losesMessages():
@@ -209,8 +211,12 @@ func (c *copier) copyTable(ctx context.Context, t *format.Table) {
 		values[i] = fmt.Sprintf(`iif(%s != '', '(redacted)', %[1]s)`, t.ErrorText)
 	}
 	columns, rest := strings.Join(values, ", "), `FROM source.`+t.Name+` t WHERE `+c.condition(ctx, t)
+	into := t
+	if t.Name == "unsorted" { // a snapshot has all its messages sorted
+		into = format.TableNamed("message")
+	}
 	copyRows := func(rest string, _ *holder) (int64, error) {
-		result, err := c.conn.ExecContext(ctx, `INSERT INTO main.`+t.Name+` SELECT `+columns+` `+rest)
+		result, err := c.conn.ExecContext(ctx, `INSERT INTO main.`+into.Name+` SELECT `+columns+` `+rest)
 		if err != nil {
 			return 0, err
 		}
@@ -218,7 +224,7 @@ func (c *copier) copyTable(ctx context.Context, t *format.Table) {
 	}
 	isRewritten := t.Holds == format.Messages && c.readsMessages()
 	if isRewritten {
-		r := c.newRewriter(ctx, t, names)
+		r := c.newRewriter(ctx, into, names)
 		copyRows = func(rest string, from *holder) (int64, error) { return r.copyRows(ctx, columns, rest, from) }
 	}
 	copyAndCount := func(rest string, from *holder) {
