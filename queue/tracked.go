@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/packed"
 )
@@ -89,7 +90,7 @@ func (l *lane) readTracked(tx *store.Tx, it item) store.MessageRow {
 func (l *lane) removeTracked(tx *store.Tx, it item) {
 	l.leaveRun(tx, it.Key)
 	l.deleteRow(tx, it.Key)
-	tx.Charge(0, int(it.Number))
+	tx.Charge(0, min(int(it.Number), format.PageSize+int(it.Number)/8))
 }
 
 func (l *lane) addReturned(it item) {

@@ -45,7 +45,6 @@ type file struct {
 
 var (
 	beginStatement    = &Statement{name: "begin", sql: "BEGIN IMMEDIATE"}
-	commitStatement   = &Statement{name: "commit", sql: "COMMIT"}
 	rollbackStatement = &Statement{name: "rollback", sql: "ROLLBACK"}
 )
 
@@ -110,11 +109,7 @@ func (f *file) commit() error {
 		}
 		return f.checkPaths()
 	}
-	prepared, err := f.prepareDirect(commitStatement)
-	if err == nil {
-		err = prepared.Commit()
-	}
-	if err != nil {
+	if err := f.direct.Commit(); err != nil {
 		return fmt.Errorf("commit: %w", f.nameLimit(err))
 	}
 	f.open = false
@@ -156,14 +151,17 @@ func (f *file) pragma(name string) (value int64, err error) {
 }
 
 // checkpoint copies as much of the WAL into the database as it can without waiting for readers.
-func (f *file) checkpoint(mode string) error {
+func (f *file) checkpoint(mode direct.CheckpointMode) error {
 	if err := f.checkPaths(); err != nil {
 		return err
 	}
 	defer f.noteContents()
 	defer f.meters.Checkpoint.since(time.Now())
 	f.walBytes = 0
-	return errors.Join(f.script("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint("+mode+")"), f.script(setBusyTimeout))
+	if err := f.script("PRAGMA busy_timeout = 0"); err != nil {
+		return err
+	}
+	return errors.Join(f.nameLimit(f.direct.Checkpoint(mode)), f.script(setBusyTimeout))
 }
 
 // vacuum cuts up to this many free pages off the file's end, for about as long as limit.
@@ -192,7 +190,7 @@ func (f *file) close() error {
 	}
 	if f.commits > 0 && !f.distrusted && f.opened.lost == nil {
 		// On a full disk the WAL stays, and the next start finds it.
-		if err := f.checkpoint("TRUNCATE"); !isFull(err) {
+		if err := f.checkpoint(direct.TruncateWAL); !isFull(err) {
 			errs = append(errs, err)
 		}
 	}

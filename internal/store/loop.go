@@ -11,6 +11,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/store/direct"
 	"github.com/coney/coney/message"
 )
 
@@ -176,7 +177,7 @@ func (s *Store) recoverFrom(cause error) {
 		if tries > 0 && !s.pause() {
 			return
 		}
-		if err := s.file.checkpoint("PASSIVE"); err != nil && !harmless(err) {
+		if err := s.file.checkpoint(direct.KeepWAL); err != nil && !harmless(err) {
 			cause = err
 			break
 		}

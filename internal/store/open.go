@@ -159,7 +159,7 @@ func (f *file) setUp(version int) error {
 	// If the last process was killed between writing a commit and syncing it, that commit is visible now, but a power
 	// cut could still lose it. A checkpoint syncs the WAL before anything in it is delivered or confirmed. The sync is
 	// the checkpoint's first step, so it is done even if the checkpoint then finds the disk full.
-	if err := f.checkpoint("PASSIVE"); !isFull(err) {
+	if err := f.checkpoint(direct.KeepWAL); !isFull(err) {
 		return err
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/coney/coney/internal/store/direct"
 )
 
 // BenchmarkPlaceCheck alternates between commits with and without the look at the paths that follows
@@ -19,7 +21,7 @@ func BenchmarkPlaceCheck(b *testing.B) {
 	const run = 50
 	var with, without, alone time.Duration
 	commitRun := func(checked bool) time.Duration {
-		err = errors.Join(err, f.checkpoint("PASSIVE"))
+		err = errors.Join(err, f.checkpoint(direct.KeepWAL))
 		f.opened.known = checked
 		began := time.Now()
 		for range run {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store/direct"
 )
 
 // Free pages go back to the file system reclaimDelay after rows were deleted. The slack is how many free bytes stay. A
@@ -62,7 +63,7 @@ func (tx *Tx) reclaimIfDue() error {
 	}
 	if r.shrunk {
 		r.shrunk = false
-		err = f.checkpoint("TRUNCATE")
+		err = f.checkpoint(direct.TruncateWAL)
 	}
 	return err
 }

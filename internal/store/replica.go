@@ -13,6 +13,7 @@ import (
 	"modernc.org/sqlite"
 
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store/direct"
 )
 
 // Replica is a cluster member's file while no loop runs on it. It applies the writes of the leader. It is for one
@@ -111,7 +112,7 @@ func (r *Replica) Apply(writes []byte) error { return r.describe(decodeWrites(wr
 func (r *Replica) Commit(position LogPosition) error {
 	err := r.file.commitAt(position)
 	if err == nil && r.file.walBytes >= largestWALPart {
-		err = r.file.checkpoint("PASSIVE")
+		err = r.file.checkpoint(direct.KeepWAL)
 	}
 	return r.describe(err)
 }
@@ -129,7 +130,7 @@ func (r *Replica) Shrink(busy bool) (more bool, err error) {
 		err = r.file.vacuum(min(free, largestWALPart/2/format.PageSize), limit)
 	}
 	if err == nil && (!more && !busy || r.file.walBytes >= largestWALPart) {
-		err = r.file.checkpoint("PASSIVE")
+		err = r.file.checkpoint(direct.KeepWAL)
 	}
 	return more, r.describe(err)
 }
@@ -147,7 +148,7 @@ func (r *Replica) Replace(other string) error {
 		err = os.Remove(other) // first, since the checkpoint needs as much room again
 	}
 	if err == nil {
-		err = f.checkpoint("TRUNCATE")
+		err = f.checkpoint(direct.TruncateWAL)
 	}
 	return r.describe(err)
 }

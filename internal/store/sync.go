@@ -6,6 +6,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/store/direct"
 )
 
 const (
@@ -125,7 +126,7 @@ func (tx *Tx) maintain() error {
 		if tx.reclaim.due {
 			tx.NextBatch(&tx.reclaim.timer)
 		}
-		if err := f.checkpoint("PASSIVE"); err != nil {
+		if err := f.checkpoint(direct.KeepWAL); err != nil {
 			return err
 		}
 		s.measuredAt = 0
@@ -148,7 +149,7 @@ func (tx *Tx) maintain() error {
 func (tx *Tx) watchWAL() error {
 	s, budget := &tx.sync, 3*tx.space.walPart
 	if tx.space.WALBytes > budget && (!s.walTooLarge || s.walRetry.slot == 0) {
-		if err := tx.file.checkpoint("TRUNCATE"); err != nil {
+		if err := tx.file.checkpoint(direct.TruncateWAL); err != nil {
 			return err
 		}
 		tx.space.WALBytes = sizeOf(tx.file.path + "-wal")

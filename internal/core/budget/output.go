@@ -107,6 +107,9 @@ func (o *Output) Pressure() (crowded, full bool) {
 	return total >= o.limit/2, total >= o.limit
 }
 
+// AlmostUnused reports whether the output holds less than a sixteenth of its limit. It runs on the loop.
+func (o *Output) AlmostUnused() bool { return o.total() < o.limit/16 }
+
 // Flooded reports whether this batch alone has copied as many bytes as the limit. Only a fan-out to live subscribers
 // can do that, since it cannot wait. It runs on the loop.
 func (o *Output) Flooded() bool { return o.total() >= o.limit && int64(o.Copied) >= o.limit }

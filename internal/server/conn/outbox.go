@@ -16,6 +16,11 @@ import (
 // because some clients send a whole pipeline before they read.
 const (
 	congestedBytes = 512 << 10
+	// A few large messages would fill congestedBytes, and a consumer would then get less in a batch than a publisher
+	// adds. So while the shared output budget is almost unused, there is room for fewestDeliveries messages of the latest
+	// size, up to mostCongestedBytes.
+	fewestDeliveries   = 256
+	mostCongestedBytes = 4 << 20
 	// While the shared output budget is crowded (half full), deliveries wait at crowdedBytes instead.
 	crowdedBytes = 16 << 10
 	// pieceBytes is the most that is written in one call, so that the budget sees a slow client make progress.
@@ -37,6 +42,8 @@ type Outbox struct {
 	buffer      *[]byte // from buffers; Staged is stored in it unless Staged has outgrown it
 	hasReleased bool    // an earlier batch has produced output
 	bodyBytes   int     // the part of stagedBytes that is large bodies, which were not copied
+
+	lastBodyBytes int
 
 	pool                   *budget.Output
 	share                  budget.Writer
@@ -100,6 +107,7 @@ func (o *Outbox) prepare() {
 
 // AppendBody stages bytes that will not change. It does not copy a large body.
 func (o *Outbox) AppendBody(body []byte) {
+	o.lastBodyBytes = len(body)
 	if len(body) < sharedBytes {
 		o.Staged = append(o.Staged, body...)
 		return
@@ -164,7 +172,11 @@ func (o *Outbox) waitsIf(underPressure bool) bool {
 // Congested reports whether deliveries should wait. The session is woken when they may go on.
 func (o *Outbox) Congested() bool {
 	crowded, full := o.pool.Pressure()
-	if o.exceeds(congestedBytes) || o.writeFailed.Load() {
+	limit := congestedBytes
+	if wanted := fewestDeliveries * min(o.lastBodyBytes, mostCongestedBytes/fewestDeliveries); wanted > limit && o.pool.AlmostUnused() {
+		limit = wanted
+	}
+	if o.exceeds(limit) || o.writeFailed.Load() {
 		return true
 	}
 	return crowded && (o.exceeds(crowdedBytes) || o.waitsIf(full))

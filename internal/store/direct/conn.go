@@ -1,7 +1,8 @@
 // Package direct runs prepared statements through SQLite's own functions, on a connection that the driver has opened.
 //
 // The store uses it for every write and for the reads of messages. The driver allocates for each argument and each
-// column, which for small rows costs as much as SQLite's own work.
+// column, which for small rows costs as much as SQLite's own work. Commits and checkpoints also run here, so that their
+// writes to the disk can be joined.
 //
 //   - A Conn and its statements are for one goroutine, which must not use the driver's connection at the same time.
 //   - SQLite is never given a pointer into Go's memory, and the caller never keeps a pointer into SQLite's.
@@ -22,11 +23,12 @@ const keptBytes = 1 << 20
 
 // Conn is an open connection.
 type Conn struct {
-	tls        *libc.TLS
-	handle     uintptr
-	statements []*Statement
-	arguments  buffer // the texts and blobs of the statement that is running
-	wal        walWriter
+	tls           *libc.TLS
+	handle        uintptr
+	statements    []*Statement
+	arguments     buffer // the texts and blobs of the statement that is running
+	commit        *Statement
+	wal, database joiner
 }
 
 // New returns the connection that has this sqlite3 pointer. Close it before the driver closes the connection.
@@ -40,6 +42,7 @@ func (c *Conn) Close() {
 	c.statements = nil
 	c.arguments.free(c.tls)
 	c.wal.free(c.tls)
+	c.database.free(c.tls)
 	c.tls.Close()
 }
 
