@@ -18,6 +18,10 @@ const (
 	largestWALPart  = 4 << 20
 	smallestWALPart = 256 << 10
 
+	// While publishers have plentyOfRoom left, the store spends some of it on speed: the WAL may grow further, and messages
+	// may stay unsorted. It is enough to undo both, even if publishers fill the file at full speed meanwhile.
+	plentyOfRoom = 64 << 20
+
 	measureInterval = 100
 	retryInterval   = 250
 )
@@ -47,7 +51,7 @@ type space struct {
 	// Deletions go through the WAL too, so a batch may change only as many rows as fit there.
 	rowsThatFit int
 	almostFull  bool // see AlmostOutOfRoom
-	roomy       bool // there is room to use the table unsorted
+	roomy       bool // see plentyOfRoom
 	ballast     Ballast
 	system      systemLimits
 	hasBallast  bool
@@ -83,10 +87,10 @@ func (tx *Tx) loadSpace(config *Config) {
 	if s.MaxBytes > 0 {
 		s.walPart = min(s.walPart, s.MaxBytes/12)
 	}
-	if !tx.file.open {
-		tx.Fail(tx.file.script(fmt.Sprint("PRAGMA journal_size_limit = ", 2*s.walPart)))
-	}
 	tx.Fail(tx.measure())
+	if !tx.file.open {
+		tx.Fail(tx.file.script(fmt.Sprint("PRAGMA journal_size_limit = ", 2*s.walPart+s.spareWAL())))
+	}
 	if s.UnusedBytes > idleSlack {
 		tx.reclaimLater()
 	}
@@ -108,7 +112,7 @@ func (tx *Tx) measure() error {
 	s.applySystemLimits(f)
 	s.measuredAt, s.fresh, s.taken = tx.Now(), true, s.inBatch
 	s.rowsThatFit, s.almostFull = s.countRowsThatFit(), s.check(forDelivering, demand{}) != nil
-	s.roomy = s.check(forPublishing, demand{rows: roomForUnsorted}) == nil
+	s.roomy = s.check(forPublishing, demand{rows: plentyOfRoom}) == nil
 	if s.hasBallast && s.DiskFree < s.walPart/2 {
 		s.dropBallast()
 	} else if !s.hasBallast && s.ballast != nil && s.DiskFree > 8*s.walPart {
@@ -117,6 +121,17 @@ func (tx *Tx) measure() error {
 	}
 	return nil
 }
+
+// spareWAL returns how far the WAL may grow beyond its three parts at present.
+func (s *space) spareWAL() int64 {
+	if s.roomy {
+		return spareWALParts * s.walPart
+	}
+	return 0
+}
+
+// walBudget returns the size beyond which the WAL is truncated.
+func (s *space) walBudget() int64 { return 3*s.walPart + s.spareWAL() }
 
 var countPages = &Statement{name: "pages", sql: `SELECT page_count, freelist_count FROM pragma_page_count, pragma_freelist_count`}
 

@@ -14,6 +14,11 @@ const (
 	lateSyncDelay = 20
 	// walRetryInterval is how often the loop tries again to shrink a WAL that a reader has made grow.
 	walRetryInterval = 2000
+	// While the file has plenty of room, a checkpoint waits until checkpointInterval has passed since the last, or until
+	// the WAL has grown by spareWALParts more. A page that changes again meanwhile is copied only once. A slow disk never
+	// fills a part that fast, so its checkpoints stay short.
+	checkpointInterval = 100
+	spareWALParts      = 3
 )
 
 // syncer decides when the open transaction is committed and synced. Normally that is at the end of each batch. It is
@@ -34,8 +39,9 @@ type syncer struct {
 	// publishedBefore is the count of published messages at the start of this batch.
 	publishedBefore int64
 
-	walTooLarge bool // the WAL is beyond its budget
-	walRetry    Task
+	walTooLarge    bool // the WAL is beyond its budget
+	walRetry       Task
+	nextCheckpoint int64 // see checkpointInterval
 }
 
 func (tx *Tx) loadSyncer(interval time.Duration) {
@@ -120,6 +126,8 @@ func (tx *Tx) maintain() error {
 	limit := s.walPart
 	if s.DiskFree < 2*s.walPart {
 		limit = smallestWALPart / 2
+	} else if tx.Now() < tx.sync.nextCheckpoint {
+		limit += s.spareWAL()
 	}
 	// Shrinking the file and a checkpoint are both slow, so a client waits for only one of them.
 	if f.walBytes >= limit {
@@ -129,13 +137,13 @@ func (tx *Tx) maintain() error {
 		if err := f.checkpoint(direct.KeepWAL); err != nil {
 			return err
 		}
-		s.measuredAt = 0
+		s.measuredAt, tx.sync.nextCheckpoint = 0, tx.Now()+checkpointInterval
 	} else if err := tx.reclaimIfDue(); err != nil {
 		return err
 	}
 	// takeRoom also measures, and so resets measuredAt, but never calls watchWAL. So an oversized WAL that has no retry
 	// scheduled is checked here, whatever measuredAt says.
-	unwatched := (tx.sync.walTooLarge || s.WALBytes > 3*s.walPart) && tx.sync.walRetry.slot == 0
+	unwatched := (tx.sync.walTooLarge || s.WALBytes > s.walBudget()) && tx.sync.walRetry.slot == 0
 	if unwatched || tx.wrote && tx.Now()-s.measuredAt > measureInterval {
 		if err := tx.measure(); err != nil {
 			return err
@@ -147,7 +155,7 @@ func (tx *Tx) maintain() error {
 
 // watchWAL shrinks a WAL that is beyond its budget. It logs a warning if another program's open read prevents that.
 func (tx *Tx) watchWAL() error {
-	s, budget := &tx.sync, 3*tx.space.walPart
+	s, budget := &tx.sync, tx.space.walBudget()
 	if tx.space.WALBytes > budget && (!s.walTooLarge || s.walRetry.slot == 0) {
 		if err := tx.file.checkpoint(direct.TruncateWAL); err != nil {
 			return err

@@ -20,9 +20,6 @@ const (
 	mostUnsortedBytes = 8 << 20
 	// With more runs than this, each would be too short to save anything.
 	mostRuns = mostUnsortedRows / 4
-	// roomForUnsorted is the room that the file must have left for the table to be used. So there is room to sort it,
-	// even if publishers fill the file at full speed meanwhile.
-	roomForUnsorted = 8 * mostUnsortedBytes
 	// Sorting an owner's rows rewrites about pagesPerSort pages, besides those that the rows fill.
 	pagesPerSort = 2
 	// rowOverhead is about what a message's row takes besides its content.
