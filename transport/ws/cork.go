@@ -1,8 +1,6 @@
 package ws
 
 import (
-	"encoding/binary"
-	"math"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -15,7 +13,7 @@ const (
 	maxHeldBytes = 4 * corkBytes
 )
 
-// cork buffers what the WebSocket library writes to the connection.
+// cork buffers the frames that are written to the connection.
 //
 // So a batch's messages take only a few writes. The library also never waits for a slow client, which matters because
 // it closes a connection on which a ping or a pong cannot be written within 5 seconds.
@@ -43,19 +41,10 @@ func (c *cork) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// isClose reports whether b is a close frame with a short reason. No piece of a message can look like one: JSON has no
-// control bytes, and binary messages do not pass through Write.
-func isClose(b []byte) bool {
-	return len(b) >= 2 && b[0] == 0x88 && b[1] < ' ' && len(b) == 2+int(b[1])
-}
+// isClose reports whether b is a close frame. The library writes only control frames, and each of them at once.
+func isClose(b []byte) bool { return len(b) > 0 && b[0] == finalBit|closeFrame }
 
-// hold makes Write only buffer. The caller must flush afterwards.
-func (c *cork) hold() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.flushDue = true
-}
-
+// Write is for the library.
 func (c *cork) Write(b []byte) (int, error) {
 	c.mu.Lock()
 	if c.closeSent { // the library would send a second close frame, which browsers take for a failure
@@ -75,38 +64,20 @@ func (c *cork) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// sendBinary frames a binary message, and writes it with whatever is buffered. The library cannot do that, because it
-// would give the message to Write in pieces, and a piece could look like a close frame.
-func (c *cork) sendBinary(message []byte) error {
-	const finalBinaryFrame, length16, length64 = 0x82, 126, 127
+// send buffers a frame, and flushes if corkBytes are buffered. The caller must flush after its last frame.
+func (c *cork) send(first byte, payload []byte) error {
 	c.mu.Lock()
 	if c.closeSent {
 		c.mu.Unlock()
 		return net.ErrClosed
 	}
-	switch size := len(message); {
-	case size < length16:
-		c.held = append(c.held, finalBinaryFrame, byte(size))
-	case size <= math.MaxUint16:
-		c.held = binary.BigEndian.AppendUint16(append(c.held, finalBinaryFrame, length16), uint16(size))
-	default:
-		c.held = binary.BigEndian.AppendUint64(append(c.held, finalBinaryFrame, length64), uint64(size))
-	}
-	c.held = append(c.held, message...)
-	c.mu.Unlock()
-	return c.flush()
-}
-
-// flushIfFull flushes if corkBytes are buffered. It is for a caller that has called hold, and the hold stays in force.
-func (c *cork) flushIfFull() error {
-	c.mu.Lock()
+	c.held = appendFrame(c.held, first, payload)
 	full := len(c.held) >= corkBytes
 	c.mu.Unlock()
-	if !full {
-		return nil
+	if full {
+		return c.flush()
 	}
-	defer c.hold()
-	return c.flush()
+	return nil
 }
 
 // flush writes the buffered bytes. It blocks for as long as the client does not read.

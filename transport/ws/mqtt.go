@@ -28,6 +28,12 @@ type mqttSocket struct {
 func (s *mqttSocket) Read(b []byte) (n int, err error) {
 	for n == 0 && len(b) > 0 && s.readErr == nil {
 		if s.message == nil {
+			n = s.takeMessages(b)
+		}
+		if n > 0 {
+			break
+		}
+		if s.message == nil {
 			s.message, s.readErr = s.nextMessage()
 			continue
 		}
@@ -41,6 +47,17 @@ func (s *mqttSocket) Read(b []byte) (n int, err error) {
 	return n, s.readErr
 }
 
+// takeMessages copies as many whole messages to b as have arrived and fit.
+func (s *mqttSocket) takeMessages(b []byte) (n int) {
+	for {
+		size, taken := s.frames.takeMessage(b[n:], binaryFrame)
+		if !taken {
+			return n
+		}
+		n += size
+	}
+}
+
 func (s *mqttSocket) nextMessage() (io.Reader, error) {
 	kind, message, err := s.conn.Reader(context.Background())
 	switch {
@@ -52,14 +69,14 @@ func (s *mqttSocket) nextMessage() (io.Reader, error) {
 	return message, nil
 }
 
-// Write sends b in messages of up to corkBytes, each with one write to the connection.
+// Write sends b in messages of up to corkBytes.
 func (s *mqttSocket) Write(b []byte) (n int, err error) {
 	for n < len(b) {
 		piece := b[n:min(len(b), n+corkBytes)]
-		if err := s.cork.sendBinary(piece); err != nil {
+		if err := s.cork.send(finalBit|binaryFrame, piece); err != nil {
 			return n, err
 		}
 		n += len(piece)
 	}
-	return n, nil
+	return n, s.cork.flush()
 }

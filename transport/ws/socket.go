@@ -13,18 +13,19 @@ const closeTimeout = 500 * time.Millisecond
 
 // socket is what the WebSockets of both protocols share: the pings and the closing handshake.
 type socket struct {
-	conn *websocket.Conn
-	cork *cork
-	log  *slog.Logger
-	peer string
+	conn   *websocket.Conn
+	cork   *cork
+	frames *frameReader
+	log    *slog.Logger
+	peer   string
 
 	closing sync.Once
 	closed  chan struct{}
 	workers sync.WaitGroup
 }
 
-func newSocket(conn *websocket.Conn, cork *cork, log *slog.Logger, peer string) *socket {
-	s := &socket{conn: conn, cork: cork, log: log, peer: peer, closed: make(chan struct{})}
+func newSocket(conn *websocket.Conn, link *framedConn, log *slog.Logger, peer string) *socket {
+	s := &socket{conn: conn, cork: link.cork, frames: link.frames, log: log, peer: peer, closed: make(chan struct{})}
 	s.workers.Go(s.keepAlive)
 	return s
 }

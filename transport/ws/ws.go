@@ -10,8 +10,10 @@ package ws
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"time"
@@ -96,7 +98,7 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 			return // Accept has sent the error response
 		}
 		conn.SetReadLimit(-1) // both protocols have limits of their own, and neither buffers a whole message to check them
-		s := newSocket(conn, hijacked.cork, coreBroker.Config().Log, peer.Address)
+		s := newSocket(conn, hijacked.conn, coreBroker.Config().Log, peer.Address)
 		defer s.wait()
 		if conn.Subprotocol() != "" || r.URL.Path == "/mqtt" {
 			peer.Protocol = "mqtt"
@@ -108,11 +110,19 @@ func Handler(b *broker.Broker, options Options) http.Handler {
 	})
 }
 
-// corkedResponse gives the WebSocket library a cork in place of the hijacked connection.
+// corkedResponse gives the WebSocket library a framedConn in place of the hijacked connection.
 type corkedResponse struct {
 	http.ResponseWriter
-	cork *cork
+	conn *framedConn
 }
+
+// framedConn is a connection as the WebSocket library sees it.
+type framedConn struct {
+	*cork
+	frames *frameReader
+}
+
+func (c *framedConn) Read(b []byte) (int, error) { return c.frames.Read(b) }
 
 func (c *corkedResponse) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(c.ResponseWriter).Hijack()
@@ -122,7 +132,10 @@ func (c *corkedResponse) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err := errors.Join(buffered.Flush(), conn.SetDeadline(time.Time{})); err != nil {
 		return nil, nil, errors.Join(err, conn.Close())
 	}
-	c.cork = newCork(conn)
-	buffered.Writer.Reset(c.cork)
-	return c.cork, buffered, nil
+	early := make([]byte, buffered.Reader.Buffered()) // frames that came with the handshake
+	_, _ = buffered.Read(early)                       // these bytes are buffered
+	cork := newCork(conn)
+	c.conn = &framedConn{cork, newFrameReader(io.MultiReader(bytes.NewReader(early), cork))}
+	buffered.Writer.Reset(cork)
+	return c.conn, buffered, nil
 }
