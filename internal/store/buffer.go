@@ -15,6 +15,9 @@ type Insert struct {
 	// keyed says that the first column is a [format.Key].
 	keyed bool
 	sizes [len(insertSizes)]*Statement
+	// atEnd is sizes[0] without the key, for which SQLite takes one more than lastKey. Both are nil unless the key is the
+	// table's rowid.
+	atEnd, lastKey *Statement
 }
 
 var insertSizes = [...]int{64, 16, 4, 1}
@@ -29,6 +32,11 @@ func NewInsert(name, head string) *Insert {
 	head = strings.Replace(head, "INSERT INTO", "INSERT OR FAIL INTO", 1)
 	for i, rows := range insertSizes {
 		insert.sizes[i] = SQL(fmt.Sprintf("%s*%d", name, rows), head+" VALUES "+strings.Repeat(row, rows)[1:])
+	}
+	if insert.keyed && table.Name != "unsorted" {
+		rows := strings.Repeat(strings.Replace(row, "?,", "", 1), insertSizes[0])[1:]
+		insert.atEnd = &Statement{name: name + "-at-end", sql: strings.Replace(head, "(key,", "(", 1) + " VALUES " + rows}
+		insert.lastKey = &Statement{name: tableName + ".last-key", sql: `SELECT max(key) FROM ` + tableName}
 	}
 	return insert
 }
@@ -126,14 +134,42 @@ func (tx *Tx) insertRows(log *tableLog, rows []write) {
 	for len(rows) > 0 {
 		insert, mergeable := rows[0].insert, log.countMergeable(rows)
 		size := slices.IndexFunc(insertSizes[:], func(n int) bool { return n <= mergeable })
-		args := tx.mergedArgs[:0]
-		for _, row := range rows[:insertSizes[size]] {
-			args = append(args, log.args[row.start:row.end]...)
+		merged, statement, skipped := rows[:insertSizes[size]], insert.sizes[size], int32(0)
+		rows = rows[len(merged):]
+		if size == 0 && tx.extendsTable(merged) {
+			statement, skipped = insert.atEnd, 1
 		}
-		tx.execute(insert.sizes[size], args)
+		args := tx.mergedArgs[:0]
+		for _, row := range merged {
+			args = append(args, log.args[row.start+skipped:row.end]...)
+		}
+		tx.execute(statement, args)
 		clear(args)
-		tx.mergedArgs, rows = args, rows[insertSizes[size]:]
+		tx.mergedArgs = args
 	}
+}
+
+// extendsTable reports whether SQLite would give these sorted rows the keys that they have. It then need not search for
+// each row's place, which saves a third of the work. A cluster's log always has the keys.
+func (tx *Tx) extendsTable(rows []write) (extends bool) {
+	first := &rows[0]
+	if first.insert.atEnd == nil || tx.replicator != nil || !tx.file.open || tx.err != nil {
+		return false
+	}
+	for i := range rows {
+		if rows[i].key != first.key+int64(i) {
+			return false
+		}
+	}
+	prepared, err := tx.file.prepareDirect(first.insert.lastKey)
+	if err == nil {
+		err = prepared.Query(nil, func(row direct.Row) bool {
+			extends = row.Integer(0) == first.key-1
+			return false
+		})
+	}
+	tx.Fail(err)
+	return extends
 }
 
 // countMergeable returns how many of the first rows one INSERT can take, which is at least one.
