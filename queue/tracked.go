@@ -90,6 +90,7 @@ func (l *lane) readTracked(tx *store.Tx, it item) store.MessageRow {
 func (l *lane) removeTracked(tx *store.Tx, it item) {
 	l.leaveRun(tx, it.Key)
 	l.deleteRow(tx, it.Key)
+	// Deleting a large body rewrites only the page on which its row starts. Its other pages are just freed.
 	tx.Charge(0, min(int(it.Number), format.PageSize+int(it.Number)/8))
 }
 

@@ -18,9 +18,10 @@ const (
 	largestWALPart  = 4 << 20
 	smallestWALPart = 256 << 10
 
-	// While publishers have plentyOfRoom left, the store spends some of it on speed: the WAL may grow further, and messages
-	// may stay unsorted. It is enough to undo both, even if publishers fill the file at full speed meanwhile.
-	plentyOfRoom = 64 << 20
+	// While a batch of plentyOfRoom bytes would still fit, in the WAL and again in the file, the store spends some room on
+	// speed: the WAL may grow further, and messages may stay unsorted. That leaves the room to undo both, even if
+	// publishers fill the file at full speed meanwhile.
+	plentyOfRoom = 48 << 20
 
 	measureInterval = 100
 	retryInterval   = 250

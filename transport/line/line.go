@@ -18,7 +18,7 @@ import (
 func Serve(b *broker.Broker, listener net.Listener) error {
 	coreBroker := core.Of(b)
 	return conn.Accept(coreBroker, listener, func(socket net.Conn) {
-		native.ServeLines(coreBroker, conn.PeerOf("line", socket), socket)
+		native.StartLines(coreBroker, conn.PeerOf("line", socket), socket)
 	})
 }
 

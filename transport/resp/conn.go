@@ -80,6 +80,9 @@ func (c *connection) Parse(r *conn.Reader) {
 		}
 		yieldBeforePublish(r, args[0])
 		c.Push(newCommand(args, size), size)
+		if c.Rest() {
+			return
+		}
 	}
 }
 
@@ -223,6 +226,7 @@ func (c *connection) refuseConnection(text string) {
 
 // Release implements [conn.Handler].
 func (c *connection) Release(tx *store.Tx) {
+	c.server.forget(c)
 	c.released = true
 	if c.Session != nil {
 		c.tx = tx

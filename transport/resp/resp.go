@@ -85,8 +85,7 @@ func (s *server) serve(socket net.Conn) {
 	s.mu.Lock()
 	s.conns[c] = struct{}{}
 	s.mu.Unlock()
-	defer s.forget(c)
-	c.Serve(c)
+	c.Start(c)
 }
 
 func (s *server) forget(c *connection) {

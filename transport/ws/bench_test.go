@@ -22,8 +22,7 @@ func BenchmarkQueue(b *testing.B) {
 	brokertest.Must(b, err)
 	defer conn.Close()
 	r, w := bufio.NewReaderSize(conn, 256<<10), bufio.NewWriterSize(conn, 64<<10)
-	_, err = io.WriteString(conn, "GET /ws HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"+
-		"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n")
+	_, err = io.WriteString(conn, upgradeRequest)
 	brokertest.Must(b, err)
 	response, err := http.ReadResponse(r, nil)
 	brokertest.Must(b, err)

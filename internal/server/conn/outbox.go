@@ -43,7 +43,7 @@ type Outbox struct {
 	hasReleased bool    // an earlier batch has produced output
 	bodyBytes   int     // the part of stagedBytes that is large bodies, which were not copied
 
-	lastBodyBytes int
+	lastBodyBytes int // the size of the latest body; see fewestDeliveries
 
 	pool                   *budget.Output
 	share                  budget.Writer
@@ -172,14 +172,19 @@ func (o *Outbox) waitsIf(underPressure bool) bool {
 // Congested reports whether deliveries should wait. The session is woken when they may go on.
 func (o *Outbox) Congested() bool {
 	crowded, full := o.pool.Pressure()
-	limit := congestedBytes
-	if wanted := fewestDeliveries * min(o.lastBodyBytes, mostCongestedBytes/fewestDeliveries); wanted > limit && o.pool.AlmostUnused() {
-		limit = wanted
-	}
-	if o.exceeds(limit) || o.writeFailed.Load() {
+	if o.exceeds(o.congestionLimit()) || o.writeFailed.Load() {
 		return true
 	}
 	return crowded && (o.exceeds(crowdedBytes) || o.waitsIf(full))
+}
+
+// congestionLimit returns the backlog at which deliveries wait. It stays well below the backlog that ends subscriptions.
+func (o *Outbox) congestionLimit() int {
+	wanted := fewestDeliveries * min(o.lastBodyBytes, mostCongestedBytes/fewestDeliveries)
+	if wanted <= congestedBytes || !o.pool.AlmostUnused() {
+		return congestedBytes
+	}
+	return max(congestedBytes, min(wanted, o.overrunBytes/8))
 }
 
 // Crowded is Congested for large messages, which wait sooner.

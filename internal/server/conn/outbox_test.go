@@ -97,3 +97,19 @@ func TestCopiedAndSharedOutputKeepsItsOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestLargeMessagesGetALongerBacklogWhileMemoryIsPlentiful(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := openBroker(t, core.Limits{})
+		first := b.connect()
+		first.send(outputOf(mostCongestedBytes - 1))
+		first.expectPressure(false, false)
+		first.send(outputOf(sharedBytes + 1))
+		first.expectPressure(true, false)
+		second := b.connect()
+		second.send(outputOf(congestedBytes))
+		second.expectPressure(false, false)
+		b.connect().send(outputOf(mostCongestedBytes))
+		second.expectPressure(true, false)
+	})
+}

@@ -24,8 +24,9 @@ type command struct {
 // connection is one client of the native protocol.
 type connection struct {
 	*conn.Conn[command]
-	broker   *core.Broker
-	jsonOnly bool
+	broker *core.Broker
+	// Only the parser uses these. isJSON is final once framingKnown is set.
+	isJSON, framingKnown bool
 
 	// Only the loop uses the fields below.
 	responder
@@ -43,19 +44,27 @@ type connection struct {
 // ServeLines serves one client until its connection ends. If the first line starts with {" the client speaks JSON, with
 // one object on each line.
 func ServeLines(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
-	serve(b, peer, socket, false)
+	c := newConnection(b, peer, socket, false)
+	c.Serve(c)
+}
+
+// StartLines is ServeLines for a client of a listener. It may return before the connection has ended.
+func StartLines(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
+	c := newConnection(b, peer, socket, false)
+	c.Start(c)
 }
 
 // ServeJSON serves one client that speaks JSON, with one object on each line.
 func ServeJSON(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser) {
-	serve(b, peer, socket, true)
+	c := newConnection(b, peer, socket, true)
+	c.Serve(c)
 }
 
-func serve(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser, json bool) {
-	c := &connection{Conn: conn.NewConn[command](b, peer, socket), broker: b, jsonOnly: json}
+func newConnection(b *core.Broker, peer core.Peer, socket io.ReadWriteCloser, json bool) *connection {
+	c := &connection{Conn: conn.NewConn[command](b, peer, socket), broker: b, isJSON: json, framingKnown: json}
 	c.JSON, c.parts = json, c
 	c.stageIn(&c.Outbox)
-	c.Serve(c)
+	return c
 }
 
 const byteOrderMark = "\ufeff"
@@ -77,7 +86,10 @@ func detectJSON(r *conn.Reader) bool {
 }
 
 func (c *connection) Parse(r *conn.Reader) {
-	d := decoder{input: r, maxBody: c.broker.Config().MaxMessageBytes, json: c.jsonOnly || detectJSON(r)}
+	if !c.framingKnown {
+		c.isJSON, c.framingKnown = detectJSON(r), true
+	}
+	d := decoder{input: r, maxBody: c.broker.Config().MaxMessageBytes, json: c.isJSON}
 	for f := new(proto.Frame); ; {
 		var run action
 		err := d.next(f)
@@ -102,7 +114,8 @@ func (c *connection) Parse(r *conn.Reader) {
 			run = refuse(f, err)
 		}
 		c.Push(command{run, f.Ref, d.json}, f.Size)
-		if refused.fatal {
+		isBetweenCommands := d.skip == nil
+		if refused.fatal || isBetweenCommands && c.Rest() {
 			return
 		}
 	}

@@ -1,6 +1,7 @@
 package brokertest
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"testing"
@@ -10,8 +11,14 @@ import (
 // fails.
 func SmallDisk(tb testing.TB) string {
 	tb.Helper()
+	return DiskOf(tb, 16<<20)
+}
+
+// DiskOf is SmallDisk for any size.
+func DiskOf(tb testing.TB, bytes int) string {
+	tb.Helper()
 	folder := tb.TempDir()
-	if out, err := exec.Command("mount", "-t", "tmpfs", "-o", "size=16m", "coney-test", folder).CombinedOutput(); err != nil {
+	if out, err := exec.Command("mount", "-t", "tmpfs", "-o", fmt.Sprint("size=", bytes), "coney-test", folder).CombinedOutput(); err != nil {
 		tb.Skipf("mounting a tmpfs needs Linux and root: %v: %s", err, out)
 	}
 	tb.Cleanup(func() { Must(tb, exec.Command("umount", folder).Run()) })

@@ -98,6 +98,7 @@ func (s shell) checkFormat(version int) {
 		s.converse(line, "AUTH till test12\nVHOST shop\nPUBLISH us.order exchange=events :x", "ERR denied", "topic")
 		s.converse(line, admin+"PUBLISH chores unique=u1 :again\nJOB chores u2\nSCHEDULES", "duplicate=true", ":dated", "yearly")
 		s.converse(line, admin+"VHOSTS\nDEFINITIONS", "name=shop default-queue-type=quorum", `"definition":{"message-ttl":60000}`)
+		s.converse(line, admin+"GET spread\nGET spread\nGET spread", ":sorted", ":unsorted", "empty=true")
 		s.expectMQTT(server, "ada", "first")
 		s.expectSections(server, "ada", "first")
 		s.converse(line, admin+"LATEST log\nUSERS", "origin=pump-7", ":three", ":next", "origin=pump-7")
@@ -317,9 +318,16 @@ func (s shell) freezeFormat() {
 	s.run("publish token " + strings.TrimSpace(s.run("token create till --name field --ends-with-password")))
 	s.run("publish eu.order sold --exchange events --vhost shop --header unit=°C")
 	s.run("forward add log coney://pump:hush@hub.example:5680")
+	s.run("queue create spread")
+	s.feed("sorted\nunsorted\n", "publish", "spread")
 	for _, d := range unacked {
 		s.alter("coney.db", fmt.Sprintf(`REPLACE INTO delivery VALUES (%d, %d, 'get', %d, %d, NULL, NULL)`, d.Key, d.Last, d.Time, d.Deliveries))
 	}
+	// Of the two messages in the queue spread, the first has been sorted and the second has not.
+	s.alter("coney.db", `CREATE TEMP TABLE spread AS SELECT owner FROM lane JOIN destination d ON d.id = queue_id WHERE name = 'spread';
+		INSERT INTO unsorted SELECT * FROM message WHERE key >> 45 IN spread;
+		DELETE FROM message WHERE key = (SELECT max(key) FROM unsorted);
+		UPDATE lane SET tail = 1, count = 1, bytes = 6 WHERE owner IN spread`)
 	// A broker clears its garbage too quickly to be caught with any.
 	s.alter("coney.db", `INSERT INTO message SELECT 99 << 45, time, checksum, skew, deliveries, flags, exchange, routing_key, properties, headers, body FROM message LIMIT 1;
 		INSERT INTO garbage SELECT next_id, 'message', 99 << 45, (100 << 45) - 1 FROM meta; UPDATE meta SET next_id = next_id + 1; VACUUM`)
