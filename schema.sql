@@ -576,7 +576,9 @@ CREATE VIEW live_exchange AS
 SELECT * FROM exchange x WHERE x.vhost_id NOT IN (SELECT id FROM deleted_vhost)
   AND x.id > coalesce((SELECT last FROM deleted WHERE first <= x.id ORDER BY first DESC LIMIT 1), 0);
 
-CREATE VIEW live_message AS -- part 0 of a lane is in message, and part 1 in unsorted; with a UNION, some queries would read every lane
+CREATE VIEW live_message AS -- the messages of queues, from the tables message and unsorted
+-- Each lane is joined twice: as part 0 to message, and as part 1 to unsorted. A bound of NULL skips the other table.
+-- A UNION would make some queries read every lane, and the LIMIT keeps SQLite from turning this into one.
 SELECT l.queue_id, l.priority, coalesce(m.key, u.key) - (l.owner << 45) AS position,
   CASE WHEN r.consumer IS NOT NULL THEN 'unacked' WHEN coalesce(r.state, 'doubted') = 'doubted' THEN 'ready'
     WHEN r.state = 'retry' THEN 'retry' ELSE 'dead' END AS state,

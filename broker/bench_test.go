@@ -91,6 +91,8 @@ func BenchmarkRouting(b *testing.B) {
 		queues, bindings, copies int
 	}{
 		{"fan-out-to-100", "amq.fanout", 100, 100, 100},
+		{"fan-out-to-1000", "amq.fanout", 1000, 1000, 1000},
+		{"1000-queues", "amq.direct", 1000, 1000, 1},
 		{"10000-queues", "amq.direct", 10_000, 10_000, 1},
 		{"10000-topic-bindings", "amq.topic", 1, 10_000, 1},
 	} {

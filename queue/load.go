@@ -28,7 +28,9 @@ var (
 	selectDeliveries = store.SQL("delivery.load", `SELECT r.key, r.last_key, r.time, r.deliveries, r.consumer IS NOT NULL, r.state, r.error,
 		coalesce(m.key, -1), length(m.body), m.flags
 		FROM delivery r LEFT JOIN message m ON m.key BETWEEN r.key AND r.last_key ORDER BY r.key`)
-	countUnsaved = store.SQL("message.count", format.Expand(`SELECT coalesce(max(key), 0), $LANE_COUNTERS FROM message WHERE key BETWEEN ? AND ?`))
+	// Stale rows lie beyond the saved tail only in a snapshot, which has taken them from the table unsorted.
+	countUnsaved = store.SQL("message.count", format.Expand(`SELECT coalesce(max(key), 0), $COUNTERS_WITHOUT_STALE
+		FROM (SELECT ?+0 AS owner, ?+0 AS stale_below) l CROSS JOIN message m WHERE key BETWEEN ? AND ?`))
 )
 
 // LoadAll fills new, empty queues from the file. find returns a queue by its id. LoadAll reads the tracked messages and
@@ -157,8 +159,9 @@ func (l *lane) resume(tx *store.Tx) {
 func (l *lane) countUnsaved(tx *store.Tx) {
 	var last int64
 	var c counters
-	tx.Get(countUnsaved, []any{&last, &c.Count, &c.Bytes, &c.TransientCount, &c.TransientBytes}, l.key(l.tail), l.key(format.MaxPosition))
-	if c.Count > 0 {
+	tx.Get(countUnsaved, []any{&last, &c.Count, &c.Bytes, &c.TransientCount, &c.TransientBytes},
+		l.owner, l.staleBelow, l.key(l.tail), l.key(format.MaxPosition))
+	if last > 0 {
 		l.tail = format.Position(last) + 1
 	}
 	l.waiting = l.waiting.plus(c)

@@ -6,10 +6,10 @@ import (
 )
 
 // A lane's newest messages may be in the table unsorted, and not in the table message; internal/store/unsorted.go says
-// why. Such a row counts only at or above the lane's saved tail. So:
+// why. Such a row is live only at or above the lane's saved tail. So:
 //
 //   - The lane is saved with its tail at the first unsorted message, and with counters that leave those messages out.
-//   - Sorting saves the lane in the same transaction, so that no message counts twice.
+//   - Sorting saves the lane in the same transaction, so that no message is live in both tables.
 //   - An unsorted message is only ever read. The lane sorts its messages before one of them is delivered or removed.
 
 // smallestBacklog is the fewest waiting messages with which a lane leaves new ones unsorted. A shorter lane shares its
@@ -18,7 +18,7 @@ const smallestBacklog = 8
 
 // unsortedMessages are a lane's messages from a position up to its tail.
 type unsortedMessages struct {
-	store.UnsortedRun
+	store.Suffix
 	counters counters // their part of the lane's waiting counters
 }
 
@@ -35,7 +35,7 @@ var (
 	}
 	// This also reads the table lane. That is safe at load, when no writes to it are buffered.
 	countUnsorted = store.SQL("unsorted.count", format.Expand(`SELECT l.owner, min(m.key) AS first, max(m.key) AS last,
-		count(*) AS rows, sum(length(body)) AS size, $FRESH_COUNTERS
+		count(*) AS rows, sum(length(body)) AS size, $COUNTERS_WITHOUT_STALE
 		FROM unsorted m CROSS JOIN lane l ON l.owner = $OWNER(m.key) WHERE m.key >= $KEY(l.owner, l.tail) GROUP BY l.owner`))
 )
 
@@ -47,13 +47,17 @@ func (l *lane) sortedTail() int64 {
 	return format.Position(l.unsorted.First)
 }
 
-// chooseTable returns where the lane's next row must be inserted, and counts the row if it stays unsorted.
+// chooseTable returns where the lane's next row must be inserted, and adds the row to the suffix if it stays unsorted.
 func (l *lane) chooseTable(tx *store.Tx, r *store.MessageRow, c *format.Columns) *messageInserts {
-	var run *store.UnsortedRun
+	var suffix *store.Suffix
 	if l.unsorted != nil {
-		run = &l.unsorted.UnsortedRun
+		suffix = &l.unsorted.Suffix
 	}
-	if l.waiting.Count < smallestBacklog || !tx.LeavesUnsorted(&l.appends, run, c) {
+	hasBacklog := l.waiting.Count >= smallestBacklog
+	if hasBacklog {
+		tx.NoteBacklogAppend(&l.appends, c)
+	}
+	if !hasBacklog || !tx.ShouldStayUnsorted(&l.appends, suffix) {
 		l.sort(tx)
 		tx.AtCounterSave(&l.saveCounters, r.Size)
 		return &intoMessage
@@ -62,19 +66,19 @@ func (l *lane) chooseTable(tx *store.Tx, r *store.MessageRow, c *format.Columns)
 		l.startUnsorted(tx, r.RowID, 0, 0)
 	}
 	l.unsorted.counters.add(r, 1)
-	tx.ExtendRun(&l.unsorted.UnsortedRun, c)
+	tx.ExtendSuffix(&l.unsorted.Suffix, c)
 	return &intoUnsorted
 }
 
 func (l *lane) startUnsorted(tx *store.Tx, firstKey int64, rows, bytes int) {
-	l.unsorted = &unsortedMessages{UnsortedRun: store.UnsortedRun{Sort: l.sort, First: firstKey}}
-	tx.StartRun(&l.unsorted.UnsortedRun, rows, bytes)
+	l.unsorted = &unsortedMessages{Suffix: store.Suffix{Sort: l.sort, First: firstKey}}
+	tx.StartSuffix(&l.unsorted.Suffix, rows, bytes)
 }
 
 // sort moves the lane's unsorted messages, if it has any, to the table message.
 func (l *lane) sort(tx *store.Tx) {
 	if l.unsorted != nil {
-		tx.SortRun(&l.unsorted.UnsortedRun)
+		tx.SortSuffix(&l.unsorted.Suffix)
 		l.unsorted = nil
 		l.saveAtCommit(tx)
 	}
@@ -90,7 +94,7 @@ func (l *lane) sortUpTo(tx *store.Tx, position int64) {
 // dropUnsorted gives up the lane's unsorted messages. The caller saves or deletes the lane.
 func (l *lane) dropUnsorted(tx *store.Tx) {
 	if l.unsorted != nil {
-		tx.EndRun(&l.unsorted.UnsortedRun)
+		tx.EndSuffix(&l.unsorted.Suffix)
 		l.unsorted = nil
 	}
 }

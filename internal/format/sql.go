@@ -30,9 +30,9 @@ var macros = [...]struct{ name, sql string }{
 	{"COUNTED_MESSAGES", `message m WHERE m.key BETWEEN $KEY(l.owner, l.head) AND $KEY(l.owner, l.tail) - 1 AND NOT $IS_STALE`},
 	{"LANE_COUNTERS", `count(*), coalesce(sum(length(body)), 0),
 		coalesce(sum(flags & 1), 0), coalesce(sum(length(body) * (flags & 1)), 0)`},
-	// The same for rows that may be stale.
-	{"FRESH_COUNTERS", `sum(NOT $IS_STALE) AS count, sum(length(body) * (NOT $IS_STALE)) AS bytes,
-		sum(flags & 1 AND NOT $IS_STALE) AS transient_count, sum(length(body) * (flags & 1 AND NOT $IS_STALE)) AS transient_bytes`},
+	// The same for rows that may be stale, and so must not be counted.
+	{"COUNTERS_WITHOUT_STALE", `count(*) FILTER (WHERE NOT $IS_STALE) AS count, coalesce(sum(length(body) * (NOT $IS_STALE)), 0) AS bytes,
+		coalesce(sum(flags & 1 AND NOT $IS_STALE), 0) AS transient_count, coalesce(sum(length(body) * (flags & 1 AND NOT $IS_STALE)), 0) AS transient_bytes`},
 	// The top priority for [LaneRank].
 	{"TOP_PRIORITY", `iif(d.options ->> 'type' = 'quorum', 5, coalesce(d.options ->> 'max-priority', 0))`},
 	// The argument is a row of delivery.

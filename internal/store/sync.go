@@ -39,9 +39,11 @@ type syncer struct {
 	// publishedBefore is the count of published messages at the start of this batch.
 	publishedBefore int64
 
-	walTooLarge    bool // the WAL is beyond its budget
-	walRetry       Task
+	walTooLarge bool // the WAL is beyond its budget
+	walRetry    Task
+
 	nextCheckpoint int64 // see checkpointInterval
+	checkpoint     Task
 }
 
 func (tx *Tx) loadSyncer(interval time.Duration) {
@@ -49,6 +51,7 @@ func (tx *Tx) loadSyncer(interval time.Duration) {
 	s.interval, s.forced = interval.Milliseconds(), true
 	s.timer.Do = func(*Tx) { s.forced = true }
 	s.walRetry.Do = func(*Tx) {} // this only starts a batch, after which maintain runs
+	s.checkpoint.Do = s.walRetry.Do
 }
 
 // AllowLateSync says that no reply of the running job depends on the job's writes, so the writes may wait a moment for
@@ -126,8 +129,10 @@ func (tx *Tx) maintain() error {
 	limit := s.walPart
 	if s.DiskFree < 2*s.walPart {
 		limit = smallestWALPart / 2
-	} else if tx.Now() < tx.sync.nextCheckpoint {
-		limit += s.spareWAL()
+	}
+	if f.walBytes >= limit && tx.checkpointCanWait() {
+		tx.NoLaterThan(&tx.sync.checkpoint, tx.sync.nextCheckpoint)
+		return nil
 	}
 	// Shrinking the file and a checkpoint are both slow, so a client waits for only one of them.
 	if f.walBytes >= limit {
@@ -137,6 +142,7 @@ func (tx *Tx) maintain() error {
 		if err := f.checkpoint(direct.KeepWAL); err != nil {
 			return err
 		}
+		tx.Cancel(&tx.sync.checkpoint)
 		s.measuredAt, tx.sync.nextCheckpoint = 0, tx.Now()+checkpointInterval
 	} else if err := tx.reclaimIfDue(); err != nil {
 		return err
@@ -151,6 +157,17 @@ func (tx *Tx) maintain() error {
 		return tx.watchWAL()
 	}
 	return nil
+}
+
+// checkpointCanWait reports whether a checkpoint that is due may be put off; see checkpointInterval. It may not if the
+// WAL holds more new pages than the ballast could take, should another program fill the disk.
+func (tx *Tx) checkpointCanWait() bool {
+	f, s := tx.file, &tx.space
+	if tx.Now() >= tx.sync.nextCheckpoint || !s.roomy || f.walBytes >= s.walPart+s.spareWAL() {
+		return false
+	}
+	var pages, unused int64
+	return f.get(countPages, &pages, &unused) == nil && pages*format.PageSize-sizeOf(f.path) < s.walPart
 }
 
 // watchWAL shrinks a WAL that is beyond its budget. It logs a warning if another program's open read prevents that.

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"math"
+
 	"github.com/coney/coney/internal/format"
 )
 
@@ -9,7 +11,8 @@ import (
 // where they share pages. They are sorted under their owners in the table message when the table is full, so that one
 // write of an owner's pages serves many commits.
 //
-// Sorting copies a row and leaves the original, which no longer counts. The table is emptied once no row counts.
+// An owner's live rows in the table are its newest rows, and are called its suffix. Sorting copies a suffix, and leaves
+// the originals, which are then obsolete. The table is emptied once all its rows are obsolete.
 const (
 	// An owner's new rows stay unsorted if the last batch that added to it added to at least manyOwners, and gave it
 	// less than fewBytes. With fewer owners, the table's index would cost as many pages as it saves.
@@ -18,8 +21,8 @@ const (
 	// The table is sorted when it reaches one of these sizes.
 	mostUnsortedRows  = 32768
 	mostUnsortedBytes = 8 << 20
-	// With more runs than this, each would be too short to save anything.
-	mostRuns = mostUnsortedRows / 4
+	// With more suffixes than this, each would be too short to save anything.
+	mostSuffixes = mostUnsortedRows / 4
 	// Sorting an owner's rows rewrites about pagesPerSort pages, besides those that the rows fill.
 	pagesPerSort = 2
 	// rowOverhead is about what a message's row takes besides its content.
@@ -36,9 +39,9 @@ type Appends struct {
 // batchAppends counts the owners that one batch has added to.
 type batchAppends struct{ owners int }
 
-// UnsortedRun is one owner's rows that count in the table unsorted. They are the newest rows of that owner.
-type UnsortedRun struct {
-	// Sort must call [Tx.SortRun], and save the owner so that the rows in the table unsorted no longer count.
+// Suffix is one owner's live rows in the table unsorted.
+type Suffix struct {
+	// Sort must call [Tx.SortSuffix], and save the owner so that the originals are obsolete.
 	Sort func(*Tx)
 	// First is the key of the first row.
 	First int64
@@ -48,18 +51,18 @@ type UnsortedRun struct {
 }
 
 type unsortedTable struct {
-	rows, bytes int            // including the rows that no longer count
-	runs        []*UnsortedRun // oldest first; some may have ended
-	liveRuns    int
-	sorting     bool // no run may start until the table is empty
-	batch       *batchAppends
-	more        Task
+	rows, bytes  int       // including the obsolete rows
+	suffixes     []*Suffix // oldest first; some may have ended
+	liveSuffixes int
+	sorting      bool // no suffix may start until the table is empty
+	batch        *batchAppends
+	more         Task
 }
 
 var (
 	measureUnsorted = SQL("unsorted.size", `SELECT count(*), coalesce(sum(length(body)), 0) FROM unsorted`)
 	emptyUnsorted   = SQL("unsorted.empty", `DELETE FROM unsorted`)
-	// This also reads the table unsorted, so SortRun flushes both tables.
+	// This also reads the table unsorted, so SortSuffix flushes both tables.
 	sortUnsorted = SQL("message.sort", `INSERT OR FAIL INTO message (`+format.MessageColumns+`, skew, deliveries)
 		SELECT `+format.MessageColumns+`, skew, deliveries FROM unsorted WHERE key BETWEEN ? AND ? ORDER BY key`)
 )
@@ -70,9 +73,8 @@ func (tx *Tx) loadUnsorted() {
 	tx.Get(measureUnsorted, []any{&u.rows, &u.bytes})
 }
 
-// LeavesUnsorted notes that a row is added to an owner that has a backlog, and reports whether the row should go to the
-// table unsorted. run is the owner's run, or nil.
-func (tx *Tx) LeavesUnsorted(a *Appends, run *UnsortedRun, c *format.Columns) bool {
+// NoteBacklogAppend notes that a row is added to an owner that has a backlog.
+func (tx *Tx) NoteBacklogAppend(a *Appends, c *format.Columns) {
 	u := &tx.unsorted
 	if u.batch == nil {
 		u.batch = &batchAppends{}
@@ -82,46 +84,52 @@ func (tx *Tx) LeavesUnsorted(a *Appends, run *UnsortedRun, c *format.Columns) bo
 		u.batch.owners++
 	}
 	a.bytes = int32(min(int(a.bytes)+rowOverhead+c.Size(), 2*fewBytes))
+}
+
+// ShouldStayUnsorted reports whether the row that was just noted should go to the table unsorted. suffix is the owner's
+// suffix, or nil.
+func (tx *Tx) ShouldStayUnsorted(a *Appends, suffix *Suffix) bool {
+	u := &tx.unsorted
 	if !a.thin || a.bytes == 2*fewBytes || !tx.space.roomy {
 		return false
 	}
-	if run != nil { // it may grow while it waits for its turn to be sorted
+	if suffix != nil { // it may grow while it waits for its turn to be sorted
 		return u.rows < 2*mostUnsortedRows && u.bytes < 2*mostUnsortedBytes
 	}
-	return !u.sorting && u.liveRuns < mostRuns
+	return !u.sorting && u.liveSuffixes < mostSuffixes
 }
 
-// StartRun begins an owner's run. rows and bytes are what the file already has of it.
-func (tx *Tx) StartRun(run *UnsortedRun, rows, bytes int) {
+// StartSuffix begins an owner's suffix. rows and bytes are what the file already has of it.
+func (tx *Tx) StartSuffix(suffix *Suffix, rows, bytes int) {
 	u := &tx.unsorted
-	run.rows, run.bytes = rows, bytes
-	u.runs = append(u.runs, run)
-	u.liveRuns++
+	suffix.rows, suffix.bytes = rows, bytes
+	u.suffixes = append(u.suffixes, suffix)
+	u.liveSuffixes++
 }
 
-// ExtendRun counts a row that is inserted into the table unsorted.
-func (tx *Tx) ExtendRun(run *UnsortedRun, c *format.Columns) {
+// ExtendSuffix notes a row that is inserted into the table unsorted.
+func (tx *Tx) ExtendSuffix(suffix *Suffix, c *format.Columns) {
 	u := &tx.unsorted
-	run.rows, run.bytes = run.rows+1, run.bytes+c.Size()
+	suffix.rows, suffix.bytes = suffix.rows+1, suffix.bytes+c.Size()
 	u.rows, u.bytes = u.rows+1, u.bytes+c.Size()
 }
 
-// SortRun copies a run's rows to the table message, and ends the run.
-func (tx *Tx) SortRun(run *UnsortedRun) {
+// SortSuffix copies a suffix's rows to the table message, and ends the suffix.
+func (tx *Tx) SortSuffix(suffix *Suffix) {
 	tx.flush(tx.log(emptyUnsorted.table))
-	tx.Exec(sortUnsorted, run.First, format.Key(format.Owner(run.First), format.MaxPosition))
+	tx.Exec(sortUnsorted, suffix.First, format.Key(format.Owner(suffix.First), format.MaxPosition))
 	tx.flush(tx.log(sortUnsorted.table))
-	tx.Charge(run.rows, run.cost())
-	tx.EndRun(run)
+	tx.Charge(suffix.rows, suffix.cost())
+	tx.EndSuffix(suffix)
 }
 
-// cost returns about how many bytes are written to sort the run.
-func (r *UnsortedRun) cost() int { return pagesPerSort*format.PageSize + r.rows*rowOverhead + r.bytes }
+// cost returns about how many bytes are written to sort the suffix.
+func (s *Suffix) cost() int { return pagesPerSort*format.PageSize + s.rows*rowOverhead + s.bytes }
 
-// EndRun says that a run's rows no longer count.
-func (tx *Tx) EndRun(run *UnsortedRun) {
-	run.Sort, run.ended = nil, true // the list of runs must not keep a deleted queue in memory
-	tx.unsorted.liveRuns--
+// EndSuffix says that a suffix's rows are obsolete.
+func (tx *Tx) EndSuffix(suffix *Suffix) {
+	suffix.Sort, suffix.ended = nil, true // the list of suffixes must not keep a deleted queue in memory
+	tx.unsorted.liveSuffixes--
 }
 
 // DiscardUnsorted discards the unsorted rows of an owner that is deleted, so that the next owner with its id does not
@@ -132,7 +140,7 @@ func (tx *Tx) DiscardUnsorted(owner int64) {
 	}
 }
 
-// sortSome ends each batch. If the table is due to be sorted, it sorts as many runs as one part of the WAL has room for.
+// sortSome ends each batch. If the table is due to be sorted, it sorts as many suffixes as one part of the WAL has room for.
 func (tx *Tx) sortSome() {
 	u, s := &tx.unsorted, &tx.space
 	u.batch = nil
@@ -143,14 +151,14 @@ func (tx *Tx) sortSome() {
 	if !tx.hasRoomToSort() {
 		return // the rows can be read where they are
 	}
-	for written := 0; u.sorting && u.liveRuns > 0 && written < int(s.walPart) && tx.err == nil; u.runs = u.runs[1:] {
-		if run := u.runs[0]; !run.ended {
-			written += run.cost()
-			s.taken += int64(run.cost())
-			run.Sort(tx)
+	for written := 0; u.sorting && u.liveSuffixes > 0 && written < int(s.walPart) && tx.err == nil; u.suffixes = u.suffixes[1:] {
+		if suffix := u.suffixes[0]; !suffix.ended {
+			written += suffix.cost()
+			s.taken += int64(suffix.cost())
+			suffix.Sort(tx)
 		}
 	}
-	if u.liveRuns == 0 {
+	if u.liveSuffixes == 0 {
 		tx.Exec(emptyUnsorted)
 		*u = unsortedTable{more: u.more}
 	} else if u.sorting {
@@ -161,12 +169,14 @@ func (tx *Tx) sortSome() {
 // hasRoomToSort reports whether the file can take a second copy of all the unsorted rows.
 func (tx *Tx) hasRoomToSort() bool {
 	u, s := &tx.unsorted, &tx.space
-	return u.liveRuns == 0 || s.check(ForMoving, demand{rows: int64(2 * (u.bytes + u.rows*rowOverhead))}) == nil
+	return u.liveSuffixes == 0 || s.check(ForMoving, demand{rows: int64(2 * (u.bytes + u.rows*rowOverhead))}) == nil
 }
 
-// sortAll empties the table before the file is closed, if there is room to.
+// sortAll empties the table before the file is closed. It gives up if a batch sorts nothing, since the rows are valid
+// where they are.
 func (s *Store) sortAll() {
-	for tx := &s.tx; s.Err() == nil && tx.unsorted.rows > 0 && tx.hasRoomToSort(); {
+	for before := math.MaxInt; s.Err() == nil && s.tx.unsorted.rows > 0 && s.tx.unsorted.liveSuffixes < before; {
+		before = s.tx.unsorted.liveSuffixes
 		s.runBatch(func(tx *Tx) { tx.unsorted.sorting, tx.sync.forced = true, true })
 	}
 }

@@ -226,7 +226,6 @@ func (c *connection) refuseConnection(text string) {
 
 // Release implements [conn.Handler].
 func (c *connection) Release(tx *store.Tx) {
-	c.server.forget(c)
 	c.released = true
 	if c.Session != nil {
 		c.tx = tx

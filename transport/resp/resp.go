@@ -85,6 +85,7 @@ func (s *server) serve(socket net.Conn) {
 	s.mu.Lock()
 	s.conns[c] = struct{}{}
 	s.mu.Unlock()
+	c.OnClosed = func() { s.forget(c) }
 	c.Start(c)
 }
 

@@ -71,6 +71,8 @@ type base struct {
 	// OpensLate is for a protocol whose Farewell depends on the client's first bytes. The broker then neither admits
 	// nor refuses the client until [Handler.Parse] calls Open, or until openingTime has passed. Set it before Serve.
 	OpensLate bool
+	// OnClosed, if it is set before Start, is called once the socket is closed, on any goroutine.
+	OnClosed func()
 
 	broker    *core.Broker
 	limits    *core.Limits
@@ -140,6 +142,7 @@ func (c *base) serve(handler lifecycle) {
 	leave, err := c.broker.Enter()
 	if err != nil {
 		_ = c.socket.Close()
+		c.reportClosed()
 		return
 	}
 	c.leave = leave
@@ -178,6 +181,7 @@ func (c *base) run() {
 // finish waits for the end of a connection whose input has ended, and closes the socket.
 func (c *base) finish() {
 	defer c.leave()
+	defer c.reportClosed()
 	defer c.pool.Leave(&c.share)
 	if c.isCounted {
 		defer c.budget.Connections.Add(-1)
@@ -196,6 +200,12 @@ func (c *base) finish() {
 	c.input.stopped = true
 	if c.linger != nil {
 		c.linger.Stop()
+	}
+}
+
+func (c *base) reportClosed() {
+	if c.OnClosed != nil {
+		c.OnClosed()
 	}
 }
 

@@ -17,10 +17,10 @@ import (
 const (
 	congestedBytes = 512 << 10
 	// A few large messages would fill congestedBytes, and a consumer would then get less in a batch than a publisher
-	// adds. So while the shared output budget is almost unused, there is room for fewestDeliveries messages of the latest
-	// size, up to mostCongestedBytes.
-	fewestDeliveries   = 256
-	mostCongestedBytes = 4 << 20
+	// adds. So while the shared output budget is almost unused, there is room for minBufferedMessages messages of the latest
+	// size, up to maxCongestionLimit.
+	minBufferedMessages = 256
+	maxCongestionLimit  = 4 << 20
 	// While the shared output budget is crowded (half full), deliveries wait at crowdedBytes instead.
 	crowdedBytes = 16 << 10
 	// pieceBytes is the most that is written in one call, so that the budget sees a slow client make progress.
@@ -43,7 +43,7 @@ type Outbox struct {
 	hasReleased bool    // an earlier batch has produced output
 	bodyBytes   int     // the part of stagedBytes that is large bodies, which were not copied
 
-	lastBodyBytes int // the size of the latest body; see fewestDeliveries
+	lastBodyBytes int // the size of the latest body; see minBufferedMessages
 
 	pool                   *budget.Output
 	share                  budget.Writer
@@ -180,7 +180,7 @@ func (o *Outbox) Congested() bool {
 
 // congestionLimit returns the backlog at which deliveries wait. It stays well below the backlog that ends subscriptions.
 func (o *Outbox) congestionLimit() int {
-	wanted := fewestDeliveries * min(o.lastBodyBytes, mostCongestedBytes/fewestDeliveries)
+	wanted := minBufferedMessages * min(o.lastBodyBytes, maxCongestionLimit/minBufferedMessages)
 	if wanted <= congestedBytes || !o.pool.AlmostUnused() {
 		return congestedBytes
 	}

@@ -102,14 +102,14 @@ func TestLargeMessagesGetALongerBacklogWhileMemoryIsPlentiful(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := openBroker(t, core.Limits{})
 		first := b.connect()
-		first.send(outputOf(mostCongestedBytes - 1))
+		first.send(outputOf(maxCongestionLimit - 1))
 		first.expectPressure(false, false)
 		first.send(outputOf(sharedBytes + 1))
 		first.expectPressure(true, false)
 		second := b.connect()
 		second.send(outputOf(congestedBytes))
 		second.expectPressure(false, false)
-		b.connect().send(outputOf(mostCongestedBytes))
+		b.connect().send(outputOf(maxCongestionLimit))
 		second.expectPressure(true, false)
 	})
 }

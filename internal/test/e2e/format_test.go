@@ -209,7 +209,7 @@ func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 	s.write("overlay.json", string(overlay))
 	later := s
 	later.program = s.path("later.exe")
-	if out, err := exec.Command("go", "build", "-overlay", s.path("overlay.json"), "-o", later.program, "../../..").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-pgo=off", "-overlay", s.path("overlay.json"), "-o", later.program, "../../..").CombinedOutput(); err != nil {
 		t.Fatalf("build: %v\n%s", err, out)
 	}
 

@@ -1,6 +1,7 @@
 package endure
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
@@ -224,6 +225,9 @@ func (f *fleet) checkCopies(path string) {
 		if rows, _ := countUnsorted(t, copied); rows > 0 {
 			t.Errorf("%s has %d unsorted rows", what, rows)
 		}
+		s := open(t, copied, core.Config{})
+		browseAll(t, s.Broker) // which compares the counters with the messages
+		must(t, s.Close())
 	}
 }
 
@@ -269,7 +273,7 @@ func TestUnsortedMessagesAgreeWithAModel(t *testing.T) {
 		rows, live := countUnsorted(t, crashed)
 		sawLive, sawDead = sawLive || live > 0, sawDead || rows > live
 		f.checkFile("a crashed file", crashed)
-		if round == 1 {
+		if round == 2 {
 			f.checkCopies(crashed)
 		}
 		if round%3 == 2 {
@@ -289,6 +293,36 @@ func TestUnsortedMessagesAgreeWithAModel(t *testing.T) {
 		f.take(name, len(bodies))
 	}
 	f.checkFile("the drained file", f.crashed())
+}
+
+// A restart drops transient messages by their positions, and leaves their rows unsorted.
+func TestCopiesDoNotCountUnsortedMessagesThatARestartHasDropped(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, brokertest.Path(t), core.Config{})
+	for n := range 14 {
+		f.broadcast(f.newMessage(n > 10, 0))
+	}
+	f.restart(f.crashed())
+	f.checkCopies(f.crashed())
+}
+
+func TestCloseLeavesMessagesUnsortedWhileAnotherProgramLocksTheFile(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, brokertest.Path(t), core.Config{})
+	for range 12 {
+		f.broadcast(f.newMessage(false, 0))
+	}
+	other, err := sql.Open("sqlite", f.path)
+	must(t, err)
+	other.SetMaxOpenConns(1)
+	_, err = other.ExecContext(t.Context(), "BEGIN IMMEDIATE")
+	must(t, err)
+	_ = f.Close() // it may report that the counters could not be saved
+	must(t, other.Close())
+	if _, live := countUnsorted(t, f.path); live == 0 {
+		t.Error("no message is unsorted")
+	}
+	f.compare("after a restart", browseAll(t, open(t, f.path, core.Config{}).Broker))
 }
 
 // The rows of a deleted queue must not pass to the next queue with its owner id, which a restart gives out again.
