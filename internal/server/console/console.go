@@ -6,9 +6,11 @@ package console
 
 import (
 	"bytes"
+	"compress/gzip"
 	"crypto/sha256"
 	"embed"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"path"
@@ -20,6 +22,21 @@ import (
 
 //go:embed assets
 var assets embed.FS
+
+// compression is "gzip" in a release. packaging/build sets it, and embeds each asset compressed under its own name.
+var compression string
+
+func readAsset(name string) ([]byte, error) {
+	content, err := assets.ReadFile(name)
+	if err != nil || compression != "gzip" {
+		return content, err
+	}
+	r, err := gzip.NewReader(bytes.NewReader(content))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(r)
+}
 
 // policy is the content security policy. It allows no trusted types, so any use of innerHTML or a similar API throws.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
@@ -65,7 +82,11 @@ func (f file) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if origin := r.Header.Get("Origin"); origin != "" { // the guard has allowed this origin, so its pages may import coney.js
 		h.Set("Access-Control-Allow-Origin", origin)
 	}
-	content, _ := assets.ReadFile(f.name)
+	content, err := readAsset(f.name)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
 	h.Set("Content-Type", contentTypes[path.Ext(f.name)])
 	h.Set("Cache-Control", "no-cache")
 	h.Set("ETag", fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)))
