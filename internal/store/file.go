@@ -34,7 +34,8 @@ type file struct {
 	preparedDirect map[*Statement]*direct.Statement
 	open           bool // a transaction is open
 	commits        int64
-	walBytes       int64 // written since the last checkpoint
+	// walBytes and walCommits are what has been written since the last checkpoint.
+	walBytes, walCommits int64
 	// distrusted is set after an I/O error or corruption, and keeps close from writing.
 	distrusted bool
 	meters     Meters
@@ -114,6 +115,7 @@ func (f *file) commit() error {
 	}
 	f.open = false
 	f.commits++
+	f.walCommits++
 	if err := f.checkPaths(); err != nil {
 		return err
 	}
@@ -157,7 +159,7 @@ func (f *file) checkpoint(mode direct.CheckpointMode) error {
 	}
 	defer f.noteContents()
 	defer f.meters.Checkpoint.since(time.Now())
-	f.walBytes = 0
+	f.walBytes, f.walCommits = 0, 0
 	if err := f.script("PRAGMA busy_timeout = 0"); err != nil {
 		return err
 	}

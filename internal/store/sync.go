@@ -15,9 +15,10 @@ const (
 	// walRetryInterval is how often the loop tries again to shrink a WAL that a reader has made grow.
 	walRetryInterval = 2000
 	// While the file has plenty of room, a checkpoint waits until checkpointInterval has passed since the last, or until
-	// the WAL has grown by spareWALParts more. A page that changes again meanwhile is copied only once. A slow disk never
-	// fills a part that fast, so its checkpoints stay short.
+	// the WAL has grown by spareWALParts more, or has checkpointCommits. A page that changes again meanwhile is copied only
+	// once. A slow disk never fills a part that fast, so its checkpoints stay short.
 	checkpointInterval = 100
+	checkpointCommits  = 64
 	spareWALParts      = 3
 )
 
@@ -163,11 +164,11 @@ func (tx *Tx) maintain() error {
 // WAL holds more new pages than the ballast could take, should another program fill the disk.
 func (tx *Tx) checkpointCanWait() bool {
 	f, s := tx.file, &tx.space
-	if tx.Now() >= tx.sync.nextCheckpoint || !s.roomy || f.walBytes >= s.walPart+s.spareWAL() {
+	if tx.Now() >= tx.sync.nextCheckpoint || f.walCommits >= checkpointCommits || !s.roomy || f.walBytes >= s.walPart+s.spareWAL() {
 		return false
 	}
-	var pages, unused int64
-	return f.get(countPages, &pages, &unused) == nil && pages*format.PageSize-sizeOf(f.path) < s.walPart
+	pages, err := f.pragma("page_count")
+	return err == nil && pages*format.PageSize-sizeOf(f.path) < s.walPart
 }
 
 // watchWAL shrinks a WAL that is beyond its budget. It logs a warning if another program's open read prevents that.
