@@ -65,6 +65,9 @@ const mergedBytes = 512 << 10
 // bufferedValues bounds the memory of one table's buffered writes, in a transaction of any size.
 const bufferedValues = 1 << 17
 
+// keptValues is the size of a buffer that is always kept for the next batch.
+const keptValues = bufferedValues / 4
+
 func (tx *Tx) log(table int) *tableLog {
 	if tx.tables == nil {
 		tx.tables = make([]tableLog, len(tableNames))
@@ -120,6 +123,9 @@ func (tx *Tx) flush(log *tableLog) {
 		}
 		tx.insertRows(log, rest[:n])
 		rest = rest[n:]
+	}
+	if cap(log.args) > keptValues && len(log.args) > 0 && len(log.args) < cap(log.args)/64 {
+		log.writes, log.args = nil, nil // the large batches seem to be over
 	}
 	clear(log.args)
 	log.writes, log.args = log.writes[:0], log.args[:0]

@@ -72,6 +72,16 @@ func (tx *Tx) Charge(rows, bytes int) {
 	tx.bytes += bytes
 }
 
+// discountRepeat makes a further row for an owner count as a third of a row, in a batch that adds to several owners. Such
+// a batch rewrites the pages around each owner's last row, however few rows it adds there, so it is better off longer.
+func (tx *Tx) discountRepeat(batch *batchAppends) {
+	const several = 16
+	batch.repeats++
+	if batch.owners >= several && batch.owners < manyOwners && tx.space.roomy && batch.repeats%3 != 0 {
+		tx.rows--
+	}
+}
+
 // ChargeTime counts the time that has passed toward the batch's limit. Call it between commands, and now and then
 // during work that reads and writes no rows.
 func (tx *Tx) ChargeTime() { tx.time = time.Since(tx.began) }

@@ -36,8 +36,8 @@ type Appends struct {
 	thin  bool  // the batch before that one spread few bytes over many owners
 }
 
-// batchAppends counts the owners that one batch has added to.
-type batchAppends struct{ owners int }
+// batchAppends counts the owners that one batch has added to, and the rows that were not the first for their owner.
+type batchAppends struct{ owners, repeats int }
 
 // Suffix is one owner's live rows in the table unsorted.
 type Suffix struct {
@@ -82,6 +82,8 @@ func (tx *Tx) NoteBacklogAppend(a *Appends, c *format.Columns) {
 	if a.batch != u.batch {
 		*a = Appends{batch: u.batch, thin: a.batch != nil && a.batch.owners >= manyOwners && a.bytes < fewBytes}
 		u.batch.owners++
+	} else {
+		tx.discountRepeat(u.batch)
 	}
 	a.bytes = int32(min(int(a.bytes)+rowOverhead+c.Size(), 2*fewBytes))
 }

@@ -95,7 +95,8 @@ func (p *parser) contentBody(channel uint16, payload []byte) error {
 	}
 	m := c.message
 	before := cap(m.Body)
-	if size := len(m.Body) + len(payload); size > before {
+	// A body of one frame is left to append, which does not clear the memory first.
+	if size := len(m.Body) + len(payload); size > before && (before > 0 || c.missing > 0) {
 		m.Body = append(make([]byte, 0, size+int(min(c.missing, 3*uint64(size)))), m.Body...)
 	}
 	m.Body = append(m.Body, payload...)

@@ -165,24 +165,29 @@ func (d *decoder) parseObject(f *proto.Frame, line []byte) error {
 		return refusal{error: fault.Invalid("a command must be one JSON object in UTF-8, and %.32q is not", line)}
 	}
 	var errs error
-	// The line is in the reader's buffer, so every part that the frame keeps must be copied.
-	for name, raw := range jsonx.Raw(unsafe.String(&line[0], len(line))).Members() {
+	// The line is in the reader's buffer, so every part that the frame keeps must be copied. A short line is copied whole.
+	const shortLine = 64
+	object, keep := unsafe.String(&line[0], len(line)), strings.Clone
+	if len(line) <= shortLine {
+		object, keep = string(line), func(part string) string { return part }
+	}
+	for name, raw := range jsonx.Raw(object).Members() {
 		var err error
 		switch {
 		case (name == "ref" || name == "op") && len(raw) > proto.MaxHeadBytes:
 			err = proto.ErrLongHead
 		case name == "ref":
-			f.Ref = strings.Clone(jsonx.EscapeSeparators(compact(raw)))
+			f.Ref = keep(jsonx.EscapeSeparators(compact(raw)))
 		case name == "op":
-			f.Verb = strings.Clone(raw.Text())
+			f.Verb = keep(raw.Text())
 		case raw == "null":
 		case name == "body" || name == "body_base64":
 			err = d.setBody(f, name, raw)
 		case len(f.Options) >= proto.MaxOptions || len(name)+len(raw) > proto.MaxHeadBytes:
-			f.AddExcessOption(strings.Clone(name), strings.Clone(raw.Text()))
+			f.AddExcessOption(keep(name), keep(raw.Text()))
 			err = proto.ErrLongHead
 		default:
-			f.Options = append(f.Options, option.PairOf(strings.Clone(name), jsonx.Raw(strings.Clone(string(raw)))))
+			f.Options = append(f.Options, option.PairOf(keep(name), jsonx.Raw(keep(string(raw)))))
 		}
 		if errs == nil {
 			errs = err
