@@ -156,7 +156,7 @@ func (tx *Tx) insertRows(log *tableLog, rows []write) {
 }
 
 // extendsTable reports whether SQLite would give these sorted rows the keys that they have. It then need not search for
-// each row's place, which saves a third of the work. A cluster's log always has the keys.
+// each row's place. A cluster's log always has the keys.
 func (tx *Tx) extendsTable(rows []write) (extends bool) {
 	first := &rows[0]
 	if first.insert.atEnd == nil || tx.replicator != nil || !tx.file.open || tx.err != nil {
