@@ -282,9 +282,12 @@ func (l *lane) saveAtCommit(tx *store.Tx) {
 }
 
 var (
-	saveLane = store.SQL("lane.save", `INSERT OR REPLACE INTO lane
+	// A lane's queue never changes. Replacing the whole row would also rewrite a page of the index on queue_id.
+	saveLane = store.SQL("lane.upsert", `INSERT INTO lane
 		(owner, queue_id, priority, head, tail, stale_below, doubt_below, count, bytes, transient_count, transient_bytes)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (owner) DO UPDATE SET
+		head = excluded.head, tail = excluded.tail, stale_below = excluded.stale_below, doubt_below = excluded.doubt_below,
+		count = excluded.count, bytes = excluded.bytes, transient_count = excluded.transient_count, transient_bytes = excluded.transient_bytes`)
 	deleteLane = store.SQL("lane.delete", `DELETE FROM lane WHERE owner = ?`)
 )
 

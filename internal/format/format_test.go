@@ -2,6 +2,7 @@ package format
 
 import (
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -156,6 +157,28 @@ func TestTheViewAndTheMacroCountTheSameMessages(t *testing.T) {
 	} {
 		if got := strings.Join(selectTexts(t, db, query), " "); got != "2 4 6 7" {
 			t.Errorf("%s gave %s", query, got)
+		}
+	}
+}
+
+// A view that read a whole table for each of its rows would take quadratic time.
+func TestNoViewReadsAWholeTableForEachRow(t *testing.T) {
+	hasFewRows := regexp.MustCompile(`^SCAN (meta|part)$|CONSTANT ROW|VIRTUAL TABLE`)
+	db := emptyFile(t)
+	for _, view := range selectTexts(t, db, `SELECT name FROM sqlite_schema WHERE type = 'view'`) {
+		var plan []struct {
+			ID, Parent, NotUsed int
+			Detail              string
+		}
+		must(t, db.Select(&plan, `EXPLAIN QUERY PLAN SELECT * FROM `+view))
+		runsForEachRow := map[int]bool{} // by the id of a step: the steps under it that are still to come
+		for _, step := range plan {
+			isScan := strings.HasPrefix(step.Detail, "SCAN ") && !hasFewRows.MatchString(step.Detail)
+			if isScan && runsForEachRow[step.Parent] {
+				t.Errorf("for each row, the view %s does this: %s", view, step.Detail)
+			}
+			runsForEachRow[step.ID] = strings.HasPrefix(step.Detail, "CORRELATED ")
+			runsForEachRow[step.Parent] = runsForEachRow[step.Parent] || isScan
 		}
 	}
 }

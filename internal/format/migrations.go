@@ -19,6 +19,7 @@ ALTER TABLE delivery ADD COLUMN error /* why their last attempt failed, if the c
 ALTER TABLE delayed ADD COLUMN joined /* for a retry, the steady time from which its TTL runs */ INTEGER;
 ALTER TABLE delayed ADD COLUMN unique_key /* its header x-coney-unique, if it has one */ TEXT;
 ALTER TABLE forward ADD COLUMN position /* for a rule that pulls a stream, where it goes on */ TEXT NOT NULL DEFAULT '';
+CREATE INDEX lane_by_queue ON lane (queue_id /* finds the lanes of one queue */);
 CREATE INDEX delayed_retries ON delayed (target_id /* finds what a purge drops */) WHERE deliveries > 0;
 CREATE INDEX delayed_by_unique_key ON delayed (target_id, unique_key /* finds a job */) WHERE unique_key IS NOT NULL;
 

@@ -92,6 +92,7 @@ CREATE TABLE lane ( -- the messages of one priority in one queue
   transient_count INTEGER NOT NULL, -- the part of count and bytes that a restart drops
   transient_bytes INTEGER NOT NULL
 ) STRICT;
+CREATE INDEX lane_by_queue ON lane (queue_id /* finds the lanes of one queue */);
 
 CREATE TABLE message ( -- a message in a queue; an acknowledgement deletes it
   key         INTEGER PRIMARY KEY, -- (lane.owner << 45) + position
@@ -754,9 +755,9 @@ FROM stream_publisher p JOIN live_destination d ON d.id = p.stream_id JOIN vhost
 
 CREATE VIEW consumer_groups AS
 SELECT v.name AS vhost, d.name AS stream, g.name, g.last_id,
-  (SELECT count(*) FROM group_member WHERE group_id = g.id) AS consumers,
-  g.released + (SELECT coalesce(sum(pending), 0) FROM group_member WHERE group_id = g.id) AS pending
-FROM consumer_group g JOIN live_destination d ON d.id = g.stream_id JOIN vhost v ON v.id = d.vhost_id;
+  coalesce(m.consumers, 0) AS consumers, g.released + coalesce(m.pending, 0) AS pending
+FROM consumer_group g JOIN live_destination d ON d.id = g.stream_id JOIN vhost v ON v.id = d.vhost_id
+LEFT JOIN (SELECT group_id, count(*) AS consumers, sum(pending) AS pending FROM group_member GROUP BY group_id) m ON m.group_id = g.id;
 
 CREATE VIEW pending AS -- a row for each unacknowledged message; position is the offset in a stream
 SELECT v.name AS vhost, d.kind, d.name, NULL AS consumer_group, r.consumer,
