@@ -117,7 +117,14 @@ func (s *site) digest(name string) map[string]string {
 		for ; rows.Next(); count++ {
 			row, err := rows.SliceScan()
 			s.must(err)
-			_, _ = fmt.Fprintf(hash, "%#v\n", row)
+			for _, value := range row {
+				if blob, isBlob := value.([]byte); isBlob {
+					_, _ = fmt.Fprintf(hash, "%d bytes\n", len(blob))
+					hash.Write(blob) // formatting each byte would take too long under the race detector
+				} else {
+					_, _ = fmt.Fprintf(hash, "%#v\n", value)
+				}
+			}
 		}
 		s.must(rows.Err())
 		digests[table] = fmt.Sprintf("%d rows, %.8x", count, hash.Sum(nil))
