@@ -51,7 +51,7 @@ var layers = [][]string{
 	{"internal/offline/selection"},
 	{"internal/offline/reader"},
 
-	{"internal/store/latest", "internal/store/paged"},
+	{"internal/offline/overlay", "internal/store/latest", "internal/store/paged"},
 	{"internal/store"},
 	{"internal/store/direct", "internal/store/lock", "internal/store/packed"},
 

@@ -77,9 +77,6 @@ func openStorage(c *Config) (*storage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.file.Outdated(); err != nil {
-		return nil, errors.Join(err, s.close())
-	}
 	s.state, err = loadState(s.folder)
 	if err == nil {
 		err = s.resume(c, identity)

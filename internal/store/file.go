@@ -21,9 +21,6 @@ import (
 // file is the one connection that writes. It never passes a context that can end, since an interrupt would silently
 // roll back the transaction.
 type file struct {
-	// outdated is set if the file belongs to a cluster's node and has an earlier format. Such a file can only be
-	// detached from its cluster.
-	outdated error
 	path     string
 	db       *sqlx.DB
 	conn     *sqlx.Conn
@@ -93,12 +90,17 @@ func (f *file) get(statement *Statement, dest ...any) error {
 // write begins a transaction if none is open. So a batch that only reads costs no commit.
 func (f *file) write(statement *Statement, args []direct.Value) error {
 	if !f.open {
-		if err := f.exec(beginStatement, nil); err != nil {
+		if err := f.begin(); err != nil {
 			return err
 		}
-		f.open = true
 	}
 	return f.nameLimit(f.exec(statement, args))
+}
+
+func (f *file) begin() error {
+	err := f.exec(beginStatement, nil)
+	f.open = err == nil
+	return err
 }
 
 // commit commits the open transaction. It also fails if the files have been moved or deleted, since the next start

@@ -237,7 +237,6 @@ func (s *Store) load(start bool) error {
 	}
 	s.tx.clock.source = s.config.Clock
 	err := s.tx.transact(func(tx *Tx) {
-		tx.refuseMember()
 		tx.loadMeta(start)
 		tx.loadSyncer(s.config.SyncInterval)
 		tx.loadSpace(&s.config)

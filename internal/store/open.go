@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -61,18 +60,29 @@ func exists(path string) bool {
 // Check refuses a file that is not coney's or is of a newer format. It does not change the file, and creates no side
 // files. A missing or empty file passes.
 func Check(path string) error {
+	_, err := peekFormat(path)
+	return err
+}
+
+// HasEarlierFormat reports whether opening the file for writing would migrate it. It reads the file as Check does.
+func HasEarlierFormat(path string) bool {
+	version, err := peekFormat(path)
+	return err == nil && version != blank && version < format.Version
+}
+
+func peekFormat(path string) (version int, err error) {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil
+		return blank, nil
 	case err != nil:
-		return err
+		return 0, err
 	case !info.Mode().IsRegular():
-		return fault.New(message.ErrBadFile, "%s is not a coney file: it is a folder or a device", path)
+		return 0, fault.New(message.ErrBadFile, "%s is not a coney file: it is a folder or a device", path)
 	case info.Size() == 0 || exists(path+"-journal"):
-		return nil // creation was interrupted; only a writer can roll that back, and openFile checks again
+		return blank, nil // creation was interrupted; only a writer can roll that back, and openFile checks again
 	case info.Size() < 512:
-		return fault.New(message.ErrBadFile, "%s is not a coney file: it is not a SQLite database", path)
+		return 0, fault.New(message.ErrBadFile, "%s is not a coney file: it is not a SQLite database", path)
 	}
 	query := "mode=ro"
 	if !exists(path + "-wal") {
@@ -80,10 +90,10 @@ func Check(path string) error {
 	}
 	f, err := connect(path, query)
 	if err != nil {
-		return Describe(path, err)
+		return 0, Describe(path, err)
 	}
-	_, err = f.identify(path)
-	return errors.Join(err, f.close())
+	version, err = f.identify(path)
+	return version, errors.Join(err, f.close())
 }
 
 // blank is the format of a database that holds nothing yet.
@@ -104,15 +114,14 @@ func (f *file) identify(path string) (version int, err error) {
 	return version, format.CheckHeader(path, id, int64(version))
 }
 
+// openFile opens or creates a file for writing. It leaves a file of an earlier format as it is.
 func openFile(path, vfs string) (*file, error) {
-	var query string
-	if vfs != "" {
-		// A VFS written in Go has no shared memory. WAL mode then works only with an exclusive lock.
-		query = url.Values{"vfs": {vfs}, "_pragma": {"locking_mode(EXCLUSIVE)"}}.Encode()
-	} else if err := Check(path); err != nil {
-		return nil, err
+	if vfs == "" {
+		if err := Check(path); err != nil {
+			return nil, err
+		}
 	}
-	f, err := connect(path, query)
+	f, err := connectThrough(path, vfs)
 	if err != nil {
 		return nil, Describe(path, err)
 	}
@@ -149,44 +158,24 @@ func (f *file) setUp(version int) error {
 	if version == blank {
 		return f.script(format.SchemaScript())
 	}
-	if err := f.refuseOldMember(version); errors.Is(err, message.ErrLocked) {
-		f.outdated = err
-	} else if err != nil {
-		return err
-	} else if err := f.migrate(version); err != nil {
-		return err
-	}
 	// If the last process was killed between writing a commit and syncing it, that commit is visible now, but a power
 	// cut could still lose it. A checkpoint syncs the WAL before anything in it is delivered or confirmed. The sync is
 	// the checkpoint's first step, so it is done even if the checkpoint then finds the disk full.
+	return f.checkpointIfRoom()
+}
+
+func (f *file) checkpointIfRoom() error {
 	if err := f.checkpoint(direct.KeepWAL); !isFull(err) {
 		return err
 	}
 	return nil
 }
 
-// migrate brings a file to the present format in one transaction, so that a failure or a power cut leaves
-// the file as it was.
-func (f *file) migrate(from int) error {
-	if from == format.Version {
-		return nil
+// connectThrough connects to a file through a VFS, or through the system's if vfs is empty.
+func connectThrough(path, vfs string) (*file, error) {
+	if vfs == "" {
+		return connect(path, "")
 	}
-	if err := f.script(format.MigrationScript(from)); err != nil {
-		_ = f.script("ROLLBACK") // SQLite may have done so already
-		return fmt.Errorf("it cannot be brought from format %d to %d, and stays as it was: %w", from, format.Version, err)
-	}
-	return nil
-}
-
-// MigrateCopy brings a private copy of a file to the present format.
-func MigrateCopy(path string) error {
-	f, err := connect(path, "mode=rw")
-	if err != nil {
-		return err
-	}
-	version, err := f.identify(path)
-	if err == nil && version != blank {
-		err = f.migrate(version)
-	}
-	return errors.Join(err, f.close())
+	// A VFS written in Go has no shared memory. WAL mode then works only with an exclusive lock.
+	return connect(path, url.Values{"vfs": {vfs}, "_pragma": {"locking_mode(EXCLUSIVE)"}}.Encode())
 }

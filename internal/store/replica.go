@@ -29,7 +29,8 @@ type Member struct {
 	LogPosition
 }
 
-// OpenReplica opens or creates a file whose lock the caller holds.
+// OpenReplica opens or creates a file whose lock the caller holds. A file of an earlier format keeps that format until
+// the log has a migration.
 func OpenReplica(path string) (*Replica, error) {
 	f, err := openFile(path, "")
 	if err != nil {
@@ -106,7 +107,7 @@ func (r *Replica) Used() (used bool, err error) {
 }
 
 // Apply adds a leader's writes to the open transaction.
-func (r *Replica) Apply(writes []byte) error { return r.describe(decodeWrites(writes, r.file.write)) }
+func (r *Replica) Apply(writes []byte) error { return r.describe(decodeWrites(writes, r.file.apply)) }
 
 // Commit ends the transaction, and notes that the file holds the log up to this position.
 func (r *Replica) Commit(position LogPosition) error {
@@ -221,6 +222,3 @@ func SyncFile(path string) error {
 	}
 	return errors.Join(wal.Sync(), wal.Close())
 }
-
-// Outdated returns an error if this is a member's file of an earlier format. Such a file can only be detached.
-func (r *Replica) Outdated() error { return r.describe(r.file.outdated) }

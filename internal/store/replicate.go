@@ -8,7 +8,6 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/message"
 )
 
@@ -74,29 +73,23 @@ var (
 	saveLogPosition = SQL("replica.mark", `UPDATE replica SET log_index = ?, log_term = ?`)
 )
 
-// refuseMember fails if a member's file is opened outside its cluster, where writes would make it differ from the other
-// nodes' files.
-func (tx *Tx) refuseMember() {
-	var name string
-	if tx.replicator == nil && tx.Get(selectMember, []any{&name}) {
-		tx.Fail(fault.New(message.ErrLocked, "it belongs to node %q of a cluster, and cannot be used by itself: start that node, "+
-			"or take a snapshot; if the cluster is lost for good, see 'coney cluster detach --help'", name))
+// memberName returns the name of the node that the file belongs to, or "" if the file is in no cluster.
+func (f *file) memberName() (name string, err error) {
+	if err := f.get(selectMember, &name); !errors.Is(err, sql.ErrNoRows) {
+		return name, err
 	}
+	return "", nil
 }
 
-// refuseOldMember keeps a node from migrating its file, since each node would migrate at a different position in the
-// log.
-func (f *file) refuseOldMember(version int) error {
-	var name string
-	if version == format.Version {
-		return nil
-	} else if err := f.get(selectMember, &name); errors.Is(err, sql.ErrNoRows) {
-		return nil
-	} else if err != nil {
-		return err
+// refuseMember fails if the file is a member's. Writes outside its cluster would make it differ from the other nodes'
+// files.
+func (f *file) refuseMember() error {
+	name, err := f.memberName()
+	if name != "" {
+		return fault.New(message.ErrLocked, "it belongs to node %q of a cluster, and cannot be used by itself: start that node, "+
+			"or take a snapshot; if the cluster is lost for good, see 'coney cluster detach --help'", name)
 	}
-	return fault.New(message.ErrLocked, "it belongs to node %q of a cluster, and has the earlier format %d: "+
-		"run 'coney cluster detach' on the last leader's file, and found the cluster again", name, version)
+	return err
 }
 
 // commitEverywhere commits the open transaction once a majority has it.
@@ -104,15 +97,20 @@ func (tx *Tx) commitEverywhere() error {
 	if !tx.file.open {
 		return tx.confirmLeader()
 	}
-	position, err := tx.replicator.Replicate(tx.encoder.bytes)
-	tx.encoder.reset()
+	return tx.file.replicate(tx.replicator, &tx.encoder)
+}
+
+// replicate sends the writes of the open transaction to the other nodes, and commits it once a majority has them.
+func (f *file) replicate(replicator Replicator, writes *writeEncoder) error {
+	position, err := replicator.Replicate(writes.bytes)
+	writes.reset()
 	if err != nil {
 		return err
 	}
-	if err := tx.file.commitAt(position); err != nil {
+	if err := f.commitAt(position); err != nil {
 		return fmt.Errorf("%w: %s", errBehind, err.Error()) // not wrapped, or a full disk would look harmless
 	}
-	tx.replicator.Stored(position)
+	replicator.Stored(position)
 	return nil
 }
 

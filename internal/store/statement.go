@@ -17,6 +17,8 @@ type Statement struct {
 	key     string
 	table   int
 	deletes bool
+	// migratesTo is the format that the statement brings the file to. It is zero for all but [migrations].
+	migratesTo int
 }
 
 // tableNames gives each table a number. Only package initialisation writes it.

@@ -94,11 +94,17 @@ func Open(config Config) (*Store, error) {
 	opened := sync.OnceFunc(config.idle)
 	defer opened()
 	f, err := openFile(config.Path, config.VFS)
-	if err == nil && f.outdated != nil {
-		err = errors.Join(Describe(config.Path, f.outdated), f.close())
-	}
 	if err != nil {
 		return nil, err
+	}
+	if config.Replicator == nil {
+		err = f.refuseMember()
+	}
+	if err == nil {
+		err = f.migrate(config.Log, config.Replicator)
+	}
+	if err != nil {
+		return nil, errors.Join(Describe(config.Path, err), f.close())
 	}
 	f.meters.Opened = config.Clock()
 	f.noteBroker(config.Replicator != nil)

@@ -188,7 +188,7 @@ func decodeWrites(writes []byte, write func(*Statement, []direct.Value) error) e
 		if p.err != nil {
 			return p.err
 		} else if statement == nil {
-			return fmt.Errorf("another version of coney wrote it, with the statement %.64q; run 'coney cluster detach' of that version", name)
+			return fmt.Errorf("a later version of coney wrote it, with the statement %.64q; run that version", name)
 		}
 		if err := write(statement, args); err != nil {
 			return fmt.Errorf("%s: %w", name, err)

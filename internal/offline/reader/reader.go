@@ -23,6 +23,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/offline/overlay"
 	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -51,6 +52,8 @@ type File struct {
 
 	conn *Conn
 	uri  string
+	// migrated holds what the migration has written, while conn reads a file of an earlier format.
+	migrated *overlay.Overlay
 	// sortsInMemory says that conn makes no temporary files.
 	sortsInMemory bool
 	// shared says that SQLite's locks guard the reads. Otherwise no broker had the file when it was opened, and a read
@@ -106,8 +109,8 @@ func OpenDamaged(ctx context.Context, name string) (*File, error) {
 	return f, nil
 }
 
-// Path returns the database that is read. That is a temporary copy, which lasts until Close, if the file is compressed, is
-// of an earlier format, or has a -wal and no -shm.
+// Path returns the database that is read. That is a temporary copy, which lasts until Close, if the file is compressed, has
+// a -wal and no -shm, or is of an earlier format and in use.
 func (f *File) Path() string { return f.path }
 
 // Name returns the name that the file was opened by.
@@ -118,7 +121,7 @@ func (f *File) Size() int64 {
 	return cmp.Or(f.originalSize, max(size(f.path), 0)+max(size(f.path+"-wal"), 0))
 }
 
-// URI returns how another connection can attach the file. It is valid within Read.
+// URI returns how another connection can attach the file, whatever VFS that connection uses. It is valid within Read.
 func (f *File) URI() string { return f.uri }
 
 // size returns the bytes of the file at path, or -1 if it is missing.
@@ -191,12 +194,16 @@ func (f *File) transact(ctx context.Context, read func(*Conn) error) error {
 	return read(f.conn)
 }
 
+// changed reports whether a file that is read without SQLite's locks has changed since it was opened.
 func (f *File) changed() bool {
-	if f.shared || f.seen == nil {
+	switch {
+	case f.migrated != nil:
+		return f.migrated.FileChanged()
+	case f.shared || f.seen == nil:
 		return false
 	}
-	now, err := os.Stat(f.path)
-	return size(f.path+"-wal") > 0 || err == nil && (now.Size() != f.seen.Size() || !now.ModTime().Equal(f.seen.ModTime()))
+	isDeleted := size(f.path) < 0 // the open descriptor still reads what it had
+	return size(f.path+"-wal") > 0 || !isDeleted && !isUnchanged(f.path, f.seen)
 }
 
 func (f *File) connect(ctx context.Context) (err error) {
@@ -227,7 +234,12 @@ func (f *File) connect(ctx context.Context) (err error) {
 	default:
 		f.shared = false
 	}
-	f.seen, f.uri = info, store.URI(f.path, query)
+	f.seen = info
+	return f.connectTo(ctx, store.URI(f.path, query+"&vfs="+portable.SQLiteVFS))
+}
+
+func (f *File) connectTo(ctx context.Context, uri string) (err error) {
+	f.uri = uri
 	if f.conn, err = Connect(ctx, f.uri+"&_defensive=1"); err != nil {
 		return err
 	}
@@ -298,6 +310,10 @@ func (f *File) disconnect() (err error) {
 	if f.conn != nil {
 		err = f.conn.Close()
 		f.conn = nil
+	}
+	if f.migrated != nil {
+		err = errors.Join(err, f.migrated.Close())
+		f.migrated = nil
 	}
 	if f.sawSides && f.brokerLeft() {
 		f.removeSideFiles()

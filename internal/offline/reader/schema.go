@@ -3,10 +3,7 @@ package reader
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -40,7 +37,7 @@ func (f *File) checkFormat(ctx context.Context) error {
 	case !f.shared && f.seen.Size()%pageSize != 0:
 		return fault.New(message.ErrBadFile, "%s is damaged: it is cut short", f.name)
 	case version < int64(format.Version):
-		return f.migrateCopy(ctx)
+		return f.readMigrated(ctx)
 	}
 	// Rows are read once and in order, so a large cache would only cost memory. The CHECK constraints of a table that a
 	// user has added must not run.
@@ -48,28 +45,6 @@ func (f *File) checkFormat(ctx context.Context) error {
 		return f.explainDamage(err)
 	}
 	return f.checkSchema(ctx)
-}
-
-// migrateCopy makes a migrated copy of a file of an earlier format, and reads the copy from then on. Reading must not
-// change the file itself.
-func (f *File) migrateCopy(ctx context.Context) (err error) {
-	if f.scratch == "" {
-		if f.scratch, err = os.MkdirTemp("", "coney-read-"); err != nil {
-			return err
-		}
-	}
-	f.originalSize = f.Size()
-	copied := filepath.Join(f.scratch, "migrated.db")
-	if _, err := f.conn.ExecContext(ctx, "VACUUM INTO ?", copied); err != nil {
-		return f.explainDamage(err)
-	} else if f.changed() {
-		return fmt.Errorf("%s changed while it was read; try again", f.name)
-	}
-	if err := errors.Join(f.disconnect(), store.MigrateCopy(copied)); err != nil {
-		return store.Describe(f.name, err)
-	}
-	f.path, f.sawSides = copied, false
-	return f.connect(ctx)
 }
 
 func (f *File) explainDamage(err error) error {
@@ -90,23 +65,24 @@ func (f *File) checkSchema(ctx context.Context) error {
 	if err != nil {
 		return f.explainDamage(err)
 	}
-	altered := func(what, how string) error {
-		return fault.New(message.ErrBadFile, "%s has an altered schema: %.100s %s", f.name, what, how)
-	}
 	for _, what := range slices.Sorted(maps.Keys(ours)) {
 		if text, ok := theirs[what]; !ok {
-			return altered(what, "is missing")
+			return f.errAltered(what, "is missing")
 		} else if text != ours[what] {
-			return altered(what, "is not as coney makes it")
+			return f.errAltered(what, "is not as coney makes it")
 		}
 	}
 	f.added = additions(theirs, ours)
 	for _, what := range f.added {
 		if !isHarmless(what, theirs[what]) {
-			return altered(what, "is not coney's")
+			return f.errAltered(what, "is not coney's")
 		}
 	}
 	return nil
+}
+
+func (f *File) errAltered(what, how string) error {
+	return fault.New(message.ErrBadFile, "%s has an altered schema: %.100s %s", f.name, what, how)
 }
 
 // isHarmless reports whether something that a user has added is an ordinary table, an index or a view. A trigger

@@ -13,7 +13,6 @@ import (
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/offline/selection"
-	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/message"
 )
 
@@ -45,7 +44,7 @@ func fill(ctx context.Context, source *reader.File, uri string, s *selection.Sel
 	// The file is used only once it is finished, so it needs no journal.
 	c.exec(ctx, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY")
 	c.exec(ctx, format.CreationScript())
-	c.exec(ctx, "ATTACH ? AS source", source.URI()+"&vfs="+portable.SQLiteVFS) // main may be in another file system
+	c.exec(ctx, "ATTACH ? AS source", source.URI())
 	c.exec(ctx, "BEGIN; CREATE TEMP TABLE dropped (id INTEGER PRIMARY KEY)")
 	c.findDropped(ctx)
 	for i := range format.Tables {

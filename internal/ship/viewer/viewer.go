@@ -9,27 +9,19 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"time"
-
-	"modernc.org/sqlite/vfs"
 
 	"github.com/coney/coney/broker"
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/offline/overlay"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/portable"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/message"
 )
-
-// standIn is the name in the scratch folder that the broker locks and opens. The file exists only in the overlay.
-const standIn = "view.db"
 
 // View is an open file.
 type View struct {
@@ -37,10 +29,9 @@ type View struct {
 	// IsPartial says that the file is a snapshot that has left out some messages.
 	IsPartial bool
 
-	name       string
-	checked    *reader.File // it keeps the copy that is shown in place of a compressed or older file
-	overlay    overlay
-	registered *vfs.FS
+	name    string
+	checked *reader.File // it keeps the copy that is shown in place of a compressed file
+	overlay *overlay.Overlay
 }
 
 // Open opens a file that no broker holds.
@@ -49,7 +40,7 @@ func Open(ctx context.Context, name string) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &View{name: name, checked: checked, overlay: overlay{files: map[string]*layered{}}}
+	v := &View{name: name, checked: checked}
 	if err := v.start(ctx); err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
@@ -66,29 +57,20 @@ func (v *View) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if lock.IsHeld(path) {
+	if lock.Holder(path) != nil {
 		return fault.New(message.ErrLocked, "a broker has %s: use its console, or open a copy that coney snapshot makes", v.name)
 	}
-	config := core.Config{View: v.checked.Path(), ViewName: path}
-	if v.overlay.scratch, err = os.MkdirTemp("", "coney-open-"); err != nil {
+	if v.overlay, err = overlay.New(v.checked.Path()); err != nil {
 		return err
 	}
-	if _, err := v.overlay.add("", config.View); err != nil {
-		return err
+	config := core.Config{Path: v.overlay.StandIn(), VFS: v.overlay.VFS, View: v.checked.Path(), ViewName: path}
+	err = store.MigrateCopy(config.Path, config.VFS)
+	if err == nil {
+		err = freeze(ctx, config.Path, config.VFS, v.checked.Additions())
 	}
-	if info, err := os.Stat(config.View + "-wal"); err == nil && info.Size() > 0 {
-		if _, err := v.overlay.add("-wal", config.View+"-wal"); err != nil {
-			return err
-		}
-	}
-	if config.VFS, v.registered, err = vfs.Register(&v.overlay); err != nil {
-		return err
-	}
-	stand := filepath.Join(v.overlay.scratch, standIn)
-	if err := freeze(ctx, stand, config.VFS, v.checked.Additions()); err != nil {
+	if err != nil {
 		return store.Describe(v.name, err)
 	}
-	config.Path = stand
 	v.Broker, err = broker.OpenConfig(config)
 	return err
 }
@@ -121,12 +103,12 @@ func freeze(ctx context.Context, path, vfsName string, additions []string) error
 func (v *View) Close() (err error) {
 	if v.Broker != nil {
 		err = v.Broker.Close()
-		if err != nil && slices.ContainsFunc(v.overlay.all, (*layered).changed) {
+		if err != nil && v.overlay.FileChanged() {
 			err = fault.New(message.ErrConflict, "%s changed while it was being shown: open it again", v.name)
 		}
 	}
-	if v.registered != nil {
-		err = errors.Join(err, v.registered.Close())
+	if v.overlay != nil {
+		err = errors.Join(err, v.overlay.Close())
 	}
-	return errors.Join(err, v.overlay.close(), portable.RemoveAll(v.overlay.scratch), v.checked.Close())
+	return errors.Join(err, v.checked.Close())
 }

@@ -11,6 +11,9 @@ const frameHeaderBytes = 24
 
 // Commit commits the open transaction, and joins its writes to the WAL. It holds back only the frames that do not end
 // the transaction. No reader and no recovery uses those until the frame that ends the transaction is written.
+//
+// The database must be in WAL mode. In any other mode SQLite closes the journal during the commit, while its methods are
+// replaced.
 func (c *Conn) Commit() (err error) {
 	if c.commit == nil {
 		if c.commit, err = c.Prepare("COMMIT"); err != nil {

@@ -101,15 +101,26 @@ func EverHeld(path string) bool {
 	return err == nil
 }
 
-// IsHeld reports whether a process holds a resolved path now. It creates and changes nothing.
-func IsHeld(path string) bool {
+// Holder returns the process that holds a resolved path now, or nil. It creates and changes nothing.
+func Holder(path string) *HeldError {
 	file, err := os.Open(path + ".lock")
 	if err != nil {
-		return false
+		return nil
 	}
 	defer file.Close() //nolint:errcheck // It was only read.
-	taken, err := lockFile(file)
-	return err == nil && !taken
+	if taken, err := lockFile(file); err != nil || taken {
+		return nil
+	}
+	return readHolder(file, path)
+}
+
+// readHolder describes the holder of path by what it wrote into the lock file.
+func readHolder(file *os.File, path string) *HeldError {
+	held := &HeldError{Path: path}
+	if json.NewDecoder(io.LimitReader(file, 4096)).Decode(&held.Info) != nil {
+		held.Info = Info{}
+	}
+	return held
 }
 
 // A Server or an App waits up to yieldTimeout for a Command to give the file up. If the lock file names any other
@@ -179,11 +190,7 @@ func lockOrReadHolder(name, path string) (*os.File, error) {
 	if taken, err := lockFile(file); err != nil {
 		return nil, errors.Join(fmt.Errorf("lock %s: %w", name, err), file.Close())
 	} else if !taken {
-		held := &HeldError{Path: path}
-		if json.NewDecoder(io.LimitReader(file, 4096)).Decode(&held.Info) != nil {
-			held.Info = Info{}
-		}
-		return nil, errors.Join(held, file.Close())
+		return nil, errors.Join(readHolder(file, path), file.Close())
 	}
 	return file, nil
 }

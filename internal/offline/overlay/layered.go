@@ -1,86 +1,17 @@
-package viewer
+package overlay
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"modernc.org/sqlite/vfs"
+
+	"github.com/coney/coney/internal/format"
 )
 
-const blockBytes = 4096
-
-// overlay is a copy-on-write file system for SQLite. Its database starts as the received file, and all writes go to a
-// scratch folder. One connection uses it at a time.
-type overlay struct {
-	scratch string
-	files   map[string]*layered // by the suffix after the database's name, such as -wal
-	all     []*layered
-}
-
-// add makes a file that starts as a copy of the file at path. If path is "", the file starts empty.
-func (o *overlay) add(suffix, path string) (f *layered, err error) {
-	f = &layered{blocks: map[int64]int64{}}
-	o.all = append(o.all, f)
-	if f.changes, err = os.CreateTemp(o.scratch, "changes"); err != nil {
-		return nil, err
-	}
-	if path != "" {
-		if f.base, err = os.Open(path); err != nil {
-			return nil, err
-		}
-		if f.seen, err = f.base.Stat(); err != nil {
-			return nil, err
-		}
-		f.size, f.baseSize = f.seen.Size(), f.seen.Size()
-	}
-	o.files[suffix] = f
-	return f, nil
-}
-
-func suffixOf(name string) string { return strings.TrimPrefix(filepath.Base(name), standIn) }
-
-func (o *overlay) Open(name string, flags vfs.OpenFlag) (vfs.File, vfs.OpenFlag, error) {
-	if f := o.files[suffixOf(name)]; f != nil {
-		return f, flags, nil
-	} else if flags&vfs.OpenCreate == 0 {
-		return nil, 0, fs.ErrNotExist
-	}
-	f, err := o.add(suffixOf(name), "")
-	if err != nil {
-		return nil, 0, err
-	}
-	return f, flags, nil
-}
-
-func (o *overlay) Delete(name string, _ bool) error {
-	if o.files[suffixOf(name)] == nil {
-		return fs.ErrNotExist
-	}
-	delete(o.files, suffixOf(name))
-	return nil
-}
-
-func (o *overlay) Access(name string, _ vfs.AccessFlag) (bool, error) {
-	return o.files[suffixOf(name)] != nil, nil
-}
-
-func (o *overlay) FullPathname(name string) (string, error) { return name, nil }
-
-func (o *overlay) close() (err error) {
-	for _, f := range o.all {
-		for _, file := range []*os.File{f.base, f.changes} {
-			if file != nil {
-				err = errors.Join(err, file.Close())
-			}
-		}
-	}
-	return err
-}
+const blockBytes = format.PageSize
 
 // layered is a copy-on-write file. A read gets a block from changes if the block has been written, and otherwise from
 // base, which is never written.

@@ -1,4 +1,4 @@
-package viewer
+package overlay
 
 import (
 	"bytes"
@@ -13,14 +13,16 @@ import (
 )
 
 func TestALayeredFileActsLikeACopy(t *testing.T) {
-	folder := t.TempDir()
-	path, original := filepath.Join(folder, "base"), bytes.Repeat([]byte("original "), blockBytes/3)
+	path, original := filepath.Join(t.TempDir(), "base"), bytes.Repeat([]byte("original "), blockBytes/3)
 	if err := os.WriteFile(path, original, 0o400); err != nil {
 		t.Fatal(err)
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		o := overlay{scratch: folder, files: map[string]*layered{}}
-		f, err := o.add("", path)
+		o, err := New(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		f := o.files[""]
 		model, place := slices.Clone(original), rapid.IntRange(0, 4*blockBytes)
 		grow := func(size int) { model = append(model, make([]byte, max(0, size-len(model)))...) }
 		t.Repeat(map[string]func(*rapid.T){
@@ -43,7 +45,7 @@ func TestALayeredFileActsLikeACopy(t *testing.T) {
 				}
 			},
 		})
-		if err := o.close(); err != nil {
+		if err := o.Close(); err != nil {
 			t.Fatal(err)
 		}
 	})
