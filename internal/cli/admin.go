@@ -191,7 +191,7 @@ func (a admin) run(c *cli.Context) error {
 	}
 	var reply jsonx.Raw
 	details := make([]jsonx.Raw, len(a.details))
-	err = throughHolder(c, access{json: true, create: a.kind == declares}, func(l *link) (err error) {
+	err = throughHolder(c, access{json: true, create: a.kind == declares, onlyReads: a.kind == describes || a.kind == lists}, func(l *link) (err error) {
 		warnIfTransient(c, l)
 		reply, err = l.ask(c.Context, r, a.kind != changes)
 		for i := 0; err == nil && i < len(details) && !c.Bool("json"); i++ {
@@ -256,7 +256,7 @@ func (a admin) runPages(c *cli.Context, r proto.Request) error {
 	}
 	isSearch := a.verb == "BROWSE" && slices.ContainsFunc(searchFlags, c.IsSet)
 	out := newOutput(c)
-	return throughHolder(c, access{json: true}, func(l *link) error {
+	return throughHolder(c, access{json: true, onlyReads: true}, func(l *link) error {
 		for left > 0 {
 			reply, err := l.ask(c.Context, r.WithNumber("count", left), true)
 			if err != nil {

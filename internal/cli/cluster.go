@@ -36,7 +36,7 @@ func clusterCommand() *cli.Command {
 }
 
 func clusterNodes(c *cli.Context) (reply jsonx.Raw, nodes []jsonx.Raw, err error) {
-	err = throughHolder(c, access{json: true}, func(l *link) (err error) {
+	err = throughHolder(c, access{json: true, onlyReads: true}, func(l *link) (err error) {
 		reply, err = l.ask(c.Context, request("CLUSTER"), true)
 		return err
 	})

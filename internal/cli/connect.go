@@ -17,6 +17,7 @@ import (
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/ship/viewer"
+	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
 	"github.com/coney/coney/message"
 	"github.com/coney/coney/transport/line"
@@ -40,6 +41,8 @@ const (
 type access struct {
 	json   bool // the link uses JSON framing
 	create bool // create the file if it is missing
+	// onlyReads says that the command changes nothing. It then does not migrate a file of an earlier format.
+	onlyReads bool
 	// source is a file that the command is reading, or nil. It may be the same file as the one that is written.
 	source *reader.File
 	// reconnect is how long to wait for a remote broker after losing the link. Zero means replyTimeout.
@@ -84,8 +87,10 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 				return err
 			}
 		}
-		conn, release, other, err := openOrDial(c, path)
-		if other == nil && err != nil {
+		conn, release, other, err := openOrDial(c, path, how)
+		if errors.Is(err, errFileChanged) {
+			continue
+		} else if other == nil && err != nil {
 			return err
 		}
 		if other != nil && other.Info != last {
@@ -101,7 +106,12 @@ func throughHolder(c *cli.Context, how access, work func(*link) error) error {
 				since = time.Now()
 			}
 			_ = l.Close()
-			if closeErr := release(); closeErr != nil || !errors.Is(err, proto.ErrLost) {
+			closeErr := release()
+			if errors.Is(closeErr, errFileChanged) && err == nil {
+				return nil
+			}
+			mayResume := errors.Is(closeErr, errFileChanged) || closeErr == nil && errors.Is(err, proto.ErrLost)
+			if !mayResume {
 				return errors.Join(err, closeErr)
 			}
 			if l.Yielding {
@@ -158,7 +168,16 @@ func unreachable(other *lock.HeldError, cause error) error {
 
 // openOrDial opens the file and serves it over a pipe. If another process holds the file, it dials that process
 // instead, and other describes it. release closes the broker if one was opened.
-func openOrDial(c *cli.Context, path string) (conn net.Conn, release func() error, other *lock.HeldError, err error) {
+func openOrDial(c *cli.Context, path string, how access) (conn net.Conn, release func() error, other *lock.HeldError, err error) {
+	if resolved, err := lock.Resolve(path); err == nil && how.onlyReads {
+		if other := lock.Holder(resolved); other != nil {
+			conn, err = other.Dial()
+			return conn, func() error { return nil }, other, err
+		} else if store.HasEarlierFormat(resolved) {
+			conn, release, err = openUnchanged(resolved)
+			return conn, release, nil, err
+		}
+	}
 	log := slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelError}))
 	b, err := broker.OpenConfig(core.Config{Path: path, Role: lock.Command, Log: log})
 	if other, ok := errors.AsType[*lock.HeldError](err); ok {

@@ -94,7 +94,8 @@ func runConsumer(c *cli.Context, verb string) error {
 	if follows || k.out.terminal {
 		k.progress.terminal = nil
 	}
-	err = throughHolder(c, access{json: k.out.json}, func(l *link) error { return k.run(c.Context, l) })
+	onlyReads := !follows && k.resumes && isStreamOfEarlierFormat(c)
+	err = throughHolder(c, access{json: k.out.json, onlyReads: onlyReads}, func(l *link) error { return k.run(c.Context, l) })
 	k.progress.finish(k.written)
 	startedAtStreamEnd := k.next > 0 && k.resumes && !c.IsSet("from")
 	foundNothing := err == nil && k.written == 0 && !follows

@@ -86,7 +86,7 @@ func runDefinitionsImport(c *cli.Context) (err error) {
 
 func runDefinitionsExport(c *cli.Context) error {
 	var text bytes.Buffer
-	err := throughHolder(c, access{json: true}, func(l *link) error {
+	err := throughHolder(c, access{json: true, onlyReads: true}, func(l *link) error {
 		reply, err := l.ask(c.Context, request("DEFINITIONS"), true)
 		if err != nil {
 			return err

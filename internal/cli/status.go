@@ -35,7 +35,7 @@ type statusReport struct {
 
 func runStatus(c *cli.Context) error {
 	var g statusReport
-	err := throughHolder(c, access{json: true}, func(l *link) (err error) {
+	err := throughHolder(c, access{json: true, onlyReads: true}, func(l *link) (err error) {
 		g.now, err = l.ask(c.Context, request("STATUS"), true)
 		if err != nil || l.holdsFile || c.Bool("json") {
 			return err
