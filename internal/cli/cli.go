@@ -78,6 +78,7 @@ func newApp() *cli.App {
 		),
 		Flags: commonFlags(),
 	}
+	app.Commands = inSections(app.Commands)
 	addCommonParts("", app.Commands)
 	return app
 }

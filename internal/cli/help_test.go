@@ -41,14 +41,27 @@ func eachCommand(commands []*cli.Command, visit func(*cli.Command)) {
 	}
 }
 
-func TestHelpIsWhatTheLibraryWouldPrint(t *testing.T) {
-	for _, path := range append(commandPaths("", newApp().Commands), "") {
+func TestTheMainHelpListsEveryCommandOnceAndTheEverydayOnesFirst(t *testing.T) {
+	var out strings.Builder
+	Run(t.Context(), []string{"--help"}, nil, &out, io.Discard)
+	if _, first, _ := strings.Cut(out.String(), " COMMANDS:\n"); !strings.HasPrefix(first, "   serve ") {
+		t.Errorf("the help is\n%s", out.String())
+	}
+	for _, c := range newApp().Commands {
+		if count := strings.Count(out.String(), "\n   "+c.Name+"  "); count != 1 {
+			t.Errorf("%s is listed %d times", c.Name, count)
+		}
+	}
+}
+
+func TestACommandsHelpIsWhatTheLibraryWouldPrint(t *testing.T) {
+	for _, path := range commandPaths("", newApp().Commands) {
 		var got, want strings.Builder
 		Run(t.Context(), strings.Fields(path+" --help"), nil, &got, io.Discard)
 
 		app := newApp()
 		app.Writer, app.HideHelp, app.Flags = &want, true, append(app.Flags, helpFlag())
-		eachCommand(app.Commands, func(c *cli.Command) { c.HideHelp, c.Flags = true, append(c.Flags, helpFlag()) })
+		eachCommand(app.Commands, func(c *cli.Command) { c.HideHelp, c.Category, c.Flags = true, "", append(c.Flags, helpFlag()) })
 		if err := app.Run(strings.Fields("coney" + path + " --help")); err != nil || got.String() != want.String() {
 			t.Errorf("coney%s --help: error %v; got:\n%s\nwant:\n%s", path, err, got.String(), want.String())
 		}
