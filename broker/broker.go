@@ -65,7 +65,7 @@ type Options struct {
 	// MaxSize limits the size of the file and its write-ahead log together, in bytes. At the limit, and on a nearly
 	// full disk, publishing fails with [message.ErrNoSpace] until there is room again.
 	MaxSize int64
-	// WhenFull says what happens at MaxSize and on a nearly full disk. The default is [Refuse].
+	// WhenFull says what happens at MaxSize and on a nearly full disk. The default is [WhenFullRefuse].
 	WhenFull WhenFull
 	// Sync, if not zero, makes the broker sync at this interval instead of before each call returns. A crash can then
 	// lose the writes of the last interval, but does not damage the file.
@@ -83,11 +83,11 @@ type WhenFull string
 
 // The values of [Options.WhenFull].
 const (
-	// Refuse refuses new messages, and loses none.
-	Refuse WhenFull = "refuse"
-	// DropOldest drops the oldest entries of all streams, whether or not they have been read or forwarded. Queues and
-	// lists lose nothing. New messages are refused if the streams have too little to give.
-	DropOldest WhenFull = "drop-oldest"
+	// WhenFullRefuse refuses new messages, and loses none.
+	WhenFullRefuse WhenFull = "refuse"
+	// WhenFullDropOldest drops the oldest entries of all streams, whether or not they have been read or forwarded. Queues
+	// and lists lose nothing. New messages are refused if the streams have too little to give.
+	WhenFullDropOldest WhenFull = "drop-oldest"
 )
 
 // Broker is a running broker on an open file. It is safe for concurrent use.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -68,9 +69,15 @@ func (v *Vhost) DeclareExchange(ctx context.Context, name string, options Exchan
 	})
 }
 
-// DeleteExchange deletes an exchange and its bindings. With IfUnused, it fails if the exchange has bindings.
+// DeleteExchange deletes an exchange and its bindings. With IfUnused, it fails if the exchange has bindings. With
+// IfEmpty, it fails if the exchange holds delayed messages.
 func (v *Vhost) DeleteExchange(ctx context.Context, name string, options DeleteOptions) error {
-	return v.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.DeleteExchange(tx, name, options.IfUnused) })
+	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
+		if x, err := s.Exchange(name); err == nil && options.IfEmpty && x.Waiting > 0 {
+			return fault.New(message.ErrConflict, "exchange %q has delayed messages", name)
+		}
+		return s.DeleteExchange(tx, name, options.IfUnused)
+	})
 }
 
 func exchangeInfo(x core.ExchangeInfo) ExchangeInfo {

@@ -47,7 +47,8 @@ var layers = [][]string{
 	{"internal/core/auth/password"},
 	{"queue", "stream"},
 
-	{"internal/offline/repair", "internal/offline/snapshot"},
+	{"internal/offline/repair"},
+	{"internal/offline/snapshot"},
 	{"internal/offline/selection"},
 	{"internal/offline/reader"},
 

@@ -10,8 +10,8 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// MQTTSession describes what the broker keeps under an MQTT client id.
-type MQTTSession struct {
+// MQTTSessionInfo describes what the broker keeps under an MQTT client id.
+type MQTTSessionInfo struct {
 	ClientID string
 	// User is the only user who may resume the session. It is empty if the client did not log in.
 	User      string
@@ -30,10 +30,10 @@ type MQTTSession struct {
 }
 
 // MQTTSessions describes all the MQTT sessions, sorted by client id.
-func (v *Vhost) MQTTSessions(ctx context.Context) ([]MQTTSession, error) {
+func (v *Vhost) MQTTSessions(ctx context.Context) ([]MQTTSessionInfo, error) {
 	all, err := collect(ctx, v, core.MQTTSessions())
-	return convert(all, func(m core.MQTTSessionInfo) MQTTSession {
-		return MQTTSession{m.ClientID, m.User, m.Connected, m.Queue, m.Ready, m.Unacked, m.Subscriptions, time.Duration(m.Expiry), m.Expires, m.Seen, m.HasWill}
+	return convert(all, func(m core.MQTTSessionInfo) MQTTSessionInfo {
+		return MQTTSessionInfo{m.ClientID, m.User, m.Connected, m.Queue, m.Ready, m.Unacked, m.Subscriptions, time.Duration(m.Expiry), m.Expires, m.Seen, m.HasWill}
 	}), err
 }
 

@@ -36,7 +36,7 @@ func TestMQTTSessionsAreDescribedAndDeleted(t *testing.T) {
 
 	got, err := b.MQTTSessions(t.Context())
 	must(t, err)
-	want := []broker.MQTTSession{
+	want := []broker.MQTTSessionInfo{
 		{ClientID: "away", Queue: "amq.mqtt.away", Ready: 1, Subscriptions: 1, Expiry: time.Minute},
 		{ClientID: "here", Connected: true, Queue: "amq.mqtt.here", Unacked: 1, Subscriptions: 1, Expiry: -1, HasWill: true},
 		{ClientID: "live", Connected: true, Subscriptions: 1},

@@ -40,7 +40,8 @@ func (v *Vhost) UpdateQueue(ctx context.Context, name string, options queue.Opti
 
 // DeleteOptions make a deletion conditional. If a condition does not hold, the error wraps [message.ErrConflict].
 type DeleteOptions struct {
-	// IfUnused refuses the deletion if there are consumers. IfEmpty refuses it if there are messages.
+	// IfUnused refuses the deletion if there are consumers. IfEmpty refuses it if messages are ready, delayed, or waiting
+	// for a retry or as dead letters. As in RabbitMQ, unacknowledged messages do not count, so set both to protect those.
 	IfUnused, IfEmpty bool
 }
 
@@ -56,7 +57,7 @@ func (v *Vhost) delete(ctx context.Context, kind core.Kind, name string, options
 	})
 }
 
-// PurgeQueue drops a queue's ready messages, and returns how many there were.
+// PurgeQueue drops a queue's ready messages and those that wait for a retry, and returns how many there were.
 func (v *Vhost) PurgeQueue(ctx context.Context, name string) (int64, error) {
 	return ask(ctx, v, func(tx *store.Tx, s *core.Session) (int64, error) { return s.Purge(tx, name) })
 }

@@ -24,9 +24,10 @@ func Permanent(err error) error {
 	return permanentError{err}
 }
 
-type permanentError struct{ error }
+type permanentError struct{ cause error }
 
-func (e permanentError) Unwrap() error { return e.error }
+func (e permanentError) Error() string { return e.cause.Error() }
+func (e permanentError) Unwrap() error { return e.cause }
 
 // RetryAfter returns a handler's result that has the job tried again after this delay, instead of after the queue's
 // retry delay. The attempt counts. cause may be nil.

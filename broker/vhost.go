@@ -23,10 +23,16 @@ func (b *Broker) SetVhost(ctx context.Context, name string, options VhostOptions
 	return b.do(ctx, func(tx *store.Tx, s *core.Session) error { return s.SetVhost(tx, name, core.VhostOptions(options)) })
 }
 
-// DescribeVhost returns a vhost's options.
-func (b *Broker) DescribeVhost(ctx context.Context, name string) (VhostOptions, error) {
-	return ask(ctx, &b.Vhost, func(_ *store.Tx, s *core.Session) (VhostOptions, error) {
+// VhostInfo describes a vhost.
+type VhostInfo struct {
+	Name string
+	VhostOptions
+}
+
+// DescribeVhost describes a vhost.
+func (b *Broker) DescribeVhost(ctx context.Context, name string) (VhostInfo, error) {
+	return ask(ctx, &b.Vhost, func(_ *store.Tx, s *core.Session) (VhostInfo, error) {
 		v, err := s.DescribeVhost(name)
-		return VhostOptions(v.VhostOptions), err
+		return VhostInfo{v.Name, VhostOptions(v.VhostOptions)}, err
 	})
 }

@@ -105,7 +105,7 @@ func (l *List) newestMiddleRun() (i int, end int64) {
 func (l *List) movableCount(tx *store.Tx, within paged.Range) (n int64) {
 	var size, bytes int64
 	for _, r := range l.parts(narrow(within, pageItems, false), false) {
-		tx.Each(r.sizes(), []any{store.Integer(&size)}, func() bool {
+		tx.Each(r.sizes(), []any{&size}, func() bool {
 			bytes += size
 			if bytes <= movedBytes {
 				n++

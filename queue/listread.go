@@ -53,7 +53,7 @@ func (l *List) read(tx *store.Tx, within paged.Range, backward bool) []Item {
 	var item Item
 	var checksum int64
 	bytes := 0
-	dest := []any{store.Integer(&item.Time), store.Integer(&checksum), store.Blob(&item.Body)}
+	dest := []any{&item.Time, &checksum, &item.Body}
 	hasRoom := func() bool { return len(items) < pageItems && bytes < store.PageBytes }
 	scanned := func() bool {
 		item.Body = notNil(item.Body)

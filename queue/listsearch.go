@@ -130,9 +130,9 @@ func (f *Finder) searchRun(tx *store.Tx, start int64, r itemRun) (looked int64) 
 		return true
 	}
 	if size := int64(len(f.body)); size <= comparedInSQL {
-		tx.Each(equal, []any{store.Integer(&key)}, visit, r.first, r.last, size, f.body)
+		tx.Each(equal, []any{&key}, visit, r.first, r.last, size, f.body)
 	} else {
-		tx.Each(sameSize, []any{store.Integer(&key), store.Blob(&body)}, visit, r.first, r.last, size)
+		tx.Each(sameSize, []any{&key, &body}, visit, r.first, r.last, size)
 	}
 	tx.Charge(int(looked/scannedPerRow), 0)
 	return looked

@@ -15,7 +15,7 @@ import (
 // the number of messages for each target.
 type Schedule struct {
 	release func(tx *store.Tx, d *Delayed) bool
-	counts  delayedCounts
+	counts  store.Counts
 
 	heldBelow int64 // messages with lower ids are not released; see FreezeBelow
 
@@ -108,7 +108,7 @@ var (
 // if the message's target has just been deleted. release reports whether there was room to store the message.
 func LoadSchedule(tx *store.Tx, release func(*store.Tx, *Delayed) bool) *Schedule {
 	s := &Schedule{release: release, wall: timeline{isWall: true}}
-	s.counts.load(tx)
+	s.counts.Load(tx, delayedCounts)
 	for _, t := range [...]*timeline{&s.steady, &s.wall} {
 		t.Schedule, t.skippedTo, t.blocked = s, t.beforeAll(), map[int64]delayedRow{}
 		t.timer.Do, t.unblock.Do = t.releaseDue, t.retryBlocked
@@ -118,7 +118,7 @@ func LoadSchedule(tx *store.Tx, release func(*store.Tx, *Delayed) bool) *Schedul
 }
 
 // Count returns how many messages wait for a target.
-func (s *Schedule) Count(target int64) int64 { return s.counts.of[target] }
+func (s *Schedule) Count(target int64) int64 { return s.counts.Of(target) }
 
 // Add keeps a message for a target until it is due. due is a steady time, or comes from DueAtWall.
 func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past, due int64) {
@@ -135,7 +135,7 @@ func (s *Schedule) Add(tx *store.Tx, target int64, m *message.Message, past Past
 	} else {
 		tx.Insert(insertDelayedFull, append(values, past.Joined, store.Null(key))...)
 	}
-	s.counts.add(tx, target, 1)
+	s.counts.Add(tx, target, 1)
 	s.wakeAt(tx, due)
 }
 
@@ -269,7 +269,7 @@ func (s *Schedule) Vacate(tx *store.Tx, d *Delayed) { tx.Exec(deleteDelayed, d.R
 // Cancel drops one of a target's messages by its id.
 func (s *Schedule) Cancel(tx *store.Tx, target, id int64) {
 	tx.Exec(deleteDelayed, id)
-	s.counts.add(tx, target, -1)
+	s.counts.Add(tx, target, -1)
 }
 
 // PurgeRetries drops a queue's retries from the schedule, and returns how many it dropped. If the batch fills up first,
@@ -295,50 +295,14 @@ func (s *Schedule) PurgeRetries(tx *store.Tx, target int64) (purged int64, done 
 // Drop drops all the messages of a target that is being deleted.
 func (s *Schedule) Drop(tx *store.Tx, target int64) {
 	if count := s.Count(target); count > 0 {
-		s.counts.add(tx, target, -count)
+		s.counts.Add(tx, target, -count)
 		tx.Discard(store.Delayed, target, target)
 	}
 }
 
-// delayedCounts counts each target's delayed messages. The counts are saved in the file, so that LoadSchedule need not
-// read the messages.
-type delayedCounts struct {
-	of      map[int64]int64
-	changed map[int64]struct{}
-	flush   store.Task
-}
-
-var (
-	selectDelayedCounts = store.SQL("delayed_count.load", `SELECT target_id AS target, count FROM delayed_count`)
-	saveDelayedCount    = store.SQL("delayed_count.save", `INSERT OR REPLACE INTO delayed_count (target_id, count) VALUES (?, ?)`)
-	deleteDelayedCount  = store.SQL("delayed_count.delete", `DELETE FROM delayed_count WHERE target_id = ?`)
-)
-
-func (c *delayedCounts) load(tx *store.Tx) {
-	c.of, c.changed, c.flush.Do = map[int64]int64{}, map[int64]struct{}{}, c.save
-	for _, row := range store.Select[struct{ Target, Count int64 }](tx, selectDelayedCounts) {
-		c.of[row.Target] = row.Count
-	}
-}
-
-// add changes a target's count by n. A count never falls below zero, although a dropped target's messages may come due
-// before their rows are deleted.
-func (c *delayedCounts) add(tx *store.Tx, target, n int64) {
-	c.of[target] += n
-	if c.of[target] <= 0 {
-		delete(c.of, target)
-	}
-	c.changed[target] = struct{}{}
-	tx.BeforeCommit(&c.flush)
-}
-
-func (c *delayedCounts) save(tx *store.Tx) {
-	for target := range c.changed {
-		if count := c.of[target]; count > 0 {
-			tx.Exec(saveDelayedCount, target, count)
-		} else {
-			tx.Exec(deleteDelayedCount, target)
-		}
-	}
-	c.changed = map[int64]struct{}{}
+// delayedCounts has the number of each target's delayed messages.
+var delayedCounts = store.CountsTable{
+	Load:   store.SQL("delayed_count.load", `SELECT target_id, count FROM delayed_count`),
+	Save:   store.SQL("delayed_count.save", `INSERT OR REPLACE INTO delayed_count (target_id, count) VALUES (?, ?)`),
+	Delete: store.SQL("delayed_count.delete", `DELETE FROM delayed_count WHERE target_id = ?`),
 }

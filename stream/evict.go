@@ -2,7 +2,6 @@ package stream
 
 import (
 	"github.com/coney/coney/internal/store"
-	"github.com/coney/coney/internal/store/paged"
 )
 
 // evictedAtOnce bounds the entries that Evict reads.
@@ -52,9 +51,7 @@ func (s *Stream) Evict(tx *store.Tx, bytes, until int64) (dropped int64) {
 		if head.Time+g.skew > until && s.length < before {
 			break
 		}
-		s.Snapshots.Edit(tx, paged.Range{From: head.Offset, To: head.Offset + 1}, 0)
-		s.oldestEntries, s.first = s.oldestEntries[1:], head.Offset+1
-		s.shrink(tx, g, head)
+		s.dropFirst(tx, head)
 		bytes -= head.Size + store.StoredRowBytes
 	}
 	if whole || g.count == 0 {

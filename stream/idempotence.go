@@ -156,7 +156,7 @@ func (s *Stream) CountTokens(tx *store.Tx, c *TokenCount) (done bool) {
 	var producer, name []byte
 	var time int64
 	bytes, horizon := 0, t.expiryCutoff(tx)
-	tx.Each(listTokens, []any{store.Blob(&producer), store.Blob(&name), store.Integer(&time)}, func() bool {
+	tx.Each(listTokens, []any{&producer, &name, &time}, func() bool {
 		if time > horizon {
 			c.Tokens++
 			if c.counted != string(producer) {

@@ -54,17 +54,6 @@ type TrimOptions struct {
 	Before Position `opt:"before" help:"drop the entries before this offset, id or time"`
 }
 
-// Check returns an error if these options are not valid for a trim.
-func (o TrimOptions) Check() error {
-	if o == (TrimOptions{}) {
-		return fault.Invalid("a trim needs max-length, max-bytes, max-age or before")
-	}
-	if o.MaxLength != nil && *o.MaxLength < 0 || o.MaxBytes != nil && *o.MaxBytes < 0 || o.MaxAge != nil && *o.MaxAge < 0 {
-		return fault.Invalid("a stream's limits cannot be negative")
-	}
-	return nil
-}
-
 // Info describes a stream at one moment.
 type Info struct {
 	Name string `opt:"name,always"`

@@ -48,7 +48,7 @@ func (s *Stream) EachSequence(tx *store.Tx, after string, limit int, visit func(
 	s.saveSequences(tx)
 	var name string
 	var id int64
-	tx.Each(selectSequences, []any{&name, store.Integer(&id)}, func() bool {
+	tx.Each(selectSequences, []any{&name, &id}, func() bool {
 		visit(name, uint64(id))
 		return true
 	}, s.id, after, int64(limit))

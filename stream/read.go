@@ -187,7 +187,7 @@ func (s *Stream) readMeta(tx *store.Tx, query *store.Statement, from, to int64, 
 		return nil
 	}
 	var row struct{ key, time, ms, seq, size int64 }
-	dest := []any{store.Integer(&row.key), store.Integer(&row.time), store.Integer(&row.ms), store.Integer(&row.seq), store.Integer(&row.size)}
+	dest := []any{&row.key, &row.time, &row.ms, &row.seq, &row.size}
 	tx.Each(query, dest, func() bool {
 		found = append(found, entryMeta{format.Position(row.key), row.time, row.size, message.ID{Ms: uint64(row.ms), Seq: uint64(row.seq)}})
 		return true

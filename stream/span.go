@@ -97,7 +97,7 @@ func (s *Stream) passWholeSegments(tx *store.Tx, r *paged.Range, limit int64, ba
 		query = segmentsBackward
 	}
 	var key, next, n int64
-	tx.Each(query, []any{store.Integer(&key), store.Integer(&next), store.Integer(&n)}, func() bool {
+	tx.Each(query, []any{&key, &next, &n}, func() bool {
 		switch first := format.Position(key); {
 		case count+n >= limit:
 			return false

@@ -122,17 +122,13 @@ var (
 )
 
 // Append adds m, which must not change afterwards, and returns its offset. id must be above the stream's last id.
-func (s *Stream) Append(tx *store.Tx, m *message.Message, id message.ID) int64 {
-	return s.AppendWithOrigin(tx, m, id, nil)
-}
-
-// AppendWithOrigin is like Append, for a message that was first stored elsewhere. origin may be nil. An origin that has
-// only a name is that of a publisher: its stream, offset and time are the entry's own.
-func (s *Stream) AppendWithOrigin(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
+// origin says where m was first stored, and may be nil. An origin that has only a name is that of a publisher: its stream,
+// offset and time are the entry's own.
+func (s *Stream) Append(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
 	return s.append(tx, m, id, origin, false)
 }
 
-// AppendCopy is like AppendWithOrigin, for a message that is merged or imported, and so may be older than the entries
+// AppendCopy is like Append, for a message that is merged or imported, and so may be older than the entries
 // that the stream has from its origin.
 func (s *Stream) AppendCopy(tx *store.Tx, m *message.Message, id message.ID, origin *store.Origin) int64 {
 	return s.append(tx, m, id, origin, true)

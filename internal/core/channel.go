@@ -99,9 +99,6 @@ func (ch *Channel) abandon() {
 
 func (ch *Channel) holdsAnything() bool { return len(ch.consumers)+ch.unsettled.len() > 0 }
 
-// Consumers returns the channel's consumers, oldest first. The slice is valid until they change.
-func (ch *Channel) Consumers() []*Consumer { return ch.consumers }
-
 // Consumer returns the consumer with this tag, or nil.
 func (ch *Channel) Consumer(tag string) *Consumer {
 	if i := slices.IndexFunc(ch.consumers, func(c *Consumer) bool { return c.Tag == tag }); i >= 0 {

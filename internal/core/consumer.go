@@ -137,14 +137,6 @@ func (ch *Channel) Get(tx *store.Tx, name string, autoAck bool) (found bool, err
 	return found, nil
 }
 
-// SetPrefetch changes how many deliveries the consumer may hold. Zero is no limit.
-func (c *Consumer) SetPrefetch(tx *store.Tx, n int) {
-	if c.reader == nil || n > 0 && c.options.Prefetch > 0 { // a stream's consumer cannot start or stop tracking acknowledgements
-		c.options.Prefetch = n
-		c.wake(tx)
-	}
-}
-
 // Cancel stops the deliveries. Earlier deliveries can still be settled.
 func (c *Consumer) Cancel(tx *store.Tx) {
 	if c.cancelled {

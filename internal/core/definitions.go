@@ -139,6 +139,9 @@ func (s *Session) define(tx *store.Tx, all *Definitions) (err error) {
 		}
 	}
 	for _, u := range all.Users {
+		if old := s.broker.users.ByName(u.Name); old != nil {
+			u.Origin = cmp.Or(u.Origin, old.Origin) // an import never unties a user
+		}
 		err = cmp.Or(err, s.SetAccount(tx, u.Account))
 	}
 	for _, p := range all.Permissions {

@@ -27,7 +27,7 @@ func (e queueEngine) add(tx *store.Tx, m *message.Message, past queue.Past, _ *s
 }
 
 func (e queueEngine) subscribe(tx *store.Tx, c *Consumer) error {
-	if o := &c.options; !startsAtFirst(o.From) || o.Group != "" || o.Claim != 0 || len(o.Filter) > 0 {
+	if o := &c.options; !startsAtFirst(o.From) || o.Group != "" || o.Claim != 0 || len(o.Filter) > 0 || o.Unfiltered {
 		return fault.New(message.ErrWrongType, "%q is a queue, and from, group, claim and filter are for streams", e.d.name)
 	}
 	c.takeFromQueue()

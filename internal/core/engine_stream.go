@@ -23,7 +23,7 @@ func (e streamEngine) admit(_ *store.Tx, m *message.Message, earlier queue.Admit
 
 func (e streamEngine) add(tx *store.Tx, m *message.Message, _ queue.Past, origin *store.Origin) place {
 	id := e.d.Stream.NextID(tx)
-	return place{e.d.Stream.AppendWithOrigin(tx, m, id, origin), id}
+	return place{e.d.Stream.Append(tx, m, id, origin), id}
 }
 
 func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {

@@ -73,7 +73,7 @@ func (s *Session) AddEntry(tx *store.Tx, e *NewEntry) (AddedEntry, error) {
 	if err != nil {
 		return AddedEntry{}, err
 	}
-	d.Stream.AppendWithOrigin(tx, m, id, s.ownOrigin(tx, d))
+	d.Stream.Append(tx, m, id, s.ownOrigin(tx, d))
 	if e.Token != nil {
 		d.Stream.AddToken(tx, *e.Token, id)
 	}

@@ -47,7 +47,7 @@ func (s *Session) OpenFeed(tx *store.Tx, name string, options FeedOptions, recei
 		return nil, err
 	}
 	if d.Queue != nil && options.Key != "" {
-		return nil, fault.New(message.ErrWrongType, "%q is a queue, and key is for streams: bind the queue with that pattern instead", name)
+		return nil, errKeyOnQueue(name)
 	}
 	if err := cmp.Or(checkShort("key", options.Key), CheckKeyName("puller", options.Puller)); err != nil {
 		return nil, err

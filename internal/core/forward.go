@@ -114,9 +114,6 @@ func (f *forward) save(tx *store.Tx) {
 	tx.Exec(saveForward, f.id, f.source.id, f.publicURL(), option.JSON(f.options), f.identity, f.position, f.failure, f.failureAt)
 }
 
-// consumer returns the name under which a stream stores the rule's offset.
-func (f *forward) consumer() string { return "forward:" + f.options.Name }
-
 func (f *forward) kind() Kind {
 	if f.destination == nil {
 		return exchangeKind

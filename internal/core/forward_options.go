@@ -81,6 +81,14 @@ type ruleSettings struct {
 
 func (r *ruleSettings) protocol() string { return protocolOf(&r.url) }
 
+// consumer returns the name under which a stream stores the rule's offset.
+func (r *ruleSettings) consumer() string { return "forward:" + r.options.Name }
+
+// errKeyOnQueue refuses a filter by key for a queue, whose other messages would stay in it for ever.
+func errKeyOnQueue(name string) error {
+	return fault.New(message.ErrWrongType, "%q is a queue, and key is for streams: bind the queue with that pattern instead", name)
+}
+
 // farName returns the queue, the stream or the exchange on the remote broker. For MQTT it returns a topic or a topic
 // filter, or "" if each message keeps its own topic.
 func (r *ruleSettings) farName(source string) string {
@@ -133,7 +141,7 @@ func (r *ruleSettings) check(source string, kind Kind) error {
 	if r.protocol() == mqttProtocol {
 		checkNames = r.checkTopics
 	}
-	return cmp.Or(checkDirection(source, kind), codec.CheckName("rule", "forward:"+o.Name), checkNames(source),
+	return cmp.Or(checkDirection(source, kind), codec.CheckName("rule", r.consumer()), checkNames(source),
 		checkShort("origin", o.Origin), checkShort("key", o.Key), checkShort("prefix", o.Prefix), checkShort("client-id", o.ClientID))
 }
 
@@ -142,7 +150,7 @@ func (r *ruleSettings) checkPush(source string, kind Kind) error {
 	case kind == QueueKind && !startsAtFirst(o.From):
 		return fault.New(message.ErrWrongType, "%q is a queue, and from is for streams", source)
 	case kind == QueueKind && o.Key != "":
-		return fault.New(message.ErrWrongType, "%q is a queue, and key is for streams: bind the queue with that pattern instead", source)
+		return errKeyOnQueue(source)
 	case o.Prefix != "" && o.Exchange == "" && r.protocol() == amqpProtocol:
 		return fault.Invalid("over AMQP a message keeps its key only with exchange, so prefix needs that option")
 	}

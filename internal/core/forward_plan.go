@@ -109,7 +109,7 @@ func (p *plannedVhost) planForward(d ForwardDefinition, rules *[]plannedRule) er
 	}
 	isNew := !slices.ContainsFunc(*rules, func(old plannedRule) bool { return rule.replaces(&old) })
 	if s := p.current.destinations[d.Source]; isNew && !d.Pull && s != nil && s.Stream != nil {
-		if err := s.Stream.CheckIdle("forward:" + d.Name); err != nil {
+		if err := s.Stream.CheckIdle(rule.consumer()); err != nil {
 			return err
 		}
 	}

@@ -41,7 +41,7 @@ func (c *MQTTClient) readFigures(tx *store.Tx) []figure {
 		number("clients.connected", int64(counts.connected)),
 		number("clients.disconnected", int64(counts.sessions-counts.connected)),
 		number("subscriptions.count", int64(counts.subscriptions)),
-		number("retained messages.count", b.retained.counts.total),
+		number("retained messages.count", b.retained.counts.Total()),
 		number("messages.received", counts.received),
 		number("messages.sent", counts.sent),
 		number("bytes.received", counts.receivedBytes),

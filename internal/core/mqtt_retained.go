@@ -20,7 +20,7 @@ const retainedPage = 256
 
 // retainedMessages is what memory holds about the retained messages of all vhosts.
 type retainedMessages struct {
-	counts retainedCounts
+	counts store.Counts // by the vhost's id
 	expiry store.Task
 }
 
@@ -66,7 +66,7 @@ func (v *vhost) retain(tx *store.Tx, m *message.Message, origin string) {
 	}
 	if !existed {
 		id = tx.NewID()
-		all.counts.add(tx, v.id, 1)
+		all.counts.Add(tx, v.id, 1)
 	}
 	var expires sql.NullInt64
 	if codec.HasTTL(m) {
@@ -83,12 +83,12 @@ func (v *vhost) retain(tx *store.Tx, m *message.Message, origin string) {
 func (all *retainedMessages) delete(tx *store.Tx, vhostID, id int64) {
 	tx.Exec(deleteRetained, id)
 	tx.NeedSync()
-	all.counts.add(tx, vhostID, -1)
+	all.counts.Add(tx, vhostID, -1)
 }
 
 func (b *Broker) loadRetained(tx *store.Tx) {
 	b.retained = retainedMessages{}
-	b.retained.counts.load(tx)
+	b.retained.counts.Load(tx, retainedCounts)
 	b.retained.expiry.Do = b.retained.expire
 	b.retained.expire(tx)
 }
@@ -124,7 +124,14 @@ func (v *vhost) dropMQTT(tx *store.Tx) {
 	}
 	tx.Discard(store.MQTTRetained, v.id, v.id)
 	counts := &v.broker.retained.counts
-	counts.add(tx, v.id, -counts.of[v.id])
+	counts.Add(tx, v.id, -counts.Of(v.id))
+}
+
+// retainedCounts has the number of each vhost's retained messages.
+var retainedCounts = store.CountsTable{
+	Load:   store.SQL("mqtt_retained_count.load", `SELECT vhost_id, count FROM mqtt_retained_count`),
+	Save:   store.SQL("mqtt_retained_count.save", `INSERT OR REPLACE INTO mqtt_retained_count (vhost_id, count) VALUES (?, ?)`),
+	Delete: store.SQL("mqtt_retained_count.delete", `DELETE FROM mqtt_retained_count WHERE vhost_id = ?`),
 }
 
 // retainedCursor goes through the retained messages that match a filter, in the order of their keys.

@@ -17,23 +17,60 @@ type Gap struct {
 
 const (
 	mostGaps = 1000
-	// runsPerBatch bounds a search's share of the loop. After a merge of filtered entries, each entry may be a run.
-	runsPerBatch = 2048
+	// runsAtOnce bounds a scan's share of the loop. After a merge of filtered entries, each entry may be a run.
+	runsAtOnce = 1024
 	// afterSparseOrigins sorts after every identity that starts with SparseOrigin.
 	afterSparseOrigins = "\x7f"
 )
 
-var selectLaterRuns = store.SQL("origin_run.later", `SELECT name, stream, first, last FROM origin_run
+var selectRuns = store.SQL("origin_run.list", `SELECT stream, first, last, name FROM origin_run
 	WHERE target_id = ?+0 AND (stream, first) > (?, ?+0) ORDER BY stream, first LIMIT ?+0`)
+
+// gapScan finds the gaps between a target's runs, a page of runs at a time.
+type gapScan struct {
+	done bool
+	// These describe the last run that was read. reached is the highest offset of its stream so far.
+	stream         string
+	first, reached int64
+}
+
+// step reads the next runs of target, calls found with each gap, and returns how many runs it has read. target is d, or
+// an exchange that routes to d.
+func (g *gapScan) step(tx *store.Tx, d *Destination, target int64, found func(Gap)) (read int) {
+	own, ownLast := "", int64(-1)
+	if target == d.id {
+		own, ownLast = d.ownOffsets(tx)
+	}
+	var stream, name string
+	var first, last int64
+	skipsSparse := false
+	tx.Each(selectRuns, []any{&stream, &first, &last, &name}, func() bool {
+		read++
+		if strings.HasPrefix(stream, SparseOrigin) {
+			g.stream, g.first, skipsSparse = afterSparseOrigins, -1, true
+			return false
+		}
+		if stream != g.stream {
+			g.reached = -1
+		}
+		if stream == own {
+			g.reached = max(g.reached, ownLast)
+		}
+		if first > g.reached+1 {
+			found(Gap{name, g.reached + 1, first - 1})
+		}
+		g.stream, g.first, g.reached = stream, first, max(g.reached, last)
+		return true
+	}, target, g.stream, g.first, runsAtOnce)
+	g.done = read < runsAtOnce && !skipsSparse
+	return read
+}
 
 // GapSearch is the option and the state of a search for gaps, and its result.
 type GapSearch struct {
 	Origin *string `opt:"origin" help:"only the gaps of this origin, including those of the exchange that it forwards to"`
 	Gaps   []Gap
-	// The search has read the runs up to the one of this stream and first offset. reached is that stream's highest offset
-	// so far.
-	stream         string
-	first, reached int64
+	scan   gapScan
 }
 
 // FindGaps lists up to a thousand of a destination's gaps. It returns [ErrNotYet] until it has them.
@@ -44,36 +81,17 @@ func (s *Session) FindGaps(tx *store.Tx, name string, g *GapSearch) error {
 	}
 	s.broker.origins.save(tx)
 	target := d.id
-	own, lastOwn := d.ownOffsets(tx)
 	if g.Origin != nil {
 		if via := s.broker.origins.devices.get(tx, deviceKey{d.id, *g.Origin}).via; via != forgotten && via != d.id {
-			target, own, lastOwn = via, "", -1
+			target = via
 		}
 	}
-	runs := store.Select[struct {
-		Name, Stream string
-		First, Last  int64
-	}](tx, selectLaterRuns, target, g.stream, g.first, int64(runsPerBatch))
-	for _, r := range runs {
-		if strings.HasPrefix(r.Stream, SparseOrigin) {
-			g.stream, g.first = afterSparseOrigins, -1
-			return ErrNotYet
+	g.scan.step(tx, d, target, func(gap Gap) {
+		if isAsked := g.Origin == nil || *g.Origin == gap.Origin; isAsked && len(g.Gaps) < mostGaps {
+			g.Gaps = append(g.Gaps, gap)
 		}
-		if r.Stream != g.stream {
-			g.reached = -1
-		}
-		if r.Stream == own {
-			g.reached = max(g.reached, lastOwn)
-		}
-		if isAsked := g.Origin == nil || *g.Origin == r.Name; isAsked && r.First > g.reached+1 {
-			g.Gaps = append(g.Gaps, Gap{r.Name, g.reached + 1, r.First - 1})
-		}
-		if len(g.Gaps) == mostGaps {
-			return nil
-		}
-		g.stream, g.first, g.reached = r.Stream, r.First, max(g.reached, r.Last)
-	}
-	if len(runs) == runsPerBatch {
+	})
+	if !g.scan.done && len(g.Gaps) < mostGaps {
 		return ErrNotYet
 	}
 	return nil

@@ -2,7 +2,6 @@ package core
 
 import (
 	"math"
-	"strings"
 	"time"
 
 	"github.com/coney/coney/internal/core/auth"
@@ -26,17 +25,10 @@ type OriginInfo struct {
 	Vhost, Stream string
 }
 
-// These are how many origins are described, and how many runs are searched for gaps, in one step.
-const (
-	originsAtOnce = 128
-	runsAtOnce    = 1024
-)
+// originsAtOnce is how many origins are described in one step.
+const originsAtOnce = 128
 
-var (
-	selectDevices = store.SQL("origin.list", `SELECT name, via FROM origin WHERE target_id = ?+0 AND name >= ? ORDER BY name LIMIT ?+0`)
-	selectRuns    = store.SQL("origin_run.list", `SELECT stream, first, last, name FROM origin_run
-		WHERE target_id = ?+0 AND (stream, first) > (?, ?+0) ORDER BY stream, first LIMIT ?+0`)
-)
+var selectDevices = store.SQL("origin.list", `SELECT name, via FROM origin WHERE target_id = ?+0 AND name >= ? ORDER BY name LIMIT ?+0`)
 
 // Origins lists the origins of a queue or a stream, by name.
 func Origins(name string) Listing[OriginInfo] {
@@ -128,13 +120,15 @@ func (d *Destination) describeOrigin(tx *store.Tx, name string, gaps gapTotal) O
 
 type gapTotal struct{ gaps, missing int64 }
 
-// gapCount finds the same gaps in a target's runs as [Session.Gaps] does, a page at a time.
+// gapCount adds up the gaps that a scan finds.
 type gapCount struct {
+	gapScan
 	byOrigin map[string]gapTotal
-	done     bool
-	// These describe the last run that was read. reached is the highest offset of its stream so far.
-	stream         string
-	first, reached int64
+}
+
+func (g *gapCount) add(gap Gap) {
+	total := g.byOrigin[gap.Origin]
+	g.byOrigin[gap.Origin] = gapTotal{total.gaps + 1, total.missing + gap.Last - gap.First + 1}
 }
 
 // countGaps returns the gaps of each origin in the runs of the target via, unless the walk pauses first.
@@ -145,41 +139,9 @@ func (sc *originScan) countGaps(w *walk, d *Destination, via int64) map[string]g
 		sc.gaps[via] = g
 	}
 	for !g.done && w.proceed() {
-		own, ownLast := "", int64(-1)
-		if via == d.id {
-			own, ownLast = d.ownOffsets(w.tx)
-		}
-		w.work += g.step(w.tx, via, own, ownLast)
+		w.work += g.step(w.tx, d, via, g.add)
 	}
 	return g.byOrigin
-}
-
-// step reads the next runs, and returns how many. The offsets of the stream called own count as received up to ownLast.
-func (g *gapCount) step(tx *store.Tx, target int64, own string, ownLast int64) (read int) {
-	var stream, name string
-	var first, last int64
-	skipsSparse := false
-	tx.Each(selectRuns, []any{&stream, &first, &last, &name}, func() bool {
-		read++
-		if strings.HasPrefix(stream, SparseOrigin) {
-			g.stream, g.first, g.reached, skipsSparse = string(SparseOrigin[0]+1), -1, -1, true
-			return false
-		}
-		if stream != g.stream {
-			g.reached = -1
-		}
-		if stream == own {
-			g.reached = max(g.reached, ownLast)
-		}
-		if missing := first - g.reached - 1; missing > 0 {
-			total := g.byOrigin[name]
-			g.byOrigin[name] = gapTotal{total.gaps + 1, total.missing + missing}
-		}
-		g.stream, g.first, g.reached = stream, first, max(g.reached, last)
-		return true
-	}, target, g.stream, g.first, runsAtOnce)
-	g.done = read < runsAtOnce && !skipsSparse
-	return read
 }
 
 // DeleteOrigin takes a device off the list of a queue or a stream, until it connects or sends again. Its entries stay,

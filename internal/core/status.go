@@ -103,7 +103,7 @@ func (s *Session) Status(tx *store.Tx, t *Tally) (Status, error) {
 	status.Commits, status.CommitMicros, status.SyncMicros = meters.Commit.Count, meters.Commit.Sum.Microseconds(), meters.Sync.Sum.Microseconds()
 	status.FileBytes, status.UnusedBytes, status.WALBytes, status.MaxBytes = space.FileBytes, space.UnusedBytes, space.WALBytes, space.MaxBytes
 	status.MQTTSessions, status.MQTTConnected, status.MQTTSubscriptions = b.mqtt.sessions, b.mqtt.connected, b.mqtt.subscriptions
-	status.MQTTRetained, status.MQTTDropped = b.retained.counts.total, b.mqtt.dropped
+	status.MQTTRetained, status.MQTTDropped = b.retained.counts.Total(), b.mqtt.dropped
 	status.Alarms, status.Meters, status.DroppedWhenFull = b.Alarms(tx), meters, meters.Evicted
 	status.DiskReserve = tx.DiskReserve()
 	if space.DiskFree != math.MaxInt64 {

@@ -57,7 +57,8 @@ func StreamPublishers(sc Scope) Listing[StreamPublisherInfo] {
 	return newListing(func(w *walk, add func(Item[StreamPublisherInfo])) error {
 		return w.eachStreamConnection(sc, func(other *Session) {
 			for _, p := range other.streamPublishers {
-				if w.work++; cmp.Or(sc.Name, p.to.name) == p.to.name {
+				w.work++
+				if cmp.Or(sc.Name, p.to.name) == p.to.name {
 					add(described(w, "", StreamPublisherInfo{other.streamClient(p.to, p.options.ID), p.options.Name, p.confirmed, p.refused}))
 				}
 			}

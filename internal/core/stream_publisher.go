@@ -133,7 +133,7 @@ func (p *StreamPublisher) store(tx *store.Tx, b *StreamBatch) error {
 	}
 	for i := range b.Messages {
 		m := &b.Messages[i]
-		d.Stream.AppendWithOrigin(tx, m, d.Stream.NextID(tx), s.ownOrigin(tx, d))
+		d.Stream.Append(tx, m, d.Stream.NextID(tx), s.ownOrigin(tx, d))
 		s.countPublished(tx, true)
 		d.vhost.record(tx, m, d)
 	}

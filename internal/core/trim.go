@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/stream"
 )
@@ -17,11 +18,21 @@ type StreamTrim struct {
 	before, end int64
 }
 
+func (t *StreamTrim) check() error {
+	if t.TrimOptions == (stream.TrimOptions{}) {
+		return fault.Invalid("a trim needs max-length, max-bytes, max-age or before")
+	}
+	if t.MaxLength != nil && *t.MaxLength < 0 || t.MaxBytes != nil && *t.MaxBytes < 0 || t.MaxAge != nil && *t.MaxAge < 0 {
+		return fault.Invalid("a stream's limits cannot be negative")
+	}
+	return nil
+}
+
 // TrimStream drops a stream's oldest entries until it is within all the limits. It needs no room on the disk. It may
 // return [ErrNotYet].
 func (s *Session) TrimStream(tx *store.Tx, name string, t *StreamTrim) error {
 	d, err := s.streamKey(tx, name, Write)
-	if err := cmp.Or(err, t.Check()); err != nil {
+	if err := cmp.Or(err, t.check()); err != nil {
 		return err
 	}
 	if t.stream == 0 {

@@ -42,7 +42,7 @@ func (s *Session) CountVhost(tx *store.Tx, name string, c *VhostContents) error 
 		return ErrNotYet
 	}
 	c.VhostDefinition, c.Exchanges = v.definition(), len(v.exchanges)-len(standardExchanges)
-	c.Policies, c.Schedules, c.MQTTRetained = len(v.policies.named), len(v.schedules), s.broker.retained.counts.of[v.id]
+	c.Policies, c.Schedules, c.MQTTRetained = len(v.policies.named), len(v.schedules), s.broker.retained.counts.Of(v.id)
 	for _, rule := range s.broker.forwards.rules {
 		if rule.source.vhost == v {
 			c.Forwards++

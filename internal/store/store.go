@@ -38,7 +38,7 @@ type Config struct {
 	Evictor Evictor
 	// CleanupTime is how long Close may spend on deleting garbage and shrinking the file.
 	CleanupTime time.Duration
-	// Cleanup runs during CleanupTime. It deletes one batch of whatever else is waiting to be deleted, and reports
+	// Cleanup must be set if CleanupTime is. It runs during that time, and deletes one batch of whatever else is waiting to be deleted, and reports
 	// whether there is more.
 	Cleanup func(tx *Tx) (more bool)
 	// Ballast may be nil.

@@ -79,8 +79,8 @@ func (tx *Tx) scan(statement *Statement, args []any, visit func(direct.Row) bool
 	}
 }
 
-// Each reads one row after another into dest, until visit returns false. It is for hot paths. dest may hold only the
-// results of Integer and Blob, pointers to strings, and [sql.Scanner] values for columns of text. visit must not use tx
+// Each reads one row after another into dest, until visit returns false. It is for hot paths. dest may hold only
+// pointers to int64, []byte and string, and [sql.Scanner] values for columns of text. visit must not use tx
 // for anything but Charge.
 func (tx *Tx) Each(statement *Statement, dest []any, visit func() bool, args ...any) {
 	tx.scan(statement, args, func(row direct.Row) bool {
@@ -102,9 +102,3 @@ func (tx *Tx) Each(statement *Statement, dest []any, visit func() bool, args ...
 		return tx.err == nil && visit()
 	})
 }
-
-// Integer returns n as a destination for Each.
-func Integer(n *int64) any { return n }
-
-// Blob returns b as a destination for Each.
-func Blob(b *[]byte) any { return b }

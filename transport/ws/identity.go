@@ -23,6 +23,8 @@ type Identity struct {
 	User string
 	// Vhost is where the client starts, and where Rights apply. It is "/" unless set.
 	Vhost string
+
+	_ [0]func() // an Identity cannot be compared, so that it may gain fields of any type
 }
 
 func (who Identity) assignment() core.Assignment {

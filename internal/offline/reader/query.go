@@ -29,7 +29,10 @@ func (f *File) Query(ctx context.Context, query string, head func(columns []stri
 			return err
 		}
 		defer func() { err = errors.Join(explainQuery(err), c.authorize(nil)) }()
-		return c.each(ctx, query, func(columns []string) { started = true; head(columns) }, row)
+		return c.each(ctx, query, func(columns []string) {
+			started = true
+			head(columns)
+		}, row)
 	})
 }
 

@@ -59,7 +59,10 @@ func Sandbox(ctx context.Context, path, query string, head func(columns []string
 			return f.errChanged()
 		}
 		s := sandbox{conn: c}
-		return s.run(ctx, query, func(columns []string) { started = true; head(columns) }, row)
+		return s.run(ctx, query, func(columns []string) {
+			started = true
+			head(columns)
+		}, row)
 	})
 	return errors.Join(err, f.Close())
 }

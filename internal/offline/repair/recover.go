@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,7 +13,7 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/offline/reader"
-	"github.com/coney/coney/internal/portable"
+	"github.com/coney/coney/internal/offline/snapshot"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -27,39 +26,22 @@ func Recover(ctx context.Context, name, path string) (report Report, err error) 
 			return report, fault.New(message.ErrConflict, "%s exists already: choose another name", path+side)
 		}
 	}
-	folder, err := filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		return report, err
-	}
-	partial, err := os.CreateTemp(folder, ".coney-recover-*.partial")
-	if err != nil {
-		return report, fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.Remove(partial.Name()) //nolint:errcheck // It is gone if it was renamed.
-	err = read(ctx, name, func(source *reader.Conn, flaw error) error {
-		report = Report{Findings: []Finding{}}
-		if flaw != nil {
-			report.add("the file", flaw.Error())
-		}
-		if err := partial.Truncate(0); err != nil {
-			return err
-		}
-		if err := fill(ctx, newScanner(ctx, source, &report, flaw == nil || isCutShort(flaw)), partial.Name()); err != nil {
-			return store.Describe(path, err)
-		}
-		return nil
+	err = snapshot.Target{Path: path}.Create(func(partial *os.File) error {
+		return read(ctx, name, func(source *reader.Conn, flaw error) error {
+			report = Report{Findings: []Finding{}}
+			if flaw != nil {
+				report.add("the file", flaw.Error())
+			}
+			if err := partial.Truncate(0); err != nil {
+				return err
+			}
+			if err := fill(ctx, newScanner(ctx, source, &report, flaw == nil || isCutShort(flaw)), partial.Name()); err != nil {
+				return store.Describe(path, err)
+			}
+			return nil
+		})
 	})
-	if err == nil {
-		err = partial.Sync()
-	}
-	if err := errors.Join(err, partial.Close()); err != nil {
-		return report, err
-	}
-	if err := portable.RenameToNew(partial.Name(), path); err != nil {
-		return report, err
-	}
-	_ = portable.SyncFolder(folder) // not every file system can sync a folder
-	return report, nil
+	return report, err
 }
 
 func fill(ctx context.Context, s *scanner, path string) (err error) {

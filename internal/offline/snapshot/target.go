@@ -12,7 +12,7 @@ import (
 	"github.com/coney/coney/message"
 )
 
-// Target is the file that a snapshot becomes.
+// Target is the file that a snapshot or a recovered copy becomes.
 type Target struct {
 	Path string
 	// Replace lets the snapshot take the place of a file that is not in use.
@@ -87,5 +87,6 @@ func (t Target) Adopt(finished *os.File) error {
 	} else if err != nil {
 		return err
 	}
-	return portable.SyncFolder(filepath.Dir(t.Path))
+	_ = portable.SyncFolder(filepath.Dir(t.Path)) // not every file system can sync a folder
+	return nil
 }

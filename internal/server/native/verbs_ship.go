@@ -15,13 +15,14 @@ import (
 
 // putOptions describes the options that PUT takes besides those of PUBLISH. For speed, parsePut parses them by hand.
 type putOptions struct {
-	Key          string `opt:"key" help:"the message's routing key"`
-	Route        bool   `opt:"route" help:"the name is an exchange, which routes the message by its key"`
-	Stated       bool   `opt:"transient-stated" help:"the publisher marked the message as transient explicitly, and not by default"`
-	Origin       string `opt:"origin" help:"the name of where the message was first stored"`
-	OriginStream string `opt:"origin-stream" help:"the identity of the stream or queue that the message was read from"`
-	OriginOffset int64  `opt:"origin-offset" help:"the message's offset there; a second message with the same origin-stream and origin-offset is dropped"`
-	OriginTime   int64  `opt:"origin-time" help:"when it was stored there, in Unix milliseconds"`
+	Key           string `opt:"key" help:"the message's routing key"`
+	Route         bool   `opt:"route" help:"the name is an exchange, which routes the message by its key"`
+	Stated        bool   `opt:"transient-stated" help:"the publisher marked the message as transient explicitly, and not by default"`
+	Origin        string `opt:"origin" help:"the name of where the message was first stored"`
+	OriginStream  string `opt:"origin-stream" help:"the identity of the stream or queue that the message was read from"`
+	OriginOffset  int64  `opt:"origin-offset" help:"the message's offset there; a second message with the same origin-stream and origin-offset is dropped"`
+	OriginTime    int64  `opt:"origin-time" help:"when it was stored there, in Unix milliseconds"`
+	OriginSkipped int64  `opt:"origin-skipped" help:"how many offsets just before origin-offset will never be sent, and are no gap"`
 }
 
 type thawResult struct {
@@ -101,6 +102,10 @@ func parsePut(args []string, f *proto.Frame) (action, error) {
 		case "origin-offset":
 			origin.Offset, err = strconv.ParseInt(pair.Text, 10, 63)
 			hasOffset = true
+		case "origin-skipped":
+			var skipped uint64
+			skipped, err = strconv.ParseUint(pair.Text, 10, 62)
+			origin.Skipped = int64(skipped)
 		case "origin-time":
 			origin.Time, err = strconv.ParseInt(pair.Text, 10, 64)
 			hasTime = true
@@ -113,7 +118,7 @@ func parsePut(args []string, f *proto.Frame) (action, error) {
 	}
 	if hasStream && hasOffset && hasTime {
 		p.Put.Origin = &origin
-	} else if hasStream || hasOffset || hasTime || origin.Name != "" {
+	} else if hasStream || hasOffset || hasTime || origin != (store.Origin{}) {
 		return nil, fault.Invalid("an origin needs origin-stream, origin-offset and origin-time")
 	}
 	if err := applyPublishOptions(&p, rest); err != nil {

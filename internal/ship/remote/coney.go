@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/coney/coney/internal/fault"
@@ -135,6 +136,10 @@ func (c *Coney) appendItem(b []byte, item *Item, seq int64) []byte {
 	}
 	if !m.At.IsZero() {
 		b = m.At.UTC().AppendFormat(append(b, " at="...), option.TimeLayout)
+	}
+	knowsSkipped := c.client.LinkVersion > 0 // both came with the same release
+	if item.Origin != nil && item.Origin.Skipped > 0 && knowsSkipped {
+		b = strconv.AppendInt(append(b, " origin-skipped="...), item.Origin.Skipped, 10)
 	}
 	return proto.AppendBody(proto.AppendPutOptions(b, item.Route, item.Origin, m), m.Body)
 }

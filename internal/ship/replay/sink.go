@@ -36,16 +36,34 @@ func (a Address) Sink(link remote.Link, parts []Part) (Sink, error) {
 		}
 	}
 	var items []remote.Item
+	foreign := foreignRuns{}
 	return func(entries []reader.Entry) (int, error) {
 		items = items[:0]
 		for i := range entries {
-			items = append(items, a.item(&entries[i]))
+			items = append(items, a.item(&entries[i], foreign.before(&entries[i])))
 		}
 		return link.Send(items)
 	}, nil
 }
 
-func (a Address) item(e *reader.Entry) remote.Item {
+// foreignRuns has each source's latest run of entries that came from elsewhere. Those entries keep their own origins, so
+// their offsets in the source are never sent, and must not count as a gap.
+type foreignRuns map[*reader.Destination]struct{ first, next int64 }
+
+// before takes each entry in turn, and returns how many entries from elsewhere stand just before it.
+func (runs foreignRuns) before(e *reader.Entry) int64 {
+	run := runs[e.From]
+	if run.next != e.Offset {
+		run.first = e.Offset
+	}
+	if e.Origin != nil {
+		run.next = e.Offset + 1
+		runs[e.From] = run
+	}
+	return e.Offset - run.first
+}
+
+func (a Address) item(e *reader.Entry, skipped int64) remote.Item {
 	item := remote.Item{Message: e.Message, To: cmp.Or(a.As, e.From.Name)}
 	if a.Original {
 		item.To, item.Route = e.Exchange, true
@@ -55,7 +73,7 @@ func (a Address) item(e *reader.Entry) remote.Item {
 	if a.Origins != nil {
 		item.Origin = e.Origin
 		if item.Origin == nil {
-			item.Origin = &store.Origin{Name: a.Origins(e.From), Stream: format.InEra(e.From.Identity, e.Era), Offset: e.Offset, Time: e.Time}
+			item.Origin = &store.Origin{Name: a.Origins(e.From), Stream: format.InEra(e.From.Identity, e.Era), Offset: e.Offset, Time: e.Time, Skipped: skipped}
 		}
 	}
 	return item

@@ -125,4 +125,5 @@ func TestTheOptionAndTheTieSurviveARedeclarationAndDefinitions(t *testing.T) {
 
 	other := newHub(t)
 	other.local.expect("DELETE-STREAM temps\nIMPORT-DEFINITIONS :"+exported+"\nSHOW-STREAM temps\nUSERS", "latest=true", "origin=gw-1")
+	other.local.expect(`IMPORT-DEFINITIONS :{"users":[{"name":"gw-1","password_hash":"","tags":["management"]}]}`+"\nUSERS", "management", "origin=gw-1")
 }
