@@ -19,14 +19,14 @@ import (
 // through that process.
 var errFileChanged = errors.New("the file has changed")
 
-// openUnchanged serves a file of an earlier format over a pipe, for a command that only reads. The broker migrates the
-// file in an overlay and does not take its lock, so the release that wrote the file can still open it.
+// openUnchanged serves a file of an earlier format over a pipe, for a command that only reads. The file is migrated in an
+// overlay, and is not locked. So the release that wrote the file can still open it.
 func openUnchanged(path string) (conn net.Conn, release func() error, err error) {
 	o, err := overlay.New(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	standIn, err := lock.Acquire(o.StandIn(), lock.Command)
+	standIn, err := lockStandIn(o)
 	if err != nil {
 		return nil, nil, errors.Join(err, o.Close())
 	}
@@ -35,6 +35,9 @@ func openUnchanged(path string) (conn net.Conn, release func() error, err error)
 			err = errFileChanged
 		}
 		return errors.Join(err, standIn.Release(), o.Close())
+	}
+	if err := store.MigrateCopy(path, o.VFS); err != nil {
+		return nil, nil, finish(store.Describe(path, err))
 	}
 	b, err := broker.OpenConfig(core.Config{Path: path, VFS: o.VFS, Lock: standIn})
 	if err != nil {
@@ -47,6 +50,14 @@ func openUnchanged(path string) (conn net.Conn, release func() error, err error)
 		defer server.Wait()
 		return finish(b.Close())
 	}, nil
+}
+
+func lockStandIn(o *overlay.Overlay) (*lock.Lock, error) {
+	path, err := o.StandIn()
+	if err != nil {
+		return nil, err
+	}
+	return lock.Acquire(path, lock.Command)
 }
 
 // isStreamOfEarlierFormat reports whether the command's argument names a stream, in a local file that writing would

@@ -19,7 +19,7 @@ type layered struct {
 	base     *os.File
 	seen     fs.FileInfo
 	baseSize int64 // the size of base, or less after a Truncate
-	changes  *os.File
+	changes  spill
 	blocks   map[int64]int64 // by a block's index, its offset in changes
 	end      int64           // the size of changes
 	size     int64
@@ -41,8 +41,7 @@ func (f *layered) ReadAt(b []byte, at int64) (n int, err error) {
 
 func (f *layered) readInBlock(b []byte, at int64) error {
 	if place, ok := f.blocks[at/blockBytes]; ok {
-		_, err := f.changes.ReadAt(b, place+at%blockBytes)
-		return err
+		return f.changes.read(b, place+at%blockBytes)
 	}
 	clear(b)
 	if at >= f.baseSize {
@@ -87,8 +86,7 @@ func (f *layered) writeInBlock(b []byte, at int64) error {
 	if _, ok := f.blocks[index]; !ok {
 		f.blocks[index], f.end = f.end, f.end+blockBytes
 	}
-	_, err := f.changes.WriteAt(block[:], f.blocks[index])
-	return err
+	return f.changes.write(block[:], f.blocks[index])
 }
 
 func (f *layered) Truncate(size int64) error {

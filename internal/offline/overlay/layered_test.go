@@ -23,6 +23,7 @@ func TestALayeredFileActsLikeACopy(t *testing.T) {
 			t.Fatal(err)
 		}
 		f := o.files[""]
+		f.changes.memoryLimit = rapid.Int64Range(0, 4).Draw(t, "blocks in memory") * blockBytes
 		model, place := slices.Clone(original), rapid.IntRange(0, 4*blockBytes)
 		grow := func(size int) { model = append(model, make([]byte, max(0, size-len(model)))...) }
 		t.Repeat(map[string]func(*rapid.T){

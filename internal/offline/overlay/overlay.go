@@ -1,5 +1,5 @@
-// Package overlay lets SQLite write to a database without changing its file. The pages that SQLite writes go to a
-// temporary folder, and all other pages are read from the file and its -wal.
+// Package overlay lets SQLite write to a database without changing its file. The pages that SQLite writes go to
+// memory or a temporary folder, and all other pages are read from the file and its -wal.
 //
 //   - The file and its -wal are only read, and nothing is made beside them.
 //   - If either changes, later reads fail. A reader never gets a mix of old and new pages.
@@ -27,7 +27,7 @@ type Overlay struct {
 	// VFS is the name that selects the overlay in a URI.
 	VFS string
 
-	scratch    string
+	scratch    string // empty until it is needed
 	registered *vfs.FS
 	files      map[string]*layered // by the suffix after the database's name, such as -wal
 	all        []*layered          // those of files, and the deleted ones
@@ -35,12 +35,8 @@ type Overlay struct {
 
 // New returns an overlay whose database starts as the file at path.
 func New(path string) (*Overlay, error) {
-	scratch, err := os.MkdirTemp("", "coney-overlay-")
-	if err != nil {
-		return nil, err
-	}
-	o := &Overlay{scratch: scratch, files: map[string]*layered{}}
-	_, err = o.add("", path)
+	o := &Overlay{files: map[string]*layered{}}
+	_, err := o.add("", path)
 	if wal, missing := os.Stat(path + "-wal"); err == nil && missing == nil && wal.Size() > 0 {
 		_, err = o.add("-wal", path+"-wal")
 	}
@@ -54,7 +50,24 @@ func New(path string) (*Overlay, error) {
 }
 
 // StandIn returns a path in the temporary folder, for a broker to lock in place of the file.
-func (o *Overlay) StandIn() string { return filepath.Join(o.scratch, "stand-in.db") }
+func (o *Overlay) StandIn() (string, error) {
+	err := o.makeScratch()
+	return filepath.Join(o.scratch, "stand-in.db"), err
+}
+
+func (o *Overlay) makeScratch() (err error) {
+	if o.scratch == "" {
+		o.scratch, err = os.MkdirTemp("", "coney-overlay-")
+	}
+	return err
+}
+
+func (o *Overlay) createTemporary() (*os.File, error) {
+	if err := o.makeScratch(); err != nil {
+		return nil, err
+	}
+	return os.CreateTemp(o.scratch, "changes")
+}
 
 // FileChanged reports whether the file or its -wal has changed since New.
 func (o *Overlay) FileChanged() bool { return slices.ContainsFunc(o.all, (*layered).changed) }
@@ -65,22 +78,22 @@ func (o *Overlay) Close() (err error) {
 		err = o.registered.Close()
 	}
 	for _, f := range o.all {
-		for _, file := range []*os.File{f.base, f.changes} {
+		for _, file := range []*os.File{f.base, f.changes.file} {
 			if file != nil {
 				err = errors.Join(err, file.Close())
 			}
 		}
 	}
-	return errors.Join(err, portable.RemoveAll(o.scratch))
+	if o.scratch != "" {
+		err = errors.Join(err, portable.RemoveAll(o.scratch))
+	}
+	return err
 }
 
 // add makes a file that starts as a copy of the file at path. If path is "", the file starts empty.
 func (o *Overlay) add(suffix, path string) (f *layered, err error) {
-	f = &layered{blocks: map[int64]int64{}}
+	f = &layered{blocks: map[int64]int64{}, changes: spill{memoryLimit: memoryBytes, create: o.createTemporary}}
 	o.all = append(o.all, f)
-	if f.changes, err = os.CreateTemp(o.scratch, "changes"); err != nil {
-		return nil, err
-	}
 	if path != "" {
 		if f.base, err = os.Open(path); err != nil {
 			return nil, err

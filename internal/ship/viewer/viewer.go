@@ -63,7 +63,10 @@ func (v *View) start(ctx context.Context) error {
 	if v.overlay, err = overlay.New(v.checked.Path()); err != nil {
 		return err
 	}
-	config := core.Config{Path: v.overlay.StandIn(), VFS: v.overlay.VFS, View: v.checked.Path(), ViewName: path}
+	config := core.Config{VFS: v.overlay.VFS, View: v.checked.Path(), ViewName: path}
+	if config.Path, err = v.overlay.StandIn(); err != nil {
+		return err
+	}
 	err = store.MigrateCopy(config.Path, config.VFS)
 	if err == nil {
 		err = freeze(ctx, config.Path, config.VFS, v.checked.Additions())
