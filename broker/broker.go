@@ -24,7 +24,7 @@
 //   - Send: [Vhost.Publish], [Vhost.PublishBatch], [Vhost.Request] and [Vhost.SetSchedule].
 //   - Receive: [Vhost.Work] for jobs, [Vhost.Consume] for a loop over a queue or a stream, and [Vhost.Subscribe] for
 //     live messages.
-//   - Look after jobs: [Vhost.Job], [Vhost.CancelJob], [Vhost.Redrive] and [Vhost.UpdateQueue].
+//   - Look after jobs: [Vhost.Job], [Vhost.CancelJob], [Vhost.Redrive] and [Vhost.SetQueue].
 //
 // To enqueue a job in a transaction of the app's own database, see package
 // [github.com/coney/coney/transport/outbox].

@@ -26,13 +26,13 @@ func (v *Vhost) DeclareQueue(ctx context.Context, name string, options queue.Opt
 	})
 }
 
-// UpdateQueue gives a queue exactly these options, and creates the queue if it is missing. So a new version of an app can
+// SetQueue gives a queue exactly these options, and creates the queue if it is missing. So a new version of an app can
 // call it at every start. The messages stay where they are, and the new options apply to them too.
 //
 // Type, Transient and Exclusive cannot change. MaxPriority cannot go below a priority in which messages wait. If the
 // queue has been forwarded, it can change only once the queue is empty and no rule uses it. The error then wraps
 // [message.ErrConflict].
-func (v *Vhost) UpdateQueue(ctx context.Context, name string, options queue.Options) error {
+func (v *Vhost) SetQueue(ctx context.Context, name string, options queue.Options) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
 		return s.Update(tx, core.QueueDefinition{Name: name, Kind: core.QueueKind, Queue: options})
 	})

@@ -18,9 +18,9 @@ func (v *Vhost) DeclareStream(ctx context.Context, name string, options stream.O
 	})
 }
 
-// UpdateStream gives a stream exactly these options, and creates the stream if it is missing. A new limit applies to the
+// SetStream gives a stream exactly these options, and creates the stream if it is missing. A new limit applies to the
 // entries that the stream has. Latest applies only to later entries, and cannot be turned off again.
-func (v *Vhost) UpdateStream(ctx context.Context, name string, options stream.Options) error {
+func (v *Vhost) SetStream(ctx context.Context, name string, options stream.Options) error {
 	return v.do(ctx, func(tx *store.Tx, s *core.Session) error {
 		return s.Update(tx, core.QueueDefinition{Name: name, Kind: core.StreamKind, Stream: options})
 	})

@@ -17,11 +17,11 @@ func TestNewOptionsApplyToTheMessagesThatAQueueHas(t *testing.T) {
 		fill(t, app.Broker, "jobs", 5, 1)
 		must(t, app.SetPolicy(background, "p", "^jobs$", broker.PolicyOptions{MessageTTL: new(time.Hour)}))
 		version2 := queue.Options{MaxLength: new(int64(3)), DeadLetterKey: new("failed")}
-		must(t, app.UpdateQueue(background, "jobs", version2))
+		must(t, app.SetQueue(background, "jobs", version2))
 		app.wantCounts(3, 0)
 		app.crash()
 		must(t, app.DeclareQueue(background, "jobs", version2))
-		must(t, app.UpdateQueue(background, "jobs", queue.Options{}))
+		must(t, app.SetQueue(background, "jobs", queue.Options{}))
 		fill(t, app.Broker, "jobs", 5, 1)
 		app.wantCounts(8, 0)
 		time.Sleep(time.Hour) // the policy still applies
@@ -30,10 +30,10 @@ func TestNewOptionsApplyToTheMessagesThatAQueueHas(t *testing.T) {
 			t.Errorf("%d dead letters", len(dead))
 		}
 		for _, fixed := range []queue.Options{{Type: queue.Quorum}, {Transient: true}, {Exclusive: true}} {
-			wantError(t, app.UpdateQueue(background, "jobs", fixed), message.ErrConflict)
+			wantError(t, app.SetQueue(background, "jobs", fixed), message.ErrConflict)
 		}
-		wantError(t, app.UpdateStream(background, "jobs", stream.Options{}), message.ErrWrongType)
-		wantError(t, app.UpdateQueue(background, "", queue.Options{}), message.ErrInvalid)
+		wantError(t, app.SetStream(background, "jobs", stream.Options{}), message.ErrWrongType)
+		wantError(t, app.SetQueue(background, "", queue.Options{}), message.ErrInvalid)
 	})
 }
 
@@ -42,7 +42,7 @@ func TestAQueueCanGainAndLosePriorities(t *testing.T) {
 		t := app.t
 		app.add(message.Message{Body: []byte("old"), Priority: 5, Unique: "old"})
 		app.add(message.Message{Body: []byte("stays"), Priority: 5})
-		must(t, app.UpdateQueue(background, "jobs", queue.Options{MaxPriority: 9}))
+		must(t, app.SetQueue(background, "jobs", queue.Options{MaxPriority: 9}))
 		app.add(message.Message{Body: []byte("urgent"), Priority: 1})
 		_, err := app.CancelJob(background, "jobs", "old")
 		must(t, err)
@@ -50,8 +50,8 @@ func TestAQueueCanGainAndLosePriorities(t *testing.T) {
 		if err != nil || string(d.Body) != "urgent" {
 			t.Fatalf("got %q and %v", d.Body, err)
 		}
-		wantError(t, app.UpdateQueue(background, "jobs", queue.Options{}), message.ErrConflict)
-		must(t, errors.Join(d.Ack(), app.UpdateQueue(background, "jobs", queue.Options{})))
+		wantError(t, app.SetQueue(background, "jobs", queue.Options{}), message.ErrConflict)
+		must(t, errors.Join(d.Ack(), app.SetQueue(background, "jobs", queue.Options{})))
 		app.add(message.Message{Body: []byte("last"), Priority: 9})
 		app.crash()
 		if left := app.stored("jobs"); len(left) != 2 || string(left[0].Body) != "stays" {
@@ -65,10 +65,10 @@ func TestSingleActiveCanBeSwitchedUnderConsumers(t *testing.T) {
 		t := app.t
 		app.work(broker.WorkOptions{}, untilEnded)
 		app.work(broker.WorkOptions{}, untilEnded)
-		must(t, app.UpdateQueue(background, "jobs", queue.Options{SingleActive: true}))
+		must(t, app.SetQueue(background, "jobs", queue.Options{SingleActive: true}))
 		fill(t, app.Broker, "jobs", 3, 1)
 		app.wantCounts(2, 1)
-		must(t, app.UpdateQueue(background, "jobs", queue.Options{}))
+		must(t, app.SetQueue(background, "jobs", queue.Options{}))
 		app.wantCounts(1, 2)
 	})
 }
@@ -76,18 +76,18 @@ func TestSingleActiveCanBeSwitchedUnderConsumers(t *testing.T) {
 func TestAStreamCanBeUpdated(t *testing.T) {
 	withJobs(t, queue.Options{}, func(app *jobsApp) {
 		t := app.t
-		must(t, app.UpdateStream(background, "log", stream.Options{}))
+		must(t, app.SetStream(background, "log", stream.Options{}))
 		fill(t, app.Broker, "log", 5, 1)
 		time.Sleep(time.Hour)
-		must(t, app.UpdateStream(background, "log", stream.Options{MaxAge: time.Minute, Record: true, Latest: true}))
+		must(t, app.SetStream(background, "log", stream.Options{MaxAge: time.Minute, Record: true, Latest: true}))
 		time.Sleep(time.Second)
 		app.add(message.Message{Body: []byte("recorded")})
-		must(t, app.UpdateStream(background, "log", stream.Options{Latest: true}))
+		must(t, app.SetStream(background, "log", stream.Options{Latest: true}))
 		app.add(message.Message{})
 		app.crash()
 		if left := app.stored("log"); len(left) != 1 || left[0].Offset != 5 {
 			t.Errorf("the stream has %+v", left)
 		}
-		wantError(t, app.UpdateStream(background, "log", stream.Options{}), message.ErrConflict)
+		wantError(t, app.SetStream(background, "log", stream.Options{}), message.ErrConflict)
 	})
 }

@@ -12,9 +12,9 @@ db.exec(`PRAGMA busy_timeout = 5000;
   CREATE TABLE IF NOT EXISTS photos (path TEXT PRIMARY KEY CHECK (path LIKE '%.jpg'), backup TEXT)`);
 await mkdir("backups", { recursive: true });
 
-await coney.updateQueue("failed");
-await coney.updateQueue("backups", { "delivery-limit": 10, "retry-delay": "1s", "dead-letter-key": "failed" });
-await coney.updateQueue("upkeep");
+await coney.setQueue("failed");
+await coney.setQueue("backups", { "delivery-limit": 10, "retry-delay": "1s", "dead-letter-key": "failed" });
+await coney.setQueue("upkeep");
 await coney.schedule("nightly", "0 3 * * *", "upkeep");
 
 // addPhotos saves the rows and their jobs in one transaction, so a photo has both or neither.

@@ -85,11 +85,7 @@ type Coder struct {
 func (c *Coder) Encode(m *message.Message, stamp Stamp) Columns {
 	if c.last != m {
 		c.last = m
-		if stamp.Flags&(ShortData|LongData) != 0 {
-			c.properties, c.headers = codec.EncodeWithoutEnvelope(m)
-		} else {
-			c.properties, c.headers = codec.Encode(m)
-		}
+		c.properties, c.headers = EncodeJSON(m, stamp.Flags)
 	}
 	columns := Columns{Exchange: m.Exchange, Properties: c.properties, Headers: c.headers, Body: m.Body}
 	if stamp.Flags&KeyIsName == 0 {
@@ -100,6 +96,14 @@ func (c *Coder) Encode(m *message.Message, stamp Stamp) Columns {
 	}
 	columns.Checksum = c.checksum(stamp, &columns)
 	return columns
+}
+
+// EncodeJSON returns the columns properties and headers of a row with these flags.
+func EncodeJSON(m *message.Message, flags Flags) (properties, headers string) {
+	if flags&(ShortData|LongData) != 0 {
+		return codec.EncodeWithoutEnvelope(m)
+	}
+	return codec.Encode(m)
 }
 
 // Decode returns the message in a row of the queue or stream called name, or nil if the row is damaged.

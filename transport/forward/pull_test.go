@@ -62,7 +62,7 @@ func TestAPulledQueueKeepsItsPrioritiesAfterARestart(t *testing.T) {
 	awaitLength(t, near, "x", 1)
 	must(t, far.Close())
 	far = brokertest.OpenAt(t, path, broker.Options{})
-	if err := far.UpdateQueue(t.Context(), "x", queue.Options{MaxPriority: 1}); !errors.Is(err, message.ErrConflict) {
+	if err := far.SetQueue(t.Context(), "x", queue.Options{MaxPriority: 1}); !errors.Is(err, message.ErrConflict) {
 		t.Errorf("got %v, want a conflict", err)
 	}
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format"
-	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -55,8 +54,8 @@ var viewColumns = []viewColumn{
 	{"time_ms", func(e *Entry) any { return e.Arrived }},
 	{"exchange", func(e *Entry) any { return e.Exchange }},
 	{"routing_key", func(e *Entry) any { return e.Key }},
-	{"properties", func(e *Entry) any { properties, _ := codec.Encode(e.Message); return cmp.Or(properties, "{}") }},
-	{"headers", func(e *Entry) any { _, headers := codec.Encode(e.Message); return cmp.Or(headers, "{}") }},
+	{"properties", func(e *Entry) any { properties, _ := jsonColumns(e); return properties }},
+	{"headers", func(e *Entry) any { _, headers := jsonColumns(e); return headers }},
 	{"body", bodyValue},
 	{"json", bodyValue},
 	{"text", bodyValue},
@@ -71,6 +70,11 @@ func nullUnless[T string | int64](applies bool, value T) any {
 		return nil
 	}
 	return value
+}
+
+func jsonColumns(e *Entry) (properties, headers string) {
+	properties, headers = format.EncodeJSON(e.Message, format.FlagsOf(e.Message, e.From.Name))
+	return cmp.Or(properties, "{}"), cmp.Or(headers, "{}")
 }
 
 func bodyValue(e *Entry) any {

@@ -10,15 +10,18 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jmoiron/sqlx"
 
 	"github.com/coney/coney/internal/format"
+	"github.com/coney/coney/internal/proto/mqttwire"
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
-// A released format has three files in testdata/formats, which never change: N.db holds every kind of row,
-// N-member.db is the same as a cluster's member, and N.txt has a query of each view and its answer.
+// A released format has files in testdata/formats, which never change: N.db holds every kind of row, N-member.db is the
+// same as a cluster's member, and N.txt has a query of each view and its answer. From format 2 on, N-excerpt.db.zst is a
+// snapshot of N.db that has left out messages and parts of messages.
 func formatFile(version int, suffix string) string {
 	return fmt.Sprintf("../../../testdata/formats/%d%s", version, suffix)
 }
@@ -74,8 +77,8 @@ func (s shell) checkFormat(version int) {
 	}
 	s.refuses("queue list --db member.db", 1, "cluster")
 	s.try("", "cluster", "detach", "--db", "member.db")
-	s.run("queue list --db member.db")
-	s.run("queue list")
+	s.run("queue create token --db member.db") // the queue exists, so this only opens the file for writing
+	s.run("queue create token")
 	s.checkViews(version, "coney.db", "queue_messages", "pending") // a start returns what was held
 
 	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0 " + withRabbitStream)
@@ -99,6 +102,8 @@ func (s shell) checkFormat(version int) {
 		s.converse(line, admin+"PUBLISH chores unique=u1 :again\nJOB chores u2\nSCHEDULES", "duplicate=true", ":dated", "yearly")
 		s.converse(line, admin+"VHOSTS\nDEFINITIONS", "name=shop default-queue-type=quorum", `"definition":{"message-ttl":60000}`)
 		s.converse(line, admin+"GET spread\nGET spread\nGET spread", ":sorted", ":unsorted", "empty=true")
+		s.converse(line, admin+"SHOW-QUEUE tried\nGET doubted\nBROWSE invoices-0\nRETAINED filter=meter/#\nFORWARDS", "ready=0", "delayed=1",
+			"redelivered=true", ":perhaps", ":short", ":long", "ttl=", ":9", "direction=pull prefix=far. max-rate=1000", "key=eu.# batch=1s")
 		s.expectMQTT(server, "ada", "first")
 		s.expectSections(server, "ada", "first")
 		s.converse(line, admin+"LATEST log\nUSERS", "origin=pump-7", ":three", ":next", "origin=pump-7")
@@ -112,6 +117,9 @@ func (s shell) checkFormat(version int) {
 		s.try("", "serve", "--stdio", "--outbox", "app.db")
 		s.expect("consume boxed --from first", "moved\n")
 		s.expect("consume unknown --from first", "held\n")
+		s.write("excerpt.db.zst", s.read(formatFile(version, "-excerpt.db.zst")))
+		s.expect("replay excerpt.db.zst --stream log", "{}\n")
+		s.expectRows("excerpt.db.zst", "SELECT group_concat(kind || name, ' ') FROM (SELECT * FROM redactions ORDER BY 1)", "headerbadge path$.n unparsed")
 	}
 	s.run("check")
 }
@@ -225,7 +233,7 @@ func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 
 	s.write("stuck.db", s.read(formatFile(format.Version, ".db")))
 	s.alter("stuck.db", `INSERT INTO vhost (id, name) VALUES (0, 'shop')`) // so that the second migration fails
-	later.refuses("queue list --db stuck.db", 1, "stays as it was")
+	later.refuses("queue create token --db stuck.db", 1, "stays as it was")
 	s.alter("stuck.db", `DELETE FROM vhost WHERE id = 0`)
 	s.checkViews(format.Version, "stuck.db")
 }
@@ -251,6 +259,12 @@ func (s shell) freezeFormat() {
 	server := s.serve("--line 127.0.0.1:0 --resp 127.0.0.1:0 --mqtt 127.0.0.1:0 --dedup-window 36500d " + withRabbitStream)
 	s.storeMQTT(server)
 	s.storeSections(server)
+	for i, section := range []string{"\x00\x53\x75\xa0\x05short", "\x00\x53\x75\xb0\x00\x00\x00\x04long"} { // the two encodings of a lone body
+		s.publishNamed(s.dialStream(server), "invoices-0", uint64(i), []byte(section))
+	}
+	expiring := &mqttwire.Properties{MessageExpiry: 300_000_000}
+	expiring.Set(mqttwire.PropMessageExpiry)
+	s.resume(server, "meter").PublishWith(mqttwire.Publish{Topic: "meter/level", Payload: []byte("9"), QoS: 1, Retain: true, Properties: expiring})
 	line, redis := server.addresses["line"], server.addresses["resp"]
 	s.converse(redis, `RPUSH l right
 		LPUSH l left
@@ -301,8 +315,14 @@ func (s shell) freezeFormat() {
 		PUBLISH chores unique=u1 :waiting
 		PUBLISH chores unique=u2 at=2035-01-01T00:00:00Z :dated
 		SCHEDULE yearly "0 3 1 1 *" chores zone=UTC :scheduled
+		QUEUE tried retry-delay=3000d
+		QUEUE doubted
+		PUBLISH tried :failed
+		PUBLISH doubted :perhaps
+		GET tried
+		GET doubted
 		PING`+"\n")
-	for range 38 {
+	for range 44 {
 		s.readLine(in)
 	}
 	s.kill(server)
@@ -318,11 +338,22 @@ func (s shell) freezeFormat() {
 	s.run("publish token " + strings.TrimSpace(s.run("token create till --name field --ends-with-password")))
 	s.run("publish eu.order sold --exchange events --vhost shop --header unit=°C")
 	s.run("forward add log coney://pump:hush@hub.example:5680")
+	excerptEnd := time.Now().UTC().Format(time.RFC3339Nano)
+	s.run("stream create pulled")
+	s.run("publish pulled late")
+	s.run("forward add pulled amqp://127.0.0.1:1 --pull --as far --prefix far. --max-rate 1kB")
+	s.run("forward add log mqtt://127.0.0.1:1 --name alarms --key eu.# --batch 1s --client-id gateway")
 	s.run("queue create spread")
 	s.feed("sorted\nunsorted\n", "publish", "spread")
 	for _, d := range unacked {
 		s.alter("coney.db", fmt.Sprintf(`REPLACE INTO delivery VALUES (%d, %d, 'get', %d, %d, NULL, NULL)`, d.Key, d.Last, d.Time, d.Deliveries))
 	}
+	// These states last only for a moment, or need a full disk or another broker.
+	const deliveryOf = `key >> 45 IN (SELECT owner FROM lane JOIN destination d ON d.id = queue_id WHERE name = '%s')`
+	s.alter("coney.db", `UPDATE delivery SET consumer = NULL, state = 'retry', error = 'busy' WHERE `+fmt.Sprintf(deliveryOf, "tried"))
+	s.alter("coney.db", `UPDATE delivery SET consumer = NULL, state = 'doubted' WHERE `+fmt.Sprintf(deliveryOf, "doubted"))
+	s.alter("coney.db", `UPDATE forward SET position = 'amqp 42 far' WHERE url LIKE 'amqp:%';
+		INSERT INTO mqtt_packet SELECT id, 1, 7, 'released', 0 FROM mqtt_session WHERE client_id = 'meter'`)
 	// Of the two messages in the queue spread, the first has been sorted and the second has not.
 	s.alter("coney.db", `CREATE TEMP TABLE spread AS SELECT owner FROM lane JOIN destination d ON d.id = queue_id WHERE name = 'spread';
 		INSERT INTO unsorted SELECT * FROM message WHERE key >> 45 IN spread;
@@ -335,9 +366,13 @@ func (s shell) freezeFormat() {
 		INSERT INTO deleted SELECT next_id, next_id FROM meta; INSERT INTO deleted_vhost SELECT next_id + 1 FROM meta; UPDATE meta SET next_id = next_id + 2`)
 	s.alter("coney.db", `INSERT INTO origin_lease SELECT next_id, 1 FROM meta; UPDATE meta SET next_id = next_id + 1`)
 	s.alter("coney.db", `INSERT INTO omission VALUES ('header', 'badge', 3)`)
+	s.try("", "snapshot", "excerpt.db.zst", "--stream", "log", "--stream", "pulled", "--where", "offset <> 2", "--redact", "$.n", "--until", excerptEnd)
 	s.write("member.db", s.read(s.path("coney.db")))
 	s.alter("member.db", `INSERT INTO replica VALUES (1, 7, 'a', 12, 2)`)
-	for suffix, text := range map[string]string{".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db"))} {
+	for suffix, text := range map[string]string{
+		".txt": s.describeViews("member.db"), ".db": s.read(s.path("coney.db")), "-member.db": s.read(s.path("member.db")),
+		"-excerpt.db.zst": s.read(s.path("excerpt.db.zst")),
+	} {
 		brokertest.Must(s, os.WriteFile(formatFile(format.Version, suffix), []byte(text), 0o644))
 	}
 }

@@ -124,7 +124,7 @@ func Example_theManualsOutbox() {
 			_, err := fmt.Println("backed up", path)
 			return err
 		}
-		check(b.UpdateQueue(ctx, "backups", queue.Options{}))
+		check(b.SetQueue(ctx, "backups", queue.Options{}))
 		box, err := outbox.Open(b, "photos.db") // creates the table, and publishes its rows until box or b is closed
 		check(err)
 		db, err := sql.Open("sqlite", "photos.db")

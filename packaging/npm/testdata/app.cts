@@ -4,7 +4,7 @@ import library = require("coney");
 
 async function main() {
   const coney: library.Coney = await library.open("commonjs.db");
-  await coney.updateQueue("jobs");
+  await coney.setQueue("jobs");
   await coney.publish("jobs", "resize");
   const attempts: string[] = [];
   await coney.work("jobs", { drain: true }, (job) => {

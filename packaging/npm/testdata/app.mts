@@ -5,8 +5,8 @@ import { connect } from "coney/client";
 
 async function main() {
   const coney: Coney = await open("esm.db", { outbox: "esm-photos.db", settings: { "max-size": "100MB" } });
-  await coney.updateQueue("failed");
-  await coney.updateQueue("jobs", { "dead-letter-key": "failed", "delivery-limit": 3 });
+  await coney.setQueue("failed");
+  await coney.setQueue("jobs", { "dead-letter-key": "failed", "delivery-limit": 3 });
   await coney.publish("jobs", { photo: 1 }, { unique: "photo-1", at: new Date(0) });
   await coney.publish("jobs", { photo: 2 });
   assert.equal((await coney.job("jobs", "photo-1")).state, "ready");

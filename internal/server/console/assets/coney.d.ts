@@ -43,8 +43,8 @@ export interface Client extends EventTarget {
   queue(name: string, options?: QueueOptions): Promise<{ name?: string }>;
   stream(name: string, options?: StreamOptions): Promise<object>;
   /** Gives a queue exactly these options, and keeps its messages. It creates the queue if it is missing. */
-  updateQueue(name: string, options?: QueueOptions): Promise<object>;
-  updateStream(name: string, options?: StreamOptions): Promise<object>;
+  setQueue(name: string, options?: QueueOptions): Promise<object>;
+  setStream(name: string, options?: StreamOptions): Promise<object>;
   exchange(name: string, options?: ExchangeOptions): Promise<object>;
   bind(exchange: string, destination: string, options?: { key?: string; headers?: Headers; "to-exchange"?: boolean }): Promise<object>;
 

@@ -731,8 +731,8 @@ class Client extends EventTarget {
   stream(name, options) { return this.call("stream", { ...options, name }); }
   exchange(name, options) { return this.call("exchange", { ...options, name }); }
   bind(exchange, destination, options) { return this.call("bind", { ...options, exchange, destination }); }
-  updateQueue(name, options) { return this.call("update-queue", { ...options, name, replace: true }); }
-  updateStream(name, options) { return this.call("update-stream", { ...options, name, replace: true }); }
+  setQueue(name, options) { return this.call("update-queue", { ...options, name, replace: true }); }
+  setStream(name, options) { return this.call("update-stream", { ...options, name, replace: true }); }
   async publish(name, body, options) { return this.call("publish", { ...encodeMessage(body, options), name }); }
 
   async request(name, body, { timeout = defaultRequestTimeout, signal, ...options } = {}) {

@@ -382,12 +382,12 @@ const cases = {
   },
 
   async "an update leaves exactly its options, and keeps the messages"({ c }) {
-    await c.updateQueue("q", { "max-length": 5 });
+    await c.setQueue("q", { "max-length": 5 });
     await c.publish("q", "x");
-    await c.updateQueue("q", { "delivery-limit": 3 });
+    await c.setQueue("q", { "delivery-limit": 3 });
     await c.queue("q", { "delivery-limit": 3 }); // this would be a conflict with any other options
-    await c.updateStream("s", { "max-length": 5 });
-    await c.updateStream("s", { "max-age": "1d" });
+    await c.setStream("s", { "max-length": 5 });
+    await c.setStream("s", { "max-age": "1d" });
     await c.stream("s", { "max-age": "1d" });
     equal((await counts(c, "q")).ready, 1);
   },

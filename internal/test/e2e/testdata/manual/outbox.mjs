@@ -9,7 +9,7 @@ const coney = await open("jobs.db", { outbox: "photos.db" });
 const db = new DatabaseSync("photos.db"); // from node:sqlite
 db.exec("PRAGMA busy_timeout = 5000");
 db.exec("CREATE TABLE photos (path)");
-await coney.updateQueue("backups");
+await coney.setQueue("backups");
 
 db.exec("BEGIN IMMEDIATE");
 db.prepare("INSERT INTO photos (path) VALUES (?)").run(path);
