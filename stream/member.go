@@ -186,17 +186,20 @@ func (m *Member) mustAcknowledge(tx *store.Tx) bool {
 	return m.pending >= lowSpacePending && tx.AlmostOutOfRoom()
 }
 
-// CheckRoom returns an error if the disk is too full for the named member to get new pending entries. The member need
-// not exist yet.
-func (g *Group) CheckRoom(tx *store.Tx, name string) error {
-	if !tx.AlmostOutOfRoom() {
-		return nil
-	}
-	m := g.members[name]
-	tooManyMembers := m == nil && len(g.members) >= lowSpaceMembers
-	tooManyPending := m != nil && m.mustAcknowledge(tx) && g.MayHaveNew()
-	if tooManyMembers || tooManyPending {
+// CheckRoomToJoin returns an error if the named member is new, and the disk is too full for another.
+func (g *Group) CheckRoomToJoin(tx *store.Tx, name string) error {
+	if tx.AlmostOutOfRoom() && g.members[name] == nil && len(g.members) >= lowSpaceMembers {
 		return errLowSpace
 	}
 	return nil
+}
+
+// CheckRoom returns an error if the disk is too full for the named member to get new pending entries. The member need
+// not exist yet.
+func (g *Group) CheckRoom(tx *store.Tx, name string) error {
+	m := g.members[name]
+	if tx.AlmostOutOfRoom() && m != nil && m.mustAcknowledge(tx) && g.MayHaveNew() {
+		return errLowSpace
+	}
+	return g.CheckRoomToJoin(tx, name)
 }

@@ -31,6 +31,9 @@ func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 	if o.Exclusive || o.Priority != 0 || o.RetryDelay != 0 {
 		return fault.New(message.ErrWrongType, "%q is a stream, and exclusive, priority and retry-delay are for queues", e.d.name)
 	}
+	if err := e.roomForReader(tx, c); err != nil {
+		return err
+	}
 	c.reader = &stream.Reader{
 		Sink: sink{c}, From: o.From, Name: o.Consumer, Group: o.Group, Claim: o.Claim.Milliseconds(),
 		AutoAck: !c.tracksAcks(), Drain: o.Drain,
@@ -51,6 +54,17 @@ func (e streamEngine) subscribe(tx *store.Tx, c *Consumer) error {
 	}
 	c.Start = c.reader.NextOffset(tx)
 	return nil
+}
+
+// roomForReader checks that there is room for the row of a consumer that has a name, or is a member of a group.
+func (e streamEngine) roomForReader(tx *store.Tx, c *Consumer) error {
+	o := &c.options
+	if g := e.d.Stream.Group(o.Group); g != nil && o.Group != "" {
+		return g.CheckRoomToJoin(tx, o.Consumer)
+	} else if o.Consumer == "" && o.Group == "" {
+		return nil
+	}
+	return c.channel.session.roomForOffset(tx, e.d, o.Consumer)
 }
 
 func (e streamEngine) browse(tx *store.Tx, from, until stream.Position, count int) (Page, error) {

@@ -175,6 +175,9 @@ func (s *Session) setForward(tx *store.Tx, source, target string, options Forwar
 		old.change(tx, f.ruleSettings)
 		return nil
 	}
+	if err := s.roomToDeclare(tx, len(options.Name)+len(target)); err != nil {
+		return err
+	}
 	if !options.Pull {
 		if err := f.pushed().startRule(tx, f, cmp.Or(options.From, stream.First())); err != nil {
 			return err

@@ -165,6 +165,9 @@ type ClaimByID struct {
 // behind that id.
 func (s *Session) ClaimEntries(tx *store.Tx, who GroupMember, ids []message.ID, t stream.Takeover, lastID message.ID) (*ClaimByID, error) {
 	d, g, err := s.findGroupOf(tx, who)
+	if err == nil {
+		err = g.CheckRoomToJoin(tx, who.Consumer)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -205,6 +208,9 @@ type AutoClaim struct {
 // ClaimIdle starts to give up to count idle entries to a consumer, from an id on.
 func (s *Session) ClaimIdle(tx *store.Tx, who GroupMember, from message.ID, count int64, t stream.Takeover) (*AutoClaim, error) {
 	d, g, err := s.findGroupOf(tx, who)
+	if err == nil {
+		err = g.CheckRoomToJoin(tx, who.Consumer)
+	}
 	if err != nil {
 		return nil, err
 	}

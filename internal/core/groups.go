@@ -30,10 +30,21 @@ func (s *Session) SetOffset(tx *store.Tx, name, consumer string, from stream.Pos
 	if err == nil {
 		err = codec.CheckName("consumer", consumer)
 	}
+	if err == nil {
+		err = s.roomForOffset(tx, d, consumer)
+	}
 	if err != nil {
 		return stream.OffsetInfo{}, err
 	}
 	return d.Stream.SetOffset(tx, consumer, from)
+}
+
+// roomForOffset takes room for a named consumer of a stream, unless the stream has that consumer already.
+func (s *Session) roomForOffset(tx *store.Tx, d *Destination, consumer string) error {
+	if _, found := d.Stream.FindOffset(consumer); found {
+		return nil
+	}
+	return s.roomToDeclare(tx, len(consumer))
 }
 
 // DeleteOffset forgets a named consumer.
@@ -164,7 +175,7 @@ type ClaimOptions struct {
 func (s *Session) Claim(tx *store.Tx, name, group, consumer string, options ClaimOptions) (claimed []stream.PendingInfo, err error) {
 	_, g, err := s.group(name, group)
 	if err == nil {
-		err = codec.CheckName("consumer", consumer)
+		err = cmp.Or(codec.CheckName("consumer", consumer), g.CheckRoomToJoin(tx, consumer))
 	}
 	if err != nil {
 		return nil, err

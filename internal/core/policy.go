@@ -257,6 +257,9 @@ func (s *Session) setPolicy(tx *store.Tx, given Policy, compiled patterns) error
 		if err := checkPolicyCount(v.name, len(v.policies.named)+1); err != nil {
 			return err
 		}
+		if err := s.roomToDeclare(tx, len(p.Name)+len(given.Pattern)+len(p.Written)); err != nil {
+			return err
+		}
 	}
 	v.setPolicy(tx, p)
 	return nil

@@ -129,10 +129,8 @@ func (s *Session) StoreOffset(tx *store.Tx, name, consumer string, offset int64)
 	if offset < -1 || offset >= format.MaxPosition {
 		return fault.Invalid("no stream has an entry at offset %d", uint64(offset))
 	}
-	if _, found := d.Stream.FindOffset(consumer); !found {
-		if err := s.roomToDeclare(tx, len(consumer)); err != nil {
-			return err
-		}
+	if err := s.roomForOffset(tx, d, consumer); err != nil {
+		return err
 	}
 	return d.Stream.StoreOffset(tx, consumer, offset+1)
 }

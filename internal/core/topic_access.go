@@ -126,6 +126,11 @@ func (s *Session) setTopicPermission(tx *store.Tx, p auth.TopicPermission, compi
 		return err
 	}
 	old := u.TopicGrant(v.name, p.Exchange)
+	if old == nil {
+		if err := s.roomToDeclare(tx, len(p.Exchange)+len(p.Write)+len(p.Read)); err != nil {
+			return err
+		}
+	}
 	s.broker.users.SetTopicGrant(tx, u, v.id, g)
 	if old == nil || old.Read != g.Read {
 		s.reviewUser(tx, u, func(*Session) bool { return true })

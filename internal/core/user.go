@@ -62,12 +62,16 @@ func (s *Session) SetAccount(tx *store.Tx, a auth.Account) error {
 	if err := cmp.Or(s.RequireAdmin(), a.Check()); err != nil {
 		return err
 	}
-	s.setAccount(tx, a)
-	return nil
+	return s.setAccount(tx, a)
 }
 
-func (s *Session) setAccount(tx *store.Tx, a auth.Account) {
+func (s *Session) setAccount(tx *store.Tx, a auth.Account) error {
 	all := &s.broker.users
+	if all.ByName(a.Name) == nil {
+		if err := s.roomToDeclare(tx, len(a.Name)+len(a.Hash)); err != nil {
+			return err
+		}
+	}
 	isFirstUser, wasAdmin := !all.LoginRequired(), all.ByName(a.Name).HasTag(auth.AdminTag)
 	old := all.ByName(a.Name)
 	isRetied := old != nil && old.Origin != a.Origin
@@ -88,6 +92,7 @@ func (s *Session) setAccount(tx *store.Tx, a auth.Account) {
 	if isRetied {
 		s.endSessions(tx, "the user was tied to another origin", func(other *Session) bool { return other.userID == u.ID && !other.mayKeepLinks() })
 	}
+	return nil
 }
 
 // Identity says who a session is logged in as.
@@ -130,7 +135,7 @@ func (s *Session) AddTiedUser(tx *store.Tx, name string, secret *Secret, role au
 	}
 	a.Hash, err = s.Hash(secret)
 	if err == nil {
-		s.setAccount(tx, a)
+		err = s.setAccount(tx, a)
 	}
 	return err
 }
@@ -171,7 +176,7 @@ func (s *Session) SetPassword(tx *store.Tx, name string, secret *Secret) error {
 	}
 	hash, err := s.Hash(secret)
 	if err == nil {
-		s.setAccount(tx, auth.Account{Name: name, Hash: hash, Tags: u.Tags, Origin: u.Origin})
+		err = s.setAccount(tx, auth.Account{Name: name, Hash: hash, Tags: u.Tags, Origin: u.Origin})
 	}
 	return err
 }
@@ -214,6 +219,11 @@ func (s *Session) grant(tx *store.Tx, p auth.Permission, compiled patterns) erro
 		return err
 	}
 	old := u.GrantIn(v.name)
+	if old == nil {
+		if err := s.roomToDeclare(tx, len(p.Configure)+len(p.Write)+len(p.Read)); err != nil {
+			return err
+		}
+	}
 	s.broker.users.Grant(tx, u, v.id, v.name, g)
 	if old != nil && old.Read != g.Read {
 		s.reviewUser(tx, u, func(*Session) bool { return true })
@@ -238,6 +248,10 @@ func (s *Session) Revoke(tx *store.Tx, name, vhost string) error {
 // CreateToken makes a token that logs in as a user.
 func (s *Session) CreateToken(tx *store.Tx, userName string, options auth.TokenOptions) (auth.TokenInfo, error) {
 	u, err := s.findSelfOrAsAdmin(userName, true)
+	// Logging in to the console makes a token, and an administrator must be able to log in to make room.
+	if isConsoleLogin := s.isAdmin() && options.EndsWithPassword; err == nil && !isConsoleLogin {
+		err = s.roomToDeclare(tx, len(options.Name))
+	}
 	if err != nil {
 		return auth.TokenInfo{}, err
 	}

@@ -112,6 +112,8 @@ func (c *copier) findDropped(ctx context.Context) {
 	c.exec(ctx, `INSERT OR IGNORE INTO dropped SELECT id FROM source.deleted_vhost`)
 	if c.isExcerpt() { // once thawed, the snapshot would forward as the device, and the hub would drop the device's own messages
 		c.exec(ctx, `INSERT INTO dropped SELECT id FROM source.forward`)
+	} else if !c.selection.Span.Until.IsZero() { // a rule that pulls would skip the entries that are left out
+		c.exec(ctx, `INSERT INTO dropped SELECT id FROM source.forward WHERE position != ''`)
 	}
 	for i := range format.Tables {
 		t := &format.Tables[i]
@@ -206,7 +208,8 @@ func (c *copier) copyTable(ctx context.Context, t *format.Table) {
 	}
 	names := selectAll[string](ctx, c, `SELECT name FROM pragma_table_info(?, 'main') ORDER BY cid`, t.Name)
 	values := slices.Clone(names)
-	if i := slices.Index(names, t.ErrorText); i >= 0 && c.selection.Redacts() {
+	quotesLeftOut := c.selection.Redacts() || c.selection.Filters() && t.OutsideDestinations
+	if i := slices.Index(names, t.ErrorText); i >= 0 && quotesLeftOut {
 		values[i] = fmt.Sprintf(`iif(%s != '', '(redacted)', %[1]s)`, t.ErrorText)
 	}
 	columns, rest := strings.Join(values, ", "), `FROM source.`+t.Name+` t WHERE `+c.condition(ctx, t)
