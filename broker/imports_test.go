@@ -36,7 +36,7 @@ var layers = [][]string{
 	{"internal/cluster"},
 
 	{"internal/server/console", "internal/server/native"},
-	{"internal/server/httpd", "internal/server/rabbit"},
+	{"internal/server/httpd", "internal/server/publication", "internal/server/rabbit"},
 	{"internal/server/conn"},
 	{"internal/server/build"},
 	{"internal/proto/amqp10"},

@@ -10,7 +10,7 @@ import (
 	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/proto"
-	"github.com/coney/coney/internal/server/native"
+	"github.com/coney/coney/internal/server/publication"
 	"github.com/coney/coney/internal/ship/jsonl"
 	"github.com/coney/coney/message"
 )
@@ -25,7 +25,7 @@ type jsonLines struct {
 }
 
 func newJSONLines(defaults proto.Request, warnings io.Writer) (*jsonLines, error) {
-	headers, err := headersOf(defaults.Options)
+	headers, err := publication.Headers(defaults.Options)
 	return &jsonLines{defaults: defaults, headers: headers, warnings: warnings}, err
 }
 
@@ -63,7 +63,7 @@ func afterStoredLines(err error, stored int64) error {
 
 // request returns a line's command, without its body. A member of the line overrides the flag of the same name.
 func (j *jsonLines) request(line *jsonl.Publication) (proto.Request, error) {
-	headers, err := headersOf(line.Options)
+	headers, err := publication.Headers(line.Options)
 	if err != nil {
 		return proto.Request{}, err
 	}
@@ -72,9 +72,9 @@ func (j *jsonLines) request(line *jsonl.Publication) (proto.Request, error) {
 			headers = append(headers, flag)
 		}
 	}
-	r := proto.Request{Verb: j.defaults.Verb, Args: j.defaults.Args, Options: slices.DeleteFunc(slices.Clone(line.Options), isHeaderOption)}
+	r := proto.Request{Verb: j.defaults.Verb, Args: j.defaults.Args, Options: slices.DeleteFunc(slices.Clone(line.Options), publication.IsHeaderOption)}
 	for _, flag := range j.defaults.Options {
-		if _, overridden := findOption(line.Options, flag.Name); !overridden && !isHeaderOption(flag) {
+		if _, overridden := findOption(line.Options, flag.Name); !overridden && !publication.IsHeaderOption(flag) {
 			r.Options = append(r.Options, flag)
 		}
 	}
@@ -94,8 +94,6 @@ func (j *jsonLines) request(line *jsonl.Publication) (proto.Request, error) {
 	return r, nil
 }
 
-func isHeaderOption(p option.Pair) bool { return strings.HasPrefix(p.Name, "header") }
-
 func findOption(options []option.Pair, name string) (text string, found bool) {
 	for _, p := range options {
 		if p.Name == name {
@@ -103,13 +101,6 @@ func findOption(options []option.Pair, name string) (text string, found bool) {
 		}
 	}
 	return "", false
-}
-
-// headersOf returns the headers that options of PUBLISH set.
-func headersOf(options []option.Pair) (message.Table, error) {
-	options = slices.DeleteFunc(slices.Clone(options), func(p option.Pair) bool { return !isHeaderOption(p) })
-	p, err := native.Publication("", options, nil)
-	return p.Message.Headers, err
 }
 
 // warnOfHistory says, once, that a line has a member which a publish cannot honour. It says nothing for a line from

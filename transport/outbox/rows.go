@@ -13,7 +13,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/option"
-	"github.com/coney/coney/internal/server/native"
+	"github.com/coney/coney/internal/server/publication"
 	"github.com/coney/coney/message"
 )
 
@@ -155,7 +155,7 @@ func (c *columns) publication() (core.Publication, error) {
 			pairs = append(pairs, option.PairOf(name, raw))
 		}
 	}
-	return native.Publication(c.name.text, pairs, []byte(c.body.text))
+	return publication.New(c.name.text, pairs, []byte(c.body.text))
 }
 
 // value is a value of any of SQLite's types, as text. NULL is empty.

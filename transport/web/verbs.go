@@ -13,6 +13,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/server/native"
+	"github.com/coney/coney/internal/server/publication"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -90,7 +91,7 @@ func (r *request) publishRaw() error {
 	}
 	return r.withBody(r.coreBroker.Config().MaxMessageBytes, func(body []byte) error {
 		// The broker keeps the body, so clone it to drop the buffer's spare capacity.
-		p, err := native.Publication(r.path["name"], options, slices.Clone(body))
+		p, err := publication.New(r.path["name"], options, slices.Clone(body))
 		if err != nil {
 			return err
 		}

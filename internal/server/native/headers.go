@@ -2,10 +2,10 @@ package native
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/proto"
+	"github.com/coney/coney/internal/server/publication"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -19,13 +19,8 @@ func defineWithHeaders[O any](usage, help string, run func(r *responder, tx *sto
 		if err := option.Set(options, f.Options...); err != nil {
 			return nil, err
 		}
-		headers, err := headersAmong(f.Options)
+		headers, err := publication.Headers(f.Options)
 		return func(r *responder, tx *store.Tx) error { return run(r, tx, args, options, headers) }, err
 	}
 	return v
-}
-
-func headersAmong(pairs []option.Pair) (message.Table, error) {
-	p, err := Publication("", slices.DeleteFunc(slices.Clone(pairs), func(p option.Pair) bool { return !strings.HasPrefix(p.Name, "header") }), nil)
-	return p.Message.Headers, err
 }

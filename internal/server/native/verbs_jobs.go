@@ -7,6 +7,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/proto"
+	"github.com/coney/coney/internal/server/publication"
 	"github.com/coney/coney/internal/store"
 )
 
@@ -48,7 +49,7 @@ var notScheduled = []string{"mandatory", "dedup", "delay", "at", "producer", "se
 
 func scheduleVerb() *Verb {
 	own := option.Fields[core.ScheduleOptions]()
-	ofMessage := slices.DeleteFunc(publishFields(), func(f option.Field) bool { return slices.Contains(notScheduled, f.Name) })
+	ofMessage := slices.DeleteFunc(publication.Fields(), func(f option.Field) bool { return slices.Contains(notScheduled, f.Name) })
 	v := newVerb("SCHEDULE name cron target", "publish a message again and again, at the times of a cron expression", slices.Concat(own, ofMessage))
 	v.HasBody = true
 	v.parseStateless = func(args []string, f *proto.Frame) (statelessAction, error) {
@@ -63,7 +64,7 @@ func scheduleVerb() *Verb {
 			return nil, err
 		}
 		name, expression := args[0], args[1]
-		p, err := Publication(args[2], rest, f.Body)
+		p, err := publication.New(args[2], rest, f.Body)
 		return func(r *responder, tx *store.Tx) error {
 			info, err := r.session.SetSchedule(tx, name, expression, options, p.Message)
 			return show(r, info, err)

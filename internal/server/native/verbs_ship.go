@@ -9,6 +9,7 @@ import (
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/proto"
+	"github.com/coney/coney/internal/server/publication"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
 )
@@ -121,7 +122,7 @@ func parsePut(args []string, f *proto.Frame) (action, error) {
 	} else if hasStream || hasOffset || hasTime || origin != (store.Origin{}) {
 		return nil, fault.Invalid("an origin needs origin-stream, origin-offset and origin-time")
 	}
-	if err := applyPublishOptions(&p, rest); err != nil {
+	if err := publication.Apply(&p, rest); err != nil {
 		return nil, err
 	}
 	if stated && p.Message.Transient {
