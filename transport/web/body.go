@@ -14,6 +14,7 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/core/budget"
 	"github.com/coney/coney/internal/fault"
+	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -41,7 +42,7 @@ func (r *request) withBody(limit int, use func([]byte) error) error {
 	for piece := min(anonymousBytes, limit+1); ; piece = min(pieceBytes, limit+1-len(body)) {
 		_ = control.SetReadDeadline(r.deadline()) // an app's own server may not support deadlines
 		body = slices.Grow(body, piece)
-		n, err := fill(r.Body, body[len(body):len(body)+piece])
+		n, err := reader.ReadPiece(r.Body, body[len(body):len(body)+piece])
 		body = body[:len(body)+n]
 		switch {
 		case len(body) > limit:
@@ -58,17 +59,6 @@ func (r *request) withBody(limit int, use func([]byte) error) error {
 		}
 		taken += pieceBytes
 	}
-}
-
-// fill is like io.ReadFull, but returns the reader's own error. So io.EOF means a whole body, and not one that was cut
-// short.
-func fill(from io.Reader, piece []byte) (filled int, err error) {
-	for filled < len(piece) && err == nil {
-		var n int
-		n, err = from.Read(piece[filled:])
-		filled += n
-	}
-	return filled, err
 }
 
 // awaitMemory takes pieceBytes from the input budget. Before the first piece it checks the client's login.

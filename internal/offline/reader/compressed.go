@@ -100,7 +100,7 @@ func Unpack(ctx context.Context, target io.Writer, source io.Reader, name, folde
 	piece := make([]byte, 256<<10)
 	left := int64(-1)
 	for ctx.Err() == nil {
-		n, readErr := readPiece(decoder, piece)
+		n, readErr := ReadPiece(decoder, piece)
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
 			return explainUnpacking(name, readErr)
 		}
@@ -120,8 +120,8 @@ func Unpack(ctx context.Context, target io.Writer, source io.Reader, name, folde
 	return ctx.Err()
 }
 
-// readPiece is io.ReadFull, but tells the end of the input, which is io.EOF, from an input that is cut short.
-func readPiece(r io.Reader, piece []byte) (filled int, err error) {
+// ReadPiece is io.ReadFull, but tells the end of the input, which is io.EOF, from an input that is cut short.
+func ReadPiece(r io.Reader, piece []byte) (filled int, err error) {
 	for filled < len(piece) && err == nil {
 		var n int
 		n, err = r.Read(piece[filled:])
