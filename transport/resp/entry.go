@@ -53,25 +53,11 @@ func (f entryFormat) appendFields(b []byte, m *message.Message, origin *message.
 	field := func(name, value string) {
 		b, n = appendBulk(appendBulk(b, name), value), n+2
 	}
-	hasFields := false
-	if m.Fields {
-		for name, value := range codec.Fields(textOf(m.Body)) {
-			hasFields = true
-			if !f.withOrigin || !core.IsOriginField(name) {
-				field(name, value)
-			}
+	codec.EachEntryField(m, textOf(m.Body), f.Name(), func(name, value string) {
+		if !f.withOrigin || !core.IsOriginField(name) {
+			field(name, value)
 		}
-	}
-	if !hasFields {
-		field("body", textOf(m.Body))
-		if m.Key != "" && (m.Exchange != "" || m.Key != f.Name()) {
-			field("routing_key", m.Key)
-		}
-		if len(m.Headers) > 0 {
-			headers, _ := codec.EncodeTable(m.Headers)
-			field("headers", headers)
-		}
-	}
+	})
 	if origin != nil {
 		field(core.OriginField, origin.Name)
 		field(core.OriginOffsetField, strconv.FormatInt(origin.Offset, 10))

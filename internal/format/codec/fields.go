@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/message"
 )
 
 // EncodeFields writes names and values, which alternate, as a JSON object that keeps their order and
@@ -34,6 +35,30 @@ func Fields(object string) iter.Seq2[string, string] {
 				return
 			}
 		}
+	}
+}
+
+// EachEntryField calls field for each field that Redis clients see in an entry of the named stream. body is m's body,
+// which the caller converts so that it can avoid a copy.
+func EachEntryField(m *message.Message, body, stream string, field func(name, value string)) {
+	hasFields := false
+	if m.Fields {
+		for name, value := range Fields(body) {
+			hasFields = true
+			field(name, value)
+		}
+	}
+	if hasFields {
+		return
+	}
+	field("body", body)
+	keyIsImplied := m.Exchange == "" && m.Key == stream
+	if m.Key != "" && !keyIsImplied {
+		field("routing_key", m.Key)
+	}
+	if len(m.Headers) > 0 {
+		headers, _ := EncodeTable(m.Headers)
+		field("headers", headers)
 	}
 }
 

@@ -87,23 +87,7 @@ func (l *redisLink) command(item *Item) []string {
 		return []string{"RPUSH", item.To, string(item.Body)}
 	}
 	words := []string{"XADD", item.To, "*"}
-	if item.Fields {
-		for name, value := range codec.Fields(string(item.Body)) {
-			words = append(words, name, value)
-		}
-	}
-	if len(words) > 3 {
-		return words
-	}
-	words = append(words, "body", string(item.Body))
-	keyIsImplied := item.Exchange == "" && item.Key == item.To
-	if item.Key != "" && !keyIsImplied {
-		words = append(words, "routing_key", item.Key)
-	}
-	if len(item.Headers) > 0 {
-		headers, _ := codec.EncodeTable(item.Headers)
-		words = append(words, "headers", headers)
-	}
+	codec.EachEntryField(item.Message, string(item.Body), item.To, func(name, value string) { words = append(words, name, value) })
 	return words
 }
 
