@@ -29,6 +29,29 @@ type Node struct {
 	Trouble string `opt:"trouble"`
 }
 
+// Votes reports whether the node counts towards a majority.
+func (n Node) Votes() bool { return n.Role == Leader || n.Role == Follower }
+
+// Quorum counts the nodes that vote, and those of them that are reachable.
+type Quorum struct{ Voters, Reachable int64 }
+
+// QuorumOf counts a cluster's nodes.
+func QuorumOf(nodes []Node) (q Quorum) {
+	for _, n := range nodes {
+		if !n.Votes() {
+			continue
+		}
+		q.Voters++
+		if n.Reachable {
+			q.Reachable++
+		}
+	}
+	return q
+}
+
+// Spare returns how many more nodes may fail before the majority is lost. It is negative once the majority is lost.
+func (q Quorum) Spare() int64 { return q.Reachable - (q.Voters/2 + 1) }
+
 // NodeRole is a node's part in its cluster.
 type NodeRole string
 

@@ -84,19 +84,11 @@ func (r *request) checkQuorum() error {
 
 // whyQuorumIsCritical returns "" if the cluster can lose a node. A single node passes too, as it does in RabbitMQ.
 func whyQuorumIsCritical(members []core.Node) string {
-	voters, reachable := 0, 0
-	for _, n := range members {
-		if n.Role == core.Leader || n.Role == core.Follower {
-			voters++
-			if n.Reachable {
-				reachable++
-			}
-		}
-	}
-	if voters <= 1 || reachable-1 > voters/2 {
+	q := core.QuorumOf(members)
+	if q.Voters <= 1 || q.Spare() > 0 {
 		return ""
 	}
-	return fmt.Sprintf("%d of %d nodes are reachable, so every queue would stop with one more node down", reachable, voters)
+	return fmt.Sprintf("%d of %d nodes are reachable, so every queue would stop with one more node down", q.Reachable, q.Voters)
 }
 
 // knownListeners returns the process's listeners, or an error if the broker does not know them.

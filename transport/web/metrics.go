@@ -197,23 +197,15 @@ func (s *scrape) collectTotals(t *core.Status) {
 
 // collectCluster adds the metrics of a cluster's nodes. It adds nothing if the broker is not in a cluster.
 func (s *scrape) collectCluster() {
-	var voters, reachable int64
 	for _, n := range s.nodes {
-		votes := n.Role == core.Leader || n.Role == core.Follower
-		if votes {
-			voters++
-			if n.Reachable {
-				reachable++
-			}
-		}
 		s.boolGauge("cluster_node_leader", "1 for the leader.", n.Role == core.Leader, "node", n.Name)
-		s.boolGauge("cluster_node_voter", "1 once the node has caught up and has a vote.", votes, "node", n.Name)
+		s.boolGauge("cluster_node_voter", "1 once the node has caught up and has a vote.", n.Votes(), "node", n.Name)
 		s.boolGauge("cluster_node_up", "1 while the leader reaches the node.", n.Reachable, "node", n.Name)
 		if n.Lag != nil {
 			s.gauge("cluster_node_lag", "Committed entries of the log that the node is not known to have.", *n.Lag, "node", n.Name)
 		}
 	}
-	if voters > 0 {
-		s.gauge("cluster_spare_nodes", "How many more nodes may fail before the majority is lost.", reachable-voters/2-1)
+	if q := core.QuorumOf(s.nodes); q.Voters > 0 {
+		s.gauge("cluster_spare_nodes", "How many more nodes may fail before the majority is lost.", q.Spare())
 	}
 }
