@@ -7,7 +7,6 @@ import (
 
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/format/codec"
-	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/internal/route"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -78,8 +77,8 @@ func CheckStorable(m *message.Message) error {
 // where it may be an MQTT topic. The headers must leave room for those that dead-lettering adds. A field list is checked
 // only here, because XADD builds a valid list itself, and a put's list is checked when it is parsed.
 func checkPublished(m *message.Message) error {
-	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
-		return fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")
+	if err := codec.CheckFields(m); err != nil {
+		return err
 	}
 	isLongTopic := len(m.Key) > codec.MaxShortText && len(m.Key) <= route.MaxTopicBytes && m.Exchange == topicExchange
 	if !isLongTopic {

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"unicode/utf8"
 
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
 	"github.com/coney/coney/message"
 )
@@ -36,6 +37,14 @@ func Fields(object string) iter.Seq2[string, string] {
 			}
 		}
 	}
+}
+
+// CheckFields refuses a message that is marked as a list of fields, unless its body is a JSON object.
+func CheckFields(m *message.Message) error {
+	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
+		return fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object")
+	}
+	return nil
 }
 
 // EachEntryField calls field for each field that Redis clients see in an entry of the named stream. body is m's body,

@@ -96,8 +96,8 @@ func (d *Decoder) readMessage(r *Record) {
 	}
 	m := new(d.head)
 	m.Body = d.bytes(size)
-	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
-		d.fail(fault.Invalid("the message is marked as a list of fields, and its body is not a JSON object"))
+	if err := codec.CheckFields(m); err != nil {
+		d.fail(err)
 	}
 	if parts&hasAge != 0 {
 		r.Age += d.transit.sinceClock()

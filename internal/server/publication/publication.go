@@ -133,9 +133,6 @@ func (o *publishOptions) apply(p *core.Publication, headers []option.Pair) (err 
 		m.Timestamp = *o.Timestamp
 		codec.MarkIfZero(m, message.Timestamp, m.Timestamp == 0)
 	}
-	if m.Fields && !jsonx.IsValidObject(string(m.Body)) {
-		return fault.Invalid("option fields: the body is not a JSON object")
-	}
 	for _, h := range headers {
 		value := message.String(h.Text)
 		if o.HeaderTypes == "" {

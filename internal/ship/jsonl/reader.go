@@ -3,6 +3,7 @@ package jsonl
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -158,10 +159,8 @@ func (r *Reader) parse(text []byte) (line Line, err error) {
 		return line, fault.Invalid(`a list's item has only a body, and no key, headers, properties or due time`)
 	case line.Kind == "exchange" && line.At.IsZero():
 		return line, fault.Invalid(`it has %q, and no "due"`, delayedExchange)
-	case line.Fields && !jsonx.IsValidObject(string(line.Body)):
-		return line, fault.Invalid(`"fields" is true, and the body is not a JSON object`)
 	}
-	return line, r.checkSize(line.Body)
+	return line, cmp.Or(codec.CheckFields(line.Message), r.checkSize(line.Body))
 }
 
 // useBodies starts the error for a line that another program wrote.
