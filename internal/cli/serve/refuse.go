@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/proto/mqttwire"
 )
 
@@ -49,7 +50,9 @@ func refuseClient(protocol string, conn net.Conn, why error) {
 			_, _ = io.WriteString(conn, httpUnavailable(request, fault.Code(why), text))
 		}
 	default:
-		_, _ = fmt.Fprintf(conn, "ERR %s %s\n", fault.Code(why), text)
+		var reply []byte
+		proto.Encoder{Out: &reply}.ErrorReply("", why)
+		_, _ = conn.Write(reply)
 	}
 }
 

@@ -206,6 +206,10 @@ func (l *Lock) writeInfo() {
 	}
 }
 
+// yieldCommand is a line of the native protocol. It is written by hand, since package broker may not depend on
+// internal/proto.
+const yieldCommand = "YIELD\n"
+
 func askToYield(command Info) error {
 	conn, err := command.Dial()
 	if err != nil {
@@ -215,7 +219,7 @@ func askToYield(command Info) error {
 	if err := conn.SetDeadline(time.Now().Add(time.Second)); err != nil {
 		return err
 	}
-	if _, err := io.WriteString(conn, "YIELD\n"); err != nil {
+	if _, err := io.WriteString(conn, yieldCommand); err != nil {
 		return err
 	}
 	_, err = conn.Read(make([]byte, 64))
