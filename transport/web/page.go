@@ -36,8 +36,11 @@ func anyName(string) bool { return true }
 
 func (r *request) listQuery() (_ *listQuery, err error) {
 	query := r.URL.Query()
-	q := &listQuery{sort: query.Get("sort"), reverse: query.Get("sort_reverse") == "true", end: math.MaxInt}
-	q.matches, err = nameFilter(query.Get("name"), query.Get("use_regex") == "true")
+	// As in RabbitMQ, a value that is not understood means false here.
+	reverse, _ := r.flag("sort_reverse")
+	isRegexp, _ := r.flag("use_regex")
+	q := &listQuery{sort: query.Get("sort"), reverse: reverse, end: math.MaxInt}
+	q.matches, err = nameFilter(query.Get("name"), isRegexp)
 	if err != nil || !query.Has("page") {
 		return q, err
 	}

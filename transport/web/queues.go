@@ -4,7 +4,9 @@ import (
 	"errors"
 
 	"github.com/coney/coney/internal/core"
+	"github.com/coney/coney/internal/fault"
 	"github.com/coney/coney/internal/jsonx"
+	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/server/rabbit"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/message"
@@ -16,12 +18,7 @@ var queueRoutes = []endpoint{
 	{"GET /api/queues/{vhost}", queues.list},
 	{"GET /api/queues/{vhost}/{name}", (*request).queueWithConsumers},
 	{"PUT /api/queues/{vhost}/{name}", (*request).declareQueue},
-	{"DELETE /api/queues/{vhost}/{name}", func(r *request) error {
-		return r.remove(func(tx *store.Tx, s *core.Session) error {
-			_, err := s.Delete(tx, core.AnyKind, r.path["name"], core.DeleteOptions{IfUnused: r.flag("if-unused"), IfEmpty: r.flag("if-empty")})
-			return err
-		})
-	}},
+	{"DELETE /api/queues/{vhost}/{name}", (*request).deleteQueue},
 	{"DELETE /api/queues/{vhost}/{name}/contents", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error {
 			_, err := s.Purge(tx, r.path["name"])
@@ -40,7 +37,32 @@ var queueRoutes = []endpoint{
 	{"POST /api/queues/{vhost}/{name}/trim", verb("TRIM")},
 }
 
-func (r *request) flag(name string) bool { return r.URL.Query().Get(name) == "true" }
+// flag reads a boolean in the query. It is false if it is left out or not understood.
+func (r *request) flag(name string) (bool, error) {
+	query := r.URL.Query()
+	if !query.Has(name) {
+		return false, nil
+	}
+	value, err := option.Pair{Name: name, Text: query.Get(name)}.Bool()
+	if err != nil {
+		return false, fault.Invalid("option %s: %v", name, err)
+	}
+	return value, nil
+}
+
+func (r *request) deleteQueue() error {
+	return r.remove(func(tx *store.Tx, s *core.Session) (err error) {
+		var options core.DeleteOptions
+		if options.IfUnused, err = r.flag("if-unused"); err != nil {
+			return err
+		}
+		if options.IfEmpty, err = r.flag("if-empty"); err != nil {
+			return err
+		}
+		_, err = s.Delete(tx, core.AnyKind, r.path["name"], options)
+		return err
+	})
+}
 
 type queueInfo struct {
 	rabbit.Queue

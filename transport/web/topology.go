@@ -27,7 +27,11 @@ var topologyRoutes = []endpoint{
 	{"PUT /api/exchanges/{vhost}/{name}", (*request).declareExchange},
 	{"DELETE /api/exchanges/{vhost}/{name}", func(r *request) error {
 		return r.remove(func(tx *store.Tx, s *core.Session) error {
-			return s.DeleteExchange(tx, r.path["name"], r.flag("if-unused"))
+			ifUnused, err := r.flag("if-unused")
+			if err != nil {
+				return err
+			}
+			return s.DeleteExchange(tx, r.path["name"], ifUnused)
 		})
 	}},
 
