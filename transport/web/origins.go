@@ -16,7 +16,7 @@ var originFamilies = []struct {
 	{"connected", "1 while the device is connected.", func(o *core.OriginInfo) *int64 { return new(map[bool]int64{true: 1}[o.Connected]) }},
 	{"gaps", "Runs of the origin's offsets that have not arrived.", func(o *core.OriginInfo) *int64 { return &o.Gaps }},
 	{"lag", "Messages that the device had left to send when it was last heard.", func(o *core.OriginInfo) *int64 { return o.Lag }},
-	{"last_heard_seconds", "When the device was last heard, in Unix time.", func(o *core.OriginInfo) *int64 {
+	{"last_heard_timestamp_seconds", "When the device was last heard, in Unix time.", func(o *core.OriginInfo) *int64 {
 		if o.LastHeard.IsZero() {
 			return nil
 		}
