@@ -21,7 +21,7 @@ func scanVerbs() []*Verb {
 
 // scanOptions are the options that TIMELINE and PLOT share.
 type scanOptions struct {
-	Original bool `opt:"original" help:"go by the entries' original times, and not by when they were appended"`
+	Original bool `opt:"origin-time" help:"go by the entries' original times, and not by when they were appended"`
 	search.Filter
 }
 

@@ -75,7 +75,7 @@ func TestAFileIsShownAsItWasAndLeftSo(t *testing.T) {
 				{`"publish","name":"jobs","body":"x"`, refusal},
 				{`"thaw"`, refusal},
 				{`"browse","name":"jobs"`, `"body":"long expired"}],"count":1`},
-				{`"plot","name":"temps","field":"$","by":"origin","original":true`, `{"name":"gw-1","length":1,"points":[[1000,21.5]]}`},
+				{`"plot","name":"temps","field":"$","by":"origin","origin-time":true`, `{"name":"gw-1","length":1,"points":[[1000,21.5]]}`},
 				{`"status"`, `coney.db"`},
 				{`"query","body":"SELECT queue FROM queue_messages"`, `"values":["jobs"]`},
 				{`"query","body":"SELECT * FROM user"`, `"code":"denied"`},

@@ -17,7 +17,7 @@ var verbs = operations(map[need]string{
 	login:   `WHOAMI; VHOSTS; CONNECTIONS; PERMISSIONS; TOPIC-PERMISSIONS; TOKENS; BEGIN; COMMIT; ROLLBACK; START 1; ACK 1; NACK 1; REJECT 1; EXTEND 1 by=1s; CANCEL c1`,
 	entry:   `VHOST /; QUEUES; STREAMS; LISTS; EXCHANGES; BINDINGS; CONSUMERS; TRACE mine; SCHEDULES; REPLIES; SUPER-STREAMS; DEVICES`,
 	reading: `SHOW-QUEUE vault-q; SHOW-STREAM vault-s; SHOW-EXCHANGE vault-x; TRAFFIC vault-q; BROWSE vault-q; BROWSE vault-s; BROWSE vault-l
-		BROWSE vault-s text=x reverse=true; BROWSE vault-q key=#; PLOT vault-s field=$; TIMELINE vault-s original=true
+		BROWSE vault-s text=x reverse=true; BROWSE vault-q key=#; PLOT vault-s field=$; TIMELINE vault-s origin-time=true
 		SHOW-LIST vault-l; TIMELINE vault-s; SEGMENTS vault-s; TRACE k exchange=vault-x
 		RETAINED; RETAINED filter=vault/#; DELAYED vault-q; OFFSETS vault-s; GROUPS vault-s; PENDING vault-s g; GAPS vault-s; ORIGINS vault-s; LATEST vault-s; SUBSCRIBE vault-x
 		GET vault-q; CONSUME vault-q; CONSUME vault-s from=first; CONSUME vault-s group=g; CLAIM vault-s g c; REDRIVE vault-q

@@ -20,8 +20,8 @@ func fillReadings(s *server, n int) {
 // BenchmarkScan measures the verbs that read a whole stream off the loop. Its ns/op is the time until the reply.
 func BenchmarkScan(b *testing.B) {
 	measureAll(b, []operation{
-		{name: "PLOT", n: 1_000_000, prepare: fillReadings, run: lineCommand("PLOT s field=bar original=true count=2000")},
-		{name: "TIMELINE", n: 100_000, prepare: fillReadings, run: lineCommand("TIMELINE s original=true")},
-		{name: "TIMELINE-text", n: 100_000, prepare: fillReadings, run: lineCommand("TIMELINE s original=true text=running")},
+		{name: "PLOT", n: 1_000_000, prepare: fillReadings, run: lineCommand("PLOT s field=bar origin-time=true count=2000")},
+		{name: "TIMELINE", n: 100_000, prepare: fillReadings, run: lineCommand("TIMELINE s origin-time=true")},
+		{name: "TIMELINE-text", n: 100_000, prepare: fillReadings, run: lineCommand("TIMELINE s origin-time=true text=running")},
 	})
 }

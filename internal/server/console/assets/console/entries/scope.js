@@ -49,7 +49,7 @@ export class Scope {
   get scans() { return this.original || this.filtered; }
 
   // fields are the options that TIMELINE and PLOT share.
-  get fields() { return { name: this.name, ...this.filter, ...(this.original && { original: true }) }; }
+  get fields() { return { name: this.name, ...this.filter, ...(this.original && { "origin-time": true }) }; }
 
   // zoom is the span that the timeline and the plot cover, and picked is the part that is marked on them.
   get zoom() { return parseSpan(this.#page.query.zoom); }
