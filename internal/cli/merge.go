@@ -71,6 +71,9 @@ func runMerge(c *cli.Context, chosen *selection.Selection) (err error) {
 	if len(m.Results) == 0 {
 		return fmt.Errorf("the files have no streams to add to %s; 'coney replay --queue' copies a queue", c.String("db"))
 	}
+	if err := checkMergedVhosts(c, m.Results); err != nil {
+		return err
+	}
 	progress := newProgress(c, "merged")
 	err = withWriter(c, nil, func(link *remote.Coney) error { return m.Run(c.Context, link, progress.update) })
 	progress.clear()
@@ -86,6 +89,18 @@ func runMerge(c *cli.Context, chosen *selection.Selection) (err error) {
 		warnIfTargetIsPartial(c)
 	}
 	return reportMerge(newOutput(c), m.Results)
+}
+
+// checkMergedVhosts refuses a merge that would store a stream outside the vhost that the URL names.
+func checkMergedVhosts(c *cli.Context, streams []*replay.Merged) error {
+	named := vhostInURL(c)
+	for _, s := range streams {
+		if named != "" && s.Vhost != named {
+			return shell.Usagef("the URL names the vhost %q, but the stream %q would stay in its own vhost %q; "+
+				"remove the URL's path, or choose one vhost's streams with --vhost", named, s.Stream, s.Vhost)
+		}
+	}
+	return nil
 }
 
 // warnIfTargetIsPartial explains why entries that a snapshot has left out cannot be merged back into it.

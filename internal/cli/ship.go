@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -50,16 +51,23 @@ func asInterrupted(err error) error {
 	return err
 }
 
-// withWriter runs work on a link to the file that --db names, in the vhost that --vhost names. It creates the file and
-// the vhost if they are missing, and runs work again whenever the file's holder changes. source is the file that work
-// reads, if that may be the same file, and otherwise nil.
-func withWriter(c *cli.Context, source *reader.File, work func(*remote.Coney) error) error {
-	vhost := c.String("vhost")
+// inDefaultVhost is throughHolder for a command whose own vhost may not exist yet.
+func inDefaultVhost(c *cli.Context, how access, work func(*link) error) error {
+	own := vhostOf(c)
 	if err := c.Set("vhost", core.DefaultVhost); err != nil {
 		return err
 	}
+	err := throughHolder(c, how, work)
+	return cmp.Or(err, c.Set("vhost", own))
+}
+
+// withWriter runs work on a link to the command's broker, in the command's vhost. It creates the file and the vhost if
+// they are missing, and runs work again whenever the file's holder changes. source is the file that work reads, if
+// that may be the same file, and otherwise nil.
+func withWriter(c *cli.Context, source *reader.File, work func(*remote.Coney) error) error {
+	vhost := vhostOf(c)
 	var far remote.Coney
-	return throughHolder(c, access{create: true, source: source}, func(l *link) (err error) {
+	return inDefaultVhost(c, access{create: true, source: source}, func(l *link) (err error) {
 		far.Durable = l.holdsFile
 		far.Attach(l.Client)
 		if vhost != core.DefaultVhost {

@@ -41,7 +41,7 @@ func errNotCompressed(path string) error {
 
 func runSnapshot(c *cli.Context) (err error) {
 	target := snapshot.Target{Path: c.Args().First(), Replace: c.Bool("force")}
-	options := snapshot.Options{Credentials: c.Bool("credentials"), Zstd: c.Bool("zstd") || hasZstdName(target.Path), Vhost: c.String("vhost")}
+	options := snapshot.Options{Credentials: c.Bool("credentials"), Zstd: c.Bool("zstd") || hasZstdName(target.Path), Vhost: vhostOf(c)}
 	if options.Options, err = selectionOptions(c, "origin"); err != nil {
 		return err
 	}

@@ -30,6 +30,19 @@ func remoteURL(c *cli.Context) string {
 	return cmp.Or(c.String("url"), os.Getenv("CONEY_URL"))
 }
 
+// vhostInURL returns the vhost that the path of remoteURL names. It returns "" if there is none, or if --vhost or
+// CONEY_VHOST overrides it.
+func vhostInURL(c *cli.Context) string {
+	u, err := url.Parse(remoteURL(c))
+	if err != nil || c.IsSet("vhost") {
+		return "" // remoteBroker reports the error
+	}
+	return strings.TrimPrefix(u.Path, "/")
+}
+
+// vhostOf returns the vhost that a command acts in.
+func vhostOf(c *cli.Context) string { return cmp.Or(vhostInURL(c), c.String("vhost")) }
+
 // remoteBroker returns remoteURL parsed and with its password, or nil if the command acts on a file.
 func remoteBroker(c *cli.Context) (*url.URL, error) {
 	if c.String("url") != "" && c.IsSet("db") {
@@ -86,13 +99,9 @@ func completeTarget(args []string) {
 // throughNetwork runs work on a link to a remote broker. If the link is lost and the broker is back in
 // time, work runs again on a new link.
 func throughNetwork(c *cli.Context, u *url.URL, how access, work func(*link) error) error {
-	vhost := c.String("vhost")
-	if !c.IsSet("vhost") {
-		vhost = cmp.Or(strings.TrimPrefix(u.Path, "/"), core.DefaultVhost)
-	}
 	var lost time.Time
 	for c.Err() == nil {
-		l, err := dialBroker(c, u, how, vhost)
+		l, err := dialBroker(c, u, how)
 		if err == nil {
 			err = work(l)
 			_ = l.Close()
@@ -108,13 +117,13 @@ func throughNetwork(c *cli.Context, u *url.URL, how access, work func(*link) err
 	return errInterrupted
 }
 
-func dialBroker(c *cli.Context, u *url.URL, how access, vhost string) (*link, error) {
+func dialBroker(c *cli.Context, u *url.URL, how access) (*link, error) {
 	_, conn, err := remote.Connect(c.Context, u, replyTimeout)
 	if err != nil {
 		return nil, explainTLS(u, err)
 	}
 	l := newLink(conn, how.json)
-	err = l.greet(c.Context, u.User, vhost)
+	err = l.greet(c.Context, u.User, vhostOf(c))
 	if err == nil {
 		return l, nil
 	}

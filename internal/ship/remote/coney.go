@@ -69,9 +69,10 @@ func (c *Coney) Call(item func(*proto.Frame), verb string, args ...string) error
 	return c.conn.explain(c.client.Call(proto.Request{Verb: verb, Args: args}, item))
 }
 
-// Enter moves to a vhost, and creates the vhost if it is missing.
+// Enter moves to a vhost, and creates the vhost if it is missing and the user is an administrator.
 func (c *Coney) Enter(vhost string) error {
-	if err := c.Call(nil, "CREATE-VHOST", vhost); err != nil {
+	// Even a CREATE-VHOST that is denied tells the broker that this client sends copies.
+	if err := c.Call(nil, "CREATE-VHOST", vhost); err != nil && !errors.Is(err, message.ErrDenied) {
 		return err
 	}
 	return c.Call(nil, "VHOST", vhost)

@@ -1,0 +1,26 @@
+package e2e
+
+import (
+	"testing"
+)
+
+func TestShippingActsInTheVhostOfTheURLAndNeedsNoAdministrator(t *testing.T) {
+	s := newShell(t)
+	s.feed(`{"vhosts":[{"name":"prod"}],"users":[{"name":"al","password":"secret12"},{"name":"ops","password":"secret12","tags":"administrator"}],
+		"permissions":[{"user":"al","vhost":"prod","configure":".*","write":".*","read":".*"}]}`, "definitions", "import")
+	address := s.serve("--line 127.0.0.1:0").addresses["line"]
+	url := " --url coney://al:secret12@" + address + "/prod"
+	s.write("a.jsonl", `{"stream":"s","body":"one"}`)
+	s.expect("import a.jsonl"+url, "imported 1 message\n")
+	s.expect("consume s --from first --vhost prod", "one\n")
+	s.refuses("stream show s", 1, `"s"`)
+
+	s.run("snapshot copy.db --stream s --url coney://ops:secret12@" + address + "/prod")
+	s.expect("replay copy.db --stream s --vhost prod", "one\n")
+
+	s.run("import a.jsonl --db edge.db --vhost prod --stream t")
+	s.expect("merge edge.db"+url, "t in prod: added 1, 0 already there\n")
+	s.run("import a.jsonl --db edge.db --stream elsewhere")
+	s.refuses("merge edge.db"+url, 2, `"elsewhere" would stay in its own vhost "/"`)
+	s.expect("merge edge.db --vhost prod"+url, "t in prod: added 0, 1 already there\n")
+}
