@@ -16,6 +16,7 @@ import (
 	"github.com/coney/coney/internal/offline/reader"
 	"github.com/coney/coney/internal/ship/jsonl"
 	"github.com/coney/coney/internal/ship/remote"
+	"github.com/coney/coney/internal/store/lock"
 )
 
 func importCommand() *cli.Command {
@@ -37,7 +38,7 @@ func importCommand() *cli.Command {
 func runImport(c *cli.Context) (err error) {
 	name := cmp.Or(c.Args().First(), "-")
 	im := &jsonl.Importer{Origin: cmp.Or(c.String("origin"), stem(name)), Skip: c.Int64("skip")}
-	im.Bodies, im.MaxBody = c.Bool("bodies"), core.DefaultMaxMessageBytes
+	im.Bodies = c.Bool("bodies")
 	switch {
 	case c.IsSet("stream") && c.IsSet("queue"):
 		return shell.Usagef("choose one of --stream and --queue")
@@ -56,7 +57,9 @@ func runImport(c *cli.Context) (err error) {
 		name, im.Origin = "standard input", cmp.Or(c.String("origin"), "import")
 	}
 	progress := newProgress(c, "imported")
-	err = im.Check(c.Context)
+	if im.MaxBody, err = largestMessage(c); err == nil {
+		err = im.Check(c.Context)
+	}
 	if err == nil {
 		err = withWriter(c, nil, func(link *remote.Coney) error { return im.Run(c.Context, link, progress.update) })
 	}
@@ -80,6 +83,27 @@ func runImport(c *cli.Context) (err error) {
 		out.line("imported " + plural(im.Imported, "message"))
 	}
 	return out.flush()
+}
+
+// largestMessage returns the size of the largest body that the command's broker takes. It opens no file, since a file
+// that no process holds will be opened with the default limit.
+func largestMessage(c *cli.Context) (limit int, err error) {
+	far, err := remoteBroker(c)
+	if err != nil {
+		return 0, err
+	}
+	if far != nil {
+		if err := c.Set("url", far.String()); err != nil { // with its password, so that the user is asked only once
+			return 0, err
+		}
+	} else if path, err := lock.Resolve(c.String("db")); err != nil || lock.Holder(path) == nil {
+		return core.DefaultMaxMessageBytes, nil //nolint:nilerr // Opening the file reports the error.
+	}
+	err = inDefaultVhost(c, access{onlyReads: true}, func(l *link) error {
+		limit = l.MaxMessageBytes
+		return nil
+	})
+	return limit, err
 }
 
 // openSeekable opens a file, or standard input if name is "-". Input that cannot be read twice, such as a pipe, is

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 )
 
@@ -23,4 +24,15 @@ func TestShippingActsInTheVhostOfTheURLAndNeedsNoAdministrator(t *testing.T) {
 	s.run("import a.jsonl --db edge.db --stream elsewhere")
 	s.refuses("merge edge.db"+url, 2, `"elsewhere" would stay in its own vhost "/"`)
 	s.expect("merge edge.db --vhost prod"+url, "t in prod: added 0, 1 already there\n")
+}
+
+func TestAnImportHasTheLimitOfItsBroker(t *testing.T) {
+	s := newShell(t)
+	s.write("large.jsonl", `{"queue":"q","body":"`+strings.Repeat("x", 16<<20+1)+`"}`)
+	s.serve("--max-message-bytes 17MiB")
+	s.expect("import large.jsonl --vhost new", "imported 1 message\n")
+
+	address := s.serve("--db small.db --max-message-bytes 3 --line 127.0.0.1:0").addresses["line"]
+	s.write("small.jsonl", `{"queue":"q","body":"four"}`)
+	s.refuses("import small.jsonl --url coney://"+address, 1, "line 1: a message of 4 bytes is larger than the limit of 3")
 }
