@@ -7,7 +7,7 @@ import (
 	"unsafe"
 )
 
-var passwordInURL = regexp.MustCompile(`^(?:--?[a-z]+=)?(?:coney|amqp|redis)s?://[^:/@]*:(.+)@`)
+var passwordInURL = regexp.MustCompile(`^(?:--?[a-z]+=)?[A-Za-z]+://[^:/@]*:(.+)@`)
 
 // TakeArgs returns the process's arguments. It overwrites the passwords in their URLs, so that ps does not show them.
 func TakeArgs() (args []string) {
