@@ -150,6 +150,8 @@ func setOffsets(c *cli.Context, flag string, parts []*replay.Part, field func(*r
 		case text == "first" && flag == "from":
 		case err != nil:
 			return shell.Usagef("--%s: %q is not an offset; --since and --until take times", flag, text[cut+1:])
+		case len(parts) == 0:
+			return shell.Usagef("--%s: there is no queue or stream, and only those have offsets", flag)
 		case i < 0:
 			return shell.Usagef("--%s: %q is not among the chosen streams and queues", flag, text[:cut])
 		case cut < 0 && len(parts) > 1:

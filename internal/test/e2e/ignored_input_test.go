@@ -36,3 +36,10 @@ func TestAnImportHasTheLimitOfItsBroker(t *testing.T) {
 	s.write("small.jsonl", `{"queue":"q","body":"four"}`)
 	s.refuses("import small.jsonl --url coney://"+address, 1, "line 1: a message of 4 bytes is larger than the limit of 3")
 }
+
+func TestAnOffsetIsRefusedWhereThereAreOnlyLists(t *testing.T) {
+	s := newShell(t)
+	s.feed(`{"list":"l","body":"one"}`, "import")
+	s.refuses("export --from 5", 2, "only those have offsets")
+	s.refuses("export --through 5", 2, "only those have offsets")
+}
