@@ -191,7 +191,8 @@ func (a admin) run(c *cli.Context) error {
 	}
 	var reply jsonx.Raw
 	details := make([]jsonx.Raw, len(a.details))
-	err = throughHolder(c, access{json: true, create: a.kind == declares, onlyReads: a.kind == describes || a.kind == lists}, func(l *link) (err error) {
+	onlyReads := a.kind == describes || a.kind == lists || c.Bool("dry-run")
+	err = throughHolder(c, access{json: true, create: a.kind == declares, onlyReads: onlyReads}, func(l *link) (err error) {
 		warnIfTransient(c, l)
 		reply, err = l.ask(c.Context, r, a.kind != changes)
 		for i := 0; err == nil && i < len(details) && !c.Bool("json"); i++ {

@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/coney/coney/internal/cli/shell"
+	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/native"
@@ -65,6 +66,12 @@ func newRequest(c *cli.Context, verb string, args ...string) (proto.Request, err
 		return r, shell.Usagef("%s", strings.Replace(err.Error(), "option ", "--", 1))
 	}
 	return r, nil
+}
+
+// oneVhostFlag is --vhost for a command that otherwise acts on several vhosts. CONEY_VHOST does not set it, so that the
+// variable cannot turn a backup into a partial one.
+func oneVhostFlag(usage string) cli.Flag {
+	return &cli.StringFlag{Name: "vhost", Value: core.DefaultVhost, Usage: usage, DefaultText: "all"}
 }
 
 // durationFlag returns the value of a flag that takes a duration. It is 0 if the flag has no value.

@@ -27,7 +27,7 @@ func mergeCommand() *cli.Command {
 		Flags: append([]cli.Flag{
 			listFlag("stream", "only the stream of this `NAME`; may be repeated"),
 			&cli.StringFlag{Name: "origin", Usage: "the `NAME` to give as origin to the entries that have none; --only-origin selects (default: each file's name)"},
-			&cli.StringFlag{Name: "vhost", Value: core.DefaultVhost, Usage: "only the streams of the vhost of this `NAME`", DefaultText: "all"},
+			oneVhostFlag("only the streams of the vhost of this `NAME`"),
 		}, filterFlags("only-origin")...),
 		Action: func(c *cli.Context) error {
 			return withSelection(c, "only-origin", func(chosen *selection.Selection) error { return runMerge(c, chosen) })

@@ -26,14 +26,17 @@ func definitionVerbs() []*Verb {
 
 // export is the progress of one DEFINITIONS.
 type export struct {
-	rabbit.Export
-	begun  bool
-	quoted []byte
+	Vhost string `opt:"vhost" help:"only what is in this vhost, without its name"`
+
+	document rabbit.Export
+	begun    bool
+	quoted   []byte
 }
 
 // definitions stages its reply's body in pieces. The body is one line of UTF-8, so line framing needs no {N} before it.
 func (r *responder) definitions(tx *store.Tx, _ []string, x *export) error {
-	piece, more, err := x.Next(tx, r.session)
+	x.document.Vhost = x.Vhost
+	piece, more, err := x.document.Next(tx, r.session)
 	if err != nil {
 		return err
 	}

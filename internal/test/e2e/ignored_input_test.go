@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"os"
+	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/coney/coney/internal/test/brokertest"
 )
 
 func TestShippingActsInTheVhostOfTheURLAndNeedsNoAdministrator(t *testing.T) {
@@ -42,4 +46,49 @@ func TestAnOffsetIsRefusedWhereThereAreOnlyLists(t *testing.T) {
 	s.feed(`{"list":"l","body":"one"}`, "import")
 	s.refuses("export --from 5", 2, "only those have offsets")
 	s.refuses("export --through 5", 2, "only those have offsets")
+}
+
+func TestTheDefinitionsOfOneVhostMoveToAnother(t *testing.T) {
+	s := newShell(t)
+	for _, line := range []string{"vhost create prod", "vhost create copy", "queue create outside", "queue create q --vhost prod",
+		"forward add q coney://127.0.0.1:1 --vhost prod"} {
+		s.run(line)
+	}
+	one := s.run("definitions export --vhost prod")
+	if strings.Contains(one, "outside") || strings.Contains(one, "users") {
+		t.Errorf("the export of one vhost is %s", one)
+	}
+	if got := s.feed(one, "definitions", "import", "--vhost", "copy"); !strings.HasSuffix(got, "1 queue, 0 bindings, 1 forwarding rule\n") {
+		t.Errorf("the import wrote %q", got)
+	}
+	s.expect("definitions export --vhost copy", one)
+
+	s.variables = append(s.variables, "CONEY_VHOST=prod")
+	if all := s.run("definitions export"); !strings.Contains(all, "outside") {
+		t.Errorf("CONEY_VHOST made the export partial: %s", all)
+	}
+}
+
+func TestADryRunCreatesNoFile(t *testing.T) {
+	s := newShell(t)
+	got := s.feed(`{"queues":[{"name":"q","vhost":"/"}]}`, "definitions", "import", "--dry-run")
+	if !strings.Contains(got, "1 queue") || s.files() != "" {
+		t.Errorf("it wrote %q, and left %q", got, s.files())
+	}
+}
+
+func TestExportedDefinitionsMakeAnOldFilePrivate(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows has no such modes")
+	}
+	s := newShell(t)
+	s.run("queue create q")
+	s.write("old.json", "{}")
+	brokertest.Must(t, os.Chmod(s.path("old.json"), 0o644))
+	s.run("definitions export old.json")
+	info, err := os.Stat(s.path("old.json"))
+	brokertest.Must(t, err)
+	if info.Mode().Perm() != 0o600 {
+		t.Errorf("the mode is %v", info.Mode())
+	}
 }
