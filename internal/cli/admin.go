@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -20,6 +21,8 @@ type admin struct {
 	kind       adminKind
 	// result is the text to print before the reply's count, or the names of a list's columns.
 	result string
+	// counts is what the reply's count counts. The default is "message".
+	counts string
 	// details are more verbs to send with the same arguments. Their lists are printed after the description.
 	details []admin
 	// optional names an option of the verb that the command takes as its only argument, and not as a flag.
@@ -72,7 +75,7 @@ func adminCommands() []*cli.Command {
 			admin{name: "delete", verb: "DELETE-QUEUE", kind: changes, result: "deleted it with"}),
 		commandGroup("stream", "create, list, show, update, trim, purge and delete streams, and list their origins and partitions",
 			admin{name: "create", verb: "STREAM"},
-			admin{name: "list", verb: "STREAMS", kind: lists, result: "name length bytes first-offset last-offset last-id segments consumers groups delayed? super-stream? ..."},
+			admin{name: "list", verb: "STREAMS", kind: lists, result: "name length bytes first-offset last-offset last-id segments consumers groups delayed? super-stream! ..."},
 			admin{name: "show", verb: "SHOW-STREAM", kind: describes, details: []admin{listOffsets, listGroups}},
 			admin{name: "super-streams", verb: "SUPER-STREAMS", kind: lists, result: "name partitions length bytes consumers groups"},
 			admin{name: "partitions", verb: "PARTITIONS", kind: lists, result: "key name length bytes first-offset last-offset consumers"},
@@ -80,8 +83,8 @@ func adminCommands() []*cli.Command {
 			admin{name: "gaps", verb: "GAPS", kind: lists, result: "origin first last"},
 			admin{name: "origins", verb: "ORIGINS", kind: lists, result: "origin connected last-heard last-offset lag gaps missing"},
 			admin{name: "delete-origin", verb: "DELETE-ORIGIN", kind: changes},
-			admin{name: "delete-latest", verb: "DELETE-LATEST", kind: changes, result: "forgot"},
-			admin{name: "trim", verb: "TRIM", kind: changes, result: "dropped"},
+			admin{name: "delete-latest", verb: "DELETE-LATEST", kind: changes, result: "forgot", counts: "entry"},
+			admin{name: "trim", verb: "TRIM", kind: changes, result: "dropped", counts: "entry"},
 			admin{name: "purge", verb: "PURGE-STREAM", kind: changes, result: "purged"},
 			admin{name: "delete", verb: "DELETE-STREAM", kind: changes, result: "deleted it with"}),
 		admin{name: "lists", verb: "LISTS", kind: lists, result: "name length"}.command(),
@@ -231,8 +234,9 @@ func (a admin) print(out *output, reply jsonx.Raw) {
 	case items != "":
 		out.table(strings.Fields(a.result), slices.Collect(items.Elements()))
 	case a.result != "":
-		count, _ := strconv.ParseInt(string(reply.Get("count")), 10, 64)
-		out.line(a.result + " " + plural(count, "message"))
+		// The reply to a deletion counts the messages that were not ready apart from the others.
+		count := number(reply, "count") + number(reply, "unacked") + number(reply, "delayed") + number(reply, "dead-letters")
+		out.line(a.result + " " + plural(count, cmp.Or(a.counts, "message")))
 	default:
 		out.fields(fields)
 	}

@@ -125,7 +125,9 @@ func cell(item jsonx.Raw, column string, columns []string) string {
 	return text
 }
 
-func pluralOf(noun string) string { return strings.Replace(noun+"s", "cys", "cies", 1) }
+func pluralOf(noun string) string {
+	return strings.NewReplacer("cys", "cies", "rys", "ries").Replace(noun + "s")
+}
 
 func plural(n int64, noun string) string {
 	if n != 1 {

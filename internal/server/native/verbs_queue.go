@@ -46,8 +46,8 @@ func (r *responder) unacked(tx *store.Tx, args []string, o *unackedOptions) erro
 	return nil
 }
 
-// deletedQueue counts the messages that were deleted with a queue. Count is those that were ready.
-type deletedQueue struct {
+// deletedMessages counts the messages that were deleted with a queue or a stream. Count is those that were ready.
+type deletedMessages struct {
 	Count       int64 `opt:"count,always"`
 	Unacked     int64 `opt:"unacked"`
 	Delayed     int64 `opt:"delayed"`
@@ -57,5 +57,5 @@ type deletedQueue struct {
 func (r *responder) deleteQueue(tx *store.Tx, args []string, o *core.DeleteOptions) error {
 	before, _ := r.session.Queue(args[0]) // if this fails, so does Delete
 	ready, err := r.session.Delete(tx, core.QueueKind, args[0], *o)
-	return show(r, deletedQueue{ready, before.Unacked, before.Delayed, before.DeadLetters}, err)
+	return show(r, deletedMessages{ready, before.Unacked, before.Delayed, before.DeadLetters}, err)
 }

@@ -77,7 +77,9 @@ func topologyVerbs() []*Verb {
 			if r.session.NamesSuperStream(args[0]) {
 				return r.count(r.session.DeleteSuperStream(tx, args[0], *o))
 			}
-			return r.count(r.session.Delete(tx, core.StreamKind, args[0], *o))
+			before, _ := r.session.Stream(args[0]) // if this fails, so does Delete
+			entries, err := r.session.Delete(tx, core.StreamKind, args[0], *o)
+			return show(r, deletedMessages{Count: entries, Delayed: before.Delayed}, err)
 		}),
 		define("DELETE-LIST name", "delete a list and its items", func(r *responder, tx *store.Tx, args []string, _ *noOptions) error {
 			return r.count(r.session.Delete(tx, core.ListKind, args[0], core.DeleteOptions{}))

@@ -92,3 +92,27 @@ func TestExportedDefinitionsMakeAnOldFilePrivate(t *testing.T) {
 		t.Errorf("the mode is %v", info.Mode())
 	}
 }
+
+func TestCountsIncludeDelayedMessagesAndNameEntries(t *testing.T) {
+	s := newShell(t)
+	for _, kind := range []string{"queue", "stream"} {
+		s.run(kind + " create a")
+		s.run("publish a now")
+		s.run("publish a later --delay 1h")
+		s.expect(kind+" delete a", "deleted it with 2 messages\n")
+	}
+	s.run("stream create s --latest")
+	s.feed("1\n2\n3\n", "publish", "s")
+	s.expect("stream trim s --max-length 1", "dropped 2 entries\n")
+	s.expect("stream delete-latest s --key s", "forgot 1 entry\n")
+}
+
+func TestAnOrdinaryStreamIsListedWithNoSuperStream(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create a")
+	s.run("stream create b --partitions 1")
+	rows := strings.Split(s.run("stream list"), "\n")
+	if column := strings.Index(rows[0], "SUPER-STREAM"); strings.HasPrefix(rows[1][min(column, len(rows[1])):], "0") {
+		t.Errorf("the list is %q", rows)
+	}
+}
