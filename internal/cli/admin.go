@@ -30,7 +30,7 @@ type admin struct {
 	// allPages makes a command of the kind pages show everything unless --count is set.
 	allPages bool
 	// adjust changes the arguments before they are sent.
-	adjust func(args []string)
+	adjust func(c *cli.Context, args []string)
 }
 
 type adminKind uint8
@@ -187,7 +187,7 @@ func (a admin) run(c *cli.Context) error {
 		return shell.Usagef("NAME is empty")
 	}
 	if a.adjust != nil {
-		a.adjust(r.Args)
+		a.adjust(c, r.Args)
 	}
 	if a.kind == pages {
 		return a.runPages(c, r)

@@ -22,7 +22,7 @@ func benchCommand() *cli.Command {
 			&cli.StringFlag{Name: "duration", Value: "2s", Usage: "how long each workload publishes, as a `DURATION`"},
 			&cli.StringFlag{Name: "max-bytes", Value: "128MiB", Usage: "the most that each workload publishes, as a `SIZE`"},
 			&cli.StringFlag{Name: "sync", Value: "always", Usage: "as for serve: always, or a `DURATION`"},
-			&cli.StringFlag{Name: "vhost", Hidden: true},
+			shell.IgnoredVhostFlag(),
 		},
 		Action: runBench,
 	}

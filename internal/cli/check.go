@@ -13,7 +13,7 @@ import (
 )
 
 func repairCommands() []*cli.Command {
-	everyVhost := []cli.Flag{&cli.StringFlag{Name: "vhost", Hidden: true}}
+	everyVhost := []cli.Flag{shell.IgnoredVhostFlag()}
 	return []*cli.Command{{
 		Name: "check", Usage: "verify the file and every message in it, and say what is damaged", ArgsUsage: "[FILE]",
 		Description: "It changes nothing, and a broker may go on serving meanwhile. It exits with 1 if it finds damage.",

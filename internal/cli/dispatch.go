@@ -38,7 +38,16 @@ func dispatch(ctx context.Context, app *cli.App, args []string) error {
 	c := cli.NewContext(app, given, cli.NewContext(app, defaults, nil))
 	c.Context, c.Command = ctx, line.command
 	c.Command.HelpName = line.name()
+	warnIfVhostIsIgnored(c)
 	return c.Command.Action(c)
+}
+
+// warnIfVhostIsIgnored is for the commands that have [shell.IgnoredVhostFlag], apart from serve, which warns in its log.
+func warnIfVhostIsIgnored(c *cli.Context) {
+	vhost, ok := shell.FindFlag(c.Command.Flags, "vhost").(*cli.StringFlag)
+	if ok && vhost.Hidden && c.String("vhost") != "" && c.Command.Name != "serve" {
+		warn(c, "%s", shell.IgnoredVhostWarning)
+	}
 }
 
 func parseFlags(flags []cli.Flag, args []string) (*flag.FlagSet, error) {

@@ -26,7 +26,7 @@ const (
 func inspectCommand() *cli.Command {
 	return &cli.Command{
 		Name: "inspect", Usage: "say what is in a file, without changing it", ArgsUsage: "[FILE]",
-		Flags: []cli.Flag{&cli.StringFlag{Name: "vhost", Hidden: true}},
+		Flags: []cli.Flag{shell.IgnoredVhostFlag()},
 		Action: func(c *cli.Context) error {
 			return withReader(c, fileArgument(c), func(f *reader.File) error {
 				summary, err := f.Inspect(c.Context)

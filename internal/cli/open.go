@@ -28,7 +28,7 @@ func openCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "http", Value: "127.0.0.1:0", Usage: "the console's `ADDR` on this machine; port 0 is any free one"},
 			shell.Switch("no-browser", "do not start a browser"),
-			&cli.StringFlag{Name: "vhost", Hidden: true},
+			shell.IgnoredVhostFlag(),
 			&cli.BoolFlag{Name: "json", Hidden: true},
 		},
 		Action: runOpen,

@@ -141,6 +141,9 @@ func (p *publisher) atUnconfirmedLine(err error) error {
 }
 
 func (p *publisher) report(c *cli.Context) error {
+	if p.summary.Published == 0 {
+		warn(c, "standard input is empty, so nothing was published")
+	}
 	out := newOutput(c)
 	if out.json {
 		out.line(option.JSON(p.summary))

@@ -270,6 +270,9 @@ func replayOptions(c *cli.Context) (options replay.Options, address replay.Addre
 		if options.MaxPause, err = durationFlag(c, "max-pause"); err != nil {
 			return options, address, err
 		}
+		if !c.IsSet("speed") {
+			warn(c, "--max-pause has no effect without --speed")
+		}
 	}
 	return options, address, nil
 }

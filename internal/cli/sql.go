@@ -35,7 +35,7 @@ func sqlCommand() *cli.Command {
 		Flags: []cli.Flag{
 			shell.Switch("csv", "write CSV, for spreadsheets"), shell.Switch("json", "write a JSON object for each row"),
 			&cli.StringFlag{Name: "blobs", Usage: "write every blob in this `ENCODING`: text, base64 or hex; with --json, all rows then have the same distinct members"},
-			&cli.StringFlag{Name: "vhost", Hidden: true},
+			shell.IgnoredVhostFlag(),
 		},
 		Action: func(c *cli.Context) error {
 			if c.Bool("csv") && c.Bool("json") {

@@ -80,7 +80,7 @@ func withPassword(u *url.URL, password string) {
 
 // completeTarget adds the password from the environment to a forwarding rule's URL, and makes its certificate paths
 // absolute. The broker uses the URL later, and from another folder.
-func completeTarget(args []string) {
+func completeTarget(c *cli.Context, args []string) {
 	u, err := remote.Parse(args[1])
 	if err != nil {
 		return // the broker reports the error
@@ -88,12 +88,29 @@ func completeTarget(args []string) {
 	withPassword(u, os.Getenv(shell.TargetPasswordVariable))
 	query := u.Query()
 	for _, name := range certs.PathParameters {
-		if full, err := filepath.Abs(query.Get(name)); err == nil && query.Get(name) != "" {
-			query.Set(name, full)
+		path := query.Get(name)
+		full, err := filepath.Abs(path)
+		if path == "" || err != nil {
+			continue
+		}
+		query.Set(name, full)
+		if remoteURL(c) != "" && !filepath.IsAbs(path) {
+			warn(c, "the broker will read %s from %s on its own machine; give a full path if the file is elsewhere", name, full)
 		}
 	}
 	u.RawQuery = strings.ReplaceAll(query.Encode(), "%2F", "/")
 	args[1] = u.String()
+	if remoteURL(c) == "" && certs.IsSecure(u) {
+		warnIfCertificatesFail(c, u)
+	}
+}
+
+// warnIfCertificatesFail does not refuse the rule, since its files may be installed later.
+func warnIfCertificatesFail(c *cli.Context, u *url.URL) {
+	files, _, _ := certs.FromURL(u) // the URL was checked when it was parsed
+	if _, err := files.Client(); err != nil {
+		warn(c, "the rule cannot connect until its certificates can be read: %v", err)
+	}
 }
 
 // throughNetwork runs work on a link to a remote broker. If the link is lost and the broker is back in

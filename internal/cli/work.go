@@ -104,7 +104,7 @@ func newJobProgram(c *cli.Context) (_ *jobProgram, err error) {
 		p.variables = append(p.variables, "CONEY_URL="+c.String("url"))
 	}
 	if c.IsSet("vhost") {
-		p.variables = append(p.variables, "CONEY_VHOST="+c.String("vhost"))
+		p.variables = append(p.variables, shell.VhostVariable+"="+c.String("vhost"))
 	}
 	restoreSignals()
 	return p, nil

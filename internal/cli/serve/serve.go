@@ -95,7 +95,7 @@ func Command(fork func(c *cli.Context, path string) error) *cli.Command {
 			&cli.StringFlag{Name: "log-format", Value: "text", Usage: "`text` or json"},
 			&cli.StringFlag{Name: "log-level", Value: "info", Usage: "the lowest `LEVEL` that is logged: debug, info, warn or error"},
 			shell.Switch("fork", "serve a frozen scratch copy, which is deleted at the end, and leave the file as it is"),
-			&cli.StringFlag{Name: "vhost", Hidden: true},
+			shell.IgnoredVhostFlag(),
 			&cli.BoolFlag{Name: "json", Hidden: true}, // the same as --log-format json
 		}),
 		Action: func(c *cli.Context) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"log/slog"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -78,8 +79,26 @@ func readSettings(c *cli.Context) (s *settings, err error) {
 	if s.definitions, err = readDefinitions(c.String("definitions"), s.log); err != nil {
 		return nil, err
 	}
+	s.warnOfIgnoredSettings()
 	s.tls, err = s.readTLS()
 	return s, err
+}
+
+// warnOfIgnoredSettings logs the settings that do nothing. They are harmless, so the server starts anyway.
+func (s *settings) warnOfIgnoredSettings() {
+	if s.flags.String("vhost") != "" {
+		s.log.Warn(shell.IgnoredVhostWarning)
+	}
+	for _, name := range []string{"cluster-secret-file", "cluster-log-size"} {
+		if s.cluster == nil && s.flags.IsSet(name) {
+			s.log.Warn("--" + name + " has no effect without --node and --cluster")
+		}
+	}
+	for _, host := range s.web.AllowHosts {
+		if _, notIP := netip.ParseAddr(host); notIP != nil && strings.Contains(host, ":") {
+			s.log.Warn("--allow-host has no effect with a port or a scheme; give only the host's name", "value", host)
+		}
+	}
 }
 
 func newLogger(c *cli.Context) (*slog.Logger, error) {

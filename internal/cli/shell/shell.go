@@ -23,6 +23,9 @@ const (
 	SecretVariable         = "CONEY_CLUSTER_SECRET"
 )
 
+// VhostVariable is the environment variable of --vhost.
+const VhostVariable = "CONEY_VHOST"
+
 // UsageError is the error for a command line that cannot be understood.
 type UsageError struct{ error }
 
@@ -33,6 +36,15 @@ func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(for
 func Switch(name, usage string) cli.Flag {
 	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
+
+// IgnoredVhostFlag is --vhost for a command that does not act in one vhost. Scripts pass the flag to every command, so
+// such a command does not refuse it. It warns with IgnoredVhostWarning if the flag has a value.
+func IgnoredVhostFlag() cli.Flag {
+	return &cli.StringFlag{Name: "vhost", EnvVars: []string{VhostVariable}, Hidden: true}
+}
+
+// IgnoredVhostWarning is the warning of a command that has IgnoredVhostFlag.
+const IgnoredVhostWarning = "--vhost and " + VhostVariable + " have no effect on this command, which does not act in one vhost"
 
 // FindFlag returns the flag with this name, or nil.
 func FindFlag(flags []cli.Flag, name string) cli.Flag {

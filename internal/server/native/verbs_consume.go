@@ -45,7 +45,7 @@ type ackOptions struct {
 type nackOptions struct {
 	ackOptions
 	Requeue *bool `opt:"requeue" help:"put the message back, or else dead-letter or drop it"`
-	Unseen  bool  `opt:"unseen" help:"put the message back as if it had never been delivered, because the client did not look at it"`
+	Unseen  bool  `opt:"unseen" help:"put the message back as if it had never been delivered, because the client did not look at it; this overrides requeue"`
 
 	Uncharged bool           `opt:"uncharged" help:"put the message back, and do not count this attempt"`
 	Error     string         `opt:"error" help:"why the attempt failed; the text stays with the dead letter"`

@@ -116,3 +116,27 @@ func TestAnOrdinaryStreamIsListedWithNoSuperStream(t *testing.T) {
 		t.Errorf("the list is %q", rows)
 	}
 }
+
+// The first release took all of these, so they must not fail.
+func TestAHarmlessInputWithoutEffectGetsAWarning(t *testing.T) {
+	s := newShell(t)
+	s.run("stream create s")
+	for line, warning := range map[string]string{
+		"sql select(1) --vhost prod":                       "--vhost and CONEY_VHOST have no effect",
+		"inspect --vhost prod":                             "--vhost and CONEY_VHOST have no effect",
+		"check --vhost prod":                               "--vhost and CONEY_VHOST have no effect",
+		"serve --check --log-format json --vhost prod":     `"msg":"--vhost and CONEY_VHOST have no effect`,
+		"serve --check --cluster-log-size banana":          "--cluster-log-size has no effect",
+		"serve --check --cluster-secret-file missing":      "--cluster-secret-file has no effect",
+		"serve --check --allow-host a.example:8080":        "--allow-host has no effect",
+		"serve --check --allow-host https://a.example":     "--allow-host has no effect",
+		"replay --stream s --max-pause 1s":                 "--max-pause has no effect",
+		"publish nowhere":                                  "nothing was published",
+		"forward add s coneys://127.0.0.1:1?cacertfile=no": "until its certificates can be read",
+	} {
+		s.refuses(line, 0, warning)
+	}
+	s.run("serve --check --allow-host a.example --allow-host ::1")
+	s.variables = append(s.variables, "CONEY_VHOST=prod")
+	s.refuses("sql select(1)", 0, "CONEY_VHOST have no effect")
+}

@@ -333,7 +333,9 @@ func TestDevicesMadeFromOneFileAreToldApart(t *testing.T) {
 		t.Run(fmt.Sprint(shared, " shared entries"), func(t *testing.T) {
 			s := newShell(t)
 			s.run("stream create s --db image.db")
-			s.feed(numbers(0, shared), "publish", "s", "--db", "image.db")
+			if shared > 0 {
+				s.feed(numbers(0, shared), "publish", "s", "--db", "image.db")
+			}
 			for _, device := range []string{"a.db", "b.db"} {
 				brokertest.Must(t, os.WriteFile(s.path(device), []byte(s.content("image.db")), 0o600))
 				s.run("publish s x --db " + device)
