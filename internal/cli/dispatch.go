@@ -72,10 +72,23 @@ type commandLine struct {
 	wantsHelp    bool
 }
 
+// onlyOnce lists, by command, the flags that a user may repeat in the hope that both values count. Any other flag that
+// takes one value overrides an earlier one. Scripts rely on that, so a flag cannot be added here after its release.
+var onlyOnce = map[string][]string{
+	"serve":       {"outbox", "definitions"},
+	"forward add": {"key"},
+	"user add":    {"origin"},
+	"stream gaps": {"origin"},
+	"browse":      {"text"},
+	"bindings":    {"exchange"},
+	"devices":     {"source"},
+}
+
 // splitArgs finds the command, and separates its flags from its arguments. So flags work in any position, and an
 // unknown flag is never mistaken for an argument.
 func splitArgs(app *cli.App, args []string) (line commandLine, _ error) {
 	commands, known := app.Commands, app.Flags
+	var given []string // the names of the flags so far
 	for i := 0; i < len(args); i++ {
 		arg := args[i]
 		name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
@@ -92,7 +105,10 @@ func splitArgs(app *cli.App, args []string) (line commandLine, _ error) {
 			if !ok {
 				return line, shell.Usagef("unknown flag %s; see %s --help", strings.SplitN(arg, "=", 2)[0], line.name())
 			}
-			line.flags = append(line.flags, arg)
+			if slices.Contains(given, name) && slices.Contains(onlyOnce[strings.Join(line.path, " ")], name) {
+				return line, shell.Usagef("--%s is given twice, and takes only one value", name)
+			}
+			given, line.flags = append(given, name), append(line.flags, arg)
 			if flag.TakesValue() && !hasValue {
 				i++
 				if i == len(args) {
