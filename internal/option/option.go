@@ -115,7 +115,7 @@ func setPairs(v reflect.Value, pairs []Pair) error {
 			return f.Name == name
 		})
 		if i < 0 {
-			return unknown(p.Name, fields)
+			return Unknown(p.Name, fields)
 		}
 		if err := fields[i].set(v.FieldByIndex(fields[i].index), key, p); err != nil {
 			return fault.Invalid("option %s: %s", name, strings.TrimPrefix(err.Error(), "invalid: "))
@@ -130,14 +130,15 @@ func Reset[T any](target *T, names ...string) error {
 	for _, name := range names {
 		i := slices.IndexFunc(fields, func(f Field) bool { return f.Name == name })
 		if i < 0 {
-			return unknown(name, fields)
+			return Unknown(name, fields)
 		}
 		reflect.ValueOf(target).Elem().FieldByIndex(fields[i].index).SetZero()
 	}
 	return nil
 }
 
-func unknown(name string, fields []Field) error {
+// Unknown returns the error for an option that is not among the fields.
+func Unknown(name string, fields []Field) error {
 	if len(fields) == 0 {
 		return fault.Invalid("unknown option %.64q: this takes none", name)
 	}

@@ -59,6 +59,9 @@ func scheduleVerb() *Verb {
 				return nil, fault.Invalid("option %s is not for a schedule", pair.Name)
 			}
 		}
+		if err := publication.CheckNames(rest, v.Options); err != nil {
+			return nil, err
+		}
 		var options core.ScheduleOptions
 		if err := option.Set(&options, ownPairs...); err != nil {
 			return nil, err

@@ -15,7 +15,7 @@ import (
 
 type listingOptions struct {
 	Match string `opt:"match" help:"only those with this text in their name, in any case"`
-	Sort  string `opt:"sort" help:"a counter to order by, largest first, such as bytes"`
+	Sort  string `opt:"sort" help:"a column to order by: name, or a counter with the largest first"`
 	Skip  uint32 `opt:"skip" help:"leave out this many at the start"`
 	Count uint32 `opt:"count" help:"list at most this many (default: all)"`
 }

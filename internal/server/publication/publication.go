@@ -2,6 +2,7 @@
 package publication
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,9 @@ import (
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/message"
 )
+
+// headerPrefix starts the name of an option that gives one header.
+const headerPrefix = "header."
 
 // publishOptions describes the options of PUBLISH. For speed, Apply parses the commonest ones by hand.
 type publishOptions struct {
@@ -62,7 +66,7 @@ func Apply(p *core.Publication, pairs []option.Pair) error {
 	var headers, rest []option.Pair
 	for _, pair := range pairs {
 		var err error
-		switch name, isHeader := strings.CutPrefix(pair.Name, "header."); {
+		switch name, isHeader := strings.CutPrefix(pair.Name, headerPrefix); {
 		case isHeader:
 			headers = append(headers, option.Pair{Name: name, Text: pair.Text, Literal: pair.Literal})
 		case name == "headers":
@@ -103,7 +107,7 @@ func Apply(p *core.Publication, pairs []option.Pair) error {
 	}
 	var o publishOptions
 	if err := option.Set(&o, rest...); err != nil {
-		return err
+		return cmp.Or(CheckNames(rest, Fields()), err) // o has only some of the options, so its error would list too few
 	}
 	return o.apply(p, headers)
 }
@@ -160,6 +164,18 @@ func parseMoment(text string) (time.Time, error) {
 		return t, fault.Invalid("option at: %.64q is not a time such as 2027-03-01T09:00+01:00, or Unix milliseconds", text)
 	}
 	return t, nil
+}
+
+// CheckNames refuses an option that is neither a header nor one of the fields.
+func CheckNames(pairs []option.Pair, fields []option.Field) error {
+	for _, pair := range pairs {
+		isField := slices.ContainsFunc(fields, func(f option.Field) bool { return f.Name == pair.Name })
+		if !isField && !strings.HasPrefix(pair.Name, headerPrefix) {
+			offered := slices.DeleteFunc(slices.Clone(fields), func(f option.Field) bool { return f.Name == codec.EnvelopeName })
+			return option.Unknown(pair.Name, offered)
+		}
+	}
+	return nil
 }
 
 // IsHeaderOption reports whether an option gives headers or their types.

@@ -205,6 +205,8 @@ export class Message {
 
 export interface PublishOptions extends Properties {
   exchange?: string;
+  /** Stores the message with this key, instead of the name of its queue or stream. Not with `exchange`. */
+  key?: string;
   mandatory?: boolean;
   headers?: Headers;
   dedup?: string;
