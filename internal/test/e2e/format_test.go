@@ -109,7 +109,7 @@ func (s shell) checkFormat(version int) {
 		s.converse(line, admin+"LATEST log\nUSERS", "origin=pump-7", ":three", ":next", "origin=pump-7")
 	}
 	s.converse(line, admin+"ORIGINS log", "origin=pump-7", "last-offset=3", "gaps=1 missing=3")
-	s.converse(line, admin+"THAW", "thawed=true")
+	s.converse(line, admin+"DELETE-FORWARD log\nTHAW", "OK\nOK\n", "thawed=true") // once thawed, the rule would dial its host
 	s.stop(server, os.Interrupt)
 	if version >= 2 {
 		s.makeOutbox()
