@@ -75,13 +75,15 @@ type commandLine struct {
 // onlyOnce lists, by command, the flags that a user may repeat in the hope that both values count. Any other flag that
 // takes one value overrides an earlier one. Scripts rely on that, so a flag cannot be added here after its release.
 var onlyOnce = map[string][]string{
-	"serve":       {"outbox", "definitions"},
-	"forward add": {"key"},
-	"user add":    {"origin"},
-	"stream gaps": {"origin"},
-	"browse":      {"text"},
-	"bindings":    {"exchange"},
-	"devices":     {"source"},
+	"serve":                {"outbox", "definitions"},
+	"forward add":          {"key"},
+	"user add":             {"origin"},
+	"stream gaps":          {"origin"},
+	"browse":               {"text"},
+	"bindings":             {"exchange"},
+	"devices":              {"source"},
+	"latest":               {"key", "origin"},
+	"stream delete-latest": {"key", "origin"},
 }
 
 // splitArgs finds the command, and separates its flags from its arguments. So flags work in any position, and an

@@ -7,7 +7,6 @@ import (
 
 	"github.com/coney/coney/internal/core"
 	"github.com/coney/coney/internal/fault"
-	"github.com/coney/coney/internal/format/codec"
 	"github.com/coney/coney/internal/option"
 	"github.com/coney/coney/internal/proto"
 	"github.com/coney/coney/internal/server/publication"
@@ -124,9 +123,6 @@ func parsePut(args []string, f *proto.Frame) (action, error) {
 		return nil, fault.Invalid("an origin needs origin-stream, origin-offset and origin-time")
 	}
 	if err := publication.Apply(&p, rest); err != nil {
-		return nil, err
-	}
-	if err := codec.CheckFields(p.Message); err != nil {
 		return nil, err
 	}
 	if stated && p.Message.Transient {

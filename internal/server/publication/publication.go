@@ -137,6 +137,9 @@ func (o *publishOptions) apply(p *core.Publication, headers []option.Pair) (err 
 		m.Timestamp = *o.Timestamp
 		codec.MarkIfZero(m, message.Timestamp, m.Timestamp == 0)
 	}
+	if err := codec.CheckFields(m); err != nil { // now, since a transaction would check it only at the commit
+		return err
+	}
 	for _, h := range headers {
 		value := message.String(h.Text)
 		if o.HeaderTypes == "" {
