@@ -94,8 +94,13 @@ func runConsumer(c *cli.Context, verb string) error {
 	if follows || k.out.terminal {
 		k.progress.terminal = nil
 	}
-	onlyReads := !follows && k.resumes && isStreamOfEarlierFormat(c)
-	err = throughHolder(c, access{json: k.out.json, onlyReads: onlyReads}, func(l *link) error { return k.run(c.Context, l) })
+	how := access{json: k.out.json}
+	if !follows && k.resumes {
+		if how.onlyReads, err = canConsumeUnmigrated(c); err != nil {
+			return err
+		}
+	}
+	err = throughHolder(c, how, func(l *link) error { return k.run(c.Context, l) })
 	k.progress.finish(k.written)
 	startedAtStreamEnd := k.next > 0 && k.resumes && !c.IsSet("from")
 	foundNothing := err == nil && k.written == 0 && !follows

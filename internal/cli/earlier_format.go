@@ -12,6 +12,7 @@ import (
 	"github.com/coney/coney/internal/offline/overlay"
 	"github.com/coney/coney/internal/store"
 	"github.com/coney/coney/internal/store/lock"
+	"github.com/coney/coney/message"
 	"github.com/coney/coney/transport/line"
 )
 
@@ -26,20 +27,16 @@ func openUnchanged(path string) (conn net.Conn, release func() error, err error)
 	if err != nil {
 		return nil, nil, err
 	}
-	standIn, err := lockStandIn(o)
-	if err != nil {
-		return nil, nil, errors.Join(err, o.Close())
-	}
 	finish := func(err error) error {
 		if o.FileChanged() {
 			err = errFileChanged
 		}
-		return errors.Join(err, standIn.Release(), o.Close())
+		return errors.Join(o.Explain(err), o.Close())
 	}
 	if err := store.MigrateCopy(path, o.VFS); err != nil {
 		return nil, nil, finish(store.Describe(path, err))
 	}
-	b, err := broker.OpenConfig(core.Config{Path: path, VFS: o.VFS, Lock: standIn})
+	b, err := broker.OpenConfig(core.Config{Path: path, VFS: o.VFS, Lock: lock.None()})
 	if err != nil {
 		return nil, nil, finish(err)
 	}
@@ -52,23 +49,19 @@ func openUnchanged(path string) (conn net.Conn, release func() error, err error)
 	}, nil
 }
 
-func lockStandIn(o *overlay.Overlay) (*lock.Lock, error) {
-	path, err := o.StandIn()
-	if err != nil {
-		return nil, err
+// canConsumeUnmigrated reports whether the file is local and of an earlier format, and the command's argument names no
+// queue in it. Consuming by offset then changes nothing.
+func canConsumeUnmigrated(c *cli.Context) (bool, error) {
+	path, unresolved := lock.Resolve(c.String("db"))
+	if isEarlier := unresolved == nil && remoteURL(c) == "" && store.HasEarlierFormat(path); !isEarlier {
+		return false, nil
 	}
-	return lock.Acquire(path, lock.Command)
-}
-
-// isStreamOfEarlierFormat reports whether the command's argument names a stream, in a local file that writing would
-// migrate.
-func isStreamOfEarlierFormat(c *cli.Context) bool {
-	path, err := lock.Resolve(c.String("db"))
-	if err != nil || remoteURL(c) != "" || !store.HasEarlierFormat(path) {
-		return false
-	}
-	return throughHolder(c, access{json: true, onlyReads: true}, func(l *link) error {
-		_, err := l.ask(c.Context, request("SHOW-STREAM", c.Args().First()), true)
+	err := throughHolder(c, access{json: true, onlyReads: true}, func(l *link) error {
+		_, err := l.ask(c.Context, request("SHOW-QUEUE", c.Args().First()), true)
 		return err
-	}) == nil
+	})
+	if errors.Is(err, message.ErrNotFound) || errors.Is(err, message.ErrWrongType) {
+		return true, nil
+	}
+	return false, err
 }

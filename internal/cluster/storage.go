@@ -81,6 +81,9 @@ func openStorage(c *Config) (*storage, error) {
 	if err == nil {
 		err = s.resume(c, identity)
 	}
+	if err == nil && s.used { // it may found a cluster, and has no log that could migrate it
+		err = s.file.Migrate(c.Log)
+	}
 	if errors.Is(err, errDamagedLog) {
 		err = fmt.Errorf("%w; this node may have forgotten what it promised the others. %s", err, s.recoveryAdvice())
 	}

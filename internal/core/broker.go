@@ -32,7 +32,7 @@ type Config struct {
 	// VFS names a SQLite VFS, for tests of power cuts and I/O errors.
 	VFS string
 	// Cluster is nil unless the broker is a cluster's leader. In that case the node has locked the file already, and
-	// passes its lock in Lock.
+	// passes its lock in Lock. A broker on an overlay passes [lock.None].
 	Cluster Cluster
 	Lock    *lock.Lock
 	// View, if set, is the file that VFS shows in place of Path. Clients can read that file, but not change it.

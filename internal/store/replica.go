@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -29,8 +30,8 @@ type Member struct {
 	LogPosition
 }
 
-// OpenReplica opens or creates a file whose lock the caller holds. A file of an earlier format keeps that format until
-// the log has a migration.
+// OpenReplica opens or creates a file whose lock the caller holds. A member's file of an earlier format keeps that
+// format until the log has a migration.
 func OpenReplica(path string) (*Replica, error) {
 	f, err := openFile(path, "")
 	if err != nil {
@@ -87,6 +88,9 @@ func (r *Replica) SetMember(m Member) (err error) {
 	}
 	return r.describe(err)
 }
+
+// Migrate brings a file that is in no cluster to the present format.
+func (r *Replica) Migrate(log *slog.Logger) error { return r.describe(r.file.migrate(log, nil)) }
 
 // usersRows lists the tables in which a new broker makes rows by itself. Each value is an SQL condition that selects
 // only the rows that users have made.

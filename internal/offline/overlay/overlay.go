@@ -11,6 +11,7 @@ package overlay
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -71,6 +72,17 @@ func (o *Overlay) createTemporary() (*os.File, error) {
 
 // FileChanged reports whether the file or its -wal has changed since New.
 func (o *Overlay) FileChanged() bool { return slices.ContainsFunc(o.all, (*layered).changed) }
+
+// Explain returns the cause of an error from SQLite, if that is a failure to write to the temporary folder. SQLite reports
+// only an I/O error. Any other error, or nil, is returned as it is.
+func (o *Overlay) Explain(err error) error {
+	for _, f := range o.all {
+		if err != nil && f.changes.failure != nil {
+			return fmt.Errorf("reading the file needs room in the temporary folder: %w", f.changes.failure)
+		}
+	}
+	return err
+}
 
 // Close drops all that was written. Close the connections first.
 func (o *Overlay) Close() (err error) {

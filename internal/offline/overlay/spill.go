@@ -2,9 +2,9 @@ package overlay
 
 import "os"
 
-// memoryBytes is more than a migration writes, unless it indexes a backlog. So a file of an earlier format can be read
-// even if every disk is full.
-const memoryBytes = 256 * blockBytes
+// memoryBytes is more than a migration and the usual WAL of a crashed broker take. So a file of an earlier format can be
+// read even if every disk is full.
+const memoryBytes = 2048 * blockBytes
 
 // spill stores whole blocks: the first in memory, and the rest in a temporary file. A read or a write stays within one
 // block.
@@ -13,6 +13,7 @@ type spill struct {
 	memory      []byte
 	file        *os.File // nil until it is needed
 	create      func() (*os.File, error)
+	failure     error // why the last write failed
 }
 
 func (s *spill) read(b []byte, at int64) error {
@@ -26,6 +27,7 @@ func (s *spill) read(b []byte, at int64) error {
 
 // write replaces a block, or adds one at the end.
 func (s *spill) write(block []byte, at int64) (err error) {
+	defer func() { s.failure = err }()
 	switch {
 	case at < int64(len(s.memory)):
 		copy(s.memory[at:], block)

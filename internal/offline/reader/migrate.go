@@ -50,7 +50,7 @@ func (f *File) migrateOverlay(ctx context.Context) (err error) {
 		return err
 	}
 	if err := store.MigrateCopy(f.path, f.migrated.VFS); err != nil {
-		return f.explainDamage(err)
+		return f.migrated.Explain(f.explainDamage(err))
 	}
 	return f.connectTo(ctx, store.URI(f.path, "mode=ro&immutable=1&vfs="+f.migrated.VFS))
 }

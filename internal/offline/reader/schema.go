@@ -49,7 +49,7 @@ func (f *File) checkFormat(ctx context.Context) error {
 
 func (f *File) explainDamage(err error) error {
 	if described := f.describe(err); errors.Is(described, message.ErrBadFile) && strings.Contains(err.Error(), "disk image is malformed") {
-		return fault.New(message.ErrBadFile, "%s is damaged: it is cut short, or its first pages are spoiled", f.name)
+		return fault.New(message.ErrBadFile, "%s is damaged: it is cut short, or some of its pages are spoiled", f.name)
 	}
 	return err
 }

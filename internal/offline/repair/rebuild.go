@@ -20,7 +20,7 @@ func rebuildScript() string {
 	}
 	// Garbage is deleted first, or it would be mistaken for messages that have lost their queue.
 	return format.Expand(dropGarbage + `DELETE FROM garbage;` + sortMessages() + restoreOwners() + restoreNames + restoreSessions + splitLists + dropOrphans +
-		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + restoreDeliveries + recountGroups + recountOriginRuns + restoreOrigins)
+		format.AdvanceScript("main") + `;` + format.RecountScript() + `;` + restoreDeliveries + recountGroups + recountOriginRuns() + restoreOrigins)
 }
 
 // sortMessages returns SQL that moves the unsorted messages to the table message.
@@ -91,23 +91,32 @@ UPDATE group_pending SET member_id = 0 WHERE member_id NOT IN (SELECT id FROM gr
 UPDATE group_member AS m SET pending = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = m.group_id AND p.member_id = m.id);
 UPDATE consumer_group AS g SET released = (SELECT count(*) FROM group_pending p, json_each(p.entries) WHERE p.group_id = g.id AND p.member_id = 0);`
 
-// recountOriginRuns makes an incomplete stream forget that it has received the entries which it has lost, so that they
-// show as gaps and can be sent again. Its runs become those of the entries that are left. If the stream has dropped its
-// oldest entries, all that comes before an origin's first remaining entry still counts as received.
-//
-// An entry belongs to the set of runs of its era, and to the set that covers all eras. The sets of filtered origins stay.
-const recountOriginRuns = `
-CREATE TEMP TABLE received AS SELECT s.id AS target_id, r.stream, e.origin_offset AS n, max(e.origin_time) AS time, e.origin AS name
-FROM incomplete i CROSS JOIN stream s ON s.id = i.id CROSS JOIN entry e ON e.key $OF_OWNER(s.owner)
-CROSS JOIN (SELECT DISTINCT target_id, stream FROM origin_run WHERE target_id IN incomplete) r ON r.target_id = s.id
-  AND r.stream IN (e.origin_stream, '~' || e.origin_stream, substr(e.origin_stream, 1, instr(e.origin_stream, '@') - 1))
-GROUP BY 1, 2, 3;
-DELETE FROM origin_run WHERE (target_id, stream) IN (SELECT target_id, stream FROM received)
-  OR NOT instr(stream, '?') AND target_id IN (SELECT id FROM stream WHERE id IN incomplete AND first_offset = 0);
-INSERT INTO origin_run (target_id, stream, first, last, time, name)
-SELECT target_id, stream, iif(min(place) = 1 AND (SELECT first_offset FROM stream WHERE id = target_id) > 0, 0, min(n)), max(n), max(time), min(name)
+// recountOriginRuns returns SQL that makes an incomplete stream forget that it has received the entries which it has lost.
+// They then show as gaps, and can be sent again. The runs become those of the entries that are left, with two exceptions:
+// the runs of filtered origins stay, and so do those below an origin's oldest entry if the stream has been trimmed.
+func recountOriginRuns() string {
+	// An entry is in the set of runs of its era, "~identity@era", and in the set that covers all eras, "identity".
+	identityOf := func(set string) string {
+		return `substr(ltrim(` + set + `, '~'), 1, instr(ltrim(` + set + `, '~') || '@', '@') - 1)`
+	}
+	return `
+CREATE TEMP TABLE received AS SELECT s.id AS target_id, k.value AS stream, e.origin_offset AS n, max(e.origin_time) AS time, e.origin AS name
+FROM incomplete i CROSS JOIN stream s ON s.id = i.id CROSS JOIN entry e ON e.key $OF_OWNER(s.owner) AND e.origin_stream NOT NULL
+CROSS JOIN json_each(json_array(e.origin_stream, '~' || e.origin_stream, ` + identityOf("e.origin_stream") + `)) k
+WHERE EXISTS (SELECT 1 FROM origin_run WHERE target_id = s.id AND stream = k.value) GROUP BY 1, 2, 3;
+
+CREATE TEMP TABLE oldest (target_id INTEGER, identity TEXT, n INTEGER, PRIMARY KEY (target_id, identity));
+INSERT INTO oldest SELECT target_id, ` + identityOf("stream") + `, min(n) FROM received GROUP BY 1, 2;
+
+UPDATE origin_run AS r SET last = iif((SELECT first_offset FROM stream WHERE id = r.target_id) = 0, -1,
+  min(last, coalesce((SELECT n - 1 FROM oldest WHERE target_id = r.target_id AND identity = ` + identityOf("r.stream") + `), last)))
+WHERE target_id IN incomplete AND NOT instr(stream, '?');
+DELETE FROM origin_run WHERE last < first;
+
+INSERT INTO origin_run (target_id, stream, first, last, time, name) SELECT target_id, stream, min(n), max(n), max(time), min(name)
 FROM (SELECT *, row_number() OVER (PARTITION BY target_id, stream ORDER BY n) AS place FROM received) GROUP BY target_id, stream, n - place;
-DROP TABLE received;`
+DROP TABLE received; DROP TABLE oldest;`
+}
 
 // restoreOrigins lists the origins that have runs and have lost their own row.
 const restoreOrigins = `

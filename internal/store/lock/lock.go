@@ -67,6 +67,10 @@ type Lock struct {
 	changed  func() // see OnChange; may be nil
 }
 
+// None returns a Lock that holds no file, for a broker whose writes never reach one. It reserves no space, cannot
+// listen, and needs no Release.
+func None() *Lock { return &Lock{released: true} }
+
 // Resolve returns a file's absolute path with all symbolic links resolved, so that two names of one file lead to the
 // same lock. The file need not exist.
 func Resolve(path string) (string, error) {
@@ -230,6 +234,9 @@ func askToYield(command Info) error {
 func (l *Lock) Reserve(bytes int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.released {
+		return nil
+	}
 	l.reserved = bytes
 	return reserve(l.file, bytes)
 }
@@ -238,6 +245,9 @@ func (l *Lock) Reserve(bytes int64) error {
 func (l *Lock) Unreserve() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.released {
+		return nil
+	}
 	defer l.writeInfo()
 	l.reserved = 0
 	return l.file.Truncate(0)

@@ -38,6 +38,8 @@ func TestCommandsThatOnlyReadLeaveAnEarlierFormatUnchanged(t *testing.T) {
 	s.write("coney.db", released)
 	s.write("migrated.db", released)
 	s.run("vhost create shop --db migrated.db") // it exists, so this only migrates the file
+	s.variables = []string{"TMPDIR=" + s.path("missing")} // a device may have no temporary folder
+	s.refuses("consume nothing", 1, "no queue or stream")
 	idleTimes := regexp.MustCompile(`(?m)[\d.hms]+ +(\d+)$`)
 	for _, line := range readingCommands {
 		got, want := s.try("", strings.Fields(line)...), s.try("", strings.Fields(line+" --db migrated.db")...)
@@ -45,6 +47,7 @@ func TestCommandsThatOnlyReadLeaveAnEarlierFormatUnchanged(t *testing.T) {
 			t.Errorf("coney %s gave %+v, and on the migrated file %+v", line, got, want)
 		}
 	}
+	s.variables = nil
 	if status := s.try("", "status"); !strings.Contains(status.out, "coney.db\n") || !strings.Contains(status.out, "none has the file") {
 		t.Errorf("the status is %+v", status)
 	}
