@@ -28,6 +28,7 @@ var binary = flag.String("coney", "", "test this binary instead of building one"
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	brokertest.SetParallel(4) // the tests mostly wait for elections and timeouts
 	flag.Parse()
 	if *binary == "" {
 		folder, err := os.MkdirTemp("", "coney-cluster")
@@ -36,8 +37,8 @@ func TestMain(m *testing.M) {
 		}
 		defer os.RemoveAll(folder) //nolint:errcheck // It is a temporary folder.
 		*binary = filepath.Join(folder, "coney")
-		if out, err := exec.Command("go", "build", "-o", *binary, "../..").CombinedOutput(); err != nil {
-			panic(fmt.Sprintf("build: %v\n%s", err, out))
+		if err := brokertest.Build(*binary); err != nil {
+			panic(err)
 		}
 	}
 	m.Run()

@@ -73,7 +73,7 @@ func (s shell) buildGoPhotoApp() (app shell) {
 	s.write("go.sum", s.read(s.inRepository("go.sum")))
 	s.write("go.mod", strings.Replace(s.read(s.inRepository("go.mod")), module, "app", 1)+
 		fmt.Sprintf("require %s v0.0.0\nreplace %[1]s => %q\n", module, s.inRepository(".")))
-	s.expectProgram("", "go", "build", "-o", "app.exe", ".")
+	s.expectProgram("", "go", "build", "-ldflags=-s -w", "-o", "app.exe", ".")
 	app = s
 	app.program = s.path("app.exe")
 	return app

@@ -22,13 +22,14 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
+	brokertest.SetParallel(4) // a test often waits for a process or a sync
 	folder, err := os.MkdirTemp("", "coney-e2e")
 	if err != nil {
 		panic(err)
 	}
 	binary = filepath.Join(folder, "coney.exe")
-	if out, err := exec.Command("go", "build", "-o", binary, "../../..").CombinedOutput(); err != nil {
-		panic(fmt.Sprintf("build: %v\n%s", err, out))
+	if err := brokertest.Build(binary); err != nil {
+		panic(err)
 	}
 	defer os.RemoveAll(folder) //nolint:errcheck // It is a temporary folder.
 	m.Run()
