@@ -31,6 +31,11 @@ var must = brokertest.Must
 // waitTimeout is how long a test waits for something that should happen at once.
 const waitTimeout = time.Minute
 
+func TestMain(m *testing.M) {
+	brokertest.SetParallel(4) // many tests wait for a timeout or a sync
+	m.Run()
+}
+
 // server is a broker with a listener for each protocol.
 type server struct {
 	*broker.Broker

@@ -37,7 +37,10 @@ func (d *disk) failOnce(kind string, cause error) (countdown, later *atomic.Int6
 func TestAfterAnIOErrorNothingMoreIsConfirmedOrWritten(t *testing.T) {
 	t.Parallel()
 	for kind, moments := range map[string][]int64{"sync": {1, 5, 11, 17, 23, 40}, "write": {1, 2, 200, 402, 700}} {
-		for _, moment := range moments {
+		for i, moment := range moments {
+			if testing.Short() && i%3 != 1 {
+				continue
+			}
 			t.Run(fmt.Sprint(kind, moment), func(t *testing.T) {
 				d := newDisk(nil)
 				countdown, later := d.failOnce(kind, errDisk)
@@ -89,7 +92,7 @@ func TestEachProtocolSaysThatTheOutcomeIsUnknown(t *testing.T) {
 // the failed commit, and must not assume that the commit is on the disk.
 func TestARestartAfterAFailedSyncDoesNotRelyOnUnwrittenPages(t *testing.T) {
 	t.Parallel()
-	for moment := range int64(30) {
+	for moment := int64(0); moment < 30; moment += int64(sampling()) {
 		t.Run(fmt.Sprint(moment), func(t *testing.T) {
 			d, path := newDisk(nil), brokertest.Path(t)
 			countdown, _ := d.failOnce("sync", errDisk)

@@ -148,7 +148,10 @@ func TestPowerCutsFindALossWhenSyncingIsOff(t *testing.T) {
 				options.Sync = time.Minute
 			}
 			for _, o := range cutPower(t, d, options, rand.New(rand.NewPCG(3, 3)), 16, isSync) {
-				if err := o.audit(t, o.save(t)); err != nil && o.confirmed["line"] > 0 {
+				if o.confirmed["line"] == 0 {
+					continue
+				}
+				if err := o.audit(t, o.save(t)); err != nil {
 					t.Log(err)
 					return
 				}
