@@ -52,6 +52,7 @@ func (p tab) tick(name string) {
 }
 
 func TestALoginEndsWithItsCredential(t *testing.T) {
+	t.Parallel()
 	s := newSiteWithRoot(t)
 	p := newTab(t, s.url)
 	survivesReloadAndEndsWith := func(end func() error) {
@@ -92,6 +93,7 @@ func TestALoginEndsWithItsCredential(t *testing.T) {
 }
 
 func TestALoginWithoutATokenEndsWithItsPassword(t *testing.T) {
+	t.Parallel()
 	s := newSiteWithRoot(t)
 	p := newTab(t, s.url)
 	p.sees("Password or token")
@@ -104,6 +106,7 @@ func TestALoginWithoutATokenEndsWithItsPassword(t *testing.T) {
 }
 
 func TestTheNextUserOfATabInheritsNothing(t *testing.T) {
+	t.Parallel()
 	s := newSiteWithRoot(t)
 	brokertest.Must(t, s.AddUser(t.Context(), "next", "next's", broker.Role{Admin: true}))
 	p := newTab(t, s.url+"/#/sql?vhost=shop")
@@ -125,6 +128,7 @@ func TestTheNextUserOfATabInheritsNothing(t *testing.T) {
 }
 
 func TestGrantShowsTheRightsThatAUserHas(t *testing.T) {
+	t.Parallel()
 	s := newSiteWithRoot(t)
 	p := newTab(t, s.url+"/#/users")
 	rights := func(verb string) string {
@@ -176,6 +180,7 @@ func TestGrantShowsTheRightsThatAUserHas(t *testing.T) {
 }
 
 func TestTheOnlyAdministratorIsWarned(t *testing.T) {
+	t.Parallel()
 	s := newSiteWithRoot(t)
 	p := newTab(t, s.url+"/#/users")
 	expectAdmins := func(want ...string) {
@@ -214,6 +219,7 @@ func TestTheOnlyAdministratorIsWarned(t *testing.T) {
 }
 
 func TestAMonitoringUserSeesEveryVhostButNoMessage(t *testing.T) {
+	t.Parallel()
 	s := newSiteWithRoot(t)
 	brokertest.Must(t, s.AddUser(t.Context(), "watcher", "watcher's", broker.Role{Tags: []string{"monitoring"}}))
 	brokertest.Must(t, s.DeclareQueue(t.Context(), "jobs", queue.Options{}))
@@ -228,6 +234,7 @@ func TestAMonitoringUserSeesEveryVhostButNoMessage(t *testing.T) {
 }
 
 func TestAnEditKeepsWhatSomeoneElseHasChangedMeanwhile(t *testing.T) {
+	t.Parallel()
 	s := newSiteWithRoot(t)
 	p := newTab(t, s.url+"/#/users")
 	p.logIn("root", "root's")

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/chromedp/chromedp"
 
@@ -19,33 +20,85 @@ import (
 	"github.com/coney/coney/transport/web"
 )
 
-// One browser serves all the tests, since starting it takes longer than most of them.
-var browser struct {
-	once sync.Once
-	tab  func() (context.Context, context.CancelFunc)
+// browser is a Chromium with one tab, which serves one test after another. Opening a tab costs nearly as much as a test,
+// and a tab that is behind another is seldom drawn, which delays its events.
+type browser struct {
+	tab  context.Context //nolint:containedctx // It is nil until the browser is started.
 	stop func()
-	err  error
 }
+
+// idleBrowsers has those that no test is using. There are several, since a test often waits for the console's next poll.
+var idleBrowsers = make(chan *browser, 4)
 
 func TestMain(m *testing.M) {
+	brokertest.SetParallel(cap(idleBrowsers))
+	for range cap(idleBrowsers) {
+		idleBrowsers <- &browser{}
+	}
 	m.Run()
-	if browser.stop != nil {
-		browser.stop()
+	for range cap(idleBrowsers) {
+		(<-idleBrowsers).close()
 	}
 }
 
-func startBrowser(program string) {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.DisableGPU, chromedp.WindowSize(1280, 900),
+// economies turn off parts of Chromium that no test needs, and that together cost more processor time than the pages do.
+var economies = map[string]any{
+	// Nothing of the browser's own window is drawn, and a page is drawn 15 times a second at most.
+	"kiosk":           true,
+	"fake-vsync-rate": "15",
+	// Each site has a new port, so a cache would be written and never read.
+	"disk-cache-dir":   os.DevNull,
+	"v8-cache-options": "none",
+	// Work is not handed between threads and processes.
+	"js-flags":        "--single-threaded",
+	"enable-features": "NetworkServiceInProcess2",
+	"disable-features": "Translate,BlinkGenPropertyTrees," + // chromedp's defaults
+		"InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,WebUIReloadButton," +
+		"SpareRendererForSitePerProcess,BackForwardCache,RenderDocument,ScriptStreaming,BackgroundResourceFetch," +
+		"OptimizationHints,AutofillServerCommunication,MediaRouter,PaintHolding,LensOverlay,SubresourceFilter",
+}
+
+func (b *browser) start(t *testing.T, program string) {
+	t.Helper()
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
-	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
-	first, _ := chromedp.NewContext(allocator)
-	browser.tab = func() (context.Context, context.CancelFunc) { return chromedp.NewContext(first) }
-	browser.stop = func() {
-		_ = chromedp.Cancel(first) // release kills the browser if this fails
-		release()
+	for name, value := range economies {
+		options = append(options, chromedp.Flag(name, value))
 	}
-	browser.err = chromedp.Do(first)
+	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
+	b.tab, _ = chromedp.NewContext(allocator)
+	b.stop = release
+	p := tab{t, b.tab}
+	p.do() // starts the browser
+	// No test reads these events, and a page causes hundreds.
+	p.call("Network.disable", map[string]any{})
+	p.call("CSS.disable", map[string]any{})
+}
+
+func (b *browser) close() {
+	if b.tab != nil {
+		_ = chromedp.Cancel(b.tab) // stop kills the browser if this fails
+		b.stop()
+		*b = browser{}
+	}
+}
+
+// takeBrowser returns a browser with an empty tab. A test may take only one.
+func takeBrowser(t *testing.T) *browser {
+	t.Helper()
+	program := brokertest.Program(t, "chromium")
+	b := <-idleBrowsers
+	t.Cleanup(func() {
+		if t.Failed() { // the tab may hang
+			b.close()
+		}
+		idleBrowsers <- b
+	})
+	if b.tab == nil {
+		b.start(t, program)
+	}
+	return b
 }
 
 // site is a broker on a new file, with its HTTP port.
@@ -88,11 +141,7 @@ func newTab(t *testing.T, url string, expectedErrors ...string) tab {
 	if testing.Short() {
 		t.Skip("a test in the browser takes seconds")
 	}
-	program := brokertest.Program(t, "chromium")
-	browser.once.Do(func() { startBrowser(program) })
-	brokertest.Must(t, browser.err)
-	ctx, closeTab := browser.tab()
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(takeBrowser(t).tab, 4*time.Minute)
 	logged := chromedp.Console(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
@@ -107,19 +156,28 @@ func newTab(t *testing.T, url string, expectedErrors ...string) tab {
 			}
 		}
 	})
-	t.Cleanup(func() {
-		closeTab()
-		cancel()
-		watcher.Wait()
-	})
 	p := tab{t, ctx}
-	p.do(chromedp.Navigate(url))
+	t.Cleanup(func() {
+		defer watcher.Wait()
+		defer cancel()
+		if !t.Failed() {
+			p.eval(`sessionStorage.clear(); localStorage.clear(); setTimeout(() => location.replace("about:blank"))`)
+			p.until(`location.href === "about:blank"`)
+		}
+	})
+	p.do(chromedp.EmulateViewport(1280, 760), chromedp.Navigate(url))
 	return p
 }
 
 func (p tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	p.Helper()
 	brokertest.Must(p, chromedp.Do(p.ctx, steps...))
+}
+
+// call runs a method of the DevTools protocol for which chromedp has no action.
+func (p tab) call(method string, params map[string]any) {
+	p.Helper()
+	brokertest.Must(p, chromedp.FromContext(p.ctx).Target.Call(p.ctx, method, params, nil))
 }
 
 func quote(text string) string {
@@ -138,13 +196,15 @@ func (p tab) eval(script string) string {
 // until waits for an expression to be true, even across a reload.
 func (p tab) until(expression string) {
 	p.Helper()
-	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+	deadline := time.Now().Add(30 * time.Second)
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		held, err := chromedp.Run(p.ctx, chromedp.Evaluate[bool]("Boolean("+expression+")"))
 		if held {
 			return
 		} else if time.Now().After(deadline) {
 			p.Fatalf("never true: %s (%v). The page says:\n%.3000s", expression, err, p.eval("return document.body.innerText"))
 		}
+		time.Sleep(pause)
 	}
 }
 
@@ -188,7 +248,7 @@ func (p tab) clickOn(element string) {
 // place returns the point at a fraction of an element's width.
 func (p tab) place(element string, across float64) (x, y float64) {
 	p.Helper()
-	p.until(`!document.querySelector(".loading") && (` + element + ")") // the element could move while the page loads
+	p.until(`!document.querySelector(".loading") && (` + element + ").getClientRects().length") // the element could move while the page loads
 	_, err := fmt.Sscan(p.eval(fmt.Sprintf(`const e = %s; e.scrollIntoView({ block: "nearest" }); const box = e.getClientRects()[0];
 		return (box.x + box.width * %g) + " " + (box.y + box.height / 2)`, element, across)), &x, &y)
 	brokertest.Must(p, err)
@@ -200,8 +260,17 @@ func (p tab) fill(name, text string) {
 	p.Helper()
 	field := topmost + ".querySelector(" + quote("[name="+name+"]") + ")"
 	p.until(field)
-	p.eval("const e = " + field + "; e.focus(); e.select?.()")
-	p.do(chromedp.KeyEvent(text))
+	kind := p.eval("const e = " + field + "; e.focus(); e.select?.(); return e.type")
+	// A key takes three round trips through the browser, so the middle of a long line is pasted.
+	keys := []rune(text)
+	if len(keys) > 6 && slices.Contains([]string{"text", "search", "password", "textarea"}, kind) {
+		if middle := string(keys[1 : len(keys)-2]); !strings.ContainsFunc(middle, unicode.IsControl) {
+			p.do(chromedp.KeyEvent(string(keys[0])))
+			p.call("Input.insertText", map[string]any{"text": middle})
+			keys = keys[len(keys)-2:]
+		}
+	}
+	p.do(chromedp.KeyEvent(string(keys)))
 }
 
 func (p tab) logIn(user, password string) {

@@ -10,6 +10,7 @@ import (
 )
 
 func TestTheJavaScriptClient(t *testing.T) {
+	t.Parallel()
 	script, err := os.ReadFile("testdata/client.js")
 	brokertest.Must(t, err)
 	p := newTab(t, newSite(t, web.Options{}).url+"/coney.d.ts", "favicon", "404")
@@ -19,6 +20,7 @@ func TestTheJavaScriptClient(t *testing.T) {
 }
 
 func TestTheExampleMissesNoLineAcrossARestart(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, web.Options{})
 	p := newTab(t, s.url+"/example/", "WebSocket connection")
 	p.lists("[role=status]", "open")

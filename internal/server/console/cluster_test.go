@@ -75,6 +75,7 @@ func (c *pair) serve(name, flags string) (stop func()) {
 }
 
 func TestALostMajorityIsShownBeforeAndAfterAReload(t *testing.T) {
+	t.Parallel()
 	c := newPair(t)
 	p := newTab(t, "http://"+c.at[2]+"/#/cluster", "WebSocket", "503")
 	p.lists("td .badge", "leader", "follower")
@@ -88,6 +89,7 @@ func TestALostMajorityIsShownBeforeAndAfterAReload(t *testing.T) {
 }
 
 func TestTheClusterPageAddsTransfersAndRemoves(t *testing.T) {
+	t.Parallel()
 	at := newPair(t).at
 	p := newTab(t, "http://"+at[2], "WebSocket") // through the follower
 	p.click("Cluster")

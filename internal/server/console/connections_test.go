@@ -11,6 +11,7 @@ import (
 )
 
 func TestARedisClientsPendingEntriesAreShownAndStay(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	client := s.redis(t)
 	p.broker(`await c.stream("log"); await Promise.all(Array.from({ length: 25 }, () => c.publish("log", "x")))`)
@@ -34,6 +35,7 @@ func TestARedisClientsPendingEntriesAreShownAndStay(t *testing.T) {
 }
 
 func TestACloseDialogDoesNotHitAClientThatReusesTheID(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "WebSocket connection")
 	brokertest.Must(t, s.redis(t).Ping(t.Context()).Err())
 	p.visit("/connections?match=redis")
@@ -50,6 +52,7 @@ func TestACloseDialogDoesNotHitAClientThatReusesTheID(t *testing.T) {
 }
 
 func TestASilentBrokerIsNotShownAsConnected(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, web.Options{})
 	relay := brokertest.NewRelay(t, strings.TrimPrefix(s.url, "http://"))
 	p := newTab(t, "http://"+relay.Address, "WebSocket connection")

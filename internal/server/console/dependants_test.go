@@ -3,6 +3,7 @@ package console_test
 import "testing"
 
 func TestADeletionNamesWhatDependsOnIt(t *testing.T) {
+	t.Parallel()
 	s := newSiteWithRoot(t)
 	p := newTab(t, s.url)
 	p.logIn("root", "root's")
@@ -23,6 +24,7 @@ func TestADeletionNamesWhatDependsOnIt(t *testing.T) {
 }
 
 func TestALowerLimitSaysHowManyMessagesAreLeft(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("jobs"); await Promise.all(Array.from({ length: 320 }, () => c.publish("jobs", "x")))`)
 	p.visit("/queues/jobs")

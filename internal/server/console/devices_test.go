@@ -12,6 +12,7 @@ import (
 )
 
 func TestSilentDevicesComeFirstAndCanBeRetired(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "WebSocket connection")
 	p.broker(`await c.stream("temps", { latest: true }); await c.stream("other"); await c.call("begin");
 		await c.call("put", { name: "other", body: "", origin: "card", "origin-stream": "c", "origin-offset": 0, "origin-time": 1 }); await c.call("commit")`)

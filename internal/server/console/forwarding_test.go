@@ -15,6 +15,7 @@ import (
 )
 
 func TestARuleKeepsItsPasswordAndIsUpOnlyWhenItWorks(t *testing.T) {
+	t.Parallel()
 	const password = "p@ss:/#% word"
 	hub := brokertest.Open(t)
 	brokertest.Must(t, hub.AddUser(t.Context(), "gw", password, broker.Role{Admin: true}))

@@ -16,6 +16,7 @@ import (
 )
 
 func TestAnMQTTSessionShowsAsAQueueWithBindings(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "WebSocket connection")
 	address := brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) })
 	c := mqtttest.Dial(t, address, mqttwire.Connect{ClientID: "pump/7", Properties: mqtttest.Expiry(60)})
@@ -48,6 +49,7 @@ func TestAnMQTTSessionShowsAsAQueueWithBindings(t *testing.T) {
 }
 
 func TestMQTTSessionsAndRetainedMessagesCanBeDeleted(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	address := brokertest.Serve(t, func(l net.Listener) error { return mqtt.Serve(s.Broker, l, mqtt.Options{}) })
 	c := mqtttest.Dial(t, address, mqttwire.Connect{ClientID: "pump/7", Properties: mqtttest.Expiry(60)})

@@ -51,6 +51,7 @@ func viewFile(t *testing.T, path string) string {
 }
 
 func TestTheFirstStepsOverHTTPWork(t *testing.T) {
+	t.Parallel()
 	sh, _ := brokertest.Program(t, "sh"), brokertest.Program(t, "curl")
 	_, p := newConsole(t)
 	cmd := exec.CommandContext(t.Context(), sh, "-c", p.eval(`return document.querySelectorAll("pre")[1].textContent`))
@@ -62,6 +63,7 @@ func TestTheFirstStepsOverHTTPWork(t *testing.T) {
 }
 
 func TestASnapshotIsDownloadedWithTheLogin(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, web.Options{})
 	brokertest.Must(t, s.AddUser(t.Context(), "root", "pässword", broker.Role{Admin: true}))
 	p := newTab(t, s.url)
@@ -76,6 +78,7 @@ func TestASnapshotIsDownloadedWithTheLogin(t *testing.T) {
 }
 
 func TestTheConsoleSaysWhenItIsDisconnectedAndRecovers(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "WebSocket connection")
 	p.broker(`await c.call("create-vhost", { name: "a/b" }); await c.call("vhost", { name: "a/b" }); await c.stream("log"); await c.publish("log", "before")`)
 	p.visit("/streams/log?vhost=a%2Fb")
@@ -90,6 +93,7 @@ func TestTheConsoleSaysWhenItIsDisconnectedAndRecovers(t *testing.T) {
 }
 
 func TestAFileOpenedForViewingOffersNoChanges(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "WebSocket connection")
 	p.broker(`await c.queue("jobs"); await c.publish("jobs", "evidence")`)
 	p.do(chromedp.Navigate(s.view(t)))
@@ -99,6 +103,7 @@ func TestAFileOpenedForViewingOffersNoChanges(t *testing.T) {
 }
 
 func TestAFullFileRaisesAnAlarm(t *testing.T) {
+	t.Parallel()
 	b := brokertest.OpenAt(t, brokertest.Path(t), broker.Options{MaxSize: 8 << 20})
 	p := newTab(t, "http://"+brokertest.Serve(t, func(l net.Listener) error { return web.Serve(b, l, web.Options{}) }))
 	p.sees("no alarms", "of 8.0 MiB allowed")
@@ -113,6 +118,7 @@ const hiddenContent = `[...document.querySelectorAll("main :is(td, td button, .r
 	(!e.checkVisibility() || e.getBoundingClientRect().width < 1 || e.getBoundingClientRect().right > innerWidth)).map((e) => e.textContent.slice(0, 20))`
 
 func TestEveryPageFitsAPhoneAndASmallWindow(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	long := fmt.Sprintf("%0200d", 0)
 	p.broker(fmt.Sprintf(`const n = %q; await c.queue("q" + n); await c.stream("s" + n); await c.exchange(n); await c.bind(n, "q" + n, { key: n });
@@ -151,6 +157,7 @@ func TestEveryPageFitsAPhoneAndASmallWindow(t *testing.T) {
 }
 
 func TestEverySectionLinksToAPageOfTheManual(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.click("Queues")
 	p.until(`document.querySelector("a.manual").href.endsWith("/docs/queues.md")`)
@@ -164,6 +171,7 @@ func TestEverySectionLinksToAPageOfTheManual(t *testing.T) {
 }
 
 func TestARedactedSnapshotSaysSoAndCanBeThawed(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "WebSocket connection")
 	p.broker(`await c.stream("log"); await c.publish("log", { pin: 1234 })`)
 	brokertest.Must(t, s.Close())

@@ -34,6 +34,7 @@ func (p tab) walks(direction string) string {
 }
 
 func TestPagingShowsEveryEntryOnce(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	ids := p.appends(130, `(i % 2 ? "odd" : "even") + " ".repeat(i < 80 ? 0 : i < 110 ? 100_000 : 300_000)`)
 	for _, run := range [][]string{ids[:10], ids[20:55], ids[125:]} {
@@ -54,6 +55,7 @@ func TestPagingShowsEveryEntryOnce(t *testing.T) {
 }
 
 func TestAStepThatFindsNothingKeepsThePage(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.appends(40, `i < 15 ? "hay" : "needle"`)
 	p.visit("/streams/log?text=needle")
@@ -67,6 +69,7 @@ func TestAStepThatFindsNothingKeepsThePage(t *testing.T) {
 }
 
 func TestTheListAgreesWithTheCounters(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	p.appends(0, `i`)
 	p.visit("/streams/log")
@@ -95,6 +98,7 @@ func TestTheListAgreesWithTheCounters(t *testing.T) {
 }
 
 func TestASecondJumpToAnAgeCountsFromNow(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.appends(1, `"old"`)
 	p.visit("/streams/log")
@@ -104,6 +108,7 @@ func TestASecondJumpToAnAgeCountsFromNow(t *testing.T) {
 }
 
 func TestAClickInABurstyTailOpensTheEntryUnderThePointer(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.appends(5, `"calm " + i`)
 	p.visit("/streams/log")
@@ -119,6 +124,7 @@ func TestAClickInABurstyTailOpensTheEntryUnderThePointer(t *testing.T) {
 }
 
 func TestTheTailSaysWhenItHasEnded(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.appends(1, `"first"`)
 	p.visit("/streams/log")
@@ -141,6 +147,7 @@ func TestTheTailSaysWhenItHasEnded(t *testing.T) {
 }
 
 func TestTheTailEndsWithTheRightToRead(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	p.appends(1, `"first"`)
 	brokertest.Must(t, s.AddUser(t.Context(), "ann", "a long password", broker.Role{}))

@@ -54,6 +54,7 @@ func (p tab) csvOffsets() []string {
 }
 
 func TestFromAClickOnAFieldToASnapshotOfTheFault(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "WebSocket connection")
 	p.imports("blackbox", "pump.jsonl")
 	p.do(chromedp.Navigate(s.view(t) + "/#/streams/blackbox?text=FAULT"))
@@ -87,6 +88,7 @@ func TestFromAClickOnAFieldToASnapshotOfTheFault(t *testing.T) {
 }
 
 func TestAPlotByKeyboard(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.puts("s", "a", `Array.from({ length: 100 }, (_, i) => ({ time: i * 1000, body: { at: { v: [0, String(-i)] } } }))`)
 	p.visit("/streams/s")
@@ -113,6 +115,7 @@ func TestAPlotByKeyboard(t *testing.T) {
 }
 
 func TestLinesAndTheReadOut(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.puts("fleet", "north", `Array.from({ length: 5000 }, (_, i) => ({ time: i * 1000, key: "k" + (i % 22), body: i === 2500 ? 99 : i % 2 }))`)
 	p.puts("fleet", "south", `[{ time: 1000, key: "k0", body: true }]`)
@@ -133,6 +136,7 @@ func TestLinesAndTheReadOut(t *testing.T) {
 }
 
 func TestValueAxes(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	for values, want := range map[string]string{
 		"-18.4, 3":                 "-20 -10 0 10",
@@ -151,6 +155,7 @@ func TestValueAxes(t *testing.T) {
 }
 
 func TestKeysOriginsAndFieldNamesStayText(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	for i, name := range []string{`<img src=x onerror="document.title='markup'">`, `a/b?c=d&e+f%2F'"\.[0]`, "заказы 🐇", "__proto__"} {
 		stream := "s" + strconv.Itoa(i)
@@ -173,6 +178,7 @@ func TestKeysOriginsAndFieldNamesStayText(t *testing.T) {
 }
 
 func TestAReaderPlotsAndDownloadsASpanOfArrivalTimes(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "401")
 	p.broker(`await c.call("create-vhost", { name: "a/b" }); await c.call("vhost", { name: "a/b" }); await c.stream("log");
 		await c.call("put", { name: "log", body: "1", origin: "a", "origin-stream": "a", "origin-offset": 0, "origin-time": 5 });
@@ -194,6 +200,7 @@ func TestAReaderPlotsAndDownloadsASpanOfArrivalTimes(t *testing.T) {
 }
 
 func TestASnapshotOfArrivalTimesSaysWhenItIsEmpty(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.puts("log", "a", `[{ time: 5, body: 1 }]`)
 	p.visit("/streams/log?clock=arrival&span=0..10")

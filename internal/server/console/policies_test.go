@@ -3,6 +3,7 @@ package console_test
 import "testing"
 
 func TestAPolicyIsEditedWithoutLosingWhatItsFormCannotShow(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("jobs"); await c.queue("jobs.quorum", { type: "quorum" }); for (const body of "abcde") await c.publish("jobs", body);
 		const definition = { "queue-mode": "lazy", "max-length": 9, "dead-letter-exchange": "", "dead-letter-routing-key": "dead" };

@@ -28,6 +28,7 @@ func (p tab) startsWorker() {
 }
 
 func TestAQueueFromItsFirstMessageToItsDeletion(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	ready := func() string { return p.broker(`return (await c.call("show-queue", { name: "jobs" })).ready`) }
 	p.click("New queue")
@@ -69,6 +70,7 @@ func TestAQueueFromItsFirstMessageToItsDeletion(t *testing.T) {
 }
 
 func TestDeadLettersAreExplainedLinkedAndRedriven(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("dead"); await c.exchange("dlx", { type: "fanout" }); await c.bind("dlx", "dead");
 		await c.queue("jobs"); await c.call("policy", { name: "p", pattern: "^jobs$", "dead-letter-exchange": "dlx" });
@@ -102,6 +104,7 @@ func TestDeadLettersAreExplainedLinkedAndRedriven(t *testing.T) {
 }
 
 func TestDeleteAndPurgeSayWhatIsLost(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.startsWorker()
 	p.broker(`await c.queue("jobs", { "retry-delay": "1h" }); await c.queue("intake", { "dead-letter-key": "jobs" });
@@ -132,6 +135,7 @@ func TestDeleteAndPurgeSayWhatIsLost(t *testing.T) {
 }
 
 func TestAQueueIsCreatedAndChangedOnlyAsAsked(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("dead"); await c.call("policy", { name: "cap", pattern: "^jobs$", "max-length": 10, "message-ttl": "1d" })`)
 	p.visit("/queues")
@@ -159,6 +163,7 @@ func TestAQueueIsCreatedAndChangedOnlyAsAsked(t *testing.T) {
 }
 
 func TestListsOfMessagesFollowTheBrokerWithoutMovingRowsInUse(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.startsWorker()
 	p.broker(`await c.queue("jobs")`)
@@ -190,6 +195,7 @@ func TestListsOfMessagesFollowTheBrokerWithoutMovingRowsInUse(t *testing.T) {
 }
 
 func TestAJobIsPublishedOnceFoundAndCancelled(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("jobs")`)
 	p.visit("/queues/jobs?tab=job")
@@ -211,6 +217,7 @@ func TestAJobIsPublishedOnceFoundAndCancelled(t *testing.T) {
 }
 
 func TestTenThousandQueuesAreSearchedSortedAndPaged(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`const queues = Array.from({ length: 10000 }, (_, i) => ({ vhost: "/", name: "q" + String(i).padStart(4, "0"), durable: true }));
 		await c.call("import-definitions", { body: { queues } }); await c.publish("q7777", "x")`)

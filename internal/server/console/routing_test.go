@@ -21,6 +21,7 @@ const everyType = `{ headers: '{"10":950e-2,"9":9007199254740993,"a":[1,{"d":-5e
 	"header-types": "DlAbFDSxFdfdStuVT" }`
 
 func TestTheRoutingPictureHighlightsAKeysRoute(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`for (const q of ["eu", "us", "mail", "lost"]) await c.queue(q);
 		await c.exchange("rest", { type: "fanout" }); await c.exchange("orders", { type: "topic", alternate: "rest" }); await c.exchange("notify", { type: "fanout" });
@@ -43,6 +44,7 @@ func TestTheRoutingPictureHighlightsAKeysRoute(t *testing.T) {
 }
 
 func TestHeadersOfEveryTypeSurviveTheEditorAndTheirBindingIsRemoved(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("q"); await c.call("bind", { exchange: "amq.headers", destination: "q", ...` + everyType + ` })`)
 	p.equal(p.broker(`const { headersField } = await import("/console/headers.js");
@@ -57,6 +59,7 @@ func TestHeadersOfEveryTypeSurviveTheEditorAndTheirBindingIsRemoved(t *testing.T
 }
 
 func TestTracedHeadersAreTypedAndPublished(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("q")`)
 	p.visit("/routing?exchange=amq.headers")
@@ -94,6 +97,7 @@ func TestTracedHeadersAreTypedAndPublished(t *testing.T) {
 }
 
 func TestADelayedExchangeFromItsCreationToItsDeletion(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.visit("/routing")
 	p.click("New exchange")
@@ -116,6 +120,7 @@ func TestADelayedExchangeFromItsCreationToItsDeletion(t *testing.T) {
 }
 
 func TestTheRoutingPictureKnowsAllThatItDraws(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	key := strings.Repeat("word.", 40) + "end"
 	p.broker(`await Promise.all(Array.from({ length: 1001 }, (_, i) => [c.exchange("a" + i), c.stream("a" + i)]).flat());

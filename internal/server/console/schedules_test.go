@@ -3,6 +3,7 @@ package console_test
 import "testing"
 
 func TestEditingAScheduleKeepsItsMessage(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("jobs"); await c.call("schedule", { name: "nightly", cron: "@daily", target: "jobs", body_base64: "AP8NCg==", unique: "one",
 		headers: '{"n":7,"price":950e-2,"ratio":2.0,"nested":{"big":9007199254740993}}', "header-types": "bDfFl",

@@ -9,6 +9,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/coney/coney/internal/test/brokertest"
+	"github.com/coney/coney/message"
 )
 
 // imports stores a sample from testdata in a new stream, with the origin gw-7 and the sample's own times.
@@ -46,6 +47,7 @@ func (p tab) startsWith(selector, text string) {
 }
 
 func TestAStreamIsFilteredByKeyOriginAndText(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	for _, origin := range []string{"north", "south"} {
 		p.puts("fleet", origin, `Array.from({ length: 90 }, (_, i) => ({ time: i * 1000, key: ["pump.1", "pump.2.inlet", "door"][i % 3], body: i === 40 ? "a FAULT" : "ok" }))`)
@@ -79,11 +81,16 @@ func TestAStreamIsFilteredByKeyOriginAndText(t *testing.T) {
 }
 
 func TestALongSearchSaysHowFarItIsAndCanBeStopped(t *testing.T) {
-	_, p := newConsole(t)
+	t.Parallel()
+	s, p := newConsole(t)
 	// One reply examines 64 MiB, so this search takes three.
-	p.broker(`await c.stream("log"); await c.publish("log", "needle");
-		for (let i = 0; i < 140; i++) await c.publish("log", "x".repeat(1 << 20));
-		for (let i = 0; i < 25; i++) await c.publish("log", "hay")`)
+	p.broker(`await c.stream("log"); await c.publish("log", "needle")`)
+	large := message.Message{Body: []byte(strings.Repeat("x", 1<<20))}
+	for range 140 {
+		_, err := s.Publish(t.Context(), "log", large)
+		brokertest.Must(t, err)
+	}
+	p.broker(`for (let i = 0; i < 25; i++) await c.publish("log", "hay")`)
 	p.visit("/streams/log")
 	p.sees("Offsets 141–165")
 	release := p.holds(`command.op === "browse" && command.until`)
@@ -98,6 +105,7 @@ func TestALongSearchSaysHowFarItIsAndCanBeStopped(t *testing.T) {
 }
 
 func TestTheLiveTailHonoursTheFilter(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.stream("log"); await c.publish("log", "fault 1"); await c.publish("log", "fine 1")`)
 	p.visit("/streams/log?text=fault")
@@ -112,6 +120,7 @@ func TestTheLiveTailHonoursTheFilter(t *testing.T) {
 }
 
 func TestImportedEntriesGoByOriginalTime(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.imports("blackbox", "sensors.jsonl")
 	p.visit("/streams/blackbox")
@@ -134,6 +143,7 @@ func TestImportedEntriesGoByOriginalTime(t *testing.T) {
 }
 
 func TestAMergedStreamIsNotInOrderOfTime(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	for _, device := range [][2]string{{"late", "3600"}, {"early", "0"}, {"also early", "0"}} {
 		p.puts("fleet", device[0], `Array.from({ length: 30 }, (_, i) => ({ time: (`+device[1]+` + i * 60) * 1000, body: i }))`)
@@ -160,6 +170,7 @@ func TestAMergedStreamIsNotInOrderOfTime(t *testing.T) {
 }
 
 func TestASlowTimelineHoldsUpNothingElse(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.imports("blackbox", "sensors.jsonl")
 	release := p.holds(`command.op === "timeline"`)
@@ -174,6 +185,7 @@ func TestASlowTimelineHoldsUpNothingElse(t *testing.T) {
 }
 
 func TestASpanOfAStreamWithDeletedEntriesIsListedToItsEnd(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	ids := p.broker(`await c.stream("log"); const ids = []; for (let i = 0; i < 6; i++) ids.push((await c.publish("log", i)).id); return ids.slice(1, 4).join(" ")`)
 	brokertest.Must(t, s.redis(t).XDel(t.Context(), "log", strings.Fields(ids)...).Err())

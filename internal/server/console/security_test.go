@@ -16,6 +16,7 @@ import (
 )
 
 func TestNamesHeadersAndBodiesStayText(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	for _, name := range []string{`<img src=x onerror="document.title='markup'">`, `a/b/../c?d=e&f#g%2F%u1234`, "заказы/注文 🐇", ".."} {
 		p.broker(`const n = ` + quote(name) + `; await c.queue(n); await c.exchange(n, { type: "fanout" }); await c.bind(n, n, { key: n });
@@ -44,6 +45,7 @@ func TestNamesHeadersAndBodiesStayText(t *testing.T) {
 }
 
 func TestARedisKeyOfAnyBytesCanBeOpened(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	client := s.redis(t)
 	for key, shown := range map[string]string{"a\xff\n\u202eb": `a\udcff\u000a\u202eb`, "": `""`} {
@@ -65,6 +67,7 @@ func TestARedisKeyOfAnyBytesCanBeOpened(t *testing.T) {
 }
 
 func TestThePolicyForbidsMarkupAndOtherOrigins(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t, "TrustedHTML", "Content Security Policy")
 	other := foreignPage(t)
 	p.equal(p.eval(`try { document.body.innerHTML = "<b>x</b>" } catch (error) { return error.name }`), "TypeError")
@@ -81,6 +84,7 @@ func foreignPage(t *testing.T) string {
 }
 
 func TestAPageFromAnotherOriginCanDoNothingUnlessAllowed(t *testing.T) {
+	t.Parallel()
 	allowed, foreign := foreignPage(t), foreignPage(t)
 	s := newSite(t, web.Options{AllowOrigins: []string{allowed}})
 	brokertest.Must(t, s.DeclareQueue(t.Context(), "jobs", queue.Options{}))
@@ -105,6 +109,7 @@ func TestAPageFromAnotherOriginCanDoNothingUnlessAllowed(t *testing.T) {
 }
 
 func TestFilesAreServedWithSecurityHeaders(t *testing.T) {
+	t.Parallel()
 	handler := web.Handler(brokertest.Open(t), web.Options{})
 	get := func(url, tag string) *httptest.ResponseRecorder {
 		r, w := httptest.NewRequest(http.MethodGet, url, nil), httptest.NewRecorder()
@@ -131,6 +136,7 @@ func TestFilesAreServedWithSecurityHeaders(t *testing.T) {
 }
 
 func TestLoginAndPermissions(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	p.broker(`await c.queue("mine"); await c.queue("theirs"); await c.publish("mine", "for the reader")`)
 	p.click("Users")

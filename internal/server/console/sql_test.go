@@ -8,6 +8,7 @@ import (
 )
 
 func TestTheSQLBox(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.stream("temps"); await c.publish("temps", { temp: 21.5 })`)
 	p.click("SQL")
@@ -26,6 +27,7 @@ func (p tab) runs(sql string) {
 }
 
 func TestEveryStarterAndViewRunsOnAnEmptyFile(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.click("SQL")
 	p.sees("redactions", "stream_latest", "stream_origins", "schedules")
@@ -37,6 +39,7 @@ func TestEveryStarterAndViewRunsOnAnEmptyFile(t *testing.T) {
 }
 
 func TestTheStartersFindAFault(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t, "WebSocket connection")
 	p.imports("black'box", "pump.jsonl")
 	p.broker(`await c.queue("dead"); await c.queue("jobs", { "dead-letter-key": "dead" }); await c.publish("jobs", "poison");
@@ -59,6 +62,7 @@ func TestTheStartersFindAFault(t *testing.T) {
 }
 
 func TestASearchOfTheBlobPointsToTheText(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.stream("log"); await c.publish("log", "a FAULT")`)
 	p.click("SQL")
@@ -70,6 +74,7 @@ func TestASearchOfTheBlobPointsToTheText(t *testing.T) {
 }
 
 func TestAResultIsCharted(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.click("SQL")
 	p.runs("WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 2000) SELECT i, -i AS down, i % 2 AS odd FROM n")

@@ -15,6 +15,7 @@ import (
 )
 
 func TestAStreamByOffsetTimeAndSpan(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	p.broker(`await c.stream("log", { "max-age": "7d" }); await Promise.all(Array.from({ length: 60 }, (_, i) => c.publish("log", "early " + i)))`)
 	time.Sleep(200 * time.Millisecond) // for the timeline to have a gap
@@ -67,6 +68,7 @@ func TestAStreamByOffsetTimeAndSpan(t *testing.T) {
 }
 
 func TestAGroupsPendingEntriesArePagedFilteredAndClaimed(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	ids := p.appends(70, `i`)
 	p.visit("/streams/log?tab=consumers")
@@ -106,6 +108,7 @@ func TestAGroupsPendingEntriesArePagedFilteredAndClaimed(t *testing.T) {
 }
 
 func TestAStreamIsCreatedChangedTrimmedAndDeleted(t *testing.T) {
+	t.Parallel()
 	s, p := newConsole(t)
 	for _, outcome := range []string{"Created the stream “log”.", "exists already"} {
 		p.visit("/streams")
@@ -148,6 +151,7 @@ func TestAStreamIsCreatedChangedTrimmedAndDeleted(t *testing.T) {
 }
 
 func TestLatestValuesAreFilteredPagedAndDeleted(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.stream("fleet", { latest: true });
 		for (const origin of ["north", "south"]) await Promise.all(Array.from({ length: 40 }, (_, i) => c.call("put", { name: "fleet", key: "pump." + i % 20,
@@ -169,6 +173,7 @@ func TestLatestValuesAreFilteredPagedAndDeleted(t *testing.T) {
 }
 
 func TestASuperStreamFromItsCreationToItsDeletion(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.visit("/streams")
 	p.click("New super stream")

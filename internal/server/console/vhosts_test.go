@@ -14,6 +14,7 @@ import (
 )
 
 func TestTheConsoleOutlivesTheVhostThatItIsIn(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.visit("/vhosts")
 	p.click("New vhost")
@@ -50,6 +51,7 @@ func (p tab) choosesFile(content []byte) {
 }
 
 func TestDefinitionsAreCheckedBeforeTheyAreImported(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.visit("/vhosts")
 	p.click("Import")
@@ -76,6 +78,7 @@ func TestDefinitionsAreCheckedBeforeTheyAreImported(t *testing.T) {
 }
 
 func TestAnActionDoesNotFollowTheUserToAnotherVhost(t *testing.T) {
+	t.Parallel()
 	_, p := newConsole(t)
 	p.broker(`await c.queue("jobs"); await c.call("create-vhost", { name: "shop" }); await c.call("vhost", { name: "shop" }); await c.queue("jobs")`)
 	// The next command with this verb gets no reply, as on a slow link.
