@@ -62,11 +62,11 @@ var Features = []Feature{
 	{"a device's entry", []string{
 		`PUT temps key=boiler origin=gw-1 origin-stream=7f origin-offset=0 origin-time=1000 :{"n":6,"pin":"SECRET"}`,
 	}, map[string]string{
-		"ORIGINS temps":                    "origin=gw-1",
-		"DEVICES":                          "source=temps",
-		"LATEST temps key=boiler":          `{"n":6`,
-		"BROWSE temps origin=gw-1 text=n":  `{"n":6`,
-		"PLOT temps field=n original=true": "[1000,6]",
+		"ORIGINS temps":                       "origin=gw-1",
+		"DEVICES":                             "source=temps",
+		"LATEST temps key=boiler":             `{"n":6`,
+		"BROWSE temps origin=gw-1 text=n":     `{"n":6`,
+		"PLOT temps field=n origin-time=true": "[1000,6]",
 	}},
 	{"a device's gap", []string{
 		`PUT temps key=pump origin=gw-1 origin-stream=7f origin-offset=5 origin-time=2000 :{"n":7,"pin":"SECRET"}`,
