@@ -4,6 +4,7 @@ package cluster_test
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -62,6 +63,8 @@ type site struct {
 	proxies map[[2]string]*proxy
 	// disks has the nodes whose files are not in the folder itself.
 	disks map[string]*disk
+	// release, if set, is the binary of format 1. The nodes and commands that start from then on run it.
+	release string
 }
 
 // node is a name and its file, and the process that runs them if there is one.
@@ -79,6 +82,9 @@ type node struct {
 
 func newSite(t *testing.T, flags ...string) *site {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("it runs a cluster of processes, which the race detector does not watch")
+	}
 	s := &site{T: t, folder: t.TempDir(), flags: flags, nodes: map[string]*node{}, proxies: map[[2]string]*proxy{}}
 	for _, name := range append(slices.Clone(founders), "d") {
 		s.nodes[name] = &node{name: name, secret: "a secret for the tests"}
@@ -140,12 +146,16 @@ func (s *site) serveArgs(name string) []string {
 		}
 	}
 	const anyPort = "127.0.0.1:0"
-	return append([]string{"serve", "--node", name, "--peers", strings.Join(peers, ","),
-		"--cluster", anyPort, "--line", anyPort, "--amqp", anyPort, "--resp", anyPort, "--http", anyPort, "--mqtt", anyPort, "--rabbit-stream", anyPort}, s.flags...)
+	args := []string{"serve", "--node", name, "--peers", strings.Join(peers, ","),
+		"--cluster", anyPort, "--line", anyPort, "--amqp", anyPort, "--resp", anyPort, "--http", anyPort}
+	if s.release == "" {
+		args = append(args, "--mqtt", anyPort, "--rabbit-stream", anyPort)
+	}
+	return append(args, s.flags...)
 }
 
 func (s *site) command(ctx context.Context, name string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, *binary, args...)
+	cmd := exec.CommandContext(ctx, cmp.Or(s.release, *binary), args...)
 	cmd.Dir, cmd.Env = s.folder, append(os.Environ(), "CONEY_DB="+s.file(name))
 	if n := s.nodes[name]; n != nil {
 		cmd.Env = append(cmd.Env, "CONEY_CLUSTER_SECRET="+n.secret)

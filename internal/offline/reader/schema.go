@@ -68,7 +68,7 @@ func (f *File) checkSchema(ctx context.Context) error {
 	for _, what := range slices.Sorted(maps.Keys(ours)) {
 		if text, ok := theirs[what]; !ok {
 			return f.errAltered(what, "is missing")
-		} else if text != ours[what] {
+		} else if text != ours[what] && withoutComments(text) != withoutComments(ours[what]) {
 			return f.errAltered(what, "is not as coney makes it")
 		}
 	}
@@ -90,7 +90,7 @@ func (f *File) errAltered(what, how string) error {
 func isHarmless(what, sql string) bool {
 	kind, name, _ := strings.Cut(strings.ToLower(what), " ")
 	hidesFunction := name == "json_each" || name == "json_tree" || strings.HasPrefix(name, "pragma_")
-	return !hidesFunction && (kind == "index" || kind == "view" || kind == "table" && strings.HasPrefix(sql, "CREATE TABLE "))
+	return !hidesFunction && (kind == "index" || kind == "view" || kind == "table" && strings.HasPrefix(withoutComments(sql), "CREATE TABLE "))
 }
 
 // additions returns the objects that are in theirs and not in ours. It leaves out the tables and indexes that SQLite
@@ -175,7 +175,7 @@ func readSchema(ctx context.Context, c *Conn) (map[string]string, error) {
 	}
 	objects := map[string]string{}
 	for _, row := range rows {
-		objects[row.What] += withoutComments(row.SQL)
+		objects[row.What] += row.SQL
 	}
 	return objects, err
 }

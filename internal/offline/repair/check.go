@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 
 	"github.com/coney/coney/internal/format"
 	"github.com/coney/coney/internal/offline/reader"
@@ -13,12 +14,8 @@ import (
 // Check verifies a file's pages, every message's checksum, and the rules of the format. It returns damage in the
 // report. An error means that the file could not be examined.
 func Check(ctx context.Context, name string) (report Report, err error) {
-	blank, err := reader.Connect(ctx, ":memory:")
+	tables, err := ourTables()
 	if err != nil {
-		return report, err
-	}
-	tables, err := createFile(ctx, blank)
-	if err := errors.Join(err, blank.Close()); err != nil {
 		return report, err
 	}
 	err = read(ctx, name, func(c *reader.Conn, flaw error) error {
@@ -41,6 +38,17 @@ func Check(ctx context.Context, name string) (report Report, err error) {
 	})
 	return report, err
 }
+
+// ourTables returns the tables of a new file. Callers must not change them.
+var ourTables = sync.OnceValues(func() ([]table, error) {
+	ctx := context.Background()
+	blank, err := reader.Connect(ctx, ":memory:")
+	if err != nil {
+		return nil, err
+	}
+	tables, err := createFile(ctx, blank)
+	return tables, errors.Join(err, blank.Close())
+})
 
 // isCutShort reports whether a file failed to open because it is truncated, and not because of its schema.
 func isCutShort(flaw error) bool { return strings.Contains(flaw.Error(), "cut short") }

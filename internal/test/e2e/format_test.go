@@ -202,7 +202,7 @@ func TestWhatAUserAddsToAFileIsToleratedAndLeftOutOfCopies(t *testing.T) {
 	}
 }
 
-// A later release is this one, built with two more migrations.
+// A later release is this one's store, built with two more migrations.
 func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 	s := newShell(t)
 	const first, second = `CREATE TABLE note (text TEXT NOT NULL) STRICT;`, `CREATE UNIQUE INDEX by_name ON vhost (name); INSERT INTO note VALUES ('migrated');`
@@ -217,13 +217,20 @@ func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 	s.write("overlay.json", string(overlay))
 	later := s
 	later.program = s.path("later.exe")
-	if out, err := exec.Command("go", "build", "-pgo=off", "-overlay", s.path("overlay.json"), "-o", later.program, "../../..").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-pgo=off", "-overlay", s.path("overlay.json"), "-o", later.program, "./testdata/open").CombinedOutput(); err != nil {
 		t.Fatalf("build: %v\n%s", err, out)
 	}
 
-	later.checkFormat(format.Version)
-	if got := later.feed("", "sql", "coney.db", "SELECT * FROM note"); got != "text\nmigrated\n" {
-		t.Errorf("the migrations left %q", got)
+	for version := 1; version <= format.Version; version++ {
+		s.write("coney.db", s.read(formatFile(version, ".db")))
+		later.feed("", s.path("coney.db"))
+		db := s.database("coney.db")
+		var got string
+		brokertest.Must(t, db.Get(&got, `SELECT concat_ws(' ', user_version, (SELECT text FROM note), (SELECT count(*) FROM stream_entries WHERE stream = 'log'))
+			FROM pragma_user_version`))
+		if brokertest.Must(t, db.Close()); got != fmt.Sprint(format.Version+2, " migrated 3") {
+			t.Errorf("from format %d, the migrations left %q", version, got)
+		}
 	}
 	migrated := s.read(s.path("coney.db"))
 	s.refuses("queue list", 1, "use a newer coney")
@@ -231,11 +238,12 @@ func TestALaterReleaseMigratesAllOrNothing(t *testing.T) {
 		t.Error("an earlier release changed a later file")
 	}
 
-	s.write("stuck.db", s.read(formatFile(format.Version, ".db")))
-	s.alter("stuck.db", `INSERT INTO vhost (id, name) VALUES (0, 'shop')`) // so that the second migration fails
-	later.refuses("queue create token --db stuck.db", 1, "stays as it was")
-	s.alter("stuck.db", `DELETE FROM vhost WHERE id = 0`)
-	s.checkViews(format.Version, "stuck.db")
+	s.write("stuck.db", s.read(formatFile(1, ".db")))
+	s.alter("stuck.db", `INSERT INTO vhost (id, name) VALUES (0, 'shop')`) // so that the last migration fails
+	before := s.read(s.path("stuck.db"))
+	if r := later.try("", s.path("stuck.db")); !strings.Contains(r.err, "stays as it was") || s.read(s.path("stuck.db")) != before {
+		t.Errorf("a migration that fails gave %+v, or changed the file", r)
+	}
 }
 
 func (s shell) database(name string) *sqlx.DB {

@@ -11,7 +11,8 @@ import (
 	"github.com/coney/coney/internal/test/brokertest"
 )
 
-// released returns the same shell with the binary of the release that wrote format 1. CONTRIBUTING.md says how to build it.
+// released returns the same shell with the binary of the first release. A test that calls it has FirstRelease in its
+// name, so that .ci/run can leave it out of a checkout that has no history.
 func (s shell) released() shell {
 	s.program = brokertest.Program(s, "coney-format1")
 	return s
@@ -37,7 +38,7 @@ func TestCommandsThatOnlyReadLeaveAnEarlierFormatUnchanged(t *testing.T) {
 	released := s.read(formatFile(1, ".db"))
 	s.write("coney.db", released)
 	s.write("migrated.db", released)
-	s.run("vhost create shop --db migrated.db") // it exists, so this only migrates the file
+	s.run("vhost create shop --db migrated.db")           // it exists, so this only migrates the file
 	s.variables = []string{"TMPDIR=" + s.path("missing")} // a device may have no temporary folder
 	s.refuses("consume nothing", 1, "no queue or stream")
 	idleTimes := regexp.MustCompile(`(?m)[\d.hms]+ +(\d+)$`)
@@ -61,7 +62,7 @@ func TestCommandsThatOnlyReadLeaveAnEarlierFormatUnchanged(t *testing.T) {
 	s.expect("consume dead", "")
 }
 
-func TestAReaderOfAnEarlierFormatGoesOnWhenTheFileIsMigrated(t *testing.T) {
+func TestAReaderGoesOnWhenAFileOfTheFirstReleaseIsMigrated(t *testing.T) {
 	s := newShell(t)
 	const count = 200_000 // more than fits in a pipe and in the broker's cache
 	old := s.released()
@@ -94,7 +95,7 @@ func TestAFileOfAnEarlierFormatRunsNoSQLOfItsOwn(t *testing.T) {
 	}
 }
 
-func TestTheReleasesFilesOpenWhole(t *testing.T) {
+func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
 	for name, end := range map[string]func(old shell, server *process){
 		"stopped": func(old shell, server *process) { old.stop(server, os.Interrupt) },
 		"crashed": shell.kill,
@@ -142,7 +143,7 @@ func TestTheReleasesFilesOpenWhole(t *testing.T) {
 }
 
 // Each end is upgraded in turn, with a backlog to send, and each message must arrive once.
-func TestForwardingGoesOnThroughUpgradesOfEitherEnd(t *testing.T) {
+func TestForwardingGoesOnAsEitherEndLeavesTheFirstRelease(t *testing.T) {
 	for _, first := range []string{"hub", "device"} {
 		t.Run(first+" first", func(t *testing.T) {
 			s := newShell(t)
@@ -182,7 +183,7 @@ var (
 	listedFlag    = regexp.MustCompile(`(?m)(?:^   |, )(--?[a-z][a-z-]*)`)
 )
 
-func TestEveryCommandAndFlagOfTheReleaseRemains(t *testing.T) {
+func TestEveryCommandAndFlagOfTheFirstReleaseRemains(t *testing.T) {
 	s := newShell(t)
 	old, checked := s.released(), 0
 	for commands := []string{""}; len(commands) > 0; commands = commands[1:] {
