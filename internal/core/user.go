@@ -248,8 +248,7 @@ func (s *Session) Revoke(tx *store.Tx, name, vhost string) error {
 // CreateToken makes a token that logs in as a user.
 func (s *Session) CreateToken(tx *store.Tx, userName string, options auth.TokenOptions) (auth.TokenInfo, error) {
 	u, err := s.findSelfOrAsAdmin(userName, true)
-	// Logging in to the console makes a token, and an administrator must be able to log in to make room.
-	if isConsoleLogin := s.isAdmin() && options.EndsWithPassword; err == nil && !isConsoleLogin {
+	if err == nil {
 		err = s.roomToDeclare(tx, len(options.Name))
 	}
 	if err != nil {

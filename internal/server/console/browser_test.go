@@ -240,17 +240,28 @@ func (p tab) click(text string) {
 	p.clickOn("[..." + topmost + ".querySelectorAll('a, button')].find((e) => e.textContent.startsWith(" + quote(text) + "))")
 }
 
+// clickOn clicks an element with the mouse. The page may move the element just before the click. A click that then hits
+// something else is cancelled, and made again.
 func (p tab) clickOn(element string) {
 	p.Helper()
-	p.do(chromedp.MouseClickXY(p.place(element, 0.5)))
+	for missed := true; missed; {
+		x, y := p.place(element, 0.5, `window.aim = new AbortController();
+			if (e.contains(document.elementFromPoint(x, y))) addEventListener("click", (click) => {
+				aim.missed = !(`+element+`)?.contains(click.target);
+				if (aim.missed) { click.preventDefault(); click.stopImmediatePropagation(); }
+			}, { capture: true, once: true, signal: aim.signal });`)
+		p.do(chromedp.MouseClickXY(x, y))
+		// This fails if the click has left the page.
+		missed, _ = chromedp.Run(p.ctx, chromedp.Evaluate[bool]("window.aim?.abort(), Boolean(window.aim?.missed)"))
+	}
 }
 
-// place returns the point at a fraction of an element's width.
-func (p tab) place(element string, across float64) (x, y float64) {
+// place returns the point at a fraction of an element's width. The scripts run at the same moment, and see e, x and y.
+func (p tab) place(element string, across float64, scripts ...string) (x, y float64) {
 	p.Helper()
 	p.until(`!document.querySelector(".loading") && (` + element + ").getClientRects().length") // the element could move while the page loads
 	_, err := fmt.Sscan(p.eval(fmt.Sprintf(`const e = %s; e.scrollIntoView({ block: "nearest" }); const box = e.getClientRects()[0];
-		return (box.x + box.width * %g) + " " + (box.y + box.height / 2)`, element, across)), &x, &y)
+		const x = box.x + box.width * %g, y = box.y + box.height / 2; %s return x + " " + y`, element, across, strings.Join(scripts, ""))), &x, &y)
 	brokertest.Must(p, err)
 	return x, y
 }

@@ -14,7 +14,8 @@ const loggedOut = () => ({
 });
 export const session = { ...loggedOut(), login: JSON.parse(sessionStorage.getItem(storageKey)) ?? {} };
 
-export const call = (verb, fields) => session.client.call(verb, fields);
+// A page's request can outlast the login, and then fails like any other that has lost its connection.
+export const call = (verb, fields) => session.client?.call(verb, fields) ?? Promise.reject(new ConeyError("disconnected", "logged out"));
 // isCurrent says that the broker answers, so that what the pages show is up to date.
 export const isCurrent = () => session.client?.state === "open" && !session.silentSince;
 export const hasLogin = () => Boolean(session.login.token ?? session.login.password);
