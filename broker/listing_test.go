@@ -59,6 +59,9 @@ func TestAListingGivesEachUnchangedQueueOnceWhileOthersChange(t *testing.T) {
 }
 
 func TestAnImportLeavesCostlyPoliciesForLaterBatches(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, and has no concurrency that other tests lack")
+	}
 	b := brokertest.Open(t)
 	all := &core.Definitions{Queues: numberedQueues(1000)}
 	var patterns []*regexp.Regexp

@@ -55,6 +55,9 @@ func TestTheMainHelpListsEveryCommandOnceAndTheEverydayOnesFirst(t *testing.T) {
 }
 
 func TestACommandsHelpIsWhatTheLibraryWouldPrint(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, and has no concurrency that other tests lack")
+	}
 	for _, path := range commandPaths("", newApp().Commands) {
 		var got, want strings.Builder
 		Run(t.Context(), strings.Fields(path+" --help"), nil, &got, io.Discard)

@@ -33,6 +33,9 @@ func (c *client) fillUp(command func(i int) string) (n int) {
 
 // Each of these commands deletes far more pages than the WAL has room for on this disk.
 func TestCommandsThatFreeRoomWorkOnAFullDisk(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, and has no concurrency that other tests lack")
+	}
 	big := strings.Repeat("x", 2500)
 	push := func(i int) string { return "RPUSH l " + []string{big, "y" + big}[i%2] }
 	add := func(i int) string { return fmt.Sprint("XADD s ", i, " body ", big) }

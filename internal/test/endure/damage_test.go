@@ -148,10 +148,13 @@ func TestADamagedMessageIsSkippedReportedAndNotRecovered(t *testing.T) {
 }
 
 func TestRecoveryContinuesPastAnyOneDamagedPage(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, and has no concurrency that other tests lack")
+	}
 	t.Parallel()
 	const pageBytes, firstTablePage = 8192, 2
 	file, random, whole := sample(t), rand.New(rand.NewPCG(5, 5)), 0
-	for page := firstTablePage; page < len(file)/pageBytes; page += (1 + page/45*4) * sampling() {
+	for page := firstTablePage; page < len(file)/pageBytes; page += 1 + page/45*4 {
 		ruined := slices.Clone(file)
 		if bytes.Contains(ruined[page*pageBytes:][:pageBytes], []byte("CREATE ")) {
 			continue // a file without its schema is no longer a SQLite database
@@ -213,6 +216,9 @@ func TestAFileOfAnEarlierFormatThatIsCutShortIsRecovered(t *testing.T) {
 }
 
 func TestCheckKnowsTheRulesOfTheFormat(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, and has no concurrency that other tests lack")
+	}
 	t.Parallel()
 	file := sample(t)
 	for change, want := range map[string]string{

@@ -138,6 +138,9 @@ func TestWhatIsSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
 }
 
 func TestPowerCutsFindALossWhenSyncingIsOff(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, and has no concurrency that other tests lack")
+	}
 	t.Parallel()
 	for _, how := range []string{"the disk ignores syncs", "the broker syncs once a minute"} {
 		t.Run(how, func(t *testing.T) {
