@@ -41,6 +41,7 @@ func parseAll(t *testing.T, input []byte, json bool) (verbs []string) {
 func FuzzLines(f *testing.F) {
 	f.Add([]byte("QUEUE q max-length=1 message-ttl=5s\r\nPUBLISH \"a b\" header.x=1 header-types=l {2}\nhi\nCONSUME s from=2026-01-01\n"))
 	f.Add([]byte("publish q headers=\"{\\\"a\\\":[1]}\" ttl=1s :x\nBIND a b header.k=v\nGET / HTTP/1.1\n"))
+	f.Add([]byte("push 0 =0 :\n"))
 	f.Fuzz(func(t *testing.T, input []byte) { parseAll(t, input, false) })
 }
 

@@ -171,10 +171,13 @@ func parseCommand(f *proto.Frame, json bool) (action, error) {
 		f.Words, f.Options = append(f.Words, f.Options[at].Text), slices.Delete(f.Options, at, at+1)
 	}
 	run, err := v.bind(f)
-	if err != nil && v.secret {
+	switch {
+	case err == nil:
+		return run, nil
+	case v.secret:
 		err = fault.Invalid("%s is malformed, and may hold a password that is not repeated here: write %s, and quote a word with a space or =", v.Name, v.Usage())
 	}
-	return run, err
+	return nil, err
 }
 
 // bind parses a command into its action.
